@@ -1,0 +1,49 @@
+"""The main job from start to finish, on generated sound."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from ncekit.cli import commands
+from ncekit.cli.output import say
+from ncekit.errors import InputError
+from ncekit.settings.cpc import CPCSettings
+
+MARKER = ".ncekit-demo"
+MINUTES = 0.5
+
+
+def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")) -> None:
+    """Generate speech-like sound, then fit, probe, predict and write the report.
+
+    Parameters
+    ----------
+    output
+        The folder to work in. An earlier demo there is replaced.
+    """
+    from ncekit.data.synthetic import write_corpus
+
+    if output.is_dir() and any(output.iterdir()) and not (output / MARKER).exists():
+        raise InputError(f"{output}: holds other files. Give the demo a new folder with -o.")
+    output.mkdir(parents=True, exist_ok=True)
+    (output / MARKER).touch()
+    recordings, model, classifier = (output / x for x in ("recordings", "model", "classifier"))
+    say(f"Making 960 recordings of 8 invented words by 10 voices in {recordings}, and 80 labels.")
+    labels = write_corpus(output, speakers=10, takes=12, labelled=1)
+
+    _announce(f"fit cpc {recordings} -o {model} --minutes {MINUTES}")
+    commands.fit_cpc(
+        [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
+    )
+    _announce(f"probe {model} {labels} --target word --group speaker -o {classifier}")
+    commands.probe(model, labels, target="word", group="speaker", output=classifier, overwrite=True)
+    _announce(f"predict {classifier} {recordings} -o {output / 'predictions.csv'}")
+    commands.predict(classifier, [recordings], output=output / "predictions.csv")
+    say()
+    say(f"Open {model / 'report.html'} in a browser.")
+
+
+def _announce(command: str) -> None:
+    say()
+    say(f"$ ncekit {command}")

@@ -1,0 +1,131 @@
+"""Results as text or JSON on standard output, and complaints on standard error."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from ncekit.data.outputs import Written
+    from ncekit.evaluation.metrics import Metrics
+    from ncekit.evaluation.scores import ProbeScores
+    from ncekit.models.probing import ProbeResult
+
+MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
+
+
+def say(text: str = "", lead: str = "") -> None:
+    """Print `lead` and `text`, wrapped under the text's first letter in a terminal."""
+    width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
+    lines = textwrap.wrap(
+        text, max(width - len(lead), 20), break_long_words=False, break_on_hyphens=False
+    )
+    for number, line in enumerate(lines or [""]):
+        _print((" " * len(lead) if number else lead) + line, sys.stdout)
+
+
+def complain(text: str) -> None:
+    _print(text, sys.stderr)
+
+
+def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
+    verdict, run, facts = metrics.verdict, metrics.run, metrics.facts()
+    if as_json:
+        _print_json(
+            {
+                "steps": run.steps,
+                "seconds": run.seconds,
+                "ending": run.ending,
+                "skipped": metrics.data.skipped,
+                "verdict": verdict.outcome,
+                "summary": verdict.summary,
+                "advice": verdict.advice,
+                "checks": [asdict(check) for check in verdict.checks],
+                "horizon": asdict(verdict.horizon),
+                "about": facts,
+                "probes": [
+                    asdict(p.question) | {"metric": p.metric, "value": p.scores["trained"].value}
+                    for p in metrics.probes
+                ],
+            }
+        )
+        return
+    for name, fact in facts.items():
+        say(fact, f"{name:<10}")
+    for probe in metrics.probes:
+        scores = ", ".join(f"{name} {probe.show(x.value)}" for name, x in probe.scores.items())
+        say(f"{probe.question.target} by {probe.question.per}: {scores}", f"{'Probe':<10}")
+    say(str(folder / "report.html"), f"{'Report':<10}")
+    say()
+    for check in verdict.checks:
+        advice = check.advice if check.advice != verdict.advice else ""
+        say(f"{check.finding} {advice}", f"  {MARKS[check.status]:<6}{check.name:<18}")
+    say()
+    say(f"Verdict: {verdict.outcome}. {verdict.summary}")
+    say(verdict.advice)
+
+
+def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_json: bool) -> None:
+    if as_json:
+        _print_json({name: x for name, x in vars(result).items() if name != "classifier"})
+        return
+    _show_scores(result.classifier._fitted.metrics.probes[0])
+    say()
+    say(str(model / "report.html"), "Report      ")
+    if result.skipped:
+        say(_count(len(result.skipped), "file"), "Skipped     ")
+    if classifier is not None:
+        say(result.classifier._head.describe(), "Classifier  ")
+        say(f"ncekit predict {classifier} DATA -o predictions.csv", "Next        ")
+
+
+def show_written(written: Written, path: Path, as_json: bool) -> None:
+    if as_json:
+        _print_json(asdict(written))
+        return
+    skipped = f" Skipped {_count(len(written.skipped), 'file')}." if written.skipped else ""
+    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "recording")
+    say(f"Wrote {rows} for {recordings} to {path}.{skipped}")
+
+
+def _show_scores(probe: ProbeScores) -> None:
+    say(f"{probe.question.target}: {probe.describe()}")
+    say()
+    _print(f"  {'':<26}{probe.metric:>8}   {'95% interval':<19}gain from training", sys.stdout)
+    for name, x in probe.scores.items():
+        interval = f"{probe.show(x.low)} to {probe.show(x.high)}"
+        row = f"  {probe.names[name]:<26}{probe.show(x.value):>8}   {interval:<19}"
+        _print((row + probe.show_lead(name)).rstrip(), sys.stdout)
+    say()
+    title = "labels a class" if probe.metric == "accuracy" else "labels"
+    _print(f"  {title:<14}" + "".join(f"{n:>7,}" for n in probe.curve.labels), sys.stdout)
+    for name, values in probe.curve.values.items():
+        _print(f"  {name:<14}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout)
+    say()
+    if mistakes := probe.confusion and probe.confusion.mistakes(3):
+        say(
+            "Commonest mistakes: "
+            + "; ".join(f"{a} taken for {b} ({n:,})" for a, b, n in mistakes)
+            + "."
+        )
+    say(probe.summary)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, default=asdict))
+
+
+def _print(text: str, stream: TextIO) -> None:
+    """Control characters in a file name or a label are shown, and not obeyed."""
+    safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    encoding = stream.encoding or "utf-8"
+    print(safe.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -1,0 +1,1 @@
+"""From paths to frames, windows and labels, and from results to files."""

@@ -1,0 +1,106 @@
+"""Training input, decoded once into a temporary file of bounded size."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from ncekit.data.frames import FrameReader
+from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.errors import InputError
+from ncekit.progress import progress
+
+MAX_BYTES = 1 << 30
+PIECE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Unbroken runs of frames. Each array has one entry for each run."""
+
+    recording: Ints
+    start: Ints
+    """The first frame's number in its recording."""
+    offset: Ints
+    """The first frame's number in the cache."""
+    length: Ints
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def take(self, which: Ints) -> "Stretches":
+        return Stretches(*(column[which] for column in vars(self).values()))
+
+    def part(self, skip: Ints, length: Ints) -> "Stretches":
+        """`length` frames of each run, after its first `skip`."""
+        return Stretches(self.recording, self.start + skip, self.offset + skip, length)
+
+
+@dataclass(frozen=True)
+class Cache:
+    file: IO[bytes]
+    channels: int
+    stretches: Stretches
+
+    def read(self, offset: int, length: int) -> Floats:
+        """Seeks instead of mapping, since mapped pages count as resident memory."""
+        self.file.seek(4 * self.channels * offset)
+        raw = self.file.read(4 * self.channels * length)
+        return np.frombuffer(raw, np.float32).reshape(length, self.channels)
+
+
+@contextmanager
+def cached(
+    reader: FrameReader, recordings: Sequence[Recording], seconds: float, skips: Skips
+) -> Iterator[Cache]:
+    """The frames of up to `seconds` of the recordings. The file vanishes even after a kill."""
+    row_bytes = 4 * reader.channels
+    pieces = _sample(recordings, min(seconds, MAX_BYTES / row_bytes * reader.frame_seconds))
+    runs = []
+    with tempfile.TemporaryFile(prefix="ncekit-") as file:
+        with progress("Reading") as update:
+            total = sum((stop or recordings[n].seconds) - start for n, start, stop in pieces)
+            for number, start, stop in pieces:
+                recording, offset = recordings[number], file.tell() // row_bytes
+                with skips.tolerating(recording.name, alone=len(recordings) == 1):
+                    for frames in reader.frames(recording, start, stop):
+                        _write(file, frames)
+                        update(file.tell() / row_bytes * reader.frame_seconds / total)
+                    length = file.tell() // row_bytes - offset
+                    runs.append((number, round(start / reader.frame_seconds), offset, length))
+        if not runs:
+            raise InputError("None of the files could be read. See the causes above.")
+        yield Cache(file, reader.channels, Stretches(*np.array(runs, np.int64).T))
+
+
+def _sample(recordings: Sequence[Recording], limit: float) -> list[tuple[int, float, float | None]]:
+    """(recording, start, stop): everything if it fits, or else pieces from all over the archive."""
+    total = sum(recording.seconds for recording in recordings)
+    if total <= limit:
+        return [(number, 0.0, None) for number in range(len(recordings))]
+    counts = np.array([math.ceil(recording.seconds / PIECE_SECONDS) for recording in recordings])
+    sizes = np.array([recording.seconds for recording in recordings]) / counts
+    ends = counts.cumsum()
+    # At random, since a fixed stride can fall in step with an archive's daily rhythm.
+    order = np.random.default_rng(0).permutation(int(ends[-1]))
+    owners = ends.searchsorted(order, side="right")
+    chosen = np.sort(order[: max(1, sizes[owners].cumsum().searchsorted(limit))])
+    owners = ends.searchsorted(chosen, side="right")
+    starts = (chosen - (ends - counts)[owners]) * sizes[owners]
+    return list(
+        zip(owners.tolist(), starts.tolist(), (starts + sizes[owners]).tolist(), strict=True)
+    )
+
+
+def _write(file: IO[bytes], frames: Floats) -> None:
+    try:
+        file.write(frames.tobytes())
+    except OSError as error:
+        raise InputError(
+            f"{tempfile.gettempdir()}: can't hold the decoded input ({error.strerror}). "
+            "Set TMPDIR to a folder with 1 GB free."
+        ) from error

@@ -1,0 +1,118 @@
+"""The labels table: which stretch of which recording has which value."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncekit.data.tables import Table, looks_numeric, read_table
+from ncekit.errors import InputError, warn
+
+SIDES = {"train": False, "training": False, "test": True, "testing": True}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each array has one entry for each labelled row of the table."""
+
+    table: Table
+    files: list[Path]
+    file: NDArray[np.int64]
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+    """Infinite where the label runs to the recording's end."""
+    values: NDArray[Any]
+    regression: bool
+    group: NDArray[np.str_] | None
+    test: NDArray[np.bool_] | None
+
+
+def read_labels(
+    source: Any, target: str, group: str | None, regression: bool, encoding: str
+) -> Labels:
+    whole = read_table(source, "path", encoding)
+    table = whole.take([row for row, cell in enumerate(whole.text(target)) if cell])
+    if not table.rows:
+        raise InputError(f"{table.name}: no row has a value for {target}. Label some first.")
+    if blank := len(whole.rows) - len(table.rows):
+        warn(f"{table.name}: left out {blank:,} of {len(whole.rows):,} rows, with no {target}.")
+    folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
+    files, file = _files(table, folder)
+    values, regression = _values(table, target, regression)
+    start, end = _stretches(table)
+    groups = None
+    if group is not None:
+        groups = np.array(_names(table, group))
+        if (groups == "").any():
+            raise table.error(int(np.argmax(groups == "")), group, "is empty. Fill it in.")
+    return Labels(table, files, file, start, end, values, regression, groups, _sides(table))
+
+
+def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
+    """The distinct files, however each is spelled, and each row's among them."""
+    cells = table.text("path")
+    paths = {cell: folder / cell.replace("\\", "/") for cell in dict.fromkeys(cells)}
+    if missing := [cell for cell, path in paths.items() if not os.path.isfile(path)]:  # noqa: PTH113
+        more = f" {len(missing) - 1:,} more are missing too." if len(missing) > 1 else ""
+        problem = f"isn't a file.{more} Write paths relative to {folder.resolve()}."
+        raise table.error(cells.index(missing[0]), "path", problem)
+    real = {cell: path.resolve() for cell, path in paths.items()}
+    files = {real[cell]: path for cell, path in paths.items()}
+    numbers = {path: number for number, path in enumerate(files)}
+    return list(files.values()), np.array([numbers[real[cell]] for cell in cells])
+
+
+def _values(table: Table, column: str, regression: bool) -> tuple[NDArray[Any], bool]:
+    """Numbers with fractions are a continuous target. Whole numbers and text are classes."""
+    cells = table.text(column)
+    numeric = [cell for cell in cells if looks_numeric(cell)]
+    # Nearly all numbers, and mostly different: measurements, with a slip that `numbers` will name.
+    measured = len(numeric) > 0.9 * len(cells) and len(set(numeric)) > len(cells) / 2
+    if regression or measured or len(numeric) == len(cells):
+        numbers = np.array(table.numbers(column))
+        if regression or (numbers % 1).any():
+            return numbers, True
+        if np.abs(numbers).max() < 2**53:
+            return numbers.astype(np.int64), False
+    return np.array(_names(table, column)), False
+
+
+def _names(table: Table, column: str) -> list[str]:
+    """Words that differ only in case are one name. Short symbols, such as phones, stay apart."""
+    cells = table.text(column)
+    usual: dict[str, str] = {}
+    for cell, _ in Counter(cells).most_common():
+        usual.setdefault(cell.casefold(), cell)
+    changed = {
+        c: usual[c.casefold()] for c in set(cells) if len(c) > 2 and usual[c.casefold()] != c
+    }
+    if changed:
+        pairs = ", ".join(f"{old!r} as {new!r}" for old, new in sorted(changed.items())[:5])
+        warn(f"{table.name}, column {column}: read {pairs}.")
+    return [changed.get(cell, cell) for cell in cells]
+
+
+def _stretches(table: Table) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    if not (table.has("start") or table.has("end")):
+        return np.zeros(len(table.rows)), np.full(len(table.rows), np.inf)
+    start = np.nan_to_num(table.numbers("start", clock=True), nan=0.0)
+    end = np.nan_to_num(table.numbers("end", clock=True), nan=np.inf)
+    if (start < 0).any():
+        raise table.error(int(np.argmax(start < 0)), "start", "is negative. Count from 0 seconds.")
+    if (end < start).any():
+        raise table.error(int(np.argmax(end < start)), "end", "is before the start. Swap them.")
+    return start, end
+
+
+def _sides(table: Table) -> NDArray[np.bool_] | None:
+    cells = [cell.casefold() for cell in table.text("split")] if table.has("split") else []
+    if not any(cells):
+        return None
+    for row, cell in enumerate(cells):
+        if cell not in SIDES:
+            raise table.error(row, "split", "must be train or test.")
+    return np.array([SIDES[cell] for cell in cells])

@@ -1,0 +1,52 @@
+"""Formats that need FFmpeg, through the optional `av` package."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.recordings import Floats
+from ncekit.errors import InputError
+
+SUFFIXES = {".m4a"}
+
+
+def header(path: Path) -> tuple[int, float]:
+    """The rate, and the length in seconds."""
+    with _sound(path) as stream:
+        return stream.rate, float((stream.duration or 0) * stream.time_base)
+
+
+def decode(path: Path, first: int, size: int) -> Iterator[Floats]:
+    """Blocks (about `size` samples, channels), from about sample `first`."""
+    with _sound(path) as stream:
+        import av
+
+        if first:
+            stream.container.seek(int(first / stream.rate / stream.time_base), stream=stream)
+        to_floats = av.AudioResampler("fltp", frame_size=size // stream.channels)
+        for packet in stream.container.decode(stream):
+            for frame in to_floats.resample(packet):
+                yield np.asarray(frame.to_ndarray(), np.float32).T
+        for frame in to_floats.resample(None):
+            yield np.asarray(frame.to_ndarray(), np.float32).T
+
+
+@contextmanager
+def _sound(path: Path) -> Iterator[Any]:
+    try:
+        import av
+    except ImportError:
+        raise InputError(
+            f'{path}: m4a needs an extra. In a clone of ncekit, run: pip install ".[m4a]"'
+        ) from None
+    try:
+        # An open file and a fixed format: neither its name nor its contents can point elsewhere.
+        with path.open("rb") as file, av.open(file, "r", format="mp4") as container:
+            yield container.streams.audio[0]
+    except (av.FFmpegError, OSError, IndexError) as error:
+        raise InputError(
+            f"{path}: is empty, cut off or damaged, or has no sound. Copy or export it again."
+        ) from error

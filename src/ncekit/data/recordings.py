@@ -1,0 +1,83 @@
+"""Finding recordings, and keeping count of those that can't be read."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncekit.errors import InputError, warn
+from ncekit.files import PathLike
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    source: Path | Floats
+    rate: int
+    seconds: float
+
+
+@dataclass
+class Skips:
+    """The files left out so far. If `strict`, the first one is an error instead."""
+
+    strict: bool
+    paths: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def tolerating(self, name: str, alone: bool = False) -> Iterator[None]:
+        """Skip `name` if the block finds it unreadable, unless it is `alone` in the input."""
+        try:
+            yield
+        except InputError as error:
+            if self.strict or alone:
+                raise
+            if name not in self.paths:
+                self.paths.append(name)
+                warn(f"Skipped {error}")
+
+
+def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Path]:
+    """Files as given, and those with `suffixes` under each folder, sorted."""
+    found = []
+    for path in map(Path, paths):
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder. Check the path.")
+        if not path.is_dir():
+            found.append(path)
+            continue
+        files = sorted(_walk(path, set()))
+        wanted = [file for file in files if file.suffix.lower() in suffixes]
+        others = sorted({file.suffix.lower() or file.name for file in files} - set(suffixes))
+        kinds = ", ".join(others[:6])
+        if not wanted:
+            raise InputError(
+                f"{path}: no files to read{f', only {kinds}' if others else ''}. "
+                f"Give a folder with any of {', '.join(sorted(suffixes))}."
+            )
+        if others:
+            warn(f"{path}: left out {len(files) - len(wanted):,} of another kind ({kinds}).")
+        found += wanted
+    return found
+
+
+def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """Follows links, but not in circles. Hidden names, such as macOS's `._a.wav`, aren't data."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Check its permissions.") from error
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(folder / entry.name, above | {real})
+        else:
+            yield folder / entry.name

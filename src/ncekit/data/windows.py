@@ -1,0 +1,81 @@
+"""Holding data out, and cutting it into windows that never span a boundary."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncekit.data.cache import Cache, Stretches
+from ncekit.data.recordings import Floats
+
+HELD_OUT_SHARE, MAX_SHARE = 0.1, 0.25
+MIN_WINDOWS, MAX_WINDOWS = 32, 1000
+MIN_RECORDINGS = 8
+
+
+@dataclass(frozen=True)
+class Windows:
+    frames: Floats
+    """(windows, time, channels). A short window repeats its last frame."""
+    mask: NDArray[np.bool_]
+    """(windows, time): False at those repeats."""
+    places: Stretches
+
+
+def hold_out(
+    stretches: Stretches, window: int, rng: np.random.Generator
+) -> tuple[Stretches, Stretches]:
+    """Training and held-out parts: by recording, or else by time with a gap."""
+    total = stretches.length.sum()
+    wanted = np.clip(HELD_OUT_SHARE * total, MIN_WINDOWS * window, MAX_WINDOWS * window)
+    sizes = np.bincount(stretches.recording, stretches.length)
+    order = rng.permutation(np.flatnonzero((sizes > 0) & (sizes <= MAX_SHARE * total)))
+    held = sizes[order].cumsum()
+    # Several recordings, even long ones, so that one odd recording doesn't decide the verdict.
+    count = max(held.searchsorted(wanted) + 1, min(MIN_RECORDINGS, len(order) // 10))
+    count = min(count, held.searchsorted(MAX_SHARE * total, side="right"))
+    share = min(wanted / total, MAX_SHARE)
+    tails = (share * stretches.length).astype(np.int64)
+    plenty = (
+        np.count_nonzero(sizes) >= MIN_RECORDINGS and count and held[count - 1] >= tails.sum() / 2
+    )
+    if plenty or (count and tails.max() < window):
+        chosen = np.isin(stretches.recording, order[:count])
+        return stretches.take(np.flatnonzero(~chosen)), stretches.take(np.flatnonzero(chosen))
+    heads = stretches.length - tails
+    training = stretches.part(0 * heads, heads - np.minimum(window, tails))
+    return usable(training), usable(stretches.part(heads, tails))
+
+
+def usable(stretches: Stretches) -> Stretches:
+    """Those with something to predict: two frames or more."""
+    return stretches.take(np.flatnonzero(stretches.length >= 2))
+
+
+def draw(
+    stretches: Stretches, count: int, window: int, rng: np.random.Generator, together: int = 1
+) -> Stretches:
+    """Random windows, in runs of `together` from the same stretch."""
+    ends = stretches.length.cumsum()
+    which = ends.searchsorted(rng.integers(ends[-1], size=-(-count // together)), side="right")
+    chosen = stretches.take(which.repeat(together)[:count])
+    length = np.minimum(chosen.length, window)
+    return chosen.part(rng.integers(chosen.length - length + 1), length)
+
+
+def tile(stretches: Stretches, most: int, window: int, rng: np.random.Generator) -> Stretches:
+    """Up to `most` windows that don't overlap, in random order."""
+    counts = np.maximum(1, stretches.length // window)
+    ends = counts.cumsum()
+    picks = rng.choice(ends[-1], min(most, ends[-1]), replace=False)
+    which = ends.searchsorted(picks, side="right")
+    chosen = stretches.take(which)
+    return chosen.part((picks - (ends - counts)[which]) * window, np.minimum(chosen.length, window))
+
+
+def load(cache: Cache, places: Stretches, window: int) -> Windows:
+    frames = np.empty((len(places), window, cache.channels), np.float32)
+    for row, offset, length in zip(frames, places.offset, places.length, strict=True):
+        row[:length] = cache.read(offset, length)
+        row[length:] = row[length - 1]
+    return Windows(frames, np.arange(window) < places.length[:, None], places)

@@ -1,0 +1,1 @@
+"""Probes, baselines and the verdict. Arrays in, dataclasses out."""

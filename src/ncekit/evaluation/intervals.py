@@ -1,0 +1,46 @@
+"""Intervals that count clusters, such as recordings, as the independent draws, and not rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+def ratio(top: Array, bottom: Array, clusters: Array, level: float = 0.95) -> Estimate:
+    """sum(top) / sum(bottom), with the delta method's interval."""
+    value, error, count = _ratio(top, bottom, clusters)
+    half = error * _quantile(count, level)
+    return Estimate(value, value - half, value + half)
+
+
+def proportion(hits: Array, clusters: Array) -> Estimate:
+    """Wilson's 95% interval, on the number of independent rows that the clusters are worth."""
+    p, error, count = _ratio(hits, np.ones(len(hits)), clusters)
+    size = float(np.clip(p * (1 - p) / error**2, count, len(hits))) if error > 1e-12 else count
+    spread = _quantile(count, 0.95) ** 2 / size
+    half = np.sqrt(spread * p * (1 - p) + spread**2 / 4)
+    low, high = (float((p + spread / 2 + side * half) / (1 + spread)) for side in (-1, 1))
+    return Estimate(p, max(0.0, min(low, p)), min(1.0, max(high, p)))
+
+
+def _ratio(top: Array, bottom: Array, clusters: Array) -> tuple[float, float, int]:
+    members = np.unique(clusters, return_inverse=True)[1]
+    tops, bottoms = np.bincount(members, top), np.bincount(members, bottom)
+    count, value = len(tops), tops.sum() / bottoms.sum()
+    variance = np.sum((tops - value * bottoms) ** 2) * count / max(count - 1, 1)
+    return float(value), float(np.sqrt(variance) / bottoms.sum()), count
+
+
+def _quantile(count: int, level: float) -> float:
+    return float(stdtrit(max(count - 1, 1), (1 + level) / 2))

@@ -1,0 +1,111 @@
+"""The probe's default estimators: logistic and ridge regression on standardised features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch.nn import functional as F
+
+from ncekit.evaluation.intervals import Array
+
+MAX_ITERATIONS = 300
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Scores x @ weight.T + bias. With no `classes`, the one score is the prediction."""
+
+    weight: Array
+    bias: Array
+    classes_: Array | None
+
+    def predict(self, x: Array) -> Array:
+        scores = x @ self.weight.T + self.bias
+        return np.asarray(
+            scores[:, 0] if self.classes_ is None else self.classes_[scores.argmax(1)]
+        )
+
+    def predict_proba(self, x: Array) -> Array:
+        return np.asarray(softmax(x @ self.weight.T + self.bias, axis=1))
+
+
+def fit_linear(x: Array, y: Array, regression: bool) -> Linear:
+    mean, scale = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
+    scale[scale <= 1e-6 * np.maximum(np.abs(mean), 1)] = np.inf
+    standard = (x - mean.astype(np.float32)) / scale.astype(np.float32)
+    classes = None
+    if regression:
+        from sklearn.linear_model import RidgeCV
+
+        ridge = RidgeCV(np.logspace(-1, 5, 13)).fit(standard.astype(float), y)
+        weight, bias = ridge.coef_[None], np.array([ridge.intercept_])
+    else:
+        classes, numbers = np.unique(y, return_inverse=True)
+        weight, bias = _logistic(torch.from_numpy(standard).float(), torch.from_numpy(numbers))
+    weight = weight / scale
+    return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
+
+
+def as_linear(estimator: Any) -> Linear | None:
+    """The weights of a fitted estimator that computes what `Linear` does, or else None."""
+    from sklearn import linear_model as known
+
+    if isinstance(estimator, Linear):
+        return estimator
+    if isinstance(estimator, known.LogisticRegression):
+        weight, bias, classes = estimator.coef_, estimator.intercept_, estimator.classes_
+        if len(weight) == 1:
+            weight, bias = np.concatenate([0 * weight, weight]), np.concatenate([0 * bias, bias])
+    elif isinstance(
+        estimator, known.LinearRegression | known.Ridge | known.RidgeCV | known.ElasticNet
+    ):
+        weight, bias, classes = estimator.coef_[None], np.array([estimator.intercept_]), None
+    else:
+        return None
+    return Linear(weight.astype(np.float32), bias.astype(np.float32), classes)
+
+
+@torch.enable_grad()
+def _logistic(x: torch.Tensor, y: torch.Tensor) -> tuple[Array, Array]:
+    """Minimises the summed cross-entropy plus ½‖weight‖², as scikit-learn does with C = 1.
+
+    Learned features are strongly correlated, which slows L-BFGS many times over. So it works in
+    their principal axes, each scaled by the curvature expected along it. The optimum is the same.
+    """
+    count, classes = len(x), int(y.max()) + 1
+    if count < x.shape[1]:
+        values, vectors = torch.linalg.eigh((x @ x.T).double())
+        values, vectors = values[values > 1e-3], vectors[:, values > 1e-3]
+        axes = x.T.double() @ vectors / values.sqrt()
+    else:
+        values, axes = torch.linalg.eigh((x.T @ x).double())
+    scales = (count / (1 + 0.3 / classes * values.clamp(min=0))).sqrt().float()
+    basis = axes.float() * scales
+    x, bias_scale = x @ basis, (classes / 0.3) ** 0.5
+    # scikit-learn gives two classes one weight vector, which is twice the penalty on each of two.
+    penalty = scales[:, None].square() / count * (2 if classes == 2 else 1)
+    parameters = torch.zeros(len(scales) + 1, classes, requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [parameters],
+        max_iter=MAX_ITERATIONS,
+        tolerance_grad=1e-4,
+        tolerance_change=1e-6,
+        history_size=10,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        weight, bias = parameters[:-1], parameters[-1] * bias_scale
+        scores = torch.addmm(bias, x, weight)
+        # The floor keeps subnormal probabilities, which are slow, out of the gradient.
+        scores = torch.maximum(scores, scores.detach().amax(1, keepdim=True) - 40)
+        value: torch.Tensor = F.cross_entropy(scores, y) + (penalty * weight.square()).sum() / 2
+        value.backward()
+        return value.detach()
+
+    optimiser.step(loss)
+    found = parameters.detach()
+    return (basis @ found[:-1]).T.double().numpy(), (found[-1] * bias_scale).double().numpy()

@@ -1,0 +1,134 @@
+"""Which rows a probe trains on, and which it is tested on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.intervals import Array
+
+FOLDS = 5
+GAP_SECONDS = 2.0
+MIN_CLUSTERS, CLUSTER_SECONDS = 5, 10.0
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Each array has one entry for each item, window or frame."""
+
+    values: Array
+    label: Array
+    """The row of the labels table that it came from."""
+    recording: Array
+    start: Array
+    end: Array
+    group: Array | None
+    test: Array | None
+
+    def take(self, rows: Array) -> "Examples":
+        columns: list[Any] = [x if x is None else x[rows] for x in vars(self).values()]
+        return Examples(*columns)
+
+
+@dataclass(frozen=True)
+class Split:
+    folds: list[tuple[Array, Array]]
+    """Rows to train on, and rows to test on."""
+    clusters: Array
+    """Rows with the same number aren't independent."""
+    method: str
+
+
+def make_split(examples: Examples, regression: bool, group_name: str | None) -> Split:
+    units = _units(examples)
+    noun = group_name or "recording"
+    test = examples.test
+    if test is not None and (test.all() or not test.any()):
+        warn("The split column has only one side, so the probe cross-validates.")
+    elif test is not None and group_name and np.intersect1d(units[test], units[~test]).size:
+        warn(f"The split column puts a {noun} on both sides, so the probe cross-validates.")
+    elif test is not None:
+        folds = [(_apart(examples, ~test, test), np.flatnonzero(test))]
+        return Split(folds, _clusters(examples, units, test), "the table's train and test split")
+
+    count = len(np.unique(units))
+    everything = np.ones(len(units), bool)
+    if count == 1 and group_name:
+        raise InputError(f"Holding out by {noun} needs at least two of them. Drop --group.")
+    if count == 1:
+        order = examples.start.argsort(kind="stable").argsort()
+        sides = [order * FOLDS // len(order) == fold for fold in range(FOLDS)]
+        folds = [
+            (_apart(examples, ~side, side), np.flatnonzero(side)) for side in sides if side.any()
+        ]
+        method = f"{len(folds)}-fold cross-validation by time, with gaps of {GAP_SECONDS:g} s"
+        return Split(folds, _clusters(examples, units, everything), method)
+
+    classes = (
+        np.zeros(len(units), int)
+        if regression
+        else np.unique(examples.values, return_inverse=True)[1]
+    )
+    if np.bincount(np.unique(np.stack([classes, units]), axis=1)[0]).max() < 2:
+        raise InputError(
+            f"Each class lies within one {noun}, so none can be held out and still be learned. "
+            f"Label another {noun} for each class. For a continuous target, add --regression."
+        )
+    fold_of = _deal(units, classes, min(FOLDS, count))
+    folds = [
+        (np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in np.unique(fold_of)
+    ]
+    return Split(
+        folds,
+        _clusters(examples, units, everything),
+        f"{len(folds)}-fold cross-validation by {noun}",
+    )
+
+
+def _units(examples: Examples) -> Array:
+    """What must stay on one side: a recording, or groups together with any that share one."""
+    recordings = np.unique(examples.recording, return_inverse=True)[1]
+    if examples.group is None:
+        return recordings
+    groups = np.unique(examples.group, return_inverse=True)[1] + recordings.max() + 1
+    links = coo_array((np.ones(len(groups)), (recordings, groups)), (groups.max() + 1,) * 2)
+    return np.unique(
+        connected_components(links, directed=False)[1][recordings], return_inverse=True
+    )[1]
+
+
+def _deal(units: Array, classes: Array, folds: int) -> Array:
+    """Deal the units out in turn, in order of their rarest class, so that each class is spread."""
+    rarity = np.bincount(classes).argsort(kind="stable").argsort()[classes]
+    rarest = np.full(units.max() + 1, rarity.max())
+    np.minimum.at(rarest, units, rarity)
+    shuffled = np.random.default_rng(0).permutation(len(rarest))
+    return np.asarray(np.lexsort((shuffled, rarest)).argsort()[units] % folds)
+
+
+def _apart(examples: Examples, training: Array, test: Array) -> Array:
+    """The training rows, less those within the gap of a test row of the same recording."""
+    # Lay the recordings end to end on one line, far enough apart.
+    shift = examples.recording * (examples.end.max() + 2 * GAP_SECONDS)
+    start, end = examples.start + shift, examples.end + shift
+    order = start[test].argsort()
+    starts, reach = start[test][order], np.maximum.accumulate(end[test][order])
+    before = starts.searchsorted(end + GAP_SECONDS) - 1
+    near = (before >= 0) & (reach[before] > start - GAP_SECONDS)
+    if not (training & ~near).any():
+        raise InputError(
+            f"Every training label is within {GAP_SECONDS:g} s of a test label in the same "
+            "recording. Label more recordings, or stretches further apart."
+        )
+    return np.flatnonzero(training & ~near)
+
+
+def _clusters(examples: Examples, units: Array, tested: Array) -> Array:
+    """The units, or with few recordings their stretches of time."""
+    if examples.group is not None or len(np.unique(units[tested])) >= MIN_CLUSTERS:
+        return units
+    stretch = (examples.start // CLUSTER_SECONDS).astype(int)
+    return np.asarray(units * (stretch.max() + 1) + stretch)

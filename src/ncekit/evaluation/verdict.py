@@ -1,0 +1,222 @@
+"""Did the model learn to predict? Checks on held-out data, and what to do next."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ncekit.evaluation.intervals import Array, ratio
+from ncekit.training.record import Run
+
+Status = Literal["pass", "note", "doubt", "fail"]
+Outcome = Literal["learned", "inconclusive", "failed"]
+MIN_WINDOWS = 8
+MIN_CHANGE_DB = 1.5
+MIN_DIRECTIONS = 2.0
+# A lead must be sure, and also be this share of the baseline's accuracy.
+OVER_CHANCE, OVER_LINEAR, LEVEL = 0.2, 0.05, 0.99
+SHORT_RUN = 300
+
+
+@dataclass(frozen=True)
+class Check:
+    """A "note" leaves the verdict alone, a "doubt" makes it inconclusive, a "fail" fails it."""
+
+    name: str
+    status: Status
+    finding: str
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """One entry for each step ahead that counts."""
+
+    seconds: list[float]
+    accuracy: list[float]
+    linear: list[float]
+    chance: list[float]
+    nats: list[float]
+    candidates: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    summary: str
+    advice: str
+    checks: list[Check]
+    horizon: Horizon
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The first four arrays are sums of shape (held-out windows, steps)."""
+
+    questions: Array
+    hits: Array
+    linear_hits: Array
+    chance_hits: Array
+    seconds: Array
+    nats: Array
+    candidates: int
+    training_accuracy: float
+    directions: float
+    change_db: float
+    overlap_seconds: float
+    sees_targets: bool
+    run: Run
+
+    def share(self, hits: Array) -> float:
+        return float(hits.sum() / max(self.questions.sum(), 1))
+
+    def beats(self, baseline: Array, margin: float) -> bool:
+        lead = (self.hits - baseline).sum(1)
+        estimate = ratio(lead, self.questions.sum(1), np.arange(len(lead)), LEVEL)
+        return estimate.low > 0 and estimate.value > margin * self.share(baseline)
+
+
+def judge(evidence: Evidence) -> Verdict:
+    checks = [_training(evidence), _leaks(evidence), _collapse(evidence)]
+    if not evidence.sees_targets:
+        checks.append(enough := _held_out(evidence))
+        if enough.status == "pass":
+            checks += [c(evidence) for c in (_change, _chance, _linear, _overfitting, _information)]
+    asked = np.flatnonzero(evidence.questions.sum(0))
+    accuracies = (
+        (hits.sum(0)[asked] / evidence.questions.sum(0)[asked]).tolist()
+        for hits in (evidence.hits, evidence.linear_hits, evidence.chance_hits)
+    )
+    accuracy, linear, chance = accuracies
+    seconds, nats = evidence.seconds[asked].tolist(), evidence.nats[asked].tolist()
+    horizon = Horizon(seconds, accuracy, linear, chance, nats, evidence.candidates)
+
+    # The checks run from causes to symptoms, so the first trouble is the one to act on.
+    if trouble := [check for check in checks if check.status in ("doubt", "fail")]:
+        failed = any(check.status == "fail" for check in trouble)
+        first = trouble[0]
+        return Verdict(
+            "failed" if failed else "inconclusive", first.finding, first.advice, checks, horizon
+        )
+    return Verdict(
+        "learned",
+        "On held-out data the model predicts what comes next better than chance, "
+        "and better than a linear predictor.",
+        "That is about prediction only. To see if the features help with your labels, "
+        "run ncekit probe.",
+        checks,
+        horizon,
+    )
+
+
+def _training(e: Evidence) -> Check:
+    run = e.run
+    kept = f"The weights of step {run.best_step:,} of {run.steps:,} were best on held-out data."
+    if run.ending == "diverged":
+        return Check("training", "fail", "Training diverged.", run.cause)
+    if run.ending == "interrupted":
+        return Check("training", "note", f"Interrupted. {kept}", "Continue with --resume.")
+    return Check("training", "pass", kept)
+
+
+def _leaks(e: Evidence) -> Check:
+    if e.sees_targets:
+        return Check(
+            "leaks",
+            "fail",
+            "The context already sees the input of every frame that it is asked to predict.",
+            "Make your modules causal (no batch norm, bidirectional layers or scaling by the "
+            "whole clip), or lengthen the horizon.",
+        )
+    return Check(
+        "leaks",
+        "pass",
+        f"The context shares input with the next {1000 * e.overlap_seconds:.0f} ms of targets. "
+        "Those, and all earlier frames, are left out of every figure here.",
+    )
+
+
+def _collapse(e: Evidence) -> Check:
+    if e.directions < MIN_DIRECTIONS:
+        return Check(
+            "collapse",
+            "fail",
+            "The features have collapsed: they are all equal, or lie on one line.",
+            "Check that the recordings aren't silent, then lower --learning-rate.",
+        )
+    return Check("collapse", "pass", f"The features use about {e.directions:.0f} directions.")
+
+
+def _held_out(e: Evidence) -> Check:
+    count = np.count_nonzero(e.questions.sum(1))
+    if count < MIN_WINDOWS:
+        return Check(
+            "held-out data",
+            "doubt",
+            f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed.",
+            "Give more recordings, or longer ones. A minute in all is enough to judge.",
+        )
+    return Check("held-out data", "pass", f"{count} windows that training never saw are judged.")
+
+
+def _change(e: Evidence) -> Check:
+    if e.change_db < MIN_CHANGE_DB:
+        return Check(
+            "change",
+            "doubt",
+            "The held-out input is steady, like hum or noise, so nothing in it unfolds over time.",
+            "Check that the recordings hold the events that you expect. If only steady "
+            "differences between files matter, ncekit probe shows if classic features will do.",
+        )
+    return Check("change", "pass", f"The input swings {e.change_db:.1f} dB more than steady sound.")
+
+
+def _chance(e: Evidence) -> Check:
+    finding = (
+        f"It picks the true future {e.share(e.hits):.1%} of the time, "
+        f"and chance is {e.share(e.chance_hits):.1%}."
+    )
+    if e.beats(e.chance_hits, OVER_CHANCE):
+        return Check("chance", "pass", finding)
+    if e.run.steps < SHORT_RUN:
+        advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
+        return Check("chance", "doubt", f"{finding} That is no clear lead yet.", advice)
+    return Check(
+        "chance",
+        "fail",
+        f"{finding} It is guessing, as when the loss stays at log N.",
+        "Try a shorter --horizon, --negatives-from window or a lower --learning-rate. "
+        "If none helps, the recordings hold nothing predictable at this time scale.",
+    )
+
+
+def _linear(e: Evidence) -> Check:
+    finding = f"A linear predictor of the input gets {e.share(e.linear_hits):.1%}"
+    if e.beats(e.linear_hits, OVER_LINEAR):
+        return Check("linear predictor", "pass", f"{finding}.")
+    return Check(
+        "linear predictor",
+        "doubt",
+        f"{finding}, and the model's {e.share(e.hits):.1%} isn't clearly better.",
+        "Train for longer or add recordings. ncekit probe shows if the features help even so.",
+    )
+
+
+def _overfitting(e: Evidence) -> Check:
+    held_out, chance = e.share(e.hits), e.share(e.chance_hits)
+    finding = f"It gets {e.training_accuracy:.1%} on training data, and {held_out:.1%} held out."
+    if e.training_accuracy - held_out > max(0.03, 0.3 * (e.training_accuracy - chance)):
+        advice = "It is memorising: more recordings would help more than more time."
+        return Check("overfitting", "note", finding, advice)
+    return Check("overfitting", "pass", finding)
+
+
+def _information(e: Evidence) -> Check:
+    cap, nats = np.log(e.candidates), e.nats[0]
+    finding = (
+        f"The context holds at least {nats:.2f} nats about the frame "
+        f"{1000 * e.seconds[0]:.0f} ms ahead (N = {e.candidates}, so the cap is {cap:.2f})."
+    )
+    if nats > 0.9 * cap:
+        return Check("information", "note", finding, "That is near the cap: there may be far more.")
+    return Check("information", "pass", finding)

@@ -1,0 +1,1 @@
+"""What users hold: settings in, fitted models out."""

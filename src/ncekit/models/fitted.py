@@ -1,0 +1,98 @@
+"""A trained CPC network with all that goes with it, and its form in a model folder."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import torch
+from msgspec import Meta
+
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Recording, Skips
+from ncekit.errors import InputError
+from ncekit.evaluation.metrics import Metrics
+from ncekit.models import folder
+from ncekit.models.embedding import Embedder
+from ncekit.models.plan import Modules, Plan, build, check_size
+from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
+from ncekit.settings.cpc import Features
+from ncekit.settings.rules import check
+from ncekit.training.hardware import seeded
+from ncekit.training.task import Tensors, prefixed, under
+
+
+@dataclass(frozen=True)
+class _Layout:
+    plan: Plan
+    own_modules: list[Literal["encoder", "context", "predictor"]]
+    behind: Annotated[int, Meta(ge=0)]
+    ahead: Annotated[int, Meta(ge=0)]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    plan: Plan
+    own: Modules
+    reach: Reach
+    objective: SequenceObjective
+    untrained: SequenceNetwork
+    """The network as it was before its first step: the probe's baseline."""
+    metrics: Metrics
+
+    def index(self, data: Any, skips: Skips) -> list[Recording]:
+        return self.plan.domain().index(data, self.plan.rate, skips)
+
+    def blocks(
+        self,
+        recordings: Sequence[Recording],
+        skips: Skips,
+        features: Features,
+        trained: bool = True,
+    ) -> Iterator[Block]:
+        check("features", features, Features)
+        network = self.objective.network if trained else self.untrained
+        windowed = self.own.encoder is not None or self.own.context is not None
+        return Embedder(network, self.plan, self.reach, windowed, features).blocks(
+            recordings, skips
+        )
+
+    def layout(self) -> dict[str, Any]:
+        return {"plan": self.plan, "own_modules": self.own.names(), **vars(self.reach)}
+
+    def weights(self) -> Tensors:
+        return (
+            prefixed("network", self.objective.network.state_dict())
+            | prefixed("loss", self.objective.loss.state_dict())
+            | prefixed("untrained", self.untrained.state_dict())
+        )
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, own: Modules, device: torch.device) -> "Fitted":
+        layout = stored.section("network", _Layout)
+        if set(layout.own_modules) != set(own.names()):
+            needed = "".join(f", {name}=..." for name in layout.own_modules)
+            raise InputError(
+                f"{stored.path}: was fitted with {'your own' if needed else 'no'} modules, and a "
+                f"model never holds code. Load it in Python with ncekit.load(path{needed})."
+            )
+        check_size(layout.plan)
+        with seeded(0):
+            objective = build(layout.plan, own).eval()
+        untrained = copy.deepcopy(objective.network)
+        try:
+            objective.network.load_state_dict(under("network", stored.weights))
+            objective.loss.load_state_dict(under("loss", stored.weights))
+            untrained.load_state_dict(under("untrained", stored.weights))
+        except RuntimeError as error:
+            cause = str(error).splitlines()[-1].strip()
+            if own.names():
+                raise InputError(
+                    f"{stored.path}: its weights don't fit ({cause}) Pass the modules that it "
+                    "was fitted with."
+                ) from error
+            raise folder.damaged(stored.path / folder.CONFIG, cause) from error
+        reach = Reach(layout.behind, layout.ahead)
+        return cls(
+            layout.plan, own, reach, objective.to(device), untrained.to(device), stored.metrics
+        )

@@ -1,0 +1,122 @@
+"""A CPC fit, from recordings to a trained network and its verdict."""
+
+import copy
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ncekit.data import windows
+from ncekit.data.cache import Cache, Stretches, cached
+from ncekit.data.recordings import Recording, Skips
+from ncekit.errors import InputError
+from ncekit.evaluation.metrics import Data, Metrics
+from ncekit.models.fitted import Fitted
+from ncekit.models.judging import assess
+from ncekit.models.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
+from ncekit.nn.network import SequenceObjective, measure_reach
+from ncekit.settings.cpc import CPCSettings
+from ncekit.training.checkpoint import Checkpoint
+from ncekit.training.gradient import Batch, GradientTask
+from ncekit.training.hardware import choose_device, choose_precision, seeded
+from ncekit.training.loop import train
+
+VALIDATION_FRAMES = 4096
+SCALING_FRAMES = 32_768
+SAME_RECORDING = 4
+
+
+def fit(
+    settings: CPCSettings,
+    own: Modules,
+    recordings: Sequence[Recording],
+    skips: Skips,
+    checkpoint: Path | None,
+    resume: bool,
+) -> Fitted:
+    device = choose_device(settings.device)
+    precision = choose_precision(settings.precision, device)
+    plan = make_plan(settings, recordings)
+    domain, seed = plan.domain(), int(settings.seed)
+    with seeded(seed) as rng:
+        objective = build(plan, own)
+    network = objective.network
+    reach = measure_reach(copy.deepcopy(network), plan.window)
+
+    with cached(domain, recordings, seconds_to_read(settings, plan), skips) as cache:
+        training, held_out = windows.hold_out(windows.usable(cache.stretches), plan.window, rng)
+        if not (len(training) and len(held_out)):
+            raise InputError(
+                "There is too little input to both train on and hold out. "
+                "Give more recordings: a minute in all is a sensible least."
+            )
+        places = windows.draw(training, 1 + SCALING_FRAMES // plan.window, plan.window, rng)
+        sample = windows.load(cache, places, plan.window)
+        mean, scale = domain.scaling(sample.frames[sample.mask])
+        network.mean.copy_(torch.from_numpy(mean))
+        network.scale.fill_(scale)
+        untrained = copy.deepcopy(network).eval()
+
+        batches = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
+        task = GradientTask(
+            objective,
+            lambda rng: _batch(cache, training, plan, rng),
+            [_batch(cache, held_out, plan, rng) for _ in range(batches)],
+            learning_rate=plan.learning_rate,
+            seed=seed,
+            device=device,
+            precision=precision,
+        )
+        budget = make_budget(settings, plan, int(training.length.sum()))
+        digest = hashlib.sha256(cache.stretches.length.tobytes()).hexdigest()[:8]
+        identity = asdict(plan) | {
+            "data": f"of {len(recordings):,} recordings (lengths {digest})",
+            "seed": seed,
+            "steps": budget.steps and int(budget.steps),
+            "minutes": settings.minutes and float(settings.minutes),
+        }
+        run = train(task, budget, Checkpoint(checkpoint, identity) if checkpoint else None, resume)
+        verdict, chart = assess(
+            objective.eval(), plan, reach, run, recordings, cache, training, held_out
+        )
+
+    readable = [recording for recording in recordings if recording.name not in skips.paths]
+    data = Data(
+        recordings=len(readable),
+        seconds=sum(recording.seconds for recording in readable),
+        training_seconds=float(training.length.sum() * domain.frame_seconds),
+        held_out_seconds=float(held_out.length.sum() * domain.frame_seconds),
+        held_out_by="time"
+        if np.isin(held_out.recording, training.recording).any()
+        else "recording",
+        skipped=skips.paths,
+    )
+    metrics = Metrics(
+        _about(plan, own, objective), data, run, f"{device.type}, {precision}", verdict, chart
+    )
+    return Fitted(plan, own, reach, objective, untrained.to(device), metrics)
+
+
+def _batch(cache: Cache, stretches: Stretches, plan: Plan, rng: np.random.Generator) -> Batch:
+    together = SAME_RECORDING if plan.negatives_from == "recording" else 1
+    places = windows.draw(stretches, plan.batch_size, plan.window, rng, together)
+    batch = windows.load(cache, places, plan.window)
+    return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
+
+
+def _about(plan: Plan, own: Modules, objective: SequenceObjective) -> dict[str, str]:
+    loss, frame = objective.loss, plan.domain().frame_seconds
+    parameters = sum(p.numel() for p in objective.network.parameters())
+    mine = f", with the user's {' and '.join(own.names())}" if own.names() else ""
+    noise = f", {plan.num_noise} for each prediction" if plan.num_noise else ""
+    return {
+        "Model": f"CPC on {plan.kind}, {plan.preset} preset{mine}; {parameters:,} parameters",
+        "Input": f"{plan.rate:,} Hz, a frame every {1000 * frame:.3g} ms",
+        "Features": f"{loss.context_width} for a frame ({loss.latent_width} with z), "
+        "and twice that for an item or window",
+        "Task": f"predict {plan.horizon * frame:.3g} s ahead in windows of "
+        f"{plan.window * frame:.3g} s; negatives: {plan.negatives_from}{noise}",
+    }

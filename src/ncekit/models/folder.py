@@ -1,0 +1,121 @@
+"""The model folder: JSON, safetensors and a report. Nothing in it is code."""
+
+import hashlib
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import safetensors.torch
+from safetensors import SafetensorError
+
+from ncekit.errors import InputError
+from ncekit.evaluation.metrics import Metrics
+from ncekit.files import PARTIAL, check_writable, replacing
+from ncekit.report import render
+from ncekit.training.task import Tensors, snapshot
+
+FORMAT = 1
+CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
+REPORT, CHECKPOINT = "report.html", "checkpoint.safetensors"
+REMEDY = "Copy the model again, or fit a new one."
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+    config: dict[str, Any]
+    weights: Tensors
+    metrics: Metrics
+
+    def section(self, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.config.get(name), kind)
+        except msgspec.ValidationError as error:
+            raise damaged(self.path / CONFIG, f"in {name}: {error}") from error
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path}: is damaged ({cause}). {REMEDY}")
+
+
+def check_destination(path: Path, overwrite: bool) -> None:
+    """Fail unless a model can be written there without harming anything."""
+    if path.exists():
+        if not path.is_dir():
+            raise InputError(f"{path}: is a file, and a model is a folder. Choose another name.")
+        names = {entry.name for entry in path.iterdir() if entry.suffix != PARTIAL}
+        is_ours = CHECKPOINT in names or len(names & {CONFIG, WEIGHTS, METRICS, REPORT}) >= 3
+        if not is_ours and any(not name.startswith(".") for name in names):
+            raise InputError(f"{path}: holds other files, and no model. Choose a new folder.")
+        if CHECKPOINT in names and not overwrite:
+            raise InputError(
+                f"{path}: holds an unfinished run. Add --resume to continue it, "
+                "or --overwrite to start again."
+            )
+        if is_ours and not overwrite:
+            raise InputError(f"{path}: already holds a model. Add --overwrite to replace it.")
+    check_writable(path)
+
+
+def write(path: Path, config: dict[str, Any], weights: Tensors, metrics: Metrics) -> None:
+    content = safetensors.torch.save(snapshot(weights))
+    config = {"format": FORMAT, **config, "sha256": hashlib.sha256(content).hexdigest()}
+    readable = msgspec.json.format(msgspec.json.encode(config)) + b"\n"
+    _write_all(path, {CONFIG: readable, WEIGHTS: content} | _findings(metrics))
+
+
+def write_findings(path: Path, metrics: Metrics) -> None:
+    _write_all(path, _findings(metrics))
+
+
+def read(path: Path) -> Stored:
+    if not (path / CONFIG).is_file():
+        if (path / CHECKPOINT).is_file():
+            raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
+        raise InputError(f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit.")
+    config = _decode(path / CONFIG, dict)
+    if type(version := config.get("format")) is not int or version < 1:
+        raise damaged(path / CONFIG, "it has no format number")
+    if version > FORMAT:
+        raise InputError(
+            f"{path}: has format {version}, from a newer ncekit, and this one reads up to "
+            f"{FORMAT}. Upgrade ncekit."
+        )
+    content = _bytes(path / WEIGHTS)
+    if hashlib.sha256(content).hexdigest() != config.get("sha256"):
+        raise damaged(path / WEIGHTS, f"its checksum isn't the one in {CONFIG}")
+    try:
+        weights = safetensors.torch.load(content)
+    except SafetensorError as error:
+        raise damaged(path / WEIGHTS, error) from error
+    return Stored(path, config, weights, _decode(path / METRICS, Metrics))
+
+
+def _findings(metrics: Metrics) -> dict[str, bytes]:
+    return {METRICS: msgspec.json.encode(metrics), REPORT: render(metrics).encode()}
+
+
+def _write_all(path: Path, files: dict[str, bytes]) -> None:
+    """Nothing is replaced until all are written. The first one named is renamed last."""
+    with ExitStack() as stack:
+        for name, content in files.items():
+            stack.enter_context(replacing(path / name)).write_bytes(content)
+
+
+def _bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path}: is missing. {REMEDY}")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check its permissions.") from error
+
+
+def _decode(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(_bytes(path), type=kind)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise damaged(path, error) from error

@@ -1,0 +1,185 @@
+"""Did training help with these labels? And a classifier for the rest."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+
+from ncekit.data.frames import read_blocks
+from ncekit.data.labels import Labels, read_labels
+from ncekit.data.recordings import Skips
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.linear import fit_linear
+from ncekit.evaluation.probe import Fit, Probe
+from ncekit.evaluation.scores import (
+    CLASSIC,
+    TRAINED,
+    UNTRAINED,
+    Confusion,
+    Curve,
+    ProbeScores,
+    Question,
+)
+from ncekit.evaluation.splits import Examples, make_split
+from ncekit.files import PathLike
+from ncekit.models import folder
+from ncekit.models.classifier import Classifier, Head
+from ncekit.models.cpc import CPC
+from ncekit.models.examples import gather, make_examples
+from ncekit.models.fitted import Fitted
+from ncekit.models.loading import load_cpc
+from ncekit.progress import progress
+from ncekit.settings.cpc import Features
+from ncekit.settings.units import Per, Unit
+
+MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    metric: str
+    """"accuracy", from 0 to 1, or "r2"."""
+    value: float
+    interval: tuple[float, float]
+    """95%, with recordings or groups as the independent draws."""
+    baselines: dict[str, float]
+    """The same probe on the "untrained" network, and on "classic" features."""
+    helped: str
+    """"yes", "no" or "unclear"."""
+    summary: str
+    balanced_accuracy: float | None
+    confusion: Confusion | None = field(repr=False)
+    curve: Curve = field(repr=False)
+    skipped: list[str]
+    classifier: Classifier = field(repr=False)
+    """Fitted on every labelled row, the test rows too."""
+
+
+def probe(
+    model: CPC | PathLike,
+    labels: Any,
+    target: str,
+    *,
+    per: Per = "item",
+    window: float | None = None,
+    hop: float | None = None,
+    features: Features = "c",
+    group: str | None = None,
+    regression: bool = False,
+    estimator: Any = None,
+    encoding: str = "utf-8",
+    strict: bool = False,
+    device: str = "auto",
+) -> ProbeResult:
+    """Score the model's features on labels, beside an untrained network's and classic ones.
+
+    The result joins the model's report: at once for a folder, and at its next `save` for a `CPC`.
+
+    Args:
+        model: A fitted `CPC`, or its folder, which is then loaded on `device`.
+        labels: A table or data frame with a `path` column, and optionally `start`, `end`, `split`.
+        target: The column to predict.
+        group: A column, such as the speaker, whose values are held out whole.
+        regression: Treat whole numbers as a continuous target.
+        estimator: Any scikit-learn estimator. Default: standardised logistic or ridge regression.
+    """
+    unit, skips = Unit(per, window, hop), Skips(strict)
+    regression = regression or (estimator is not None and is_regressor(estimator))
+    fitted = (model if isinstance(model, CPC) else load_cpc(model, device))._checked()
+    table = read_labels(labels, target, group, regression, encoding)
+    fit = (
+        partial(fit_linear, regression=table.regression)
+        if estimator is None
+        else _fitter(estimator)
+    )
+    scores, examples, final = _run(
+        fitted, table, Question(target, per, features, group), unit, fit, skips
+    )
+
+    fitted.metrics.add(scores)
+    if not isinstance(model, CPC):
+        try:
+            folder.write_findings(Path(model), fitted.metrics)
+        except InputError as error:
+            warn(f"The model's report isn't updated. {error}")
+    classes = None if table.regression else np.unique(examples.values).tolist()
+    head = Head(target, features, _unit_to_predict(unit, table, examples, fitted), classes)
+    about = {"Predicts": head.describe()} | fitted.metrics.about
+    own_metrics = replace(fitted.metrics, about=about, probes=[scores])
+    trained = scores.scores[TRAINED]
+    return ProbeResult(
+        metric=scores.metric,
+        value=trained.value,
+        interval=(trained.low, trained.high),
+        baselines={name: scores.scores[name].value for name in (UNTRAINED, CLASSIC)},
+        helped=scores.helped,
+        summary=scores.summary,
+        balanced_accuracy=scores.balanced_accuracy,
+        confusion=scores.confusion,
+        curve=scores.curve,
+        skipped=skips.paths,
+        classifier=Classifier(replace(fitted, metrics=own_metrics), head, final),
+    )
+
+
+def _run(
+    fitted: Fitted, labels: Labels, question: Question, unit: Unit, fit: Fit, skips: Skips
+) -> tuple[ProbeScores, Examples, Any]:
+    domain, recordings = fitted.plan.domain(), fitted.index(labels.files, skips)
+    classic, frame = domain.classic(), domain.frame_seconds
+    width = fitted.objective.loss.context_width * (1 if unit.per == "frame" else 2)
+    examples = make_examples(labels, recordings, unit, frame, width)
+    _check_values(examples.values, labels, question.target)
+
+    trained = gather(fitted.blocks(recordings, skips, question.features), examples, unit, frame)
+    readable = np.array([recording.name not in skips.paths for recording in recordings])
+    if not readable.all():
+        rows = readable[examples.recording]
+        examples, trained = examples.take(rows), trained[rows]
+        _check_values(examples.values, labels, question.target)
+    test = Probe(
+        examples, make_split(examples, labels.regression, question.group), labels.regression, fit
+    )
+
+    baselines = {
+        UNTRAINED: (fitted.blocks(recordings, skips, question.features, trained=False), frame),
+        CLASSIC: (read_blocks(classic, recordings, skips, "Reading"), classic.frame_seconds),
+    }
+    with progress("Probing trained features") as update:
+        trials = {TRAINED: test.run(trained, update)}
+        final = fit(trained, examples.values)
+    for name, (blocks, seconds) in baselines.items():
+        features = gather(blocks, examples, unit, seconds)
+        with progress(f"Probing {name} features") as update:
+            trials[name] = test.run(features, update)
+    return test.compare(question, trials, trained, domain.CLASSIC), examples, final
+
+
+def _fitter(estimator: Any) -> Fit:
+    return lambda x, y: clone(estimator).fit(x, y)
+
+
+def _check_values(values: Array, labels: Labels, target: str) -> None:
+    place, count = f"{labels.table.name}, column {target}", len(np.unique(values))
+    if count < 2:
+        raise InputError(f"{place}: every label is '{values[0]}'. Label some that differ.")
+    if count > MAX_CLASSES and not labels.regression:
+        raise InputError(
+            f"{place}: has {count:,} classes, and the most is {MAX_CLASSES:,}. "
+            "For a continuous target, add --regression."
+        )
+
+
+def _unit_to_predict(unit: Unit, labels: Labels, examples: Examples, fitted: Fitted) -> Unit:
+    """New recordings have no stretches marked, so they get windows of a stretch's length."""
+    frame = fitted.plan.domain().frame_seconds
+    if unit.per == "window":
+        return Unit("window", unit.seconds(frame)[0], unit.hop and float(unit.hop))
+    if unit.per == "item" and np.isfinite(labels.end).mean() > 0.5:
+        usual = float(np.median(examples.end - examples.start))
+        return Unit("window", min(max(float(f"{usual:.2g}"), frame), 3600))
+    return unit

@@ -1,0 +1,65 @@
+"""The causal context: latents (batch, time, channels) to contexts (batch, time, width)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Recurrent(nn.Module):
+    """A recurrent layer for what changes, beside a running mean for what stays.
+
+    The running mean fills the last `steady` channels, and fades over `memory` frames. Its state
+    can't drift, however long the recording. All state is one tensor, (batch, state_width).
+    """
+
+    CHUNK = 64
+
+    def __init__(
+        self, cell: type[nn.LSTM | nn.GRU], channels: int, width: int, steady: int, memory: float
+    ) -> None:
+        super().__init__()
+        self.cell = cell(channels, width - steady, batch_first=True)
+        self.steady = nn.Linear(channels, steady) if steady else None
+        self.decay = math.exp(-1 / memory)
+        self.cell_state = (width - steady) * (2 if cell is nn.LSTM else 1)
+        self.state_width = self.cell_state + steady + 1
+
+    def forward(self, latents: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if state is None:
+            state = latents.new_zeros(len(latents), self.state_width, dtype=torch.float32)
+        hidden, totals = state[None, :, : self.cell_state], state[:, self.cell_state :]
+        if isinstance(self.cell, nn.LSTM):
+            contexts, parts = self.cell(latents, [x.contiguous() for x in hidden.chunk(2, 2)])
+            hidden = torch.cat(parts, 2)
+        else:
+            contexts, hidden = self.cell(latents, hidden.contiguous())
+        if self.steady is not None:
+            steady = self.steady(latents)
+            means, totals = self._running_mean(F.layer_norm(steady, steady.shape[2:]), totals)
+            contexts = torch.cat([contexts, means], 2)
+        return contexts, torch.cat([hidden[0], totals], 1).float()
+
+    def inherited(self, state: Tensor) -> Tensor:
+        """A state for the next training batch to start from.
+
+        Half of the rows start where an unrelated window ended. The cell so meets the states of a
+        long run, and learns to let go of them.
+        """
+        keep = torch.rand(len(state), 1, device=state.device) < 0.5
+        cell = state[:, : self.cell_state].detach() * keep
+        return F.pad(cell, (0, self.state_width - self.cell_state))
+
+    def _running_mean(self, x: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
+        """`totals` holds the faded sums so far, and then their faded count."""
+        lags = torch.arange(min(self.CHUNK, x.shape[1]), device=x.device)
+        weights = (self.decay ** (lags[:, None] - lags).abs()).tril()
+        fading = self.decay ** (lags[:, None] + 1)
+        means = []
+        for chunk in F.pad(x, (0, 1), value=1.0).split(self.CHUNK, 1):
+            size = chunk.shape[1]
+            sums = weights[:size, :size] @ chunk + fading[:size] * totals[:, None]
+            means.append(sums[..., :-1] / sums[..., -1:])
+            totals = sums[:, -1]
+        return torch.cat(means, 1), totals

@@ -1,0 +1,52 @@
+"""Running a network over a recording of any length, a block of frames at a time."""
+
+import torch
+from torch import Tensor
+
+from ncekit.nn.network import Reach, SequenceNetwork
+
+
+class StatefulRun:
+    """Carries the recurrent state, so that blocks give exactly the frames of the whole."""
+
+    def __init__(self, network: SequenceNetwork, reach: Reach) -> None:
+        self.network, self.behind = network, reach.behind
+        self.history = network.mean.new_zeros(0, len(network.mean))
+        self.state: Tensor | None = None
+
+    def push(self, frames: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        """Contexts and latents, (frames, width), for the next (frames, channels)."""
+        seen = torch.cat([self.history, frames])
+        latents = self.network.encode(seen[None])[:, len(self.history) :]
+        contexts, self.state = self.network.summarise(latents, self.state)
+        self.history = seen[max(0, len(seen) - self.behind) :]
+        return contexts[0], latents[0]
+
+
+class WindowedRun:
+    """For a user's modules: overlapping windows no longer than those that they trained on."""
+
+    def __init__(self, network: SequenceNetwork, reach: Reach, window: int) -> None:
+        self.network, self.window = network, window
+        self.warm_up, self.ahead = window // 2, min(reach.ahead, window // 4)
+        self.pending = network.mean.new_zeros(0, len(network.mean))
+        self.done = 0
+
+    def push(self, frames: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        """As `StatefulRun.push`, but some frames may wait for the next block."""
+        self.pending = torch.cat([self.pending, frames])
+        parts = []
+        while len(self.pending) > self.window:
+            stop = self.window - self.ahead
+            parts.append(self._run(stop))
+            self.pending, self.done = self.pending[stop - self.warm_up :], self.warm_up
+        parts.append(self._run(len(self.pending) if last else self.done))
+        contexts, latents = zip(*parts, strict=True)
+        return torch.cat(contexts), torch.cat(latents)
+
+    def _run(self, stop: int) -> tuple[Tensor, Tensor]:
+        window = self.pending[: self.window]
+        # A short clip is filled up as in training, since the modules may need a whole window.
+        window = torch.cat([window, window[-1:].expand(self.window - len(window), -1)])
+        contexts, latents = self.network(window[None])
+        return contexts[0, self.done : stop], latents[0, self.done : stop]

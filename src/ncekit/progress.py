@@ -1,0 +1,45 @@
+"""Progress on standard error: a bar in a terminal, and an occasional line in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(title: str, done: float = 0.0) -> Iterator[Callable[..., None]]:
+    """Give `update(fraction, note="")`. `done` is the fraction that an earlier run covered."""
+    console = Console(stderr=True)
+    live = console.is_terminal or console.is_jupyter
+    columns = (
+        TextColumn(title),
+        BarColumn(bar_width=24),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
+    task = bar.add_task("", total=1.0)
+    began = printed = time.monotonic()
+
+    def update(fraction: float, note: str = "") -> None:
+        nonlocal printed
+        now, fraction = time.monotonic(), min(fraction, 1.0)
+        if fraction <= done:
+            return
+        minutes, seconds = divmod(round((now - began) * (1 - fraction) / (fraction - done)), 60)
+        text = f"{minutes}:{seconds:02} left  {note}".strip()
+        if live:
+            bar.update(task, completed=fraction, description=text)
+        elif now - printed >= SECONDS_BETWEEN_LINES:
+            console.print(f"{title} {fraction:.0%}  {text}", markup=False, soft_wrap=True)
+            printed = now
+
+    if live:
+        with bar:
+            yield update
+    else:
+        yield update

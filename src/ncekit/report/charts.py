@@ -1,0 +1,157 @@
+"""The report's charts, as inline SVG."""
+
+import io
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+
+from ncekit.evaluation.maps import Map
+from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
+from ncekit.evaluation.verdict import Horizon
+from ncekit.training.record import Run
+
+P = ParamSpec("P")
+BLUE, ORANGE, GREY, LIGHT = "#1f63b5", "#d9730d", "#7b8491", "#d3d8df"
+COLOURS = {TRAINED: BLUE, UNTRAINED: GREY, CLASSIC: ORANGE}
+PALETTE = [
+    BLUE,
+    ORANGE,
+    "#2a9d62",
+    "#cc3d4e",
+    "#8659c9",
+    "#8a5a3c",
+    "#e07bc0",
+    "#3d4450",
+    "#b3b020",
+    "#27b5c9",
+]
+MARKERS = "o^"
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ncekit",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+    "lines.markersize": 4,
+}
+
+
+def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Markup]:
+    @wraps(draw)
+    def svg(*args: P.args, **kwargs: P.kwargs) -> Markup:
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its fonts.
+            figure, buffer = Figure(figsize=(4.6, 3.0)), io.StringIO()
+            figure.subplots_adjust(0.13, 0.15, 0.97, 0.97)
+            draw(figure.subplots(), *args, **kwargs)
+            blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            figure.savefig(buffer, format="svg", transparent=True, metadata=blank)
+        text = buffer.getvalue()
+        return Markup(text[text.index("<svg") :])
+
+    return svg
+
+
+@_chart
+def accuracy(axes: Axes, horizon: Horizon) -> None:
+    ahead = 1000 * np.array(horizon.seconds)
+    axes.plot(ahead, horizon.accuracy, "o-", color=BLUE, label="this model")
+    axes.plot(ahead, horizon.linear, "o-", color=ORANGE, label="linear predictor")
+    axes.plot(ahead, horizon.chance, ".--", color=GREY, label="chance")
+    axes.set(xlabel="ms ahead", ylabel="true frame picked", ylim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.legend()
+
+
+@_chart
+def information(axes: Axes, horizon: Horizon) -> None:
+    cap = np.log(horizon.candidates)
+    axes.plot(1000 * np.array(horizon.seconds), horizon.nats, "o-", color=BLUE, label="lower bound")
+    axes.axhline(cap, color=GREY, linestyle="--", label=f"cap: log N, N = {horizon.candidates}")
+    axes.set(xlabel="ms ahead", ylabel="nats", ylim=(0, 1.25 * cap + 0.01))
+    axes.legend(loc="upper right", ncols=2)
+
+
+@_chart
+def losses(axes: Axes, run: Run) -> None:
+    steps = [point.step for point in run.history]
+    training, held_out = np.array([(p.training, p.held_out) for p in run.history], float).T
+    axes.plot(steps, training, ".-", color=BLUE, label="training")
+    axes.plot(steps, held_out, ".-", color=ORANGE, label="held out")
+    axes.axvline(run.best_step, color=GREY, linestyle=":", label="weights kept")
+    axes.set(xlabel="step", ylabel="loss, nats")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.legend(loc="upper center")
+
+
+@_chart
+def scatter(axes: Axes, chart: Map) -> None:
+    x, y, colours = np.array(chart.x), np.array(chart.y), np.array(chart.colours)
+    axes.set_axis_off()
+    axes.set_position((0.01, 0.02, 0.76, 0.96))
+    if colours.dtype.kind != "U":
+        points = axes.scatter(x, y, c=colours, s=14, linewidths=0)
+        axes.figure.colorbar(points, cax=axes.inset_axes((1.05, 0.1, 0.04, 0.8)))
+        return
+    commonest = Counter(colours.tolist()).most_common(len(PALETTE) * len(MARKERS))
+    names = sorted(
+        (name for name, _ in commonest), key=lambda name: name.zfill(12) if name.isdigit() else name
+    )
+    handles, rest = [], ~np.isin(colours, names)
+    others = axes.scatter(x[rest], y[rest], s=10, color=LIGHT, linewidths=0)
+    for number, name in enumerate(names):
+        marker, colour = divmod(number, len(PALETTE))
+        mine = colours == name
+        handles.append(
+            axes.scatter(
+                x[mine],
+                y[mine],
+                14,
+                PALETTE[colour],
+                marker=MARKERS[marker],
+                alpha=0.85,
+                linewidths=0,
+            )
+        )
+    labels = ["".join(filter(str.isprintable, n if len(n) <= 14 else n[:13] + "…")) for n in names]
+    if rest.any():
+        handles, labels = [*handles, others], [*labels, "others"]
+    size = 8 if len(labels) <= 14 else 7
+    axes.legend(
+        handles,
+        labels,
+        loc="center left",
+        bbox_to_anchor=(0.98, 0.5),
+        fontsize=size,
+        labelspacing=0.25,
+        handletextpad=0.1,
+    )
+
+
+@_chart
+def curve(axes: Axes, probe: ProbeScores) -> None:
+    sizes = probe.curve.labels
+    for name, values in probe.curve.values.items():
+        axes.plot(sizes, values, "o-", color=COLOURS[name], label=name)
+    axes.set_xscale("log")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.xaxis.set_minor_locator(NullLocator())
+    if probe.metric == "accuracy":
+        axes.set(xlabel="labels for each class", ylabel="accuracy")
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    else:
+        axes.set(xlabel="labels", ylabel="R²", ylim=(max(-1, axes.get_ylim()[0]), 1.02))
+    axes.legend()

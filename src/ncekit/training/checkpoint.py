@@ -1,0 +1,63 @@
+"""A run's whole state in one safetensors file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from ncekit.errors import InputError
+from ncekit.files import replacing
+from ncekit.training.record import Run
+from ncekit.training.task import Task, Tensors, prefixed, under
+
+FORMAT = 1
+
+
+@dataclass
+class Standing:
+    """Where the loop is, apart from the task's own state."""
+
+    run: Run = field(default_factory=Run)
+    best_loss: float | None = None
+    recent_losses: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    identity: dict[str, Any]
+    """The settings and data that a resumed run must share with the first."""
+
+    def write(self, standing: Standing, task: Task, best: Tensors) -> None:
+        notes = {"format": FORMAT, "identity": self.identity, "standing": standing}
+        metadata = {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
+        tensors = prefixed("task", task.state()) | prefixed("best", best)
+        with replacing(self.path) as temporary:
+            temporary.write_bytes(save(tensors, metadata))
+
+    def restore(self, task: Task) -> tuple[Standing, Tensors]:
+        """Put the task as it was. Gives the loop's standing and the best weights so far."""
+        try:
+            with safe_open(self.path, "pt") as file:
+                notes = {k: msgspec.json.decode(v) for k, v in (file.metadata() or {}).items()}
+                self._check(notes)
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            task.load_state(under("task", tensors))
+            return msgspec.convert(notes["standing"], Standing), under("best", tensors)
+        except (SafetensorError, msgspec.MsgspecError, KeyError, RuntimeError, OSError) as error:
+            raise InputError(
+                f"{self.path}: is damaged, or is for other modules. Start again with --overwrite."
+            ) from error
+
+    def _check(self, notes: dict[str, Any]) -> None:
+        if notes["format"] != FORMAT:
+            raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
+        for name, now in self.identity.items():
+            if (before := notes["identity"][name]) != now:
+                raise InputError(
+                    f"{self.path}: the run began with {name} {before}, and now has {now}. "
+                    "Resume with what it began with, or start again with --overwrite."
+                )

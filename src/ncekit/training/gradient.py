@@ -1,0 +1,92 @@
+"""The usual task: AdamW on a module that turns a batch into a loss."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ncekit.settings.training import Precision
+from ncekit.training.hardware import seeded
+from ncekit.training.task import Diverged, Tensors, prefixed, snapshot, under
+
+Batch = Sequence[Tensor]
+WARM_UP, DECAY = 0.03, 0.6
+TRAINING, VALIDATION = 1, 2
+
+
+def schedule(progress: float) -> float:
+    """The share of the peak learning rate: a short rise, a plateau, and a straight fall to 0."""
+    return min(0.05 + progress / WARM_UP, 1.0, (1 - progress) / DECAY)
+
+
+class GradientTask:
+    """A batch, and all randomness in a step, is a function of the seed and the step."""
+
+    def __init__(
+        self,
+        objective: nn.Module,
+        draw: Callable[[np.random.Generator], Batch],
+        held_out: Sequence[Batch],
+        *,
+        learning_rate: float,
+        seed: int,
+        device: torch.device,
+        precision: Precision,
+    ) -> None:
+        self.objective, self.draw, self.held_out = objective.to(device), draw, held_out
+        self.learning_rate, self.seed = learning_rate, seed
+        self.device, self.precision = device, precision
+        self.parameters = [p for p in objective.parameters() if p.requires_grad]
+        self.optimiser = torch.optim.AdamW(self.parameters, betas=(0.9, 0.98), fused=True)
+
+    def step(self, step: int, progress: float) -> float:
+        self.objective.train()
+        self.optimiser.zero_grad()
+        buffers = {name: x.clone() for name, x in self.objective.named_buffers()}
+        with torch.enable_grad(), seeded(self.seed, TRAINING, step, device=self.device) as rng:
+            loss = self._loss(self.draw(rng))
+            loss.backward()
+        value, norm = (
+            loss.item(),
+            nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True).item(),
+        )
+        if not math.isfinite(value + norm):
+            self.objective.load_state_dict(buffers, strict=False)
+            what = f"gradient became {norm}" if math.isfinite(value) else f"loss became {value}"
+            advice = " or use --precision fp32" if self.precision == "bf16" else ""
+            raise Diverged(
+                f"the {what}. Lower --learning-rate from {self.learning_rate:g}{advice}."
+            )
+        self.optimiser.param_groups[0]["lr"] = self.learning_rate * schedule(progress)
+        self.optimiser.step()
+        return value
+
+    def validate(self) -> float:
+        self.objective.eval()
+        with torch.no_grad(), seeded(self.seed, VALIDATION, device=self.device):
+            return float(np.mean([self._loss(batch).item() for batch in self.held_out]))
+
+    def weights(self) -> Tensors:
+        return snapshot(self.objective.state_dict())
+
+    def load_weights(self, weights: Tensors) -> None:
+        self.objective.load_state_dict(weights)
+
+    def state(self) -> Tensors:
+        state = prefixed("weights", self.weights())
+        for number, moments in self.optimiser.state_dict()["state"].items():
+            state |= prefixed(f"optimiser.{number}", snapshot(moments))
+        return state
+
+    def load_state(self, state: Tensors) -> None:
+        self.load_weights(under("weights", state))
+        moments = {n: under(f"optimiser.{n}", state) for n in range(len(self.parameters))}
+        known = {number: values for number, values in moments.items() if values}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": known})
+
+    def _loss(self, batch: Batch) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            loss: Tensor = self.objective(*(x.to(self.device) for x in batch))
+        return loss

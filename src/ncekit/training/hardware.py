@@ -1,0 +1,49 @@
+"""Choosing the device and the precision, and seeding without side effects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from ncekit.errors import InputError, warn
+from ncekit.settings.training import Precision
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return (torch.ones(1, device=name) + 1).cpu().to(name).device
+    except Exception as error:  # Each backend has its own way to say no.
+        raise InputError(f"The device {name!r} isn't available here. Use cpu or auto.") from error
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has it. Emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    abilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(abilities.get(x) for x in ("avx512_bf16", "amx_bf16"))
+
+
+def choose_precision(name: Precision, device: torch.device) -> Precision:
+    if name == "auto":
+        return "bf16" if has_bfloat16(device) else "fp32"
+    if name == "bf16" and not has_bfloat16(device):
+        warn("This hardware has no bfloat16, so training will be slow. Prefer --precision fp32.")
+    return name
+
+
+@contextmanager
+def seeded(*key: int, device: torch.device | None = None) -> Iterator[np.random.Generator]:
+    """Make PyTorch's randomness a function of `key` in the block, and give NumPy's likewise."""
+    rng = np.random.default_rng(key)
+    seed = int(rng.integers(2**63))
+    others = [] if device is None or device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=others[0].type if others else "cpu"):
+        torch.default_generator.manual_seed(seed)
+        for other in others:
+            state = torch.Generator(other).manual_seed(seed).get_state()
+            torch.get_device_module(other).set_rng_state(state, other)
+        yield rng

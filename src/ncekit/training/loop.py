@@ -1,0 +1,132 @@
+"""The loop: budget, validation, best weights, checkpoints and progress."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from statistics import fmean
+
+from ncekit.errors import warn
+from ncekit.progress import progress
+from ncekit.training.checkpoint import Checkpoint, Standing
+from ncekit.training.record import Run, Validation
+from ncekit.training.task import Diverged, Task
+
+CHECKPOINT_SECONDS = 10.0
+MIN_INTERVAL = 50
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int | None = None
+    seconds: float | None = None
+    patience: int | None = None
+    """Stop after this many validations without a new best."""
+
+    def used(self, steps: int, seconds: float) -> float:
+        return max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf))
+
+
+def train(
+    task: Task, budget: Budget, checkpoint: Checkpoint | None = None, resume: bool = False
+) -> Run:
+    """Train until the budget is spent, and leave the task with its best weights."""
+    loop = _Loop(task, budget, checkpoint)
+    if resume and checkpoint is not None and checkpoint.path.exists():
+        loop.standing, loop.best = checkpoint.restore(task)
+    with _interruptions() as interrupted:
+        return loop.run(interrupted)
+
+
+class _Loop:
+    def __init__(self, task: Task, budget: Budget, checkpoint: Checkpoint | None) -> None:
+        self.task, self.budget, self.checkpoint = task, budget, checkpoint
+        self.standing, self.best = Standing(), task.weights()
+        self.validation_seconds = 0.0
+
+    def run(self, interrupted: threading.Event) -> Run:
+        run = self.standing.run
+        began = time.monotonic() - run.seconds
+        if not run.history:
+            self._validate()
+        self._save()
+        saved = run.seconds
+        with progress("Training", self.budget.used(run.steps, run.seconds)) as update:
+            used = self.budget.used(run.steps, run.seconds)
+            while used < 1:
+                before = time.monotonic()
+                try:
+                    self.standing.recent_losses.append(self.task.step(run.steps, used))
+                except Diverged as error:
+                    run.ending, run.cause = "diverged", f"At step {run.steps + 1:,} {error}"
+                    warn(f"{run.cause} The last good weights are kept.")
+                    break
+                run.steps += 1
+                step_seconds = time.monotonic() - before
+                # By step and never by time, so that a resumed run validates where an unbroken does.
+                if run.steps >= (last := run.history[-1].step) + max(MIN_INTERVAL, last // 8):
+                    self._validate()
+                run.seconds = time.monotonic() - began
+                # The next step and the closing validation must both fit in the time.
+                used = self.budget.used(
+                    run.steps, run.seconds + step_seconds + self.validation_seconds
+                )
+                update(used, self._note())
+                stale = sum(point.step > run.best_step for point in run.history)
+                if stale >= (self.budget.patience or math.inf):
+                    run.ending = "plateau"
+                    break
+                if interrupted.is_set() and used < 1:
+                    self._save()
+                    run.ending = "interrupted"
+                    break
+                if run.seconds - saved >= CHECKPOINT_SECONDS:
+                    self._save()
+                    saved = run.seconds
+        if run.history[-1].step < run.steps:
+            self._validate()
+        run.seconds = time.monotonic() - began
+        self.task.load_weights(self.best)
+        return run
+
+    def _validate(self) -> None:
+        standing, run, began = self.standing, self.standing.run, time.monotonic()
+        loss = self.task.validate()
+        training = fmean(standing.recent_losses) if standing.recent_losses else None
+        run.history.append(Validation(run.steps, training, loss if math.isfinite(loss) else None))
+        standing.recent_losses.clear()
+        if run.steps and loss < (math.inf if standing.best_loss is None else standing.best_loss):
+            standing.best_loss, run.best_step, self.best = loss, run.steps, self.task.weights()
+        self.validation_seconds = time.monotonic() - began
+
+    def _save(self) -> None:
+        if self.checkpoint is not None:
+            self.checkpoint.write(self.standing, self.task, self.best)
+
+    def _note(self) -> str:
+        run = self.standing.run
+        loss = run.history[-1].held_out
+        return f"step {run.steps:,}" + ("" if loss is None else f", held-out loss {loss:.3f}")
+
+
+@contextmanager
+def _interruptions() -> Iterator[threading.Event]:
+    """Let Ctrl-C set a flag, so that the step finishes whole. A second one acts as usual."""
+    flag = threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or previous is None:
+        yield flag
+        return
+
+    def note(*_: object) -> None:
+        flag.set()
+        signal.signal(signal.SIGINT, previous)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield flag
+    finally:
+        signal.signal(signal.SIGINT, previous)
