@@ -8,8 +8,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from ncekit import __version__
-from ncekit.cli import commands, output
-from ncekit.cli.demo import demo
+from ncekit.cli import commands, demo, output
 from ncekit.errors import InputError, InputWarning
 
 app = App(
@@ -21,7 +20,7 @@ app = App(
 )
 fit = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
 fit.command(commands.fit_cpc, name="cpc")
-app.command(demo, sort_key=0)
+app.command(demo.demo, sort_key=0)
 app.command(fit)
 app.command(commands.probe, sort_key=2)
 app.command(commands.predict, sort_key=3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,18 @@ def header(path: Path) -> tuple[int, float]:
 
 
 def decode(path: Path, first: int, size: int) -> Iterator[Floats]:
-    """Blocks (about `size` samples, channels), from about sample `first`."""
+    """Blocks (up to `size` samples, channels), from sample `first`."""
     with _sound(path) as stream:
         import av
 
         if first:
             stream.container.seek(int(first / stream.rate / stream.time_base), stream=stream)
         to_floats = av.AudioResampler("fltp", frame_size=size // stream.channels)
-        for packet in stream.container.decode(stream):
-            for frame in to_floats.resample(packet):
-                yield np.asarray(frame.to_ndarray(), np.float32).T
-        for frame in to_floats.resample(None):
-            yield np.asarray(frame.to_ndarray(), np.float32).T
+        for decoded in chain(stream.container.decode(stream), [None]):
+            for frame in to_floats.resample(decoded):
+                # A seek lands on a packet's start, which is a little early.
+                early = max(0, first - round(frame.time * stream.rate)) if first else 0
+                yield np.asarray(frame.to_ndarray(), np.float32).T[early:]
 
 
 @contextmanager
@@ -44,9 +45,12 @@ def _sound(path: Path) -> Iterator[Any]:
         ) from None
     try:
         # An open file and a fixed format: neither its name nor its contents can point elsewhere.
-        with path.open("rb") as file, av.open(file, "r", format="mp4") as container:
+        with (
+            path.open("rb") as file,
+            av.open(file, "r", format="mp4", metadata_errors="replace") as container,
+        ):
             yield container.streams.audio[0]
-    except (av.FFmpegError, OSError, IndexError) as error:
+    except (av.FFmpegError, OSError, IndexError, ValueError, AttributeError) as error:
         raise InputError(
             f"{path}: is empty, cut off or damaged, or has no sound. Copy or export it again."
         ) from error

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data.cache import Cache, Stretches
-from ncekit.data.recordings import Floats
+from ncekit.data.recordings import Floats, Ints
 
 HELD_OUT_SHARE, MAX_SHARE = 0.1, 0.25
 MIN_WINDOWS, MAX_WINDOWS = 32, 1000
@@ -53,7 +53,11 @@ def usable(stretches: Stretches) -> Stretches:
 
 
 def draw(
-    stretches: Stretches, count: int, window: int, rng: np.random.Generator, together: int = 1
+    stretches: Stretches,
+    count: int,
+    window: int | Ints,
+    rng: np.random.Generator,
+    together: int = 1,
 ) -> Stretches:
     """Random windows, in runs of `together` from the same stretch."""
     ends = stretches.length.cumsum()
@@ -79,3 +83,13 @@ def load(cache: Cache, places: Stretches, window: int) -> Windows:
         row[:length] = cache.read(offset, length)
         row[length:] = row[length - 1]
     return Windows(frames, np.arange(window) < places.length[:, None], places)
+
+
+def at_pace(batch: Windows, paces: NDArray[np.float64], window: int, slices: int) -> Windows:
+    """Each window played faster or slower, where a frame is `slices` moments side by side."""
+    count, time, channels = batch.frames.shape
+    moments = batch.frames.reshape(count, time * slices, channels // slices)
+    picks = (np.arange(window * slices) * paces[:, None]).round().astype(np.int64)
+    real = picks < slices * batch.places.length[:, None]
+    frames = moments[np.arange(count)[:, None], np.minimum(picks, time * slices - 1)]
+    return Windows(frames.reshape(count, window, channels), real[:, ::slices], batch.places)

@@ -24,10 +24,13 @@ def ratio(top: Array, bottom: Array, clusters: Array, level: float = 0.95) -> Es
     return Estimate(value, value - half, value + half)
 
 
-def proportion(hits: Array, clusters: Array) -> Estimate:
-    """Wilson's 95% interval, on the number of independent rows that the clusters are worth."""
+def proportion(hits: Array, clusters: Array, labels: int) -> Estimate:
+    """Wilson's 95% interval, on the number of independent rows that the clusters are worth.
+
+    With no variation to tell that from, as at 100%, each of the `labels` counts as one.
+    """
     p, error, count = _ratio(hits, np.ones(len(hits)), clusters)
-    size = float(np.clip(p * (1 - p) / error**2, count, len(hits))) if error > 1e-12 else count
+    size = float(np.clip(p * (1 - p) / error**2, count, len(hits))) if error > 1e-12 else labels
     spread = _quantile(count, 0.95) ** 2 / size
     half = np.sqrt(spread * p * (1 - p) + spread**2 / 4)
     low, high = (float((p + spread / 2 + side * half) / (1 + spread)) for side in (-1, 1))

@@ -70,8 +70,8 @@ class Forecast:
     mask: Array
 
     def scores(self) -> Array:
-        queries = self.changing.reshape(len(self.changing), -1, self.changing.shape[3])
-        return np.asarray(queries @ self.latents.mT).reshape(*self.changing.shape[:3], -1)
+        """(windows, anchors, steps, time)."""
+        return np.asarray(self.changing @ self.latents.mT[:, None])
 
 
 def linear_hits(

@@ -82,10 +82,11 @@ class Probe:
             name: self._gains(trial.predictions, self.truth)[0] for name, trial in trials.items()
         }
         totals = self._gains(self.truth, self.truth)[1]
+        labels = len(np.unique(self.examples.label[self.tested]))
         scores = {
             name: _capped(ratio(gain, totals, clusters))
             if self.regression
-            else proportion(gain, clusters)
+            else proportion(gain, clusters, labels)
             for name, gain in gains.items()
         }
         leads = {

@@ -11,7 +11,7 @@ from ncekit.training.record import Run
 Status = Literal["pass", "note", "doubt", "fail"]
 Outcome = Literal["learned", "inconclusive", "failed"]
 MIN_WINDOWS = 8
-MIN_CHANGE_DB = 1.5
+MIN_CHANGE_DB = 1.0
 MIN_DIRECTIONS = 2.0
 # A lead must be sure, and also be this share of the baseline's accuracy.
 OVER_CHANCE, OVER_LINEAR, LEVEL = 0.2, 0.05, 0.99

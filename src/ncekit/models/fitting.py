@@ -63,8 +63,8 @@ def fit(
         batches = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
         task = GradientTask(
             objective,
-            lambda rng: _batch(cache, training, plan, rng),
-            [_batch(cache, held_out, plan, rng) for _ in range(batches)],
+            lambda rng: _batch(cache, training, plan, domain.slices, domain.preset.pace, rng),
+            [_batch(cache, held_out, plan, domain.slices, 0.0, rng) for _ in range(batches)],
             learning_rate=plan.learning_rate,
             seed=seed,
             device=device,
@@ -100,10 +100,19 @@ def fit(
     return Fitted(plan, own, reach, objective, untrained.to(device), metrics)
 
 
-def _batch(cache: Cache, stretches: Stretches, plan: Plan, rng: np.random.Generator) -> Batch:
+def _batch(
+    cache: Cache,
+    stretches: Stretches,
+    plan: Plan,
+    slices: int,
+    pace: float,
+    rng: np.random.Generator,
+) -> Batch:
     together = SAME_RECORDING if plan.negatives_from == "recording" else 1
-    places = windows.draw(stretches, plan.batch_size, plan.window, rng, together)
-    batch = windows.load(cache, places, plan.window)
+    paces = np.exp(pace * rng.uniform(-1, 1, plan.batch_size))
+    lengths = np.ceil(plan.window * paces).astype(np.int64)
+    places = windows.draw(stretches, plan.batch_size, lengths, rng, together)
+    batch = windows.at_pace(windows.load(cache, places, lengths.max()), paces, plan.window, slices)
     return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
 
 

@@ -28,15 +28,17 @@ class Preset:
     learning_rate: float
     cell: type[nn.LSTM | nn.GRU]
     dropout: float
+    pace: float
+    """Training plays each window faster or slower, by a factor of up to e to this power."""
 
 
 def fast() -> Preset:
     # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
-    return Preset(288, 0.64, 0.12, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2)
+    return Preset(288, 0.64, 0.12, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, pace=0.2)
 
 
 def paper() -> Preset:
-    return Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0)
+    return Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, pace=0.0)
 
 
 class Sound:
@@ -51,6 +53,7 @@ class Sound:
             Waveform(WaveformEncoder.HOP, WaveformEncoder.HISTORY) if self.raw else LogMel(rate)
         )
         self.frame_seconds, self.channels = self.frontend.hop / rate, self.frontend.width
+        self.slices = 1 if self.raw else LogMel.STACK
         self.overlap = (self.frontend.span - 1) // self.frontend.hop
 
     @staticmethod

@@ -1,0 +1,44 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from ncekit import InputError
+from ncekit.data import outputs
+from ncekit.data.recordings import Recording, Skips
+
+RECORDINGS = [Recording(name, None, 1, 1) for name in ("a,é", "broken", "=1+1")]
+VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
+
+
+def parts():
+    for number, rows in zip([0, 0, 1, 2], np.split(np.arange(30), [7, 10, 20]), strict=True):
+        yield number, {"time": rows / 2, "embedding": VALUES[rows]}
+
+
+@pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])
+def test_each_format_holds_the_rows_of_the_recordings_that_were_whole(
+    tmp_path, suffix, monkeypatch
+):
+    monkeypatch.setattr(outputs, "CHUNK_NUMBERS", 24)
+    path, kept = tmp_path / f"new/out.{suffix}", np.r_[0:10, 20:30]
+    written = outputs.write_rows(path, parts(), RECORDINGS, Skips(False, ["broken"]))
+    if suffix == "csv":
+        table = pl.read_csv(path)
+        got = {**table.to_dict(), "embedding": table.select("^embedding_.*$").cast(pl.Float32)}
+    else:
+        got = np.load(path) if suffix == "npz" else pl.read_parquet(path)
+    assert (written.rows, written.recordings) == (20, 2)
+    assert list(got["path"]) == ["a,é"] * 10 + ["'=1+1" if suffix == "csv" else "=1+1"] * 10
+    np.testing.assert_array_equal(got["time"], kept / 2)
+    np.testing.assert_array_equal(np.asarray(got["embedding"]), VALUES[kept], strict=True)
+
+
+def test_a_full_disk_leaves_the_old_output_and_nothing_else(tmp_path):
+    def failing():
+        yield from parts()
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "out.npz").write_text("old")
+    with pytest.raises(InputError, match="No space left"):
+        outputs.write_rows(path, failing(), RECORDINGS, Skips(False))
+    assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from ncekit.data.frames import Block
+from ncekit.data.pooling import frame_ranges, moments, picks, spans_of
+from ncekit.settings.units import Unit
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_streamed_statistics_equal_numpys(seed):
+    rng = np.random.default_rng(seed)
+    frames = rng.normal(50, 1, (100, 3)).astype(np.float32)
+    edges = np.unique([0, *rng.integers(100, size=seed), 100])
+    blocks = [Block(0, a, frames[a:b], b == 100) for a, b in zip(edges, edges[1:], strict=False)]
+    ranges = np.sort(rng.integers(110, size=(40, 2)))
+    parts = [frames[min(a, 99) : max(b, a + 1)].astype(float) for a, b in ranges]
+    for pool, expected in (
+        (moments, [np.r_[x.mean(0), x.std(0)] for x in parts]),
+        (picks, [x[0] for x in parts]),
+    ):
+        which, values = map(np.concatenate, zip(*pool(blocks, ranges), strict=True))
+        np.testing.assert_allclose(values[which.argsort()], expected, atol=1e-5)
+
+
+def test_windows_are_whole_unless_the_stretch_is_shorter_than_one():
+    unit = Unit("window", 0.2, 0.1)
+    np.testing.assert_allclose(spans_of(unit, 1, 1.4, 0.02), [[1, 1.2], [1.1, 1.3], [1.2, 1.4]])
+    np.testing.assert_allclose(spans_of(unit, 0, 0.05, 0.02), [[0, 0.05]])
+
+
+def test_a_frame_belongs_to_the_stretch_that_holds_its_centre():
+    spans = np.array([[0, 0.03], [0.03, 0.071], [0.071, 0.08]])
+    assert frame_ranges(spans, 0.02).tolist() == [[0, 1], [1, 4], [4, 4]]

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from ncekit.data import cache, windows
+from ncekit.data.recordings import Recording, Skips
+
+
+class Counter:
+    """A reader whose frames hold their recording's number and their own."""
+
+    frame_seconds, channels = 1.0, 2
+
+    def frames(self, recording, start=0.0, stop=None):
+        times = np.arange(round(start), round(stop or recording.seconds))
+        yield np.stack([np.full_like(times, int(recording.name)), times], 1).astype(np.float32)
+
+
+def cached(lengths, limit=np.inf):
+    recordings = [Recording(str(n), None, 1, length) for n, length in enumerate(lengths)]
+    return cache.cached(Counter(), recordings, limit, Skips(strict=True))
+
+
+def covered(stretches):
+    runs = zip(stretches.recording, stretches.start, stretches.length, strict=True)
+    return [(number, start + t) for number, start, length in runs for t in range(length)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_window_spans_two_recordings(seed):
+    rng = np.random.default_rng(seed)
+    with cached(rng.integers(2, 40, 30)) as store:
+        batch = windows.load(store, windows.draw(store.stretches, 200, 16, rng), 16)
+        tiles = covered(windows.tile(store.stretches, 1000, 16, rng))
+    assert (batch.frames[..., 0] == batch.places.recording[:, None]).all()
+    assert (np.diff(batch.frames[..., 1]) == batch.mask[:, 1:]).all()
+    assert len(tiles) == len(set(tiles))
+
+
+def test_many_recordings_are_held_out_whole():
+    with cached([200] * 100) as store:
+        training, held = windows.hold_out(store.stretches, 16, np.random.default_rng(0))
+    assert len(held) == 10
+    assert sorted([*training.recording, *held.recording]) == list(range(100))
+
+
+@pytest.mark.parametrize("lengths", [[9000], [3000, 5000], [9000] + [10] * 9])
+def test_long_recordings_are_split_by_time_with_a_gap(lengths):
+    with cached(lengths) as store:
+        training, held = windows.hold_out(store.stretches, 16, np.random.default_rng(0))
+    assert held.length.sum() == pytest.approx(0.1 * sum(lengths), rel=0.05)
+    assert held.start[0] - training.length[0] == 16
+    assert not set(covered(training)) & set(covered(held))
+
+
+@pytest.mark.parametrize("by_bytes", [False, True])
+def test_a_large_archive_is_sampled_all_over(by_bytes, monkeypatch):
+    if by_bytes:
+        monkeypatch.setattr(cache, "MAX_BYTES", 8 * 6000)
+    with cached([30_000] * 8, np.inf if by_bytes else 6000) as store:
+        runs = store.stretches
+        assert store.read(runs.offset[-1], 1).tolist() == [[7, runs.start[-1]]]
+    assert 5900 <= runs.length.sum() <= 6000
+    assert set(runs.recording) == set(range(8))
+    assert runs.start.max() > 27_000
+
+
+def test_a_change_of_pace_resamples_the_moments_within_frames():
+    frames = np.arange(16, dtype=np.float32).reshape(1, 8, 2).repeat(2, 0)
+    places = cache.Stretches(*np.array([[0, 0], [0, 0], [0, 0], [8, 6]]))
+    batch = windows.at_pace(windows.Windows(frames, None, places), np.array([1.0, 2.0]), 4, 2)
+    assert batch.frames.reshape(2, 8).tolist() == [list(range(8)), list(range(0, 16, 2))]
+    assert batch.mask.sum(1).tolist() == [4, 3]

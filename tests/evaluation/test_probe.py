@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix, r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ncekit import InputError, InputWarning
+from ncekit.evaluation.intervals import proportion
+from ncekit.evaluation.linear import fit_linear
+from ncekit.evaluation.probe import Probe
+from ncekit.evaluation.scores import Question
+from ncekit.evaluation.splits import Examples, make_split
+
+
+def examples(values, recording=None, start=None, group=None, test=None):
+    rows = np.arange(len(values))
+    start = np.zeros(len(rows)) if start is None else start
+    return Examples(
+        values, rows, rows if recording is None else recording, start, start + 1, group, test
+    )
+
+
+@pytest.mark.parametrize(("rows", "width", "classes"), [(500, 20, 5), (30, 80, 3), (200, 10, 2)])
+def test_the_probe_is_scikit_learns_standardised_logistic_regression(rows, width, classes):
+    rng = np.random.default_rng(0)
+    y = np.arange(2 * rows) % classes
+    x = (rng.normal(size=(2 * rows, width)) + 0.3 * y[:, None]) @ rng.normal(
+        size=(width, width)
+    ) + 7
+    x[:, 0] = 1
+    ours = fit_linear(x[:rows].astype(np.float32), y[:rows], regression=False)
+    peer = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9, max_iter=9999))
+    expected = peer.fit(x[:rows], y[:rows]).predict_proba(x[rows:])
+    np.testing.assert_allclose(ours.predict_proba(x[rows:]), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("right", [150, 297, 300])
+def test_independent_rows_get_wilsons_interval(right):
+    ours = proportion(np.arange(300) < right, np.arange(300), 300)
+    peer = binomtest(right, 300).proportion_ci(method="wilson")
+    assert (ours.low, ours.high) == pytest.approx((peer.low, peer.high), abs=1e-3)
+
+
+def test_the_interval_covers_when_rows_of_a_recording_are_alike():
+    rng, clusters = np.random.default_rng(0), np.arange(20).repeat(100)
+    draws = (rng.random(2000) < rng.beta(3, 1, 20)[clusters] for _ in range(400))
+    intervals = [proportion(hits, clusters, 2000) for hits in draws]
+    assert 0.92 < np.mean([x.low < 0.75 < x.high for x in intervals]) < 0.99
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_no_recording_or_group_is_on_both_sides(seed, grouped):
+    rng = np.random.default_rng(seed)
+    recording = rng.integers(30, size=200)
+    group = recording // 3
+    group[0] = (group[0] + 1) % 10  # One recording with two speakers.
+    rows = examples(rng.integers(3, size=200), recording, group=group if grouped else None)
+    folds = make_split(rows, False, "speaker" if grouped else None).folds
+    assert sorted(np.concatenate([test for _, test in folds])) == list(range(200))
+    for train, test in folds:
+        for unit in [recording, group][: 1 + grouped]:
+            assert not set(unit[train]) & set(unit[test])
+
+
+def test_a_rare_class_is_in_every_folds_training_rows():
+    values = np.array([0] * 40 + [1, 1, 2, 2])
+    folds = make_split(examples(values), False, None).folds
+    assert all(set(values[train]) == {0, 1, 2} for train, _ in folds)
+
+
+def test_one_long_recording_is_split_by_time_with_a_gap():
+    start = np.random.default_rng(0).permutation(200) / 2
+    for train, test in make_split(
+        examples(np.arange(200) % 2, np.zeros(200, int), start), False, None
+    ).folds:
+        assert np.abs(start[train, None] - start[test]).min() == 3
+
+
+def test_groups_override_a_split_that_mixes_them():
+    rows = examples(np.arange(40) % 2, group=np.arange(40) // 10, test=np.arange(40) % 5 == 0)
+    with pytest.warns(InputWarning, match="speaker on both sides"):
+        assert make_split(rows, False, "speaker").method == "4-fold cross-validation by speaker"
+
+
+def test_classes_that_are_each_one_recording_are_refused():
+    with pytest.raises(InputError, match="Each class lies within one recording"):
+        make_split(examples(np.arange(30) // 10, np.arange(30) // 10), False, None)
+
+
+def compare(y, strengths, regression=False):
+    rng, rows = np.random.default_rng(0), examples(y)
+    probe = Probe(
+        rows,
+        make_split(rows, regression, None),
+        regression,
+        lambda x, y: fit_linear(x, y, regression),
+    )
+    noise = rng.normal(size=(len(y), 1))
+    features = [(noise + strength * y[:, None]).astype(np.float32) for strength in strengths]
+    trials = [probe.run(x, lambda done: None) for x in features]
+    named = dict(zip(("trained", "untrained", "classic"), trials, strict=True))
+    scores = probe.compare(Question("y", "item", "c", None), named, features[0], "log-mel")
+    return scores, probe.truth, trials[0].predictions
+
+
+@pytest.mark.parametrize(
+    ("strengths", "helped", "words"),
+    [
+        ((4, 1, 1), "yes", "Training helped"),
+        ((4, 4, 1), "unclear", "untrained network did about as well"),
+        ((2, 2, 9), "no", "log-mel features did better"),
+        ((0, 0, 0), "unclear", "always giving the same answer"),
+    ],
+)
+def test_the_answer_is_in_plain_words(strengths, helped, words):
+    scores, truth, predictions = compare(np.arange(150) % 4 % 3, strengths)
+    assert (scores.helped, words in scores.summary) == (helped, True)
+    assert scores.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, predictions))
+    assert scores.confusion.counts == confusion_matrix(truth, predictions).tolist()
+
+
+def test_a_regression_reports_r_squared():
+    scores, truth, predictions = compare(np.linspace(0, 5, 100), (2, 1, 0), regression=True)
+    assert scores.scores["trained"].value == pytest.approx(r2_score(truth, predictions))
+    assert scores.curve.labels == [5, 10, 20, 50, 80]

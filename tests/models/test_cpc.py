@@ -1,0 +1,201 @@
+import copy
+import signal
+
+import numpy as np
+import polars as pl
+import pytest
+import soxr
+import torch
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sounds import RATE, TINY, speech, write
+from torch import nn
+from torch.testing import assert_close
+
+import ncekit
+from ncekit import CPC, InputError, InputWarning
+from ncekit.data import audio
+from ncekit.training.gradient import GradientTask
+
+CLIPS = [speech(1, seed) for seed in range(12)]
+
+
+def tiny(**settings):
+    return CPC(**TINY | {"rate": RATE, "steps": 6} | settings)
+
+
+def own_modules():
+    return {
+        "encoder": nn.Sequential(nn.Linear(80, 12), nn.Dropout(0.1)),
+        "context": nn.GRU(12, 20, batch_first=True),
+        "predictor": nn.Sequential(nn.Linear(20, 16), nn.ReLU(), nn.Linear(16, 12)),
+    }
+
+
+def test_a_clip_embeds_the_same_alone_and_beside_others(model):
+    clips = [speech(0.2), speech(3, 1), speech(0.004), speech(0.9, 2)]
+    alone = np.concatenate([model.transform([clip]) for clip in clips])
+    np.testing.assert_allclose(model.transform(clips), alone, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("per", ["item", "window", "frame"])
+def test_a_long_file_in_blocks_gives_the_frames_of_the_whole(model, per, monkeypatch):
+    clips = [speech(0.3), speech(5), speech(0.3, 1)]
+    whole = model.transform(clips, per=per)
+    monkeypatch.setattr(audio, "BLOCK", 3001)
+    np.testing.assert_allclose(model.transform(clips, per=per), whole, atol=1e-4)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_24", "FLOAT"])
+def test_rate_depth_and_channels_hardly_matter(model, tmp_path, subtype):
+    sound = speech(2)
+    stereo = soxr.resample(sound, RATE, 44100)[:, None] * [0.5, 1.5]
+    files = [
+        write(tmp_path / "a.wav", sound),
+        write(tmp_path / "b.wav", stereo, 44100, subtype=subtype),
+    ]
+    plain, other = model.transform(files)
+    assert np.linalg.norm(plain - other) < 0.01 * np.linalg.norm(plain)
+
+
+def test_an_event_embeds_alike_early_and_after_ten_minutes(model):
+    frames = model.transform([np.tile(speech(20), 30)], per="frame").reshape(30, 1000, -1)
+    np.testing.assert_allclose(frames[-2], frames[1], atol=1e-3)
+
+
+def test_a_frames_time_is_its_centre(model, tmp_path):
+    click = np.zeros(RATE)
+    click[round(0.51 * RATE)] = 1
+    model.embed([click], tmp_path / "z.npz", per="frame", features="z")
+    saved = np.load(tmp_path / "z.npz")
+    moved = np.abs(saved["embedding"] - saved["embedding"][0]).max(1) > 1e-3
+    assert (saved["time"][moved].tolist(), len(saved["time"])) == ([0.51], 50)
+
+
+def test_integers_silence_and_data_frames_are_accepted(model, corpus):
+    whole = (speech(1) * 30000).astype(np.int16)
+    np.testing.assert_array_equal(model.transform([whole]), model.transform([whole.astype(float)]))
+    assert np.isfinite(model.transform(np.zeros((2, RATE)))).all()
+    paths = [str(path) for path in (corpus / "recordings").iterdir()][:3]
+    np.testing.assert_array_equal(
+        model.transform(pl.DataFrame({"path": paths})), model.transform(paths)
+    )
+
+
+def test_transform_never_drops_a_row(model, tmp_path):
+    (tmp_path / "bad.wav").touch()
+    with pytest.raises(InputError, match=r"bad\.wav"):
+        model.transform([write(tmp_path / "good.wav", speech(1)), tmp_path / "bad.wav"])
+
+
+def test_the_rate_follows_most_of_the_sound_and_times_are_in_seconds(tmp_path):
+    for number, (rate, seconds) in enumerate([(8000, 1), (8000, 1), (48000, 9)]):
+        write(tmp_path / f"{number}.flac", soxr.resample(speech(seconds), RATE, rate), rate)
+    model = tiny(rate=None, window=1.0, horizon=0.2).fit(tmp_path)
+    assert model.rate_ == 48000
+    assert model.verdict_.horizon.seconds[-1] == pytest.approx(0.2)
+
+
+def test_clips_of_a_fifth_of_a_second_train():
+    verdict = tiny().fit(np.split(speech(12), 60)).verdict_
+    assert verdict.horizon.seconds[-1] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"negatives_from": "window", "num_noise": 4},
+        {"negatives_from": "recording"},
+        {"negatives_from": "batch"},
+        {"preset": "paper", "width": 8},
+        {"precision": "bf16"},
+        {"precision": "bf16", "preset": "paper", "width": 8},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:This hardware has no bfloat16")
+def test_each_variant_trains_and_loads_back(settings, tmp_path):
+    model = tiny(**settings | {"steps": 20}).fit(CLIPS, output=tmp_path)
+    history = model._fitted.metrics.run.history
+    assert history[-1].held_out < history[0].held_out
+    np.testing.assert_array_equal(ncekit.load(tmp_path).transform(CLIPS), model.transform(CLIPS))
+
+
+def test_a_seed_repeats_a_run_and_global_state_is_left_alone():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    first, again, other = (tiny(seed=seed).fit(CLIPS).transform(CLIPS) for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, other)
+    assert torch.equal(state, torch.get_rng_state())
+    assert threads == torch.get_num_threads()
+
+
+@pytest.mark.parametrize("source", ["mixed", "batch"])
+def test_ctrl_c_leaves_a_model_and_resume_gives_the_unbroken_weights(source, tmp_path, monkeypatch):
+    model, step = tiny(steps=12, negatives_from=source), GradientTask.step
+    unbroken = clone(model).fit(CLIPS).module_.state_dict()
+
+    def interrupted(task, number, progress):
+        if number == 4:
+            signal.raise_signal(signal.SIGINT)
+        return step(task, number, progress)
+
+    monkeypatch.setattr(GradientTask, "step", interrupted)
+    with pytest.warns(InputWarning, match="interrupted"):
+        model.fit(CLIPS, output=tmp_path, resume=True)
+    assert ncekit.load(tmp_path).transform(CLIPS).shape == (12, 64)
+    with pytest.raises(InputError, match="unfinished run"):
+        model.fit(CLIPS, output=tmp_path)
+    with pytest.raises(InputError, match="began with data"):
+        model.fit(CLIPS[1:], output=tmp_path, resume=True)
+    model.fit(CLIPS, output=tmp_path, resume=True)
+    assert_close(ncekit.load(tmp_path).module_.state_dict(), unbroken, rtol=0, atol=0)
+    assert not (tmp_path / "checkpoint.safetensors").exists()
+
+
+def test_divergence_leaves_a_usable_model_that_says_why(tmp_path):
+    with pytest.warns(InputWarning, match="Lower --learning-rate"):
+        tiny(learning_rate=1e30).fit(CLIPS, output=tmp_path)
+    model = ncekit.load(tmp_path)
+    assert model.verdict_.outcome == "failed"
+    assert np.isfinite(model.transform(CLIPS)).all()
+
+
+def test_own_modules_are_copied_trained_and_filled_on_load(tmp_path):
+    mine = own_modules()
+    before = copy.deepcopy(mine["context"].state_dict())
+    model = tiny(**mine).fit(CLIPS, output=tmp_path)
+    assert_close(mine["context"].state_dict(), before)
+    assert not torch.equal(model.module_.context.weight_hh_l0, before["weight_hh_l0"])
+    fresh = own_modules()
+    np.testing.assert_array_equal(
+        ncekit.load(tmp_path, **fresh).transform(CLIPS), model.transform(CLIPS)
+    )
+    assert_close(fresh["context"].state_dict(), model.module_.context.state_dict())
+    with pytest.raises(InputError, match=r"encoder=\.\.\., context=\.\.\., predictor=\.\.\."):
+        ncekit.load(tmp_path)
+    with pytest.raises(InputError, match="don't fit"):
+        ncekit.load(tmp_path, **fresh | {"encoder": nn.Linear(80, 12)})
+
+
+@pytest.mark.parametrize("name", ["encoder", "context", "predictor"])
+def test_a_module_of_the_wrong_shape_is_told_the_right_one(name):
+    with pytest.raises(InputError, match=rf"The {name} must be .* from \(batch, time, \d+\)"):
+        tiny(**{name: nn.Linear(3, 3)}).fit(CLIPS)
+
+
+def test_it_works_in_a_scikit_learn_pipeline():
+    with pytest.raises(NotFittedError):
+        tiny().transform(CLIPS)
+    pipeline = clone(make_pipeline(tiny(), LogisticRegression(C=100))).set_params(cpc__width=16)
+    clips, loud = [clip * (0.01, 1)[n % 2] for n, clip in enumerate(CLIPS)], np.arange(12) % 2
+    assert pipeline.fit(clips, loud).score(clips, loud) == 1
+    assert pipeline[0].transform(clips).shape == (12, 32)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
+    model = tiny(device="cuda", precision="auto").fit(CLIPS, output=tmp_path)
+    loaded = ncekit.load(tmp_path, device="cpu")
+    np.testing.assert_allclose(loaded.transform(CLIPS), model.transform(CLIPS), atol=1e-2)

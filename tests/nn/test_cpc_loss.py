@@ -1,0 +1,98 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from ncekit import InputError
+from ncekit.nn import CPCLoss
+
+SOURCES = ["window", "recording", "batch", "mixed"]
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def naive(loss, contexts, latents, lengths):
+    """The paper's loss, one prediction at a time."""
+    weights = loss.predictors.weight.view(loss.horizon, loss.latent_width, -1)
+    own, steady = [], []
+    for row, length in enumerate(lengths):
+        for t in range(length):
+            for k in range(1, min(loss.horizon, length - 1 - t) + 1):
+                scores = latents[row, :length] @ weights[k - 1] @ contexts[row, t]
+                own.append(-scores.log_softmax(0)[t + k])
+                if k == loss.horizon and loss.negatives_from == "mixed":
+                    others = latents[torch.tensor(lengths) > t + k, t + k]
+                    query = loss.steady_predictor.weight @ contexts[row, t, -2:]
+                    steady.append((others @ query).logsumexp(0) - latents[row, t + k] @ query)
+    return sum(own) / len(own) + 0.3 * sum(steady) / max(len(steady), 1)
+
+
+@pytest.mark.parametrize("source", ["window", "mixed"])
+@pytest.mark.parametrize("lengths", [[9, 9, 9], [9, 5, 1, 7]])
+def test_equals_the_naive_twin(source, lengths):
+    loss = CPCLoss(8, 5, horizon=3, negatives_from=source).double()
+    contexts, latents = (
+        3 * torch.randn(len(lengths), 9, n).double().requires_grad_() for n in (8, 5)
+    )
+    mask = torch.arange(9) < torch.tensor(lengths)[:, None]
+    values = loss(contexts, latents, mask=mask), naive(loss, contexts, latents, lengths)
+    inputs = [contexts, latents, *loss.parameters()]
+    assert_close(*values, rtol=1e-6, atol=1e-7)
+    assert_close(*(torch.autograd.grad(value, inputs) for value in values), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("source", "num_noise", "size"),
+    [("window", None, 20), ("window", 3, 4), ("batch", None, 129), ("recording", 7, 8)],
+)
+def test_equal_latents_give_log_n(source, num_noise, size):
+    loss = CPCLoss(6, 4, 3, negatives_from=source, num_noise=num_noise)
+    assert loss(torch.randn(4, 20, 6), torch.ones(4, 20, 4)).item() == pytest.approx(math.log(size))
+
+
+@pytest.mark.parametrize(
+    ("source", "share"), [("window", 1), ("recording", 1 / 2), ("batch", 1 / 4)]
+)
+def test_negatives_come_from_their_source(source, share):
+    """Each row has its own constant latent, so only negatives from the same row confuse."""
+    codes = 10 * torch.eye(4)[:, None].expand(4, 6, 4)
+    loss = CPCLoss(4, 4, 2, negatives_from=source, num_noise=4000, predictor=nn.Identity())
+    value = loss(codes, codes, recordings=torch.tensor([0, 1, 0, 1]))
+    assert value.item() == pytest.approx(math.log(4000 * share), abs=0.05)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_padding_has_no_effect_even_if_it_is_nan(source):
+    loss, mask = CPCLoss(4, 4, 3, negatives_from=source), torch.rand(5, 12) < 0.7
+    mask[0], x, values = False, torch.randn(5, 12, 4), []
+    for filler in (0.0, math.nan):
+        torch.manual_seed(1)
+        padded = x.masked_fill(~mask[..., None], filler)
+        values.append(loss(padded, padded, mask=mask))
+    assert values[0] == values[1]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_nothing_to_predict_gives_zero(source):
+    x, mask = torch.randn(2, 5, 4), torch.zeros(2, 5, dtype=torch.bool)
+    assert CPCLoss(4, 4, negatives_from=source)(x, x, mask=mask) == 0
+
+
+def test_each_frame_ahead_trains_its_own_copy_of_a_predictor():
+    loss = CPCLoss(6, 4, 3, predictor=nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 4)))
+    loss(torch.randn(2, 9, 6), torch.randn(2, 9, 4)).backward()
+    assert len({copy[0].weight.grad.sum().item() for copy in loss.predictors}) == 3
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [((2, 9, 5), (2, 9, 4)), ((2, 8, 6), (2, 9, 4)), ((9, 6), (9, 4)), ((2, 1, 6), (2, 1, 4))],
+)
+def test_wrong_shapes_are_named(shapes):
+    with pytest.raises(InputError, match=r"got \("):
+        CPCLoss(6, 4)(*map(torch.randn, shapes))

@@ -1,0 +1,116 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from ncekit.models.plan import Modules, Plan, build
+from ncekit.nn import encoders
+from ncekit.nn.contexts import Recurrent
+from ncekit.nn.frontends import LogMel
+from ncekit.nn.network import Reach, SequenceNetwork, measure_reach
+from ncekit.nn.running import StatefulRun, WindowedRun
+
+
+class Across(nn.Module):
+    """Applies a channels-first module to (batch, time, channels)."""
+
+    def __init__(self, *modules):
+        super().__init__()
+        self.inner = nn.Sequential(*modules)
+
+    def forward(self, x):
+        return self.inner(x.mT).mT
+
+
+def network(preset):
+    torch.manual_seed(0)
+    return build(Plan("audio", preset, 16000, 16, 20, 6, "mixed", None, 4, 1e-3), Modules()).network
+
+
+@pytest.mark.parametrize("amd", [False, True])
+def test_the_waveform_encoder_is_the_papers_five_convolutions(amd, monkeypatch):
+    monkeypatch.setattr(encoders, "_is_amd", lambda: amd)
+    encoder, frames = encoders.WaveformEncoder(6).double(), torch.randn(3, 7, 160).double()
+    for bias in encoder.biases:
+        nn.init.normal_(bias)
+    x = F.pad(frames.view(3, 1, -1), (305, 0))
+    x = F.conv1d(x, encoder.first.weight.view(6, 1, 10), encoder.first.bias, 5).relu()
+    for weight, bias, size in zip(encoder.weights, encoder.biases, (8, 4, 4, 4), strict=True):
+        kernel = weight.view(2, 6, size // 2, 6).permute(1, 3, 0, 2).reshape(6, 6, size)
+        x = F.conv1d(x, kernel, bias, size // 2).relu()
+    ours = encoder(frames)
+    assert_close(ours, x.mT)
+    assert_close(
+        *(torch.autograd.grad(y.square().sum(), list(encoder.parameters())) for y in (ours, x))
+    )
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+@pytest.mark.parametrize("training", [True, False])
+def test_later_input_leaves_a_context_unchanged(preset, training):
+    net = network(preset).train(training)
+    frames = torch.randn(3, 80, len(net.mean))
+    changed = torch.cat([frames[:, :70], 9 * torch.randn_like(frames[:, 70:])], 1)
+    before, after = net(frames)[0], net(changed)[0]
+    assert torch.equal(before[:, :70], after[:, :70])
+    assert not torch.allclose(before[:, 70], after[:, 70])
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_blocks_of_any_size_give_the_frames_of_the_whole(preset, size):
+    net = network(preset).eval()
+    frames = torch.randn(150, len(net.mean))
+    run = StatefulRun(net, measure_reach(copy.deepcopy(net), 20))
+    parts = zip(*(run.push(block, False) for block in frames.split(size)), strict=True)
+    assert_close(
+        [torch.cat(part)[None] for part in parts], list(net(frames[None])), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("size", [1, 13, 200])
+@pytest.mark.parametrize("length", [5, 16, 17, 101])
+def test_overlapping_windows_give_each_frame_once_and_with_its_neighbours(size, length):
+    net = SequenceNetwork(
+        2, Across(nn.Conv1d(2, 3, 3, padding=1, padding_mode="replicate")), nn.Identity()
+    )
+    frames, run = torch.randn(length, 2), WindowedRun(net, Reach(1, 1), 16)
+    blocks = frames.split(size)
+    parts = [run.push(block, block is blocks[-1])[0] for block in blocks]
+    assert_close(torch.cat(parts), net(frames[None])[0][0])
+
+
+def test_the_steady_channels_are_a_fading_mean():
+    context, latents = Recurrent(nn.LSTM, 5, 12, 4, memory=10), torch.randn(1, 150, 5)
+    weights = torch.exp(-torch.arange(149, -1, -1) / 10)
+    expected = weights @ F.layer_norm(context.steady(latents[0]), (4,)) / weights.sum()
+    assert_close(context(latents)[0][0, -1, -4:], expected)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "reach"),
+    [
+        (nn.Dropout(0.5), Reach(0, 0)),
+        (Across(nn.Conv1d(4, 4, 5, padding=2)), Reach(2, 2)),
+        (Across(nn.ConstantPad1d((3, 0), 0), nn.Conv1d(4, 4, 4)), Reach(3, 0)),
+        (Across(nn.BatchNorm1d(4)), Reach(19, 19)),
+    ],
+)
+def test_reach_is_measured(encoder, reach):
+    assert measure_reach(SequenceNetwork(4, encoder, nn.GRU(4, 4, batch_first=True)), 20) == reach
+
+
+@pytest.mark.parametrize("rate", [1000, 8000, 22050, 48000, 250_000])
+def test_a_tone_lands_in_its_mel_band(rate):
+    front, hertz = LogMel(rate), 0.3 * rate
+    tone = torch.sin(2 * math.pi * hertz / rate * torch.arange(front.span))
+    bands = front.width // 2
+    mel = lambda f: 2595 * np.log10(1 + f / 700)  # noqa: E731
+    centres = np.linspace(mel(20), mel(0.46 * rate), bands + 2)[1:-1]
+    assert front(tone)[0, :bands].argmax() == np.abs(centres - mel(hertz)).argmin()
+    assert front(0 * tone).isfinite().all()
