@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ def test_streamed_statistics_equal_numpys(seed):
     rng = np.random.default_rng(seed)
     frames = rng.normal(50, 1, (100, 3)).astype(np.float32)
     edges = np.unique([0, *rng.integers(100, size=seed), 100])
-    blocks = [Block(0, a, frames[a:b], b == 100) for a, b in zip(edges, edges[1:], strict=False)]
+    blocks = [Block(0, a, frames[a:b], b == 100) for a, b in pairwise(edges)]
     ranges = np.sort(rng.integers(110, size=(40, 2)))
     parts = [frames[min(a, 99) : max(b, a + 1)].astype(float) for a, b in ranges]
     for pool, expected in (

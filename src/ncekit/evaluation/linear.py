@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import softmax
-from torch.nn import functional as F
 
 from ncekit.evaluation.intervals import Array
 
 MAX_ITERATIONS = 300
+MANY_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,6 @@ def as_linear(estimator: Any) -> Linear | None:
     return Linear(weight.astype(np.float32), bias.astype(np.float32), classes)
 
 
-@torch.enable_grad()
 def _logistic(x: torch.Tensor, y: torch.Tensor) -> tuple[Array, Array]:
     """Minimises the summed cross-entropy plus ½‖weight‖², as scikit-learn does with C = 1.
 
@@ -86,26 +85,29 @@ def _logistic(x: torch.Tensor, y: torch.Tensor) -> tuple[Array, Array]:
     x, bias_scale = x @ basis, (classes / 0.3) ** 0.5
     # scikit-learn gives two classes one weight vector, which is twice the penalty on each of two.
     penalty = scales[:, None].square() / count * (2 if classes == 2 else 1)
-    parameters = torch.zeros(len(scales) + 1, classes, requires_grad=True)
+    parameters = torch.zeros(len(scales) + 1, classes)
     optimiser = torch.optim.LBFGS(
         [parameters],
         max_iter=MAX_ITERATIONS,
         tolerance_grad=1e-4,
-        tolerance_change=1e-6,
-        history_size=10,
+        tolerance_change=1e-6 if count < MANY_ROWS else 1e-5,
+        history_size=20,
         line_search_fn="strong_wolfe",
     )
 
+    minus_ones = x.new_full((1, count), -1.0)
+
     def loss() -> torch.Tensor:
-        optimiser.zero_grad()
         weight, bias = parameters[:-1], parameters[-1] * bias_scale
-        scores = torch.addmm(bias, x, weight)
-        # The floor keeps subnormal probabilities, which are slow, out of the gradient.
-        scores = torch.maximum(scores, scores.detach().amax(1, keepdim=True) - 40)
-        value: torch.Tensor = F.cross_entropy(scores, y) + (penalty * weight.square()).sum() / 2
-        value.backward()
-        return value.detach()
+        log_p = torch.addmm(bias[:, None], weight.T, x.T).log_softmax(0)
+        value = (penalty * weight.square()).sum() / 2 - log_p.gather(0, y[None]).double().mean()
+        # The floor keeps subnormal probabilities, which are slow, out of the product.
+        slope = log_p.clamp_(min=-40).exp_().scatter_add_(0, y[None], minus_ones)
+        slopes = (slope @ x).T / count + penalty * weight, slope.mean(1)[None] * bias_scale
+        parameters.grad = torch.cat(slopes)
+        return value
 
     optimiser.step(loss)
-    found = parameters.detach()
-    return (basis @ found[:-1]).T.double().numpy(), (found[-1] * bias_scale).double().numpy()
+    return (basis @ parameters[:-1]).T.double().numpy(), (
+        parameters[-1] * bias_scale
+    ).double().numpy()

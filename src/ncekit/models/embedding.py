@@ -14,7 +14,7 @@ from ncekit.nn.running import StatefulRun, WindowedRun
 from ncekit.settings.cpc import Features
 
 # In frames of the usual width: how many wait to be sorted by length, and how many run at once.
-WAITING, BATCH, USUAL_WIDTH = 65_536, 8192, 288
+WAITING, BATCH, USUAL_WIDTH = 65_536, 8192, 352
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def assess(
         sees_targets=overlap >= plan.horizon,
         run=run,
     )
-    sides = np.repeat(["training", "held out"], [len(seen.mask), len(unseen.mask)])
+    sides = np.repeat(["training", "unseen"], [len(seen.mask), len(unseen.mask)])
     return judge(evidence), make_map(np.concatenate([seen_means, _means(forecast)]), sides)
 
 

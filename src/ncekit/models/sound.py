@@ -34,7 +34,7 @@ class Preset:
 
 def fast() -> Preset:
     # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
-    return Preset(288, 0.64, 0.12, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, pace=0.2)
+    return Preset(352, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, pace=0.2)
 
 
 def paper() -> Preset:
@@ -82,8 +82,8 @@ class Sound:
     def encoder(self, width: int) -> nn.Module:
         if self.raw:
             return WaveformEncoder(2 * width)
-        hidden = 8 * max(2, width // 9)
-        return FrameEncoder(self.channels, hidden, max(8, hidden // 4))
+        unit = max(2, width // 11)
+        return FrameEncoder(self.channels, 8 * unit, 3 * unit)
 
     def scaling(self, frames: Floats) -> tuple[Floats, float]:
         """What to subtract from each channel, and what to divide all by. They share one unit."""

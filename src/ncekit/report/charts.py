@@ -55,7 +55,7 @@ def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Markup]:
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its fonts.
             figure, buffer = Figure(figsize=(4.6, 3.0)), io.StringIO()
-            figure.subplots_adjust(0.13, 0.15, 0.97, 0.97)
+            figure.subplots_adjust(0.15, 0.15, 0.97, 0.97)
             draw(figure.subplots(), *args, **kwargs)
             blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
             figure.savefig(buffer, format="svg", transparent=True, metadata=blank)
