@@ -64,6 +64,14 @@ def test_steady_sound_is_never_learned(make):
     assert "steady" in verdict.summary
 
 
+def test_noise_whose_level_wanders_at_random_is_not_learned():
+    rng = np.random.default_rng(0)
+    clips = [white(rng) * np.exp(rng.normal(0, 0.008, len(TIME)).cumsum()) for _ in range(60)]
+    verdict = verdict_on(clips, steps=300)
+    statuses = {check.name: check.status for check in verdict.checks}
+    assert (statuses["change"], statuses["linear predictor"]) == ("pass", "doubt")
+
+
 @pytest.mark.parametrize("make", STEADY)
 @pytest.mark.parametrize("seconds", [0.2, 0.5, 3])
 def test_steady_sound_shows_no_change(make, seconds):

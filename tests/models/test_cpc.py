@@ -17,6 +17,7 @@ from torch.testing import assert_close
 import ncekit
 from ncekit import CPC, InputError, InputWarning
 from ncekit.data import audio
+from ncekit.models import embedding
 from ncekit.training.gradient import GradientTask
 
 CLIPS = [speech(1, seed) for seed in range(12)]
@@ -45,6 +46,7 @@ def test_a_long_file_in_blocks_gives_the_frames_of_the_whole(model, per, monkeyp
     clips = [speech(0.3), speech(5), speech(0.3, 1)]
     whole = model.transform(clips, per=per)
     monkeypatch.setattr(audio, "BLOCK", 3001)
+    monkeypatch.setattr(embedding, "JOB_NUMBERS", 30 * 256)
     np.testing.assert_allclose(model.transform(clips, per=per), whole, atol=1e-4)
 
 

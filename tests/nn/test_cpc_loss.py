@@ -29,7 +29,7 @@ def naive(loss, contexts, latents, lengths):
                     others = latents[torch.tensor(lengths) > t + k, t + k]
                     query = loss.steady_predictor.weight @ contexts[row, t, -2:]
                     steady.append((others @ query).logsumexp(0) - latents[row, t + k] @ query)
-    return sum(own) / len(own) + 0.3 * sum(steady) / max(len(steady), 1)
+    return sum(own) / len(own) + 0.15 * sum(steady) / max(len(steady), 1)
 
 
 @pytest.mark.parametrize("source", ["window", "mixed"])

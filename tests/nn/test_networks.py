@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from ncekit.models.plan import Modules, Plan, build
-from ncekit.nn import encoders
+from ncekit.nn import encoders, lanes
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import LogMel
 from ncekit.nn.network import Reach, SequenceNetwork, measure_reach
@@ -67,7 +67,7 @@ def test_blocks_of_any_size_give_the_frames_of_the_whole(preset, size):
     net = network(preset).eval()
     frames = torch.randn(150, len(net.mean))
     run = StatefulRun(net, measure_reach(copy.deepcopy(net), 20))
-    parts = zip(*(run.push(block, False) for block in frames.split(size)), strict=True)
+    parts = zip(*(run.push(run.prepare(block), False) for block in frames.split(size)), strict=True)
     assert_close(
         [torch.cat(part)[None] for part in parts], list(net(frames[None])), atol=1e-4, rtol=0
     )
@@ -83,6 +83,20 @@ def test_overlapping_windows_give_each_frame_once_and_with_its_neighbours(size, 
     blocks = frames.split(size)
     parts = [run.push(block, block is blocks[-1])[0] for block in blocks]
     assert_close(torch.cat(parts), net(frames[None])[0][0])
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.7, 1.0])
+@pytest.mark.parametrize("length", [30, 40, 107])
+def test_lanes_give_the_plain_recurrence_even_if_it_never_forgets(memory, length, monkeypatch):
+    monkeypatch.setattr(lanes, "LANE", 10)
+    monkeypatch.setattr(lanes, "WARM_UP", 3)
+
+    def recur(inputs, state):
+        outputs = [state := memory * state + x for x in inputs.unbind(1)]
+        return torch.stack(outputs, 1), state
+
+    inputs, state = torch.randn(1, length, 2), torch.randn(1, 2)
+    assert_close(lanes.in_lanes(recur, inputs, state), recur(inputs, state), atol=1e-4, rtol=0)
 
 
 def test_the_steady_channels_are_a_fading_mean():

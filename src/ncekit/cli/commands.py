@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from ncekit.cli import output as out
 from ncekit.settings.cpc import CPCSettings, Features
-from ncekit.settings.units import Per
+from ncekit.settings.units import Per, Unit
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]
@@ -167,10 +167,11 @@ def embed(
     per
         One row for each recording, window or frame.
     """
-    from ncekit.models.loading import load_cpc
+    from ncekit.models.loading import load_network
 
-    loaded = load_cpc(model, device).set_params(strict=strict)
-    written = loaded.embed(data, output, per=per, features=features, window=window, hop=hop)
+    written = load_network(model, device).embed(
+        data, output, Unit(per, window, hop), features, strict
+    )
     out.show_written(written, output, json)
 
 

@@ -51,20 +51,24 @@ def moments(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Float
         end = block.first + len(block.values)
         if block.last:
             starts, stops = np.minimum(starts, end - 1), np.minimum(stops, end)
-        powers = np.concatenate([block.values, block.values], 1, dtype=np.float64)
-        powers[:, block.values.shape[1] :] **= 2
         opening = np.flatnonzero((starts >= block.first) & (starts < end))
         waiting = np.concatenate([waiting, opening])
-        earlier, totals = totals, np.empty((len(waiting), powers.shape[1]))
+        earlier, totals = totals, np.empty((len(waiting), 2 * block.values.shape[1]))
         for row, which in enumerate(waiting):
             inside = slice(max(0, starts[which] - block.first), stops[which] - block.first)
-            totals[row] = powers[inside].sum(0) + (earlier[row] if row < len(earlier) else 0)
+            totals[row] = _sums(block.values[inside]) + (earlier[row] if row < len(earlier) else 0)
         closed = stops[waiting] <= end
         done = waiting[closed]
         mean, square = np.split(totals[closed] / (stops[done] - starts[done])[:, None], 2, 1)
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         waiting, totals = waiting[~closed], totals[~closed]
         yield done, np.concatenate([mean, deviation], 1, dtype=np.float32)
+
+
+def _sums(frames: Floats) -> NDArray[np.float64]:
+    """The sums of the values, and then of their squares."""
+    squares = np.einsum("tc,tc->c", frames, frames, dtype=np.float64)
+    return np.concatenate([frames.sum(0, dtype=np.float64), squares])
 
 
 def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 Array = NDArray[Any]
 
@@ -46,4 +45,6 @@ def _ratio(top: Array, bottom: Array, clusters: Array) -> tuple[float, float, in
 
 
 def _quantile(count: int, level: float) -> float:
+    from scipy.special import stdtrit
+
     return float(stdtrit(max(count - 1, 1), (1 + level) / 2))

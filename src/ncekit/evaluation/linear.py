@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from ncekit.evaluation.intervals import Array
 
@@ -28,7 +27,7 @@ class Linear:
         )
 
     def predict_proba(self, x: Array) -> Array:
-        return np.asarray(softmax(x @ self.weight.T + self.bias, axis=1))
+        return torch.from_numpy(x @ self.weight.T + self.bias).softmax(1).numpy()
 
 
 def fit_linear(x: Array, y: Array, regression: bool) -> Linear:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from ncekit.evaluation.intervals import Array
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ncekit.evaluation.intervals import Array, ratio
+from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.training.record import Run
 
 Status = Literal["pass", "note", "doubt", "fail"]
@@ -13,8 +13,8 @@ Outcome = Literal["learned", "inconclusive", "failed"]
 MIN_WINDOWS = 8
 MIN_CHANGE_DB = 1.0
 MIN_DIRECTIONS = 2.0
-# A lead must be sure, and also be this share of the baseline's accuracy.
-OVER_CHANCE, OVER_LINEAR, LEVEL = 0.2, 0.05, 0.99
+# A lead must be sure, and also be this large.
+OVER_CHANCE, OVER_LINEAR, LEVEL = 1.2, 1.1, 0.99
 SHORT_RUN = 300
 
 
@@ -70,10 +70,13 @@ class Evidence:
     def share(self, hits: Array) -> float:
         return float(hits.sum() / max(self.questions.sum(), 1))
 
-    def beats(self, baseline: Array, margin: float) -> bool:
-        lead = (self.hits - baseline).sum(1)
-        estimate = ratio(lead, self.questions.sum(1), np.arange(len(lead)), LEVEL)
-        return estimate.low > 0 and estimate.value > margin * self.share(baseline)
+    def lead(self, baseline: Array) -> Estimate:
+        """The model's hits over a baseline's, as a mean over the steps ahead.
+
+        Each step weighs the same. Otherwise the first would decide, and smoothness alone wins it.
+        """
+        weights = 1 / np.maximum(baseline.sum(0), 1e-9)
+        return ratio(self.hits @ weights, baseline @ weights, np.arange(len(baseline)), LEVEL)
 
 
 def judge(evidence: Evidence) -> Verdict:
@@ -176,7 +179,8 @@ def _chance(e: Evidence) -> Check:
         f"It picks the true future {e.share(e.hits):.1%} of the time, "
         f"and chance is {e.share(e.chance_hits):.1%}."
     )
-    if e.beats(e.chance_hits, OVER_CHANCE):
+    lead = e.lead(e.chance_hits)
+    if lead.low > 1 and lead.value > OVER_CHANCE:
         return Check("chance", "pass", finding)
     if e.run.steps < SHORT_RUN:
         advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
@@ -191,13 +195,20 @@ def _chance(e: Evidence) -> Check:
 
 
 def _linear(e: Evidence) -> Check:
-    finding = f"A linear predictor of the input gets {e.share(e.linear_hits):.1%}"
-    if e.beats(e.linear_hits, OVER_LINEAR):
-        return Check("linear predictor", "pass", f"{finding}.")
+    # Far ahead it may do worse than a guess, and then a guess is the rival.
+    lead = e.lead(
+        np.where(e.linear_hits.sum(0) > e.chance_hits.sum(0), e.linear_hits, e.chance_hits)
+    )
+    finding = (
+        f"At an average step ahead, the model is right {lead.value:.2f} times as often as a linear "
+        "predictor of the input."
+    )
+    if lead.low > 1 and lead.value > OVER_LINEAR:
+        return Check("linear predictor", "pass", finding)
     return Check(
         "linear predictor",
         "doubt",
-        f"{finding}, and the model's {e.share(e.hits):.1%} isn't clearly better.",
+        f"{finding} That isn't clearly better.",
         "Train for longer or add recordings. ncekit probe shows if the features help even so.",
     )
 

@@ -21,7 +21,6 @@ from ncekit.models.fitted import Fitted
 from ncekit.models.plan import Modules
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Per, Unit
-from ncekit.training.hardware import choose_device
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ class Classifier:
     def _restore(cls, stored: folder.Stored, own: Modules, device: str) -> Self:
         head, fitted = (
             stored.section("head", Head),
-            Fitted.restore(stored, own, choose_device(device)),
+            Fitted.restore(stored, own, device),
         )
         loss = fitted.objective.loss
         width = loss.context_width if head.features == "c" else loss.latent_width

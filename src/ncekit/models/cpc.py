@@ -1,7 +1,6 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
 import copy
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,9 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from ncekit.data.outputs import Written, check_output, write_rows
-from ncekit.data.pooling import Rows, rows_of
-from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.outputs import Written
+from ncekit.data.recordings import Floats, Skips
 from ncekit.errors import warn
 from ncekit.evaluation.verdict import Verdict
 from ncekit.files import PathLike
@@ -24,7 +22,6 @@ from ncekit.models.sound import Sound
 from ncekit.settings.cpc import CPCSettings, Features
 from ncekit.settings.rules import check_fields
 from ncekit.settings.units import Per, Unit
-from ncekit.training.hardware import choose_device
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -64,7 +61,7 @@ class CPC(CPCSettings, TransformerMixin, BaseEstimator):  # type: ignore[misc]
         checkpoint = None if path is None else path / folder.CHECKPOINT
         if path is not None and checkpoint is not None:
             if resume and (path / folder.CONFIG).exists() and not checkpoint.exists():
-                self._fitted = Fitted.restore(folder.read(path), own, choose_device(self.device))
+                self._fitted = Fitted.restore(folder.read(path), own, self.device)
                 warn(f"{path}: its run is finished, and is left as it is.")
                 return self
             folder.check_destination(path, overwrite or resume)
@@ -92,7 +89,7 @@ class CPC(CPCSettings, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Floats:
         """Embeddings, (rows, width). An unreadable file is an error, so that rows match inputs."""
         unit, skips = Unit(per, window, hop), Skips(strict=True)
-        parts = self._rows(self._checked().index(X, skips), skips, unit, features)
+        parts = self._checked().rows(self._fitted.index(X, skips), skips, unit, features)
         return np.concatenate([rows.values for rows in parts])
 
     def embed(
@@ -106,12 +103,7 @@ class CPC(CPCSettings, TransformerMixin, BaseEstimator):  # type: ignore[misc]
         hop: float | None = None,
     ) -> Written:
         """Stream embeddings, with their paths and times, to a .npz, .parquet or .csv file."""
-        unit, skips = Unit(per, window, hop), Skips(self.strict)
-        check_output(Path(output))
-        recordings = self._checked().index(X, skips)
-        parts = self._rows(recordings, skips, unit, features)
-        columns = ((rows.recording, rows.times | {"embedding": rows.values}) for rows in parts)
-        return write_rows(Path(output), columns, recordings, skips)
+        return self._checked().embed(X, Path(output), Unit(per, window, hop), features, self.strict)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder, which `ncekit.load` reads."""
@@ -144,12 +136,6 @@ class CPC(CPCSettings, TransformerMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._fitted
 
-    def _rows(
-        self, recordings: Sequence[Recording], skips: Skips, unit: Unit, features: Features
-    ) -> Iterator[Rows]:
-        blocks = self._fitted.blocks(recordings, skips, features)
-        return rows_of(blocks, recordings, unit, self._fitted.plan.domain().frame_seconds)
-
     def _write(self, path: Path) -> None:
         fitted = self._fitted
         values = {field.name: getattr(self, field.name) for field in fields(CPCSettings)}
@@ -161,5 +147,5 @@ class CPC(CPCSettings, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _restore(cls, stored: folder.Stored, own: Modules, device: str) -> Self:
         settings = replace(stored.section("settings", CPCSettings), device=device)
         model = cls(**vars(settings), **vars(own))
-        model._fitted = Fitted.restore(stored, own, choose_device(device))
+        model._fitted = Fitted.restore(stored, own, device)
         return model

@@ -1,20 +1,31 @@
-"""From recordings to a network's frames, many short ones at once and long ones in blocks."""
+"""From recordings to a network's frames, with reading and the network running side by side."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.data.frames import Block, read_blocks
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.models.plan import Plan
 from ncekit.nn.network import Reach, SequenceNetwork
-from ncekit.nn.running import StatefulRun, WindowedRun
+from ncekit.nn.running import StatefulRun, WindowedRun, run_together
 from ncekit.settings.cpc import Features
 
-# In frames of the usual width: how many wait to be sorted by length, and how many run at once.
-WAITING, BATCH, USUAL_WIDTH = 65_536, 8192, 352
+# A job's size in frames times the model's width: about five minutes of sound by default.
+JOB_NUMBERS = 5_000_000
+MAX_WORKERS, MAX_PADDING = 4, 0.15
+
+
+@dataclass(frozen=True)
+class _Job:
+    work: Callable[[], list[Block]]
+    in_turn: bool
+    """Whether it must wait for the job before it."""
 
 
 @dataclass(frozen=True)
@@ -28,57 +39,104 @@ class Embedder:
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         """Blocks of features, in order."""
         self.network.eval()
-        waiting: list[Block] = []
+        frames = read_blocks(self.plan.domain(), recordings, skips, "Embedding")
+        return _in_threads(self._jobs(frames))
+
+    def _jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
+        """Short recordings many to a job, and a long one in several that pass on its state."""
+        size = JOB_NUMBERS // max(self.plan.width, 256)
+        clips: list[Block] = []
         frames = 0
-        for block in read_blocks(self.plan.domain(), recordings, skips, "Embedding"):
-            # The presets are causal, so padding after a clip doesn't change its frames.
+        for block in _joined(blocks, size):
             whole = block.first == 0 and block.last and not self.windowed
-            if not whole or frames > self._scaled(WAITING):
-                yield from self._together(waiting)
-                waiting, frames = [], 0
+            if clips and (not whole or frames + len(block.values) > size):
+                yield _Job(partial(self._together, clips), in_turn=False)
+                clips, frames = [], 0
             if whole:
-                waiting.append(block)
+                clips.append(block)
                 frames += len(block.values)
                 continue
             if block.first == 0:
-                run, first = self._run(), 0
-            with torch.no_grad():
-                values = self._choose(*run.push(self._tensor(block), block.last)).cpu().numpy()
-            if len(values):
-                yield Block(block.recording, first, values, block.last)
-            first += len(values)
-        yield from self._together(waiting)
+                run = self._run()
+            work = partial(self._continue, run, block, run.prepare(self._tensor(block)))
+            yield _Job(work, in_turn=block.first > 0 or self.windowed)
+        yield _Job(partial(self._together, clips), in_turn=False)
 
-    def _together(self, blocks: Sequence[Block]) -> list[Block]:
+    def _together(self, clips: Sequence[Block]) -> list[Block]:
         done = {}
-        for batch in _batches(blocks, self._scaled(BATCH)):
-            with torch.no_grad():
-                outputs = self.network(
-                    pad_sequence(list(map(self._tensor, batch)), batch_first=True)
-                )
-            for block, values in zip(batch, self._choose(*outputs).cpu().numpy(), strict=True):
-                done[block.recording] = Block(block.recording, 0, values[: len(block.values)], True)
-        return [done[block.recording] for block in blocks]
+        for batch in _like_lengths(clips):
+            outputs = self._chosen(*run_together(self.network, list(map(self._tensor, batch))))
+            for clip, values in zip(batch, outputs, strict=True):
+                done[clip.recording] = Block(clip.recording, 0, values[: len(clip.values)], True)
+        return [done[clip.recording] for clip in clips]
+
+    def _continue(
+        self, run: StatefulRun | WindowedRun, block: Block, prepared: torch.Tensor
+    ) -> list[Block]:
+        first = block.first - run.waiting
+        values = self._chosen(*run.push(prepared, block.last))
+        return [Block(block.recording, first, values, block.last)] if len(values) else []
 
     def _run(self) -> StatefulRun | WindowedRun:
         if self.windowed:
             return WindowedRun(self.network, self.reach, self.plan.window)
         return StatefulRun(self.network, self.reach)
 
-    def _choose(self, contexts: torch.Tensor, latents: torch.Tensor) -> torch.Tensor:
-        return contexts if self.features == "c" else latents
+    def _chosen(self, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
+        return (contexts if self.features == "c" else latents).cpu().numpy()
 
     def _tensor(self, block: Block) -> torch.Tensor:
         return torch.from_numpy(block.values).to(self.network.mean.device)
 
-    def _scaled(self, frames: int) -> int:
-        return frames * USUAL_WIDTH // max(self.plan.width, USUAL_WIDTH)
+
+def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Each recording's blocks, joined until they have `size` frames."""
+    parts: list[Block] = []
+    for block in blocks:
+        parts = [*parts, block] if block.first else [block]
+        if block.last or block.first + len(block.values) - parts[0].first >= size:
+            values = np.concatenate([part.values for part in parts])
+            yield Block(block.recording, parts[0].first, values, block.last)
+            parts = []
 
 
-def _batches(blocks: Iterable[Block], frames: int) -> Iterator[list[Block]]:
-    """Blocks of like length, up to `frames` at a time with their padding."""
-    ordered = sorted(blocks, key=lambda block: -len(block.values))
-    while ordered:
-        count = max(1, frames // len(ordered[0].values))
-        yield ordered[:count]
-        del ordered[:count]
+def _like_lengths(clips: Iterable[Block]) -> Iterator[list[Block]]:
+    """Batches that need little padding."""
+    batch: list[Block] = []
+    frames = 0
+    for clip in sorted(clips, key=lambda clip: -len(clip.values)):
+        frames += len(clip.values)
+        if batch and frames < (1 - MAX_PADDING) * (len(batch) + 1) * len(batch[0].values):
+            yield batch
+            batch, frames = [], len(clip.values)
+        batch.append(clip)
+    if batch:
+        yield batch
+
+
+def _in_threads(jobs: Iterator[_Job]) -> Iterator[Block]:
+    """Make and run the jobs on threads with a core each, which beats sharing each operation."""
+
+    def set_up() -> None:
+        torch.get_num_threads()  # PyTorch gives a new thread its default at the first call.
+        torch.set_num_threads(1)
+        torch.set_grad_enabled(False)
+
+    def after(earlier: list[Future[list[Block]]], job: _Job) -> list[Block]:
+        wait(earlier)
+        earlier.clear()
+        return job.work()
+
+    threads = torch.get_num_threads()
+    workers = min(threads, MAX_WORKERS)
+    pending: deque[Future[list[Block]]] = deque()
+    try:
+        with ThreadPoolExecutor(workers + 1, initializer=set_up) as pool:
+            while (job := pool.submit(lambda: next(jobs, None)).result()) is not None:
+                pending.append(pool.submit(after, list(pending) if job.in_turn else [], job))
+                while pending and (len(pending) > workers or pending[0].done()):
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+    finally:
+        torch.set_num_threads(threads)

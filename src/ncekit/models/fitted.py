@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import torch
 from msgspec import Meta
 
 from ncekit.data.frames import Block
+from ncekit.data.outputs import Written, check_output, write_rows
+from ncekit.data.pooling import Rows, rows_of
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
@@ -18,7 +20,8 @@ from ncekit.models.plan import Modules, Plan, build, check_size
 from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
-from ncekit.training.hardware import seeded
+from ncekit.settings.units import Unit
+from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors, prefixed, under
 
 
@@ -57,6 +60,21 @@ class Fitted:
             recordings, skips
         )
 
+    def rows(
+        self, recordings: Sequence[Recording], skips: Skips, unit: Unit, features: Features
+    ) -> Iterator[Rows]:
+        blocks = self.blocks(recordings, skips, features)
+        return rows_of(blocks, recordings, unit, self.plan.domain().frame_seconds)
+
+    def embed(
+        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool
+    ) -> Written:
+        check_output(output)
+        recordings = self.index(data, skips := Skips(strict))
+        parts = self.rows(recordings, skips, unit, features)
+        columns = ((rows.recording, rows.times | {"embedding": rows.values}) for rows in parts)
+        return write_rows(output, columns, recordings, skips)
+
     def layout(self) -> dict[str, Any]:
         return {"plan": self.plan, "own_modules": self.own.names(), **vars(self.reach)}
 
@@ -68,7 +86,8 @@ class Fitted:
         )
 
     @classmethod
-    def restore(cls, stored: folder.Stored, own: Modules, device: torch.device) -> "Fitted":
+    def restore(cls, stored: folder.Stored, own: Modules, device: str) -> "Fitted":
+        place = choose_device(device)
         layout = stored.section("network", _Layout)
         if set(layout.own_modules) != set(own.names()):
             needed = "".join(f", {name}=..." for name in layout.own_modules)
@@ -94,5 +113,5 @@ class Fitted:
             raise folder.damaged(stored.path / folder.CONFIG, cause) from error
         reach = Reach(layout.behind, layout.ahead)
         return cls(
-            layout.plan, own, reach, objective.to(device), untrained.to(device), stored.metrics
+            layout.plan, own, reach, objective.to(place), untrained.to(place), stored.metrics
         )

@@ -31,7 +31,7 @@ from ncekit.models.classifier import Classifier, Head
 from ncekit.models.cpc import CPC
 from ncekit.models.examples import gather, make_examples
 from ncekit.models.fitted import Fitted
-from ncekit.models.loading import load_cpc
+from ncekit.models.loading import load_network
 from ncekit.progress import progress
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Per, Unit
@@ -89,7 +89,7 @@ def probe(
     """
     unit, skips = Unit(per, window, hop), Skips(strict)
     regression = regression or (estimator is not None and is_regressor(estimator))
-    fitted = (model if isinstance(model, CPC) else load_cpc(model, device))._checked()
+    fitted = model._checked() if isinstance(model, CPC) else load_network(model, device)
     table = read_labels(labels, target, group, regression, encoding)
     fit = (
         partial(fit_linear, regression=table.regression)
@@ -108,7 +108,7 @@ def probe(
             warn(f"The model's report isn't updated. {error}")
     classes = None if table.regression else np.unique(examples.values).tolist()
     head = Head(target, features, _unit_to_predict(unit, table, examples, fitted), classes)
-    about = {"Predicts": head.describe()} | fitted.metrics.about
+    about = fitted.metrics.about | {"Predicts": head.describe()}
     own_metrics = replace(fitted.metrics, about=about, probes=[scores])
     trained = scores.scores[TRAINED]
     return ProbeResult(

@@ -34,7 +34,7 @@ class Preset:
 
 def fast() -> Preset:
     # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
-    return Preset(352, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, pace=0.2)
+    return Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, pace=0.3)
 
 
 def paper() -> Preset:
@@ -82,7 +82,7 @@ class Sound:
     def encoder(self, width: int) -> nn.Module:
         if self.raw:
             return WaveformEncoder(2 * width)
-        unit = max(2, width // 11)
+        unit = max(2, width // 9)
         return FrameEncoder(self.channels, 8 * unit, 3 * unit)
 
     def scaling(self, frames: Floats) -> tuple[Floats, float]:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ncekit.nn.lanes import in_lanes
+
 
 class Recurrent(nn.Module):
     """A recurrent layer for what changes, beside a running mean for what stays.
@@ -29,17 +31,16 @@ class Recurrent(nn.Module):
     def forward(self, latents: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if state is None:
             state = latents.new_zeros(len(latents), self.state_width, dtype=torch.float32)
-        hidden, totals = state[None, :, : self.cell_state], state[:, self.cell_state :]
-        if isinstance(self.cell, nn.LSTM):
-            contexts, parts = self.cell(latents, [x.contiguous() for x in hidden.chunk(2, 2)])
-            hidden = torch.cat(parts, 2)
+        hidden, totals = state[:, : self.cell_state], state[:, self.cell_state :]
+        if len(latents) == 1 and not torch.is_grad_enabled():
+            contexts, hidden = in_lanes(self._recur, latents, hidden)
         else:
-            contexts, hidden = self.cell(latents, hidden.contiguous())
+            contexts, hidden = self._recur(latents, hidden)
         if self.steady is not None:
             steady = self.steady(latents)
             means, totals = self._running_mean(F.layer_norm(steady, steady.shape[2:]), totals)
             contexts = torch.cat([contexts, means], 2)
-        return contexts, torch.cat([hidden[0], totals], 1).float()
+        return contexts, torch.cat([hidden, totals], 1).float()
 
     def inherited(self, state: Tensor) -> Tensor:
         """A state for the next training batch to start from.
@@ -50,6 +51,13 @@ class Recurrent(nn.Module):
         keep = torch.rand(len(state), 1, device=state.device) < 0.5
         cell = state[:, : self.cell_state].detach() * keep
         return F.pad(cell, (0, self.state_width - self.cell_state))
+
+    def _recur(self, latents: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(self.cell, nn.GRU):
+            contexts, hidden = self.cell(latents, hidden[None].contiguous())
+            return contexts, hidden[0]
+        contexts, parts = self.cell(latents, [x.contiguous() for x in hidden[None].chunk(2, 2)])
+        return contexts, torch.cat(parts, 2)[0]
 
     def _running_mean(self, x: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
         """`totals` holds the faded sums so far, and then their faded count."""

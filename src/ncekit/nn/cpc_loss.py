@@ -12,7 +12,7 @@ from ncekit.settings.cpc import NegativesFrom
 from ncekit.settings.rules import Between, check
 
 DEFAULT_NOISE = 128
-STEADY_WEIGHT = 0.3
+STEADY_WEIGHT = 0.15
 
 
 def steady_width(width: int) -> int:

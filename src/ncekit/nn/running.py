@@ -1,26 +1,48 @@
 """Running a network over a recording of any length, a block of frames at a time."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.nn.network import Reach, SequenceNetwork
+
+# Frames that the encoder takes at once: few enough for its layers to stay in the cache.
+PIECE = 512
+
+
+def run_together(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Padded contexts and latents of whole clips. A causal network's frames ignore the padding."""
+    frames = pad_sequence(list(clips), batch_first=True)
+    rows = frames.split(max(1, PIECE // frames.shape[1]))
+    latents = torch.cat([network.encode(piece) for piece in rows])
+    return network.summarise(latents)[0], latents
 
 
 class StatefulRun:
     """Carries the recurrent state, so that blocks give exactly the frames of the whole."""
+
+    waiting = 0
 
     def __init__(self, network: SequenceNetwork, reach: Reach) -> None:
         self.network, self.behind = network, reach.behind
         self.history = network.mean.new_zeros(0, len(network.mean))
         self.state: Tensor | None = None
 
-    def push(self, frames: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        """Contexts and latents, (frames, width), for the next (frames, channels)."""
+    def prepare(self, frames: Tensor) -> Tensor:
+        """What `push` takes for the next (frames, channels). It may run ahead of `push`."""
+        return torch.cat([self._encode(piece) for piece in frames.split(PIECE)])
+
+    def push(self, latents: Tensor, last: bool) -> tuple[Tensor, Tensor]:
+        """The next contexts and latents, (frames, width)."""
+        contexts, self.state = self.network.summarise(latents[None], self.state)
+        return contexts[0], latents
+
+    def _encode(self, frames: Tensor) -> Tensor:
         seen = torch.cat([self.history, frames])
-        latents = self.network.encode(seen[None])[:, len(self.history) :]
-        contexts, self.state = self.network.summarise(latents, self.state)
         self.history = seen[max(0, len(seen) - self.behind) :]
-        return contexts[0], latents[0]
+        return self.network.encode(seen[None])[0, -len(frames) :]
 
 
 class WindowedRun:
@@ -31,6 +53,14 @@ class WindowedRun:
         self.warm_up, self.ahead = window // 2, min(reach.ahead, window // 4)
         self.pending = network.mean.new_zeros(0, len(network.mean))
         self.done = 0
+
+    @property
+    def waiting(self) -> int:
+        """Frames that have been pushed, and not yet given back."""
+        return len(self.pending) - self.done
+
+    def prepare(self, frames: Tensor) -> Tensor:
+        return frames
 
     def push(self, frames: Tensor, last: bool) -> tuple[Tensor, Tensor]:
         """As `StatefulRun.push`, but some frames may wait for the next block."""
