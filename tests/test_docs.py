@@ -1,0 +1,47 @@
+import dataclasses
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from sounds import speech, write
+
+from ncekit.models import fitting
+from ncekit.settings.cpc import CPCSettings
+from ncekit.training.loop import Budget
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
+def test_the_examples_run(name, corpus, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(corpus, tmp_path / "work"))
+    monkeypatch.setattr(fitting, "make_budget", lambda *_: Budget(steps=3))
+    for file in ("a.wav", "b.flac"):
+        write(Path(file), speech(1))
+    names = {}
+    for language, code in BLOCK.findall(TEXTS[name]):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            result = run(*arguments)
+            assert (program, result.status) == ("ncekit", 0), result.err
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_links_lead_somewhere(name):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", TEXTS[name]):
+        assert (path := PAGES[name].parent / target).exists()
+        if anchor:
+            assert f"# {anchor}\n".replace("-", " ") in TEXTS[path.name].lower().replace("-", " ")
+
+
+def test_the_table_of_settings_has_every_one():
+    flags = set(re.findall(r"^\| `--([\w-]+)`", TEXTS["training.md"], re.MULTILINE))
+    assert flags == {field.name.replace("_", "-") for field in dataclasses.fields(CPCSettings)}
