@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from ncekit.models.plan import Modules, Plan, build
-from ncekit.nn import encoders, lanes
+from ncekit.nn import waveform, lanes
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import LogMel
 from ncekit.nn.network import Reach, SequenceNetwork, measure_reach
@@ -32,10 +32,11 @@ def network(preset):
     return build(Plan("audio", preset, 16000, 16, 20, 6, "mixed", None, 4, 1e-3), Modules()).network
 
 
-@pytest.mark.parametrize("amd", [False, True])
-def test_the_waveform_encoder_is_the_papers_five_convolutions(amd, monkeypatch):
-    monkeypatch.setattr(encoders, "_is_amd", lambda: amd)
-    encoder, frames = encoders.WaveformEncoder(6).double(), torch.randn(3, 7, 160).double()
+@pytest.mark.parametrize(("time", "piece"), [(1, 1), (7, 4000), (8, 10**6)])
+def test_the_waveform_encoder_is_the_papers_five_convolutions(time, piece, monkeypatch):
+    monkeypatch.setattr(waveform, "PIECE", piece)
+    encoder = waveform.WaveformEncoder(6).double()
+    frames = torch.randn(3, time, 160, dtype=torch.float64, requires_grad=True)
     for bias in encoder.biases:
         nn.init.normal_(bias)
     x = F.pad(frames.view(3, 1, -1), (305, 0))
@@ -45,9 +46,8 @@ def test_the_waveform_encoder_is_the_papers_five_convolutions(amd, monkeypatch):
         x = F.conv1d(x, kernel, bias, size // 2).relu()
     ours = encoder(frames)
     assert_close(ours, x.mT)
-    assert_close(
-        *(torch.autograd.grad(y.square().sum(), list(encoder.parameters())) for y in (ours, x))
-    )
+    inputs = [frames, *encoder.parameters()]
+    assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in (ours, x)))
 
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])

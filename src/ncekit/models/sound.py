@@ -13,8 +13,9 @@ from ncekit.data import audio
 from ncekit.data.frames import cut
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.evaluation.steadiness import change
-from ncekit.nn.encoders import FrameEncoder, WaveformEncoder
+from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend, LogMel, Waveform
+from ncekit.nn.waveform import WaveformEncoder
 from ncekit.settings.cpc import MIN_RATE, NegativesFrom
 
 

@@ -1,0 +1,43 @@
+"""Matrix products by the fastest route that the processor has."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# Multiplications below which a convolution's set-up costs more than it saves.
+MIN_WORK = 1 << 24
+
+
+def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """`a @ b`. Either may be a transposed view."""
+    if a.ndim == 3 and len(a) == 1:
+        return product(a[0], b[0], None if out is None else out[0])[None]
+    large = a.ndim == 2 and a.numel() * b.shape[1] >= MIN_WORK
+    if large and a.is_cpu and a.dtype == torch.float32 and _is_amd():
+        result = _convolved(a, b)
+        return result if out is None else out.copy_(result)
+    return torch.matmul(a, b, out=out)
+
+
+def _convolved(a: Tensor, b: Tensor) -> Tensor:
+    """PyTorch sends float32 to MKL, which is slow on AMD, and convolutions to oneDNN.
+
+    A 1 × 1 convolution with channels last and its two gradients are a product's three layouts.
+    """
+    if a.stride(1) != 1:
+        size = (len(a), b.shape[1], 1, 1)
+        return torch.nn.grad.conv2d_weight(_image(b), size, _image(a.T)).flatten(1)
+    if b.stride(1) == 1:
+        return F.conv_transpose2d(_image(a), b[:, :, None, None])[0, :, 0].T
+    return F.conv2d(_image(a), b.T[:, :, None, None])[0, :, 0].T
+
+
+def _image(rows: Tensor) -> Tensor:
+    return rows.contiguous()[None, None].permute(0, 3, 1, 2)
+
+
+@cache
+def _is_amd() -> bool:
+    return "AMD" in str(torch.cpu.get_capabilities().get("cpu_name", ""))
