@@ -69,6 +69,7 @@ def fit(
             seed=seed,
             device=device,
             precision=precision,
+            weight_decay=domain.preset.weight_decay,
         )
         budget = make_budget(settings, plan, int(training.length.sum()))
         digest = hashlib.sha256(cache.stretches.length.tobytes()).hexdigest()[:8]

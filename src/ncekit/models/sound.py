@@ -29,17 +29,22 @@ class Preset:
     learning_rate: float
     cell: type[nn.LSTM | nn.GRU]
     dropout: float
+    weight_decay: float
     pace: float
     """Training plays each window faster or slower, by a factor of up to e to this power."""
 
 
 def fast() -> Preset:
     # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
-    return Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, pace=0.3)
+    return Preset(
+        288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, pace=0.3
+    )
 
 
 def paper() -> Preset:
-    return Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, pace=0.0)
+    return Preset(
+        256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, pace=0.0
+    )
 
 
 class Sound:

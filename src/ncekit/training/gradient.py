@@ -34,12 +34,15 @@ class GradientTask:
         seed: int,
         device: torch.device,
         precision: Precision,
+        weight_decay: float = 0.0,
     ) -> None:
         self.objective, self.draw, self.held_out = objective.to(device), draw, held_out
         self.learning_rate, self.seed = learning_rate, seed
         self.device, self.precision = device, precision
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
-        self.optimiser = torch.optim.AdamW(self.parameters, betas=(0.9, 0.98), fused=True)
+        self.optimiser = torch.optim.AdamW(
+            self.parameters, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True
+        )
 
     def step(self, step: int, progress: float) -> float:
         self.objective.train()
