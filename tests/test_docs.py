@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from sounds import speech, write
 
-from ncekit.models import fitting
+from ncekit.models.cpc import fitting
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.loop import Budget
 

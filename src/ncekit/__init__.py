@@ -6,21 +6,43 @@ from typing import TYPE_CHECKING, Any
 from ncekit.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from ncekit.models.cpc import CPC
+    from ncekit.inference.estimate import estimate
+    from ncekit.inference.information import mutual_information
+    from ncekit.models.cpc.model import CPC
+    from ncekit.models.density.model import Density
     from ncekit.models.loading import load
-    from ncekit.models.probing import probe
+    from ncekit.models.probing.probe import probe
+    from ncekit.noise.fitting import fit_noise
 
-__all__ = ["CPC", "InputError", "InputWarning", "load", "probe"]
+__all__ = [
+    "CPC",
+    "Density",
+    "InputError",
+    "InputWarning",
+    "estimate",
+    "fit_noise",
+    "load",
+    "mutual_information",
+    "probe",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
-_HOMES = {"CPC": "cpc", "load": "loading", "probe": "probing"}
+_HOMES = {
+    "CPC": "models.cpc.model",
+    "Density": "models.density.model",
+    "estimate": "inference.estimate",
+    "fit_noise": "noise.fitting",
+    "load": "models.loading",
+    "mutual_information": "inference.information",
+    "probe": "models.probing.probe",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ncekit' has no attribute {name!r}")
-    return getattr(import_module(f"ncekit.models.{_HOMES[name]}"), name)
+    return getattr(import_module(f"ncekit.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

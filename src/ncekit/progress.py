@@ -11,8 +11,14 @@ SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress(title: str, done: float = 0.0) -> Iterator[Callable[..., None]]:
-    """Give `update(fraction, note="")`. `done` is the fraction that an earlier run covered."""
+def progress(title: str | None, done: float = 0.0) -> Iterator[Callable[..., None]]:
+    """Give `update(fraction, note="")`. `done` is the fraction that an earlier run covered.
+
+    Without a title, nothing is shown.
+    """
+    if title is None:
+        yield lambda *_: None
+        return
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     columns = (

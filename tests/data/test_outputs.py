@@ -4,9 +4,9 @@ import pytest
 
 from ncekit import InputError
 from ncekit.data import outputs
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Skips
 
-RECORDINGS = [Recording(name, None, 1, 1) for name in ("a,é", "broken", "=1+1")]
+RECORDINGS = ["a,é", "broken", "=1+1"]
 VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
 
 

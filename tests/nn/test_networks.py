@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from ncekit.models.plan import Modules, Plan, build
-from ncekit.nn import waveform, lanes
+from ncekit.models.cpc.plan import Modules, Plan, build
+from ncekit.nn import lanes, waveform
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import LogMel
 from ncekit.nn.network import Reach, SequenceNetwork, measure_reach

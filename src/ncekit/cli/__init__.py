@@ -1,4 +1,7 @@
-"""The `ncekit` command: parse, call the library, print."""
+"""The `ncekit` command: parse, call the library, print.
+
+Commands import the library inside their functions, to keep --help quick.
+"""
 
 import sys
 import warnings
@@ -8,7 +11,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from ncekit import __version__
-from ncekit.cli import commands, demo, output
+from ncekit.cli import demo, features, fit, output, statistics
 from ncekit.errors import InputError, InputWarning
 
 app = App(
@@ -18,14 +21,24 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-fit = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
-fit.command(commands.fit_cpc, name="cpc")
+methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
+methods.command(fit.cpc)
+methods.command(fit.density)
 app.command(demo.demo, sort_key=0)
-app.command(fit)
-app.command(commands.probe, sort_key=2)
-app.command(commands.predict, sort_key=3)
-app.command(commands.embed, sort_key=4)
-app.command(commands.info, sort_key=5)
+app.command(methods)
+for place, function in enumerate(
+    (
+        features.probe,
+        features.predict,
+        features.embed,
+        statistics.score,
+        statistics.sample,
+        statistics.mi,
+        fit.info,
+    ),
+    2,
+):
+    app.command(function, sort_key=place)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ncekit.cli import commands
+from ncekit.cli import features, fit
 from ncekit.cli.output import say
 from ncekit.errors import InputError
 from ncekit.settings.cpc import CPCSettings
@@ -23,6 +23,7 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
         The folder to work in. An earlier demo there is replaced.
     """
     from ncekit.data.synthetic import write_corpus
+    from ncekit.examples import reference
 
     if output.is_dir() and any(output.iterdir()) and not (output / MARKER).exists():
         raise InputError(f"{output}: holds other files. Give the demo a new folder with -o.")
@@ -33,13 +34,14 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
     labels = write_corpus(output, speakers=10, takes=12, labelled=1)
 
     _announce(f"fit cpc {recordings} -o {model} --minutes {MINUTES}")
-    commands.fit_cpc(
-        [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
-    )
+    fit.cpc([recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True)
     _announce(f"probe {model} {labels} --target word --group speaker -o {classifier}")
-    commands.probe(model, labels, target="word", group="speaker", output=classifier, overwrite=True)
+    features.probe(model, labels, target="word", group="speaker", output=classifier, overwrite=True)
     _announce(f"predict {classifier} {recordings} -o {output / 'predictions.csv'}")
-    commands.predict(classifier, [recordings], output=output / "predictions.csv")
+    features.predict(classifier, [recordings], output=output / "predictions.csv")
+    say()
+    say("And NCE itself: a small network learns a density of two bumps, and normalises itself.")
+    reference.main(output / "reference.png")
     say()
     say(f"Open {model / 'report.html'} in a browser.")
 

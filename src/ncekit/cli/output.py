@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ncekit.data.outputs import Written
     from ncekit.evaluation.metrics import Metrics
     from ncekit.evaluation.scores import ProbeScores
-    from ncekit.models.probing import ProbeResult
+    from ncekit.models.probing.probe import ProbeResult
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
 
@@ -41,25 +41,18 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
                 "steps": run.steps,
                 "seconds": run.seconds,
                 "ending": run.ending,
-                "skipped": metrics.data.skipped,
+                "skipped": metrics.skipped,
                 "verdict": verdict.outcome,
                 "summary": verdict.summary,
                 "advice": verdict.advice,
                 "checks": [asdict(check) for check in verdict.checks],
-                "horizon": asdict(verdict.horizon),
                 "about": facts,
-                "probes": [
-                    asdict(p.question) | {"metric": p.metric, "value": p.scores["trained"].value}
-                    for p in metrics.probes
-                ],
+                **metrics.details(),
             }
         )
         return
-    for name, fact in facts.items():
+    for name, fact in [*facts.items(), *metrics.findings()]:
         say(fact, f"{name:<10}")
-    for probe in metrics.probes:
-        scores = ", ".join(f"{name} {probe.show(x.value)}" for name, x in probe.scores.items())
-        say(f"{probe.question.target} by {probe.question.per}: {scores}", f"{'Probe':<10}")
     say(str(folder / "report.html"), f"{'Report':<10}")
     say()
     for check in verdict.checks:
@@ -89,8 +82,15 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
         _print_json(asdict(written))
         return
     skipped = f" Skipped {_count(len(written.skipped), 'file')}." if written.skipped else ""
-    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "recording")
+    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "file")
     say(f"Wrote {rows} for {recordings} to {path}.{skipped}")
+
+
+def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        _print_json(values)
+    else:
+        say(summary)
 
 
 def _show_scores(probe: ProbeScores) -> None:

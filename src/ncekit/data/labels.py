@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.tables import Table, looks_numeric, read_table
+from ncekit.data.tables import Table, read_table
+from ncekit.data.tables.cells import looks_numeric
 from ncekit.errors import InputError, warn
 
 SIDES = {"train": False, "training": False, "test": True, "testing": True}
@@ -36,10 +37,10 @@ def read_labels(
 ) -> Labels:
     whole = read_table(source, "path", encoding)
     table = whole.take([row for row, cell in enumerate(whole.text(target)) if cell])
-    if not table.rows:
+    if not len(table):
         raise InputError(f"{table.name}: no row has a value for {target}. Label some first.")
-    if blank := len(whole.rows) - len(table.rows):
-        warn(f"{table.name}: left out {blank:,} of {len(whole.rows):,} rows, with no {target}.")
+    if blank := len(whole) - len(table):
+        warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     files, file = _files(table, folder)
     values, regression = _values(table, target, regression)
@@ -98,7 +99,7 @@ def _names(table: Table, column: str) -> list[str]:
 
 def _stretches(table: Table) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     if not (table.has("start") or table.has("end")):
-        return np.zeros(len(table.rows)), np.full(len(table.rows), np.inf)
+        return np.zeros(len(table)), np.full(len(table), np.inf)
     start = np.nan_to_num(table.numbers("start", clock=True), nan=0.0)
     end = np.nan_to_num(table.numbers("end", clock=True), nan=np.inf)
     if (start < 0).any():

@@ -1,5 +1,6 @@
 """Writing rows to .npz, .parquet or .csv, in bounded memory."""
 
+import io
 import re
 import tempfile
 import zipfile
@@ -12,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
 from ncekit.files import check_writable, replacing
 
@@ -35,14 +36,13 @@ def check_output(path: Path) -> None:
 
 
 def write_rows(
-    path: Path, parts: Iterable[tuple[int, Columns]], recordings: Sequence[Recording], skips: Skips
+    path: Path, parts: Iterable[tuple[int, Columns]], names: Sequence[str], skips: Skips
 ) -> Written:
-    """Write the columns of each recording, given by its number in `recordings`.
+    """Write the columns of each recording, given by its number in `names`.
 
     The rows wait on disk first: a format may need their count, and a recording that fails part of
     the way through must leave none.
     """
-    names = [recording.name for recording in recordings]
     with replacing(path) as temporary, ExitStack() as stack:
         spool = _Spool(lambda: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)), names)
         for number, columns in parts:
@@ -52,6 +52,15 @@ def write_rows(
             raise InputError("None of the files could be read. See the causes above.")
         _WRITERS[path.suffix.lower()](temporary, spool)
     return Written(spool.rows, int(spool.kept.sum()), skips.paths)
+
+
+def write_columns(path: Path, columns: Columns) -> None:
+    """A table that is in memory, and has no paths."""
+    with replacing(path) as temporary:
+        spool = _Spool(io.BytesIO, [""])
+        spool.examples.clear()
+        spool.add(0, columns)
+        _WRITERS[path.suffix.lower()](temporary, spool)
 
 
 class _Spool:
@@ -77,10 +86,12 @@ class _Spool:
 
     def chunks(self, name: str) -> Iterator[NDArray[Any]]:
         """One column, cut at the same rows as every other."""
-        widest = max(
-            np.prod(x.shape[1:], dtype=int) * x.itemsize // 4 for x in self.examples.values()
+        row = sum(np.prod(x.shape[1:], dtype=int) * x.itemsize for x in self.examples.values())
+        size, ends, example = (
+            max(1, 4 * CHUNK_NUMBERS // row),
+            self.counts.cumsum(),
+            self.examples[name],
         )
-        size, ends, example = CHUNK_NUMBERS // widest, self.counts.cumsum(), self.examples[name]
         if name in self.files:
             self.files[name].seek(0)
         for first in range(0, ends[-1], size):
@@ -137,7 +148,7 @@ def _write_csv(path: Path, spool: _Spool) -> None:
                 flat |= {f"{name}_{number}": column for number, column in enumerate(x.T.copy())}
             else:
                 flat[name] = _as_text(x) if x.dtype.kind == "U" else x
-        return pa.table(flat)
+        return pa.table(list(flat.values()), _as_text(np.array(list(flat))).tolist())
 
     with CSVWriter(str(path), table(spool.examples).schema) as writer:
         for columns in spool.tables():

@@ -13,6 +13,7 @@ from ncekit.errors import InputError, warn
 from ncekit.files import PathLike
 
 Floats = NDArray[np.float32]
+Numbers = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 

@@ -1,48 +1,36 @@
-"""Everything that is measured about a model: the contents of `metrics.json`."""
+"""What is measured about any model: the contents of `metrics.json`."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from ncekit.evaluation.maps import Map
-from ncekit.evaluation.scores import ProbeScores
-from ncekit.evaluation.verdict import Verdict
+from ncekit.evaluation.checks import Verdict
 from ncekit.training.record import Run
-
-
-@dataclass(frozen=True)
-class Data:
-    recordings: int
-    seconds: float
-    training_seconds: float
-    held_out_seconds: float
-    held_out_by: Literal["recording", "time"]
-    skipped: list[str]
 
 
 @dataclass
 class Metrics:
+    """Each kind of model adds its own fields, and names its page in `report/pages`."""
+
+    PAGE: ClassVar[str]
+
     about: dict[str, str]
     """The model in words, so that `info` can describe one whose modules it can't build."""
-    data: Data
     run: Run
     hardware: str
     verdict: Verdict
-    map: Map | None
-    probes: list[ProbeScores] = field(default_factory=list)
-
-    def add(self, probe: ProbeScores) -> None:
-        """Keep `probe`, in place of an earlier one that asked the same question."""
-        self.probes = [p for p in self.probes if p.question != probe.question] + [probe]
+    skipped: list[str]
 
     def facts(self) -> dict[str, str]:
-        data, run = self.data, self.run
-        skipped = f"; {len(data.skipped):,} skipped" if data.skipped else ""
-        return self.about | {
-            "Data": f"{data.recordings:,} recording{'s' * (data.recordings != 1)}, "
-            f"{duration(data.seconds)}{skipped}; trained on {duration(data.training_seconds)}, "
-            f"and held out {duration(data.held_out_seconds)} by {data.held_out_by}",
-            "Training": f"{run.steps:,} steps in {duration(run.seconds)} ({self.hardware})",
-        }
+        took = duration(self.run.seconds)
+        return self.about | {"Training": f"{self.run.steps:,} steps in {took} ({self.hardware})"}
+
+    def findings(self) -> list[tuple[str, str]]:
+        """Results to print beside the facts, each with its title."""
+        return []
+
+    def details(self) -> dict[str, Any]:
+        """What `--json` gives besides the run and the verdict."""
+        return {}
 
 
 def duration(seconds: float) -> str:

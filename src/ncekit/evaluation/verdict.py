@@ -1,31 +1,19 @@
 """Did the model learn to predict? Checks on held-out data, and what to do next."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
+from ncekit.evaluation.checks import Check, Verdict, conclude, training
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.training.record import Run
 
-Status = Literal["pass", "note", "doubt", "fail"]
-Outcome = Literal["learned", "inconclusive", "failed"]
 MIN_WINDOWS = 8
 MIN_CHANGE_DB = 1.0
 MIN_DIRECTIONS = 2.0
 # A lead must be sure, and also be this large.
 OVER_CHANCE, OVER_LINEAR, LEVEL = 1.2, 1.1, 0.99
 SHORT_RUN = 300
-
-
-@dataclass(frozen=True)
-class Check:
-    """A "note" leaves the verdict alone, a "doubt" makes it inconclusive, a "fail" fails it."""
-
-    name: str
-    status: Status
-    finding: str
-    advice: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,11 +29,7 @@ class Horizon:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    summary: str
-    advice: str
-    checks: list[Check]
+class PredictionVerdict(Verdict):
     horizon: Horizon
 
 
@@ -79,8 +63,8 @@ class Evidence:
         return ratio(self.hits @ weights, baseline @ weights, np.arange(len(baseline)), LEVEL)
 
 
-def judge(evidence: Evidence) -> Verdict:
-    checks = [_training(evidence), _leaks(evidence), _collapse(evidence)]
+def judge(evidence: Evidence) -> PredictionVerdict:
+    checks = [training(evidence.run), _leaks(evidence), _collapse(evidence)]
     if not evidence.sees_targets:
         checks.append(enough := _held_out(evidence))
         if enough.status == "pass":
@@ -93,33 +77,14 @@ def judge(evidence: Evidence) -> Verdict:
     accuracy, linear, chance = accuracies
     seconds, nats = evidence.seconds[asked].tolist(), evidence.nats[asked].tolist()
     horizon = Horizon(seconds, accuracy, linear, chance, nats, evidence.candidates)
-
-    # The checks run from causes to symptoms, so the first trouble is the one to act on.
-    if trouble := [check for check in checks if check.status in ("doubt", "fail")]:
-        failed = any(check.status == "fail" for check in trouble)
-        first = trouble[0]
-        return Verdict(
-            "failed" if failed else "inconclusive", first.finding, first.advice, checks, horizon
-        )
-    return Verdict(
-        "learned",
+    verdict = conclude(
+        checks,
         "On held-out data the model predicts what comes next better than chance, "
         "and better than a linear predictor.",
         "That is about prediction only. To see if the features help with your labels, "
         "run ncekit probe.",
-        checks,
-        horizon,
     )
-
-
-def _training(e: Evidence) -> Check:
-    run = e.run
-    kept = f"The weights of step {run.best_step:,} of {run.steps:,} were best on held-out data."
-    if run.ending == "diverged":
-        return Check("training", "fail", "Training diverged.", run.cause)
-    if run.ending == "interrupted":
-        return Check("training", "note", f"Interrupted. {kept}", "Continue with --resume.")
-    return Check("training", "pass", kept)
+    return PredictionVerdict(**vars(verdict), horizon=horizon)
 
 
 def _leaks(e: Evidence) -> Check:

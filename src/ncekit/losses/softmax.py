@@ -1,14 +1,11 @@
 """Losses that pick the true key with a softmax."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
 from ncekit.losses.engine import Choices, row_losses, weighted_loss
-
-Reduction = Literal["mean", "sum", "none"]
+from ncekit.losses.reduction import Reduction, check_reduction
 
 
 def info_nce(
@@ -63,8 +60,7 @@ def _check(queries: Tensor, keys: Tensor, temperature: float | Tensor, reduction
         raise InputError(f"The batch is empty: queries and keys are {shapes}.")
     if not (temperature.numel() == 1 if isinstance(temperature, Tensor) else temperature > 0):
         raise InputError(f"temperature must be one positive number, got {temperature}.")
-    if reduction not in ("mean", "sum", "none"):
-        raise InputError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
+    check_reduction(reduction)
 
 
 def _checked_targets(targets: Tensor | None, queries: Tensor, keys: Tensor) -> Tensor:

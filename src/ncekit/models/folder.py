@@ -11,6 +11,8 @@ import safetensors.torch
 from safetensors import SafetensorError
 
 from ncekit.errors import InputError
+from ncekit.evaluation.cpc import CPCMetrics
+from ncekit.evaluation.density import DensityMetrics
 from ncekit.evaluation.metrics import Metrics
 from ncekit.files import PARTIAL, check_writable, replacing
 from ncekit.report import render
@@ -20,6 +22,11 @@ FORMAT = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
 REPORT, CHECKPOINT = "report.html", "checkpoint.safetensors"
 REMEDY = "Copy the model again, or fit a new one."
+FINDINGS: dict[str, type[Metrics]] = {
+    "cpc": CPCMetrics,
+    "classifier": CPCMetrics,
+    "density": DensityMetrics,
+}
 T = TypeVar("T")
 
 
@@ -29,6 +36,22 @@ class Stored:
     config: dict[str, Any]
     weights: Tensors
     metrics: Metrics
+
+    @property
+    def kind(self) -> str:
+        return self.section("model", str)
+
+    def of_kind(self, *kinds: str) -> "Stored":
+        if self.kind not in kinds:
+            raise InputError(
+                f"{self.path}: holds a {self.kind} model, and this needs a {kinds[0]} model. "
+                "Give another folder."
+            )
+        return self
+
+    def findings(self, kind: type[T]) -> T:
+        assert isinstance(self.metrics, kind)
+        return self.metrics
 
     def section(self, name: str, kind: type[T]) -> T:
         try:
@@ -63,7 +86,7 @@ def check_destination(path: Path, overwrite: bool) -> None:
 def write(path: Path, config: dict[str, Any], weights: Tensors, metrics: Metrics) -> None:
     content = safetensors.torch.save(snapshot(weights))
     config = {"format": FORMAT, **config, "sha256": hashlib.sha256(content).hexdigest()}
-    readable = msgspec.json.format(msgspec.json.encode(config)) + b"\n"
+    readable = msgspec.json.format(msgspec.json.encode(config, enc_hook=_plain)) + b"\n"
     _write_all(path, {CONFIG: readable, WEIGHTS: content} | _findings(metrics))
 
 
@@ -84,6 +107,8 @@ def read(path: Path) -> Stored:
             f"{path}: has format {version}, from a newer ncekit, and this one reads up to "
             f"{FORMAT}. Upgrade ncekit."
         )
+    if (kind := str(config.get("model"))) not in FINDINGS:
+        raise InputError(f"{path}: holds a {kind!r} model, which is unknown here. Upgrade ncekit.")
     content = _bytes(path / WEIGHTS)
     if hashlib.sha256(content).hexdigest() != config.get("sha256"):
         raise damaged(path / WEIGHTS, f"its checksum isn't the one in {CONFIG}")
@@ -91,7 +116,12 @@ def read(path: Path) -> Stored:
         weights = safetensors.torch.load(content)
     except SafetensorError as error:
         raise damaged(path / WEIGHTS, error) from error
-    return Stored(path, config, weights, _decode(path / METRICS, Metrics))
+    return Stored(path, config, weights, _decode(path / METRICS, FINDINGS[kind]))
+
+
+def _plain(value: Any) -> Any:
+    """For settings that were given as NumPy's or PyTorch's numbers, or as a data frame's columns."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def _findings(metrics: Metrics) -> dict[str, bytes]:

@@ -1,5 +1,6 @@
 """Opening a model folder of any kind."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,16 @@ from torch import nn
 from ncekit.errors import InputError
 from ncekit.files import PathLike
 from ncekit.models import folder
-from ncekit.models.classifier import Classifier
-from ncekit.models.fitted import Fitted
-from ncekit.models.plan import Modules
+from ncekit.models.cpc.fitted import Fitted
+from ncekit.models.cpc.plan import Modules
+from ncekit.models.probing.classifier import Classifier
+
+# Imported on demand: scikit-learn takes seconds to load, and `embed` and `predict` don't need it.
+CLASSES = {
+    "cpc": ("cpc.model", "CPC"),
+    "classifier": ("probing.classifier", "Classifier"),
+    "density": ("density.model", "Density"),
+}
 
 
 def load(
@@ -21,30 +29,32 @@ def load(
     context: nn.Module | None = None,
     predictor: nn.Module | None = None,
 ) -> Any:
-    """The `CPC` model or the classifier in a folder. No code in the folder is ever run.
+    """The model or classifier in a folder. No code in the folder is ever run.
 
     For a model with your own modules, pass them again, and they are filled with their weights.
     """
-    # Imported here: scikit-learn takes seconds to load, and `embed` and `predict` don't need it.
-    from ncekit.models.cpc import CPC
-
-    kinds: dict[str, type[CPC | Classifier]] = {"cpc": CPC, "classifier": Classifier}
+    own = Modules(encoder, context, predictor)
     stored = folder.read(Path(path))
-    if (kind := stored.section("model", str)) not in kinds:
-        raise InputError(f"{path}: holds a {kind!r} model, which is unknown here. Upgrade ncekit.")
-    return kinds[kind]._restore(stored, Modules(encoder, context, predictor), device)
+    if own.names():
+        stored.of_kind("cpc", "classifier")
+    return restore(stored, device, **{name: getattr(own, name) for name in own.names()})
+
+
+def restore(stored: folder.Stored, device: str, **own: nn.Module) -> Any:
+    module, name = CLASSES[stored.kind]
+    return getattr(import_module(f"ncekit.models.{module}"), name)._restore(stored, device, **own)
 
 
 def load_network(path: PathLike, device: str) -> Fitted:
     """The network of a model, or the one inside a classifier."""
-    return Fitted.restore(folder.read(Path(path)), Modules(), device)
+    return Fitted.restore(folder.read(Path(path)).of_kind("cpc", "classifier"), Modules(), device)
 
 
 def load_classifier(path: PathLike, device: str) -> Classifier:
     stored = folder.read(Path(path))
-    if stored.section("model", str) != "classifier":
+    if stored.kind == "cpc":
         raise InputError(
             f"{path}: is a model with no labels yet. Make a classifier first: "
             f"ncekit probe {path} LABELS --target COLUMN -o CLASSIFIER"
         )
-    return Classifier._restore(stored, Modules(), device)
+    return Classifier._restore(stored.of_kind("classifier"), device)

@@ -7,13 +7,14 @@ def render(metrics: Metrics) -> str:
     # Imported here, so that commands which write no report don't wait for matplotlib.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from ncekit.report import charts
+    from ncekit.report import charts, density_charts
 
     pages = Environment(
-        loader=PackageLoader("ncekit", "report"),
+        loader=PackageLoader("ncekit.report", "pages"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return pages.get_template("page.html").render(metrics=metrics, charts=charts)
+    page = pages.get_template(metrics.PAGE)
+    return page.render(metrics=metrics, charts=charts, density_charts=density_charts)

@@ -1,26 +1,17 @@
 """The report's charts, as inline SVG."""
 
-import io
-import warnings
 from collections import Counter
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec
 
-import matplotlib
 import numpy as np
-from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
 from ncekit.evaluation.verdict import Horizon
+from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label
 from ncekit.training.record import Run
 
-P = ParamSpec("P")
-BLUE, ORANGE, GREY, LIGHT = "#1f63b5", "#d9730d", "#7b8491", "#d3d8df"
 COLOURS = {TRAINED: BLUE, UNTRAINED: GREY, CLASSIC: ORANGE}
 PALETTE = [
     BLUE,
@@ -35,37 +26,9 @@ PALETTE = [
     "#27b5c9",
 ]
 MARKERS = "o^"
-STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "ncekit",
-    "text.parse_math": False,
-    "text.usetex": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "legend.frameon": False,
-    "lines.markersize": 4,
-}
 
 
-def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Markup]:
-    @wraps(draw)
-    def svg(*args: P.args, **kwargs: P.kwargs) -> Markup:
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its fonts.
-            figure, buffer = Figure(figsize=(4.6, 3.0)), io.StringIO()
-            figure.subplots_adjust(0.15, 0.15, 0.97, 0.97)
-            draw(figure.subplots(), *args, **kwargs)
-            blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            figure.savefig(buffer, format="svg", transparent=True, metadata=blank)
-        text = buffer.getvalue()
-        return Markup(text[text.index("<svg") :])
-
-    return svg
-
-
-@_chart
+@chart
 def accuracy(axes: Axes, horizon: Horizon) -> None:
     ahead = 1000 * np.array(horizon.seconds)
     axes.plot(ahead, horizon.accuracy, "o-", color=BLUE, label="this model")
@@ -76,7 +39,7 @@ def accuracy(axes: Axes, horizon: Horizon) -> None:
     axes.legend()
 
 
-@_chart
+@chart
 def information(axes: Axes, horizon: Horizon) -> None:
     cap = np.log(horizon.candidates)
     axes.plot(1000 * np.array(horizon.seconds), horizon.nats, "o-", color=BLUE, label="lower bound")
@@ -85,7 +48,7 @@ def information(axes: Axes, horizon: Horizon) -> None:
     axes.legend(loc="upper right", ncols=2)
 
 
-@_chart
+@chart
 def losses(axes: Axes, run: Run) -> None:
     steps = [point.step for point in run.history]
     training, held_out = np.array([(p.training, p.held_out) for p in run.history], float).T
@@ -97,14 +60,14 @@ def losses(axes: Axes, run: Run) -> None:
     axes.legend(loc="upper center")
 
 
-@_chart
-def scatter(axes: Axes, chart: Map) -> None:
-    x, y, colours = np.array(chart.x), np.array(chart.y), np.array(chart.colours)
+@chart
+def scatter(axes: Axes, points: Map) -> None:
+    x, y, colours = np.array(points.x), np.array(points.y), np.array(points.colours)
     axes.set_axis_off()
     axes.set_position((0.01, 0.02, 0.76, 0.96))
     if colours.dtype.kind != "U":
-        points = axes.scatter(x, y, c=colours, s=14, linewidths=0)
-        axes.figure.colorbar(points, cax=axes.inset_axes((1.05, 0.1, 0.04, 0.8)))
+        dots = axes.scatter(x, y, c=colours, s=14, linewidths=0)
+        axes.figure.colorbar(dots, cax=axes.inset_axes((1.05, 0.1, 0.04, 0.8)))
         return
     commonest = Counter(colours.tolist()).most_common(len(PALETTE) * len(MARKERS))
     names = sorted(
@@ -126,7 +89,7 @@ def scatter(axes: Axes, chart: Map) -> None:
                 linewidths=0,
             )
         )
-    labels = ["".join(filter(str.isprintable, n if len(n) <= 14 else n[:13] + "…")) for n in names]
+    labels = [label(name, 14) for name in names]
     if rest.any():
         handles, labels = [*handles, others], [*labels, "others"]
     size = 8 if len(labels) <= 14 else 7
@@ -141,7 +104,7 @@ def scatter(axes: Axes, chart: Map) -> None:
     )
 
 
-@_chart
+@chart
 def curve(axes: Axes, probe: ProbeScores) -> None:
     sizes = probe.curve.labels
     for name, values in probe.curve.values.items():

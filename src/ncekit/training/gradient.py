@@ -14,6 +14,7 @@ from ncekit.training.task import Diverged, Tensors, prefixed, snapshot, under
 Batch = Sequence[Tensor]
 WARM_UP, DECAY = 0.03, 0.6
 TRAINING, VALIDATION = 1, 2
+CPU = torch.device("cpu")
 
 
 def schedule(progress: float) -> float:
@@ -32,8 +33,8 @@ class GradientTask:
         *,
         learning_rate: float,
         seed: int,
-        device: torch.device,
-        precision: Precision,
+        device: torch.device = CPU,
+        precision: Precision = "fp32",
         weight_decay: float = 0.0,
     ) -> None:
         self.objective, self.draw, self.held_out = objective.to(device), draw, held_out

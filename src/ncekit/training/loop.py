@@ -11,6 +11,7 @@ from statistics import fmean
 
 from ncekit.errors import warn
 from ncekit.progress import progress
+from ncekit.settings.training import TrainingSettings
 from ncekit.training.checkpoint import Checkpoint, Standing
 from ncekit.training.record import Run, Validation
 from ncekit.training.task import Diverged, Task
@@ -26,19 +27,35 @@ class Budget:
     patience: int | None = None
     """Stop after this many validations without a new best."""
 
+    @classmethod
+    def of(cls, settings: TrainingSettings, usual: "Budget") -> "Budget":
+        if settings.steps or settings.minutes:
+            return cls(settings.steps, settings.minutes and 60 * settings.minutes)
+        return usual
+
     def used(self, steps: int, seconds: float) -> float:
         return max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf))
 
 
 def train(
-    task: Task, budget: Budget, checkpoint: Checkpoint | None = None, resume: bool = False
+    task: Task,
+    budget: Budget,
+    checkpoint: Checkpoint | None = None,
+    resume: bool = False,
+    title: str | None = "Training",
 ) -> Run:
     """Train until the budget is spent, and leave the task with its best weights."""
     loop = _Loop(task, budget, checkpoint)
     if resume and checkpoint is not None and checkpoint.path.exists():
         loop.standing, loop.best = checkpoint.restore(task)
     with _interruptions() as interrupted:
-        return loop.run(interrupted)
+        return loop.run(interrupted, title)
+
+
+def train_part(task: Task, budget: Budget, title: str | None) -> None:
+    """Train a part of something larger, which is of no use half done. So Ctrl-C ends it all."""
+    if train(task, budget, title=title).ending == "interrupted":
+        raise KeyboardInterrupt
 
 
 class _Loop:
@@ -47,14 +64,14 @@ class _Loop:
         self.standing, self.best = Standing(), task.weights()
         self.validation_seconds = 0.0
 
-    def run(self, interrupted: threading.Event) -> Run:
+    def run(self, interrupted: threading.Event, title: str | None) -> Run:
         run = self.standing.run
         began = time.monotonic() - run.seconds
         if not run.history:
             self._validate()
         self._save()
         saved = run.seconds
-        with progress("Training", self.budget.used(run.steps, run.seconds)) as update:
+        with progress(title, self.budget.used(run.steps, run.seconds)) as update:
             used = self.budget.used(run.steps, run.seconds)
             while used < 1:
                 before = time.monotonic()

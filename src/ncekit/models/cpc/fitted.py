@@ -13,10 +13,10 @@ from ncekit.data.outputs import Written, check_output, write_rows
 from ncekit.data.pooling import Rows, rows_of
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
-from ncekit.evaluation.metrics import Metrics
+from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.models import folder
-from ncekit.models.embedding import Embedder
-from ncekit.models.plan import Modules, Plan, build, check_size
+from ncekit.models.cpc.embedding import Embedder
+from ncekit.models.cpc.plan import Modules, Plan, build, check_size
 from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
@@ -41,7 +41,7 @@ class Fitted:
     objective: SequenceObjective
     untrained: SequenceNetwork
     """The network as it was before its first step: the probe's baseline."""
-    metrics: Metrics
+    metrics: CPCMetrics
 
     def index(self, data: Any, skips: Skips) -> list[Recording]:
         return self.plan.domain().index(data, self.plan.rate, skips)
@@ -73,7 +73,7 @@ class Fitted:
         recordings = self.index(data, skips := Skips(strict))
         parts = self.rows(recordings, skips, unit, features)
         columns = ((rows.recording, rows.times | {"embedding": rows.values}) for rows in parts)
-        return write_rows(output, columns, recordings, skips)
+        return write_rows(output, columns, [x.name for x in recordings], skips)
 
     def layout(self) -> dict[str, Any]:
         return {"plan": self.plan, "own_modules": self.own.names(), **vars(self.reach)}
@@ -113,5 +113,10 @@ class Fitted:
             raise folder.damaged(stored.path / folder.CONFIG, cause) from error
         reach = Reach(layout.behind, layout.ahead)
         return cls(
-            layout.plan, own, reach, objective.to(place), untrained.to(place), stored.metrics
+            layout.plan,
+            own,
+            reach,
+            objective.to(place),
+            untrained.to(place),
+            stored.findings(CPCMetrics),
         )

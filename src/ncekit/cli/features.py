@@ -1,4 +1,4 @@
-"""One function for each command. The library is imported inside them, to keep --help quick."""
+"""The commands that use learned features."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,49 +6,20 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from ncekit.cli import output as out
-from ncekit.settings.cpc import CPCSettings, Features
+from ncekit.cli.flags import (
+    Data,
+    Device,
+    Encoding,
+    Folder,
+    Hop,
+    Json,
+    Layer,
+    Overwrite,
+    Strict,
+    Table,
+    Window,
+)
 from ncekit.settings.units import Per, Unit
-
-Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
-Folder = Annotated[Path, Parameter(help="A model folder.")]
-Table = Annotated[Path, Parameter(alias="-o", help="The file to write: .npz, .parquet or .csv.")]
-Window = Annotated[
-    float | None, Parameter(help="Seconds in a window, with --per window. Default: 1.")
-]
-Hop = Annotated[float | None, Parameter(help="Seconds between windows. Default: the window.")]
-Layer = Annotated[Features, Parameter(help="c also sums up the past, and z is the frame alone.")]
-Device = Annotated[str, Parameter(help="Such as cpu or cuda. auto is the best one present.")]
-Strict = Annotated[bool, Parameter(help="Stop at an unreadable file instead of skipping it.")]
-Overwrite = Annotated[bool, Parameter(help="Replace an existing model.")]
-Json = Annotated[bool, Parameter(help="Print one JSON object.")]
-
-
-def fit_cpc(
-    data: Data,
-    /,
-    *,
-    output: Annotated[Path, Parameter(alias="-o")],
-    settings: Annotated[CPCSettings | None, Parameter(name="*")] = None,
-    resume: bool = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-) -> None:
-    """Learn features by contrastive predictive coding, and say if that worked.
-
-    Parameters
-    ----------
-    output
-        The model folder to write.
-    resume
-        Continue an interrupted run, start one if there's none, and leave a finished one alone.
-    """
-    from ncekit import CPC
-
-    model = CPC(**vars(settings or CPCSettings()))
-    fitted = model.fit(data, output=output, resume=resume, overwrite=overwrite)._fitted
-    out.show_model(fitted.metrics, output, json)
-    if fitted.metrics.run.ending == "interrupted":
-        raise KeyboardInterrupt
 
 
 def probe(
@@ -64,7 +35,7 @@ def probe(
     features: Layer = "c",
     group: str | None = None,
     regression: bool = False,
-    encoding: str = "utf-8",
+    encoding: Encoding = "utf-8",
     device: Device = "auto",
     strict: Strict = False,
     overwrite: Overwrite = False,
@@ -86,8 +57,6 @@ def probe(
         A column, such as speaker or site, whose values are held out whole.
     regression
         Treat whole numbers as a continuous target.
-    encoding
-        The text encoding of the labels.
     """
     import ncekit
     from ncekit.models.folder import check_destination
@@ -173,10 +142,3 @@ def embed(
         data, output, Unit(per, window, hop), features, strict
     )
     out.show_written(written, output, json)
-
-
-def info(model: Folder, /, *, json: Json = False) -> None:
-    """Describe a model or a classifier."""
-    from ncekit.models.folder import read
-
-    out.show_model(read(model).metrics, model, json)

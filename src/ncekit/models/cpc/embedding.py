@@ -11,7 +11,7 @@ import torch
 
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.recordings import Floats, Recording, Skips
-from ncekit.models.plan import Plan
+from ncekit.models.cpc.plan import Plan
 from ncekit.nn.network import Reach, SequenceNetwork
 from ncekit.nn.running import StatefulRun, WindowedRun, run_together
 from ncekit.settings.cpc import Features

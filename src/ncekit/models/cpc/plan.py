@@ -12,7 +12,7 @@ from torch import nn
 
 from ncekit.data.recordings import Recording
 from ncekit.errors import InputError
-from ncekit.models.sound import Sound
+from ncekit.models.cpc.sound import Sound
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
 from ncekit.nn.network import SequenceNetwork, SequenceObjective
@@ -111,10 +111,9 @@ def check_size(plan: Plan) -> None:
 
 
 def make_budget(settings: CPCSettings, plan: Plan, frames: int) -> Budget:
-    if settings.steps or settings.minutes:
-        return Budget(settings.steps, settings.minutes and 60 * settings.minutes)
     steps = math.ceil(PASSES * frames / (plan.batch_size * plan.window))
-    return Budget(min(max(steps, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
+    usual = Budget(min(max(steps, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
+    return Budget.of(settings, usual)
 
 
 def seconds_to_read(settings: CPCSettings, plan: Plan) -> float:

@@ -17,8 +17,8 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
 from ncekit.files import PathLike
 from ncekit.models import folder
-from ncekit.models.fitted import Fitted
-from ncekit.models.plan import Modules
+from ncekit.models.cpc.fitted import Fitted
+from ncekit.models.cpc.plan import Modules
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Per, Unit
 
@@ -96,7 +96,7 @@ class Classifier:
         recordings = self._fitted.index(X, skips)
         parts = self._rows(recordings, skips, unit)
         columns = ((rows.recording, rows.times | self._columns(rows.values)) for rows in parts)
-        return write_rows(Path(output), columns, recordings, skips)
+        return write_rows(Path(output), columns, [x.name for x in recordings], skips)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
@@ -112,11 +112,8 @@ class Classifier:
         folder.write(Path(path), config, fitted.weights() | head, fitted.metrics)
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, own: Modules, device: str) -> Self:
-        head, fitted = (
-            stored.section("head", Head),
-            Fitted.restore(stored, own, device),
-        )
+    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        head, fitted = stored.section("head", Head), Fitted.restore(stored, Modules(**own), device)
         loss = fitted.objective.loss
         width = loss.context_width if head.features == "c" else loss.latent_width
         shape = (len(head.classes or [0]), width * (1 if head.unit.per == "frame" else 2))

@@ -27,11 +27,11 @@ from ncekit.evaluation.scores import (
 from ncekit.evaluation.splits import Examples, make_split
 from ncekit.files import PathLike
 from ncekit.models import folder
-from ncekit.models.classifier import Classifier, Head
-from ncekit.models.cpc import CPC
-from ncekit.models.examples import gather, make_examples
-from ncekit.models.fitted import Fitted
+from ncekit.models.cpc.fitted import Fitted
+from ncekit.models.cpc.model import CPC
 from ncekit.models.loading import load_network
+from ncekit.models.probing.classifier import Classifier, Head
+from ncekit.models.probing.examples import gather, make_examples
 from ncekit.progress import progress
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Per, Unit

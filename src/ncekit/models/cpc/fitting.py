@@ -13,10 +13,11 @@ from ncekit.data import windows
 from ncekit.data.cache import Cache, Stretches, cached
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
-from ncekit.evaluation.metrics import Data, Metrics
-from ncekit.models.fitted import Fitted
-from ncekit.models.judging import assess
-from ncekit.models.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
+from ncekit.evaluation.cpc import CPCMetrics
+from ncekit.evaluation.metrics import duration
+from ncekit.models.cpc.fitted import Fitted
+from ncekit.models.cpc.judging import assess
+from ncekit.models.cpc.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
 from ncekit.nn.network import SequenceObjective, measure_reach
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.checkpoint import Checkpoint
@@ -85,19 +86,15 @@ def fit(
         )
 
     readable = [recording for recording in recordings if recording.name not in skips.paths]
-    data = Data(
-        recordings=len(readable),
-        seconds=sum(recording.seconds for recording in readable),
-        training_seconds=float(training.length.sum() * domain.frame_seconds),
-        held_out_seconds=float(held_out.length.sum() * domain.frame_seconds),
-        held_out_by="time"
-        if np.isin(held_out.recording, training.recording).any()
-        else "recording",
-        skipped=skips.paths,
-    )
-    metrics = Metrics(
-        _about(plan, own, objective), data, run, f"{device.type}, {precision}", verdict, chart
-    )
+    used, kept = (duration(x.length.sum() * domain.frame_seconds) for x in (training, held_out))
+    by = "time" if np.isin(held_out.recording, training.recording).any() else "recording"
+    about = _about(plan, own, objective) | {
+        "Data": f"{len(readable):,} recording{'s' * (len(readable) != 1)}, "
+        + duration(sum(recording.seconds for recording in readable))
+        + (f"; {len(skips.paths):,} skipped" if skips.paths else "")
+        + f"; trained on {used}, and held out {kept} by {by}"
+    }
+    metrics = CPCMetrics(about, run, f"{device.type}, {precision}", verdict, skips.paths, chart)
     return Fitted(plan, own, reach, objective, untrained.to(device), metrics)
 
 

@@ -10,8 +10,8 @@ from ncekit.data.cache import Cache, Stretches
 from ncekit.data.recordings import Floats, Recording
 from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.prediction import Forecast, Quiz, directions, information, linear_hits
-from ncekit.evaluation.verdict import Evidence, Verdict, judge
-from ncekit.models.plan import Plan
+from ncekit.evaluation.verdict import Evidence, PredictionVerdict, judge
+from ncekit.models.cpc.plan import Plan
 from ncekit.nn.network import Reach, SequenceObjective
 from ncekit.training.record import Run
 
@@ -29,7 +29,7 @@ def assess(
     cache: Cache,
     training: Stretches,
     held_out: Stretches,
-) -> tuple[Verdict, Map | None]:
+) -> tuple[PredictionVerdict, Map | None]:
     domain, rng = plan.domain(), np.random.default_rng(0)
     overlap = domain.overlap + reach.behind + reach.ahead
     quiz = Quiz.of(plan.window, plan.horizon, overlap)

@@ -1,0 +1,30 @@
+"""Arguments that several commands share, each with its help."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from ncekit.settings.cpc import Features
+
+Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
+Folder = Annotated[Path, Parameter(help="A model folder.")]
+Table = Annotated[Path, Parameter(alias="-o", help="The file to write: .npz, .parquet or .csv.")]
+Window = Annotated[
+    float | None, Parameter(help="Seconds in a window, with --per window. Default: 1.")
+]
+Hop = Annotated[float | None, Parameter(help="Seconds between windows. Default: the window.")]
+Layer = Annotated[Features, Parameter(help="c also sums up the past, and z is the frame alone.")]
+Device = Annotated[str, Parameter(help="Such as cpu or cuda. auto is the best one present.")]
+Strict = Annotated[bool, Parameter(help="Stop at an unreadable file instead of skipping it.")]
+Overwrite = Annotated[bool, Parameter(help="Replace an existing model.")]
+Json = Annotated[bool, Parameter(help="Print one JSON object.")]
+NewModel = Annotated[Path, Parameter(alias="-o", help="The model folder to write.")]
+Resume = Annotated[
+    bool,
+    Parameter(
+        help="Continue an interrupted run, start one if there's none, and leave a finished one be."
+    ),
+]
+Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
+Encoding = Annotated[str, Parameter(help="The table's text encoding.")]

@@ -1,0 +1,39 @@
+"""What the text in a cell means: nothing, or a number in some country's spelling."""
+
+import re
+
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "\\N"}
+# In a column of numbers these mean nothing too. Elsewhere they may be labels.
+NO_NUMBER = {"-", "–", "—", "--", "?", ".", "na", "n.a.", "none", "missing", "<na>", "#div/0!"}
+PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
+GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})")  # noqa: RUF001
+
+
+def is_blank(cell: str) -> bool:
+    """Whether it holds no value, in a column of numbers."""
+    return cell in MISSING or cell.casefold() in NO_NUMBER
+
+
+def looks_numeric(cell: str) -> bool:
+    cell = digits(cell)
+    return bool(PLAIN.fullmatch(with_point(cell, True)) or THOUSANDS.fullmatch(cell))
+
+
+def digits(cell: str) -> str:
+    """Without the marks that group digits in some countries, and with a plain minus."""
+    return GROUPING.sub("", cell).replace("−", "-")
+
+
+def with_point(cell: str, decimal_comma: bool) -> str:
+    if "," not in cell:
+        return cell
+    if decimal_comma:
+        return cell.replace(".", "").replace(",", ".")
+    return cell.replace(",", "")
+
+
+def key(name: str) -> str:
+    """A column's name, whatever its letter case."""
+    return name.strip().casefold()

@@ -1,0 +1,125 @@
+"""Tables in text: finding the separator, and splitting by it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ncekit.data.tables import cells
+from ncekit.data.tables.grid import SAMPLE, Row, find_top, from_grid, is_comment, names_column
+from ncekit.data.tables.table import Table
+from ncekit.errors import InputError
+
+# In order of preference. The last one is in no text, and so gives a single column.
+SEPARATORS, NONE = "\t;|, ", "\x1f"
+END = "\x03"
+HEAD_LINES = re.compile(rf"(?:[^\r\n]*(?:\r\n|\r|\n|$)){{,{SAMPLE}}}")
+DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+
+
+def read_delimited(name: str, content: bytes, required: str | None, encoding: str) -> Table:
+    try:
+        text = content.decode(encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{name}: can't be read as {encoding} ({error}). Save it as UTF-8, or name its "
+            "encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from error
+    head = next(HEAD_LINES.finditer(text))[0]
+    try:
+        samples = {x: list(islice(_rows(head, x), SAMPLE)) for x in SEPARATORS + NONE}
+        separator = _separator(samples, required)
+        sample = samples[separator]
+        table = None
+        if len(head) < len(text) and separator not in (" ", NONE) and _is_tidy(head, separator):
+            table = _regular(name, text.encode(), separator, sample, required)
+        if table is None:
+            table = from_grid(name, _closed_rows(name, text, separator), required)
+    except csv.Error as error:
+        raise InputError(f"{name}: isn't a well-formed table ({error}). Check it.") from error
+    commas = [x for row in sample for x in row if DECIMAL_COMMA.fullmatch(x)]
+    sure = any(not cells.THOUSANDS.fullmatch(cell) for cell in commas)
+    points = any("." in x and cells.PLAIN.fullmatch(x) for row in sample for x in row)
+    return replace(table, decimal_comma=sure or (separator == ";" and not points))
+
+
+def _separator(samples: dict[str, list[Row]], required: str | None) -> str:
+    if required is not None:
+        naming = (x for x in SEPARATORS if any(names_column(row, required) for row in samples[x]))
+        return next(naming, ",")
+    lines = [row[0] for row in samples[NONE] if any(row) and not is_comment(row)]
+    values = [line.strip('"') for line in lines[1:] if not cells.is_blank(line)]
+    if values and "," not in lines[0] and not cells.looks_numeric(lines[0]):
+        if all(map(cells.looks_numeric, values)) and not any(" " in x for x in values):
+            return NONE  # One name, above numbers that may have decimal commas.
+
+    def regular_rows(separator: str) -> float:
+        widths = Counter(len(row) for row in samples[separator] if any(row) and len(row) > 1)
+        count = max(widths.values(), default=0) if 2 * widths.total() > len(lines) else 0
+        return count / 4 if separator == " " else count
+
+    return max(NONE + SEPARATORS, key=regular_rows)
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    lines = io.StringIO(text, newline="")
+    source = (line.removeprefix("# ").strip() for line in lines) if separator == " " else lines
+    for row in csv.reader(source, delimiter=separator, skipinitialspace=True):
+        yield [cell.strip() for cell in row]
+
+
+def _closed_rows(name: str, text: str, separator: str) -> Iterator[Row]:
+    # A quote that is never closed would swallow the rest of the file, with this last line.
+    for line, row in enumerate(_rows(f"{text}\n{END}", separator), 1):
+        if row == [END]:
+            return
+        if row and row[-1].endswith(END):
+            raise InputError(f"{name}, row {line}: a quote is never closed. Close or remove it.")
+        yield row
+
+
+def _is_tidy(head: str, separator: str) -> bool:
+    return f"{separator} " not in head and all(x.count('"') % 2 == 0 for x in head.splitlines())
+
+
+def _regular(
+    name: str, content: bytes, separator: str, sample: list[Row], required: str | None
+) -> Table | None:
+    """The quick way, for a long file. None if some row needs mending or explaining."""
+    top = find_top(name, sample, required)
+    names = [str(n) for n in range(len(top.header))]
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows=top.first),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=sorted(cells.MISSING),
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    first, last = columns[0], columns[-1]
+    odd = (
+        pc.starts_with(first, "#"),
+        pc.equal(last, top.header[-1]) if top.named else pa.array([False]),
+        pc.match_substring(last[-1:], "\n"),
+    )
+    if any(pc.any(rows).as_py() for rows in odd):
+        return None
+    table = Table(name, top.header, columns, top.first + 1 + np.arange(len(first)), named=top.named)
+    if not all(column.null_count for column in columns):
+        return table
+    # A row of NA keeps its place and an empty one doesn't, and only the slow way tells them apart.
+    return table if np.any([np.asarray(x.is_valid()) for x in columns], 0).all() else None

@@ -1,0 +1,74 @@
+"""Choosing the columns of a table that are measurements."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ncekit.data.recordings import Numbers
+from ncekit.data.tables import cells
+from ncekit.data.tables.table import Table
+from ncekit.errors import InputError, warn
+
+SAMPLE = 1000
+ID_NAME = re.compile(
+    r"(?i:|unnamed: \d+|__index_level_\d+__|#|no\.?|nr\.?|row|index|idx|key|(.*[\W_])?u?u?id)"
+    r"|(?i:id[\W_].*)|.*[a-z]I[dD]"
+)
+
+
+def names(given: str | Sequence[str | int] | None) -> list[str]:
+    """From "a,b" or a list."""
+    parts = given.split(",") if isinstance(given, str) else given or []
+    return [name for part in parts if (name := str(part).strip())]
+
+
+def choose(table: Table, wanted: Sequence[str], ignored: Sequence[str]) -> dict[str, str]:
+    """Each column in question, with "" if it is to be used, and else the reason why not."""
+    skipped = {table.find(name) for name in ignored}
+    places = [table.find(name) for name in wanted] or range(len(table.header))
+    chosen = [table.header[n] for n in places if n not in skipped]
+    if wanted:
+        return dict.fromkeys(chosen, "")
+    if chosen.count("") > 1:  # Trailing separators make columns with no name.
+        chosen = list(filter(None, chosen))
+    reasons = {name: _objection(table, name) for name in chosen}
+    reasons = {name: why for name, why in reasons.items() if name or why != "empty"}
+    if left := [f"{name or 'a column with no name'} ({x})" for name, x in reasons.items() if x]:
+        warn(f"{table.name}: left out {', '.join(left)}. To use a column, name it in --columns.")
+    if all(reasons.values()):
+        raise InputError(f"{table.name}: has no column of numbers to use. Check its contents.")
+    return reasons
+
+
+def matrix(table: Table, columns: Sequence[str]) -> Numbers:
+    """(rows, columns), NaN where missing."""
+    return np.stack([table.numbers(name) for name in columns], 1)
+
+
+def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:
+    """The rows that miss no value."""
+    gaps = np.isnan(values)
+    whole = ~gaps.any(1)
+    worst = f"column {columns[gaps.sum(0).argmax()]} misses the most"
+    if whole.sum() < least:
+        cause = "" if whole.all() else f" without missing values ({worst})"
+        raise InputError(f"{name}: has {whole.sum():,} rows{cause}. Give at least {least}.")
+    if not whole.all():
+        warn(f"{name}: left out {(~whole).sum():,} of {len(whole):,} rows with gaps; {worst}.")
+    return np.asarray(values[whole])
+
+
+def _objection(table: Table, name: str) -> str:
+    values = table.columns[table.find(name)].drop_null()
+    spread = values.take(np.arange(0, len(values), 1 + len(values) // SAMPLE)).to_pylist()
+    texts = (str(int(x) if isinstance(x, bool) else x).strip() for x in spread)
+    sample = [text for text in texts if not cells.is_blank(text)]
+    if not sample:
+        return "empty"
+    if 2 * sum(map(cells.looks_numeric, sample)) <= len(sample):
+        return "text"
+    numbers = table.numbers(name)
+    counts = len(numbers) > 5 and (np.diff(numbers) == 1).all()
+    whole = not np.nansum(numbers % 1)
+    return "an ID" if table.named and whole and (counts or ID_NAME.fullmatch(name)) else ""

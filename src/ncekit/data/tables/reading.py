@@ -1,0 +1,113 @@
+"""Files, arrays and data frames, each to a table."""
+
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ncekit.data.tables.delimited import read_delimited
+from ncekit.data.tables.grid import from_grid
+from ncekit.data.tables.table import Table
+from ncekit.errors import InputError
+
+MAX_BYTES = 1 << 30
+
+
+def read_table(source: Any, required: str | None = None, encoding: str = "utf-8") -> Table:
+    """Read CSV, TSV, xlsx, Parquet, .npy, an array or a data frame.
+
+    `required` is a column that the header must have. It helps to find the header among text.
+    """
+    if hasattr(source, "columns"):
+        return _from_frame(source)
+    if not isinstance(source, str | os.PathLike):
+        return _from_array("the array", source)
+    path = Path(source)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: is over {MAX_BYTES >> 30} GB. Give it in parts.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from error
+    if (reader := _BINARY.get(path.suffix.lower())) is None:
+        return read_delimited(str(path), content, required, encoding)
+    try:
+        return reader(str(path), content, required)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each library has several errors for a damaged file.
+        raise InputError(
+            f"{path}: isn't a whole {path.suffix} file of plain values. Save it again."
+        ) from error
+
+
+def _from_array(name: str, source: Any) -> Table:
+    try:
+        array = np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
+    except ValueError as error:
+        raise InputError(f"{name}: its rows must all have the same length.") from error
+    if array.dtype.names:
+        return _typed(name, {field: array[field] for field in array.dtype.names})
+    if array.ndim not in (1, 2) or not array.size:
+        raise InputError(
+            f"{name}: has shape {array.shape}. Give a table's path, a data frame, or numbers of "
+            "shape (rows,) or (rows, columns)."
+        )
+    return _typed(name, dict(enumerate(array.reshape(len(array), -1).T)), named=False)
+
+
+def _from_frame(frame: Any) -> Table:
+    names = list(getattr(frame, "column_names", frame.columns))
+    if len(set(names)) < len(names):
+        raise InputError("the data frame: has two columns of the same name. Rename one.")
+    return _typed("the data frame", {name: frame[name] for name in names})
+
+
+def _typed(name: str, columns: dict[Any, Any], named: bool = True) -> Table:
+    arrays = [_arrow(values) for values in columns.values()]
+    rows = np.arange(len(arrays[0]) if arrays else 0)
+    return Table(name, [str(x).strip() for x in columns], arrays, rows + 1, named=named)
+
+
+def _arrow(values: Any) -> Any:
+    try:
+        is_arrow = isinstance(values, pa.ChunkedArray)
+        array = values if is_arrow else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Mixed types.
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    if pa.types.is_duration(array.type):
+        return pa.array(np.asarray(array) / np.timedelta64(1, "s"))
+    return array
+
+
+def _spreadsheet(name: str, content: bytes, required: str | None) -> Table:
+    import fastexcel
+
+    book = fastexcel.read_excel(content)
+    sheet = book.load_sheet(0, header_row=None, skip_rows=0, dtypes="string")
+    return from_grid(name, zip(*sheet.to_arrow().to_pydict().values(), strict=True), required)
+
+
+def _parquet(name: str, content: bytes, _: str | None) -> Table:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.ParquetFile(io.BytesIO(content)).read()
+    return _typed(name, dict(zip(table.column_names, table.columns, strict=True)))
+
+
+def _npy(name: str, content: bytes, _: str | None) -> Table:
+    return _from_array(name, np.load(io.BytesIO(content), allow_pickle=False))
+
+
+_BINARY: dict[str, Callable[[str, bytes, str | None], Table]] = {
+    ".xlsx": _spreadsheet,
+    ".xls": _spreadsheet,
+    ".ods": _spreadsheet,
+    ".parquet": _parquet,
+    ".npy": _npy,
+}
+SUFFIXES = {".csv", ".tsv", *_BINARY}

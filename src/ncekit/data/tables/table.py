@@ -1,0 +1,106 @@
+"""Columns that remember their rows, read as text or as numbers on demand."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ncekit.data.recordings import Numbers
+from ncekit.data.tables import cells
+from ncekit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    header: list[str]
+    columns: list[Any]
+    """Arrow arrays: of text from a file that people edit, and else of their own types."""
+    lines: NDArray[np.int64]
+    """Each row's number, as an editor or a spreadsheet shows it."""
+    decimal_comma: bool = False
+    """Whether the rest of the file suggests that 1,234 is a little over one."""
+    named: bool = True
+    """False if there was no header, so that the columns are called 0, 1, 2, ..."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def has(self, column: str) -> bool:
+        return cells.key(column) in map(cells.key, self.header)
+
+    def find(self, column: str) -> int:
+        """A column's place, by its exact name or else whatever the letter case."""
+        found = [n for n, name in enumerate(self.header) if name == column] or [
+            n for n, name in enumerate(self.header) if cells.key(name) == cells.key(column)
+        ]
+        if not found:
+            names = ", ".join(filter(None, self.header))
+            raise InputError(f"{self.name}: has no column {column!r}. Choose from: {names}.")
+        if len(found) > 1:
+            raise InputError(f"{self.name}: has {len(found)} columns named {column!r}. Rename one.")
+        return found[0]
+
+    def text(self, column: str) -> list[str]:
+        """A missing value is ""."""
+        values = self.columns[self.find(column)].to_pylist()
+        texts = ("" if value is None else str(value).strip() for value in values)
+        return ["" if text in cells.MISSING else text for text in texts]
+
+    def numbers(self, column: str, clock: bool = False) -> Numbers:
+        """NaN where missing. With `clock`, 1:02.5 is 62.5."""
+        values = self._plain(self.columns[self.find(column)])
+        if values is None:
+            values = self._spelled(column, clock)
+        if np.isinf(values).any():
+            row = int(np.isinf(values).argmax())
+            raise self.error(row, column, "isn't finite. Correct it, or leave it empty.")
+        return values
+
+    def error(self, row: int, column: str, problem: str) -> InputError:
+        place = f"{self.name}, row {self.lines[row]}, column {column}"
+        return InputError(f"{place}: {self.text(column)[row][:100]!r} {problem}")
+
+    def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Table":
+        rows = np.asarray(rows, np.int64)
+        return replace(self, columns=[x.take(rows) for x in self.columns], lines=self.lines[rows])
+
+    def _plain(self, values: Any) -> Numbers | None:
+        """The quick way, for typed columns and for text that needs no thought."""
+        if pa.types.is_temporal(values.type):
+            return None
+        if self.decimal_comma and pa.types.is_string(values.type):
+            values = pc.replace_substring(values, ",", ".")
+        try:
+            return np.asarray(values.cast(pa.float64(), safe=False).fill_null(math.nan))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+
+    def _spelled(self, column: str, clock: bool) -> Numbers:
+        texts = self.text(column)
+        distinct = {x: "" if cells.is_blank(x) else cells.digits(x) for x in dict.fromkeys(texts)}
+        commas = [text for text, cell in distinct.items() if "," in cell]
+        decimal = any(not cells.THOUSANDS.fullmatch(distinct[text]) for text in commas)
+        if commas and not decimal and not any("." in cell for cell in distinct.values()):
+            decimal = self.decimal_comma or None  # type: ignore[assignment]
+            if decimal is None:
+                problem = "may hold a decimal comma or a thousands mark. Use a decimal point alone."
+                raise self.error(texts.index(commas[0]), column, problem)
+        values = {}
+        for text, cell in distinct.items():
+            if clock and (parts := cells.CLOCK.fullmatch(cell)):
+                hours, minutes, seconds = (float(x.replace(",", ".")) for x in parts.groups("0"))
+                values[text] = 3600 * hours + 60 * minutes + seconds
+            elif not cell or cells.PLAIN.fullmatch(cell := cells.with_point(cell, decimal)):
+                values[text] = float(cell or "nan")
+            else:
+                problem = "a number. Correct it, or leave it empty"
+                if clock:
+                    problem = "a time. Write seconds, as in 62.5 or 1:02.5"
+                raise self.error(texts.index(text), column, f"isn't {problem}.")
+        return np.array([values[text] for text in texts], np.float64)

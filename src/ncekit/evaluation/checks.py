@@ -1,0 +1,48 @@
+"""A verdict, and the checks that it rests on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ncekit.training.record import Run
+
+Status = Literal["pass", "note", "doubt", "fail"]
+Outcome = Literal["learned", "inconclusive", "failed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A "note" leaves the verdict alone, a "doubt" makes it inconclusive, a "fail" fails it."""
+
+    name: str
+    status: Status
+    finding: str
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    summary: str
+    advice: str
+    checks: list[Check]
+
+
+def conclude(checks: list[Check], summary: str, advice: str) -> Verdict:
+    """`summary` and `advice` are for a model that has learned.
+
+    The checks run from causes to symptoms, so the first trouble is the one to act on.
+    """
+    if trouble := [check for check in checks if check.status in ("doubt", "fail")]:
+        failed = any(check.status == "fail" for check in trouble)
+        outcome: Outcome = "failed" if failed else "inconclusive"
+        return Verdict(outcome, trouble[0].finding, trouble[0].advice, checks)
+    return Verdict("learned", summary, advice, checks)
+
+
+def training(run: Run) -> Check:
+    kept = f"The weights of step {run.best_step:,} of {run.steps:,} were best on held-out data."
+    if run.ending == "diverged":
+        return Check("training", "fail", "Training diverged.", run.cause)
+    if run.ending == "interrupted":
+        return Check("training", "note", f"Interrupted. {kept}", "Continue with --resume.")
+    return Check("training", "pass", kept)

@@ -1,0 +1,155 @@
+"""Did NCE add anything to its noise? And do the samples look like the data?"""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.quirks import Free
+from ncekit.evaluation.checks import Check, Verdict, conclude, training
+from ncekit.evaluation.intervals import Array, Estimate, ratio
+from ncekit.evaluation.metrics import Metrics
+from ncekit.training.record import Run
+
+MIN_GAIN, MAX_Z_ERROR, MIN_EFFICIENCY = 0.005, 0.05, 0.01
+BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: Array
+    """The log-density of each held-out row."""
+    noise: Array
+    clusters: Array
+    training: float
+    log_z: Estimate
+    efficiency: float
+    """The effective share of the noise samples, as importance samples of the model."""
+
+    def gain(self) -> Estimate:
+        """In nats a row. Its interval has the error of log Z too."""
+        rows = ratio(self.model - self.noise, np.ones(len(self.model)), self.clusters)
+        half = math.hypot(rows.high - rows.value, self.log_z.high - self.log_z.value)
+        return Estimate(rows.value, rows.value - half, rows.value + half)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    column: str
+    edges: list[float]
+    data: list[float]
+    model: list[float]
+    noise: list[float]
+
+
+@dataclass(frozen=True)
+class Scatter:
+    columns: tuple[str, str]
+    data: list[list[float]]
+    model: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Picture:
+    histograms: list[Histogram]
+    scatters: list[Scatter]
+
+
+@dataclass
+class DensityMetrics(Metrics):
+    PAGE = "density.html"
+
+    scores: dict[str, float]
+    """The mean log-density of held-out rows: under a "gaussian", the "noise" and the "model"."""
+    gain: Estimate
+    log_z: Estimate
+    picture: Picture
+
+    def details(self) -> dict[str, Any]:
+        return {"scores": self.scores, "gain": asdict(self.gain), "log_z": asdict(self.log_z)}
+
+    def findings(self) -> list[tuple[str, str]]:
+        model, noise, plain = (self.scores[name] for name in ("model", "noise", "gaussian"))
+        text = f"{model:.3f} nats a row; its noise alone {noise:.3f}; one Gaussian {plain:.3f}"
+        return [("Held out", text)]
+
+
+def scores(trial: Trial, gaussian: Array) -> dict[str, float]:
+    parts = {"gaussian": gaussian, "noise": trial.noise, "model": trial.model}
+    return {name: float(values.mean()) for name, values in parts.items()}
+
+
+def judge(run: Run, tried: Trial, final: Trial, notes: list[str]) -> Verdict:
+    """`tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm."""
+    checks = [training(run), _normaliser(final), gain := _gain(tried.gain()), _overfitting(final)]
+    checks += [Check("columns", "note", note) for note in notes]
+    return conclude(checks, gain.finding, "Find outliers with ncekit score, or use ncekit sample.")
+
+
+def picture(columns: list[Free], data: Array, model: Array, noise: Array) -> Picture:
+    """Each column, and the pairs that depend most on each other. The rows are in random order."""
+    histograms = []
+    for number, column in enumerate(columns[:MAX_HISTOGRAMS]):
+        edges = _edges(data[:, number], column)
+        shares = (np.histogram(x[:, number], edges)[0] / len(x) for x in (data, model, noise))
+        histograms.append(Histogram(column.name, edges.tolist(), *(x.tolist() for x in shares)))
+    ranks = data.argsort(0).argsort(0) / len(data) - 0.5
+    links = sum(np.abs(np.atleast_2d(np.corrcoef(x.T))) for x in (ranks, np.abs(ranks)))
+    pairs = sorted(zip(*np.triu_indices(len(columns), 1), strict=True), key=lambda p: -links[p])
+    size = min(POINTS, len(data))
+    scatters = [
+        Scatter(
+            (columns[a].name, columns[b].name), *(x[:size, [a, b]].tolist() for x in (data, model))
+        )
+        for a, b in pairs[:PAIRS]
+    ]
+    return Picture(histograms, scatters)
+
+
+def _edges(values: Array, column: Free) -> Array:
+    low, high = np.quantile(values, [0.002, 0.998], method="nearest")
+    low, high = (values.min(), values.max()) if low == high else (low, high)
+    if column.grid is None:
+        return np.linspace(low - (high - low) / 20, high + (high - low) / 20, BINS + 1)
+    # Whole steps in each bin, or rounding would show as stripes.
+    width = column.step * math.ceil((high - low) / column.step / BINS)
+    first = column.grid + (math.floor((low - column.grid) / column.step + 0.5) - 0.5) * column.step
+    return np.asarray(first + width * np.arange(-1, math.ceil((high - first) / width) + 2))
+
+
+def _gain(gain: Estimate) -> Check:
+    figure = (
+        f"{gain.value:+.3f} nats a held-out row (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
+    )
+    if gain.low > 0 and gain.value > MIN_GAIN:
+        return Check("gain", "pass", f"NCE improved on its noise alone by {figure}.")
+    finding = f"NCE added nothing clear to its noise alone: {figure}."
+    if gain.value <= 0:
+        finding = f"NCE added nothing to its noise: {figure}. So the model is the noise alone."
+    advice = "It is still a normalised density, fit to use. More rows might let NCE improve on it."
+    return Check("gain", "doubt", finding, advice)
+
+
+def _normaliser(trial: Trial) -> Check:
+    error = (trial.log_z.high - trial.log_z.value) / 1.96
+    finding = f"log Z is {trial.log_z.value:+.3f} ± {error:.3f}, from fresh noise."
+    if error > MAX_Z_ERROR or trial.efficiency < MIN_EFFICIENCY:
+        return Check(
+            "normaliser",
+            "doubt" if error > MAX_Z_ERROR else "note",
+            f"{finding} The noise is so easy to tell from the data that only "
+            f"{trial.efficiency:.2%} of it counts, so all scores may be off by one amount.",
+            "Use noise nearer the data: --noise mixture or --noise flow.",
+        )
+    return Check("normaliser", "pass", finding)
+
+
+def _overfitting(trial: Trial) -> Check:
+    finding = (
+        f"Training rows score {trial.training:.2f}, and held-out rows {trial.model.mean():.2f}."
+    )
+    if trial.training - trial.model.mean() > 0.5:
+        advice = "So rows that it trained on get higher percentiles than new rows do."
+        return Check("overfitting", "note", finding, advice)
+    return Check("overfitting", "pass", finding)

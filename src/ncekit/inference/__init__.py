@@ -1,0 +1,1 @@
+"""For statisticians: estimates of unnormalised models, and mutual information."""

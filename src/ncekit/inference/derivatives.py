@@ -1,0 +1,29 @@
+"""Jacobians with few columns, by PyTorch's plain backward pass, which every operation has."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def gradient(
+    output: Tensor, inputs: Sequence[Tensor], weights: Tensor | None = None, graph: bool = False
+) -> Tensor:
+    """The gradient of `output` times `weights`, flat. With `graph` it can be differentiated."""
+    if not output.requires_grad:
+        return torch.cat([torch.zeros_like(x).flatten() for x in inputs])
+    parts = torch.autograd.grad(
+        output, inputs, weights, retain_graph=True, create_graph=graph, materialize_grads=True
+    )
+    return torch.cat([part.flatten() for part in parts])
+
+
+def jacobian(output: Tensor, theta: Tensor) -> Tensor:
+    """(*output.shape, parameters). A gradient is linear in its weights, with that as its slope."""
+    weights = torch.zeros_like(output, requires_grad=True)
+    pulled = gradient(output, [theta], weights, graph=True)
+    return torch.stack([gradient(x, [weights]) for x in pulled]).T.reshape(*output.shape, -1)
+
+
+def hessian(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    return torch.stack([gradient(x, inputs) for x in gradient(output, inputs, graph=True)])

@@ -1,0 +1,1 @@
+"""A density for the rows of a table."""

@@ -1,0 +1,1 @@
+"""Probes of a model with labels, and the classifiers that they give."""

@@ -1,0 +1,49 @@
+"""A network for log(p_data / p_noise), and the objective that trains it by NCE."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncekit.losses import nce
+
+MEMBERS = 4
+# The ratio is bounded, so Z is finite and its estimate has a finite variance.
+CEILING = 10.0
+
+
+class Ratio(nn.Module):
+    """Rows (n, columns) to log-ratios (members, n). Their mean overfits less than any one."""
+
+    def __init__(self, columns: int, width: int) -> None:
+        super().__init__()
+        sizes = list(pairwise([columns, width, width, 1]))
+        self.weights = nn.ParameterList(torch.randn(MEMBERS, a, b) / a**0.5 for a, b in sizes)
+        self.biases = nn.ParameterList(torch.zeros(MEMBERS, 1, b) for _, b in sizes)
+        nn.init.normal_(self.biases[0], std=0.7)
+        self.silence()
+
+    def silence(self) -> None:
+        """Make the ratio 1 everywhere, so that the model is its noise."""
+        nn.init.zeros_(self.weights[-1])
+        nn.init.zeros_(self.biases[-1])
+
+    def forward(self, rows: Tensor) -> Tensor:
+        x = rows.float().expand(MEMBERS, -1, -1)
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = torch.baddbmm(bias, x.relu_() if layer else x, weight)
+        return CEILING - F.softplus(CEILING - x[..., 0].float())
+
+
+class RatioObjective(nn.Module):
+    def __init__(self, ratio: Ratio) -> None:
+        super().__init__()
+        self.ratio = ratio
+
+    def forward(self, data: Tensor, noise: Tensor, penalties: Tensor) -> Tensor:
+        """Data (n, columns), noise (n × k, columns), and a fixed log-ratio to add to the noise's."""
+        logs = self.ratio(torch.cat([data, noise]))
+        logs = logs if self.training else logs.mean(0, keepdim=True)
+        at_data = logs[:, : len(data)].flatten()
+        return nce(at_data, (logs[:, len(data) :] + penalties).view(len(at_data), -1))

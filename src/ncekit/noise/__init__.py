@@ -1,0 +1,1 @@
+"""Distributions to contrast the data with, and how to fit them."""

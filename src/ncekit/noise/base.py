@@ -1,0 +1,29 @@
+"""What every fitted noise offers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Noise(nn.Module):
+    """A distribution over rows of numbers, used as those of `torch.distributions` are.
+
+    A subclass gives `forward`, from (n, columns) to log-densities (n,), `draw` and `describe`.
+    Parameters that require a gradient are those that were fitted by maximum likelihood to all of the data.
+    """
+
+    def draw(self, count: int) -> Tensor:
+        """(count, columns)."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def log_prob(self, rows: Tensor) -> Tensor:
+        result: Tensor = self(rows)
+        return result
+
+    @torch.no_grad()
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
+        return self.draw(torch.Size(shape).numel()).reshape(*shape, -1)

@@ -1,0 +1,81 @@
+"""Noise for discrete columns, alone or beside continuous ones."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ncekit.noise.base import Noise
+
+MAX_LEVELS = 1000
+# Seen this often each, the values are taken to be all that there are.
+COMMON = 5
+
+
+def is_discrete(column: Tensor) -> bool:
+    """A few values that all recur, or whole numbers in a range that the data could fill."""
+    values, counts = column.unique(return_counts=True)
+    if len(values) <= 16 and counts.min() >= COMMON:
+        return True
+    whole = not (values % 1).any() and len(values) <= len(column) / 2
+    return whole and len(levels(column)) <= MAX_LEVELS
+
+
+def levels(column: Tensor) -> Tensor:
+    """The values that occur. Where some are rare, as in counts, also the whole ones between."""
+    values, counts = column.unique(return_counts=True)
+    if counts.min() >= COMMON or (values % 1).any() or len(values) == 1:
+        return values  # type: ignore[no-any-return]
+    step = int(np.gcd.reduce(values.diff().long().numpy()))
+    count = min(int(values[-1] - values[0]) // step, 100 * MAX_LEVELS) + 1
+    return torch.cat([values, values[0] + step * torch.arange(count)]).unique()  # type: ignore[no-any-return]
+
+
+class Categorical(Noise):
+    """Independent columns, each with the frequencies of its levels."""
+
+    def __init__(self, rows: Tensor) -> None:
+        super().__init__()
+        self.levels = [levels(column) for column in rows.T]
+        self.logits = nn.ParameterList(
+            (torch.bincount(_place(values, column), minlength=len(values)).double() + 0.5).log()
+            for values, column in zip(self.levels, rows.T, strict=True)
+        )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        total = rows.new_zeros(len(rows), dtype=torch.float64)
+        for values, logits, column in zip(self.levels, self.logits, rows.T, strict=True):
+            place = _place(values, column)
+            total = total + logits.log_softmax(0)[place].where(values[place] == column, -math.inf)
+        return total
+
+    def draw(self, count: int) -> Tensor:
+        picks = (logits.softmax(0).multinomial(count, True) for logits in self.logits)
+        return torch.stack([x[pick] for x, pick in zip(self.levels, picks, strict=True)], 1)
+
+    def describe(self) -> str:
+        return "categorical"
+
+
+class Beside(Noise):
+    """`chosen` on the columns of `mask`, and `rest` on the others, independently."""
+
+    def __init__(self, mask: Tensor, chosen: Noise, rest: Noise) -> None:
+        super().__init__()
+        self.mask, self.chosen, self.rest = mask, chosen, rest
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.chosen.log_prob(rows[:, self.mask]) + self.rest.log_prob(rows[:, ~self.mask])
+
+    def draw(self, count: int) -> Tensor:
+        rows = torch.empty(count, len(self.mask), dtype=torch.float64)
+        rows[:, self.mask], rows[:, ~self.mask] = self.chosen.draw(count), self.rest.draw(count)
+        return rows
+
+    def describe(self) -> str:
+        return f"{self.rest.describe()}, and {self.chosen.describe()} for discrete columns"
+
+
+def _place(values: Tensor, column: Tensor) -> Tensor:
+    return torch.searchsorted(values, column.to(values).contiguous()).clamp(max=len(values) - 1)

@@ -1,0 +1,117 @@
+"""Noise for points of any shape: fitted to the data, or the user's own."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncekit.data.points import read_points
+from ncekit.errors import InputError
+from ncekit.noise.base import Noise
+from ncekit.noise.categorical import Beside, Categorical, is_discrete
+from ncekit.noise.flow import fit_flow
+from ncekit.noise.mixing import fit_gaussian, fit_mixture
+from ncekit.noise.support import Box, Opening, Within
+from ncekit.settings.rules import check
+from ncekit.training.hardware import seeded
+
+Kind = Literal["auto", "gaussian", "mixture", "flow", "categorical"]
+
+
+class Shaped:
+    """Fitted noise with `sample` and `log_prob`, for points of the data's own shape and type."""
+
+    def __init__(self, noise: Noise, event_shape: torch.Size, dtype: torch.dtype) -> None:
+        self._noise, self.event_shape, self._dtype = noise, event_shape, dtype
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        points = self._noise.sample(sample_shape).reshape(*sample_shape, *self.event_shape)
+        return points.to(self._dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        batch = value.shape[: value.ndim - len(self.event_shape)]
+        if value.shape[len(batch) :] != self.event_shape:
+            raise InputError(
+                f"Expected points of shape (..., {', '.join(map(str, self.event_shape))}), "
+                f"got {tuple(value.shape)}."
+            )
+        rows = value.reshape(batch.numel(), -1).to("cpu", torch.float64)
+        return self._noise.log_prob(rows).reshape(batch).to(value.device, self._dtype)
+
+
+def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int = 0) -> Shaped:
+    """Noise that resembles `data`, (n, ...), with `sample` and `log_prob` as in PyTorch.
+
+    Args:
+        kind: "auto" is categorical for discrete columns, and a mixture for the others.
+        support: `(low, high)`, each None, a number, or one for each column.
+
+    >>> noise = fit_noise(torch.rand(500, 2), "gaussian", support=(0, 1))
+    >>> noise.log_prob(noise.sample((8, 5))).shape
+    torch.Size([8, 5])
+    """
+    check("kind", kind, Kind)
+    points = torch.from_numpy(read_points(data))
+    rows = points.reshape(len(points), -1)
+    with seeded(seed) as rng:
+        noise = fit(rows, "mixture" if kind == "auto" else kind, kind == "auto", support, rng)
+    single = getattr(data, "dtype", None) == torch.float32
+    dtype = torch.float32 if single else torch.float64
+    return Shaped(noise.requires_grad_(False), points.shape[1:], dtype)
+
+
+def fit(
+    rows: Tensor, kind: Kind, find_discrete: bool, support: Any, rng: np.random.Generator
+) -> Noise:
+    """Noise of that `kind`, apart from the discrete columns if those are to be found."""
+    box = Box.around(rows, support)
+    discrete = torch.tensor([find_discrete and is_discrete(column) for column in rows.T])
+    if kind == "categorical" or discrete.all():
+        return Categorical(rows)
+    opening = Opening(box.take(~discrete), rows[:, ~discrete])
+    opened = opening.open(rows[:, ~discrete])[0]
+    if not opened.isfinite().all() or torch.linalg.matrix_rank(opened, rtol=1e-7) < opened.shape[1]:
+        raise InputError(
+            "A column of the data is constant, or a linear function of the others, so the data "
+            "has no density. Leave that column out."
+        )
+    fitters = {"mixture": fit_mixture, "flow": fit_flow}
+    noise = Within(opening, fitters[kind](opened, rng) if kind in fitters else fit_gaussian(opened))
+    return Beside(discrete, Categorical(rows[:, discrete]), noise) if discrete.any() else noise
+
+
+class Given(Noise):
+    """A user's distribution. One over fewer dimensions than a point is repeated independently."""
+
+    def __init__(self, distribution: Any, shape: torch.Size) -> None:
+        super().__init__()
+        if not all(hasattr(distribution, method) for method in ("sample", "log_prob")):
+            raise InputError(
+                "noise must be None, gaussian, mixture, flow, categorical, or an object with "
+                f"sample and log_prob, as in torch.distributions, not {distribution!r}."
+            )
+        # In a list, so that a module's parameters aren't taken for fitted ones.
+        self.held, self.example = [distribution], distribution.sample((1,))[0]
+        own = self.example.shape
+        if own.numel() != shape.numel() and shape[len(shape) - len(own) :] != own:
+            raise InputError(
+                f"The noise gives points of shape {tuple(own)}, and the data's are {tuple(shape)}."
+            )
+        self.repeats = shape.numel() // own.numel()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        points = rows.reshape(-1, *self.example.shape).to(self.example)
+        try:
+            logs: Tensor = self.held[0].log_prob(points)
+        except ValueError as error:
+            raise InputError(
+                "The noise doesn't cover the data: some points are outside its support, where "
+                "NCE can learn nothing. Widen the noise, or leave it out to have it fitted."
+            ) from error
+        return logs.detach().to(rows).reshape(len(rows), -1).sum(1)
+
+    def draw(self, count: int) -> Tensor:
+        points: Tensor = self.held[0].sample((count * self.repeats,))
+        return points.reshape(count, -1).to("cpu", torch.float64)
