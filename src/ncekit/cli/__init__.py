@@ -5,7 +5,7 @@ Commands import the library inside their functions, to keep --help quick.
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
@@ -26,18 +26,16 @@ methods.command(fit.cpc)
 methods.command(fit.density)
 app.command(demo.demo, sort_key=0)
 app.command(methods)
-for place, function in enumerate(
-    (
-        features.probe,
-        features.predict,
-        features.embed,
-        statistics.score,
-        statistics.sample,
-        statistics.mi,
-        fit.info,
-    ),
-    2,
-):
+COMMANDS: list[Callable[..., None]] = [
+    features.probe,
+    features.predict,
+    features.embed,
+    statistics.score,
+    statistics.sample,
+    statistics.mi,
+    fit.info,
+]
+for place, function in enumerate(COMMANDS, 2):
     app.command(function, sort_key=place)
 
 

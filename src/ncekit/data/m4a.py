@@ -28,11 +28,15 @@ def decode(path: Path, first: int, size: int) -> Iterator[Floats]:
         if first:
             stream.container.seek(int(first / stream.rate / stream.time_base), stream=stream)
         to_floats = av.AudioResampler("fltp", frame_size=size // stream.channels)
+        position = first
         for decoded in chain(stream.container.decode(stream), [None]):
             for frame in to_floats.resample(decoded):
                 # A seek lands on a packet's start, which is a little early.
                 early = max(0, first - round(frame.time * stream.rate)) if first else 0
-                yield np.asarray(frame.to_ndarray(), np.float32).T[early:]
+                yield (block := np.asarray(frame.to_ndarray(), np.float32).T[early:])
+                position += len(block)
+        if position < 0.98 * stream.duration * stream.time_base * stream.rate:
+            raise ValueError("it ends early")
 
 
 @contextmanager

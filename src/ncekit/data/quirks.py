@@ -70,7 +70,8 @@ class Quirks:
         for column in (c for c in self.free if c.piles):
             values = ", ".join(f"{value:g}" for value in column.piles)
             notes.append(
-                f"Column {column.name} piles up at {values}, which is spread over {column.step:.2g}."
+                f"Column {column.name} piles up at {values}, which the density spreads over a "
+                f"width of {column.step:.2g}."
             )
         if rounded := [f"{c.name} ({c.step:.3g})" for c in self.free if c.step and not c.piles]:
             notes.append(

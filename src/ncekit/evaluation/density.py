@@ -95,7 +95,7 @@ def picture(columns: list[Free], data: Array, model: Array, noise: Array) -> Pic
         shares = (np.histogram(x[:, number], edges)[0] / len(x) for x in (data, model, noise))
         histograms.append(Histogram(column.name, edges.tolist(), *(x.tolist() for x in shares)))
     ranks = data.argsort(0).argsort(0) / len(data) - 0.5
-    links = sum(np.abs(np.atleast_2d(np.corrcoef(x.T))) for x in (ranks, np.abs(ranks)))
+    links = np.add(*(np.abs(np.atleast_2d(np.corrcoef(x.T))) for x in (ranks, np.abs(ranks))))
     pairs = sorted(zip(*np.triu_indices(len(columns), 1), strict=True), key=lambda p: -links[p])
     size = min(POINTS, len(data))
     scatters = [

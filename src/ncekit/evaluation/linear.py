@@ -99,7 +99,8 @@ def _logistic(x: torch.Tensor, y: torch.Tensor) -> tuple[Array, Array]:
     def loss() -> torch.Tensor:
         weight, bias = parameters[:-1], parameters[-1] * bias_scale
         log_p = torch.addmm(bias[:, None], weight.T, x.T).log_softmax(0)
-        value = (penalty * weight.square()).sum() / 2 - log_p.gather(0, y[None]).double().mean()
+        value: torch.Tensor = (penalty * weight.square()).sum() / 2
+        value = value - log_p.gather(0, y[None]).double().mean()
         # The floor keeps subnormal probabilities, which are slow, out of the product.
         slope = log_p.clamp_(min=-40).exp_().scatter_add_(0, y[None], minus_ones)
         slopes = (slope @ x).T / count + penalty * weight, slope.mean(1)[None] * bias_scale

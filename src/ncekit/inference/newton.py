@@ -17,6 +17,7 @@ MAX_STEPS, MAX_PASSES, LBFGS_STEPS = 200, 3000, 1000
 TOLERANCE = 1e-6
 # A direction that moves the margins less than this, relative to its parts, doesn't move them.
 FLAT = 1e-10
+LinAlgError: type[Exception] = vars(torch.linalg)["LinAlgError"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def solve(contest: Contest) -> Solution:
 def _within(downhill: Tensor, bends: Tensor, radius: float) -> Tensor:
     """Newton's step, damped until it is no longer than `radius`."""
     dampings = downhill.norm() / radius * 2.0 ** torch.arange(-40, 1, dtype=torch.float64)
-    steps = downhill / (bends + dampings[:, None])
+    steps: Tensor = downhill / (bends + dampings[:, None])
     return steps[int((steps.norm(dim=1) > radius).sum().clamp(max=40))]
 
 
@@ -87,7 +88,7 @@ def _loss(contest: Contest, theta: Tensor) -> float:
     try:
         pieces = (contest.margins(theta, rows) for rows in contest.pieces())
         total = sum(float(_piece_loss(margins, len(contest))) for margins in pieces)
-    except (ValueError, torch.linalg.LinAlgError):  # Such as a negative scale: step back.
+    except (ValueError, LinAlgError):  # Such as a negative scale: step back.
         return math.inf
     return total if math.isfinite(total) else math.inf
 
@@ -119,7 +120,7 @@ def _approach(contest: Contest, theta: Tensor) -> Tensor:
             for rows in contest.pieces():
                 loss = _piece_loss(contest.margins(theta, rows), len(contest))
                 total, slope = total + loss.item(), slope + gradient(loss, [theta])
-        except (ValueError, torch.linalg.LinAlgError):
+        except (ValueError, LinAlgError):
             total = math.inf
         return total if math.isfinite(total) else math.inf, slope.nan_to_num().numpy()
 

@@ -5,6 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 # Multiplications below which a convolution's set-up costs more than it saves.
 MIN_WORK = 1 << 24
@@ -28,7 +29,7 @@ def _convolved(a: Tensor, b: Tensor) -> Tensor:
     """
     if a.stride(1) != 1:
         size = (len(a), b.shape[1], 1, 1)
-        return torch.nn.grad.conv2d_weight(_image(b), size, _image(a.T)).flatten(1)
+        return torch.flatten(conv2d_weight(_image(b), size, _image(a.T)), 1)
     if b.stride(1) == 1:
         return F.conv_transpose2d(_image(a), b[:, :, None, None])[0, :, 0].T
     return F.conv2d(_image(a), b.T[:, :, None, None])[0, :, 0].T

@@ -104,4 +104,4 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     @classmethod
     def _settings(cls, stored: folder.Stored, device: str) -> dict[str, Any]:
-        return vars(stored.section("settings", cls.SETTINGS)) | {"device": device}
+        return {**vars(stored.section("settings", cls.SETTINGS)), "device": device}

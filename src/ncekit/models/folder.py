@@ -120,7 +120,7 @@ def read(path: Path) -> Stored:
 
 
 def _plain(value: Any) -> Any:
-    """For settings that were given as NumPy's or PyTorch's numbers, or as a data frame's columns."""
+    """For settings given as NumPy's or PyTorch's numbers, or as a data frame's columns."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 

@@ -42,7 +42,7 @@ class RatioObjective(nn.Module):
         self.ratio = ratio
 
     def forward(self, data: Tensor, noise: Tensor, penalties: Tensor) -> Tensor:
-        """Data (n, columns), noise (n × k, columns), and a fixed log-ratio to add to the noise's."""
+        """Data (n, columns), noise (n × k, columns), and a fixed part of the noise's log-ratio."""
         logs = self.ratio(torch.cat([data, noise]))
         logs = logs if self.training else logs.mean(0, keepdim=True)
         at_data = logs[:, : len(data)].flatten()

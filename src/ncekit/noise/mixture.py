@@ -12,7 +12,7 @@ PIECE = 1 << 20
 
 
 class Mixture(Noise):
-    """Component k has the density of mean_k + ε U_k⁻¹, where ε is white and U_k upper triangular."""
+    """Component k is mean_k + ε U_k⁻¹, where ε is white and U_k upper triangular."""
 
     def __init__(self, components: int, columns: int) -> None:
         super().__init__()

@@ -57,9 +57,9 @@ def _separator(samples: dict[str, list[Row]], required: str | None) -> str:
         return next(naming, ",")
     lines = [row[0] for row in samples[NONE] if any(row) and not is_comment(row)]
     values = [line.strip('"') for line in lines[1:] if not cells.is_blank(line)]
-    if values and "," not in lines[0] and not cells.looks_numeric(lines[0]):
-        if all(map(cells.looks_numeric, values)) and not any(" " in x for x in values):
-            return NONE  # One name, above numbers that may have decimal commas.
+    one_name = values and "," not in lines[0] and not cells.looks_numeric(lines[0])
+    if one_name and all(cells.looks_numeric(x) and " " not in x for x in values):
+        return NONE  # Its numbers may have decimal commas.
 
     def regular_rows(separator: str) -> float:
         widths = Counter(len(row) for row in samples[separator] if any(row) and len(row) > 1)

@@ -49,7 +49,7 @@ def matrix(table: Table, columns: Sequence[str]) -> Numbers:
 def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:
     """The rows that miss no value."""
     gaps = np.isnan(values)
-    whole = ~gaps.any(1)
+    whole = gaps.sum(1) == 0
     worst = f"column {columns[gaps.sum(0).argmax()]} misses the most"
     if whole.sum() < least:
         cause = "" if whole.all() else f" without missing values ({worst})"

@@ -87,10 +87,10 @@ class Table:
         commas = [text for text, cell in distinct.items() if "," in cell]
         decimal = any(not cells.THOUSANDS.fullmatch(distinct[text]) for text in commas)
         if commas and not decimal and not any("." in cell for cell in distinct.values()):
-            decimal = self.decimal_comma or None  # type: ignore[assignment]
-            if decimal is None:
+            if not self.decimal_comma:
                 problem = "may hold a decimal comma or a thousands mark. Use a decimal point alone."
                 raise self.error(texts.index(commas[0]), column, problem)
+            decimal = True
         values = {}
         for text, cell in distinct.items():
             if clock and (parts := cells.CLOCK.fullmatch(cell)):

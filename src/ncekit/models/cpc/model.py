@@ -94,7 +94,7 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
         return copy.deepcopy(Modules(self.encoder, self.context, self.predictor))
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def _restore(cls, stored: folder.Stored, device: str, **own: Any) -> Self:
         model = cls(**cls._settings(stored, device), **own)
         model._fitted = Fitted.restore(stored, Modules(**own), device)
         return model

@@ -53,7 +53,7 @@ class Energy(nn.Module):
         ends = self.bounds.flatten(0, 1)
         low, high = self.warp(ends).where(ends.isfinite(), ends).view_as(self.bounds).unbind(1)
         stated, guessed = ((warped < low[:, None] - 1e-9) | (warped > high[:, None] + 1e-9)).any(2)
-        return (-PENALTY * guessed).masked_fill(stated, -math.inf)
+        return torch.where(stated, -math.inf, -PENALTY * guessed)
 
     @torch.no_grad()
     def normalise(self) -> tuple[Estimate, float]:
@@ -68,7 +68,7 @@ class Energy(nn.Module):
 
     @torch.no_grad()
     def sample(self, count: int, update: Callable[[float], None]) -> tuple[Tensor, float]:
-        """By rejection. Rows above the envelope should weigh more, which lowers the effective size."""
+        """By rejection. Rows above the envelope are too rare, which lowers the effective size."""
         rows, excess, have = [], [], 0
         while have < count:
             warped = self.noise.draw(PIECE)

@@ -60,8 +60,9 @@ class FittedDensity:
             warn(f"{table.name}: {gaps:,} of {len(rows):,} rows miss a value, and score NaN.")
         if (broken := quirks.broken(rows)).any():
             warn(
-                f"{table.name}: in {broken.sum():,} rows, from row {table.lines[broken.argmax()]}, a "
-                "column that was constant or a function of others no longer is. They get percentile 0."
+                f"{table.name}: in {broken.sum():,} rows, from row {table.lines[broken.argmax()]}, "
+                "a column that was constant or a function of others no longer is. They get "
+                "percentile 0."
             )
         return scores, np.where(broken, 0.0, self._percentiles(scores))
 
@@ -88,7 +89,8 @@ class FittedDensity:
     def restore(cls, stored: folder.Stored) -> "FittedDensity":
         plan = stored.section("network", Layout)
         quirks, weights = plan.quirks, under("energy", stored.weights)
-        width, names = len(quirks.free), [column.name for column in (*quirks.free, *quirks.tied)]
+        width, names = len(quirks.free), [x.name for x in quirks.free]
+        names += [x.name for x in quirks.tied]
         try:
             if sorted(names) != sorted(quirks.names) or any(
                 len(t.slopes) != width for t in quirks.tied

@@ -53,7 +53,7 @@ def fit(
     with seeded(int(settings.seed)) as rng:
         where = places(rows, rng)
         unseen = where < min(HELD_OUT_SHARE, MAX_HELD_OUT / len(rows))
-        training, held_out = free[~unseen], free[unseen]
+        training, held_out = free[np.flatnonzero(~unseen)], free[np.flatnonzero(unseen)]
         sample = spread(training[rng.permutation(len(training))[:NOISE_ROWS]])
         warp = fit_warp(sample, settings.noise != "gaussian", rng)
         noise = _noise(settings.noise, warp(sample), warp(spread(held_out)), rng)
@@ -99,7 +99,7 @@ def fit(
             "Model": f"a density of {len(steps)} column{'s' * (len(steps) > 1)}: "
             + ", ".join(column.name for column in quirks.free),
             "Noise": noise.describe() + (", on unskewed columns" * (settings.noise != "gaussian")),
-            "Data": f"{len(table):,} rows; trained on {len(training):,}, held out {len(held_out):,}",
+            "Data": f"{len(table):,} rows: {len(training):,} to train, {len(held_out):,} held out",
         },
         run=run,
         hardware=f"{device.type}, {precision}",
