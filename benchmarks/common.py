@@ -1,7 +1,10 @@
 """What the benchmarks share: their command line, the data sets' tasks, and Markdown tables."""
 
 import argparse
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -11,12 +14,18 @@ TASKS = {
     "arctic": ("phones.csv", "phone", "frame"),
     "librispeech": ("labels.csv", "speaker", "frame"),
 }
+T = TypeVar("T")
 
 
 def parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
     return parser
+
+
+def timed(work: Callable[..., T], *arguments: object, **options: object) -> tuple[T, float]:
+    began = time.perf_counter()
+    return work(*arguments, **options), time.perf_counter() - began
 
 
 def header(*names: str) -> None:

@@ -110,5 +110,5 @@ def test_a_labelled_file_that_fails_to_decode_is_skipped(model, table, tmp_path)
 
 
 def test_times_in_the_wrong_unit_are_named(model, stretches):
-    with pytest.raises(InputError, match=r"row 3, column start.*past the end"):
+    with pytest.raises(InputError, match=r"row 2, column start.*past the end"):
         ncekit.probe(model, stretches.with_columns(pl.col("start", "end") * 1000), "sound")

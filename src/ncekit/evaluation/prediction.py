@@ -146,7 +146,7 @@ _MIXES = ((1.0, 1.0), (0.5, 0.5), (0.0, 1.0))
 def _recent(quiz: Quiz, frames: Array, mask: Array) -> Array:
     """(windows, anchors, features): the last frames, the mean of all so far, and a constant."""
     lags = np.maximum(quiz.anchors[:, None] - np.arange(PAST), 0)
-    recent = frames[:, lags].reshape(len(frames), len(lags), -1)
+    recent = frames[:, lags].reshape(len(frames), len(lags), PAST * frames.shape[2])
     means = frames.cumsum(1)[:, quiz.anchors] / (quiz.anchors[:, None] + 1)
     return np.concatenate([recent, means, np.ones_like(means[..., :1])], 2, dtype=np.float32)
 

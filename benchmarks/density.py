@@ -1,0 +1,73 @@
+"""Densities: the reference experiment, `Density` on its data, and `Density` on wine."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from common import header, parser, row, timed
+from sklearn.mixture import GaussianMixture
+
+import ncekit
+from ncekit.examples import reference
+
+SEEDS, TEST_SHARE = 5, 0.2
+
+
+def span(values: object, form: str) -> str:
+    return f"{min(values):{form}} to {max(values):{form}}"
+
+
+def two_bumps() -> None:
+    header(f"{SEEDS} seeds", "Cross-entropy", "Integral", "KL from the truth")
+
+    def show(name: str, fit: object) -> None:
+        figures = []
+        for seed in range(SEEDS):
+            torch.manual_seed(seed)
+            figures.append(reference.measure(fit(seed)))
+        loss, log_integral, divergence = np.array(figures).T
+        loss /= 1 + reference.NUM_NOISE
+        row(name, span(loss, ".4f"), span(np.exp(log_integral), ".3f"), span(divergence, ".4f"))
+
+    def density(seed: int) -> reference.LogDensity:
+        model = ncekit.Density(noise="gaussian", seed=seed).fit(reference.DATA.sample((20_000,)))
+        return lambda x: torch.tensor(model.score_samples(x.flatten())).float().view_as(x)
+
+    show("The reference experiment, Z = 1", lambda _: reference.train())
+    show("The same with a learned log Z", lambda _: reference.train(learn_log_z=True))
+    show("`Density` with Gaussian noise, on 20,000 points", density)
+
+
+def best_mixture(training: np.ndarray, test: np.ndarray) -> float:
+    """Its size and ridge are chosen on the test rows, which flatters it."""
+    mean, scale = training.mean(0), training.std(0)
+    fits = (
+        GaussianMixture(count, reg_covar=ridge, n_init=3, random_state=0)
+        for count in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
+        for ridge in (1e-6, 1e-3, 1e-2, 3e-2)
+    )
+    best = max(fit.fit((training - mean) / scale).score((test - mean) / scale) for fit in fits)
+    return best - np.log(scale).sum()
+
+
+def wine(folder: Path) -> None:
+    header("Wine", "Best mixture", "Noise alone", "`Density`", "Above the mixture", "Seconds")
+    for path in sorted(folder.glob("*.csv")):
+        table = pl.read_csv(path, separator=";", infer_schema_length=None).drop_nulls()
+        rows = table.drop("quality").unique(maintain_order=True).to_numpy()
+        rows = rows[np.random.default_rng(0).permutation(len(rows))]
+        test, training = np.split(rows, [round(TEST_SHARE * len(rows))])
+        model, seconds = timed(ncekit.Density().fit, training)
+        mixture, ours = best_mixture(training, test), model.score(test)
+        noise = float(model.module_.noise_alone(torch.tensor(test)).mean())
+        figures = (f"{x:.2f}" for x in (mixture, noise, ours))
+        row(path.stem, *figures, f"{ours - mixture:+.2f}", f"{seconds:.0f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ncekit.InputWarning)
+    data = parser(__doc__).parse_args().data
+    two_bumps()
+    wine(data / "tables")

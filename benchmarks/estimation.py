@@ -1,0 +1,81 @@
+"""`ncekit.estimate` on a Gaussian model: its intervals, its error and its speed."""
+
+import math
+import statistics
+import warnings
+
+import numpy as np
+import torch
+from common import header, row, timed
+
+import ncekit
+
+REPEATS, POINTS = 1000, 500
+TRUTH = np.array([1.0, math.log(2)])
+DRAWS = {
+    "Right: Gaussian data": lambda rng, n: rng.normal(1, 2, n),
+    "Wrong: Laplace data": lambda rng, n: rng.laplace(1, 2 / math.sqrt(2), n),
+}
+NOISES = {"fitted": None, "fixed": torch.distributions.Normal(0.0, 3.0)}
+
+
+def gaussian(x: torch.Tensor, params: torch.Tensor) -> torch.Tensor:
+    return -(((x - params[0]) / params[1].exp()) ** 2) / 2
+
+
+def fit(data: np.ndarray, **options: object) -> object:
+    return ncekit.estimate(gaussian, [0.0, 0.0], data, **options)
+
+
+def coverage() -> None:
+    """A wrong model has no true parameters, so its aim is what two million points give."""
+    header(f"95% intervals, {REPEATS:,} repeats of {POINTS}", "Noise", "Mean", "Log scale", "log Z")
+    for name, draw in DRAWS.items():
+        for kind, noise in NOISES.items():
+            aim = np.append(TRUTH, TRUTH[1] + math.log(2 * math.pi) / 2)
+            if name.startswith("Wrong"):
+                rng = np.random.default_rng(REPEATS)
+                large = (fit(draw(rng, 200_000), noise=noise, seed=n).values for n in range(10))
+                aim = np.mean(list(large), 0)
+            hits = []
+            for seed in range(REPEATS):
+                data = draw(np.random.default_rng(seed), POINTS)
+                low, high = fit(data, noise=noise, seed=seed).intervals().T
+                hits.append((low < aim) & (aim < high))
+            row(name, kind, *(f"{100 * share:.1f}" for share in np.mean(hits, 0)))
+
+
+def errors(count: int, repeats: int, **options: object) -> tuple[float, float]:
+    """The mean squared error of NCE, and of maximum likelihood on the same samples."""
+    ours, best = [], []
+    for seed in range(repeats):
+        data = np.random.default_rng([count, seed]).normal(1, 2, count)
+        ours.append(fit(data, seed=seed, **options).params)
+        best.append([data.mean(), math.log(data.std())])
+    return tuple(np.square(np.array(x) - TRUTH).sum(1).mean() for x in (ours, best))
+
+
+def rates() -> None:
+    sizes, counts = [100, 300, 1000, 3000, 10_000], [1, 3, 10, 30, 100]
+    header("Squared error × n, for n =", *(f"{n:,}" for n in sizes), "Slope")
+    squared = [errors(n, 300)[0] for n in sizes]
+    slope = np.polyfit(np.log(sizes), np.log(squared), 1)[0]
+    row("Defaults", *(f"{n * x:.2f}" for n, x in zip(sizes, squared, strict=True)), f"{slope:.2f}")
+    header("Squared error over maximum likelihood's, for k =", *counts)
+    for kind, noise in NOISES.items():
+        ratios = (np.divide(*errors(POINTS, 300, noise=noise, num_noise=k)) for k in counts)
+        row(f"{kind.capitalize()} noise", *(f"{ratio:.2f}" for ratio in ratios))
+
+
+def speed() -> None:
+    header("1,000 points", "Seconds")
+    data = np.random.default_rng(0).normal(1, 2, 1000)
+    row("The first call in a process", f"{timed(fit, data)[1]:.2f}")
+    row("Later calls", f"{statistics.median(timed(fit, data)[1] for _ in range(20)):.3f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ncekit.InputWarning)
+    speed()
+    coverage()
+    rates()

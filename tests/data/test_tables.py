@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from ncekit import InputError, InputWarning
+from ncekit.data.tables import numeric, read_table
+
+NAMES = ["mass", "top speed", "age"]
+
+
+@pytest.fixture(params=[12, 500], ids=["short", "long"])
+def rows(request):
+    return np.random.default_rng(0).normal(0, 30, (request.param, 3)).round(2)
+
+
+def as_text(rows):
+    return ",".join(NAMES) + "\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "t.csv").write_bytes(text.encode())
+        return read_table(tmp_path / "t.csv")
+
+    return read
+
+
+def used(table):
+    return [name for name, why in numeric.choose(table, [], []).items() if not why]
+
+
+FORMS = {
+    "clean": lambda t: t,
+    "windows": lambda t: "\ufeff" + t.replace("\n", "\r\n"),
+    "tabs": lambda t: t.replace(",", "\t"),
+    "bars": lambda t: t.replace(",", " | "),
+    "spaces": lambda t: t.replace(",", "   ").replace("top speed", '"top speed"'),
+    "decimal commas": lambda t: t.replace(",", ";").replace(".", ","),
+    "tabs and decimal commas": lambda t: t.replace(",", "\t").replace(".", ","),
+    "quoted decimal commas": lambda t: (
+        '"' + t.replace(",", '","').replace(".", ",").replace("\n", '"\n"')[:-1]
+    ),
+    "title": lambda t: "Cars, 2024\n\n" + t,
+    "padded title": lambda t: "Cars,,\nExported,2024,\n,,\n" + t,
+    "comments": lambda t: "# made by hand, twice, in May\n" + t + "# the end\n",
+    "commented header": lambda t: "# " + t,
+    "units": lambda t: t.replace("age\n", "age\n(kg),(km/h),(years)\n"),
+    "empty rows": lambda t: t.replace("\n", "\n\n,,\n", 3),
+    "trailing separators": lambda t: t.replace("\n", ",,\n"),
+    "joined": lambda t: t + t.splitlines()[0],
+    "typographic minus": lambda t: t.replace("-", "−"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms_read_as_the_clean_one(read, rows, form):
+    table = read(FORMS[form](as_text(rows)))
+    assert used(table) == NAMES
+    np.testing.assert_array_equal(numeric.matrix(table, NAMES), rows)
+
+
+def test_every_format_reads_alike(rows, tmp_path):
+    frame = pl.DataFrame(rows, schema=NAMES)
+    frame.write_parquet(tmp_path / "t.parquet")
+    frame.write_excel(tmp_path / "t.xlsx", position="B3")
+    frame.write_csv(tmp_path / "bare.csv", include_header=False)
+    pd.DataFrame(rows).to_csv(tmp_path / "pandas.csv", index=False)
+    np.save(tmp_path / "t.npy", rows)
+    np.savetxt(tmp_path / "t.txt", rows)
+    for source in (*tmp_path.iterdir(), frame, frame.to_pandas(), frame.to_arrow(), rows.tolist()):
+        table = read_table(source)
+        np.testing.assert_array_equal(numeric.matrix(table, used(table)), rows, str(source))
+
+
+@pytest.mark.parametrize("blank", ["", "NA", "NaN", "null", "?", "-", "#N/A"])
+def test_a_missing_cell_keeps_its_row(read, rows, blank):
+    cells = rows.astype(object)
+    cells[0, 1] = cells[5, 0] = blank
+    rows[0, 1] = rows[5, 0] = np.nan
+    np.testing.assert_array_equal(numeric.matrix(read(as_text(cells)), NAMES), rows)
+
+
+@pytest.mark.parametrize("row", [0, 1, -1])
+@pytest.mark.parametrize("cell", ["1.2.3", "12 kg", "inf"])
+def test_a_bad_cell_is_named_by_row_and_column(read, rows, row, cell):
+    cells = rows.astype(object)
+    cells[row, 2] = cell
+    with pytest.raises(InputError, match=f"row {row % len(rows) + 3}, column age: '{cell}'"):
+        used(read("Title\n" + as_text(cells)))
+
+
+def test_text_dates_and_ids_are_named_and_left_out(read, rows):
+    frame = pd.DataFrame(rows, columns=NAMES)
+    frame = frame.assign(make="saab", day="2024-05-01", car_id=7 * frame.index + 1000)
+    with pytest.warns(InputWarning, match=r"no name \(an ID.*make \(text.*day \(text.*car_id"):
+        assert used(read(frame.to_csv())) == NAMES
+
+
+def test_one_column_of_decimal_commas_is_one_column(read):
+    assert read("mass\n1,5\n2,25\n3\n").numbers("mass").tolist() == [1.5, 2.25, 3]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npy"])
+def test_a_damaged_file_is_named(tmp_path, suffix):
+    (tmp_path / f"t.{suffix}").write_bytes(b"PK\x03\x04 not a table")
+    with pytest.raises(InputError, match=f"isn't a whole .{suffix}"):
+        read_table(tmp_path / f"t.{suffix}")
+
+
+def test_random_damage_gives_numbers_or_a_message(read, rows, recwarn):
+    rng, whole = np.random.default_rng(0), np.array(list(as_text(rows)))
+    for _ in range(100):
+        text = whole.copy()
+        text[rng.integers(80, size=4)] = rng.choice(list('",;\n\r\t #x\0'), 4)
+        try:
+            table = read("".join(text))
+            assert len(numeric.matrix(table, used(table))) == len(table)
+        except InputError as error:
+            assert "t.csv" in str(error)

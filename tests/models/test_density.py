@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.base import clone
+
+import ncekit
+from ncekit import InputError, InputWarning
+from ncekit.noise import flow
+
+RNG = np.random.default_rng
+QUICK = {"steps": 20, "width": 16, "device": "cpu", "precision": "fp32"}
+
+
+def bumps(count, seed=0):
+    rng = RNG(seed)
+    return 1000 + 100 * (rng.choice([-2, 2], count) + rng.normal(0, 0.5, count))
+
+
+@pytest.fixture(scope="module")
+def learned():
+    return ncekit.Density(noise="gaussian", steps=400, width=32).fit(bumps(4000))
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    rng, n = RNG(0), 1200
+    table = pd.DataFrame(
+        {
+            "id": np.arange(n),
+            "name": [f"n{i}" for i in range(n)],
+            "price": rng.lognormal(size=n),
+            "share": rng.beta(0.7, 2, n),
+            "age": rng.integers(20, 60, n),
+            "rain": rng.exponential(size=n) * (rng.random(n) < 0.6),
+            "site": 7.0,
+        }
+    )
+    table["cents"] = 100 * table["price"] + 5
+    with pytest.warns(InputWarning) as caught:
+        model = ncekit.Density(**QUICK).fit(table)
+    return table, model, " ".join(str(warning.message) for warning in caught)
+
+
+def test_nce_corrects_its_noise_to_the_true_density_in_the_datas_units(learned):
+    x = bumps(5000, seed=1)
+    truth = np.log(stats.norm.pdf(x, 800, 50) / 2 + stats.norm.pdf(x, 1200, 50) / 2)
+    assert learned.score(x) == pytest.approx(truth.mean(), abs=0.03)
+    assert learned.verdict_.outcome == "learned"
+    assert np.exp(learned.score_samples(np.arange(-1000, 3000))).sum() == pytest.approx(1, abs=0.01)
+
+
+def test_samples_follow_the_density(learned):
+    rows, effective = learned.sample(3000, return_ess=True)
+    assert stats.ks_2samp(rows[:, 0], bumps(3000, seed=1)).statistic < 0.05
+    assert effective > 2900
+    assert np.array_equal(rows, learned.sample(3000))
+    assert not np.array_equal(rows, learned.sample(3000, seed=1))
+
+
+def test_percentiles_of_new_rows_are_even_and_outliers_are_lowest(learned):
+    assert stats.kstest(learned.percentile(bumps(2000, seed=1)) / 100, "uniform").statistic < 0.08
+    assert learned.percentile([1000, 5000, 1e30]).max() < 1
+
+
+@pytest.mark.parametrize("noise", ["auto", "gaussian", "flow"])
+@pytest.mark.parametrize("support", [None, (0, 1)])
+def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp_path, monkeypatch):
+    monkeypatch.setattr(flow, "STEPS", 30)
+    rows = RNG(0).beta(2, 3, (400, 2))
+    model = ncekit.Density(noise=noise, support=support, **QUICK).fit(rows, output=tmp_path / "m")
+    grid = np.stack(np.meshgrid(*[np.arange(-0.995, 2, 0.01)] * 2), 2).reshape(-1, 2)
+    density = np.exp(ncekit.load(tmp_path / "m").score_samples(grid))
+    assert density.sum() / 1e4 == pytest.approx(1, abs=0.015)
+    assert (density[grid.min(1) < 0].max() == 0) == (support is not None)
+    np.testing.assert_array_equal(ncekit.load(tmp_path / "m").sample(5), model.sample(5))
+
+
+def test_when_nce_adds_nothing_it_says_so():
+    verdict = ncekit.Density(noise="gaussian", **QUICK).fit(RNG(0).normal(size=(2000, 2))).verdict_
+    assert (verdict.outcome, "added nothing" in verdict.summary) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["id (an ID)", "name (text)", "site is constant", "cents is a linear", "age (1)", "rain piles"],
+)
+def test_awkward_columns_are_named(awkward, words):
+    assert words in awkward[2]
+
+
+def test_samples_keep_each_columns_kind(awkward):
+    table, model, _ = awkward
+    rows = pd.DataFrame(model.sample(2000), columns=model.columns_)
+    assert (rows.min().min(), rows["share"].max() <= 1, set(rows["site"])) == (0, True, {7})
+    assert not (rows["age"] % 1).any()
+    assert (rows["rain"] == 0).mean() == pytest.approx(0.4, abs=0.1)
+    np.testing.assert_allclose(rows["cents"], 100 * rows["price"] + 5)
+    assert model.score_samples(table).max() < 5
+
+
+def test_columns_match_by_name_and_rows_with_gaps_keep_their_place(awkward):
+    table, model, _ = awkward
+    rows, plain = table[:4].iloc[:, ::-1].rename(columns=str.upper), model.score_samples(table[:4])
+    rows.loc[1, "PRICE"], plain[1] = np.nan, np.nan
+    with pytest.warns(InputWarning, match="1 of 4"):
+        np.testing.assert_allclose(model.score_samples(rows), plain, atol=1e-5)
+    with pytest.warns(InputWarning, match="no longer"):
+        assert model.percentile(table[:1].assign(site=8)) == 0
+    with pytest.raises(InputError, match="no column 'age'"):
+        model.score_samples(table.drop(columns="age"))
+
+
+def test_integers_give_what_floats_do_and_clones_agree():
+    rows = RNG(0).poisson(30, (200, 2))
+    model = ncekit.Density(**QUICK)
+    with pytest.warns(InputWarning, match="Rounded"):
+        assert model.fit(rows).score(rows) == clone(model).fit(rows.astype(float)).score(rows)
+
+
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+@pytest.mark.parametrize(
+    ("rows", "settings", "message"),
+    [
+        (np.ones((50, 2)), {}, "every column is constant"),
+        (RNG(0).normal(size=(9, 2)), {}, "at least 30"),
+        (RNG(0).normal(size=(50, 2)), {"support": (0, 1)}, "outside the support"),
+        (RNG(0).normal(size=(50, 2)), {"support": "a to b"}, "Write support as"),
+        (RNG(0).normal(size=(50, 2)), {"columns": "x"}, "no column 'x'"),
+        (np.zeros((5, 5, 5)), {}, "shape"),
+    ],
+)
+def test_bad_input_is_named(rows, settings, message):
+    with pytest.raises(InputError, match=message):
+        ncekit.Density(**QUICK, **settings).fit(rows)
