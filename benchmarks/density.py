@@ -55,7 +55,7 @@ def best_mixture(training: np.ndarray, test: np.ndarray) -> float:
 def wine(folder: Path) -> None:
     header("Wine", "Best mixture", "Noise alone", "`Density`", "Above the mixture", "Seconds")
     for path in sorted(folder.glob("*.csv")):
-        table = pl.read_csv(path, separator=";", infer_schema_length=None).drop_nulls()
+        table = pl.read_csv(path, infer_schema_length=None).drop_nulls()
         rows = table.drop("quality").unique(maintain_order=True).to_numpy()
         rows = rows[np.random.default_rng(0).permutation(len(rows))]
         test, training = np.split(rows, [round(TEST_SHARE * len(rows))])

@@ -26,7 +26,7 @@ def student(rng: np.random.Generator, width: int, freedom: int) -> Task:
     """Uncorrelated, and dependent through one shared scale."""
     z = rng.normal(size=(2, PAIRS, width)) / np.sqrt(rng.chisquare(freedom, (PAIRS, 1)) / freedom)
     f = [gammaln(a) - a * digamma(a) for a in (freedom + width * np.arange(3)) / 2]
-    return f"Student's t, {freedom} degrees of freedom, {width}-D", *z, f[0] + f[2] - 2 * f[1]
+    return f"Heavy tails: Student's t({freedom}), {width}-D", *z, f[0] + f[2] - 2 * f[1]
 
 
 def harder(rng: np.random.Generator) -> Iterator[Task]:

@@ -57,11 +57,12 @@ def test_independent_data_has_none_even_with_copied_rows(copies):
     assert (result.nats < 0.02, result.interval[0]) == (True, 0)
 
 
-def test_discrete_columns_give_their_plug_in_figure():
+def test_discrete_columns_give_their_plug_in_figure(monkeypatch):
+    monkeypatch.setattr(critics, "STEPS", 200)
     x = RNG(0).integers(4, size=2000)
     y = np.where(RNG(1).random(2000) < 0.3, RNG(2).integers(4, size=2000), x)
     result = ncekit.mutual_information(x, y)
-    assert result.nats == pytest.approx(mutual_info_score(x, y), abs=0.1)
+    assert result.nats == pytest.approx(mutual_info_score(x, y), abs=0.03)
     assert "discrete" in result.summary
 
 

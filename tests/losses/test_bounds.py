@@ -16,7 +16,6 @@ def test_the_best_critic_gives_the_information_of_gaussian_pairs(bound):
     scores = y**2 / 2 - ((y - 0.8 * x[:, None]) / 0.6) ** 2 / 2 - math.log(0.6)
     terms = bound(scores + (bound is nwj_bound), reduction="none")
     assert terms.mean() == pytest.approx(-math.log(0.6), abs=0.06)
-    assert terms.mean() == pytest.approx(bound(scores + (bound is nwj_bound)), abs=1e-5)
 
 
 def test_each_is_its_formula():

@@ -32,8 +32,10 @@ from ncekit.training.loop import Budget, train
 
 MIN_ROWS, HELD_OUT_SHARE, MAX_HELD_OUT = 30, 0.15, 10_000
 MEMBERS, ROWS_FOR_A_FLOW, NOISE_ROWS = 12, 10_000, 100_000
-BATCH, LEARNING_RATE, WEIGHT_DECAY = 256, 4e-3, 0.3
-MIN_STEPS, MAX_STEPS, PASSES = 300, 3000, 100
+BATCH, LEARNING_RATE = 256, 1e-2
+# Weight decay is a prior, worth this many rows.
+PRIOR_ROWS = 500
+MIN_STEPS, MAX_STEPS, PASSES = 300, 2000, 100
 VALIDATION_ROWS, SHOWN_SAMPLES, QUANTILES = 4096, 5000, 1000
 
 
@@ -70,7 +72,7 @@ def fit(
             lambda rng: batch(training[rng.integers(len(training), size=size)]),
             [batch(part) for part in held_out.repeat(copies, 1).chunk(8)],
             learning_rate=float(settings.learning_rate or LEARNING_RATE),
-            weight_decay=WEIGHT_DECAY,
+            weight_decay=PRIOR_ROWS / (PRIOR_ROWS + len(training)),
             seed=int(settings.seed),
             device=device,
             precision=precision,
