@@ -4,11 +4,15 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 from sounds import speech, write
 
-from ncekit.models.cpc import fitting
+from ncekit.inference import critics
 from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.density import DensitySettings
+from ncekit.settings.training import TrainingSettings
 from ncekit.training.loop import Budget
 
 ROOT = Path(__file__).parents[1]
@@ -20,9 +24,13 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
 def test_the_examples_run(name, corpus, run, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(corpus, tmp_path / "work"))
-    monkeypatch.setattr(fitting, "make_budget", lambda *_: Budget(steps=3))
+    monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
+    monkeypatch.setattr(critics, "STEPS", 3)
     for file in ("a.wav", "b.flac"):
         write(Path(file), speech(1))
+    price, discount = np.random.default_rng(0).uniform(0, 1, (2, 200))
+    sales = {"price": price, "discount": discount, "units": price + discount**2, "year": 2024}
+    pl.DataFrame(sales).write_csv("sales.csv")
     names = {}
     for language, code in BLOCK.findall(TEXTS[name]):
         if language == "python":
@@ -42,6 +50,13 @@ def test_links_lead_somewhere(name):
             assert f"# {anchor}\n".replace("-", " ") in TEXTS[path.name].lower().replace("-", " ")
 
 
-def test_the_table_of_settings_has_every_one():
-    flags = set(re.findall(r"^\| `--([\w-]+)`", TEXTS["training.md"], re.MULTILINE))
-    assert flags == {field.name.replace("_", "-") for field in dataclasses.fields(CPCSettings)}
+@pytest.mark.parametrize(
+    ("page", "settings"), [("training.md", CPCSettings), ("density.md", DensitySettings)]
+)
+def test_the_table_of_settings_has_every_one(page, settings):
+    def flags(settings):
+        return {field.name.replace("_", "-") for field in dataclasses.fields(settings)}
+
+    cells = re.findall(r"^\| (`--.*?) \|", TEXTS[page], re.MULTILINE)
+    shared = flags(TrainingSettings) if page != "training.md" else set()
+    assert set(re.findall(r"--([\w-]+)", " ".join(cells))) == flags(settings) - shared

@@ -10,15 +10,19 @@ from ncekit import InputError
 
 STORED = Path(__file__).parent / "stored"
 CHIRP = np.sin(np.linspace(10, 70, 8000) ** 2)
+ANSWERS = {
+    "cpc": lambda model: model.transform([CHIRP])[0],
+    "paper": lambda model: model.transform([CHIRP])[0],
+    "classifier": lambda model: model.predict_proba([CHIRP])[0],
+    "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
+    "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
+}
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("format-*/*")), ids=str)
 def test_models_of_every_format_open_and_give_what_they_gave(path):
-    model = ncekit.load(path)
-    got = (
-        model.transform([CHIRP]) if isinstance(model, ncekit.CPC) else model.predict_proba([CHIRP])
-    )
-    np.testing.assert_allclose(got[0], np.loadtxt(path / "chirp.txt"), atol=2e-3)
+    got = ANSWERS[path.name](ncekit.load(path))
+    np.testing.assert_allclose(got, np.loadtxt(path / "answer.txt"), atol=2e-3)
 
 
 def test_a_model_works_after_a_move_and_keeps_its_settings(model, tmp_path):
