@@ -1,5 +1,6 @@
 """A network for log(p_data / p_noise), and the objective that trains it by NCE."""
 
+import copy
 from itertools import pairwise
 
 import torch
@@ -11,6 +12,8 @@ from ncekit.losses import nce
 MEMBERS = 4
 # The ratio is bounded, so Z is finite and its estimate has a finite variance.
 CEILING = 10.0
+# About this share of the steps so far count in the mean of the weights.
+RECENT = 0.15
 
 
 class Ratio(nn.Module):
@@ -37,13 +40,29 @@ class Ratio(nn.Module):
 
 
 class RatioObjective(nn.Module):
+    """Trains a copy of `ratio`, and keeps `ratio` at the mean of the copy's recent weights.
+
+    So the step with the best held-out loss is free of the optimiser's jitter, wherever it falls.
+    """
+
+    steps: Tensor
+
     def __init__(self, ratio: Ratio) -> None:
         super().__init__()
-        self.ratio = ratio
+        self.learner, self.ratio = copy.deepcopy(ratio), ratio.requires_grad_(False)
+        self.register_buffer("steps", torch.zeros(()))
 
     def forward(self, data: Tensor, noise: Tensor, penalties: Tensor) -> Tensor:
         """Data (n, columns), noise (n × k, columns), and a fixed part of the noise's log-ratio."""
-        logs = self.ratio(torch.cat([data, noise]))
-        logs = logs if self.training else logs.mean(0, keepdim=True)
+        rows = torch.cat([data, noise])
+        if self.training:
+            self._follow()
+        logs = self.learner(rows) if self.training else self.ratio(rows).mean(0, keepdim=True)
         at_data = logs[:, : len(data)].flatten()
         return nce(at_data, (logs[:, len(data) :] + penalties).view(len(at_data), -1))
+
+    @torch.no_grad()
+    def _follow(self) -> None:
+        for mean, latest in zip(self.ratio.parameters(), self.learner.parameters(), strict=True):
+            mean.lerp_(latest, 1 / (1 + RECENT * self.steps))
+        self.steps += 1
