@@ -1,14 +1,21 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import ncekit
 from ncekit.cli import main
 from ncekit.data.synthetic import write_corpus
+from ncekit.losses import engine
+from ncekit.losses.engine import sweep
+
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +61,43 @@ def run(capsys):
         return SimpleNamespace(status=status, out=out, err=err, json=value)
 
     return run
+
+
+@pytest.fixture(params=["dense", "tiled", "blocks"])
+def route(request, monkeypatch):
+    """Sends small inputs down each of the engine's routes."""
+    torch.manual_seed(0)
+    if request.param != "dense":
+        for name in ("CPU_DENSE", "GPU_DENSE"):
+            monkeypatch.setattr(engine, name, 0)
+    if request.param == "blocks":
+        for name in ("CPU_SIZES", "GPU_SIZES"):
+            monkeypatch.setattr(sweep, name, (64, 1000, 8))
+        monkeypatch.setattr(sweep, "MIN_ROWS", 3)
+    return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
+def device(request, monkeypatch):
+    """Tensors are made there. A CPU does half precision's products in it even if that is slow."""
+    monkeypatch.setattr(sweep, "has_bfloat16", lambda _: True)
+    with torch.device(request.param):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def launch():
+    """Starts Python with these arguments, with gloo kept to loopback."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    pipes, processes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}, []
+
+    def launch(*arguments):
+        command = [sys.executable, *map(str, arguments)]
+        processes.append(subprocess.Popen(command, env=environment, **pipes))
+        return processes[-1]
+
+    yield launch
+    for process in processes:
+        process.terminate()
+        process.communicate()

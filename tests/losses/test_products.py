@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from ncekit.losses import products
+from ncekit.losses.engine import products
 
 
 @pytest.mark.parametrize("size", [(1, 1, 1), (1, 5, 3), (5, 1, 3), (5, 3, 1), (33, 20, 17)])

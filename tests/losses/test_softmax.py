@@ -1,91 +1,110 @@
+import math
+import random
+
 import pytest
 import torch
-from torch.nn import functional as F
+import twins
 from torch.testing import assert_close
+from twins import outcome
 
 from ncekit import InputError
-from ncekit.losses import engine, info_nce
+from ncekit.losses import Stats, info_nce, nt_xent
 
 
-def naive(queries, keys, targets=None, temperature=1.0, symmetric=False, reduction="mean"):
-    scores = queries @ keys.T / temperature
-    targets = torch.arange(len(queries)) if targets is None else targets
-    loss = F.cross_entropy(scores, targets, reduction=reduction)
-    if symmetric:
-        return (loss + F.cross_entropy(scores.T, targets, reduction=reduction)) / 2
-    return loss
-
-
-def outcome(loss, queries, keys, temperature=1.0, **options):
-    """The value and three gradients in float64, with a different weight on each row."""
-    exact = torch.promote_types(queries.dtype, torch.float32)
-    inputs = [
-        x.clone().requires_grad_() for x in (queries, keys, torch.tensor(temperature, dtype=exact))
-    ]
-    value = loss(*inputs[:2], temperature=inputs[2], **options)
-    (value * torch.linspace(-2, 3, value.numel())).sum().backward()
-    return [x.detach().double() for x in (value, *(x.grad for x in inputs))]
-
-
-@pytest.fixture(autouse=True)
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(engine, "CPU_TILE", 200)
-    monkeypatch.setattr(engine, "MIN_ROWS", 3)
-    torch.manual_seed(0)
-
-
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize("seed", range(12))
-def test_equals_the_naive_twin(seed, reduction):
+def case(seed):
+    """Any allowed mixture of the options, with inputs that aren't contiguous."""
     torch.manual_seed(seed)
-    rows, columns, width = torch.randint(1, 60, (3,)).tolist()
-    symmetric = seed % 3 == 0
-    queries = torch.randn(width, rows, dtype=torch.float64).T
-    keys = torch.randn(rows if symmetric else columns, width, dtype=torch.float64)
-    targets = None if symmetric else torch.randint(columns, (rows,))
-    options = {"targets": targets, "symmetric": symmetric, "reduction": reduction}
-    assert_close(*(outcome(loss, queries, keys, 0.5, **options) for loss in (info_nce, naive)))
+    draw = random.Random(seed)
+
+    def maybe(share=0.4):
+        return draw.random() < share
+
+    def normal(*shape):
+        return torch.randn(*reversed(shape)).double().permute(*reversed(range(len(shape))))
+
+    lead, width, symmetric = draw.choice([(), (), (3,), (2, 2)]), draw.randint(2, 5), maybe(0.3)
+    rows, extra, kind = draw.randint(1, 20), draw.randint(1, 12), draw.choice("--slq")
+    count, key_lead = (rows, lead) if symmetric else (draw.randint(1, 25), lead * maybe(0.7))
+    options = {"symmetric": symmetric, "cosine": maybe(), "temperature": 0.7}
+    options["reduction"] = draw.choice(["mean", "sum", "none"])
+    if maybe():
+        options["temperature"] = torch.tensor(0.4).double()
+    if not symmetric and (rows > count or maybe()):
+        options["targets"] = torch.randint(count, (*lead, rows))
+    if kind != "-":
+        shape = {"s": (), "l": key_lead, "q": (*lead, rows)}[kind]
+        options["negatives"] = normal(*shape, extra, width)
+    size = (*key_lead * maybe(), count + extra * (kind in "sl"))
+    if kind != "q" and maybe():
+        options["log_q"] = normal(*size)
+    if maybe(0.6):
+        options |= {
+            "ids": torch.randint(-2, 3, size),
+            "same_id": draw.choice(["exclude", "positive"]),
+        }
+    if kind != "-" and not symmetric and options.get("same_id") != "positive":
+        options["in_batch"] = maybe()
+    return (normal(*lead, rows, width), normal(*key_lead, count, width)), options
 
 
-def test_a_low_temperature_with_rows_of_very_different_size():
-    queries, keys = torch.randn(40, 16) * torch.logspace(-3, 2, 40)[:, None], torch.randn(50, 16)
-    ours, twin = (
-        outcome(info_nce, queries, keys, 0.01),
-        outcome(naive, queries.double(), keys.double(), 0.01),
-    )
-    for got, expected in zip(ours, twin, strict=True):
-        assert (got - expected).norm() < 1e-3 * expected.norm()
+@pytest.mark.parametrize("seed", range(80))
+def test_any_options_equal_the_naive_twin(seed, route, device):
+    inputs, options = case(seed)
+    assert_close(*(outcome(loss, *inputs, **options) for loss in (info_nce, twins.info_nce)))
+    loss = info_nce(*inputs, **options, stats=(stats := Stats()))
+    assert_close(loss, info_nce(*inputs, **options))
+    expected = twins.info_nce(*inputs, **options, stats=True)
+    assert [stats.accuracy, stats.bound, stats.candidates] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_half_precision_keeps_the_gradient_of_a_near_certain_positive(dtype):
-    keys = (8**0.5 * torch.eye(4)).to(dtype)
-    ours, twin = outcome(info_nce, keys, keys), outcome(naive, keys.double(), keys.double())
-    assert 0 < twin[0] < 2e-3
-    assert_close(ours[:3], twin[:3], rtol=0.06, atol=1e-9)
+@pytest.mark.parametrize("same_id", [None, "exclude", "positive"])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_nt_xent_equals_its_twin(same_id, reduction, route, device):
+    views, options = torch.randn(2, 13, 4).double(), {"reduction": reduction}
+    options["temperature"] = torch.tensor(0.2).double()
+    if same_id:
+        options |= {"ids": torch.randint(4, (13,)), "same_id": same_id}
+    assert_close(*(outcome(loss, *views, **options) for loss in (nt_xent, twins.nt_xent)))
 
 
-def test_autocast_gives_a_float32_loss_and_gradients_of_the_inputs_type():
-    queries, keys = torch.randn(20, 8, requires_grad=True), torch.randn(20, 8)
-    with torch.autocast("cpu", torch.bfloat16):
-        loss = info_nce(queries, keys)
-    loss.backward()
-    assert loss.dtype == queries.grad.dtype == torch.float32
-    assert_close(loss, naive(queries, keys), rtol=0.02, atol=0)
+def test_nt_xent_takes_leading_dimensions(route):
+    first, second = torch.randn(2, 3, 9, 4)
+    each = [nt_xent(a, b, reduction="none") for a, b in zip(first, second, strict=True)]
+    assert_close(nt_xent(first, second, reduction="none"), torch.stack(each))
 
 
-def test_nothing_as_large_as_the_scores_is_made():
-    queries, keys = (torch.randn(300, 4, requires_grad=True) for _ in range(2))
-    with torch.profiler.profile(profile_memory=True) as profile:
-        info_nce(queries, keys).backward()
-    largest = max(event.self_cpu_memory_usage for event in profile.events())
-    assert 0 < largest < 300 * 300 * 4 / 10
+def test_equal_scores_count_as_chance(route):
+    loss = info_nce(torch.ones(20, 4), torch.ones(20, 4), stats=(stats := Stats()))
+    figures = [loss.item(), stats.accuracy, stats.bound, stats.candidates]
+    assert figures == pytest.approx([math.log(20), 1 / 20, 0, 20], abs=1e-6)
 
 
-def test_backward_can_run_twice():
-    queries = torch.randn(5, 3, requires_grad=True)
-    loss = 2 * info_nce(queries, torch.randn(5, 3))
-    assert_close(*(torch.autograd.grad(loss, queries, retain_graph=True) for _ in range(2)))
+def test_stats_are_means_over_the_queries_of_every_call():
+    stats = Stats()
+    info_nce(torch.eye(6), torch.eye(6), stats=stats)
+    info_nce(-torch.eye(2), torch.eye(2), stats=stats)
+    assert (stats.accuracy, stats.candidates) == (6 / 8, (6 * 6 + 2 * 2) / 8)
+
+
+@pytest.mark.parametrize("scale", [0.1, 100])
+def test_a_row_with_no_negatives_has_no_loss_and_no_gradient(scale, route):
+    found = outcome(info_nce, *scale * torch.randn(2, 20, 4), ids=torch.zeros(20, dtype=torch.long))
+    assert all(x.abs().max() < 1e-20 for x in found)
+
+
+def test_a_key_that_is_never_drawn_gives_no_nan(route):
+    log_q = torch.tensor([0.0, 0.5, 0.5]).log()
+    assert all(x.isfinite().all() for x in outcome(info_nce, *torch.randn(2, 3, 4), log_q=log_q))
+
+
+def test_log_q_removes_the_push_against_popular_keys():
+    """A query that knows the true log-probabilities gets no gradient only with the correction."""
+    torch.manual_seed(0)
+    shares = torch.tensor([0.7, 0.2, 0.1])
+    drawn, query = shares.multinomial(3000, True), shares.log().requires_grad_()
+    for log_q, still in ((shares.log()[drawn], True), (None, False)):
+        loss = info_nce(query.expand(3000, 3), torch.eye(3)[drawn], log_q=log_q)
+        assert (torch.autograd.grad(loss, query)[0].norm() < 1e-4) == still
 
 
 @pytest.mark.parametrize(
@@ -93,12 +112,21 @@ def test_backward_can_run_twice():
     [
         (((0, 4), (3, 4)), {}, "empty"),
         (((3, 4), (3, 5)), {}, r"\(3, 4\) and \(3, 5\)"),
+        (((4,), (3, 4)), {}, r"\(4,\) and \(3, 4\)"),
+        (((2, 3, 4), (5, 3, 4)), {}, r"\(2, 3, 4\) and \(5, 3, 4\)"),
         (((4, 4), (3, 4)), {}, "Give targets"),
         (((3, 4), (3, 4)), {"targets": torch.tensor([0, 1, 3])}, "from 0 to 2"),
         (((3, 4), (3, 4)), {"targets": torch.tensor([0, 1])}, r"shape \(3,\)"),
+        (((3, 4), (3, 4)), {"targets": torch.ones(3)}, "whole numbers"),
         (((3, 4), (4, 4)), {"symmetric": True}, "one key for each query"),
         (((3, 4), (3, 4)), {"temperature": 0}, "positive"),
+        (((3, 4), (3, 4)), {"temperature": torch.ones(3)}, "one positive"),
         (((3, 4), (3, 4)), {"reduction": "max"}, "reduction"),
+        (((3, 4), (3, 4)), {"same_id": "keep"}, "same_id"),
+        (((3, 4), (3, 4)), {"in_batch": False}, "needs negatives"),
+        (((3, 4), (3, 4)), {"negatives": torch.ones(2, 5, 4)}, r"\(3, K, 4\)"),
+        (((3, 4), (3, 4)), {"negatives": torch.ones(5, 4), "ids": torch.ones(3)}, r"ids.*\(8,\)"),
+        (((3, 4), (3, 4)), {"negatives": torch.ones(3, 5, 4), "log_q": torch.ones(3)}, "log_q"),
     ],
 )
 def test_bad_input_is_named(shapes, options, message):

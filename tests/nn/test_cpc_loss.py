@@ -20,22 +20,31 @@ def naive(loss, contexts, latents, lengths):
     """The paper's loss, one prediction at a time."""
     weights = loss.predictors.weight.view(loss.horizon, loss.latent_width, -1)
     own, steady = [], []
+
+    def pick(scores, true):
+        if loss.objective == "info_nce":
+            return -scores.log_softmax(0)[true]
+        logits = scores - math.log(max(len(scores) - 1, 1))
+        labels = (torch.arange(len(scores)) == true).double()
+        return nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+
     for row, length in enumerate(lengths):
         for t in range(length):
             for k in range(1, min(loss.horizon, length - 1 - t) + 1):
                 scores = latents[row, :length] @ weights[k - 1] @ contexts[row, t]
-                own.append(-scores.log_softmax(0)[t + k])
+                own.append(pick(scores, t + k))
                 if k == loss.horizon and loss.negatives_from == "mixed":
                     others = latents[torch.tensor(lengths) > t + k, t + k]
                     query = loss.steady_predictor.weight @ contexts[row, t, -2:]
-                    steady.append((others @ query).logsumexp(0) - latents[row, t + k] @ query)
+                    steady.append(pick(others @ query, sum(n > t + k for n in lengths[:row])))
     return sum(own) / len(own) + 0.15 * sum(steady) / max(len(steady), 1)
 
 
 @pytest.mark.parametrize("source", ["window", "mixed"])
 @pytest.mark.parametrize("lengths", [[9, 9, 9], [9, 5, 1, 7]])
-def test_equals_the_naive_twin(source, lengths):
-    loss = CPCLoss(8, 5, horizon=3, negatives_from=source).double()
+@pytest.mark.parametrize("objective", ["info_nce", "nce"])
+def test_equals_the_naive_twin(source, lengths, objective, route, device):
+    loss = CPCLoss(8, 5, horizon=3, negatives_from=source, objective=objective).double()
     contexts, latents = (
         3 * torch.randn(len(lengths), 9, n).double().requires_grad_() for n in (8, 5)
     )
@@ -67,7 +76,7 @@ def test_negatives_come_from_their_source(source, share):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_padding_has_no_effect_even_if_it_is_nan(source):
+def test_padding_has_no_effect_even_if_it_is_nan(source, route, device):
     loss, mask = CPCLoss(4, 4, 3, negatives_from=source), torch.rand(5, 12) < 0.7
     mask[0], x, values = False, torch.randn(5, 12, 4), []
     for filler in (0.0, math.nan):
@@ -78,7 +87,7 @@ def test_padding_has_no_effect_even_if_it_is_nan(source):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_nothing_to_predict_gives_zero(source):
+def test_nothing_to_predict_gives_zero(source, route):
     x, mask = torch.randn(2, 5, 4), torch.zeros(2, 5, dtype=torch.bool)
     assert CPCLoss(4, 4, negatives_from=source)(x, x, mask=mask) == 0
 

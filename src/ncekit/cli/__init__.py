@@ -3,9 +3,13 @@
 Commands import the library inside their functions, to keep --help quick.
 """
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from inspect import BoundArguments
+from pathlib import Path
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
@@ -37,6 +41,7 @@ COMMANDS: list[Callable[..., None]] = [
 ]
 for place, function in enumerate(COMMANDS, 2):
     app.command(function, sort_key=place)
+SHARED = (fit.cpc, fit.density, features.embed, features.predict)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -46,7 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
-            command(*bound.args, **bound.kwargs)
+            if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ:
+                _under_torchrun(command, bound)
+            else:
+                command(*bound.args, **bound.kwargs)
         except CycloptsError as error:
             output.complain(f"error: {error} See --help.")
             sys.exit(2)
@@ -56,6 +64,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except KeyboardInterrupt:
             output.complain("Interrupted.")
             sys.exit(130)
+
+
+def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
+    """The first process speaks for all, and runs alone whatever isn't shared out."""
+    from ncekit import team
+
+    with ExitStack() as stack:
+        if not (first := os.environ.get("RANK") == "0"):
+            nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+            stack.enter_context(redirect_stdout(nowhere))
+            stack.enter_context(redirect_stderr(nowhere))
+        if command in SHARED:
+            stack.enter_context(team.joined())
+        if first or command in SHARED:
+            command(*bound.args, **bound.kwargs)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

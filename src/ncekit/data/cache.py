@@ -1,6 +1,5 @@
 """Training input, decoded once into a temporary file of bounded size."""
 
-import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,11 +10,11 @@ import numpy as np
 
 from ncekit.data.frames import FrameReader
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.shards import dealt, sample
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
 MAX_BYTES = 1 << 30
-PIECE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -57,43 +56,27 @@ class Cache:
 def cached(
     reader: FrameReader, recordings: Sequence[Recording], seconds: float, skips: Skips
 ) -> Iterator[Cache]:
-    """The frames of up to `seconds` of the recordings. The file vanishes even after a kill."""
+    """The frames of up to `seconds` of this process's share. The file vanishes even if killed."""
     row_bytes = 4 * reader.channels
-    pieces = _sample(recordings, min(seconds, MAX_BYTES / row_bytes * reader.frame_seconds))
+    pieces = sample(dealt(recordings), min(seconds, MAX_BYTES / row_bytes * reader.frame_seconds))
     runs = []
     with tempfile.TemporaryFile(prefix="ncekit-") as file:
         with progress("Reading") as update:
-            total = sum((stop or recordings[n].seconds) - start for n, start, stop in pieces)
+            total = sum(stop - start for _, start, stop in pieces)
             for number, start, stop in pieces:
                 recording, offset = recordings[number], file.tell() // row_bytes
+                # A stated length may be an estimate, so a last piece runs to the real end.
+                end = None if stop >= recording.seconds else stop
                 with skips.tolerating(recording.name, alone=len(recordings) == 1):
-                    for frames in reader.frames(recording, start, stop):
+                    for frames in reader.frames(recording, start, end):
                         _write(file, frames)
                         update(file.tell() / row_bytes * reader.frame_seconds / total)
                     length = file.tell() // row_bytes - offset
                     runs.append((number, round(start / reader.frame_seconds), offset, length))
+        skips.pool()
         if not runs:
             raise InputError("None of the files could be read. See the causes above.")
         yield Cache(file, reader.channels, Stretches(*np.array(runs, np.int64).T))
-
-
-def _sample(recordings: Sequence[Recording], limit: float) -> list[tuple[int, float, float | None]]:
-    """(recording, start, stop): everything if it fits, or else pieces from all over the archive."""
-    total = sum(recording.seconds for recording in recordings)
-    if total <= limit:
-        return [(number, 0.0, None) for number in range(len(recordings))]
-    counts = np.array([math.ceil(recording.seconds / PIECE_SECONDS) for recording in recordings])
-    sizes = np.array([recording.seconds for recording in recordings]) / counts
-    ends = counts.cumsum()
-    # At random, since a fixed stride can fall in step with an archive's daily rhythm.
-    order = np.random.default_rng(0).permutation(int(ends[-1]))
-    owners = ends.searchsorted(order, side="right")
-    chosen = np.sort(order[: max(1, sizes[owners].cumsum().searchsorted(limit))])
-    owners = ends.searchsorted(chosen, side="right")
-    starts = (chosen - (ends - counts)[owners]) * sizes[owners]
-    return list(
-        zip(owners.tolist(), starts.tolist(), (starts + sizes[owners]).tolist(), strict=True)
-    )
 
 
 def _write(file: IO[bytes], frames: Floats) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.shards import consecutive
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
@@ -59,10 +60,12 @@ def cut(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Fl
 def read_blocks(
     reader: FrameReader, recordings: Sequence[Recording], skips: Skips, title: str
 ) -> Iterator[Block]:
-    """Every recording in order. One that fails has no `last` block, and is named in `skips`."""
-    total, done = sum(recording.seconds for recording in recordings), 0.0
+    """This process's recordings. One that fails has no `last` block, and is named in `skips`."""
+    own = consecutive(recordings)
+    total, done = sum(recordings[number].seconds for number in own), 0.0
     with progress(title) as update:
-        for number, recording in enumerate(recordings):
+        for number in own:
+            recording = recordings[number]
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
                 blocks = reader.frames(recording)
                 first, values = 0, next(blocks, None)

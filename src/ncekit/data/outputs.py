@@ -4,6 +4,7 @@ import io
 import re
 import tempfile
 import zipfile
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ncekit import team
 from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
 from ncekit.files import check_writable, replacing
@@ -43,11 +45,17 @@ def write_rows(
     The rows wait on disk first: a format may need their count, and a recording that fails part of
     the way through must leave none.
     """
+    parts = team.current().collect(parts, path.parent)
+    if not team.current().writes:
+        deque(parts, 0)
+        skips.pool()
+        return Written(0, 0, [])
     with replacing(path) as temporary, ExitStack() as stack:
         spool = _Spool(lambda: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)), names)
         for number, columns in parts:
             spool.add(number, columns)
-        spool.drop(set(skips.paths))
+        skips.pool()
+        spool.drop(skips.causes)
         if not spool.rows:
             raise InputError("None of the files could be read. See the causes above.")
         _WRITERS[path.suffix.lower()](temporary, spool)

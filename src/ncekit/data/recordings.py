@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ncekit import team
 from ncekit.errors import InputError, warn
 from ncekit.files import PathLike
 
@@ -30,7 +31,11 @@ class Skips:
     """The files left out so far. If `strict`, the first one is an error instead."""
 
     strict: bool
-    paths: list[str] = field(default_factory=list)
+    causes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.causes)
 
     @contextmanager
     def tolerating(self, name: str, alone: bool = False) -> Iterator[None]:
@@ -40,9 +45,18 @@ class Skips:
         except InputError as error:
             if self.strict or alone:
                 raise
-            if name not in self.paths:
-                self.paths.append(name)
-                warn(f"Skipped {error}")
+            self._note(name, str(error))
+
+    def pool(self) -> None:
+        """Learn what the team's other processes have skipped."""
+        for causes in team.current().every(dict(self.causes)):
+            for name, cause in causes.items():
+                self._note(name, cause)
+
+    def _note(self, name: str, cause: str) -> None:
+        if name not in self.causes:
+            self.causes[name] = cause
+            warn(f"Skipped {cause}")
 
 
 def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Path]:

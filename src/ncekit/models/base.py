@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from ncekit import team
 from ncekit.errors import warn
 from ncekit.evaluation.checks import Verdict
 from ncekit.evaluation.metrics import Metrics
@@ -54,15 +55,20 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             self._fitted = self._train(X, None, False)
         else:
             path, checkpoint = Path(output), Path(output) / folder.CHECKPOINT
-            if resume and (path / folder.CONFIG).exists() and not checkpoint.exists():
-                self._fitted = self._open(folder.read(path).of_kind(self.KIND))
+            finished = resume and (path / folder.CONFIG).exists() and not checkpoint.exists()
+            writes = team.current().writes
+            stored = folder.read(path).of_kind(self.KIND) if finished and writes else None
+            if stored := team.current().from_writer(stored):
+                self._fitted = self._open(stored)
                 warn(f"{path}: its run is finished, and is left as it is.")
                 return self
-            folder.check_destination(path, overwrite or resume)
+            if writes:
+                folder.check_destination(path, overwrite or resume)
             self._fitted = self._train(X, checkpoint, resume)
-            self._write(path)
-            if self._fitted.metrics.run.ending != "interrupted":
-                checkpoint.unlink(missing_ok=True)
+            if writes:
+                self._write(path)
+                if self._fitted.metrics.run.ending != "interrupted":
+                    checkpoint.unlink(missing_ok=True)
         if self._fitted.metrics.run.ending == "interrupted":
             warn("Training was interrupted. The model has the best weights so far.")
         return self

@@ -1,5 +1,7 @@
 """PyTorch modules: encoders, contexts and objectives."""
 
 from ncekit.nn.cpc_loss import CPCLoss
+from ncekit.nn.gradient_cache import GradientCache
+from ncekit.nn.queue import KeyQueue
 
-__all__ = ["CPCLoss"]
+__all__ = ["CPCLoss", "GradientCache", "KeyQueue"]

@@ -1,16 +1,20 @@
 """The loss of contrastive predictive coding."""
 
 import copy
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ncekit.errors import InputError
-from ncekit.losses.engine import Choices, weighted_loss
+from ncekit.losses.arguments import alike
+from ncekit.losses.engine import Contrast, evaluate
+from ncekit.losses.gathering import Group, Shares, find_group, joint, total
+from ncekit.losses.picking import across
 from ncekit.settings.cpc import NegativesFrom
 from ncekit.settings.rules import Between, check
 
+Objective = Literal["info_nce", "nce"]
 DEFAULT_NOISE = 128
 STEADY_WEIGHT = 0.15
 
@@ -36,6 +40,10 @@ class CPCLoss(nn.Module):
             the window, or 128 for "recording" and "batch".
         predictor: A module from (..., context_width) to (..., latent_width), which is copied for
             each frame ahead. Default: a linear map.
+        objective: "nce" is binary NCE in place of InfoNCE. Each candidate is called true or false
+            by its score less the log of the number of negatives.
+        distributed: True or a process group. The loss is then that of the joint batch, and "batch"
+            and "mixed" take negatives from every process.
 
     >>> loss = CPCLoss(16, 8, horizon=4)
     >>> loss(torch.randn(2, 20, 16), torch.randn(2, 20, 8)).shape
@@ -51,11 +59,15 @@ class CPCLoss(nn.Module):
         negatives_from: NegativesFrom = "window",
         num_noise: int | None = None,
         predictor: nn.Module | None = None,
+        objective: Objective = "info_nce",
+        distributed: bool | Group = False,
     ) -> None:
         super().__init__()
         check("horizon", horizon, Annotated[int, Between(1)])
         check("num_noise", num_noise, Annotated[int | None, Between(1)])
         check("negatives_from", negatives_from, NegativesFrom)
+        check("objective", objective, Objective)
+        self.objective, self.distributed = objective, distributed
         self.context_width, self.latent_width, self.horizon = context_width, latent_width, horizon
         self.negatives_from, self.num_noise = negatives_from, num_noise
         if num_noise is None and negatives_from in ("recording", "batch"):
@@ -98,13 +110,27 @@ class CPCLoss(nn.Module):
         targets = torch.arange(time - 1, device=latents.device)[:, None] + steps
         inside, targets = targets < time, targets.clamp(max=time - 1)
         counted = inside & mask[:, :-1, None] & mask[:, targets]
-        keys, excluded = self._candidates(latents, mask, recordings)
-        choices = Choices(targets.flatten().expand(batch, -1), excluded)
-        queries = self._predict(contexts[:, :-1]).flatten(1, 2)
-        loss = weighted_loss(queries, keys, choices, _shares(counted.flatten(1)))
-        if self.steady_predictor is None:
-            return loss
-        return loss + STEADY_WEIGHT * self._steady_loss(contexts, latents, mask)
+        group = find_group(self.distributed)
+        keys, excluded = self._candidates(latents, mask, recordings, group)
+        queries, keys = alike(self._predict(contexts[:, :-1]).flatten(1, 2), keys)
+        contrast = Contrast(queries, keys, targets.flatten().expand(batch, -1), excluded=excluded)
+        loss = self._mean(contrast, counted.flatten(1), group, self.num_noise)
+        if self.steady_predictor is not None:
+            contrast, counted = self._steady(contexts, latents, mask)
+            loss = loss + STEADY_WEIGHT * self._mean(across(contrast, group), counted, group)
+        return joint(loss, group)
+
+    def _mean(
+        self, contrast: Contrast, counted: Tensor, group: Group | None, drawn: int | None = None
+    ) -> Tensor:
+        """This process's part of the mean loss. If none are `drawn`, all other keys are noise."""
+        if self.objective == "nce":
+            assert contrast.excluded is not None
+            negatives = (~contrast.excluded).sum(-1, keepdim=True) - (drawn is None)
+            bias = -negatives.clamp(min=1).to(contrast.exact).log().expand_as(contrast.excluded)
+            contrast = contrast._replace(bias=bias, binary=True)
+        weights = counted.to(contrast.exact) / total(counted.sum(), group).clamp(min=1)
+        return evaluate(contrast, "sum", weights)[0]
 
     def _predict(self, contexts: Tensor) -> Tensor:
         """(..., context_width) to (..., horizon, latent_width)."""
@@ -124,32 +150,32 @@ class CPCLoss(nn.Module):
         return steady
 
     def _candidates(
-        self, latents: Tensor, mask: Tensor, recordings: Tensor
+        self, latents: Tensor, mask: Tensor, recordings: Tensor, group: Group | None
     ) -> tuple[Tensor, Tensor]:
         """Each row's keys, which begin with its own frames, and which of them aren't negatives."""
         if self.num_noise is None:
             return latents, ~mask
-        rows = torch.arange(len(latents), device=latents.device)
-        pools = {"batch": torch.zeros_like(rows), "recording": recordings}
-        pool = pools.get(self.negatives_from, rows)
-        # Draw a row by its number of real frames, then one of those frames.
-        sizes, real_first = mask.sum(1), (~mask).byte().argsort(dim=1, stable=True)
-        shares = (pool[:, None] == pool) * (sizes + 1e-9)
-        drawn = shares.multinomial(self.num_noise, replacement=True)
-        place = (torch.rand(drawn.shape, device=drawn.device) * sizes[drawn]).long()
-        flat = drawn * mask.shape[1] + real_first[drawn, place]
-        noise = latents.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, flat.shape)
-        excluded = torch.cat([torch.ones_like(mask), mask.new_zeros(drawn.shape)], 1)
+        source, real = latents, mask
+        if self.negatives_from == "batch":
+            if group is not None:
+                shares = Shares.of(latents, 0, group)
+                source, real = shares.gather(latents, 0), shares.gather(mask, 0)
+            allowed = mask.new_ones(len(latents), len(source))
+        elif self.negatives_from == "recording":
+            allowed = recordings[:, None] == recordings
+        else:
+            allowed = torch.eye(len(latents), device=latents.device)
+        noise = _draw(source, real, allowed, self.num_noise)
+        excluded = torch.cat([torch.ones_like(mask), mask.new_zeros(noise.shape[:2])], 1)
         return torch.cat([latents, noise], 1), excluded
 
-    def _steady_loss(self, contexts: Tensor, latents: Tensor, mask: Tensor) -> Tensor:
+    def _steady(self, contexts: Tensor, latents: Tensor, mask: Tensor) -> tuple[Contrast, Tensor]:
         """At each time, each row picks its own future among those of all rows."""
         ahead = min(self.horizon, latents.shape[1] - 1)
         queries = self._predict_steady(contexts[:, :-ahead]).transpose(0, 1)
         keys, real = latents[:, ahead:].transpose(0, 1), mask[:, ahead:].T
         rows = torch.arange(len(latents), device=latents.device).expand_as(real)
-        counted = real & mask[:, :-ahead].T
-        return weighted_loss(queries, keys, Choices(rows, ~real), _shares(counted))
+        return Contrast(*alike(queries, keys), rows, excluded=~real), real & mask[:, :-ahead].T
 
     def _check(
         self, contexts: Tensor, latents: Tensor, mask: Tensor | None, recordings: Tensor | None
@@ -182,5 +208,11 @@ def _small_linear(inputs: int, outputs: int) -> nn.Linear:
     return linear
 
 
-def _shares(counted: Tensor) -> Tensor:
-    return counted / counted.sum().clamp(min=1)
+def _draw(latents: Tensor, mask: Tensor, allowed: Tensor, count: int) -> Tensor:
+    """For each row of `allowed`, `count` real frames from the rows of `latents` that it allows."""
+    # Draw a row by its number of real frames, then one of those frames.
+    sizes, real_first = mask.sum(1), (~mask).byte().argsort(dim=1, stable=True)
+    drawn = (allowed * (sizes + 1e-9)).multinomial(count, replacement=True)
+    place = (torch.rand(drawn.shape, device=drawn.device) * sizes[drawn]).long()
+    flat = drawn * mask.shape[1] + real_first[drawn, place]
+    return torch.unflatten(latents.flatten(0, 1).index_select(0, flat.flatten()), 0, flat.shape)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from ncekit.losses.products import product
+from ncekit.losses.engine.products import product
 
 # Numbers in the input of one piece of a layer on a CPU: its working memory is three times that.
 PIECE = 1 << 23

@@ -8,6 +8,7 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from ncekit import team
 from ncekit.errors import InputError
 from ncekit.files import replacing
 from ncekit.training.record import Run
@@ -32,30 +33,42 @@ class Checkpoint:
     """The settings and data that a resumed run must share with the first."""
 
     def write(self, standing: Standing, task: Task, best: Tensors) -> None:
-        notes = {"format": FORMAT, "identity": self.identity, "standing": standing}
+        notes = {"format": FORMAT, "identity": self._identity(), "standing": standing}
         metadata = {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
         tensors = prefixed("task", task.state()) | prefixed("best", best)
-        with replacing(self.path) as temporary:
-            temporary.write_bytes(save(tensors, metadata))
+        if team.current().writes:
+            with replacing(self.path) as temporary:
+                temporary.write_bytes(save(tensors, metadata))
+
+    def exists(self) -> bool:
+        return team.current().from_writer(self.path.exists())
 
     def restore(self, task: Task) -> tuple[Standing, Tensors]:
         """Put the task as it was. Gives the loop's standing and the best weights so far."""
         try:
-            with safe_open(self.path, "pt") as file:
-                notes = {k: msgspec.json.decode(v) for k, v in (file.metadata() or {}).items()}
-                self._check(notes)
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            own = self._read() if team.current().writes else (Standing(), {})
+            standing, tensors = team.current().from_writer(own)
             task.load_state(under("task", tensors))
-            return msgspec.convert(notes["standing"], Standing), under("best", tensors)
+            return standing, under("best", tensors)
         except (SafetensorError, msgspec.MsgspecError, KeyError, RuntimeError, OSError) as error:
             raise InputError(
                 f"{self.path}: is damaged, or is for other modules. Start again with --overwrite."
             ) from error
 
+    def _read(self) -> tuple[Standing, Tensors]:
+        with safe_open(self.path, "pt") as file:
+            notes = {k: msgspec.json.decode(v) for k, v in (file.metadata() or {}).items()}
+            self._check(notes)
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        return msgspec.convert(notes["standing"], Standing), tensors
+
+    def _identity(self) -> dict[str, Any]:
+        return {"processes": team.current().size} | self.identity
+
     def _check(self, notes: dict[str, Any]) -> None:
         if notes["format"] != FORMAT:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
-        for name, now in self.identity.items():
+        for name, now in self._identity().items():
             if (before := notes["identity"][name]) != now:
                 raise InputError(
                     f"{self.path}: the run began with {name} {before}, and now has {now}. "

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ncekit import team
 from ncekit.settings.training import Precision
 from ncekit.training.hardware import seeded
 from ncekit.training.task import Diverged, Tensors, prefixed, snapshot, under
@@ -23,7 +24,10 @@ def schedule(progress: float) -> float:
 
 
 class GradientTask:
-    """A batch, and all randomness in a step, is a function of the seed and the step."""
+    """A batch, and all randomness in a step, is a function of the seed, the step and the process.
+
+    In a team, each process has its own batch and buffers, and all make the mean of their updates.
+    """
 
     def __init__(
         self,
@@ -39,7 +43,7 @@ class GradientTask:
     ) -> None:
         self.objective, self.draw, self.held_out = objective.to(device), draw, held_out
         self.learning_rate, self.seed = learning_rate, seed
-        self.device, self.precision = device, precision
+        self.device, self.precision, self.team = device, precision, team.current()
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         self.optimiser = torch.optim.AdamW(
             self.parameters, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True
@@ -49,13 +53,13 @@ class GradientTask:
         self.objective.train()
         self.optimiser.zero_grad()
         buffers = {name: x.clone() for name, x in self.objective.named_buffers()}
-        with torch.enable_grad(), seeded(self.seed, TRAINING, step, device=self.device) as rng:
+        key = (self.seed, TRAINING, step, self.team.rank)
+        with torch.enable_grad(), seeded(*key, device=self.device) as rng:
             loss = self._loss(self.draw(rng))
             loss.backward()
-        value, norm = (
-            loss.item(),
-            nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True).item(),
-        )
+        self.team.average([loss.detach(), *(p.grad for p in self.parameters if p.grad is not None)])
+        norm = nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True).item()
+        value = loss.item()
         if not math.isfinite(value + norm):
             self.objective.load_state_dict(buffers, strict=False)
             what = f"gradient became {norm}" if math.isfinite(value) else f"loss became {value}"
@@ -70,7 +74,8 @@ class GradientTask:
     def validate(self) -> float:
         self.objective.eval()
         with torch.no_grad(), seeded(self.seed, VALIDATION, device=self.device):
-            return float(np.mean([self._loss(batch).item() for batch in self.held_out]))
+            losses = [self._loss(batch).item() for batch in self.held_out]
+        return float(np.mean(self.team.every(np.mean(losses))))
 
     def weights(self) -> Tensors:
         return snapshot(self.objective.state_dict())
@@ -82,10 +87,14 @@ class GradientTask:
         state = prefixed("weights", self.weights())
         for number, moments in self.optimiser.state_dict()["state"].items():
             state |= prefixed(f"optimiser.{number}", snapshot(moments))
+        every = self.team.every(snapshot(dict(self.objective.named_buffers())))
+        for rank, buffers in enumerate(every[1:], 1):
+            state |= prefixed(f"process.{rank}", buffers)
         return state
 
     def load_state(self, state: Tensors) -> None:
         self.load_weights(under("weights", state))
+        self.objective.load_state_dict(under(f"process.{self.team.rank}", state), strict=False)
         moments = {n: under(f"optimiser.{n}", state) for n in range(len(self.parameters))}
         known = {number: values for number, values in moments.items() if values}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": known})

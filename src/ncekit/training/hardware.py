@@ -6,7 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from ncekit import team
 from ncekit.errors import InputError, warn
+from ncekit.losses.engine.products import has_bfloat16
 from ncekit.settings.training import Precision
 
 
@@ -19,20 +21,17 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"The device {name!r} isn't available here. Use cpu or auto.") from error
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware has it. Emulated bfloat16 is many times slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    abilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(abilities.get(x) for x in ("avx512_bf16", "amx_bf16"))
-
-
 def choose_precision(name: Precision, device: torch.device) -> Precision:
     if name == "auto":
         return "bf16" if has_bfloat16(device) else "fp32"
     if name == "bf16" and not has_bfloat16(device):
         warn("This hardware has no bfloat16, so training will be slow. Prefer --precision fp32.")
     return name
+
+
+def describe(device: torch.device, precision: Precision) -> str:
+    size = team.current().size
+    return f"{device.type}, {precision}" + f", {size} processes" * (size > 1)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 
+from ncekit import team
 from ncekit.errors import warn
 from ncekit.progress import progress
 from ncekit.settings.training import TrainingSettings
@@ -46,7 +47,7 @@ def train(
 ) -> Run:
     """Train until the budget is spent, and leave the task with its best weights."""
     loop = _Loop(task, budget, checkpoint)
-    if resume and checkpoint is not None and checkpoint.path.exists():
+    if resume and checkpoint is not None and checkpoint.exists():
         loop.standing, loop.best = checkpoint.restore(task)
     with _interruptions() as interrupted:
         return loop.run(interrupted, title)
@@ -86,17 +87,19 @@ class _Loop:
                 # By step and never by time, so that a resumed run validates where an unbroken does.
                 if run.steps >= (last := run.history[-1].step) + max(MIN_INTERVAL, last // 8):
                     self._validate()
-                run.seconds = time.monotonic() - began
                 # The next step and the closing validation must both fit in the time.
-                used = self.budget.used(
-                    run.steps, run.seconds + step_seconds + self.validation_seconds
+                run.seconds, ahead, stop = team.current().most(
+                    time.monotonic() - began,
+                    step_seconds + self.validation_seconds,
+                    interrupted.is_set(),
                 )
+                used = self.budget.used(run.steps, run.seconds + ahead)
                 update(used, self._note())
                 stale = sum(point.step > run.best_step for point in run.history)
                 if stale >= (self.budget.patience or math.inf):
                     run.ending = "plateau"
                     break
-                if interrupted.is_set() and used < 1:
+                if stop and used < 1:
                     self._save()
                     run.ending = "interrupted"
                     break

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ncekit import team
 from ncekit.data import windows
 from ncekit.data.cache import Cache, Stretches, cached
 from ncekit.data.recordings import Recording, Skips
@@ -22,7 +23,7 @@ from ncekit.nn.network import SequenceObjective, measure_reach
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.checkpoint import Checkpoint
 from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.hardware import choose_device, choose_precision, seeded
+from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import train
 
 VALIDATION_FRAMES = 4096
@@ -40,6 +41,8 @@ def fit(
 ) -> Fitted:
     device = choose_device(settings.device)
     precision = choose_precision(settings.precision, device)
+    if len(set(team.current().every(tuple(x.seconds for x in recordings)))) > 1:
+        raise InputError("The processes found different recordings. Give every machine the same.")
     plan = make_plan(settings, recordings)
     domain, seed = plan.domain(), int(settings.seed)
     with seeded(seed) as rng:
@@ -56,7 +59,7 @@ def fit(
             )
         places = windows.draw(training, 1 + SCALING_FRAMES // plan.window, plan.window, rng)
         sample = windows.load(cache, places, plan.window)
-        mean, scale = domain.scaling(sample.frames[sample.mask])
+        mean, scale = team.current().from_writer(domain.scaling(sample.frames[sample.mask]))
         network.mean.copy_(torch.from_numpy(mean))
         network.scale.fill_(scale)
         untrained = copy.deepcopy(network).eval()
@@ -72,8 +75,10 @@ def fit(
             precision=precision,
             weight_decay=domain.preset.weight_decay,
         )
-        budget = make_budget(settings, plan, int(training.length.sum()))
-        digest = hashlib.sha256(cache.stretches.length.tobytes()).hexdigest()[:8]
+        frames = np.array(team.current().every([x.length.sum() for x in (training, held_out)]))
+        budget = make_budget(settings, plan, int(frames[:, 0].mean()))
+        lengths = np.concatenate(team.current().every(cache.stretches.length))
+        digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:8]
         identity = asdict(plan) | {
             "data": f"of {len(recordings):,} recordings (lengths {digest})",
             "seed": seed,
@@ -85,8 +90,8 @@ def fit(
             objective.eval(), plan, reach, run, recordings, cache, training, held_out
         )
 
-    readable = [recording for recording in recordings if recording.name not in skips.paths]
-    used, kept = (duration(x.length.sum() * domain.frame_seconds) for x in (training, held_out))
+    readable = [recording for recording in recordings if recording.name not in skips.causes]
+    used, kept = (duration(count * domain.frame_seconds) for count in frames.sum(0))
     by = "time" if np.isin(held_out.recording, training.recording).any() else "recording"
     about = _about(plan, own, objective) | {
         "Data": f"{len(readable):,} recording{'s' * (len(readable) != 1)}, "
@@ -94,7 +99,7 @@ def fit(
         + (f"; {len(skips.paths):,} skipped" if skips.paths else "")
         + f"; trained on {used}, and held out {kept} by {by}"
     }
-    metrics = CPCMetrics(about, run, f"{device.type}, {precision}", verdict, skips.paths, chart)
+    metrics = CPCMetrics(about, run, describe(device, precision), verdict, skips.paths, chart)
     return Fitted(plan, own, reach, objective, untrained.to(device), metrics)
 
 

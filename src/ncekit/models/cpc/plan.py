@@ -10,6 +10,7 @@ import torch
 from msgspec import Meta
 from torch import nn
 
+from ncekit import team
 from ncekit.data.recordings import Recording
 from ncekit.errors import InputError
 from ncekit.models.cpc.sound import Sound
@@ -143,6 +144,7 @@ def build(plan: Plan, own: Modules) -> SequenceObjective:
         negatives_from=plan.negatives_from,
         num_noise=plan.num_noise,
         predictor=own.predictor,
+        distributed=team.current().size > 1,
     )
     network = SequenceNetwork(domain.channels, encoder, context)
     return SequenceObjective(network, loss, plan.batch_size, domain.preset.dropout)

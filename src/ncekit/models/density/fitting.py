@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncekit import team
 from ncekit.data.quirks import Quirks, find_quirks
 from ncekit.data.recordings import Numbers
 from ncekit.data.repeats import places
@@ -27,7 +28,7 @@ from ncekit.progress import progress
 from ncekit.settings.density import DensitySettings
 from ncekit.training.checkpoint import Checkpoint
 from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.hardware import choose_device, choose_precision, seeded
+from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import Budget, train
 
 MIN_ROWS, HELD_OUT_SHARE, MAX_HELD_OUT = 30, 0.15, 10_000
@@ -67,9 +68,10 @@ def fit(
             return [warp(spread(rows)).float(), contrast.float(), energy.penalties(contrast)]
 
         size, copies = int(settings.batch_size or BATCH), 1 + VALIDATION_ROWS // len(held_out)
+        own = training[team.current().rank :: team.current().size]
         task = GradientTask(
             RatioObjective(energy.ratio),
-            lambda rng: batch(training[rng.integers(len(training), size=size)]),
+            lambda rng: batch(own[rng.integers(len(own), size=size)]),
             [batch(part) for part in held_out.repeat(copies, 1).chunk(8)],
             learning_rate=float(settings.learning_rate or LEARNING_RATE),
             weight_decay=PRIOR_ROWS / (PRIOR_ROWS + len(training)),
@@ -77,7 +79,9 @@ def fit(
             device=device,
             precision=precision,
         )
-        planned = min(max(PASSES * len(training) // size, MIN_STEPS), MAX_STEPS)
+        planned = min(
+            max(PASSES * len(training) // (size * team.current().size), MIN_STEPS), MAX_STEPS
+        )
         budget = Budget.of(settings, Budget(planned))
         identity = _identity(settings, rows)
         run = train(task, budget, Checkpoint(checkpoint, identity) if checkpoint else None, resume)
@@ -104,7 +108,7 @@ def fit(
             "Data": f"{len(table):,} rows: {len(training):,} to train, {len(held_out):,} held out",
         },
         run=run,
-        hardware=f"{device.type}, {precision}",
+        hardware=describe(device, precision),
         verdict=density.judge(run, tried, final, left_out + quirks.notes()),
         skipped=[],
         scores=density.scores(final, plain.numpy()),

@@ -11,15 +11,40 @@ from torch.nn.grad import conv2d_weight
 MIN_WORK = 1 << 24
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has it. Emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    abilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(abilities.get(x) for x in ("avx512_bf16", "amx_bf16"))
+
+
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """`a @ b`. Either may be a transposed view."""
     if a.ndim == 3 and len(a) == 1:
         return product(a[0], b[0], None if out is None else out[0])[None]
-    large = a.ndim == 2 and a.numel() * b.shape[1] >= MIN_WORK
-    if large and a.is_cpu and a.dtype == torch.float32 and _is_amd():
+    if _suits_convolution(a, b):
         result = _convolved(a, b)
         return result if out is None else out.copy_(result)
     return torch.matmul(a, b, out=out)
+
+
+def add_product(
+    total: Tensor, a: Tensor, b: Tensor, fresh: bool, scale: Tensor | None = None
+) -> None:
+    """`total += a @ b * scale` for batches of matrices, or `=` if `total` is `fresh`."""
+    if len(a) == 1:
+        total, a, b = total[0], a[0], b[0]
+    if total.dtype == a.dtype and scale is None and not _suits_convolution(a, b):
+        (total.addmm_ if a.ndim == 2 else total.baddbmm_)(a, b, beta=0 if fresh else 1)
+        return
+    result = product(a, b) if scale is None else product(a, b).to(total.dtype) * scale
+    (total.copy_ if fresh else total.add_)(result)
+
+
+def _suits_convolution(a: Tensor, b: Tensor) -> bool:
+    large = a.ndim == 2 and a.numel() * b.shape[1] >= MIN_WORK
+    return large and a.is_cpu and a.dtype == torch.float32 and _is_amd()
 
 
 def _convolved(a: Tensor, b: Tensor) -> Tensor:

@@ -1,0 +1,49 @@
+"""Checks that the losses share."""
+
+import torch
+from torch import Tensor
+
+from ncekit.errors import InputError
+
+# Stands in for the log of a probability of 0.
+LEAST_LOG = -80.0
+
+
+def alike(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Both in one floating-point type."""
+    if first.dtype == second.dtype and first.is_floating_point():
+        return first, second
+    dtype = torch.promote_types(first.dtype, second.dtype)
+    dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+    return first.to(dtype), second.to(dtype)
+
+
+def positive(temperature: float | Tensor) -> float | Tensor:
+    if not isinstance(temperature, Tensor):
+        if temperature > 0:
+            return temperature
+    elif temperature.numel() == 1:
+        return temperature.reshape(()) if temperature.ndim else temperature
+    raise InputError(f"temperature must be one positive number, got {temperature}.")
+
+
+def shaped(name: str, given: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """`given` has all of `shape`, or is the same along its leading dimensions."""
+    if not given.ndim >= min(1, len(shape)) or given.shape != shape[len(shape) - given.ndim :]:
+        raise InputError(f"Expected {name} of shape {tuple(shape)}, got {tuple(given.shape)}.")
+    return given.to(device).expand(shape)
+
+
+def indices(name: str, given: Tensor, count: int, of: str) -> Tensor:
+    """Only a CPU checks their range here. A GPU would have to wait, and checks as it reads."""
+    if given.is_floating_point() or given.dtype == torch.bool:
+        raise InputError(f"{name} must be whole numbers, not {given.dtype}.")
+    if given.is_cpu and given.numel() and not torch.compiler.is_compiling():
+        low, high = given.aminmax()
+        if int(low) < 0 or int(high) >= count:
+            raise InputError(f"{name} must be rows of {of}, from 0 to {count - 1}.")
+    return given.long()
+
+
+def floored(log_q: Tensor) -> Tensor:
+    return log_q.masked_fill(log_q.isneginf(), LEAST_LOG)

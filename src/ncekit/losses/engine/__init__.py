@@ -1,0 +1,22 @@
+"""One engine for every loss that scores queries against keys."""
+
+from torch import Tensor
+
+from ncekit.losses.engine import dense, tiled
+from ncekit.losses.engine.contrast import Contrast
+from ncekit.losses.reduction import Reduction
+
+__all__ = ["Contrast", "evaluate"]
+
+# Up to this many scores, tiles cost more in calls than they save in passes over memory.
+CPU_DENSE, GPU_DENSE = 1 << 17, 1 << 24
+
+
+def evaluate(
+    contrast: Contrast, reduction: Reduction, weights: Tensor | None = None, tally: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """The rows' losses, each times its weight, reduced. With `tally`, `tally_up`'s too."""
+    limit = CPU_DENSE if contrast.queries.is_cpu else GPU_DENSE
+    route = dense if contrast.size <= limit else tiled
+    loss: tuple[Tensor, Tensor | None] = route.evaluate(contrast, reduction, weights, tally)
+    return loss

@@ -1,0 +1,68 @@
+"""What each query chooses among."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+DIFFERENTIABLE = ("queries", "keys", "temperature", "bias", "own")
+BY_QUERY = ("queries", "targets", "own", "selves", "query_ids")
+BY_KEY = ("keys", "bias", "excluded", "key_ids")
+
+
+class Contrast(NamedTuple):
+    """N queries and M keys, in each group along the leading dimensions.
+
+    A query's candidates score `query · key / temperature + bias`, and then come its `own`.
+    """
+
+    queries: Tensor
+    """(..., N, width)"""
+    keys: Tensor
+    """(..., M, width)"""
+    targets: Tensor
+    """(..., N): the true candidate. It takes part whatever the fields below say."""
+    temperature: Tensor | float = 1.0
+    bias: Tensor | None = None
+    """(..., M)"""
+    own: Tensor | None = None
+    """(..., N, P): the scores of candidates that only this query has."""
+    excluded: Tensor | None = None
+    """(..., M): keys that are no query's negatives."""
+    selves: Tensor | None = None
+    """(..., N): the key that is the query itself, and so not its negative."""
+    query_ids: Tensor | None = None
+    """(..., N)"""
+    key_ids: Tensor | None = None
+    """(..., M): a key with the query's id isn't its negative."""
+    keep_same_id: bool = False
+    """Such keys stay in the softmax instead, and picking one is right."""
+    binary: bool = False
+    """Each candidate is called true or false by itself, with no softmax."""
+
+    @property
+    def size(self) -> int:
+        return self.targets.numel() * self.keys.shape[-2]
+
+    @property
+    def exact(self) -> torch.dtype:
+        """The type of sums and losses."""
+        return torch.float64 if self.queries.dtype == torch.float64 else torch.float32
+
+    def hide(self, scores: Tensor) -> None:
+        """Give −∞ to the keys that `excluded` and the ids leave out, in scores (..., N, M)."""
+        if self.excluded is not None:
+            scores.add_(torch.where(self.excluded, -math.inf, 0.0).to(scores.dtype)[..., None, :])
+        if self.key_ids is not None and not self.keep_same_id:
+            scores.masked_fill_(self.same_id(), -math.inf)
+
+    def same_id(self) -> Tensor:
+        assert self.query_ids is not None and self.key_ids is not None
+        return self.query_ids[..., None] == self.key_ids[..., None, :]
+
+    def changed(self, names: tuple[str, ...], change: Callable[[Tensor], Tensor]) -> "Contrast":
+        fields = ((name, getattr(self, name)) for name in names)
+        changes: dict[str, Any] = {name: change(x) for name, x in fields if x is not None}
+        return self._replace(**changes)

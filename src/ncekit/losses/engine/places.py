@@ -1,0 +1,33 @@
+"""Reading and writing one score of each row, in rows that are cut into blocks."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+class Places:
+    """One column in each row of a panel."""
+
+    def __init__(self, columns: Tensor | None) -> None:
+        self.columns = None if columns is None else columns[..., None]
+        # Knowing their range saves looking in most blocks. A GPU has few, and shouldn't wait.
+        self.low, self.high = -math.inf, math.inf
+        if columns is not None and columns.is_cpu:
+            self.low, self.high = map(int, columns.aminmax())
+
+    def take(self, block: Tensor, first: int, into: Tensor) -> None:
+        """Move the values that are in this block to `into`, and leave −∞."""
+        if (old := self.put(block, first, -math.inf)) is not None:
+            into += old
+
+    def put(self, block: Tensor, first: int, values: Tensor | float) -> Tensor | None:
+        """Gives what they replace, and 0 for rows whose column isn't in this block."""
+        last = first + block.shape[2] - 1
+        if self.columns is None or self.high < first or self.low > last:
+            return None
+        local = self.columns.clamp(first, last)
+        inside, local = local == self.columns, local - first
+        old = block.gather(2, local)
+        block.scatter_(2, local, torch.where(inside, values, old).to(block.dtype))
+        return old.where(inside, 0)

@@ -1,0 +1,118 @@
+"""The sweep over tiles, as a function that autograd and `torch.compile` know."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ncekit.errors import InputError
+from ncekit.losses.engine import dense
+from ncekit.losses.engine.contrast import DIFFERENTIABLE, Contrast
+from ncekit.losses.engine.sweep import blank, sweep
+from ncekit.losses.reduction import Reduction
+
+MAX_SECOND_ORDER = 1 << 26
+PLACES = [Contrast._fields.index(name) for name in DIFFERENTIABLE]
+
+
+def evaluate(
+    contrast: Contrast, reduction: Reduction, weights: Tensor | None, tally: bool
+) -> tuple[Tensor, Tensor | None]:
+    queries, exact = contrast.queries, contrast.exact
+    if isinstance(temperature := contrast.temperature, Tensor):
+        temperature = temperature.to(queries.device, exact)
+    else:
+        temperature = queries.new_full((), temperature, dtype=exact)
+    # A view, since torch.compile refuses one tensor as two arguments.
+    keys = contrast.keys.view_as(queries) if contrast.keys is queries else contrast.keys
+    contrast = contrast._replace(keys=keys, temperature=temperature)
+    weights = queries.new_ones(contrast.targets.shape, dtype=exact) if weights is None else weights
+    if reduction == "mean":
+        weights = weights / weights.numel()
+    dtype, device = queries.dtype, queries.device.type
+    if dtype != torch.float64 and torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+    wanted = [
+        torch.is_grad_enabled() and x is not None and x.requires_grad for x in _inputs(contrast)
+    ]
+    loss, tallies = _Loss.apply(*contrast, weights, dtype, wanted, reduction == "none", tally)
+    return loss, tallies if tally else None
+
+
+class _Loss(torch.autograd.Function):
+    """One loss gets its gradients in the forward pass. A loss for each row needs a second pass."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        *fields, weights, ctx.dtype, wanted, ctx.by_row, tally = arguments
+        contrast, ctx.flags, ctx.wanted = Contrast(*fields), fields[-2:], wanted
+        now = [x and not ctx.by_row for x in wanted]
+        rows, tallies, *gradients = _swept(contrast, weights, ctx.dtype, now, tally)
+        ctx.gradients = gradients if any(now) else None
+        ctx.save_for_backward(*fields[:-2], weights)
+        ctx.mark_non_differentiable(tallies)
+        return rows * weights if ctx.by_row else (rows * weights).sum(), tallies
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        *tensors, weights = ctx.saved_tensors
+        contrast = Contrast(*tensors, *ctx.flags)
+        if torch.compiler.is_compiling():
+            gradients = ctx.gradients and [x * upstream for x in ctx.gradients]
+        elif torch.is_grad_enabled():
+            gradients = _differentiable(contrast, weights * upstream, ctx.wanted)
+        else:
+            # They are handed over, not copied, so a second backward pass makes them again.
+            gradients, ctx.gradients = ctx.gradients, None
+            if gradients and not (upstream.is_cpu and upstream.item() == 1):
+                gradients = [x.mul_(upstream) for x in gradients]
+        if not gradients:
+            gradients = _swept(contrast, weights * upstream, ctx.dtype, ctx.wanted, False)[2:]
+        results: list[Tensor | None] = [None] * (len(contrast) + 5)
+        for place, gradient, wanted in zip(PLACES, gradients, ctx.wanted, strict=True):
+            results[place] = gradient if wanted else None
+        return tuple(results)
+
+
+def _inputs(contrast: Contrast) -> list[Any]:
+    return [contrast[place] for place in PLACES]
+
+
+def _differentiable(contrast: Contrast, weights: Tensor, wanted: list[bool]) -> list[Any]:
+    if contrast.size > MAX_SECOND_ORDER:
+        raise InputError(
+            f"A second derivative (create_graph=True) stores all {contrast.size:,} scores, and the "
+            f"limit is {MAX_SECOND_ORDER:,}. Use a smaller batch, or first derivatives only."
+        )
+    # Views keep each input's own gradient apart, where one input was made from another.
+    pairs = zip(DIFFERENTIABLE, _inputs(contrast), wanted, strict=True)
+    inputs = {name: x.view_as(x) for name, x, want in pairs if want}
+    rows = dense.evaluate(contrast._replace(**inputs), "none")[0]
+    found = iter(torch.autograd.grad(rows, list(inputs.values()), weights, create_graph=True))
+    return [next(found) if want else None for want in wanted]
+
+
+def _swept(
+    contrast: Contrast, weights: Tensor, dtype: torch.dtype, wanted: list[bool], tally: bool
+) -> list[Tensor]:
+    if not torch.compiler.is_compiling():
+        return sweep(contrast, weights, dtype, wanted, tally)
+    tensors, flags = list(contrast[:-2]), list(contrast[-2:])
+    results: list[Tensor] = _operator(tensors, flags, weights, dtype, wanted, tally)
+    return results
+
+
+@torch.library.custom_op(
+    "ncekit::sweep",
+    mutates_args=(),
+    schema="(Tensor?[] tensors, bool[] flags, Tensor weights, ScalarType dtype, bool[] wanted, "
+    "bool tally) -> Tensor[]",
+)
+def _operator(tensors: Any, flags: Any, *options: Any) -> list[Tensor]:
+    """The compiler would unroll the loop, and might keep every tile."""
+    return sweep(Contrast(*tensors, *flags), *options)
+
+
+@_operator.register_fake
+def _shapes(tensors: Any, flags: Any, _: Tensor, __: torch.dtype, *options: Any) -> list[Tensor]:
+    return blank(Contrast(*tensors, *flags), *options)

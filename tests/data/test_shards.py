@@ -1,0 +1,23 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ncekit import team
+from ncekit.data import shards
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shares_cover_the_archive_once(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    lengths, size = rng.lognormal(2, 2, rng.integers(1, 30)), int(rng.integers(1, 6))
+    recordings, runs, covered = [SimpleNamespace(seconds=x) for x in lengths], [], []
+    for rank in range(size):
+        monkeypatch.setattr(team, "_teams", [team.Team(rank, size)])
+        runs += shards.consecutive(recordings)
+        covered.append(np.zeros(len(lengths)))
+        for number, start, stop in shards.dealt(recordings):
+            covered[-1][number] += stop - start
+    assert runs == list(range(len(lengths)))
+    np.testing.assert_allclose(np.sum(covered, 0), lengths)
+    assert np.sum(covered, 1).min() > lengths.sum() / size / 2

@@ -1,0 +1,142 @@
+"""The losses behave like PyTorch's own, on every route."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+import twins
+from torch.testing import assert_close
+from twins import outcome
+
+from ncekit import InputError
+from ncekit.losses import Stats, info_nce, nt_xent, sampled_nce
+from ncekit.losses.engine import tiled
+
+HALVES = [torch.bfloat16, torch.float16]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALVES])
+@pytest.mark.parametrize("temperature", [1.0, 0.07, 0.01])
+def test_the_error_is_within_twice_the_naive_losss(dtype, temperature, route, device):
+    queries, other = torch.randn(2, 96, 16)
+    pair = [torch.nn.functional.normalize(x).to(dtype) for x in (queries, queries + 2 * other)]
+    options = {"temperature": temperature, "reduction": "none"}
+    truth = outcome(twins.plain, *(x.double() for x in pair), **options)
+    ours, naive = (outcome(loss, *pair, **options) for loss in (info_nce, twins.plain))
+    for got, peer, expected in zip(ours, naive, truth, strict=True):
+        assert (got - expected).norm() <= 2 * (peer - expected).norm()
+
+
+def test_a_low_temperature_with_rows_of_very_different_size(route, device):
+    queries, keys = torch.randn(40, 16) * torch.logspace(-3, 2, 40)[:, None], torch.randn(50, 16)
+    ours = outcome(info_nce, queries, keys, temperature=torch.tensor(0.01))
+    twin = outcome(twins.plain, queries.double(), keys.double(), torch.tensor(0.01).double())
+    for got, expected in zip(ours, twin, strict=True):
+        assert (got - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_half_precision_keeps_the_gradient_of_a_near_certain_positive(dtype, route, device):
+    keys = (8**0.5 * torch.eye(4)).to(dtype)
+    ours, twin = outcome(info_nce, keys, keys), outcome(twins.plain, keys.double(), keys.double())
+    assert 0 < twin[0] < 2e-3
+    assert_close(ours, twin, rtol=0.06, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_zero_vector_has_a_finite_cosine_loss_and_gradient(dtype, route, device):
+    queries, keys = torch.randn(2, 10, 4).to(dtype)
+    queries[3], keys[5] = 0, 0
+    found = outcome(info_nce, queries, keys, temperature=0.05, cosine=True)
+    assert all(x.isfinite().all() for x in found)
+
+
+def test_autocast_gives_a_float32_loss_and_gradients_of_the_inputs_type(route, device):
+    queries, keys = torch.randn(20, 8, requires_grad=True), torch.randn(20, 8).bfloat16()
+    with torch.autocast(device, torch.bfloat16):
+        loss = info_nce(queries, keys)
+    loss.backward()
+    assert loss.dtype == queries.grad.dtype == torch.float32
+    assert_close(loss, twins.plain(queries, keys.float()), rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_without_gradients(mode, route, device):
+    queries, keys = torch.randn(2, 20, 4, requires_grad=True)
+    with mode():
+        loss = info_nce(queries, keys)
+    assert not loss.requires_grad
+    assert_close(loss, twins.plain(queries, keys))
+
+
+def test_a_nan_in_the_input_shows_in_the_loss(route):
+    queries, keys = torch.randn(2, 20, 4)
+    keys[19, 0] = torch.nan
+    assert info_nce(queries[:5], keys).isnan()
+
+
+def test_backward_can_run_many_times(route):
+    queries, keys = torch.randn(5, 3, requires_grad=True), torch.randn(5, 3)
+    loss = info_nce(queries, keys)
+    for factor in (1, 1, 2, 1):
+        (factor * loss).backward(retain_graph=True)
+    assert_close(queries.grad, 5 * torch.autograd.grad(twins.plain(queries, keys), queries)[0])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("loss", [nt_xent, lambda a, b, **x: info_nce(a, a * b, **x)])
+def test_second_derivatives_are_right(loss, reduction, route):
+    inputs = [x.double().requires_grad_() for x in (*torch.randn(2, 3, 2), torch.tensor(0.8))]
+
+    def function(a, b, temperature):
+        return loss(a, b, temperature=temperature, reduction=reduction)
+
+    first = (
+        torch.autograd.grad(function(*inputs).sum(), inputs, create_graph=x) for x in (True, False)
+    )
+    assert_close(*first)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_a_second_derivative_that_is_too_large_is_refused(monkeypatch):
+    monkeypatch.setattr(tiled, "MAX_SECOND_ORDER", 1000)
+    queries = torch.randn(1000, 2, requires_grad=True)
+    with pytest.raises(InputError, match="second derivative"):
+        torch.autograd.grad(info_nce(queries, queries), queries, create_graph=True)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_compiles_to_one_graph(reduction, route, device):
+    ids, log_q, stats = torch.randint(9, (20,)), torch.randn(20), Stats()
+
+    def losses(a, b, temperature):
+        shared = {"temperature": temperature, "reduction": reduction}
+        loss = info_nce(a, b, ids=ids, log_q=log_q, symmetric=True, stats=stats, **shared)
+        loss = loss + sampled_nce(a, b, ids, ids[:7], log_q, reduction=reduction)
+        return loss + nt_xent(a, b, ids=ids, same_id="positive", **shared).sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(losses, fullgraph=True, backend="aot_eager")
+    inputs = (*torch.randn(2, 20, 4), torch.tensor(0.5))
+    got, bound = outcome(compiled, *inputs), stats.bound
+    assert_close(got, outcome(losses, *inputs), rtol=1e-4, atol=1e-3)
+    assert stats.bound == pytest.approx(bound, abs=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"reduction": "none"}, {"ids": torch.arange(8192) // 2}])
+def test_memory_is_far_less_than_the_scores(options):
+    queries, keys = (torch.randn(8192, 4, requires_grad=True) for _ in range(2))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        info_nce(queries, keys, **options).sum().backward()
+    held = peak = 0
+    for event in sorted(profile.events(), key=lambda event: event.time_range.start):
+        peak = max(peak, held := held + event.self_cpu_memory_usage)
+    assert 0 < peak < 8192 * 8192 * 4 / 10
+
+
+def test_the_losses_import_nothing_heavy_but_pytorch():
+    code = "import sys, ncekit.losses, ncekit.nn; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "torch" in loaded.split()
+    assert not {"scipy", "sklearn", "matplotlib", "pyarrow", "torch._dynamo"} & set(loaded.split())

@@ -1,0 +1,109 @@
+"""Two gloo processes on loopback give the value and the gradients of one with the joint batch."""
+
+import pickle
+import sys
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.testing import assert_close
+
+from ncekit import InputError
+from ncekit.losses import Stats, engine, info_nce, nt_xent
+from ncekit.nn import CPCLoss, KeyQueue
+
+SPLITS = {"even": 6, "uneven": 9, "one has none": 12}
+CASES = {
+    "plain": lambda m, a, b, ids, **x: info_nce(a[:, 0], b[:, 0], None, m.temperature, **x),
+    "sum": lambda m, a, b, ids, **x: info_nce(a[:, 0], b[:, 0], reduction="sum", **x),
+    "everything": lambda m, a, b, ids, **x: info_nce(
+        a[:, 0], b[:, 0], None, m.temperature, True, cosine=True, ids=ids, log_q=ids / 3, **x
+    ),
+    "negatives": lambda m, a, b, ids, **x: info_nce(a[:, 0], b[:, 0], negatives=b[:, 1:], **x),
+    "batches": lambda m, a, b, ids, **x: info_nce(a.transpose(0, 1), b.transpose(0, 1), **x),
+    "nt_xent": lambda m, a, b, ids, **x: nt_xent(a[:, 0], b[:, 0], **x),
+    "labels": lambda m, a, b, ids, **x: nt_xent(a[:, 0], b[:, 0], ids=ids, same_id="positive", **x),
+    "cpc": lambda m, a, b, ids, **x: m.cpc(a, b, mask=torch.arange(5) <= ids[:, None] + 1),
+}
+
+
+class Network(nn.Module):
+    def __init__(self, distributed):
+        super().__init__()
+        self.encoder, self.temperature = nn.Linear(3, 4), nn.Parameter(torch.tensor(0.5))
+        self.cpc = CPCLoss(4, 4, 2, negatives_from="mixed", distributed=distributed)
+
+    def forward(self, case, a, b, ids, **options):
+        return case(self, self.encoder(a), self.encoder(b), ids, **options)
+
+
+def step(case, rows, distributed):
+    torch.manual_seed(0)
+    network, stats = Network(distributed).double(), Stats()
+    batch = [x[rows] for x in (*torch.randn(2, 12, 5, 3).double(), torch.randint(4, (12,)))]
+    wrap = partial(nn.parallel.DistributedDataParallel, find_unused_parameters=True)
+    model = wrap(network) if distributed else network
+    loss = model(CASES[case], *batch, distributed=distributed, stats=stats)
+    loss.backward()
+    gradients = {name: p.grad for name, p in network.named_parameters() if p.grad is not None}
+    return loss.detach(), gradients, torch.tensor([stats.accuracy, stats.bound, stats.candidates])
+
+
+def work(rank, folder):
+    torch.set_num_threads(1)
+    meeting = {"init_method": (folder / "meeting").as_uri(), "timeout": timedelta(seconds=60)}
+    dist.init_process_group("gloo", rank=rank, world_size=2, **meeting)
+    engine.CPU_DENSE *= rank  # The processes take different routes.
+    results = {}
+    for case in CASES:
+        for split, cut in SPLITS.items():
+            results[case, split] = step(case, slice(cut, None) if rank else slice(cut), True)
+    queue = KeyQueue(4, 1, distributed=True)
+    queue.push(torch.full((1 + rank, 1), float(rank)))
+    results["queue"] = queue.keys.flatten().tolist()
+    codes = 10 * torch.eye(2)[rank].expand(1, 6, 2)
+    options = {"num_noise": 4000, "predictor": nn.Identity(), "distributed": True}
+    results["drawn"] = (
+        CPCLoss(2, 2, 1, negatives_from="batch", **options)(codes, codes).exp().item()
+    )
+    try:
+        info_nce(*torch.ones(2, 3, 4 + rank), distributed=True)
+    except InputError as error:
+        results["mismatch"] = str(error)
+    (folder / str(rank)).write_bytes(pickle.dumps(results))
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, launch):
+    folder = tmp_path_factory.mktemp("processes")
+    for process in [launch(__file__, rank, folder) for rank in range(2)]:
+        assert process.wait(200) == 0, process.stderr.read()
+    return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(2)]
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("case", CASES)
+def test_equals_one_process_with_the_joint_batch(case, split, results):
+    for own in results:
+        assert_close(own[case, split], step(case, slice(None), False), equal_nan=case == "cpc")
+
+
+def test_a_queue_takes_every_processs_keys(results):
+    assert [own["queue"] for own in results] == [[0, 1, 1]] * 2
+
+
+def test_half_of_the_drawn_negatives_come_from_the_other_process(results):
+    assert results[0]["drawn"] == pytest.approx(2000, rel=0.05)
+
+
+def test_different_widths_are_an_error_on_every_process(results):
+    assert all("only in their number of rows" in own["mismatch"] for own in results)
+
+
+if __name__ == "__main__":
+    work(int(sys.argv[1]), Path(sys.argv[2]))
