@@ -126,7 +126,7 @@ class CPCLoss(nn.Module):
         """This process's part of the mean loss. If none are `drawn`, all other keys are noise."""
         if self.objective == "nce":
             assert contrast.excluded is not None
-            negatives = (~contrast.excluded).sum(-1, keepdim=True) - (drawn is None)
+            negatives = (~contrast.excluded).sum(-1, keepdim=True) - int(drawn is None)
             bias = -negatives.clamp(min=1).to(contrast.exact).log().expand_as(contrast.excluded)
             contrast = contrast._replace(bias=bias, binary=True)
         weights = counted.to(contrast.exact) / total(counted.sum(), group).clamp(min=1)
@@ -189,7 +189,7 @@ class CPCLoss(nn.Module):
         ):
             if given is not None and given.shape != expected:
                 raise InputError(f"Expected {name} of shape {expected}, got {tuple(given.shape)}.")
-        if size[0] < 1 or size[1] < 2:
+        if (not size[0] and find_group(self.distributed) is None) or size[1] < 2:
             raise InputError(f"Prediction needs a row of two frames or more, got {size}.")
 
 
