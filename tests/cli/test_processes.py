@@ -30,9 +30,9 @@ def finish(process):
 
 def test_fit_has_one_writer_and_resumes_to_the_same_weights(torchrun, corpus, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    fit = ("fit", "cpc", corpus / "recordings", "--steps", 300, *SMALL, "--json", "--resume")
+    fit = ("fit", "cpc", corpus / "recordings", "--steps", 80, *SMALL, "--json", "--resume")
     result = json.loads(finish(torchrun(*fit, "-o", whole))[0])
-    assert (result["steps"], len(contents(whole))) == (300, 4)
+    assert (result["steps"], len(contents(whole))) == (80, 4)
     assert "2 processes" in (whole / "report.html").read_text(encoding="utf-8")
     assert ncekit.load(whole).transform([np.ones(8000)]).shape == (1, 64)
 

@@ -12,8 +12,10 @@ def gradient(
     """The gradient of `output` times `weights`, flat. With `graph` it can be differentiated."""
     if not output.requires_grad:
         return torch.cat([torch.zeros_like(x).flatten() for x in inputs])
+    # Passing the weights to `grad` would import SymPy, which takes longer than a small fit.
+    total = output if weights is None else (output * weights).sum()
     parts = torch.autograd.grad(
-        output, inputs, weights, retain_graph=True, create_graph=graph, materialize_grads=True
+        total, inputs, retain_graph=True, create_graph=graph, materialize_grads=True
     )
     return torch.cat([part.flatten() for part in parts])
 
