@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -50,12 +52,16 @@ FORMS = {
     "empty rows": lambda t: t.replace("\n", "\n\n,,\n", 3),
     "trailing separators": lambda t: t.replace("\n", ",,\n"),
     "joined": lambda t: t + t.splitlines()[0],
+    "accounts": lambda t: re.sub(r"-([\d.]+)", r"(\1)", t),
+    "trailing minus": lambda t: re.sub(r"-([\d.]+)", r"\1-", t),
+    "currency": lambda t: re.sub(r"\n(?=.)", "\n$", t).replace("age\n", "age\n$,-,-\n"),
+    "totals": lambda t: t + "Total,1,2\n",
     "typographic minus": lambda t: t.replace("-", "−"),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_ordinary_forms_read_as_the_clean_one(read, rows, form):
+def test_ordinary_forms_read_as_the_clean_one(read, rows, form, recwarn):
     table = read(FORMS[form](as_text(rows)))
     assert used(table) == NAMES
     np.testing.assert_array_equal(numeric.matrix(table, NAMES), rows)
@@ -96,6 +102,13 @@ def test_text_dates_and_ids_are_named_and_left_out(read, rows):
     frame = frame.assign(make="saab", day="2024-05-01", car_id=7 * frame.index + 1000)
     with pytest.warns(InputWarning, match=r"no name \(an ID.*make \(text.*day \(text.*car_id"):
         assert used(read(frame.to_csv())) == NAMES
+
+
+def test_points_group_thousands_where_commas_are_decimal(read):
+    table = read("a;b;c;d\n1,5;3;0.125;1.500\n1.200;1.500;2.250;2.250\n")
+    assert [table.numbers(x).tolist() for x in "abc"] == [[1.5, 1200], [3, 1500], [0.125, 2.25]]
+    with pytest.raises(InputError, match=r"row 2, column d.*thousands mark"):
+        table.numbers("d")
 
 
 def test_one_column_of_decimal_commas_is_one_column(read):

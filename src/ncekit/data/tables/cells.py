@@ -7,6 +7,9 @@ MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", 
 NO_NUMBER = {"-", "–", "—", "--", "?", ".", "na", "n.a.", "none", "missing", "<na>", "#div/0!"}
 PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+POINTED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")
+CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
+OWED = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
 GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})")  # noqa: RUF001
 
@@ -22,8 +25,9 @@ def looks_numeric(cell: str) -> bool:
 
 
 def digits(cell: str) -> str:
-    """Without the marks that group digits in some countries, and with a plain minus."""
-    return GROUPING.sub("", cell).replace("−", "-")
+    """Without currency signs and the spaces that group digits, and with a plain minus."""
+    cell = CURRENCY.sub("", GROUPING.sub("", cell)).replace("−", "-")
+    return f"-{owed[1] or owed[2]}" if (owed := OWED.fullmatch(cell)) else cell
 
 
 def with_point(cell: str, decimal_comma: bool) -> str:

@@ -14,7 +14,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ncekit.data.tables import cells
-from ncekit.data.tables.grid import SAMPLE, Row, find_top, from_grid, is_comment, names_column
+from ncekit.data.tables.grid import (
+    SAMPLE,
+    Row,
+    find_top,
+    from_grid,
+    is_comment,
+    is_total,
+    names_column,
+)
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
 
@@ -116,7 +124,7 @@ def _regular(
         pc.equal(last, top.header[-1]) if top.named else pa.array([False]),
         pc.match_substring(last[-1:], "\n"),
     )
-    if any(pc.any(rows).as_py() for rows in odd):
+    if any(pc.any(rows).as_py() for rows in odd) or is_total([x[-1].as_py() for x in columns]):
         return None
     table = Table(name, top.header, columns, top.first + 1 + np.arange(len(first)), named=top.named)
     if not all(column.null_count for column in columns):

@@ -13,6 +13,7 @@ from ncekit.errors import InputError, warn
 
 # Rows that are read to find the header.
 SAMPLE = 200
+TOTALS = {"total", "totals", "grand total", "sum"}
 Row = list[str]
 
 
@@ -50,7 +51,7 @@ def find_top(name: str, rows: Sequence[Row], required: str | None) -> Top:
         full = len(own) >= len(numeric) - (row[:1] == [""]) and bool(own)
         if top is None and full and _counts_up(row):
             return Top(row, number + 1)
-        if top is not None and words and all(cell[0] in "([" for cell in words):
+        if top is not None and words and all(cell[0] in "([$€£¥₹%°" for cell in words):
             top = Top(top.header, number + 1)  # A row of units.
         elif (full or top is None) and len(words) > len(numeric) / 2:
             top = Top(row, number + 1)
@@ -82,6 +83,9 @@ def from_grid(name: str, grid: Iterable[Sequence[str | None]], required: str | N
             )
         kept.append(row + [""] * (width - len(row)))
         lines.append(line)
+    if required is None and kept and is_total(kept[-1]):
+        warn(f"{name}: left out row {lines.pop()}, which holds totals.")
+        kept.pop()
     if width == 1 and lines and (gaps := lines[-1] - lines[0] + 1 - len(lines)):
         warn(f"{name}: left out {gaps:,} empty rows. To keep a row's place, write NA in it.")
     columns = [pa.array([row[n] or None for row in kept], pa.string()) for n in range(width)]
@@ -94,6 +98,10 @@ def names_column(row: Sequence[str], required: str) -> bool:
 
 def is_comment(row: Sequence[str]) -> bool:
     return bool(row) and (row[0] == "#" or row[0].startswith("# "))
+
+
+def is_total(row: Sequence[str | None]) -> bool:
+    return cells.key(next(filter(None, row), "")).rstrip(":") in TOTALS
 
 
 def _counts_up(row: Row) -> bool:

@@ -75,6 +75,8 @@ class Table:
         if pa.types.is_temporal(values.type):
             return None
         if self.decimal_comma and pa.types.is_string(values.type):
+            if pc.any(pc.match_substring(values, ".")).as_py():
+                return None
             values = pc.replace_substring(values, ",", ".")
         try:
             return np.asarray(values.cast(pa.float64(), safe=False).fill_null(math.nan))
@@ -83,7 +85,9 @@ class Table:
 
     def _spelled(self, column: str, clock: bool) -> Numbers:
         texts = self.text(column)
-        distinct = {x: "" if cells.is_blank(x) else cells.digits(x) for x in dict.fromkeys(texts)}
+        distinct = {
+            x: "" if cells.is_blank(x) else cells.digits(x) or x for x in dict.fromkeys(texts)
+        }
         commas = [text for text, cell in distinct.items() if "," in cell]
         decimal = any(not cells.THOUSANDS.fullmatch(distinct[text]) for text in commas)
         if commas and not decimal and not any("." in cell for cell in distinct.values()):
@@ -91,6 +95,13 @@ class Table:
                 problem = "may hold a decimal comma or a thousands mark. Use a decimal point alone."
                 raise self.error(texts.index(commas[0]), column, problem)
             decimal = True
+        points = [text for text, cell in distinct.items() if "." in cell and "," not in cell]
+        grouped = points and all(cells.POINTED.fullmatch(distinct[text]) for text in points)
+        if grouped and (decimal or self.decimal_comma):
+            if len(points) == sum(map(bool, distinct.values())):
+                problem = "may hold a decimal point or a thousands mark. Remove thousands marks."
+                raise self.error(texts.index(points[0]), column, problem)
+            distinct |= {text: distinct[text].replace(".", "") for text in points}
         values = {}
         for text, cell in distinct.items():
             if clock and (parts := cells.CLOCK.fullmatch(cell)):
