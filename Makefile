@@ -12,7 +12,7 @@ test: .venv/.extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

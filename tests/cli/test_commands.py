@@ -131,7 +131,10 @@ def test_the_demo_does_the_whole_job(run, tmp_path, monkeypatch):
     [
         ("from ncekit.cli import main; main(['fit', 'cpc', '--help'])", "torch numpy"),
         ("import ncekit.models.loading", "sklearn scipy matplotlib pyarrow"),
-        ("import ncekit.losses, ncekit.nn", "sklearn scipy soundfile matplotlib rich pyarrow"),
+        (
+            "import ncekit.losses, ncekit.nn",
+            "sklearn scipy sympy soundfile matplotlib rich pyarrow",
+        ),
     ],
 )
 def test_light_imports_stay_light(code, heavy):

@@ -21,7 +21,7 @@ def test_each_format_holds_the_rows_of_the_recordings_that_were_whole(
 ):
     monkeypatch.setattr(outputs, "CHUNK_NUMBERS", 24)
     path, kept = tmp_path / f"new/out.{suffix}", np.r_[0:10, 20:30]
-    written = outputs.write_rows(path, parts(), RECORDINGS, Skips(False, ["broken"]))
+    written = outputs.write_rows(path, parts(), RECORDINGS, Skips(False, {"broken": "cut off"}))
     if suffix == "csv":
         table = pl.read_csv(path)
         got = {**table.to_dict(), "embedding": table.select("^embedding_.*$").cast(pl.Float32)}

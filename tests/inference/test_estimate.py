@@ -131,9 +131,10 @@ def test_parameters_that_are_not_identified_are_named(model, idle):
     assert "not identified" in result.summary()
 
 
-def test_a_fit_that_improves_without_end_has_not_converged():
+@pytest.mark.parametrize("start", [0.0, 30.0, 200.0])
+def test_a_fit_that_improves_without_end_has_not_converged(start):
     with pytest.warns(InputWarning) as caught:
-        result = ncekit.estimate(lambda x, p: p * (x > 0), 0.0, np.abs(DATA), Uniform(-9.0, 9.0))
+        result = ncekit.estimate(lambda x, p: p * (x > 0), start, np.abs(DATA), Uniform(-9.0, 9.0))
     assert not result.converged
     assert "hasn't converged" in str(caught[0].message)
 

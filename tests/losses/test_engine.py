@@ -1,8 +1,5 @@
 """The losses behave like PyTorch's own, on every route."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 import twins
@@ -133,10 +130,3 @@ def test_memory_is_far_less_than_the_scores(options):
     for event in sorted(profile.events(), key=lambda event: event.time_range.start):
         peak = max(peak, held := held + event.self_cpu_memory_usage)
     assert 0 < peak < 8192 * 8192 * 4 / 10
-
-
-def test_the_losses_import_nothing_heavy_but_pytorch():
-    code = "import sys, ncekit.losses, ncekit.nn; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "torch" in loaded.split()
-    assert not {"scipy", "sklearn", "matplotlib", "pyarrow", "torch._dynamo"} & set(loaded.split())

@@ -46,7 +46,8 @@ def solve(contest: Contest) -> Solution:
         curvatures, rotation = torch.linalg.eigh(basis.T @ curvature @ basis)
         axes = basis @ rotation
         downhill, bends = -slope @ axes, curvatures.abs()
-        converged = bool((downhill / bends).norm() < TOLERANCE and (curvatures > 0).all())
+        # On the way to infinity, the slope is lost in rounding and the curvature nears 0.
+        converged = bool((downhill / bends).norm() < TOLERANCE and (curvatures > FLAT).all())
         stuck = radius < TOLERANCE / 100 or steps >= min(MAX_STEPS, MAX_PASSES // len(theta) + 2)
         if converged or stuck:
             return Solution(theta, loss, converged, steps, axes, curvatures, idle)

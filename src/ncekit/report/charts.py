@@ -57,7 +57,7 @@ def losses(axes: Axes, run: Run) -> None:
     axes.axvline(run.best_step, color=GREY, linestyle=":", label="weights kept")
     axes.set(xlabel="step", ylabel="loss, nats")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.legend(loc="upper center")
+    axes.legend()
 
 
 @chart
