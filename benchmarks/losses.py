@@ -4,6 +4,7 @@ import argparse
 import math
 import multiprocessing
 import resource
+import statistics
 from collections.abc import Callable
 from functools import partial
 
@@ -15,7 +16,7 @@ from torch.nn import functional as F
 from ncekit.losses import info_nce
 from ncekit.losses.engine.products import _convolved
 
-TEMPERATURE, NAIVE_LIMIT = 0.1, 16_384
+TEMPERATURE, NAIVE_LIMIT, SQUARE = 0.1, 16_384, 2048
 CHUNKS = (64, 128, 256, 512, 1024, 2048)
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -49,12 +50,12 @@ def step(loss: Loss, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
     return [value.detach(), *gradients]
 
 
-def least(works: list[Callable[[], object]], seconds: float) -> list[float]:
-    """Each one's best time. They take turns, so that a busy moment falls on all alike."""
+def medians(works: list[Callable[[], object]], seconds: float) -> list[float]:
+    """They take turns, so that a busy moment falls on all alike."""
     rounds: list[list[float]] = []
     while sum(map(sum, rounds)) < seconds:
         rounds.append([timed(work)[1] for work in works])
-    return [min(times) for times in zip(*rounds, strict=True)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def best_chunked(inputs: list[torch.Tensor]) -> Loss:
@@ -67,40 +68,27 @@ def best_chunked(inputs: list[torch.Tensor]) -> Loss:
         for policy in policies
         if size <= max(count, CHUNKS[0])
     ]
-    times = least([partial(step, loss, sample) for loss in losses], min(5, count / 200))
+    times = medians([partial(step, loss, sample) for loss in losses], min(5, count / 200))
     return losses[times.index(min(times))]
 
 
-def best_rate(dtype: torch.dtype) -> float:
-    """Operations a second of a square product, by the better of the two libraries."""
-    a, b = torch.randn(2, 2048, 2048, dtype=dtype)
-
-    def product() -> None:
-        (a @ b)[0, 0].item()
-
-    works = [product, *[partial(_convolved, a, b.T)] * a.is_cpu]
-    return 2 * 2048**3 / min(least(works, 3))
+def square_products(dtype: torch.dtype) -> list[Callable[[], object]]:
+    """A product that runs at the machine's best rate, by each library that PyTorch has."""
+    a, b, out = torch.randn(3, SQUARE, SQUARE, dtype=dtype)
+    return [lambda: torch.mm(a, b, out=out)[0, 0].item(), *[partial(_convolved, a, b.T)] * a.is_cpu]
 
 
 def speed(options: argparse.Namespace, dtype: torch.dtype) -> None:
     header("Width", "N", "Naive, ms", "Chunked", "ncekit", "Times faster", "Over 3 products")
-    rate = best_rate(dtype)
     for width in options.widths:
         for count in options.sizes:
-            inputs = pairs(count, width, dtype, options.length)
+            inputs, seconds = pairs(count, width, dtype, options.length), min(60, count / 200 + 1)
             losses = [ours, best_chunked(inputs), *[naive] * (count <= NAIVE_LIMIT)]
-            own, *peers = least(
-                [partial(step, x, inputs) for x in losses], min(60, count / 200 + 1)
-            )
+            own, *peers = medians([partial(step, x, inputs) for x in losses], seconds)
+            bare = min(medians(square_products(dtype), 3)) * 3 * count**2 * width / SQUARE**3
             times = [f"{1000 * x:,.{2 * (x < 0.1)}f}" for x in (*reversed(peers), own)]
-            ratios = min(peers) / own, own * rate / (6 * count**2 * width)
-            row(
-                width,
-                f"{count:,}",
-                *["–"] * (3 - len(times)),
-                *times,
-                *(f"{x:.2f}" for x in ratios),
-            )
+            ratios = (f"{x:.2f}" for x in (min(peers) / own, own / bare))
+            row(width, f"{count:,}", *["–"] * (3 - len(times)), *times, *ratios)
 
 
 def growth(loss: Loss, count: int, width: int, dtype: torch.dtype) -> float:

@@ -9,7 +9,7 @@ from ncekit.losses.reduction import Reduction
 __all__ = ["Contrast", "evaluate"]
 
 # Up to this many scores, tiles cost more in calls than they save in passes over memory.
-CPU_DENSE, GPU_DENSE = 1 << 17, 1 << 24
+CPU_DENSE, GPU_DENSE = 1 << 20, 1 << 24
 
 
 def evaluate(
