@@ -19,7 +19,7 @@ from ncekit.losses.engine.rules import FLOORS, Binary, Outcome, Softmax
 from ncekit.losses.engine.tally import take_census, tally_up
 
 # Scores in a block, scores in a panel, and the rows that make a matrix product efficient.
-CPU_SIZES, GPU_SIZES = (1 << 21, 1 << 24, 512), (1 << 25, 1 << 25, 256)
+CPU_SIZES, GPU_SIZES = (1 << 21, 1 << 25, 512), (1 << 25, 1 << 25, 256)
 MIN_ROWS = 64
 
 
@@ -62,7 +62,9 @@ def sweep(
 
 class _Sweep:
     def __init__(self, contrast: Contrast, dtype: torch.dtype, outputs: dict[str, Tensor]) -> None:
-        self.contrast = contrast._replace(keys=contrast.keys.to(dtype))
+        # Keys are widened a block at a time, which spares a large copy.
+        narrow = min(contrast.keys.dtype, dtype, key=lambda x: x.itemsize)
+        self.contrast = contrast._replace(keys=contrast.keys.to(narrow))
         self.dtype, self.exact, self.outputs = dtype, contrast.exact, outputs
         self.learning = any(name in outputs for name in DIFFERENTIABLE)
         self.shift = not _is_tame(contrast)
@@ -73,7 +75,7 @@ class _Sweep:
         self.columns = _even(keys, max(1, block // self.rows))
         size = self.groups * self.rows * self.columns
         kept = math.ceil(keys / self.columns) if self.learning else 1
-        self.buffers = [self.contrast.keys.new_empty(size) for _ in range(kept)]
+        self.buffers = [contrast.keys.new_empty(size, dtype=dtype) for _ in range(kept)]
         self.scratch = contrast.keys.new_empty(size * (dtype != self.exact), dtype=self.exact)
 
     def run(self, weights: Tensor) -> None:
@@ -114,7 +116,7 @@ class _Sweep:
             part = panel.changed(BY_KEY, itemgetter((slice(None), columns)))
             shape = (*panel.targets.shape, part.keys.shape[1])
             block = scores = _carved(self.buffers[number % len(self.buffers)], shape)
-            product(queries, part.keys.mT, block)
+            product(queries, part.keys.to(self.dtype).mT, block)
             if self.dtype != self.exact:
                 scores = _carved(self.scratch, shape).copy_(block)
             if part.bias is not None:
@@ -146,7 +148,7 @@ class _Sweep:
                 continue
             columns = slice(first, first + slope.shape[2])
             if "queries" in out or "temperature" in out:
-                add_product(total, slope, panel.keys[:, columns], first == 0)
+                add_product(total, slope, panel.keys[:, columns].to(self.dtype), first == 0)
             for name in pulls.keys() & out.keys():
                 into = out[name][place[0], columns]
                 into = into if name == "keys" else into[..., None]

@@ -51,7 +51,8 @@ class _Loss(torch.autograd.Function):
         ctx.gradients = gradients if any(now) else None
         ctx.save_for_backward(*fields[:-2], weights)
         ctx.mark_non_differentiable(tallies)
-        return rows * weights if ctx.by_row else (rows * weights).sum(), tallies
+        rows, wide = rows * weights, rows.dtype if rows.is_mps else torch.float64
+        return rows if ctx.by_row else rows.sum(dtype=wide).to(rows.dtype), tallies
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
