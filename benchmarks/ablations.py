@@ -24,8 +24,8 @@ def accuracy(model: ncekit.CPC, table: Path, target: str, per: str) -> float:
     """`ncekit.probe`'s figure, without the time for its baselines and curve."""
     fitted, unit, skips = model._fitted, Unit(per), Skips(strict=True)
     labels = read_labels(table, target, None, False, "utf-8")
-    recordings, frame = fitted.index(labels.files, skips), fitted.plan.domain().frame_seconds
-    rows = make_examples(labels, recordings, unit, frame, fitted.plan.width)
+    recordings, frame = fitted.index(labels.files, skips), fitted.plan.domain.frame_seconds
+    rows = make_examples(labels, recordings, unit, fitted.plan.domain, fitted.plan.width)
     x, y, test = (
         gather(fitted.blocks(recordings, skips, "c"), rows, unit, frame),
         rows.values,

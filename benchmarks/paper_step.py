@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Recording
+from ncekit.models.cpc.domains import Sound
 from ncekit.models.cpc.plan import Modules, build, make_plan
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.gradient import GradientTask
@@ -56,7 +57,9 @@ def batched(predictions: list[Tensor], futures: list[Tensor], noise: Tensor) -> 
 
 
 def ours() -> nn.Module:
-    plan = make_plan(CPCSettings(preset="paper"), [Recording("", None, 16_000, 60.0)])
+    plan = make_plan(
+        CPCSettings(preset="paper"), Sound("paper", 16_000), [Recording("", None, 16_000, 60.0)]
+    )
     assert (plan.batch_size, plan.window, plan.horizon, plan.num_noise) == (
         BATCH,
         FRAMES,

@@ -31,6 +31,11 @@ def test_the_examples_run(name, corpus, run, tmp_path, monkeypatch):
     price, discount = np.random.default_rng(0).uniform(0, 1, (2, 200))
     sales = {"price": price, "discount": discount, "units": price + discount**2, "year": 2024}
     pl.DataFrame(sales).write_csv("sales.csv")
+    rows = np.arange(1500)
+    when = np.datetime64("2024-05-01T00:00", "ms") + rows * np.timedelta64(1, "m")
+    state = np.where(rows // 150 % 2, "idle", "busy")
+    pump = {"when": when, "flow": np.sin(rows / 4), "heat": np.cos(rows / 9), "state": state}
+    pl.DataFrame(pump).write_csv("pump.csv")
     names = {}
     for language, code in BLOCK.findall(TEXTS[name]):
         if language == "python":
@@ -51,12 +56,13 @@ def test_links_lead_somewhere(name):
 
 
 @pytest.mark.parametrize(
-    ("page", "settings"), [("training.md", CPCSettings), ("density.md", DensitySettings)]
+    ("pages", "settings"),
+    [(["training.md", "series.md"], CPCSettings), (["density.md"], DensitySettings)],
 )
-def test_the_table_of_settings_has_every_one(page, settings):
+def test_the_tables_of_settings_have_every_one(pages, settings):
     def flags(settings):
         return {field.name.replace("_", "-") for field in dataclasses.fields(settings)}
 
-    cells = re.findall(r"^\| (`--.*?) \|", TEXTS[page], re.MULTILINE)
-    shared = flags(TrainingSettings) if page != "training.md" else set()
+    cells = re.findall(r"^\| (`--.*?) \|", "".join(map(TEXTS.get, pages)), re.MULTILINE)
+    shared = flags(TrainingSettings) if "training.md" not in pages else set()
     assert set(re.findall(r"--([\w-]+)", " ".join(cells))) == flags(settings) - shared

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ncekit.data.frames import Block
-from ncekit.data.pooling import frame_ranges, moments, picks, spans_of
+from ncekit.data.pooling import frame_ranges, moments, picks, spans_within
 from ncekit.settings.units import Unit
 
 
@@ -13,7 +13,7 @@ def test_streamed_statistics_equal_numpys(seed):
     rng = np.random.default_rng(seed)
     frames = rng.normal(50, 1, (100, 3)).astype(np.float32)
     edges = np.unique([0, *rng.integers(100, size=seed), 100])
-    blocks = [Block(0, a, frames[a:b], b == 100) for a, b in pairwise(edges)]
+    blocks = [Block(0, a, frames[a:b], a == 0, b == 100) for a, b in pairwise(edges)]
     ranges = np.sort(rng.integers(110, size=(40, 2)))
     parts = [frames[min(a, 99) : max(b, a + 1)].astype(float) for a, b in ranges]
     for pool, expected in (
@@ -24,10 +24,9 @@ def test_streamed_statistics_equal_numpys(seed):
         np.testing.assert_allclose(values[which.argsort()], expected, atol=1e-5)
 
 
-def test_windows_are_whole_unless_the_stretch_is_shorter_than_one():
-    unit = Unit("window", 0.2, 0.1)
-    np.testing.assert_allclose(spans_of(unit, 1, 1.4, 0.02), [[1, 1.2], [1.1, 1.3], [1.2, 1.4]])
-    np.testing.assert_allclose(spans_of(unit, 0, 0.05, 0.02), [[0, 0.05]])
+def test_windows_are_whole_unless_the_stretch_between_gaps_is_shorter_than_one():
+    spans = spans_within(Unit("window", 0.2, 0.1), 1, 5.05, np.array([[0, 1.4], [5, 9]]), 0.02)
+    np.testing.assert_allclose(spans, [[1, 1.2], [1.1, 1.3], [1.2, 1.4], [5, 5.05]])
 
 
 def test_a_frame_belongs_to_the_stretch_that_holds_its_centre():

@@ -10,8 +10,11 @@ class Counter:
 
     frame_seconds, channels = 1.0, 2
 
-    def frames(self, recording, start=0.0, stop=None):
-        times = np.arange(round(start), round(stop or recording.seconds))
+    def runs(self, recording):
+        return [(0, recording.seconds)]
+
+    def frames(self, recording, start, stop):
+        times = np.arange(round(start), round(stop))
         yield np.stack([np.full_like(times, int(recording.name)), times], 1).astype(np.float32)
 
 
@@ -54,6 +57,7 @@ def test_long_recordings_are_split_by_time_with_a_gap(lengths):
 
 @pytest.mark.parametrize("by_bytes", [False, True])
 def test_a_large_archive_is_sampled_all_over(by_bytes, monkeypatch):
+    monkeypatch.setattr(cache, "PIECE", 30)
     if by_bytes:
         monkeypatch.setattr(cache, "MAX_BYTES", 8 * 6000)
     with cached([30_000] * 8, np.inf if by_bytes else 6000) as store:

@@ -58,7 +58,7 @@ def test_no_recording_or_group_is_on_both_sides(seed, grouped):
     group = recording // 3
     group[0] = (group[0] + 1) % 10  # One recording with two speakers.
     rows = examples(rng.integers(3, size=200), recording, group=group if grouped else None)
-    folds = make_split(rows, False, "speaker" if grouped else None).folds
+    folds = make_split(rows, False, "speaker" if grouped else None, 2).folds
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(200))
     for train, test in folds:
         for unit in [recording, group][: 1 + grouped]:
@@ -67,14 +67,14 @@ def test_no_recording_or_group_is_on_both_sides(seed, grouped):
 
 def test_a_rare_class_is_in_every_folds_training_rows():
     values = np.array([0] * 40 + [1, 1, 2, 2])
-    folds = make_split(examples(values), False, None).folds
+    folds = make_split(examples(values), False, None, 2).folds
     assert all(set(values[train]) == {0, 1, 2} for train, _ in folds)
 
 
 def test_one_long_recording_is_split_by_time_with_a_gap():
     start = np.random.default_rng(0).permutation(200) / 2
     for train, test in make_split(
-        examples(np.arange(200) % 2, np.zeros(200, int), start), False, None
+        examples(np.arange(200) % 2, np.zeros(200, int), start), False, None, 2
     ).folds:
         assert np.abs(start[train, None] - start[test]).min() == 3
 
@@ -82,19 +82,19 @@ def test_one_long_recording_is_split_by_time_with_a_gap():
 def test_groups_override_a_split_that_mixes_them():
     rows = examples(np.arange(40) % 2, group=np.arange(40) // 10, test=np.arange(40) % 5 == 0)
     with pytest.warns(InputWarning, match="speaker on both sides"):
-        assert make_split(rows, False, "speaker").method == "4-fold cross-validation by speaker"
+        assert make_split(rows, False, "speaker", 2).method == "4-fold cross-validation by speaker"
 
 
 def test_classes_that_are_each_one_recording_are_refused():
     with pytest.raises(InputError, match="Each class lies within one recording"):
-        make_split(examples(np.arange(30) // 10, np.arange(30) // 10), False, None)
+        make_split(examples(np.arange(30) // 10, np.arange(30) // 10), False, None, 2)
 
 
 def compare(y, strengths, regression=False):
     rng, rows = np.random.default_rng(0), examples(y)
     probe = Probe(
         rows,
-        make_split(rows, regression, None),
+        make_split(rows, regression, None, 2),
         regression,
         lambda x, y: fit_linear(x, y, regression),
     )

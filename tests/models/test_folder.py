@@ -14,6 +14,7 @@ ANSWERS = {
     "cpc": lambda model: model.transform([CHIRP])[0],
     "paper": lambda model: model.transform([CHIRP])[0],
     "classifier": lambda model: model.predict_proba([CHIRP])[0],
+    "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
 }
@@ -52,7 +53,8 @@ def test_any_damaged_size_is_refused(model_folder, value):
     whole = path.read_text()
     for name in ("kind", "preset", "rate", "width", "window", "horizon", "batch_size"):
         config = json.loads(whole)
-        config["network"]["plan"][name] = value
+        plan = config["network"]["plan"]
+        (plan if name in plan else plan["domain"])[name] = value
         path.write_text(json.dumps(config))
         with pytest.raises(InputError, match=f"damaged.*{name}"):
             ncekit.load(model_folder)

@@ -46,7 +46,8 @@ def probe(
     Parameters
     ----------
     labels
-        A table with a path column, and optionally start, end and split.
+        A table with a path column, and optionally start, end and split. Or series that hold
+        their own labels.
     target
         The column to predict.
     output
@@ -106,7 +107,7 @@ def predict(
     per
         What gets a label. Default: the unit that the classifier was probed on.
     window
-        Seconds in a window. Default: as it was probed, or else 1.
+        Seconds in a window. Default: as it was probed, or else 1 for sound.
     """
     from ncekit.models.loading import load_classifier
 

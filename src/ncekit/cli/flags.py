@@ -11,7 +11,7 @@ Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursi
 Folder = Annotated[Path, Parameter(help="A model folder.")]
 Table = Annotated[Path, Parameter(alias="-o", help="The file to write: .npz, .parquet or .csv.")]
 Window = Annotated[
-    float | None, Parameter(help="Seconds in a window, with --per window. Default: 1.")
+    float | None, Parameter(help="Seconds in a window, with --per window. Default: 1 for sound.")
 ]
 Hop = Annotated[float | None, Parameter(help="Seconds between windows. Default: the window.")]
 Layer = Annotated[Features, Parameter(help="c also sums up the past, and z is the frame alone.")]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ncekit.data.outputs import Written
     from ncekit.evaluation.metrics import Metrics
     from ncekit.evaluation.scores import ProbeScores
+    from ncekit.models.cpc.scoring import Scored
     from ncekit.models.probing.probe import ProbeResult
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
@@ -82,8 +83,26 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
         _print_json(asdict(written))
         return
     skipped = f" Skipped {_count(len(written.skipped), 'file')}." if written.skipped else ""
-    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "file")
+    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "recording")
     say(f"Wrote {rows} for {recordings} to {path}.{skipped}")
+
+
+def show_scored(scored: Scored, path: Path, as_json: bool) -> None:
+    from ncekit.evaluation.metrics import duration
+
+    show_written(scored, path, as_json)
+    if as_json:
+        return
+    say()
+    if not scored.stretches:
+        say("Nothing stands out from what training saw.")
+        return
+    _print(f"  {'surprise':>8}  {'start':<20}{'lasts':<11}where", sys.stdout)
+    for x in scored.stretches:
+        start, length = x.timestamp or f"{x.start:.10g} s", duration(x.end - x.start)
+        _print(f"  {x.surprise:>8.1f}  {start:<19} {length:<11}{x.place()}", sys.stdout)
+    say()
+    say(f"About one held-out frame in a thousand is above 6.9. The pictures are in {scored.page}.")
 
 
 def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""The commands for densities and information."""
+"""The commands for outliers, densities and information."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from ncekit.cli import output as out
 from ncekit.cli.flags import (
     Data,
+    Device,
     Encoding,
     Folder,
     Json,
@@ -26,12 +27,20 @@ def score(
     *,
     output: Table,
     encoding: Encoding = "utf-8",
+    device: Device = "auto",
     strict: Strict = False,
     json: Json = False,
 ) -> None:
-    """Write each row's log-density, and its percentile for finding outliers."""
-    density = _density(model).set_params(encoding=encoding, strict=strict)
-    out.show_written(density._write_scores(data, output), output, json)
+    """Find outliers: each row's log-density, or each frame's surprise."""
+    from ncekit.models import folder, loading
+    from ncekit.models.cpc import scoring
+
+    if folder.read(model).kind == "density":
+        density = _density(model).set_params(encoding=encoding, strict=strict)
+        out.show_written(density._write_scores(data, output), output, json)
+    else:
+        scored = scoring.write(loading.load_network(model, device), data, output, strict)
+        out.show_scored(scored, output, json)
 
 
 def sample(

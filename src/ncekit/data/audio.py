@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 from ncekit.data import m4a
-from ncekit.data.recordings import Floats, Recording, Skips, find_files
+from ncekit.data.recordings import Floats, Recording, Skips, find_files, shown
 from ncekit.errors import InputError
 from ncekit.settings.cpc import MAX_RATE
 
@@ -52,7 +52,9 @@ def samples(
         if resampler is None:
             yield block
         else:
-            yield from map(resampler.resample_chunk, _pieces(block, BLOCK * recording.rate // rate))
+            yield from map(
+                resampler.resample_chunk, _pieces(block, int(BLOCK * recording.rate / rate))
+            )
         if (left := left - len(block)) <= 0:
             break
     if resampler is not None:
@@ -90,7 +92,10 @@ def _from_array(item: Any, name: str, rate: int | None) -> Recording:
             "each (samples,) or (samples, channels)."
         )
     if rate is None:
-        raise InputError("Arrays carry no sample rate. Give one, as in CPC(rate=16000).")
+        raise InputError(
+            "Arrays carry no sample rate. Give one for sound, as in CPC(rate=16000), "
+            'or use CPC(kind="series").'
+        )
     mono = _mono(array.reshape(len(array), -1).astype(np.float32, copy=False))
     return Recording(name, mono, rate, len(mono) / rate)
 
@@ -110,13 +115,13 @@ def _from_file(path: Path) -> Recording:
         raise InputError(f"{path}: holds no sound. Remove it, or export it again.")
     if rate > MAX_RATE:
         raise InputError(f"{path}: its rate of {rate:,} Hz is above {MAX_RATE:,}. Resample it.")
-    # Names that aren't valid text must still fit in tables and messages.
-    return Recording(os.fsencode(path).decode(errors="replace"), path, rate, seconds)
+    return Recording(shown(path), path, rate, seconds)
 
 
 def _decode(recording: Recording, first: int) -> Iterator[Floats]:
     source = recording.source
     if not isinstance(source, Path):
+        assert isinstance(source, np.ndarray)
         yield from _pieces(source[first:], BLOCK)
     elif source.suffix.lower() in m4a.SUFFIXES:
         yield from map(_mono, m4a.decode(source, first, BLOCK))

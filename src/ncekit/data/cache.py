@@ -14,7 +14,7 @@ from ncekit.data.shards import dealt, sample
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
-MAX_BYTES = 1 << 30
+MAX_BYTES, PIECE = 1 << 30, 1500
 
 
 @dataclass(frozen=True)
@@ -58,21 +58,21 @@ def cached(
 ) -> Iterator[Cache]:
     """The frames of up to `seconds` of this process's share. The file vanishes even if killed."""
     row_bytes = 4 * reader.channels
-    pieces = sample(dealt(recordings), min(seconds, MAX_BYTES / row_bytes * reader.frame_seconds))
+    frame = reader.frame_seconds
+    spans = [(n, *run) for n, recording in enumerate(recordings) for run in reader.runs(recording)]
+    pieces = sample(dealt(spans), min(seconds, MAX_BYTES / row_bytes * frame), PIECE * frame)
     runs = []
     with tempfile.TemporaryFile(prefix="ncekit-") as file:
         with progress("Reading") as update:
             total = sum(stop - start for _, start, stop in pieces)
             for number, start, stop in pieces:
                 recording, offset = recordings[number], file.tell() // row_bytes
-                # A stated length may be an estimate, so a last piece runs to the real end.
-                end = None if stop >= recording.seconds else stop
                 with skips.tolerating(recording.name, alone=len(recordings) == 1):
-                    for frames in reader.frames(recording, start, end):
+                    for frames in reader.frames(recording, start, stop):
                         _write(file, frames)
-                        update(file.tell() / row_bytes * reader.frame_seconds / total)
+                        update(file.tell() / row_bytes * frame / total)
                     length = file.tell() // row_bytes - offset
-                    runs.append((number, round(start / reader.frame_seconds), offset, length))
+                    runs.append((number, round(start / frame), offset, length))
         skips.pool()
         if not runs:
             raise InputError("None of the files could be read. See the causes above.")

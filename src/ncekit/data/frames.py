@@ -1,7 +1,7 @@
 """Recordings as a stream of blocks of frames."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -15,13 +15,17 @@ from ncekit.progress import progress
 class FrameReader(Protocol):
     """What a domain gives the layers above: any stretch of a recording, as frames."""
 
-    frame_seconds: float
-    channels: int
+    @property
+    def frame_seconds(self) -> float: ...
 
-    def frames(
-        self, recording: Recording, start: float = 0.0, stop: float | None = None
-    ) -> Iterator[Floats]:
-        """Blocks of shape (frames, channels)."""
+    @property
+    def channels(self) -> int: ...
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        """The start and end of each stretch between gaps."""
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        """Blocks of shape (frames, channels), from within one run."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,13 @@ class Block:
     recording: int
     first: int
     values: Floats
+    fresh: bool
+    """Whether it begins a run."""
     last: bool
+    """Whether it ends one."""
+
+    def holding(self, values: Floats) -> "Block":
+        return replace(self, values=values)
 
 
 def cut(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Floats]:
@@ -60,20 +70,28 @@ def cut(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Fl
 def read_blocks(
     reader: FrameReader, recordings: Sequence[Recording], skips: Skips, title: str
 ) -> Iterator[Block]:
-    """This process's recordings. One that fails has no `last` block, and is named in `skips`."""
+    """This process's recordings. One that fails is cut short, and is named in `skips`."""
     own = consecutive(recordings)
     total, done = sum(recordings[number].seconds for number in own), 0.0
     with progress(title) as update:
         for number in own:
             recording = recordings[number]
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
-                blocks = reader.frames(recording)
-                first, values = 0, next(blocks, None)
-                if values is None:
-                    raise InputError(f"{recording.name}: is too short for a frame. Leave it out.")
-                while values is not None:
-                    following = next(blocks, None)
-                    yield Block(number, first, values, following is None)
-                    first, values = first + len(values), following
-                    update((done + first * reader.frame_seconds) / total)
+                for block in _blocks(reader, number, recording):
+                    yield block
+                    update(
+                        (done + (block.first + len(block.values)) * reader.frame_seconds) / total
+                    )
             done += recording.seconds
+
+
+def _blocks(reader: FrameReader, number: int, recording: Recording) -> Iterator[Block]:
+    for start, stop in reader.runs(recording):
+        blocks, first = reader.frames(recording, start, stop), round(start / reader.frame_seconds)
+        if (values := next(blocks, None)) is None:
+            raise InputError(f"{recording.name}: is too short for a frame. Leave it out.")
+        fresh = True
+        while values is not None:
+            following = next(blocks, None)
+            yield Block(number, first, values, fresh, following is None)
+            first, values, fresh = first + len(values), following, False

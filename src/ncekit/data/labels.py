@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.tables import Table, read_table
+from ncekit.data.tables import Table, dates, read_table
 from ncekit.data.tables.cells import looks_numeric
 from ncekit.errors import InputError, warn
 
@@ -23,6 +23,10 @@ class Labels:
     table: Table
     files: list[Path]
     file: NDArray[np.int64]
+    part: list[str]
+    """The recording within its file, or ""."""
+    dated: bool
+    """Whether `start` and `end` count from 1970, and not from the recording's start."""
     start: NDArray[np.float64]
     end: NDArray[np.float64]
     """Infinite where the label runs to the recording's end."""
@@ -35,22 +39,35 @@ class Labels:
 def read_labels(
     source: Any, target: str, group: str | None, regression: bool, encoding: str
 ) -> Labels:
-    whole = read_table(source, "path", encoding)
+    folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
+    return labels_of(read_table(source, "path", encoding), folder, target, group, regression)
+
+
+def labels_of(
+    whole: Table, folder: Path | None, target: str, group: str | None, regression: bool
+) -> Labels:
+    """With no `folder`, the paths are the names of recordings that have been read."""
     table = whole.take([row for row, cell in enumerate(whole.text(target)) if cell])
     if not len(table):
         raise InputError(f"{table.name}: no row has a value for {target}. Label some first.")
-    if blank := len(whole) - len(table):
+    if (blank := len(whole) - len(table)) and folder:
         warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
-    folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
-    files, file = _files(table, folder)
+    if folder is None:
+        names, file = np.unique(table.text("path"), return_inverse=True)
+        files = list(map(Path, names))
+    else:
+        files, file = _files(table, folder)
+    parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
     values, regression = _values(table, target, regression)
-    start, end = _stretches(table)
+    dated, start, end = _stretches(table)
     groups = None
     if group is not None:
         groups = np.array(_names(table, group))
         if (groups == "").any():
             raise table.error(int(np.argmax(groups == "")), group, "is empty. Fill it in.")
-    return Labels(table, files, file, start, end, values, regression, groups, _sides(table))
+    return Labels(
+        table, files, file, parts, dated, start, end, values, regression, groups, _sides(table)
+    )
 
 
 def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
@@ -97,16 +114,19 @@ def _names(table: Table, column: str) -> list[str]:
     return [changed.get(cell, cell) for cell in cells]
 
 
-def _stretches(table: Table) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _stretches(table: Table) -> tuple[bool, NDArray[np.float64], NDArray[np.float64]]:
     if not (table.has("start") or table.has("end")):
-        return np.zeros(len(table)), np.full(len(table), np.inf)
-    start = np.nan_to_num(table.numbers("start", clock=True), nan=0.0)
-    end = np.nan_to_num(table.numbers("end", clock=True), nan=np.inf)
-    if (start < 0).any():
+        return False, np.zeros(len(table)), np.full(len(table), np.inf)
+    if dated := any(dates.holds(table, x, dates.DATE) for x in ("start", "end")):
+        start, end = dates.read_alike(table, ["start", "end"])
+    else:
+        start, end = (table.numbers(x, clock=True) for x in ("start", "end"))
+    start, end = np.nan_to_num(start, nan=-np.inf if dated else 0), np.nan_to_num(end, nan=np.inf)
+    if not dated and (start < 0).any():
         raise table.error(int(np.argmax(start < 0)), "start", "is negative. Count from 0 seconds.")
     if (end < start).any():
         raise table.error(int(np.argmax(end < start)), "end", "is before the start. Swap them.")
-    return start, end
+    return dated, start, end
 
 
 def _sides(table: Table) -> NDArray[np.bool_] | None:

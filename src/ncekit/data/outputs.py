@@ -86,7 +86,7 @@ class _Spool:
         for name, values in columns.items():
             if name not in self.files:
                 self.files[name], self.examples[name] = self.new_file(), values[:0].copy()
-            self.files[name].write(np.ascontiguousarray(values).data)
+            self.files[name].write(values.tobytes())
         self.counts[number] += len(values)
 
     def drop(self, names: Collection[str]) -> None:
@@ -106,7 +106,7 @@ class _Spool:
             owners = ends.searchsorted(np.arange(first, min(first + size, ends[-1])), side="right")
             if name in self.files:
                 values = np.empty((len(owners), *example.shape[1:]), example.dtype)
-                self.files[name].readinto(values.data)  # type: ignore[attr-defined]
+                self.files[name].readinto(values.view(np.uint8).data)  # type: ignore[attr-defined]
             else:
                 values = self.names[owners]
             yield values if self.kept.all() else values[self.kept[owners]]

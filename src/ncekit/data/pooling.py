@@ -1,14 +1,15 @@
 """From a stream of frames to one row for each item, window or frame."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.frames import Block
-from ncekit.data.recordings import Floats, Ints, Recording
+from ncekit.data.frames import Block, FrameReader
+from ncekit.data.outputs import Columns
+from ncekit.data.recordings import Floats, Ints, Numbers, Recording
 from ncekit.settings.units import Unit
 
 Spans = NDArray[np.float64]
@@ -22,14 +23,29 @@ class Rows:
     values: Floats
 
 
-def spans_of(unit: Unit, start: float, end: float, frame_seconds: float) -> Spans:
+def spans_within(unit: Unit, start: float, end: float, runs: Spans, frame_seconds: float) -> Spans:
+    """The units in a stretch of a recording with these runs. Only an item may span a gap."""
+    inside = runs[runs[:, 1].searchsorted(start, "right") : runs[:, 0].searchsorted(end, "right")]
+    if start >= runs[-1, 1]:
+        inside = np.array([[start, end]])
+    parts = inside.clip(start, end)
+    parts = parts[(parts[:, 0] < parts[:, 1]) | (start == end)]
+    if unit.per == "item" and len(parts):
+        parts = parts.flatten()[None, [0, -1]]
+    return np.concatenate(
+        [np.zeros((0, 2)), *(_spans(unit, a, b, frame_seconds) for a, b in parts)]
+    )
+
+
+def _spans(unit: Unit, start: float, end: float, frame_seconds: float) -> Spans:
     """The units in a stretch. A stretch shorter than one of them counts as one."""
     if unit.per == "frame":
         first, stop = frame_ranges(np.array([[start, end]]), frame_seconds)[0]
         return np.asarray((np.arange(first, stop)[:, None] + [0.0, 1.0]) * frame_seconds)
     if unit.per == "item":
         return np.array([[start, end]])
-    window, hop = unit.seconds(frame_seconds)
+    window, hop = unit.window, unit.hop
+    assert window and hop
     starts = start + hop * np.arange(max(1, int((end - start - window) / hop + 1e-6) + 1))
     return np.stack([starts, np.minimum(starts + window, end)], 1)
 
@@ -45,56 +61,93 @@ def moments(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Float
     Ranges may overlap. An empty one takes the frame at its start, and none runs past the end.
     Only running sums are kept, so a range can be hours long.
     """
-    starts, stops = ranges[:, 0].copy(), np.maximum(ranges[:, 1], ranges[:, 0] + 1)
-    waiting, totals = np.zeros(0, np.int64), np.zeros((0, 1))
-    for block in blocks:
-        end = block.first + len(block.values)
-        if block.last:
-            starts, stops = np.minimum(starts, end - 1), np.minimum(stops, end)
-        opening = np.flatnonzero((starts >= block.first) & (starts < end))
-        waiting = np.concatenate([waiting, opening])
-        earlier, totals = totals, np.empty((len(waiting), 2 * block.values.shape[1]))
+    starts, stops = ranges[:, 0], np.maximum(ranges[:, 1], ranges[:, 0] + 1)
+    waiting, totals, opened = np.zeros(0, np.int64), np.zeros((0, 1)), -1
+    for block in chain(blocks, [None]):
+        if block is not None:
+            first, values, end = block.first, block.values, block.first + len(block.values)
+        elif opened >= 0:  # What starts past the end takes the last frame.
+            first, values, end = opened, values[-1:], max(opened, stops.max(initial=0))
+        else:
+            return
+        waiting = np.append(waiting, np.flatnonzero((starts >= opened) & (starts < end)))
+        earlier, totals = totals, np.zeros((len(waiting), 2 * values.shape[1] + 1))
+        totals[: len(earlier)] = earlier
         for row, which in enumerate(waiting):
-            inside = slice(max(0, starts[which] - block.first), stops[which] - block.first)
-            totals[row] = _sums(block.values[inside]) + (earlier[row] if row < len(earlier) else 0)
-        closed = stops[waiting] <= end
-        done = waiting[closed]
-        mean, square = np.split(totals[closed] / (stops[done] - starts[done])[:, None], 2, 1)
+            inside = values[max(0, starts[which] - first) : max(0, stops[which] - first)]
+            if row >= len(earlier):
+                totals[row] = _sums(inside if len(inside) else values[:1])
+            elif block is not None:
+                totals[row] += _sums(inside)
+        closed, opened = stops[waiting] <= end, end
+        mean, square = np.split(totals[closed, 1:] / totals[closed, :1], 2, 1)
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        yield waiting[closed], np.concatenate([mean, deviation], 1, dtype=np.float32)
         waiting, totals = waiting[~closed], totals[~closed]
-        yield done, np.concatenate([mean, deviation], 1, dtype=np.float32)
 
 
 def _sums(frames: Floats) -> NDArray[np.float64]:
-    """The sums of the values, and then of their squares."""
+    """The count, the sums of the values, and the sums of their squares."""
     squares = np.einsum("tc,tc->c", frames, frames, dtype=np.float64)
-    return np.concatenate([frames.sum(0, dtype=np.float64), squares])
+    return np.concatenate([[len(frames)], frames.sum(0, dtype=np.float64), squares])
 
 
 def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
     """The first frame of each range, as (which ranges, rows)."""
+    starts, opened = ranges[:, 0], -1
     for block in blocks:
-        places = ranges[:, 0] - block.first
-        if block.last:
-            places = np.minimum(places, len(block.values) - 1)
-        which = np.flatnonzero((places >= 0) & (places < len(block.values)))
-        yield which, block.values[places[which]]
+        end = block.first + len(block.values)
+        which, opened = np.flatnonzero((starts >= opened) & (starts < end)), end
+        yield which, block.values[np.maximum(starts[which] - block.first, 0)]
+    if opened >= 0:
+        which = np.flatnonzero(starts >= opened)
+        yield which, block.values[np.full(len(which), -1)]
+
+
+def runs_of(reader: FrameReader, recording: Recording) -> Spans:
+    """The reader's runs, of which the last ends where the recording does."""
+    runs = np.array(reader.runs(recording))
+    runs[-1, 1] = max(recording.seconds, runs[-1, 0] + 1e-9)
+    return runs
 
 
 def rows_of(
-    blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit, frame_seconds: float
+    blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit, reader: FrameReader
 ) -> Iterator[Rows]:
     """The mean and deviation of each item or window, or each frame as it is."""
+    frame = reader.frame_seconds
     for number, own in groupby(blocks, lambda block: block.recording):
         if unit.per == "frame":
             for block in own:
-                centres = (block.first + np.arange(len(block.values)) + 0.5) * frame_seconds
-                yield Rows(number, {"time": centres.round(6)}, block.values)
+                centres = (block.first + np.arange(len(block.values)) + 0.5) * frame
+                yield Rows(number, {"time": centres.round(9)}, block.values)
             continue
-        spans = spans_of(unit, 0.0, recordings[number].seconds, frame_seconds)
-        for which, values in moments(own, frame_ranges(spans, frame_seconds)):
-            start, end = spans[which].round(6).T
+        runs = runs_of(reader, recordings[number])
+        spans = spans_within(unit, 0.0, runs[-1, 1], runs, frame)
+        for which, values in moments(own, frame_ranges(spans, frame)):
+            start, end = spans[which].round(9).T
+            times = {"start": start, "end": end} if unit.per == "window" else {}
             if len(which):
-                yield Rows(
-                    number, {"start": start, "end": end} if unit.per == "window" else {}, values
-                )
+                yield Rows(number, times, values)
+
+
+def located(
+    parts: Iterable[Rows], recordings: Sequence[Recording], columns: Callable[[Floats], Columns]
+) -> Iterator[tuple[int, Columns]]:
+    """An output's columns: where each row is from, and then what `columns` makes of its values."""
+    names = np.array([x.part or "" for x in recordings])
+    named = any(x.part is not None for x in recordings)
+    if all(x.isdecimal() and len(x) < 18 and x == str(int(x)) for x in names):
+        names = names.astype(np.int64)
+    origins = np.array([x.origin for x in recordings], np.float64)
+    dated = not np.isnan(origins).all()
+    for rows in parts:
+        own = np.full(len(rows.values), rows.recording)
+        place: Columns = ({"recording": names[own]} if named else {}) | rows.times
+        if dated:
+            place["timestamp"] = as_dates(origins[own] + next(iter(rows.times.values()), 0))
+        yield rows.recording, place | columns(rows.values)
+
+
+def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
+    return np.round(1e6 * seconds).astype("datetime64[us]")

@@ -1,6 +1,7 @@
 """Finding recordings, and keeping count of those that can't be read."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,11 +20,32 @@ Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
+class Log:
+    """A series' rows."""
+
+    times: Numbers
+    """Seconds from the first row, rising."""
+    values: Numbers
+    """(rows, channels). NaN only in a channel that has no values at all."""
+    step: float
+    """The usual time between rows."""
+
+
+@dataclass(frozen=True)
 class Recording:
     name: str
-    source: Path | Floats
-    rate: int
+    source: Path | Floats | Log
+    rate: float
     seconds: float
+    part: str | None = None
+    """Its own name, in a file that holds many."""
+    origin: float | None = None
+    """When it began, in seconds since 1970, if it has dates."""
+
+    @property
+    def log(self) -> Log:
+        assert isinstance(self.source, Log)
+        return self.source
 
 
 @dataclass
@@ -57,6 +79,17 @@ class Skips:
         if name not in self.causes:
             self.causes[name] = cause
             warn(f"Skipped {cause}")
+
+
+def shown(path: Path) -> str:
+    """Names that aren't valid text must still fit in tables and messages."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+def count_files(paths: Iterable[PathLike]) -> Counter[str]:
+    """By suffix, of the files as given and of all under each folder."""
+    found = (file for x in map(Path, paths) for file in (_walk(x, set()) if x.is_dir() else [x]))
+    return Counter(file.suffix.lower() for file in found)
 
 
 def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Path]:

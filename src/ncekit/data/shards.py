@@ -10,7 +10,6 @@ from ncekit.data.recordings import Recording
 
 # A recording's number, and two times in it.
 Span = tuple[int, float, float]
-PIECE_SECONDS = 30.0
 
 
 def consecutive(recordings: Sequence[Recording]) -> range:
@@ -20,22 +19,25 @@ def consecutive(recordings: Sequence[Recording]) -> range:
     return range(*(seconds.cumsum() - seconds / 2).searchsorted(edges))
 
 
-def dealt(recordings: Sequence[Recording]) -> list[Span]:
-    """A like share for each process. A recording is cut only if it would unbalance them."""
-    spans = [(number, 0.0, recording.seconds) for number, recording in enumerate(recordings)]
+def dealt(spans: list[Span]) -> list[Span]:
+    """A like share for each process. A span is cut only if it would unbalance them."""
     if (own := team.current()).size == 1:
         return spans
-    limit = sum(stop for _, _, stop in spans) / (2 * own.size)
-    pieces = [piece for span in spans for piece in _cut(span, own.size if span[2] > limit else 1)]
+    limit = sum(stop - start for _, start, stop in spans) / (2 * own.size)
+    pieces = [
+        piece
+        for span in spans
+        for piece in _cut(span, own.size if span[2] - span[1] > limit else 1)
+    ]
     return sorted(sorted(pieces, key=lambda x: x[1] - x[2])[own.rank :: own.size])
 
 
-def sample(spans: Sequence[Span], limit: float) -> list[Span]:
+def sample(spans: Sequence[Span], limit: float, piece: float) -> list[Span]:
     """Everything if it fits in `limit` seconds, or else pieces from all over it."""
     _, starts, stops = np.array(spans).T
     if (stops - starts).sum() <= limit:
         return list(spans)
-    counts = np.ceil((stops - starts) / PIECE_SECONDS).astype(np.int64)
+    counts = np.ceil((stops - starts) / piece).astype(np.int64)
     sizes, ends = (stops - starts) / counts, counts.cumsum()
     # At random, since a fixed stride can fall in step with an archive's daily rhythm.
     order = np.random.default_rng(0).permutation(int(ends[-1]))

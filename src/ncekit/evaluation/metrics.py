@@ -6,6 +6,16 @@ from typing import Any, ClassVar
 from ncekit.evaluation.checks import Verdict
 from ncekit.training.record import Run
 
+# Each with its length in seconds, and the least time that it is used for.
+UNITS = [
+    ("days", 86_400, 259_200),
+    ("h", 3600, 6000),
+    ("min", 60, 100),
+    ("s", 1, 0.4),
+    ("ms", 1e-3, 1e-3),
+    ("µs", 1e-6, 0),
+]
+
 
 @dataclass
 class Metrics:
@@ -33,7 +43,11 @@ class Metrics:
         return {}
 
 
+def unit_for(seconds: float) -> tuple[str, float]:
+    """The name and the length of the unit that suits so long a time."""
+    return next((name, size) for name, size, least in UNITS if seconds >= least or not least)
+
+
 def duration(seconds: float) -> str:
-    if seconds < 99.5:
-        return f"{seconds:.2g} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+    name, size = unit_for(seconds)
+    return f"{float(f'{seconds / size:.3g}'):,g} {name}"

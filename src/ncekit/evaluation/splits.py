@@ -9,10 +9,10 @@ from scipy.sparse.csgraph import connected_components
 
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.metrics import duration
 
 FOLDS = 5
-GAP_SECONDS = 2.0
-MIN_CLUSTERS, CLUSTER_SECONDS = 5, 10.0
+MIN_CLUSTERS, CLUSTER_GAPS = 5, 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Split:
     method: str
 
 
-def make_split(examples: Examples, regression: bool, group_name: str | None) -> Split:
+def make_split(examples: Examples, regression: bool, group_name: str | None, gap: float) -> Split:
+    """Within a recording, training and test rows are `gap` seconds apart."""
     units = _units(examples)
     noun = group_name or "recording"
     test = examples.test
@@ -51,8 +52,10 @@ def make_split(examples: Examples, regression: bool, group_name: str | None) -> 
     elif test is not None and group_name and np.intersect1d(units[test], units[~test]).size:
         warn(f"The split column puts a {noun} on both sides, so the probe cross-validates.")
     elif test is not None:
-        folds = [(_apart(examples, ~test, test), np.flatnonzero(test))]
-        return Split(folds, _clusters(examples, units, test), "the table's train and test split")
+        folds = [(_apart(examples, ~test, test, gap), np.flatnonzero(test))]
+        return Split(
+            folds, _clusters(examples, units, test, gap), "the table's train and test split"
+        )
 
     count = len(np.unique(units))
     everything = np.ones(len(units), bool)
@@ -62,10 +65,12 @@ def make_split(examples: Examples, regression: bool, group_name: str | None) -> 
         order = examples.start.argsort(kind="stable").argsort()
         sides = [order * FOLDS // len(order) == fold for fold in range(FOLDS)]
         folds = [
-            (_apart(examples, ~side, side), np.flatnonzero(side)) for side in sides if side.any()
+            (_apart(examples, ~side, side, gap), np.flatnonzero(side))
+            for side in sides
+            if side.any()
         ]
-        method = f"{len(folds)}-fold cross-validation by time, with gaps of {GAP_SECONDS:g} s"
-        return Split(folds, _clusters(examples, units, everything), method)
+        method = f"{len(folds)}-fold cross-validation by time, with gaps of {duration(gap)}"
+        return Split(folds, _clusters(examples, units, everything, gap), method)
 
     classes = (
         np.zeros(len(units), int)
@@ -83,7 +88,7 @@ def make_split(examples: Examples, regression: bool, group_name: str | None) -> 
     ]
     return Split(
         folds,
-        _clusters(examples, units, everything),
+        _clusters(examples, units, everything, gap),
         f"{len(folds)}-fold cross-validation by {noun}",
     )
 
@@ -109,26 +114,26 @@ def _deal(units: Array, classes: Array, folds: int) -> Array:
     return np.asarray(np.lexsort((shuffled, rarest)).argsort()[units] % folds)
 
 
-def _apart(examples: Examples, training: Array, test: Array) -> Array:
+def _apart(examples: Examples, training: Array, test: Array, gap: float) -> Array:
     """The training rows, less those within the gap of a test row of the same recording."""
     # Lay the recordings end to end on one line, far enough apart.
-    shift = examples.recording * (examples.end.max() + 2 * GAP_SECONDS)
+    shift = examples.recording * (examples.end.max() + 2 * gap)
     start, end = examples.start + shift, examples.end + shift
     order = start[test].argsort()
     starts, reach = start[test][order], np.maximum.accumulate(end[test][order])
-    before = starts.searchsorted(end + GAP_SECONDS) - 1
-    near = (before >= 0) & (reach[before] > start - GAP_SECONDS)
+    before = starts.searchsorted(end + gap) - 1
+    near = (before >= 0) & (reach[before] > start - gap)
     if not (training & ~near).any():
         raise InputError(
-            f"Every training label is within {GAP_SECONDS:g} s of a test label in the same "
+            f"Every training label is within {duration(gap)} of a test label in the same "
             "recording. Label more recordings, or stretches further apart."
         )
     return np.flatnonzero(training & ~near)
 
 
-def _clusters(examples: Examples, units: Array, tested: Array) -> Array:
+def _clusters(examples: Examples, units: Array, tested: Array, gap: float) -> Array:
     """The units, or with few recordings their stretches of time."""
     if examples.group is not None or len(np.unique(units[tested])) >= MIN_CLUSTERS:
         return units
-    stretch = (examples.start // CLUSTER_SECONDS).astype(int)
+    stretch = (examples.start // (CLUSTER_GAPS * gap)).astype(int)
     return np.asarray(units * (stretch.max() + 1) + stretch)

@@ -1,14 +1,59 @@
-"""Whether sound changes over time, or is hum and noise with nothing to learn from."""
+"""Whether the input changes over time, or is hum and noise with nothing to learn from."""
 
 from collections.abc import Iterable
 
 import numpy as np
 from numpy import fft
 
+from ncekit.evaluation.checks import Check
 from ncekit.evaluation.intervals import Array
 
 WINDOW_SECONDS, BANDS, RANGE_DB = 0.08, 16, 50
-SPARE = 1.5
+SPARE, MIN_CHANGE_DB = 1.5, 1.0
+MIN_SAMPLES, ORDER, MAX_CHANNELS = 48, 8, 16
+STEADY = Check(
+    "change",
+    "doubt",
+    "The held-out input is steady, like hum or noise, so nothing in it unfolds over time.",
+    "Check that the recordings hold the events that you expect. If only steady differences "
+    "between files matter, ncekit probe shows if classic features will do.",
+)
+
+
+def of_sound(clips: Iterable[Array], rate: int) -> Check:
+    if (decibels := change(clips, rate, np.random.default_rng(0))) < MIN_CHANGE_DB:
+        return STEADY
+    return Check("change", "pass", f"The input swings {decibels:.1f} dB more than steady sound.")
+
+
+def of_series(clips: Iterable[Array]) -> Check:
+    """Steady noise is Gaussian once its colour is taken out, and has no rhythm."""
+    traits = [
+        [_traits(x) for x in clip.T[:: 1 + clip.shape[1] // MAX_CHANNELS].astype(float)]
+        for clip in clips
+        if len(clip) >= MIN_SAMPLES
+    ]
+    if not traits:
+        return Check("change", "pass", "The series are too short to be told from steady noise.")
+    shape, rhythm = np.moveaxis(np.array(traits), 2, 0)
+    if (np.abs(shape.sum(0)) / len(shape) ** 0.5).max() < 5 and rhythm.mean(0).max() < 0.3:
+        return STEADY
+    return Check("change", "pass", "The input has rhythms or events, which steady noise lacks.")
+
+
+def _traits(x: Array) -> tuple[float, bool]:
+    """The kurtosis of a linear predictor's errors as a z-score, and if the spectrum has a line."""
+    spans = np.lib.stride_tricks.sliding_window_view(x - x.mean(), min(ORDER, len(x) // 24) + 1)
+    known = np.column_stack([spans[:, :-1], np.ones(len(spans))])
+    errors = spans[:, -1] - known @ np.linalg.lstsq(known, spans[:, -1])[0]
+    if not x.std() or not errors.std():
+        return 0.0, False
+    count = len(errors)
+    excess = np.mean(errors**4) / errors.var() ** 2 - 3 * (count - 1) / (count + 1)
+    power = np.abs(fft.rfft(np.diff(x) * np.hanning(len(x) - 1))) ** 2
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(power, 12, "reflect"), 25)
+    sides = np.maximum(np.median(around[:, :11], 1), np.median(around[:, -11:], 1))
+    return float(excess / (24 / count) ** 0.5), bool((power > 20 * sides).any())
 
 
 def change(clips: Iterable[Array], rate: int, rng: np.random.Generator) -> float:

@@ -6,10 +6,10 @@ import numpy as np
 
 from ncekit.evaluation.checks import Check, Verdict, conclude, training
 from ncekit.evaluation.intervals import Array, Estimate, ratio
+from ncekit.evaluation.metrics import duration
 from ncekit.training.record import Run
 
 MIN_WINDOWS = 8
-MIN_CHANGE_DB = 1.0
 MIN_DIRECTIONS = 2.0
 # A lead must be sure, and also be this large.
 OVER_CHANCE, OVER_LINEAR, LEVEL = 1.2, 1.1, 0.99
@@ -46,7 +46,7 @@ class Evidence:
     candidates: int
     training_accuracy: float
     directions: float
-    change_db: float
+    change: Check
     overlap_seconds: float
     sees_targets: bool
     run: Run
@@ -68,7 +68,8 @@ def judge(evidence: Evidence) -> PredictionVerdict:
     if not evidence.sees_targets:
         checks.append(enough := _held_out(evidence))
         if enough.status == "pass":
-            checks += [c(evidence) for c in (_change, _chance, _linear, _overfitting, _information)]
+            checks.append(evidence.change)
+            checks += [c(evidence) for c in (_chance, _linear, _overfitting, _information)]
     asked = np.flatnonzero(evidence.questions.sum(0))
     accuracies = (
         (hits.sum(0)[asked] / evidence.questions.sum(0)[asked]).tolist()
@@ -99,7 +100,7 @@ def _leaks(e: Evidence) -> Check:
     return Check(
         "leaks",
         "pass",
-        f"The context shares input with the next {1000 * e.overlap_seconds:.0f} ms of targets. "
+        f"The context shares input with the next {duration(e.overlap_seconds)} of targets. "
         "Those, and all earlier frames, are left out of every figure here.",
     )
 
@@ -110,7 +111,7 @@ def _collapse(e: Evidence) -> Check:
             "collapse",
             "fail",
             "The features have collapsed: they are all equal, or lie on one line.",
-            "Check that the recordings aren't silent, then lower --learning-rate.",
+            "Check that the recordings aren't silent or constant, then lower --learning-rate.",
         )
     return Check("collapse", "pass", f"The features use about {e.directions:.0f} directions.")
 
@@ -122,21 +123,9 @@ def _held_out(e: Evidence) -> Check:
             "held-out data",
             "doubt",
             f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed.",
-            "Give more recordings, or longer ones. A minute in all is enough to judge.",
+            "Give more recordings, or longer ones.",
         )
     return Check("held-out data", "pass", f"{count} windows that training never saw are judged.")
-
-
-def _change(e: Evidence) -> Check:
-    if e.change_db < MIN_CHANGE_DB:
-        return Check(
-            "change",
-            "doubt",
-            "The held-out input is steady, like hum or noise, so nothing in it unfolds over time.",
-            "Check that the recordings hold the events that you expect. If only steady "
-            "differences between files matter, ncekit probe shows if classic features will do.",
-        )
-    return Check("change", "pass", f"The input swings {e.change_db:.1f} dB more than steady sound.")
 
 
 def _chance(e: Evidence) -> Check:
@@ -191,7 +180,7 @@ def _information(e: Evidence) -> Check:
     cap, nats = np.log(e.candidates), e.nats[0]
     finding = (
         f"The context holds at least {nats:.2f} nats about the frame "
-        f"{1000 * e.seconds[0]:.0f} ms ahead (N = {e.candidates}, so the cap is {cap:.2f})."
+        f"{duration(e.seconds[0])} ahead (N = {e.candidates}, so the cap is {cap:.2f})."
     )
     if nats > 0.9 * cap:
         return Check("information", "note", finding, "That is near the cap: there may be far more.")

@@ -17,3 +17,9 @@ class FrameEncoder(nn.Sequential):
             nn.Linear(hidden, width),
             nn.LayerNorm(width, elementwise_affine=False),
         )
+
+    @classmethod
+    def before(cls, width: int, channels: int) -> "FrameEncoder":
+        """One whose sizes suit a context of `width`."""
+        unit = max(2, width // 9)
+        return cls(channels, 8 * unit, 3 * unit)

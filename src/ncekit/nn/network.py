@@ -26,8 +26,11 @@ class SequenceNetwork(nn.Module):
         return self.summarise(latents)[0], latents
 
     def encode(self, frames: Tensor) -> Tensor:
-        latents: Tensor = self.encoder((frames - self.mean) / self.scale)
+        latents: Tensor = self.encoder(self.standardise(frames))
         return latents
+
+    def standardise(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean) / self.scale
 
     def summarise(
         self, latents: Tensor, state: Tensor | None = None

@@ -23,8 +23,6 @@ def run_together(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Ten
 class StatefulRun:
     """Carries the recurrent state, so that blocks give exactly the frames of the whole."""
 
-    waiting = 0
-
     def __init__(self, network: SequenceNetwork, reach: Reach) -> None:
         self.network, self.behind = network, reach.behind
         self.history = network.mean.new_zeros(0, len(network.mean))
@@ -53,11 +51,6 @@ class WindowedRun:
         self.warm_up, self.ahead = window // 2, min(reach.ahead, window // 4)
         self.pending = network.mean.new_zeros(0, len(network.mean))
         self.done = 0
-
-    @property
-    def waiting(self) -> int:
-        """Frames that have been pushed, and not yet given back."""
-        return len(self.pending) - self.done
 
     def prepare(self, frames: Tensor) -> Tensor:
         return frames

@@ -1,13 +1,19 @@
 """Results in, one offline HTML page out. Nothing is computed here."""
 
-from ncekit.evaluation.metrics import Metrics
+from typing import Any
+
+from ncekit.evaluation.metrics import Metrics, duration
 
 
 def render(metrics: Metrics) -> str:
+    return render_page(metrics.PAGE, metrics=metrics)
+
+
+def render_page(name: str, **content: Any) -> str:
     # Imported here, so that commands which write no report don't wait for matplotlib.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from ncekit.report import charts, density_charts
+    from ncekit.report import charts, density_charts, surprise_charts
 
     pages = Environment(
         loader=PackageLoader("ncekit.report", "pages"),
@@ -16,5 +22,9 @@ def render(metrics: Metrics) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = pages.get_template(metrics.PAGE)
-    return page.render(metrics=metrics, charts=charts, density_charts=density_charts)
+    drawing = {
+        "charts": charts,
+        "density_charts": density_charts,
+        "surprise_charts": surprise_charts,
+    }
+    return pages.get_template(name).render(duration=duration, **drawing, **content)

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from ncekit.evaluation.maps import Map
+from ncekit.evaluation.metrics import unit_for
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
 from ncekit.evaluation.verdict import Horizon
 from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label
@@ -30,11 +31,11 @@ MARKERS = "o^"
 
 @chart
 def accuracy(axes: Axes, horizon: Horizon) -> None:
-    ahead = 1000 * np.array(horizon.seconds)
+    ahead = _ahead(axes, horizon)
     axes.plot(ahead, horizon.accuracy, "o-", color=BLUE, label="this model")
     axes.plot(ahead, horizon.linear, "o-", color=ORANGE, label="linear predictor")
     axes.plot(ahead, horizon.chance, ".--", color=GREY, label="chance")
-    axes.set(xlabel="ms ahead", ylabel="true frame picked", ylim=(0, None))
+    axes.set(ylabel="true frame picked", ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend()
 
@@ -42,9 +43,9 @@ def accuracy(axes: Axes, horizon: Horizon) -> None:
 @chart
 def information(axes: Axes, horizon: Horizon) -> None:
     cap = np.log(horizon.candidates)
-    axes.plot(1000 * np.array(horizon.seconds), horizon.nats, "o-", color=BLUE, label="lower bound")
+    axes.plot(_ahead(axes, horizon), horizon.nats, "o-", color=BLUE, label="lower bound")
     axes.axhline(cap, color=GREY, linestyle="--", label=f"cap: log N, N = {horizon.candidates}")
-    axes.set(xlabel="ms ahead", ylabel="nats", ylim=(0, 1.25 * cap + 0.01))
+    axes.set(ylabel="nats", ylim=(0, 1.25 * cap + 0.01))
     axes.legend(loc="upper right", ncols=2)
 
 
@@ -118,3 +119,9 @@ def curve(axes: Axes, probe: ProbeScores) -> None:
     else:
         axes.set(xlabel="labels", ylabel="R²", ylim=(max(-1, axes.get_ylim()[0]), 1.02))
     axes.legend()
+
+
+def _ahead(axes: Axes, horizon: Horizon) -> list[float]:
+    name, seconds = unit_for(horizon.seconds[-1])
+    axes.set_xlabel(f"{name} ahead")
+    return [x / seconds for x in horizon.seconds]

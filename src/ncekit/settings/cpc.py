@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from ncekit.settings.rules import Between
+from ncekit.settings.series import SeriesSettings
 from ncekit.settings.training import TrainingSettings
 
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
@@ -12,18 +13,20 @@ MIN_RATE, MAX_RATE = 1000, 768_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPCSettings(TrainingSettings):
-    kind: Literal["audio"] | None = None
+class CPCSettings(SeriesSettings, TrainingSettings):
+    kind: Literal["audio", "series"] | None = None
     """The kind of data. Default: inferred from the files."""
     preset: Literal["fast", "paper"] = "fast"
     """fast learns the most in a minute. paper is the 2018 waveform model."""
     width: Annotated[int | None, Between(8, 2048)] = None
     """Features in a frame's context. The encoder scales with it. Default: the preset's."""
-    rate: Annotated[int | None, Between(MIN_RATE, MAX_RATE)] = None
-    """The model's sample rate in Hz. Default: the rate that most of the sound has."""
-    window: Annotated[float | None, Between(0.02, 30)] = None
+    rate: Annotated[float | None, Between(1e-12, 1e12)] = None
+    """The model's sample rate in Hz. Default: the rate that most of the data has."""
+    frame: Annotated[float | None, Between(1e-12)] = None
+    """Seconds from one frame of a series to the next. Default: follows the data."""
+    window: Annotated[float | None, Between(1e-12)] = None
     """Seconds in a training example. Default: the preset's, or less for short clips."""
-    horizon: Annotated[float | None, Between(0.005, 2)] = None
+    horizon: Annotated[float | None, Between(1e-12)] = None
     """How many seconds ahead to predict. Default: the preset's."""
     negatives_from: NegativesFrom | None = None
     """window learns what changes, batch what stays, and mixed both. Default: the preset's."""

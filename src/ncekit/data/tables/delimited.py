@@ -33,14 +33,7 @@ HEAD_LINES = re.compile(rf"(?:[^\r\n]*(?:\r\n|\r|\n|$)){{,{SAMPLE}}}")
 DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 
 
-def read_delimited(name: str, content: bytes, required: str | None, encoding: str) -> Table:
-    try:
-        text = content.decode(encoding).removeprefix("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{name}: can't be read as {encoding} ({error}). Save it as UTF-8, or name its "
-            "encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from error
+def read_delimited(name: str, text: str, required: str | None) -> Table:
     head = next(HEAD_LINES.finditer(text))[0]
     try:
         samples = {x: list(islice(_rows(head, x), SAMPLE)) for x in SEPARATORS + NONE}

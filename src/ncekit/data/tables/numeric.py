@@ -10,7 +10,7 @@ from ncekit.data.tables import cells
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError, warn
 
-SAMPLE = 1000
+SAMPLE = 200
 ID_NAME = re.compile(
     r"(?i:|unnamed: \d+|__index_level_\d+__|#|no\.?|nr\.?|row|index|idx|key|(.*[\W_])?u?u?id)"
     r"|(?i:id[\W_].*)|.*[a-z]I[dD]"
@@ -32,13 +32,17 @@ def choose(table: Table, wanted: Sequence[str], ignored: Sequence[str]) -> dict[
         return dict.fromkeys(chosen, "")
     if chosen.count("") > 1:  # Trailing separators make columns with no name.
         chosen = list(filter(None, chosen))
-    reasons = {name: _objection(table, name) for name in chosen}
+    reasons = {name: objection(table, name) for name in chosen}
     reasons = {name: why for name, why in reasons.items() if name or why != "empty"}
+    announce(table, reasons)
+    return reasons
+
+
+def announce(table: Table, reasons: dict[str, str]) -> None:
     if left := [f"{name or 'a column with no name'} ({x})" for name, x in reasons.items() if x]:
         warn(f"{table.name}: left out {', '.join(left)}. To use a column, name it in --columns.")
     if all(reasons.values()):
         raise InputError(f"{table.name}: has no column of numbers to use. Check its contents.")
-    return reasons
 
 
 def matrix(table: Table, columns: Sequence[str]) -> Numbers:
@@ -59,16 +63,24 @@ def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> 
     return np.asarray(values[whole])
 
 
-def _objection(table: Table, name: str) -> str:
-    values = table.columns[table.find(name)].drop_null()
-    spread = values.take(np.arange(0, len(values), 1 + len(values) // SAMPLE)).to_pylist()
-    texts = (str(int(x) if isinstance(x, bool) else x).strip() for x in spread)
-    sample = [text for text in texts if not cells.is_blank(text)]
-    if not sample:
-        return "empty"
-    if 2 * sum(map(cells.looks_numeric, sample)) <= len(sample):
-        return "text"
+def is_numeric(table: Table, name: str) -> bool:
+    sample = _sample(table, name)
+    return 2 * sum(map(cells.looks_numeric, sample)) > len(sample)
+
+
+def objection(table: Table, name: str) -> str:
+    """Why the column isn't a measurement, or ""."""
+    if not is_numeric(table, name):
+        return "text" if _sample(table, name) else "empty"
     numbers = table.numbers(name)
+    if not table.named or np.nansum(numbers[:SAMPLE] % 1) or np.nansum(numbers % 1):
+        return ""
     counts = len(numbers) > 5 and (np.diff(numbers) == 1).all()
-    whole = not np.nansum(numbers % 1)
-    return "an ID" if table.named and whole and (counts or ID_NAME.fullmatch(name)) else ""
+    return "an ID" if counts or ID_NAME.fullmatch(name) else ""
+
+
+def _sample(table: Table, name: str) -> list[str]:
+    values = table.columns[table.find(name)].drop_null()
+    spread = (values[n].as_py() for n in range(0, len(values), 1 + len(values) // SAMPLE))
+    texts = (str(int(x) if isinstance(x, bool) else x).strip() for x in spread)
+    return [text for text in texts if not cells.is_blank(text)]

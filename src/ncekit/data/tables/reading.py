@@ -26,15 +26,9 @@ def read_table(source: Any, required: str | None = None, encoding: str = "utf-8"
         return _from_frame(source)
     if not isinstance(source, str | os.PathLike):
         return _from_array("the array", source)
-    path = Path(source)
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: is over {MAX_BYTES >> 30} GB. Give it in parts.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from error
+    content = read_bytes(path := Path(source))
     if (reader := _BINARY.get(path.suffix.lower())) is None:
-        return read_delimited(str(path), content, required, encoding)
+        return read_delimited(str(path), read_text(str(path), content, encoding), required)
     try:
         return reader(str(path), content, required)
     except (InputError, MemoryError):
@@ -42,6 +36,25 @@ def read_table(source: Any, required: str | None = None, encoding: str = "utf-8"
     except Exception as error:  # Each library has several errors for a damaged file.
         raise InputError(
             f"{path}: isn't a whole {path.suffix} file of plain values. Save it again."
+        ) from error
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: is over {MAX_BYTES >> 30} GB. Give it in parts.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from error
+
+
+def read_text(name: str, content: bytes, encoding: str) -> str:
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{name}: can't be read as {encoding} ({error}). Save it as UTF-8, or name its "
+            "encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from error
 
 

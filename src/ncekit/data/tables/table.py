@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,14 @@ class Table:
     """Whether the rest of the file suggests that 1,234 is a little over one."""
     named: bool = True
     """False if there was no header, so that the columns are called 0, 1, 2, ..."""
+    _read: dict[tuple[int, bool], Numbers] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of_numbers(cls, name: str, rows: Numbers) -> "Table":
+        header, lines = list(map(str, range(rows.shape[1]))), np.arange(len(rows)) + 1
+        return cls(
+            name, header, [pa.array(x, from_pandas=True) for x in rows.T], lines, named=False
+        )
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -52,15 +60,27 @@ class Table:
         texts = ("" if value is None else str(value).strip() for value in values)
         return ["" if text in cells.MISSING else text for text in texts]
 
+    def names(self, columns: Sequence[str]) -> list[str]:
+        """Each row's values as one name, the same whether a number was stored as 3 or as 3.0."""
+        rows = zip(*map(self.text, columns), strict=True)
+        return ["/".join(cell.removesuffix(".0") for cell in row) for row in rows]
+
     def numbers(self, column: str, clock: bool = False) -> Numbers:
         """NaN where missing. With `clock`, 1:02.5 is 62.5."""
-        values = self._plain(self.columns[self.find(column)])
+        if (key := (self.find(column), clock)) in self._read:
+            return self._read[key]
+        values = self._plain(self.columns[key[0]])
         if values is None:
             values = self._spelled(column, clock)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise self.error(row, column, "isn't finite. Correct it, or leave it empty.")
-        return values
+        return self._read.setdefault(key, values)
+
+    def as_text(self, column: str) -> "Table":
+        columns = list(self.columns)
+        columns[self.find(column)] = columns[self.find(column)].cast(pa.string())
+        return replace(self, columns=columns)
 
     def error(self, row: int, column: str, problem: str) -> InputError:
         place = f"{self.name}, row {self.lines[row]}, column {column}"

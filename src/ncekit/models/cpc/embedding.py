@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import torch
@@ -34,12 +35,13 @@ class Embedder:
     plan: Plan
     reach: Reach
     windowed: bool
-    features: Features
+    features: Features | Literal["all"]
+    """"all" is the standardised input, the contexts and the latents, side by side."""
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         """Blocks of features, in order."""
         self.network.eval()
-        frames = read_blocks(self.plan.domain(), recordings, skips, "Embedding")
+        frames = read_blocks(self.plan.domain, recordings, skips, "Embedding")
         return _in_threads(self._jobs(frames))
 
     def _jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
@@ -48,7 +50,7 @@ class Embedder:
         clips: list[Block] = []
         frames = 0
         for block in _joined(blocks, size):
-            whole = block.first == 0 and block.last and not self.windowed
+            whole = block.fresh and block.last and not self.windowed
             if clips and (not whole or frames + len(block.values) > size):
                 yield _Job(partial(self._together, clips), in_turn=False)
                 clips, frames = [], 0
@@ -56,47 +58,64 @@ class Embedder:
                 clips.append(block)
                 frames += len(block.values)
                 continue
-            if block.first == 0:
-                run = self._run()
-            work = partial(self._continue, run, block, run.prepare(self._tensor(block)))
-            yield _Job(work, in_turn=block.first > 0 or self.windowed)
+            if block.fresh:
+                run, opening = self._run(), block.first
+                inputs: list[Floats] = []
+            prepared = run.prepare(self._tensor(block))
+            work = partial(self._continue, run, opening, inputs, block, prepared)
+            yield _Job(work, in_turn=not block.fresh or self.windowed)
         yield _Job(partial(self._together, clips), in_turn=False)
 
     def _together(self, clips: Sequence[Block]) -> list[Block]:
         done = {}
         for batch in _like_lengths(clips):
-            outputs = self._chosen(*run_together(self.network, list(map(self._tensor, batch))))
-            for clip, values in zip(batch, outputs, strict=True):
-                done[clip.recording] = Block(clip.recording, 0, values[: len(clip.values)], True)
-        return [done[clip.recording] for clip in clips]
+            outputs = run_together(self.network, list(map(self._tensor, batch)))
+            for clip, *own in zip(batch, *outputs, strict=True):
+                done[id(clip)] = clip.holding(self._chosen(clip.values, *own))
+        return [done[id(clip)] for clip in clips]
 
     def _continue(
-        self, run: StatefulRun | WindowedRun, block: Block, prepared: torch.Tensor
+        self,
+        run: StatefulRun | WindowedRun,
+        opening: int,
+        waiting: list[Floats],
+        block: Block,
+        prepared: torch.Tensor,
     ) -> list[Block]:
-        first = block.first - run.waiting
-        values = self._chosen(*run.push(prepared, block.last))
-        return [Block(block.recording, first, values, block.last)] if len(values) else []
+        """`waiting` holds the run's input that has given no features yet."""
+        inputs = np.concatenate([*waiting, block.values]) if waiting else block.values
+        first = block.first + len(block.values) - len(inputs)
+        contexts, latents = run.push(prepared, block.last)
+        waiting[:] = [inputs[len(contexts) :]] * (len(contexts) < len(inputs))
+        values = self._chosen(inputs[: len(contexts)], contexts, latents)
+        return [Block(block.recording, first, values, first == opening, block.last)] * bool(
+            len(values)
+        )
 
     def _run(self) -> StatefulRun | WindowedRun:
         if self.windowed:
             return WindowedRun(self.network, self.reach, self.plan.window)
         return StatefulRun(self.network, self.reach)
 
-    def _chosen(self, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
-        return (contexts if self.features == "c" else latents).cpu().numpy()
+    def _chosen(self, inputs: Floats, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
+        """As many frames as `inputs` has."""
+        if self.features != "all":
+            return (contexts if self.features == "c" else latents)[: len(inputs)].cpu().numpy()
+        standard = self.network.standardise(torch.from_numpy(inputs).to(latents.device))
+        return torch.cat([x[: len(inputs)] for x in (standard, contexts, latents)], 1).cpu().numpy()
 
     def _tensor(self, block: Block) -> torch.Tensor:
         return torch.from_numpy(block.values).to(self.network.mean.device)
 
 
 def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:
-    """Each recording's blocks, joined until they have `size` frames."""
+    """Each run's blocks, joined until they have `size` frames."""
     parts: list[Block] = []
     for block in blocks:
-        parts = [*parts, block] if block.first else [block]
+        parts = [block] if block.fresh else [*parts, block]
         if block.last or block.first + len(block.values) - parts[0].first >= size:
             values = np.concatenate([part.values for part in parts])
-            yield Block(block.recording, parts[0].first, values, block.last)
+            yield Block(block.recording, parts[0].first, values, parts[0].fresh, block.last)
             parts = []
 
 

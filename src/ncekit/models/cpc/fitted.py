@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from ncekit.data.frames import Block
 from ncekit.data.outputs import Written, check_output, write_rows
-from ncekit.data.pooling import Rows, rows_of
+from ncekit.data.pooling import Rows, located, rows_of
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
@@ -18,6 +18,7 @@ from ncekit.models import folder
 from ncekit.models.cpc.embedding import Embedder
 from ncekit.models.cpc.plan import Modules, Plan, build, check_size
 from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
+from ncekit.nn.surprise import Surprise
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Unit
@@ -41,10 +42,11 @@ class Fitted:
     objective: SequenceObjective
     untrained: SequenceNetwork
     """The network as it was before its first step: the probe's baseline."""
+    surprise: Surprise
     metrics: CPCMetrics
 
     def index(self, data: Any, skips: Skips) -> list[Recording]:
-        return self.plan.domain().index(data, self.plan.rate, skips)
+        return self.plan.domain.index(data, skips)
 
     def blocks(
         self,
@@ -54,17 +56,18 @@ class Fitted:
         trained: bool = True,
     ) -> Iterator[Block]:
         check("features", features, Features)
+        return self.embedder(features, trained).blocks(recordings, skips)
+
+    def embedder(self, features: Features | Literal["all"], trained: bool = True) -> Embedder:
         network = self.objective.network if trained else self.untrained
         windowed = self.own.encoder is not None or self.own.context is not None
-        return Embedder(network, self.plan, self.reach, windowed, features).blocks(
-            recordings, skips
-        )
+        return Embedder(network, self.plan, self.reach, windowed, features)
 
     def rows(
         self, recordings: Sequence[Recording], skips: Skips, unit: Unit, features: Features
     ) -> Iterator[Rows]:
         blocks = self.blocks(recordings, skips, features)
-        return rows_of(blocks, recordings, unit, self.plan.domain().frame_seconds)
+        return rows_of(blocks, recordings, self.plan.filled(unit), self.plan.domain)
 
     def embed(
         self, data: Any, output: Path, unit: Unit, features: Features, strict: bool
@@ -72,7 +75,7 @@ class Fitted:
         check_output(output)
         recordings = self.index(data, skips := Skips(strict))
         parts = self.rows(recordings, skips, unit, features)
-        columns = ((rows.recording, rows.times | {"embedding": rows.values}) for rows in parts)
+        columns = located(parts, recordings, lambda values: {"embedding": values})
         return write_rows(output, columns, [x.name for x in recordings], skips)
 
     def layout(self) -> dict[str, Any]:
@@ -83,6 +86,7 @@ class Fitted:
             prefixed("network", self.objective.network.state_dict())
             | prefixed("loss", self.objective.loss.state_dict())
             | prefixed("untrained", self.untrained.state_dict())
+            | prefixed("surprise", self.surprise.state_dict())
         )
 
     @classmethod
@@ -99,7 +103,10 @@ class Fitted:
         with seeded(0):
             objective = build(layout.plan, own).eval()
         untrained = copy.deepcopy(objective.network)
+        overlap = layout.plan.domain.overlap + layout.behind
+        surprise = Surprise(objective, layout.plan.window, overlap)
         try:
+            surprise.load_state_dict(under("surprise", stored.weights))
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
@@ -118,5 +125,6 @@ class Fitted:
             reach,
             objective.to(place),
             untrained.to(place),
+            surprise.to(place),
             stored.findings(CPCMetrics),
         )

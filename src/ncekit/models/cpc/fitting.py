@@ -2,22 +2,23 @@
 
 import copy
 import hashlib
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 
 from ncekit import team
 from ncekit.data import windows
 from ncekit.data.cache import Cache, Stretches, cached
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.metrics import duration
+from ncekit.models.cpc import domains
 from ncekit.models.cpc.fitted import Fitted
-from ncekit.models.cpc.judging import assess
+from ncekit.models.cpc.judging import assess, calibrate
 from ncekit.models.cpc.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
 from ncekit.nn.network import SequenceObjective, measure_reach
 from ncekit.settings.cpc import CPCSettings
@@ -34,17 +35,16 @@ SAME_RECORDING = 4
 def fit(
     settings: CPCSettings,
     own: Modules,
-    recordings: Sequence[Recording],
-    skips: Skips,
+    data: Any,
     checkpoint: Path | None,
     resume: bool,
 ) -> Fitted:
     device = choose_device(settings.device)
     precision = choose_precision(settings.precision, device)
+    domain, recordings = domains.meet(settings, data, skips := Skips(settings.strict))
     if len(set(team.current().every(tuple(x.seconds for x in recordings)))) > 1:
         raise InputError("The processes found different recordings. Give every machine the same.")
-    plan = make_plan(settings, recordings)
-    domain, seed = plan.domain(), int(settings.seed)
+    plan, seed = make_plan(settings, domain, recordings), int(settings.seed)
     with seeded(seed) as rng:
         objective = build(plan, own)
     network = objective.network
@@ -55,40 +55,46 @@ def fit(
         if not (len(training) and len(held_out)):
             raise InputError(
                 "There is too little input to both train on and hold out. "
-                "Give more recordings: a minute in all is a sensible least."
+                f"Give more: {duration(3000 * domain.frame_seconds)} in all is a sensible least."
             )
         places = windows.draw(training, 1 + SCALING_FRAMES // plan.window, plan.window, rng)
         sample = windows.load(cache, places, plan.window)
         mean, scale = team.current().from_writer(domain.scaling(sample.frames[sample.mask]))
         network.mean.copy_(torch.from_numpy(mean))
-        network.scale.fill_(scale)
+        network.scale.copy_(torch.from_numpy(scale))
         untrained = copy.deepcopy(network).eval()
 
         batches = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
         task = GradientTask(
             objective,
-            lambda rng: _batch(cache, training, plan, domain.slices, domain.preset.pace, rng),
-            [_batch(cache, held_out, plan, domain.slices, 0.0, rng) for _ in range(batches)],
+            lambda rng: _batch(cache, training, plan, domain.pace, rng),
+            [_batch(cache, held_out, plan, (0.0, 1), rng) for _ in range(batches)],
             learning_rate=plan.learning_rate,
             seed=seed,
             device=device,
             precision=precision,
-            weight_decay=domain.preset.weight_decay,
+            weight_decay=domain.defaults.weight_decay,
         )
         frames = np.array(team.current().every([x.length.sum() for x in (training, held_out)]))
         budget = make_budget(settings, plan, int(frames[:, 0].mean()))
         lengths = np.concatenate(team.current().every(cache.stretches.length))
         digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:8]
-        identity = asdict(plan) | {
-            "data": f"of {len(recordings):,} recordings (lengths {digest})",
-            "seed": seed,
-            "steps": budget.steps and int(budget.steps),
-            "minutes": settings.minutes and float(settings.minutes),
-        }
+        sizes = msgspec.json.decode(msgspec.json.encode(plan))
+        identity = (
+            sizes.pop("domain")
+            | sizes
+            | {
+                "data": f"of {len(recordings):,} recordings (lengths {digest})",
+                "seed": seed,
+                "steps": budget.steps and int(budget.steps),
+                "minutes": settings.minutes and float(settings.minutes),
+            }
+        )
         run = train(task, budget, Checkpoint(checkpoint, identity) if checkpoint else None, resume)
         verdict, chart = assess(
             objective.eval(), plan, reach, run, recordings, cache, training, held_out
         )
+        surprise = calibrate(objective, plan, reach, cache, training, held_out)
 
     readable = [recording for recording in recordings if recording.name not in skips.causes]
     used, kept = (duration(count * domain.frame_seconds) for count in frames.sum(0))
@@ -100,35 +106,34 @@ def fit(
         + f"; trained on {used}, and held out {kept} by {by}"
     }
     metrics = CPCMetrics(about, run, describe(device, precision), verdict, skips.paths, chart)
-    return Fitted(plan, own, reach, objective, untrained.to(device), metrics)
+    return Fitted(plan, own, reach, objective, untrained.to(device), surprise, metrics)
 
 
 def _batch(
     cache: Cache,
     stretches: Stretches,
     plan: Plan,
-    slices: int,
-    pace: float,
+    pace: tuple[float, int],
     rng: np.random.Generator,
 ) -> Batch:
     together = SAME_RECORDING if plan.negatives_from == "recording" else 1
-    paces = np.exp(pace * rng.uniform(-1, 1, plan.batch_size))
+    paces = np.exp(pace[0] * rng.uniform(-1, 1, plan.batch_size))
     lengths = np.ceil(plan.window * paces).astype(np.int64)
     places = windows.draw(stretches, plan.batch_size, lengths, rng, together)
-    batch = windows.at_pace(windows.load(cache, places, lengths.max()), paces, plan.window, slices)
+    batch = windows.at_pace(windows.load(cache, places, lengths.max()), paces, plan.window, pace[1])
     return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
 
 
 def _about(plan: Plan, own: Modules, objective: SequenceObjective) -> dict[str, str]:
-    loss, frame = objective.loss, plan.domain().frame_seconds
+    loss, frame = objective.loss, plan.domain.frame_seconds
     parameters = sum(p.numel() for p in objective.network.parameters())
     mine = f", with the user's {' and '.join(own.names())}" if own.names() else ""
     noise = f", {plan.num_noise} for each prediction" if plan.num_noise else ""
     return {
-        "Model": f"CPC on {plan.kind}, {plan.preset} preset{mine}; {parameters:,} parameters",
-        "Input": f"{plan.rate:,} Hz, a frame every {1000 * frame:.3g} ms",
+        "Model": f"CPC on {plan.domain.title()}{mine}; {parameters:,} parameters",
+        **plan.domain.describe(),
         "Features": f"{loss.context_width} for a frame ({loss.latent_width} with z), "
         "and twice that for an item or window",
-        "Task": f"predict {plan.horizon * frame:.3g} s ahead in windows of "
-        f"{plan.window * frame:.3g} s; negatives: {plan.negatives_from}{noise}",
+        "Task": f"predict {duration(plan.horizon * frame)} ahead in windows of "
+        f"{duration(plan.window * frame)}; negatives: {plan.negatives_from}{noise}",
     }

@@ -1,6 +1,6 @@
-"""Gathering the evidence for a CPC model's verdict."""
+"""Gathering the evidence for a CPC model's verdict, and the scale of its surprise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,12 +12,16 @@ from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.prediction import Forecast, Quiz, directions, information, linear_hits
 from ncekit.evaluation.verdict import Evidence, PredictionVerdict, judge
 from ncekit.models.cpc.plan import Plan
+from ncekit.nn.contexts import Recurrent
 from ncekit.nn.network import Reach, SequenceObjective
+from ncekit.nn.surprise import Surprise
+from ncekit.training.hardware import seeded
 from ncekit.training.record import Run
 
 JUDGED_FRAMES = 8192
 LINEAR_FRAMES = 32_768
-CHANGE_STRETCHES, CHANGE_SECONDS = 48, 4.0
+CHANGE_STRETCHES, CHANGE_FRAMES = 48, 200
+MAX_LINEAR_CHANNELS, RUN_WINDOWS = 160, 8
 
 
 def assess(
@@ -30,7 +34,7 @@ def assess(
     training: Stretches,
     held_out: Stretches,
 ) -> tuple[PredictionVerdict, Map | None]:
-    domain, rng = plan.domain(), np.random.default_rng(0)
+    domain, rng = plan.domain, np.random.default_rng(0)
     overlap = domain.overlap + reach.behind + reach.ahead
     quiz = Quiz.of(plan.window, plan.horizon, overlap)
 
@@ -38,21 +42,32 @@ def assess(
         places = windows.tile(stretches, max(16, frames // plan.window), plan.window, rng)
         return windows.load(cache, places, plan.window)
 
-    def scaled(frames: Floats) -> Floats:
-        network = objective.network
-        return np.asarray((frames - network.mean.cpu().numpy()) / network.scale.cpu().numpy())
+    def scaled(batch: windows.Windows) -> Floats:
+        frames = torch.from_numpy(batch.frames).to(objective.network.mean.device)
+        return objective.network.standardise(frames).cpu().numpy()
 
     unseen, seen = tiled(held_out, JUDGED_FRAMES), tiled(training, JUDGED_FRAMES)
-    known = tiled(training, LINEAR_FRAMES)
+    known = tiled(training, min(LINEAR_FRAMES, LINEAR_FRAMES * 256 // domain.channels))
     recalled = _forecast(objective, quiz, seen, plan.batch_size)
     seen_hits, seen_means = quiz.hits(recalled.scores(), seen.mask), _means(recalled)
     del recalled
     forecast = _forecast(objective, quiz, unseen, plan.batch_size)
-    linear = linear_hits(quiz, scaled(known.frames), known.mask, scaled(unseen.frames), unseen.mask)
+    past, future = scaled(known), scaled(unseen)
+    if domain.channels > MAX_LINEAR_CHANNELS:
+        rows = torch.from_numpy(past[known.mask])
+        with seeded(0):
+            axes = torch.pca_lowrank(rows, min(MAX_LINEAR_CHANNELS, len(rows)))[2].numpy()
+        past, future = past @ axes, future @ axes
+    linear = linear_hits(quiz, past, known.mask, future, unseen.mask)
     nats, candidates = information(quiz, forecast, rng)
 
     frame = domain.frame_seconds
-    long = windows.tile(held_out, CHANGE_STRETCHES, round(CHANGE_SECONDS / frame), rng)
+    long = windows.tile(
+        held_out,
+        CHANGE_STRETCHES,
+        max(CHANGE_FRAMES, round(2 * domain.defaults.memory / frame)),
+        rng,
+    )
     stretches = zip(
         long.recording, long.start * frame, (long.start + long.length) * frame, strict=True
     )
@@ -66,13 +81,41 @@ def assess(
         candidates=candidates,
         training_accuracy=float(seen_hits.sum() / max(quiz.targets(seen.mask)[1].sum(), 1)),
         directions=min(directions(x[unseen.mask]) for x in (forecast.contexts, forecast.latents)),
-        change_db=domain.change([(recordings[n], start, stop) for n, start, stop in stretches]),
+        change=domain.change([(recordings[n], start, stop) for n, start, stop in stretches]),
         overlap_seconds=overlap * frame,
         sees_targets=overlap >= plan.horizon,
         run=run,
     )
     sides = np.repeat(["training", "unseen"], [len(seen.mask), len(unseen.mask)])
     return judge(evidence), make_map(np.concatenate([seen_means, _means(forecast)]), sides)
+
+
+@torch.no_grad()
+def calibrate(
+    objective: SequenceObjective,
+    plan: Plan,
+    reach: Reach,
+    cache: Cache,
+    training: Stretches,
+    held_out: Stretches,
+) -> Surprise:
+    network, rng = objective.network, np.random.default_rng(0)
+    # A user's context has met nothing longer than a window.
+    length = plan.window * (RUN_WINDOWS if isinstance(network.context, Recurrent) else 1)
+
+    def runs(stretches: Stretches, frames: int) -> Iterator[torch.Tensor]:
+        size = min(length, int(stretches.length.max()))
+        batch = windows.load(
+            cache, windows.tile(stretches, 1 + frames // size, size, rng), max(size, plan.window)
+        )
+        for row, count in zip(batch.frames, batch.places.length, strict=True):
+            inputs = torch.from_numpy(row[None]).to(network.mean.device)
+            yield torch.cat([network.standardise(inputs), *network(inputs)], 2)[0, :count]
+
+    surprise = Surprise(objective, plan.window, plan.domain.overlap + reach.behind)
+    surprise.to(network.mean.device)
+    surprise.calibrate(objective, runs(training, 3 * JUDGED_FRAMES), runs(held_out, JUDGED_FRAMES))
+    return surprise
 
 
 @torch.no_grad()

@@ -14,10 +14,9 @@ from ncekit.data.recordings import Floats, Skips
 from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.base import Model
-from ncekit.models.cpc import fitting
+from ncekit.models.cpc import fitting, scoring
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
-from ncekit.models.cpc.sound import Sound
 from ncekit.settings.cpc import CPCSettings, Features
 from ncekit.settings.units import Per, Unit
 
@@ -28,7 +27,8 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
 
     The arguments are the flags of `ncekit fit cpc`, and three modules of your own, which are
     copied and never changed. Data is paths of files or folders, a data frame with a `path` column,
-    or a list of arrays, each (samples,) or (samples, channels) at `rate`.
+    or a list of arrays, each (samples,) or (samples, channels) at `rate`. Series may also be data
+    frames, or one array of (cases, time, channels).
 
     Args:
         encoder: From frames (batch, time, channels) to latents (batch, time, width).
@@ -69,23 +69,31 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
         """Stream embeddings, with their paths and times, to a .npz, .parquet or .csv file."""
         return self._checked().embed(X, Path(output), Unit(per, window, hop), features, self.strict)
 
+    def surprise(self, X: Any) -> Floats:
+        """For each frame, −log of the share of held-out frames that are as odd."""
+        fitted, skips = self._checked(), Skips(strict=True)
+        blocks = scoring.surprise(fitted, fitted.index(X, skips), skips)
+        return np.concatenate([block.values for block in blocks])
+
+    def write_surprise(self, X: Any, output: PathLike) -> scoring.Scored:
+        """Stream it to a file, and list and draw the stretches that stand out."""
+        return scoring.write(self._checked(), X, Path(output), self.strict)
+
     @property
     def module_(self) -> nn.Module:
         """The network: frames (batch, time, channels) to (contexts, latents)."""
         return self._checked().objective.network
 
     @property
-    def rate_(self) -> int:
-        return self._checked().plan.rate
+    def rate_(self) -> float:
+        return self._checked().plan.domain.rate
 
     @property
     def skipped_(self) -> list[str]:
         return self._checked().metrics.skipped
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted:
-        skips = Skips(self.strict)
-        recordings = Sound.index(X, self.rate, skips)
-        return fitting.fit(self, self._copies(), recordings, skips, checkpoint, resume)
+        return fitting.fit(self, self._copies(), X, checkpoint, resume)
 
     def _open(self, stored: folder.Stored) -> Fitted:
         return Fitted.restore(stored, self._copies(), self.device)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -13,15 +13,17 @@ from torch import nn
 from ncekit import team
 from ncekit.data.recordings import Recording
 from ncekit.errors import InputError
-from ncekit.models.cpc.sound import Sound
+from ncekit.evaluation.metrics import duration
+from ncekit.models.cpc.domains import Known
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
 from ncekit.nn.network import SequenceNetwork, SequenceObjective
-from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, NegativesFrom
+from ncekit.settings.cpc import CPCSettings, NegativesFrom
+from ncekit.settings.units import Unit
 from ncekit.training.loop import Budget
 
-MEMORY_SECONDS = 2.0
-MAX_STEP_NUMBERS = 1 << 28
+MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
+MIN_READ, READ_A_MINUTE = 270_000, 360_000
 PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 40, 300, 2000, 6
 
 
@@ -29,19 +31,18 @@ PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 40, 300, 2000, 6
 class Plan:
     """The settings with every default filled in. `window` and `horizon` are in frames."""
 
-    kind: Literal["audio"]
-    preset: Literal["fast", "paper"]
-    rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+    domain: Known
     width: Annotated[int, Meta(ge=8, le=2048)]
-    window: Annotated[int, Meta(ge=2, le=150_000)]
-    horizon: Annotated[int, Meta(ge=1, le=10_000)]
+    window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)]
+    horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
     negatives_from: NegativesFrom
     num_noise: Annotated[int, Meta(ge=1)] | None
     batch_size: Annotated[int, Meta(ge=2, le=4096)]
     learning_rate: float
 
-    def domain(self) -> Sound:
-        return Sound(self.preset, self.rate)
+    def filled(self, unit: Unit) -> Unit:
+        """A window's default length is half of the context's memory."""
+        return unit.filled(self.domain.defaults.memory / 2, self.domain.frame_seconds)
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,9 @@ class Modules:
         return [name for name, module in vars(self).items() if module is not None]
 
 
-def make_plan(settings: CPCSettings, recordings: Sequence[Recording]) -> Plan:
-    rate = int(settings.rate or Sound.usual_rate(settings.preset, recordings))
-    domain = Sound(settings.preset, rate)
-    preset, frame = domain.preset, domain.frame_seconds
-    lengths = np.sort([recording.seconds for recording in recordings])
+def make_plan(settings: CPCSettings, domain: Known, recordings: Sequence[Recording]) -> Plan:
+    preset, frame = domain.defaults, domain.frame_seconds
+    lengths = np.sort([stop - start for x in recordings for start, stop in domain.runs(x)])
     typical = lengths[lengths.cumsum().searchsorted(0.75 * lengths.sum())]
     # Short clips get a window that isn't mostly padding, and a horizon that fits in it.
     usual = max(preset.window, 4 * (settings.horizon or 0))
@@ -68,9 +67,10 @@ def make_plan(settings: CPCSettings, recordings: Sequence[Recording]) -> Plan:
     horizon = round((settings.horizon or min(preset.horizon, window * frame / 2)) / frame)
 
     shortest = domain.overlap + 1
-    if lengths[-1] < (needed := max(2 * shortest, horizon + 1) * frame):
+    if lengths[-1] < (needed := max(2 * shortest, horizon + 1) * frame) - 1e-3 * frame:
         raise InputError(
-            f"The longest recording lasts {lengths[-1]:.3g} s, and training needs {needed:.3g} s. "
+            f"The longest recording lasts {duration(lengths[-1])} unbroken, and training needs "
+            f"{duration(needed)}. "
             "Give longer recordings, or a shorter --horizon."
         )
     if settings.horizon and horizon < shortest:
@@ -86,9 +86,7 @@ def make_plan(settings: CPCSettings, recordings: Sequence[Recording]) -> Plan:
     negatives_from = settings.negatives_from or preset.negatives_from
     usual_noise = DEFAULT_NOISE if negatives_from in ("recording", "batch") else None
     plan = Plan(
-        kind="audio",
-        preset=settings.preset,
-        rate=rate,
+        domain=domain,
         width=int(settings.width or preset.width),
         window=window,
         horizon=max(horizon, shortest),
@@ -104,7 +102,7 @@ def make_plan(settings: CPCSettings, recordings: Sequence[Recording]) -> Plan:
 def check_size(plan: Plan) -> None:
     window, horizon = plan.window, plan.horizon
     numbers = max(plan.batch_size * window * (horizon + 16), horizon * plan.width) * plan.width
-    if numbers > MAX_STEP_NUMBERS:
+    if numbers > MAX_STEP_NUMBERS or window > MAX_WINDOW or horizon > MAX_HORIZON:
         raise InputError(
             f"A step of {plan.batch_size} windows of {window} frames, each predicting {horizon}, "
             "needs too much memory. Lower --batch-size, --window, --horizon or --width."
@@ -118,22 +116,24 @@ def make_budget(settings: CPCSettings, plan: Plan, frames: int) -> Budget:
 
 
 def seconds_to_read(settings: CPCSettings, plan: Plan) -> float:
-    """About as much input as the budget can get through, and at least an hour and a half."""
-    by_steps = plan.batch_size * plan.window * plan.domain().frame_seconds
-    by_steps *= settings.steps or (math.inf if settings.minutes else MAX_STEPS)
-    return max(5400.0, min(by_steps, 7200 * (settings.minutes or math.inf)))
+    """About as many frames as the budget can get through, and for sound at least 1.5 hours."""
+    steps = settings.steps or (math.inf if settings.minutes else MAX_STEPS)
+    frames = min(
+        plan.batch_size * plan.window * steps, READ_A_MINUTE * (settings.minutes or math.inf)
+    )
+    return max(MIN_READ, frames) * plan.domain.frame_seconds
 
 
 def build(plan: Plan, own: Modules) -> SequenceObjective:
     """The network and its loss, with new weights except in the user's modules."""
-    domain = plan.domain()
+    domain = plan.domain
     encoder = domain.encoder(plan.width) if own.encoder is None else own.encoder
     latents = _try("encoder", encoder, torch.zeros(2, plan.window, domain.channels))
     context = own.context
     if context is None:
         steady = steady_width(plan.width) if plan.negatives_from == "mixed" else 0
-        memory = MEMORY_SECONDS / domain.frame_seconds
-        context = Recurrent(domain.preset.cell, latents.shape[2], plan.width, steady, memory)
+        memory = domain.defaults.memory / domain.frame_seconds
+        context = Recurrent(domain.defaults.cell, latents.shape[2], plan.width, steady, memory)
     contexts = _try("context", context, latents)
     if own.predictor is not None:
         _try("predictor", own.predictor, contexts, latents.shape[2])
@@ -147,7 +147,7 @@ def build(plan: Plan, own: Modules) -> SequenceObjective:
         distributed=team.current().size > 1,
     )
     network = SequenceNetwork(domain.channels, encoder, context)
-    return SequenceObjective(network, loss, plan.batch_size, domain.preset.dropout)
+    return SequenceObjective(network, loss, plan.batch_size, domain.defaults.dropout)
 
 
 @torch.no_grad()

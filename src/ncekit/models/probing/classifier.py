@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ncekit.data.outputs import Columns, Written, check_output, write_rows
-from ncekit.data.pooling import Rows, rows_of
+from ncekit.data.pooling import Rows, located, rows_of
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
@@ -95,7 +95,7 @@ class Classifier:
         check_output(Path(output))
         recordings = self._fitted.index(X, skips)
         parts = self._rows(recordings, skips, unit)
-        columns = ((rows.recording, rows.times | self._columns(rows.values)) for rows in parts)
+        columns = located(parts, recordings, self._columns)
         return write_rows(Path(output), columns, [x.name for x in recordings], skips)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -143,8 +143,9 @@ class Classifier:
         blocks = self._fitted.blocks(recordings, skips, self._head.features)
         by_frame = self._head.unit.per == "frame"
         if by_frame:
-            blocks = (replace(block, values=self._scores(block.values)) for block in blocks)
-        for rows in rows_of(blocks, recordings, unit, self._fitted.plan.domain().frame_seconds):
+            blocks = (block.holding(self._scores(block.values)) for block in blocks)
+        plan = self._fitted.plan
+        for rows in rows_of(blocks, recordings, plan.filled(unit), plan.domain):
             if not by_frame:
                 yield replace(rows, values=self._scores(rows.values))
             else:  # The means come first, and the deviations aren't wanted.

@@ -1,38 +1,50 @@
 """From a labels table to a probe's examples, and to their features."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 import numpy as np
 
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, FrameReader
 from ncekit.data.labels import Labels
-from ncekit.data.pooling import frame_ranges, moments, picks, spans_of
-from ncekit.data.recordings import Floats, Recording
+from ncekit.data.pooling import frame_ranges, moments, picks, runs_of, spans_within
+from ncekit.data.recordings import Floats, Ints, Recording, shown
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import Examples
 from ncekit.settings.units import Unit
 
 MAX_NUMBERS = 1 << 26
-END_TOLERANCE = 0.05
+# In frames.
+END_TOLERANCE, LATE = 2.5, 50
 
 
 def make_examples(
-    labels: Labels, recordings: Sequence[Recording], unit: Unit, frame_seconds: float, width: int
+    labels: Labels, recordings: Sequence[Recording], unit: Unit, reader: FrameReader, width: int
 ) -> Examples:
     """The units in each labelled stretch of `recordings`, thinned if they are too many to hold."""
-    numbers = {recording.source: number for number, recording in enumerate(recordings)}
-    owners = np.array([numbers.get(file, -1) for file in labels.files])[labels.file]
+    owners, frame = _owners(labels, recordings), reader.frame_seconds
     rows = np.flatnonzero(owners >= 0)
     lengths = np.array([recording.seconds for recording in recordings])[owners]
-    for row in rows[labels.start[rows] > lengths[rows] + END_TOLERANCE][:1]:
-        problem = f"is past the end of its recording, at {lengths[row]:.2f} s. Give it in seconds."
-        raise labels.table.error(row, "start", problem)
-    ends = np.maximum(labels.start, np.minimum(labels.end, lengths))
-    if late := np.count_nonzero(np.isfinite(labels.end[rows]) & (labels.end > lengths + 1)[rows]):
+    starts, ends = labels.start, labels.end
+    if labels.dated:
+        origins = np.array([recording.origin for recording in recordings], np.float64)[owners]
+        for row in rows[np.isnan(origins[rows])][:1]:
+            raise labels.table.error(
+                row, "start", "is a date, and its recording has none. Give seconds."
+            )
+        starts, ends = np.maximum(starts - origins, 0), ends - origins
+        for row in rows[ends[rows] < 0][:1]:
+            raise labels.table.error(row, "end", "is before its recording begins. Check the date.")
+    for row in rows[starts[rows] > lengths[rows] + END_TOLERANCE * frame][:1]:
+        problem = f"is past the end of its recording, at {lengths[row]:.2f} s. "
+        raise labels.table.error(row, "start", problem + "Give dates, or seconds from its start.")
+    if late := np.count_nonzero((np.isfinite(ends) & (ends > lengths + LATE * frame))[rows]):
         warn(f"{labels.table.name}: {late:,} stretches end after their recordings, and are cut.")
+    ends = np.maximum(starts, np.minimum(ends, lengths))
 
-    parts = [spans_of(unit, labels.start[row], ends[row], frame_seconds) for row in rows]
+    runs = {number: runs_of(reader, recordings[number]) for number in set(owners[rows])}
+    parts = [spans_within(unit, starts[x], ends[x], runs[owners[x]], frame) for x in rows]
     label, spans = rows.repeat([len(part) for part in parts]), np.concatenate(parts)
     if not len(label):
         raise InputError("No labelled stretch is long enough to hold a frame. Use --per item.")
@@ -44,6 +56,27 @@ def make_examples(
     return Examples(
         labels.values[label], label, owners[label], spans[:, 0], spans[:, 1], group, test
     )
+
+
+def _owners(labels: Labels, recordings: Sequence[Recording]) -> Ints:
+    """Each row's recording, or −1 if its file couldn't be read."""
+    numbers: dict[str, dict[str | None, int]] = defaultdict(dict)
+    for number, recording in enumerate(recordings):
+        numbers[recording.name][recording.part] = number
+    files, owners = [numbers[shown(file)] for file in labels.files], []
+    for row, (file, part) in enumerate(zip(labels.file, labels.part, strict=True)):
+        known = files[file]
+        if len(known) > 1 and part not in known:
+            some = ", ".join(map(str, list(known)[:5]))
+            wrong = f", and none is {part!r}" if part else ""
+            raise labels.table.error(
+                row,
+                "path",
+                f"holds {len(known):,} recordings ({some}, ...){wrong}. "
+                "Name one in a recording column.",
+            )
+        owners.append(known.get(part, next(iter(known.values()), -1)))
+    return np.array(owners)
 
 
 def gather(blocks: Iterable[Block], examples: Examples, unit: Unit, frame_seconds: float) -> Floats:

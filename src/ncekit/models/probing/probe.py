@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import clone, is_regressor
 
 from ncekit.data.frames import read_blocks
-from ncekit.data.labels import Labels, read_labels
-from ncekit.data.recordings import Skips
+from ncekit.data.labels import Labels
+from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import fit_linear
@@ -82,22 +82,24 @@ def probe(
     Args:
         model: A fitted `CPC`, or its folder, which is then loaded on `device`.
         labels: A table or data frame with a `path` column, and optionally `start`, `end`, `split`.
+            Or series that hold their labels: logs with the `target` column, or a `.ts` file.
         target: The column to predict.
         group: A column, such as the speaker, whose values are held out whole.
         regression: Treat whole numbers as a continuous target.
         estimator: Any scikit-learn estimator. Default: standardised logistic or ridge regression.
     """
-    unit, skips = Unit(per, window, hop), Skips(strict)
+    asked, skips = Unit(per, window, hop), Skips(strict)
     regression = regression or (estimator is not None and is_regressor(estimator))
     fitted = model._checked() if isinstance(model, CPC) else load_network(model, device)
-    table = read_labels(labels, target, group, regression, encoding)
+    unit, domain = fitted.plan.filled(asked), fitted.plan.domain
+    table, recordings = domain.labelled(labels, target, group, regression, encoding, skips)
     fit = (
         partial(fit_linear, regression=table.regression)
         if estimator is None
         else _fitter(estimator)
     )
     scores, examples, final = _run(
-        fitted, table, Question(target, per, features, group), unit, fit, skips
+        fitted, table, recordings, Question(target, per, features, group), unit, fit, skips
     )
 
     fitted.metrics.add(scores)
@@ -127,12 +129,18 @@ def probe(
 
 
 def _run(
-    fitted: Fitted, labels: Labels, question: Question, unit: Unit, fit: Fit, skips: Skips
+    fitted: Fitted,
+    labels: Labels,
+    recordings: list[Recording],
+    question: Question,
+    unit: Unit,
+    fit: Fit,
+    skips: Skips,
 ) -> tuple[ProbeScores, Examples, Any]:
-    domain, recordings = fitted.plan.domain(), fitted.index(labels.files, skips)
+    domain = fitted.plan.domain
     classic, frame = domain.classic(), domain.frame_seconds
     width = fitted.objective.loss.context_width * (1 if unit.per == "frame" else 2)
-    examples = make_examples(labels, recordings, unit, frame, width)
+    examples = make_examples(labels, recordings, unit, domain, width)
     _check_values(examples.values, labels, question.target)
 
     trained = gather(fitted.blocks(recordings, skips, question.features), examples, unit, frame)
@@ -142,7 +150,10 @@ def _run(
         examples, trained = examples.take(rows), trained[rows]
         _check_values(examples.values, labels, question.target)
     test = Probe(
-        examples, make_split(examples, labels.regression, question.group), labels.regression, fit
+        examples,
+        make_split(examples, labels.regression, question.group, domain.defaults.memory),
+        labels.regression,
+        fit,
     )
 
     baselines = {
@@ -176,10 +187,10 @@ def _check_values(values: Array, labels: Labels, target: str) -> None:
 
 def _unit_to_predict(unit: Unit, labels: Labels, examples: Examples, fitted: Fitted) -> Unit:
     """New recordings have no stretches marked, so they get windows of a stretch's length."""
-    frame = fitted.plan.domain().frame_seconds
+    frame = fitted.plan.domain.frame_seconds
     if unit.per == "window":
-        return Unit("window", unit.seconds(frame)[0], unit.hop and float(unit.hop))
-    if unit.per == "item" and np.isfinite(labels.end).mean() > 0.5:
+        return replace(unit, hop=None) if unit.hop == unit.window else unit
+    if unit.per == "item" and ((labels.start > 0) | np.isfinite(labels.end)).mean() > 0.5:
         usual = float(np.median(examples.end - examples.start))
-        return Unit("window", min(max(float(f"{usual:.2g}"), frame), 3600))
+        return Unit("window", max(float(f"{usual:.2g}"), frame))
     return unit

@@ -1,0 +1,43 @@
+"""A log's unbroken runs, and their samples at a steady rate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ncekit.data.recordings import Ints, Log, Numbers
+from ncekit.data.series.logs import MIN_GAP
+
+BLOCK_NUMBERS = 1 << 19
+
+
+def runs(log: Log, rate: float, hop: int) -> Ints:
+    """(runs, 2): each one's first frame and the frame after it. A gap hides a frame or more."""
+    longest = max((hop + 1.01) / rate, (MIN_GAP + 0.01) * np.fmax(log.step, 1 / rate))
+    ends = np.flatnonzero(np.diff(log.times) > longest)
+    first = np.round(log.times[np.append(0, ends + 1)] * rate) // hop
+    last = np.round(log.times[np.append(ends, -1)] * rate)
+    stop = np.maximum(first + 1, (last + 1 + hop // 2) // hop)
+    return np.stack([first, np.minimum(stop, np.append(first[1:], np.inf))], 1).astype(np.int64)
+
+
+def samples(log: Log, rate: float, first: int, stop: int, lead: int, hop: int) -> Iterator[Numbers]:
+    """Samples `first` to `stop` in blocks of whole hops, each with the `lead` samples before it.
+
+    No row outside that stretch is used. The nearest one inside stands in for them.
+    """
+    merged = round(np.fmax(1, 1 / (rate * log.step)))
+    low, high = log.times.searchsorted((np.array([first, stop]) - 0.5 / merged) / rate)
+    low = min(low, len(log.times) - 1)
+    times, values = log.times[low : max(high, low + 1)], log.values[low : max(high, low + 1)]
+    size = hop * max(1, BLOCK_NUMBERS // (hop * merged * values.shape[1]))
+    for start in range(first, stop, size):
+        ticks = np.arange((start - lead) * merged, min(start + size, stop) * merged)
+        wanted = ticks / (rate * merged)
+        a, b = times.searchsorted(wanted[[0, -1]]) + np.array([-1, 1])
+        near, rows = times[max(a, 0) : b], values[max(a, 0) : b]
+        places = np.interp(wanted, near, np.arange(len(near))).round(4)
+        before = places.astype(np.int64)
+        block = rows[before]
+        if (shares := places - before).any():
+            block = block + shares[:, None] * (rows[np.minimum(before + 1, len(rows) - 1)] - block)
+        yield block if merged == 1 else block.reshape(-1, merged, block.shape[1]).mean(1)

@@ -1,0 +1,84 @@
+"""One recording's rows, mended: in time order, each moment once, and with no holes in a row."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ncekit.data.recordings import Ints, Log, Numbers
+
+Mends = Counter[str]
+"""How many times each repair was made, by its description."""
+MIN_GAP = 4
+
+
+@dataclass(frozen=True)
+class Mended:
+    log: Log
+    origin: float
+    """The first row's time."""
+    rows: Ints
+    """For each of the log's rows, one of the given rows."""
+
+
+def mend(times: Numbers, values: Numbers, mends: Mends) -> Mended | None:
+    """None if no row has both a time and a value."""
+    known = ~np.isnan(values)
+    kept = known.any(1) if not known.all() else np.ones(len(times), bool)
+    mends["left out {} rows with no time"] += int((kept & np.isnan(times)).sum())
+    rows = np.flatnonzero(kept & ~np.isnan(times))
+    if not len(rows):
+        return None
+    if len(rows) < len(times):
+        times, values = times[rows], values[rows]
+    if (backwards := int((np.diff(times) < 0).sum())) > 0:
+        mends["sorted the rows, where time ran backwards in {} places"] += backwards
+        order = times.argsort(kind="stable")
+        times, values, rows = times[order], values[order], rows[order]
+    if (np.diff(times) == 0).any():
+        times, values, rows = _without_repeats(times, values, rows, mends, not backwards)
+    if (holes := np.isnan(values)).any():
+        mends["filled {} missing values with the one before"] += int(holes[:, ~holes.all(0)].sum())
+        latest = np.maximum.accumulate(np.where(holes, 0, np.arange(len(values))[:, None]))
+        values = np.take_along_axis(values, np.maximum(latest, holes.argmin(0)), 0)
+    step = _step(steps := np.diff(times))
+    uneven = (np.abs(steps - step) > 0.05 * step) & (steps <= MIN_GAP * step)
+    mends["interpolated at {} uneven steps in time"] += int(uneven.sum())
+    mends["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
+    return Mended(Log(times - times[0], values, step), float(times[0]), rows)
+
+
+def _without_repeats(
+    times: Numbers, values: Numbers, rows: Ints, mends: Mends, in_order: bool
+) -> tuple[Numbers, Numbers, Ints]:
+    fresh = np.diff(times, prepend=-math.inf) > 0
+    starts, moment = np.flatnonzero(fresh), fresh.cumsum() - 1
+    counts, known = np.diff(starts, append=len(times)), ~np.isnan(values)
+    rivals = np.abs(values - values[starts][moment]) > 0
+    if in_order and len(starts) > 2 and rivals.any(1).mean() > 0.4:
+        mends["spread {} rows evenly between the ticks of a coarse clock"] += len(times)
+        share = (np.arange(len(times)) - starts[moment]) / counts[moment]
+        ticks = np.diff(times[starts])
+        tick = float(np.median(ticks))
+        # The first and last ticks are usually only partly filled.
+        usual = max(np.median(counts), counts[0], counts[-1])
+        share[: counts[0]] = 1 - np.arange(counts[0], 0, -1) / usual
+        share[starts[-1] :] = np.arange(counts[-1]) / usual
+        return times + share * np.minimum(np.append(ticks, tick), tick)[moment], values, rows
+    mends["merged {} rows into an earlier one with the same time"] += len(times) - len(starts)
+    with np.errstate(invalid="ignore"):
+        means = np.add.reduceat(np.nan_to_num(values), starts) / np.add.reduceat(known * 1, starts)
+    return times[starts], means, rows[starts]
+
+
+def _step(steps: Numbers) -> float:
+    """The usual time between rows, or NaN for one row. A mean sees through jitter and rounding."""
+    if not len(steps):
+        return math.nan
+    middle = np.median(steps[:: 1 + len(steps) // 10_000 | 1])
+    exact = np.abs(steps - middle) < 1e-3 * middle
+    whole = np.abs(steps / middle - np.round(steps / middle)) < 1e-3
+    return float(
+        steps[exact if whole.mean() > 0.9 and exact.any() else steps < 2.5 * middle].mean()
+    )

@@ -1,0 +1,88 @@
+"""Labels that lie inside the series: a log's own column, or the classes of a `.ts` file."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ncekit.data.labels import Labels, labels_of
+from ncekit.data.recordings import Ints, Recording, Skips
+from ncekit.data.series import indexing, sources
+from ncekit.data.series.cases import Cases
+from ncekit.data.series.roles import Roles, groups
+from ncekit.data.tables import Table, cells, read_table
+from ncekit.errors import InputError
+
+
+def are_inside(source: Any, encoding: str) -> bool:
+    """Whether it is series, and not a table that lists them."""
+    if hasattr(source, "columns"):
+        return "path" not in (cells.key(str(name)) for name in source.columns)
+    if not isinstance(source, str | os.PathLike):
+        return True
+    if Path(source).is_dir() or Path(source).suffix.lower() == ".ts":
+        return True
+    try:
+        return not read_table(source, "path", encoding).has("path")
+    except InputError:
+        return True
+
+
+def read(
+    source: Any,
+    roles: Roles,
+    rate: float,
+    target: str,
+    group: str | None,
+    regression: bool,
+    skips: Skips,
+) -> tuple[Labels, list[Recording]]:
+    """A labels table with a row for each stretch in which the label stays the same."""
+    if cells.key(target) in map(cells.key, roles.channels):
+        raise InputError(
+            f"{target} is one of the model's channels, so its features give the answer away. "
+            f"Fit again with --ignore {target}."
+        )
+    columns: dict[str, list[str]] = defaultdict(list)
+    lines: list[Ints] = []
+
+    def recordings() -> Iterator[Recording]:
+        for found in indexing.read(sources.find(source, roles.encoding), roles, rate, skips):
+            recording, table = found.recording, _rows(found, target)
+            names = list(dict.fromkeys([target, group or target] + ["split"] * table.has("split")))
+            firsts = np.flatnonzero(np.diff(np.append(-1, groups(table, names))))
+            starts, table = recording.log.times[firsts], table.take(firsts)
+            ends = [*map(repr, starts[1:].tolist()), ""]
+            own = {name: table.text(name) for name in names}
+            own |= {"start": list(map(repr, starts.tolist())), "end": ends}
+            own |= {
+                "path": [recording.name] * len(ends),
+                "recording": [recording.part or ""] * len(ends),
+            }
+            for name in {*own, "split"}:
+                columns[name] += own.get(name, [""] * len(ends))
+            lines.append(table.lines)
+            yield recording
+
+    kept = indexing.keep(recordings())
+    arrays = [pa.array(texts, pa.string()) for texts in columns.values()]
+    name = str(source) if isinstance(source, str | os.PathLike) else "the series"
+    table = Table(name, list(columns), arrays, np.concatenate(lines))
+    return labels_of(table, None, target, group, regression), kept
+
+
+def _rows(found: indexing.Found, target: str) -> Table:
+    """A table with a row for each of the log's. A case has one label, whatever it is called."""
+    if not isinstance(content := found.content, Cases):
+        return content.take(found.rows)
+    if content.labels is None:
+        raise InputError(
+            f"{content.name}: holds no labels. Give a table of them, with a path column."
+        )
+    return Table(
+        content.name, [target], [pa.array([content.labels[found.rows[0]]])], found.rows[:1] + 1
+    )

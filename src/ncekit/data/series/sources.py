@@ -1,0 +1,86 @@
+"""Files, folders, data frames and arrays, each as a table or as cases."""
+
+import io
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit.data import tables
+from ncekit.data.recordings import find_files, shown
+from ncekit.data.series.cases import Cases, from_array, read_ts
+from ncekit.data.tables import Table, read_table
+from ncekit.data.tables.reading import read_bytes
+from ncekit.errors import InputError
+
+SUFFIXES = {".ts", ".txt", ".dat", *tables.SUFFIXES}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    size: int
+    read: Callable[[], Table | Cases]
+
+
+def find(data: Any, encoding: str) -> list[Source]:
+    if hasattr(data, "columns") and "path" in data.columns:
+        data = list(data["path"])
+    if hasattr(data, "columns") or (
+        hasattr(data, "ndim") and np.asarray(data).dtype.kind in "fiub"
+    ):
+        return [_given("the data frame" if hasattr(data, "columns") else "the array", data)]
+    items = (
+        [data]
+        if isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
+        else list(data)
+    )
+    if not items:
+        raise InputError("No series were given. Pass files, folders, data frames or arrays.")
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        files = find_files(items, SUFFIXES)
+        sizes = [file.stat().st_size if file.exists() else 0 for file in files]
+        return [
+            Source(shown(x), n, partial(_file, x, encoding))
+            for x, n in zip(files, sizes, strict=True)
+        ]
+    if all(map(np.isscalar, items)):
+        return [_given("the array", items)]
+    return [_given(f"series {number}", item) for number, item in enumerate(items)]
+
+
+def _given(name: str, item: Any) -> Source:
+    if not hasattr(item, "columns"):
+        try:
+            array = np.asarray(item.detach().cpu() if hasattr(item, "detach") else item)
+        except ValueError as error:
+            raise InputError(f"{name}: its rows must all have the same length.") from error
+        return Source(name, array.size, partial(from_array, name, array))
+    # pandas often keeps the time, and the trial with it, in its index.
+    index = getattr(item, "index", None)
+    timed = getattr(getattr(index, "dtype", None), "kind", "") in ("M", "m")
+    if timed or any(getattr(index, "names", ())):
+        item = item.reset_index(names=None if any(index.names) else "time")  # type: ignore[union-attr]
+    return Source(name, len(item), partial(read_table, item))
+
+
+def _file(path: Path, encoding: str) -> Table | Cases:
+    if path.suffix.lower() == ".ts":
+        return read_ts(path, encoding)
+    if path.suffix.lower() == ".npy":
+        try:
+            array = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise InputError(
+                f"{path}: isn't a whole .npy file of numbers. Save it again."
+            ) from error
+        if array.ndim == 3:
+            return from_array(str(path), array)
+    table = read_table(path, encoding=encoding)
+    if table.has("path"):
+        raise InputError(f"{path}: has a path column, so it lists recordings. Give it to probe.")
+    return table

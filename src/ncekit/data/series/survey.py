@@ -1,0 +1,84 @@
+"""What a set of series is like: its rate, its sizes and how smooth it is."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ncekit.data.recordings import Numbers, Recording
+from ncekit.data.series import grid
+from ncekit.errors import InputError
+
+PIECES, PIECE, LAGS = 128, 1024, 128
+MAX_UPSAMPLING = 1000
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    length: int
+    """Of the unbroken run that a typical row lies in."""
+    smoothness: float
+    """The lag at which a typical channel's autocorrelation falls to a half."""
+    centres: Numbers
+    scales: Numbers
+    """0 for a constant channel."""
+    changes: Numbers
+
+
+def usual_rate(recordings: Sequence[Recording]) -> float:
+    """That of the middle row, made round if it or its period nearly is."""
+    rates, rows = np.array(sorted((x.rate, len(x.log.times)) for x in recordings)).T
+    rate = float(rates[rows.cumsum().searchsorted(rows.sum() / 2)])
+    for digits in range(1, 7):
+        for near in (float(f"{rate:.{digits}g}"), 1 / float(f"{1 / rate:.{digits}g}")):
+            if math.isclose(near, rate, rel_tol=1e-3 if digits < 4 else 1e-5):
+                return near
+    return rate
+
+
+def survey(recordings: Sequence[Recording], rate: float) -> Survey:
+    """From pieces spread over all of them."""
+    if rate > MAX_UPSAMPLING * usual_rate(recordings):
+        raise InputError(
+            f"A rate of {rate:g} Hz is far above the data's. Lower --rate, or drop it."
+        )
+    runs = [(x.log, a, b) for x in recordings for a, b in grid.runs(x.log, rate, 1).tolist()]
+    lengths, rng = np.array([stop - first for _, first, stop in runs]), np.random.default_rng(0)
+    pieces = []
+    for number in rng.choice(len(runs), PIECES, p=lengths / lengths.sum()):
+        log, first, stop = runs[number]
+        first = int(rng.integers(first, max(first, stop - PIECE) + 1))
+        pieces.append(
+            np.concatenate([*grid.samples(log, rate, first, min(stop, first + PIECE), 0, 1)])
+        )
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty channels.
+        values = np.concatenate(pieces)
+        centres = np.nan_to_num(np.nanmedian(values, 0))
+        scales = _spread(values - centres)
+        scales[scales <= 1e-14 * np.abs(centres)] = 0
+        pieces = [
+            np.nan_to_num((x - centres) / np.where(scales > 0, scales, np.inf)) for x in pieces
+        ]
+        changes = _spread(np.concatenate([np.diff(x, axis=0, prepend=x[:1]) for x in pieces]))
+    ordered = np.sort(lengths)
+    length = ordered[ordered.cumsum().searchsorted(lengths.sum() / 2)]
+    return Survey(int(lengths.sum()), int(length), _smoothness(pieces), centres, scales, changes)
+
+
+def _spread(values: Numbers) -> Numbers:
+    """The deviation, with the farthest values pulled in unless nothing else differs."""
+    tamed = np.nanstd(values.clip(*np.nanquantile(values, [0.002, 0.998], axis=0)), 0)
+    whole = np.nanstd(values, 0)
+    return np.asarray(np.nan_to_num(np.where(tamed > 1e-9 * whole, tamed, whole)))
+
+
+def _smoothness(pieces: list[Numbers]) -> float:
+    sums = np.zeros((LAGS, pieces[0].shape[1]))
+    for piece in pieces:
+        power = np.abs(np.fft.rfft(piece - piece.mean(0), len(piece) + LAGS, 0)) ** 2
+        sums += np.fft.irfft(power, len(piece) + LAGS, 0)[:LAGS]
+    lags = np.cumprod(sums > sums[0] / 2, 0).sum(0)[sums[0] > 1e-12]
+    return float(np.median(lags)) if len(lags) else 1.0

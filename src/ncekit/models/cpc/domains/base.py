@@ -1,0 +1,100 @@
+"""What a kind of data gives to CPC."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import msgspec
+from torch import nn
+
+from ncekit.data.frames import FrameReader
+from ncekit.data.labels import Labels, read_labels
+from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.evaluation.checks import Check
+from ncekit.settings.cpc import CPCSettings, NegativesFrom
+
+Stretch = tuple[Recording, float, float]
+
+
+@dataclass(frozen=True)
+class Preset:
+    width: int
+    window: float
+    horizon: float
+    negatives_from: NegativesFrom
+    batch_size: int
+    learning_rate: float
+    cell: type[nn.LSTM | nn.GRU]
+    dropout: float
+    weight_decay: float
+    memory: float
+    """Seconds over which the context remembers what stays the same."""
+
+
+class Domain(msgspec.Struct, tag_field="kind", dict=True):
+    """Its fields are all that a model stores about its input. It is a `FrameReader` too."""
+
+    SUFFIXES: ClassVar[set[str]]
+    """Those that vote for this kind."""
+    CLASSIC: ClassVar[str]
+
+    @classmethod
+    def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
+        raise NotImplementedError
+
+    def index(self, data: Any, skips: Skips) -> list[Recording]:
+        raise NotImplementedError
+
+    def labelled(
+        self,
+        source: Any,
+        target: str,
+        group: str | None,
+        regression: bool,
+        encoding: str,
+        skips: Skips,
+    ) -> tuple[Labels, list[Recording]]:
+        labels = read_labels(source, target, group, regression, encoding)
+        return labels, self.index(labels.files, skips)
+
+    @property
+    def defaults(self) -> Preset:
+        raise NotImplementedError
+
+    @property
+    def overlap(self) -> int:
+        """How many later frames share input with a frame."""
+        raise NotImplementedError
+
+    def title(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def describe(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def classic(self) -> FrameReader:
+        """The reader of the features that one would use without any training."""
+        raise NotImplementedError
+
+    def encoder(self, width: int) -> nn.Module:
+        raise NotImplementedError
+
+    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
+        """What to subtract from each of the frames' channels, and what to divide it by."""
+        raise NotImplementedError
+
+    @property
+    def pace(self) -> tuple[float, int]:
+        """Training plays windows faster or slower by up to e to the first number.
+
+        The second is how many moments stand side by side in a frame.
+        """
+        return 0.0, 1
+
+    def change(self, stretches: Sequence[Stretch]) -> Check:
+        """Whether anything happens in the stretches."""
+        raise NotImplementedError
+
+    def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats | Numbers]]:
+        """For a picture: the channels' names, and blocks of (time, channels) at a steady rate."""
+        raise NotImplementedError

@@ -1,0 +1,194 @@
+"""Sensor series as a domain of CPC. Every size follows from the data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import nn
+
+from ncekit.data.labels import Labels
+from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.data.series import grid, indexing, marks, sources, survey
+from ncekit.data.series.roles import Roles
+from ncekit.errors import InputError, warn
+from ncekit.evaluation import steadiness
+from ncekit.evaluation.checks import Check
+from ncekit.evaluation.metrics import duration
+from ncekit.models.cpc.domains.base import Domain, Preset, Stretch
+from ncekit.nn.encoders import FrameEncoder
+from ncekit.settings.cpc import CPCSettings
+
+WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
+X = dict(
+    hop=0, span=0, width=288, wd=0.3, drop=0.1, lr=3e-3, batch=32, neg="mixed", energy=1, mult=2
+)
+
+
+class Series(Domain, tag="series"):
+    """A frame is `span` samples, every `hop`: each channel's level, its changes and their size."""
+
+    roles: Roles
+    rate: Annotated[float, Meta(ge=1e-12, le=1e12)]
+    hop: Annotated[int, Meta(ge=1, le=MAX_SPAN)]
+    span: Annotated[int, Meta(ge=2, le=MAX_SPAN)]
+    centres: list[float]
+    scales: list[Annotated[float, Meta(gt=0)]]
+    changes: list[Annotated[float, Meta(gt=0)]]
+    """The usual step from one sample to the next, in units of `scales`."""
+
+    SUFFIXES, CLASSIC = sources.SUFFIXES - {".txt", ".dat"}, "summary"
+
+    def __post_init__(self) -> None:
+        sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
+        if len(sizes) > 1 or not self.centres or self.span <= self.hop:
+            raise ValueError("its channels and sizes don't agree")
+        if self.channels > MAX_FRAME:
+            raise InputError(f"A frame of {self.channels:,} numbers is too large. Shorten --frame.")
+
+    @classmethod
+    def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
+        if settings.preset != "fast":
+            raise InputError(f"The {settings.preset} preset is for sound. Drop --preset.")
+        found = sources.find(data, settings.encoding)
+        roles = indexing.choose_roles(found, settings)
+        parts = indexing.read(found, roles, settings.rate or 1.0, skips)
+        recordings = indexing.keep(x.recording for x in parts)
+        rate = float(settings.rate or survey.usual_rate(recordings))
+        seen = survey.survey(recordings, rate)
+        if flat := [name for name, x in zip(roles.channels, seen.scales, strict=True) if not x]:
+            warn(f"These channels never change, and teach nothing: {', '.join(flat)}.")
+        hop, span = _sizes(seen, settings.frame and settings.frame * rate)
+        scales, changes = (np.where(x > 0, x, 1).tolist() for x in (seen.scales, seen.changes))
+        return cls(roles, rate, hop, span, seen.centres.tolist(), scales, changes), recordings
+
+    def index(self, data: Any, skips: Skips) -> list[Recording]:
+        found = sources.find(data, self.roles.encoding)
+        return indexing.keep(
+            x.recording for x in indexing.read(found, self.roles, self.rate, skips)
+        )
+
+    def labelled(
+        self,
+        source: Any,
+        target: str,
+        group: str | None,
+        regression: bool,
+        encoding: str,
+        skips: Skips,
+    ) -> tuple[Labels, list[Recording]]:
+        if not marks.are_inside(source, encoding):
+            return super().labelled(source, target, group, regression, encoding, skips)
+        return marks.read(source, self.roles, self.rate, target, group, regression, skips)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.hop / self.rate
+
+    @property
+    def channels(self) -> int:
+        return len(self.centres) * (self.span + 1)
+
+    @property
+    def overlap(self) -> int:
+        return (self.span - 1) // self.hop
+
+    @property
+    def defaults(self) -> Preset:
+        window, horizon = (n * self.frame_seconds for n in (WINDOW, self.overlap + AHEAD))
+        return Preset(
+            X["width"],
+            window,
+            horizon,
+            X["neg"],
+            X["batch"],
+            X["lr"],
+            nn.LSTM,
+            X["drop"],
+            X["wd"],
+            2 * window,
+        )
+
+    def describe(self) -> dict[str, str]:
+        rate = (
+            f"{self.rate:,.6g} Hz" if self.rate >= 1 else f"a row every {duration(1 / self.rate)}"
+        )
+        frame = f"a frame of {self.span} samples every {duration(self.frame_seconds)}"
+        return {"Columns": self.roles.describe(), "Input": f"{rate}, {frame}"}
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        frames = grid.runs(recording.log, self.rate, self.hop)
+        return [(a, b) for a, b in (frames * self.frame_seconds).tolist()]
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        for samples in self.standard(recording, start, stop, self.span - self.hop):
+            spans = sliding_window_view(samples, self.span, 0)[:: self.hop]
+            changes = np.diff(spans) / np.array(self.changes, np.float32)[:, None]
+            level = np.arcsinh(spans.mean(2, keepdims=True) / 4) * 4
+            size = np.log(np.square(changes).mean(2, keepdims=True) + 1e-4) * X["energy"]
+            yield np.concatenate([level, np.arcsinh(changes), size], 2).reshape(len(spans), -1)
+
+    def standard(
+        self, recording: Recording, start: float, stop: float, lead: int
+    ) -> Iterator[Floats]:
+        """Standardised samples. A channel with no values stands at its centre."""
+        first = round(start / self.frame_seconds)
+        last = max(first + 1, round(stop / self.frame_seconds))
+        for x in grid.samples(
+            recording.log, self.rate, first * self.hop, last * self.hop, lead, self.hop
+        ):
+            yield np.nan_to_num((x - self.centres) / self.scales).clip(-1e6, 1e6).astype(np.float32)
+
+    def classic(self) -> "Summary":
+        return Summary(self)
+
+    def encoder(self, width: int) -> nn.Module:
+        return FrameEncoder.before(width, self.channels)
+
+    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
+        spreads = frames.std(0)
+        return frames.mean(0), np.where(spreads > 1e-3, np.maximum(spreads, 0.1), 1)
+
+    def change(self, stretches: Sequence[Stretch]) -> Check:
+        return steadiness.of_series(np.concatenate([*self.standard(*x, 0)]) for x in stretches)
+
+    def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
+        first, stop = (round(seconds * self.rate) for seconds in stretch[1:])
+        blocks = grid.samples(stretch[0].log, self.rate, first, max(stop, first + 1), 0, 1)
+        return self.roles.channels, blocks
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Each channel's samples and the sizes of their steps, which pooling sums up."""
+
+    series: Series
+
+    @property
+    def frame_seconds(self) -> float:
+        return 1 / self.series.rate
+
+    @property
+    def channels(self) -> int:
+        return 2 * len(self.series.centres)
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        return self.series.runs(recording)
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        for samples in self.series.standard(recording, start, stop, 1):
+            yield np.hstack([samples[1:], np.abs(np.diff(samples, axis=0))])
+
+
+def _sizes(seen: survey.Survey, given: float | None) -> tuple[int, int]:
+    """Frames are longer where there is much data, or where it is smooth."""
+    if X["hop"]:
+        return X["hop"], X["span"]
+    wanted = max(seen.rows / 150_000, seen.smoothness / 4)
+    most = min(seen.length / 24, 32, 512 / len(seen.centres))
+    hop = max(1, round(given or min(wanted, most)))
+    if hop >= MAX_SPAN // 2:
+        raise InputError(f"A frame of {hop:,} samples is too long. Lower --frame or --rate.")
+    return hop, X["mult"] * hop

@@ -1,0 +1,120 @@
+"""Sound as a domain of CPC: its presets, its frames and its networks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import nn
+
+from ncekit.data import audio, m4a
+from ncekit.data.frames import cut
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.errors import InputError
+from ncekit.evaluation import steadiness
+from ncekit.evaluation.checks import Check
+from ncekit.evaluation.metrics import duration
+from ncekit.models.cpc.domains.base import Domain, Preset, Stretch
+from ncekit.nn.encoders import FrameEncoder
+from ncekit.nn.frontends import Frontend, LogMel, Waveform
+from ncekit.nn.waveform import WaveformEncoder
+from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings
+from ncekit.settings.rules import Between, check
+from ncekit.settings.series import SeriesSettings
+
+# An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
+FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
+PAPER = Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, memory=2.0)
+
+
+class Sound(Domain, tag="audio"):
+    """Reads sound at the model's rate, as log-mel frames or, for the paper's model, as samples."""
+
+    preset: Literal["fast", "paper"]
+    rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+
+    SUFFIXES, CLASSIC = audio.SUFFIXES | m4a.SUFFIXES, "log-mel"
+
+    @classmethod
+    def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
+        check("rate", settings.rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
+        for name in ("frame", *(field.name for field in fields(SeriesSettings))):
+            if getattr(settings, name) not in (None, "utf-8"):
+                raise InputError(f"{name} is a setting for series, and this is sound. Drop it.")
+        given = round(settings.rate) if settings.rate else None
+        recordings, seconds = audio.index(data, given, skips), Counter[float]()
+        for recording in recordings:
+            seconds[recording.rate] += round(1000 * recording.seconds)
+        usual = 16_000 if settings.preset == "paper" else seconds.most_common(1)[0][0]
+        return cls(settings.preset, given or max(MIN_RATE, int(usual))), recordings
+
+    def index(self, data: Any, skips: Skips) -> list[Recording]:
+        return audio.index(data, self.rate, skips)
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        if self.preset == "paper":
+            return Waveform(WaveformEncoder.HOP, WaveformEncoder.HISTORY)
+        return LogMel(self.rate)
+
+    @property
+    def defaults(self) -> Preset:
+        return PAPER if self.preset == "paper" else FAST
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frontend.hop / self.rate
+
+    @property
+    def channels(self) -> int:
+        return self.frontend.width
+
+    @property
+    def overlap(self) -> int:
+        return (self.frontend.span - 1) // self.frontend.hop
+
+    @property
+    def pace(self) -> tuple[float, int]:
+        return (0.0, 1) if self.preset == "paper" else (0.3, LogMel.STACK)
+
+    def title(self) -> str:
+        return f"audio, {self.preset} preset"
+
+    def describe(self) -> dict[str, str]:
+        return {"Input": f"{self.rate:,} Hz, a frame every {duration(self.frame_seconds)}"}
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        return [(0.0, recording.seconds)]
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        front = self.frontend
+        # A stated length may be an estimate, so a last piece runs to the real end.
+        end = None if stop >= recording.seconds else stop
+        blocks = audio.samples(recording, self.rate, start, end)
+        for samples in cut(blocks, front.hop, front.span, front.lead):
+            yield front(torch.from_numpy(samples)).numpy()
+
+    def classic(self) -> "Sound":
+        return Sound("fast", self.rate)
+
+    def encoder(self, width: int) -> nn.Module:
+        if self.preset == "paper":
+            return WaveformEncoder(2 * width)
+        return FrameEncoder.before(width, self.channels)
+
+    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
+        """The channels share one unit."""
+        raw = self.preset == "paper"
+        mean = frames.mean(0) * (not raw)
+        return mean, np.full_like(mean, max(float((frames - mean).std()), 1e-6 if raw else 1e-2))
+
+    def change(self, stretches: Sequence[Stretch]) -> Check:
+        clips = (np.concatenate([np.zeros((0, 1)), *self.signal(x)[1]])[:, 0] for x in stretches)
+        return steadiness.of_sound(clips, self.rate)
+
+    def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats]]:
+        return ["sound"], (x[:, None] for x in audio.samples(stretch[0], self.rate, *stretch[1:]))

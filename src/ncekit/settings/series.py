@@ -1,0 +1,25 @@
+"""How a table is read as a series. Each setting overrides a guess."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+DateOrder = Literal["day-first", "month-first"]
+TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SeriesSettings:
+    columns: Any = None
+    """A series' channels, as A,B. Default: all numbers that aren't times, IDs or labels."""
+    ignore: Any = None
+    """Columns to leave out, as C,D."""
+    time: Any = None
+    """The time column, or a date and a time as A,B, or none. Default: found."""
+    time_unit: TimeUnit | None = None
+    """Of a time column of numbers. Default: what its name or size shows, or else s."""
+    date_order: DateOrder | None = None
+    """For dates such as 03/04/2024. Default: what the dates show."""
+    recording: Any = None
+    """The columns that name the trial or device, as A,B, or none. Default: found."""
+    encoding: str = "utf-8"
+    """The tables' text encoding."""
