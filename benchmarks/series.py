@@ -114,7 +114,7 @@ def ucr(folder: Path) -> None:
 
 
 def nab(folder: Path) -> None:
-    """Each is fitted on the whole series, with no labels. A rival gets its best length on average."""
+    """Each is fitted on the whole series, with no labels. Rivals get their best length."""
     windows, lengths = (
         pd.read_csv(folder / "anomalies.csv", parse_dates=["start", "end"]),
         (1, 8, 32, 128, 512),
@@ -157,7 +157,7 @@ def nab(folder: Path) -> None:
 
 
 def reading(_: Path) -> None:
-    """From the file to mended rows, beside polars making columns of numbers and dates."""
+    """From the file to mended rows, beside polars, which leaves dates as text."""
     header("A million rows of six channels", "polars, s", "ncekit", "Ratio")
     values, steps = np.random.default_rng(0).normal(size=(10**6, 6)).round(3), np.arange(10**6)
     dates = np.datetime64("2024-01-01", "ms") + steps * np.timedelta64(20, "ms")
@@ -168,7 +168,7 @@ def reading(_: Path) -> None:
             frame.write_csv(path := Path(work) / "log.csv")
             rounds = [
                 (
-                    timed(pl.read_csv, path, try_parse_dates=True)[1],
+                    timed(pl.read_csv, path)[1],
                     timed(fitted.index, path, Skips(True))[1],
                 )
                 for _ in range(9)

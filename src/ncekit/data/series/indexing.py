@@ -159,7 +159,7 @@ def _trials(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
         codes = restarts.cumsum()
     order = codes.argsort(kind="stable")
     pieces = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-    names = table.take([rows[0] for rows in pieces]).names(owners)
+    names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []
     for number, rows in enumerate(pieces):
         part = names[number] if owners else str(number) if len(pieces) > 1 else None
         which = rows if len(pieces) > 1 else slice(None)

@@ -41,7 +41,7 @@ def read_delimited(name: str, text: str, required: str | None) -> Table:
         sample = samples[separator]
         table = None
         if len(head) < len(text) and separator not in (" ", NONE) and _is_tidy(head, separator):
-            table = _regular(name, text.encode(), separator, sample, required)
+            table = _regular(name, text, separator, sample, required)
         if table is None:
             table = from_grid(name, _closed_rows(name, text, separator), required)
     except csv.Error as error:
@@ -92,14 +92,14 @@ def _is_tidy(head: str, separator: str) -> bool:
 
 
 def _regular(
-    name: str, content: bytes, separator: str, sample: list[Row], required: str | None
+    name: str, text: str, separator: str, sample: list[Row], required: str | None
 ) -> Table | None:
     """The quick way, for a long file. None if some row needs mending or explaining."""
     top = find_top(name, sample, required)
     names = [str(n) for n in range(len(top.header))]
     try:
         columns = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
+            pa.BufferReader(pa.array([text], pa.large_string()).buffers()[2]),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=top.first),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(

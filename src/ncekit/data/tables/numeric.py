@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError, warn
 
-SAMPLE = 200
+SAMPLE, MANY_ROWS = 200, 100_000
 ID_NAME = re.compile(
     r"(?i:|unnamed: \d+|__index_level_\d+__|#|no\.?|nr\.?|row|index|idx|key|(.*[\W_])?u?u?id)"
     r"|(?i:id[\W_].*)|.*[a-z]I[dD]"
@@ -47,7 +49,10 @@ def announce(table: Table, reasons: dict[str, str]) -> None:
 
 def matrix(table: Table, columns: Sequence[str]) -> Numbers:
     """(rows, columns), NaN where missing."""
-    return np.stack([table.numbers(name) for name in columns], 1)
+    if len(table) < MANY_ROWS:
+        return np.stack([table.numbers(name) for name in columns], 1)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return np.array(list(pool.map(table.numbers, columns))).T
 
 
 def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:

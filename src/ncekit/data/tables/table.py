@@ -1,6 +1,5 @@
 """Columns that remember their rows, read as text or as numbers on demand."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -99,7 +98,7 @@ class Table:
                 return None
             values = pc.replace_substring(values, ",", ".")
         try:
-            return np.asarray(values.cast(pa.float64(), safe=False).fill_null(math.nan))
+            return np.asarray(values.cast(pa.float64(), safe=False))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
 

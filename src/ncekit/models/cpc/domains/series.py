@@ -22,9 +22,6 @@ from ncekit.nn.encoders import FrameEncoder
 from ncekit.settings.cpc import CPCSettings
 
 WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
-X = dict(
-    hop=0, span=0, width=288, wd=0.3, drop=0.1, lr=3e-3, batch=32, neg="mixed", energy=1, mult=2
-)
 
 
 class Series(Domain, tag="series"):
@@ -98,18 +95,7 @@ class Series(Domain, tag="series"):
     @property
     def defaults(self) -> Preset:
         window, horizon = (n * self.frame_seconds for n in (WINDOW, self.overlap + AHEAD))
-        return Preset(
-            X["width"],
-            window,
-            horizon,
-            X["neg"],
-            X["batch"],
-            X["lr"],
-            nn.LSTM,
-            X["drop"],
-            X["wd"],
-            2 * window,
-        )
+        return Preset(384, window, horizon, "mixed", 16, 3e-3, nn.LSTM, 0.1, 0.3, memory=2 * window)
 
     def describe(self) -> dict[str, str]:
         rate = (
@@ -127,7 +113,7 @@ class Series(Domain, tag="series"):
             spans = sliding_window_view(samples, self.span, 0)[:: self.hop]
             changes = np.diff(spans) / np.array(self.changes, np.float32)[:, None]
             level = np.arcsinh(spans.mean(2, keepdims=True) / 4) * 4
-            size = np.log(np.square(changes).mean(2, keepdims=True) + 1e-4) * X["energy"]
+            size = np.log(np.square(changes).mean(2, keepdims=True) + 1e-4)
             yield np.concatenate([level, np.arcsinh(changes), size], 2).reshape(len(spans), -1)
 
     def standard(
@@ -183,12 +169,11 @@ class Summary:
 
 
 def _sizes(seen: survey.Survey, given: float | None) -> tuple[int, int]:
-    """Frames are longer where there is much data, or where it is smooth."""
-    if X["hop"]:
-        return X["hop"], X["span"]
+    """The hop and the span. Both are longer where the data is smooth, and where there is much."""
     wanted = max(seen.rows / 150_000, seen.smoothness / 4)
     most = min(seen.length / 24, 32, 512 / len(seen.centres))
     hop = max(1, round(given or min(wanted, most)))
-    if hop >= MAX_SPAN // 2:
+    if hop >= MAX_SPAN // 4:
         raise InputError(f"A frame of {hop:,} samples is too long. Lower --frame or --rate.")
-    return hop, X["mult"] * hop
+    span = min(seen.smoothness + hop / 2, seen.length / 6, 1024 / len(seen.centres))
+    return hop, hop * int(np.clip(span // hop, 2, 4))
