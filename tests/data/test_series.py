@@ -163,6 +163,11 @@ def test_flags_override_each_guess():
     assert read(CLEAN, time="none", ignore="a")[0].time == ()
 
 
+def test_a_date_that_never_changes_is_no_time_column():
+    roles, [recording] = read(CLEAN.assign(time="2024-03-15"))
+    assert (roles.time, recording.seconds) == ((), N)
+
+
 def test_a_temperature_called_t_is_a_channel():
     assert read(pd.DataFrame({"T": VALUES[:, 1], "response_time": VALUES[:, 0]}))[0].time == ()
 

@@ -52,6 +52,8 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     def detail(way: list[str]) -> int:
         return len(table.columns[table.find(way[-1])][:10_000].unique())
 
+    # A date that is the same in all rows tells no time.
+    ways = [way for way in ways if len(table) == 1 or _varies(table, way[-1])]
     return sorted(ways, key=detail, reverse=True)
 
 
@@ -79,6 +81,11 @@ def read(
         if EPOCH[0] < least * scale < EPOCH[1]:
             return Moments(numbers * scale, True)
     return Moments(numbers * SECONDS[unit or "s"], False)
+
+
+def _varies(table: Table, column: str) -> bool:
+    values = table.columns[table.find(column)]
+    return len(values[:10_000].unique()) > 1 or len(values.unique()) > 1
 
 
 def _named_unit(column: str) -> TimeUnit | None:

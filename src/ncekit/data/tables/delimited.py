@@ -99,7 +99,7 @@ def _regular(
     names = [str(n) for n in range(len(top.header))]
     try:
         columns = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.array([text], pa.large_string()).buffers()[2]),
+            pa.BufferReader(text.encode()),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=top.first),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(

@@ -1,0 +1,93 @@
+"""The separate recordings in one table or one set of cases, with the model's channels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.series import clock
+from ncekit.data.series.cases import Cases
+from ncekit.data.series.logs import Mends
+from ncekit.data.series.roles import Roles, check_width, groups, infer
+from ncekit.data.tables import Table, numeric
+from ncekit.errors import InputError
+from ncekit.settings.series import SeriesSettings
+
+
+class Part(NamedTuple):
+    name: str | None
+    rows: Ints
+    """The table's row, or the case's number, for each row of `values`."""
+    values: Numbers
+    times: Numbers | None = None
+    dated: bool = False
+
+
+def of_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
+    many = len(cases.values) > 1 or cases.name.lower().endswith(".ts")
+    places = _places(cases.name, cases.values[0].shape, roles)
+    for number, case in enumerate(cases.values):
+        yield Part(str(number) if many else None, np.full(len(case), number), case[:, places])
+
+
+def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
+    if not len(table):
+        return
+    channels = roles.channels
+    if table.named and roles.unnamed and not all(map(table.has, channels)):
+        # The model knows its channels by their places, and this table must show which they are.
+        model, roles = roles, infer(table, SeriesSettings(encoding=roles.encoding))
+        places = _places(table.name, (len(table), len(roles.channels)), model)
+        channels = [roles.channels[place] for place in places]
+    elif not table.named:
+        places = _places(table.name, (len(table), len(table.header)), roles)
+        channels = [table.header[place] for place in places]
+    values, moments = numeric.matrix(table, channels), None
+    way = list(roles.time) if all(table.has(x) and x not in channels for x in roles.time) else []
+    if roles.time and not way:
+        way = next(
+            iter(clock.candidates(table, [x for x in table.header if x and x not in channels])), []
+        )
+        mends["took {} tables with no time column to be at the model's rate"] += not way
+    if way:
+        moments = clock.read(table, way, roles.time_unit, roles.date_order)
+
+    owners = [column for column in roles.recording if table.has(column)]
+    codes = groups(table, owners)
+    if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
+        mends["began a new recording at each of {} places where time starts again"] += int(
+            restarts.sum()
+        )
+        codes = restarts.cumsum()
+    order = codes.argsort(kind="stable")
+    pieces = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []
+    for number, rows in enumerate(pieces):
+        part = names[number] if owners else str(number) if len(pieces) > 1 else None
+        which = rows if len(pieces) > 1 else slice(None)
+        timing = () if moments is None else (moments.seconds[which], moments.dated)
+        yield Part(part, rows, values[which], *timing)
+
+
+def _places(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
+    """Where the channels are, among columns with no names."""
+    check_width(name, shape[1], shape[0])
+    if shape[1] == len(roles.channels) != roles.unnamed:
+        return list(range(shape[1]))
+    if shape[1] != roles.unnamed:
+        raise InputError(
+            f"{name}: has {shape[1]} channels, and the model has {len(roles.channels)}. "
+            "Give the same channels, as (time, channels)."
+        )
+    return list(map(int, roles.channels))
+
+
+def _restarts(times: Numbers) -> Ints:
+    """1 where a long rising run ends and the clock goes back to its start, if it always does."""
+    back = np.flatnonzero(np.diff(times) < 0) + 1
+    marks = np.zeros(len(times), np.int64)
+    if 0 < len(back) < len(times) / 8:
+        reach = np.median(times[back - 1]) - times[0]
+        marks[back] = (np.abs(times[back] - times[0]) < 0.02 * reach).all()
+    return marks
