@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from ncekit.nn.lanes import in_lanes
 
+CHUNK = 64
+
 
 class Recurrent(nn.Module):
     """A recurrent layer for what changes, beside a running mean for what stays.
@@ -15,8 +17,6 @@ class Recurrent(nn.Module):
     The running mean fills the last `steady` channels, and fades over `memory` frames. Its state
     can't drift, however long the recording. All state is one tensor, (batch, state_width).
     """
-
-    CHUNK = 64
 
     def __init__(
         self, cell: type[nn.LSTM | nn.GRU], channels: int, width: int, steady: int, memory: float
@@ -38,7 +38,7 @@ class Recurrent(nn.Module):
             contexts, hidden = self._recur(latents, hidden)
         if self.steady is not None:
             steady = self.steady(latents)
-            means, totals = self._running_mean(F.layer_norm(steady, steady.shape[2:]), totals)
+            means, totals = running_mean(F.layer_norm(steady, steady.shape[2:]), totals, self.decay)
             contexts = torch.cat([contexts, means], 2)
         return contexts, torch.cat([hidden, totals], 1).float()
 
@@ -59,15 +59,16 @@ class Recurrent(nn.Module):
         contexts, parts = self.cell(latents, [x.contiguous() for x in hidden[None].chunk(2, 2)])
         return contexts, torch.cat(parts, 2)[0]
 
-    def _running_mean(self, x: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
-        """`totals` holds the faded sums so far, and then their faded count."""
-        lags = torch.arange(min(self.CHUNK, x.shape[1]), device=x.device)
-        weights = (self.decay ** (lags[:, None] - lags).abs()).tril()
-        fading = self.decay ** (lags[:, None] + 1)
-        means = []
-        for chunk in F.pad(x, (0, 1), value=1.0).split(self.CHUNK, 1):
-            size = chunk.shape[1]
-            sums = weights[:size, :size] @ chunk + fading[:size] * totals[:, None]
-            means.append(sums[..., :-1] / sums[..., -1:])
-            totals = sums[:, -1]
-        return torch.cat(means, 1), totals
+
+def running_mean(x: Tensor, totals: Tensor, decay: float) -> tuple[Tensor, Tensor]:
+    """Of (batch, time, width). `totals` holds the faded sums so far, and then their faded count."""
+    lags = torch.arange(min(CHUNK, x.shape[1]), device=x.device)
+    weights = (decay ** (lags[:, None] - lags).abs()).tril()
+    fading = decay ** (lags[:, None] + 1)
+    means = []
+    for chunk in F.pad(x, (0, 1), value=1.0).split(CHUNK, 1):
+        size = chunk.shape[1]
+        sums = weights[:size, :size] @ chunk + fading[:size] * totals[:, None]
+        means.append(sums[..., :-1] / sums[..., -1:])
+        totals = sums[:, -1]
+    return torch.cat(means, 1), totals

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
+from ncekit.nn.contexts import running_mean
 from ncekit.nn.network import SequenceObjective
 
-BANK, NEIGHBOURS, PIECE = 1024, 32, 2048
+BANK, PIECE = 1024, 2048
+# Distances are to many neighbours, so that a fault in the training data still shows.
+NEIGHBOURS, SLOW_NEIGHBOURS = 32, 128
 # Held-out frames may hold faults too, so the rarest of them don't set the scale.
 LEVELS, TAIL = 50, 0.02
-MOST_FOR_SLOW = 3.0
+# One wild frame counts for no more than this in a running mean.
+MOST_IN_MEAN = 4.0
 
 
 @dataclass
@@ -21,20 +25,21 @@ class Past:
 
     contexts: Tensor | None = None
     frames: int = 0
-    slow: float = 0.0
+    totals: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Surprise(nn.Module):
-    """−log of the share of held-out frames that are as odd, from three signs.
+    """−log of the share of held-out frames that are as odd.
 
     The prediction's miss finds a broken pattern. It is a ratio, and can't see a new state that is
-    easy to predict, so the others are the distances of the input and of the context from the bank.
-    The strongest sign counts, or their running mean if that is stronger: a mild oddity that lasts.
+    easy to predict, so the other signs are distances from the bank: of the input, of the context,
+    and of the input's running mean.
     """
 
     inputs: Tensor
     contexts: Tensor
     latents: Tensor
+    trends: Tensor
     centres: Tensor
     spreads: Tensor
     levels: Tensor
@@ -43,12 +48,13 @@ class Surprise(nn.Module):
         super().__init__()
         loss = objective.loss
         self.window, self.step = window, min(overlap + 1, loss.horizon)
-        widths = (len(objective.network.mean), loss.context_width, loss.latent_width)
-        for name, width in zip(("inputs", "contexts", "latents"), widths, strict=True):
+        self.widths = [len(objective.network.mean), loss.context_width, loss.latent_width]
+        names = ("inputs", "contexts", "latents", "trends")
+        for name, width in zip(names, [*self.widths, self.widths[0]], strict=True):
             self.register_buffer(name, torch.zeros(BANK, width, dtype=torch.float16))
-        # Of the three signs, of the strongest, and of the running mean.
-        self.register_buffer("centres", torch.zeros(5))
-        self.register_buffer("spreads", torch.ones(5))
+        # Of the four signs, and then of the three paces.
+        self.register_buffer("centres", torch.zeros(7))
+        self.register_buffer("spreads", torch.ones(7))
         self.register_buffer("levels", torch.zeros(LEVELS))
 
     @torch.no_grad()
@@ -56,15 +62,20 @@ class Surprise(nn.Module):
         self, objective: SequenceObjective, seen: Iterable[Tensor], unseen: Iterable[Tensor]
     ) -> None:
         """Both give unbroken runs, as (frames, inputs + contexts + latents)."""
-        rows = torch.cat(list(seen)).nan_to_num().clamp(-1e4, 1e4)
-        rows = rows[torch.linspace(0, len(rows) - 1, BANK).long()]
-        for bank, part in zip(self._banks(), self._parts(rows), strict=True):
+        seen = [run.nan_to_num().clamp(-1e4, 1e4) for run in seen]
+        banks = (self.inputs, self.contexts, self.latents)
+        for bank, part in zip(banks, self._parts(_sample(seen)), strict=True):
             bank.copy_(part)
-        runs = [self._signs(objective, run, Past()) for run in unseen]
-        self._standardise(slice(3), runs)
-        runs = [self._paces(run, Past()) for run in runs]
-        self._standardise(slice(3, 5), runs)
-        oddities = torch.cat([self._oddity(run) for run in runs])
+        trends = [self._mean("trend", self._parts(run)[0], Past()) for run in seen]
+        settled = [run[self.window :] for run in trends]
+        self.trends.copy_(_sample(settled if any(map(len, settled)) else trends))
+
+        # The held-out data alone may be too short, or too odd, to weigh one sign against another.
+        runs = [self._signs(objective, run, Past()) for run in (*seen, *unseen)]
+        self._standardise(slice(4), runs)
+        runs = [self._paces(run, Past(frames=len(run))) for run in runs]
+        self._standardise(slice(4, 7), runs)
+        oddities = torch.cat([self._oddity(run) for run in runs[len(seen) :]])
         shares = 1 - torch.logspace(0, math.log10(TAIL), LEVELS, device=oddities.device)
         self.levels.copy_(oddities.quantile(shares) + 1e-5 * torch.arange(LEVELS).to(shares))
 
@@ -80,7 +91,7 @@ class Surprise(nn.Module):
         return (within.clamp(0, LEVELS - 1) + beyond) * -math.log(TAIL) / (LEVELS - 1)
 
     def _signs(self, objective: SequenceObjective, rows: Tensor, past: Past) -> Tensor:
-        """(frames, 3), NaN where a sign has too little past to go on."""
+        """(frames, 4), NaN where a sign has too little past to go on."""
         inputs, contexts, latents = self._parts(rows)
         earlier = contexts[:1].expand(self.step, -1) if past.contexts is None else past.contexts
         known = torch.cat([earlier, contexts])
@@ -89,26 +100,39 @@ class Surprise(nn.Module):
         miss = (queries @ self.latents.float().T).logsumexp(1) - (queries * latents).sum(1)
         scale = self.contexts.float().std(0)
         scale = scale + 0.1 * scale.mean() + 1e-6
-        far = (
-            _distance(inputs, self.inputs.float()),
-            _distance(contexts / scale, self.contexts / scale),
+        signs = torch.stack(
+            [
+                _distance(inputs, self.inputs, NEIGHBOURS),
+                _distance(contexts / scale, self.contexts / scale, NEIGHBOURS),
+                miss.asinh(),
+                _distance(self._mean("trend", inputs, past), self.trends, SLOW_NEIGHBOURS),
+            ],
+            1,
         )
-        signs = torch.stack([far[0], far[1], miss.asinh()], 1)
+        signs[: max(0, self.step - 1 - past.frames)] = math.nan  # They reach before the start.
         signs[: max(0, self.step + self.window // 4 - past.frames), 1:] = math.nan
+        signs[: max(0, self.window - past.frames), 3] = math.nan
         past.contexts, past.frames = known[-self.step :], past.frames + len(rows)
         return signs
 
     def _paces(self, signs: Tensor, past: Past) -> Tensor:
-        """(frames, 2): the strongest sign, and the running mean of them all."""
-        signs = ((signs - self.centres[:3]) / self.spreads[:3]).nan_to_num(0.0)
-        slow = []
-        for mean in signs.clamp(-MOST_FOR_SLOW, MOST_FOR_SLOW).mean(1).tolist():
-            past.slow += (mean - past.slow) / self.window
-            slow.append(past.slow)
-        return torch.stack([signs.amax(1), signs.new_tensor(slow)], 1)
+        """(frames, 3): the strongest quick sign, the running mean of those, and the slow sign."""
+        signs = (signs - self.centres[:4]) / self.spreads[:4]
+        quick = signs[:, :3].nan_to_num(0.0)
+        lasting = self._mean("signs", quick.mean(1, keepdim=True), past)[:, 0]
+        lasting[: max(0, self.window - past.frames + len(signs))] = math.nan
+        return torch.stack([quick.amax(1), lasting, signs[:, 3]], 1)
 
     def _oddity(self, paces: Tensor) -> Tensor:
-        return ((paces - self.centres[3:]) / self.spreads[3:]).amax(1)
+        """The length of their excesses, so that paces which agree count for more."""
+        excesses = ((paces - self.centres[4:]) / self.spreads[4:]).nan_to_num(0.0)
+        return nn.functional.softplus(excesses, 3).square().sum(1).sqrt()
+
+    def _mean(self, name: str, rows: Tensor, past: Past) -> Tensor:
+        totals = past.totals.get(name, rows.new_zeros(1, rows.shape[1] + 1))
+        rows = rows.clamp(-MOST_IN_MEAN, MOST_IN_MEAN)[None]
+        means, past.totals[name] = running_mean(rows, totals, math.exp(-1 / self.window))
+        return means[0]
 
     def _standardise(self, which: slice, runs: Sequence[Tensor]) -> None:
         values = torch.cat(list(runs))
@@ -117,14 +141,15 @@ class Surprise(nn.Module):
         spreads = torch.maximum(high - middle, (high - low) / 2).clamp(min=0.05)
         self.spreads[which] = spreads.nan_to_num(1e6)
 
-    def _banks(self) -> list[Tensor]:
-        return [self.inputs, self.contexts, self.latents]
-
     def _parts(self, rows: Tensor) -> Sequence[Tensor]:
-        return rows.split_with_sizes([bank.shape[1] for bank in self._banks()], 1)
+        return rows.split_with_sizes(self.widths, 1)
 
 
-def _distance(rows: Tensor, bank: Tensor) -> Tensor:
-    """The log of the mean distance to many neighbours, so that a fault in the bank still shows."""
-    nearest = torch.cdist(rows, bank).topk(NEIGHBOURS, largest=False, sorted=False).values
+def _sample(runs: list[Tensor]) -> Tensor:
+    rows = torch.cat(runs)
+    return rows[torch.linspace(0, len(rows) - 1, BANK).long()]
+
+
+def _distance(rows: Tensor, bank: Tensor, neighbours: int) -> Tensor:
+    nearest = torch.cdist(rows, bank.float()).topk(neighbours, largest=False, sorted=False).values
     return (nearest.mean(1) / math.sqrt(bank.shape[1]) + 0.03).log()

@@ -30,9 +30,7 @@ def signal(axes: Axes, picture: Picture, width: float) -> None:
             rows[0].annotate(rank, place, xycoords=("data", "axes fraction"), va="bottom")
     last.set_xlim(times[0], times[-1])
     if times.dtype.kind == "M":
-        last.xaxis.set_major_locator(
-            locator := AutoDateLocator(minticks=3, maxticks=int(1.5 * width))
-        )
+        last.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
         last.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:
         last.set_xlabel("seconds")

@@ -21,7 +21,7 @@ from ncekit.training.record import Run
 JUDGED_FRAMES = 8192
 LINEAR_FRAMES = 32_768
 CHANGE_STRETCHES, CHANGE_FRAMES = 48, 200
-MAX_LINEAR_CHANNELS, RUN_WINDOWS = 160, 8
+MAX_LINEAR_CHANNELS = 160
 
 
 def assess(
@@ -100,11 +100,11 @@ def calibrate(
     held_out: Stretches,
 ) -> Surprise:
     network, rng = objective.network, np.random.default_rng(0)
-    # A user's context has met nothing longer than a window.
-    length = plan.window * (RUN_WINDOWS if isinstance(network.context, Recurrent) else 1)
 
-    def runs(stretches: Stretches, frames: int) -> Iterator[torch.Tensor]:
-        size = min(length, int(stretches.length.max()))
+    def runs(stretches: Stretches, frames: int, length: int) -> Iterator[torch.Tensor]:
+        """Each of `length` windows. A user's context has met nothing longer than one."""
+        length = length if isinstance(network.context, Recurrent) else 1
+        size = min(length * plan.window, int(stretches.length.max()))
         batch = windows.load(
             cache, windows.tile(stretches, 1 + frames // size, size, rng), max(size, plan.window)
         )
@@ -114,7 +114,9 @@ def calibrate(
 
     surprise = Surprise(objective, plan.window, plan.domain.overlap + reach.behind)
     surprise.to(network.mean.device)
-    surprise.calibrate(objective, runs(training, 3 * JUDGED_FRAMES), runs(held_out, JUDGED_FRAMES))
+    surprise.calibrate(
+        objective, runs(training, 3 * JUDGED_FRAMES, 8), runs(held_out, JUDGED_FRAMES, 32)
+    )
     return surprise
 
 
