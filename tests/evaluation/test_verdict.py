@@ -8,8 +8,8 @@ from torch import nn
 
 import ncekit
 from ncekit.evaluation.checks import Check
-from ncekit.evaluation.steadiness import change
-from ncekit.evaluation.verdict import MIN_CHANGE_DB, Evidence, judge
+from ncekit.evaluation.steadiness import MIN_CHANGE_DB, change
+from ncekit.evaluation.verdict import Evidence, judge
 from ncekit.training.record import Run
 
 TIME = np.arange(3 * RATE) / RATE

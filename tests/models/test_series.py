@@ -30,8 +30,14 @@ def fitted():
     return ncekit.CPC(steps=200, **SMALL).fit(log(machine(12_000)))
 
 
-def test_a_machines_cycle_is_learned_and_the_model_comes_back(fitted, tmp_path):
-    assert (fitted.verdict_.outcome, fitted.rate_) == ("learned", 1 / 60)
+def test_a_cycle_of_changing_pace_is_learned():
+    paces = np.random.default_rng(0).uniform(0.6, 3, 60)
+    series = [machine(200, n, pace) for n, pace in enumerate(paces)]
+    assert ncekit.CPC(kind="series", steps=300, **SMALL).fit(series).verdict_.outcome == "learned"
+
+
+def test_the_model_comes_back(fitted, tmp_path):
+    assert fitted.rate_ == 1 / 60
     fitted.save(tmp_path / "m")
     loaded, new = ncekit.load(tmp_path / "m"), log(machine(300, 1))
     np.testing.assert_array_equal(loaded.transform(new), fitted.transform(new))

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from ncekit.models.cpc.domains import Sound
 from ncekit.models.cpc.plan import Modules, Plan, build
 from ncekit.nn import lanes, waveform
 from ncekit.nn.contexts import Recurrent
@@ -29,7 +30,7 @@ class Across(nn.Module):
 
 def network(preset):
     torch.manual_seed(0)
-    return build(Plan("audio", preset, 16000, 16, 20, 6, "mixed", None, 4, 1e-3), Modules()).network
+    return build(Plan(Sound(preset, 16000), 16, 20, 6, "mixed", None, 4, 1e-3), Modules()).network
 
 
 @pytest.mark.parametrize(("time", "piece"), [(1, 1), (7, 4000), (8, 10**6)])
