@@ -14,7 +14,7 @@ from torch.nn import LinearCrossEntropyOptions
 from torch.nn import functional as F
 
 from ncekit.losses import info_nce
-from ncekit.losses.engine.products import _convolved
+from ncekit.losses.engine.products import _by_onednn
 
 TEMPERATURE, NAIVE_LIMIT, SQUARE = 0.1, 16_384, 2048
 CHUNKS = (64, 128, 256, 512, 1024, 2048)
@@ -75,7 +75,7 @@ def best_chunked(inputs: list[torch.Tensor]) -> Loss:
 def square_products(dtype: torch.dtype) -> list[Callable[[], object]]:
     """A product that runs at the machine's best rate, by each library that PyTorch has."""
     a, b, out = torch.randn(3, SQUARE, SQUARE, dtype=dtype)
-    return [lambda: torch.mm(a, b, out=out)[0, 0].item(), *[partial(_convolved, a, b.T)] * a.is_cpu]
+    return [lambda: torch.mm(a, b, out=out)[0, 0].item(), *[partial(_by_onednn, a, b.T)] * a.is_cpu]
 
 
 def speed(options: argparse.Namespace, dtype: torch.dtype) -> None:

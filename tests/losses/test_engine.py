@@ -98,7 +98,7 @@ def test_second_derivatives_are_right(loss, reduction, route):
 
 def test_a_second_derivative_that_is_too_large_is_refused(monkeypatch):
     monkeypatch.setattr(tiled, "MAX_SECOND_ORDER", 1000)
-    queries = torch.randn(1000, 2, requires_grad=True)
+    queries = torch.randn(2000, 2, requires_grad=True)
     with pytest.raises(InputError, match="second derivative"):
         torch.autograd.grad(info_nce(queries, queries), queries, create_graph=True)
 

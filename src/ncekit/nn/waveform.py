@@ -89,10 +89,11 @@ class _Layer(torch.autograd.Function):
             first, second = pairs.view(-1, 2, width).unbind(1)
             slopes = (first.contiguous(), second.contiguous(), first + second)
             bias += slopes[2].sum(0, dtype=exact)
+            made = []
             for total, slope, part, matrix in zip(weights, slopes, parts, matrices, strict=True):
                 total += product(slope.T, part.flatten(0, 1))
-                product(slope, matrix, out=part.flatten(0, 1))
-            early, late, shared = parts
+                made.append(product(slope, matrix, part.flatten(0, 1)).view_as(part))
+            early, late, shared = made
             if lift is None and x_gradient is not None:
                 back = x_gradient[rows].view_as(blocks)
             back[:, 0], back[:, -1] = early[:, 0], late[:, -1]

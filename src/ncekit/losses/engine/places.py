@@ -29,5 +29,8 @@ class Places:
         local = self.columns.clamp(first, last)
         inside, local = local == self.columns, local - first
         old = block.gather(2, local)
-        block.scatter_(2, local, torch.where(inside, values, old).to(block.dtype))
+        new = torch.where(inside, values, old).to(block.dtype)
+        # As integers, since scatter makes a float32 copy of a whole block in half precision.
+        kind = torch.int16 if block.dtype.itemsize == 2 else block.dtype
+        block.view(kind).scatter_(2, local, new.view(kind))
         return old.where(inside, 0)

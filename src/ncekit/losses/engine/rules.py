@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncekit.losses.engine.products import exp_
+
 # The log of the least share that counts. Subnormal numbers would slow everything many times over.
 FLOORS = {torch.float32: -30.0, torch.float64: -200.0}
 
@@ -36,10 +38,10 @@ class Softmax:
         if self.shift:
             self.tops.append(scores.amax(2, keepdim=True).clamp_(min=torch.finfo(scores.dtype).min))
             scores.sub_(self.tops[-1]).clamp_(min=FLOORS[scores.dtype])
-        self.sums.append(scores.exp_().sum(2, keepdim=True))
+        self.sums.append(exp_(scores).sum(2, keepdim=True))
 
     def finish(self, positives: Tensor) -> Outcome:
-        sums, lead, scales = torch.stack(self.sums), -positives, None
+        sums, lead, scales = torch.stack(self.sums).to(positives.dtype), -positives, None
         if self.shift:
             top = (tops := torch.stack(self.tops)).amax(0)
             lead = top - positives

@@ -19,7 +19,7 @@ from ncekit.losses.engine.rules import FLOORS, Binary, Outcome, Softmax
 from ncekit.losses.engine.tally import take_census, tally_up
 
 # Scores in a block, scores in a panel, and the rows that make a matrix product efficient.
-CPU_SIZES, GPU_SIZES = (1 << 21, 1 << 25, 512), (1 << 25, 1 << 25, 256)
+CPU_SIZES, GPU_SIZES = (1 << 21, 1 << 25, 1024), (1 << 25, 1 << 25, 256)
 MIN_ROWS = 64
 
 
@@ -76,7 +76,9 @@ class _Sweep:
         size = self.groups * self.rows * self.columns
         kept = math.ceil(keys / self.columns) if self.learning else 1
         self.buffers = [contrast.keys.new_empty(size, dtype=dtype) for _ in range(kept)]
-        self.scratch = contrast.keys.new_empty(size * (dtype != self.exact), dtype=self.exact)
+        # Scores that go straight into exp gain nothing from being widened first.
+        self.widen = dtype != self.exact and (self.shift or contrast.binary or "tallies" in outputs)
+        self.scratch = contrast.keys.new_empty(size * self.widen, dtype=self.exact)
 
     def run(self, weights: Tensor) -> None:
         for groups in _slices(len(weights), self.groups):
@@ -110,14 +112,16 @@ class _Sweep:
     def _blocks(
         self, panel: Contrast, queries: Tensor
     ) -> Iterator[tuple[Contrast, int, Tensor, Tensor]]:
-        """Each block's keys, its first column, its memory, and its scores in the exact type."""
+        """Each block's keys, its first column, its memory, and its scores."""
         count = panel.keys.shape[1]
         for number, columns in enumerate(_slices(count, self.columns)):
             part = panel.changed(BY_KEY, itemgetter((slice(None), columns)))
             shape = (*panel.targets.shape, part.keys.shape[1])
-            block = scores = _carved(self.buffers[number % len(self.buffers)], shape)
-            product(queries, part.keys.to(self.dtype).mT, block)
-            if self.dtype != self.exact:
+            room = _carved(self.buffers[slot := number % len(self.buffers)], shape)
+            block = scores = product(queries, part.keys.to(self.dtype).mT, room)
+            if block.numel() == len(self.buffers[slot]):
+                self.buffers[slot] = block.view(-1)
+            if self.widen:
                 scores = _carved(self.scratch, shape).copy_(block)
             if part.bias is not None:
                 scores.add_(part.bias[:, None])
