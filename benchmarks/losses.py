@@ -124,7 +124,7 @@ def error(options: argparse.Namespace, dtype: torch.dtype) -> None:
                 math.sqrt((a - b).square().sum() / b.square().sum())
                 for a, b in zip(step(loss, inputs), truth, strict=True)
             )
-            row(width, name, *(f"{x:.0e}" for x in errors))
+            row(width, name, *(f"{x:.1e}" for x in errors))
 
 
 if __name__ == "__main__":

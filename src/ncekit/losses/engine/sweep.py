@@ -19,7 +19,8 @@ from ncekit.losses.engine.rules import FLOORS, Binary, Outcome, Softmax
 from ncekit.losses.engine.tally import take_census, tally_up
 
 # Scores in a block, scores in a panel, and the rows that make a matrix product efficient.
-CPU_SIZES, GPU_SIZES = (1 << 21, 1 << 25, 1024), (1 << 25, 1 << 25, 256)
+# Larger blocks are no faster in float32, and oneDNN's longer sums lose accuracy.
+CPU_SIZES, GPU_SIZES = (1 << 20, 1 << 25, 1024), (1 << 25, 1 << 25, 256)
 MIN_ROWS = 64
 
 
