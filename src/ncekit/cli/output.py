@@ -89,20 +89,21 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
 
 def show_scored(scored: Scored, path: Path, as_json: bool) -> None:
     from ncekit.evaluation.metrics import duration
+    from ncekit.evaluation.surprises import remark
 
     show_written(scored, path, as_json)
     if as_json:
         return
     say()
     if not scored.stretches:
-        say("Nothing stands out from what training saw.")
+        say(remark([]))
         return
     _print(f"  {'surprise':>8}  {'start':<20}{'lasts':<11}where", sys.stdout)
     for x in scored.stretches:
         start, length = x.timestamp or f"{x.start:.10g} s", duration(x.end - x.start)
         _print(f"  {x.surprise:>8.1f}  {start:<19} {length:<11}{x.place()}", sys.stdout)
     say()
-    say(f"About one held-out frame in a thousand is above 6.9. The pictures are in {scored.page}.")
+    say(f"{remark(scored.stretches)} The pictures are in {scored.page}.")
 
 
 def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ncekit.evaluation.intervals import Array
 
 # Passed by one held-out frame in a thousand, and by one in fifty.
-STANDS_OUT, GOES_ON = math.log(1000), math.log(50)
+STANDS_OUT, HIGH = math.log(1000), math.log(50)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,21 @@ class Surprising:
         return self.path + ("" if self.recording is None else f", recording {self.recording}")
 
 
+def remark(listed: list[Surprising]) -> str:
+    """How far to trust a list, most surprising first."""
+    if not listed:
+        return "Nothing stands out from what training saw."
+    if listed[0].surprise > STANDS_OUT:
+        return (
+            f"About one held-out frame in a thousand is above {STANDS_OUT:.1f}, so a long "
+            "recording has some such stretches even if nothing is wrong."
+        )
+    return (
+        f"None is above {STANDS_OUT:.1f}, so the held-out data had stretches as odd. If it had "
+        "faults too, fit on normal data alone to make them stand out."
+    )
+
+
 @dataclass(frozen=True)
 class Picture:
     title: str
@@ -44,18 +59,13 @@ class Picture:
 
 def stretches(frames: Array, surprise: Array, reach: int) -> list[tuple[float, int, int]]:
     """(peak, first frame, frame after) of each. High frames up to `reach` apart are joined."""
-    high = np.flatnonzero(surprise > GOES_ON)
+    high = np.flatnonzero(surprise > HIGH)
     if not len(high):
         return []
     firsts = np.flatnonzero(np.diff(frames[high], prepend=-math.inf) > reach)
     peaks, lasts = np.maximum.reduceat(surprise[high], firsts), np.append(firsts[1:], len(high)) - 1
-    found = zip(
-        peaks.tolist(),
-        frames[high[firsts]].tolist(),
-        (frames[high[lasts]] + 1).tolist(),
-        strict=True,
-    )
-    return [stretch for stretch in found if stretch[0] > STANDS_OUT]
+    starts, stops = frames[high[firsts]], frames[high[lasts]] + 1
+    return list(zip(peaks.tolist(), starts.tolist(), stops.tolist(), strict=True))
 
 
 def envelope(parts: Iterable[tuple[Array, Array]], bins: int, width: int) -> tuple[Array, Array]:

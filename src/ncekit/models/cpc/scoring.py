@@ -14,7 +14,7 @@ from ncekit.data.frames import Block
 from ncekit.data.outputs import Written, check_output, write_rows
 from ncekit.data.pooling import as_dates, located, rows_of
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
-from ncekit.evaluation.surprises import Picture, Surprising, envelope, stretches
+from ncekit.evaluation.surprises import Picture, Surprising, envelope, remark, stretches
 from ncekit.files import replacing
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.nn.surprise import Past
@@ -82,6 +82,7 @@ def write(fitted: Fitted, data: Any, output: Path, strict: bool) -> Scored:
     content = {
         "written": written,
         "stretches": listed,
+        "remark": remark(listed),
         "overviews": overviews,
         "close_ups": close_ups,
     }
