@@ -73,6 +73,23 @@ def test_ordinary_forms_read_as_the_clean_log(form, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "units", ["s,bar,l/min,", "(s),(x),(y),", "sec,m/s^2,°C,-", ",-,-,", "s,Deg C,mV,\n,Avg,Smp,"]
+)
+def test_rows_of_units_are_neither_names_nor_data(units, tmp_path):
+    path = saved(tmp_path, CLEAN.assign(device="pump"))
+    path.write_text(path.read_text().replace("\n", f"\n{units}\n", 1), encoding="utf-8")
+    roles, [recording] = read(path)
+    assert (roles.time, roles.channels) == (("time",), ["a", "b"])
+    np.testing.assert_array_equal(recording.log.values, VALUES)
+
+
+def test_names_that_look_like_units_stay_names_under_a_title(tmp_path):
+    path = saved(tmp_path, CLEAN.set_axis(["time", "V", "A"], axis=1))
+    path.write_text(f"Bench test,May\n{path.read_text()}")
+    assert read(path)[0].channels == ["V", "A"]
+
+
+@pytest.mark.parametrize(
     "spelling",
     [
         "%Y-%m-%d %H:%M:%S",

@@ -48,6 +48,7 @@ FORMS = {
     "padded title": lambda t: "Cars,,\nExported,2024,\n,,\n" + t,
     "comments": lambda t: "# made by hand, twice, in May\n" + t + "# the end\n",
     "commented header": lambda t: "# " + t,
+    "bare units": lambda t: t.replace("age\n", "age\nkg,km/h,years\n"),
     "units": lambda t: t.replace("age\n", "age\n(kg),(km/h),(years)\n"),
     "empty rows": lambda t: t.replace("\n", "\n\n,,\n", 3),
     "trailing separators": lambda t: t.replace("\n", ",,\n"),

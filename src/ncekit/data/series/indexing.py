@@ -100,6 +100,8 @@ def _recordings(
         if np.fmax.reduce(np.abs(values), None, initial=0) > MAX_VALUE:
             raise InputError(f"{name}: has values that are infinite or huge. Make them NaN.")
         mended = mend(np.arange(len(rows)) / rate if times is None else times, values, mends)
+        if mended is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
+            continue
         if mended is None:
             raise InputError(
                 f"{name}: {'recording ' + part if part else 'it'} has no values. Remove it."

@@ -12,6 +12,11 @@ CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
 OWED = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
 GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})")  # noqa: RUF001
+# The last two are how data loggers say that a value is a mean or a sample.
+UNIT = re.compile(
+    r"[(\[$€£¥₹%°].*|([nµμumchdkM]?(s|m|g|l|L|V|A|W|Wh|N|Nm|T|Pa|Hz|bar|rad|S)|sec|min|h|K|C|mph|kph"
+    r"|rpm|RPM|psi|ppm|ppb|dB|lux|bpm|[dD]eg ?[CF]?|[vV]olts|Avg|Smp)\^?[23²³]?(/\S+)?"
+)
 
 
 def is_blank(cell: str) -> bool:

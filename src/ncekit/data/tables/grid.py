@@ -51,8 +51,8 @@ def find_top(name: str, rows: Sequence[Row], required: str | None) -> Top:
         full = len(own) >= len(numeric) - (row[:1] == [""]) and bool(own)
         if top is None and full and _counts_up(row):
             return Top(row, number + 1)
-        if top is not None and words and all(cell[0] in "([$€£¥₹%°" for cell in words):
-            top = Top(top.header, number + 1)  # A row of units.
+        if top is not None and _are_units(words, top.header):
+            top = Top(top.header, number + 1)
         elif (full or top is None) and len(words) > len(numeric) / 2:
             top = Top(row, number + 1)
             if not numbers:
@@ -102,6 +102,14 @@ def is_comment(row: Sequence[str]) -> bool:
 
 def is_total(row: Sequence[str | None]) -> bool:
     return cells.key(next(filter(None, row), "")).rstrip(":") in TOTALS
+
+
+def _are_units(words: Row, above: Row) -> bool:
+    """Bare symbols may be names too, so they count only under as many other names."""
+    if all(cell[0] in "([$€£¥₹%°" for cell in words):
+        return bool(words)
+    units = sum(bool(cells.UNIT.fullmatch(cell)) for cell in words)
+    return 3 * units >= 2 * len(words) and sum(map(bool, above)) >= max(2, len(words))
 
 
 def _counts_up(row: Row) -> bool:
