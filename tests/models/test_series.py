@@ -114,6 +114,11 @@ def test_surprise_is_calibrated_on_new_normal_data(fitted):
         assert share / 2.5 < np.mean(surprise > -np.log(share)) < share * 2.5
 
 
+def test_the_start_of_a_normal_recording_is_no_surprise(fitted):
+    starts = np.array([fitted.surprise(machine(200, n)[n:][:150]) for n in range(40)])
+    assert starts.mean(0).max() < 2.3
+
+
 def test_labels_inside_a_log_or_beside_it_with_dates(fitted, tmp_path):
     paces = np.tile([1.0, 1.6], 8)
     values = np.concatenate([machine(150, n, pace) for n, pace in enumerate(paces)])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import median_low
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +44,7 @@ class Surprise(nn.Module):
     centres: Tensor
     spreads: Tensor
     levels: Tensor
+    settling: Tensor
 
     def __init__(self, objective: SequenceObjective, window: int, overlap: int) -> None:
         super().__init__()
@@ -56,6 +58,7 @@ class Surprise(nn.Module):
         self.register_buffer("centres", torch.zeros(7))
         self.register_buffer("spreads", torch.ones(7))
         self.register_buffer("levels", torch.zeros(LEVELS))
+        self.register_buffer("settling", torch.zeros((), dtype=torch.int64))
 
     @torch.no_grad()
     def calibrate(
@@ -63,6 +66,8 @@ class Surprise(nn.Module):
     ) -> None:
         """Both give unbroken runs, as (frames, inputs + contexts + latents)."""
         seen = [run.nan_to_num().clamp(-1e4, 1e4) for run in seen]
+        # Running means take a few windows to look like the bank's, unless its runs are short.
+        self.settling.fill_(min(4 * self.window, median_low(map(len, seen)) // 2))
         banks = (self.inputs, self.contexts, self.latents)
         for bank, part in zip(banks, self._parts(_sample(seen)), strict=True):
             bank.copy_(part)
@@ -118,6 +123,8 @@ class Surprise(nn.Module):
     def _paces(self, signs: Tensor, past: Past) -> Tensor:
         """(frames, 3): the strongest quick sign, the running mean of those, and the slow sign."""
         signs = (signs - self.centres[:4]) / self.spreads[:4]
+        ages = torch.arange(past.frames - len(signs), past.frames, device=signs.device) + 1
+        signs[:, 1::2] *= (ages / self.settling).clamp(max=1)[:, None] ** 2
         quick = signs[:, :3].nan_to_num(0.0)
         lasting = self._mean("signs", quick.mean(1, keepdim=True), past)[:, 0]
         lasting[: max(0, self.window - past.frames + len(signs))] = math.nan
