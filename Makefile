@@ -21,5 +21,5 @@ test: .venv/.extras
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable ".[m4a,dev]"
+	$(PIP) --editable ".[m4a,onnx,dev]"
 	touch $@

@@ -8,6 +8,20 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 SECONDS_BETWEEN_LINES = 15
+_stages: list[tuple[str | None, Callable[..., None]]] = []
+
+
+@contextmanager
+def stage(
+    title: str | None, update: Callable[..., None], start: float, end: float
+) -> Iterator[None]:
+    """Within it, progress with this title (or any) moves `update` from start to end, unseen."""
+    _stages.append(own := (title, lambda part, *_: update(start + (end - start) * min(part, 1))))
+    try:
+        yield
+    finally:
+        _stages.remove(own)
+    update(end)
 
 
 @contextmanager
@@ -16,8 +30,9 @@ def progress(title: str | None, done: float = 0.0) -> Iterator[Callable[..., Non
 
     Without a title, nothing is shown.
     """
-    if title is None:
-        yield lambda *_: None
+    if title is None or _stages:
+        own = (update for name, update in _stages[-1:] if title and name in (title, None))
+        yield next(own, lambda *_: None)
         return
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter

@@ -8,7 +8,7 @@ from sounds import RATE, cut_in_half, speech, write
 
 from ncekit import InputError, InputWarning
 from ncekit.data import audio
-from ncekit.data.frames import cut
+from ncekit.data.cutting import cut
 from ncekit.data.recordings import Skips
 
 SUFFIXES = ["wav", "flac", "ogg", "mp3", "aiff", "m4a"]

@@ -34,6 +34,7 @@ COMMANDS: list[Callable[..., None]] = [
     features.probe,
     features.predict,
     features.embed,
+    features.export,
     statistics.score,
     statistics.sample,
     statistics.mi,

@@ -15,11 +15,12 @@ from ncekit.cli.flags import (
     Json,
     Layer,
     Overwrite,
+    Resume,
     Strict,
     Table,
     Window,
 )
-from ncekit.settings.units import Per, Unit
+from ncekit.settings.units import Format, Per, PerPrediction, Unit
 
 
 def probe(
@@ -35,6 +36,9 @@ def probe(
     features: Layer = "c",
     group: str | None = None,
     regression: bool = False,
+    background: bool = False,
+    threshold: float | None = None,
+    recordings: Path | None = None,
     encoding: Encoding = "utf-8",
     device: Device = "auto",
     strict: Strict = False,
@@ -46,10 +50,10 @@ def probe(
     Parameters
     ----------
     labels
-        A table with a path column, and optionally start, end and split. Or series that hold
-        their own labels.
+        A table with a path column, and optionally start, end and split. Or labels from Audacity
+        or Raven, or a folder of them. Or series that hold their own labels.
     target
-        The column to predict.
+        The column to predict. For Audacity, label.
     output
         Keep the classifier in this folder.
     per
@@ -58,6 +62,12 @@ def probe(
         A column, such as speaker or site, whose values are held out whole.
     regression
         Treat whole numbers as a continuous target.
+    background
+        Take the unmarked time as one more class, and make a detector of events.
+    threshold
+        The probability from which the detector reports an event. Default: chosen on the marks.
+    recordings
+        The folder of the recordings that the labels name. Default: near the labels.
     """
     import ncekit
     from ncekit.models.folder import check_destination
@@ -78,6 +88,9 @@ def probe(
         features=features,
         group=group,
         regression=regression,
+        background=background,
+        threshold=threshold,
+        recordings=recordings,
         encoding=encoding,
         strict=strict,
         device=device,
@@ -92,27 +105,50 @@ def predict(
     data: Data,
     /,
     *,
-    output: Table,
-    per: Per | None = None,
+    output: Annotated[Path, Parameter(alias="-o")],
+    per: PerPrediction | None = None,
     window: float | None = None,
     hop: Hop = None,
+    threshold: float | None = None,
+    format: Format | None = None,
     device: Device = "auto",
     strict: Strict = False,
+    resume: Resume = False,
+    overwrite: bool = False,
     json: Json = False,
 ) -> None:
-    """Label recordings with a classifier, with probabilities.
+    """Label recordings with a classifier, or find events in them.
 
     Parameters
     ----------
+    output
+        The file to write: .npz, .parquet or .csv. For events, also .txt for Audacity,
+        .selections.txt for Raven, or a folder.
     per
         What gets a label. Default: the unit that the classifier was probed on.
     window
         Seconds in a window. Default: as it was probed, or else 1 for sound.
+    threshold
+        The least probability of an event. Default: the detector's, or else 0.5.
+    format
+        Write events for this program. A folder gets a file for each recording.
+    overwrite
+        Replace existing Audacity or Raven files.
     """
     from ncekit.models.loading import load_classifier
 
-    loaded = load_classifier(classifier, device)
-    written = loaded.label(data, output, per=per, window=window, hop=hop, strict=strict)
+    written = load_classifier(classifier, device).label(
+        data,
+        output,
+        per=per,
+        window=window,
+        hop=hop,
+        threshold=threshold,
+        format=format,
+        strict=strict,
+        resume=resume,
+        overwrite=overwrite,
+    )
     out.show_written(written, output, json)
 
 
@@ -128,6 +164,7 @@ def embed(
     features: Layer = "c",
     device: Device = "auto",
     strict: Strict = False,
+    resume: Resume = False,
     json: Json = False,
 ) -> None:
     """Write the features of recordings.
@@ -140,6 +177,25 @@ def embed(
     from ncekit.models.loading import load_network
 
     written = load_network(model, device).embed(
-        data, output, Unit(per, window, hop), features, strict
+        data, output, Unit(per, window, hop), features, strict, resume
     )
     out.show_written(written, output, json)
+
+
+def export(
+    model: Folder,
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o", help="The .onnx file to write.")],
+    features: Layer | None = None,
+    json: Json = False,
+) -> None:
+    """Write a model or a classifier as ONNX, to run without Python or PyTorch."""
+    from ncekit.errors import InputError
+    from ncekit.models import folder, loading
+
+    stored = folder.read(model).of_kind("cpc", "classifier")
+    if features and stored.kind == "classifier":
+        raise InputError(f"{model}: a classifier has its own features. Drop --features.")
+    options = {"features": features} if features else {}
+    out.show_exported(loading.restore(stored, "cpu").export(output, **options), output, json)

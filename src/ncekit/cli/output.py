@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from ncekit.data.outputs import Written
+    from ncekit.data.archive import Written
     from ncekit.evaluation.metrics import Metrics
-    from ncekit.evaluation.scores import ProbeScores
+    from ncekit.evaluation.scores import Detection, ProbeScores
+    from ncekit.export.writing import Exported
     from ncekit.models.cpc.scoring import Scored
     from ncekit.models.probing.probe import ProbeResult
 
@@ -82,9 +83,22 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
     if as_json:
         _print_json(asdict(written))
         return
+    if not written.recordings:
+        return
     skipped = f" Skipped {_count(len(written.skipped), 'file')}." if written.skipped else ""
     rows, recordings = _count(written.rows, "row"), _count(written.recordings, "recording")
     say(f"Wrote {rows} for {recordings} to {path}.{skipped}")
+
+
+def show_exported(exported: Exported, path: Path, as_json: bool) -> None:
+    from ncekit.evaluation.metrics import duration
+
+    summary = (
+        f"Wrote {path}: {exported.bytes / 1e6:.2f} MB. In onnxruntime it is within "
+        f"{exported.difference:.1g} of PyTorch. Each second of input takes "
+        f"{duration(exported.cost)} of one core, in chunks of {duration(exported.chunk)}."
+    )
+    show_summary(summary, asdict(exported), as_json)
 
 
 def show_scored(scored: Scored, path: Path, as_json: bool) -> None:
@@ -116,17 +130,22 @@ def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:
 def _show_scores(probe: ProbeScores) -> None:
     say(f"{probe.question.target}: {probe.describe()}")
     say()
-    _print(f"  {'':<26}{probe.metric:>8}   {'95% interval':<19}gain from training", sys.stdout)
+    width = max(8, len(probe.title))
+    titles = f"{probe.title:>{width}}   {'95% interval':<19}gain from training"
+    _print(f"  {'':<26}{titles}", sys.stdout)
     for name, x in probe.scores.items():
         interval = f"{probe.show(x.low)} to {probe.show(x.high)}"
-        row = f"  {probe.names[name]:<26}{probe.show(x.value):>8}   {interval:<19}"
+        row = f"  {probe.names[name]:<26}{probe.show(x.value):>{width}}   {interval:<19}"
         _print((row + probe.show_lead(name)).rstrip(), sys.stdout)
     say()
-    title = "labels a class" if probe.metric == "accuracy" else "labels"
-    _print(f"  {title:<14}" + "".join(f"{n:>7,}" for n in probe.curve.labels), sys.stdout)
-    for name, values in probe.curve.values.items():
-        _print(f"  {name:<14}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout)
-    say()
+    if probe.curve:
+        title = "labels a class" if probe.metric == "accuracy" else "labels"
+        _print(f"  {title:<14}" + "".join(f"{n:>7,}" for n in probe.curve.labels), sys.stdout)
+        for name, values in probe.curve.values.items():
+            _print(f"  {name:<14}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout)
+        say()
+    if probe.detection:
+        _show_tradeoff(probe.detection)
     if mistakes := probe.confusion and probe.confusion.mistakes(3):
         say(
             "Commonest mistakes: "
@@ -134,6 +153,14 @@ def _show_scores(probe: ProbeScores) -> None:
             + "."
         )
     say(probe.summary)
+
+
+def _show_tradeoff(detection: Detection) -> None:
+    rows = {"threshold": ".2g", "marks found": ".0%", "false alarms an hour": ",.1f"}
+    for (title, form), *values in zip(rows.items(), *detection.choices(), strict=True):
+        _print(f"  {title:<20}" + "".join(f"{x:>9{form}}" for x in values), sys.stdout)
+    say()
+    say(detection.describe())
 
 
 def _count(number: int, noun: str) -> str:

@@ -11,12 +11,12 @@ import soundfile
 import soxr
 
 from ncekit.data import m4a
-from ncekit.data.recordings import Floats, Recording, Skips, find_files, shown
+from ncekit.data.recordings import Floats, NothingReadError, Recording, Skips, find_files, shown
 from ncekit.errors import InputError
 from ncekit.settings.cpc import MAX_RATE
 
 SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc"}
-BLOCK = 1 << 19
+BLOCK, MAX_CHANNELS = 1 << 19, 64
 # Programs that write to a pipe can't know the length, and put in a number near 2³¹ or 2³².
 UNKNOWN_SIZE = 0x7E00_0000
 SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -29,10 +29,10 @@ def index(data: Any, rate: int | None, skips: Skips) -> list[Recording]:
         return [_from_array(item, f"array {number}", rate) for number, item in enumerate(items)]
     files, recordings = find_files(items, SUFFIXES | m4a.SUFFIXES), []
     for file in files:
-        with skips.tolerating(str(file), alone=len(files) == 1):
+        with skips.tolerating(shown(file), alone=len(files) == 1):
             recordings.append(_from_file(file))
     if not recordings:
-        raise InputError(f"None of the {len(files):,} files could be read. See the causes above.")
+        raise NothingReadError
     return recordings
 
 
@@ -44,11 +44,7 @@ def samples(
     left = np.inf if stop is None else round(stop * recording.rate) - first
     resampler = None if rate == recording.rate else soxr.ResampleStream(recording.rate, rate, 1)
     for block in _decode(recording, first):
-        block = block[: int(min(left, len(block)))]
-        if not np.abs(block).max(initial=0) < 1e12:
-            raise InputError(
-                f"{recording.name}: has samples that are NaN, infinite or huge. Export it again."
-            )
+        block = checked(block[: int(min(left, len(block)))], recording.name)
         if resampler is None:
             yield block
         else:
@@ -59,6 +55,12 @@ def samples(
             break
     if resampler is not None:
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def checked(block: Floats, name: str) -> Floats:
+    if not np.abs(block).max(initial=0) < 1e12:
+        raise InputError(f"{name}: has samples that are NaN, infinite or huge. Export it again.")
+    return block
 
 
 def _pieces(block: Floats, size: int) -> Iterator[Floats]:
@@ -96,8 +98,8 @@ def _from_array(item: Any, name: str, rate: int | None) -> Recording:
             "Arrays carry no sample rate. Give one for sound, as in CPC(rate=16000), "
             'or use CPC(kind="series").'
         )
-    mono = _mono(array.reshape(len(array), -1).astype(np.float32, copy=False))
-    return Recording(name, mono, rate, len(mono) / rate)
+    mixed = mono(array.reshape(len(array), -1).astype(np.float32, copy=False))
+    return Recording(name, mixed, rate, len(mixed) / rate)
 
 
 def _from_file(path: Path) -> Recording:
@@ -124,9 +126,9 @@ def _decode(recording: Recording, first: int) -> Iterator[Floats]:
         assert isinstance(source, np.ndarray)
         yield from _pieces(source[first:], BLOCK)
     elif source.suffix.lower() in m4a.SUFFIXES:
-        yield from map(_mono, m4a.decode(source, first, BLOCK))
+        yield from map(mono, m4a.decode(source, first, BLOCK))
     else:
-        yield from map(_mono, _decode_file(source, first))
+        yield from map(mono, _decode_file(source, first))
 
 
 def _decode_file(path: Path, position: int) -> Iterator[Floats]:
@@ -166,10 +168,10 @@ def _open(path: Path) -> _Sequential:
         ) from error
 
 
-def _mono(block: Floats) -> Floats:
+def mono(block: Floats) -> Floats:
     channels = block.shape[1]
-    mono: Floats = block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, "f4")
-    return np.ascontiguousarray(mono)
+    mixed: Floats = block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, "f4")
+    return np.ascontiguousarray(mixed)
 
 
 def _cut_off(path: Path, detail: str) -> InputError:

@@ -9,12 +9,12 @@ from typing import IO
 import numpy as np
 
 from ncekit.data.frames import FrameReader
-from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.recordings import Floats, Ints, NothingReadError, Recording, Skips
 from ncekit.data.shards import dealt, sample
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
-MAX_BYTES, PIECE = 1 << 30, 1500
+MAX_BYTES, PIECES = 1 << 30, (250, 1500)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def cached(
     row_bytes = 4 * reader.channels
     frame = reader.frame_seconds
     spans = [(n, *run) for n, recording in enumerate(recordings) for run in reader.runs(recording)]
-    pieces = sample(dealt(spans), min(seconds, MAX_BYTES / row_bytes * frame), PIECE * frame)
+    limit = min(seconds, MAX_BYTES / row_bytes * frame)
+    pieces = sample(dealt(spans), limit, (PIECES[0] * frame, PIECES[1] * frame))
     runs = []
     with tempfile.TemporaryFile(prefix="ncekit-") as file:
         with progress("Reading") as update:
@@ -75,7 +76,7 @@ def cached(
                     runs.append((number, round(start / frame), offset, length))
         skips.pool()
         if not runs:
-            raise InputError("None of the files could be read. See the causes above.")
+            raise NothingReadError
         yield Cache(file, reader.channels, Stretches(*np.array(runs, np.int64).T))
 
 

@@ -1,10 +1,8 @@
 """Recordings as a stream of blocks of frames."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
-
-import numpy as np
 
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.shards import consecutive
@@ -40,31 +38,6 @@ class Block:
 
     def holding(self, values: Floats) -> "Block":
         return replace(self, values=values)
-
-
-def cut(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Floats]:
-    """Recut blocks of samples so that each holds a whole number of frames.
-
-    Frame t covers `span` samples from t × hop − lead, with zeros outside the recording. There is
-    a frame for each hop whose centre is inside it, and always at least one.
-    """
-    pending, skip = np.zeros(max(lead, 0), np.float32), max(-lead, 0)
-    total = made = 0
-    ready = None
-    for block in blocks:
-        total += len(block)
-        pending, skip = np.concatenate([pending, block[skip:]]), max(0, skip - len(block))
-        if (count := (len(pending) - span) // hop + 1) > 0:
-            if ready is not None:
-                yield ready
-            ready, pending = pending[: (count - 1) * hop + span], pending[count * hop :]
-            made += count
-    # The last frames join the block before them, so that a short clip is a single block.
-    head = pending[:0] if ready is None else ready[: len(ready) - span + hop]
-    count = len(head) // hop + max(1, (total + hop // 2) // hop) - made
-    tail = np.concatenate([head, pending, np.zeros(span + hop, np.float32)])
-    if total:
-        yield tail[: (count - 1) * hop + span]
 
 
 def read_blocks(

@@ -14,6 +14,21 @@ from ncekit.data.tables.cells import looks_numeric
 from ncekit.errors import InputError, warn
 
 SIDES = {"train": False, "training": False, "test": True, "testing": True}
+BACKGROUND = "background"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read from the labels, and how."""
+
+    target: str
+    group: str | None = None
+    regression: bool = False
+    background: bool = False
+    """Whether they mark events. A row with no label then only says that a recording was checked."""
+    encoding: str = "utf-8"
+    recordings: Path | None = None
+    """Where to look for those that annotations belong to."""
 
 
 @dataclass(frozen=True)
@@ -36,20 +51,20 @@ class Labels:
     test: NDArray[np.bool_] | None
 
 
-def read_labels(
-    source: Any, target: str, group: str | None, regression: bool, encoding: str
-) -> Labels:
+def read_labels(source: Any, request: Request) -> Labels:
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
-    return labels_of(read_table(source, "path", encoding), folder, target, group, regression)
+    return labels_of(
+        read_table(source, "path", request.encoding), request.recordings or folder, request
+    )
 
 
-def labels_of(
-    whole: Table, folder: Path | None, target: str, group: str | None, regression: bool
-) -> Labels:
+def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
     """With no `folder`, the paths are the names of recordings that have been read."""
-    table = whole.take([row for row, cell in enumerate(whole.text(target)) if cell])
-    if not len(table):
-        raise InputError(f"{table.name}: no row has a value for {target}. Label some first.")
+    target, group = request.target, request.group
+    named = [row for row, cell in enumerate(whole.text(target)) if cell]
+    if not named:
+        raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
+    table = whole if request.background else whole.take(named)
     if (blank := len(whole) - len(table)) and folder:
         warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
     if folder is None:
@@ -58,7 +73,10 @@ def labels_of(
     else:
         files, file = _files(table, folder)
     parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
-    values, regression = _values(table, target, regression)
+    if request.background:
+        values, regression = _kinds(table, target), False
+    else:
+        values, regression = _values(table, target, request.regression)
     dated, start, end = _stretches(table)
     groups = None
     if group is not None:
@@ -73,7 +91,11 @@ def labels_of(
 def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
     """The distinct files, however each is spelled, and each row's among them."""
     cells = table.text("path")
-    paths = {cell: folder / cell.replace("\\", "/") for cell in dict.fromkeys(cells)}
+    given = {cell: Path(cell.replace("\\", "/")) for cell in dict.fromkeys(cells)}
+    paths = {cell: folder / path for cell, path in given.items()}
+    # The paths that predict writes are relative to the working folder.
+    if not any(map(os.path.isfile, paths.values())) and all(map(os.path.isfile, given.values())):
+        paths = given
     if missing := [cell for cell, path in paths.items() if not os.path.isfile(path)]:  # noqa: PTH113
         more = f" {len(missing) - 1:,} more are missing too." if len(missing) > 1 else ""
         problem = f"isn't a file.{more} Write paths relative to {folder.resolve()}."
@@ -97,6 +119,11 @@ def _values(table: Table, column: str, regression: bool) -> tuple[NDArray[Any], 
         if np.abs(numbers).max() < 2**53:
             return numbers.astype(np.int64), False
     return np.array(_names(table, column)), False
+
+
+def _kinds(table: Table, column: str) -> NDArray[np.str_]:
+    names = (x.removesuffix(".0") if looks_numeric(x) else x for x in _names(table, column))
+    return np.array([BACKGROUND if x.casefold() in ("", BACKGROUND) else x for x in names])
 
 
 def _names(table: Table, column: str) -> list[str]:

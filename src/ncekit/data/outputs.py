@@ -1,34 +1,50 @@
 """Writing rows to .npz, .parquet or .csv, in bounded memory."""
 
-import io
 import re
-import tempfile
 import zipfile
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit import team
-from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
 from ncekit.files import check_writable, replacing
 
 Columns = dict[str, NDArray[Any]]
-CHUNK_NUMBERS = 1 << 22
 FORMULA = re.compile(r"[=+\-@\t\r]")
 
 
+class Chunked(Protocol):
+    """A table that is read a piece at a time."""
+
+    @property
+    def examples(self) -> Columns:
+        """Each column, with no rows."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def chunks(self, name: str) -> Iterator[NDArray[Any]]:
+        """One column, cut at the same rows as every other."""
+
+
 @dataclass(frozen=True)
-class Written:
-    rows: int
-    recordings: int
-    skipped: list[str]
+class InMemory:
+    columns: Columns
+
+    @property
+    def examples(self) -> Columns:
+        return {name: x[:0] for name, x in self.columns.items()}
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def chunks(self, name: str) -> Iterator[NDArray[Any]]:
+        yield np.ascontiguousarray(self.columns[name])
 
 
 def check_output(path: Path) -> None:
@@ -37,97 +53,29 @@ def check_output(path: Path) -> None:
     check_writable(path.parent)
 
 
-def write_rows(
-    path: Path, parts: Iterable[tuple[int, Columns]], names: Sequence[str], skips: Skips
-) -> Written:
-    """Write the columns of each recording, given by its number in `names`.
-
-    The rows wait on disk first: a format may need their count, and a recording that fails part of
-    the way through must leave none.
-    """
-    parts = team.current().collect(parts, path.parent)
-    if not team.current().writes:
-        deque(parts, 0)
-        skips.pool()
-        return Written(0, 0, [])
-    with replacing(path) as temporary, ExitStack() as stack:
-        spool = _Spool(lambda: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)), names)
-        for number, columns in parts:
-            spool.add(number, columns)
-        skips.pool()
-        spool.drop(skips.causes)
-        if not spool.rows:
-            raise InputError("None of the files could be read. See the causes above.")
-        _WRITERS[path.suffix.lower()](temporary, spool)
-    return Written(spool.rows, int(spool.kept.sum()), skips.paths)
+def write_table(path: Path, table: Chunked, within: Path | None = None) -> None:
+    with replacing(path, within) as temporary:
+        _WRITERS[path.suffix.lower()](temporary, table)
 
 
-def write_columns(path: Path, columns: Columns) -> None:
-    """A table that is in memory, and has no paths."""
-    with replacing(path) as temporary:
-        spool = _Spool(io.BytesIO, [""])
-        spool.examples.clear()
-        spool.add(0, columns)
-        _WRITERS[path.suffix.lower()](temporary, spool)
+def _pieces(table: Chunked) -> Iterator[Columns]:
+    names = list(table.examples)
+    for chunks in zip(*map(table.chunks, names), strict=True):
+        yield dict(zip(names, chunks, strict=True))
 
 
-class _Spool:
-    def __init__(self, new_file: Callable[[], IO[bytes]], names: Sequence[str]) -> None:
-        self.new_file, self.names = new_file, np.array(names)
-        self.counts, self.kept = np.zeros(len(names), np.int64), np.ones(len(names), bool)
-        self.files: dict[str, IO[bytes]] = {}
-        self.examples: Columns = {"path": self.names[:0]}
-
-    @property
-    def rows(self) -> int:
-        return int(self.counts[self.kept].sum())
-
-    def add(self, number: int, columns: Columns) -> None:
-        for name, values in columns.items():
-            if name not in self.files:
-                self.files[name], self.examples[name] = self.new_file(), values[:0].copy()
-            self.files[name].write(values.tobytes())
-        self.counts[number] += len(values)
-
-    def drop(self, names: Collection[str]) -> None:
-        self.kept = np.array([name not in names for name in self.names])
-
-    def chunks(self, name: str) -> Iterator[NDArray[Any]]:
-        """One column, cut at the same rows as every other."""
-        row = sum(np.prod(x.shape[1:], dtype=int) * x.itemsize for x in self.examples.values())
-        size, ends, example = (
-            max(1, 4 * CHUNK_NUMBERS // row),
-            self.counts.cumsum(),
-            self.examples[name],
-        )
-        if name in self.files:
-            self.files[name].seek(0)
-        for first in range(0, ends[-1], size):
-            owners = ends.searchsorted(np.arange(first, min(first + size, ends[-1])), side="right")
-            if name in self.files:
-                values = np.empty((len(owners), *example.shape[1:]), example.dtype)
-                self.files[name].readinto(values.view(np.uint8).data)  # type: ignore[attr-defined]
-            else:
-                values = self.names[owners]
-            yield values if self.kept.all() else values[self.kept[owners]]
-
-    def tables(self) -> Iterator[Columns]:
-        for chunks in zip(*map(self.chunks, self.examples), strict=True):
-            yield dict(zip(self.examples, chunks, strict=True))
-
-
-def _write_npz(path: Path, spool: _Spool) -> None:
+def _write_npz(path: Path, source: Chunked) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for name, example in spool.examples.items():
+        for name, example in source.examples.items():
             header = np.lib.format.header_data_from_array_1_0(example)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                shape = (spool.rows, *example.shape[1:])
+                shape = (source.rows, *example.shape[1:])
                 np.lib.format.write_array_header_1_0(member, header | {"shape": shape})
-                for chunk in spool.chunks(name):
+                for chunk in source.chunks(name):
                     member.write(chunk.tobytes())
 
 
-def _write_parquet(path: Path, spool: _Spool) -> None:
+def _write_parquet(path: Path, source: Chunked) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
@@ -139,13 +87,13 @@ def _write_parquet(path: Path, spool: _Spool) -> None:
             }
         )
 
-    schema = table(spool.examples).schema
+    schema = table(source.examples).schema
     with ParquetWriter(path, schema, use_dictionary=["path", "label"]) as writer:
-        for columns in spool.tables():
+        for columns in _pieces(source):
             writer.write_table(table(columns))
 
 
-def _write_csv(path: Path, spool: _Spool) -> None:
+def _write_csv(path: Path, source: Chunked) -> None:
     import pyarrow as pa
     from pyarrow.csv import CSVWriter
 
@@ -155,15 +103,15 @@ def _write_csv(path: Path, spool: _Spool) -> None:
             if x.ndim == 2:
                 flat |= {f"{name}_{number}": column for number, column in enumerate(x.T.copy())}
             else:
-                flat[name] = _as_text(x) if x.dtype.kind == "U" else x
-        return pa.table(list(flat.values()), _as_text(np.array(list(flat))).tolist())
+                flat[name] = as_text(x) if x.dtype.kind == "U" else x
+        return pa.table(list(flat.values()), as_text(np.array(list(flat))).tolist())
 
-    with CSVWriter(str(path), table(spool.examples).schema) as writer:
-        for columns in spool.tables():
+    with CSVWriter(str(path), table(source.examples).schema) as writer:
+        for columns in _pieces(source):
             writer.write_table(table(columns))
 
 
-def _as_text(cells: NDArray[np.str_]) -> NDArray[np.str_]:
+def as_text(cells: NDArray[np.str_]) -> NDArray[np.str_]:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     distinct, which = np.unique(cells, return_inverse=True)
     return np.array([f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct], str)[which]

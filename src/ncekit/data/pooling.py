@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data.frames import Block, FrameReader
-from ncekit.data.outputs import Columns
-from ncekit.data.recordings import Floats, Ints, Numbers, Recording
+from ncekit.data.recordings import Floats, Ints, Recording
 from ncekit.settings.units import Unit
 
 Spans = NDArray[np.float64]
@@ -21,6 +21,10 @@ class Rows:
     recording: int
     times: dict[str, NDArray[np.float64]]
     values: Floats
+
+    def named(self, **columns: NDArray[Any]) -> tuple[int, dict[str, NDArray[Any]]]:
+        """For an output: the recording, and these columns after the times."""
+        return self.recording, self.times | columns
 
 
 def spans_within(unit: Unit, start: float, end: float, runs: Spans, frame_seconds: float) -> Spans:
@@ -104,6 +108,17 @@ def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]
         yield which, block.values[np.full(len(which), -1)]
 
 
+def lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
+    """The frame in each range whose first value is lowest, as (which ranges, rows)."""
+    blocks = list(blocks)
+    frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
+    values = np.concatenate([x.values for x in blocks])
+    firsts, stops = frames.searchsorted(ranges).T
+    firsts = np.minimum(firsts, len(frames) - 1)
+    rows = [a + values[a : max(a + 1, b), 0].argmin() for a, b in zip(firsts, stops, strict=True)]
+    yield np.arange(len(ranges)), values[rows]
+
+
 def runs_of(reader: FrameReader, recording: Recording) -> Spans:
     """The reader's runs, of which the last ends where the recording does."""
     runs = np.array(reader.runs(recording))
@@ -112,9 +127,13 @@ def runs_of(reader: FrameReader, recording: Recording) -> Spans:
 
 
 def rows_of(
-    blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit, reader: FrameReader
+    blocks: Iterable[Block],
+    recordings: Sequence[Recording],
+    unit: Unit,
+    reader: FrameReader,
+    pool: Callable[[Iterable[Block], Ints], Iterator[tuple[Ints, Floats]]] = moments,
 ) -> Iterator[Rows]:
-    """The mean and deviation of each item or window, or each frame as it is."""
+    """The frames of each item or window pooled, or each frame as it is."""
     frame = reader.frame_seconds
     for number, own in groupby(blocks, lambda block: block.recording):
         if unit.per == "frame":
@@ -124,30 +143,8 @@ def rows_of(
             continue
         runs = runs_of(reader, recordings[number])
         spans = spans_within(unit, 0.0, runs[-1, 1], runs, frame)
-        for which, values in moments(own, frame_ranges(spans, frame)):
+        for which, values in pool(own, frame_ranges(spans, frame)):
             start, end = spans[which].round(9).T
             times = {"start": start, "end": end} if unit.per == "window" else {}
             if len(which):
                 yield Rows(number, times, values)
-
-
-def located(
-    parts: Iterable[Rows], recordings: Sequence[Recording], columns: Callable[[Floats], Columns]
-) -> Iterator[tuple[int, Columns]]:
-    """An output's columns: where each row is from, and then what `columns` makes of its values."""
-    names = np.array([x.part or "" for x in recordings])
-    named = any(x.part is not None for x in recordings)
-    if all(x.isdecimal() and len(x) < 18 and x == str(int(x)) for x in names):
-        names = names.astype(np.int64)
-    origins = np.array([x.origin for x in recordings], np.float64)
-    dated = not np.isnan(origins).all()
-    for rows in parts:
-        own = np.full(len(rows.values), rows.recording)
-        place: Columns = ({"recording": names[own]} if named else {}) | rows.times
-        if dated:
-            place["timestamp"] = as_dates(origins[own] + next(iter(rows.times.values()), 0))
-        yield rows.recording, place | columns(rows.values)
-
-
-def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
-    return np.round(1e6 * seconds).astype("datetime64[us]")

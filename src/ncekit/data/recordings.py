@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,12 +49,21 @@ class Recording:
         return self.source
 
 
+class NothingReadError(InputError):
+    def __init__(self) -> None:
+        super().__init__("None of the files could be read. See the causes above.")
+
+
 @dataclass
 class Skips:
     """The files left out so far. If `strict`, the first one is an error instead."""
 
     strict: bool
     causes: dict[str, str] = field(default_factory=dict)
+    share: float = 1.0
+    """How much of the input was even tried, if it was too large."""
+    batched: bool = False
+    """Whether the input comes in several batches, so that no file is alone in it."""
 
     @property
     def paths(self) -> list[str]:
@@ -65,7 +75,7 @@ class Skips:
         try:
             yield
         except InputError as error:
-            if self.strict or alone:
+            if self.strict or (alone and not self.batched):
                 raise
             self._note(name, str(error))
 
@@ -86,9 +96,28 @@ def shown(path: Path) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
+def stamp(file: Path) -> tuple[int, int]:
+    """Its size and when it was changed, or zeros if it can't be read."""
+    try:
+        status = file.stat()
+    except OSError:
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
+def paths_in(data: Any) -> list[PathLike] | None:
+    """A path, a list of them or a data frame's `path` column. None for any other data."""
+    if hasattr(data, "columns"):
+        data = data["path"] if "path" in data.columns else []
+    items = [data] if isinstance(data, str | os.PathLike) else data
+    if not hasattr(items, "__len__") or getattr(items, "ndim", 1) != 1 or not len(items):
+        return None
+    return list(items) if all(isinstance(x, str | os.PathLike) for x in items) else None
+
+
 def count_files(paths: Iterable[PathLike]) -> Counter[str]:
     """By suffix, of the files as given and of all under each folder."""
-    found = (file for x in map(Path, paths) for file in (_walk(x, set()) if x.is_dir() else [x]))
+    found = (file for x in map(Path, paths) for file in (walk(x) if x.is_dir() else [x]))
     return Counter(file.suffix.lower() for file in found)
 
 
@@ -96,12 +125,12 @@ def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Pat
     """Files as given, and those with `suffixes` under each folder, sorted."""
     found = []
     for path in map(Path, paths):
-        if not path.exists():
+        if not os.path.lexists(path):
             raise InputError(f"{path}: no such file or folder. Check the path.")
         if not path.is_dir():
             found.append(path)
             continue
-        files = sorted(_walk(path, set()))
+        files = sorted(walk(path))
         wanted = [file for file in files if file.suffix.lower() in suffixes]
         others = sorted({file.suffix.lower() or file.name for file in files} - set(suffixes))
         kinds = ", ".join(others[:6])
@@ -116,7 +145,7 @@ def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Pat
     return found
 
 
-def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Follows links, but not in circles. Hidden names, such as macOS's `._a.wav`, aren't data."""
     if (real := folder.resolve()) in above:
         return
@@ -126,6 +155,6 @@ def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
         raise InputError(f"{folder}: {error.strerror}. Check its permissions.") from error
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(folder / entry.name, above | {real})
+            yield from walk(folder / entry.name, above | {real})
         else:
             yield folder / entry.name

@@ -32,20 +32,26 @@ def dealt(spans: list[Span]) -> list[Span]:
     return sorted(sorted(pieces, key=lambda x: x[1] - x[2])[own.rank :: own.size])
 
 
-def sample(spans: Sequence[Span], limit: float, piece: float) -> list[Span]:
-    """Everything if it fits in `limit` seconds, or else pieces from all over it."""
+def sample(spans: Sequence[Span], limit: float, pieces: tuple[float, float]) -> list[Span]:
+    """Everything if it fits in `limit` seconds, or else pieces of every span, or of many.
+
+    `pieces` is the least and the most length to aim for.
+    """
     _, starts, stops = np.array(spans).T
     if (stops - starts).sum() <= limit:
         return list(spans)
-    counts = np.ceil((stops - starts) / piece).astype(np.int64)
-    sizes, ends = (stops - starts) / counts, counts.cumsum()
-    # At random, since a fixed stride can fall in step with an archive's daily rhythm.
-    order = np.random.default_rng(0).permutation(int(ends[-1]))
-    owners = ends.searchsorted(order, side="right")
-    chosen = np.sort(order[: max(1, sizes[owners].cumsum().searchsorted(limit))])
-    owners = ends.searchsorted(chosen, side="right")
-    firsts = starts[owners] + (chosen - (ends - counts)[owners]) * sizes[owners]
-    return [(spans[n][0], x, x + sizes[n]) for n, x in zip(owners, firsts.tolist(), strict=True)]
+    counts = np.ceil((stops - starts) / np.clip(limit / len(spans), *pieces)).astype(np.int64)
+    sizes, owners = (stops - starts) / counts, np.arange(len(spans)).repeat(counts)
+    places = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+    # Each span's first turn comes before any second, and its later ones as its length deserves.
+    # The pieces are drawn at random, since a stride can fall in step with a daily rhythm.
+    rng = np.random.default_rng(0)
+    drawn = np.lexsort((rng.random(len(owners)), owners))
+    turns = np.where(places, places / counts[owners], -rng.random(len(owners)))
+    order = drawn[np.lexsort((rng.random(len(owners)), turns))]
+    chosen = np.sort(order[: max(1, sizes[owners[order]].cumsum().searchsorted(limit * 1.000001))])
+    firsts = (starts[owners] + places * sizes[owners])[chosen].tolist()
+    return [(spans[n][0], x, x + sizes[n]) for n, x in zip(owners[chosen], firsts, strict=True)]
 
 
 def _cut(span: Span, count: int) -> list[Span]:

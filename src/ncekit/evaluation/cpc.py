@@ -16,6 +16,8 @@ class CPCMetrics(Metrics):
     verdict: PredictionVerdict
     map: Map | None
     probes: list[ProbeScores] = field(default_factory=list)
+    coverage: float = 1.0
+    """The share of the input's time that was read."""
 
     def add(self, probe: ProbeScores) -> None:
         """Keep `probe`, in place of an earlier one that asked the same question."""
@@ -33,4 +35,5 @@ class CPCMetrics(Metrics):
             asdict(probe.question) | {"metric": probe.metric, "value": probe.scores[TRAINED].value}
             for probe in self.probes
         ]
-        return {"horizon": asdict(self.verdict.horizon), "probes": probes}
+        horizon = asdict(self.verdict.horizon)
+        return {"coverage": self.coverage, "horizon": horizon, "probes": probes}

@@ -30,6 +30,11 @@ def proportion(hits: Array, clusters: Array, labels: int) -> Estimate:
     """
     p, error, count = _ratio(hits, np.ones(len(hits)), clusters)
     size = float(np.clip(p * (1 - p) / error**2, count, len(hits))) if error > 1e-12 else labels
+    return wilson(p, size, count)
+
+
+def wilson(p: float, size: float, count: int) -> Estimate:
+    """For a share of `size` independent rows, in `count` clusters."""
     spread = _quantile(count, 0.95) ** 2 / size
     half = np.sqrt(spread * p * (1 - p) + spread**2 / 4)
     low, high = (float((p + spread / 2 + side * half) / (1 + spread)) for side in (-1, 1))

@@ -30,7 +30,8 @@ class Linear:
         return torch.from_numpy(x @ self.weight.T + self.bias).softmax(1).numpy()
 
 
-def fit_linear(x: Array, y: Array, regression: bool) -> Linear:
+def fit_linear(x: Array, y: Array, regression: bool, penalty: float = 1.0) -> Linear:
+    """`penalty` is for logistic regression, where it is scikit-learn's 1 / C."""
     mean, scale = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
     scale[scale <= 1e-6 * np.maximum(np.abs(mean), 1)] = np.inf
     standard = (x - mean.astype(np.float32)) / scale.astype(np.float32)
@@ -42,7 +43,8 @@ def fit_linear(x: Array, y: Array, regression: bool) -> Linear:
         weight, bias = ridge.coef_[None], np.array([ridge.intercept_])
     else:
         classes, numbers = np.unique(y, return_inverse=True)
-        weight, bias = _logistic(torch.from_numpy(standard).float(), torch.from_numpy(numbers))
+        rows = torch.from_numpy(standard).float()
+        weight, bias = _logistic(rows, torch.from_numpy(numbers), penalty)
     weight = weight / scale
     return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
 
@@ -66,8 +68,8 @@ def as_linear(estimator: Any) -> Linear | None:
     return Linear(weight.astype(np.float32), bias.astype(np.float32), classes)
 
 
-def _logistic(x: torch.Tensor, y: torch.Tensor) -> tuple[Array, Array]:
-    """Minimises the summed cross-entropy plus ½‖weight‖², as scikit-learn does with C = 1.
+def _logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, Array]:
+    """Minimises the summed cross-entropy plus ½ strength ‖weight‖², as scikit-learn does.
 
     Learned features are strongly correlated, which slows L-BFGS many times over. So it works in
     their principal axes, each scaled by the curvature expected along it. The optimum is the same.
@@ -79,11 +81,11 @@ def _logistic(x: torch.Tensor, y: torch.Tensor) -> tuple[Array, Array]:
         axes = x.T.double() @ vectors / values.sqrt()
     else:
         values, axes = torch.linalg.eigh((x.T @ x).double())
-    scales = (count / (1 + 0.3 / classes * values.clamp(min=0))).sqrt().float()
+    scales = (count / (strength + 0.3 / classes * values.clamp(min=0))).sqrt().float()
     basis = axes.float() * scales
     x, bias_scale = x @ basis, (classes / 0.3) ** 0.5
     # scikit-learn gives two classes one weight vector, which is twice the penalty on each of two.
-    penalty = scales[:, None].square() / count * (2 if classes == 2 else 1)
+    penalty = strength * scales[:, None].square() / count * (2 if classes == 2 else 1)
     parameters = torch.zeros(len(scales) + 1, classes)
     optimiser = torch.optim.LBFGS(
         [parameters],

@@ -93,12 +93,7 @@ class Probe:
             name: ratio(gains[TRAINED] - gains[name], totals, clusters)
             for name in (UNTRAINED, CLASSIC)
         }
-        names = {
-            TRAINED: "trained network",
-            UNTRAINED: "untrained network",
-            CLASSIC: f"classic {classic} features",
-        }
-        helped, summary = _conclude(leads, {name: f"the {names[name]}" for name in leads})
+        helped, summary = conclude(leads, names := feature_names(classic))
         guess = (
             0.0
             if self.regression
@@ -191,9 +186,18 @@ def _balanced(counts: Array) -> float:
     return float(np.mean(counts.diagonal()[present] / counts.sum(1)[present]))
 
 
-def _conclude(
+def feature_names(classic: str) -> dict[str, str]:
+    return {
+        TRAINED: "trained network",
+        UNTRAINED: "untrained network",
+        CLASSIC: f"classic {classic} features",
+    }
+
+
+def conclude(
     leads: Mapping[str, Estimate], names: Mapping[str, str]
 ) -> tuple[Literal["yes", "no", "unclear"], str]:
+    names = {name: f"the {names[name]}" for name in leads}
     beaten = [names[name] for name, lead in leads.items() if lead.low > 0]
     better = [names[name] for name, lead in leads.items() if lead.high < 0]
     level = [name for name in names.values() if name not in beaten + better]
@@ -206,6 +210,6 @@ def _conclude(
         start = f"The trained features beat {beaten[0]}, but" if beaten else "No clear gain:"
         return "unclear", (
             f"{start} {' and '.join(level)} did about as well. More test labels would show a "
-            "small gain, and the curve shows if there is one with fewer labels."
+            "small gain."
         )
     return "yes", f"Training helped: the trained features beat {' and '.join(beaten)}."

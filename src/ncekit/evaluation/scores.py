@@ -5,8 +5,9 @@ from typing import Literal
 
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
+from ncekit.evaluation.metrics import duration
 from ncekit.settings.cpc import Features
-from ncekit.settings.units import Per
+from ncekit.settings.units import PerPrediction
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
 
@@ -14,7 +15,7 @@ TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
 @dataclass(frozen=True)
 class Question:
     target: str
-    per: Per
+    per: PerPrediction
     features: Features
     group: str | None
 
@@ -44,9 +45,54 @@ class Confusion:
 
 
 @dataclass(frozen=True)
+class Tradeoff:
+    """What each of some thresholds gives, from the highest down."""
+
+    thresholds: list[float]
+    recall: list[float]
+    false_alarms_per_hour: list[float]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    place: str
+    start: float
+    end: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Detection:
+    """How a detector did in the held-out time, at the threshold that did best there."""
+
+    threshold: float
+    recall: float
+    false_alarms_per_hour: float
+    hours: float
+    tradeoffs: dict[str, Tradeoff]
+    false_alarms: list[Mistake]
+    """The likeliest few."""
+    misses: list[Mistake]
+
+    def describe(self) -> str:
+        alarms = float(f"{self.false_alarms_per_hour:.2g}")
+        return (
+            f"At a threshold of {self.threshold:g}, it found {self.recall:.0%} of the marks, with "
+            f"{alarms:,g} false alarms an hour. That threshold did best on these same marks, so "
+            "expect a little less."
+        )
+
+    def choices(self) -> list[tuple[float, float, float]]:
+        """A few of the trained network's thresholds, each with its recall and false alarms."""
+        points = list(zip(*vars(self.tradeoffs[TRAINED]).values(), strict=True))
+        wanted = (next((x for x in points if x[1] >= r), None) for r in (0.5, 0.8, 0.9, 0.95))
+        return list(dict.fromkeys([*filter(None, wanted), *points[-1:]]))
+
+
+@dataclass(frozen=True)
 class ProbeScores:
     question: Question
-    metric: Literal["accuracy", "r2"]
+    metric: Literal["accuracy", "r2", "average_precision"]
     names: dict[str, str]
     """What to call each set of features."""
     scores: dict[str, Estimate]
@@ -58,10 +104,15 @@ class ProbeScores:
     split: str
     labels: int
     tested: int
-    balanced_accuracy: float | None
-    confusion: Confusion | None
-    curve: Curve
-    map: Map | None
+    balanced_accuracy: float | None = None
+    confusion: Confusion | None = None
+    curve: Curve | None = None
+    map: Map | None = None
+    detection: Detection | None = None
+
+    @property
+    def title(self) -> str:
+        return "R²" if self.metric == "r2" else self.metric.replace("_", " ")
 
     def show(self, value: float) -> str:
         return f"{value:.1%}" if self.metric == "accuracy" else f"{value:.3f}"
@@ -69,12 +120,17 @@ class ProbeScores:
     def show_lead(self, name: str) -> str:
         if (lead := self.leads.get(name)) is None:
             return ""
+        if self.detection:
+            return f"{lead.value:+.3f} ({lead.low:+.3f} to {lead.high:+.3f})"
         half = lead.high - lead.value
         if self.metric == "accuracy":
             return f"{100 * lead.value:+.1f} ± {100 * half:.1f} points"
         return f"{lead.value:+.3f} ± {half:.3f}"
 
     def describe(self) -> str:
+        if self.detection:
+            time = duration(3600 * self.detection.hours)
+            return f"{self.labels:,} marks; {self.tested:,} sought in {time}, with {self.split}."
         tested = f"{self.tested:,} {self.question.per}s tested, with {self.split}"
         balanced = self.balanced_accuracy
         more = "" if balanced is None else f" Balanced accuracy: {balanced:.1%}."

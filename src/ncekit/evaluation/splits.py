@@ -44,7 +44,7 @@ class Split:
 
 def make_split(examples: Examples, regression: bool, group_name: str | None, gap: float) -> Split:
     """Within a recording, training and test rows are `gap` seconds apart."""
-    units = _units(examples)
+    units = units_of(examples.recording, examples.group)
     noun = group_name or "recording"
     test = examples.test
     if test is not None and (test.all() or not test.any()):
@@ -82,7 +82,7 @@ def make_split(examples: Examples, regression: bool, group_name: str | None, gap
             f"Each class lies within one {noun}, so none can be held out and still be learned. "
             f"Label another {noun} for each class. For a continuous target, add --regression."
         )
-    fold_of = _deal(units, classes, min(FOLDS, count))
+    fold_of = deal(units, classes, min(FOLDS, count))
     folds = [
         (np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in np.unique(fold_of)
     ]
@@ -93,19 +93,19 @@ def make_split(examples: Examples, regression: bool, group_name: str | None, gap
     )
 
 
-def _units(examples: Examples) -> Array:
+def units_of(recording: Array, group: Array | None) -> Array:
     """What must stay on one side: a recording, or groups together with any that share one."""
-    recordings = np.unique(examples.recording, return_inverse=True)[1]
-    if examples.group is None:
+    recordings = np.unique(recording, return_inverse=True)[1]
+    if group is None:
         return recordings
-    groups = np.unique(examples.group, return_inverse=True)[1] + recordings.max() + 1
+    groups = np.unique(group, return_inverse=True)[1] + recordings.max() + 1
     links = coo_array((np.ones(len(groups)), (recordings, groups)), (groups.max() + 1,) * 2)
     return np.unique(
         connected_components(links, directed=False)[1][recordings], return_inverse=True
     )[1]
 
 
-def _deal(units: Array, classes: Array, folds: int) -> Array:
+def deal(units: Array, classes: Array, folds: int) -> Array:
     """Deal the units out in turn, in order of their rarest class, so that each class is spread."""
     rarity = np.bincount(classes).argsort(kind="stable").argsort()[classes]
     rarest = np.full(units.max() + 1, rarity.max())

@@ -20,7 +20,9 @@ STEADY = Check(
 )
 
 
-def of_sound(clips: Iterable[Array], rate: int) -> Check:
+def of_sound(clips: Iterable[Array], rate: int, band: tuple[float, float] | None = None) -> Check:
+    if band:
+        clips = (_within(clip, rate, *band) for clip in clips if len(clip))
     if (decibels := change(clips, rate, np.random.default_rng(0))) < MIN_CHANGE_DB:
         return STEADY
     return Check("change", "pass", f"The input swings {decibels:.1f} dB more than steady sound.")
@@ -39,6 +41,11 @@ def of_series(clips: Iterable[Array]) -> Check:
     if (np.abs(shape.sum(0)) / len(shape) ** 0.5).max() < 5 and rhythm.mean(0).max() < 0.3:
         return STEADY
     return Check("change", "pass", "The input has rhythms or events, which steady noise lacks.")
+
+
+def _within(clip: Array, rate: int, low: float, high: float) -> Array:
+    hertz = fft.rfftfreq(len(clip), 1 / rate)
+    return fft.irfft(fft.rfft(clip) * ((hertz >= low) & (hertz <= high)), len(clip))
 
 
 def _traits(x: Array) -> tuple[float, bool]:

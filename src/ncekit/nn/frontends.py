@@ -1,22 +1,30 @@
 """Fixed maps from samples to frames. They learn nothing."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 
 class Frontend(nn.Module):
-    """Maps (samples,) to (frames, width): one frame of `span` samples every `hop`.
+    """Maps (samples, *shape) to (frames, width): one frame of `span` samples every `hop`.
 
-    The caller puts `lead` zeros before a recording, so that what the model sees for frame t is
-    centred on sample (t + ½) × hop.
+    The caller puts `lead` samples before a recording, by NumPy's `padding` mode. For sound, what
+    the model sees for frame t is then centred on sample (t + ½) × hop.
     """
 
     hop: int
     span: int
     lead: int
     width: int
+    shape: tuple[int, ...] = ()
+    padding = "constant"
+
+    def trial(self, count: int) -> Tensor:
+        """So many samples of noise that swells and fades, at a plausible level."""
+        noise = torch.randn(*self.shape, count, generator=torch.Generator().manual_seed(0))
+        return (0.1 * noise * torch.linspace(0, 20, count).sin()).t().contiguous()
 
 
 class LogMel(Frontend):
@@ -28,19 +36,23 @@ class LogMel(Frontend):
 
     STACK = 2
     FLOOR = 1e-9  # Above the rounding noise of 16 bits, so that bit depth doesn't show.
+    BOTTOM = 20.0
     TOP = 0.46  # Of the rate. Above this, resamplers and codecs differ.
 
     taper: Tensor
     filters: Tensor
 
-    def __init__(self, rate: int) -> None:
+    def __init__(self, rate: int, band: tuple[float, float] | None = None) -> None:
         super().__init__()
+        low, high = band or (self.BOTTOM, self.TOP * rate)
         self.stride, length = round(rate * 0.010), round(rate * 0.025)
         self.size = 1 << (length - 1).bit_length()
         bands = min(40 if rate <= 24_000 else 64, self.size // 4)
+        if band:
+            bands = min(bands, max(2, round((high - low) * self.size / rate)))
         self.hop, self.span = self.STACK * self.stride, (self.STACK - 1) * self.stride + length
         self.lead, self.width = (self.span - self.hop) // 2, self.STACK * bands
-        filters = _mel_filters(rate, self.size, bands, self.TOP * rate)
+        filters = _mel_filters(rate, self.size, bands, low, high)
         self.register_buffer("taper", torch.hann_window(length) / length**0.5, persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
@@ -63,9 +75,50 @@ class Waveform(Frontend):
         return samples.reshape(-1, self.hop)
 
 
-def _mel_filters(rate: int, size: int, bands: int, top: float) -> Tensor:
+class Changes(Frontend):
+    """For each channel of a series: its level, its steps and their size."""
+
+    KNEE, FLOOR, MOST = 4.0, 1e-4, 1e6
+    padding = "edge"
+
+    centres: Tensor
+    scales: Tensor
+    steps: Tensor
+
+    def __init__(
+        self,
+        hop: int,
+        span: int,
+        centres: Sequence[float],
+        scales: Sequence[float],
+        steps: Sequence[float],
+    ) -> None:
+        super().__init__()
+        self.hop, self.span, self.lead, self.shape = hop, span, span - hop, (len(centres),)
+        self.width = len(centres) * (span + 1)
+        for name, values in (("centres", centres), ("scales", scales)):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64), persistent=False)
+        self.register_buffer("steps", torch.tensor(steps).float()[:, None], persistent=False)
+
+    def forward(self, samples: Tensor) -> Tensor:
+        spans = self.standardise(samples).unfold(0, self.span, self.hop)
+        steps = (spans[..., 1:] - spans[..., :-1]) / self.steps
+        level = (spans.mean(2, keepdim=True) / self.KNEE).asinh() * self.KNEE
+        size = (steps.square().mean(2, keepdim=True) + self.FLOOR).log()
+        return torch.cat([level, steps.asinh(), size], 2).flatten(1)
+
+    def standardise(self, samples: Tensor) -> Tensor:
+        """A channel with no values stands at its centre."""
+        standard = ((samples - self.centres) / self.scales).float()
+        return torch.where(standard.isnan(), 0, standard).clamp(-self.MOST, self.MOST)
+
+    def trial(self, count: int) -> Tensor:
+        return (super().trial(count) * 10 * self.scales + self.centres).float()
+
+
+def _mel_filters(rate: int, size: int, bands: int, low: float, high: float) -> Tensor:
     """Triangles of unit sum, evenly spaced in mels, and never narrower than a bin."""
-    mels = torch.linspace(math.log1p(20 / 700), math.log1p(top / 700), bands + 2)
+    mels = torch.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2)
     edges = 700 * mels.expm1() * size / rate
     widths = edges.diff().clamp(min=1)
     offsets = torch.arange(size // 2 + 1)[:, None] - edges[1:-1]

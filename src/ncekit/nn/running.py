@@ -23,6 +23,8 @@ def run_together(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Ten
 class StatefulRun:
     """Carries the recurrent state, so that blocks give exactly the frames of the whole."""
 
+    lag = waiting = 0
+
     def __init__(self, network: SequenceNetwork, reach: Reach) -> None:
         self.network, self.behind = network, reach.behind
         self.history = network.mean.new_zeros(0, len(network.mean))
@@ -50,7 +52,11 @@ class WindowedRun:
         self.network, self.window = network, window
         self.warm_up, self.ahead = window // 2, min(reach.ahead, window // 4)
         self.pending = network.mean.new_zeros(0, len(network.mean))
-        self.done = 0
+        self.done, self.lag = 0, window
+
+    @property
+    def waiting(self) -> int:
+        return len(self.pending) - self.done
 
     def prepare(self, frames: Tensor) -> Tensor:
         return frames

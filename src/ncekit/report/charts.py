@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import unit_for
-from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
+from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Detection, ProbeScores
 from ncekit.evaluation.verdict import Horizon
 from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label
 from ncekit.training.record import Run
@@ -107,6 +107,7 @@ def scatter(axes: Axes, points: Map) -> None:
 
 @chart
 def curve(axes: Axes, probe: ProbeScores) -> None:
+    assert probe.curve
     sizes = probe.curve.labels
     for name, values in probe.curve.values.items():
         axes.plot(sizes, values, "o-", color=COLOURS[name], label=name)
@@ -119,6 +120,25 @@ def curve(axes: Axes, probe: ProbeScores) -> None:
     else:
         axes.set(xlabel="labels", ylabel="R²", ylim=(max(-1, axes.get_ylim()[0]), 1.02))
     axes.legend()
+
+
+@chart
+def tradeoff(axes: Axes, detection: Detection) -> None:
+    one = 1 / detection.hours
+    most = max(
+        10 * one, *(max(x.false_alarms_per_hour, default=0) for x in detection.tradeoffs.values())
+    )
+    for name, own in reversed(detection.tradeoffs.items()):
+        alarms, recall = [0, *own.false_alarms_per_hour, 2 * most], [0, *own.recall]
+        axes.step(alarms, recall + recall[-1:], where="post", color=COLOURS[name], label=name)
+    chosen = detection.false_alarms_per_hour, detection.recall
+    axes.plot(*chosen, "o", color=BLUE, markersize=7, label="chosen threshold", clip_on=False)
+    axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
+    axes.set(xlabel="false alarms an hour", ylabel="marks found")
+    axes.set(xlim=(-least / 20, 2 * most), ylim=(0, 1.03))
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.legend(loc="lower right")
 
 
 def _ahead(axes: Axes, horizon: Horizon) -> list[float]:

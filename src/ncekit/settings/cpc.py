@@ -1,8 +1,10 @@
 """Settings of contrastive predictive coding."""
 
+import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+from ncekit.errors import InputError
 from ncekit.settings.rules import Between
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.training import TrainingSettings
@@ -22,6 +24,8 @@ class CPCSettings(SeriesSettings, TrainingSettings):
     """Features in a frame's context. The encoder scales with it. Default: the preset's."""
     rate: Annotated[float | None, Between(1e-12, 1e12)] = None
     """The model's sample rate in Hz. Default: the rate that most of the data has."""
+    band: Any = None
+    """The frequencies of sound to use, as LOW,HIGH in Hz. Default: all."""
     frame: Annotated[float | None, Between(1e-12)] = None
     """Seconds from one frame of a series to the next. Default: follows the data."""
     window: Annotated[float | None, Between(1e-12)] = None
@@ -32,3 +36,14 @@ class CPCSettings(SeriesSettings, TrainingSettings):
     """window learns what changes, batch what stays, and mixed both. Default: the preset's."""
     num_noise: Annotated[int | None, Between(1, 16_384)] = None
     """Negatives for each prediction. Default: the whole window, or 128 from elsewhere."""
+
+
+def parse_band(band: Any) -> tuple[float, float] | None:
+    """From two numbers, or from text that holds them."""
+    if band is None:
+        return None
+    try:
+        low, high = map(float, re.split(r"\s*[-,:\s]\s*", band) if isinstance(band, str) else band)
+    except (TypeError, ValueError):
+        raise InputError(f"band must be LOW,HIGH in Hz, as in 500,4000, not {band!r}.") from None
+    return low, high

@@ -7,6 +7,9 @@ from ncekit.errors import InputError
 from ncekit.settings.rules import Between, check_fields
 
 Per = Literal["item", "window", "frame"]
+PerPrediction = Literal["item", "window", "frame", "event"]
+Format = Literal["audacity", "raven"]
+Threshold = Annotated[float | None, Between(0, 1)]
 
 
 @dataclass(frozen=True)

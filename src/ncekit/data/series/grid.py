@@ -23,21 +23,34 @@ def runs(log: Log, rate: float, hop: int) -> Ints:
 def samples(log: Log, rate: float, first: int, stop: int, lead: int, hop: int) -> Iterator[Numbers]:
     """Samples `first` to `stop` in blocks of whole hops, each with the `lead` samples before it.
 
-    No row outside that stretch is used. The nearest one inside stands in for them.
+    No row before that stretch, or across a gap after it, is used. The nearest one stands in.
     """
-    merged = round(np.fmax(1, 1 / (rate * log.step)))
+    merged = ticks_in_a_sample(rate, log.step)
     low, high = log.times.searchsorted((np.array([first, stop]) - 0.5 / merged) / rate)
     low = min(low, len(log.times) - 1)
+    if 0 < high < len(log.times):
+        high += log.times[high] - log.times[high - 1] <= MIN_GAP * log.step
     times, values = log.times[low : max(high, low + 1)], log.values[low : max(high, low + 1)]
     size = hop * max(1, BLOCK_NUMBERS // (hop * merged * values.shape[1]))
     for start in range(first, stop, size):
-        ticks = np.arange((start - lead) * merged, min(start + size, stop) * merged)
-        wanted = ticks / (rate * merged)
-        a, b = times.searchsorted(wanted[[0, -1]]) + np.array([-1, 1])
-        near, rows = times[max(a, 0) : b], values[max(a, 0) : b]
-        places = np.interp(wanted, near, np.arange(len(near))).round(4)
-        before = places.astype(np.int64)
-        block = rows[before]
-        if (shares := places - before).any():
-            block = block + shares[:, None] * (rows[np.minimum(before + 1, len(rows) - 1)] - block)
-        yield block if merged == 1 else block.reshape(-1, merged, block.shape[1]).mean(1)
+        yield between(times, values, rate, merged, start - lead, min(start + size, stop))
+
+
+def ticks_in_a_sample(rate: float, step: float) -> int:
+    """How many rows of a faster log are averaged."""
+    return round(float(np.fmax(1, 1 / (rate * step))))
+
+
+def between(
+    times: Numbers, values: Numbers, rate: float, merged: int, first: int, stop: int
+) -> Numbers:
+    """Samples `first` to `stop`, each the mean of `merged` ticks that lie between the rows."""
+    wanted = np.arange(first * merged, stop * merged) / (rate * merged)
+    a, b = times.searchsorted(wanted[[0, -1]]) + np.array([-1, 1])
+    near, rows = times[max(a, 0) : b], values[max(a, 0) : b]
+    places = np.interp(wanted, near, np.arange(len(near))).round(4)
+    before = places.astype(np.int64)
+    block: Numbers = rows[before]
+    if (shares := places - before).any():
+        block = block + shares[:, None] * (rows[np.minimum(before + 1, len(rows) - 1)] - block)
+    return block if merged == 1 else block.reshape(-1, merged, block.shape[1]).mean(1)

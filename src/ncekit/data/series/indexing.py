@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ncekit.data.recordings import Ints, Log, Recording, Skips
+from ncekit.data.recordings import Ints, Log, NothingReadError, Recording, Skips
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Mends, mend
 from ncekit.data.series.parts import of_cases, of_table
@@ -63,7 +63,7 @@ def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> 
                 yield from found
             update((number + 1) / len(sources))
     if not count:
-        raise InputError(f"None of the {len(sources):,} files could be read. See the causes above.")
+        raise NothingReadError
     if said := [what.format(f"{times:,}") for what, times in mends.items() if times]:
         place = sources[0].name if len(sources) == 1 else f"In {len(sources):,} series"
         warn(f"{place}: {'; '.join(said)}.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ncekit.data.labels import Labels, labels_of
+from ncekit.data.labels import Labels, Request, labels_of
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.cases import Cases
@@ -33,15 +33,10 @@ def are_inside(source: Any, encoding: str) -> bool:
 
 
 def read(
-    source: Any,
-    roles: Roles,
-    rate: float,
-    target: str,
-    group: str | None,
-    regression: bool,
-    skips: Skips,
+    source: Any, roles: Roles, rate: float, request: Request, skips: Skips
 ) -> tuple[Labels, list[Recording]]:
     """A labels table with a row for each stretch in which the label stays the same."""
+    target, group = request.target, request.group
     if cells.key(target) in map(cells.key, roles.channels):
         raise InputError(
             f"{target} is one of the model's channels, so its features give the answer away. "
@@ -72,7 +67,7 @@ def read(
     arrays = [pa.array(texts, pa.string()) for texts in columns.values()]
     name = str(source) if isinstance(source, str | os.PathLike) else "the series"
     table = Table(name, list(columns), arrays, np.concatenate(lines))
-    return labels_of(table, None, target, group, regression), kept
+    return labels_of(table, None, request), kept
 
 
 def _rows(found: indexing.Found, target: str) -> Table:

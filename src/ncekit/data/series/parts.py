@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 def of_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
     many = len(cases.values) > 1 or cases.name.lower().endswith(".ts")
-    places = _places(cases.name, cases.values[0].shape, roles)
+    places = places_of(cases.name, cases.values[0].shape, roles)
     for number, case in enumerate(cases.values):
         yield Part(str(number) if many else None, np.full(len(case), number), case[:, places])
 
@@ -34,15 +34,7 @@ def of_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
 def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
     if not len(table):
         return
-    channels = roles.channels
-    if table.named and roles.unnamed and not all(map(table.has, channels)):
-        # The model knows its channels by their places, and this table must show which they are.
-        model, roles = roles, infer(table, SeriesSettings(encoding=roles.encoding))
-        places = _places(table.name, (len(table), len(roles.channels)), model)
-        channels = [roles.channels[place] for place in places]
-    elif not table.named:
-        places = _places(table.name, (len(table), len(table.header)), roles)
-        channels = [table.header[place] for place in places]
+    channels, roles = channels_of(table, roles)
     values, moments = numeric.matrix(table, channels), None
     way = list(roles.time) if all(table.has(x) and x not in channels for x in roles.time) else []
     if roles.time and not way:
@@ -70,12 +62,25 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
         yield Part(part, rows, values[which], *timing)
 
 
-def _places(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
+def channels_of(table: Table, roles: Roles) -> tuple[list[str], Roles]:
+    """The table's names for the model's channels, and the roles of its other columns."""
+    if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
+        # The model knows its channels by their places, and this table must show which they are.
+        own = infer(table, SeriesSettings(encoding=roles.encoding))
+        places = places_of(table.name, (len(table), len(own.channels)), roles)
+        return [own.channels[place] for place in places], own
+    if not table.named:
+        places = places_of(table.name, (len(table), len(table.header)), roles)
+        return [table.header[place] for place in places], roles
+    return roles.channels, roles
+
+
+def places_of(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
     """Where the channels are, among columns with no names."""
-    check_width(name, shape[1], shape[0])
     if shape[1] == len(roles.channels) != roles.unnamed:
         return list(range(shape[1]))
     if shape[1] != roles.unnamed:
+        check_width(name, shape[1], shape[0])
         raise InputError(
             f"{name}: has {shape[1]} channels, and the model has {len(roles.channels)}. "
             "Give the same channels, as (time, channels)."

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from ncekit.data import tables
-from ncekit.data.recordings import find_files, shown
+from ncekit.data.recordings import Skips, find_files, shown, stamp
 from ncekit.data.series.cases import Cases, from_array, read_ts
 from ncekit.data.tables import Table, read_table
 from ncekit.data.tables.reading import read_bytes
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 
 SUFFIXES = {".ts", ".txt", ".dat", *tables.SUFFIXES}
+MAX_TRAINING_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,21 @@ def find(data: Any, encoding: str) -> list[Source]:
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
         files = find_files(items, SUFFIXES)
-        sizes = [file.stat().st_size if file.exists() else 0 for file in files]
-        return [
-            Source(shown(x), n, partial(_file, x, encoding))
-            for x, n in zip(files, sizes, strict=True)
-        ]
+        return [Source(shown(x), stamp(x)[0], partial(_file, x, encoding)) for x in files]
     if all(map(np.isscalar, items)):
         return [_given("the array", items)]
     return [_given(f"series {number}", item) for number, item in enumerate(items)]
+
+
+def sample(found: list[Source], skips: Skips) -> list[Source]:
+    """Tables can't be sought into, so of too many, some are read whole."""
+    sizes = np.array([source.size for source in found])
+    order = np.random.default_rng(0).permutation(len(found))
+    chosen = np.sort(order[: 1 + sizes[order].cumsum().searchsorted(MAX_TRAINING_BYTES)])
+    if len(chosen) < len(found):
+        skips.share = float(sizes[chosen].sum() / sizes.sum())
+        warn(f"Training reads {len(chosen):,} of the {len(found):,} files, at random.")
+    return [found[number] for number in chosen]
 
 
 def _given(name: str, item: Any) -> Source:

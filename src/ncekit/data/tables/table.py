@@ -26,6 +26,8 @@ class Table:
     """Whether the rest of the file suggests that 1,234 is a little over one."""
     named: bool = True
     """False if there was no header, so that the columns are called 0, 1, 2, ..."""
+    files: NDArray[np.str_] | None = None
+    """Each row's, in a table that joins several."""
     _read: dict[tuple[int, bool], Numbers] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -82,12 +84,15 @@ class Table:
         return replace(self, columns=columns)
 
     def error(self, row: int, column: str, problem: str) -> InputError:
-        place = f"{self.name}, row {self.lines[row]}, column {column}"
+        name = self.name if self.files is None else self.files[row]
+        place = f"{name}, row {self.lines[row]}, column {column}"
         return InputError(f"{place}: {self.text(column)[row][:100]!r} {problem}")
 
     def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Table":
         rows = np.asarray(rows, np.int64)
-        return replace(self, columns=[x.take(rows) for x in self.columns], lines=self.lines[rows])
+        columns, files = [x.take(rows) for x in self.columns], self.files
+        files = files if files is None else files[rows]
+        return replace(self, columns=columns, lines=self.lines[rows], files=files)
 
     def _plain(self, values: Any) -> Numbers | None:
         """The quick way, for typed columns and for text that needs no thought."""

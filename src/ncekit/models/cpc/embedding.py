@@ -59,7 +59,7 @@ class Embedder:
                 frames += len(block.values)
                 continue
             if block.fresh:
-                run, opening = self._run(), block.first
+                run, opening = self.run(), block.first
                 inputs: list[Floats] = []
             prepared = run.prepare(self._tensor(block))
             work = partial(self._continue, run, opening, inputs, block, prepared)
@@ -92,7 +92,7 @@ class Embedder:
             len(values)
         )
 
-    def _run(self) -> StatefulRun | WindowedRun:
+    def run(self) -> StatefulRun | WindowedRun:
         if self.windowed:
             return WindowedRun(self.network, self.reach, self.plan.window)
         return StatefulRun(self.network, self.reach)

@@ -1,29 +1,37 @@
 """A trained CPC network with all that goes with it, and its form in a model folder."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import safetensors.torch
+import torch
 from msgspec import Meta
+from torch import nn
 
+from ncekit.data.archive import Archive, Parts, TableOutput, Written
 from ncekit.data.frames import Block
-from ncekit.data.outputs import Written, check_output, write_rows
-from ncekit.data.pooling import Rows, located, rows_of
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.pooling import Rows, rows_of
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.spool import Place
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
+from ncekit.export import writing
+from ncekit.export.writing import Exported
 from ncekit.models import folder
 from ncekit.models.cpc.embedding import Embedder
 from ncekit.models.cpc.plan import Modules, Plan, build, check_size
+from ncekit.nn.contexts import Recurrent
 from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.nn.surprise import Surprise
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Unit
 from ncekit.training.hardware import choose_device, seeded
-from ncekit.training.task import Tensors, prefixed, under
+from ncekit.training.task import Tensors, prefixed, snapshot, under
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,19 @@ class Fitted:
         windowed = self.own.encoder is not None or self.own.context is not None
         return Embedder(network, self.plan, self.reach, windowed, features)
 
+    def width(self, features: Features) -> int:
+        check("features", features, Features)
+        loss = self.objective.loss
+        return loss.context_width if features == "c" else loss.latent_width
+
+    @property
+    def steady_width(self) -> int:
+        """How many of a context's last features are its running mean."""
+        context = self.objective.network.context
+        return (
+            context.steady.out_features if isinstance(context, Recurrent) and context.steady else 0
+        )
+
     def rows(
         self, recordings: Sequence[Recording], skips: Skips, unit: Unit, features: Features
     ) -> Iterator[Rows]:
@@ -70,13 +91,64 @@ class Fitted:
         return rows_of(blocks, recordings, self.plan.filled(unit), self.plan.domain)
 
     def embed(
-        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool
+        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool, resume: bool
     ) -> Written:
-        check_output(output)
-        recordings = self.index(data, skips := Skips(strict))
-        parts = self.rows(recordings, skips, unit, features)
-        columns = located(parts, recordings, lambda values: {"embedding": values})
-        return write_rows(output, columns, [x.name for x in recordings], skips)
+        def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
+            rows = self.rows(recordings, skips, unit, features)
+            return (x.named(embedding=x.values) for x in rows)
+
+        identity = repr((self.plan.filled(unit), features))
+        return self.write(data, TableOutput(output), columns, identity, strict, resume)
+
+    def write(
+        self,
+        data: Any,
+        output: TableOutput,
+        columns: Callable[[Sequence[Recording], Skips], Parts],
+        identity: str,
+        strict: bool,
+        resume: bool,
+    ) -> Written:
+        """Pass over the data once. `identity` stands for what `columns` does beyond the network."""
+
+        def work(batch: Any) -> tuple[list[Place], Parts]:
+            return Place.of(recordings := self.index(batch, skips)), columns(recordings, skips)
+
+        skips = Skips(strict)
+        archive = Archive.of(data, self.plan.domain.READS, self.digest() + identity)
+        return archive.write(work, output, skips, resume)
+
+    def digest(self, trained: bool = True) -> str:
+        """Changes with anything that the network's features depend on."""
+        network = self.objective.network if trained else self.untrained
+        digest = hashlib.sha256(repr((self.plan, self.reach, network)).encode())
+        digest.update(safetensors.torch.save(snapshot(network.state_dict())))
+        return digest.hexdigest()
+
+    def export(
+        self,
+        path: Path,
+        features: Features,
+        after: Sequence[nn.Module],
+        finish: Callable[[Floats], Floats],
+        name: str,
+        **notes: Any,
+    ) -> Exported:
+        """`after` are the modules that follow the features, and `finish` is what they must do."""
+        if self.embedder(features).windowed:
+            raise InputError(
+                "Your own encoder or context has no state that ncekit can carry, so it isn't "
+                "exported. Pass module_ to torch.onnx.export, or use stream()."
+            )
+        network, domain = self.objective.network.eval(), self.plan.domain
+
+        @torch.no_grad()
+        def expected(frames: Floats) -> Floats:
+            outputs = network(torch.from_numpy(frames)[None].to(network.mean.device))
+            return finish(outputs[features == "z"][0].cpu().numpy())
+
+        modules = [network, *[network.context] * (features == "c"), *after]
+        return writing.write(path, domain.frontend, modules, name, domain.notes() | notes, expected)
 
     def layout(self) -> dict[str, Any]:
         return {"plan": self.plan, "own_modules": self.own.names(), **vars(self.reach)}

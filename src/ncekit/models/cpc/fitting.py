@@ -78,6 +78,7 @@ def fit(
         frames = np.array(team.current().every([x.length.sum() for x in (training, held_out)]))
         budget = make_budget(settings, plan, int(frames[:, 0].mean()))
         lengths = np.concatenate(team.current().every(cache.stretches.length))
+        met = np.unique(np.concatenate(team.current().every(cache.stretches.recording)))
         digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:8]
         sizes = msgspec.json.decode(msgspec.json.encode(plan))
         identity = (
@@ -97,15 +98,23 @@ def fit(
         surprise = calibrate(objective, plan, reach, cache, training, held_out)
 
     readable = [recording for recording in recordings if recording.name not in skips.causes]
+    whole = sum(stop - start for x in readable for start, stop in domain.runs(x))
+    read = float(lengths.sum()) * domain.frame_seconds
+    coverage = skips.share * (1.0 if read > 0.95 * whole else read / whole)
     used, kept = (duration(count * domain.frame_seconds) for count in frames.sum(0))
     by = "time" if np.isin(held_out.recording, training.recording).any() else "recording"
     about = _about(plan, own, objective) | {
         "Data": f"{len(readable):,} recording{'s' * (len(readable) != 1)}, "
         + duration(sum(recording.seconds for recording in readable))
         + (f"; {len(skips.paths):,} skipped" if skips.paths else "")
+        + (
+            f"; sampled {100 * coverage:.2g}% of the input, from {len(met):,} recordings"
+            * (coverage < 1)
+        )
         + f"; trained on {used}, and held out {kept} by {by}"
     }
-    metrics = CPCMetrics(about, run, describe(device, precision), verdict, skips.paths, chart)
+    hardware = describe(device, precision)
+    metrics = CPCMetrics(about, run, hardware, verdict, skips.paths, chart, coverage=coverage)
     return Fitted(plan, own, reach, objective, untrained.to(device), surprise, metrics)
 
 

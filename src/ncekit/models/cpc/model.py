@@ -9,15 +9,19 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from torch import nn
 
-from ncekit.data.outputs import Written
+from ncekit.data.archive import Written
 from ncekit.data.recordings import Floats, Skips
+from ncekit.export.writing import Exported
 from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.base import Model
 from ncekit.models.cpc import fitting, scoring
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
+from ncekit.models.cpc.stream import Stream
+from ncekit.nn.readouts import Readout
 from ncekit.settings.cpc import CPCSettings, Features
+from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit
 
 
@@ -65,9 +69,21 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
         features: Features = "c",
         window: float | None = None,
         hop: float | None = None,
+        resume: bool = False,
     ) -> Written:
         """Stream embeddings, with their paths and times, to a .npz, .parquet or .csv file."""
-        return self._checked().embed(X, Path(output), Unit(per, window, hop), features, self.strict)
+        unit = Unit(per, window, hop)
+        return self._checked().embed(X, Path(output), unit, features, self.strict, resume)
+
+    def export(self, path: PathLike, *, features: Features = "c") -> Exported:
+        """Write an ONNX file from samples to each frame's embedding, and check it."""
+        check("features", features, Features)
+        return self._checked().export(Path(path), features, [], np.asarray, "embedding")
+
+    def stream(self, rate: float | None = None, *, features: Features = "c") -> Stream:
+        """For live input at `rate`, or else at the model's: embeddings, frame by frame."""
+        fitted = self._checked()
+        return Stream(fitted, rate, features, Readout(fitted.width(features)), np.asarray)
 
     def surprise(self, X: Any) -> Floats:
         """For each frame, −log of the share of held-out frames that are as odd."""

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from ncekit.data.archive import Written, write_rows
 from ncekit.data.frames import Block
-from ncekit.data.outputs import Written, check_output, write_rows
-from ncekit.data.pooling import as_dates, located, rows_of
+from ncekit.data.outputs import check_output
+from ncekit.data.pooling import rows_of
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.spool import Place, as_dates
 from ncekit.evaluation.surprises import Picture, Surprising, envelope, remark, stretches
 from ncekit.files import replacing
 from ncekit.models.cpc.fitted import Fitted
@@ -65,8 +67,8 @@ def write(fitted: Fitted, data: Any, output: Path, strict: bool) -> Scored:
                 top[:] = heapq.nlargest(LISTED, top + found, key=lambda x: x[0])
 
     rows = rows_of(noted(), recordings, Unit("frame"), fitted.plan.domain)
-    parts = located(rows, recordings, lambda values: {"surprise": values})
-    written = write_rows(output, parts, [x.name for x in recordings], skips)
+    parts = (x.named(surprise=x.values) for x in rows)
+    written = write_rows(output, Place.of(recordings), parts, skips)
 
     listed = [_listed(recordings[x.number], a * frame, b * frame, peak) for peak, a, b, x in top]
     tracks = list({x.number: x for *_, x in top}.values())[:OVERVIEWS]

@@ -1,6 +1,5 @@
 """A neural energy model for a table, as a scikit-learn density estimator."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,8 +8,10 @@ import numpy as np
 from sklearn.base import DensityMixin
 from torch import nn
 
-from ncekit.data.outputs import Written, check_output, write_columns, write_rows
-from ncekit.data.recordings import Numbers, Skips, find_files
+from ncekit.data.archive import Written, write_rows
+from ncekit.data.outputs import InMemory, check_output, write_table
+from ncekit.data.recordings import Numbers, Skips, find_files, shown
+from ncekit.data.spool import Place
 from ncekit.data.tables import SUFFIXES, Table, read_table
 from ncekit.files import PathLike
 from ncekit.models import folder
@@ -73,17 +74,17 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
 
         def parts() -> Any:
             for number, file in enumerate(files):
-                with skips.tolerating(str(file), alone=len(files) == 1):
+                with skips.tolerating(shown(file), alone=len(files) == 1):
                     scores, percentiles = self._checked().score(self._table(file))
                     rows = np.arange(len(scores))
                     yield number, {"row": rows, "log_density": scores, "percentile": percentiles}
 
-        return write_rows(output, parts(), list(map(os.fspath, files)), skips)
+        return write_rows(output, [Place(shown(x)) for x in files], parts(), skips)
 
     def _write_samples(self, n: int, seed: int, output: PathLike) -> float:
         check_output(Path(output))
         rows, effective = self.sample(n, seed=seed, return_ess=True)
-        write_columns(Path(output), dict(zip(self.columns_, rows.T, strict=True)))
+        write_table(Path(output), InMemory(dict(zip(self.columns_, rows.T, strict=True))))
         return float(effective)
 
     def _table(self, X: Any) -> Table:

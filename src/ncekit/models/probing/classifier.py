@@ -1,7 +1,8 @@
 """A probe kept for use: an encoder and the estimator on top of it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,48 +10,60 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.data.outputs import Columns, Written, check_output, write_rows
-from ncekit.data.pooling import Rows, located, rows_of
+from ncekit.data.annotations.writing import events_output
+from ncekit.data.archive import Parts, TableOutput, Written
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
+from ncekit.export.writing import Exported
 from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
-from ncekit.settings.cpc import Features
-from ncekit.settings.units import Per, Unit
+from ncekit.models.cpc.stream import Stream
+from ncekit.models.probing.head import Head
+from ncekit.models.probing.labeller import Labeller
+from ncekit.nn.readouts import Reading
+from ncekit.settings.rules import check
+from ncekit.settings.units import Format, Per, PerPrediction
+from ncekit.training.task import Tensors, prefixed
 
 
 @dataclass(frozen=True)
-class Head:
-    target: str
-    features: Features
-    unit: Unit
-    classes: list[int | str] | None
-    """None for a regression."""
-
-    def describe(self) -> str:
-        kind = f"one of {len(self.classes)} classes" if self.classes else "a number"
-        each = f"window of {self.unit.window:g} s" if self.unit.window else self.unit.per
-        return f"{self.target}, {kind}, for each {each}"
+class Event:
+    path: str
+    recording: str | None
+    """Its name, in a file that holds many."""
+    start: float
+    end: float
+    label: int | str
+    probability: float
 
 
 class Classifier:
     """Labels recordings. It comes from `ncekit.probe`, or from `ncekit.load`.
 
-    `per`, `window` and `hop` default to the unit that it was probed on. One that was probed on
-    frames labels an item or window by the mean over its frames.
+    `per`, `window` and `hop` default to the unit that it was probed on. One that was probed with
+    `background` is a detector: `label` then writes events, and `predict` is for each item.
     """
 
     def __init__(self, fitted: Fitted, head: Head, estimator: Any) -> None:
-        self._fitted, self._head, self._estimator = fitted, head, estimator
+        self._fitted, self._head, self._labeller = fitted, head, Labeller(fitted, head, estimator)
 
     @property
     def classes_(self) -> Array | None:
         """The columns of `predict_proba`. None for a regression."""
-        return None if self._head.classes is None else np.array(self._head.classes)
+        return self._labeller.classes
+
+    @property
+    def threshold_(self) -> float | None:
+        """A detector's."""
+        return self._head.threshold
+
+    @property
+    def rate_(self) -> float:
+        return self._fitted.plan.domain.rate
 
     @property
     def module_(self) -> nn.Module:
@@ -65,7 +78,7 @@ class Classifier:
         hop: float | None = None,
     ) -> Array:
         """A label, or a regression's value, for each row."""
-        return self._columns(self._all_scores(X, self._unit(per, window, hop)))["label"]
+        return self._labeller.columns(self._scores(X, per, window, hop))["label"]
 
     def predict_proba(
         self,
@@ -76,94 +89,123 @@ class Classifier:
         hop: float | None = None,
     ) -> Array:
         """(rows, classes)."""
-        if not self._has_probabilities():
+        if not self._labeller.has_probabilities:
             raise InputError("This estimator gives no probabilities. Use predict.")
-        return self._all_scores(X, self._unit(per, window, hop))
+        return self._scores(X, per, window, hop)
+
+    def events(self, X: Any, *, threshold: float | None = None) -> list[Event]:
+        """The likeliest first."""
+        finder = self._labeller.for_events(None, threshold)
+        recordings = self._fitted.index(X, skips := Skips(strict=True))
+        events = [
+            Event(recordings[number].name, recordings[number].part, *row)
+            for number, columns in finder.columns(recordings, skips)
+            for row in zip(*(x.tolist() for x in columns.values()), strict=True)
+        ]
+        return sorted(events, key=lambda event: -event.probability)
 
     def label(
         self,
         X: Any,
         output: PathLike,
         *,
-        per: Per | None = None,
+        per: PerPrediction | None = None,
         window: float | None = None,
         hop: float | None = None,
+        threshold: float | None = None,
+        format: Format | None = None,
         strict: bool = False,
+        resume: bool = False,
+        overwrite: bool = False,
     ) -> Written:
-        """Stream labels, with paths, times and probabilities, to a .npz, .parquet or .csv file."""
-        unit, skips = self._unit(per, window, hop), Skips(strict)
-        check_output(Path(output))
-        recordings = self._fitted.index(X, skips)
-        parts = self._rows(recordings, skips, unit)
-        columns = located(parts, recordings, self._columns)
-        return write_rows(Path(output), columns, [x.name for x in recordings], skips)
+        """Stream labels, with paths, times and probabilities, to a .npz, .parquet or .csv file.
+
+        Events can also go to Audacity or Raven: to a .txt file or, with `format`, to a folder.
+        """
+        check("per", per, PerPrediction | None)
+        check("format", format, Format | None)
+        path, head = Path(output), self._head
+        annotating = format is not None or path.suffix.lower() == ".txt"
+        if per == "event" or (per is None and (annotating or head.threshold is not None)):
+            if hop:
+                raise InputError("hop doesn't apply per event. Drop it, or add --per window.")
+            columns = self._labeller.for_events(window, threshold).columns
+            band = self._fitted.plan.domain.hearing
+            destination = events_output(path, format, head.target, band, overwrite)
+        elif annotating:
+            raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
+        else:
+            labeller, destination = self._labeller.at(threshold), TableOutput(path)
+            unit = labeller.unit(per, window, hop)
+
+            def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
+                rows = labeller.rows(recordings, skips, unit)
+                return (x.named(**labeller.columns(x.values)) for x in rows)
+
+        identity = repr((self._digest(), head, per, window, hop, threshold, annotating))
+        return self._fitted.write(X, destination, columns, identity, strict, resume)
+
+    def stream(self, rate: float | None = None) -> Stream:
+        """For live input at `rate`, or else at the model's: scores, frame by frame."""
+        own = self._labeller
+        return Stream(self._fitted, rate, self._head.features, own.readout, own.scores)
+
+    def export(self, path: PathLike) -> Exported:
+        """Write an ONNX file from samples to each frame's scores, and check it."""
+        linear, head, readout = self._linear(), self._head, self._labeller.readout
+        layer = nn.utils.skip_init(nn.Linear, *linear.weight.shape[::-1])
+        layer.load_state_dict(_tensors(linear))
+
+        def finish(features: Array) -> Array:
+            pooled = readout(torch.from_numpy(features), Reading(readout).state)[0]
+            return self._labeller.scores(pooled.numpy())
+
+        after = [readout, layer, *[nn.Softmax(1)] * bool(head.classes)]
+        notes = {"lag": readout.lag, "classes": head.classes, "threshold": head.threshold}
+        name = "probability" if head.classes else "value"
+        return self._fitted.export(Path(path), head.features, after, finish, name, **notes)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
-        linear, fitted = as_linear(self._estimator), self._fitted
-        if linear is None:
-            raise InputError(
-                f"A {type(self._estimator).__name__} can't be stored without pickle. Use the "
-                "default estimator or a plain linear one, or save the model and probe it again."
-            )
+        head, fitted = prefixed("head", _tensors(self._linear())), self._fitted
         folder.check_destination(Path(path), overwrite)
         config = {"model": "classifier", "head": self._head, "network": fitted.layout()}
-        head = {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
         folder.write(Path(path), config, fitted.weights() | head, fitted.metrics)
 
     @classmethod
     def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
         head, fitted = stored.section("head", Head), Fitted.restore(stored, Modules(**own), device)
-        loss = fitted.objective.loss
-        width = loss.context_width if head.features == "c" else loss.latent_width
-        shape = (len(head.classes or [0]), width * (1 if head.unit.per == "frame" else 2))
+        width = fitted.width(head.features) * (1 if head.unit.per == "frame" else 2)
+        shape = (len(head.classes or [0]), width)
         weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
         if weight.shape != shape or bias.shape != shape[:1]:
             raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
         classes = np.array(head.classes) if head.classes else None
         return cls(fitted, head, Linear(weight.float().numpy(), bias.float().numpy(), classes))
 
-    def _unit(self, per: Per | None, window: float | None, hop: float | None) -> Unit:
-        probed = self._head.unit
-        if per == "frame" and probed.per != "frame":
-            raise InputError(
-                "This classifier wasn't probed on frames, so it can't label them. "
-                "Use --per window, or probe again with --per frame."
-            )
-        if (per or probed.per) == "window" and not window:
-            return Unit("window", probed.window, hop or probed.hop)
-        return Unit(per or probed.per, window, hop)
-
-    def _all_scores(self, X: Any, unit: Unit) -> Array:
-        skips = Skips(strict=True)
-        parts = self._rows(self._fitted.index(X, skips), skips, unit)
+    def _scores(self, X: Any, per: Per | None, window: float | None, hop: float | None) -> Array:
+        if str(per) == "event":
+            raise InputError("Events have times as well as labels. Use events(X).")
+        unit, skips = self._labeller.unit(per, window, hop), Skips(strict=True)
+        parts = self._labeller.rows(self._fitted.index(X, skips), skips, unit)
         return np.concatenate([rows.values for rows in parts])
 
-    def _rows(self, recordings: Sequence[Recording], skips: Skips, unit: Unit) -> Iterator[Rows]:
-        blocks = self._fitted.blocks(recordings, skips, self._head.features)
-        by_frame = self._head.unit.per == "frame"
-        if by_frame:
-            blocks = (block.holding(self._scores(block.values)) for block in blocks)
-        plan = self._fitted.plan
-        for rows in rows_of(blocks, recordings, plan.filled(unit), plan.domain):
-            if not by_frame:
-                yield replace(rows, values=self._scores(rows.values))
-            else:  # The means come first, and the deviations aren't wanted.
-                yield replace(rows, values=rows.values[:, : len(self._head.classes or [0])])
+    def _linear(self) -> Linear:
+        if (linear := as_linear(self._labeller.estimator)) is None:
+            raise InputError(
+                f"A {type(self._labeller.estimator).__name__} can't be stored without pickle. Use "
+                "the default estimator or a plain linear one, or save the model and probe it again."
+            )
+        return linear
 
-    def _scores(self, features: Array) -> Array:
-        """(rows, classes), or (rows, 1) for a regression."""
-        if self._has_probabilities():
-            return np.asarray(self._estimator.predict_proba(features), np.float32)
-        predictions = self._estimator.predict(features)[:, None]
-        classes = self.classes_
-        return np.asarray(predictions if classes is None else predictions == classes, np.float32)
+    def _digest(self) -> str:
+        """Any estimator is known by its scores for fixed features."""
+        width = self._fitted.width(self._head.features) * (1 + (self._head.unit.per != "frame"))
+        rows = np.random.default_rng(0).normal(0, 0.1, (64, width)).astype(np.float32)
+        linear = as_linear(self._labeller.estimator)
+        parts = (linear.weight, linear.bias) if linear else (self._labeller.scores(rows),)
+        return hashlib.sha256(b"".join(x.tobytes() for x in parts)).hexdigest()
 
-    def _has_probabilities(self) -> bool:
-        return self._head.classes is not None and hasattr(self._estimator, "predict_proba")
 
-    def _columns(self, scores: Array) -> Columns:
-        if (classes := self.classes_) is None:
-            return {"label": scores[:, 0]}
-        labels = {"label": classes[scores.argmax(1)]}
-        return labels | {"probability": scores.max(1)} if self._has_probabilities() else labels
+def _tensors(linear: Linear) -> Tensors:
+    return {"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)}

@@ -9,7 +9,7 @@ import numpy as np
 from ncekit.data.frames import Block, FrameReader
 from ncekit.data.labels import Labels
 from ncekit.data.pooling import frame_ranges, moments, picks, runs_of, spans_within
-from ncekit.data.recordings import Floats, Ints, Recording, shown
+from ncekit.data.recordings import Floats, Ints, Numbers, Recording, shown
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import Examples
 from ncekit.settings.units import Unit
@@ -23,8 +23,29 @@ def make_examples(
     labels: Labels, recordings: Sequence[Recording], unit: Unit, reader: FrameReader, width: int
 ) -> Examples:
     """The units in each labelled stretch of `recordings`, thinned if they are too many to hold."""
-    owners, frame = _owners(labels, recordings), reader.frame_seconds
+    frame = reader.frame_seconds
+    owners, starts, ends = locate(labels, recordings, frame)
     rows = np.flatnonzero(owners >= 0)
+    runs = {number: runs_of(reader, recordings[number]) for number in set(owners[rows])}
+    parts = [spans_within(unit, starts[x], ends[x], runs[owners[x]], frame) for x in rows]
+    label, spans = rows.repeat([len(part) for part in parts]), np.concatenate(parts)
+    if not len(label):
+        raise InputError("No labelled stretch is long enough to hold a frame. Use --per item.")
+    if len(label) > (most := MAX_NUMBERS // width):
+        warn(f"The probe uses {most:,} of the {len(label):,} labelled {unit.per}s, at random.")
+        kept = np.sort(np.random.default_rng(0).permutation(len(label))[:most])
+        label, spans = label[kept], spans[kept]
+    group, test = (x if x is None else x[label] for x in (labels.group, labels.test))
+    return Examples(
+        labels.values[label], label, owners[label], spans[:, 0], spans[:, 1], group, test
+    )
+
+
+def locate(
+    labels: Labels, recordings: Sequence[Recording], frame: float
+) -> tuple[Ints, Numbers, Numbers]:
+    """Each row's recording or −1, and its start and end in seconds within that."""
+    rows = np.flatnonzero((owners := owners_of(labels, recordings)) >= 0)
     lengths = np.array([recording.seconds for recording in recordings])[owners]
     starts, ends = labels.start, labels.end
     if labels.dated:
@@ -41,24 +62,10 @@ def make_examples(
         raise labels.table.error(row, "start", problem + "Give dates, or seconds from its start.")
     if late := np.count_nonzero((np.isfinite(ends) & (ends > lengths + LATE * frame))[rows]):
         warn(f"{labels.table.name}: {late:,} stretches end after their recordings, and are cut.")
-    ends = np.maximum(starts, np.minimum(ends, lengths))
-
-    runs = {number: runs_of(reader, recordings[number]) for number in set(owners[rows])}
-    parts = [spans_within(unit, starts[x], ends[x], runs[owners[x]], frame) for x in rows]
-    label, spans = rows.repeat([len(part) for part in parts]), np.concatenate(parts)
-    if not len(label):
-        raise InputError("No labelled stretch is long enough to hold a frame. Use --per item.")
-    if len(label) > (most := MAX_NUMBERS // width):
-        warn(f"The probe uses {most:,} of the {len(label):,} labelled {unit.per}s, at random.")
-        kept = np.sort(np.random.default_rng(0).permutation(len(label))[:most])
-        label, spans = label[kept], spans[kept]
-    group, test = (x if x is None else x[label] for x in (labels.group, labels.test))
-    return Examples(
-        labels.values[label], label, owners[label], spans[:, 0], spans[:, 1], group, test
-    )
+    return owners, starts, np.maximum(starts, np.minimum(ends, lengths))
 
 
-def _owners(labels: Labels, recordings: Sequence[Recording]) -> Ints:
+def owners_of(labels: Labels, recordings: Sequence[Recording]) -> Ints:
     """Each row's recording, or −1 if its file couldn't be read."""
     numbers: dict[str, dict[str | None, int]] = defaultdict(dict)
     for number, recording in enumerate(recordings):

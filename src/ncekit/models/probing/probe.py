@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone, is_regressor
 
 from ncekit.data.frames import read_blocks
-from ncekit.data.labels import Labels
+from ncekit.data.labels import Labels, Request
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
@@ -21,6 +21,7 @@ from ncekit.evaluation.scores import (
     UNTRAINED,
     Confusion,
     Curve,
+    Detection,
     ProbeScores,
     Question,
 )
@@ -30,11 +31,14 @@ from ncekit.models import folder
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.model import CPC
 from ncekit.models.loading import load_network
-from ncekit.models.probing.classifier import Classifier, Head
+from ncekit.models.probing.classifier import Classifier
+from ncekit.models.probing.detection import PENALTY, detect
 from ncekit.models.probing.examples import gather, make_examples
+from ncekit.models.probing.head import Head
 from ncekit.progress import progress
 from ncekit.settings.cpc import Features
-from ncekit.settings.units import Per, Unit
+from ncekit.settings.rules import check
+from ncekit.settings.units import Per, Threshold, Unit
 
 MAX_CLASSES = 1000
 
@@ -42,7 +46,7 @@ MAX_CLASSES = 1000
 @dataclass(frozen=True)
 class ProbeResult:
     metric: str
-    """"accuracy", from 0 to 1, or "r2"."""
+    """"accuracy" or "average_precision", from 0 to 1, or "r2"."""
     value: float
     interval: tuple[float, float]
     """95%, with recordings or groups as the independent draws."""
@@ -53,7 +57,9 @@ class ProbeResult:
     summary: str
     balanced_accuracy: float | None
     confusion: Confusion | None = field(repr=False)
-    curve: Curve = field(repr=False)
+    curve: Curve | None = field(repr=False)
+    detection: Detection | None = field(repr=False)
+    """With `background`: the threshold, and recall against false alarms an hour."""
     skipped: list[str]
     classifier: Classifier = field(repr=False)
     """Fitted on every labelled row, the test rows too."""
@@ -70,6 +76,9 @@ def probe(
     features: Features = "c",
     group: str | None = None,
     regression: bool = False,
+    background: bool = False,
+    threshold: float | None = None,
+    recordings: PathLike | None = None,
     estimator: Any = None,
     encoding: str = "utf-8",
     strict: bool = False,
@@ -82,25 +91,35 @@ def probe(
     Args:
         model: A fitted `CPC`, or its folder, which is then loaded on `device`.
         labels: A table or data frame with a `path` column, and optionally `start`, `end`, `split`.
+            Or an Audacity label track, a Raven selection table, or a folder of them.
             Or series that hold their labels: logs with the `target` column, or a `.ts` file.
         target: The column to predict.
         group: A column, such as the speaker, whose values are held out whole.
         regression: Treat whole numbers as a continuous target.
+        background: Take all unmarked time in the labelled recordings as one more class, and make
+            a detector of events. `window` then defaults to the length of a usual mark.
+        threshold: For the detector to keep. Default: the best on the held-out marks.
+        recordings: The folder of the recordings that the labels name. Default: near the labels.
         estimator: Any scikit-learn estimator. Default: standardised logistic or ridge regression.
     """
-    asked, skips = Unit(per, window, hop), Skips(strict)
     regression = regression or (estimator is not None and is_regressor(estimator))
+    _check_options(background, threshold, per, hop, regression, estimator)
+    asked, skips = Unit("window" if background else per, window, hop), Skips(strict)
     fitted = model._checked() if isinstance(model, CPC) else load_network(model, device)
-    unit, domain = fitted.plan.filled(asked), fitted.plan.domain
-    table, recordings = domain.labelled(labels, target, group, regression, encoding, skips)
-    fit = (
-        partial(fit_linear, regression=table.regression)
-        if estimator is None
-        else _fitter(estimator)
-    )
-    scores, examples, final = _run(
-        fitted, table, recordings, Question(target, per, features, group), unit, fit, skips
-    )
+    unit, home = fitted.plan.filled(asked), None if recordings is None else Path(recordings)
+    request = Request(target, group, regression, background, encoding, home)
+    table, found = fitted.plan.domain.labelled(labels, request, skips)
+    fit = partial(fit_linear, regression=table.regression, penalty=PENALTY if background else 1)
+    question = Question(target, "event" if background else per, features, group)
+    if background:
+        scores, head, final = detect(
+            fitted, table, found, question, window, _or(estimator, fit), skips
+        )
+        head = head if threshold is None else replace(head, threshold=float(threshold))
+    else:
+        scores, head, final = _classify(
+            fitted, table, found, question, unit, _or(estimator, fit), skips
+        )
 
     fitted.metrics.add(scores)
     if not isinstance(model, CPC):
@@ -108,8 +127,6 @@ def probe(
             folder.write_findings(Path(model), fitted.metrics)
         except InputError as error:
             warn(f"The model's report isn't updated. {error}")
-    classes = None if table.regression else np.unique(examples.values).tolist()
-    head = Head(target, features, _unit_to_predict(unit, table, examples, fitted), classes)
     about = fitted.metrics.about | {"Predicts": head.describe()}
     own_metrics = replace(fitted.metrics, about=about, probes=[scores])
     trained = scores.scores[TRAINED]
@@ -123,12 +140,33 @@ def probe(
         balanced_accuracy=scores.balanced_accuracy,
         confusion=scores.confusion,
         curve=scores.curve,
+        detection=scores.detection,
         skipped=skips.paths,
         classifier=Classifier(replace(fitted, metrics=own_metrics), head, final),
     )
 
 
-def _run(
+def _check_options(
+    background: bool,
+    threshold: float | None,
+    per: Per,
+    hop: float | None,
+    regression: bool,
+    estimator: Any,
+) -> None:
+    check("threshold", threshold, Threshold)
+    if threshold is not None and not background:
+        raise InputError("threshold is for a detector of events. Add --background.")
+    if background and (regression or hop or per not in ("item", "window", "event")):
+        raise InputError(
+            "A detector finds classes with a window around every frame. "
+            "With --background, drop --regression, --hop and --per."
+        )
+    if background and not (estimator is None or hasattr(estimator, "predict_proba")):
+        raise InputError("A detector needs an estimator that has predict_proba.")
+
+
+def _classify(
     fitted: Fitted,
     labels: Labels,
     recordings: list[Recording],
@@ -136,7 +174,7 @@ def _run(
     unit: Unit,
     fit: Fit,
     skips: Skips,
-) -> tuple[ProbeScores, Examples, Any]:
+) -> tuple[ProbeScores, Head, Any]:
     domain = fitted.plan.domain
     classic, frame = domain.classic(), domain.frame_seconds
     width = fitted.objective.loss.context_width * (1 if unit.per == "frame" else 2)
@@ -167,17 +205,23 @@ def _run(
         features = gather(blocks, examples, unit, seconds)
         with progress(f"Probing {name} features") as update:
             trials[name] = test.run(features, update)
-    return test.compare(question, trials, trained, domain.CLASSIC), examples, final
+    classes = None if labels.regression else np.unique(examples.values).tolist()
+    unit = _unit_to_predict(unit, labels, examples, fitted)
+    head = Head(question.target, question.features, unit, classes)
+    return test.compare(question, trials, trained, domain.CLASSIC), head, final
 
 
-def _fitter(estimator: Any) -> Fit:
-    return lambda x, y: clone(estimator).fit(x, y)
+def _or(estimator: Any, default: Fit) -> Fit:
+    return default if estimator is None else lambda x, y: clone(estimator).fit(x, y)
 
 
 def _check_values(values: Array, labels: Labels, target: str) -> None:
     place, count = f"{labels.table.name}, column {target}", len(np.unique(values))
     if count < 2:
-        raise InputError(f"{place}: every label is '{values[0]}'. Label some that differ.")
+        raise InputError(
+            f"{place}: every label is '{values[0]}'. Label some that differ, "
+            "or add --background to find these among all else."
+        )
     if count > MAX_CLASSES and not labels.regression:
         raise InputError(
             f"{place}: has {count:,} classes, and the most is {MAX_CLASSES:,}. "

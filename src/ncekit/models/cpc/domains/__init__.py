@@ -1,9 +1,8 @@
 """All that CPC knows about each kind of data. A new kind is a new file, and a name in `Known`."""
 
-import os
 from typing import Any, get_args
 
-from ncekit.data.recordings import Recording, Skips, count_files
+from ncekit.data.recordings import Recording, Skips, count_files, paths_in
 from ncekit.models.cpc.domains.series import Series
 from ncekit.models.cpc.domains.sound import Sound
 from ncekit.settings.cpc import CPCSettings
@@ -19,12 +18,10 @@ def meet(settings: CPCSettings, data: Any, skips: Skips) -> tuple[Known, list[Re
 
 def _kind(data: Any) -> str:
     """The one that most files have. Plain arrays are sound, which asks for its rate."""
-    if hasattr(data, "columns"):
-        return _kind(list(data["path"])) if "path" in data.columns else "series"
-    items = [data] if isinstance(data, str | os.PathLike) else data
-    if getattr(items, "ndim", 1) != 1 or not hasattr(items, "__len__"):
-        return "series" if getattr(items, "ndim", 0) == 3 else "audio"
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return "series" if all(hasattr(item, "columns") for item in items) else "audio"
-    counts = count_files(items)
-    return max(KINDS, key=lambda kind: sum(counts[x] for x in KINDS[kind].SUFFIXES))
+    if paths := paths_in(data):
+        counts = count_files(paths)
+        return max(KINDS, key=lambda kind: sum(counts[x] for x in KINDS[kind].SUFFIXES))
+    tables = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
+    return (
+        "series" if tables or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3 else "audio"
+    )

@@ -7,10 +7,13 @@ from typing import Any, ClassVar, Self
 import msgspec
 from torch import nn
 
+from ncekit.data.annotations import reading as annotations
+from ncekit.data.feeds import Feed
 from ncekit.data.frames import FrameReader
-from ncekit.data.labels import Labels, read_labels
+from ncekit.data.labels import Labels, Request
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.evaluation.checks import Check
+from ncekit.nn.frontends import Frontend
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
 
 Stretch = tuple[Recording, float, float]
@@ -36,6 +39,8 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
 
     SUFFIXES: ClassVar[set[str]]
     """Those that vote for this kind."""
+    READS: ClassVar[set[str]]
+    """Those that it takes from a folder."""
     CLASSIC: ClassVar[str]
 
     @classmethod
@@ -46,30 +51,41 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
         raise NotImplementedError
 
     def labelled(
-        self,
-        source: Any,
-        target: str,
-        group: str | None,
-        regression: bool,
-        encoding: str,
-        skips: Skips,
+        self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
-        labels = read_labels(source, target, group, regression, encoding)
+        labels = annotations.read(source, request, self.READS)
         return labels, self.index(labels.files, skips)
+
+    @property
+    def hearing(self) -> tuple[float, float]:
+        """The frequencies that it uses, in Hz."""
+        raise NotImplementedError
 
     @property
     def defaults(self) -> Preset:
         raise NotImplementedError
 
     @property
+    def frontend(self) -> Frontend:
+        raise NotImplementedError
+
+    @property
     def overlap(self) -> int:
         """How many later frames share input with a frame."""
+        return (self.frontend.span - 1) // self.frontend.hop
+
+    def feed(self, rate: float | None) -> Feed:
+        """For live input at `rate`, or else at the model's."""
         raise NotImplementedError
 
     def title(self) -> str:
         return str(self.__struct_config__.tag)
 
     def describe(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def notes(self) -> dict[str, Any]:
+        """What a program that feeds an exported model must know: the rate, at least."""
         raise NotImplementedError
 
     def classic(self) -> FrameReader:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
+import torch
 from msgspec import Meta
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
-from ncekit.data.labels import Labels
+from ncekit.data.labels import Labels, Request
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.series import grid, indexing, marks, sources, survey
+from ncekit.data.series.feed import SeriesFeed
 from ncekit.data.series.roles import Roles
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import steadiness
@@ -19,7 +21,9 @@ from ncekit.evaluation.checks import Check
 from ncekit.evaluation.metrics import duration
 from ncekit.models.cpc.domains.base import Domain, Preset, Stretch
 from ncekit.nn.encoders import FrameEncoder
+from ncekit.nn.frontends import Changes
 from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.rules import Between, check
 
 WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
 
@@ -36,7 +40,7 @@ class Series(Domain, tag="series"):
     changes: list[Annotated[float, Meta(gt=0)]]
     """The usual step from one sample to the next, in units of `scales`."""
 
-    SUFFIXES, CLASSIC = sources.SUFFIXES - {".txt", ".dat"}, "summary"
+    SUFFIXES, READS, CLASSIC = sources.SUFFIXES - {".txt", ".dat"}, sources.SUFFIXES, "summary"
 
     def __post_init__(self) -> None:
         sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
@@ -49,7 +53,9 @@ class Series(Domain, tag="series"):
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
         if settings.preset != "fast":
             raise InputError(f"The {settings.preset} preset is for sound. Drop --preset.")
-        found = sources.find(data, settings.encoding)
+        if settings.band is not None:
+            raise InputError("band is a setting for sound, and this is a series. Drop it.")
+        found = sources.sample(sources.find(data, settings.encoding), skips)
         roles = indexing.choose_roles(found, settings)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips)
         recordings = indexing.keep(x.recording for x in parts)
@@ -68,17 +74,15 @@ class Series(Domain, tag="series"):
         )
 
     def labelled(
-        self,
-        source: Any,
-        target: str,
-        group: str | None,
-        regression: bool,
-        encoding: str,
-        skips: Skips,
+        self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
-        if not marks.are_inside(source, encoding):
-            return super().labelled(source, target, group, regression, encoding, skips)
-        return marks.read(source, self.roles, self.rate, target, group, regression, skips)
+        if request.recordings or not marks.are_inside(source, request.encoding):
+            return super().labelled(source, request, skips)
+        return marks.read(source, self.roles, self.rate, request, skips)
+
+    @property
+    def hearing(self) -> tuple[float, float]:
+        return 0.0, self.rate / 2
 
     @property
     def frame_seconds(self) -> float:
@@ -88,9 +92,9 @@ class Series(Domain, tag="series"):
     def channels(self) -> int:
         return len(self.centres) * (self.span + 1)
 
-    @property
-    def overlap(self) -> int:
-        return (self.span - 1) // self.hop
+    @cached_property
+    def frontend(self) -> Changes:
+        return Changes(self.hop, self.span, self.centres, self.scales, self.changes)
 
     @property
     def defaults(self) -> Preset:
@@ -104,28 +108,35 @@ class Series(Domain, tag="series"):
         frame = f"a frame of {self.span} samples every {duration(self.frame_seconds)}"
         return {"Columns": self.roles.describe(), "Input": f"{rate}, {frame}"}
 
+    def notes(self) -> dict[str, Any]:
+        return {"rate": self.rate, "channels": self.roles.channels}
+
     def runs(self, recording: Recording) -> list[tuple[float, float]]:
         frames = grid.runs(recording.log, self.rate, self.hop)
         return [(a, b) for a, b in (frames * self.frame_seconds).tolist()]
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        for samples in self.standard(recording, start, stop, self.span - self.hop):
-            spans = sliding_window_view(samples, self.span, 0)[:: self.hop]
-            changes = np.diff(spans) / np.array(self.changes, np.float32)[:, None]
-            level = np.arcsinh(spans.mean(2, keepdims=True) / 4) * 4
-            size = np.log(np.square(changes).mean(2, keepdims=True) + 1e-4)
-            yield np.concatenate([level, np.arcsinh(changes), size], 2).reshape(len(spans), -1)
+        for samples in self._samples(recording, start, stop, self.frontend.lead):
+            yield self.frontend(samples).numpy()
 
     def standard(
         self, recording: Recording, start: float, stop: float, lead: int
     ) -> Iterator[Floats]:
-        """Standardised samples. A channel with no values stands at its centre."""
+        for samples in self._samples(recording, start, stop, lead):
+            yield self.frontend.standardise(samples).numpy()
+
+    def _samples(
+        self, recording: Recording, start: float, stop: float, lead: int
+    ) -> Iterator[torch.Tensor]:
         first = round(start / self.frame_seconds)
         last = max(first + 1, round(stop / self.frame_seconds))
-        for x in grid.samples(
-            recording.log, self.rate, first * self.hop, last * self.hop, lead, self.hop
-        ):
-            yield np.nan_to_num((x - self.centres) / self.scales).clip(-1e6, 1e6).astype(np.float32)
+        ends = first * self.hop, last * self.hop
+        return map(torch.from_numpy, grid.samples(recording.log, self.rate, *ends, lead, self.hop))
+
+    def feed(self, rate: float | None) -> SeriesFeed:
+        limits = Between(self.rate / survey.MAX_UPSAMPLING, self.rate * survey.MAX_UPSAMPLING)
+        check("rate", rate, Annotated[float | None, limits])
+        return SeriesFeed(self.roles, rate or self.rate, self.rate, self.hop, self.frontend.lead)
 
     def classic(self) -> "Summary":
         return Summary(self)

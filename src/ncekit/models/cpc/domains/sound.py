@@ -12,7 +12,8 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit.data import audio, m4a
-from ncekit.data.frames import cut
+from ncekit.data.cutting import Cutter, cut
+from ncekit.data.feeds import SoundFeed
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation import steadiness
@@ -22,7 +23,7 @@ from ncekit.models.cpc.domains.base import Domain, Preset, Stretch
 from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
-from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings
+from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
 from ncekit.settings.rules import Between, check
 from ncekit.settings.series import SeriesSettings
 
@@ -36,8 +37,19 @@ class Sound(Domain, tag="audio"):
 
     preset: Literal["fast", "paper"]
     rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+    band: tuple[float, float] | None = None
+    """In Hz."""
 
-    SUFFIXES, CLASSIC = audio.SUFFIXES | m4a.SUFFIXES, "log-mel"
+    SUFFIXES = READS = audio.SUFFIXES | m4a.SUFFIXES
+    CLASSIC = "log-mel"
+
+    def __post_init__(self) -> None:
+        if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:
+            low, high = self.band
+            raise InputError(
+                f"A band of {low:g} to {high:g} Hz must rise, and end by {self.rate / 2:g} Hz, "
+                "which is half the rate. Change --band."
+            )
 
     @classmethod
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
@@ -45,12 +57,14 @@ class Sound(Domain, tag="audio"):
         for name in ("frame", *(field.name for field in fields(SeriesSettings))):
             if getattr(settings, name) not in (None, "utf-8"):
                 raise InputError(f"{name} is a setting for series, and this is sound. Drop it.")
+        if (band := parse_band(settings.band)) and settings.preset == "paper":
+            raise InputError("The paper preset hears the whole waveform. Drop --band or --preset.")
         given = round(settings.rate) if settings.rate else None
         recordings, seconds = audio.index(data, given, skips), Counter[float]()
         for recording in recordings:
             seconds[recording.rate] += round(1000 * recording.seconds)
         usual = 16_000 if settings.preset == "paper" else seconds.most_common(1)[0][0]
-        return cls(settings.preset, given or max(MIN_RATE, int(usual))), recordings
+        return cls(settings.preset, given or max(MIN_RATE, int(usual)), band), recordings
 
     def index(self, data: Any, skips: Skips) -> list[Recording]:
         return audio.index(data, self.rate, skips)
@@ -59,7 +73,7 @@ class Sound(Domain, tag="audio"):
     def frontend(self) -> Frontend:
         if self.preset == "paper":
             return Waveform(WaveformEncoder.HOP, WaveformEncoder.HISTORY)
-        return LogMel(self.rate)
+        return LogMel(self.rate, self.band)
 
     @property
     def defaults(self) -> Preset:
@@ -74,10 +88,6 @@ class Sound(Domain, tag="audio"):
         return self.frontend.width
 
     @property
-    def overlap(self) -> int:
-        return (self.frontend.span - 1) // self.frontend.hop
-
-    @property
     def pace(self) -> tuple[float, int]:
         return (0.0, 1) if self.preset == "paper" else (0.3, LogMel.STACK)
 
@@ -85,7 +95,15 @@ class Sound(Domain, tag="audio"):
         return f"audio, {self.preset} preset"
 
     def describe(self) -> dict[str, str]:
-        return {"Input": f"{self.rate:,} Hz, a frame every {duration(self.frame_seconds)}"}
+        band = " (from {:,g} to {:,g} Hz)".format(*self.band) if self.band else ""
+        return {"Input": f"{self.rate:,} Hz{band}, a frame every {duration(self.frame_seconds)}"}
+
+    @property
+    def hearing(self) -> tuple[float, float]:
+        return self.band or (0.0, self.rate / 2)
+
+    def notes(self) -> dict[str, Any]:
+        return {"rate": self.rate}
 
     def runs(self, recording: Recording) -> list[tuple[float, float]]:
         return [(0.0, recording.seconds)]
@@ -98,8 +116,13 @@ class Sound(Domain, tag="audio"):
         for samples in cut(blocks, front.hop, front.span, front.lead):
             yield front(torch.from_numpy(samples)).numpy()
 
+    def feed(self, rate: float | None) -> SoundFeed:
+        check("rate", rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
+        front = self.frontend
+        return SoundFeed(rate or self.rate, self.rate, Cutter(front.hop, front.span, front.lead))
+
     def classic(self) -> "Sound":
-        return Sound("fast", self.rate)
+        return Sound("fast", self.rate, self.band)
 
     def encoder(self, width: int) -> nn.Module:
         if self.preset == "paper":
@@ -114,7 +137,7 @@ class Sound(Domain, tag="audio"):
 
     def change(self, stretches: Sequence[Stretch]) -> Check:
         clips = (np.concatenate([np.zeros((0, 1)), *self.signal(x)[1]])[:, 0] for x in stretches)
-        return steadiness.of_sound(clips, self.rate)
+        return steadiness.of_sound(clips, self.rate, self.band)
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats]]:
         return ["sound"], (x[:, None] for x in audio.samples(stretch[0], self.rate, *stretch[1:]))

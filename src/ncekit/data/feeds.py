@@ -1,0 +1,58 @@
+"""Live input: chunks of any size in, blocks of whole frames at the model's rate out."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import soxr
+
+from ncekit.data import audio
+from ncekit.data.cutting import Cutter
+from ncekit.data.recordings import Floats, Numbers
+from ncekit.errors import InputError
+
+
+class Feed(Protocol):
+    """One recording. Its blocks give the frames that a file of the same samples would."""
+
+    @property
+    def delay(self) -> float:
+        """The most seconds of input that resampling holds back."""
+
+    def push(self, chunk: Any) -> Floats | Numbers: ...
+
+    def flush(self) -> Floats | Numbers: ...
+
+
+class SoundFeed:
+    def __init__(self, given: float, rate: int, cutter: Cutter) -> None:
+        self.given, self.rate, self.cutter = given, rate, cutter
+        self.resampler = None if given == rate else soxr.ResampleStream(given, rate, 1)
+
+    @property
+    def delay(self) -> float:
+        """soxr works in blocks whose size depends on the rates, so this tries it on silence."""
+        if self.resampler is None:
+            return 0.0
+        trial, step = soxr.ResampleStream(self.given, self.rate, 1), np.zeros(16, np.float32)
+        made = np.cumsum([len(trial.resample_chunk(step)) for _ in range(1 << 15)])
+        given = len(step) * np.arange(2, len(made) + 2)
+        return float((given / self.given - made / self.rate).max())
+
+    def push(self, chunk: Any) -> Floats:
+        array = np.asarray(chunk)
+        if array.dtype.kind not in "fiu" or array.ndim > 2:
+            raise InputError(
+                "A chunk must be numbers of shape (samples,) or (samples, channels), "
+                f"not {array.dtype} of shape {array.shape}."
+            )
+        array = np.atleast_1d(array).astype(np.float32, copy=False)
+        if array.ndim == 2 and not 0 < array.shape[1] <= audio.MAX_CHANNELS:
+            raise InputError(f"A chunk of shape {array.shape} must be (samples, channels).")
+        samples = audio.checked(audio.mono(array[:, None] if array.ndim == 1 else array), "A chunk")
+        return self.cutter.push(self._resampled(samples, last=False))
+
+    def flush(self) -> Floats:
+        return self.cutter.flush(self._resampled(np.zeros(0, np.float32), last=True))
+
+    def _resampled(self, samples: Floats, last: bool) -> Floats:
+        return samples if self.resampler is None else self.resampler.resample_chunk(samples, last)

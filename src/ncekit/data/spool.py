@@ -1,0 +1,178 @@
+"""An output's rows, waiting on disk, with a journal that lets a broken run go on.
+
+A format may need the count of the rows first, and a recording that fails part of the way through
+must leave none.
+"""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ncekit.data.outputs import Columns
+from ncekit.data.recordings import Numbers, Recording, Skips
+
+CHUNK_BYTES = 1 << 24
+JOURNAL, TIMES = "journal.jsonl", ("time", "start", "end")
+
+
+@dataclass(frozen=True)
+class Place:
+    """What an output says of a recording."""
+
+    name: str
+    seconds: float = 0.0
+    part: str | None = None
+    origin: float | None = None
+
+    @classmethod
+    def of(cls, recordings: Sequence[Recording]) -> list["Place"]:
+        return [cls(x.name, x.seconds, x.part, x.origin) for x in recordings]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A batch that is safely on disk."""
+
+    key: str
+    """Stands for all that decided its rows."""
+    places: list[Place]
+    counts: list[Annotated[int, msgspec.Meta(ge=0)]]
+    columns: dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")], list[int]]]
+    skipped: dict[str, str]
+
+
+@dataclass
+class Spool:
+    folder: Path
+    entries: list[Entry] = field(default_factory=list)
+
+    def recover(self, keys: Sequence[str]) -> int:
+        """Keep the batches that begin `keys`, and drop all else. Gives how many were dropped."""
+        journal = self.folder / JOURNAL
+        lines = journal.read_bytes().splitlines() if journal.exists() else []
+        for line, key in zip(lines, keys, strict=False):
+            try:
+                entry = msgspec.json.decode(line, type=Entry)
+            except msgspec.DecodeError:  # It was cut off.
+                break
+            whole = Spool(self.folder, [*self.entries, entry])._sizes().items()
+            if entry.key != key or not all(x.exists() and x.stat().st_size >= n for x, n in whole):
+                break
+            self.entries.append(entry)
+        journal.write_bytes(b"".join(line + b"\n" for line in lines[: len(self.entries)]))
+        sizes = self._sizes()
+        for file in self.folder.glob("*.column"):
+            os.truncate(file, sizes.get(file, 0))
+        return len(lines) - len(self.entries)
+
+    def add(
+        self, key: str, places: list[Place], parts: Iterable[tuple[int, Columns]], skips: Skips
+    ) -> None:
+        """`parts` are the columns of recordings, each given by its number in `places`."""
+        counts, kinds = [0] * len(places), self._kinds()
+        with ExitStack() as stack:
+            files = {}
+            for number, columns in parts:
+                for name, values in columns.items():
+                    if name not in files:
+                        kinds[name] = values.dtype.str, list(values.shape[1:])
+                        files[name] = stack.enter_context(self._file(name).open("ab"))
+                    files[name].write(values.tobytes())
+                counts[number] += len(values)
+            for file in files.values():
+                file.flush()
+                os.fsync(file.fileno())
+        known = {name for entry in self.entries for name in entry.skipped}
+        skipped = {name: cause for name, cause in skips.causes.items() if name not in known}
+        entry = Entry(key, places, counts, kinds, skipped)
+        with (self.folder / JOURNAL).open("ab") as journal:
+            journal.write(msgspec.json.encode(entry, enc_hook=float) + b"\n")
+        self.entries.append(entry)
+
+    def table(self, skips: Skips) -> "Spooled":
+        places = [place for entry in self.entries for place in entry.places]
+        counts = [count for entry in self.entries for count in entry.counts]
+        stored = {
+            name: (self._file(name), np.empty((0, *shape), kind))
+            for name, (kind, shape) in self._kinds().items()
+        }
+        return Spooled(places, counts, [x.name not in skips.causes for x in places], stored)
+
+    def _kinds(self) -> dict[str, tuple[str, list[int]]]:
+        return dict(self.entries[-1].columns) if self.entries else {}
+
+    def _file(self, name: str) -> Path:
+        return self.folder / f"{name.encode().hex()}.column"
+
+    def _sizes(self) -> dict[Path, int]:
+        rows = sum(sum(entry.counts) for entry in self.entries)
+        return {
+            self._file(name): rows * np.dtype(kind).itemsize * math.prod(shape)
+            for name, (kind, shape) in self._kinds().items()
+        }
+
+
+class Spooled:
+    """The rows of the recordings that were read whole, after columns that say whose each is."""
+
+    def __init__(
+        self,
+        places: list[Place],
+        counts: list[int],
+        kept: list[bool],
+        stored: dict[str, tuple[Path, NDArray[Any]]],
+    ) -> None:
+        self.places = [place for place, whole in zip(places, kept, strict=True) if whole]
+        self._kept, self._stored = np.array(kept, bool), stored
+        self._ends = np.cumsum(counts, dtype=np.int64)
+        self.counts = np.array(counts, np.int64)[self._kept]
+        self.rows = int(self.counts.sum())
+        self._about: Columns = {"path": np.array([x.name for x in places])}
+        if any(x.part is not None for x in places):
+            parts = [x.part or "" for x in places]
+            whole = all(x.isdecimal() and len(x) < 18 and x == str(int(x)) for x in parts)
+            self._about["recording"] = np.array(parts).astype(np.int64 if whole else str)
+        self._origins = np.array([x.origin for x in places], np.float64)
+        own = {name: example for name, (_, example) in stored.items()}
+        self.examples = {name: x[:0] for name, x in self._about.items()}
+        self.examples |= {name: x for name, x in own.items() if name in TIMES}
+        if not np.isnan(self._origins).all():
+            self.examples["timestamp"] = as_dates(np.zeros(0))
+        self.examples |= own
+
+    def chunks(self, name: str) -> Iterator[NDArray[Any]]:
+        row = sum(math.prod(x.shape[1:]) * x.itemsize for x in self.examples.values())
+        size, total = max(1, CHUNK_BYTES // row), int(self._ends[-1])
+        for first in range(0, total, size):
+            owners = self._ends.searchsorted(np.arange(first, min(first + size, total)), "right")
+            if name in self._about:
+                values = self._about[name][owners]
+            elif name in self._stored:
+                values = self._read(name, first, len(owners))
+            else:
+                times = (self._read(x, first, len(owners)) for x in TIMES if x in self._stored)
+                values = as_dates(self._origins[owners] + next(times, 0))
+            yield values if self._kept.all() else values[self._kept[owners]]
+
+    def whole(self) -> Columns:
+        return {name: np.concatenate([x, *self.chunks(name)]) for name, x in self.examples.items()}
+
+    def _read(self, name: str, first: int, count: int) -> NDArray[Any]:
+        file, example = self._stored[name]
+        width = math.prod(example.shape[1:])
+        values = np.fromfile(
+            file, example.dtype, count * width, offset=first * width * example.itemsize
+        )
+        return values.reshape(count, *example.shape[1:])
+
+
+def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
+    return np.round(1e6 * seconds).astype("datetime64[us]")

@@ -1,0 +1,56 @@
+"""From each frame's probabilities to events."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ncekit.data.frames import Block
+from ncekit.evaluation.intervals import Array
+
+LEAST = 1e-6
+EVENT = np.dtype(
+    [("recording", int), ("kind", int), ("start", float), ("end", float), ("probability", "f4")]
+)
+
+
+def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, least: float) -> Array:
+    """Of each column of the blocks, in order of time. They last `frames` or more where they can.
+
+    An event is a peak, with all around it that is at least half as high and no higher. So `least`
+    only chooses among them, and never moves one.
+    """
+    found = [np.zeros(0, EVENT)]
+    run: list[Block] = []
+    for block in blocks:
+        run = [block] if block.fresh else [*run, block]
+        if not block.last:
+            continue
+        for kind, track in enumerate(np.concatenate([x.values for x in run]).T):
+            spans = _peaks(track, frames, max(least, LEAST))
+            found.append(events := np.zeros(len(spans), EVENT))
+            events["recording"], events["kind"] = block.recording, kind
+            events["start"], events["end"] = (run[0].first + spans[:, :2].T) * frame_seconds
+            events["probability"] = spans[:, 2]
+    return np.sort(np.concatenate(found), order=["recording", "start"])
+
+
+def _peaks(track: Array, frames: int, least: float) -> Array:
+    """(events, 3): the first frame, the one after the last, and the height."""
+    from scipy.signal import find_peaks, peak_widths
+
+    padded = np.pad(track.astype(float), 1)
+    peaks, about = find_peaks(padded, height=least, prominence=0)
+    own = about["prominences"] > padded[peaks] / 2
+    heights, bases = padded[peaks[own]], (about["left_bases"][own], about["right_bases"][own])
+    left, right = peak_widths(padded, peaks[own], 0.5, (heights, *bases))[2:]
+    firsts, stops = np.ceil(left).astype(int) - 1, np.floor(right).astype(int)
+    short = np.maximum(0, frames - (stops - firsts))
+    firsts, stops = np.maximum(firsts - short // 2, 0), stops + (short + 1) // 2
+
+    taken, spans = np.zeros(len(track), bool), []
+    for n in (-heights).argsort(kind="stable"):
+        free = firsts[n] + np.flatnonzero(~taken[firsts[n] : stops[n]])
+        if 2 * len(free) >= min(frames, len(track)):
+            taken[free] = True
+            spans.append((free[0], free[-1] + 1, heights[n]))
+    return np.array(spans, float).reshape(-1, 3)

@@ -1,0 +1,103 @@
+"""Recordings laid end to end, and which parts of them each fold of a detector holds out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.metrics import duration
+from ncekit.evaluation.splits import FOLDS, MIN_CLUSTERS, deal, units_of
+
+NEVER = -1
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A place is a time on that line. It is cut into pieces, which begin at `edges`."""
+
+    offsets: Array
+    """Where each recording begins."""
+    seconds: Array
+    edges: Array
+    folds: Array
+    """The one that holds each piece out, or `NEVER`."""
+    clusters: Array
+    """Pieces with the same number aren't independent."""
+    gap: float
+    method: str
+
+    @property
+    def count(self) -> int:
+        return int(self.folds.max()) + 1
+
+    @property
+    def tested(self) -> list[int]:
+        return [int(n) for n in np.flatnonzero(self.fold(self.offsets) != NEVER)]
+
+    def places(self, events: Array) -> Array:
+        """Of their centres."""
+        return np.asarray(self.offsets[events["recording"]] + (events["start"] + events["end"]) / 2)
+
+    def fold(self, places: Array) -> Array:
+        return self.folds[self.edges.searchsorted(places, "right") - 1]
+
+    def cluster(self, places: Array) -> Array:
+        return self.clusters[self.edges.searchsorted(places, "right") - 1]
+
+    def trains(self, fold: int, places: Array) -> Array:
+        """Whether each place is clear of all that the fold holds out."""
+        owners = self.offsets.searchsorted(places, "right") - 1
+        first, last = self.offsets[owners], (self.offsets + self.seconds)[owners]
+        near = [self.fold((places + x).clip(first, last)) for x in (-self.gap, 0, self.gap)]
+        return np.asarray((np.array(near) != fold).all(0))
+
+
+def make_timeline(
+    seconds: Array,
+    marks: Array,
+    owners: Array,
+    groups: Array | None,
+    test: Array | None,
+    noun: str,
+    gap: float,
+) -> Timeline:
+    """Whole recordings or groups are held out or, if all marks are in one, stretches of time.
+
+    `owners`, `groups` and `test` are the recording, group and side of each row of the labels.
+    """
+    offsets = np.cumsum(seconds + 1) - (seconds + 1)
+    units = np.zeros(len(seconds), int)
+    units[owners] = units_of(owners, groups)
+    marked = np.isin(np.arange(units.max() + 1), units[marks["recording"]])
+    centres = np.unique(offsets[marks["recording"]] + (marks["start"] + marks["end"]) / 2)
+    cuts = (centres[1:] + centres[:-1]) / 2
+    edges = np.union1d(offsets, cuts)
+    own = units[offsets.searchsorted(edges, "right") - 1]
+    nearest = cuts.searchsorted(edges, "right")
+
+    if test is not None and _is_usable(units[owners], test, marked, noun):
+        folds = np.where(np.isin(own, units[owners][test]), 0, NEVER)
+        method = "the table's train and test split"
+    elif marked.sum() > 1:
+        folds = deal(np.arange(len(marked)), marked * 1, min(FOLDS, len(marked)))[own]
+        method = f"{folds.max() + 1}-fold cross-validation by {noun}"
+    elif groups is not None:
+        raise InputError(f"Holding out by {noun} needs marks in two of them. Drop --group.")
+    elif len(centres) > 1:
+        folds = nearest * min(FOLDS, len(centres)) // len(centres)
+        method = f"{folds.max() + 1}-fold cross-validation by time, with gaps of {duration(gap)}"
+    else:
+        raise InputError("One mark can't be both learned and tested. Mark at least a few.")
+    enough = marked[np.unique(own[folds != NEVER])].sum() >= MIN_CLUSTERS
+    return Timeline(offsets, seconds, edges, folds, own if enough else nearest, gap, method)
+
+
+def _is_usable(units: Array, test: Array, marked: Array, noun: str) -> bool:
+    if np.intersect1d(units[test], units[~test]).size:
+        warn(f"The split column puts a {noun} on both sides, so the probe cross-validates.")
+    elif not (marked[units[test]].any() and marked[units[~test]].any()):
+        warn("The split column has marks on only one side, so the probe cross-validates.")
+    else:
+        return True
+    return False

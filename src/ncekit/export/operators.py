@@ -1,0 +1,211 @@
+"""Each of our modules in ONNX's operators. Values are (time, width), with no batch."""
+
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import TensorProto, helper
+from torch import nn
+
+from ncekit.export.graph import Graph, floats
+from ncekit.nn.contexts import Recurrent
+from ncekit.nn.frontends import Changes, LogMel, Waveform
+from ncekit.nn.network import SequenceNetwork
+from ncekit.nn.readouts import Readout, Sliding, SoFar
+from ncekit.nn.waveform import WaveformEncoder
+
+FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
+
+
+@singledispatch
+def apply(module: nn.Module, g: Graph, x: str) -> Any:
+    """The name of what `module` makes of the value named `x`."""
+    raise NotImplementedError(type(module))
+
+
+@apply.register
+def _(front: LogMel, g: Graph, x: str) -> Any:
+    """The FFT is two matrix products, which are faster than onnxruntime's own, and more exact.
+
+    With sample n = across × a + b and bin k = down × j + i, the first sums over a, for each i.
+    The second sums over b, with a matrix for each i.
+    """
+    size, length, down = front.size, len(front.taper), 1 << (front.size.bit_length() - 1) // 2
+    across = size // down
+    places = np.arange(-(-length // across) * across).reshape(-1, across)
+    taper = np.pad(front.taper.numpy(), (0, places.size - length)).reshape(places.shape)
+    offsets = np.minimum(places, length - 1).T[None] + front.stride * np.arange(2)[:, None, None]
+    windows = g.Mul(_spans(g, x, front.hop, front.span, offsets), taper.T)
+
+    bins = np.arange(down)[:, None] + down * np.arange(across // 2 + 1)
+    first = np.exp(-2j * np.pi * places[:, :1] * np.arange(down) / size)
+    second = np.exp(-2j * np.pi * np.arange(across)[:, None] * bins[:, None] / size)
+    first = np.stack([first.real, first.imag], 2).reshape(len(first), -1)
+    second = np.block([[second.real, second.imag], [-second.imag, second.real]])
+    parts = g.MatMul(g.Reshape(windows, [-1, len(first)]), first.astype("f4"))
+    parts = g.Transpose(g.Reshape(parts, [-1, across, down, 2]), perm=[2, 0, 3, 1])
+    parts = g.MatMul(g.Reshape(parts, [down, -1, 2 * across]), second.astype("f4"))
+    parts = g.Transpose(parts, perm=[1, 0, 2])
+    power = g.Add(*g.Split(g.Mul(parts, parts), axis=2, outputs=2))
+
+    filters = np.pad(front.filters[::2].numpy(), ((0, down), (0, 0)))[bins.ravel()]
+    bands = g.MatMul(g.Flatten(power), filters)
+    return g.Reshape(g.Log(g.Add(bands, front.FLOOR)), [-1, front.width])
+
+
+@apply.register
+def _(front: Waveform, g: Graph, x: str) -> Any:
+    return _spans(g, x, front.hop, front.span, np.arange(front.span))
+
+
+@apply.register
+def _(front: Changes, g: Graph, x: str) -> Any:
+    x = g.Cast(g.Div(g.Sub(g.Cast(x, to=DOUBLE), front.centres), front.scales), to=FLOAT)
+    x = g.Clip(g.Where(g.IsNaN(x), 0.0, x), -front.MOST, front.MOST)
+    spans = g.Transpose(_spans(g, x, front.hop, front.span, np.arange(front.span)), perm=[0, 2, 1])
+    steps = g.Div(g.Sub(g.rows(spans, 1, axis=2), g.rows(spans, 0, -1, 2)), front.steps)
+    level = g.Mul(g.Asinh(g.Div(g.ReduceMean(spans, axes=[2]), front.KNEE)), front.KNEE)
+    size = g.Log(g.Add(g.ReduceMean(g.Mul(steps, steps), axes=[2]), front.FLOOR))
+    return g.Flatten(g.Concat(level, g.Asinh(steps), size, axis=2))
+
+
+def _spans(g: Graph, x: str, hop: int, span: int, offsets: Any) -> Any:
+    """The samples at `offsets` in each whole frame."""
+    starts = g.Range(0, g.Sub(g.Gather(g.Shape(x), 0), span - 1), hop)
+    return g.Gather(x, g.Add(g.Reshape(starts, [-1, *[1] * offsets.ndim]), offsets))
+
+
+@apply.register
+def _(network: SequenceNetwork, g: Graph, x: str) -> Any:
+    """The latents."""
+    return apply(network.encoder, g, g.Div(g.Sub(x, network.mean), network.scale))
+
+
+@apply.register
+def _(layers: nn.Sequential, g: Graph, x: str) -> Any:
+    for layer in layers:
+        x = apply(layer, g, x)
+    return x
+
+
+@apply.register
+def _(layer: nn.Linear, g: Graph, x: str) -> Any:
+    return g.Gemm(x, layer.weight, layer.bias, transB=1)
+
+
+@apply.register
+def _(layer: nn.LayerNorm, g: Graph, x: str) -> Any:
+    own = tuple(layer.parameters()) or (torch.ones(layer.normalized_shape),)
+    return g.LayerNormalization(x, *own, epsilon=layer.eps)
+
+
+@apply.register
+def _(layer: nn.ReLU, g: Graph, x: str) -> Any:
+    return g.Relu(x)
+
+
+@apply.register
+def _(layer: nn.Softmax, g: Graph, x: str) -> Any:
+    return g.Softmax(x)
+
+
+@apply.register
+def _(encoder: WaveformEncoder, g: Graph, x: str) -> Any:
+    x = g.Concat(g.recall(encoder.HISTORY), g.Reshape(x, [-1]), axis=0)
+    g.carry(g.rows(x, -encoder.HISTORY))
+    kernels = [encoder.first.weight[:, None]] + [
+        weight.unflatten(2, (-1, weight.shape[1])).permute(1, 3, 0, 2).flatten(2)
+        for weight in encoder.weights
+    ]
+    x, biases = g.Reshape(x, [1, 1, -1]), [encoder.first.bias, *encoder.biases]
+    for kernel, bias, stride in zip(kernels, biases, encoder.STRIDES, strict=True):
+        x = g.Relu(g.Conv(x, kernel, bias, strides=[stride]))
+    return g.Transpose(g.Squeeze(x, [0]))
+
+
+@apply.register
+def _(context: Recurrent, g: Graph, x: str) -> Any:
+    cell, is_lstm = context.cell, isinstance(context.cell, nn.LSTM)
+    gates = [0, 3, 1, 2] if is_lstm else [1, 0, 2]  # ONNX's order, by PyTorch's numbers.
+    inputs, recurrent, *biases = (
+        weight.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)[None]
+        for weight in cell.parameters()
+    )
+    states = [g.recall(1, 1, cell.hidden_size) for _ in range(1 + is_lstm)]
+    given = (g.Unsqueeze(x, [1]), inputs, recurrent, torch.cat(biases, 1), "", *states)
+    options = {"hidden_size": cell.hidden_size, "outputs": 1 + len(states)}
+    contexts, *states = (
+        g.LSTM(*given, **options) if is_lstm else g.GRU(*given, linear_before_reset=1, **options)
+    )
+    for state in states:
+        g.carry(state)
+    contexts = g.Flatten(contexts)
+    if context.steady is None:
+        return contexts
+
+    width = context.steady.out_features
+    x = g.LayerNormalization(apply(context.steady, g, x), torch.ones(width))
+    step = helper.make_graph(
+        [
+            helper.make_node("Constant", [], ["decay"], value_float=context.decay),
+            helper.make_node("Mul", ["before", "decay"], ["faded"]),
+            helper.make_node("Add", ["faded", "frame"], ["after"]),
+            helper.make_node("Identity", ["after"], ["sums"]),
+        ],
+        "fading",
+        [floats("before", width + 1), floats("frame", width + 1)],
+        [floats("after", width + 1), floats("sums", width + 1)],
+    )
+    totals, sums = g.Scan(
+        g.recall(width + 1), _counted(g, x), body=step, num_scan_inputs=1, outputs=2
+    )
+    g.carry(totals)
+    return g.Concat(contexts, g.Div(*g.Split(sums, [width, 1], axis=1, outputs=2)), axis=1)
+
+
+@apply.register
+def _(readout: Readout, g: Graph, x: str) -> Any:
+    return x
+
+
+@apply.register
+def _(readout: Sliding, g: Graph, x: str) -> Any:
+    width, frames = readout.width, readout.frames
+    seen = g.Concat(g.recall(frames, width + 1), _counted(g, x), axis=0)
+    g.carry(g.rows(seen, -frames))
+    sums = g.CumSum(_powers(g, seen, width), 0)
+    mean, variance, _ = _moments(g, g.Sub(g.rows(sums, frames), g.rows(sums, 0, -frames)), width)
+    return g.Concat(mean, g.Sqrt(variance), axis=1)
+
+
+@apply.register
+def _(readout: SoFar, g: Graph, x: str) -> Any:
+    """Its state is the mean, the variance and the count, which lose little in float32."""
+    sizes = [readout.width, readout.width, 1]
+    state = g.Cast(g.recall(1, sum(sizes)), to=DOUBLE)
+    mean, variance, count = g.Split(state, sizes, axis=1, outputs=3)
+    earlier = g.Mul(g.Concat(mean, g.Add(variance, g.Mul(mean, mean)), axis=1), count)
+    powers = _powers(g, _counted(g, x), readout.width)
+    sums = g.Add(g.CumSum(powers, 0), g.Concat(earlier, count, axis=1))
+    mean, variance, count = _moments(g, sums, readout.width)
+    g.carry(g.rows(g.Concat(mean, variance, count, axis=1), -1))
+    return g.Concat(mean, g.Sqrt(variance), axis=1)
+
+
+def _counted(g: Graph, x: str) -> Any:
+    """With a last column of ones."""
+    return g.Pad(x, [0, 0, 0, 1], 1.0)
+
+
+def _powers(g: Graph, counted: str, width: int) -> Any:
+    values, ones = g.Split(g.Cast(counted, to=DOUBLE), [width, 1], axis=1, outputs=2)
+    return g.Concat(values, g.Mul(values, values), ones, axis=1)
+
+
+def _moments(g: Graph, sums: str, width: int) -> list[Any]:
+    """The mean, the variance and the count."""
+    values, squares, count = g.Split(sums, [width, width, 1], axis=1, outputs=3)
+    mean = g.Div(values, count)
+    variance = g.Sub(g.Div(squares, count), g.Mul(mean, mean))
+    return [g.Cast(mean, to=FLOAT), g.Relu(g.Cast(variance, to=FLOAT)), g.Cast(count, to=FLOAT)]

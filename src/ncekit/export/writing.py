@@ -1,0 +1,86 @@
+"""From modules to an ONNX file that has been run, compared and timed."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ncekit.data.recordings import Floats
+from ncekit.errors import InputError
+from ncekit.files import check_writable, replacing
+from ncekit.nn.frontends import Frontend
+
+TOLERANCE, TRIAL_FRAMES, CHUNK_SECONDS = 1e-4, 200, 0.1
+
+
+@dataclass(frozen=True)
+class Exported:
+    bytes: int
+    difference: float
+    """The largest between onnxruntime in chunks and PyTorch on the whole, on a trial input."""
+    cost: float
+    """Seconds of one core for each second of input."""
+    chunk: float
+    """The seconds of input in each call that was timed."""
+
+
+def write(
+    path: Path,
+    front: Frontend,
+    modules: Sequence[nn.Module],
+    name: str,
+    notes: dict[str, Any],
+    expected: Callable[[Floats], Floats],
+) -> Exported:
+    """The graph is `front` and then `modules`, and its output is called `name`.
+
+    `expected` gives PyTorch's rows for some frames. `notes` has the rate, and joins the metadata.
+    """
+    try:
+        import onnxruntime
+
+        from ncekit.export.graph import Graph
+        from ncekit.export.operators import apply
+    except ImportError:
+        raise InputError(
+            'export needs an extra. In a clone of ncekit, run: pip install ".[onnx]"'
+        ) from None
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"{path}: name a file that ends in .onnx.")
+    check_writable(path.parent)
+
+    samples = front.trial(front.span + (TRIAL_FRAMES - 1) * front.hop).numpy()
+    rows = expected(front(torch.from_numpy(samples)).numpy())
+    notes = notes | {x: getattr(front, x) for x in ("hop", "span", "lead", "padding")}
+    graph = Graph()
+    last = apply(nn.Sequential(front, *modules), graph, "samples")
+    model = graph.model(front.shape, last, name, rows.shape[1], {"ncekit": json.dumps(notes)})
+    content = model.SerializeToString()
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    step = front.hop * max(1, round(CHUNK_SECONDS * notes["rate"] / front.hop))
+    state, parts, seconds = np.zeros(graph.state_size, np.float32), [], []
+    for first in range(0, len(samples) - front.span + 1, step):
+        chunk, began = samples[first : first + step + front.span - front.hop], time.perf_counter()
+        part, state = session.run(None, {"samples": chunk, "state": state})
+        seconds.append(time.perf_counter() - began)
+        parts.append(part)
+    difference = float(np.abs(np.concatenate(parts) - rows).max() / max(1, np.abs(rows).max()))
+    if not difference <= TOLERANCE:
+        raise InputError(
+            f"{path}: isn't written, since onnxruntime differs from PyTorch by {difference:.2g}, "
+            f"and the most allowed is {TOLERANCE:g}. Use stream() for this model."
+        )
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+    chunk_seconds = min(step, TRIAL_FRAMES * front.hop) / notes["rate"]
+    cost = float(np.median(seconds)) / chunk_seconds
+    return Exported(len(content), difference, cost, chunk_seconds)

@@ -1,0 +1,65 @@
+"""What a classifier knows about its labels, and how it pools frames to score each of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from msgspec import Meta
+
+from ncekit.data.frames import Block
+from ncekit.errors import InputError
+from ncekit.nn.readouts import Reading, Readout, Sliding, SoFar
+from ncekit.settings.cpc import Features
+from ncekit.settings.units import Unit
+
+# Frames that are pooled at once: few enough to stay in the processor's cache.
+PIECE, MAX_NUMBERS = 256, 1 << 24
+
+
+@dataclass(frozen=True)
+class Head:
+    target: str
+    features: Features
+    unit: Unit
+    classes: list[int | str] | None
+    """None for a regression."""
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """A detector has one. Its first class is the background."""
+
+    def describe(self) -> str:
+        if self.threshold is not None:
+            names = ", ".join(map(str, (self.classes or [])[1:11]))
+            return f"events of {names}, with a probability of {self.threshold:g} or more"
+        kind = f"one of {len(self.classes)} classes" if self.classes else "a number"
+        each = f"window of {self.unit.window:g} s" if self.unit.window else self.unit.per
+        return f"{self.target}, {kind}, for each {each}"
+
+    def frames(self, frame_seconds: float) -> int:
+        """In its window, if it has one."""
+        return max(1, round((self.unit.window or 0) / frame_seconds))
+
+    def readout(self, width: int, frame_seconds: float) -> Readout:
+        if self.unit.per != "window":
+            return Readout(width) if self.unit.per == "frame" else SoFar(width)
+        if (frames := self.frames(frame_seconds)) * width > MAX_NUMBERS:
+            raise InputError(
+                f"A window of {frames:,} frames is too long to slide. Use --per window."
+            )
+        return Sliding(width, frames)
+
+
+def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:
+    """The same frames, pooled."""
+    size = max(PIECE, 2 * readout.state_shape[0])
+    for block in blocks:
+        if block.fresh:
+            reading, first, opening = Reading(readout), block.first, block.first
+        pieces = torch.from_numpy(block.values).split(size)
+        for group in range(0, len(pieces), 16):
+            own = pieces[group : group + 16]
+            last = block.last and own[-1] is pieces[-1]
+            rows = torch.cat([reading.push(x, last and x is own[-1]) for x in own]).numpy()
+            if len(rows):
+                yield Block(block.recording, first, rows, first == opening, last)
+                first += len(rows)

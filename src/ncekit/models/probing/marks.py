@@ -1,0 +1,95 @@
+"""From labels to a detector's marks, and to the windows that it learns from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ncekit.data.labels import BACKGROUND, Labels
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.events import EVENT
+from ncekit.evaluation.intervals import Array
+
+# A window is an example if it has this much of a mark, and background if it has at most that much.
+INSIDE, OUTSIDE, UNSURE = 0.75, 0.25, -1
+MAX_FRAMES = 3000
+
+
+@dataclass(frozen=True)
+class Marks:
+    events: Array
+    """In order of recording. None is shorter than the window, as no event that is found is."""
+    classes: list[str]
+    window: float
+
+    @classmethod
+    def of(
+        cls,
+        labels: Labels,
+        stretches: tuple[Ints, Numbers, Numbers],
+        seconds: float,
+        frame: float,
+        windows: tuple[float | None, float],
+    ) -> "Marks":
+        """`seconds` is the recordings' length in all, and `stretches` is what `locate` gives.
+
+        The window is the first of `windows`, or the usual length of the shortest class, or for
+        points alone the second.
+        """
+        owners, starts, ends = stretches
+        rows = (owners >= 0) & (labels.values != BACKGROUND)
+        if (ends - starts)[rows].sum() > 0.98 * seconds:
+            rows &= labels.values != _commonest(labels, (ends - starts) * rows)
+        if not rows.any():
+            raise InputError(f"{labels.table.name}: marks nothing. Mark the events to find.")
+        classes, kinds = np.unique(labels.values[rows], return_inverse=True)
+        lengths = (ends - starts)[rows]
+        own = [lengths[(kinds == kind) & (lengths > 0)] for kind in range(len(classes))]
+        usual = [float(np.median(x)) if len(x) else 0.0 for x in own]
+        window = windows[0] or min(filter(None, usual), default=windows[1])
+        window = frame * int(np.clip(round(window / frame), 1, MAX_FRAMES))
+        wanted = np.maximum(window, np.where(lengths > 0, lengths, np.array(usual)[kinds]))
+        events, more = np.zeros(len(kinds), EVENT), (wanted - lengths) / 2
+        events["recording"], events["kind"] = owners[rows], kinds
+        events["start"], events["end"] = starts[rows] - more, ends[rows] + more
+        return cls(_distinct(events), classes.tolist(), round(window, 9))
+
+    def kinds(self, recording: int, centres: Numbers) -> Ints:
+        """For windows with these rising centres: 0 for background, `UNSURE`, or 1 + the class."""
+        ends = self.events["recording"].searchsorted([recording, recording + 1])
+        most, kinds, half = (
+            np.zeros(len(centres)),
+            np.zeros(len(centres), np.int64),
+            self.window / 2,
+        )
+        own = self.events[slice(*ends)]
+        low, high = centres.min(initial=np.inf) - half, centres.max(initial=-np.inf) + half
+        for _, kind, start, end, _ in own[(own["end"] > low) & (own["start"] < high)].tolist():
+            near = slice(*centres.searchsorted([start - half, end + half]))
+            shared = np.minimum(end, centres[near] + half) - np.maximum(start, centres[near] - half)
+            kinds[near] = np.where(shared / self.window > most[near], 1 + kind, kinds[near])
+            most[near] = np.maximum(most[near], shared / self.window)
+        return np.where(most >= INSIDE, kinds, np.where(most <= OUTSIDE, 0, UNSURE))
+
+
+def _commonest(labels: Labels, seconds: Numbers) -> str:
+    """The background of labels that leave no time unmarked, such as a column of 0 and 1."""
+    classes, kinds = np.unique(labels.values, return_inverse=True)
+    if np.count_nonzero(totals := np.bincount(kinds, seconds)) < 2:
+        raise InputError(
+            f"{labels.table.name}: leaves no time unmarked, so there is no background. "
+            "Give each event a start and an end."
+        )
+    commonest = str(classes[totals.argmax()])
+    warn(f"{labels.table.name}: no time is unmarked, so {commonest!r} is the background.")
+    return commonest
+
+
+def _distinct(events: Array) -> Array:
+    """A mark that two files or two rounds both hold is one mark."""
+    events = np.sort(events, order=["recording", "kind", "start"])
+    a, b = events[:-1], events[1:]
+    shared, joint = (f(a["end"], b["end"]) for f in (np.minimum, np.maximum))
+    same = (a["recording"] == b["recording"]) & (a["kind"] == b["kind"])
+    repeated = same & (shared - b["start"] > 0.7 * (joint - a["start"]))
+    return np.delete(events, 1 + np.flatnonzero(repeated))
