@@ -5,7 +5,7 @@ from pathlib import Path
 from common import TASKS, header, parser, row
 
 import ncekit
-from ncekit.data.labels import read_labels
+from ncekit.data.labels import Request, read_labels
 from ncekit.data.recordings import Skips
 from ncekit.evaluation.linear import fit_linear
 from ncekit.models.probing.examples import gather, make_examples
@@ -23,7 +23,7 @@ ABLATIONS = {
 def accuracy(model: ncekit.CPC, table: Path, target: str, per: str) -> float:
     """`ncekit.probe`'s figure, without the time for its baselines and curve."""
     fitted, unit, skips = model._fitted, Unit(per), Skips(strict=True)
-    labels = read_labels(table, target, None, False, "utf-8")
+    labels = read_labels(table, Request(target))
     recordings, frame = fitted.index(labels.files, skips), fitted.plan.domain.frame_seconds
     rows = make_examples(labels, recordings, unit, fitted.plan.domain, fitted.plan.width)
     x, y, test = (

@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 import ncekit
 from ncekit.data.frames import read_blocks
+from ncekit.data.labels import Request
 from ncekit.data.pooling import rows_of
 from ncekit.data.recordings import Skips
 from ncekit.data.series.cases import read_ts
@@ -62,7 +63,7 @@ def show(name: str, accuracies: list[float]) -> None:
 def activity(folder: Path) -> None:
     model, unit = ncekit.CPC(minutes=1).fit(folder / "train"), Unit("window", WINDOW, WINDOW)
     domain, table = model._fitted.plan.domain, folder / "labels.csv"
-    labels, recordings = domain.labelled(table, "activity", None, False, "utf-8", Skips(True))
+    labels, recordings = domain.labelled(table, Request("activity"), Skips(True))
     rows = make_examples(labels, recordings, unit, domain, 1)
     y, test, rng = rows.values, rows.test, np.random.default_rng(0)
     sets = [

@@ -18,6 +18,14 @@ from ncekit.losses.engine import sweep
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
+@pytest.fixture(autouse=True)
+def kept(tmp_path_factory, monkeypatch):
+    """The folder of kept features, which is never the user's."""
+    folder = tmp_path_factory.mktemp("kept")
+    monkeypatch.setenv("NCEKIT_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """192 generated words in `recordings`, and `labels.csv` for 96 of them."""

@@ -29,3 +29,15 @@ def cut_in_half(path):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def field(seconds, seed=0, every=3.0):
+    """Speech in hiss, with a rising whistle of 0.3 s now and then. Also gives their starts."""
+    rng, times = np.random.default_rng(seed), np.arange(round(0.3 * RATE)) / RATE
+    sound = speech(seconds, seed) + rng.normal(0, 0.01, round(seconds * RATE))
+    starts = np.arange(1, seconds - 2, every)
+    starts = (starts + rng.uniform(0, 1, len(starts))).round(2)
+    for first in np.round(starts * RATE).astype(int):
+        whistle = np.sin(2 * np.pi * times * (rng.uniform(1400, 1600) + 1500 * times))
+        sound[first : first + len(times)] = 0.1 * whistle + rng.normal(0, 0.01, len(times))
+    return sound.astype(np.float32), starts

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from ncekit import InputError, InputWarning
-from ncekit.data.labels import read_labels
+from ncekit.data.labels import Request, read_labels
 
 CLEAN = "path,start,end,bird,split\nin/a.wav,0.5,61.25,wren,train\nin/b b.wav,2,3,mésange,test\n"
 
@@ -16,7 +16,7 @@ def read(tmp_path):
     def read(content, name="labels.csv", target="bird", regression=False, encoding="utf-8"):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labels(tmp_path / name, target, None, regression, encoding)
+        return read_labels(tmp_path / name, Request(target, None, regression, encoding=encoding))
 
     return read
 
@@ -60,7 +60,7 @@ def test_spreadsheets_parquet_and_data_frames_read_alike(read, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert_clean(read(None, "labels.parquet"))
     assert_clean(read(None, "labels.xlsx"))
-    assert_clean(read_labels(frame, "bird", None, False, "utf-8"))
+    assert_clean(read_labels(frame, Request("bird")))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -3,10 +3,11 @@ import polars as pl
 import pytest
 
 from ncekit import InputError
-from ncekit.data import outputs
+from ncekit.data import spool
+from ncekit.data.archive import write_rows
 from ncekit.data.recordings import Skips
 
-RECORDINGS = ["a,é", "broken", "=1+1"]
+PLACES = [spool.Place(name) for name in ("a,é", "broken", "=1+1")]
 VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
 
 
@@ -19,9 +20,9 @@ def parts():
 def test_each_format_holds_the_rows_of_the_recordings_that_were_whole(
     tmp_path, suffix, monkeypatch
 ):
-    monkeypatch.setattr(outputs, "CHUNK_NUMBERS", 24)
+    monkeypatch.setattr(spool, "CHUNK_BYTES", 200)
     path, kept = tmp_path / f"new/out.{suffix}", np.r_[0:10, 20:30]
-    written = outputs.write_rows(path, parts(), RECORDINGS, Skips(False, {"broken": "cut off"}))
+    written = write_rows(path, PLACES, parts(), Skips(False, {"broken": "cut off"}))
     if suffix == "csv":
         table = pl.read_csv(path)
         got = {**table.to_dict(), "embedding": table.select("^embedding_.*$").cast(pl.Float32)}
@@ -40,5 +41,5 @@ def test_a_full_disk_leaves_the_old_output_and_nothing_else(tmp_path):
 
     (path := tmp_path / "out.npz").write_text("old")
     with pytest.raises(InputError, match="No space left"):
-        outputs.write_rows(path, failing(), RECORDINGS, Skips(False))
+        write_rows(path, PLACES, failing(), Skips(False))
     assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]

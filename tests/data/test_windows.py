@@ -57,7 +57,7 @@ def test_long_recordings_are_split_by_time_with_a_gap(lengths):
 
 @pytest.mark.parametrize("by_bytes", [False, True])
 def test_a_large_archive_is_sampled_all_over(by_bytes, monkeypatch):
-    monkeypatch.setattr(cache, "PIECE", 30)
+    monkeypatch.setattr(cache, "PIECES", (5, 30))
     if by_bytes:
         monkeypatch.setattr(cache, "MAX_BYTES", 8 * 6000)
     with cached([30_000] * 8, np.inf if by_bytes else 6000) as store:
@@ -66,6 +66,13 @@ def test_a_large_archive_is_sampled_all_over(by_bytes, monkeypatch):
     assert 5900 <= runs.length.sum() <= 6000
     assert set(runs.recording) == set(range(8))
     assert runs.start.max() > 27_000
+
+
+def test_short_files_get_a_turn_beside_a_long_one():
+    with cached([900_000] + [1000] * 20, 20_000) as store:
+        seconds = np.bincount(store.stretches.recording, store.stretches.length)
+    assert seconds.min() >= 250
+    assert seconds[0] > 8000
 
 
 def test_a_change_of_pace_resamples_the_moments_within_frames():

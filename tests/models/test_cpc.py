@@ -100,6 +100,15 @@ def test_the_rate_follows_most_of_the_sound_and_times_are_in_seconds(tmp_path):
     assert model.verdict_.horizon.seconds[-1] == pytest.approx(0.2)
 
 
+def test_a_band_shuts_out_all_other_sound(tmp_path):
+    model, times = tiny(band="1000,2500").fit(CLIPS, output=tmp_path), np.arange(RATE) / RATE
+    noisy = [CLIPS[0] + 0.1 * np.sin(2 * np.pi * hertz * times) for hertz in (0, 200, 1500)]
+    plain, outside, inside = ncekit.load(tmp_path).transform(noisy)
+    assert np.abs(outside - plain).max() < 0.05 * np.abs(inside - plain).max()
+    with pytest.raises(InputError, match="half the rate"):
+        model.set_params(band="1000,9000").fit(CLIPS)
+
+
 def test_clips_of_a_fifth_of_a_second_train():
     verdict = tiny().fit(np.split(speech(12), 60)).verdict_
     assert verdict.horizon.seconds[-1] == pytest.approx(0.1)

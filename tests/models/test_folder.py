@@ -14,6 +14,7 @@ ANSWERS = {
     "cpc": lambda model: model.transform([CHIRP])[0],
     "paper": lambda model: model.transform([CHIRP])[0],
     "classifier": lambda model: model.predict_proba([CHIRP])[0],
+    "detector": lambda model: model.predict_proba([CHIRP], per="frame")[:, 1],
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

@@ -68,12 +68,12 @@ def test_predict_defaults_to_the_unit_that_was_probed(model, stretches, options,
     assert np.mean(labels == np.tile(["hiss", "speech"], 3).repeat(rows // 6)) > 0.9
 
 
-def test_a_frame_classifier_averages_over_an_item_and_not_the_reverse(model, stretches):
+def test_a_frame_classifier_averages_over_an_item_and_not_the_reverse(model, stretches, table):
     classifier, clip = ncekit.probe(model, stretches, "sound", per="frame").classifier, [speech(1)]
     expected = classifier.predict_proba(clip).mean(0, keepdims=True)
     np.testing.assert_allclose(classifier.predict_proba(clip, per="item"), expected, atol=1e-6)
-    with pytest.raises(InputError, match="wasn't probed on frames"):
-        ncekit.probe(model, stretches, "sound").classifier.predict(clip, per="frame")
+    with pytest.raises(InputError, match="was probed on items"):
+        ncekit.probe(model, table, "word").classifier.predict(clip, per="frame")
 
 
 def test_a_continuous_target_is_a_regression(model, table, tmp_path):

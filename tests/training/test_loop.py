@@ -64,14 +64,14 @@ def test_a_time_budget_is_kept_and_runs_the_schedule_to_its_end(clock):
 
 @pytest.mark.parametrize("at", [1, 50, 77])
 def test_a_run_resumed_after_ctrl_c_equals_an_unbroken_one(checkpoint, at):
-    whole = train(unbroken := task(), Budget(steps=160))
+    handler, whole = signal.getsignal(signal.SIGINT), train(unbroken := task(), Budget(steps=160))
     stopping = task(lambda step: signal.raise_signal(signal.SIGINT) if step == at else None)
     first = train(stopping, Budget(steps=160), checkpoint)
     assert (first.ending, first.steps, first.best_step) == ("interrupted", at, at)
     second = train(resumed := task(), Budget(steps=160), checkpoint, resume=True)
     assert resumed.objective.calls == 160 - at
     assert (resumed.objective.weight, second.history) == (unbroken.objective.weight, whole.history)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_a_crash_loses_only_the_time_since_the_last_checkpoint(checkpoint, clock):

@@ -16,8 +16,8 @@ EVENT = np.dtype(
 def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, least: float) -> Array:
     """Of each column of the blocks, in order of time. They last `frames` or more where they can.
 
-    An event is a peak, with all around it that is at least half as high and no higher. So `least`
-    only chooses among them, and never moves one.
+    An event is a peak, with all around it that is at least half as high and no higher. Of two that
+    touch, the higher stays. So `least` only chooses among them, and never moves one.
     """
     found = [np.zeros(0, EVENT)]
     run: list[Block] = []
@@ -49,8 +49,7 @@ def _peaks(track: Array, frames: int, least: float) -> Array:
 
     taken, spans = np.zeros(len(track), bool), []
     for n in (-heights).argsort(kind="stable"):
-        free = firsts[n] + np.flatnonzero(~taken[firsts[n] : stops[n]])
-        if 2 * len(free) >= min(frames, len(track)):
-            taken[free] = True
-            spans.append((free[0], free[-1] + 1, heights[n]))
+        if not taken[max(firsts[n] - 1, 0) : stops[n] + 1].any():
+            taken[firsts[n] : stops[n]] = True
+            spans.append((firsts[n], min(stops[n], len(track)), heights[n]))
     return np.array(spans, float).reshape(-1, 3)

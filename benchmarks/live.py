@@ -1,0 +1,81 @@
+"""`stream()` and exported graphs on one core, in chunks of 100 ms, against the whole recording."""
+
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import soundfile
+import soxr
+import torch
+from common import header, parser, row, timed
+
+import ncekit
+
+ROUNDS = 5
+
+
+def streamed(model: object, sound: np.ndarray, rate: int) -> np.ndarray:
+    stream = model.stream(rate)
+    rows = [stream.push(sound[n : n + rate // 10]) for n in range(0, len(sound), rate // 10)]
+    return np.concatenate([*rows, stream.flush()])
+
+
+def in_onnx(session: onnxruntime.InferenceSession, sound: np.ndarray) -> np.ndarray:
+    about = json.loads(session.get_modelmeta().custom_metadata_map["ncekit"])
+    sound, step, rows = np.pad(sound, (about["lead"], 0)), about["rate"] // 10, []
+    state, size = np.zeros(session.get_inputs()[1].shape, "f4"), step + about["span"] - about["hop"]
+    for n in range(0, len(sound) - size, step):
+        own, state = session.run(None, {"samples": sound[n : n + size], "state": state})
+        rows.append(own)
+    return np.concatenate(rows)[about.get("lag", 0) :]
+
+
+def judged(expected: np.ndarray, *call: object) -> list[str]:
+    rounds = [timed(*call) for _ in range(ROUNDS)]
+    got, seconds = rounds[0][0], np.median([seconds for _, seconds in rounds])
+    return [f"{len(expected) / 50 / seconds:,.0f}", f"{abs(got - expected[: len(got)]).max():.0e}"]
+
+
+def main(folder: Path, work: Path) -> None:
+    files = sorted(folder.rglob("*.flac"))[::14]
+    speech, options = (
+        np.concatenate([soundfile.read(x)[0] for x in files]),
+        onnxruntime.SessionOptions(),
+    )
+    options.intra_op_num_threads = 1
+    torch.set_num_threads(1)
+    header("", "`stream()`, times real time", "Difference", "ONNX", "Difference", "MB")
+    for rate in (8000, 16_000, 48_000):
+        soundfile.write(path := work / "a.wav", soxr.resample(speech, 16_000, rate), rate)
+        sound, model = (
+            soundfile.read(path, 60 * rate, dtype="float32")[0],
+            ncekit.CPC(steps=300).fit(path),
+        )
+        starts = np.arange(5, 100, 10.0)
+        marks = pd.DataFrame(
+            {"path": str(path), "start": starts, "end": starts + 0.5, "label": "x"}
+        )
+        detector = ncekit.probe(model, marks, "label", background=True).classifier
+        for name, own, whole in (
+            ("Model", model, model.transform),
+            ("Detector", detector, detector.predict_proba),
+        ):
+            expected, size = whole([sound], per="frame"), own.export(work / "a.onnx").bytes
+            session = onnxruntime.InferenceSession(work / "a.onnx", options)
+            live, exported = (
+                judged(expected, streamed, own, sound, rate),
+                judged(expected, in_onnx, session, sound),
+            )
+            row(f"{name}, {rate // 1000} kHz", *live, *exported, f"{size / 1e6:.1f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ncekit.InputWarning)
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["NCEKIT_CACHE"] = name
+        main(parser(__doc__).parse_args().data / "librispeech", Path(name))

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score
+
+from ncekit.data.frames import Block
+from ncekit.evaluation.detection import Ranking
+from ncekit.evaluation.events import EVENT, find_events
+from ncekit.evaluation.timeline import make_timeline
+
+
+def events(starts, probabilities=0, recordings=0, length=1.0):
+    made = np.zeros(len(starts), EVENT)
+    made["start"], made["end"] = starts, np.add(starts, length)
+    made["probability"], made["recording"] = probabilities, recordings
+    return made
+
+
+def timeline(marks, count=1, groups=None):
+    return make_timeline(np.full(count, 1e3), marks, marks["recording"], groups, None, "site", 2.0)
+
+
+def precision(found, marks):
+    line = timeline(marks)
+    return Ranking.of(found, marks).precisions(marks, line, np.ones((1, 1)))[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_average_precision_is_scikit_learns_and_misses_count(seed):
+    rng = np.random.default_rng(seed)
+    starts, true = 3.0 * np.arange(200), rng.random(200) < 0.2
+    scores = (rng.random(200) + 0.4 * true) / 2
+    found, expected = events(starts + 0.3, scores), average_precision_score(true, scores)
+    assert precision(found, events(starts[true])) == pytest.approx(expected)
+    twice = np.append(starts[true], 700 + 3.0 * np.arange(true.sum()))
+    assert precision(found, events(twice)) == pytest.approx(expected / 2)
+
+
+def test_ties_repeats_and_sprawl_earn_nothing():
+    marks = events([10.0, 20.0])
+    assert precision(events([10, 20, 30, 40], 0.5), marks) == pytest.approx((1 / 3 + 2 / 4) / 2)
+    assert precision(events([10, 10.1, 20], [0.9, 0.8, 0.7]), marks) == pytest.approx(5 / 6)
+    assert precision(events([0], 1, length=30), marks) == 0
+
+
+def test_the_threshold_parts_the_hits_from_the_false_alarms():
+    ranking = Ranking.of(events([10, 20, 30], [0.9, 0.31, 0.3]), events([10.0, 20.0]))
+    assert 0.3 < ranking.best_threshold(2) <= 0.31
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_events_never_touch_and_a_threshold_only_chooses_among_them(seed):
+    track = np.convolve(np.random.default_rng(seed).random(900) ** 8, np.hanning(9), "same") / 4
+
+    def found(least, size):
+        firsts = range(0, 900, size)
+        blocks = (Block(0, n, track[n : n + size, None], n == 0, n == firsts[-1]) for n in firsts)
+        return find_events(blocks, 0.5, 6, least)
+
+    every = found(0, 900)
+    assert (every["start"][1:] > every["end"][:-1]).all()
+    assert every["probability"].max() == np.float32(track.max())
+    np.testing.assert_array_equal(found(0.2, 7), every[every["probability"] >= 0.2])
+
+
+def test_a_plateau_is_one_event_with_its_own_ends():
+    track = np.repeat([0, 0.9, 0.7, 0.8, 0, 0.6, 0], 10)[:, None]
+    got = find_events([Block(0, 100, track, True, True)], 0.1, 3, 0.5)
+    np.testing.assert_allclose([x[2:] for x in got.tolist()], [(11, 14, 0.9), (15, 16, 0.6)])
+
+
+@pytest.mark.parametrize("count", [1, 2, 9])
+def test_no_fold_trains_near_what_it_tests(count):
+    marks = events(np.tile(np.arange(50, 1000, 100.0), count), 0, np.arange(count).repeat(10))
+    line = timeline(marks, count)
+    places = (line.offsets[:, None] + np.arange(0, 1000, 0.5)).ravel()
+    assert set(line.fold(line.places(marks))) == set(range(line.count))
+    for fold in range(line.count):
+        tested, trained = places[line.fold(places) == fold], places[line.trains(fold, places)]
+        if count > 1:
+            assert not set(tested // 1001) & set(trained // 1001)
+        else:
+            assert np.abs(tested[:, None] - trained).min() >= 2
