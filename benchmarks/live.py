@@ -19,8 +19,7 @@ import ncekit
 ROUNDS = 5
 
 
-def streamed(model: object, sound: np.ndarray, rate: int) -> np.ndarray:
-    stream = model.stream(rate)
+def streamed(stream: object, sound: np.ndarray, rate: int) -> np.ndarray:
     rows = [stream.push(sound[n : n + rate // 10]) for n in range(0, len(sound), rate // 10)]
     return np.concatenate([*rows, stream.flush()])
 
@@ -54,7 +53,7 @@ def main(folder: Path, work: Path) -> None:
         soundfile.write(path := work / "a.wav", soxr.resample(speech, 16_000, rate), rate)
         sound, model = (
             soundfile.read(path, 60 * rate, dtype="float32")[0],
-            ncekit.CPC(steps=300).fit(path),
+            ncekit.CPC(steps=100).fit(path),
         )
         starts = np.arange(5, 100, 10.0)
         marks = pd.DataFrame(
@@ -68,7 +67,7 @@ def main(folder: Path, work: Path) -> None:
             expected, size = whole([sound], per="frame"), own.export(work / "a.onnx").bytes
             session = onnxruntime.InferenceSession(work / "a.onnx", options)
             live, exported = (
-                judged(expected, streamed, own, sound, rate),
+                judged(expected, streamed, own.stream(), sound, rate),
                 judged(expected, in_onnx, session, sound),
             )
             row(f"{name}, {rate // 1000} kHz", *live, *exported, f"{size / 1e6:.1f}")

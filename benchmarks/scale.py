@@ -1,4 +1,4 @@
-"""Wall time, and peak memory and disk, of whole commands, start-up included. Needs Linux or macOS."""
+"""Wall time, and peak memory and disk, of whole commands. Needs Linux or macOS."""
 
 import os
 import shutil

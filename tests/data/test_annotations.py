@@ -13,7 +13,8 @@ MARKS = [("a.wav", 1.5, 2.25, "owl"), ("a.wav", 3.0, 3.0, "barn owl")]
 HEADER = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
 VIEWS = (
     f"{HEADER}\tAnnotation\n"
-    "1\tWaveform 1\t1\t1.5\t2.25\t400.0\t900.0\t\n1\tSpectrogram 1\t1\t1.5\t2.25\t400.0\t900.0\towl\n"
+    "1\tWaveform 1\t1\t1.5\t2.25\t400.0\t900.0\t\n"
+    "1\tSpectrogram 1\t1\t1.5\t2.25\t400.0\t900.0\towl\n"
     "2\tWaveform 1\t1\t3\t3\t0\t0\tbarn owl\n2\tSpectrogram 1\t1\t3\t3\t0\t0\tbarn owl\n"
 )
 SEQUENCE = (

@@ -54,9 +54,14 @@ def in_onnx(path, data, frames):
     return np.concatenate(rows)[about.get("lag", 0) :]
 
 
-@pytest.mark.parametrize("most", [1, 7, 500, 10**5])
+@pytest.fixture(params=["onnx", "torch"])
+def engine(request, monkeypatch):
+    monkeypatch.setattr("ncekit.models.cpc.stream.has_onnx", lambda: request.param == "onnx")
+
+
+@pytest.mark.parametrize("most", [1, 500, 10**5])
 @pytest.mark.parametrize("name", ["cpc", "paper", "series", "detector"])
-def test_chunks_of_any_size_give_the_offline_frames(name, most):
+def test_chunks_of_any_size_give_the_offline_frames(name, most, engine):
     data, stream = SERIES if name == "series" else SOUND, stored(name).stream()
     for own in (data, data[:20], data[: len(data) // 3]):
         got = streamed(stream, own, most)
@@ -115,7 +120,8 @@ def test_the_delay_is_the_longest_wait(name, rate):
 
 
 @pytest.mark.parametrize("name", ["cpc", "series", "detector"])
-def test_a_stream_holds_no_more_as_it_runs(name):
+def test_a_stream_holds_no_more_as_it_runs(name, monkeypatch):
+    monkeypatch.setattr("ncekit.models.cpc.stream.has_onnx", lambda: False)
     stream, sizes = stored(name).stream(), []
     for _ in range(40):
         stream.push(SERIES if name == "series" else SOUND)

@@ -27,7 +27,9 @@ class Linear:
         )
 
     def predict_proba(self, x: Array) -> Array:
-        return torch.from_numpy(x @ self.weight.T + self.bias).softmax(1).numpy()
+        scores = x @ self.weight.T + self.bias
+        odds = np.exp(scores - scores.max(1, keepdims=True))
+        return np.asarray(odds / odds.sum(1, keepdims=True))
 
 
 def fit_linear(x: Array, y: Array, regression: bool, penalty: float = 1.0) -> Linear:

@@ -8,18 +8,18 @@ import torch
 from onnx import TensorProto, helper
 from torch import nn
 
+from ncekit.data.readouts import Readout, Sliding, SoFar
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import Changes, LogMel, Waveform
 from ncekit.nn.network import SequenceNetwork
-from ncekit.nn.readouts import Readout, Sliding, SoFar
 from ncekit.nn.waveform import WaveformEncoder
 
 FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 
 
 @singledispatch
-def apply(module: nn.Module, g: Graph, x: str) -> Any:
+def apply(module: object, g: Graph, x: str) -> Any:
     """The name of what `module` makes of the value named `x`."""
     raise NotImplementedError(type(module))
 
@@ -29,25 +29,36 @@ def _(front: LogMel, g: Graph, x: str) -> Any:
     """The FFT is two matrix products, which are faster than onnxruntime's own, and more exact.
 
     With sample n = across × a + b and bin k = down × j + i, the first sums over a, for each i.
-    The second sums over b, with a matrix for each i.
+    Each sum is turned by the angle of i × b. The second then sums over b, for each j.
     """
     size, length, down = front.size, len(front.taper), 1 << (front.size.bit_length() - 1) // 2
-    across = size // down
-    places = np.arange(-(-length // across) * across).reshape(-1, across)
-    taper = np.pad(front.taper.numpy(), (0, places.size - length)).reshape(places.shape)
-    offsets = np.minimum(places, length - 1).T[None] + front.stride * np.arange(2)[:, None, None]
-    windows = g.Mul(_spans(g, x, front.hop, front.span, offsets), taper.T)
+    across, stride = size // down, front.stride
+    rows = -(-length // across)
+    # Gathering whole strides is many times faster than gathering samples.
+    count = -(-rows * across // stride)
+    frames = g.Div(g.Sub(g.Gather(g.Shape(x), 0), front.span - front.hop), front.hop)
+    strides = g.Mul(frames, front.STACK)
+    used = g.Reshape(g.Mul(g.Add(strides, count), stride), [1])
+    x = g.Reshape(g.Slice(g.Pad(x, [0, (count + 1) * stride]), [0], used), [-1, stride])
+    windows = g.Gather(x, g.Add(g.Unsqueeze(g.Range(0, strides, 1), [1]), np.arange(count)))
+    taper = np.pad(front.taper.numpy(), (0, rows * across - length))
+    windows = g.Mul(g.rows(g.Flatten(windows), 0, len(taper), 1), taper)
+    windows = g.Reshape(windows, [-1, rows, across])
 
-    bins = np.arange(down)[:, None] + down * np.arange(across // 2 + 1)
-    first = np.exp(-2j * np.pi * places[:, :1] * np.arange(down) / size)
-    second = np.exp(-2j * np.pi * np.arange(across)[:, None] * bins[:, None] / size)
-    first = np.stack([first.real, first.imag], 2).reshape(len(first), -1)
+    i, b, j = np.arange(down)[:, None], np.arange(across), np.arange(across // 2 + 1)
+    first, turns, second = (
+        np.exp(-2j * np.pi * angles).astype(np.complex64)
+        for angles in (i * np.arange(rows) / down, i * b / size, b[:, None] * j / across)
+    )
+    parts = g.Add(
+        *(
+            g.Mul(g.MatMul(np.hstack([f.real, f.imag]).reshape(-1, rows), windows), t.repeat(2, 0))
+            for f, t in ((first, turns.real), (1j * first, turns.imag))
+        )
+    )
     second = np.block([[second.real, second.imag], [-second.imag, second.real]])
-    parts = g.MatMul(g.Reshape(windows, [-1, len(first)]), first.astype("f4"))
-    parts = g.Transpose(g.Reshape(parts, [-1, across, down, 2]), perm=[2, 0, 3, 1])
-    parts = g.MatMul(g.Reshape(parts, [down, -1, 2 * across]), second.astype("f4"))
-    parts = g.Transpose(parts, perm=[1, 0, 2])
-    power = g.Add(*g.Split(g.Mul(parts, parts), axis=2, outputs=2))
+    parts = g.MatMul(g.Reshape(parts, [-1, down, 2 * across]), second)
+    power, bins = g.Add(*g.Split(g.Mul(parts, parts), axis=2, outputs=2)), i + down * j
 
     filters = np.pad(front.filters[::2].numpy(), ((0, down), (0, 0)))[bins.ravel()]
     bands = g.MatMul(g.Flatten(power), filters)
@@ -56,24 +67,24 @@ def _(front: LogMel, g: Graph, x: str) -> Any:
 
 @apply.register
 def _(front: Waveform, g: Graph, x: str) -> Any:
-    return _spans(g, x, front.hop, front.span, np.arange(front.span))
+    return _spans(g, x, front.hop, front.span)
 
 
 @apply.register
 def _(front: Changes, g: Graph, x: str) -> Any:
     x = g.Cast(g.Div(g.Sub(g.Cast(x, to=DOUBLE), front.centres), front.scales), to=FLOAT)
     x = g.Clip(g.Where(g.IsNaN(x), 0.0, x), -front.MOST, front.MOST)
-    spans = g.Transpose(_spans(g, x, front.hop, front.span, np.arange(front.span)), perm=[0, 2, 1])
+    spans = g.Transpose(_spans(g, x, front.hop, front.span), perm=[0, 2, 1])
     steps = g.Div(g.Sub(g.rows(spans, 1, axis=2), g.rows(spans, 0, -1, 2)), front.steps)
     level = g.Mul(g.Asinh(g.Div(g.ReduceMean(spans, axes=[2]), front.KNEE)), front.KNEE)
     size = g.Log(g.Add(g.ReduceMean(g.Mul(steps, steps), axes=[2]), front.FLOOR))
     return g.Flatten(g.Concat(level, g.Asinh(steps), size, axis=2))
 
 
-def _spans(g: Graph, x: str, hop: int, span: int, offsets: Any) -> Any:
-    """The samples at `offsets` in each whole frame."""
+def _spans(g: Graph, x: str, hop: int, span: int) -> Any:
+    """The samples of each whole frame."""
     starts = g.Range(0, g.Sub(g.Gather(g.Shape(x), 0), span - 1), hop)
-    return g.Gather(x, g.Add(g.Reshape(starts, [-1, *[1] * offsets.ndim]), offsets))
+    return g.Gather(x, g.Add(g.Unsqueeze(starts, [1]), np.arange(span)))
 
 
 @apply.register

@@ -1,15 +1,14 @@
 """From modules to an ONNX file that has been run, compared and timed."""
 
-import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
@@ -30,10 +29,14 @@ class Exported:
     """The seconds of input in each call that was timed."""
 
 
+def has_onnx() -> bool:
+    return all(map(find_spec, ("onnx", "onnxruntime")))
+
+
 def write(
     path: Path,
     front: Frontend,
-    modules: Sequence[nn.Module],
+    modules: Sequence[object],
     name: str,
     notes: dict[str, Any],
     expected: Callable[[Floats], Floats],
@@ -42,15 +45,10 @@ def write(
 
     `expected` gives PyTorch's rows for some frames. `notes` has the rate, and joins the metadata.
     """
-    try:
-        import onnxruntime
+    if not has_onnx():
+        raise InputError('export needs an extra. In a clone of ncekit, run: pip install ".[onnx]"')
+    from ncekit.export.running import Compiled
 
-        from ncekit.export.graph import Graph
-        from ncekit.export.operators import apply
-    except ImportError:
-        raise InputError(
-            'export needs an extra. In a clone of ncekit, run: pip install ".[onnx]"'
-        ) from None
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path}: name a file that ends in .onnx.")
     check_writable(path.parent)
@@ -58,19 +56,12 @@ def write(
     samples = front.trial(front.span + (TRIAL_FRAMES - 1) * front.hop).numpy()
     rows = expected(front(torch.from_numpy(samples)).numpy())
     notes = notes | {x: getattr(front, x) for x in ("hop", "span", "lead", "padding")}
-    graph = Graph()
-    last = apply(nn.Sequential(front, *modules), graph, "samples")
-    model = graph.model(front.shape, last, name, rows.shape[1], {"ncekit": json.dumps(notes)})
-    content = model.SerializeToString()
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    graph = Compiled([front, *modules], front.shape, rows.shape[1], name, notes)
     step = front.hop * max(1, round(CHUNK_SECONDS * notes["rate"] / front.hop))
-    state, parts, seconds = np.zeros(graph.state_size, np.float32), [], []
+    state, parts, seconds = graph.start, [], []
     for first in range(0, len(samples) - front.span + 1, step):
         chunk, began = samples[first : first + step + front.span - front.hop], time.perf_counter()
-        part, state = session.run(None, {"samples": chunk, "state": state})
+        part, state = graph(chunk, state)
         seconds.append(time.perf_counter() - began)
         parts.append(part)
     difference = float(np.abs(np.concatenate(parts) - rows).max() / max(1, np.abs(rows).max()))
@@ -80,7 +71,7 @@ def write(
             f"and the most allowed is {TOLERANCE:g}. Use stream() for this model."
         )
     with replacing(path) as temporary:
-        temporary.write_bytes(content)
+        temporary.write_bytes(graph.content)
     chunk_seconds = min(step, TRIAL_FRAMES * front.hop) / notes["rate"]
     cost = float(np.median(seconds)) / chunk_seconds
-    return Exported(len(content), difference, cost, chunk_seconds)
+    return Exported(len(graph.content), difference, cost, chunk_seconds)

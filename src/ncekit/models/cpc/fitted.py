@@ -125,11 +125,15 @@ class Fitted:
         digest.update(safetensors.torch.save(snapshot(network.state_dict())))
         return digest.hexdigest()
 
+    def modules(self, features: Features) -> list[nn.Module]:
+        """Those that turn frames into these features, for a graph."""
+        return [self.objective.network, *[self.objective.network.context] * (features == "c")]
+
     def export(
         self,
         path: Path,
         features: Features,
-        after: Sequence[nn.Module],
+        after: Sequence[object],
         finish: Callable[[Floats], Floats],
         name: str,
         **notes: Any,
@@ -147,7 +151,7 @@ class Fitted:
             outputs = network(torch.from_numpy(frames)[None].to(network.mean.device))
             return finish(outputs[features == "z"][0].cpu().numpy())
 
-        modules = [network, *[network.context] * (features == "c"), *after]
+        modules = [*self.modules(features), *after]
         return writing.write(path, domain.frontend, modules, name, domain.notes() | notes, expected)
 
     def layout(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from sklearn.base import TransformerMixin
 from torch import nn
 
 from ncekit.data.archive import Written
+from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Skips
 from ncekit.export.writing import Exported
 from ncekit.files import PathLike
@@ -19,7 +20,6 @@ from ncekit.models.cpc import fitting, scoring
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
 from ncekit.models.cpc.stream import Stream
-from ncekit.nn.readouts import Readout
 from ncekit.settings.cpc import CPCSettings, Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit

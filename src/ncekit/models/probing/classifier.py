@@ -12,6 +12,7 @@ from torch import nn
 
 from ncekit.data.annotations.writing import events_output
 from ncekit.data.archive import Parts, TableOutput, Written
+from ncekit.data.readouts import Reading
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
@@ -24,7 +25,6 @@ from ncekit.models.cpc.plan import Modules
 from ncekit.models.cpc.stream import Stream
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.labeller import Labeller
-from ncekit.nn.readouts import Reading
 from ncekit.settings.rules import check
 from ncekit.settings.units import Format, Per, PerPrediction
 from ncekit.training.task import Tensors, prefixed
@@ -157,8 +157,7 @@ class Classifier:
         layer.load_state_dict(_tensors(linear))
 
         def finish(features: Array) -> Array:
-            pooled = readout(torch.from_numpy(features), Reading(readout).state)[0]
-            return self._labeller.scores(pooled.numpy())
+            return self._labeller.scores(readout(features, Reading(readout).state)[0])
 
         after = [readout, layer, *[nn.Softmax(1)] * bool(head.classes)]
         notes = {"lag": readout.lag, "classes": head.classes, "threshold": head.threshold}

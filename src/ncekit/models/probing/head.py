@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
-import torch
+import numpy as np
 from msgspec import Meta
 
 from ncekit.data.frames import Block
+from ncekit.data.readouts import Reading, Readout, Sliding, SoFar
 from ncekit.errors import InputError
-from ncekit.nn.readouts import Reading, Readout, Sliding, SoFar
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Unit
 
 # Frames that are pooled at once: few enough to stay in the processor's cache.
-PIECE, MAX_NUMBERS = 256, 1 << 24
+PIECE, MAX_NUMBERS = 64, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:
     for block in blocks:
         if block.fresh:
             reading, first, opening = Reading(readout), block.first, block.first
-        pieces = torch.from_numpy(block.values).split(size)
-        for group in range(0, len(pieces), 16):
-            own = pieces[group : group + 16]
+        pieces = np.split(block.values, range(size, len(block.values), size))
+        for group in range(0, len(pieces), 64):
+            own = pieces[group : group + 64]
             last = block.last and own[-1] is pieces[-1]
-            rows = torch.cat([reading.push(x, last and x is own[-1]) for x in own]).numpy()
+            rows = np.concatenate([reading.push(x, last and x is own[-1]) for x in own])
             if len(rows):
                 yield Block(block.recording, first, rows, first == opening, last)
                 first += len(rows)

@@ -12,13 +12,13 @@ from ncekit.data.frames import Block
 from ncekit.data.labels import BACKGROUND
 from ncekit.data.outputs import Columns
 from ncekit.data.pooling import Rows, lowest, rows_of
+from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.events import find_events
 from ncekit.evaluation.intervals import Array
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.probing.head import Head, read_out
-from ncekit.nn.readouts import Readout
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Threshold, Unit
 

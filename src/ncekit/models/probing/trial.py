@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import Block
+from ncekit.data.readouts import Sliding
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
 from ncekit.evaluation.events import find_events
 from ncekit.evaluation.probe import Fit
 from ncekit.evaluation.timeline import Timeline
 from ncekit.models.probing.head import read_out
 from ncekit.models.probing.marks import UNSURE, Marks
-from ncekit.nn.readouts import Sliding
 
 STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.2
 
