@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from sounds import speech, write
+from sounds import field, speech, write
 
 from ncekit.inference import critics
 from ncekit.settings.cpc import CPCSettings
@@ -28,6 +28,11 @@ def test_the_examples_run(name, corpus, run, tmp_path, monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 3)
     for file in ("a.wav", "b.flac"):
         write(Path(file), speech(1))
+    Path("marks").mkdir()
+    for seed in range(2):
+        sound, starts = field(12, seed)
+        write(Path(f"field/{seed}.wav"), sound)
+        Path(f"marks/{seed}.txt").write_text("".join(f"{x}\t{x + 0.3}\towl\n" for x in starts))
     price, discount = np.random.default_rng(0).uniform(0, 1, (2, 200))
     sales = {"price": price, "discount": discount, "units": price + discount**2, "year": 2024}
     pl.DataFrame(sales).write_csv("sales.csv")
