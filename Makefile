@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test
+.PHONY: demo test types suite
 
 demo: .venv/.core
 	$(BIN)/ncekit demo
@@ -10,8 +10,13 @@ demo: .venv/.core
 test: .venv/.extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(MAKE) --jobs 2 types suite
+
+types:
+	$(BIN)/mypy
+
+suite:
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv/.core: pyproject.toml constraints.txt

@@ -8,10 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 import ncekit
 from ncekit.cli import main
 from ncekit.data.synthetic import write_corpus
+from ncekit.evaluation import maps
 from ncekit.losses import engine
 from ncekit.losses.engine import sweep
 
@@ -24,6 +26,20 @@ def kept(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("kept")
     monkeypatch.setenv("NCEKIT_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def small_maps():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(maps, "MAX_POINTS", 32)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Only the report's tests wait for charts to be turned into SVG."""
+    if request.path.parent.name != "report":
+        monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: file.write("<svg></svg>"))
 
 
 @pytest.fixture(scope="session")

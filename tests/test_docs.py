@@ -1,7 +1,6 @@
 import dataclasses
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import polars as pl
 import pytest
 from sounds import field, speech, write
 
+from ncekit.data.synthetic import write_corpus
 from ncekit.inference import critics
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
@@ -22,8 +22,8 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
-def test_the_examples_run(name, corpus, run, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(corpus, tmp_path / "work"))
+def test_the_examples_run(name, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_corpus(tmp_path, speakers=2, takes=2, labelled=2).parent)
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
     monkeypatch.setattr(critics, "STEPS", 3)
     for file in ("a.wav", "b.flac"):

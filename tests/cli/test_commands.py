@@ -9,6 +9,8 @@ from sounds import contents, cut_in_half, speech, write
 
 import ncekit
 from ncekit.cli import demo
+from ncekit.data import synthetic
+from ncekit.data.synthetic import write_corpus
 from ncekit.settings.cpc import CPCSettings
 
 TINY = ("--steps", 3, "--width", 16)
@@ -121,8 +123,9 @@ def test_every_setting_is_a_flag_and_a_constructor_argument(run):
 
 def test_the_demo_does_the_whole_job(run, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "MINUTES", 0.02)
+    monkeypatch.setattr(synthetic, "write_corpus", lambda x, *_, **__: write_corpus(x, 3, 2, 1))
     assert run("demo", "-o", tmp_path / "demo").status == 0
-    assert len(pl.read_csv(tmp_path / "demo/predictions.csv")) == 960
+    assert len(pl.read_csv(tmp_path / "demo/predictions.csv")) == 48
     assert "holds other files" in run("demo", "-o", tmp_path).err
 
 

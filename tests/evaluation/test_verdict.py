@@ -54,7 +54,8 @@ def test_speech_is_learned(model):
 
 
 def test_real_speech_is_learned(data):
-    assert ncekit.CPC(steps=150).fit(data / "digits/train").verdict_.outcome == "learned"
+    files = sorted((data / "digits/train").rglob("*.*"))[::5]
+    assert ncekit.CPC(steps=150).fit(files).verdict_.outcome == "learned"
 
 
 @pytest.mark.parametrize("make", [white, coloured, walk, hum])
