@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -8,16 +9,22 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import FileLock
 from matplotlib.figure import Figure
 
 import ncekit
 from ncekit.cli import main
 from ncekit.data.synthetic import write_corpus
-from ncekit.evaluation import maps
+from ncekit.evaluation import maps, probe
 from ncekit.losses import engine
 from ncekit.losses.engine import sweep
+from ncekit.models.cpc import judging
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of PyTorch.
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +45,22 @@ def small_maps():
 @pytest.fixture(autouse=True)
 def blank_charts(request, monkeypatch):
     """Only the report's tests wait for charts to be turned into SVG."""
+
+    def blank(figure, file, *, save=Figure.savefig, **options):
+        return (
+            file.write("<svg></svg>") if hasattr(file, "write") else save(figure, file, **options)
+        )
+
     if request.path.parent.name != "report":
-        monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: file.write("<svg></svg>"))
+        monkeypatch.setattr(Figure, "savefig", blank)
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """For tests that don't look at a fit's verdict."""
+    for name in ("JUDGED_FRAMES", "LINEAR_FRAMES"):
+        monkeypatch.setattr(judging, name, 512)
+    monkeypatch.setattr(probe, "CURVE_SIZES", (2,))
 
 
 @pytest.fixture(scope="session")
@@ -50,8 +71,12 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def saved(corpus, tmp_path_factory):
-    path = tmp_path_factory.mktemp("saved") / "model"
-    ncekit.CPC(steps=300, width=96, batch_size=16).fit(corpus / "recordings", output=path)
+    """One model, which all of pytest's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "saved"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            ncekit.CPC(steps=300, width=96, batch_size=16).fit(corpus / "recordings").save(path)
     return path
 
 

@@ -22,7 +22,7 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
-def test_the_examples_run(name, run, tmp_path, monkeypatch):
+def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
     monkeypatch.chdir(write_corpus(tmp_path, speakers=2, takes=2, labelled=2).parent)
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
     monkeypatch.setattr(critics, "STEPS", 3)

@@ -13,6 +13,7 @@ from ncekit.data import synthetic
 from ncekit.data.synthetic import write_corpus
 from ncekit.settings.cpc import CPCSettings
 
+pytestmark = pytest.mark.usefixtures("hasty")
 TINY = ("--steps", 3, "--width", 16)
 
 

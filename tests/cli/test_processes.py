@@ -1,9 +1,6 @@
 """Commands under torchrun, with two processes on loopback."""
 
-import json
 import shutil
-import signal
-import time
 
 import numpy as np
 import pytest
@@ -11,15 +8,35 @@ from safetensors.numpy import load_file
 from sounds import contents
 
 import ncekit
+from ncekit.data.synthetic import write_corpus
 
-SMALL = ("--width", 32, "--batch-size", 8, "--device", "cpu", "--precision", "fp32")
+# Each start takes long, so one makes three fits. In the second, Ctrl-C reaches only one process.
+FITS = """
+import signal, sys
+import ncekit
+from ncekit import team
+from ncekit.training.gradient import GradientTask
+
+def stopping(task, number, progress, step=GradientTask.step):
+    if (number, team.current().rank, len(endings)) == (20, 1, 1):
+        signal.raise_signal(signal.SIGINT)
+    return step(task, number, progress)
+
+GradientTask.step, endings = stopping, []
+with team.joined():
+    for output in sys.argv[2:]:
+        model = ncekit.CPC(steps=40, width=32, batch_size=8, device="cpu", precision="fp32")
+        model.fit(sys.argv[1], output=output, resume=True)
+        endings.append(model._fitted.metrics.run.ending)
+assert endings == ["budget", "interrupted", "budget"]
+"""
 
 
 @pytest.fixture
 def torchrun(launch):
     meeting = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
     start = ("-m", "torch.distributed.run", *meeting, "--local-addr", "127.0.0.1")
-    return lambda *arguments: launch(*start, "--nproc-per-node", 2, "-m", "ncekit", *arguments)
+    return lambda *arguments: launch(*start, "--nproc-per-node", 2, *arguments)
 
 
 def finish(process):
@@ -28,21 +45,14 @@ def finish(process):
     return out, err
 
 
-def test_fit_has_one_writer_and_resumes_to_the_same_weights(torchrun, corpus, tmp_path):
+def test_fit_has_one_writer_and_resumes_to_the_same_weights(torchrun, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    fit = ("fit", "cpc", corpus / "recordings", "--steps", 80, *SMALL, "--json", "--resume")
-    result = json.loads(finish(torchrun(*fit, "-o", whole))[0])
-    assert (result["steps"], len(contents(whole))) == (80, 4)
+    sounds = write_corpus(tmp_path, speakers=2, takes=3, labelled=0).parent / "recordings"
+    (tmp_path / "fits.py").write_text(FITS)
+    finish(torchrun(tmp_path / "fits.py", sounds, whole, broken, broken))
+    assert len(contents(whole)) == len(contents(broken)) == 4
     assert "2 processes" in (whole / "report.html").read_text(encoding="utf-8")
     assert ncekit.load(whole).transform([np.ones(8000)]).shape == (1, 64)
-
-    process = torchrun(*fit, "-o", broken)
-    while process.poll() is None and not list(broken.glob("checkpoint*")):
-        time.sleep(0.01)
-    process.send_signal(signal.SIGINT)
-    process.communicate(timeout=100)
-    assert list(broken.glob("checkpoint*"))
-    finish(torchrun(*fit, "-o", broken))
     np.testing.assert_equal(*(load_file(x / "model.safetensors") for x in (whole, broken)))
 
 
@@ -53,7 +63,9 @@ def test_embed_gives_one_processs_file_and_names_what_any_skipped(
     sorted(sounds.rglob("*.*"))[-1].write_bytes(b"")
     run("embed", saved, sounds, "-o", tmp_path / "one.npz", "--per", "frame")
     out, err = finish(
-        torchrun("embed", saved, sounds, "-o", tmp_path / "two.npz", "--per", "frame")
+        torchrun(
+            "-m", "ncekit", "embed", saved, sounds, "-o", tmp_path / "two.npz", "--per", "frame"
+        )
     )
     assert out.count("Wrote") == err.count("Skipped") == 1
     one, two = np.load(tmp_path / "one.npz"), np.load(tmp_path / "two.npz")

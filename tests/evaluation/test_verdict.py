@@ -55,7 +55,7 @@ def test_speech_is_learned(model):
 
 def test_real_speech_is_learned(data):
     files = sorted((data / "digits/train").rglob("*.*"))[::5]
-    assert ncekit.CPC(steps=150).fit(files).verdict_.outcome == "learned"
+    assert ncekit.CPC(steps=200, width=96, batch_size=16).fit(files).verdict_.outcome == "learned"
 
 
 @pytest.mark.parametrize("make", [white, coloured, walk, hum])

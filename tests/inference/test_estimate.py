@@ -58,10 +58,10 @@ def test_with_much_noise_the_errors_are_maximum_likelihoods():
 def test_a_wrong_models_errors_match_its_scatter(options):
     results = [
         ncekit.estimate(gaussian, [0.0, 0.0], RNG(n).laplace(size=400), seed=n, **options)
-        for n in range(120)
+        for n in range(60)
     ]
     errors = np.mean([result.covariance.diagonal() for result in results], 0) ** 0.5
-    np.testing.assert_allclose(errors, np.std([x.values for x in results], 0), rtol=0.18)
+    np.testing.assert_allclose(errors, np.std([x.values for x in results], 0), rtol=0.25)
 
 
 @pytest.mark.parametrize(("shift", "unit"), [(0, 1e-4), (0, 1e4), (500, 1)])

@@ -7,7 +7,7 @@ from sklearn.metrics import mutual_info_score
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.inference import critics
+from ncekit.inference import critics, information
 
 RNG = np.random.default_rng
 
@@ -15,6 +15,7 @@ RNG = np.random.default_rng
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 30)
+    monkeypatch.setattr(information, "FOLDS", 3)
 
 
 def gaussians(nats, width=1, count=1500):

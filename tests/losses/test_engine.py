@@ -103,7 +103,11 @@ def test_a_second_derivative_that_is_too_large_is_refused(monkeypatch):
         torch.autograd.grad(info_nce(queries, queries), queries, create_graph=True)
 
 
-@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(
+    ("route", "reduction"),
+    [("dense", "mean"), ("tiled", "none"), ("blocks", "mean")],
+    indirect=["route"],
+)
 def test_compiles_to_one_graph(reduction, route, device):
     ids, log_q, stats = torch.randint(9, (20,)), torch.randn(20), Stats()
 

@@ -84,6 +84,7 @@ def test_an_event_scores_alike_in_the_first_second_and_much_later(detector):
     assert first.probability == pytest.approx(last.probability, abs=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:.*of another kind")
 @pytest.mark.parametrize(
     ("name", "form"), [("out", "audacity"), ("out", "raven"), ("all.selections.txt", None)]
 )

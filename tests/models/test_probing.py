@@ -9,6 +9,8 @@ from sounds import RATE, cut_in_half, speech, write
 import ncekit
 from ncekit import InputError, InputWarning
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 
 @pytest.fixture
 def table(corpus):

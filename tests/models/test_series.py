@@ -135,7 +135,7 @@ def test_labels_inside_a_log_or_beside_it_with_dates(fitted, tmp_path):
         ncekit.probe(fitted, frame, "Heat")
 
 
-def test_the_main_job_on_24_point_cases(run, tmp_path):
+def test_the_main_job_on_24_point_cases(run, hasty, tmp_path):
     cases = [machine(24, n, 1 + 2 * (n % 2)) for n in range(80)]
     lines = (
         ":".join(",".join(map(str, x)) for x in case.T) + f":c{n % 2}"

@@ -156,7 +156,7 @@ def _show_scores(probe: ProbeScores) -> None:
 
 
 def _show_tradeoff(detection: Detection) -> None:
-    rows = {"threshold": ".2g", "marks found": ".0%", "false alarms an hour": ",.1f"}
+    rows = {"threshold": "g", "marks found": ".0%", "false alarms an hour": ",.1f"}
     for (title, form), *values in zip(rows.items(), *detection.choices(), strict=True):
         _print(f"  {title:<20}" + "".join(f"{x:>9{form}}" for x in values), sys.stdout)
     say()

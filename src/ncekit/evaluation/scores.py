@@ -1,5 +1,6 @@
 """What a probe found, as it stands in a model's metrics."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -86,7 +87,14 @@ class Detection:
         """A few of the trained network's thresholds, each with its recall and false alarms."""
         points = list(zip(*vars(self.tradeoffs[TRAINED]).values(), strict=True))
         wanted = (next((x for x in points if x[1] >= r), None) for r in (0.5, 0.8, 0.9, 0.95))
-        return list(dict.fromkeys([*filter(None, wanted), *points[-1:]]))
+        chosen = dict.fromkeys([*filter(None, wanted), *points[-1:]])
+        return [(_rounded_down(x), recall, alarms) for x, recall, alarms in chosen]
+
+
+def _rounded_down(probability: float) -> float:
+    """To two digits of its distance from 0 or 1, so that typing it keeps the same marks."""
+    scale = 10 ** (1 - math.floor(math.log10(max(min(probability, 1 - probability), 1e-5))))
+    return float(math.floor(probability * scale) / scale)
 
 
 @dataclass(frozen=True)
