@@ -67,6 +67,8 @@ def test_a_track_may_be_typed_with_spaces():
 def test_a_bad_line_is_named():
     with pytest.raises(InputError, match=r"a\.txt, row 4.*isn't a label"):
         marks(save("sound/a.txt", TRACK + "soon\t5\towl\n"))
+    with pytest.raises(InputError, match=r"row 4, column end.*isn't a time"):
+        marks(save("sound/a.txt", TRACK + "5\tlater\towl\n"))
     with pytest.raises(InputError, match=r"a\.txt, row 4.*before the start"):
         marks(save("sound/a.txt", TRACK + "6\t5\towl\n"))
 

@@ -22,7 +22,7 @@ def read(name: str, text: str) -> Table | None:
         first, second, rest = _cells(line)
         if _is_time(first):
             # Audacity 1.2 wrote a point as its time and its text.
-            timed = _is_time(second) or (rest and not second)
+            timed = _is_time(second) or (rest and "\t" in line)
             rows.append(
                 [first, second or first, rest] if timed else [first, first, f"{second} {rest}"]
             )
