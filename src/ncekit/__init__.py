@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ncekit.models.density.model import Density
     from ncekit.models.loading import load
     from ncekit.models.probing.probe import probe
+    from ncekit.models.text.lm.model import LanguageModel
+    from ncekit.models.text.word2vec.model import Word2Vec
     from ncekit.noise.fitting import fit_noise
 
 __all__ = [
@@ -19,6 +21,8 @@ __all__ = [
     "Density",
     "InputError",
     "InputWarning",
+    "LanguageModel",
+    "Word2Vec",
     "estimate",
     "fit_noise",
     "load",
@@ -31,6 +35,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "CPC": "models.cpc.model",
     "Density": "models.density.model",
+    "LanguageModel": "models.text.lm.model",
+    "Word2Vec": "models.text.word2vec.model",
     "estimate": "inference.estimate",
     "fit_noise": "noise.fitting",
     "load": "models.loading",

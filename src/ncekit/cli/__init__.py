@@ -15,7 +15,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from ncekit import __version__
-from ncekit.cli import demo, features, fit, output, statistics
+from ncekit.cli import demo, features, fit, output, statistics, text
 from ncekit.errors import InputError, InputWarning
 
 app = App(
@@ -28,6 +28,8 @@ app = App(
 methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
 methods.command(fit.cpc)
 methods.command(fit.density)
+methods.command(fit.lm)
+methods.command(fit.word2vec, name="word2vec")
 app.command(demo.demo, sort_key=0)
 app.command(methods)
 COMMANDS: list[Callable[..., None]] = [
@@ -35,6 +37,7 @@ COMMANDS: list[Callable[..., None]] = [
     features.predict,
     features.embed,
     features.export,
+    text.nearest,
     statistics.score,
     statistics.sample,
     statistics.mi,

@@ -1,5 +1,6 @@
 """The commands that use learned features."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -51,7 +52,8 @@ def probe(
     ----------
     labels
         A table with a path column, and optionally start, end and split. Or labels from Audacity
-        or Raven, or a folder of them. Or series that hold their own labels.
+        or Raven, or a folder of them. Or series that hold their own labels. For text, a table with
+        a text column.
     target
         The column to predict. For Audacity, label.
     output
@@ -111,6 +113,7 @@ def predict(
     hop: Hop = None,
     threshold: float | None = None,
     format: Format | None = None,
+    encoding: Encoding = "utf-8",
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
@@ -136,8 +139,15 @@ def predict(
         Replace existing Audacity or Raven files.
     """
     from ncekit.models.loading import load_classifier
+    from ncekit.models.probing.texts import TextClassifier
+    from ncekit.models.text.lines import check_unit
 
-    written = load_classifier(classifier, device).label(
+    if isinstance(loaded := load_classifier(classifier, device), TextClassifier):
+        check_unit("window" if window or hop else "event" if format or threshold else per)
+        written = loaded.label(data, output, encoding=encoding, strict=strict, resume=resume)
+        out.show_written(written, output, json)
+        return
+    written = loaded.label(
         data,
         output,
         per=per,
@@ -162,12 +172,13 @@ def embed(
     window: Window = None,
     hop: Hop = None,
     features: Layer = "c",
+    encoding: Encoding = "utf-8",
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
     json: Json = False,
 ) -> None:
-    """Write the features of recordings.
+    """Write the features of recordings, or of lines of text.
 
     Parameters
     ----------
@@ -175,10 +186,11 @@ def embed(
         One row for each recording, window or frame.
     """
     from ncekit.models.loading import load_network
+    from ncekit.models.text.lines import LineModel
 
-    written = load_network(model, device).embed(
-        data, output, Unit(per, window, hop), features, strict, resume
-    )
+    if isinstance(network := load_network(model, device), LineModel):
+        network = replace(network, encoding=encoding)
+    written = network.embed(data, output, Unit(per, window, hop), features, strict, resume)
     out.show_written(written, output, json)
 
 
@@ -186,15 +198,21 @@ def export(
     model: Folder,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o", help="The .onnx file to write.")],
+    output: Annotated[
+        Path, Parameter(alias="-o", help="The file to write: .onnx, or .vec or .bin.")
+    ],
     features: Layer | None = None,
     json: Json = False,
 ) -> None:
-    """Write a model or a classifier as ONNX, to run without Python or PyTorch."""
+    """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
     from ncekit.errors import InputError
     from ncekit.models import folder, loading
+    from ncekit.models.text.word2vec.fitted import FittedVectors
 
-    stored = folder.read(model).of_kind("cpc", "classifier")
+    if (stored := folder.read(model).of_kind("cpc", "classifier", "word2vec")).kind == "word2vec":
+        count = FittedVectors.restore(stored).export(output)
+        out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
+        return
     if features and stored.kind == "classifier":
         raise InputError(f"{model}: a classifier has its own features. Drop --features.")
     options = {"features": features} if features else {}

@@ -16,6 +16,7 @@ from ncekit.cli.flags import (
 )
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
+from ncekit.settings.text import LanguageSettings, Word2VecSettings
 
 
 def cpc(
@@ -48,6 +49,40 @@ def density(
     from ncekit import Density
 
     _fit(Density(**vars(settings or DensitySettings())), table, output, resume, overwrite, json)
+
+
+def lm(
+    text: Data,
+    /,
+    *,
+    output: NewModel,
+    settings: Annotated[LanguageSettings | None, Parameter(name="*")] = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Learn to predict words, to score text and to sample it."""
+    from ncekit import LanguageModel
+
+    _fit(
+        LanguageModel(**vars(settings or LanguageSettings())), text, output, resume, overwrite, json
+    )
+
+
+def word2vec(
+    text: Data,
+    /,
+    *,
+    output: NewModel,
+    settings: Annotated[Word2VecSettings | None, Parameter(name="*")] = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Learn a vector for each word."""
+    from ncekit import Word2Vec
+
+    _fit(Word2Vec(**vars(settings or Word2VecSettings())), text, output, resume, overwrite, json)
 
 
 def info(model: Folder, /, *, json: Json = False) -> None:

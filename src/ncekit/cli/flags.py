@@ -27,4 +27,4 @@ Resume = Annotated[
     ),
 ]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
-Encoding = Annotated[str, Parameter(help="The table's text encoding.")]
+Encoding = Annotated[str, Parameter(help="The input's text encoding.")]

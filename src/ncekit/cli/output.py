@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ncekit.export.writing import Exported
     from ncekit.models.cpc.scoring import Scored
     from ncekit.models.probing.probe import ProbeResult
+    from ncekit.models.text.lm.fitted import Scored as ScoredLines
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
 
@@ -86,7 +87,7 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
     if not written.recordings:
         return
     skipped = f" Skipped {_count(len(written.skipped), 'file')}." if written.skipped else ""
-    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "recording")
+    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "input")
     say(f"Wrote {rows} for {recordings} to {path}.{skipped}")
 
 
@@ -118,6 +119,23 @@ def show_scored(scored: Scored, path: Path, as_json: bool) -> None:
         _print(f"  {x.surprise:>8.1f}  {start:<19} {length:<11}{x.place()}", sys.stdout)
     say()
     say(f"{remark(scored.stretches)} The pictures are in {scored.page}.")
+
+
+def show_perplexity(scored: ScoredLines, path: Path, as_json: bool) -> None:
+    show_written(scored, path, as_json)
+    if not as_json and scored.perplexity is not None:
+        say(
+            f"Perplexity: {scored.perplexity:,.1f}, from the full softmax, over "
+            f"{_count(scored.tokens, 'token')}, of which {scored.unknown:,} are <unk>."
+        )
+
+
+def show_nearest(words: list[tuple[str, float]], as_json: bool) -> None:
+    if as_json:
+        _print_json({"words": dict(words)})
+        return
+    for word, cosine in words:
+        say(word, f"{cosine:6.3f}  ")
 
 
 def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -31,16 +31,22 @@ def score(
     strict: Strict = False,
     json: Json = False,
 ) -> None:
-    """Find outliers: each row's log-density, or each frame's surprise."""
+    """Give each row's log-density, each frame's surprise, or each line's log-probability."""
     from ncekit.models import folder, loading
     from ncekit.models.cpc import scoring
+    from ncekit.models.cpc.fitted import Fitted
+    from ncekit.models.cpc.plan import Modules
 
-    if folder.read(model).kind == "density":
-        density = _density(model).set_params(encoding=encoding, strict=strict)
-        out.show_written(density._write_scores(data, output), output, json)
-    else:
-        scored = scoring.write(loading.load_network(model, device), data, output, strict)
+    stored = folder.read(model).of_kind("cpc", "classifier", "density", "lm")
+    if stored.kind in ("cpc", "classifier"):
+        scored = scoring.write(Fitted.restore(stored, Modules(), device), data, output, strict)
         out.show_scored(scored, output, json)
+        return
+    own = loading.restore(stored, device).set_params(encoding=encoding, strict=strict)
+    if stored.kind == "lm":
+        out.show_perplexity(own.write_scores(data, output), output, json)
+    else:
+        out.show_written(own._write_scores(data, output), output, json)
 
 
 def sample(
@@ -49,11 +55,31 @@ def sample(
     *,
     n: Annotated[int, Parameter(name="-n", help="How many rows.")],
     output: Table,
+    prompt: str = "",
+    temperature: float = 1.0,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Draw new rows from a density."""
-    size = _density(model)._write_samples(n, seed, output)
+    """Draw new rows from a density, or new lines from a language model.
+
+    Parameters
+    ----------
+    prompt
+        Words for each line to begin with. Lines can also go to a .txt file.
+    temperature
+        Below 1, the lines are more usual.
+    """
+    from ncekit.errors import InputError
+    from ncekit.models import folder, loading
+
+    own = loading.restore(stored := folder.read(model).of_kind("density", "lm"), "cpu")
+    if stored.kind == "lm":
+        own._write_samples(n, seed, output, prompt=prompt, temperature=temperature)
+        out.show_summary(f"Wrote {n:,} lines to {output}.", {"rows": n}, json)
+        return
+    if prompt or temperature != 1:
+        raise InputError("--prompt and --temperature are for a language model. Drop them.")
+    size = own._write_samples(n, seed, output)
     summary = f"Wrote {n:,} rows to {output}. Their effective sample size is {size:,.0f}."
     out.show_summary(summary, {"rows": n, "effective_sample_size": size}, json)
 
@@ -88,9 +114,3 @@ def mi(
 
     result = measure(*sides_of(read_table(table, encoding=encoding), x, y), method, seed)
     out.show_summary(result.summary, asdict(result), json)
-
-
-def _density(path: Path) -> Any:
-    from ncekit.models import folder, loading
-
-    return loading.restore(folder.read(path).of_kind("density"), "cpu")

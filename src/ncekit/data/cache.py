@@ -4,9 +4,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ncekit.data.frames import FrameReader
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Recording, Skips
@@ -70,7 +71,7 @@ def cached(
                 recording, offset = recordings[number], file.tell() // row_bytes
                 with skips.tolerating(recording.name, alone=len(recordings) == 1):
                     for frames in reader.frames(recording, start, stop):
-                        _write(file, frames)
+                        write(file, frames)
                         update(file.tell() / row_bytes * frame / total)
                     length = file.tell() // row_bytes - offset
                     runs.append((number, round(start / frame), offset, length))
@@ -80,9 +81,9 @@ def cached(
         yield Cache(file, reader.channels, Stretches(*np.array(runs, np.int64).T))
 
 
-def _write(file: IO[bytes], frames: Floats) -> None:
+def write(file: IO[bytes], values: NDArray[Any]) -> None:
     try:
-        file.write(frames.tobytes())
+        file.write(values.tobytes())
     except OSError as error:
         raise InputError(
             f"{tempfile.gettempdir()}: can't hold the decoded input ({error.strerror}). "

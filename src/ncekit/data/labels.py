@@ -32,10 +32,20 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Labels:
+class Rows:
     """Each array has one entry for each labelled row of the table."""
 
     table: Table
+    values: NDArray[Any]
+    regression: bool
+    group: NDArray[np.str_] | None
+    test: NDArray[np.bool_] | None
+
+
+@dataclass(frozen=True)
+class Labels(Rows):
+    """With the stretch of a recording that each row is about."""
+
     files: list[Path]
     file: NDArray[np.int64]
     part: list[str]
@@ -45,10 +55,6 @@ class Labels:
     start: NDArray[np.float64]
     end: NDArray[np.float64]
     """Infinite where the label runs to the recording's end."""
-    values: NDArray[Any]
-    regression: bool
-    group: NDArray[np.str_] | None
-    test: NDArray[np.bool_] | None
 
 
 def read_labels(source: Any, request: Request) -> Labels:
@@ -60,32 +66,38 @@ def read_labels(source: Any, request: Request) -> Labels:
 
 def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
     """With no `folder`, the paths are the names of recordings that have been read."""
-    target, group = request.target, request.group
-    named = [row for row, cell in enumerate(whole.text(target)) if cell]
-    if not named:
-        raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
-    table = whole if request.background else whole.take(named)
-    if (blank := len(whole) - len(table)) and folder:
-        warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
+    rows = labelled_rows(whole, request, quiet=folder is None)
+    table = rows.table
     if folder is None:
         names, file = np.unique(table.text("path"), return_inverse=True)
         files = list(map(Path, names))
     else:
         files, file = _files(table, folder)
     parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
+    dated, start, end = _stretches(table)
+    return Labels(
+        **vars(rows), files=files, file=file, part=parts, dated=dated, start=start, end=end
+    )
+
+
+def labelled_rows(whole: Table, request: Request, quiet: bool = False) -> Rows:
+    target, group = request.target, request.group
+    named = [row for row, cell in enumerate(whole.text(target)) if cell]
+    if not named:
+        raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
+    table = whole if request.background else whole.take(named)
+    if (blank := len(whole) - len(table)) and not quiet:
+        warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
     if request.background:
         values, regression = _kinds(table, target), False
     else:
         values, regression = _values(table, target, request.regression)
-    dated, start, end = _stretches(table)
     groups = None
     if group is not None:
         groups = np.array(_names(table, group))
         if (groups == "").any():
             raise table.error(int(np.argmax(groups == "")), group, "is empty. Fill it in.")
-    return Labels(
-        table, files, file, parts, dated, start, end, values, regression, groups, _sides(table)
-    )
+    return Rows(table, values, regression, groups, _sides(table))
 
 
 def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:

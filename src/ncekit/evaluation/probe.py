@@ -44,7 +44,10 @@ class Probe:
         )[1]
         self.draws = self._draws()
 
-    def run(self, features: Array, report: Callable[[float], None]) -> Trial:
+    def run(
+        self, features: Array, report: Callable[[float], None], fit: Fit | None = None
+    ) -> Trial:
+        """`fit` is for features that need an estimator of their own."""
         total = sum(
             len(train) for folds in (self.split.folds, *self.draws.values()) for train, _ in folds
         )
@@ -56,7 +59,7 @@ class Probe:
             done += len(train)
             if (values == values[0]).all():
                 return np.repeat(values[0], len(test))
-            predictions = self.fit(features[train], values).predict(features[test])
+            predictions = (fit or self.fit)(features[train], values).predict(features[test])
             report(done / total)
             return np.asarray(predictions)
 

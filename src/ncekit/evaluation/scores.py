@@ -1,12 +1,12 @@
 """What a probe found, as it stands in a model's metrics."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
-from ncekit.evaluation.metrics import duration
+from ncekit.evaluation.metrics import Metrics, duration
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import PerPrediction
 
@@ -143,3 +143,28 @@ class ProbeScores:
         balanced = self.balanced_accuracy
         more = "" if balanced is None else f" Balanced accuracy: {balanced:.1%}."
         return f"{self.labels:,} labels; {tested}.{more}"
+
+
+@dataclass
+class Probed(Metrics):
+    """The metrics of a model that can be probed."""
+
+    probes: list[ProbeScores] = field(default_factory=list, kw_only=True)
+
+    def add(self, probe: ProbeScores) -> None:
+        """Keep `probe`, in place of an earlier one that asked the same question."""
+        self.probes = [p for p in self.probes if p.question != probe.question] + [probe]
+
+    def findings(self) -> list[tuple[str, str]]:
+        def line(probe: ProbeScores) -> str:
+            scores = ", ".join(f"{name} {probe.show(x.value)}" for name, x in probe.scores.items())
+            return f"{probe.question.target} by {probe.question.per}: {scores}"
+
+        return [("Probe", line(probe)) for probe in self.probes]
+
+    def details(self) -> dict[str, Any]:
+        probes = [
+            asdict(probe.question) | {"metric": probe.metric, "value": probe.scores[TRAINED].value}
+            for probe in self.probes
+        ]
+        return {"probes": probes}

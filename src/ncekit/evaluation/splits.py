@@ -42,10 +42,16 @@ class Split:
     method: str
 
 
-def make_split(examples: Examples, regression: bool, group_name: str | None, gap: float) -> Split:
+def make_split(
+    examples: Examples,
+    regression: bool,
+    group_name: str | None,
+    gap: float,
+    noun: str = "recording",
+) -> Split:
     """Within a recording, training and test rows are `gap` seconds apart."""
     units = units_of(examples.recording, examples.group)
-    noun = group_name or "recording"
+    noun = group_name or noun
     test = examples.test
     if test is not None and (test.all() or not test.any()):
         warn("The split column has only one side, so the probe cross-validates.")

@@ -57,7 +57,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             path, checkpoint = Path(output), Path(output) / folder.CHECKPOINT
             finished = resume and (path / folder.CONFIG).exists() and not checkpoint.exists()
             writes = team.current().writes
-            stored = folder.read(path).of_kind(self.KIND) if finished and writes else None
+            stored = folder.read(path).of_kind(*self._kinds()) if finished and writes else None
             if stored := team.current().from_writer(stored):
                 self._fitted = self._open(stored)
                 warn(f"{path}: its run is finished, and is left as it is.")
@@ -93,14 +93,21 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def _open(self, stored: folder.Stored) -> F:
         raise NotImplementedError
 
+    def _kinds(self) -> list[str]:
+        """Of the folders that it can open. It writes the first."""
+        return [self.KIND]
+
+    def _words(self) -> list[str] | None:
+        return None
+
     def _checked(self) -> F:
         check_is_fitted(self)
         return self._fitted
 
     def _write(self, path: Path) -> None:
         settings = {field.name: getattr(self, field.name) for field in fields(self.SETTINGS)}
-        config = {"model": self.KIND, "settings": settings, "network": self._fitted.layout()}
-        folder.write(path, config, self._fitted.weights(), self._fitted.metrics)
+        config = {"model": self._kinds()[0], "settings": settings, "network": self._fitted.layout()}
+        folder.write(path, config, self._fitted.weights(), self._fitted.metrics, self._words())
 
     @classmethod
     def _restore(cls, stored: folder.Stored, device: str) -> Self:
@@ -110,4 +117,5 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     @classmethod
     def _settings(cls, stored: folder.Stored, device: str) -> dict[str, Any]:
-        return {**vars(stored.section("settings", cls.SETTINGS)), "device": device}
+        settings: dict[str, Any] = vars(stored.section("settings", cls.SETTINGS))
+        return settings | {"device": device} if "device" in settings else settings

@@ -9,23 +9,30 @@ from typing import Any, TypeVar
 import msgspec
 import safetensors.torch
 from safetensors import SafetensorError
+from torch import Tensor
 
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.density import DensityMetrics
+from ncekit.evaluation.language import LanguageMetrics
 from ncekit.evaluation.metrics import Metrics
+from ncekit.evaluation.words import WordMetrics
 from ncekit.files import PARTIAL, check_writable, replacing
 from ncekit.report import render
 from ncekit.training.task import Tensors, snapshot
 
 FORMAT = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
-REPORT, CHECKPOINT = "report.html", "checkpoint.safetensors"
+REPORT, CHECKPOINT, VOCABULARY = "report.html", "checkpoint.safetensors", "vocabulary.json"
 REMEDY = "Copy the model again, or fit a new one."
 FINDINGS: dict[str, type[Metrics]] = {
     "cpc": CPCMetrics,
     "classifier": CPCMetrics,
     "density": DensityMetrics,
+    "lm": LanguageMetrics,
+    "word2vec": WordMetrics,
+    "text-cpc": WordMetrics,
+    "text-classifier": WordMetrics,
 }
 T = TypeVar("T")
 
@@ -36,16 +43,33 @@ class Stored:
     config: dict[str, Any]
     weights: Tensors
     metrics: Metrics
+    words: list[str] | None
 
     @property
     def kind(self) -> str:
         return self.section("model", str)
 
+    @property
+    def inside(self) -> str:
+        """The kind of its network, which a classifier names."""
+        return str(self.config.get("inside", self.kind))
+
+    def matrix(self, name: str, rows: int) -> Tensor:
+        values = self.weights.get(name)
+        if (
+            values is None
+            or values.ndim != 2
+            or len(values) != rows
+            or not 0 < values.shape[1] <= 2048
+        ):
+            raise damaged(self.path / WEIGHTS, f"{name} doesn't fit the vocabulary")
+        return values.float()
+
     def of_kind(self, *kinds: str) -> "Stored":
         if self.kind not in kinds:
             raise InputError(
-                f"{self.path}: holds a {self.kind} model, and this needs a {kinds[0]} model. "
-                "Give another folder."
+                f"{self.path}: holds a {self.kind} model, and this needs a {' or '.join(kinds)} "
+                "model. Give another folder."
             )
         return self
 
@@ -83,11 +107,23 @@ def check_destination(path: Path, overwrite: bool) -> None:
     check_writable(path)
 
 
-def write(path: Path, config: dict[str, Any], weights: Tensors, metrics: Metrics) -> None:
+def write(
+    path: Path,
+    config: dict[str, Any],
+    weights: Tensors,
+    metrics: Metrics,
+    words: list[str] | None = None,
+) -> None:
     content = safetensors.torch.save(snapshot(weights))
     config = {"format": FORMAT, **config, "sha256": hashlib.sha256(content).hexdigest()}
+    more = {}
+    if words is not None:
+        more[VOCABULARY] = msgspec.json.encode(words)
+        config["vocabulary_sha256"] = hashlib.sha256(more[VOCABULARY]).hexdigest()
     readable = msgspec.json.format(msgspec.json.encode(config, enc_hook=_plain)) + b"\n"
-    _write_all(path, {CONFIG: readable, WEIGHTS: content} | _findings(metrics))
+    _write_all(path, {CONFIG: readable, WEIGHTS: content} | more | _findings(metrics))
+    if words is None:
+        (path / VOCABULARY).unlink(missing_ok=True)
 
 
 def write_findings(path: Path, metrics: Metrics) -> None:
@@ -109,14 +145,21 @@ def read(path: Path) -> Stored:
         )
     if (kind := str(config.get("model"))) not in FINDINGS:
         raise InputError(f"{path}: holds a {kind!r} model, which is unknown here. Upgrade ncekit.")
-    content = _bytes(path / WEIGHTS)
-    if hashlib.sha256(content).hexdigest() != config.get("sha256"):
-        raise damaged(path / WEIGHTS, f"its checksum isn't the one in {CONFIG}")
+    content, words = _checked(path / WEIGHTS, config.get("sha256")), None
+    if "vocabulary_sha256" in config:
+        _checked(path / VOCABULARY, config["vocabulary_sha256"])
+        words = _decode(path / VOCABULARY, list[str])
     try:
         weights = safetensors.torch.load(content)
     except SafetensorError as error:
         raise damaged(path / WEIGHTS, error) from error
-    return Stored(path, config, weights, _decode(path / METRICS, FINDINGS[kind]))
+    return Stored(path, config, weights, _decode(path / METRICS, FINDINGS[kind]), words)
+
+
+def _checked(path: Path, checksum: Any) -> bytes:
+    if hashlib.sha256(content := _bytes(path)).hexdigest() != checksum:
+        raise damaged(path, f"its checksum isn't the one in {CONFIG}")
+    return content
 
 
 def _plain(value: Any) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
+from ncekit.evaluation.language import LogZ
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import unit_for
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Detection, ProbeScores
@@ -139,6 +140,16 @@ def tradeoff(axes: Axes, detection: Detection) -> None:
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(loc="lower right")
+
+
+@chart
+def log_z(axes: Axes, found: LogZ) -> None:
+    axes.stairs(np.divide(found.counts, sum(found.counts)), found.edges, fill=True, color=BLUE)
+    axes.axvline(0, color=GREY, linestyle="--", label="normalised")
+    axes.axvline(found.mean, color=ORANGE, label=f"mean: {found.mean:.2f}")
+    axes.set(xlabel="log Z", ylabel="tokens")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.legend()
 
 
 def _ahead(axes: Axes, horizon: Horizon) -> list[float]:

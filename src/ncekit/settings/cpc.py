@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from ncekit.errors import InputError
 from ncekit.settings.rules import Between
 from ncekit.settings.series import SeriesSettings
+from ncekit.settings.text import TextSettings
 from ncekit.settings.training import TrainingSettings
 
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
@@ -15,8 +16,8 @@ MIN_RATE, MAX_RATE = 1000, 768_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPCSettings(SeriesSettings, TrainingSettings):
-    kind: Literal["audio", "series"] | None = None
+class CPCSettings(TextSettings, SeriesSettings, TrainingSettings):
+    kind: Literal["audio", "series", "text"] | None = None
     """The kind of data. Default: inferred from the files."""
     preset: Literal["fast", "paper"] = "fast"
     """fast learns the most in a minute. paper is the 2018 waveform model."""
@@ -29,9 +30,9 @@ class CPCSettings(SeriesSettings, TrainingSettings):
     frame: Annotated[float | None, Between(1e-12)] = None
     """Seconds from one frame of a series to the next. Default: follows the data."""
     window: Annotated[float | None, Between(1e-12)] = None
-    """Seconds in a training example. Default: the preset's, or less for short clips."""
+    """Seconds, or sentences, in a training example. Default: the preset's, or less if short."""
     horizon: Annotated[float | None, Between(1e-12)] = None
-    """How many seconds ahead to predict. Default: the preset's."""
+    """How many seconds, or sentences, ahead to predict. Default: the preset's."""
     negatives_from: NegativesFrom | None = None
     """window learns what changes, batch what stays, and mixed both. Default: the preset's."""
     num_noise: Annotated[int | None, Between(1, 16_384)] = None

@@ -9,20 +9,26 @@ Precision = Literal["auto", "fp32", "bf16"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TrainingSettings:
+class RunSettings:
     steps: Annotated[int | None, Between(1)] = None
     """Optimiser updates. Repeatable with the same seed. Default: follows the amount of data."""
     minutes: Annotated[float | None, Between(0.001)] = None
     """Wall time for training. With steps too, whichever runs out first."""
-    batch_size: Annotated[int | None, Between(2, 4096)] = None
-    """Examples in each step. Default: the preset's."""
     learning_rate: Annotated[float | None, Between(1e-12)] = None
     """The schedule's peak. Default: the preset's."""
     seed: Annotated[int, Between(0, 2**32 - 1)] = 0
     """Decides the first weights, the held-out data and the batches."""
+    strict: bool = False
+    """Stop at an unreadable file instead of skipping it."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TrainingSettings(RunSettings):
+    """For a method that PyTorch trains."""
+
+    batch_size: Annotated[int | None, Between(2, 4096)] = None
+    """Examples in each step. Default: the preset's."""
     device: str = "auto"
     """Such as cpu, cuda, cuda:1 or mps. auto is the best one present."""
     precision: Precision = "auto"
     """For training. auto is bf16 where the hardware has it. Inference is always float32."""
-    strict: bool = False
-    """Stop at an unreadable file instead of skipping it."""

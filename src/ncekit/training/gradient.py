@@ -44,6 +44,7 @@ class GradientTask:
         self.objective, self.draw, self.held_out = objective.to(device), draw, held_out
         self.learning_rate, self.seed = learning_rate, seed
         self.device, self.precision, self.team = device, precision, team.current()
+        self.stored = set(objective.state_dict())
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         self.optimiser = torch.optim.AdamW(
             self.parameters, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True
@@ -52,7 +53,7 @@ class GradientTask:
     def step(self, step: int, progress: float) -> float:
         self.objective.train()
         self.optimiser.zero_grad()
-        buffers = {name: x.clone() for name, x in self.objective.named_buffers()}
+        buffers = {name: x.clone() for name, x in self._buffers().items()}
         key = (self.seed, TRAINING, step, self.team.rank)
         with torch.enable_grad(), seeded(*key, device=self.device) as rng:
             loss = self._loss(self.draw(rng))
@@ -87,7 +88,7 @@ class GradientTask:
         state = prefixed("weights", self.weights())
         for number, moments in self.optimiser.state_dict()["state"].items():
             state |= prefixed(f"optimiser.{number}", snapshot(moments))
-        every = self.team.every(snapshot(dict(self.objective.named_buffers())))
+        every = self.team.every(snapshot(self._buffers()))
         for rank, buffers in enumerate(every[1:], 1):
             state |= prefixed(f"process.{rank}", buffers)
         return state
@@ -98,6 +99,9 @@ class GradientTask:
         moments = {n: under(f"optimiser.{n}", state) for n in range(len(self.parameters))}
         known = {number: values for number, values in moments.items() if values}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": known})
+
+    def _buffers(self) -> Tensors:
+        return {name: x for name, x in self.objective.named_buffers() if name in self.stored}
 
     def _loss(self, batch: Batch) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):

@@ -12,7 +12,7 @@ from statistics import fmean
 from ncekit import team
 from ncekit.errors import warn
 from ncekit.progress import progress
-from ncekit.settings.training import TrainingSettings
+from ncekit.settings.training import RunSettings
 from ncekit.training.checkpoint import Checkpoint, Standing
 from ncekit.training.record import Run, Validation
 from ncekit.training.task import Diverged, Task
@@ -29,7 +29,7 @@ class Budget:
     """Stop after this many validations without a new best."""
 
     @classmethod
-    def of(cls, settings: TrainingSettings, usual: "Budget") -> "Budget":
+    def of(cls, settings: RunSettings, usual: "Budget") -> "Budget":
         if settings.steps or settings.minutes:
             return cls(settings.steps, settings.minutes and 60 * settings.minutes)
         return usual
@@ -63,7 +63,7 @@ class _Loop:
     def __init__(self, task: Task, budget: Budget, checkpoint: Checkpoint | None) -> None:
         self.task, self.budget, self.checkpoint = task, budget, checkpoint
         self.standing, self.best = Standing(), task.weights()
-        self.validation_seconds = 0.0
+        self.validation_seconds = self.saving_seconds = 0.0
 
     def run(self, interrupted: threading.Event, title: str | None) -> Run:
         run = self.standing.run
@@ -103,7 +103,7 @@ class _Loop:
                     self._save()
                     run.ending = "interrupted"
                     break
-                if run.seconds - saved >= CHECKPOINT_SECONDS:
+                if run.seconds - saved >= max(CHECKPOINT_SECONDS, 20 * self.saving_seconds):
                     self._save()
                     saved = run.seconds
         if run.history[-1].step < run.steps:
@@ -124,7 +124,9 @@ class _Loop:
 
     def _save(self) -> None:
         if self.checkpoint is not None:
+            began = time.monotonic()
             self.checkpoint.write(self.standing, self.task, self.best)
+            [self.saving_seconds] = team.current().most(time.monotonic() - began)
 
     def _note(self) -> str:
         run = self.standing.run

@@ -52,10 +52,14 @@ def read_text(name: str, content: bytes, encoding: str) -> str:
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{name}: can't be read as {encoding} ({error}). Save it as UTF-8, or name its "
-            "encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from error
+        raise undecodable(name, encoding, error) from error
+
+
+def undecodable(name: str, encoding: str, cause: object) -> InputError:
+    return InputError(
+        f"{name}: can't be read as {encoding} ({cause}). Save it as UTF-8, or name its "
+        "encoding, as in --encoding cp1252 or --encoding utf-16."
+    )
 
 
 def _from_array(name: str, source: Any) -> Table:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import safetensors.torch
 import torch
 from msgspec import Meta
@@ -89,6 +90,10 @@ class Fitted:
     ) -> Iterator[Rows]:
         blocks = self.blocks(recordings, skips, features)
         return rows_of(blocks, recordings, self.plan.filled(unit), self.plan.domain)
+
+    def transform(self, data: Any, unit: Unit, features: Features) -> Floats:
+        parts = self.rows(self.index(data, skips := Skips(strict=True)), skips, unit, features)
+        return np.concatenate([rows.values for rows in parts])
 
     def embed(
         self, data: Any, output: Path, unit: Unit, features: Features, strict: bool, resume: bool

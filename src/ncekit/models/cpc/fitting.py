@@ -33,6 +33,7 @@ SAME_RECORDING = 4
 
 
 def fit(
+    kind: str,
     settings: CPCSettings,
     own: Modules,
     data: Any,
@@ -41,7 +42,7 @@ def fit(
 ) -> Fitted:
     device = choose_device(settings.device)
     precision = choose_precision(settings.precision, device)
-    domain, recordings = domains.meet(settings, data, skips := Skips(settings.strict))
+    domain, recordings = domains.meet(kind, settings, data, skips := Skips(settings.strict))
     if len(set(team.current().every(tuple(x.seconds for x in recordings)))) > 1:
         raise InputError("The processes found different recordings. Give every machine the same.")
     plan, seed = make_plan(settings, domain, recordings), int(settings.seed)

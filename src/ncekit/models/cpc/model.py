@@ -1,7 +1,7 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,27 +12,31 @@ from torch import nn
 from ncekit.data.archive import Written
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Skips
+from ncekit.errors import InputError
 from ncekit.export.writing import Exported
 from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.base import Model
 from ncekit.models.cpc import fitting, scoring
+from ncekit.models.cpc.domains import kind_of
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
 from ncekit.models.cpc.stream import Stream
+from ncekit.models.text.sentences import fitting as sentences
+from ncekit.models.text.sentences.fitted import FittedSentences
 from ncekit.settings.cpc import CPCSettings, Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
+class CPC(CPCSettings, TransformerMixin, Model[Fitted | FittedSentences]):  # type: ignore[misc]
     """Learns features of recordings by predicting their future (van den Oord et al., 2018).
 
     The arguments are the flags of `ncekit fit cpc`, and three modules of your own, which are
     copied and never changed. Data is paths of files or folders, a data frame with a `path` column,
     or a list of arrays, each (samples,) or (samples, channels) at `rate`. Series may also be data
-    frames, or one array of (cases, time, channels).
+    frames, or one array of (cases, time, channels). Text may be strings, or a `text` column.
 
     Args:
         encoder: From frames (batch, time, channels) to latents (batch, time, width).
@@ -56,9 +60,7 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
         hop: float | None = None,
     ) -> Floats:
         """Embeddings, (rows, width). An unreadable file is an error, so that rows match inputs."""
-        unit, skips = Unit(per, window, hop), Skips(strict=True)
-        parts = self._checked().rows(self._fitted.index(X, skips), skips, unit, features)
-        return np.concatenate([rows.values for rows in parts])
+        return self._checked().transform(X, Unit(per, window, hop), features)
 
     def embed(
         self,
@@ -78,41 +80,64 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
     def export(self, path: PathLike, *, features: Features = "c") -> Exported:
         """Write an ONNX file from samples to each frame's embedding, and check it."""
         check("features", features, Features)
-        return self._checked().export(Path(path), features, [], np.asarray, "embedding")
+        return self._in_time().export(Path(path), features, [], np.asarray, "embedding")
 
     def stream(self, rate: float | None = None, *, features: Features = "c") -> Stream:
         """For live input at `rate`, or else at the model's: embeddings, frame by frame."""
-        fitted = self._checked()
+        fitted = self._in_time()
         return Stream(fitted, rate, features, Readout(fitted.width(features)), np.asarray)
 
     def surprise(self, X: Any) -> Floats:
         """For each frame, −log of the share of held-out frames that are as odd."""
-        fitted, skips = self._checked(), Skips(strict=True)
+        fitted, skips = self._in_time(), Skips(strict=True)
         blocks = scoring.surprise(fitted, fitted.index(X, skips), skips)
         return np.concatenate([block.values for block in blocks])
 
     def write_surprise(self, X: Any, output: PathLike) -> scoring.Scored:
         """Stream it to a file, and list and draw the stretches that stand out."""
-        return scoring.write(self._checked(), X, Path(output), self.strict)
+        return scoring.write(self._in_time(), X, Path(output), self.strict)
 
     @property
     def module_(self) -> nn.Module:
-        """The network: frames (batch, time, channels) to (contexts, latents)."""
-        return self._checked().objective.network
+        """The network: frames (batch, time, channels) to (contexts, latents). Or text's encoder."""
+        fitted = self._checked()
+        return fitted.objective.network if isinstance(fitted, Fitted) else fitted.encoder
 
     @property
     def rate_(self) -> float:
-        return self._checked().plan.domain.rate
+        return self._in_time().plan.domain.rate
 
     @property
     def skipped_(self) -> list[str]:
         return self._checked().metrics.skipped
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted:
-        return fitting.fit(self, self._copies(), X, checkpoint, resume)
+    def _checked(self) -> Fitted | FittedSentences:
+        fitted = super()._checked()
+        return fitted if isinstance(fitted, Fitted) else replace(fitted, encoding=self.encoding)
 
-    def _open(self, stored: folder.Stored) -> Fitted:
-        return Fitted.restore(stored, self._copies(), self.device)
+    def _in_time(self) -> Fitted:
+        if not isinstance(fitted := self._checked(), Fitted):
+            raise InputError("That is for sound and series, and this is a model of text.")
+        return fitted
+
+    def _kinds(self) -> list[str]:
+        kinds = [self.KIND, FittedSentences.KIND]
+        return kinds[::-1] if isinstance(getattr(self, "_fitted", None), FittedSentences) else kinds
+
+    def _words(self) -> list[str] | None:
+        return None if isinstance(self._fitted, Fitted) else self._fitted.vocabulary.words
+
+    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted | FittedSentences:
+        if (kind := kind_of(self, X)) != "text":
+            return fitting.fit(kind, self, self._copies(), X, checkpoint, resume)
+        if self._copies().names():
+            raise InputError("Your own modules are for sound and series. For text, drop them.")
+        return sentences.fit(self, X, checkpoint, resume)
+
+    def _open(self, stored: folder.Stored, own: Modules | None = None) -> Fitted | FittedSentences:
+        if stored.kind == FittedSentences.KIND:
+            return FittedSentences.restore(stored)
+        return Fitted.restore(stored, own or self._copies(), self.device)
 
     def _copies(self) -> Modules:
         return copy.deepcopy(Modules(self.encoder, self.context, self.predictor))
@@ -120,5 +145,5 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted]):  # type: ignore[misc]
     @classmethod
     def _restore(cls, stored: folder.Stored, device: str, **own: Any) -> Self:
         model = cls(**cls._settings(stored, device), **own)
-        model._fitted = Fitted.restore(stored, Modules(**own), device)
+        model._fitted = model._open(stored, Modules(**own))
         return model

@@ -1,13 +1,11 @@
 """A probe kept for use: an encoder and the estimator on top of it."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import nn
 
 from ncekit.data.annotations.writing import events_output
@@ -16,7 +14,6 @@ from ncekit.data.readouts import Reading
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import Linear, as_linear
 from ncekit.export.writing import Exported
 from ncekit.files import PathLike
 from ncekit.models import folder
@@ -27,7 +24,7 @@ from ncekit.models.probing.head import Head
 from ncekit.models.probing.labeller import Labeller
 from ncekit.settings.rules import check
 from ncekit.settings.units import Format, Per, PerPrediction
-from ncekit.training.task import Tensors, prefixed
+from ncekit.training.task import under
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Classifier:
     """
 
     def __init__(self, fitted: Fitted, head: Head, estimator: Any) -> None:
-        self._fitted, self._head, self._labeller = fitted, head, Labeller(fitted, head, estimator)
+        self._fitted, self._head, self._labeller = fitted, head, Labeller(head, estimator, fitted)
 
     @property
     def classes_(self) -> Array | None:
@@ -89,8 +86,7 @@ class Classifier:
         hop: float | None = None,
     ) -> Array:
         """(rows, classes)."""
-        if not self._labeller.has_probabilities:
-            raise InputError("This estimator gives no probabilities. Use predict.")
+        self._labeller.check_probabilities()
         return self._scores(X, per, window, hop)
 
     def events(self, X: Any, *, threshold: float | None = None) -> list[Event]:
@@ -142,7 +138,17 @@ class Classifier:
                 rows = labeller.rows(recordings, skips, unit)
                 return (x.named(**labeller.columns(x.values)) for x in rows)
 
-        identity = repr((self._digest(), head, per, window, hop, threshold, annotating))
+        identity = repr(
+            (
+                self._labeller.digest(_width(self._fitted, head)),
+                head,
+                per,
+                window,
+                hop,
+                threshold,
+                annotating,
+            )
+        )
         return self._fitted.write(X, destination, columns, identity, strict, resume)
 
     def stream(self, rate: float | None = None) -> Stream:
@@ -152,9 +158,10 @@ class Classifier:
 
     def export(self, path: PathLike) -> Exported:
         """Write an ONNX file from samples to each frame's scores, and check it."""
-        linear, head, readout = self._linear(), self._head, self._labeller.readout
-        layer = nn.utils.skip_init(nn.Linear, *linear.weight.shape[::-1])
-        layer.load_state_dict(_tensors(linear))
+        head, readout = self._head, self._labeller.readout
+        weights = under("head", self._labeller.weights())
+        layer = nn.utils.skip_init(nn.Linear, *weights["weight"].shape[::-1])
+        layer.load_state_dict(weights)
 
         def finish(features: Array) -> Array:
             return self._labeller.scores(readout(features, Reading(readout).state)[0])
@@ -166,7 +173,7 @@ class Classifier:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
-        head, fitted = prefixed("head", _tensors(self._linear())), self._fitted
+        head, fitted = self._labeller.weights(), self._fitted
         folder.check_destination(Path(path), overwrite)
         config = {"model": "classifier", "head": self._head, "network": fitted.layout()}
         folder.write(Path(path), config, fitted.weights() | head, fitted.metrics)
@@ -174,13 +181,7 @@ class Classifier:
     @classmethod
     def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
         head, fitted = stored.section("head", Head), Fitted.restore(stored, Modules(**own), device)
-        width = fitted.width(head.features) * (1 if head.unit.per == "frame" else 2)
-        shape = (len(head.classes or [0]), width)
-        weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
-        if weight.shape != shape or bias.shape != shape[:1]:
-            raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
-        classes = np.array(head.classes) if head.classes else None
-        return cls(fitted, head, Linear(weight.float().numpy(), bias.float().numpy(), classes))
+        return cls(fitted, head, Labeller.stored_estimator(stored, head, _width(fitted, head)))
 
     def _scores(self, X: Any, per: Per | None, window: float | None, hop: float | None) -> Array:
         if str(per) == "event":
@@ -189,22 +190,6 @@ class Classifier:
         parts = self._labeller.rows(self._fitted.index(X, skips), skips, unit)
         return np.concatenate([rows.values for rows in parts])
 
-    def _linear(self) -> Linear:
-        if (linear := as_linear(self._labeller.estimator)) is None:
-            raise InputError(
-                f"A {type(self._labeller.estimator).__name__} can't be stored without pickle. Use "
-                "the default estimator or a plain linear one, or save the model and probe it again."
-            )
-        return linear
 
-    def _digest(self) -> str:
-        """Any estimator is known by its scores for fixed features."""
-        width = self._fitted.width(self._head.features) * (1 + (self._head.unit.per != "frame"))
-        rows = np.random.default_rng(0).normal(0, 0.1, (64, width)).astype(np.float32)
-        linear = as_linear(self._labeller.estimator)
-        parts = (linear.weight, linear.bias) if linear else (self._labeller.scores(rows),)
-        return hashlib.sha256(b"".join(x.tobytes() for x in parts)).hexdigest()
-
-
-def _tensors(linear: Linear) -> Tensors:
-    return {"weight": torch.tensor(linear.weight), "bias": torch.tensor(linear.bias)}
+def _width(fitted: Fitted, head: Head) -> int:
+    return fitted.width(head.features) * (1 if head.unit.per == "frame" else 2)

@@ -3,39 +3,27 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from ncekit.data.archive import Parts
 from ncekit.data.frames import Block
 from ncekit.data.labels import BACKGROUND
-from ncekit.data.outputs import Columns
 from ncekit.data.pooling import Rows, lowest, rows_of
 from ncekit.data.readouts import Readout
-from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.events import find_events
-from ncekit.evaluation.intervals import Array
 from ncekit.models.cpc.fitted import Fitted
-from ncekit.models.probing.head import Head, read_out
+from ncekit.models.probing.head import read_out
+from ncekit.models.probing.judge import Judge
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Threshold, Unit
 
 
 @dataclass(frozen=True)
-class Labeller:
+class Labeller(Judge):
     fitted: Fitted
-    head: Head
-    estimator: Any
-
-    @property
-    def classes(self) -> Array | None:
-        return None if self.head.classes is None else np.array(self.head.classes)
-
-    @property
-    def has_probabilities(self) -> bool:
-        return self.head.classes is not None and hasattr(self.estimator, "predict_proba")
 
     @property
     def readout(self) -> Readout:
@@ -91,25 +79,6 @@ class Labeller:
             head = replace(head, unit=self.fitted.plan.filled(Unit("window", window)))
         least = next(x for x in (threshold, head.threshold, 0.5) if x is not None)
         return Finder(replace(self, head=head), least)
-
-    def scores(self, features: Floats) -> Floats:
-        """(rows, classes), or (rows, 1) for a regression."""
-        if self.has_probabilities:
-            return np.asarray(self.estimator.predict_proba(features), np.float32)
-        predictions = self.estimator.predict(features)[:, None]
-        classes = self.classes
-        return np.asarray(predictions if classes is None else predictions == classes, np.float32)
-
-    def columns(self, scores: Floats) -> Columns:
-        if (classes := self.classes) is None:
-            return {"label": scores[:, 0]}
-        best = scores.argmax(1)
-        if self.head.threshold is not None:
-            best = (1 + scores[:, 1:].argmax(1)) * (scores[:, 1:].max(1) >= self.head.threshold)
-        labels = {"label": classes[best]}
-        if self.has_probabilities:
-            labels["probability"] = scores[np.arange(len(best)), best]
-        return labels
 
     def frames(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         blocks = self.fitted.blocks(recordings, skips, self.head.features)

@@ -1,5 +1,6 @@
 """Did training help with these labels? And a classifier for the rest."""
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,6 @@ from ncekit.data.frames import read_blocks
 from ncekit.data.labels import Labels, Request
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.probe import Fit, Probe
 from ncekit.evaluation.scores import (
@@ -31,16 +31,19 @@ from ncekit.models import folder
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.model import CPC
 from ncekit.models.loading import load_network
+from ncekit.models.probing import texts
 from ncekit.models.probing.classifier import Classifier
 from ncekit.models.probing.detection import PENALTY, detect
 from ncekit.models.probing.examples import gather, make_examples
 from ncekit.models.probing.head import Head
+from ncekit.models.probing.judge import check_values
+from ncekit.models.probing.texts import TextClassifier
+from ncekit.models.text.lines import LineModel
+from ncekit.models.text.word2vec.model import Word2Vec
 from ncekit.progress import progress
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Threshold, Unit
-
-MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,12 @@ class ProbeResult:
     detection: Detection | None = field(repr=False)
     """With `background`: the threshold, and recall against false alarms an hour."""
     skipped: list[str]
-    classifier: Classifier = field(repr=False)
+    classifier: Classifier | TextClassifier = field(repr=False)
     """Fitted on every labelled row, the test rows too."""
 
 
 def probe(
-    model: CPC | PathLike,
+    model: CPC | Word2Vec | PathLike,
     labels: Any,
     target: str,
     *,
@@ -89,10 +92,11 @@ def probe(
     The result joins the model's report: at once for a folder, and at its next `save` for a `CPC`.
 
     Args:
-        model: A fitted `CPC`, or its folder, which is then loaded on `device`.
+        model: A fitted `CPC` or `Word2Vec`, or its folder, which is then loaded on `device`.
         labels: A table or data frame with a `path` column, and optionally `start`, `end`, `split`.
             Or an Audacity label track, a Raven selection table, or a folder of them.
             Or series that hold their labels: logs with the `target` column, or a `.ts` file.
+            For a model of text, a table with a `text` column.
         target: The column to predict.
         group: A column, such as the speaker, whose values are held out whole.
         regression: Treat whole numbers as a continuous target.
@@ -105,30 +109,37 @@ def probe(
     regression = regression or (estimator is not None and is_regressor(estimator))
     _check_options(background, threshold, per, hop, regression, estimator)
     asked, skips = Unit("window" if background else per, window, hop), Skips(strict)
-    fitted = model._checked() if isinstance(model, CPC) else load_network(model, device)
-    unit, home = fitted.plan.filled(asked), None if recordings is None else Path(recordings)
+    fitted = _network(model, device)
+    home = None if recordings is None else Path(recordings)
     request = Request(target, group, regression, background, encoding, home)
-    table, found = fitted.plan.domain.labelled(labels, request, skips)
-    fit = partial(fit_linear, regression=table.regression, penalty=PENALTY if background else 1)
     question = Question(target, "event" if background else per, features, group)
-    if background:
-        scores, head, final = detect(
-            fitted, table, found, question, window, _or(estimator, fit), skips
-        )
-        head = head if threshold is None else replace(head, threshold=float(threshold))
+
+    def fit(regression: bool) -> Fit:
+        if estimator is not None:
+            return lambda x, y: clone(estimator).fit(x, y)
+        strong = background or isinstance(fitted, LineModel)
+        return partial(fit_linear, regression=regression, penalty=PENALTY if strong else 1)
+
+    if isinstance(fitted, LineModel):
+        scores, head, final = texts.classify(fitted, labels, request, question, fit)
     else:
-        scores, head, final = _classify(
-            fitted, table, found, question, unit, _or(estimator, fit), skips
-        )
+        unit = fitted.plan.filled(asked)
+        table, found = fitted.plan.domain.labelled(labels, request, skips)
+        if background:
+            scores, head, final = detect(fitted, table, found, question, window, fit(False), skips)
+            head = head if threshold is None else replace(head, threshold=float(threshold))
+        else:
+            own = fit(table.regression)
+            scores, head, final = _classify(fitted, table, found, question, unit, own, skips)
 
     fitted.metrics.add(scores)
-    if not isinstance(model, CPC):
+    if isinstance(model, str | os.PathLike):
         try:
             folder.write_findings(Path(model), fitted.metrics)
         except InputError as error:
             warn(f"The model's report isn't updated. {error}")
     about = fitted.metrics.about | {"Predicts": head.describe()}
-    own_metrics = replace(fitted.metrics, about=about, probes=[scores])
+    kept: Any = replace(fitted, metrics=replace(fitted.metrics, about=about, probes=[scores]))  # type: ignore[arg-type]
     trained = scores.scores[TRAINED]
     return ProbeResult(
         metric=scores.metric,
@@ -142,8 +153,18 @@ def probe(
         curve=scores.curve,
         detection=scores.detection,
         skipped=skips.paths,
-        classifier=Classifier(replace(fitted, metrics=own_metrics), head, final),
+        classifier=(TextClassifier if isinstance(kept, LineModel) else Classifier)(
+            kept, head, final
+        ),
     )
+
+
+def _network(model: Any, device: str) -> Fitted | LineModel:
+    if isinstance(model, str | os.PathLike):
+        return load_network(model, device)
+    if not isinstance(model, CPC | Word2Vec):
+        raise InputError(f"A {type(model).__name__} has no features. Probe a CPC or a Word2Vec.")
+    return model._checked()
 
 
 def _check_options(
@@ -179,14 +200,14 @@ def _classify(
     classic, frame = domain.classic(), domain.frame_seconds
     width = fitted.objective.loss.context_width * (1 if unit.per == "frame" else 2)
     examples = make_examples(labels, recordings, unit, domain, width)
-    _check_values(examples.values, labels, question.target)
+    check_values(examples.values, labels.table.name, question.target, labels.regression)
 
     trained = gather(fitted.blocks(recordings, skips, question.features), examples, unit, frame)
     readable = np.array([recording.name not in skips.paths for recording in recordings])
     if not readable.all():
         rows = readable[examples.recording]
         examples, trained = examples.take(rows), trained[rows]
-        _check_values(examples.values, labels, question.target)
+        check_values(examples.values, labels.table.name, question.target, labels.regression)
     test = Probe(
         examples,
         make_split(examples, labels.regression, question.group, domain.defaults.memory),
@@ -209,24 +230,6 @@ def _classify(
     unit = _unit_to_predict(unit, labels, examples, fitted)
     head = Head(question.target, question.features, unit, classes)
     return test.compare(question, trials, trained, domain.CLASSIC), head, final
-
-
-def _or(estimator: Any, default: Fit) -> Fit:
-    return default if estimator is None else lambda x, y: clone(estimator).fit(x, y)
-
-
-def _check_values(values: Array, labels: Labels, target: str) -> None:
-    place, count = f"{labels.table.name}, column {target}", len(np.unique(values))
-    if count < 2:
-        raise InputError(
-            f"{place}: every label is '{values[0]}'. Label some that differ, "
-            "or add --background to find these among all else."
-        )
-    if count > MAX_CLASSES and not labels.regression:
-        raise InputError(
-            f"{place}: has {count:,} classes, and the most is {MAX_CLASSES:,}. "
-            "For a continuous target, add --regression."
-        )
 
 
 def _unit_to_predict(unit: Unit, labels: Labels, examples: Examples, fitted: Fitted) -> Unit:

@@ -1,0 +1,1 @@
+"""Text: sources of lines, their tokens and sentences, a vocabulary, and a corpus on disk."""

@@ -1,0 +1,138 @@
+"""Training text, read once into a temporary file of token numbers."""
+
+import hashlib
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from ncekit.data.cache import write
+from ncekit.data.recordings import Ints, NothingReadError, Skips
+from ncekit.data.text.numbering import END, UNKNOWN, Numberer
+from ncekit.data.text.sources import Source
+from ncekit.data.text.tokens import Tokenizer, is_punctuation
+from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
+from ncekit.errors import InputError, warn
+from ncekit.progress import progress
+
+MAX_DISTINCT, MAX_WORDS = 5_000_000, 2_000_000
+Reader = Callable[[Source, Numberer], Iterator[Ints]]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which tokens the vocabulary gets. The others become <unk>."""
+
+    min_count: int | None
+    """Default: 2, or 1 if the text has its own <unk>, and so has been through this already."""
+    words_only: bool = False
+    """Leave out the punctuation of raw text too, and read all that is left out as −1."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    file: IO[bytes]
+    length: int
+    sources: int
+    digest: str
+    vocabulary: Vocabulary
+    counts: Ints
+    renumbering: Ints
+    """From the order in which words were met to the vocabulary's."""
+
+    def read(self, first: int, count: int) -> Ints:
+        """Seeks instead of mapping, since mapped pages count as resident memory."""
+        self.file.seek(4 * first)
+        return self.renumbering[np.frombuffer(self.file.read(4 * count), np.int32)]
+
+    def describe(self, skips: Skips) -> str:
+        return (
+            f"{self.length - self.counts[END]:,} tokens"
+            + f" in {self.sources:,} files" * (self.sources > 1)
+            + f"; {len(skips.paths):,} skipped" * bool(skips.paths)
+        )
+
+    def describe_words(self) -> str:
+        unknown = self.counts[UNKNOWN] / self.length
+        return (
+            f"{len(self.vocabulary) - len(SPECIALS):,}, {self.vocabulary.tokenizer.describe()}"
+            + f"; {unknown:.1%} of the tokens are {SPECIALS[UNKNOWN]}" * bool(unknown)
+        )
+
+
+@contextmanager
+def read_corpus(
+    sources: Sequence[Source],
+    tokenizer: Tokenizer,
+    reader: Reader,
+    skips: Skips,
+    choice: Choice,
+    limit: float = math.inf,
+) -> Iterator[Corpus]:
+    """Up to about `limit` tokens."""
+    numbers = {word: number for number, word in enumerate(SPECIALS)}
+
+    def number(token: str) -> int:
+        if len(numbers) < MAX_DISTINCT:
+            return numbers.setdefault(token, len(numbers))
+        return numbers.get(token, UNKNOWN)
+
+    numberer, digest, cut = Numberer(tokenizer, number), hashlib.sha256(), False
+    with tempfile.TemporaryFile(prefix="ncekit-") as file:
+        with progress("Reading") as update:
+            for done, source in enumerate(sources):
+                kept = file.tell()
+                most = (
+                    kept + (4 * limit - kept) / (len(sources) - done) if limit < math.inf else limit
+                )
+                with skips.tolerating(source.name, alone=len(sources) == 1):
+                    for ids in reader(source, numberer):
+                        if file.tell() > most:
+                            cut = True
+                            break
+                        write(file, ids.astype(np.int32))
+                        update((done + 1 - 1 / (1 + (file.tell() - kept) / 4e7)) / len(sources))
+                    kept = file.tell()
+                file.truncate(file.seek(kept))
+        if len(skips.causes) == len(sources):
+            raise NothingReadError
+        length, counts = file.tell() // 4, np.zeros(len(numbers), np.int64)
+        if cut:
+            warn(f"The budget suits {length:,} tokens, so only the start of long files is read.")
+        file.seek(0)
+        while content := file.read(1 << 24):
+            digest.update(content)
+            counts += np.bincount(np.frombuffer(content, np.int32), minlength=len(counts))
+        vocabulary, renumbering = _chosen(tokenizer, list(numbers), counts, choice)
+        counts = np.bincount(renumbering + 1, counts, len(vocabulary) + 1)[1:].astype(np.int64)
+        numberer.clear()
+        read = len(sources) - len(skips.causes)
+        yield Corpus(file, length, read, digest.hexdigest()[:8], vocabulary, counts, renumbering)
+
+
+def _chosen(
+    tokenizer: Tokenizer, words: list[str], counts: Ints, choice: Choice
+) -> tuple[Vocabulary, Ints]:
+    least = choice.min_count or (1 if counts[UNKNOWN] else 2)
+    order = len(SPECIALS) + (-counts[len(SPECIALS) :]).argsort(kind="stable")[:MAX_WORDS]
+    kept = order[counts[order] >= least].tolist()
+    if choice.words_only and not tokenizer.tokenised:
+        kept = [n for n in kept if not is_punctuation(words[n])]
+    if not kept:
+        tokens = counts.sum() - counts[END]
+        raise InputError(
+            f"No word occurs {least} times in these {tokens:,} tokens. Give more text, or lower "
+            "--min-count."
+            if tokens
+            else "The text is empty. Check the files."
+        )
+    kept, renumbering = (
+        [END, UNKNOWN, *kept],
+        np.full(len(counts), -1 if choice.words_only else UNKNOWN),
+    )
+    renumbering[kept] = np.arange(len(kept))
+    return Vocabulary(tokenizer, [words[n] for n in kept]), renumbering

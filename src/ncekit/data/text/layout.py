@@ -1,0 +1,76 @@
+"""Which line ends are real, and where sentences and documents end."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from icu4py.breakers import SentenceBreaker
+
+from ncekit.data.text.sources import File, Line, Source
+from ncekit.data.text.tokens import sample
+from ncekit.settings.text import Layout
+
+MAX_WIDTH, BLOCK = 130, 1 << 16
+STOP = "[.!?:;\u3002\uff01\uff1f][\"')\\]\u201d\u2019]*"
+ENDING, INSIDE = re.compile(STOP + r"\s*$"), re.compile(STOP + "(?:\\s+\\S|[\u3400-\u9fff])")
+SPACELESS = re.compile("(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9fff])")
+
+
+def is_wrapped(source: Source, layout: Layout) -> bool:
+    """Whether its lines stop at a margin, and mostly in the middle of a sentence."""
+    if type(source) is not File or layout != "auto":
+        return type(source) is File and layout == "wrapped"
+    lines = [x.rstrip() for x in sample(source) if isinstance(x, str) and x.strip()]
+    if len(lines) < 3 or (width := np.quantile(list(map(len, lines)), 0.95)) > MAX_WIDTH:
+        return False
+    full = [line for line in lines if len(line) > 0.75 * width]
+    ended = sum(bool(ENDING.search(line)) for line in full)
+    inside = sum(bool(INSIDE.search(line)) for line in full)
+    return (
+        len(full) > len(lines) / 3 and ended < len(full) / 2 and inside > max(ended, len(full) / 20)
+    )
+
+
+def sentences(source: Source, layout: Layout) -> Iterator[Line | None]:
+    """Its sentences, with None between documents.
+
+    A file is a document. If it isn't wrapped, a blank line after several others ends one too.
+    Rows of a table or a list are documents, unless most have only one sentence.
+    """
+    if type(source) is File:
+        for block in _blocks(source, is_wrapped(source, layout)):
+            yield from _split(block) if block else [None]
+        return
+    many = [len(_split(x)) > 1 for x in sample(source) if isinstance(x, str)]
+    apart = sum(many) > len(many) / 2
+    for line in source.lines():
+        yield from [*_split(_unwrapped(line)), None] if apart and isinstance(line, str) else [line]
+
+
+def joined(tokens: list[str]) -> str:
+    return SPACELESS.sub("", "\n".join(tokens)).replace("\n", " ")
+
+
+def _blocks(source: Source, wrapped: bool) -> Iterator[str]:
+    """A paragraph on each line, many at a time, since the splitter is slow to start."""
+    held: list[str] = []
+    size = since_blank = 0
+    for line in source.lines():
+        assert isinstance(line, str)
+        held.append("\n" if (blank := line.isspace()) else line)
+        size, ends = size + len(line), blank and since_blank > 1 and not wrapped
+        since_blank = 0 if blank else since_blank + 1
+        if ends or size > BLOCK * (1 if blank or not wrapped else 4):
+            yield _unwrapped("".join(held)) if wrapped else "".join(held)
+            yield from [""] * ends
+            held, size = [], 0
+    yield _unwrapped("".join(held)) if wrapped else "".join(held)
+
+
+def _unwrapped(text: str) -> str:
+    return "\n".join(SPACELESS.sub("", x).replace("\n", " ") for x in text.split("\n\n"))
+
+
+def _split(text: str) -> list[str]:
+    whole = text.encode(errors="replace").decode()
+    return [x for x in SentenceBreaker(whole, "en@ss=standard") if not x.isspace()]

@@ -1,0 +1,69 @@
+"""From lines to arrays of token numbers, splitting each distinct run of letters only once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from ncekit.data.recordings import Ints
+from ncekit.data.text.sources import Line
+from ncekit.data.text.tokens import Tokenizer
+
+END, UNKNOWN = 0, 1
+BLOCK, MAX_CACHED, MAX_LENGTH = 1 << 16, 500_000, 40
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Ints
+    rows: Ints
+    """The line that each is on, from 0."""
+    lines: int
+    """How many have ended so far."""
+
+
+class Numberer(dict[str, tuple[int, ...]]):
+    """`number` gives a token's number."""
+
+    def __init__(self, tokenizer: Tokenizer, number: Callable[[str], int]) -> None:
+        self.tokenizer, self.number = tokenizer, number
+
+    def __missing__(self, chunk: str) -> tuple[int, ...]:
+        ids = tuple(map(self.number, self.tokenizer.split(chunk)))
+        if len(self) > MAX_CACHED:
+            self.clear()
+        return self.setdefault(chunk, ids) if len(chunk) <= MAX_LENGTH else ids
+
+    def line(self, line: Line) -> Iterable[int]:
+        if isinstance(line, str):
+            return chain.from_iterable(map(self.__getitem__, line.split()))
+        return map(self.number, line)
+
+    def blocks(self, lines: Iterable[Line], wrapped: bool = False) -> Iterator[Tokens]:
+        """`END` follows each line or, if they are `wrapped`, each paragraph."""
+        ids: list[int] = []
+        ends: list[int] = []
+        done, open_paragraph = 0, False
+
+        def taken() -> Tokens:
+            rows = done + np.searchsorted(ends, np.arange(len(ids)), "right")
+            return Tokens(np.array(ids, np.int64), rows, done + len(ends))
+
+        for line in lines:
+            blank = isinstance(line, str) and line.isspace()
+            if wrapped and blank and open_paragraph:
+                ids.append(END)
+                ends[-1:] = [len(ids)] * bool(ends)
+            if len(ids) >= BLOCK or len(ends) >= BLOCK:
+                yield (block := taken())
+                ids, ends, done = [], [], block.lines
+            ids += self.line(line)
+            open_paragraph = not blank
+            if not isinstance(line, str) or line[-1] == "\n":
+                ids += [END] * (not wrapped)
+                ends.append(len(ids))
+        if wrapped and open_paragraph:
+            ids.append(END)
+            ends[-1:] = [len(ids)]
+        yield taken()

@@ -1,0 +1,134 @@
+"""Files, folders, tables and strings, each as lines that are read as they are needed."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ncekit.data import tables
+from ncekit.data.recordings import count_files, find_files, shown
+from ncekit.data.tables.reading import undecodable
+from ncekit.errors import InputError
+
+SUFFIXES = {".txt", ".text", ".md", ".rst", ".gz"}
+MAX_PIECE = 1 << 18
+LAST_SPACE = re.compile(r".*\s", re.DOTALL)
+Line = str | list[str]
+"""A list is a whole line's tokens. A string with no line end goes on in the next."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    encoding: str
+
+    @property
+    def name(self) -> str:
+        return shown(self.path)
+
+    def lines(self) -> Iterator[Line]:
+        """A very long line comes in pieces, which are cut at spaces if it has any."""
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        try:
+            with opener(self.path, "rt", encoding=self.encoding) as file:
+                piece = file.readline(MAX_PIECE).removeprefix("\ufeff")
+                while piece:
+                    if "\0" in piece:
+                        raise undecodable(self.name, self.encoding, "it has zero bytes")
+                    rest = ""
+                    if piece[-1] != "\n" and len(piece) < MAX_PIECE - 1:
+                        piece += "\n"
+                    elif piece[-1] != "\n" and (head := LAST_SPACE.match(piece)):
+                        piece, rest = head[0], piece[head.end() :]
+                    yield piece
+                    piece = rest + file.readline(MAX_PIECE) or "\n" * (piece[-1] != "\n")
+        except (UnicodeError, LookupError) as error:
+            raise undecodable(self.name, self.encoding, error) from error
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{self.name}: isn't a whole .gz file. Copy it again.") from error
+        except OSError as error:
+            raise InputError(f"{self.name}: {error.strerror}. Check the file.") from error
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Each is one line, whatever breaks it holds."""
+
+    name: str
+    rows: Sequence[Line]
+
+    def lines(self) -> Iterator[Line]:
+        return (x + "\n" if isinstance(x, str) else x for x in self.rows)
+
+
+@dataclass(frozen=True)
+class Column(File):
+    """A table's text column."""
+
+    def lines(self) -> Iterator[Line]:
+        table = tables.read_table(self.path, "text", self.encoding)
+        return Rows(self.name, texts_of(table)).lines()
+
+
+Source = File | Rows
+
+
+def find(data: Any, encoding: str) -> list[Source]:
+    """From paths, a data frame with a `text` column, strings, or lists of tokens."""
+    if hasattr(data, "columns"):
+        return [Rows("the data frame", texts_of(tables.read_table(data)))]
+    whole = isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
+    if not (items := [data] if whole else list(data)):
+        raise InputError("No text was given. Pass files, folders or strings.")
+    if all(map(_is_path, items)) or (whole and re.fullmatch(r"[!-~]+", str(data))):
+        paths = list(map(Path, items))
+        # A folder's tables are usually its labels.
+        files = [x for path in paths for x in find_files([path], _suffixes(path))]
+        return [
+            (Column if x.suffix.lower() in tables.SUFFIXES else File)(x, encoding) for x in files
+        ]
+    return [Rows("the text", [_line(number, item) for number, item in enumerate(items)])]
+
+
+def is_text(data: Any) -> bool:
+    """Whether data that is no files holds strings, or a column of them called `text`."""
+    if hasattr(data, "columns"):
+        return "text" in (str(name).lower() for name in data.columns)
+    is_sequence = isinstance(data, Iterable) and hasattr(data, "__len__")
+    first = data if isinstance(data, str) or not is_sequence else next(iter(data), None)
+    if isinstance(first, str):
+        is_long = len(first.split()) > 2 or len(first) > 255 or "\u3002" in first
+        return is_long and not (_is_path(first) or re.search(r"\.\w{2,4}$", first))
+    return isinstance(first, list | tuple) and bool(first) and isinstance(first[0], str)
+
+
+def texts_of(table: tables.Table) -> list[str]:
+    """As they are: a text may well be "NA"."""
+    return ["" if x is None else str(x) for x in table.columns[table.find("text")].to_pylist()]
+
+
+def _suffixes(path: Path) -> set[str]:
+    return SUFFIXES if SUFFIXES & set(count_files([path])) else SUFFIXES | tables.SUFFIXES
+
+
+def _is_path(item: Any) -> bool:
+    """A string is one if it exists, or is a single word that ends as a file of text does."""
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    named = len(item.split()) == 1 and Path(item).suffix.lower() in SUFFIXES | tables.SUFFIXES
+    return named or (item.strip(".") != "" and os.path.exists(item))  # noqa: PTH110
+
+
+def _line(number: int, item: Any) -> Line:
+    if isinstance(item, str):
+        return item
+    tokens = list(item) if isinstance(item, Iterable) else [item]
+    if not all(isinstance(token, str) for token in tokens):
+        raise InputError(
+            f"Item {number} is {item!r:.60}. Give paths, or strings, or lists of tokens."
+        )
+    return tokens

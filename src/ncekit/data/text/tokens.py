@@ -1,0 +1,92 @@
+"""Splitting lines into tokens: by Unicode's rules, or at the spaces of tokenised text."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from icu4py.breakers import WordBreaker
+
+from ncekit.data.text.sources import Line, Source
+from ncekit.errors import InputError
+from ncekit.settings.text import TextSettings
+
+SPECIAL = re.compile(r"(</?\w{1,12}>)")
+# A word that a comma, a question mark or the like clings to. A full stop may be an abbreviation's.
+CLINGING = re.compile(r"\w[,;:!?\"”)]+$|^[\"“(]\w|[a-z]{6}\.$")
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff0c]{8}"
+)
+SAMPLE_SOURCES, SAMPLE_LINES, SAMPLE_CHUNKS = 50, 300, 5000
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    tokenised: bool
+    lower: bool
+
+    @classmethod
+    def choose(cls, settings: TextSettings, sources: Sequence[Source]) -> "Tokenizer":
+        """Text counts as tokenised if its punctuation stands apart."""
+        tokenised = settings.tokens == "spaces"
+        if settings.tokens == "auto":
+            step = -(-len(sources) // SAMPLE_SOURCES)
+            lines = [line for source in sources[::step] for line in sample(source)]
+            chunks = [
+                x for line in lines if isinstance(line, str) for x in line.split()[:SAMPLE_CHUNKS]
+            ]
+            ends = sum(
+                bool(re.search(r"\w{2}\.\s*$", x[-20:])) for x in lines if isinstance(x, str)
+            )
+            raw = sum(bool(CLINGING.search(x[-40:]) or UNSPACED.search(x)) for x in chunks)
+            tokenised = raw <= 0.005 * len(chunks) and ends <= 0.1 * len(lines)
+        return cls(tokenised, not (tokenised or settings.keep_case))
+
+    def describe(self) -> str:
+        if self.tokenised:
+            return "already tokenised, and split at spaces"
+        return "split by Unicode's rules" + ", in lower case" * self.lower
+
+    def split(self, chunk: str) -> list[str]:
+        """The tokens of some text that has no spaces."""
+        if self.tokenised:
+            return [chunk]
+        chunk = self.normal(chunk)
+        if chunk.isascii() and chunk.isalpha():
+            return [chunk]
+        parts = enumerate(SPECIAL.split(chunk))
+        tokens = (x for n, part in parts for x in ([part] if n % 2 else WordBreaker(part, "en")))
+        return [token for x in tokens for token in x.split()]
+
+    def normal(self, word: str) -> str:
+        if self.tokenised:
+            return word
+        # Underscores around a word stand for italics, and soft hyphens are only for layout.
+        word = (word.strip("_") or word).replace("\u2019", "'").replace("\xad", "")
+        word = unicodedata.normalize("NFC", word.encode(errors="replace").decode())
+        return word.lower() if self.lower else word
+
+    def tokens(self, line: Line) -> list[str]:
+        return (
+            [x for chunk in line.split() for x in self.split(chunk)]
+            if isinstance(line, str)
+            else line
+        )
+
+
+def is_punctuation(token: str) -> bool:
+    return all(unicodedata.category(c)[0] == "P" or c == "`" for c in token)
+
+
+def sample(source: Source) -> list[Line]:
+    """Its first lines, or none if it can't be read, which reading it whole will report."""
+    with suppress(InputError):
+        lines, size = [], 0
+        for line in islice(source.lines(), SAMPLE_LINES):
+            lines.append(line)
+            if (size := size + len(line)) > 1 << 18:
+                break
+        return lines
+    return []

@@ -1,0 +1,26 @@
+"""The words that a model knows, and how it splits text into them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ncekit.data.text.numbering import UNKNOWN, Numberer
+from ncekit.data.text.tokens import Tokenizer
+
+SPECIALS = ["<eos>", "<unk>"]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: Tokenizer
+    words: list[str]
+    """`SPECIALS`, and then the commonest first."""
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.words)}
+
+    def numberer(self) -> Numberer:
+        return Numberer(self.tokenizer, lambda token: self.numbers.get(token, UNKNOWN))

@@ -1,0 +1,147 @@
+"""Did a language model learn more than how common each word is?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ncekit.evaluation.checks import Check, conclude, training
+from ncekit.evaluation.intervals import Array, ratio
+from ncekit.evaluation.metrics import Metrics
+from ncekit.training.record import Run
+
+DISCOUNT, CLUSTER, LEAD, MIN_TOKENS, SHORT_RUN, NEAR = 0.75, 64, 0.03, 200, 300, 0.2
+
+
+@dataclass(frozen=True)
+class LogZ:
+    """Over the held-out tokens."""
+
+    mean: float
+    deviation: float
+    edges: list[float]
+    counts: list[int]
+
+
+@dataclass
+class LanguageMetrics(Metrics):
+    PAGE = "language.html"
+
+    perplexities: dict[str, float]
+    """Of the "model", and of "bigram" and "unigram" counts."""
+    log_z: LogZ
+    samples: list[str]
+
+    def details(self) -> dict[str, Any]:
+        log_z = {"mean": self.log_z.mean, "deviation": self.log_z.deviation}
+        return {"perplexities": self.perplexities, "log_z": log_z}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    tokens: Array
+    """Rows of held-out text. `logs` and `log_z` are for all but the first of each."""
+    logs: Array
+    log_z: Array
+    training: float
+    """The mean log-probability of some training tokens."""
+    counts: Array
+    known: Array
+    """Rows of training text."""
+    normalises: bool
+    run: Run
+
+
+def judge(
+    e: Evidence, about: dict[str, str], hardware: str, skipped: list[str], samples: list[str]
+) -> LanguageMetrics:
+    shares = (e.counts + 0.5) / (e.counts + 0.5).sum()
+    logs = {
+        "model": e.logs.astype(float),
+        "bigram": kneser_ney(e.known, e.tokens, len(shares)),
+        "unigram": np.log(shares[e.tokens[:, 1:]]),
+    }
+    perplexities = {name: _perplexity(x.mean()) for name, x in logs.items()}
+    counts, edges = np.histogram(values := e.log_z.astype(float), 40, _range(values))
+    log_z = LogZ(float(values.mean()), float(values.std()), edges.tolist(), counts.tolist())
+    checks = [training(e.run), _unigram(e, logs), _bigram(logs), _overfitting(e), _log_z(e, log_z)]
+    verdict = conclude(
+        checks,
+        f"On held-out text its perplexity is {perplexities['model']:,.1f}, against "
+        f"{perplexities['unigram']:,.1f} from how common each word is.",
+        "That text lies between parts of the training text. Try ncekit score on other text.",
+    )
+    return LanguageMetrics(about, e.run, hardware, verdict, skipped, perplexities, log_z, samples)
+
+
+def kneser_ney(known: Array, asked: Array, words: int) -> Array:
+    """The log-probability of each asked token given the one before, from rows of known ones."""
+    pairs, counts = np.unique(known[:, :-1] * words + known[:, 1:], return_counts=True)
+    first, second = np.divmod(pairs, words)
+    novelty = np.bincount(second, minlength=words) + 0.5
+    lower = (novelty / novelty.sum())[asked[:, 1:]]
+    totals, kinds = (np.bincount(first, x, words)[asked[:, :-1]] for x in (counts, None))
+    places = pairs.searchsorted(wanted := asked[:, :-1] * words + asked[:, 1:]).clip(
+        max=len(pairs) - 1
+    )
+    own = np.where(pairs[places] == wanted, counts[places] - DISCOUNT, 0)
+    logs: Array = np.log(
+        np.where(totals, (own + DISCOUNT * kinds * lower) / np.maximum(totals, 1), lower)
+    )
+    return logs
+
+
+def _unigram(e: Evidence, logs: dict[str, Array]) -> Check:
+    finding = (
+        f"The perplexity is {_perplexity(logs['model'].mean()):,.1f}, and the words' frequencies "
+        f"alone give {_perplexity(logs['unigram'].mean()):,.1f}."
+    )
+    if e.logs.size < MIN_TOKENS:
+        few = f"Too little is held out to judge: {e.logs.size} of the {MIN_TOKENS} tokens needed."
+        return Check("frequencies", "doubt", few, "Give more text.")
+    if _leads(logs["model"] - logs["unigram"]):
+        return Check("frequencies", "pass", finding)
+    if e.run.steps < SHORT_RUN:
+        advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
+        return Check("frequencies", "doubt", f"{finding} That is no clear lead yet.", advice)
+    advice = "Give more text, or lower --learning-rate. The order of these words may say nothing."
+    return Check("frequencies", "fail", f"{finding} That is no clear lead.", advice)
+
+
+def _bigram(logs: dict[str, Array]) -> Check:
+    finding = f"Counting pairs of words gives {_perplexity(logs['bigram'].mean()):,.1f}."
+    if _leads(logs["model"] - logs["bigram"]):
+        return Check("bigrams", "pass", finding)
+    return Check("bigrams", "note", finding, "The model isn't clearly better: train for longer.")
+
+
+def _overfitting(e: Evidence) -> Check:
+    finding = f"On training text the perplexity is {_perplexity(e.training):,.1f}."
+    if e.training - e.logs.mean() > np.log(2.5):
+        advice = "It is memorising: more text would help more than more time."
+        return Check("overfitting", "note", finding, advice)
+    return Check("overfitting", "pass", finding)
+
+
+def _log_z(e: Evidence, log_z: LogZ) -> Check:
+    finding = f"log Z is {log_z.mean:.2f} on average, with a deviation of {log_z.deviation:.2f}."
+    if not e.normalises:
+        return Check("normaliser", "pass", f"{finding} Only binary NCE pulls it to 0.")
+    if abs(log_z.mean) > NEAR:
+        advice = "Raw scores aren't yet log-probabilities. Train for longer, or raise --num-noise."
+        return Check("normaliser", "note", finding, advice)
+    return Check("normaliser", "pass", f"{finding} Raw scores are near log-probabilities.")
+
+
+def _leads(gains: Array) -> bool:
+    lead = ratio(gains.ravel(), np.ones(gains.size), np.arange(gains.size) // CLUSTER, 0.99)
+    return lead.low > 0 and lead.value > LEAD
+
+
+def _perplexity(log: float) -> float:
+    return float(np.exp(min(-log, 700)))
+
+
+def _range(values: Array) -> tuple[float, float]:
+    low, high = np.quantile(values, [0.002, 0.998])
+    return min(float(low), -0.5), max(float(high), 0.5)

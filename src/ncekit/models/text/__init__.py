@@ -1,0 +1,1 @@
+"""Models of text. `reading.py` and `lines.py` have what they share."""

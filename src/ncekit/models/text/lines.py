@@ -1,0 +1,141 @@
+"""What word vectors and sentence encoders do alike: give each line of text a vector."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ncekit import team
+from ncekit.data.archive import Archive, Parts, TableOutput, Written
+from ncekit.data.outputs import Columns
+from ncekit.data.recordings import Floats, Ints, Skips
+from ncekit.data.spool import Place
+from ncekit.data.text import sources
+from ncekit.data.text.numbering import END, Numberer
+from ncekit.data.text.sources import Line
+from ncekit.data.text.vocabulary import Vocabulary
+from ncekit.errors import InputError
+from ncekit.evaluation.words import WordMetrics
+from ncekit.models import folder
+from ncekit.nn.sentences import sums
+from ncekit.progress import progress
+from ncekit.settings.cpc import Features
+from ncekit.settings.units import Unit
+from ncekit.training.task import Tensors, snapshot
+
+Lookup = Callable[[Ints], Tensor]
+
+
+@dataclass(frozen=True)
+class LineModel:
+    KIND: ClassVar[str]
+    FADINGS: ClassVar[tuple[float, ...]]
+    """For each sum of a line's word vectors, a word's weight over that of the word before."""
+
+    vocabulary: Vocabulary
+    metrics: WordMetrics
+    encoding: str
+
+    def layout(self) -> Any:
+        raise NotImplementedError
+
+    def weights(self) -> Tensors:
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, stored: folder.Stored) -> Self:
+        raise NotImplementedError
+
+    def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
+        """From text to numbers, and from those to word vectors."""
+        raise NotImplementedError
+
+    def finish(self, totals: Tensor) -> Tensor:
+        """From (lines, fadings, width) to embeddings."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def vectors(self, lines: Iterable[Line], trained: bool = True) -> Iterator[Floats]:
+        """A row for every line, however long, and for blank ones too."""
+        numberer, lookup = self.reader(trained)
+        done = earlier = 0
+        carried: Tensor | float = 0.0
+        for block in numberer.blocks(lines):
+            ids, rows = block.ids[block.ids != END], block.rows[block.ids != END] - done
+            lengths = np.bincount(rows, minlength=block.lines - done + 1)
+            distinct, which = np.unique(ids, return_inverse=True)
+            given = torch.from_numpy(which), torch.from_numpy(lengths)
+            totals = sums(lookup(distinct), *given, self.FADINGS, earlier)
+            totals[0] += carried
+            earlier = int(lengths[-1]) + earlier * (len(lengths) == 1)
+            carried, done = totals[-1], block.lines
+            yield self.finish(totals[:-1]).numpy()
+
+    def transform(self, data: Any, unit: Unit, features: Features = "c") -> Floats:
+        check_unit(unit.per)
+        found = sources.find(data, self.encoding)
+        return np.concatenate([rows for source in found for rows in self.vectors(source.lines())])
+
+    def embed(
+        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool, resume: bool
+    ) -> Written:
+        check_unit(unit.per)
+        return self.write(data, output, lambda rows: {"embedding": rows}, "", strict, resume)
+
+    def write(
+        self,
+        data: Any,
+        output: Path,
+        columns: Callable[[Floats], Columns],
+        identity: str,
+        strict: bool,
+        resume: bool,
+    ) -> Written:
+        content = safetensors.torch.save(snapshot(self.weights()))
+        identity += hashlib.sha256(content).hexdigest() + self.encoding
+        found = sources.find(data, self.encoding)
+        return write_lines(
+            found, output, lambda x: map(columns, self.vectors(x.lines())), identity, strict, resume
+        )
+
+
+def write_lines(
+    found: list[sources.Source],
+    output: Path,
+    columns: Callable[[sources.Source], Iterable[Columns]],
+    identity: str,
+    strict: bool,
+    resume: bool,
+) -> Written:
+    """Pass over the sources once, and number the rows of each."""
+    skips, files = Skips(strict), {x.path: x for x in found if isinstance(x, sources.File)}
+
+    def parts(own: list[sources.Source]) -> Parts:
+        with progress("Embedding") as update:
+            for number, source in enumerate(own):
+                with skips.tolerating(source.name, alone=len(found) == 1):
+                    done = 0
+                    for values in columns(source):
+                        count = len(next(iter(values.values())))
+                        yield number, {"row": np.arange(done, done := done + count)} | values
+                        update((number + 1 - 1 / (1 + done / 1e5)) / len(own), f"line {done:,}")
+
+    def work(batch: list[Any]) -> tuple[list[Place], Parts]:
+        own = [files[path] for path in batch] if files else batch
+        # Under torchrun, one process is enough.
+        return [Place(x.name) for x in own], parts(own if team.current().writes else [])
+
+    paths = [x.path for x in found if isinstance(x, sources.File)]
+    archive = Archive.of(paths, (), identity) if paths else Archive.whole(found)
+    return archive.write(work, TableOutput(output), skips, resume)
+
+
+def check_unit(per: str | None) -> None:
+    if per not in (None, "item"):
+        raise InputError(f"Text has a row for each line, and none for a {per}. Drop --per.")

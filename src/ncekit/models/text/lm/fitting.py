@@ -1,0 +1,157 @@
+"""A language model's fit, from text to a trained network and its verdict."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ncekit.data.recordings import Ints, Skips
+from ncekit.data.text.corpus import Choice, Corpus
+from ncekit.evaluation import language
+from ncekit.models.text.lm.fitted import FittedLanguage, sample
+from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
+from ncekit.nn.language import LanguageNetwork, LanguageObjective
+from ncekit.nn.nce_linear import NCELinear
+from ncekit.settings.text import LanguageSettings
+from ncekit.training.gradient import Batch
+from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
+from ncekit.training.loop import Budget, train
+from ncekit.training.sparse import SparseTask
+
+BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
+LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY, TABLE_DECAY = 3e-3, 1.3, 0.1, 0.03
+MOST_DROPOUT, DROPOUT_PASSES = 0.45, 7.0
+PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 6, 300, 8000, 6
+READ_A_MINUTE, MIN_READ = 3_000_000, 5_000_000
+PARTS, ROW, MAX_HELD_OUT, BIGRAM_TOKENS = 8, 256, 12_288, 2_000_000
+# Scores that a validation, and the closing evaluation, may compute.
+VALIDATION_SCORES, JUDGED_SCORES = 3e7, 1e9
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The corpus in equal parts, of which each ends with held-out tokens."""
+
+    corpus: Corpus
+    size: int
+    held: int
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Parts":
+        most = min(MAX_HELD_OUT, JUDGED_SCORES / len(corpus.vocabulary), corpus.length / 10)
+        return cls(corpus, corpus.length // PARTS, max(2, int(most / PARTS)))
+
+    @property
+    def window(self) -> int:
+        return min(WINDOW, self.size - self.held - 1)
+
+    @property
+    def windows(self) -> int:
+        return PARTS * ((self.size - self.held - 1) // self.window)
+
+    def batch(self, step: int, rows: int) -> Ints:
+        """Each row goes on where it ended, so that its state carries over."""
+        numbers = (np.arange(rows) * self.windows // rows + step) % self.windows
+        part, place = np.divmod(numbers, self.windows // PARTS)
+        firsts = (part * self.size + place * self.window).tolist()
+        return np.stack([self.corpus.read(first, self.window + 1) for first in firsts])
+
+    def starts(self, count: int) -> Ints:
+        """Of each part's training tokens, up to `count`."""
+        count = min(count, self.size - self.held)
+        return np.stack([self.corpus.read(n * self.size, count) for n in range(PARTS)])
+
+    def held_out(self) -> Ints:
+        ends = range(self.size, PARTS * self.size + 1, self.size)
+        return np.stack([self.corpus.read(end - self.held, self.held) for end in ends])
+
+
+def fit(
+    settings: LanguageSettings, data: Any, checkpoint: Path | None, resume: bool
+) -> FittedLanguage:
+    device, skips = choose_device(settings.device), Skips(settings.strict)
+    precision, rows = (
+        choose_precision(settings.precision, device),
+        int(settings.batch_size or BATCH),
+    )
+    steps = settings.steps or (math.inf if settings.minutes else MAX_STEPS)
+    usable = min(steps * rows * WINDOW, READ_A_MINUTE * (settings.minutes or math.inf))
+    with by_lines(
+        settings, data, skips, Choice(settings.min_count), max(MIN_READ, usable)
+    ) as corpus:
+        check_enough(corpus)
+        parts, words = Parts.of(corpus), len(corpus.vocabulary)
+        unseen, noise = parts.held_out(), int(settings.num_noise or NUM_NOISE)
+        counts = corpus.counts - np.bincount(unseen.ravel(), minlength=words)
+        with seeded(int(settings.seed)):
+            head = NCELinear(
+                int(settings.width),
+                words,
+                counts,
+                noise,
+                objective=settings.objective,
+                power=NOISE_POWER,
+                sparse=settings.objective != "softmax",
+            )
+            network = LanguageNetwork(head)
+
+        def batch(step: int, _: np.random.Generator) -> Batch:
+            # There is nothing to memorise until the text comes round again.
+            repeats = max(0, step * rows / parts.windows - 1)
+            usual = MOST_DROPOUT * -math.expm1(-repeats / DROPOUT_PASSES)
+            dropout = usual if settings.dropout is None else settings.dropout
+            return [torch.from_numpy(parts.batch(step, rows)), torch.tensor(float(dropout))]
+
+        length, rate = max(32, int(VALIDATION_SCORES / words / PARTS)), settings.learning_rate
+        task = SparseTask(
+            LanguageObjective(network, rows),
+            batch,
+            [[torch.from_numpy(unseen[:, :length]), torch.tensor(0.0)]],
+            tables=list(zip(head.parameters(), (TABLE_DECAY, 0.0), strict=True)),
+            table_rate=TABLE_RATE,
+            learning_rate=float(rate or LEARNING_RATE),
+            weight_decay=WEIGHT_DECAY,
+            seed=int(settings.seed),
+            device=device,
+            precision=precision,
+        )
+        planned = min(max(PASSES * parts.windows // rows, MIN_STEPS), MAX_STEPS)
+        budget = Budget.of(settings, Budget(planned, patience=PATIENCE))
+        run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
+        logs, log_z = _scored(network.eval(), unseen)
+        evidence = language.Evidence(
+            tokens=unseen,
+            logs=logs,
+            log_z=log_z,
+            training=float(_scored(network, parts.starts(length))[0].mean()),
+            counts=counts,
+            known=parts.starts(BIGRAM_TOKENS // PARTS),
+            normalises=settings.objective == "binary",
+            run=run,
+        )
+
+    sampled = f", with {noise:,} noise words" * (settings.objective != "softmax")
+    about = {
+        "Model": f"an LSTM of {settings.width} with tied word vectors; "
+        f"{sum(p.numel() for p in network.parameters()):,} parameters",
+        "Objective": settings.objective
+        + " NCE" * (settings.objective in ("ranking", "binary"))
+        + sampled,
+        "Words": corpus.describe_words(),
+        "Data": f"{corpus.describe(skips)}; held out {unseen.size:,}, and made "
+        f"{run.steps * rows / parts.windows:.3g} passes over the rest",
+    }
+    samples = sample(network, corpus.vocabulary, 5, 0)
+    metrics = language.judge(evidence, about, describe(device, precision), skips.paths, samples)
+    return FittedLanguage(corpus.vocabulary, network, metrics)
+
+
+@torch.no_grad()
+def _scored(network: LanguageNetwork, tokens: Ints) -> tuple[np.ndarray, np.ndarray]:
+    """The log-probability of each token but a row's first, and log Z."""
+    ids = torch.from_numpy(tokens).to(network.head.weight.device)
+    log_z = network.head.log_z(hidden := network(ids[:, :-1])[0])
+    return (network.head.score(hidden, ids[:, 1:]) - log_z).cpu().numpy(), log_z.cpu().numpy()

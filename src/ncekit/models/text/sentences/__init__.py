@@ -1,0 +1,1 @@
+"""CPC over the sentences of documents."""

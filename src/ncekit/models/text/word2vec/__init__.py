@@ -1,0 +1,1 @@
+"""Word vectors, by skip-gram or CBOW."""

@@ -1,0 +1,46 @@
+"""Drawing classes in constant time, by Walker's alias method."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+SCALE = 1 << 53
+
+
+class Alias(nn.Module):
+    """Its tables are whole numbers, so that no change of precision costs a rare class its share."""
+
+    keep: Tensor
+    other: Tensor
+
+    def __init__(self, probabilities: NDArray[np.float64]) -> None:
+        super().__init__()
+        keep, other = alias_table(probabilities)
+        self.register_buffer(
+            "keep", torch.tensor((keep * SCALE).astype(np.int64)), persistent=False
+        )
+        self.register_buffer("other", torch.tensor(other), persistent=False)
+
+    def forward(self, *shape: int) -> Tensor:
+        slots = torch.randint(len(self.keep), shape, device=self.keep.device)
+        kept = torch.randint(SCALE, shape, device=slots.device) < self.keep[slots]
+        return slots.where(kept, self.other[slots])
+
+
+def alias_table(
+    probabilities: NDArray[np.float64],
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """For each class's slot, the share that it keeps, and the class that gets the rest.
+
+    The heavy classes fill the light ones' slots in turn. One that gives too much is then light
+    itself, and the next fills it. Running sums find all those turns at once.
+    """
+    keep = probabilities * (len(probabilities) / probabilities.sum())
+    is_heavy, other = keep >= min(1, keep.max()), np.arange(len(keep))
+    light, heavy = np.flatnonzero(~is_heavy), np.flatnonzero(is_heavy)
+    wanted, spare = np.append(0, (1 - keep[light]).cumsum()), (keep[heavy] - 1).cumsum()
+    other[light] = heavy[spare.searchsorted(wanted[:-1], "right").clip(max=len(heavy) - 1)]
+    keep[heavy] = 1 - (wanted[wanted.searchsorted(spare).clip(max=len(light))] - spare).clip(0, 1)
+    other[heavy[:-1]] = heavy[1:]
+    return keep, other

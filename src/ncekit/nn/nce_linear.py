@@ -1,0 +1,236 @@
+"""An output layer for many classes, which trains without summing over them."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncekit.errors import InputError
+from ncekit.losses import sampled_nce, sampled_softmax
+from ncekit.losses.arguments import alike, indices
+from ncekit.losses.engine import Contrast, evaluate
+from ncekit.losses.engine.products import exp_, product
+from ncekit.losses.reduction import Reduction, check_reduction
+from ncekit.nn.alias import Alias
+from ncekit.settings.rules import Between, check
+from ncekit.settings.text import Objective
+
+Named = Literal["unigram", "log-uniform", "uniform"]
+ROWS, SCORES = 512, 1 << 21
+
+
+class NCELinear(nn.Module):
+    """A linear layer with its softmax loss, in a time that doesn't grow with the classes.
+
+    Class c scores s(c) = hidden · weight[c] + bias[c]. Training scores only each row's target and
+    `num_noise` drawn classes. After `eval()`, the loss is the exact cross-entropy.
+
+    Args:
+        counts: How often each class occurs. One that never does counts as half the rarest.
+        objective: "ranking" NCE, "binary" NCE, "sampled-softmax" or the full "softmax".
+        noise: "unigram" follows `counts`, "log-uniform" suits classes sorted by falling count, and
+            "uniform" any. Or a weight for each class. Default: "unigram" if there are counts.
+        power: Raises the noise's weights. Word2vec's is 0.75.
+        shared: One draw of noise for the whole batch, which is far faster than one for each row.
+        weight: A parameter to tie to, such as an `nn.Embedding`'s.
+        sparse: Give sparse gradients, for `SparseAdam`, `Adagrad` or `SGD`. With dense ones, the
+            update's time still grows with the classes.
+
+    >>> head = NCELinear(16, 1000, counts=torch.arange(1000, 0, -1))
+    >>> head(torch.randn(8, 16), torch.randint(1000, (8,))).backward()
+    >>> head.topk(torch.randn(8, 16), 3).indices.shape
+    torch.Size([8, 3])
+    """
+
+    log_q: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        counts: Any = None,
+        num_noise: int = 100,
+        *,
+        objective: Objective = "ranking",
+        noise: Named | Any = None,
+        power: float = 1.0,
+        shared: bool = True,
+        weight: nn.Parameter | None = None,
+        bias: bool = True,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__()
+        sizes = {"in_features": in_features, "num_classes": num_classes, "num_noise": num_noise}
+        for name, size in sizes.items():
+            check(name, size, Annotated[int, Between(1)])
+        check("objective", objective, Objective)
+        check("power", power, Annotated[float, Between(0, 4)])
+        if sparse and objective == "softmax":
+            raise InputError("The full softmax has a gradient for every class. Drop sparse.")
+        if weight is not None and weight.shape != (num_classes, in_features):
+            raise InputError(
+                f"Expected weight of shape {(num_classes, in_features)}, got {tuple(weight.shape)}."
+            )
+        self.in_features, self.num_classes, self.num_noise = in_features, num_classes, num_noise
+        self.objective, self.shared, self.sparse = objective, shared, sparse
+
+        prior = None if counts is None else _shares("counts", counts, num_classes)
+        q = _noise(noise, prior, num_classes)
+        prior, q = q if prior is None else prior, q**power
+        self.draw = Alias(q)
+        self.register_buffer("log_q", torch.tensor(np.log(q / q.sum())).float(), persistent=False)
+        if weight is None:
+            bound = 0.5 / math.sqrt(in_features)
+            weight = nn.Parameter(torch.empty(num_classes, in_features).uniform_(-bound, bound))
+        self.weight = weight
+        # It starts as the prior, and so normalised, which binary NCE is slow to reach by itself.
+        self.bias = nn.Parameter(torch.tensor(np.log(prior)).float()) if bias else None
+
+    def forward(self, hidden: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
+        """The loss of hidden (..., in_features) for targets (...). Those of −100 are left out."""
+        check_reduction(reduction)
+        self._check(hidden, targets)
+        counted = targets != -100
+        if not targets.numel() or not counted.all():
+            losses = hidden.sum(-1).float() * 0
+            if counted.any():
+                losses = losses.index_put(
+                    (counted,), self(hidden[counted], targets[counted], "none").float()
+                )
+            total = losses.sum() / (counted.sum().clamp(min=1) if reduction == "mean" else 1)
+            return losses if reduction == "none" else total
+        targets = indices("targets", targets, self.num_classes, "weight")
+        if self.objective == "softmax" or not self.training:
+            rows, weight = alike(hidden.reshape(-1, self.in_features), self.weight)
+            loss = evaluate(Contrast(rows, weight, targets.flatten(), bias=self.bias), reduction)[0]
+            return loss.view(targets.shape) if reduction == "none" else loss
+
+        noise = self.draw(*() if self.shared else targets.shape, self.num_noise)
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        log_q = self.log_q
+        if self.sparse:
+            both = torch.cat([targets.flatten(), noise.flatten()])
+            classes, places = both.unique(return_inverse=True)
+            (weight, bias), log_q = self._rows(classes), log_q[classes]
+            targets, noise = (
+                places[: targets.numel()].view_as(targets),
+                places[targets.numel() :].view_as(noise),
+            )
+        given = hidden, weight, targets, noise, log_q
+        if self.objective == "binary":
+            return sampled_nce(*given, bias=bias, reduction=reduction)
+        remove = self.objective == "sampled-softmax"
+        return sampled_softmax(*given, bias=bias, remove_hits=remove, reduction=reduction)
+
+    def score(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """s(targets), of shape (...). After binary NCE it is near the log-probability."""
+        self._check(hidden, targets)
+        classes = indices("targets", targets, self.num_classes, "weight").flatten()
+        weight, bias = self._rows(classes)
+        scores = (hidden.reshape(weight.shape) * weight).sum(1)
+        return (scores if bias is None else scores + bias).view(targets.shape)
+
+    def log_prob(self, hidden: Tensor, targets: Tensor | None = None) -> Tensor:
+        """Exact: (..., num_classes) or, in bounded memory, (...) for `targets`."""
+        self._check(hidden, targets)
+        if targets is None:
+            scores = F.linear(hidden, self.weight, self.bias)
+            return scores.log_softmax(-1, dtype=torch.promote_types(scores.dtype, torch.float32))
+        rows, weight = alike(hidden.reshape(-1, self.in_features), self.weight)
+        classes = indices("targets", targets, self.num_classes, "weight").flatten()
+        losses = evaluate(Contrast(rows, weight, classes, bias=self.bias), "none")[0]
+        return -losses.view(targets.shape)
+
+    @torch.no_grad()
+    def log_z(self, hidden: Tensor) -> Tensor:
+        """The log of the sum of exp s(c), of shape (...), with no gradient."""
+        return self._best(hidden, 0)[2]
+
+    @torch.no_grad()
+    def topk(self, hidden: Tensor, k: int = 1) -> torch.return_types.topk:
+        """The likeliest classes as `indices` (..., k), and their log-probabilities as `values`."""
+        check("k", k, Annotated[int, Between(1, self.num_classes)])
+        scores, classes, log_z = self._best(hidden, k)
+        return torch.return_types.topk((scores - log_z[..., None], classes))
+
+    def extra_repr(self) -> str:
+        names = ("in_features", "num_classes", "num_noise", "objective", "shared", "sparse")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def _best(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The k highest scores, their classes, and log Z."""
+        self._check(hidden, None)
+        parts = []
+        for rows in hidden.reshape(-1, self.in_features).split(ROWS):
+            best, classes, sums = (
+                rows.new_zeros(len(rows), 0),
+                rows.new_zeros(len(rows), 0).long(),
+                [],
+            )
+            for first, scores in self._tiles(rows):
+                top = scores.topk(min(k, scores.shape[1]))
+                best, order = torch.cat([best, top.values], 1).topk(min(k, first + scores.shape[1]))
+                classes = torch.cat([classes, first + top.indices], 1).gather(1, order)
+                most = scores.amax(1, keepdim=True)
+                sums.append(exp_(scores.sub_(most).clamp_(min=-60)).sum(1).log() + most[:, 0])
+            parts.append((best, classes, torch.stack(sums).logsumexp(0)))
+        best, classes, log_z = map(torch.cat, zip(*parts, strict=True))
+        shape = hidden.shape[:-1]
+        return best.view(*shape, k), classes.view(*shape, k), log_z.view(shape)
+
+    def _tiles(self, rows: Tensor) -> Iterator[tuple[int, Tensor]]:
+        size = SCORES // max(len(rows), 64)
+        for first in range(0, self.num_classes, size):
+            own, weight = alike(rows, self.weight[first : first + size])
+            scores = product(own, weight.T).to(torch.promote_types(own.dtype, torch.float32))
+            yield (
+                first,
+                scores if self.bias is None else scores.add_(self.bias[first : first + size]),
+            )
+
+    def _rows(self, classes: Tensor) -> tuple[Tensor, Tensor | None]:
+        weight = F.embedding(classes, self.weight, sparse=self.sparse)
+        if self.bias is None:
+            return weight, None
+        return weight, self.bias.gather(0, classes, sparse_grad=self.sparse)
+
+    def _check(self, hidden: Tensor, targets: Tensor | None) -> None:
+        if hidden.shape[-1:] != (self.in_features,):
+            raise InputError(
+                f"Expected hidden (..., {self.in_features}), got {tuple(hidden.shape)}."
+            )
+        if targets is not None and targets.shape != hidden.shape[:-1]:
+            raise InputError(
+                f"Expected targets of shape {tuple(hidden.shape[:-1])}, got {tuple(targets.shape)}."
+            )
+
+
+def _noise(noise: Any, prior: NDArray[np.float64] | None, count: int) -> NDArray[np.float64]:
+    if noise is not None and not isinstance(noise, str):
+        return _shares("noise", noise, count)
+    check("noise", noise, Named | None)
+    if noise == "log-uniform":
+        return np.log1p(1 / np.arange(1, count + 1)) / math.log1p(count)
+    if noise == "unigram" and prior is None:
+        raise InputError("Unigram noise needs the classes' counts. Pass counts=.")
+    return np.full(count, 1 / count) if noise == "uniform" or prior is None else prior
+
+
+def _shares(name: str, given: Any, count: int) -> NDArray[np.float64]:
+    """None is 0, since a target that is never noise can't be learned."""
+    values = np.array(given.cpu().double().numpy() if isinstance(given, Tensor) else given, float)
+    if values.shape != (count,) or not (
+        np.isfinite(values).all() and values.min() >= 0 < values.max()
+    ):
+        raise InputError(
+            f"{name} must be {count:,} numbers, none negative and not all 0. "
+            f"It has shape {values.shape}."
+        )
+    values = np.maximum(values, values[values > 0].min() / 2)
+    return np.asarray(values / values.sum())
