@@ -10,11 +10,16 @@ from ncekit import InputError
 
 STORED = Path(__file__).parent / "stored"
 CHIRP = np.sin(np.linspace(10, 70, 8000) ** 2)
+LINES = ["The sailor rows.", "A zebra's harbours"]
 ANSWERS = {
     "cpc": lambda model: model.transform([CHIRP])[0],
     "paper": lambda model: model.transform([CHIRP])[0],
     "classifier": lambda model: model.predict_proba([CHIRP])[0],
     "detector": lambda model: model.predict_proba([CHIRP], per="frame")[:, 1],
+    "lm": lambda model: model.score_samples(LINES),
+    "word2vec": lambda model: model.transform(LINES),
+    "text-cpc": lambda model: model.transform(LINES),
+    "text-classifier": lambda model: model.predict_proba(LINES),
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

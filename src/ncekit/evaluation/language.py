@@ -40,9 +40,11 @@ class LanguageMetrics(Metrics):
 @dataclass(frozen=True)
 class Evidence:
     tokens: Array
-    """Rows of held-out text. `logs` and `log_z` are for all but the first of each."""
+    """Rows of held-out text. The next three are for all but the first of each."""
     logs: Array
     log_z: Array
+    ends: Array
+    """The probability of a line end, which is token 0."""
     training: float
     """The mean log-probability of some training tokens."""
     counts: Array
@@ -99,13 +101,16 @@ def _unigram(e: Evidence, logs: dict[str, Array]) -> Check:
     if e.logs.size < MIN_TOKENS:
         few = f"Too little is held out to judge: {e.logs.size} of the {MIN_TOKENS} tokens needed."
         return Check("frequencies", "doubt", few, "Give more text.")
-    if _leads(logs["model"] - logs["unigram"]):
+    # Lines of one length are easy to predict, so only the choice among words counts.
+    gains = logs["model"] - np.log1p(-e.ends.clip(max=1 - 1e-6))
+    gains -= logs["unigram"] - np.log1p(-e.counts[0] / (e.counts + 0.5).sum())
+    if (words := e.tokens[:, 1:] > 0).any() and _leads(gains[words]):
         return Check("frequencies", "pass", finding)
     if e.run.steps < SHORT_RUN:
         advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
         return Check("frequencies", "doubt", f"{finding} That is no clear lead yet.", advice)
     advice = "Give more text, or lower --learning-rate. The order of these words may say nothing."
-    return Check("frequencies", "fail", f"{finding} That is no clear lead.", advice)
+    return Check("frequencies", "fail", f"{finding} Line ends aside, that is no clear lead.", advice)
 
 
 def _bigram(logs: dict[str, Array]) -> Check:

@@ -8,6 +8,7 @@ from icu4py.breakers import SentenceBreaker
 
 from ncekit.data.text.sources import File, Line, Source
 from ncekit.data.text.tokens import sample
+from ncekit.errors import warn
 from ncekit.settings.text import Layout
 
 MAX_WIDTH, BLOCK = 130, 1 << 16
@@ -42,7 +43,8 @@ def sentences(source: Source, layout: Layout) -> Iterator[Line | None]:
             yield from _split(block) if block else [None]
         return
     many = [len(_split(x)) > 1 for x in sample(source) if isinstance(x, str)]
-    apart = sum(many) > len(many) / 2
+    if not (apart := sum(many) > len(many) / 2):
+        warn(f"{source.name}: most rows are one sentence, so each is taken to follow the last.")
     for line in source.lines():
         yield from [*_split(_unwrapped(line)), None] if apart and isinstance(line, str) else [line]
 

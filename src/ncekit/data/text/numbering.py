@@ -44,14 +44,14 @@ class Numberer(dict[str, tuple[int, ...]]):
         """`END` follows each line or, if they are `wrapped`, each paragraph."""
         ids: list[int] = []
         ends: list[int] = []
-        done, open_paragraph = 0, False
+        done, open_paragraph, ended = 0, False, True
 
         def taken() -> Tokens:
             rows = done + np.searchsorted(ends, np.arange(len(ids)), "right")
             return Tokens(np.array(ids, np.int64), rows, done + len(ends))
 
         for line in lines:
-            blank = isinstance(line, str) and line.isspace()
+            blank = ended and isinstance(line, str) and line.isspace()
             if wrapped and blank and open_paragraph:
                 ids.append(END)
                 ends[-1:] = [len(ids)] * bool(ends)
@@ -60,7 +60,7 @@ class Numberer(dict[str, tuple[int, ...]]):
                 ids, ends, done = [], [], block.lines
             ids += self.line(line)
             open_paragraph = not blank
-            if not isinstance(line, str) or line[-1] == "\n":
+            if ended := not isinstance(line, str) or line[-1] == "\n":
                 ids += [END] * (not wrapped)
                 ends.append(len(ids))
         if wrapped and open_paragraph:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ncekit.data.recordings import Ints, Skips
+from ncekit.data.recordings import Floats, Ints, Skips
 from ncekit.data.text.corpus import Choice, Corpus
+from ncekit.data.text.numbering import END
 from ncekit.evaluation import language
 from ncekit.models.text.lm.fitted import FittedLanguage, sample
 from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
@@ -121,11 +122,12 @@ def fit(
         planned = min(max(PASSES * parts.windows // rows, MIN_STEPS), MAX_STEPS)
         budget = Budget.of(settings, Budget(planned, patience=PATIENCE))
         run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
-        logs, log_z = _scored(network.eval(), unseen)
+        logs, log_z, ends = _scored(network.eval(), unseen)
         evidence = language.Evidence(
             tokens=unseen,
             logs=logs,
             log_z=log_z,
+            ends=ends,
             training=float(_scored(network, parts.starts(length))[0].mean()),
             counts=counts,
             known=parts.starts(BIGRAM_TOKENS // PARTS),
@@ -150,8 +152,9 @@ def fit(
 
 
 @torch.no_grad()
-def _scored(network: LanguageNetwork, tokens: Ints) -> tuple[np.ndarray, np.ndarray]:
-    """The log-probability of each token but a row's first, and log Z."""
-    ids = torch.from_numpy(tokens).to(network.head.weight.device)
-    log_z = network.head.log_z(hidden := network(ids[:, :-1])[0])
-    return (network.head.score(hidden, ids[:, 1:]) - log_z).cpu().numpy(), log_z.cpu().numpy()
+def _scored(network: LanguageNetwork, tokens: Ints) -> list[Floats]:
+    """After a row's first token: each log-probability, log Z, and the chance of a line end."""
+    ids, head = torch.from_numpy(tokens).to(network.head.weight.device), network.head
+    log_z = head.log_z(hidden := network(ids[:, :-1])[0])
+    logs, ends = (head.score(hidden, x) - log_z for x in (ids[:, 1:], 0 * ids[:, 1:] + END))
+    return [x.cpu().numpy() for x in (logs, log_z, ends.exp())]
