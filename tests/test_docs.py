@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 from sounds import field, speech, write
+from texts import documents, labelled
 
 from ncekit.data.synthetic import write_corpus
 from ncekit.inference import critics
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
-from ncekit.settings.training import TrainingSettings
+from ncekit.settings.text import LanguageSettings, Word2VecSettings
 from ncekit.training.loop import Budget
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +34,10 @@ def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
         sound, starts = field(12, seed)
         write(Path(f"field/{seed}.wav"), sound)
         Path(f"marks/{seed}.txt").write_text("".join(f"{x}\t{x + 0.3}\towl\n" for x in starts))
+    Path("books").mkdir()
+    for number, text in enumerate(documents(9, 30)):
+        Path(f"books/{number}.txt").write_text(text)
+    pl.DataFrame(labelled(15)).write_csv("topics.csv")
     price, discount = np.random.default_rng(0).uniform(0, 1, (2, 200))
     sales = {"price": price, "discount": discount, "units": price + discount**2, "year": 2024}
     pl.DataFrame(sales).write_csv("sales.csv")
@@ -62,12 +67,15 @@ def test_links_lead_somewhere(name):
 
 @pytest.mark.parametrize(
     ("pages", "settings"),
-    [(["training.md", "series.md"], CPCSettings), (["density.md"], DensitySettings)],
+    [
+        (["series.md", "text.md"], [CPCSettings, LanguageSettings, Word2VecSettings]),
+        (["density.md"], [DensitySettings]),
+    ],
 )
 def test_the_tables_of_settings_have_every_one(pages, settings):
-    def flags(settings):
-        return {field.name.replace("_", "-") for field in dataclasses.fields(settings)}
+    def documented(*pages):
+        cells = re.findall(r"^\| (`--.*?) \|", "".join(map(TEXTS.get, pages)), re.MULTILINE)
+        return set(re.findall(r"--([\w-]+)", " ".join(cells)))
 
-    cells = re.findall(r"^\| (`--.*?) \|", "".join(map(TEXTS.get, pages)), re.MULTILINE)
-    shared = flags(TrainingSettings) if "training.md" not in pages else set()
-    assert set(re.findall(r"--([\w-]+)", " ".join(cells))) == flags(settings) - shared
+    flags = {field.name.replace("_", "-") for x in settings for field in dataclasses.fields(x)}
+    assert documented(*pages) <= flags <= documented(*pages, "training.md")

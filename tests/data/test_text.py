@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from texts import documents
 
-from ncekit import InputError
+from ncekit import InputError, InputWarning
+from ncekit.data.recordings import Skips
 from ncekit.data.text import layout, numbering, sources
+from ncekit.data.text.corpus import Choice, read_corpus
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.settings.text import TextSettings
 
@@ -117,6 +119,21 @@ def test_wrapped_chinese_is_joined_without_spaces(tmp_path):
 def test_a_blank_line_after_several_sentences_ends_a_document(tmp_path):
     got = layout.sentences(file(tmp_path, "A b.\nC d.\n\nE f.\nG h.\n"), "auto")
     assert [x and x.strip() for x in got] == ["A b.", "C d.", None, "E f.", "G h."]
+
+
+def test_a_limit_is_shared_out_by_size(tmp_path):
+    found = [file(tmp_path, f"{x} " * n, f"{x}.txt") for x, n in (("a", 900), ("b", 100))]
+
+    def counts(limit):
+        def read(source, numberer):
+            return np.array_split(next(numberer.blocks(source.lines())).ids, 100)
+
+        with read_corpus(found, RAW, read, Skips(True), Choice(1), limit) as corpus:
+            return corpus.counts[2:].tolist()
+
+    assert counts(1100) == [900, 100]
+    with pytest.warns(InputWarning, match="only the start"):
+        assert counts(500) == pytest.approx([450, 50], abs=12)
 
 
 def test_a_missing_file_is_never_taken_for_text():

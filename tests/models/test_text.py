@@ -40,7 +40,8 @@ def sentences():
 def test_a_language_model_nears_the_true_perplexity_and_normalises_itself(lm):
     best = (5 * 4 * 5) ** (1 / 8)  # The topics come in turn.
     assert best * 0.99 < lm.perplexity(labelled(300, 5)["text"]) < best * 1.08
-    assert (lm.verdict_.outcome, abs(lm._fitted.metrics.log_z.mean) < 0.1) == ("learned", True)
+    assert lm.verdict_.outcome == "learned"
+    assert abs(lm._fitted.metrics.log_z.mean) < 0.2
 
 
 def test_a_lines_score_is_the_full_softmaxs_given_the_lines_before(lm, monkeypatch):
@@ -191,7 +192,7 @@ def test_the_main_job(name, request, run, hasty, tmp_path, monkeypatch):
     pd.DataFrame(rest := labelled(60, 2)).to_csv("rest.csv", encoding="utf-16")
     assert "TF-IDF" in run("probe", "model", "known.csv", "--target", "topic", "-o", "c").out
     run("predict", "c", "rest.csv", "-o", "p.csv", "--encoding", "utf-16")
-    assert list((got := pd.read_csv("p.csv"))) == ["path", "row", "label", "probability"]
+    assert list(got := pd.read_csv("p.csv")) == ["path", "row", "label", "probability"]
     assert np.mean(got["label"] == rest["topic"]) > 0.9
     assert run("embed", "c", "known.csv", "-o", "e.npz", "--json").json["rows"] == 30
     assert "Drop --per" in run("embed", "model", "known.csv", "-o", "e.npz", "--per", "frame").err

@@ -110,7 +110,9 @@ def _unigram(e: Evidence, logs: dict[str, Array]) -> Check:
         advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
         return Check("frequencies", "doubt", f"{finding} That is no clear lead yet.", advice)
     advice = "Give more text, or lower --learning-rate. The order of these words may say nothing."
-    return Check("frequencies", "fail", f"{finding} Line ends aside, that is no clear lead.", advice)
+    return Check(
+        "frequencies", "fail", f"{finding} Line ends aside, that is no clear lead.", advice
+    )
 
 
 def _bigram(logs: dict[str, Array]) -> Check:

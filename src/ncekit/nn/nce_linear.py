@@ -106,8 +106,8 @@ class NCELinear(nn.Module):
             return losses if reduction == "none" else total
         targets = indices("targets", targets, self.num_classes, "weight")
         if self.objective == "softmax" or not self.training:
-            rows, weight = alike(hidden.reshape(-1, self.in_features), self.weight)
-            loss = evaluate(Contrast(rows, weight, targets.flatten(), bias=self.bias), reduction)[0]
+            rows, keys = alike(hidden.reshape(-1, self.in_features), self.weight)
+            loss = evaluate(Contrast(rows, keys, targets.flatten(), bias=self.bias), reduction)[0]
             return loss.view(targets.shape) if reduction == "none" else loss
 
         noise = self.draw(*() if self.shared else targets.shape, self.num_noise)

@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 
 from ncekit.data.cache import write
-from ncekit.data.recordings import Ints, NothingReadError, Skips
+from ncekit.data.recordings import Ints, NothingReadError, Skips, stamp
 from ncekit.data.text.numbering import END, UNKNOWN, Numberer
-from ncekit.data.text.sources import Source
+from ncekit.data.text.sources import File, Source
 from ncekit.data.text.tokens import Tokenizer, is_punctuation
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError, warn
@@ -73,7 +73,7 @@ def read_corpus(
     choice: Choice,
     limit: float = math.inf,
 ) -> Iterator[Corpus]:
-    """Up to about `limit` tokens."""
+    """Up to about `limit` tokens, of which each file gives a share that suits its size."""
     numbers = {word: number for number, word in enumerate(SPECIALS)}
 
     def number(token: str) -> int:
@@ -82,20 +82,22 @@ def read_corpus(
         return numbers.get(token, UNKNOWN)
 
     numberer, digest, cut = Numberer(tokenizer, number), hashlib.sha256(), False
+    sizes = np.array([1 + stamp(x.path)[0] if isinstance(x, File) else 1 for x in sources])
+    left = sizes[::-1].cumsum()[::-1]
     with tempfile.TemporaryFile(prefix="ncekit-") as file:
         with progress("Reading") as update:
             for done, source in enumerate(sources):
                 kept = file.tell()
-                most = (
-                    kept + (4 * limit - kept) / (len(sources) - done) if limit < math.inf else limit
-                )
+                most = kept + (4 * limit - kept) * sizes[done] / left[done]
                 with skips.tolerating(source.name, alone=len(sources) == 1):
                     for ids in reader(source, numberer):
                         if file.tell() > most:
                             cut = True
                             break
                         write(file, ids.astype(np.int32))
-                        update((done + 1 - 1 / (1 + (file.tell() - kept) / 4e7)) / len(sources))
+                        # A token takes about as many bytes here as it does as text.
+                        ahead = left[done] - min(file.tell() - kept, sizes[done])
+                        update(max(1 - ahead / left[0], file.tell() / (4 * limit)))
                     kept = file.tell()
                 file.truncate(file.seek(kept))
         if len(skips.causes) == len(sources):
