@@ -13,6 +13,7 @@ from ncekit import InputError
 from ncekit.data.text import numbering
 from ncekit.evaluation.language import kneser_ney
 from ncekit.models.text.lm import fitted
+from ncekit.models.text.lm.start import start_from_counts
 from ncekit.models.text.sentences.documents import Documents
 from ncekit.training.sparse import SparseTask
 
@@ -24,7 +25,7 @@ W2V = {"width": 20, "threads": 1, "subsample": 0}
 
 @pytest.fixture(scope="module")
 def lm():
-    return ncekit.LanguageModel(steps=300, objective="binary", learning_rate=0.01, **LM).fit(LINES)
+    return ncekit.LanguageModel(steps=400, objective="binary", learning_rate=0.005, **LM).fit(LINES)
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,13 @@ def test_samples_follow_the_grammar_the_prompt_and_the_seed(lm):
     lines = lm.sample(50, prompt="The sailor", temperature=0.7)
     assert np.mean([x.split()[2] in TOPICS["sea"][1] and x.endswith(" .") for x in lines]) > 0.8
     assert lm.sample(5) == lm.sample(5) != lm.sample(5, seed=1)
+
+
+def test_counting_starts_words_of_a_kind_near_each_other():
+    rng, vectors = np.random.default_rng(0), torch.randn(40, 4)
+    start_from_counts(vectors, (np.arange(6000) % 4 * 10 + rng.integers(10, size=6000))[None], rng)
+    nearest = torch.cdist(*[torch.nn.functional.normalize(vectors)] * 2).argsort(1)[:, 1]
+    assert (nearest // 10 == torch.arange(40) // 10).all()
 
 
 def test_the_bigram_baseline_is_a_distribution():

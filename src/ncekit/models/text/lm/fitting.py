@@ -1,7 +1,8 @@
 """A language model's fit, from text to a trained network and its verdict."""
 
 import math
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ncekit.data.text.corpus import Choice, Corpus
 from ncekit.data.text.numbering import END
 from ncekit.evaluation import language
 from ncekit.models.text.lm.fitted import FittedLanguage, sample
+from ncekit.models.text.lm.start import start_from_counts
 from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
 from ncekit.nn.language import LanguageNetwork, LanguageObjective
 from ncekit.nn.nce_linear import NCELinear
@@ -26,10 +28,10 @@ BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
 LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY, TABLE_DECAY = 3e-3, 1.3, 0.1, 0.03
 MOST_DROPOUT, DROPOUT_PASSES = 0.45, 7.0
 PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 6, 300, 8000, 6
-READ_A_MINUTE, MIN_READ = 3_000_000, 5_000_000
-PARTS, ROW, MAX_HELD_OUT, BIGRAM_TOKENS = 8, 256, 12_288, 2_000_000
+READ_A_MINUTE, MIN_READ, COUNTING_MINUTES = 3_000_000, 5_000_000, 0.5
+PARTS, ROW, MAX_HELD_OUT, COUNTED_TOKENS = 8, 256, 12_288, 2_000_000
 # Scores that a validation, and the closing evaluation, may compute.
-VALIDATION_SCORES, JUDGED_SCORES = 3e7, 1e9
+VALIDATION_SCORES, JUDGED_SCORES = 2e7, 1e9
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def fit(
         parts, words = Parts.of(corpus), len(corpus.vocabulary)
         unseen, noise = parts.held_out(), int(settings.num_noise or NUM_NOISE)
         counts = corpus.counts - np.bincount(unseen.ravel(), minlength=words)
-        with seeded(int(settings.seed)):
+        with seeded(int(settings.seed)) as rng:
             head = NCELinear(
                 int(settings.width),
                 words,
@@ -98,6 +100,10 @@ def fit(
                 sparse=settings.objective != "softmax",
             )
             network = LanguageNetwork(head)
+        known, began = parts.starts(COUNTED_TOKENS // PARTS), time.monotonic()
+        if words > 4 * settings.width and (settings.minutes or math.inf) >= COUNTING_MINUTES:
+            start_from_counts(head.weight, known, rng)
+        counting = time.monotonic() - began
 
         def batch(step: int, _: np.random.Generator) -> Batch:
             # There is nothing to memorise until the text comes round again.
@@ -121,7 +127,9 @@ def fit(
         )
         planned = min(max(PASSES * parts.windows // rows, MIN_STEPS), MAX_STEPS)
         budget = Budget.of(settings, Budget(planned, patience=PATIENCE))
+        budget = replace(budget, seconds=budget.seconds and max(1e-3, budget.seconds - counting))
         run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
+        run.seconds += counting
         logs, log_z, ends = _scored(network.eval(), unseen)
         evidence = language.Evidence(
             tokens=unseen,
@@ -130,7 +138,7 @@ def fit(
             ends=ends,
             training=float(_scored(network, parts.starts(length))[0].mean()),
             counts=counts,
-            known=parts.starts(BIGRAM_TOKENS // PARTS),
+            known=known,
             normalises=settings.objective == "binary",
             run=run,
         )
