@@ -57,7 +57,7 @@ def layer(*_: Path) -> None:
 
 
 def perplexity(data: Path, _: Path, runs: tuple = (("ranking", 3), ("binary", 3))) -> None:
-    header("`ptb`", "Steps", "Validation", "Test", "Mean log Z")
+    header("`ptb`", "Steps", "Validation", "Test", "Mean log Z, as trained")
     for objective, minutes in runs:
         model = ncekit.LanguageModel(objective=objective, minutes=minutes).fit(
             data / "ptb/train.txt"
@@ -68,7 +68,7 @@ def perplexity(data: Path, _: Path, runs: tuple = (("ranking", 3), ("binary", 3)
             f"{objective}, {minutes} min",
             f"{found.run.steps:,}",
             *scores,
-            f"{found.log_z.mean:.2f}",
+            f"{found.log_z.mean + found.log_z.shift:.2f}",
         )
 
 

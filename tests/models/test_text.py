@@ -42,7 +42,8 @@ def test_a_language_model_nears_the_true_perplexity_and_normalises_itself(lm):
     best = (5 * 4 * 5) ** (1 / 8)  # The topics come in turn.
     assert best * 0.99 < lm.perplexity(labelled(300, 5)["text"]) < best * 1.08
     assert lm.verdict_.outcome == "learned"
-    assert abs(lm._fitted.metrics.log_z.mean) < 0.2
+    log_z = lm._fitted.metrics.log_z
+    assert (abs(log_z.mean) < 0.05, log_z.deviation < 0.2, abs(log_z.shift) < 0.5) == (True,) * 3
 
 
 def test_a_lines_score_is_the_full_softmaxs_given_the_lines_before(lm, monkeypatch):

@@ -21,6 +21,8 @@ class LogZ:
     deviation: float
     edges: list[float]
     counts: list[int]
+    shift: float = 0.0
+    """What was taken from every score after training, and so from these."""
 
 
 @dataclass
@@ -33,7 +35,7 @@ class LanguageMetrics(Metrics):
     samples: list[str]
 
     def details(self) -> dict[str, Any]:
-        log_z = {"mean": self.log_z.mean, "deviation": self.log_z.deviation}
+        log_z = {name: getattr(self.log_z, name) for name in ("mean", "deviation", "shift")}
         return {"perplexities": self.perplexities, "log_z": log_z}
 
 
@@ -50,7 +52,8 @@ class Evidence:
     counts: Array
     known: Array
     """Rows of training text."""
-    normalises: bool
+    shift: float | None
+    """None unless the objective normalises."""
     run: Run
 
 
@@ -65,7 +68,9 @@ def judge(
     }
     perplexities = {name: _perplexity(x.mean()) for name, x in logs.items()}
     counts, edges = np.histogram(values := e.log_z.astype(float), 40, _range(values))
-    log_z = LogZ(float(values.mean()), float(values.std()), edges.tolist(), counts.tolist())
+    log_z = LogZ(
+        float(values.mean()), float(values.std()), edges.tolist(), counts.tolist(), e.shift or 0.0
+    )
     checks = [training(e.run), _unigram(e, logs), _bigram(logs), _overfitting(e), _log_z(e, log_z)]
     verdict = conclude(
         checks,
@@ -132,8 +137,9 @@ def _overfitting(e: Evidence) -> Check:
 
 def _log_z(e: Evidence, log_z: LogZ) -> Check:
     finding = f"log Z is {log_z.mean:.2f} on average, with a deviation of {log_z.deviation:.2f}."
-    if not e.normalises:
+    if e.shift is None:
         return Check("normaliser", "pass", f"{finding} Only binary NCE pulls it to 0.")
+    finding += f" Its mean on training text, {e.shift:.2f}, has been taken off."
     if abs(log_z.mean) > NEAR:
         advice = "Raw scores aren't yet log-probabilities. Train for longer, or raise --num-noise."
         return Check("normaliser", "note", finding, advice)

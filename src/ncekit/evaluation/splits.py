@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
@@ -101,6 +99,9 @@ def make_split(
 
 def units_of(recording: Array, group: Array | None) -> Array:
     """What must stay on one side: a recording, or groups together with any that share one."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     recordings = np.unique(recording, return_inverse=True)[1]
     if group is None:
         return recordings

@@ -130,16 +130,21 @@ def fit(
         budget = replace(budget, seconds=budget.seconds and max(1e-3, budget.seconds - counting))
         run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
         run.seconds += counting
-        logs, log_z, ends = _scored(network.eval(), unseen)
+        recalled, own_log_z, _ = _scored(network.eval(), parts.starts(length))
+        # Dropout leaves the scores a little high once it is off. No probability moves with them.
+        shift = float(own_log_z.mean()) if settings.objective == "binary" else None
+        if shift and head.bias is not None:
+            head.bias.data -= shift
+        logs, log_z, ends = _scored(network, unseen)
         evidence = language.Evidence(
             tokens=unseen,
             logs=logs,
             log_z=log_z,
             ends=ends,
-            training=float(_scored(network, parts.starts(length))[0].mean()),
+            training=float(recalled.mean()),
             counts=counts,
             known=known,
-            normalises=settings.objective == "binary",
+            shift=shift,
             run=run,
         )
 

@@ -35,7 +35,7 @@ from ncekit.training.sparse import SparseTask
 WIDTH, WINDOW, HORIZON, BATCH, NUM_NOISE, MAX_SENTENCES = 384, 12, 3, 32, 256, 1 << 14
 LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY = 2e-3, 15.0, 0.1
 OWN_VECTOR, BUCKETS, MAX_OWN = 5, (256, 1 << 17), 200_000
-PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 8, 150, 2000, 6
+PASSES, MIN_STEPS, MAX_STEPS = 8, 150, 2000
 READ_A_MINUTE, MIN_READ, JUDGED = 5_000_000, 10_000_000, 256
 
 
@@ -86,9 +86,7 @@ def fit(settings: CPCSettings, data: Any, checkpoint: Path | None, resume: bool)
             precision=precision,
         )
         planned = math.ceil(PASSES * training.length.sum() / (rows * window))
-        budget = Budget.of(
-            settings, Budget(min(max(planned, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
-        )
+        budget = Budget.of(settings, Budget(min(max(planned, MIN_STEPS), MAX_STEPS)))
         run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
 
         objective.cpu().eval()
