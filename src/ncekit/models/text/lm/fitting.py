@@ -25,8 +25,9 @@ from ncekit.training.loop import Budget, train
 from ncekit.training.sparse import SparseTask
 
 BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
-LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY, TABLE_DECAY = 3e-3, 1.3, 0.1, 0.03
-MOST_DROPOUT, DROPOUT_PASSES = 0.45, 7.0
+LEARNING_RATE, TABLE_RATE, MOST_DROPOUT, DROPOUT_PASSES = 3e-3, 1.3, 0.4, 4.0
+# Word vectors fade over a few passes, so their decay follows the size of the text.
+DECAY_A_PASS, TABLE_DECAY, OTHER_DECAY = 80.0, (0.03, 0.3), 3.0
 PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 6, 300, 8000, 6
 READ_A_MINUTE, MIN_READ, COUNTING_MINUTES = 3_000_000, 5_000_000, 0.5
 PARTS, ROW, MAX_HELD_OUT, COUNTED_TOKENS = 8, 256, 12_288, 2_000_000
@@ -113,14 +114,15 @@ def fit(
             return [torch.from_numpy(parts.batch(step, rows)), torch.tensor(float(dropout))]
 
         length, rate = max(32, int(VALIDATION_SCORES / words / PARTS)), settings.learning_rate
+        decay = float(np.clip(DECAY_A_PASS * rows / parts.windows, *TABLE_DECAY))
         task = SparseTask(
             LanguageObjective(network, rows),
             batch,
             [[torch.from_numpy(unseen[:, :length]), torch.tensor(0.0)]],
-            tables=list(zip(head.parameters(), (TABLE_DECAY, 0.0), strict=True)),
+            tables=list(zip(head.parameters(), (decay, 0.0), strict=True)),
             table_rate=TABLE_RATE,
             learning_rate=float(rate or LEARNING_RATE),
-            weight_decay=WEIGHT_DECAY,
+            weight_decay=OTHER_DECAY * decay,
             seed=int(settings.seed),
             device=device,
             precision=precision,
