@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from pictures import write_classes
 from sounds import field, speech, write
 from texts import documents, labelled
 
@@ -13,6 +14,7 @@ from ncekit.data.synthetic import write_corpus
 from ncekit.inference import critics
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
+from ncekit.settings.images import MoCoSettings
 from ncekit.settings.text import LanguageSettings, Word2VecSettings
 from ncekit.training.loop import Budget
 
@@ -46,6 +48,7 @@ def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
     state = np.where(rows // 150 % 2, "idle", "busy")
     pump = {"when": when, "flow": np.sin(rows / 4), "heat": np.cos(rows / 9), "state": state}
     pl.DataFrame(pump).write_csv("pump.csv")
+    write_classes(Path("photos"), 24)
     names = {}
     for language, code in BLOCK.findall(TEXTS[name]):
         if language == "python":
@@ -68,7 +71,10 @@ def test_links_lead_somewhere(name):
 @pytest.mark.parametrize(
     ("pages", "settings"),
     [
-        (["series.md", "text.md"], [CPCSettings, LanguageSettings, Word2VecSettings]),
+        (
+            ["series.md", "text.md", "images.md"],
+            [CPCSettings, MoCoSettings, LanguageSettings, Word2VecSettings],
+        ),
         (["density.md"], [DensitySettings]),
     ],
 )

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ncekit.inference.information import mutual_information
     from ncekit.models.cpc.model import CPC
     from ncekit.models.density.model import Density
+    from ncekit.models.images.model import DeepInfoMax, MoCo, SimCLR
     from ncekit.models.loading import load
     from ncekit.models.probing.probe import probe
     from ncekit.models.text.lm.model import LanguageModel
@@ -18,10 +19,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CPC",
+    "DeepInfoMax",
     "Density",
     "InputError",
     "InputWarning",
     "LanguageModel",
+    "MoCo",
+    "SimCLR",
     "Word2Vec",
     "estimate",
     "fit_noise",
@@ -34,8 +38,11 @@ __version__ = "0.1.0"
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
     "CPC": "models.cpc.model",
+    "DeepInfoMax": "models.images.model",
     "Density": "models.density.model",
     "LanguageModel": "models.text.lm.model",
+    "MoCo": "models.images.model",
+    "SimCLR": "models.images.model",
     "Word2Vec": "models.text.word2vec.model",
     "estimate": "inference.estimate",
     "fit_noise": "noise.fitting",

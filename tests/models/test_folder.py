@@ -11,6 +11,7 @@ from ncekit import InputError
 STORED = Path(__file__).parent / "stored"
 CHIRP = np.sin(np.linspace(10, 70, 8000) ** 2)
 LINES = ["The sailor rows.", "A zebra's harbours"]
+IMAGES = (1 + CHIRP[:2400].reshape(2, 20, 20, 3)) / 2
 ANSWERS = {
     "cpc": lambda model: model.transform([CHIRP])[0],
     "paper": lambda model: model.transform([CHIRP])[0],
@@ -20,6 +21,11 @@ ANSWERS = {
     "word2vec": lambda model: model.transform(LINES),
     "text-cpc": lambda model: model.transform(LINES),
     "text-classifier": lambda model: model.predict_proba(LINES),
+    "image-cpc": lambda model: model.transform(IMAGES),
+    "simclr": lambda model: model.transform(IMAGES),
+    "moco": lambda model: model.transform(IMAGES),
+    "deep-infomax": lambda model: model.transform(IMAGES),
+    "image-classifier": lambda model: model.predict_proba(IMAGES),
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

@@ -26,10 +26,8 @@ app = App(
     result_action="return_value",
 )
 methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
-methods.command(fit.cpc)
-methods.command(fit.density)
-methods.command(fit.lm)
-methods.command(fit.word2vec, name="word2vec")
+for place, (name, method) in enumerate(fit.METHODS.items()):
+    methods.command(method, name=name, sort_key=place)
 app.command(demo.demo, sort_key=0)
 app.command(methods)
 COMMANDS: list[Callable[..., None]] = [
@@ -45,7 +43,8 @@ COMMANDS: list[Callable[..., None]] = [
 ]
 for place, function in enumerate(COMMANDS, 2):
     app.command(function, sort_key=place)
-SHARED = (fit.cpc, fit.density, features.embed, features.predict)
+ALONE = ("lm", "word2vec")
+SHARED = [features.embed, features.predict, *(x for k, x in fit.METHODS.items() if k not in ALONE)]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

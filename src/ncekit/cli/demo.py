@@ -34,7 +34,9 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
     labels = write_corpus(output, speakers=10, takes=12, labelled=1)
 
     _announce(f"fit cpc {recordings} -o {model} --minutes {MINUTES}")
-    fit.cpc([recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True)
+    fit.METHODS["cpc"](
+        [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
+    )
     _announce(f"probe {model} {labels} --target word --group speaker -o {classifier}")
     features.probe(model, labels, target="word", group="speaker", output=classifier, overwrite=True)
     _announce(f"predict {classifier} {recordings} -o {output / 'predictions.csv'}")

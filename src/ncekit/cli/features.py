@@ -1,6 +1,5 @@
 """The commands that use learned features."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -29,7 +28,7 @@ def probe(
     labels: Path,
     /,
     *,
-    target: str,
+    target: str = "label",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     per: Per = "item",
     window: Window = None,
@@ -53,9 +52,9 @@ def probe(
     labels
         A table with a path column, and optionally start, end and split. Or labels from Audacity
         or Raven, or a folder of them. Or series that hold their own labels. For text, a table with
-        a text column.
+        a text column. For images, also a folder with a folder for each class.
     target
-        The column to predict. For Audacity, label.
+        The column to predict.
     output
         Keep the classifier in this folder.
     per
@@ -120,7 +119,7 @@ def predict(
     overwrite: bool = False,
     json: Json = False,
 ) -> None:
-    """Label recordings with a classifier, or find events in them.
+    """Label recordings, images or text with a classifier, or find events.
 
     Parameters
     ----------
@@ -139,11 +138,10 @@ def predict(
         Replace existing Audacity or Raven files.
     """
     from ncekit.models.loading import load_classifier
-    from ncekit.models.probing.texts import TextClassifier
-    from ncekit.models.text.lines import check_unit
+    from ncekit.models.probing.items import ItemClassifier
 
-    if isinstance(loaded := load_classifier(classifier, device), TextClassifier):
-        check_unit("window" if window or hop else "event" if format or threshold else per)
+    if isinstance(loaded := load_classifier(classifier, device), ItemClassifier):
+        loaded._fitted.check("window" if window or hop else "event" if format or threshold else per)
         written = loaded.label(data, output, encoding=encoding, strict=strict, resume=resume)
         out.show_written(written, output, json)
         return
@@ -178,18 +176,18 @@ def embed(
     resume: Resume = False,
     json: Json = False,
 ) -> None:
-    """Write the features of recordings, or of lines of text.
+    """Write the features of recordings, images or lines of text.
 
     Parameters
     ----------
     per
         One row for each recording, window or frame.
     """
+    from ncekit.models.items import ItemModel
     from ncekit.models.loading import load_network
-    from ncekit.models.text.lines import LineModel
 
-    if isinstance(network := load_network(model, device), LineModel):
-        network = replace(network, encoding=encoding)
+    if isinstance(network := load_network(model, device), ItemModel):
+        network = network.reading(encoding)
     written = network.embed(data, output, Unit(per, window, hop), features, strict, resume)
     out.show_written(written, output, json)
 
@@ -209,11 +207,13 @@ def export(
     from ncekit.models import folder, loading
     from ncekit.models.text.word2vec.fitted import FittedVectors
 
-    if (stored := folder.read(model).of_kind("cpc", "classifier", "word2vec")).kind == "word2vec":
-        count = FittedVectors.restore(stored).export(output)
+    if (stored := folder.read(model)).kind == "word2vec":
+        count = FittedVectors.restore(stored).write_vectors(output)
         out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
         return
-    if features and stored.kind == "classifier":
-        raise InputError(f"{model}: a classifier has its own features. Drop --features.")
+    if not hasattr(loaded := loading.restore(stored, "cpu"), "export"):
+        raise InputError(f"{model}: a {stored.kind} model has no form in ONNX. Use it from Python.")
+    if features and stored.kind != "cpc":
+        raise InputError(f"{model}: has one set of features. Drop --features.")
     options = {"features": features} if features else {}
-    out.show_exported(loading.restore(stored, "cpu").export(output, **options), output, json)
+    out.show_exported(loaded.export(output, **options), output, json)

@@ -1,88 +1,73 @@
 """The commands that train a model, and the one that describes it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+import ncekit
 from ncekit.cli import output as out
-from ncekit.cli.flags import (
-    Data,
-    Folder,
-    Json,
-    NewModel,
-    Overwrite,
-    Resume,
-)
+from ncekit.cli.flags import Data, Folder, Json, NewModel, Overwrite, Resume
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
+from ncekit.settings.images import MoCoSettings, ViewSettings
 from ncekit.settings.text import LanguageSettings, Word2VecSettings
 
-
-def cpc(
-    data: Data,
-    /,
-    *,
-    output: NewModel,
-    settings: Annotated[CPCSettings | None, Parameter(name="*")] = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-) -> None:
-    """Learn features by contrastive predictive coding, and say if that worked."""
-    from ncekit import CPC
-
-    _fit(CPC(**vars(settings or CPCSettings())), data, output, resume, overwrite, json)
+OneTable = Annotated[Path, Parameter(name="table", help="CSV, TSV, xlsx, Parquet or .npy.")]
 
 
-def density(
-    table: Annotated[Path, Parameter(help="CSV, TSV, xlsx, Parquet or .npy.")],
-    /,
-    *,
-    output: NewModel,
-    settings: Annotated[DensitySettings | None, Parameter(name="*")] = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-) -> None:
-    """Learn the density of a table's rows, to score them and to sample new ones."""
-    from ncekit import Density
+def _command(model: str, settings: type, help: str, data: Any = Data) -> Callable[..., None]:
+    """For the class that `ncekit` calls `model`. Its settings become the flags."""
 
-    _fit(Density(**vars(settings or DensitySettings())), table, output, resume, overwrite, json)
+    def fit(
+        data: Any,
+        /,
+        *,
+        output: NewModel,
+        settings: Any = None,
+        resume: Resume = False,
+        overwrite: Overwrite = False,
+        json: Json = False,
+    ) -> None:
+        estimator = getattr(ncekit, model)(**vars(settings) if settings else {})
+        estimator.fit(data, output=output, resume=resume, overwrite=overwrite)
+        out.show_model(metrics := estimator._fitted.metrics, output, json)
+        if metrics.run.ending == "interrupted":
+            raise KeyboardInterrupt
 
-
-def lm(
-    text: Data,
-    /,
-    *,
-    output: NewModel,
-    settings: Annotated[LanguageSettings | None, Parameter(name="*")] = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-) -> None:
-    """Learn to predict words, to score text and to sample it."""
-    from ncekit import LanguageModel
-
-    _fit(
-        LanguageModel(**vars(settings or LanguageSettings())), text, output, resume, overwrite, json
-    )
+    fit.__doc__ = help
+    fit.__annotations__ |= {
+        "data": data,
+        "settings": Annotated[settings | None, Parameter(name="*")],
+    }
+    return fit
 
 
-def word2vec(
-    text: Data,
-    /,
-    *,
-    output: NewModel,
-    settings: Annotated[Word2VecSettings | None, Parameter(name="*")] = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
-) -> None:
-    """Learn a vector for each word."""
-    from ncekit import Word2Vec
-
-    _fit(Word2Vec(**vars(settings or Word2VecSettings())), text, output, resume, overwrite, json)
+METHODS = {
+    "cpc": _command(
+        "CPC",
+        CPCSettings,
+        "Learn features by contrastive predictive coding, and say if that worked.",
+    ),
+    "simclr": _command("SimCLR", ViewSettings, "Learn features of images from pairs of views."),
+    "moco": _command(
+        "MoCo", MoCoSettings, "Learn features of images from views and a queue of keys."
+    ),
+    "deep-infomax": _command(
+        "DeepInfoMax", ViewSettings, "Learn features of images by matching parts to the whole."
+    ),
+    "density": _command(
+        "Density",
+        DensitySettings,
+        "Learn the density of a table's rows, to score them and to sample new ones.",
+        OneTable,
+    ),
+    "lm": _command(
+        "LanguageModel", LanguageSettings, "Learn to predict words, to score text and to sample it."
+    ),
+    "word2vec": _command("Word2Vec", Word2VecSettings, "Learn a vector for each word."),
+}
 
 
 def info(model: Folder, /, *, json: Json = False) -> None:
@@ -90,10 +75,3 @@ def info(model: Folder, /, *, json: Json = False) -> None:
     from ncekit.models.folder import read
 
     out.show_model(read(model).metrics, model, json)
-
-
-def _fit(model: Any, data: Any, output: Path, resume: bool, overwrite: bool, json: bool) -> None:
-    metrics = model.fit(data, output=output, resume=resume, overwrite=overwrite)._fitted.metrics
-    out.show_model(metrics, output, json)
-    if metrics.run.ending == "interrupted":
-        raise KeyboardInterrupt

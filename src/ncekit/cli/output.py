@@ -94,10 +94,12 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
 def show_exported(exported: Exported, path: Path, as_json: bool) -> None:
     from ncekit.evaluation.metrics import duration
 
+    chunk = exported.chunk
+    each, how = ("second of input", f", in chunks of {duration(chunk)}") if chunk else ("image", "")
     summary = (
         f"Wrote {path}: {exported.bytes / 1e6:.2f} MB. In onnxruntime it is within "
-        f"{exported.difference:.1g} of PyTorch. Each second of input takes "
-        f"{duration(exported.cost)} of one core, in chunks of {duration(exported.chunk)}."
+        f"{exported.difference:.1g} of PyTorch. Each {each} takes "
+        f"{duration(exported.cost)} of one core{how}."
     )
     show_summary(summary, asdict(exported), as_json)
 

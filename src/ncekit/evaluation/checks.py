@@ -7,6 +7,7 @@ from ncekit.training.record import Run
 
 Status = Literal["pass", "note", "doubt", "fail"]
 Outcome = Literal["learned", "inconclusive", "failed"]
+MIN_DIRECTIONS = 2.0
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,15 @@ def training(run: Run) -> Check:
     if run.ending == "interrupted":
         return Check("training", "note", f"Interrupted. {kept}", "Continue with --resume.")
     return Check("training", "pass", kept)
+
+
+def collapse(directions: float, remedy: str) -> Check:
+    """`remedy` ends the sentence "Check that the"."""
+    if directions < MIN_DIRECTIONS:
+        return Check(
+            "collapse",
+            "fail",
+            "The features have collapsed: they are all equal, or lie on one line.",
+            f"Check that the {remedy}, then lower --learning-rate.",
+        )
+    return Check("collapse", "pass", f"The features use about {directions:.0f} directions.")

@@ -33,6 +33,12 @@ def proportion(hits: Array, clusters: Array, labels: int) -> Estimate:
     return wilson(p, size, count)
 
 
+def preferences(scores: Array) -> Array:
+    """For each row, the share of the others that its diagonal entry beats. A tie counts half."""
+    signs = np.sign(np.nan_to_num(scores.diagonal()[:, None] - scores))
+    return np.asarray((signs.sum(1) / (len(scores) - 1) + 1) / 2)
+
+
 def wilson(p: float, size: float, count: int) -> Estimate:
     """For a share of `size` independent rows, in `count` clusters."""
     spread = _quantile(count, 0.95) ** 2 / size

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ncekit.evaluation.checks import Check, Verdict, conclude, training
+from ncekit.evaluation.checks import Check, Verdict, collapse, conclude, training
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.metrics import duration
 from ncekit.training.record import Run
 
 MIN_WINDOWS = 8
-MIN_DIRECTIONS = 2.0
 # A lead must be sure, and also be this large.
 OVER_CHANCE, OVER_LINEAR, LEVEL = 1.2, 1.1, 0.99
 SHORT_RUN = 300
@@ -64,7 +63,8 @@ class Evidence:
 
 
 def judge(evidence: Evidence) -> PredictionVerdict:
-    checks = [training(evidence.run), _leaks(evidence), _collapse(evidence)]
+    spread = collapse(evidence.directions, "recordings aren't silent or constant")
+    checks = [training(evidence.run), _leaks(evidence), spread]
     if not evidence.sees_targets:
         checks.append(enough := _held_out(evidence))
         if enough.status == "pass":
@@ -103,17 +103,6 @@ def _leaks(e: Evidence) -> Check:
         f"The context shares input with the next {duration(e.overlap_seconds)} of targets. "
         "Those, and all earlier frames, are left out of every figure here.",
     )
-
-
-def _collapse(e: Evidence) -> Check:
-    if e.directions < MIN_DIRECTIONS:
-        return Check(
-            "collapse",
-            "fail",
-            "The features have collapsed: they are all equal, or lie on one line.",
-            "Check that the recordings aren't silent or constant, then lower --learning-rate.",
-        )
-    return Check("collapse", "pass", f"The features use about {e.directions:.0f} directions.")
 
 
 def _held_out(e: Evidence) -> Check:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.evaluation.checks import Check
-from ncekit.evaluation.intervals import Array, ratio
+from ncekit.evaluation.intervals import Array, preferences, ratio
 from ncekit.evaluation.scores import Probed
 
 MIN_PAIRS, MIN_WINDOWS, LEAD, CLUSTER, SHOWN, NEAREST = 100, 16, 0.53, 32, 12, 6
@@ -45,10 +45,7 @@ def next_sentence(scores: Array, overlap: Array) -> list[Check]:
     if (count := len(scores)) < MIN_WINDOWS:
         finding = f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed."
         return [Check("next sentence", "doubt", finding, "Give more text, or a shorter --window.")]
-    own, rival = (
-        (np.sign(np.nan_to_num(x.diagonal()[:, None] - x)).sum(1) / (count - 1) + 1) / 2
-        for x in (scores, overlap)
-    )
+    own, rival = preferences(scores), preferences(overlap)
     share, lead = (ratio(x, np.ones(count), np.arange(count), 0.99) for x in (own, own - rival))
     finding = (
         f"It prefers the true next sentence to one from elsewhere {share.value:.0%} of the time, "

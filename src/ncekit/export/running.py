@@ -12,6 +12,12 @@ from ncekit.export.graph import Graph
 from ncekit.export.operators import apply
 
 
+def session_for(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
 class Compiled:
     """The modules in turn, from rows of this shape to rows of this width, called `name`."""
 
@@ -28,9 +34,7 @@ class Compiled:
             last = apply(module, graph, last)
         model = graph.model(shape, last, name, width, {"ncekit": json.dumps(notes)})
         self.content, self.start = model.SerializeToString(), np.zeros(graph.state_size, np.float32)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(self.content, options, ["CPUExecutionProvider"])
+        self.session = session_for(self.content)
 
     def __call__(self, samples: Floats, state: Floats) -> tuple[Floats, Floats]:
         rows, state = self.session.run(None, {"samples": samples, "state": state})

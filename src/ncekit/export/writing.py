@@ -22,15 +22,36 @@ TOLERANCE, TRIAL_FRAMES, CHUNK_SECONDS = 1e-4, 200, 0.1
 class Exported:
     bytes: int
     difference: float
-    """The largest between onnxruntime in chunks and PyTorch on the whole, on a trial input."""
+    """The largest between onnxruntime, in chunks, and PyTorch, on a trial input."""
     cost: float
-    """Seconds of one core for each second of input."""
-    chunk: float
-    """The seconds of input in each call that was timed."""
+    """Seconds of one core for each second of input, or for each image."""
+    chunk: float | None
+    """The seconds of input in each call that was timed. None for images."""
 
 
 def has_onnx() -> bool:
     return all(map(find_spec, ("onnx", "onnxruntime")))
+
+
+def check_path(path: Path) -> None:
+    if not has_onnx():
+        raise InputError('export needs an extra. In a clone of ncekit, run: pip install ".[onnx]"')
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"{path}: name a file that ends in .onnx.")
+    check_writable(path.parent)
+
+
+def keep(path: Path, content: bytes, rows: Floats, expected: Floats) -> float:
+    """Write a graph if the `rows` that it gave are PyTorch's. Gives how far they differ."""
+    difference = float(np.abs(rows - expected).max() / max(1, np.abs(expected).max()))
+    if not difference <= TOLERANCE:
+        raise InputError(
+            f"{path}: isn't written, since onnxruntime differs from PyTorch by {difference:.2g}, "
+            f"and the most allowed is {TOLERANCE:g}. Use this model from Python."
+        )
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+    return difference
 
 
 def write(
@@ -45,13 +66,8 @@ def write(
 
     `expected` gives PyTorch's rows for some frames. `notes` has the rate, and joins the metadata.
     """
-    if not has_onnx():
-        raise InputError('export needs an extra. In a clone of ncekit, run: pip install ".[onnx]"')
+    check_path(path)
     from ncekit.export.running import Compiled
-
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise InputError(f"{path}: name a file that ends in .onnx.")
-    check_writable(path.parent)
 
     samples = front.trial(front.span + (TRIAL_FRAMES - 1) * front.hop).numpy()
     rows = expected(front(torch.from_numpy(samples)).numpy())
@@ -64,14 +80,7 @@ def write(
         part, state = graph(chunk, state)
         seconds.append(time.perf_counter() - began)
         parts.append(part)
-    difference = float(np.abs(np.concatenate(parts) - rows).max() / max(1, np.abs(rows).max()))
-    if not difference <= TOLERANCE:
-        raise InputError(
-            f"{path}: isn't written, since onnxruntime differs from PyTorch by {difference:.2g}, "
-            f"and the most allowed is {TOLERANCE:g}. Use stream() for this model."
-        )
-    with replacing(path) as temporary:
-        temporary.write_bytes(graph.content)
+    difference = keep(path, graph.content, np.concatenate(parts), rows)
     chunk_seconds = min(step, TRIAL_FRAMES * front.hop) / notes["rate"]
     cost = float(np.median(seconds)) / chunk_seconds
     return Exported(len(graph.content), difference, cost, chunk_seconds)

@@ -1,7 +1,8 @@
 """The model folder: JSON, safetensors and a report. Nothing in it is code."""
 
 import hashlib
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from torch import Tensor
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.density import DensityMetrics
+from ncekit.evaluation.images import ImageMetrics
 from ncekit.evaluation.language import LanguageMetrics
 from ncekit.evaluation.metrics import Metrics
 from ncekit.evaluation.words import WordMetrics
@@ -33,6 +35,11 @@ FINDINGS: dict[str, type[Metrics]] = {
     "word2vec": WordMetrics,
     "text-cpc": WordMetrics,
     "text-classifier": WordMetrics,
+    "image-cpc": ImageMetrics,
+    "simclr": ImageMetrics,
+    "moco": ImageMetrics,
+    "deep-infomax": ImageMetrics,
+    "image-classifier": ImageMetrics,
 }
 T = TypeVar("T")
 
@@ -73,8 +80,32 @@ class Stored:
             )
         return self
 
+    def check_modules(self, needed: Sequence[str], given: Sequence[str]) -> None:
+        """Both name the user's own modules: those that it was fitted with, and those passed now."""
+        if set(needed) != set(given):
+            arguments = "".join(f", {name}=..." for name in needed)
+            raise InputError(
+                f"{self.path}: was fitted with {'your own' if needed else 'no'} modules, and a "
+                f"model never holds code. Load it in Python with ncekit.load(path{arguments})."
+            )
+
+    @contextmanager
+    def filling(self, own: bool) -> Iterator[None]:
+        """For loading its weights into modules, of which some may be the user's `own`."""
+        try:
+            yield
+        except RuntimeError as error:
+            cause = str(error).splitlines()[-1].strip()
+            if own:
+                raise InputError(
+                    f"{self.path}: its weights don't fit ({cause}) Pass the modules that it "
+                    "was fitted with."
+                ) from error
+            raise damaged(self.path / CONFIG, cause) from error
+
     def findings(self, kind: type[T]) -> T:
-        assert isinstance(self.metrics, kind)
+        if not isinstance(self.metrics, kind):
+            raise damaged(self.path / CONFIG, "it names two kinds of model")
         return self.metrics
 
     def section(self, name: str, kind: type[T]) -> T:

@@ -11,10 +11,11 @@ from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
+from ncekit.models.images.methods import METHODS
+from ncekit.models.items import ItemModel
+from ncekit.models.kinds import ITEM_KINDS, restore_items
 from ncekit.models.probing.classifier import Classifier
-from ncekit.models.probing.texts import TextClassifier
-from ncekit.models.text.kinds import LINE_MODELS, restore_lines
-from ncekit.models.text.lines import LineModel
+from ncekit.models.probing.items import ItemClassifier
 
 # Imported on demand: scikit-learn takes seconds to load, and `embed` and `predict` don't need it.
 CLASSES = {
@@ -24,7 +25,12 @@ CLASSES = {
     "lm": ("text.lm.model", "LanguageModel"),
     "word2vec": ("text.word2vec.model", "Word2Vec"),
     "text-cpc": ("cpc.model", "CPC"),
-    "text-classifier": ("probing.texts", "TextClassifier"),
+    "text-classifier": ("probing.items", "ItemClassifier"),
+    "image-cpc": ("cpc.model", "CPC"),
+    "simclr": ("images.model", "SimCLR"),
+    "moco": ("images.model", "MoCo"),
+    "deep-infomax": ("images.model", "DeepInfoMax"),
+    "image-classifier": ("probing.items", "ItemClassifier"),
 }
 
 
@@ -42,9 +48,10 @@ def load(
     """
     own = Modules(encoder, context, predictor)
     stored = folder.read(Path(path))
-    if own.names():
-        stored.of_kind("cpc", "classifier")
-    return restore(stored, device, **{name: getattr(own, name) for name in own.names()})
+    if stored.kind not in ("cpc", "classifier"):
+        takes = ["encoder"] * (stored.inside in METHODS)
+        stored.check_modules([name for name in own.names() if name in takes], own.names())
+    return restore(stored, device, **own.given())
 
 
 def restore(stored: folder.Stored, device: str, **own: nn.Module) -> Any:
@@ -52,20 +59,21 @@ def restore(stored: folder.Stored, device: str, **own: nn.Module) -> Any:
     return getattr(import_module(f"ncekit.models.{module}"), name)._restore(stored, device, **own)
 
 
-def load_network(path: PathLike, device: str) -> Fitted | LineModel:
+def load_network(path: PathLike, device: str) -> Fitted | ItemModel:
     """The network of a model, or the one inside a classifier."""
-    if (stored := folder.read(Path(path))).inside in LINE_MODELS:
-        return restore_lines(stored)
-    return Fitted.restore(stored.of_kind("cpc", "classifier"), Modules(), device)
+    if (stored := folder.read(Path(path))).inside in ITEM_KINDS:
+        return restore_items(stored, device)
+    if stored.kind not in ("cpc", "classifier"):
+        raise InputError(f"{path}: holds a {stored.kind} model, which has no features. Use score.")
+    return Fitted.restore(stored, Modules(), device)
 
 
-def load_classifier(path: PathLike, device: str) -> Classifier | TextClassifier:
-    stored = folder.read(Path(path))
-    if stored.kind == "text-classifier":
-        return TextClassifier._restore(stored, device)
-    if stored.kind in ("cpc", *LINE_MODELS):
+def load_classifier(path: PathLike, device: str) -> Classifier | ItemClassifier:
+    if (stored := folder.read(Path(path))).kind in ("cpc", *ITEM_KINDS):
         raise InputError(
             f"{path}: is a model with no labels yet. Make a classifier first: "
             f"ncekit probe {path} LABELS --target COLUMN -o CLASSIFIER"
         )
+    if stored.inside in ITEM_KINDS:
+        return ItemClassifier._restore(stored, device)
     return Classifier._restore(stored.of_kind("classifier"), device)

@@ -1,10 +1,11 @@
 """Settings of contrastive predictive coding."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 from ncekit.errors import InputError
+from ncekit.settings.images import ImageSettings
 from ncekit.settings.rules import Between
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.text import TextSettings
@@ -16,8 +17,8 @@ MIN_RATE, MAX_RATE = 1000, 768_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPCSettings(TextSettings, SeriesSettings, TrainingSettings):
-    kind: Literal["audio", "series", "text"] | None = None
+class CPCSettings(ImageSettings, TextSettings, SeriesSettings, TrainingSettings):
+    kind: Literal["audio", "series", "image", "text"] | None = None
     """The kind of data. Default: inferred from the files."""
     preset: Literal["fast", "paper"] = "fast"
     """fast learns the most in a minute. paper is the 2018 waveform model."""
@@ -32,11 +33,42 @@ class CPCSettings(TextSettings, SeriesSettings, TrainingSettings):
     window: Annotated[float | None, Between(1e-12)] = None
     """Seconds, or sentences, in a training example. Default: the preset's, or less if short."""
     horizon: Annotated[float | None, Between(1e-12)] = None
-    """How many seconds, or sentences, ahead to predict. Default: the preset's."""
+    """How many seconds, sentences or rows of patches ahead to predict. Default: the preset's."""
     negatives_from: NegativesFrom | None = None
     """window learns what changes, batch what stays, and mixed both. Default: the preset's."""
     num_noise: Annotated[int | None, Between(1, 16_384)] = None
     """Negatives for each prediction. Default: the whole window, or 128 from elsewhere."""
+
+
+def _names(settings: type[Any]) -> set[str]:
+    return {field.name for field in fields(settings)} - {"encoding"}
+
+
+_SEQUENCES = {"window", "negatives_from", "num_noise"}
+_IN_TIME = _SEQUENCES | {"rate", "encoder", "context", "predictor"}
+# For each kind of data, its name, and the arguments that only some kinds take.
+_KINDS = {
+    "audio": ("sound", _IN_TIME | {"preset", "band"}),
+    "series": ("series", _IN_TIME | {"frame"} | _names(SeriesSettings)),
+    "text": ("text", _SEQUENCES | _names(TextSettings)),
+    "image": ("images", {"encoder"} | _names(ImageSettings)),
+}
+
+
+def check_kind(settings: CPCSettings, kind: str) -> None:
+    """Refuse a setting that would do nothing for this kind of data."""
+    noun, own = _KINDS[kind]
+    for field in fields(settings):
+        users = [other for other, names in _KINDS.values() if field.name in names]
+        value, usual = getattr(settings, field.name), field.default
+        if (
+            users
+            and field.name not in own
+            and (value is not None if usual is None else value != usual)
+        ):
+            raise InputError(
+                f"{field.name} is a setting for {' and '.join(users)}, and not for {noun}. Drop it."
+            )
 
 
 def parse_band(band: Any) -> tuple[float, float] | None:

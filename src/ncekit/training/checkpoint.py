@@ -1,6 +1,6 @@
 """A run's whole state in one safetensors file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ncekit.training.record import Run
 from ncekit.training.task import Task, Tensors, prefixed, under
 
 FORMAT = 1
+FREE = {"device", "precision", "strict", "threads", "encoder", "context", "predictor"}
 
 
 @dataclass
@@ -31,6 +32,13 @@ class Checkpoint:
     path: Path
     identity: dict[str, Any]
     """The settings and data that a resumed run must share with the first."""
+
+    @classmethod
+    def at(cls, path: Path | None, settings: Any, data: str) -> "Checkpoint | None":
+        """For a run that is known by a dataclass of settings, and by these words on its data."""
+        names = (x.name for x in fields(settings) if x.name not in FREE)
+        same = {name: str(getattr(settings, name)) for name in names}
+        return cls(path, same | {"data": data}) if path else None
 
     def write(self, standing: Standing, task: Task, best: Tensors) -> None:
         notes = {"format": FORMAT, "identity": self._identity(), "standing": standing}

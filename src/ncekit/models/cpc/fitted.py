@@ -174,31 +174,18 @@ class Fitted:
     def restore(cls, stored: folder.Stored, own: Modules, device: str) -> "Fitted":
         place = choose_device(device)
         layout = stored.section("network", _Layout)
-        if set(layout.own_modules) != set(own.names()):
-            needed = "".join(f", {name}=..." for name in layout.own_modules)
-            raise InputError(
-                f"{stored.path}: was fitted with {'your own' if needed else 'no'} modules, and a "
-                f"model never holds code. Load it in Python with ncekit.load(path{needed})."
-            )
+        stored.check_modules(layout.own_modules, own.names())
         check_size(layout.plan)
         with seeded(0):
             objective = build(layout.plan, own).eval()
         untrained = copy.deepcopy(objective.network)
         overlap = layout.plan.domain.overlap + layout.behind
         surprise = Surprise(objective, layout.plan.window, overlap)
-        try:
+        with stored.filling(own=bool(own.names())):
             surprise.load_state_dict(under("surprise", stored.weights))
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
-        except RuntimeError as error:
-            cause = str(error).splitlines()[-1].strip()
-            if own.names():
-                raise InputError(
-                    f"{stored.path}: its weights don't fit ({cause}) Pass the modules that it "
-                    "was fitted with."
-                ) from error
-            raise folder.damaged(stored.path / folder.CONFIG, cause) from error
         reach = Reach(layout.behind, layout.ahead)
         return cls(
             layout.plan,

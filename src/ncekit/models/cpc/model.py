@@ -1,7 +1,7 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,24 +22,30 @@ from ncekit.models.cpc.domains import kind_of
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
 from ncekit.models.cpc.stream import Stream
+from ncekit.models.images import fitting as images
+from ncekit.models.images.fitted import FittedImages
+from ncekit.models.items import ItemModel
+from ncekit.models.kinds import restore_items
 from ncekit.models.text.sentences import fitting as sentences
 from ncekit.models.text.sentences.fitted import FittedSentences
-from ncekit.settings.cpc import CPCSettings, Features
+from ncekit.settings.cpc import CPCSettings, Features, check_kind
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPC(CPCSettings, TransformerMixin, Model[Fitted | FittedSentences]):  # type: ignore[misc]
+class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ignore[misc]
     """Learns features of recordings by predicting their future (van den Oord et al., 2018).
 
     The arguments are the flags of `ncekit fit cpc`, and three modules of your own, which are
     copied and never changed. Data is paths of files or folders, a data frame with a `path` column,
     or a list of arrays, each (samples,) or (samples, channels) at `rate`. Series may also be data
     frames, or one array of (cases, time, channels). Text may be strings, or a `text` column.
+    Images may be arrays, or Pillow's.
 
     Args:
-        encoder: From frames (batch, time, channels) to latents (batch, time, width).
+        encoder: From frames (batch, time, channels) to latents (batch, time, width). For
+            images, from patches (n, 3, size / 4, size / 4) to (n, width) or (n, width, h, w).
         context: From latents to contexts (batch, time, width), or to a tuple that begins with them.
         predictor: From a context to a latent. Each frame ahead gets its own copy.
     """
@@ -78,9 +84,12 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | FittedSentences]):  # ty
         return self._checked().embed(X, Path(output), unit, features, self.strict, resume)
 
     def export(self, path: PathLike, *, features: Features = "c") -> Exported:
-        """Write an ONNX file from samples to each frame's embedding, and check it."""
+        """Write and check an ONNX file, from samples or images to their embeddings."""
         check("features", features, Features)
-        return self._in_time().export(Path(path), features, [], np.asarray, "embedding")
+        if isinstance(fitted := self._checked(), ItemModel):
+            fitted.check(None, features)
+            return fitted.export(Path(path), [], "embedding")
+        return fitted.export(Path(path), features, [], np.asarray, "embedding")
 
     def stream(self, rate: float | None = None, *, features: Features = "c") -> Stream:
         """For live input at `rate`, or else at the model's: embeddings, frame by frame."""
@@ -99,9 +108,14 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | FittedSentences]):  # ty
 
     @property
     def module_(self) -> nn.Module:
-        """The network: frames (batch, time, channels) to (contexts, latents). Or text's encoder."""
-        fitted = self._checked()
-        return fitted.objective.network if isinstance(fitted, Fitted) else fitted.encoder
+        """Frames (batch, time, channels) to (contexts, latents). Or text's or images' encoder."""
+        if isinstance(fitted := self._checked(), FittedSentences):
+            return fitted.encoder
+        return (
+            fitted.network
+            if isinstance(fitted, FittedImages)
+            else self._in_time().objective.network
+        )
 
     @property
     def rate_(self) -> float:
@@ -111,33 +125,37 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | FittedSentences]):  # ty
     def skipped_(self) -> list[str]:
         return self._checked().metrics.skipped
 
-    def _checked(self) -> Fitted | FittedSentences:
+    def _checked(self) -> Fitted | ItemModel:
         fitted = super()._checked()
-        return fitted if isinstance(fitted, Fitted) else replace(fitted, encoding=self.encoding)
+        return fitted if isinstance(fitted, Fitted) else fitted.reading(self.encoding)
 
     def _in_time(self) -> Fitted:
         if not isinstance(fitted := self._checked(), Fitted):
-            raise InputError("That is for sound and series, and this is a model of text.")
+            raise InputError(f"That is for sound and series, and this is a {fitted.kind} model.")
         return fitted
 
     def _kinds(self) -> list[str]:
-        kinds = [self.KIND, FittedSentences.KIND]
-        return kinds[::-1] if isinstance(getattr(self, "_fitted", None), FittedSentences) else kinds
+        fitted = getattr(self, "_fitted", None)
+        own = [fitted.kind] if isinstance(fitted, ItemModel) else []
+        return [*own, self.KIND, "text-cpc", "image-cpc"]
 
     def _words(self) -> list[str] | None:
-        return None if isinstance(self._fitted, Fitted) else self._fitted.vocabulary.words
+        return None if isinstance(self._fitted, Fitted) else self._fitted.words()
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted | FittedSentences:
-        if (kind := kind_of(self, X)) != "text":
-            return fitting.fit(kind, self, self._copies(), X, checkpoint, resume)
-        if self._copies().names():
-            raise InputError("Your own modules are for sound and series. For text, drop them.")
-        return sentences.fit(self, X, checkpoint, resume)
+    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted | ItemModel:
+        check_kind(self, kind := kind_of(self, X))
+        own = self._copies()
+        if kind == "text":
+            return sentences.fit(self, X, checkpoint, resume)
+        if kind == "image":
+            return images.fit("image-cpc", self, own.encoder, X, checkpoint, resume)
+        return fitting.fit(kind, self, own, X, checkpoint, resume)
 
-    def _open(self, stored: folder.Stored, own: Modules | None = None) -> Fitted | FittedSentences:
-        if stored.kind == FittedSentences.KIND:
-            return FittedSentences.restore(stored)
-        return Fitted.restore(stored, own or self._copies(), self.device)
+    def _open(self, stored: folder.Stored, own: Modules | None = None) -> Fitted | ItemModel:
+        own = own or self._copies()
+        if stored.kind == self.KIND:
+            return Fitted.restore(stored, own, self.device)
+        return restore_items(stored, self.device, **own.given())
 
     def _copies(self) -> Modules:
         return copy.deepcopy(Modules(self.encoder, self.context, self.predictor))

@@ -53,8 +53,11 @@ class Modules:
     context: nn.Module | None = None
     predictor: nn.Module | None = None
 
+    def given(self) -> dict[str, nn.Module]:
+        return {name: module for name, module in vars(self).items() if module is not None}
+
     def names(self) -> list[str]:
-        return [name for name, module in vars(self).items() if module is not None]
+        return list(self.given())
 
 
 def make_plan(settings: CPCSettings, domain: Known, recordings: Sequence[Recording]) -> Plan:

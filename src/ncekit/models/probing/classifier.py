@@ -24,7 +24,6 @@ from ncekit.models.probing.head import Head
 from ncekit.models.probing.labeller import Labeller
 from ncekit.settings.rules import check
 from ncekit.settings.units import Format, Per, PerPrediction
-from ncekit.training.task import under
 
 
 @dataclass(frozen=True)
@@ -159,16 +158,13 @@ class Classifier:
     def export(self, path: PathLike) -> Exported:
         """Write an ONNX file from samples to each frame's scores, and check it."""
         head, readout = self._head, self._labeller.readout
-        weights = under("head", self._labeller.weights())
-        layer = nn.utils.skip_init(nn.Linear, *weights["weight"].shape[::-1])
-        layer.load_state_dict(weights)
+        layers, name = self._labeller.layers()
 
         def finish(features: Array) -> Array:
             return self._labeller.scores(readout(features, Reading(readout).state)[0])
 
-        after = [readout, layer, *[nn.Softmax(1)] * bool(head.classes)]
+        after = [readout, *layers]
         notes = {"lag": readout.lag, "classes": head.classes, "threshold": head.threshold}
-        name = "probability" if head.classes else "value"
         return self._fitted.export(Path(path), head.features, after, finish, name, **notes)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from ncekit.data.outputs import Columns
 from ncekit.data.recordings import Floats
@@ -14,7 +15,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
 from ncekit.models import folder
 from ncekit.models.probing.head import Head
-from ncekit.training.task import Tensors
+from ncekit.training.task import Tensors, under
 
 MAX_CLASSES = 1000
 
@@ -62,6 +63,13 @@ class Judge:
                 "the default estimator or a plain linear one, or save the model and probe it again."
             )
         return {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+
+    def layers(self) -> tuple[list[nn.Module], str]:
+        """Modules that give its scores, and what to call those."""
+        weights = under("head", self.weights())
+        layer = nn.utils.skip_init(nn.Linear, *weights["weight"].shape[::-1])
+        layer.load_state_dict(weights)
+        return ([layer, nn.Softmax(1)], "probability") if self.head.classes else ([layer], "value")
 
     def digest(self, width: int) -> str:
         """Any estimator is known by its scores for fixed features."""

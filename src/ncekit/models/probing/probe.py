@@ -30,14 +30,17 @@ from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.model import CPC
+from ncekit.models.images.fitted import FittedImages
+from ncekit.models.images.model import ImageModel
+from ncekit.models.items import ItemModel
 from ncekit.models.loading import load_network
-from ncekit.models.probing import texts
+from ncekit.models.probing import images, texts
 from ncekit.models.probing.classifier import Classifier
 from ncekit.models.probing.detection import PENALTY, detect
 from ncekit.models.probing.examples import gather, make_examples
 from ncekit.models.probing.head import Head
+from ncekit.models.probing.items import ItemClassifier
 from ncekit.models.probing.judge import check_values
-from ncekit.models.probing.texts import TextClassifier
 from ncekit.models.text.lines import LineModel
 from ncekit.models.text.word2vec.model import Word2Vec
 from ncekit.progress import progress
@@ -64,14 +67,14 @@ class ProbeResult:
     detection: Detection | None = field(repr=False)
     """With `background`: the threshold, and recall against false alarms an hour."""
     skipped: list[str]
-    classifier: Classifier | TextClassifier = field(repr=False)
+    classifier: Classifier | ItemClassifier = field(repr=False)
     """Fitted on every labelled row, the test rows too."""
 
 
 def probe(
-    model: CPC | Word2Vec | PathLike,
+    model: CPC | ImageModel | Word2Vec | PathLike,
     labels: Any,
-    target: str,
+    target: str = "label",
     *,
     per: Per = "item",
     window: float | None = None,
@@ -89,14 +92,14 @@ def probe(
 ) -> ProbeResult:
     """Score the model's features on labels, beside an untrained network's and classic ones.
 
-    The result joins the model's report: at once for a folder, and at its next `save` for a `CPC`.
+    The result joins the model's report: at once for a folder, and at its next `save` otherwise.
 
     Args:
-        model: A fitted `CPC` or `Word2Vec`, or its folder, which is then loaded on `device`.
+        model: A fitted model that has features, or its folder, which is then loaded on `device`.
         labels: A table or data frame with a `path` column, and optionally `start`, `end`, `split`.
             Or an Audacity label track, a Raven selection table, or a folder of them.
             Or series that hold their labels: logs with the `target` column, or a `.ts` file.
-            For a model of text, a table with a `text` column.
+            For a model of text, a table with a `text` column. For images, also class folders.
         target: The column to predict.
         group: A column, such as the speaker, whose values are held out whole.
         regression: Treat whole numbers as a continuous target.
@@ -117,12 +120,17 @@ def probe(
     def fit(regression: bool) -> Fit:
         if estimator is not None:
             return lambda x, y: clone(estimator).fit(x, y)
-        strong = background or isinstance(fitted, LineModel)
+        strong = background or isinstance(fitted, ItemModel)
         return partial(fit_linear, regression=regression, penalty=PENALTY if strong else 1)
 
+    if isinstance(fitted, ItemModel):
+        fitted.check(question.per, features)
     if isinstance(fitted, LineModel):
         scores, head, final = texts.classify(fitted, labels, request, question, fit)
+    elif isinstance(fitted, FittedImages):
+        scores, head, final = images.classify(fitted, labels, request, question, fit, skips)
     else:
+        assert isinstance(fitted, Fitted)
         unit = fitted.plan.filled(asked)
         table, found = fitted.plan.domain.labelled(labels, request, skips)
         if background:
@@ -153,17 +161,17 @@ def probe(
         curve=scores.curve,
         detection=scores.detection,
         skipped=skips.paths,
-        classifier=(TextClassifier if isinstance(kept, LineModel) else Classifier)(
+        classifier=(ItemClassifier if isinstance(kept, ItemModel) else Classifier)(
             kept, head, final
         ),
     )
 
 
-def _network(model: Any, device: str) -> Fitted | LineModel:
+def _network(model: Any, device: str) -> Fitted | ItemModel:
     if isinstance(model, str | os.PathLike):
         return load_network(model, device)
-    if not isinstance(model, CPC | Word2Vec):
-        raise InputError(f"A {type(model).__name__} has no features. Probe a CPC or a Word2Vec.")
+    if not isinstance(model, CPC | ImageModel | Word2Vec):
+        raise InputError(f"A {type(model).__name__} has no features. Probe a model such as CPC.")
     return model._checked()
 
 

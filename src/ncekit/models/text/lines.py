@@ -1,13 +1,11 @@
 """What word vectors and sentence encoders do alike: give each line of text a vector."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -20,33 +18,37 @@ from ncekit.data.text import sources
 from ncekit.data.text.numbering import END, Numberer
 from ncekit.data.text.sources import Line
 from ncekit.data.text.vocabulary import Vocabulary
-from ncekit.errors import InputError
-from ncekit.evaluation.words import WordMetrics
 from ncekit.models import folder
+from ncekit.models.items import ItemModel
 from ncekit.nn.sentences import sums
 from ncekit.progress import progress
-from ncekit.settings.cpc import Features
-from ncekit.settings.units import Unit
-from ncekit.training.task import Tensors, snapshot
 
 Lookup = Callable[[Ints], Tensor]
 
 
 @dataclass(frozen=True)
-class LineModel:
+class LineModel(ItemModel):
     KIND: ClassVar[str]
     FADINGS: ClassVar[tuple[float, ...]]
     """For each sum of a line's word vectors, a word's weight over that of the word before."""
+    DOMAIN, ITEM = "text", "line"
 
     vocabulary: Vocabulary
-    metrics: WordMetrics
     encoding: str
 
-    def layout(self) -> Any:
-        raise NotImplementedError
+    @property
+    def kind(self) -> str:
+        return self.KIND
 
-    def weights(self) -> Tensors:
-        raise NotImplementedError
+    @property
+    def width(self) -> int:
+        return int(next(self.vectors([])).shape[1])
+
+    def words(self) -> list[str]:
+        return self.vocabulary.words
+
+    def reading(self, encoding: str) -> Self:
+        return self if encoding == self.encoding else replace(self, encoding=encoding)
 
     @classmethod
     def restore(cls, stored: folder.Stored) -> Self:
@@ -77,16 +79,9 @@ class LineModel:
             carried, done = totals[-1], block.lines
             yield self.finish(totals[:-1]).numpy()
 
-    def transform(self, data: Any, unit: Unit, features: Features = "c") -> Floats:
-        check_unit(unit.per)
+    def rows(self, data: Any) -> Floats:
         found = sources.find(data, self.encoding)
         return np.concatenate([rows for source in found for rows in self.vectors(source.lines())])
-
-    def embed(
-        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool, resume: bool
-    ) -> Written:
-        check_unit(unit.per)
-        return self.write(data, output, lambda rows: {"embedding": rows}, "", strict, resume)
 
     def write(
         self,
@@ -97,8 +92,7 @@ class LineModel:
         strict: bool,
         resume: bool,
     ) -> Written:
-        content = safetensors.torch.save(snapshot(self.weights()))
-        identity += hashlib.sha256(content).hexdigest() + self.encoding
+        identity += self.digest() + self.encoding
         found = sources.find(data, self.encoding)
         return write_lines(
             found, output, lambda x: map(columns, self.vectors(x.lines())), identity, strict, resume
@@ -134,8 +128,3 @@ def write_lines(
     paths = [x.path for x in found if isinstance(x, sources.File)]
     archive = Archive.of(paths, (), identity) if paths else Archive.whole(found)
     return archive.write(work, TableOutput(output), skips, resume)
-
-
-def check_unit(per: str | None) -> None:
-    if per not in (None, "item"):
-        raise InputError(f"Text has a row for each line, and none for a {per}. Drop --per.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +40,7 @@ def check_enough(corpus: Corpus) -> None:
 
 
 def checkpoint_at(path: Path | None, settings: Any, corpus: Corpus) -> Checkpoint | None:
-    free = {"device", "precision", "strict", "threads", "encoder", "context", "predictor"}
-    same = {x.name: str(getattr(settings, x.name)) for x in fields(settings) if x.name not in free}
-    data = f"of {corpus.length:,} tokens (checksum {corpus.digest})"
-    return Checkpoint(path, same | {"data": data}) if path else None
+    return Checkpoint.at(path, settings, f"of {corpus.length:,} tokens (checksum {corpus.digest})")
 
 
 def stored_vocabulary(stored: folder.Stored, tokenizer: Tokenizer) -> Vocabulary:

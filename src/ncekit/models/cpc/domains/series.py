@@ -51,10 +51,6 @@ class Series(Domain, tag="series"):
 
     @classmethod
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
-        if settings.preset != "fast":
-            raise InputError(f"The {settings.preset} preset is for sound. Drop --preset.")
-        if settings.band is not None:
-            raise InputError("band is a setting for sound, and this is a series. Drop it.")
         found = sources.sample(sources.find(data, settings.encoding), skips)
         roles = indexing.choose_roles(found, settings)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +24,6 @@ from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
 from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
 from ncekit.settings.rules import Between, check
-from ncekit.settings.series import SeriesSettings
 
 # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
 FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
@@ -54,9 +52,6 @@ class Sound(Domain, tag="audio"):
     @classmethod
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
         check("rate", settings.rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
-        for name in ("frame", *(field.name for field in fields(SeriesSettings))):
-            if getattr(settings, name) not in (None, "utf-8"):
-                raise InputError(f"{name} is a setting for series, and this is sound. Drop it.")
         if (band := parse_band(settings.band)) and settings.preset == "paper":
             raise InputError("The paper preset hears the whole waveform. Drop --band or --preset.")
         given = round(settings.rate) if settings.rate else None

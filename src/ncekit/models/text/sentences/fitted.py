@@ -69,4 +69,4 @@ class FittedSentences(LineModel):
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
-        return cls(vocabulary, stored.findings(WordMetrics), "utf-8", encoder, layout.seed)
+        return cls(stored.findings(WordMetrics), vocabulary, "utf-8", encoder, layout.seed)

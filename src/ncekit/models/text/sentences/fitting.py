@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,6 @@ from ncekit.models.text.sentences.fitted import FittedSentences
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.sentences import CONTEXT, SentenceEncoder, SentenceObjective
 from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.series import SeriesSettings
 from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import Budget, train
 from ncekit.training.sparse import SparseTask
@@ -118,16 +116,11 @@ def fit(settings: CPCSettings, data: Any, checkpoint: Path | None, resume: bool)
         f"document{'s' * (len(whole) > 1)}, of which {held_out.length.sum():,} are held out",
     }
     metrics = words.WordMetrics(about, run, describe(device, precision), verdict, skips.paths, near)
-    return FittedSentences(vocabulary, metrics, settings.encoding, encoder, seed)
+    return FittedSentences(metrics, vocabulary, settings.encoding, encoder, seed)
 
 
 def _sizes(settings: CPCSettings) -> tuple[int, int, int]:
     """The window and the horizon in sentences, and the windows in a step."""
-    for name in ("rate", "band", "frame", *(field.name for field in fields(SeriesSettings))):
-        if name != "encoding" and getattr(settings, name) is not None:
-            raise InputError(f"{name} isn't a setting for text. Drop it.")
-    if settings.preset != "fast":
-        raise InputError(f"The {settings.preset} preset is for sound. Drop --preset.")
     window = settings.window or max(WINDOW, 2 * (settings.horizon or 0))
     horizon, rows = settings.horizon or min(HORIZON, window - 1), int(settings.batch_size or BATCH)
     if (

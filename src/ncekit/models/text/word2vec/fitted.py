@@ -76,7 +76,7 @@ class FittedVectors(LineModel):
         words = (self.vocabulary.words[n] for n in best.indices.tolist())
         return list(zip(words, best.values.tolist(), strict=True))
 
-    def export(self, path: Path) -> int:
+    def write_vectors(self, path: Path) -> int:
         """Gives how many words it wrote."""
         if (suffix := path.suffix.lower()) not in (".vec", ".txt", ".bin") or path.is_dir():
             raise InputError(f"{path}: name a file that ends in .vec for text, or .bin for binary.")
@@ -107,7 +107,7 @@ class FittedVectors(LineModel):
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))
-        return cls(vocabulary, stored.findings(WordMetrics), "utf-8", table, layout.seed)
+        return cls(stored.findings(WordMetrics), vocabulary, "utf-8", table, layout.seed)
 
     @cached_property
     def _units(self) -> Tensor:

@@ -64,4 +64,4 @@ def fit(
     known = torch.from_numpy(corpus.counts > 0)[:, None]
     known[0] = False
     vectors = torch.from_numpy(inputs).where(known, 0)
-    return FittedVectors(corpus.vocabulary, metrics, settings.encoding, vectors, int(settings.seed))
+    return FittedVectors(metrics, corpus.vocabulary, settings.encoding, vectors, int(settings.seed))

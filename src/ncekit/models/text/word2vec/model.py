@@ -1,7 +1,7 @@
 """Word2vec, as a scikit-learn transformer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +32,7 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
 
     def transform(self, X: Any) -> Floats:
         """(lines, width): the mean vector of each line's known words, or zeros if it has none."""
-        return self._checked().transform(X, Unit())
+        return self._checked().rows(X)
 
     def embed(self, X: Any, output: PathLike, *, resume: bool = False) -> Written:
         """Stream those to a .npz, .parquet or .csv file."""
@@ -52,7 +52,7 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
 
     def export(self, path: PathLike) -> None:
         """Write word2vec's text format to a .vec file, or its binary format to a .bin file."""
-        self._checked().export(Path(path))
+        self._checked().write_vectors(Path(path))
 
     @property
     def vocabulary_(self) -> list[str]:
@@ -71,8 +71,7 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
         return module
 
     def _checked(self) -> FittedVectors:
-        if super()._checked().encoding != self.encoding:
-            self._fitted = replace(self._fitted, encoding=self.encoding)
+        self._fitted = super()._checked().reading(self.encoding)
         return self._fitted
 
     def _words(self) -> list[str]:

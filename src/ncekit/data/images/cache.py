@@ -1,0 +1,72 @@
+"""Training images, decoded once into a temporary file of bounded size."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from ncekit.data.cache import MAX_BYTES, write
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.sources import Picture, decoded
+from ncekit.data.recordings import Ints, NothingReadError, Skips, stamp
+from ncekit.progress import progress
+
+PIXEL_BYTES = 6
+
+
+@dataclass(frozen=True)
+class ImageCache:
+    """Each distinct image once, so that no copy of a held-out one is trained on."""
+
+    file: IO[bytes]
+    size: int
+    names: list[str]
+    copies: int
+    digest: str
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def read(self, numbers: Ints) -> Pixels:
+        pixels = np.empty((len(numbers), self.size, self.size, 3), np.float16)
+        for number, image in zip(numbers.tolist(), pixels, strict=True):
+            self.file.seek(number * image.nbytes)
+            self.file.readinto(image.data.cast("B"))  # type: ignore[attr-defined]
+        return pixels
+
+
+def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -> list[Picture]:
+    """At random: `most` pictures, `volume` bytes of files, or what the cache holds, if fewer."""
+    most = min(most, MAX_BYTES // (PIXEL_BYTES * size**2))
+    order = np.random.default_rng(0).permutation(len(pictures))[: int(most)]
+    sources = (pictures[n].source for n in order)
+    sizes = np.cumsum([stamp(x)[0] if isinstance(x, Path) else 0 for x in sources])
+    return [pictures[n] for n in np.sort(order[: 1 + sizes.searchsorted(volume)])]
+
+
+@contextmanager
+def cached(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[ImageCache]:
+    names, count = dict[bytes, str](), 0
+    with tempfile.TemporaryFile(prefix="ncekit-") as file:
+        with progress("Reading") as update:
+            for numbers, pixels in decoded(pictures, size, skips):
+                for number, image in zip(numbers, pixels, strict=True):
+                    if (key := fingerprint(image)) not in names:
+                        name, _, row = pictures[number]
+                        names[key] = name if row is None else f"{name}, row {row}"
+                        write(file, image)
+                count += len(numbers)
+                update((numbers[-1] + 1) / len(pictures))
+        if not names:
+            raise NothingReadError
+        digest = hashlib.sha256(b"".join(names)).hexdigest()[:8]
+        yield ImageCache(file, size, list(names.values()), count - len(names), digest)
+
+
+def fingerprint(image: Pixels) -> bytes:
+    return hashlib.blake2b(image.tobytes(), digest_size=12).digest()

@@ -1,0 +1,36 @@
+"""Folders named for their classes, as a table of labels."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ncekit.data.images.sources import SUFFIXES
+from ncekit.data.labels import SIDES
+from ncekit.data.recordings import find_files
+from ncekit.data.tables import Table
+from ncekit.errors import InputError, warn
+
+VALIDATION = {"val", "valid", "validation"}
+
+
+def class_table(folder: Path, target: str) -> Table:
+    """From CLASS/..., or from train/CLASS/... and test/CLASS/.... Paths are relative to it."""
+    paths = [file.relative_to(folder).parts for file in find_files([folder], SUFFIXES)]
+    tops = {parts[0].casefold() for parts in paths if len(parts) > 2}
+    depth = int(any(SIDES.get(top) is False for top in tops))
+    # Validation images are the test part only if there is no other.
+    has_test = any(SIDES.get(top) for top in tops)
+    sides = SIDES | dict.fromkeys(VALIDATION, not has_test)
+    named = [x for x in paths if len(x) > depth + 1 and (not depth or x[0].casefold() in sides)]
+    if not named:
+        raise InputError(
+            f"{folder}: has no folder for each class. Sort the images into some, or give a table."
+        )
+    if len(named) < len(paths):
+        warn(f"{folder}: left out {len(paths) - len(named):,} images in no class's folder.")
+    columns = {"path": ["/".join(x) for x in named], target: [x[depth] for x in named]}
+    if depth:
+        columns["split"] = ["test" if sides[x[0].casefold()] else "train" for x in named]
+    arrays = [pa.array(x) for x in columns.values()]
+    return Table(str(folder), list(columns), arrays, 1 + np.arange(len(named)))

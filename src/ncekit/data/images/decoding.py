@@ -1,0 +1,97 @@
+"""From an image of any size and mode to a square of red, green and blue, where white is 1."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from ncekit.errors import InputError, warn
+
+Pixels = NDArray[np.float16]
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+WHITES = {"uint8": 255, "uint16": 65_535, "bool": 1}
+# Of floating-point images, the largest value on a scale that runs to 1, and on any.
+MOST_FRACTION, MOST = 8, 60_000
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
+        raise InputError(
+            f"{path}: has over {most:.0f} million pixels. Shrink it, or cut it into tiles."
+        ) from error
+    except Exception as error:  # Each decoder has its own errors for a damaged file.
+        cause = getattr(error, "strerror", None) or "isn't a whole JPEG, PNG, TIFF, WebP or BMP"
+        raise InputError(f"{path}: {cause}. Copy it again, or save it as PNG.") from error
+
+
+def from_file(path: Path, size: int) -> Pixels:
+    with opened(path) as image:
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            warn(f"{path}: has several pages, and only the first is read.")
+        image.draft(None, (2 * size, 2 * size))  # A JPEG decodes at up to an eighth of its size.
+        ImageOps.exif_transpose(image, in_place=True)
+        return from_image(image, size)
+
+
+def from_image(image: Image.Image, size: int) -> Pixels:
+    if image.mode == "F":
+        return from_array(np.asarray(image), size)
+    if image.mode.startswith("I"):
+        return _square(np.asarray(image)[..., None], WHITES["uint16"], size)
+    if image.has_transparency_data:
+        layer, image = _as(image, "RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    small = _resized(image if image.mode == "L" else _as(image, "RGB"), size)
+    return _square(np.asarray(_as(small, "RGB")), WHITES["uint8"], size)
+
+
+def from_array(values: NDArray[Any], size: int) -> Pixels:
+    """`values` is (height, width), or has 1, 3 or 4 channels, last or first."""
+    if values.ndim == 2:
+        values = values[..., None]
+    elif values.shape[-1] not in (1, 3, 4):
+        values = np.moveaxis(values, 0, -1)
+    if values.dtype.kind == "f" and not (known := np.isfinite(values)).all():
+        values = np.where(known, values, values[known].mean() if known.any() else 0)
+    white = WHITES.get(values.dtype.name) or _white(values)
+    if values.shape[-1] == 4:
+        opacity = values[..., 3:] / np.float32(white)
+        values = values[..., :3] * opacity + white * (1 - opacity)
+    return _square(values, white, size)
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    channels = len(shape) == 3 and bool({shape[0], shape[-1]} & {1, 3, 4})
+    return (len(shape) == 2 or channels) and 0 not in shape
+
+
+def _white(values: NDArray[Any]) -> int:
+    top = np.abs(values).max()
+    return 255 if top > MOST_FRACTION or (top > 1 and not (values % 1).any()) else 1
+
+
+def _square(values: NDArray[Any], white: int, size: int) -> Pixels:
+    if values.shape[:2] != (size, size):
+        planes = (Image.fromarray(x.astype(np.float32)) for x in np.moveaxis(values, -1, 0))
+        values = np.stack([np.asarray(_resized(x, size)) for x in planes], -1)
+    pixels = (values / np.float32(white)).clip(-MOST, MOST)
+    return np.broadcast_to(pixels, (size, size, 3)).astype(np.float16)
+
+
+def _as(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _resized(image: Image.Image, size: int) -> Image.Image:
+    return image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3)

@@ -1,0 +1,132 @@
+"""Finding images in files and arrays, and decoding many at once."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from ncekit.data.images import decoding
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.recordings import Ints, NothingReadError, Skips, find_files, paths_in, shown
+from ncekit.errors import InputError
+
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"}
+MAX_THREADS, CHUNK_PIXELS, SURVEYED = 4, 1 << 18, 33
+SHAPES = "Give one array of (images, height, width), with or without 1, 3 or 4 channels, or a list."
+
+
+class Picture(NamedTuple):
+    name: str
+    source: Any
+    """A path, an image of Pillow's, or an array."""
+    row: int | None = None
+    """Its place in `source`, if that is an array of many."""
+
+    def pixels(self, size: int) -> Pixels:
+        if isinstance(self.source, Path):
+            return decoding.from_file(self.source, size)
+        if isinstance(self.source, Image.Image):
+            return decoding.from_image(ImageOps.exif_transpose(self.source), size)
+        return decoding.from_array(self._array(), size)
+
+    def side(self) -> int:
+        """The longer one, in pixels."""
+        if isinstance(self.source, Path):
+            with decoding.opened(self.source) as image:
+                return max(image.size)
+        return max(
+            self.source.size if isinstance(self.source, Image.Image) else self._array().shape
+        )
+
+    def _array(self) -> Any:
+        return self.source if self.row is None else self.source[self.row]
+
+
+def find(data: Any, skips: Skips) -> list[Picture]:
+    """In paths, a `path` column, one array of images, or a list of arrays or Pillow's images."""
+    if (paths := paths_in(data)) is not None:
+        files, found = find_files(paths, SUFFIXES), []
+        for file in files:
+            with skips.tolerating(name := shown(file), alone=len(files) == 1):
+                is_array = file.suffix.lower() == ".npy"
+                found += _stack(name, _mapped(file)) if is_array else [Picture(name, file)]
+        if not found:
+            raise NothingReadError
+        return found
+    if hasattr(data, "columns"):
+        raise InputError("The data frame has no paths of images. Give it a path column.")
+    if isinstance(data, list | tuple) and data:
+        return [_single(f"image {number}", x) for number, x in enumerate(data)]
+    return _stack("the array", _numbers("the array", data))
+
+
+def holds_images(data: Any) -> bool:
+    """Whether data that is no files can only be images."""
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    many, one = (getattr(x, "ndim", 0) for x in (data, first))
+    return isinstance(first, Image.Image) or many == 4 or one == 3
+
+
+def usual_side(pictures: Sequence[Picture]) -> float:
+    sides = []
+    with _unwarned():
+        for picture in pictures[:: 1 + len(pictures) // SURVEYED]:
+            with suppress(InputError):
+                sides.append(picture.side())
+    return float(np.median(sides or [0]))
+
+
+def decoded(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tuple[Ints, Pixels]]:
+    """A chunk at a time: the numbers of the readable ones, and (images, size, size, 3)."""
+    step = max(MAX_THREADS, CHUNK_PIXELS // size**2)
+    with ThreadPoolExecutor(min(MAX_THREADS, torch.get_num_threads())) as pool:
+        for first in range(0, len(pictures), step):
+            chunk, done = pictures[first : first + step], {}
+            with _unwarned():
+                jobs = [pool.submit(x.pixels, size) for x in chunk]
+                for number, job in enumerate(jobs, first):
+                    with skips.tolerating(pictures[number].name, alone=len(pictures) == 1):
+                        done[number] = job.result()
+            if done:
+                yield np.array(list(done)), np.stack(list(done.values()))
+
+
+def _unwarned() -> Any:
+    """Pillow warns of a large image long before it refuses one."""
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+
+
+def _mapped(file: Path) -> Any:
+    try:
+        return _numbers(shown(file), np.load(file, "r"))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{file}: isn't a whole .npy file of numbers. Save it again.") from error
+
+
+def _numbers(name: str, data: Any) -> Any:
+    values = np.asarray(data.detach().cpu() if isinstance(data, torch.Tensor) else data)
+    if values.dtype.kind not in "buif":
+        raise InputError(f"{name}: doesn't hold numbers. {SHAPES}")
+    return values
+
+
+def _single(name: str, data: Any) -> Picture:
+    if not isinstance(data, Image.Image):
+        data = _numbers(name, data)
+        if not decoding.is_image(data.shape):
+            raise InputError(f"{name}: has shape {data.shape}, which is no image's. {SHAPES}")
+    return Picture(name, data)
+
+
+def _stack(name: str, values: Any) -> list[Picture]:
+    # (height, width, 3) is one image in colour, and not many that are three pixels wide.
+    one = values.ndim == 3 and values.shape[-1] <= 4
+    if one or not (decoding.is_image(values.shape[1:]) and len(values)):
+        raise InputError(f"{name}: has shape {values.shape}, which isn't many images'. {SHAPES}")
+    return [Picture(name, values, row) for row in range(len(values))]

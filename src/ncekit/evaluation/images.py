@@ -1,0 +1,91 @@
+"""Did a model of images learn what belongs together?"""
+
+from base64 import b64encode
+from dataclasses import dataclass
+
+import numpy as np
+
+from ncekit.evaluation.checks import Check
+from ncekit.evaluation.intervals import Array, preferences, ratio
+from ncekit.evaluation.scores import Probed
+
+MIN_IMAGES, LEAD, OVER_CHANCE, LEVEL, SHOWN, NEAREST = 16, 0.53, 1.2, 0.99, 8, 5
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    name: str
+    jpeg: bytes
+
+    @property
+    def address(self) -> str:
+        return "data:image/jpeg;base64," + b64encode(self.jpeg).decode()
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    image: Thumbnail
+    trained: list[Thumbnail]
+    untrained: list[Thumbnail]
+
+
+@dataclass
+class ImageMetrics(Probed):
+    PAGE = "images.html"
+
+    neighbours: list[Neighbours]
+
+
+def task(what: str, accuracy: float, candidates: float) -> Check:
+    """The method's own game, on held-out images. A shortcut can win it, so it proves little."""
+    chance = 1 / candidates
+    finding = f"It picks {what} {accuracy:.1%} of the time, and chance is {chance:.1%}."
+    if accuracy > OVER_CHANCE * chance:
+        return Check("chance", "pass", finding)
+    advice = "Train for longer, or lower --learning-rate."
+    return Check("chance", "doubt", f"{finding} It is guessing: the loss stays at log N.", advice)
+
+
+def halves(trained: Array, untrained: Array) -> list[Check]:
+    """Both are features (2, images, width), of parts of an image that share no pixel or colour."""
+    if (count := trained.shape[1]) < MIN_IMAGES:
+        finding = f"Too little is held out to judge: {count} of the {MIN_IMAGES} images needed."
+        return [Check("halves", "doubt", finding, "Give more images: some hundreds at least.")]
+    own, rival = (preferences(cosines(*x)) for x in (trained, untrained))
+    share, lead = (ratio(x, np.ones(count), np.arange(count), LEVEL) for x in (own, own - rival))
+    finding = (
+        f"Given the top of an image in grey, it prefers the true bottom to another's "
+        f"{share.value:.0%} of the time, and chance is 50%."
+    )
+    if not (share.low > 0.5 and share.value > LEAD):
+        advice = (
+            "Train for longer, or give more images. If neither helps, they differ only in noise "
+            "and overall colour."
+        )
+        status = "fail" if share.high < 0.6 else "doubt"
+        return [Check("halves", status, f"{finding} That is no clear lead.", advice)]  # type: ignore[arg-type]
+    before = f"At matching halves the untrained network gets {rival.mean():.0%}."
+    advice = "Train for longer or add images. ncekit probe shows if the features help even so."
+    return [
+        Check("halves", "pass", finding),
+        Check("untrained", "pass", before)
+        if lead.low > 0
+        else Check("untrained", "doubt", f"{before} The model isn't clearly better.", advice),
+    ]
+
+
+def nearest(queries: Array, others: Array) -> Array:
+    """For each query, the rows of `others` that are most like it."""
+    return np.asarray((-cosines(queries, others, others)).argsort(1)[:, :NEAREST])
+
+
+def cosines(first: Array, second: Array, usual: Array | None = None) -> Array:
+    """After each feature is standardised: on its own side, or as in `usual`."""
+
+    def units(x: Array) -> Array:
+        x = np.nan_to_num(x)
+        like = x if usual is None else np.nan_to_num(usual)
+        x = (x - like.mean(0)) / (like.std(0) + 0.1 * like.std(0).mean() + 1e-9)
+        return np.asarray(x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-9))
+
+    return np.asarray(units(first) @ units(second).T)

@@ -1,0 +1,60 @@
+"""A probe on labelled images, with their pixels as the classic baseline."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.nn import functional as F
+
+from ncekit.data.images import sources
+from ncekit.data.images.cache import fingerprint
+from ncekit.data.images.classes import class_table
+from ncekit.data.labels import Labels, Request, labels_of, read_labels
+from ncekit.data.recordings import NothingReadError, Skips, shown
+from ncekit.errors import warn
+from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores, Question
+from ncekit.models.images.fitted import FittedImages, as_tensor, embedded
+from ncekit.models.probing.head import Head
+from ncekit.models.probing.items import FitFor, compare
+
+SIDE, MAX_NUMBERS = 16, 1 << 26
+
+
+def classify(
+    fitted: FittedImages,
+    source: Any,
+    request: Request,
+    question: Question,
+    fit: FitFor,
+    skips: Skips,
+) -> tuple[ProbeScores, Head, Any]:
+    labels = _labels(source, request)
+    chosen = np.arange(len(labels.file))
+    if len(chosen) > (most := MAX_NUMBERS // max(fitted.width, 3 * SIDE**2)):
+        warn(f"{labels.table.name}: the probe takes {most:,} of its images, at random.")
+        chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:most])
+    pictures = [
+        sources.Picture(shown(labels.files[n]), labels.files[n]) for n in labels.file[chosen]
+    ]
+    read, contents = list[int](), list[bytes]()
+    parts: dict[str, list[Any]] = {TRAINED: [], UNTRAINED: [], CLASSIC: []}
+    for numbers, pixels in fitted.decoded(pictures, skips):
+        read += chosen[numbers].tolist()
+        contents += map(fingerprint, pixels)
+        parts[TRAINED].append(embedded(fitted.network, pixels))
+        parts[UNTRAINED].append(embedded(fitted.untrained, pixels))
+        parts[CLASSIC].append(F.adaptive_avg_pool2d(as_tensor(pixels), SIDE).flatten(1).numpy())
+    if not read:
+        raise NothingReadError
+    group, test = (None if x is None else x[read] for x in (labels.group, labels.test))
+    rows = replace(labels, values=labels.values[read], group=group, test=test)  # type: ignore[arg-type]
+    features = {name: (np.concatenate(parts.pop(name)), fit(rows.regression)) for name in [*parts]}
+    return compare(rows, contents, features, question, "image", "pixel")
+
+
+def _labels(source: Any, request: Request) -> Labels:
+    if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
+        return labels_of(class_table(folder, request.target), folder, request)
+    return read_labels(source, request)

@@ -1,0 +1,1 @@
+"""Modules for images: augmentation, encoders, and an objective for each method."""

@@ -1,0 +1,83 @@
+"""The encoders of whole images and of patches, which begin with the same fixed filters."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+KERNEL, STRIDE, FILTERS, FLOOR = 4, 2, 16, 0.01
+
+
+class Whitening(nn.Module):
+    """The main axes of the data's small squares, each scaled to one size and split by its sign.
+
+    A network spends its first minutes learning filters like these, which cost nothing to count.
+    """
+
+    weight: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(2 * FILTERS, 3, KERNEL, KERNEL))
+
+    def fit(self, images: Tensor) -> None:
+        squares = F.unfold(images, KERNEL, stride=KERNEL - 1).transpose(1, 2).flatten(0, 1)
+        sizes, axes = torch.linalg.eigh((squares.T @ squares).double() / len(squares))
+        filters = (axes / (sizes + FLOOR).sqrt()).T[-FILTERS:]
+        self.weight.copy_(torch.cat([filters, -filters]).view_as(self.weight))
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = images.contiguous(memory_format=torch.channels_last)
+        return F.conv2d(images, self.weight, stride=STRIDE).relu_()
+
+
+class ImageEncoder(nn.Module):
+    """Gives each stage's map. Stages halve the side until about 4 is left, and the last widens."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        halvings = range((size // 8).bit_length() - 1, 0, -1)
+        widths = [2 * FILTERS, *(max(width >> n, min(width, 2 * FILTERS)) for n in halvings)]
+        self.whitening = Whitening()
+        self.stages = nn.ModuleList(
+            _stage(nn.Conv2d(a, b, 3, padding=1, bias=False), nn.MaxPool2d(2))
+            for a, b in pairwise(widths)
+        )
+        self.stages.append(_stage(nn.Conv2d(widths[-1], width, 1, bias=False)))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.whitening(F.pad(images, (1, 1, 1, 1), "replicate"))]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+
+class PatchEncoder(nn.Module):
+    """No statistic of the batch enters it, so a patch tells nothing of any other."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.cells = min(3, (size - KERNEL) // STRIDE + 1)
+        self.whitening, self.layers = Whitening(), nn.Sequential()
+        for inputs in (2 * FILTERS * self.cells**2, width):
+            self.layers.extend([nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU()])
+
+    def forward(self, patches: Tensor) -> Tensor:
+        maps = pooled(self.whitening(patches), self.cells)
+        vectors: Tensor = self.layers(maps.permute(0, 2, 3, 1).flatten(1))
+        return vectors
+
+
+def pooled(maps: Tensor, cells: int) -> Tensor:
+    """The means over `cells` by `cells` parts, which overlap if they must. ONNX can follow it."""
+    side = int(maps.shape[-1])
+    if side <= cells:
+        return maps
+    return F.avg_pool2d(maps, side - (cells - 1) * (side // cells), side // cells)
+
+
+def _stage(convolution: nn.Conv2d, *pooling: nn.Module) -> nn.Module:
+    norm = nn.BatchNorm2d(convolution.out_channels)
+    return nn.Sequential(convolution, *pooling, norm, nn.ReLU(inplace=True))

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sounds import cut_in_half
+
+from ncekit import InputError, InputWarning
+from ncekit.data.images import cache, sources
+from ncekit.data.images.classes import class_table
+from ncekit.data.recordings import Skips
+
+ROWS, COLUMNS = np.mgrid[:96, :128]
+COLOUR = np.stack([2 * ROWS, 2 * COLUMNS, 255 - ROWS - COLUMNS], -1).astype(np.uint8)
+GREY = COLOUR[..., 1]
+
+
+def read(data, size=32):
+    found = sources.find(data, skips := Skips(strict=True))
+    return np.concatenate([x for _, x in sources.decoded(found, size, skips)]).astype(float)
+
+
+def blocks(pixels):
+    means = np.atleast_3d(pixels).reshape(32, 3, 32, 4, -1).mean((1, 3))
+    return np.broadcast_to(means / 255, (1, 32, 32, 3))
+
+
+FORMS = "jpg:RGB JPEG:CMYK jpg:L png:RGBA png:LA png:P tif:RGB tiff:CMYK tif:LAB webp:RGBA bmp:P"
+
+
+@pytest.mark.parametrize("form", FORMS.split())
+def test_every_format_and_mode_gives_the_same_picture(tmp_path, form):
+    suffix, mode = form.split(":")
+    image = Image.fromarray(pixels := GREY if mode in ("L", "LA") else COLOUR)
+    (image.quantize() if mode == "P" else image.convert(mode)).save(tmp_path / f"a.{suffix}")
+    assert np.abs(read(tmp_path) - blocks(pixels)).mean() < 0.01
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [("png", "<u2"), ("tif", "<u2"), ("tif", ">u2")])
+@pytest.mark.parametrize("factor", [257, 1])
+def test_sixteen_bits_are_neither_clipped_nor_rounded_away(tmp_path, suffix, kind, factor):
+    Image.fromarray((GREY.astype(int) * factor).astype(kind)).save(tmp_path / f"a.{suffix}")
+    np.testing.assert_allclose(read(tmp_path) * 257 / factor, blocks(GREY), atol=0.01)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_a_photo_is_turned_as_its_exif_says(tmp_path, suffix):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(np.rot90(COLOUR)).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    for data in (path, [Image.open(path)]):
+        assert np.abs(read(data) - blocks(COLOUR)).mean() < 0.01
+
+
+def test_what_is_transparent_is_white(tmp_path):
+    Image.new("RGBA", (9, 9)).save(tmp_path / "a.png")
+    Image.new("P", (9, 9)).save(tmp_path / "b.png", transparency=0)
+    assert (read(tmp_path) == 1).all() and (read([np.zeros((9, 9, 4), np.uint8)]) == 1).all()
+
+
+def test_arrays_in_any_form_give_the_same_picture(tmp_path):
+    np.save(tmp_path / "a.npy", COLOUR[None])
+    holed = COLOUR / 255
+    holed[0, 0] = np.nan
+    first = torch.tensor(COLOUR).permute(2, 0, 1)
+    forms = [COLOUR.astype(x)[None] for x in ("u1", "i8", "f4")] + [[holed], [first], first[None]]
+    for form in [*forms, tmp_path / "a.npy", [COLOUR.astype("u2") * 257]]:
+        assert np.abs(read(form) - blocks(COLOUR)).mean() < 0.002
+    for bad in (COLOUR, np.zeros((2, 9, 9, 7)), [np.zeros(9)], np.zeros((0, 9, 9)), [], 3):
+        with pytest.raises(InputError, match="Give one array"):
+            read(bad)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp"])
+def test_a_damaged_file_is_skipped_and_a_copy_is_kept_once(tmp_path, suffix):
+    for name in "abc":
+        Image.fromarray(COLOUR).save(tmp_path / f"{name}.{suffix}")
+    cut_in_half(tmp_path / f"b.{suffix}")
+    found = sources.find(tmp_path, skips := Skips(strict=False))
+    with pytest.warns(InputWarning, match="isn't a whole"), cache.cached(found, 32, skips) as kept:
+        np.testing.assert_array_equal(kept.read(np.array([0])), read(tmp_path / f"a.{suffix}"))
+    assert (len(kept), kept.copies, skips.paths) == (1, 1, [str(tmp_path / f"b.{suffix}")])
+
+
+def test_too_many_pixels_are_refused_before_they_are_decoded(tmp_path, monkeypatch):
+    Image.fromarray(COLOUR).save(tmp_path / "a.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(InputError, match="million pixels"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("paths", "split"),
+    [
+        (["cat/a.png", "dog/old/b.png"], None),
+        (["Train/cat/a.png", "val/dog/b.png"], ["train", "test"]),
+        (["test/cat/a.png", "train/dog/b.png", "val/dog/c.png"], ["test", "train", "train"]),
+    ],
+)
+def test_class_folders_are_labels(tmp_path, paths, split):
+    for path in paths:
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).touch()
+    table = class_table(tmp_path, "pet")
+    assert (table.text("path"), table.text("pet")[:2]) == (paths, ["cat", "dog"])
+    assert (table.text("split") if table.has("split") else None) == split
