@@ -55,13 +55,13 @@ def test_flips_and_colour_changes_can_be_switched_off(flips, ways):
     ramp = torch.linspace(0, 1, 32).expand(32, 32)
     images = torch.stack([ramp, ramp.T, 0.3 + 0 * ramp]).expand(64, -1, -1, -1)
     augment = Augmentation(flips, 0)
-    for views in (augment.view(images, 16, 0.25), augment.flipped(images)):
+    for views in (augment.views(images, 1, 16, 0.25), augment.flipped(images)):
         assert len((views[:, :2, -1, -1] > views[:, :2, 0, 0]).unique(dim=0)) == ways
         torch.testing.assert_close(views[:, 2], torch.full_like(views[:, 2], 0.3))
 
 
 def test_colour_changes_leave_grey_grey():
-    views = Augmentation("none", 1).view(IMAGES[:, :1].repeat(9, 3, 1, 1), 16, 0.25)
+    views = Augmentation("none", 1).views(IMAGES[:, :1].repeat(1, 3, 1, 1), 9, 16, 0.25)
     assert views.std(1).max() < 1e-5
 
 

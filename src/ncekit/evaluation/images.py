@@ -54,7 +54,7 @@ def halves(trained: Array, untrained: Array) -> list[Check]:
     own, rival = (preferences(cosines(*x)) for x in (trained, untrained))
     share, lead = (ratio(x, np.ones(count), np.arange(count), LEVEL) for x in (own, own - rival))
     finding = (
-        f"Given the top of an image in grey, it prefers the true bottom to another's "
+        f"Given an image's left half in grey, it prefers the true right half to another's "
         f"{share.value:.0%} of the time, and chance is 50%."
     )
     if not (share.low > 0.5 and share.value > LEAD):

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from ncekit.data.images.cache import ImageCache
 from ncekit.data.images.decoding import Pixels
@@ -83,11 +82,14 @@ def _range(pixels: Pixels) -> tuple[float, float]:
 
 
 def _halves(whole: Tensor, network: ImageNetwork) -> list[Tensor]:
-    """Tops and bottoms with a gap between, stretched, in grey, and of one brightness."""
+    """Lefts and mirrored rights with a gap between, in grey, and of one brightness.
+
+    Each is reflected to fill the square, since stretching it would change its textures.
+    """
     size, parts = whole.shape[-1], []
-    grey, rows = whole.mean(1, keepdim=True), int(HALF * size)
-    for part in (grey[:, :, :rows], grey[:, :, -rows:]):
-        part = F.interpolate(part, (size, size), mode="bilinear")
+    grey, columns = whole.mean(1, keepdim=True), int(HALF * size)
+    for half in (grey[..., :columns], grey.flip(3)[..., :columns]):
+        part = torch.cat([half, half.flip(3), half], 3)[..., :size]
         part = part - part.mean((2, 3), keepdim=True)
         part = part / (part.std((2, 3), keepdim=True) + 1e-3 * network.scale.cpu())
         parts.append(part * network.scale.cpu() + network.mean.cpu())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -24,17 +25,25 @@ class Augmentation:
     flips: Flips
     colour: float
 
-    def view(self, images: Tensor, side: int, least: float, flip: bool = True) -> Tensor:
-        """A crop with at least the share `least` of the area, resized, flipped and recoloured."""
+    def views(
+        self, images: Tensor, count: int, side: int, least: float, flip: bool = True
+    ) -> Tensor:
+        """Crops with at least the share `least` of the area, resized, flipped and recoloured.
+
+        Each image's first comes first, and then each one's second, up to `count`.
+        """
         with torch.autocast(images.device.type, enabled=False):
-            area, aspect = _uniform(images, least, 1), ASPECT ** _uniform(images, -1, 1)
+            draws = torch.rand(count * len(images), 4, device=images.device)
+            area, aspect = least + (1 - least) * draws[:, 0], ASPECT ** (2 * draws[:, 1] - 1)
             spans = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
-            centres = (1 - spans) * (2 * torch.rand_like(spans) - 1)
-            spans = spans * self._signs(images) if flip else spans
-            line = (2 * torch.arange(side, device=images.device) + 1) / side - 1
-            x, y = (centres[..., None] + spans[..., None] * line).unbind(1)
-            grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), -1)
-            crops = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+            centres = (1 - spans) * (2 * draws[:, 2:] - 1)
+            spans = spans * self._signs(spans) if flip else spans
+            grids = (torch.cat([centres, spans], 1) @ _places(side).to(spans)).view(
+                count, -1, side, side, 2
+            )
+            crops = torch.cat(
+                [F.grid_sample(images, x, "bilinear", "border", False) for x in grids]
+            )
             return self._recoloured(crops) if self.colour else crops
 
     def flipped(self, images: Tensor) -> Tensor:
@@ -49,18 +58,21 @@ class Augmentation:
 
     def _recoloured(self, images: Tensor) -> Tensor:
         """Brightness, contrast, saturation and hue are all linear. Nothing is clipped to white."""
-        strength = self.colour * (_uniform(images, 0, 1) < CHANGED)
-        bright, contrast, saturation, hue = (
-            (strength * _uniform(images, -1, 1))[:, None, None] for _ in range(4)
-        )
-        bright, contrast, saturation = (1 + FACTOR * x for x in (bright, contrast, saturation))
-        saturation = saturation * (_uniform(images, 0, 1) >= GREY * self.colour)[:, None, None]
+        draws = torch.rand(6, len(images), 1, 1, device=images.device)
+        changes = self.colour * (draws[4] < CHANGED) * (2 * draws[:4] - 1)
+        (bright, contrast, saturation), hue = 1 + FACTOR * changes[:3], HUE * changes[3]
+        saturation = saturation * (draws[5] >= GREY * self.colour)
         luma, chroma, turn = (x.to(images) for x in (LUMA, CHROMA, QUARTER_TURN))
-        mixing = luma + saturation * ((HUE * hue).cos() * chroma + (HUE * hue).sin() * turn)
+        mixing = luma + saturation * (hue.cos() * chroma + hue.sin() * turn)
         pixels = images.flatten(2)
         level = bright * (1 - contrast) * pixels.mean((1, 2), keepdim=True)
         return torch.baddbmm(level, bright * contrast * mixing, pixels).view_as(images)
 
 
-def _uniform(images: Tensor, low: float, high: float) -> Tensor:
-    return images.new_empty(len(images)).uniform_(low, high)
+@cache
+def _places(side: int) -> Tensor:
+    """(4, side × side × 2): from a crop's centre and spans to the x and y of each of its pixels."""
+    line = (2 * torch.arange(side) + 1) / side - 1
+    offsets = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
+    axes = torch.eye(2)[:, None, None].expand(2, side, side, 2)
+    return torch.cat([axes, axes * offsets]).flatten(1)

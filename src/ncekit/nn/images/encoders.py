@@ -40,9 +40,12 @@ class ImageEncoder(nn.Module):
         halvings = range((size // 8).bit_length() - 1, 0, -1)
         widths = [2 * FILTERS, *(max(width >> n, min(width, 2 * FILTERS)) for n in halvings)]
         self.whitening = Whitening()
+        # Pooling costs four times as much as a stride, so only the smallest map is pooled.
         self.stages = nn.ModuleList(
-            _stage(nn.Conv2d(a, b, 3, padding=1, bias=False), nn.MaxPool2d(2))
-            for a, b in pairwise(widths)
+            _stage(nn.Conv2d(a, b, 3, 2, 1, bias=False)) for a, b in pairwise(widths[:-1])
+        )
+        self.stages.append(
+            _stage(nn.Conv2d(widths[-2], widths[-1], 3, 1, 1, bias=False), nn.MaxPool2d(2))
         )
         self.stages.append(_stage(nn.Conv2d(widths[-1], width, 1, bias=False)))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -12,7 +12,7 @@ from ncekit.nn.images.augmentation import Augmentation
 from ncekit.nn.images.network import GRID, GridNetwork, ImageNetwork, as_grid
 from ncekit.nn.queue import KeyQueue
 
-HIDDEN, KEY, CONTEXT = 256, 64, 96
+HIDDEN, KEY, CONTEXT = 128, 64, 96
 # The least share of an image's area in a view, and of a patch's.
 VIEW, PATCH = 0.25, 0.6
 # The row below a patch shares half of its pixels.
@@ -37,7 +37,7 @@ class ImageObjective(nn.Module):
 
     def views(self, images: Tensor) -> Tensor:
         """Each image's first view, and then each one's second."""
-        return torch.cat([self.augment.view(images, self.network.side, VIEW) for _ in range(2)])
+        return self.augment.views(images, 2, self.network.side, VIEW)
 
     def loss(self, views: Tensor, stats: Stats | None = None) -> Tensor:
         raise NotImplementedError
@@ -143,7 +143,7 @@ class GridObjective(ImageObjective):
 
     def views(self, images: Tensor) -> Tensor:
         patches = self.network.patches(self.augment.flipped(images))
-        return self.augment.view(patches, self.network.side, PATCH, flip=False)
+        return self.augment.views(patches, 1, self.network.side, PATCH, flip=False)
 
     def loss(self, views: Tensor, stats: Stats | None = None) -> Tensor:
         queries, keys = self.questions(views)
