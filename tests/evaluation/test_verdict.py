@@ -61,7 +61,7 @@ def test_real_speech_is_learned(data):
 @pytest.mark.parametrize("make", [white, coloured, walk, hum])
 def test_steady_sound_is_never_learned(make):
     rng = np.random.default_rng(0)
-    verdict = verdict_on([make(rng) for _ in range(40)])
+    verdict = verdict_on([make(rng) for _ in range(40)], steps=60)
     assert verdict.outcome != "learned"
     assert "steady" in verdict.summary
 

@@ -28,7 +28,7 @@ class LanguageNetwork(nn.Module):
         words = F.embedding(ids, self.head.weight, sparse=self.head.sparse)
         words = F.layer_norm(words, words.shape[2:])
         if dropout:
-            words = words * _mask(words[:, :1], dropout) * _mask(words[..., :1], dropout / 2)
+            words = words * _mask(words[:, :1], dropout) * _mask(words[..., :1], dropout / 4)
         contexts, after = self.context(words, state)
         return self.output(
             contexts * _mask(contexts[:, :1], dropout) if dropout else contexts

@@ -25,9 +25,9 @@ from ncekit.training.loop import Budget, train
 from ncekit.training.sparse import SparseTask
 
 BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
-LEARNING_RATE, TABLE_RATE, MOST_DROPOUT, DROPOUT_PASSES = 3e-3, 1.3, 0.4, 4.0
+LEARNING_RATE, TABLE_RATE, MOST_DROPOUT, DROPOUT_PASSES = 3e-3, 1.3, 0.45, 7.0
 # Word vectors fade over a few passes, so their decay follows the size of the text.
-DECAY_A_PASS, TABLE_DECAY, OTHER_DECAY = 80.0, (0.03, 0.3), 3.0
+DECAY_A_PASS, TABLE_DECAY, OTHER_DECAY = 22.0, (0.03, 0.15), 10 / 3
 PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 6, 300, 8000, 6
 READ_A_MINUTE, MIN_READ, COUNTING_MINUTES = 3_000_000, 5_000_000, 0.5
 PARTS, ROW, MAX_HELD_OUT, COUNTED_TOKENS = 8, 256, 12_288, 2_000_000
