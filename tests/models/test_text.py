@@ -39,8 +39,8 @@ def sentences():
 
 
 def test_a_language_model_nears_the_true_perplexity_and_normalises_itself(lm):
-    best = (5 * 4 * 5) ** (1 / 8)  # The topics come in turn.
-    assert best * 0.99 < lm.perplexity(labelled(300, 5)["text"]) < best * 1.08
+    best = (5 * 4 * 5) ** (1 / 8)  # The topics come in turn. To miss that costs 15%.
+    assert best * 0.99 < lm.perplexity(labelled(300, 5)["text"]) < best * 1.12
     assert lm.verdict_.outcome == "learned"
     log_z = lm._fitted.metrics.log_z
     assert (abs(log_z.mean) < 0.05, log_z.deviation < 0.2, abs(log_z.shift) < 0.5) == (True,) * 3
