@@ -25,7 +25,7 @@ class TextSettings:
 @dataclass(kw_only=True, eq=False, repr=False)
 class LanguageSettings(TextSettings, TrainingSettings):
     objective: Objective = "ranking"
-    """ranking NCE learns the fastest. binary NCE also normalises itself."""
+    """ranking and binary NCE learn about as fast. binary also normalises itself."""
     num_noise: Annotated[int | None, Between(1, 65_536)] = None
     """Noise words in each step, which all its tokens share. Default: 512."""
     width: Annotated[int, Between(8, 2048)] = 256

@@ -1,4 +1,4 @@
-"""All that CPC knows about each kind of data. A new kind is a new file, and a name in `Known`."""
+"""Which kind of data CPC has been given, and all that it knows about those that run in time."""
 
 from collections.abc import Collection
 from typing import Any, get_args
