@@ -12,6 +12,7 @@ from texts import documents, labelled
 
 from ncekit.data.synthetic import write_corpus
 from ncekit.inference import critics
+from ncekit.settings.agent import AgentSettings
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
 from ncekit.settings.images import MoCoSettings
@@ -76,6 +77,7 @@ def test_links_lead_somewhere(name):
             [CPCSettings, MoCoSettings, LanguageSettings, Word2VecSettings],
         ),
         (["density.md"], [DensitySettings]),
+        (["agents.md"], [AgentSettings]),
     ],
 )
 def test_the_tables_of_settings_have_every_one(pages, settings):

@@ -8,6 +8,7 @@ from ncekit.errors import InputError, InputWarning
 if TYPE_CHECKING:
     from ncekit.inference.estimate import estimate
     from ncekit.inference.information import mutual_information
+    from ncekit.models.agent.model import Agent
     from ncekit.models.cpc.model import CPC
     from ncekit.models.density.model import Density
     from ncekit.models.images.model import DeepInfoMax, MoCo, SimCLR
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CPC",
+    "Agent",
     "DeepInfoMax",
     "Density",
     "InputError",
@@ -37,6 +39,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
+    "Agent": "models.agent.model",
     "CPC": "models.cpc.model",
     "DeepInfoMax": "models.images.model",
     "Density": "models.density.model",

@@ -1,6 +1,7 @@
 """The one exception and the one warning that mean "look at your input"."""
 
 import warnings
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -13,3 +14,11 @@ class InputWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def need_extra(extra: str, what: str, *packages: str) -> None:
+    """Fail unless the `packages` that an extra installs are there."""
+    if not all(map(find_spec, packages)):
+        raise InputError(
+            f'{what} needs an extra. In a clone of ncekit, run: pip install ".[{extra}]"'
+        )

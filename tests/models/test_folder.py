@@ -26,6 +26,7 @@ ANSWERS = {
     "moco": lambda model: model.transform(IMAGES),
     "deep-infomax": lambda model: model.transform(IMAGES),
     "image-classifier": lambda model: model.predict_proba(IMAGES),
+    "agent": lambda model: model.act({"x": CHIRP[:2], "n": 1, "eye": IMAGES[0]})[1][0].ravel(),
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -6,6 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from ncekit import InputError
+from ncekit.losses import Stats
 from ncekit.nn import CPCLoss
 
 SOURCES = ["window", "recording", "batch", "mixed"]
@@ -105,3 +107,46 @@ def test_each_frame_ahead_trains_its_own_copy_of_a_predictor():
 def test_wrong_shapes_are_named(shapes):
     with pytest.raises(InputError, match=r"got \("):
         CPCLoss(6, 4)(*map(torch.randn, shapes))
+
+
+@pytest.mark.parametrize("source", ["window", "mixed"])
+def test_with_resets_and_actions_it_equals_the_naive_twin(source, route, device):
+    loss = CPCLoss(8, 5, horizon=3, negatives_from=source, action_width=2).double()
+    contexts, latents, actions = (3 * torch.randn(3, 9, n).double() for n in (8, 5, 2))
+    starts, stats, own, steady, hits = torch.rand(3, 9) < 0.25, Stats(), [], [], []
+    weights, model = loss.predictors.weight.view(3, 5, 8), loss.consequences
+    for row, t in itertools.product(range(3), range(9)):
+        state = model.start(contexts[row, t])[None]
+        for k in range(1, min(4, 9 - t)):
+            if starts[row, t + k]:
+                break
+            state = model.recurrence(actions[row, t + k - 1][None], state)[1]
+            scores = latents[row] @ (weights[k - 1] @ contexts[row, t] + model.end(state[0]))
+            own.append(-scores.log_softmax(0)[t + k])
+            hits.append(float(scores.argmax() == t + k))
+            if k == 3 and source == "mixed":
+                scores = latents[:, t + k] @ loss.steady_predictor(contexts[row, t, -2:])
+                steady.append(-scores.log_softmax(0)[row])
+    value = loss(contexts, latents, episode_starts=starts, actions=actions, stats=stats)
+    assert_close(value, sum(own) / len(own) + 0.15 * sum(steady) / max(len(steady), 1))
+    assert (stats.accuracy, stats.candidates) == pytest.approx((sum(hits) / len(hits), 9))
+    assert stats.bound == pytest.approx(math.log(9) - (sum(own) / len(own)).item())
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_nothing_is_predicted_across_a_reset(source):
+    """So an episode's last context and action have no gradient, and all others have one."""
+    contexts, latents, actions = (torch.randn(4, 12, 6, requires_grad=True) for _ in range(3))
+    starts = torch.rand(4, 12) < 0.3
+    loss = CPCLoss(6, 6, 5, negatives_from=source, action_width=6)
+    loss(contexts, latents, episode_starts=starts, actions=actions).backward()
+    last = nn.functional.pad(starts[:, 1:], (0, 1), value=True)
+    assert torch.equal((contexts.grad == 0).all(-1), last)
+    assert not actions.grad[last].any() and actions.grad[~last].any()
+
+
+def test_actions_and_their_width_go_together():
+    x = torch.randn(2, 5, 4)
+    for width, actions in ((None, x), (4, None), (3, x)):
+        with pytest.raises(InputError, match="actions"):
+            CPCLoss(4, 4, action_width=width)(x, x, actions=actions)

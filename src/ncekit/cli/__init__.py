@@ -43,7 +43,7 @@ COMMANDS: list[Callable[..., None]] = [
 ]
 for place, function in enumerate(COMMANDS, 2):
     app.command(function, sort_key=place)
-ALONE = ("lm", "word2vec")
+ALONE = ("lm", "word2vec", "agent")
 SHARED = [features.embed, features.predict, *(x for k, x in fit.METHODS.items() if k not in ALONE)]
 
 

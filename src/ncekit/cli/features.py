@@ -212,7 +212,8 @@ def export(
         out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
         return
     if not hasattr(loaded := loading.restore(stored, "cpu"), "export"):
-        raise InputError(f"{model}: a {stored.kind} model has no form in ONNX. Use it from Python.")
+        kind = folder.named(stored.kind)
+        raise InputError(f"{model}: {kind} has no form in ONNX. Use it from Python.")
     if features and stored.kind != "cpc":
         raise InputError(f"{model}: has one set of features. Drop --features.")
     options = {"features": features} if features else {}

@@ -9,12 +9,16 @@ from cyclopts import Parameter
 import ncekit
 from ncekit.cli import output as out
 from ncekit.cli.flags import Data, Folder, Json, NewModel, Overwrite, Resume
+from ncekit.settings.agent import AgentSettings
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
 from ncekit.settings.images import MoCoSettings, ViewSettings
 from ncekit.settings.text import LanguageSettings, Word2VecSettings
 
 OneTable = Annotated[Path, Parameter(name="table", help="CSV, TSV, xlsx, Parquet or .npy.")]
+EnvironmentId = Annotated[
+    str, Parameter(name="env-id", help="Gymnasium's name for it, such as CartPole-v1.")
+]
 
 
 def _command(model: str, settings: type, help: str, data: Any = Data) -> Callable[..., None]:
@@ -67,6 +71,12 @@ METHODS = {
         "LanguageModel", LanguageSettings, "Learn to predict words, to score text and to sample it."
     ),
     "word2vec": _command("Word2Vec", Word2VecSettings, "Learn a vector for each word."),
+    "agent": _command(
+        "Agent",
+        AgentSettings,
+        "Learn to act in an environment, with CPC as an auxiliary loss.",
+        EnvironmentId,
+    ),
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.recordings import Floats
-from ncekit.errors import InputError
+from ncekit.errors import InputError, need_extra
 
 SUFFIXES = {".m4a"}
 
@@ -41,12 +41,9 @@ def decode(path: Path, first: int, size: int) -> Iterator[Floats]:
 
 @contextmanager
 def _sound(path: Path) -> Iterator[Any]:
-    try:
-        import av
-    except ImportError:
-        raise InputError(
-            f'{path}: m4a needs an extra. In a clone of ncekit, run: pip install ".[m4a]"'
-        ) from None
+    need_extra("m4a", f"{path}: m4a", "av")
+    import av
+
     try:
         # An open file and a fixed format: neither its name nor its contents can point elsewhere.
         with (

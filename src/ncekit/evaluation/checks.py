@@ -40,8 +40,10 @@ def conclude(checks: list[Check], summary: str, advice: str) -> Verdict:
     return Verdict("learned", summary, advice, checks)
 
 
-def training(run: Run) -> Check:
-    kept = f"The weights of step {run.best_step:,} of {run.steps:,} were best on held-out data."
+def training(run: Run, kept: str = "") -> Check:
+    """`kept` says which weights were, if not the best."""
+    best = f"The weights of step {run.best_step:,} of {run.steps:,} were best on held-out data."
+    kept = kept or best
     if run.ending == "diverged":
         return Check("training", "fail", "Training diverged.", run.cause)
     if run.ending == "interrupted":

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from ncekit.data.recordings import Floats
-from ncekit.errors import InputError
+from ncekit.errors import InputError, need_extra
 from ncekit.files import check_writable, replacing
 from ncekit.nn.frontends import Frontend
 
 TOLERANCE, TRIAL_FRAMES, CHUNK_SECONDS = 1e-4, 200, 0.1
+PACKAGES = ("onnx", "onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,11 @@ class Exported:
 
 
 def has_onnx() -> bool:
-    return all(map(find_spec, ("onnx", "onnxruntime")))
+    return all(map(find_spec, PACKAGES))
 
 
 def check_path(path: Path) -> None:
-    if not has_onnx():
-        raise InputError('export needs an extra. In a clone of ncekit, run: pip install ".[onnx]"')
+    need_extra("onnx", "export", *PACKAGES)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path}: name a file that ends in .onnx.")
     check_writable(path.parent)

@@ -18,6 +18,7 @@ from ncekit.evaluation.density import DensityMetrics
 from ncekit.evaluation.images import ImageMetrics
 from ncekit.evaluation.language import LanguageMetrics
 from ncekit.evaluation.metrics import Metrics
+from ncekit.evaluation.returns import AgentMetrics
 from ncekit.evaluation.words import WordMetrics
 from ncekit.files import PARTIAL, check_writable, replacing
 from ncekit.report import render
@@ -40,6 +41,7 @@ FINDINGS: dict[str, type[Metrics]] = {
     "moco": ImageMetrics,
     "deep-infomax": ImageMetrics,
     "image-classifier": ImageMetrics,
+    "agent": AgentMetrics,
 }
 T = TypeVar("T")
 
@@ -75,8 +77,8 @@ class Stored:
     def of_kind(self, *kinds: str) -> "Stored":
         if self.kind not in kinds:
             raise InputError(
-                f"{self.path}: holds a {self.kind} model, and this needs a {' or '.join(kinds)} "
-                "model. Give another folder."
+                f"{self.path}: holds {named(self.kind)}, and this needs "
+                f"{named(' or '.join(kinds))}. Give another folder."
             )
         return self
 
@@ -113,6 +115,10 @@ class Stored:
             return msgspec.convert(self.config.get(name), kind)
         except msgspec.ValidationError as error:
             raise damaged(self.path / CONFIG, f"in {name}: {error}") from error
+
+
+def named(kind: str) -> str:
+    return f"{'an' if kind.startswith(('a', 'i', 'lm')) else 'a'} {kind} model"
 
 
 def damaged(path: Path, cause: object) -> InputError:

@@ -31,6 +31,7 @@ CLASSES = {
     "moco": ("images.model", "MoCo"),
     "deep-infomax": ("images.model", "DeepInfoMax"),
     "image-classifier": ("probing.items", "ItemClassifier"),
+    "agent": ("agent.model", "Agent"),
 }
 
 
@@ -64,7 +65,8 @@ def load_network(path: PathLike, device: str) -> Fitted | ItemModel:
     if (stored := folder.read(Path(path))).inside in ITEM_KINDS:
         return restore_items(stored, device)
     if stored.kind not in ("cpc", "classifier"):
-        raise InputError(f"{path}: holds a {stored.kind} model, which has no features. Use score.")
+        use = "Play it from Python, with act." if stored.kind == "agent" else "Use score."
+        raise InputError(f"{path}: holds {folder.named(stored.kind)}, which has no features. {use}")
     return Fitted.restore(stored, Modules(), device)
 
 

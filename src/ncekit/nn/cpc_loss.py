@@ -11,6 +11,7 @@ from ncekit.losses.arguments import alike
 from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.gathering import Group, Shares, find_group, joint, total
 from ncekit.losses.picking import across
+from ncekit.losses.stats import Stats
 from ncekit.settings.cpc import NegativesFrom
 from ncekit.settings.rules import Between, check
 
@@ -44,6 +45,8 @@ class CPCLoss(nn.Module):
             by its score less the log of the number of negatives.
         distributed: True or a process group. The loss is then that of the joint batch, and "batch"
             and "mixed" take negatives from every process.
+        action_width: Channels of an agent's actions. Calls then need them, and the prediction of
+            z[t + k] also sees the k actions that lead there (Guo et al., 2018).
 
     >>> loss = CPCLoss(16, 8, horizon=4)
     >>> loss(torch.randn(2, 20, 16), torch.randn(2, 20, 8)).shape
@@ -61,10 +64,12 @@ class CPCLoss(nn.Module):
         predictor: nn.Module | None = None,
         objective: Objective = "info_nce",
         distributed: bool | Group = False,
+        action_width: int | None = None,
     ) -> None:
         super().__init__()
         check("horizon", horizon, Annotated[int, Between(1)])
         check("num_noise", num_noise, Annotated[int | None, Between(1)])
+        check("action_width", action_width, Annotated[int | None, Between(1)])
         check("negatives_from", negatives_from, NegativesFrom)
         check("objective", objective, Objective)
         self.objective, self.distributed = objective, distributed
@@ -82,6 +87,10 @@ class CPCLoss(nn.Module):
             if negatives_from == "mixed"
             else None
         )
+        self.action_width = action_width
+        self.consequences = (
+            _Consequences(context_width, action_width, latent_width) if action_width else None
+        )
 
     def forward(
         self,
@@ -90,13 +99,25 @@ class CPCLoss(nn.Module):
         *,
         mask: Tensor | None = None,
         recordings: Tensor | None = None,
+        episode_starts: Tensor | None = None,
+        actions: Tensor | None = None,
+        stats: Stats | None = None,
     ) -> Tensor:
         """The loss of contexts and latents, both (batch, time, width).
 
-        `mask` (batch, time) is False at padding. `recordings` (batch,) gives rows from the same
-        recording the same number; by default each row is its own recording.
+        Args:
+            mask: (batch, time), False at padding.
+            recordings: (batch,), the same number for rows from the same recording. By default
+                each row is its own recording.
+            episode_starts: (batch, time), True at the first frame after a reset. No prediction
+                reaches that frame or a later one from before it.
+            actions: (batch, time, action_width), each taken after its frame was seen. Make
+                discrete ones one-hot.
+            stats: Collects the accuracy of the predictions.
         """
-        self._check(contexts, latents, mask, recordings)
+        self._check(contexts, latents, mask, recordings, episode_starts, actions)
+        if stats is not None and self.objective == "nce":
+            raise InputError('stats describe a softmax, so they need objective="info_nce".')
         batch, time = latents.shape[:2]
         if mask is None:
             mask = latents.new_ones(batch, time, dtype=torch.bool)
@@ -110,18 +131,32 @@ class CPCLoss(nn.Module):
         targets = torch.arange(time - 1, device=latents.device)[:, None] + steps
         inside, targets = targets < time, targets.clamp(max=time - 1)
         counted = inside & mask[:, :-1, None] & mask[:, targets]
+        if episode_starts is not None:
+            episodes = episode_starts.bool().cumsum(1)
+            counted &= episodes[:, :-1, None] == episodes[:, targets]
+        predictions = self._predict(contexts[:, :-1])
+        if self.consequences is not None and actions is not None:
+            taken = actions.to(contexts.dtype).where(mask[..., None], 0)[:, targets - 1]
+            predictions = predictions + self.consequences(contexts[:, :-1], taken)
         group = find_group(self.distributed)
         keys, excluded = self._candidates(latents, mask, recordings, group)
-        queries, keys = alike(self._predict(contexts[:, :-1]).flatten(1, 2), keys)
+        queries, keys = alike(predictions.flatten(1, 2), keys)
         contrast = Contrast(queries, keys, targets.flatten().expand(batch, -1), excluded=excluded)
-        loss = self._mean(contrast, counted.flatten(1), group, self.num_noise)
+        loss = self._mean(contrast, counted.flatten(1), group, self.num_noise, stats)
         if self.steady_predictor is not None:
-            contrast, counted = self._steady(contexts, latents, mask)
-            loss = loss + STEADY_WEIGHT * self._mean(across(contrast, group), counted, group)
+            ahead = min(self.horizon, time - 1)
+            contrast = across(self._steady(contexts, latents, mask, ahead), group)
+            farthest = counted[:, : time - ahead, ahead - 1].T
+            loss = loss + STEADY_WEIGHT * self._mean(contrast, farthest, group)
         return joint(loss, group)
 
     def _mean(
-        self, contrast: Contrast, counted: Tensor, group: Group | None, drawn: int | None = None
+        self,
+        contrast: Contrast,
+        counted: Tensor,
+        group: Group | None,
+        drawn: int | None = None,
+        stats: Stats | None = None,
     ) -> Tensor:
         """This process's part of the mean loss. If none are `drawn`, all other keys are noise."""
         if self.objective == "nce":
@@ -129,8 +164,12 @@ class CPCLoss(nn.Module):
             negatives = (~contrast.excluded).sum(-1, keepdim=True) - int(drawn is None)
             bias = -negatives.clamp(min=1).to(contrast.exact).log().expand_as(contrast.excluded)
             contrast = contrast._replace(bias=bias, binary=True)
-        weights = counted.to(contrast.exact) / total(counted.sum(), group).clamp(min=1)
-        return evaluate(contrast, "sum", weights)[0]
+        count = total(counted.sum(), group).clamp(min=1)
+        weights = counted.to(contrast.exact) / count
+        loss, tallies = evaluate(contrast, "sum", weights, tally=stats is not None)
+        if stats is not None and tallies is not None:
+            stats._add(loss.detach() * count, tallies[counted], group)
+        return loss
 
     def _predict(self, contexts: Tensor) -> Tensor:
         """(..., context_width) to (..., horizon, latent_width)."""
@@ -169,28 +208,57 @@ class CPCLoss(nn.Module):
         excluded = torch.cat([torch.ones_like(mask), mask.new_zeros(noise.shape[:2])], 1)
         return torch.cat([latents, noise], 1), excluded
 
-    def _steady(self, contexts: Tensor, latents: Tensor, mask: Tensor) -> tuple[Contrast, Tensor]:
+    def _steady(self, contexts: Tensor, latents: Tensor, mask: Tensor, ahead: int) -> Contrast:
         """At each time, each row picks its own future among those of all rows."""
-        ahead = min(self.horizon, latents.shape[1] - 1)
         queries = self._predict_steady(contexts[:, :-ahead]).transpose(0, 1)
         keys, real = latents[:, ahead:].transpose(0, 1), mask[:, ahead:].T
         rows = torch.arange(len(latents), device=latents.device).expand_as(real)
-        return Contrast(*alike(queries, keys), rows, excluded=~real), real & mask[:, :-ahead].T
+        return Contrast(*alike(queries, keys), rows, excluded=~real)
 
     def _check(
-        self, contexts: Tensor, latents: Tensor, mask: Tensor | None, recordings: Tensor | None
+        self,
+        contexts: Tensor,
+        latents: Tensor,
+        mask: Tensor | None,
+        recordings: Tensor | None,
+        episode_starts: Tensor | None,
+        actions: Tensor | None,
     ) -> None:
+        if (actions is None) != (self.action_width is None):
+            raise InputError(
+                "Give both action_width to CPCLoss and actions to its call, or neither."
+            )
         size = tuple(latents.shape[:2])
         for name, given, expected in (
             ("latents", latents, (*size, self.latent_width)),
             ("contexts", contexts, (*size, self.context_width)),
             ("mask", mask, size),
             ("recordings", recordings, size[:1]),
+            ("episode_starts", episode_starts, size),
+            ("actions", actions, (*size, self.action_width)),
         ):
             if given is not None and given.shape != expected:
                 raise InputError(f"Expected {name} of shape {expected}, got {tuple(given.shape)}.")
         if (not size[0] and find_group(self.distributed) is None) or size[1] < 2:
             raise InputError(f"Prediction needs a row of two frames or more, got {size}.")
+
+
+class _Consequences(nn.Module):
+    """What actions add to each prediction: a small recurrence, from the context through them."""
+
+    def __init__(self, context_width: int, action_width: int, width: int) -> None:
+        super().__init__()
+        self.start = nn.Linear(context_width, width)
+        self.recurrence = nn.RNN(action_width, width, nonlinearity="relu")
+        self.end = _small_linear(width, width)
+        # By default an action is so faint beside the context that learning to use it is slow.
+        nn.init.normal_(self.recurrence.get_parameter("weight_ih_l0"), std=0.5)
+
+    def forward(self, contexts: Tensor, actions: Tensor) -> Tensor:
+        """From (batch, time, width) and (batch, time, horizon, action_width)."""
+        first = self.start(contexts).flatten(0, 1)[None]
+        states = self.recurrence(actions.flatten(0, 1).transpose(0, 1), first)[0]
+        return torch.unflatten(self.end(states).transpose(0, 1), 0, contexts.shape[:2])
 
 
 class _Copies(nn.ModuleList):

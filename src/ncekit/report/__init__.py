@@ -13,7 +13,7 @@ def render_page(name: str, **content: Any) -> str:
     # Imported here, so that commands which write no report don't wait for matplotlib.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from ncekit.report import charts, density_charts, surprise_charts
+    from ncekit.report import agent_charts, charts, density_charts, surprise_charts
 
     pages = Environment(
         loader=PackageLoader("ncekit.report", "pages"),
@@ -23,6 +23,7 @@ def render_page(name: str, **content: Any) -> str:
         lstrip_blocks=True,
     )
     drawing = {
+        "agent_charts": agent_charts,
         "charts": charts,
         "density_charts": density_charts,
         "surprise_charts": surprise_charts,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ncekit import team
 from ncekit.settings.training import Precision
 from ncekit.training.hardware import seeded
-from ncekit.training.task import Diverged, Tensors, prefixed, snapshot, under
+from ncekit.training.task import Diverged, Tensors, load_moments, moments, prefixed, snapshot, under
 
 Batch = Sequence[Tensor]
 WARM_UP, DECAY = 0.03, 0.6
@@ -86,8 +86,7 @@ class GradientTask:
 
     def state(self) -> Tensors:
         state = prefixed("weights", self.weights())
-        for number, moments in self.optimiser.state_dict()["state"].items():
-            state |= prefixed(f"optimiser.{number}", snapshot(moments))
+        state |= prefixed("optimiser", moments(self.optimiser))
         every = self.team.every(snapshot(self._buffers()))
         for rank, buffers in enumerate(every[1:], 1):
             state |= prefixed(f"process.{rank}", buffers)
@@ -96,9 +95,7 @@ class GradientTask:
     def load_state(self, state: Tensors) -> None:
         self.load_weights(under("weights", state))
         self.objective.load_state_dict(under(f"process.{self.team.rank}", state), strict=False)
-        moments = {n: under(f"optimiser.{n}", state) for n in range(len(self.parameters))}
-        known = {number: values for number, values in moments.items() if values}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": known})
+        load_moments(self.optimiser, under("optimiser", state))
 
     def _buffers(self) -> Tensors:
         return {name: x for name, x in self.objective.named_buffers() if name in self.stored}

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
@@ -44,13 +44,17 @@ def train(
     checkpoint: Checkpoint | None = None,
     resume: bool = False,
     title: str | None = "Training",
+    note: Callable[[], str] | None = None,
 ) -> Run:
-    """Train until the budget is spent, and leave the task with its best weights."""
+    """Train until the budget is spent, and leave the task with its best weights.
+
+    The progress bar shows the held-out loss, or else what `note` gives.
+    """
     loop = _Loop(task, budget, checkpoint)
     if resume and checkpoint is not None and checkpoint.exists():
         loop.standing, loop.best = checkpoint.restore(task)
     with _interruptions() as interrupted:
-        return loop.run(interrupted, title)
+        return loop.run(interrupted, title, note or loop.note)
 
 
 def train_part(task: Task, budget: Budget, title: str | None) -> None:
@@ -65,7 +69,7 @@ class _Loop:
         self.standing, self.best = Standing(), task.weights()
         self.validation_seconds = self.saving_seconds = 0.0
 
-    def run(self, interrupted: threading.Event, title: str | None) -> Run:
+    def run(self, interrupted: threading.Event, title: str | None, note: Callable[[], str]) -> Run:
         run = self.standing.run
         began = time.monotonic() - run.seconds
         if not run.history:
@@ -94,7 +98,7 @@ class _Loop:
                     interrupted.is_set(),
                 )
                 used = self.budget.used(run.steps, run.seconds + ahead)
-                update(used, self._note())
+                update(used, ", ".join(filter(None, [f"step {run.steps:,}", note()])))
                 stale = sum(point.step > run.best_step for point in run.history)
                 if stale >= (self.budget.patience or math.inf):
                     run.ending = "plateau"
@@ -116,9 +120,11 @@ class _Loop:
         standing, run, began = self.standing, self.standing.run, time.monotonic()
         loss = self.task.validate()
         training = fmean(standing.recent_losses) if standing.recent_losses else None
-        run.history.append(Validation(run.steps, training, loss if math.isfinite(loss) else None))
+        finite = loss if loss is not None and math.isfinite(loss) else None
+        run.history.append(Validation(run.steps, training, finite))
         standing.recent_losses.clear()
-        if run.steps and loss < (math.inf if standing.best_loss is None else standing.best_loss):
+        least = math.inf if standing.best_loss is None else standing.best_loss
+        if run.steps and (loss is None or loss < least):
             standing.best_loss, run.best_step, self.best = loss, run.steps, self.task.weights()
         self.validation_seconds = time.monotonic() - began
 
@@ -128,10 +134,9 @@ class _Loop:
             self.checkpoint.write(self.standing, self.task, self.best)
             [self.saving_seconds] = team.current().most(time.monotonic() - began)
 
-    def _note(self) -> str:
-        run = self.standing.run
-        loss = run.history[-1].held_out
-        return f"step {run.steps:,}" + ("" if loss is None else f", held-out loss {loss:.3f}")
+    def note(self) -> str:
+        loss = self.standing.run.history[-1].held_out
+        return "" if loss is None else f"held-out loss {loss:.3f}"
 
 
 @contextmanager

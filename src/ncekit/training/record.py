@@ -10,7 +10,7 @@ class Validation:
     training: float | None
     """The mean loss since the validation before."""
     held_out: float | None
-    """None if it wasn't finite."""
+    """None if it wasn't finite, or if the task holds nothing out."""
 
 
 @dataclass

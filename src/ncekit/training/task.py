@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 Tensors = dict[str, Tensor]
 
@@ -15,8 +16,11 @@ class Task(Protocol):
     def step(self, step: int, progress: float) -> float:
         """Make update number `step`, at `progress` from 0 to 1 of the budget. Gives the loss."""
 
-    def validate(self) -> float:
-        """The loss on held-out data. It must leave training's course unchanged."""
+    def validate(self) -> float | None:
+        """The loss on held-out data, or None to keep the latest weights whatever they are.
+
+        It must leave training's course unchanged.
+        """
 
     def weights(self) -> Tensors:
         """A copy of what is kept from the best step."""
@@ -41,3 +45,15 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
 
 def snapshot(tensors: Tensors) -> Tensors:
     return {name: x.detach().to("cpu", copy=True).contiguous() for name, x in tensors.items()}
+
+
+def moments(optimiser: Optimizer) -> Tensors:
+    """An optimiser's state, by the numbers of its parameters."""
+    numbered = optimiser.state_dict()["state"].items()
+    return snapshot({f"{n}.{name}": x for n, values in numbered for name, x in values.items()})
+
+
+def load_moments(optimiser: Optimizer, tensors: Tensors) -> None:
+    numbers = {name.partition(".")[0] for name in tensors}
+    state = {int(number): under(number, tensors) for number in numbers}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 
 from ncekit.data.recordings import Skips
 from ncekit.data.text.corpus import Choice
-from ncekit.errors import InputError
+from ncekit.errors import need_extra
 from ncekit.evaluation import checks, words
 from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
 from ncekit.models.text.word2vec.fitted import FittedVectors
@@ -24,10 +23,7 @@ EPOCHS, READ_A_MINUTE, MIN_READ = 5, 30_000_000, 10_000_000
 def fit(
     settings: Word2VecSettings, data: Any, checkpoint: Path | None, resume: bool
 ) -> FittedVectors:
-    if not find_spec("numba"):
-        raise InputError(
-            'word2vec needs an extra. In a clone of ncekit, run: pip install ".[word2vec]"'
-        )
+    need_extra("word2vec", "word2vec", "numba")
     from ncekit.models.text.word2vec.task import VectorTask
 
     skips, threads = Skips(settings.strict), int(settings.threads or torch.get_num_threads())

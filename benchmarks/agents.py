@@ -1,0 +1,78 @@
+"""Agents: the same runs with and without CPC, and the time that CartPole takes."""
+
+import argparse
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import gymnasium
+import numpy as np
+import torch
+from common import header, row, timed
+from scipy.stats import bootstrap
+
+import ncekit
+
+TASKS = [
+    "popgym-RepeatPreviousEasy-v0",
+    "popgym-NoisyPositionOnlyCartPoleMedium-v0",
+    "MiniGrid-DoorKey-6x6-v0",
+]
+
+
+def run(task: str, seed: int, steps: int, cpc: bool) -> tuple[float, float, float]:
+    """The mean return over the course of training, the return after it, and its seconds."""
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", ncekit.InputWarning)
+    agent = ncekit.Agent(steps=steps, seed=seed, **{} if cpc else {"cpc_weight": 0}).fit(task)
+    metrics = agent._fitted.metrics
+    return np.nanmean(np.array(metrics.curve.returns, float)), agent.return_, metrics.run.seconds
+
+
+def gain(without: np.ndarray, beside: np.ndarray) -> str:
+    """Each side's seeds are resampled apart: runs with one seed soon have nothing in common."""
+    low, high = bootstrap(
+        (beside, without), lambda a, b: a.mean() - b.mean(), method="percentile", rng=0
+    ).confidence_interval
+    return f"{beside.mean() - without.mean():+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def compare(options: argparse.Namespace) -> None:
+    header("Task", "Return", "Without", "With CPC", "Gain (95% interval)", "Seconds")
+    with ProcessPoolExecutor(torch.get_num_threads(), get_context("spawn")) as pool:
+        for task in options.tasks:
+            jobs = [
+                (task, n, options.steps, x) for n in range(options.seeds) for x in (False, True)
+            ]
+            results = list(pool.map(run, *zip(*jobs, strict=True)))
+            during, after, seconds = np.reshape(results, (-1, 2, 3)).T
+            plain, added = seconds.mean(1)
+            cost = f"{plain:.0f}, {added:.0f}: {added / plain - 1:+.0%}"
+            for name, values in (("during training", during), ("after it", after)):
+                row(task, name, *(f"{x:.3f}" for x in values.mean(1)), gain(*values), cost)
+            print(f"<!-- each seed: {np.round([during, after], 3).tolist()} -->")
+
+
+def cartpole(_: argparse.Namespace) -> None:
+    header("`CartPole-v1`", "Seconds, all told", "Mean return of 100 new episodes")
+    game = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1"))
+    agent, seconds = timed(ncekit.Agent().fit, "CartPole-v1")
+    for seed in range(100):
+        observation, state, over = game.reset(seed=seed)[0], None, False
+        while not over:
+            action, state = agent.act(observation, state)
+            observation, _, ended, cut, _ = game.step(action)
+            over = ended or cut
+    row("Default settings", f"{seconds:.0f}", f"{np.mean(game.return_queue):.1f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cartpole, compare)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=TASKS, help="Gymnasium's IDs")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=1600, help="each has 128 environment steps")
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    arguments = parser.parse_args()
+    for part in arguments.only:
+        parts[part](arguments)

@@ -1,0 +1,1 @@
+"""Gymnasium's environments, with their observations and actions as plain vectors."""

@@ -1,0 +1,149 @@
+"""Any observation as one vector, by a description that JSON can hold."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch.nn import functional as F
+
+from ncekit.data.recordings import Floats
+from ncekit.errors import InputError, warn
+
+MIN_SIDE, MAX_SIDE, MAX_NUMBERS, MAX_INPUTS, MAX_PARTS = 5, 64, 1 << 16, 1 << 17, 256
+USABLE = "Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of those"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of an observation's arrays. `path` has the keys that lead to it."""
+
+    path: list[str | int]
+    kind: Literal["numbers", "choices", "image"]
+    shape: tuple[int, ...]
+    firsts: list[int] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    """For choices: each one's least value, and how many values it has."""
+
+    def __post_init__(self) -> None:
+        choices = math.prod(self.shape) * (self.kind == "choices")
+        if (
+            min([*self.shape, *self.counts], default=1) < 1
+            or not len(self.firsts) == len(self.counts) == choices
+            or (self.kind == "image" and len(self.shape) not in (2, 3))
+        ):
+            raise InputError(f"{self.name} has an impossible shape.")
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def seen(self) -> tuple[int, ...]:
+        """Its shape in the vector. An image is (height, width, channels), and may have shrunk."""
+        if self.kind != "image":
+            return (math.prod(self.shape),)
+        *sides, channels = ((*self.shape, 1)[axis] for axis in _axes(self.shape))
+        scale = min(1, MAX_SIDE / max(sides))
+        return (*(max(MIN_SIDE, round(side * scale)) for side in sides), channels)
+
+    def describe(self) -> str:
+        size = math.prod(self.shape)
+        if self.kind == "image":
+            return f"an image of {self.seen[0]} by {self.seen[1]}"
+        if self.kind == "choices":
+            return f"one of {self.counts[0]:,} values" if size == 1 else f"{size:,} discrete values"
+        return f"{size:,} number{'s' * (size > 1)}"
+
+    def read(self, observation: Any) -> Floats:
+        try:
+            values = np.asarray(reduce(getitem, self.path, observation), np.float32)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Expected numbers of shape {self.shape} in {self.name}. Pass one observation as "
+                "the environment gives it: reset returns it first, before its info."
+            ) from error
+        if values.shape != self.shape and not values.size == math.prod(self.shape) == 1:
+            raise InputError(f"Expected {self.name} of shape {self.shape}, got {values.shape}.")
+        if not np.isfinite(values).all():
+            raise InputError(f"{self.name} holds NaN or infinity. Check the environment.")
+        if self.kind == "choices":
+            values = values.ravel() - np.asarray(self.firsts, np.float32)
+            if ((values < 0) | (values >= self.counts)).any():
+                raise InputError(f"{self.name} is outside its space. Check the environment.")
+        elif self.kind == "image":
+            values = np.atleast_3d(values).transpose(_axes(self.shape))
+            if values.shape != self.seen:
+                image = torch.tensor(values).permute(2, 0, 1)
+                values = F.adaptive_avg_pool2d(image, self.seen[:2]).permute(1, 2, 0).numpy()
+        return values.ravel()
+
+
+def flatten(parts: Sequence[Part], observation: Any) -> Floats:
+    return np.concatenate([part.read(observation) for part in parts])
+
+
+def describe(space: Space[Any], strict: bool) -> list[Part]:
+    """The parts that an agent can use. Others, such as text, are named and left out."""
+    parts, others = [], []
+    for path, leaf in _leaves(space, []):
+        if (part := _part(path, leaf)) is None:
+            others.append(type(leaf).__name__ + f" at {'.'.join(map(str, path))!r}" * bool(path))
+        else:
+            parts.append(part)
+    if not parts or (others and strict):
+        raise InputError(
+            f"The observation space has {', '.join(others) or 'nothing in it'}, which an agent "
+            f"can't use. It takes {USABLE}. Convert it with a wrapper."
+        )
+    if others:
+        warn(f"The agent won't see the observation's {', '.join(others)}. It takes {USABLE}.")
+    check_size(parts)
+    return parts
+
+
+def check_size(parts: Sequence[Part]) -> None:
+    numbers = sum(math.prod(part.seen) for part in parts)
+    values = sum(sum(part.counts) for part in parts)
+    for count, most, what in (
+        (len(parts), MAX_PARTS, "parts"),
+        (numbers, MAX_NUMBERS, "numbers"),
+        (values, MAX_INPUTS, "discrete values to choose from"),
+    ):
+        if count > most:
+            raise InputError(
+                f"An observation has {count:,} {what}, and the limit is {most:,}. "
+                "Make it smaller with a wrapper."
+            )
+
+
+def _leaves(space: Space[Any], path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        pairs = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, inner in pairs:
+            yield from _leaves(inner, [*path, key])
+    elif space.shape is None or 0 not in space.shape:
+        yield path, space
+
+
+def _part(path: list[str | int], space: Space[Any]) -> Part | None:
+    shape = tuple(map(int, space.shape or ()))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return Part(path, "choices", shape, *(np.ravel(x).tolist() for x in (space.start, counts)))
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        flat = len(shape) != 3 and not (len(shape) == 2 and space.dtype == np.uint8)
+        small = flat or min(shape[axis] for axis in _axes(shape)[:2]) < MIN_SIDE
+        return Part(path, "numbers" if small else "image", shape)
+    return None
+
+
+def _axes(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Of an image's height, width and channels. Channels are at the end that is smaller."""
+    first = len(shape) == 3 and shape[0] < shape[2] and shape[0] != shape[1]
+    return (1, 2, 0) if first else (0, 1, 2)

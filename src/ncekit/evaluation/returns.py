@@ -1,0 +1,152 @@
+"""Did an agent learn to earn more, and to predict?
+
+A record has a row for each rollout: the environment steps so far, the episodes that ended, the sum
+of their returns, the accuracy of CPC, and its chance level. The last two are NaN without CPC.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ncekit.evaluation import checks
+from ncekit.evaluation.checks import Check, Verdict
+from ncekit.evaluation.intervals import Array, Estimate, ratio
+from ncekit.evaluation.metrics import Metrics
+from ncekit.training.record import Run
+
+POINTS, RECENT_EPISODES, RECENT_ROLLOUTS, LEAD = 50, 32, 8, 1.5
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Mean returns of episodes that training never saw, with 95% intervals."""
+
+    untrained: Estimate
+    drawn: Estimate
+    likeliest: Estimate
+    episodes: list[int]
+
+    @classmethod
+    def of(cls, *returns: Array) -> "Trials":
+        untrained, drawn, likeliest = map(_mean, returns)
+        return cls(untrained, drawn, likeliest, list(map(len, returns)))
+
+    def rows(self) -> list[tuple[str, str, int]]:
+        names = "Untrained", "Trained, drawing its actions", "Trained, taking the likeliest action"
+        shown = map(_show, (self.untrained, self.drawn, self.likeliest))
+        return list(zip(names, shown, self.episodes, strict=False))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Means over equal stretches of training. A return is None where no episode ended."""
+
+    environment_steps: list[int]
+    returns: list[float | None]
+    accuracy: list[float | None]
+    chance: float | None
+
+    @classmethod
+    def of(cls, record: Array) -> "Curve":
+        parts = [part for part in np.array_split(record, POINTS) if len(part)]
+        return cls(
+            [int(part[-1, 0]) for part in parts],
+            [_return(part) for part in parts],
+            [_known(part[:, 3]) for part in parts],
+            _known(record[:, 4]),
+        )
+
+
+@dataclass
+class AgentMetrics(Metrics):
+    PAGE = "agent.html"
+
+    trials: Trials
+    curve: Curve
+
+    def findings(self) -> list[tuple[str, str]]:
+        return [("Return", f"{_show(self.trials.likeliest)}, taking the likeliest action")]
+
+    def details(self) -> dict[str, Any]:
+        return {"returns": asdict(self.trials), "curve": asdict(self.curve)}
+
+
+def recent_return(record: Array) -> float | None:
+    enough = np.searchsorted(record[::-1, 1].cumsum(), RECENT_EPISODES) + 1
+    return _return(record[-enough:])
+
+
+def verdict(run: Run, trials: Trials, record: Array, goal: float | None) -> Verdict:
+    """`goal` is the return at which the environment's makers call it solved."""
+    found = [
+        checks.training(run, "The last weights are kept."),
+        _gain(trials),
+        _steadiness(trials),
+        _goal(trials, goal),
+        _prediction(record[-RECENT_ROLLOUTS:]),
+    ]
+    return checks.conclude(
+        [check for check in found if check],
+        "On new episodes the agent earns more than it did untrained.",
+        "One run can't tell whether CPC helped. Compare several seeds with and without "
+        "--cpc-weight 0.",
+    )
+
+
+def _gain(trials: Trials) -> Check:
+    """Both draw their actions: a fixed action can beat random ones without any learning."""
+    before, after = trials.untrained, trials.drawn
+    finding = f"Drawing its actions it earns {_show(after)}, and untrained {_show(before)}."
+    if after.low > before.high:
+        return Check("return", "pass", finding)
+    advice = "Train for longer. If the return stays flat, it may never have found a reward."
+    if after.value > before.value:
+        return Check("return", "doubt", f"{finding} That is no clear lead.", advice)
+    return Check("return", "fail", f"{finding} That is no gain.", advice)
+
+
+def _steadiness(trials: Trials) -> Check | None:
+    if trials.likeliest.high >= trials.drawn.low:
+        return None
+    finding = "It earns less when it always takes the likeliest action."
+    return Check("likeliest action", "note", finding, "Pass rng to act, to draw actions.")
+
+
+def _goal(trials: Trials, goal: float | None) -> Check | None:
+    if goal is None:
+        return None
+    if max(trials.drawn.value, trials.likeliest.value) >= goal:
+        return Check("goal", "pass", f"It reaches the environment's goal of {goal:,g}.")
+    finding = f"It is short of the environment's goal of {goal:,g}."
+    return Check("goal", "note", finding, "Train for longer.")
+
+
+def _prediction(record: Array) -> Check | None:
+    accuracy, chance = _known(record[:, 3]), _known(record[:, 4])
+    if accuracy is None or chance is None:
+        return None
+    finding = f"It picks the true future {accuracy:.1%} of the time, and chance is {chance:.1%}."
+    if accuracy > LEAD * chance:
+        return Check("prediction", "pass", finding)
+    return Check("prediction", "note", finding, "With so little foreseen, CPC is unlikely to help.")
+
+
+def _mean(returns: Array) -> Estimate:
+    return ratio(returns, np.ones(len(returns)), np.arange(len(returns)))
+
+
+def _return(record: Array) -> float | None:
+    episodes, total = record[:, 1:3].sum(0)
+    return float(total / episodes) if episodes else None
+
+
+def _known(values: Array) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if len(known) else None
+
+
+def _show(estimate: Estimate) -> str:
+    largest = max(abs(estimate.low), abs(estimate.high))
+    places = int(np.clip(2 - np.floor(np.log10(largest or 100)), 0, 9))
+    return f"{estimate.value:,.{places}f} ± {estimate.high - estimate.value:,.{places}f}"

@@ -1,0 +1,1 @@
+"""An agent: sb3-contrib's recurrent PPO, with CPC as an auxiliary loss."""

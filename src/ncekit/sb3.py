@@ -1,0 +1,172 @@
+"""CPC as an auxiliary loss for sb3-contrib's `RecurrentPPO`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from statistics import fmean
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncekit.errors import InputError, need_extra
+from ncekit.losses.stats import Stats
+from ncekit.nn.cpc_loss import CPCLoss
+from ncekit.settings.agent import HORIZON, WEIGHT, Horizon, Weight
+from ncekit.settings.rules import Between, check
+from ncekit.training.hardware import seeded
+
+need_extra("agent", "ncekit.sb3", "sb3_contrib")
+from gymnasium.spaces import flatdim  # noqa: E402
+from sb3_contrib import RecurrentPPO  # noqa: E402
+from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
+from stable_baselines3.common.preprocessing import preprocess_obs  # noqa: E402
+
+__all__ = ["CPCCallback"]
+
+WIDTH, NUM_NOISE, LEARNING_RATE, MIN_ROW, ENOUGH_ROWS = 32, 63, 3e-3, 32, 6
+
+
+class CPCCallback(BaseCallback):
+    """Adds `weight` times the CPC loss to each of `RecurrentPPO`'s updates.
+
+    The latents are the features that enter the actor's LSTM, and the contexts are what leaves it,
+    both from PPO's own forward pass. The predictors stay here, so the policy gains no parameter.
+    The logger gets `train/cpc_loss`, `train/cpc_accuracy` and `train/cpc_chance`.
+
+    Args:
+        weight: With 0, training is exactly as without the callback, which still logs.
+        horizon: Environment steps ahead.
+        use_actions: Tell the predictors which actions were taken.
+        seed: For the predictors and the negatives. The global generators are left alone.
+    """
+
+    model: RecurrentPPO
+
+    def __init__(
+        self,
+        weight: float = WEIGHT,
+        horizon: int = HORIZON,
+        *,
+        use_actions: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check("weight", weight, Weight)
+        check("horizon", horizon, Horizon)
+        check("seed", seed, Annotated[int, Between(0)])
+        self.weight, self.horizon, self.use_actions, self.seed = weight, horizon, use_actions, seed
+
+    def _init_callback(self) -> None:
+        if not isinstance(self.model, RecurrentPPO):
+            raise InputError(
+                f"CPCCallback needs sb3-contrib's RecurrentPPO, not {type(self.model).__name__}. "
+                "For another agent, use ncekit.nn.CPCLoss."
+            )
+        if hasattr(self, "_head"):  # A second `learn` goes on with the same predictors.
+            return
+        actions = flatdim(self.model.action_space) if self.use_actions else None
+        with seeded(self.seed):
+            self._head = _Head(self._policy.lstm_actor, self.horizon, actions)
+        parameters = self._head.to(self.model.device).parameters()
+        self._optimiser = torch.optim.Adam(parameters, LEARNING_RATE, fused=True)
+
+    @property
+    def _policy(self) -> Any:
+        return self.model.policy
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self._losses: list[float] = []
+        buffer = self.model.rollout_buffer
+        vars(buffer)["get"] = partial(self._batches, buffer)
+
+    def _on_training_end(self) -> None:
+        vars(self.model.rollout_buffer).pop("get", None)
+
+    def _batches(self, buffer: Any, batch_size: int | None = None) -> Iterator[Any]:
+        """The buffer's own, with an ear on the policy while PPO works on each."""
+        batches = type(buffer).get(buffer, batch_size)
+        if self.num_timesteps != self.model.num_timesteps:  # Left from a `learn` that broke off.
+            yield from batches
+            return
+        for batch in batches:
+            with self._listening(batch):
+                yield batch
+
+    @contextmanager
+    def _listening(self, batch: Any) -> Iterator[None]:
+        """The LSTM is called once, or once for each frame. The value comes after that."""
+        calls: list[tuple[Tensor, Tensor]] = []
+        with (
+            self._policy.lstm_actor.register_forward_hook(
+                lambda _, given, made: calls.append((given[0], made[0]))
+            ),
+            self._policy.value_net.register_forward_hook(lambda *_: self._learn(batch, calls)),
+        ):
+            yield
+
+    def _learn(self, batch: Any, calls: list[tuple[Tensor, Tensor]]) -> None:
+        """Update the predictors now, and leave the policy's share for PPO's backward pass."""
+        sides = list(zip(*calls, strict=True))
+        features, contexts = wholes = [torch.cat(x).detach().requires_grad_() for x in sides]
+        real = batch.mask.view(-1, len(features)) > 0
+        actions = torch.as_tensor(preprocess_obs(batch.actions, self.model.action_space, False))
+        # Only a rollout's first batch is new to the predictors.
+        stats = None if self._losses else Stats()
+        with seeded(self.seed, self.num_timesteps, len(self._losses), device=self.model.device):
+            frames = features.transpose(0, 1), contexts.transpose(0, 1)
+            loss = self._head(*frames, actions.reshape(*real.shape, -1), real, stats)
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        for parts, whole in zip(sides, wholes, strict=True):
+            assert whole.grad is not None
+            for part, gradient in zip(parts, whole.grad.chunk(len(parts)), strict=True):
+                if part.requires_grad:
+                    part.register_hook(partial(torch.add, other=gradient, alpha=self.weight))
+
+        self._losses.append(loss.item())
+        self.logger.record("train/cpc_loss", fmean(self._losses))
+        if stats is not None:
+            self.logger.record("train/cpc_accuracy", stats.accuracy)
+            self.logger.record("train/cpc_chance", 1 / stats.candidates)
+
+
+class _Head(nn.Module):
+    def __init__(self, lstm: nn.LSTM, horizon: int, actions: int | None) -> None:
+        super().__init__()
+        # Features may be raw observations. On a sphere, a dot product can single any of them out.
+        self.latent = nn.Sequential(nn.Linear(lstm.input_size, WIDTH), nn.LayerNorm(WIDTH))
+        self.loss = CPCLoss(
+            lstm.hidden_size,
+            WIDTH,
+            horizon,
+            negatives_from="batch",
+            num_noise=NUM_NOISE,
+            action_width=actions,
+        )
+
+    def forward(
+        self, features: Tensor, contexts: Tensor, actions: Tensor, real: Tensor, stats: Stats | None
+    ) -> Tensor:
+        """All are (episodes, time, ...), and often mostly padding, so they are packed into rows.
+
+        PPO meets each frame several times, so a random third of a large batch's rows will do.
+        """
+        length, packed = max(MIN_ROW, 4 * self.loss.horizon), real.nonzero()
+        rows = F.pad(packed, (0, 0, 0, -len(packed) % length), value=-1).view(-1, length, 2)
+        chosen = torch.randperm(len(rows))[: max(ENOUGH_ROWS, len(rows) // 3)].sort().values
+        episode, time = rows[chosen].unbind(-1)
+        loss: Tensor = self.loss(
+            contexts[episode, time],
+            self.latent(features[episode, time]),
+            mask=time >= 0,
+            episode_starts=time == 0,
+            actions=actions[episode, time] if self.loss.action_width else None,
+            stats=stats,
+        )
+        return loss
