@@ -9,7 +9,7 @@ from ncekit.settings.training import RunSettings
 Weight = Annotated[float, Between(0, 1000)]
 Horizon = Annotated[int, Between(1, 100)]
 Width = Annotated[int, Between(8, 1024)]
-WEIGHT, HORIZON = 0.1, 4
+WEIGHT, HORIZON = 0.05, 4
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -25,7 +25,7 @@ class ImageSettings:
 @dataclass(kw_only=True, eq=False, repr=False)
 class ViewSettings(ImageSettings, TrainingSettings):
     width: Annotated[int | None, Between(8, 2048)] = None
-    """Channels in the encoder's last layer. The others scale with it. Default: 256."""
+    """Channels in the encoder's last layer. Default: 256, or 512 for a long budget."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -36,6 +36,8 @@ WIDTH, SIZES, LEARNING_RATE, OWN_RATE, MATRIX_RATE, WEIGHT_DECAY = (
     0.05,
 )
 PASSES, MIN_STEPS, MAX_STEPS = 40, 300, 2000
+# A budget this long would outlast what the usual width can learn, and gets twice that.
+LONG_MINUTES = 15
 MIN_IMAGES, HELD_OUT = 8, (32, 512)
 SAMPLE_PIXELS, STEP_PIXELS, HELD_PIXELS = 1 << 20, 1 << 20, 1 << 22
 # For each minute of the budget, the images and the bytes of files that are read.
@@ -53,8 +55,8 @@ def fit(
     device, skips, method = choose_device(settings.device), Skips(settings.strict), METHODS[kind]
     precision, seed = choose_precision(settings.precision, device), int(settings.seed)
     found = sources.find(data, skips)
-    plan = _layout(kind, settings, encoder, found)
     minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
+    plan = _layout(kind, settings, encoder, found, minutes)
     pictures = images.sample(found, plan.size, READ_IMAGES * minutes, READ_BYTES * minutes)
     with images.cached(pictures, plan.size, skips) as cache, seeded(seed) as rng:
         training, held_out = _split(len(cache), rng)
@@ -125,13 +127,15 @@ def _layout(
     settings: ViewSettings | CPCSettings,
     encoder: nn.Module | None,
     pictures: list[sources.Picture],
+    minutes: float,
 ) -> Layout:
     size = int(settings.size or SIZES[sources.usual_side(pictures) > sum(SIZES) / 2])
     if size % 8:
         raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
     if encoder is not None and settings.width:
         raise InputError("width is for the built-in encoder. With your own, drop it.")
-    return Layout(kind, size, int(settings.width or WIDTH) if encoder is None else None)
+    width = int(settings.width or WIDTH * (2 if minutes >= LONG_MINUTES else 1))
+    return Layout(kind, size, width if encoder is None else None)
 
 
 def _split(count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:

@@ -14,7 +14,7 @@ from ncekit.nn.queue import KeyQueue
 
 HIDDEN, KEY, CONTEXT = 128, 64, 96
 # The least share of an image's area in a view, and of a patch's.
-VIEW, PATCH = 0.25, 0.6
+VIEW, PATCH = 0.25, 0.3
 # The row below a patch shares half of its pixels.
 NEAREST_ROW = 2
 
