@@ -15,13 +15,15 @@ from torch.utils.data import DataLoader, Dataset
 import ncekit
 from ncekit.data.images import cache, sources
 from ncekit.data.recordings import Skips
-from ncekit.models.images.fitted import Layout, as_tensor
-from ncekit.models.images.methods import METHODS
-from ncekit.nn.images.augmentation import Augmentation
+from ncekit.models.images.fitted import as_tensor
+from ncekit.models.images.grid import GridObjective
 from ncekit.training.hardware import choose_precision
 from ncekit.training.orthogonal import OrthogonalTask
 
 STEPS, PHOTOS = 50, 200
+METHODS = {"CPC": GridObjective} | {
+    name: getattr(ncekit, name)._OBJECTIVE for name in ("SimCLR", "MoCo", "DeepInfoMax")
+}
 
 
 def quality(data: Path, names: str = "CPC SimCLR MoCo DeepInfoMax", minutes: int = 3) -> None:
@@ -80,11 +82,8 @@ class PillowViews(Dataset):
 
 def rate(kind: str, sample: torch.Tensor, batches: object, ready: bool) -> tuple[float, float]:
     """Images a second, and the share of a step until the views exist. `ready` batches are views."""
-    method, network = METHODS[kind], Layout(kind, 32, 256).build(None)
-    options = method.options(ncekit.MoCo() if kind == "moco" else ncekit.CPC(), 10_000)
-    objective = method.objective(
-        network, network.meet(sample), Augmentation("horizontal", 1), 0.2, **options
-    )
+    network = (method := METHODS[kind]).NETWORK(32, 256, None)
+    objective = method(network, network.meet(sample), getattr(ncekit, kind)(), 10_000)
     views, marks = (lambda x: x) if ready else objective.views, []
     objective.views = lambda x: (views(x), marks.append(time.perf_counter()))[0]
     precision = choose_precision("auto", torch.device("cpu"))
@@ -102,7 +101,7 @@ def rate(kind: str, sample: torch.Tensor, batches: object, ready: bool) -> tuple
         task.step(step, 0.5)
     starts, made = np.array(marks[10::2]), np.array(marks[11::2])
     seconds = np.diff(starts).mean()
-    return method.batch_size / seconds, (made - starts).mean() / seconds
+    return method.BATCH_SIZE / seconds, (made - starts).mean() / seconds
 
 
 def speed(data: Path) -> None:
@@ -115,13 +114,13 @@ def speed(data: Path) -> None:
 
         sample = draw(1000)
         for kind, method in METHODS.items():
-            batches = (draw(count) for count in [method.batch_size] * 2 * STEPS)
+            batches = (draw(count) for count in [method.BATCH_SIZE] * 2 * STEPS)
             images, share = rate(kind, sample, batches, False)
-            row(method.title, f"{images:,.0f}", f"{share:.0%}")
+            row(method.TITLE, f"{images:,.0f}", f"{share:.0%}")
     plain = PillowViews([x.source for x in found])
     for workers in (0, 1, 2):
-        loader = DataLoader(plain, METHODS["simclr"].batch_size, True, num_workers=workers)
-        images, _ = rate("simclr", sample, map(torch.cat, loader), True)
+        loader = DataLoader(plain, METHODS["SimCLR"].BATCH_SIZE, True, num_workers=workers)
+        images, _ = rate("SimCLR", sample, map(torch.cat, loader), True)
         row(f"SimCLR with Pillow, {workers} workers", f"{images:,.0f}", "")
 
 

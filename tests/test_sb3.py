@@ -73,9 +73,7 @@ def test_the_loss_gets_each_episodes_own_frames_in_order(monkeypatch):
     assert (call["episode_starts"].flatten()[1:] == starts.roll(turn)[1:]).all()
 
 
-@pytest.mark.parametrize(
-    "actions", [spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3])]
-)
+@pytest.mark.parametrize("actions", [spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3])])
 def test_any_actions_with_a_dict_and_a_last_batch_of_one(actions):
     def make():
         return Lottery(spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Discrete(3)), actions)

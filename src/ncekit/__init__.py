@@ -1,8 +1,8 @@
 """Learning by contrast: noise-contrastive estimation and contrastive predictive coding."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ncekit import catalogue
 from ncekit.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from ncekit.models.agent.model import Agent
     from ncekit.models.cpc.model import CPC
     from ncekit.models.density.model import Density
-    from ncekit.models.images.model import DeepInfoMax, MoCo, SimCLR
+    from ncekit.models.images.infomax import DeepInfoMax
+    from ncekit.models.images.moco import MoCo
+    from ncekit.models.images.simclr import SimCLR
     from ncekit.models.loading import load
     from ncekit.models.probing.probe import probe
     from ncekit.models.text.lm.model import LanguageModel
@@ -39,26 +41,19 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
-    "Agent": "models.agent.model",
-    "CPC": "models.cpc.model",
-    "DeepInfoMax": "models.images.model",
-    "Density": "models.density.model",
-    "LanguageModel": "models.text.lm.model",
-    "MoCo": "models.images.model",
-    "SimCLR": "models.images.model",
-    "Word2Vec": "models.text.word2vec.model",
-    "estimate": "inference.estimate",
-    "fit_noise": "noise.fitting",
-    "load": "models.loading",
-    "mutual_information": "inference.information",
-    "probe": "models.probing.probe",
+    "estimate": ("inference", "estimate:estimate"),
+    "fit_noise": ("noise", "fitting:fit_noise"),
+    "load": ("models", "loading:load"),
+    "mutual_information": ("inference", "information:mutual_information"),
+    "probe": ("models", "probing.probe:probe"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    homes = _HOMES | {x.name: ("models", x.model) for x in catalogue.METHODS.values()}
+    if name not in homes:
         raise AttributeError(f"module 'ncekit' has no attribute {name!r}")
-    return getattr(import_module(f"ncekit.{_HOMES[name]}"), name)
+    return catalogue.find(*homes[name])
 
 
 def __dir__() -> list[str]:

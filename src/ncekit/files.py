@@ -1,11 +1,13 @@
-"""Writing files so that each is whole or absent."""
+"""Writing files so that each is whole or absent, and has one writer."""
 
 import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from ncekit.errors import InputError
 
@@ -28,6 +30,30 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
+
+
+@contextmanager
+def locked(file: Path, output: Path) -> Iterator[None]:
+    """Hold `file` for the sake of `output`. The system lets go if the process is killed."""
+    try:
+        held = FileLock(file, timeout=0).acquire()
+    except Timeout:
+        raise InputError(
+            f"{output}: another run is writing it. Wait for that, or choose another name."
+        ) from None
+    except OSError as error:
+        raise unwritable(output, error) from error
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows refuses while it is open.
+                file.unlink()
+
+
+def check_within(folder: Path, file: Path) -> None:
+    if not file.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{file}: is a link out of its folder. Put the file itself in its place.")
 
 
 def check_writable(folder: Path) -> None:

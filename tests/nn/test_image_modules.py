@@ -3,24 +3,24 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ncekit.nn.images import objectives
+import ncekit
+from ncekit.models.images.grid import GridObjective
+from ncekit.models.images.moco import MoCoObjective
 from ncekit.nn.images.augmentation import Augmentation
 from ncekit.training.orthogonal import orthogonal
 
 IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
-def build(kind, encoder=None, **options):
+def build(kind, settings, encoder=None):
     torch.manual_seed(0)
     network = kind.NETWORK(32, 16, encoder)
-    return kind(
-        network, network.meet(IMAGES), Augmentation("horizontal", 1), 0.2, **options
-    ).train()
+    return kind(network, network.meet(IMAGES), settings, 100).train()
 
 
 @pytest.mark.parametrize("encoder", [None, nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8))])
 def test_no_context_sees_a_pixel_of_its_targets_or_of_another_image(encoder):
-    cpc, images = build(objectives.GridObjective, encoder, horizon=5), IMAGES.clone()
+    cpc, images = build(GridObjective, ncekit.CPC(), encoder), IMAGES.clone()
     queries, keys = cpc.questions(cpc.views(images.requires_grad_()))
     assert sorted({b - a for a, b in cpc.pairs}) == [2, 3, 4, 5]
     for pair in zip(queries, keys, strict=True):
@@ -33,14 +33,14 @@ def test_no_context_sees_a_pixel_of_its_targets_or_of_another_image(encoder):
 
 
 def test_patches_overlap_by_half_and_each_gets_its_own_colours():
-    cpc = build(objectives.GridObjective, horizon=5)
+    cpc = build(GridObjective, ncekit.CPC())
     expected = F.unfold(IMAGES, 8, stride=4).transpose(1, 2).reshape(-1, 3, 8, 8)
     torch.testing.assert_close(cpc.network.patches(IMAGES), expected)
     assert len(cpc.views(torch.ones(1, 3, 32, 32)).mean((1, 2, 3)).round(decimals=4).unique()) > 25
 
 
 def test_a_moco_key_depends_on_its_own_image_and_on_a_slow_encoder():
-    moco = build(objectives.MoCoObjective, keys=6, momentum=0.75)
+    moco = build(MoCoObjective, ncekit.MoCo(num_noise=6, momentum=0.75))
     torch.testing.assert_close(moco.keys(IMAGES)[:2], moco.keys(IMAGES[:2]))
     fast, slow = moco.head[-1].bias, moco.slow[1][-1].bias
     fast.data += 1

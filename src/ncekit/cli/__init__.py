@@ -14,22 +14,10 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from ncekit import __version__
-from ncekit.cli import demo, features, fit, output, statistics, text
+from ncekit import __version__, catalogue
+from ncekit.cli import cache, demo, features, fit, output, statistics, text
 from ncekit.errors import InputError, InputWarning
 
-app = App(
-    name="ncekit",
-    help="Features, labels and an honest verdict from recordings with few labels.",
-    version=__version__,
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
-)
-methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
-for place, (name, method) in enumerate(fit.METHODS.items()):
-    methods.command(method, name=name, sort_key=place)
-app.command(demo.demo, sort_key=0)
-app.command(methods)
 COMMANDS: list[Callable[..., None]] = [
     features.probe,
     features.predict,
@@ -40,11 +28,26 @@ COMMANDS: list[Callable[..., None]] = [
     statistics.sample,
     statistics.mi,
     fit.info,
+    cache.cache,
 ]
-for place, function in enumerate(COMMANDS, 2):
-    app.command(function, sort_key=place)
-ALONE = ("lm", "word2vec", "agent")
-SHARED = [features.embed, features.predict, *(x for k, x in fit.METHODS.items() if k not in ALONE)]
+
+
+def build() -> App:
+    app = App(
+        name="ncekit",
+        help="Features, labels and an honest verdict from recordings with few labels.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
+    for place, name in enumerate(catalogue.METHODS):
+        methods.command(fit.command(name), name=name, sort_key=place)
+    app.command(demo.demo, sort_key=0)
+    app.command(methods)
+    for place, function in enumerate(COMMANDS, 2):
+        app.command(function, sort_key=place)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,7 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = _show_warning
         try:
-            command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+            command, bound, _ = build().parse_args(
+                arguments, exit_on_error=False, print_error=False
+            )
             if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ:
                 _under_torchrun(command, bound)
             else:
@@ -63,6 +68,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.exit(2)
         except (InputError, OSError) as error:
             output.complain(f"error: {error}")
+            sys.exit(2)
+        except MemoryError:
+            output.complain("error: there isn't enough memory. Give the input in parts.")
             sys.exit(2)
         except KeyboardInterrupt:
             output.complain("Interrupted.")
@@ -78,9 +86,9 @@ def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
             nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
             stack.enter_context(redirect_stdout(nowhere))
             stack.enter_context(redirect_stderr(nowhere))
-        if command in SHARED:
+        if shared := getattr(command, "shared", command in (features.embed, features.predict)):
             stack.enter_context(team.joined())
-        if first or command in SHARED:
+        if first or shared:
             command(*bound.args, **bound.kwargs)
 
 

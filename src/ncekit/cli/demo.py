@@ -34,7 +34,7 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
     labels = write_corpus(output, speakers=10, takes=12, labelled=1)
 
     _announce(f"fit cpc {recordings} -o {model} --minutes {MINUTES}")
-    fit.METHODS["cpc"](
+    fit.command("cpc")(
         [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
     )
     _announce(f"probe {model} {labels} --target word --group speaker -o {classifier}")

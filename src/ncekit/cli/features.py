@@ -183,11 +183,9 @@ def embed(
     per
         One row for each recording, window or frame.
     """
-    from ncekit.models.items import ItemModel
     from ncekit.models.loading import load_network
 
-    if isinstance(network := load_network(model, device), ItemModel):
-        network = network.reading(encoding)
+    network = load_network(model, device).reading(encoding)
     written = network.embed(data, output, Unit(per, window, hop), features, strict, resume)
     out.show_written(written, output, json)
 
@@ -205,16 +203,14 @@ def export(
     """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
     from ncekit.errors import InputError
     from ncekit.models import folder, loading
-    from ncekit.models.text.word2vec.fitted import FittedVectors
 
-    if (stored := folder.read(model)).kind == "word2vec":
-        count = FittedVectors.restore(stored).write_vectors(output)
+    stored = folder.read(model).holding("sequences", "images", "vectors")
+    if features and (stored.kind, stored.inside) != ("cpc", "sequences"):
+        raise InputError(f"{model}: has one set of features. Drop --features.")
+    loaded = loading.restore(stored, "cpu")
+    if (stored.kind, stored.inside) == ("word2vec", "vectors"):
+        count = loaded._fitted.write_vectors(output)
         out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
         return
-    if not hasattr(loaded := loading.restore(stored, "cpu"), "export"):
-        kind = folder.named(stored.kind)
-        raise InputError(f"{model}: {kind} has no form in ONNX. Use it from Python.")
-    if features and stored.kind != "cpc":
-        raise InputError(f"{model}: has one set of features. Drop --features.")
     options = {"features": features} if features else {}
     out.show_exported(loaded.export(output, **options), output, json)

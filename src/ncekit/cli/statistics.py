@@ -35,15 +35,14 @@ def score(
     from ncekit.models import folder, loading
     from ncekit.models.cpc import scoring
     from ncekit.models.cpc.fitted import Fitted
-    from ncekit.models.cpc.plan import Modules
 
-    stored = folder.read(model).of_kind("cpc", "classifier", "density", "lm")
-    if stored.kind in ("cpc", "classifier"):
-        scored = scoring.write(Fitted.restore(stored, Modules(), device), data, output, strict)
+    stored = folder.read(model).holding("sequences", "density", "lm")
+    if stored.inside == "sequences":
+        scored = scoring.write(Fitted.restore(stored, device), data, output, strict)
         out.show_scored(scored, output, json)
         return
     own = loading.restore(stored, device).set_params(encoding=encoding, strict=strict)
-    if stored.kind == "lm":
+    if stored.inside == "lm":
         out.show_perplexity(own.write_scores(data, output), output, json)
     else:
         out.show_written(own._write_scores(data, output), output, json)
@@ -72,8 +71,8 @@ def sample(
     from ncekit.errors import InputError
     from ncekit.models import folder, loading
 
-    own = loading.restore(stored := folder.read(model).of_kind("density", "lm"), "cpu")
-    if stored.kind == "lm":
+    own = loading.restore(stored := folder.read(model).holding("density", "lm"), "cpu")
+    if stored.inside == "lm":
         own._write_samples(n, seed, output, prompt=prompt, temperature=temperature)
         out.show_summary(f"Wrote {n:,} lines to {output}.", {"rows": n}, json)
         return

@@ -28,7 +28,7 @@ def nearest(
     n
         How many words.
     """
-    from ncekit.models import folder, loading
+    from ncekit.models import folder, trained
 
-    vectors = loading.restore(folder.read(model).of_kind("word2vec"), "cpu")
-    out.show_nearest(vectors.nearest(words, n, minus=minus or ()), json)
+    vectors = trained.restore(folder.read(model).holding("vectors"), "cpu")
+    out.show_nearest(vectors.nearest(words, minus or (), n), json)

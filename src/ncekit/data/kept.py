@@ -2,26 +2,38 @@
 
 import hashlib
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Log, Recording, Skips, stamp
 from ncekit.errors import InputError
-from ncekit.files import PARTIAL, replacing
+from ncekit.files import PARTIAL
 from ncekit.progress import progress, stage
 
 MAX_BYTES, SUFFIX = 10**10, ".features"
 # Raise it when the same model starts to give other features, or the files' form changes.
 VERSION = "1"
 Compute = Callable[[Sequence[Recording]], Iterator[Block]]
+
+
+def place() -> Path:
+    return Path(os.environ.get("NCEKIT_CACHE") or user_cache_path("ncekit", False))
+
+
+def sizes() -> dict[Path, int]:
+    """Of the cache's files, the oldest first."""
+    files = [*place().glob(f"*{SUFFIX}"), *place().glob(f".*{SUFFIX}*{PARTIAL}")]
+    return {file: stamp(file)[0] for file in sorted(files, key=lambda x: stamp(x)[1])}
 
 
 class Kept:
@@ -31,16 +43,14 @@ class Kept:
     """
 
     def __init__(self, recordings: Sequence[Recording], skips: Skips) -> None:
-        self.folder = Path(os.environ.get("NCEKIT_CACHE") or user_cache_path("ncekit", False))
+        self.folder = place()
         self.recordings, self.skips = recordings, skips
         self.keys = list(map(_key, recordings))
         self.spare: dict[Path, int] = {}
         self.room = 0
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            files = [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(f".*{SUFFIX}*{PARTIAL}")]
-            for file in sorted(files, key=lambda x: stamp(x)[1]):
-                self.spare[file] = stamp(file)[0]
+            self.spare = sizes()
             used = sum(self.spare.values())
             self.room = min(MAX_BYTES, (shutil.disk_usage(self.folder).free + used) // 4) - used
 
@@ -79,25 +89,26 @@ class Kept:
 
     def _computed(self, identity: str, compute: Compute, numbers: list[int]) -> Iterator[Block]:
         blocks = compute([self.recordings[number] for number in numbers])
-        for place, own in groupby(blocks, lambda block: block.recording):
-            number = numbers[place]
-            with suppress(_NotKeptError), ExitStack() as stack:
-                file = None
-                if self._make_room(0):
-                    with suppress(InputError, OSError):
-                        temporary = stack.enter_context(replacing(self._file(identity, number)))
-                        file = stack.enter_context(temporary.open("wb"))
+        for order, own in groupby(blocks, lambda block: block.recording):
+            final, keeping = self._file(identity, number := numbers[order]), True
+            draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}{PARTIAL}")
+            try:
+                with suppress(OSError):
+                    draft.touch()
                 for block in own:
                     values = block.values.clip(-6e4, 6e4).astype(np.float16)
-                    if file and not self._make_room(values.nbytes):
-                        file = None
-                    if file:
-                        np.save(file, [block.first, block.fresh, block.last])
-                        np.save(file, values)
+                    head = [block.first, block.fresh, block.last]
+                    keeping = (
+                        keeping and self._make_room(values.nbytes) and _add(draft, head, values)
+                    )
                     yield replace(block, recording=number, values=values.astype(np.float32))
-                if not file or self.recordings[number].name in self.skips.causes:
-                    raise _NotKeptError
-                np.save(file, [])
+                whole = self.recordings[number].name not in self.skips.causes
+                if keeping and whole and _add(draft, []):
+                    with suppress(OSError):
+                        draft.replace(final)
+            finally:
+                with suppress(OSError):
+                    draft.unlink()
 
     def _make_room(self, size: int) -> bool:
         while self.room <= size and self.spare:
@@ -112,8 +123,16 @@ class Kept:
         return self.folder / f"{name}{SUFFIX}"
 
 
-class _NotKeptError(Exception):
-    """Leaves a recording's file unfinished, so that it vanishes."""
+def _add(draft: Path, *arrays: ArrayLike) -> bool:
+    """False if the disk is full, or another run has removed the draft to make room."""
+    try:
+        with draft.open("rb+") as file:
+            file.seek(0, os.SEEK_END)
+            for array in arrays:
+                np.save(file, array)
+    except OSError:
+        return False
+    return True
 
 
 def _key(recording: Recording) -> str:

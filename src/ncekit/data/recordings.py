@@ -63,7 +63,7 @@ class Skips:
     share: float = 1.0
     """How much of the input was even tried, if it was too large."""
     batched: bool = False
-    """Whether the input comes in several batches, so that no file is alone in it."""
+    """Whether the input has several files, so that one alone in its batch isn't alone in it."""
 
     @property
     def paths(self) -> list[str]:

@@ -6,21 +6,24 @@ must leave none.
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data.outputs import Columns
-from ncekit.data.recordings import Numbers, Recording, Skips
+from ncekit.data.recordings import Numbers, Recording, Skips, stamp
 
 CHUNK_BYTES = 1 << 24
 JOURNAL, TIMES = "journal.jsonl", ("time", "start", "end")
+Kinds = dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")], list[int]]]
+"""Each column's type, and the shape of one of its rows."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,15 @@ class Place:
 
 @dataclass(frozen=True)
 class Entry:
-    """A batch that is safely on disk."""
+    """Some files' rows, which are safely on disk."""
 
+    done: int
+    """How many of the input's files are finished with it."""
     key: str
-    """Stands for all that decided its rows."""
+    """Stands for all that decided its rows and those before."""
     places: list[Place]
     counts: list[Annotated[int, msgspec.Meta(ge=0)]]
-    columns: dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")], list[int]]]
+    columns: Kinds
     skipped: dict[str, str]
 
 
@@ -53,70 +58,76 @@ class Entry:
 class Spool:
     folder: Path
     entries: list[Entry] = field(default_factory=list)
+    _kinds: Kinds = field(default_factory=dict)
+    _counts: Counter[int] = field(default_factory=Counter)
+    _open: dict[str, IO[bytes]] = field(default_factory=dict)
+
+    @property
+    def done(self) -> int:
+        return self.entries[-1].done if self.entries else 0
 
     def recover(self, keys: Sequence[str]) -> int:
-        """Keep the batches that begin `keys`, and drop all else. Gives how many were dropped."""
-        journal = self.folder / JOURNAL
+        """Keep the entries that have their last file's key. Gives how many were dropped."""
+        journal, rows = self.folder / JOURNAL, 0
         lines = journal.read_bytes().splitlines() if journal.exists() else []
-        for line, key in zip(lines, keys, strict=False):
+        for line in lines:
             try:
                 entry = msgspec.json.decode(line, type=Entry)
             except msgspec.DecodeError:  # It was cut off.
                 break
-            whole = Spool(self.folder, [*self.entries, entry])._sizes().items()
-            if entry.key != key or not all(x.exists() and x.stat().st_size >= n for x, n in whole):
+            sizes = self._sizes(rows + sum(entry.counts), entry.columns).items()
+            is_same = 0 < entry.done <= len(keys) and keys[entry.done - 1] == entry.key
+            if not is_same or any(stamp(file)[0] < size for file, size in sizes):
                 break
             self.entries.append(entry)
-        journal.write_bytes(b"".join(line + b"\n" for line in lines[: len(self.entries)]))
-        sizes = self._sizes()
+            rows, self._kinds = rows + sum(entry.counts), dict(entry.columns)
+        if lines:
+            os.truncate(journal, len(b"\n".join(lines[: len(self.entries)])))
+        kept = self._sizes(rows, self._kinds)
         for file in self.folder.glob("*.column"):
-            os.truncate(file, sizes.get(file, 0))
+            os.truncate(file, kept.get(file, 0))
         return len(lines) - len(self.entries)
 
-    def add(
-        self, key: str, places: list[Place], parts: Iterable[tuple[int, Columns]], skips: Skips
-    ) -> None:
-        """`parts` are the columns of recordings, each given by its number in `places`."""
-        counts, kinds = [0] * len(places), self._kinds()
-        with ExitStack() as stack:
-            files = {}
-            for number, columns in parts:
-                for name, values in columns.items():
-                    if name not in files:
-                        kinds[name] = values.dtype.str, list(values.shape[1:])
-                        files[name] = stack.enter_context(self._file(name).open("ab"))
-                    files[name].write(values.tobytes())
-                counts[number] += len(values)
-            for file in files.values():
-                file.flush()
-                os.fsync(file.fileno())
-        known = {name for entry in self.entries for name in entry.skipped}
-        skipped = {name: cause for name, cause in skips.causes.items() if name not in known}
-        entry = Entry(key, places, counts, kinds, skipped)
+    def add(self, number: int, columns: Columns) -> None:
+        """Rows of the recording that will have this number among the next entry's places."""
+        for name, values in columns.items():
+            if name not in self._open:
+                self._kinds[name] = values.dtype.str, list(values.shape[1:])
+                self._open[name] = self._file(name).open("ab")
+            self._open[name].write(values.tobytes())
+        self._counts[number] += len(values)
+
+    def commit(self, done: int, key: str, places: list[Place], skipped: dict[str, str]) -> None:
+        for file in self._open.values():
+            file.flush()
+            os.fsync(file.fileno())
+        counts = [self._counts.pop(number, 0) for number in range(len(places))]
+        entry = Entry(done, key, places, counts, dict(self._kinds), skipped)
         with (self.folder / JOURNAL).open("ab") as journal:
-            journal.write(msgspec.json.encode(entry, enc_hook=float) + b"\n")
+            journal.write(b"\n" * bool(self.entries) + msgspec.json.encode(entry, enc_hook=float))
         self.entries.append(entry)
+
+    def close(self) -> None:
+        while self._open:
+            with suppress(OSError):  # All that counts was flushed when it was committed.
+                self._open.popitem()[1].close()
 
     def table(self, skips: Skips) -> "Spooled":
         places = [place for entry in self.entries for place in entry.places]
         counts = [count for entry in self.entries for count in entry.counts]
         stored = {
             name: (self._file(name), np.empty((0, *shape), kind))
-            for name, (kind, shape) in self._kinds().items()
+            for name, (kind, shape) in self._kinds.items()
         }
         return Spooled(places, counts, [x.name not in skips.causes for x in places], stored)
-
-    def _kinds(self) -> dict[str, tuple[str, list[int]]]:
-        return dict(self.entries[-1].columns) if self.entries else {}
 
     def _file(self, name: str) -> Path:
         return self.folder / f"{name.encode().hex()}.column"
 
-    def _sizes(self) -> dict[Path, int]:
-        rows = sum(sum(entry.counts) for entry in self.entries)
+    def _sizes(self, rows: int, kinds: Kinds) -> dict[Path, int]:
         return {
             self._file(name): rows * np.dtype(kind).itemsize * math.prod(shape)
-            for name, (kind, shape) in self._kinds().items()
+            for name, (kind, shape) in kinds.items()
         }
 
 

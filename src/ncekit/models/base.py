@@ -1,40 +1,28 @@
 """What every model does alike: fit with checkpoints, save, and come back from its folder."""
 
+import copy
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
-from ncekit import team
-from ncekit.errors import warn
+from ncekit import catalogue, team
+from ncekit.errors import InputError, warn
 from ncekit.evaluation.checks import Verdict
-from ncekit.evaluation.metrics import Metrics
 from ncekit.files import PathLike
-from ncekit.models import folder
+from ncekit.models import folder, trained
 from ncekit.settings.rules import check_fields
-from ncekit.training.task import Tensors
 
-
-class Storable(Protocol):
-    @property
-    def metrics(self) -> Metrics: ...
-
-    def layout(self) -> Any:
-        """All but the weights that it takes to build it again, as JSON can hold it."""
-
-    def weights(self) -> Tensors: ...
-
-
-F = TypeVar("F", bound=Storable)
+F = TypeVar("F", bound=trained.Trained)
 
 
 class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
-    """A model is also a dataclass of its `SETTINGS`, and gives `_train` and `_open`."""
+    """A model is also a dataclass of the settings that the catalogue names, and gives `_train`."""
 
-    KIND: ClassVar[str]
-    SETTINGS: ClassVar[type[Any]]
     _fitted: F
 
     def fit(
@@ -50,25 +38,19 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
         `resume` continues an interrupted run there, and loads a finished one as it is.
         """
-        check_fields(self, self.SETTINGS)
+        check_fields(self, self._settings())
         if output is None:
             self._fitted = self._train(X, None, False)
+        elif resume and (stored := self._finished(Path(output))):
+            self._fitted = trained.restore(stored, getattr(self, "device", "cpu"), **self._own())
+            warn(f"{output}: its run is finished, and is left as it is.")
+            return self
         else:
-            path, checkpoint = Path(output), Path(output) / folder.CHECKPOINT
-            finished = resume and (path / folder.CONFIG).exists() and not checkpoint.exists()
-            writes = team.current().writes
-            stored = folder.read(path).of_kind(*self._kinds()) if finished and writes else None
-            if stored := team.current().from_writer(stored):
-                self._fitted = self._open(stored)
-                warn(f"{path}: its run is finished, and is left as it is.")
-                return self
-            if writes:
-                folder.check_destination(path, overwrite or resume)
-            self._fitted = self._train(X, checkpoint, resume)
-            if writes:
-                self._write(path)
-                if self._fitted.metrics.run.ending != "interrupted":
-                    checkpoint.unlink(missing_ok=True)
+            path, writes = Path(output), team.current().writes
+            with folder.claimed(path, overwrite or resume) if writes else nullcontext():
+                self._fitted = self._train(X, path / folder.CHECKPOINT, resume)
+                if writes:
+                    self._write(path, self._fitted.metrics.run.ending != "interrupted")
         if self._fitted.metrics.run.ending == "interrupted":
             warn("Training was interrupted. The model has the best weights so far.")
         return self
@@ -76,9 +58,8 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder, which `ncekit.load` reads."""
         self._checked()
-        folder.check_destination(Path(path), overwrite)
-        self._write(Path(path))
-        (Path(path) / folder.CHECKPOINT).unlink(missing_ok=True)
+        with folder.claimed(Path(path), overwrite):
+            self._write(Path(path), finished=True)
 
     @property
     def verdict_(self) -> Verdict:
@@ -90,32 +71,48 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> F:
         raise NotImplementedError
 
-    def _open(self, stored: folder.Stored) -> F:
-        raise NotImplementedError
-
-    def _kinds(self) -> list[str]:
-        """Of the folders that it can open. It writes the first."""
-        return [self.KIND]
-
-    def _words(self) -> list[str] | None:
-        return None
-
     def _checked(self) -> F:
         check_is_fitted(self)
-        return self._fitted
+        return self._fitted.reading(getattr(self, "encoding", "utf-8"))
 
-    def _write(self, path: Path) -> None:
-        settings = {field.name: getattr(self, field.name) for field in fields(self.SETTINGS)}
-        config = {"model": self._kinds()[0], "settings": settings, "network": self._fitted.layout()}
-        folder.write(path, config, self._fitted.weights(), self._fitted.metrics, self._words())
+    def _own(self) -> dict[str, nn.Module]:
+        """Copies of the user's modules."""
+        given = {name: getattr(self, name, None) for name in ("encoder", "context", "predictor")}
+        modules = {name: module for name, module in given.items() if module is not None}
+        return copy.deepcopy(modules)
+
+    def _finished(self, path: Path) -> folder.Stored | None:
+        own = team.current()
+        stored = own.from_writer(
+            folder.read(path) if own.writes and folder.is_finished(path) else None
+        )
+        if stored and stored.kind != self._method():
+            raise InputError(
+                f"{path}: holds a finished model of another kind ({stored.kind}). "
+                "Choose a new folder, or give --overwrite in place of --resume."
+            )
+        return stored
+
+    def _write(self, path: Path, finished: bool) -> None:
+        settings = {field.name: getattr(self, field.name) for field in fields(self._settings())}
+        self._fitted.store(path, {"model": self._method(), "settings": settings}, {})
+        if finished:
+            (path / folder.CHECKPOINT).unlink(missing_ok=True)
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, device: str) -> Self:
-        model = cls(**cls._settings(stored, device))
-        model._fitted = model._open(stored)
+    def _method(cls) -> str:
+        """Its name in the catalogue. A user's subclass goes by its parent's."""
+        names = {method.name: name for name, method in catalogue.METHODS.items()}
+        return next(names[x.__name__] for x in cls.__mro__ if x.__name__ in names)
+
+    @classmethod
+    def _settings(cls) -> Any:
+        return catalogue.find("settings", catalogue.METHODS[cls._method()].settings)
+
+    @classmethod
+    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        fitted = trained.restore(stored, device, **own)
+        settings = vars(stored.section("settings", cls._settings()))
+        model = cls(**settings | ({"device": device} if "device" in settings else {}), **own)
+        model._fitted = fitted
         return model
-
-    @classmethod
-    def _settings(cls, stored: folder.Stored, device: str) -> dict[str, Any]:
-        settings: dict[str, Any] = vars(stored.section("settings", cls.SETTINGS))
-        return settings | {"device": device} if "device" in settings else settings

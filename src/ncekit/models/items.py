@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import safetensors.torch
 from torch import nn
@@ -15,40 +15,21 @@ from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import Probed
 from ncekit.export.writing import Exported
-from ncekit.models import folder
+from ncekit.models.trained import Trained
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Unit
-from ncekit.training.task import Tensors, snapshot
+from ncekit.training.task import snapshot
 
 
 @dataclass(frozen=True)
-class ItemModel:
-    DOMAIN: ClassVar[str]
+class ItemModel(Trained):
     ITEM: ClassVar[str]
 
     metrics: Probed
 
     @property
-    def kind(self) -> str:
-        """Of its folder."""
-        raise NotImplementedError
-
-    @property
     def width(self) -> int:
         raise NotImplementedError
-
-    def layout(self) -> Any:
-        raise NotImplementedError
-
-    def weights(self) -> Tensors:
-        raise NotImplementedError
-
-    def words(self) -> list[str] | None:
-        return None
-
-    def reading(self, encoding: str) -> Self:
-        """The same model, for files of text in that encoding."""
-        return self
 
     def rows(self, data: Any) -> Floats:
         """(items, width). An unreadable file is an error, so that rows match inputs."""
@@ -68,7 +49,7 @@ class ItemModel:
 
     def export(self, path: Path, after: Sequence[nn.Module], name: str, **notes: Any) -> Exported:
         """Write ONNX for the network and then `after`, whose output is called `name`."""
-        raise InputError(f"A model of {self.DOMAIN} has no form in ONNX. Use it from Python.")
+        raise InputError("A model of text has no form in ONNX. Use it from Python.")
 
     def digest(self) -> str:
         return hashlib.sha256(safetensors.torch.save(snapshot(self.weights()))).hexdigest()
@@ -88,8 +69,3 @@ class ItemModel:
             raise InputError(f"There is a row for each {self.ITEM}, and no {per}s. Drop --per.")
         if features not in (None, "c"):
             raise InputError(f"Each {self.ITEM} has one set of features. Drop --features.")
-
-    def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
-        """Write a folder that has this model inside."""
-        config = config | {"inside": self.kind, "network": self.layout()}
-        folder.write(path, config, self.weights() | more, self.metrics, self.words())

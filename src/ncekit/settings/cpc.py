@@ -1,9 +1,10 @@
 """Settings of contrastive predictive coding."""
 
 import re
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from ncekit.catalogue import DOMAINS
 from ncekit.errors import InputError
 from ncekit.settings.images import ImageSettings
 from ncekit.settings.rules import Between
@@ -11,6 +12,10 @@ from ncekit.settings.series import SeriesSettings
 from ncekit.settings.text import TextSettings
 from ncekit.settings.training import TrainingSettings
 
+if TYPE_CHECKING:
+    Kind = str
+else:
+    Kind = Literal[(*DOMAINS, "image", "text")]
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
 Features = Literal["c", "z"]
 MIN_RATE, MAX_RATE = 1000, 768_000
@@ -18,7 +23,7 @@ MIN_RATE, MAX_RATE = 1000, 768_000
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CPCSettings(ImageSettings, TextSettings, SeriesSettings, TrainingSettings):
-    kind: Literal["audio", "series", "image", "text"] | None = None
+    kind: Kind | None = None
     """The kind of data. Default: inferred from the files."""
     preset: Literal["fast", "paper"] = "fast"
     """fast learns the most in a minute. paper is the 2018 waveform model."""
@@ -38,37 +43,6 @@ class CPCSettings(ImageSettings, TextSettings, SeriesSettings, TrainingSettings)
     """window learns what changes, batch what stays, and mixed both. Default: the preset's."""
     num_noise: Annotated[int | None, Between(1, 16_384)] = None
     """Negatives for each prediction. Default: the whole window, or 128 from elsewhere."""
-
-
-def _names(settings: type[Any]) -> set[str]:
-    return {field.name for field in fields(settings)} - {"encoding"}
-
-
-_SEQUENCES = {"window", "negatives_from", "num_noise"}
-_IN_TIME = _SEQUENCES | {"rate", "encoder", "context", "predictor"}
-# For each kind of data, its name, and the arguments that only some kinds take.
-_KINDS = {
-    "audio": ("sound", _IN_TIME | {"preset", "band"}),
-    "series": ("series", _IN_TIME | {"frame"} | _names(SeriesSettings)),
-    "text": ("text", _SEQUENCES | _names(TextSettings)),
-    "image": ("images", {"encoder"} | _names(ImageSettings)),
-}
-
-
-def check_kind(settings: CPCSettings, kind: str) -> None:
-    """Refuse a setting that would do nothing for this kind of data."""
-    noun, own = _KINDS[kind]
-    for field in fields(settings):
-        users = [other for other, names in _KINDS.values() if field.name in names]
-        value, usual = getattr(settings, field.name), field.default
-        if (
-            users
-            and field.name not in own
-            and (value is not None if usual is None else value != usual)
-        ):
-            raise InputError(
-                f"{field.name} is a setting for {' and '.join(users)}, and not for {noun}. Drop it."
-            )
 
 
 def parse_band(band: Any) -> tuple[float, float] | None:

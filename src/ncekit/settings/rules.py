@@ -1,7 +1,7 @@
 """Checks that read a setting's allowed values from its declaration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -16,6 +16,10 @@ class Between:
     def __str__(self) -> str:
         low, high = f"{self.low:,}", f"{self.high:,}"
         return f"of at least {low}" if self.high == math.inf else f"from {low} to {high}"
+
+
+def names_of(declaration: type) -> set[str]:
+    return {field.name for field in fields(declaration)}
 
 
 def check_fields(values: object, declaration: type) -> None:

@@ -17,7 +17,8 @@ from ncekit.training.checkpoint import Checkpoint, Standing
 from ncekit.training.record import Run, Validation
 from ncekit.training.task import Diverged, Task
 
-CHECKPOINT_SECONDS = 10.0
+# Between checkpoints. One that is slow to write waits longer, up to that share of the run.
+CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 10.0, 0.04
 MIN_INTERVAL = 50
 
 
@@ -78,7 +79,7 @@ class _Loop:
         saved = run.seconds
         with progress(title, self.budget.used(run.steps, run.seconds)) as update:
             used = self.budget.used(run.steps, run.seconds)
-            while used < 1:
+            while used < 1 and run.ending == "budget":
                 before = time.monotonic()
                 try:
                     self.standing.recent_losses.append(self.task.step(run.steps, used))
@@ -107,9 +108,13 @@ class _Loop:
                     self._save()
                     run.ending = "interrupted"
                     break
-                if run.seconds - saved >= max(CHECKPOINT_SECONDS, 20 * self.saving_seconds):
+                patience = min(20 * self.saving_seconds, CHECKPOINT_SHARE * run.seconds / used)
+                if run.seconds + ahead - saved > max(CHECKPOINT_SECONDS, patience):
                     self._save()
                     saved = run.seconds
+        # The closing evaluation is still to come, and a kill during it should lose that alone.
+        if run.ending != "interrupted" and run.seconds - saved > 1:
+            self._save()
         if run.history[-1].step < run.steps:
             self._validate()
         run.seconds = time.monotonic() - began

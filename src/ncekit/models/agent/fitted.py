@@ -1,46 +1,54 @@
-"""A trained policy, which acts on one observation at a time."""
+"""A trained policy, which acts on one observation at a time. This file imports without the extra."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import nn
 
-from ncekit.data.environments.observations import flatten
-from ncekit.errors import InputError
+from ncekit.errors import InputError, need_extra
 from ncekit.evaluation.returns import AgentMetrics
 from ncekit.models import folder
-from ncekit.models.agent.policy import Layout, Policy
+from ncekit.models.trained import Trained
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors
+
+if TYPE_CHECKING:
+    from ncekit.models.agent.policy import Layout, Policy
 
 # The actor and the critic know their one encoder by these prefixes too. It is stored once.
 ALIASES = ("pi_", "vf_")
 
 
-@dataclass
-class FittedAgent:
+@dataclass(frozen=True)
+class FittedAgent(Trained):
+    INSIDE, METRICS = "agent", AgentMetrics
+
     metrics: AgentMetrics
-    plan: Layout
-    policy: Policy
+    plan: "Layout"
+    policy: "Policy"
 
     def act(self, observation: Any, state: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
         shapes = [np.shape(x) for x in state] if isinstance(state, tuple) else None
         if state is not None and shapes != 2 * [self.policy.lstm_hidden_state_shape]:
             raise InputError("state must be None at an episode's start, and then what act gave.")
-        vector, device = flatten(self.plan.observations, observation), self.policy.device
+        vector, device = self.plan.vector(observation), self.policy.device
         with nullcontext() if rng is None else seeded(int(rng.integers(2**63)), device=device):
             action, state = self.policy.predict(vector, state, deterministic=rng is None)
         return self.plan.actions.convert(action), state
 
-    def layout(self) -> Layout:
+    def layout(self) -> "Layout":
         return self.plan
 
     def weights(self) -> Tensors:
         return {k: x for k, x in self.policy.state_dict().items() if not k.startswith(ALIASES)}
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str) -> "FittedAgent":
+    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> "FittedAgent":
+        need_extra("agent", "An agent", "sb3_contrib")
+        from ncekit.models.agent.policy import Layout
+
         place, plan = choose_device(device), stored.section("network", Layout)
         with seeded(0):
             policy = plan.build()

@@ -2,29 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from ncekit.errors import need_extra
-from ncekit.models import folder
+from ncekit.models.agent.fitted import FittedAgent
 from ncekit.models.base import Model
 from ncekit.settings.agent import AgentSettings
 
-if TYPE_CHECKING:
-    from ncekit.models.agent.fitted import FittedAgent
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Agent(AgentSettings, Model["FittedAgent"]):
+class Agent(AgentSettings, Model[FittedAgent]):
     """sb3-contrib's recurrent PPO, with CPC as an auxiliary loss (van den Oord et al., 2018).
 
     The arguments are the flags of `ncekit fit agent`. `fit` takes the ID of a Gymnasium
     environment, an environment to copy, or a function that makes one.
     """
-
-    KIND, SETTINGS = "agent", AgentSettings
 
     def act(
         self, observation: Any, state: Any = None, *, rng: np.random.Generator | None = None
@@ -45,14 +40,8 @@ class Agent(AgentSettings, Model["FittedAgent"]):
         """The policy, which takes observations as flat vectors."""
         return self._checked().policy
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> "FittedAgent":
+    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedAgent:
         need_extra("agent", "An agent", "sb3_contrib")
         from ncekit.models.agent import fitting
 
         return fitting.fit(self, X, checkpoint, resume)
-
-    def _open(self, stored: folder.Stored) -> "FittedAgent":
-        need_extra("agent", "An agent", "sb3_contrib")
-        from ncekit.models.agent.fitted import FittedAgent
-
-        return FittedAgent.restore(stored, self.device)

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from ncekit.data.environments import sources
 from ncekit.data.environments.actions import Actions
-from ncekit.data.environments.observations import Part, check_size
+from ncekit.data.environments.observations import Part, check_size, flatten
+from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
 from ncekit.nn import observations
 from ncekit.settings.agent import Width
@@ -30,6 +31,9 @@ class Layout:
         check_size(self.observations)
         if not self.observations:
             raise InputError("It has no observations.")
+
+    def vector(self, observation: Any) -> Floats:
+        return flatten(self.observations, observation)
 
     def options(self) -> dict[str, Any]:
         return {

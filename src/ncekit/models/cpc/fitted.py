@@ -25,6 +25,7 @@ from ncekit.export.writing import Exported
 from ncekit.models import folder
 from ncekit.models.cpc.embedding import Embedder
 from ncekit.models.cpc.plan import Modules, Plan, build, check_size
+from ncekit.models.trained import Trained
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.nn.surprise import Surprise
@@ -44,7 +45,9 @@ class _Layout:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Fitted(Trained):
+    INSIDE, METRICS, OWN = "sequences", CPCMetrics, ("encoder", "context", "predictor")
+
     plan: Plan
     own: Modules
     reach: Reach
@@ -171,8 +174,8 @@ class Fitted:
         )
 
     @classmethod
-    def restore(cls, stored: folder.Stored, own: Modules, device: str) -> "Fitted":
-        place = choose_device(device)
+    def restore(cls, stored: folder.Stored, device: str, **modules: nn.Module) -> "Fitted":
+        place, own = choose_device(device), Modules(**modules)
         layout = stored.section("network", _Layout)
         stored.check_modules(layout.own_modules, own.names())
         check_size(layout.plan)

@@ -16,7 +16,7 @@ from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.metrics import duration
-from ncekit.models.cpc import domains
+from ncekit.models.cpc.domains.base import Domain
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.judging import assess, calibrate
 from ncekit.models.cpc.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
@@ -33,7 +33,7 @@ SAME_RECORDING = 4
 
 
 def fit(
-    kind: str,
+    kind: type[Domain],
     settings: CPCSettings,
     own: Modules,
     data: Any,
@@ -42,7 +42,7 @@ def fit(
 ) -> Fitted:
     device = choose_device(settings.device)
     precision = choose_precision(settings.precision, device)
-    domain, recordings = domains.meet(kind, settings, data, skips := Skips(settings.strict))
+    domain, recordings = kind.meet(settings, data, skips := Skips(settings.strict))
     if len(set(team.current().every(tuple(x.seconds for x in recordings)))) > 1:
         raise InputError("The processes found different recordings. Give every machine the same.")
     plan, seed = make_plan(settings, domain, recordings), int(settings.seed)

@@ -1,34 +1,29 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
-import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from torch import nn
 
+from ncekit.catalogue import NETWORKS
 from ncekit.data.archive import Written
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Skips
 from ncekit.errors import InputError
 from ncekit.export.writing import Exported
 from ncekit.files import PathLike
-from ncekit.models import folder
 from ncekit.models.base import Model
-from ncekit.models.cpc import fitting, scoring
-from ncekit.models.cpc.domains import kind_of
+from ncekit.models.cpc import kinds, scoring
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.models.cpc.plan import Modules
 from ncekit.models.cpc.stream import Stream
-from ncekit.models.images import fitting as images
 from ncekit.models.images.fitted import FittedImages
 from ncekit.models.items import ItemModel
-from ncekit.models.kinds import restore_items
-from ncekit.models.text.sentences import fitting as sentences
 from ncekit.models.text.sentences.fitted import FittedSentences
-from ncekit.settings.cpc import CPCSettings, Features, check_kind
+from ncekit.settings.cpc import CPCSettings, Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit
 
@@ -53,8 +48,6 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ig
     encoder: nn.Module | None = None
     context: nn.Module | None = None
     predictor: nn.Module | None = None
-
-    KIND, SETTINGS = "cpc", CPCSettings
 
     def transform(
         self,
@@ -125,43 +118,12 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ig
     def skipped_(self) -> list[str]:
         return self._checked().metrics.skipped
 
-    def _checked(self) -> Fitted | ItemModel:
-        fitted = super()._checked()
-        return fitted if isinstance(fitted, Fitted) else fitted.reading(self.encoding)
-
     def _in_time(self) -> Fitted:
         if not isinstance(fitted := self._checked(), Fitted):
-            raise InputError(f"That is for sound and series, and this is a {fitted.kind} model.")
+            noun = NETWORKS[fitted.INSIDE].noun
+            raise InputError(f"That is for sound and series, and this is {noun}.")
         return fitted
 
-    def _kinds(self) -> list[str]:
-        fitted = getattr(self, "_fitted", None)
-        own = [fitted.kind] if isinstance(fitted, ItemModel) else []
-        return [*own, self.KIND, "text-cpc", "image-cpc"]
-
-    def _words(self) -> list[str] | None:
-        return None if isinstance(self._fitted, Fitted) else self._fitted.words()
-
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted | ItemModel:
-        check_kind(self, kind := kind_of(self, X))
-        own = self._copies()
-        if kind == "text":
-            return sentences.fit(self, X, checkpoint, resume)
-        if kind == "image":
-            return images.fit("image-cpc", self, own.encoder, X, checkpoint, resume)
-        return fitting.fit(kind, self, own, X, checkpoint, resume)
-
-    def _open(self, stored: folder.Stored, own: Modules | None = None) -> Fitted | ItemModel:
-        own = own or self._copies()
-        if stored.kind == self.KIND:
-            return Fitted.restore(stored, own, self.device)
-        return restore_items(stored, self.device, **own.given())
-
-    def _copies(self) -> Modules:
-        return copy.deepcopy(Modules(self.encoder, self.context, self.predictor))
-
-    @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: Any) -> Self:
-        model = cls(**cls._settings(stored, device), **own)
-        model._fitted = model._open(stored, Modules(**own))
-        return model
+        kind = kinds.chosen(self, X)
+        return kind.fit(self, Modules(**self._own()), X, checkpoint, resume)

@@ -14,6 +14,7 @@ from ncekit.errors import InputError, warn
 from ncekit.evaluation.density import DensityMetrics
 from ncekit.models import folder
 from ncekit.models.density.energy import Energy
+from ncekit.models.trained import Trained
 from ncekit.nn.ratio import Ratio
 from ncekit.noise.flow import Flow
 from ncekit.noise.mixture import Mixture
@@ -37,7 +38,9 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class FittedDensity:
+class FittedDensity(Trained):
+    INSIDE, METRICS = "density", DensityMetrics
+
     plan: Layout
     energy: Energy
     quantiles: Numbers
@@ -86,7 +89,7 @@ class FittedDensity:
         return prefixed("energy", self.energy.state_dict()) | {"quantiles": quantiles}
 
     @classmethod
-    def restore(cls, stored: folder.Stored) -> "FittedDensity":
+    def restore(cls, stored: folder.Stored, device: str, **own: torch.nn.Module) -> "FittedDensity":
         plan = stored.section("network", Layout)
         quirks, weights = plan.quirks, under("energy", stored.weights)
         width, names = len(quirks.free), [x.name for x in quirks.free]

@@ -14,7 +14,6 @@ from ncekit.data.recordings import Numbers, Skips, find_files, shown
 from ncekit.data.spool import Place
 from ncekit.data.tables import SUFFIXES, Table, read_table
 from ncekit.files import PathLike
-from ncekit.models import folder
 from ncekit.models.base import Model
 from ncekit.models.density import fitting
 from ncekit.models.density.fitted import FittedDensity
@@ -30,8 +29,6 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
     and `support` may be `(low, high)` or a dict of those by column. Data is a table's path, a data
     frame, or an array (rows, columns).
     """
-
-    KIND, SETTINGS = "density", DensitySettings
 
     def score_samples(self, X: Any) -> Numbers:
         """Each row's log-density, in the data's own units. NaN if the row misses a value."""
@@ -92,6 +89,3 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedDensity:
         return fitting.fit(self, self._table(X), checkpoint, resume)
-
-    def _open(self, stored: folder.Stored) -> FittedDensity:
-        return FittedDensity.restore(stored)

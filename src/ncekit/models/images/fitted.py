@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -24,9 +24,8 @@ from ncekit.evaluation.images import ImageMetrics
 from ncekit.export import images as onnx
 from ncekit.export.writing import Exported
 from ncekit.models import folder
-from ncekit.models.images.methods import METHODS
 from ncekit.models.items import ItemModel
-from ncekit.nn.images.network import ImageNetwork
+from ncekit.nn.images.network import GridNetwork, ImageNetwork
 from ncekit.progress import progress
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE
 from ncekit.training.hardware import choose_device, seeded
@@ -37,26 +36,23 @@ PIXELS_AT_ONCE = 1 << 17
 
 @dataclass(frozen=True)
 class Layout:
-    method: Literal["image-cpc", "simclr", "moco", "deep-infomax"]
+    grid: bool
+    """Whether each patch is encoded alone."""
     size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
     width: Annotated[int, Meta(ge=8, le=2048)] | None
     """None for a user's own encoder."""
 
     def build(self, encoder: nn.Module | None) -> ImageNetwork:
-        return METHODS[self.method].objective.NETWORK(self.size, self.width, encoder)
+        return (GridNetwork if self.grid else ImageNetwork)(self.size, self.width, encoder)
 
 
 @dataclass(frozen=True)
 class FittedImages(ItemModel):
-    DOMAIN = ITEM = "image"
+    INSIDE, METRICS, OWN, ITEM = "images", ImageMetrics, ("encoder",), "image"
 
     plan: Layout
     network: ImageNetwork
     untrained: ImageNetwork
-
-    @property
-    def kind(self) -> str:
-        return self.plan.method
 
     @property
     def width(self) -> int:
@@ -113,15 +109,13 @@ class FittedImages(ItemModel):
         return prefixed("network", trained) | prefixed("untrained", untrained)
 
     @classmethod
-    def restore(
-        cls, stored: folder.Stored, device: str, encoder: nn.Module | None = None
-    ) -> "FittedImages":
+    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> "FittedImages":
         place, plan = choose_device(device), stored.section("network", Layout)
-        stored.check_modules(["encoder"] * (not plan.width), ["encoder"] * (encoder is not None))
+        stored.check_modules(["encoder"] * (not plan.width), list(own))
         with seeded(0):
-            network = plan.build(encoder).eval()
+            network = plan.build(own.get("encoder")).eval()
         untrained = copy.deepcopy(network)
-        with stored.filling(own=encoder is not None):
+        with stored.filling(own=bool(own)):
             network.load_state_dict(under("network", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
         return cls(stored.findings(ImageMetrics), plan, network.to(place), untrained.to(place))

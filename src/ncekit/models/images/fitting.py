@@ -17,8 +17,8 @@ from ncekit.errors import InputError
 from ncekit.evaluation.images import ImageMetrics
 from ncekit.models.images import judging
 from ncekit.models.images.fitted import FittedImages, Layout, as_tensor, embedded
-from ncekit.models.images.methods import METHODS
-from ncekit.nn.images.augmentation import Augmentation
+from ncekit.nn.images.network import GridNetwork
+from ncekit.nn.images.objective import ImageObjective
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.images import ViewSettings
 from ncekit.training.checkpoint import Checkpoint
@@ -27,14 +27,8 @@ from ncekit.training.hardware import choose_device, choose_precision, describe, 
 from ncekit.training.loop import Budget, train
 from ncekit.training.orthogonal import OrthogonalTask
 
-WIDTH, SIZES, LEARNING_RATE, OWN_RATE, MATRIX_RATE, WEIGHT_DECAY = (
-    256,
-    (32, 64),
-    3e-3,
-    2e-4,
-    6,
-    0.05,
-)
+WIDTH, SIZES = 256, (32, 64)
+LEARNING_RATE, OWN_RATE, MATRIX_RATE, WEIGHT_DECAY = 3e-3, 2e-4, 6, 0.05
 PASSES, MIN_STEPS, MAX_STEPS = 40, 300, 2000
 # A budget this long would outlast what the usual width can learn, and gets twice that.
 LONG_MINUTES = 15
@@ -45,22 +39,22 @@ READ_IMAGES, READ_BYTES, STEPS_A_MINUTE = 30_000, 1e9, 700
 
 
 def fit(
-    kind: Any,
+    method: type[ImageObjective],
     settings: ViewSettings | CPCSettings,
     encoder: nn.Module | None,
     data: Any,
     checkpoint: Path | None,
     resume: bool,
 ) -> FittedImages:
-    device, skips, method = choose_device(settings.device), Skips(settings.strict), METHODS[kind]
+    device, skips = choose_device(settings.device), Skips(settings.strict)
     precision, seed = choose_precision(settings.precision, device), int(settings.seed)
     found = sources.find(data, skips)
     minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
-    plan = _layout(kind, settings, encoder, found, minutes)
+    plan = _layout(method, settings, encoder, found, minutes)
     pictures = images.sample(found, plan.size, READ_IMAGES * minutes, READ_BYTES * minutes)
     with images.cached(pictures, plan.size, skips) as cache, seeded(seed) as rng:
         training, held_out = _split(len(cache), rng)
-        usual = min(method.batch_size, max(8, STEP_PIXELS // plan.size**2))
+        usual = min(method.BATCH_SIZE, max(8, STEP_PIXELS // plan.size**2))
         rows = min(int(settings.batch_size or usual), len(training))
 
         def batches(numbers: Ints) -> list[Tensor]:
@@ -72,10 +66,7 @@ def fit(
         network.settle(batches(sample), everywhere=False)
         network.load_state_dict(team.current().from_writer(network.state_dict()))
         untrained = copy.deepcopy(network).to(device)
-        augment = Augmentation(settings.flips, float(settings.colour))
-        temperature = float(settings.temperature or method.temperature)
-        options = method.options(settings, len(training))
-        objective = method.objective(network, maps, augment, temperature, **options)
+        objective = method(network, maps, settings, len(training))
 
         # Muon's long strides would wipe out what a user's encoder already knows.
         stepping: Any = (
@@ -112,7 +103,7 @@ def fit(
     mine = ", with the user's encoder" * network.own
     parameters = sum(p.numel() for p in network.parameters())
     about = {
-        "Model": f"{method.title}{mine}; {parameters:,} parameters",
+        "Model": f"{method.TITLE}{mine}; {parameters:,} parameters",
         "Input": f"{plan.size} by {plan.size} pixels; flips: {settings.flips}; "
         f"colour changes: {settings.colour:g}",
         "Features": f"{embedded(network, unseen[0][:1]).shape[1]:,} for an image",
@@ -123,7 +114,7 @@ def fit(
 
 
 def _layout(
-    kind: Any,
+    method: type[ImageObjective],
     settings: ViewSettings | CPCSettings,
     encoder: nn.Module | None,
     pictures: list[sources.Picture],
@@ -135,7 +126,7 @@ def _layout(
     if encoder is not None and settings.width:
         raise InputError("width is for the built-in encoder. With your own, drop it.")
     width = int(settings.width or WIDTH * (2 if minutes >= LONG_MINUTES else 1))
-    return Layout(kind, size, width if encoder is None else None)
+    return Layout(method.NETWORK is GridNetwork, size, width if encoder is None else None)
 
 
 def _split(count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:

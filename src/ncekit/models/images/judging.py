@@ -15,7 +15,7 @@ from ncekit.evaluation.prediction import directions
 from ncekit.losses import Stats
 from ncekit.models.images.fitted import embedded
 from ncekit.nn.images.network import ImageNetwork
-from ncekit.nn.images.objectives import ImageObjective
+from ncekit.nn.images.objective import ImageObjective
 from ncekit.training.record import Run
 
 HALF, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 64, 4000, 1 << 23

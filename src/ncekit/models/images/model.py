@@ -1,9 +1,8 @@
-"""SimCLR, MoCo and Deep InfoMax, as scikit-learn transformers."""
+"""A method for images, as a scikit-learn transformer."""
 
-import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar
 
 from sklearn.base import TransformerMixin
 from torch import nn
@@ -12,11 +11,11 @@ from ncekit.data.archive import Written
 from ncekit.data.recordings import Floats
 from ncekit.export.writing import Exported
 from ncekit.files import PathLike
-from ncekit.models import folder
 from ncekit.models.base import Model
 from ncekit.models.images import fitting
 from ncekit.models.images.fitted import FittedImages
-from ncekit.settings.images import MoCoSettings, ViewSettings
+from ncekit.nn.images.objective import ImageObjective
+from ncekit.settings.images import ViewSettings
 from ncekit.settings.units import Unit
 
 
@@ -30,6 +29,8 @@ class ImageModel(ViewSettings, TransformerMixin, Model[FittedImages]):  # type: 
     Args:
         encoder: From standardised images (n, 3, size, size) to (n, width) or (n, width, h, w).
     """
+
+    _OBJECTIVE: ClassVar[type[ImageObjective]]
 
     encoder: nn.Module | None = None
 
@@ -55,34 +56,5 @@ class ImageModel(ViewSettings, TransformerMixin, Model[FittedImages]):  # type: 
         return self._checked().metrics.skipped
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedImages:
-        return fitting.fit(self.KIND, self, copy.deepcopy(self.encoder), X, checkpoint, resume)
-
-    def _open(self, stored: folder.Stored) -> FittedImages:
-        return FittedImages.restore(stored, self.device, copy.deepcopy(self.encoder))
-
-    @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: Any) -> Self:
-        model = cls(**cls._settings(stored, device), **own)
-        model._fitted = FittedImages.restore(stored, device, **own)
-        return model
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class SimCLR(ImageModel):
-    """Each of two views of an image picks the other from the batch (Chen et al., 2020)."""
-
-    KIND, SETTINGS = "simclr", ViewSettings
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class MoCo(MoCoSettings, ImageModel):
-    """A view picks the other's key from a queue, which a slow encoder fills (He et al., 2020)."""
-
-    KIND, SETTINGS = "moco", MoCoSettings
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class DeepInfoMax(ImageModel):
-    """Each place in an image picks that image's global vector (Hjelm et al., 2019)."""
-
-    KIND, SETTINGS = "deep-infomax", ViewSettings
+        encoder = self._own().get("encoder")
+        return fitting.fit(self._OBJECTIVE, self, encoder, X, checkpoint, resume)

@@ -18,7 +18,6 @@ from ncekit.export.writing import Exported
 from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.cpc.fitted import Fitted
-from ncekit.models.cpc.plan import Modules
 from ncekit.models.cpc.stream import Stream
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.labeller import Labeller
@@ -169,14 +168,11 @@ class Classifier:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
-        head, fitted = self._labeller.weights(), self._fitted
-        folder.check_destination(Path(path), overwrite)
-        config = {"model": "classifier", "head": self._head, "network": fitted.layout()}
-        folder.write(Path(path), config, fitted.weights() | head, fitted.metrics)
+        self._labeller.save(self._fitted, Path(path), overwrite)
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
-        head, fitted = stored.section("head", Head), Fitted.restore(stored, Modules(**own), device)
+    def _restore(cls, stored: folder.Stored, fitted: Fitted) -> Self:
+        head = stored.section("head", Head)
         return cls(fitted, head, Labeller.stored_estimator(stored, head, _width(fitted, head)))
 
     def _scores(self, X: Any, per: Per | None, window: float | None, hop: float | None) -> Array:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from torch import nn
 
 from ncekit.data.archive import Written
 from ncekit.data.labels import Rows
@@ -19,7 +18,6 @@ from ncekit.export.writing import Exported
 from ncekit.files import PathLike
 from ncekit.models import folder
 from ncekit.models.items import ItemModel
-from ncekit.models.kinds import restore_items
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.judge import Judge, check_values
 from ncekit.progress import progress
@@ -76,14 +74,11 @@ class ItemClassifier:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
-        config = {"model": f"{self._fitted.DOMAIN}-classifier", "head": self._head}
-        weights = self._judge.weights()
-        folder.check_destination(Path(path), overwrite)
-        self._fitted.store(Path(path), config, weights)
+        self._judge.save(self._fitted, Path(path), overwrite)
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
-        fitted, head = restore_items(stored, device, **own), stored.section("head", Head)
+    def _restore(cls, stored: folder.Stored, fitted: ItemModel) -> Self:
+        head = stored.section("head", Head)
         return cls(fitted, head, Judge.stored_estimator(stored, head, fitted.width))
 
 

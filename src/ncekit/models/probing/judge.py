@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
 from ncekit.models import folder
 from ncekit.models.probing.head import Head
+from ncekit.models.trained import Trained
 from ncekit.training.task import Tensors, under
 
 MAX_CLASSES = 1000
@@ -63,6 +65,11 @@ class Judge:
                 "the default estimator or a plain linear one, or save the model and probe it again."
             )
         return {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+
+    def save(self, network: Trained, path: Path, overwrite: bool) -> None:
+        weights = self.weights()
+        with folder.claimed(path, overwrite):
+            network.store(path, {"model": folder.CLASSIFIER, "head": self.head}, weights)
 
     def layers(self) -> tuple[list[nn.Module], str]:
         """Modules that give its scores, and what to call those."""

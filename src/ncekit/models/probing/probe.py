@@ -28,10 +28,9 @@ from ncekit.evaluation.scores import (
 from ncekit.evaluation.splits import Examples, make_split
 from ncekit.files import PathLike
 from ncekit.models import folder
+from ncekit.models.base import Model
 from ncekit.models.cpc.fitted import Fitted
-from ncekit.models.cpc.model import CPC
 from ncekit.models.images.fitted import FittedImages
-from ncekit.models.images.model import ImageModel
 from ncekit.models.items import ItemModel
 from ncekit.models.loading import load_network
 from ncekit.models.probing import images, texts
@@ -42,7 +41,6 @@ from ncekit.models.probing.head import Head
 from ncekit.models.probing.items import ItemClassifier
 from ncekit.models.probing.judge import check_values
 from ncekit.models.text.lines import LineModel
-from ncekit.models.text.word2vec.model import Word2Vec
 from ncekit.progress import progress
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
@@ -72,7 +70,7 @@ class ProbeResult:
 
 
 def probe(
-    model: CPC | ImageModel | Word2Vec | PathLike,
+    model: Model[Any] | PathLike,
     labels: Any,
     target: str = "label",
     *,
@@ -170,9 +168,9 @@ def probe(
 def _network(model: Any, device: str) -> Fitted | ItemModel:
     if isinstance(model, str | os.PathLike):
         return load_network(model, device)
-    if not isinstance(model, CPC | ImageModel | Word2Vec):
-        raise InputError(f"A {type(model).__name__} has no features. Probe a model such as CPC.")
-    return model._checked()
+    if isinstance(model, Model) and isinstance(fitted := model._checked(), Fitted | ItemModel):
+        return fitted
+    raise InputError(f"A {type(model).__name__} has no features. Probe a model such as CPC.")
 
 
 def _check_options(

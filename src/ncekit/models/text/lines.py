@@ -18,7 +18,7 @@ from ncekit.data.text import sources
 from ncekit.data.text.numbering import END, Numberer
 from ncekit.data.text.sources import Line
 from ncekit.data.text.vocabulary import Vocabulary
-from ncekit.models import folder
+from ncekit.evaluation.words import WordMetrics
 from ncekit.models.items import ItemModel
 from ncekit.nn.sentences import sums
 from ncekit.progress import progress
@@ -28,17 +28,12 @@ Lookup = Callable[[Ints], Tensor]
 
 @dataclass(frozen=True)
 class LineModel(ItemModel):
-    KIND: ClassVar[str]
     FADINGS: ClassVar[tuple[float, ...]]
     """For each sum of a line's word vectors, a word's weight over that of the word before."""
-    DOMAIN, ITEM = "text", "line"
+    METRICS, ITEM = WordMetrics, "line"
 
     vocabulary: Vocabulary
     encoding: str
-
-    @property
-    def kind(self) -> str:
-        return self.KIND
 
     @property
     def width(self) -> int:
@@ -49,10 +44,6 @@ class LineModel(ItemModel):
 
     def reading(self, encoding: str) -> Self:
         return self if encoding == self.encoding else replace(self, encoding=encoding)
-
-    @classmethod
-    def restore(cls, stored: folder.Stored) -> Self:
-        raise NotImplementedError
 
     def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
         """From text to numbers, and from those to word vectors."""
@@ -126,5 +117,5 @@ def write_lines(
         return [Place(x.name) for x in own], parts(own if team.current().writes else [])
 
     paths = [x.path for x in found if isinstance(x, sources.File)]
-    archive = Archive.of(paths, (), identity) if paths else Archive.whole(found)
+    archive = Archive.of(paths, (), identity) if paths else Archive(found)
     return archive.write(work, TableOutput(output), skips, resume)

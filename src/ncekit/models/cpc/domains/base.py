@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
 from torch import nn
@@ -41,7 +41,16 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
     """Those that vote for this kind."""
     READS: ClassVar[set[str]]
     """Those that it takes from a folder."""
+    NOUN: ClassVar[str]
     CLASSIC: ClassVar[str]
+    SETTINGS: ClassVar[set[str]] = set()
+    """Those of CPC that only it takes."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def rate(self) -> float:
+            """A field of every domain: samples a second."""
 
     @classmethod
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
@@ -55,6 +64,20 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
     ) -> tuple[Labels, list[Recording]]:
         labels = annotations.read(source, request, self.READS)
         return labels, self.index(labels.files, skips)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frontend.hop / self.rate
+
+    @property
+    def channels(self) -> int:
+        raise NotImplementedError
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        return [(0.0, recording.seconds)]
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        raise NotImplementedError
 
     @property
     def hearing(self) -> tuple[float, float]:

@@ -23,7 +23,8 @@ from ncekit.models.cpc.domains.base import Domain, Preset, Stretch
 from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Changes
 from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.rules import Between, check
+from ncekit.settings.rules import Between, check, names_of
+from ncekit.settings.series import SeriesSettings
 
 WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
 
@@ -40,7 +41,8 @@ class Series(Domain, tag="series"):
     changes: list[Annotated[float, Meta(gt=0)]]
     """The usual step from one sample to the next, in units of `scales`."""
 
-    SUFFIXES, READS, CLASSIC = sources.SUFFIXES - {".txt", ".dat"}, sources.SUFFIXES, "summary"
+    SUFFIXES, READS = sources.SUFFIXES - {".txt", ".dat"}, sources.SUFFIXES
+    NOUN, CLASSIC, SETTINGS = "series", "summary", {"frame"} | names_of(SeriesSettings)
 
     def __post_init__(self) -> None:
         sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
@@ -79,10 +81,6 @@ class Series(Domain, tag="series"):
     @property
     def hearing(self) -> tuple[float, float]:
         return 0.0, self.rate / 2
-
-    @property
-    def frame_seconds(self) -> float:
-        return self.hop / self.rate
 
     @property
     def channels(self) -> int:

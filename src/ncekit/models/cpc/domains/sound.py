@@ -39,7 +39,7 @@ class Sound(Domain, tag="audio"):
     """In Hz."""
 
     SUFFIXES = READS = audio.SUFFIXES | m4a.SUFFIXES
-    CLASSIC = "log-mel"
+    NOUN, CLASSIC, SETTINGS = "sound", "log-mel", {"preset", "band"}
 
     def __post_init__(self) -> None:
         if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:
@@ -75,10 +75,6 @@ class Sound(Domain, tag="audio"):
         return PAPER if self.preset == "paper" else FAST
 
     @property
-    def frame_seconds(self) -> float:
-        return self.frontend.hop / self.rate
-
-    @property
     def channels(self) -> int:
         return self.frontend.width
 
@@ -99,9 +95,6 @@ class Sound(Domain, tag="audio"):
 
     def notes(self) -> dict[str, Any]:
         return {"rate": self.rate}
-
-    def runs(self, recording: Recording) -> list[tuple[float, float]]:
-        return [(0.0, recording.seconds)]
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         front = self.frontend

@@ -22,6 +22,7 @@ from ncekit.evaluation.language import LanguageMetrics
 from ncekit.models import folder
 from ncekit.models.text.lines import write_lines
 from ncekit.models.text.reading import stored_vocabulary
+from ncekit.models.trained import Trained
 from ncekit.nn.language import LanguageNetwork
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.progress import progress
@@ -41,7 +42,9 @@ class Scored(Written):
 
 
 @dataclass(frozen=True)
-class FittedLanguage:
+class FittedLanguage(Trained):
+    INSIDE, METRICS = "lm", LanguageMetrics
+
     vocabulary: Vocabulary
     network: LanguageNetwork
     metrics: LanguageMetrics
@@ -94,11 +97,16 @@ class FittedLanguage:
     def layout(self) -> Tokenizer:
         return self.vocabulary.tokenizer
 
+    def words(self) -> list[str]:
+        return self.vocabulary.words
+
     def weights(self) -> Tensors:
         return dict(self.network.state_dict())
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str) -> "FittedLanguage":
+    def restore(
+        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+    ) -> "FittedLanguage":
         vocabulary = stored_vocabulary(stored, stored.section("network", Tokenizer))
         width = stored.matrix("head.weight", len(vocabulary)).shape[1]
         with seeded(0):

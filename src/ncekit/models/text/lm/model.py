@@ -11,7 +11,6 @@ from ncekit.data.outputs import InMemory, check_output, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
 from ncekit.files import PathLike, replacing
-from ncekit.models import folder
 from ncekit.models.base import Model
 from ncekit.models.text.lm import fitting
 from ncekit.models.text.lm.fitted import FittedLanguage, Scored
@@ -27,8 +26,6 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
     with a `text` column, or a list of lines, each a string or a list of tokens. Every figure that
     it gives comes from the full softmax.
     """
-
-    KIND, SETTINGS = "lm", LanguageSettings
 
     def score_samples(self, X: Any) -> Numbers:
         """Each line's log-probability, with its line end, given the lines before it in its file."""
@@ -81,11 +78,5 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
         parts = [x for source in found for x in self._checked().scores(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 
-    def _words(self) -> list[str]:
-        return self.vocabulary_
-
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedLanguage:
         return fitting.fit(self, X, checkpoint, resume)
-
-    def _open(self, stored: folder.Stored) -> FittedLanguage:
-        return FittedLanguage.restore(stored, self.device)

@@ -30,7 +30,7 @@ class _Layout:
 class FittedSentences(LineModel):
     """The vocabulary has the words with a vector of their own. All words have subwords."""
 
-    KIND, FADINGS = "text-cpc", FADINGS
+    INSIDE, FADINGS = "sentences", FADINGS
 
     encoder: SentenceEncoder
     seed: int
@@ -65,7 +65,9 @@ class FittedSentences(LineModel):
         return {"table": self.encoder.table.detach()}
 
     @classmethod
-    def restore(cls, stored: folder.Stored) -> "FittedSentences":
+    def restore(
+        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+    ) -> "FittedSentences":
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))

@@ -23,6 +23,7 @@ from ncekit.models import folder
 from ncekit.models.text.lines import LineModel, Lookup
 from ncekit.models.text.reading import stored_vocabulary
 from ncekit.nn.sentences import scrambled
+from ncekit.settings.rules import Between, check
 from ncekit.training.task import Tensors
 
 
@@ -36,7 +37,7 @@ class _Layout:
 class FittedVectors(LineModel):
     """A line's embedding is the mean vector of its known words."""
 
-    KIND, FADINGS = "word2vec", (1.0,)
+    INSIDE, FADINGS = "vectors", (1.0,)
 
     table: Tensor
     """Zeros for a special token that the text doesn't have."""
@@ -68,11 +69,12 @@ class FittedVectors(LineModel):
     def nearest(
         self, plus: Sequence[str], minus: Sequence[str], count: int
     ) -> list[tuple[str, float]]:
+        check("n", count, Annotated[int, Between(1)])
         added, taken = ([self.number(word) for word in words] for words in (plus, minus))
         query = F.normalize(self._units[added].sum(0) - self._units[taken].sum(0), dim=0)
         cosines = self._units @ query
         cosines[[*range(self.first), *added, *taken]] = -torch.inf
-        best = cosines.topk(min(count, int(cosines.isfinite().sum())))
+        best = cosines.topk(min(int(count), int(cosines.isfinite().sum())))
         words = (self.vocabulary.words[n] for n in best.indices.tolist())
         return list(zip(words, best.values.tolist(), strict=True))
 
@@ -103,7 +105,7 @@ class FittedVectors(LineModel):
         return {"vectors": self.table}
 
     @classmethod
-    def restore(cls, stored: folder.Stored) -> "FittedVectors":
+    def restore(cls, stored: folder.Stored, device: str, **own: torch.nn.Module) -> "FittedVectors":
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))

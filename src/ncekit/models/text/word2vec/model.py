@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from sklearn.base import TransformerMixin
 from torch import nn
@@ -11,11 +11,9 @@ from torch import nn
 from ncekit.data.archive import Written
 from ncekit.data.recordings import Floats
 from ncekit.files import PathLike
-from ncekit.models import folder
 from ncekit.models.base import Model
 from ncekit.models.text.word2vec import fitting
 from ncekit.models.text.word2vec.fitted import FittedVectors
-from ncekit.settings.rules import Between, check
 from ncekit.settings.text import Word2VecSettings
 from ncekit.settings.units import Unit
 
@@ -27,8 +25,6 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
     The arguments are the flags of `ncekit fit word2vec`. Data is paths of files or folders, a data
     frame with a `text` column, or a list of lines, each a string or a list of tokens.
     """
-
-    KIND, SETTINGS = "word2vec", Word2VecSettings
 
     def transform(self, X: Any) -> Floats:
         """(lines, width): the mean vector of each line's known words, or zeros if it has none."""
@@ -42,9 +38,8 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
         self, words: str | Sequence[str], n: int = 10, *, minus: str | Sequence[str] = ()
     ) -> list[tuple[str, float]]:
         """Other words nearest to the sum of `words` less that of `minus`, with their cosines."""
-        check("n", n, Annotated[int, Between(1)])
         plus, minus = ([x] if isinstance(x, str) else x for x in (words, minus))
-        return self._checked().nearest(plus, minus, int(n))
+        return self._checked().nearest(plus, minus, n)
 
     def analogy(self, a: str, b: str, c: str, n: int = 10) -> list[tuple[str, float]]:
         """`a` is to `b` as `c` is to what?"""
@@ -70,15 +65,5 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
         module: nn.Module = nn.Embedding.from_pretrained(vectors)
         return module
 
-    def _checked(self) -> FittedVectors:
-        self._fitted = super()._checked().reading(self.encoding)
-        return self._fitted
-
-    def _words(self) -> list[str]:
-        return self._fitted.vocabulary.words
-
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedVectors:
         return fitting.fit(self, X, checkpoint, resume)
-
-    def _open(self, stored: folder.Stored) -> FittedVectors:
-        return FittedVectors.restore(stored)

@@ -1,0 +1,97 @@
+"""Every method, domain and kind of network, by name.
+
+The command line, the package's exports and the model folder all follow from these tables. Classes
+are named and not imported, so that `--help` loads no PyTorch and `embed` no scikit-learn.
+"""
+
+from pkgutil import resolve_name
+from typing import Any, Literal, NamedTuple
+
+
+class Method(NamedTuple):
+    model: str
+    """Its class, within `models`."""
+    settings: str
+    """The dataclass of its flags, within `settings`."""
+    help: str
+    takes: Literal["files", "table", "environment"] = "files"
+    alone: bool = False
+    """Whether it trains in one process, even under torchrun."""
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]
+
+
+class Network(NamedTuple):
+    trained: str
+    """Its class, within `models`."""
+    noun: str
+
+
+METHODS = {
+    "cpc": Method(
+        "cpc.model:CPC",
+        "cpc:CPCSettings",
+        "Learn features of sound, series, images or text by prediction.",
+    ),
+    "simclr": Method(
+        "images.simclr:SimCLR",
+        "images:ViewSettings",
+        "Learn features of images from pairs of views.",
+    ),
+    "moco": Method(
+        "images.moco:MoCo",
+        "images:MoCoSettings",
+        "Learn features of images from views and a queue of keys.",
+    ),
+    "deep-infomax": Method(
+        "images.infomax:DeepInfoMax",
+        "images:ViewSettings",
+        "Learn features of images by matching parts to the whole.",
+    ),
+    "density": Method(
+        "density.model:Density",
+        "density:DensitySettings",
+        "Learn the density of a table's rows, to score them and to sample new ones.",
+        takes="table",
+    ),
+    "lm": Method(
+        "text.lm.model:LanguageModel",
+        "text:LanguageSettings",
+        "Learn to predict words, to score text and to sample it.",
+        alone=True,
+    ),
+    "word2vec": Method(
+        "text.word2vec.model:Word2Vec",
+        "text:Word2VecSettings",
+        "Learn a vector for each word.",
+        alone=True,
+    ),
+    "agent": Method(
+        "agent.model:Agent",
+        "agent:AgentSettings",
+        "Learn to act in an environment, with CPC as an auxiliary loss.",
+        takes="environment",
+        alone=True,
+    ),
+}
+# CPC's kinds of data that run in time.
+DOMAINS = {
+    "audio": "cpc.domains.sound:Sound",
+    "series": "cpc.domains.series:Series",
+}
+# What a model folder can have inside.
+NETWORKS = {
+    "sequences": Network("cpc.fitted:Fitted", "a model of sound or series"),
+    "images": Network("images.fitted:FittedImages", "a model of images"),
+    "sentences": Network("text.sentences.fitted:FittedSentences", "a model of sentences"),
+    "vectors": Network("text.word2vec.fitted:FittedVectors", "word vectors"),
+    "lm": Network("text.lm.fitted:FittedLanguage", "a language model"),
+    "density": Network("density.fitted:FittedDensity", "a density"),
+    "agent": Network("agent.fitted:FittedAgent", "an agent"),
+}
+
+
+def find(layer: str, name: str) -> Any:
+    return resolve_name(f"ncekit.{layer}.{name}")

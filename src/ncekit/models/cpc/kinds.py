@@ -1,0 +1,85 @@
+"""Which kind of data CPC has been given, and which fit and settings go with it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ncekit.data.images import sources as images
+from ncekit.data.recordings import count_files, paths_in
+from ncekit.data.text import sources as text
+from ncekit.data.text.sniffing import looks_like_text
+from ncekit.errors import InputError
+from ncekit.models.cpc import domains, fitting
+from ncekit.models.cpc.fitted import Fitted
+from ncekit.models.cpc.plan import Modules
+from ncekit.models.images import grid
+from ncekit.models.items import ItemModel
+from ncekit.models.text.sentences import fitting as sentences
+from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.images import ImageSettings
+from ncekit.settings.rules import names_of
+from ncekit.settings.text import TextSettings
+
+SEQUENCES = {"window", "negatives_from", "num_noise"}
+IN_TIME = SEQUENCES | {"rate", *Fitted.OWN}
+
+
+@dataclass(frozen=True)
+class Kind:
+    noun: str
+    suffixes: Collection[str]
+    """Of the files that vote for it."""
+    settings: set[str]
+    """Its own, among those that only some kinds take."""
+    fit: Callable[[CPCSettings, Modules, Any, Path | None, bool], Fitted | ItemModel]
+
+
+KINDS = {
+    name: Kind(x.NOUN, x.SUFFIXES, IN_TIME | x.SETTINGS, partial(fitting.fit, x))
+    for name, x in domains.DOMAINS.items()
+} | {
+    "image": Kind("images", images.SUFFIXES, {"encoder"} | names_of(ImageSettings), grid.fit),
+    "text": Kind(
+        "text",
+        text.SUFFIXES,
+        SEQUENCES | names_of(TextSettings),
+        lambda settings, _, *rest: sentences.fit(settings, *rest),
+    ),
+}
+
+
+def chosen(settings: CPCSettings, data: Any) -> Kind:
+    """A setting that would do nothing for the kind is refused."""
+    kind = KINDS[kind_of(settings, data)]
+    for field in fields(settings):
+        users = [other.noun for other in KINDS.values() if field.name in other.settings]
+        value, usual = getattr(settings, field.name), field.default
+        is_set = value is not None if usual is None else value != usual
+        if is_set and users and field.name not in {"encoding", *kind.settings}:
+            raise InputError(
+                f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.noun}. "
+                "Drop it."
+            )
+    return kind
+
+
+def kind_of(settings: CPCSettings, data: Any) -> str:
+    """The one that most files have. Plain arrays are sound."""
+    if settings.kind or text.is_text(data):
+        return settings.kind or "text"
+    if images.holds_images(data):
+        return "image"
+    if paths := paths_in(data):
+        counts, written = count_files(paths), ("series", "text")
+        # Tables and text lose a tie, as other files often come each with its notes.
+        order = sorted(KINDS, key=written.__contains__)
+        kind = max(order, key=lambda kind: sum(counts[x] for x in KINDS[kind].suffixes))
+        if kind not in written:
+            return kind
+        return written[looks_like_text(paths, KINDS[kind].suffixes, settings.encoding)]
+    tables = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
+    return (
+        "series" if tables or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3 else "audio"
+    )
