@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Recording
-from ncekit.models.cpc.domains import Sound
+from ncekit.models.cpc.domains.sound import Sound
 from ncekit.models.cpc.plan import Modules, build, make_plan
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.gradient import GradientTask

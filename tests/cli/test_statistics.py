@@ -30,7 +30,7 @@ def test_fit_score_and_sample(run, table, tmp_path):
     assert run("sample", model, "-n", 7, "-o", samples, "--json").json["effective_sample_size"] > 6
     assert pl.read_csv(samples).columns == ["a", "'=b", "<i>c</i>"]
     wrong = run("embed", model, table, "-o", scores)
-    assert (wrong.status, "density model" in wrong.err) == (2, True)
+    assert (wrong.status, "holds a density" in wrong.err) == (2, True)
 
 
 def test_mi(run, table):

@@ -161,7 +161,7 @@ def test_the_command_and_what_its_model_refuses(run, tmp_path):
     assert "CartPole-v1" in run("info", tmp_path).out
     assert "Picking the future" in (tmp_path / "report.html").read_text(encoding="utf-8")
     refused = run("embed", tmp_path, tmp_path, "-o", tmp_path / "a.csv")
-    assert refused.status == 2 and "an agent model" in refused.err
+    assert refused.status == 2 and "holds an agent" in refused.err
 
     agent, start = ncekit.load(tmp_path), gymnasium.make("CartPole-v1").reset()
     for arguments, message in (([start], "before its info"), ([start[0], {}], "state must be")):

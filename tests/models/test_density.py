@@ -123,7 +123,7 @@ def test_integers_give_what_floats_do_and_clones_agree():
     ("rows", "settings", "message"),
     [
         (np.ones((50, 2)), {}, "every column is constant"),
-        (RNG(0).normal(size=(9, 2)), {}, "at least 30"),
+        (RNG(0).normal(size=(9, 2)), {}, "at least 10"),
         (RNG(0).normal(size=(50, 2)), {"support": (0, 1)}, "outside the support"),
         (RNG(0).normal(size=(50, 2)), {"support": "a to b"}, "Write support as"),
         (RNG(0).normal(size=(50, 2)), {"columns": "x"}, "no column 'x'"),

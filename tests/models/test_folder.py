@@ -1,36 +1,15 @@
 import json
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sounds import contents, cut_in_half
+from stored import ANSWERS, CHIRP, STORED
 
 import ncekit
 from ncekit import InputError
-
-STORED = Path(__file__).parent / "stored"
-CHIRP = np.sin(np.linspace(10, 70, 8000) ** 2)
-LINES = ["The sailor rows.", "A zebra's harbours"]
-IMAGES = (1 + CHIRP[:2400].reshape(2, 20, 20, 3)) / 2
-ANSWERS = {
-    "cpc": lambda model: model.transform([CHIRP])[0],
-    "paper": lambda model: model.transform([CHIRP])[0],
-    "classifier": lambda model: model.predict_proba([CHIRP])[0],
-    "detector": lambda model: model.predict_proba([CHIRP], per="frame")[:, 1],
-    "lm": lambda model: model.score_samples(LINES),
-    "word2vec": lambda model: model.transform(LINES),
-    "text-cpc": lambda model: model.transform(LINES),
-    "text-classifier": lambda model: model.predict_proba(LINES),
-    "image-cpc": lambda model: model.transform(IMAGES),
-    "simclr": lambda model: model.transform(IMAGES),
-    "moco": lambda model: model.transform(IMAGES),
-    "deep-infomax": lambda model: model.transform(IMAGES),
-    "image-classifier": lambda model: model.predict_proba(IMAGES),
-    "agent": lambda model: model.act({"x": CHIRP[:2], "n": 1, "eye": IMAGES[0]})[1][0].ravel(),
-    "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
-    "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
-    "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
-}
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("format-*/*")), ids=str)
@@ -97,3 +76,16 @@ def test_a_folder_of_other_files_is_never_overwritten(model, tmp_path):
     (tmp_path / "config.json").write_text("mine")
     with pytest.raises(InputError, match="holds other files"):
         model.save(tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "metrics.json", ".next"])
+def test_a_link_out_of_the_folder_is_neither_read_nor_emptied(model_folder, tmp_path, name):
+    outside = shutil.copytree(model_folder, tmp_path / "outside")
+    before = contents(outside)
+    (model_folder / name).unlink(missing_ok=True)
+    (model_folder / name).symlink_to(outside if name == ".next" else outside / name)
+    with pytest.raises(InputError, match="link out of its folder"):
+        ncekit.load(model_folder)
+    with suppress(InputError):
+        ncekit.load(outside).set_params(seed=5).save(model_folder, overwrite=True)
+    assert contents(outside) == before

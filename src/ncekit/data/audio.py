@@ -17,6 +17,8 @@ from ncekit.settings.cpc import MAX_RATE
 
 SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc"}
 BLOCK, MAX_CHANNELS = 1 << 19, 64
+# A header's lower rate, or greater length, would make days of work from a small file.
+MIN_FILE_RATE, MAX_DAYS = 100, 30
 # Programs that write to a pipe can't know the length, and put in a number near 2³¹ or 2³².
 UNKNOWN_SIZE = 0x7E00_0000
 SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -115,8 +117,15 @@ def _from_file(path: Path) -> Recording:
             raise _cut_off(path, "its last page is missing")
     if not seconds:
         raise InputError(f"{path}: holds no sound. Remove it, or export it again.")
-    if rate > MAX_RATE:
-        raise InputError(f"{path}: its rate of {rate:,} Hz is above {MAX_RATE:,}. Resample it.")
+    if not MIN_FILE_RATE <= rate <= MAX_RATE:
+        raise InputError(
+            f"{path}: its rate of {rate:,} Hz isn't from {MIN_FILE_RATE} to {MAX_RATE:,}. "
+            "Resample it."
+        )
+    if seconds > 86_400 * MAX_DAYS:
+        raise InputError(
+            f"{path}: gives no length, or one over {MAX_DAYS} days. Export it again, in parts."
+        )
     return Recording(shown(path), path, rate, seconds)
 
 

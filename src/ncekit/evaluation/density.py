@@ -12,7 +12,7 @@ from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.metrics import Metrics
 from ncekit.training.record import Run
 
-MIN_GAIN, MAX_Z_ERROR, MIN_EFFICIENCY = 0.005, 0.05, 0.01
+MIN_GAIN, MAX_Z_ERROR, MIN_EFFICIENCY, MIN_HELD_OUT = 0.005, 0.05, 0.01, 5
 BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
 
 
@@ -83,6 +83,9 @@ def scores(trial: Trial, gaussian: Array) -> dict[str, float]:
 def judge(run: Run, tried: Trial, final: Trial, notes: list[str]) -> Verdict:
     """`tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm."""
     checks = [training(run), _normaliser(final), gain := _gain(tried.gain()), _overfitting(final)]
+    if (count := len(np.unique(final.clusters))) < MIN_HELD_OUT:
+        finding = f"Too little is held out to judge: {count} of the {MIN_HELD_OUT} rows needed."
+        checks.insert(1, Check("held-out data", "doubt", finding, "Give more rows."))
     checks += [Check("columns", "note", note) for note in notes]
     return conclude(checks, gain.finding, "Find outliers with ncekit score, or use ncekit sample.")
 

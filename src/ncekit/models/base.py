@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
@@ -67,6 +68,12 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Tags:
+        """An item is a path, a text or a whole array, and never a row of numbers."""
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.string = False, True
+        return tags
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> F:
         raise NotImplementedError

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from ncekit.data.arrays import read_npy
 from ncekit.data.images import decoding
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.recordings import Ints, NothingReadError, Skips, find_files, paths_in, shown
@@ -55,7 +56,7 @@ def find(data: Any, skips: Skips) -> list[Picture]:
         for file in files:
             with skips.tolerating(name := shown(file), alone=len(files) == 1):
                 is_array = file.suffix.lower() == ".npy"
-                found += _stack(name, _mapped(file)) if is_array else [Picture(name, file)]
+                found += _stack(name, read_npy(file)) if is_array else [Picture(name, file)]
         if not found:
             raise NothingReadError
         return found
@@ -63,7 +64,7 @@ def find(data: Any, skips: Skips) -> list[Picture]:
         raise InputError("The data frame has no paths of images. Give it a path column.")
     if isinstance(data, list | tuple) and data:
         return [_single(f"image {number}", x) for number, x in enumerate(data)]
-    return _stack("the array", _numbers("the array", data))
+    return _stack("the array", data)
 
 
 def holds_images(data: Any) -> bool:
@@ -102,13 +103,6 @@ def _unwarned() -> Any:
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
-def _mapped(file: Path) -> Any:
-    try:
-        return _numbers(shown(file), np.load(file, "r"))
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{file}: isn't a whole .npy file of numbers. Save it again.") from error
-
-
 def _numbers(name: str, data: Any) -> Any:
     values = np.asarray(data.detach().cpu() if isinstance(data, torch.Tensor) else data)
     if values.dtype.kind not in "buif":
@@ -124,7 +118,8 @@ def _single(name: str, data: Any) -> Picture:
     return Picture(name, data)
 
 
-def _stack(name: str, values: Any) -> list[Picture]:
+def _stack(name: str, data: Any) -> list[Picture]:
+    values = _numbers(name, data)
     # (height, width, 3) is one image in colour, and not many that are three pixels wide.
     one = values.ndim == 3 and values.shape[-1] <= 4
     if one or not (decoding.is_image(values.shape[1:]) and len(values)):

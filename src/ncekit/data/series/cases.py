@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.recordings import Numbers
+from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.reading import read_bytes, read_text
 from ncekit.errors import InputError
 
@@ -36,17 +37,20 @@ def read_ts(path: Path, encoding: str) -> Cases:
     labelled = tags.get("@classlabel") or tags.get("@targetlabel")
     values: list[Numbers] = []
     labels = []
+    cells = 0
     for number, line in rows:
         channels = line.replace("?", "nan").split(":")
         if labelled:
             labels.append(channels.pop().strip())
         try:
             parts = [np.array(x.strip(", ").split(","), np.float64) for x in channels]
-            case = np.full((max(map(len, parts)), len(parts)), np.nan)
+            longest = max(map(len, parts))
         except ValueError as error:
             raise InputError(
                 f"{path}, line {number}: isn't a case ({error}). Correct it."
             ) from error
+        check_shape(str(path), cells := cells + longest * len(parts), 1)
+        case = np.full((longest, len(parts)), np.nan)
         for column, part in zip(case.T, parts, strict=True):
             column[: len(part)] = part
         if values and len(parts) != values[0].shape[1]:

@@ -1,6 +1,5 @@
 """Files, folders, data frames and arrays, each as a table or as cases."""
 
-import io
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ncekit.data import tables
+from ncekit.data.arrays import read_npy
 from ncekit.data.recordings import Skips, find_files, shown, stamp
 from ncekit.data.series.cases import Cases, from_array, read_ts
 from ncekit.data.tables import Table, read_table
-from ncekit.data.tables.reading import read_bytes
+from ncekit.data.tables.limits import check_shape
 from ncekit.errors import InputError, warn
 
 SUFFIXES = {".ts", ".txt", ".dat", *tables.SUFFIXES}
@@ -79,15 +79,9 @@ def _given(name: str, item: Any) -> Source:
 def _file(path: Path, encoding: str) -> Table | Cases:
     if path.suffix.lower() == ".ts":
         return read_ts(path, encoding)
-    if path.suffix.lower() == ".npy":
-        try:
-            array = np.load(io.BytesIO(read_bytes(path)), allow_pickle=False)
-        except (ValueError, EOFError) as error:
-            raise InputError(
-                f"{path}: isn't a whole .npy file of numbers. Save it again."
-            ) from error
-        if array.ndim == 3:
-            return from_array(str(path), array)
+    if path.suffix.lower() == ".npy" and (array := read_npy(path)).ndim == 3:
+        check_shape(str(path), array.size, 1)
+        return from_array(str(path), np.array(array))
     table = read_table(path, encoding=encoding)
     if table.has("path"):
         raise InputError(f"{path}: has a path column, so it lists recordings. Give it to probe.")

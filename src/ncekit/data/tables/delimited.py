@@ -23,6 +23,7 @@ from ncekit.data.tables.grid import (
     is_total,
     names_column,
 )
+from ncekit.data.tables.limits import MAX_LINE
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
 
@@ -35,8 +36,12 @@ DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 
 def read_delimited(name: str, text: str, required: str | None) -> Table:
     head = next(HEAD_LINES.finditer(text))[0]
+    if max(map(len, head.splitlines()), default=0) > MAX_LINE:
+        raise InputError(
+            f"{name}: has a line of over {MAX_LINE:,} characters. Give a table of rows."
+        )
     try:
-        samples = {x: list(islice(_rows(head, x), SAMPLE)) for x in SEPARATORS + NONE}
+        samples = {x: _sample(head, x) for x in SEPARATORS + NONE}
         separator = _separator(samples, required)
         sample = samples[separator]
         table = None
@@ -45,11 +50,21 @@ def read_delimited(name: str, text: str, required: str | None) -> Table:
         if table is None:
             table = from_grid(name, _closed_rows(name, text, separator), required)
     except csv.Error as error:
-        raise InputError(f"{name}: isn't a well-formed table ({error}). Check it.") from error
+        raise InputError(
+            f"{name}: isn't a well-formed table ({error}). Check its quotes, or save it as Parquet."
+        ) from error
     commas = [x for row in sample for x in row if DECIMAL_COMMA.fullmatch(x)]
     sure = any(not cells.THOUSANDS.fullmatch(cell) for cell in commas)
     points = any("." in x and cells.PLAIN.fullmatch(x) for row in sample for x in row)
     return replace(table, decimal_comma=sure or (separator == ";" and not points))
+
+
+def _sample(head: str, separator: str) -> list[Row]:
+    """With a wrong separator, a long line is one cell, and may be too long for that."""
+    try:
+        return list(islice(_rows(head, separator), SAMPLE))
+    except csv.Error:
+        return []
 
 
 def _separator(samples: dict[str, list[Row]], required: str | None) -> str:

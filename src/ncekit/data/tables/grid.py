@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data.tables import cells
+from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError, warn
 
@@ -27,6 +28,7 @@ class Top:
 
 def find_top(name: str, rows: Sequence[Row], required: str | None) -> Top:
     """The header is the row that names `required`, or else the names just above the numbers."""
+    check_shape(name, 1, max(map(len, rows), default=0))
     filled = {n: row for n, row in enumerate(rows) if any(row) and not is_comment(row)}
     if required is not None:
         for number, row in filled.items():
@@ -71,6 +73,7 @@ def find_top(name: str, rows: Sequence[Row], required: str | None) -> Top:
 def from_grid(name: str, grid: Iterable[Sequence[str | None]], required: str | None) -> Table:
     rows = [[(cell or "").strip() for cell in row] for row in grid]
     top = find_top(name, rows[:SAMPLE], required)
+    check_shape(name, sum(map(any, rows)), len(top.header))
     width, kept, lines = len(top.header), [], []
     for line, row in enumerate(rows[top.first :], top.first + 1):
         # Files joined end to end repeat the header.

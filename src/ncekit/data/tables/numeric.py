@@ -62,7 +62,8 @@ def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> 
     worst = f"column {columns[gaps.sum(0).argmax()]} misses the most"
     if whole.sum() < least:
         cause = "" if whole.all() else f" without missing values ({worst})"
-        raise InputError(f"{name}: has {whole.sum():,} rows{cause}. Give at least {least}.")
+        count = "one sample" if whole.sum() == 1 else f"{whole.sum():,} rows"
+        raise InputError(f"{name}: has {count}{cause}. Give at least {least}.")
     if not whole.all():
         warn(f"{name}: left out {(~whole).sum():,} of {len(whole):,} rows with gaps; {worst}.")
     return np.asarray(values[whole])

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ncekit.data.arrays import read_npy
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.grid import from_grid
+from ncekit.data.tables.limits import check_bytes, check_shape, check_workbook
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
-
-MAX_BYTES = 1 << 30
 
 
 def read_table(source: Any, required: str | None = None, encoding: str = "utf-8") -> Table:
@@ -26,7 +26,9 @@ def read_table(source: Any, required: str | None = None, encoding: str = "utf-8"
         return _from_frame(source)
     if not isinstance(source, str | os.PathLike):
         return _from_array("the array", source)
-    content = read_bytes(path := Path(source))
+    if (path := Path(source)).suffix.lower() == ".npy":
+        return _from_array(str(path), read_npy(path))
+    content = read_bytes(path)
     if (reader := _BINARY.get(path.suffix.lower())) is None:
         return read_delimited(str(path), read_text(str(path), content, encoding), required)
     try:
@@ -41,8 +43,7 @@ def read_table(source: Any, required: str | None = None, encoding: str = "utf-8"
 
 def read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: is over {MAX_BYTES >> 30} GB. Give it in parts.")
+        check_bytes(str(path), path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from error
@@ -67,13 +68,21 @@ def _from_array(name: str, source: Any) -> Table:
         array = np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
     except ValueError as error:
         raise InputError(f"{name}: its rows must all have the same length.") from error
+    if hasattr(source, "toarray") or array.dtype.kind == "c":
+        what = "Complex" if array.dtype.kind == "c" else "Sparse"
+        raise InputError(f"{name}: {what} data not supported. Give a dense array of real numbers.")
     if array.dtype.names:
         return _typed(name, {field: array[field] for field in array.dtype.names})
+    if array.shape[1:] == (0,):  # In scikit-learn's words, which its checks look for.
+        raise InputError(
+            f"{name}: has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
     if array.ndim not in (1, 2) or not array.size:
         raise InputError(
             f"{name}: has shape {array.shape}. Give a table's path, a data frame, or numbers of "
             "shape (rows,) or (rows, columns)."
         )
+    check_shape(name, len(array), array.size // len(array))
     return _typed(name, dict(enumerate(array.reshape(len(array), -1).T)), named=False)
 
 
@@ -104,6 +113,7 @@ def _arrow(values: Any) -> Any:
 def _spreadsheet(name: str, content: bytes, required: str | None) -> Table:
     import fastexcel
 
+    check_workbook(name, content)
     book = fastexcel.read_excel(content)
     sheet = book.load_sheet(0, header_row=None, skip_rows=0, dtypes="string")
     return from_grid(name, zip(*sheet.to_arrow().to_pydict().values(), strict=True), required)
@@ -112,12 +122,12 @@ def _spreadsheet(name: str, content: bytes, required: str | None) -> Table:
 def _parquet(name: str, content: bytes, _: str | None) -> Table:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.ParquetFile(io.BytesIO(content)).read()
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+    check_shape(name, file.metadata.num_rows, file.metadata.num_columns)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    check_bytes(name, sum(group.total_byte_size for group in groups), " when unpacked")
+    (table := file.read()).validate(full=True)
     return _typed(name, dict(zip(table.column_names, table.columns, strict=True)))
-
-
-def _npy(name: str, content: bytes, _: str | None) -> Table:
-    return _from_array(name, np.load(io.BytesIO(content), allow_pickle=False))
 
 
 _BINARY: dict[str, Callable[[str, bytes, str | None], Table]] = {
@@ -125,6 +135,5 @@ _BINARY: dict[str, Callable[[str, bytes, str | None], Table]] = {
     ".xls": _spreadsheet,
     ".ods": _spreadsheet,
     ".parquet": _parquet,
-    ".npy": _npy,
 }
-SUFFIXES = {".csv", ".tsv", *_BINARY}
+SUFFIXES = {".csv", ".tsv", ".npy", *_BINARY}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,13 +42,12 @@ class Table:
         return len(self.lines)
 
     def has(self, column: str) -> bool:
-        return cells.key(column) in map(cells.key, self.header)
+        return cells.key(column) in self._places
 
     def find(self, column: str) -> int:
         """A column's place, by its exact name or else whatever the letter case."""
-        found = [n for n, name in enumerate(self.header) if name == column] or [
-            n for n, name in enumerate(self.header) if cells.key(name) == cells.key(column)
-        ]
+        places = self._places.get(cells.key(column), [])
+        found = [n for n in places if self.header[n] == column] or places
         if not found:
             names = ", ".join(filter(None, self.header))
             raise InputError(f"{self.name}: has no column {column!r}. Choose from: {names}.")
@@ -93,6 +93,13 @@ class Table:
         columns, files = [x.take(rows) for x in self.columns], self.files
         files = files if files is None else files[rows]
         return replace(self, columns=columns, lines=self.lines[rows], files=files)
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.header):
+            places.setdefault(cells.key(name), []).append(place)
+        return places
 
     def _plain(self, values: Any) -> Numbers | None:
         """The quick way, for typed columns and for text that needs no thought."""

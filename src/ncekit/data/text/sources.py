@@ -16,6 +16,8 @@ from ncekit.errors import InputError
 
 SUFFIXES = {".txt", ".text", ".md", ".rst", ".gz"}
 MAX_PIECE = 1 << 18
+# A .gz file may unpack to this many characters, and so many more for each of its bytes.
+FREE_CHARACTERS, MAX_RATIO = 1 << 24, 200
 LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 Line = str | list[str]
 """A list is a whole line's tokens. A string with no line end goes on in the next."""
@@ -36,7 +38,13 @@ class File:
         try:
             with opener(self.path, "rt", encoding=self.encoding) as file:
                 piece = file.readline(MAX_PIECE).removeprefix("\ufeff")
+                left = FREE_CHARACTERS + MAX_RATIO * self.path.stat().st_size
                 while piece:
+                    if (left := left - len(piece)) < 0 and opener is gzip.open:
+                        raise InputError(
+                            f"{self.name}: unpacks to over {MAX_RATIO} times its size. "
+                            "If it is meant to, unpack it first."
+                        )
                     if "\0" in piece:
                         raise undecodable(self.name, self.encoding, "it has zero bytes")
                     rest = ""

@@ -1,4 +1,4 @@
-"""A trained policy, which acts on one observation at a time. This file imports without the extra."""
+"""A trained policy, which acts on one observation at a time. Importing it needs no extra."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass

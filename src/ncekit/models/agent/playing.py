@@ -1,6 +1,7 @@
 """Whole episodes, played to measure a policy."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def play(
 
     A round waits for its longest episode, or short ones would count too often.
     """
-    returns, spent, seeds = [], 0, np.random.default_rng(seed)
+    returns, spent, seeds = list[Any](), 0, np.random.default_rng(seed)
     with progress("Playing") as update:
         while spent < steps and len(returns) < MAX_ROUNDS:
             seen = np.stack([x.reset(seed=int(seeds.integers(2**31)))[0] for x in copies])

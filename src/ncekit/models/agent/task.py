@@ -38,7 +38,7 @@ class _OneBatchAtATime(RecurrentRolloutBuffer):
     """Each `get` gives the next batch alone, so that each `train` makes one update."""
 
     def reset(self) -> None:
-        super().reset()
+        super().reset()  # type: ignore[no-untyped-call]
         self.batches = chain.from_iterable(map(super().get, repeat(BATCH_SIZE)))
 
     def get(self, batch_size: int | None = None) -> Iterator[Any]:  # type: ignore[override]

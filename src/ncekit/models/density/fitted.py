@@ -121,9 +121,9 @@ class FittedDensity(Trained):
             return table.header
         if len(table.header) == len(header):
             return [table.header[header.index(name)] for name in names]
-        raise InputError(
-            f"{table.name}: has {len(table.header)} columns, and the model has {len(names)}: "
-            f"{', '.join(names)}. Give rows of those."
+        raise InputError(  # In scikit-learn's words, which its checks look for.
+            f"{table.name}: X has {len(table.header)} features, but Density is expecting "
+            f"{len(names)} features as input. Give rows of these columns: {', '.join(names)}."
         )
 
     def _percentiles(self, scores: Numbers) -> Numbers:

@@ -1,7 +1,6 @@
 """A density's fit: the noise, then NCE on top of it, then the evidence."""
 
 import hashlib
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +30,7 @@ from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import Budget, train
 
-MIN_ROWS, HELD_OUT_SHARE, MAX_HELD_OUT = 30, 0.15, 10_000
+MIN_ROWS, HELD_OUT_SHARE, MAX_HELD_OUT = 10, 0.15, 10_000
 MEMBERS, ROWS_FOR_A_FLOW, NOISE_ROWS = 12, 10_000, 100_000
 BATCH, LEARNING_RATE = 256, 1e-2
 # Weight decay is a prior, worth this many rows.
@@ -83,8 +82,9 @@ def fit(
             max(PASSES * len(training) // (size * team.current().size), MIN_STEPS), MAX_STEPS
         )
         budget = Budget.of(settings, Budget(planned))
-        identity = _identity(settings, rows)
-        run = train(task, budget, Checkpoint(checkpoint, identity) if checkpoint else None, resume)
+        digest = hashlib.sha256(rows.tobytes()).hexdigest()[:8]
+        known = Checkpoint.at(checkpoint, settings, f"of {len(rows):,} rows (checksum {digest})")
+        run = train(task, budget, known, resume)
 
         energy.cpu().eval()
         with torch.no_grad(), progress("Normalising") as update:
@@ -131,7 +131,7 @@ def _read(settings: DensitySettings, table: Table) -> tuple[Numbers, Quirks, lis
             f"{table.name}: a density takes 1 to {MAX_COLUMNS} columns, not {len(names):,}. "
             "Choose them with --columns."
         )
-    least = max(MIN_ROWS, 3 * len(names))
+    least = max(MIN_ROWS, 2 * len(names))
     rows = numeric.complete(table.name, numeric.matrix(table, names), names, least)
     quirks = find_quirks(rows, names)
     if not quirks.free:
@@ -164,10 +164,3 @@ def _trial(energy: Energy, training: Tensor, held_out: Tensor, copies: Numbers) 
         log_z=log_z,
         efficiency=efficiency,
     )
-
-
-def _identity(settings: DensitySettings, rows: Numbers) -> dict[str, str]:
-    names = {field.name for field in fields(DensitySettings)} - {"device", "precision", "strict"}
-    digest = hashlib.sha256(rows.tobytes()).hexdigest()[:8]
-    same = {name: str(getattr(settings, name)) for name in sorted(names)}
-    return same | {"data": f"of {len(rows):,} rows (checksum {digest})"}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from sklearn.base import DensityMixin
+from sklearn.utils import InputTags, Tags
 from torch import nn
 
 from ncekit.data.archive import Written, write_rows
@@ -64,6 +65,16 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
     def module_(self) -> nn.Module:
         """Rows (n, columns), without constant or dependent columns, to log-densities."""
         return self._checked().energy
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many columns the table had, with those that were left out."""
+        return len(self._checked().plan.header)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = InputTags(allow_nan=True, string=True)
+        return tags
 
     def _write_scores(self, paths: list[Path], output: Path) -> Written:
         check_output(output)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ncekit.catalogue import METHODS, NETWORKS
 from ncekit.errors import InputError
+from ncekit.evaluation.metrics import Metrics
 from ncekit.files import check_within
 from ncekit.models.folder.names import (
     CHECKPOINT,
@@ -30,6 +31,7 @@ from ncekit.training.task import Tensors
 
 REMEDY = "Copy the model again, or fit a new one."
 T = TypeVar("T")
+M = TypeVar("M", bound=Metrics)
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,14 @@ class Stored:
                 ) from error
             raise damaged(self.path / CONFIG, cause) from error
 
-    def findings(self, kind: type[T]) -> T:
-        return _decoded(self.path / METRICS, self.metrics, kind)
+    def findings(self, kind: type[M]) -> M:
+        metrics = _decoded(self.path / METRICS, self.metrics, kind)
+        try:
+            metrics.findings()
+            metrics.details()
+        except LookupError as error:
+            raise damaged(self.path / METRICS, f"it lacks {error}") from error
+        return metrics
 
     def section(self, name: str, kind: type[T]) -> T:
         try:

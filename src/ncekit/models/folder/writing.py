@@ -97,7 +97,13 @@ def _plain(value: Any) -> Any:
 
 
 def _findings(metrics: Metrics) -> dict[str, bytes]:
-    return {METRICS: msgspec.json.encode(metrics), REPORT: render(metrics).encode()}
+    try:
+        return {METRICS: msgspec.json.encode(metrics), REPORT: render(metrics).encode()}
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The report can't be drawn ({error}). If the model was loaded, its {METRICS} is "
+            "damaged: copy it again."
+        ) from error
 
 
 def _write_all(path: Path, files: dict[str, bytes]) -> None:

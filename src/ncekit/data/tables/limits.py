@@ -1,0 +1,55 @@
+"""How large a table may be, which is checked before memory is spent on it."""
+
+import io
+import re
+import zipfile
+from xml.etree import ElementTree
+
+from ncekit.errors import InputError
+
+MAX_BYTES, MAX_COLUMNS, MAX_CELLS, MAX_SHEET_CELLS = 1 << 30, 16_384, 1 << 28, 1 << 25
+MAX_LINE = 1 << 20
+FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,9})"[^<>]{0,200}(?<!/)>')
+
+
+def check_bytes(name: str, size: int, when: str = "") -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{name}: is over {MAX_BYTES >> 30} GB{when}. Give it in parts.")
+
+
+def check_shape(name: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name}: has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Give the ones "
+            "that matter, with a row for each sample."
+        )
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{name}: has over {MAX_CELLS:,} cells. Give it in parts.")
+
+
+def check_workbook(name: str, content: bytes) -> None:
+    """The reader makes room for every cell up to the farthest, and aborts if it can't."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as book:
+        check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
+        if "xl/workbook.xml" not in book.namelist():
+            return
+        letters, rows = {b"A"}, 1
+        for cell in FILLED_CELL.finditer(book.read(_first_sheet(book))):
+            letters.add(cell[1])
+            rows = max(rows, int(cell[2]))
+    last = max(letters, key=lambda x: (len(x), x)).decode()
+    if rows * sum(26**n * (ord(x) - 64) for n, x in enumerate(last[::-1])) > MAX_SHEET_CELLS:
+        raise InputError(
+            f"{name}: its first sheet reaches to {last}{rows}, which is over {MAX_SHEET_CELLS:,} "
+            "cells. Clear any stray cells out there, or save it as CSV."
+        )
+
+
+def _first_sheet(book: zipfile.ZipFile) -> str:
+    sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    key = next(value for name, value in next(sheets).items() if name.endswith("}id"))
+    links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+    target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
+    return "xl/" + target.removeprefix("/").removeprefix("xl/")

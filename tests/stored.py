@@ -1,0 +1,29 @@
+"""The tiny models of every released format, and the question that each is asked."""
+
+from pathlib import Path
+
+import numpy as np
+
+STORED = Path(__file__).parent / "models/stored"
+CHIRP = np.sin(np.linspace(10, 70, 8000) ** 2)
+LINES = ["The sailor rows.", "A zebra's harbours"]
+IMAGES = (1 + CHIRP[:2400].reshape(2, 20, 20, 3)) / 2
+ANSWERS = {
+    "cpc": lambda model: model.transform([CHIRP])[0],
+    "paper": lambda model: model.transform([CHIRP])[0],
+    "classifier": lambda model: model.predict_proba([CHIRP])[0],
+    "detector": lambda model: model.predict_proba([CHIRP], per="frame")[:, 1],
+    "lm": lambda model: model.score_samples(LINES),
+    "word2vec": lambda model: model.transform(LINES),
+    "text-cpc": lambda model: model.transform(LINES),
+    "text-classifier": lambda model: model.predict_proba(LINES),
+    "image-cpc": lambda model: model.transform(IMAGES),
+    "simclr": lambda model: model.transform(IMAGES),
+    "moco": lambda model: model.transform(IMAGES),
+    "deep-infomax": lambda model: model.transform(IMAGES),
+    "image-classifier": lambda model: model.predict_proba(IMAGES),
+    "agent": lambda model: model.act({"x": CHIRP[:2], "n": 1, "eye": IMAGES[0]})[1][0].ravel(),
+    "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
+    "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
+    "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
+}

@@ -1,0 +1,159 @@
+"""Kills, full disks and runs that meet. `benchmarks/kills.py` kills real processes."""
+
+import errno
+import itertools
+import os
+import shutil
+import tempfile
+
+import numpy as np
+import pytest
+from sounds import TINY, contents, speech, write
+from stored import CHIRP, STORED
+
+import ncekit
+from ncekit import InputError
+from ncekit.data import archive, kept
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Recording, Skips
+from ncekit.models import folder
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
+    pytest.mark.usefixtures("hasty"),
+]
+OLD, NEW = (STORED / "format-1" / name for name in ("cpc", "word2vec"))
+
+
+@pytest.fixture
+def sounds(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "COMMIT_SECONDS", 0)
+    for number in range(4):
+        write(tmp_path / f"in/{number}.wav", speech(2, number))
+    (tmp_path / "in/1.wav").write_text("not sound")
+    return tmp_path / "in"
+
+
+def moments(work, place, monkeypatch):
+    """Copies of `place` as a kill would leave it, before each sync, renaming or removal."""
+    copies = []
+
+    def watched(call):
+        def before(*arguments, **options):
+            copies.append(shutil.copytree(place, place.with_name(f"moment-{len(copies)}")))
+            return call(*arguments, **options)
+
+        return before
+
+    place.mkdir(exist_ok=True)
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "replace", "unlink", "rmdir"):
+            patch.setattr(os, name, watched(getattr(os, name)))
+        work()
+    return copies
+
+
+def test_a_model_is_the_old_or_the_new_at_every_moment(tmp_path, monkeypatch):
+    path, new = shutil.copytree(OLD, tmp_path / "m"), ncekit.load(NEW)
+    copies = moments(lambda: new.save(path, overwrite=True), path, monkeypatch)
+    kinds = [type(ncekit.load(copy)).__name__ for copy in copies]
+    assert kinds == sorted(kinds) and set(kinds) == {"CPC", "Word2Vec"}
+    for copy in copies:
+        new.save(copy, overwrite=True)
+        assert contents(copy) == contents(path)
+
+
+def test_a_fit_resumes_from_every_moment(sounds, tmp_path, monkeypatch):
+    def fit(path):
+        return ncekit.CPC(steps=2, **TINY).fit(sounds, output=path, resume=True)
+
+    copies = moments(lambda: fit(tmp_path / "m"), tmp_path / "m", monkeypatch)
+    assert len(copies) > 10
+    for copy in copies[::3]:
+        np.testing.assert_array_equal(*(fit(x).transform([CHIRP]) for x in (copy, tmp_path / "m")))
+        assert {name for name in contents(copy) if name[0] != "."} == set(contents(tmp_path / "m"))
+
+
+def test_an_output_is_whole_or_absent_and_resumes_from_every_moment(sounds, tmp_path, monkeypatch):
+    model, place = ncekit.load(OLD), tmp_path / "out"
+    copies = moments(lambda: model.embed(sounds, place / "e.npz"), place, monkeypatch)
+    journals = [x for copy in copies for x in copy.rglob("journal.jsonl")]
+    assert {len(x.read_bytes().splitlines()) for x in journals} == {1, 2, 3}
+    whole = np.load(place / "e.npz")
+    for copy in copies:
+        if (copy / "e.npz").exists():
+            assert contents(place)["e.npz"] == (copy / "e.npz").read_bytes()
+        written = model.embed(sounds, copy / "e.npz", resume=True)
+        assert len(written.skipped) == bool(written.rows)
+        assert np.load(copy / "e.npz")["path"].tolist() == whole["path"].tolist()
+        np.testing.assert_allclose(
+            np.load(copy / "e.npz")["embedding"], whole["embedding"], atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["fit cpc {in} -o {out} --overwrite --steps 1 --width 8", "embed {old} {in} -o {out}/e.csv"],
+)
+def test_a_disk_that_fills_at_any_write_harms_nothing(command, run, sounds, tmp_path, monkeypatch):
+    out = shutil.copytree(OLD, tmp_path / "out")
+    (out / "e.csv").write_text("mine")
+    before = contents(out)
+    words = [x.format(**{"in": sounds, "out": out, "old": OLD}) for x in command.split()]
+    for room in itertools.count(0, 2):
+
+        def full(_, left=iter(range(room))):  # noqa: B008
+            if next(left, None) is None:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        monkeypatch.setattr(os, "fsync", full)
+        if (result := run(*words)).status == 0:
+            break
+        assert result.status == 2 and "No space left" in result.err
+        assert {name: (out / name).read_bytes() for name in before} == before
+    assert room >= 4
+
+
+def test_a_folder_that_cant_be_written_is_refused_before_any_work(run, tmp_path, monkeypatch):
+    def denied(**_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", denied)
+    (tmp_path / "a.wav").touch()
+    for command in (["fit", "cpc"], ["embed", OLD]):
+        result = run(*command, tmp_path / "a.wav", "-o", tmp_path / "new/e.npz")
+        assert result.status == 2 and "can't be written (Permission denied)" in result.err
+
+
+def test_two_runs_never_share_a_model_folder(run, sounds, tmp_path):
+    with folder.claimed(tmp_path / "m", overwrite=False):
+        for flag in ("--resume", "--overwrite"):
+            assert (
+                "another run is writing"
+                in run("fit", "cpc", sounds, "-o", tmp_path / "m", flag).err
+            )
+        with pytest.raises(InputError, match="another run"):
+            ncekit.load(OLD).save(tmp_path / "m")
+    assert not (tmp_path / "m").exists()
+
+
+def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, sounds):
+    recording, asked = Recording("a", sounds / "0.wav", 1, 2), []
+
+    def read(between=lambda: None):
+        def compute(_):
+            asked.append(True)
+            yield Block(0, 0, np.ones((1, 2), "f4"), True, False)
+            between()
+            yield Block(0, 1, np.ones((1, 2), "f4"), False, True)
+
+        blocks = kept.Kept([recording], Skips(True)).blocks("model", compute, [0], "Reading")
+        return [block.first for block in blocks], len(asked)
+
+    assert read(lambda: run("cache", "--clear")) == ([0, 1], 1)
+    assert read() == read() == ([0, 1], 2)
+    write(sounds / "0.wav", speech(3))
+    assert read() == ([0, 1], 3)
+    assert (
+        run("cache", "--json").json["bytes"] > 0 == run("cache", "--clear", "--json").json["bytes"]
+    )
