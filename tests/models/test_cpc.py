@@ -158,8 +158,9 @@ def test_ctrl_c_leaves_a_model_and_resume_gives_the_unbroken_weights(source, tmp
     assert ncekit.load(tmp_path).transform(CLIPS).shape == (12, 64)
     with pytest.raises(InputError, match="unfinished run"):
         model.fit(CLIPS, output=tmp_path)
-    with pytest.raises(InputError, match="began with data"):
-        model.fit(CLIPS[1:], output=tmp_path, resume=True)
+    for other in (CLIPS[1:], [clip / 2 for clip in CLIPS]):
+        with pytest.raises(InputError, match="began with data"):
+            model.fit(other, output=tmp_path, resume=True)
     model.fit(CLIPS, output=tmp_path, resume=True)
     assert_close(ncekit.load(tmp_path).module_.state_dict(), unbroken, rtol=0, atol=0)
     assert not (tmp_path / "checkpoint.safetensors").exists()

@@ -38,6 +38,7 @@ def build() -> App:
         help="Features, labels and an honest verdict from recordings with few labels.",
         version=__version__,
         default_parameter=Parameter(negative=()),
+        help_format="plaintext",  # Importing Markdown's parser would take a third of --help's time.
         result_action="return_value",
     )
     methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)

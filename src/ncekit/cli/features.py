@@ -22,10 +22,20 @@ from ncekit.cli.flags import (
 )
 from ncekit.settings.units import Format, Per, PerPrediction, Unit
 
+LABELS = (
+    "A table with a path column, and optionally start, end and split. Or labels from Audacity or "
+    "Raven, or a folder of them. Or series that hold their own labels. For text, a table with a "
+    "text column. For images, also a folder with a folder for each class."
+)
+PREDICTIONS = (
+    "The file to write: .npz, .parquet or .csv. For events, also .txt for Audacity, "
+    ".selections.txt for Raven, or a folder."
+)
+
 
 def probe(
     model: Folder,
-    labels: Path,
+    labels: Annotated[Path, Parameter(help=LABELS)],
     /,
     *,
     target: str = "label",
@@ -49,10 +59,6 @@ def probe(
 
     Parameters
     ----------
-    labels
-        A table with a path column, and optionally start, end and split. Or labels from Audacity
-        or Raven, or a folder of them. Or series that hold their own labels. For text, a table with
-        a text column. For images, also a folder with a folder for each class.
     target
         The column to predict.
     output
@@ -106,7 +112,7 @@ def predict(
     data: Data,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o")],
+    output: Annotated[Path, Parameter(alias="-o", help=PREDICTIONS)],
     per: PerPrediction | None = None,
     window: float | None = None,
     hop: Hop = None,
@@ -123,9 +129,6 @@ def predict(
 
     Parameters
     ----------
-    output
-        The file to write: .npz, .parquet or .csv. For events, also .txt for Audacity,
-        .selections.txt for Raven, or a folder.
     per
         What gets a label. Default: the unit that the classifier was probed on.
     window

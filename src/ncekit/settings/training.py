@@ -15,7 +15,7 @@ class RunSettings:
     minutes: Annotated[float | None, Between(0.001)] = None
     """Wall time for training. With steps too, whichever runs out first."""
     learning_rate: Annotated[float | None, Between(1e-12)] = None
-    """The schedule's peak. Default: the preset's."""
+    """The schedule's peak. Default: the method's."""
     seed: Annotated[int, Between(0, 2**32 - 1)] = 0
     """Decides the first weights, the held-out data and the batches."""
     strict: bool = False
@@ -27,7 +27,7 @@ class TrainingSettings(RunSettings):
     """For a method that PyTorch trains."""
 
     batch_size: Annotated[int | None, Between(2, 4096)] = None
-    """Examples in each step. Default: the preset's."""
+    """Examples in each step. Default: the method's."""
     device: str = "auto"
     """Such as cpu, cuda, cuda:1 or mps. auto is the best one present."""
     precision: Precision = "auto"

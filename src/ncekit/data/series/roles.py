@@ -39,6 +39,10 @@ class Roles:
     date_order: DateOrder | None = None
     encoding: str = "utf-8"
 
+    def __post_init__(self) -> None:
+        if self.unnamed and not all(x.isdecimal() and int(x) < self.unnamed for x in self.channels):
+            raise InputError(f"The channels must be among columns 0 to {self.unnamed - 1}.")
+
     def describe(self) -> str:
         count = len(self.channels)
         names = (

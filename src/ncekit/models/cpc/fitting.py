@@ -81,12 +81,13 @@ def fit(
         lengths = np.concatenate(team.current().every(cache.stretches.length))
         met = np.unique(np.concatenate(team.current().every(cache.stretches.recording)))
         digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:8]
+        level = np.abs(sample.frames[sample.mask]).mean(dtype=float)
         sizes = msgspec.json.decode(msgspec.json.encode(plan))
         identity = (
             sizes.pop("domain")
             | sizes
             | {
-                "data": f"of {len(recordings):,} recordings (lengths {digest})",
+                "data": f"of {len(recordings):,} recordings (lengths {digest}, level {level:.4g})",
                 "seed": seed,
                 "steps": budget.steps and int(budget.steps),
                 "minutes": settings.minutes and float(settings.minutes),
