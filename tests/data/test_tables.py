@@ -133,3 +133,12 @@ def test_random_damage_gives_numbers_or_a_message(read, rows, recwarn):
             assert len(numeric.matrix(table, used(table))) == len(table)
         except InputError as error:
             assert "t.csv" in str(error)
+
+
+@pytest.mark.parametrize("word", ["offline", "inf", "about 3", "V"])
+@pytest.mark.parametrize("title", ["", "Exported,2024-05-09\n"])
+def test_a_word_as_a_logs_first_reading_is_not_taken_for_its_header(word, title, tmp_path):
+    rows = "".join(f"2024-05-0{day} 9:00,{day}.5\n" for day in range(2, 9))
+    (path := tmp_path / "a.csv").write_text(f"{title}when,flow\n2024-05-01 10:00,{word}\n{rows}")
+    table = read_table(path)
+    assert (table.header, len(table)) == (["when", "flow"], 8)

@@ -76,7 +76,7 @@ def test_a_run_resumed_after_ctrl_c_equals_an_unbroken_one(checkpoint, at):
 
 def test_a_crash_loses_only_the_time_since_the_last_checkpoint(checkpoint, clock):
     with pytest.raises(ZeroDivisionError):
-        train(task(lambda step: clock(1 + 0 / (step - 36))), Budget(seconds=60), checkpoint)
+        train(task(lambda step: clock(1 + 0 / (step - 34))), Budget(seconds=60), checkpoint)
     run = train(resumed := task(lambda step: clock(1)), Budget(seconds=60), checkpoint, resume=True)
     assert run.steps - resumed.objective.calls == 30
     assert 58 <= run.seconds <= 60

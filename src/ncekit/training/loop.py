@@ -18,7 +18,7 @@ from ncekit.training.record import Run, Validation
 from ncekit.training.task import Diverged, Task
 
 # Between checkpoints. One that is slow to write waits longer, up to that share of the run.
-CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 10.0, 0.04
+CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 5.0, 0.04
 MIN_INTERVAL = 50
 
 

@@ -1,5 +1,6 @@
 """From a grid of text to a table: past titles and empty rows, to the header and the data."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ def find_top(name: str, rows: Sequence[Row], required: str | None) -> Top:
         full = len(own) >= len(numeric) - (row[:1] == [""]) and bool(own)
         if top is None and full and _counts_up(row):
             return Top(row, number + 1)
+        if top is not None and _are_dated_alike(row, body[0], numeric):
+            break
         if top is not None and _are_units(words, top.header):
             top = Top(top.header, number + 1)
         elif (full or top is None) and len(words) > len(numeric) / 2:
@@ -113,6 +116,14 @@ def _are_units(words: Row, above: Row) -> bool:
         return bool(words)
     units = sum(bool(cells.UNIT.fullmatch(cell)) for cell in words)
     return 3 * units >= 2 * len(words) and sum(map(bool, above)) >= max(2, len(words))
+
+
+def _are_dated_alike(row: Row, data: Row, numeric: list[int]) -> bool:
+    """Then the row is data too, whatever words stand in place of its numbers."""
+    return any(
+        n not in numeric and a[:1].isdigit() and re.sub(r"\d+", "0", a) == re.sub(r"\d+", "0", b)
+        for n, (a, b) in enumerate(zip(row, data, strict=False))
+    )
 
 
 def _counts_up(row: Row) -> bool:
