@@ -12,6 +12,7 @@ from torch import nn
 
 import ncekit
 from ncekit import InputError
+from ncekit.evaluation.images import halves, pairings
 from ncekit.training.gradient import GradientTask
 
 PIXELS = stripes(1000)[0]
@@ -28,6 +29,14 @@ def test_stripes_are_learned_and_an_image_embeds_alike_alone(simclr):
     assert simclr.verdict_.outcome == "learned"
     together = simclr.transform([PIXELS[0], np.zeros((90, 50))])
     np.testing.assert_allclose(together[:1], simclr.transform(PIXELS[:1]), atol=1e-5)
+
+
+def test_halves_may_belong_together_without_being_alike():
+    rng = np.random.default_rng(0)
+    left, other = rng.normal(size=(2, 500, 16))
+    for right, expected in ((np.roll(left, 1, 1), "pass"), (other, "fail")):
+        scores = pairings(*np.split(np.stack([left, right]), [300], 1))
+        assert halves(scores, np.zeros_like(scores))[0].status == expected
 
 
 @pytest.mark.parametrize("tint", [0, 100])

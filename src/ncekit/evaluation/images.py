@@ -10,6 +10,7 @@ from ncekit.evaluation.intervals import Array, preferences, ratio
 from ncekit.evaluation.scores import Probed
 
 MIN_IMAGES, LEAD, OVER_CHANCE, LEVEL, SHOWN, NEAREST = 16, 0.53, 1.2, 0.99, 8, 5
+RIDGE = 1.0
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,23 @@ def task(what: str, accuracy: float, candidates: float) -> Check:
     return Check("chance", "doubt", f"{finding} It is guessing: the loss stays at log N.", advice)
 
 
+def pairings(seen: Array, unseen: Array) -> Array:
+    """How well each unseen left half goes with each right. Both are features (2, images, width).
+
+    A photo's halves are alike, and a letter's aren't. So the likeness is added to that of the right
+    half which ridge regression on the seen images expects.
+    """
+    kernel = cosines(seen[0], seen[0]) + RIDGE * np.eye(seen.shape[1])
+    expected = cosines(unseen[0], seen[0]) @ np.linalg.solve(kernel, cosines(seen[1], unseen[1]))
+    return np.asarray(cosines(*unseen) + expected)
+
+
 def halves(trained: Array, untrained: Array) -> list[Check]:
-    """Both are features (2, images, width), of parts of an image that share no pixel or colour."""
-    if (count := trained.shape[1]) < MIN_IMAGES:
+    """Both are `pairings`, of parts of an image that share no pixel or colour."""
+    if (count := len(trained)) < MIN_IMAGES:
         finding = f"Too little is held out to judge: {count} of the {MIN_IMAGES} images needed."
         return [Check("halves", "doubt", finding, "Give more images: some hundreds at least.")]
-    own, rival = (preferences(cosines(*x)) for x in (trained, untrained))
+    own, rival = preferences(trained), preferences(untrained)
     share, lead = (ratio(x, np.ones(count), np.arange(count), LEVEL) for x in (own, own - rival))
     finding = (
         f"Given an image's left half in grey, it prefers the true right half to another's "
@@ -59,8 +71,8 @@ def halves(trained: Array, untrained: Array) -> list[Check]:
     )
     if not (share.low > 0.5 and share.value > LEAD):
         advice = (
-            "Train for longer, or give more images. If neither helps, they differ only in noise "
-            "and overall colour."
+            "Train for longer, or give more images. If neither helps, they may differ only in "
+            "noise and overall colour."
         )
         status = "fail" if share.high < 0.6 else "doubt"
         return [Check("halves", status, f"{finding} That is no clear lead.", advice)]  # type: ignore[arg-type]

@@ -90,7 +90,7 @@ def fit(
         run = train(task, Budget.of(settings, Budget(planned)), known, resume)
         game = judging.game(objective.eval(), unseen)
         network.settle(batches(sample), everywhere=not network.own)
-        verdict = judging.verdict(network, untrained, run, game, unseen)
+        verdict = judging.verdict(network, untrained, run, game, batches(sample), unseen)
         near = judging.neighbours([network, untrained], cache, training, held_out)
 
     notes = {

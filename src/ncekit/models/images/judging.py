@@ -18,7 +18,7 @@ from ncekit.nn.images.network import ImageNetwork
 from ncekit.nn.images.objective import ImageObjective
 from ncekit.training.record import Run
 
-HALF, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 64, 4000, 1 << 23
+HALF, SEEN, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 1024, 64, 4000, 1 << 23
 
 
 @torch.no_grad()
@@ -35,17 +35,20 @@ def verdict(
     untrained: ImageNetwork,
     run: Run,
     played: checks.Check,
+    seen: list[Tensor],
     unseen: list[Tensor],
 ) -> checks.Verdict:
     whole = torch.cat(unseen)
-    parts = _halves(whole, network)
+    sets = [_halves(x, network) for x in (torch.cat(seen)[:SEEN], whole)]
+
+    def pairings(by: ImageNetwork) -> np.ndarray:
+        return images.pairings(*(np.stack([embedded(by, x) for x in parts]) for parts in sets))
+
     return checks.conclude(
         [
             checks.training(run),
             checks.collapse(directions(embedded(network, whole)), "images aren't blank or alike"),
-            *images.halves(
-                *(np.stack([embedded(x, part) for part in parts]) for x in (network, untrained))
-            ),
+            *images.halves(pairings(network), pairings(untrained)),
             played,
         ],
         "On held-out images the model knows which parts belong together, better than before "
