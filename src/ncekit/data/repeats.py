@@ -11,8 +11,15 @@ def originals(rows: Numbers) -> Ints:
     A copy on the other side of a split would reward memory. Where most rows recur, the data is
     discrete, and equal rows are separate draws.
     """
-    distinct, which = np.unique(rows, axis=0, return_inverse=True)
-    return which.ravel() if len(distinct) > len(rows) / 2 else np.arange(len(rows))
+    # np.unique by rows numbers them alike, in several times the time and memory.
+    order, new = np.lexsort(rows.T[::-1]), np.zeros(len(rows), bool)
+    for column in rows.T:
+        new[1:] |= np.diff(column[order]) != 0
+    if new.sum() + 1 <= len(rows) / 2:
+        return np.arange(len(rows))
+    which = np.empty_like(order)
+    which[order] = new.cumsum()
+    return which
 
 
 def places(rows: Numbers, rng: np.random.Generator) -> Numbers:

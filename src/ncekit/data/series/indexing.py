@@ -77,7 +77,7 @@ def keep(recordings: Iterator[Recording]) -> list[Recording]:
             log = recording.log
             if (held := held + log.times.nbytes + log.values.nbytes) > MEMORY_BYTES:
                 places[number] = (file.tell() // 8, *log.values.shape)
-                file.writelines([log.times.tobytes(), log.values.tobytes()])
+                file.writelines(np.ascontiguousarray(x).data for x in (log.times, log.values))
                 recording = replace(recording, source=Log(np.zeros(0), np.zeros(0), log.step))
             kept.append(recording)
         file.flush()
@@ -97,7 +97,7 @@ def _recordings(
     )
     count = 0
     for part, rows, values, times, dated in parts:
-        if np.fmax.reduce(np.abs(values), None, initial=0) > MAX_VALUE:
+        if (values > MAX_VALUE).any() or (values < -MAX_VALUE).any():
             raise InputError(f"{name}: has values that are infinite or huge. Make them NaN.")
         mended = mend(np.arange(len(rows)) / rate if times is None else times, values, mends)
         if mended is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.

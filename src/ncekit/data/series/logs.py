@@ -43,7 +43,7 @@ def mend(times: Numbers, values: Numbers, mends: Mends) -> Mended | None:
         latest = np.maximum.accumulate(np.where(holes, 0, np.arange(len(values))[:, None]))
         values = np.take_along_axis(values, np.maximum(latest, holes.argmin(0)), 0)
     step = _step(steps := np.diff(times))
-    uneven = (np.abs(steps - step) > 0.05 * step) & (steps <= MIN_GAP * step)
+    uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
     mends["interpolated at {} uneven steps in time"] += int(uneven.sum())
     mends["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
     return Mended(Log(times - times[0], values, step), float(times[0]), rows)
@@ -76,9 +76,9 @@ def _step(steps: Numbers) -> float:
     """The usual time between rows, or NaN for one row. A mean sees through jitter and rounding."""
     if not len(steps):
         return math.nan
-    middle = np.median(steps[:: 1 + len(steps) // 10_000 | 1])
-    exact = np.abs(steps - middle) < 1e-3 * middle
-    whole = np.abs(steps / middle - np.round(steps / middle)) < 1e-3
+    middle = np.median(some := steps[:: 1 + len(steps) // 10_000 | 1])
+    exact = (steps > 0.999 * middle) & (steps < 1.001 * middle)
+    whole = np.abs(some / middle - np.round(some / middle)) < 1e-3
     return float(
         steps[exact if whole.mean() > 0.9 and exact.any() else steps < 2.5 * middle].mean()
     )

@@ -52,8 +52,8 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
             restarts.sum()
         )
         codes = restarts.cumsum()
-    order = codes.argsort(kind="stable")
-    pieces = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    pieces = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    del codes
     names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []
     for number, rows in enumerate(pieces):
         part = names[number] if owners else str(number) if len(pieces) > 1 else None

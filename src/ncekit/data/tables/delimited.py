@@ -17,6 +17,7 @@ from ncekit.data.tables import cells
 from ncekit.data.tables.grid import (
     SAMPLE,
     Row,
+    Top,
     find_top,
     from_grid,
     is_comment,
@@ -30,12 +31,12 @@ from ncekit.errors import InputError
 # In order of preference. The last one is in no text, and so gives a single column.
 SEPARATORS, NONE = "\t;|, ", "\x1f"
 END = "\x03"
-HEAD_LINES = re.compile(rf"(?:[^\r\n]*(?:\r\n|\r|\n|$)){{,{SAMPLE}}}")
+HEAD_LINES = re.compile(rb"(?:[^\r\n]*(?:\r\n|\r|\n|$)){,%d}" % SAMPLE)
 DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 
 
-def read_delimited(name: str, text: str, required: str | None) -> Table:
-    head = next(HEAD_LINES.finditer(text))[0]
+def read_delimited(name: str, utf8: bytes, required: str | None) -> Table:
+    head = (start := next(HEAD_LINES.finditer(utf8)))[0].decode()
     if max(map(len, head.splitlines()), default=0) > MAX_LINE:
         raise InputError(
             f"{name}: has a line of over {MAX_LINE:,} characters. Give a table of rows."
@@ -44,19 +45,25 @@ def read_delimited(name: str, text: str, required: str | None) -> Table:
         samples = {x: _sample(head, x) for x in SEPARATORS + NONE}
         separator = _separator(samples, required)
         sample = samples[separator]
-        table = None
-        if len(head) < len(text) and separator not in (" ", NONE) and _is_tidy(head, separator):
-            table = _regular(name, text, separator, sample, required)
+        table, decimal_comma = None, _has_decimal_commas(sample, separator)
+        if start.end() < len(utf8) and separator not in (" ", NONE) and _is_tidy(head, separator):
+            top = find_top(name, sample, required)
+            measured = set() if required or decimal_comma else _measurements(sample[top.first :])
+            table = _regular(name, utf8, separator, top, measured)
         if table is None:
-            table = from_grid(name, _closed_rows(name, text, separator), required)
+            table = from_grid(name, _closed_rows(name, utf8.decode(), separator), required)
     except csv.Error as error:
         raise InputError(
             f"{name}: isn't a well-formed table ({error}). Check its quotes, or save it as Parquet."
         ) from error
+    return replace(table, decimal_comma=decimal_comma)
+
+
+def _has_decimal_commas(sample: list[Row], separator: str) -> bool:
     commas = [x for row in sample for x in row if DECIMAL_COMMA.fullmatch(x)]
     sure = any(not cells.THOUSANDS.fullmatch(cell) for cell in commas)
     points = any("." in x and cells.PLAIN.fullmatch(x) for row in sample for x in row)
-    return replace(table, decimal_comma=sure or (separator == ";" and not points))
+    return sure or (separator == ";" and not points)
 
 
 def _sample(head: str, separator: str) -> list[Row]:
@@ -106,34 +113,46 @@ def _is_tidy(head: str, separator: str) -> bool:
     return f"{separator} " not in head and all(x.count('"') % 2 == 0 for x in head.splitlines())
 
 
-def _regular(
-    name: str, text: str, separator: str, sample: list[Row], required: str | None
-) -> Table | None:
-    """The quick way, for a long file. None if some row needs mending or explaining."""
-    top = find_top(name, sample, required)
-    names = [str(n) for n in range(len(top.header))]
+def _measurements(rows: list[Row]) -> set[int]:
+    """Columns of plain decimals that seldom repeat. No one's name is spelled so."""
+    columns = enumerate(map(set, zip(*rows, strict=False)))
+    return {
+        place
+        for place, distinct in columns
+        if 2 * sum("." in x and bool(cells.PLAIN.fullmatch(x)) for x in distinct) > len(rows)
+    }
+
+
+def _regular(name: str, utf8: bytes, separator: str, top: Top, measured: set[int]) -> Table | None:
+    """The quick way, for a long file. None if some row needs mending or explaining.
+
+    The `measured` columns are never held as text, which would double their memory.
+    """
+    types = {str(n): pa.float64() if n in measured else pa.string() for n in range(len(top.header))}
     try:
         columns = pyarrow.csv.read_csv(
-            pa.BufferReader(text.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows=top.first),
+            pa.BufferReader(utf8),
+            pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=top.first),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=types,
                 null_values=sorted(cells.MISSING),
                 strings_can_be_null=True,
                 check_utf8=False,
             ),
         ).columns
     except pa.ArrowInvalid:
-        return None
+        return _regular(name, utf8, separator, top, set()) if measured else None
     first, last = columns[0], columns[-1]
-    odd = (
-        pc.starts_with(first, "#"),
-        pc.equal(last, top.header[-1]) if top.named else pa.array([False]),
-        pc.match_substring(last[-1:], "\n"),
-    )
-    if any(pc.any(rows).as_py() for rows in odd) or is_total([x[-1].as_py() for x in columns]):
+    # A comment, a second header or an open quote in a measured column would have been no number.
+    odd = [] if 0 in measured else [pc.starts_with(first, "#")]
+    if len(columns) - 1 not in measured:
+        odd += [pc.match_substring(last[-1:], "\n"), *[pc.equal(last, top.header[-1])] * top.named]
+    end = [x[-1].cast(pa.string()).as_py() for x in columns]
+    if any(pc.any(rows).as_py() for rows in odd) or is_total(end):
         return None
+    for place in measured:  # In one piece, NumPy can share it.
+        columns[place] = pa.array(np.asarray(columns[place]), from_pandas=True)
     table = Table(name, top.header, columns, top.first + 1 + np.arange(len(first)), named=top.named)
     if not all(column.null_count for column in columns):
         return table

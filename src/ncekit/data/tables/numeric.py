@@ -52,7 +52,7 @@ def matrix(table: Table, columns: Sequence[str]) -> Numbers:
     if len(table) < MANY_ROWS:
         return np.stack([table.numbers(name) for name in columns], 1)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return np.array(list(pool.map(table.numbers, columns))).T
+        return np.stack(list(pool.map(table.numbers, columns)), 1)
 
 
 def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:

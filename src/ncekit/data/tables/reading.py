@@ -28,9 +28,12 @@ def read_table(source: Any, required: str | None = None, encoding: str = "utf-8"
         return _from_array("the array", source)
     if (path := Path(source)).suffix.lower() == ".npy":
         return _from_array(str(path), read_npy(path))
-    content = read_bytes(path)
     if (reader := _BINARY.get(path.suffix.lower())) is None:
-        return read_delimited(str(path), read_text(str(path), content, encoding), required)
+        utf8 = read_text(str(path), read_bytes(path), encoding).encode(errors="replace")
+        table = read_delimited(str(path), utf8, required)
+        pa.default_memory_pool().release_unused()
+        return table
+    content = read_bytes(path)
     try:
         return reader(str(path), content, required)
     except (InputError, MemoryError):

@@ -20,7 +20,7 @@ class Table:
     name: str
     header: list[str]
     columns: list[Any]
-    """Arrow arrays: of text from a file that people edit, and else of their own types."""
+    """Arrow arrays: mostly of text from a file that people edit, and else of their own types."""
     lines: NDArray[np.int64]
     """Each row's number, as an editor or a spreadsheet shows it."""
     decimal_comma: bool = False
