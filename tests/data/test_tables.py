@@ -142,3 +142,15 @@ def test_a_word_as_a_logs_first_reading_is_not_taken_for_its_header(word, title,
     (path := tmp_path / "a.csv").write_text(f"{title}when,flow\n2024-05-01 10:00,{word}\n{rows}")
     table = read_table(path)
     assert (table.header, len(table)) == (["when", "flow"], 8)
+
+
+@pytest.mark.parametrize("cell", ["1.50", "NA", "", " 2.5", '"1,234.5"', "(4.75)", "-", "1e3"])
+@pytest.mark.parametrize("column", [0, 2])
+def test_a_late_odd_cell_in_a_long_table_reads_as_in_a_short_one(cell, column, tmp_path):
+    lines = as_text(np.random.default_rng(0).normal(size=(300, 3))).splitlines()
+    lines.append(",".join(cell if n == column else "0.5" for n in range(3)))
+    found = []
+    for kept in (lines, [lines[0], *lines[-9:]]):
+        (path := tmp_path / "a.csv").write_text("\n".join(kept))
+        found.append(numeric.matrix(read_table(path), NAMES)[-9:])
+    np.testing.assert_array_equal(*found)

@@ -28,12 +28,13 @@ def read_table(source: Any, required: str | None = None, encoding: str = "utf-8"
         return _from_array("the array", source)
     if (path := Path(source)).suffix.lower() == ".npy":
         return _from_array(str(path), read_npy(path))
+    content = read_bytes(path)
     if (reader := _BINARY.get(path.suffix.lower())) is None:
-        utf8 = read_text(str(path), read_bytes(path), encoding).encode(errors="replace")
-        table = read_delimited(str(path), utf8, required)
+        if not (encoding == "utf-8" and content.isascii()):  # Skipping it saves a quarter.
+            content = read_text(str(path), content, encoding).encode(errors="replace")
+        table = read_delimited(str(path), content, required)
         pa.default_memory_pool().release_unused()
         return table
-    content = read_bytes(path)
     try:
         return reader(str(path), content, required)
     except (InputError, MemoryError):
