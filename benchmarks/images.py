@@ -151,8 +151,7 @@ def memory(data: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    # Memory comes first, since a child inherits the peak of its parent.
-    parts = {part.__name__: part for part in (memory, quality, speed, long)}
+    parts = {part.__name__: part for part in (quality, speed, memory, long)}
     options = parser(__doc__)
     options.add_argument("--only", choices=parts, nargs="+", default=list(parts)[:-1])
     arguments = options.parse_args()

@@ -1,6 +1,5 @@
 """Wall time, and peak memory and disk, of whole commands. Needs Linux or macOS."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -14,20 +13,26 @@ import polars as pl
 import soundfile
 from common import header, parser, row
 
+# A process starts with its parent's peak of memory as its own, so a small one stands between.
+BETWEEN = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "ncekit", *sys.argv[1:]], stdout=subprocess.DEVNULL, check=1)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def cost(*arguments: object) -> tuple[float, float, float]:
     """Seconds, and the peak MB of memory and of disk."""
     began = time.perf_counter()
-    command = [sys.executable, "-m", "ncekit", *map(str, arguments)]
-    process, free = subprocess.Popen(command, stdout=subprocess.DEVNULL), [free_space()]
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+    command = [sys.executable, "-c", BETWEEN, *map(str, arguments)]
+    process, free = subprocess.Popen(command, stdout=subprocess.PIPE), [free_space()]
+    while process.poll() is None:
         time.sleep(0.05)
         free.append(free_space())
-    _, status, usage = ended
     seconds = time.perf_counter() - began
-    if status:
-        sys.exit(f"Failed: {command}")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    if process.returncode:
+        sys.exit(f"Failed: {arguments}")
+    megabytes = int(process.communicate()[0]) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     return seconds, megabytes, (free[0] - min(free)) / 1e6
 
 
@@ -147,7 +152,6 @@ def rows(_: Path, work: Path) -> None:
         pl.DataFrame({"time": time_} | waves).write_csv(
             work / f"{times}/log.csv", float_precision=4
         )
-    del time_, waves
     both(
         work,
         "A CSV of a million rows",
