@@ -154,3 +154,9 @@ def test_a_late_odd_cell_in_a_long_table_reads_as_in_a_short_one(cell, column, t
         (path := tmp_path / "a.csv").write_text("\n".join(kept))
         found.append(numeric.matrix(read_table(path), NAMES)[-9:])
     np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("header", ["mass,top speed,age", "0,1,2"])
+def test_files_joined_end_to_end_gain_no_row(header, rows, tmp_path):
+    (path := tmp_path / "a.csv").write_text(2 * as_text(rows).replace(",".join(NAMES), header))
+    assert len(read_table(path)) == 2 * len(rows)

@@ -48,7 +48,9 @@ def read_delimited(name: str, utf8: bytes, required: str | None) -> Table:
         table, decimal_comma = None, _has_decimal_commas(sample, separator)
         if start.end() < len(utf8) and separator not in (" ", NONE) and _is_tidy(head, separator):
             top = find_top(name, sample, required)
-            measured = set() if required or decimal_comma else _measurements(sample[top.first :])
+            # A header of numbers, if repeated, would pass for measurements.
+            as_text = required or decimal_comma or (top.named and top.header[-1].isdecimal())
+            measured = set() if as_text else _measurements(sample[top.first :])
             table = _regular(name, utf8, separator, top, measured)
         if table is None:
             table = from_grid(name, _closed_rows(name, utf8.decode(), separator), required)
