@@ -56,7 +56,13 @@ def make_split(
     elif test is not None and group_name and np.intersect1d(units[test], units[~test]).size:
         warn(f"The split column puts a {noun} on both sides, so the probe cross-validates.")
     elif test is not None:
-        folds = [(_apart(examples, ~test, test, gap), np.flatnonzero(test))]
+        training = _apart(examples, ~test, test, gap)
+        if left_out := np.count_nonzero(~test) - len(training):
+            warn(
+                f"The probe's test doesn't train on {left_out:,} of the training examples, "
+                "which are copies of test examples or lie close to them in time."
+            )
+        folds = [(training, np.flatnonzero(test))]
         return Split(
             folds, _clusters(examples, units, test, gap), "the table's train and test split"
         )
@@ -133,7 +139,7 @@ def _apart(examples: Examples, training: Array, test: Array, gap: float) -> Arra
     if not (training & ~near).any():
         raise InputError(
             f"Every training label is within {duration(gap)} of a test label in the same "
-            "recording. Label more recordings, or stretches further apart."
+            "recording, or is a copy of one. Label more that differ, or stretches further apart."
         )
     return np.flatnonzero(training & ~near)
 

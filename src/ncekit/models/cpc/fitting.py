@@ -2,6 +2,8 @@
 
 import copy
 import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,9 @@ import numpy as np
 import torch
 
 from ncekit import team
-from ncekit.data import windows
+from ncekit.data import copies, windows
 from ncekit.data.cache import Cache, Stretches, cached
-from ncekit.data.recordings import Skips
+from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.metrics import duration
@@ -52,7 +54,8 @@ def fit(
     reach = measure_reach(copy.deepcopy(network), plan.window)
 
     with cached(domain, recordings, seconds_to_read(settings, plan), skips) as cache:
-        training, held_out = windows.hold_out(windows.usable(cache.stretches), plan.window, rng)
+        met = np.unique(np.concatenate(team.current().every(cache.stretches.recording)))
+        training, held_out = _hold_out(cache.stretches, recordings, met, plan.window, rng)
         if not (len(training) and len(held_out)):
             raise InputError(
                 "There is too little input to both train on and hold out. "
@@ -79,7 +82,6 @@ def fit(
         frames = np.array(team.current().every([x.length.sum() for x in (training, held_out)]))
         budget = make_budget(settings, plan, int(frames[:, 0].mean()))
         lengths = np.concatenate(team.current().every(cache.stretches.length))
-        met = np.unique(np.concatenate(team.current().every(cache.stretches.recording)))
         digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:8]
         level = np.abs(sample.frames[sample.mask]).mean(dtype=float)
         sizes = msgspec.json.decode(msgspec.json.encode(plan))
@@ -118,6 +120,23 @@ def fit(
     hardware = describe(device, precision)
     metrics = CPCMetrics(about, run, hardware, verdict, skips.paths, chart, coverage=coverage)
     return Fitted(plan, own, reach, objective, untrained.to(device), surprise, metrics)
+
+
+def _hold_out(
+    stretches: Stretches,
+    recordings: Sequence[Recording],
+    met: Ints,
+    window: int,
+    rng: np.random.Generator,
+) -> tuple[Stretches, Stretches]:
+    """Training and held-out parts, with the copies among the `met` recordings counted as one."""
+    found = met[copies.find_and_report([recordings[n] for n in met])]
+    merged = replace(stretches, recording=found[met.searchsorted(stretches.recording)])
+    training, held_out = windows.hold_out(windows.usable(merged), window, rng)
+    # One process may hold out a recording whose copy was dealt to another.
+    unseen = team.current().every(np.setdiff1d(held_out.recording, training.recording))
+    leaks = np.isin(training.recording, np.intersect1d(np.concatenate(unseen), found[found != met]))
+    return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out
 
 
 def _batch(

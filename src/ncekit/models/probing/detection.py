@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data import copies
 from ncekit.data.frames import read_blocks
 from ncekit.data.kept import Kept
 from ncekit.data.labels import BACKGROUND, Labels
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Ints, Numbers, Recording, Skips
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.detection import compare
 from ncekit.evaluation.probe import Fit
@@ -37,11 +38,9 @@ def detect(
     """The scores, and the head and estimator that all the marks give."""
     domain, features = fitted.plan.domain, question.features
     frame, memory, classic = domain.frame_seconds, domain.defaults.memory, domain.classic()
-    recordings = [recordings[n] for n in np.unique(owners_of(labels, recordings)) if n >= 0]
-    seconds, stretches = (
-        np.array([x.seconds for x in recordings]),
-        locate(labels, recordings, frame),
-    )
+    found = [recordings[n] for n in np.unique(owners_of(labels, recordings)) if n >= 0]
+    recordings, stretches = _without_copies(found, locate(labels, found, frame))
+    seconds = np.array([x.seconds for x in recordings])
     marks = Marks.of(labels, stretches, seconds.sum(), frame, (window, memory / 2))
     rows = (owners := stretches[0]) >= 0
     groups, test = (x if x is None else x[rows] for x in (labels.group, labels.test))
@@ -70,7 +69,7 @@ def detect(
     events = {}
     for name, own in trials.items():
         windows, complete = own.sample()
-        if len(whole := [x for x in recordings if x.name not in skips.causes]) < len(recordings):
+        if len(whole := [x for x in found if x.name not in skips.causes]) < len(found):
             return detect(fitted, labels, whole, question, window, fit, skips)
         if missing := set(range(1 + len(marks.classes))) - set(windows.kinds):
             raise InputError(
@@ -91,6 +90,15 @@ def detect(
         Head(question.target, features, unit, list(classes), scores.detection.threshold),
         final,
     )
+
+
+def _without_copies(
+    recordings: list[Recording], stretches: tuple[Ints, Numbers, Numbers]
+) -> tuple[list[Recording], tuple[Ints, Numbers, Numbers]]:
+    """The distinct recordings, and the stretches with those of a copy moved to its original."""
+    distinct, numbers = np.unique(copies.find_and_report(recordings), return_inverse=True)
+    owners = np.append(numbers, -1)[stretches[0]]  # A row without a recording keeps its −1.
+    return [recordings[n] for n in distinct], (owners, *stretches[1:])
 
 
 def _check_hearing(labels: Labels, low: float, high: float) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_regressor
 
+from ncekit.data import copies
 from ncekit.data.frames import read_blocks
 from ncekit.data.labels import Labels, Request
 from ncekit.data.recordings import Recording, Skips
@@ -214,9 +215,10 @@ def _classify(
         rows = readable[examples.recording]
         examples, trained = examples.take(rows), trained[rows]
         check_values(examples.values, labels.table.name, question.target, labels.regression)
+    merged = replace(examples, recording=copies.find_and_report(recordings)[examples.recording])
     test = Probe(
         examples,
-        make_split(examples, labels.regression, question.group, domain.defaults.memory),
+        make_split(merged, labels.regression, question.group, domain.defaults.memory),
         labels.regression,
         fit,
     )

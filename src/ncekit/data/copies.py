@@ -1,0 +1,105 @@
+"""Finding recordings that have the same content under different names."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncekit.data import audio
+from ncekit.data.recordings import Ints, Log, Numbers, Recording
+from ncekit.errors import InputError, warn
+
+# Resampling changes a length by less than this many seconds.
+SAME_LENGTH = 1e-4
+SKETCH_RATE, SKETCH_SECONDS, SKETCH_BITS, CANDIDATES = 4000, 8, 256, 3
+PIECE_SAMPLES, MOMENT_SECONDS = 1 << 21, 0.1
+# The share of the energy in which copies may differ: by rounding, or by a codec or a resampler.
+ROUNDING, CODING = 1e-3, 0.1
+LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a")
+
+
+def originals(recordings: Sequence[Recording]) -> Ints:
+    """For each recording, the number of the first with the same content, which may be itself.
+
+    Series are copies if their values are equal. Sounds are copies if they have the same length
+    and the same waveform, up to loudness, rate and the losses of a codec.
+    """
+    found = np.arange(len(recordings))
+    if recordings and isinstance(recordings[0].source, Log):
+        first = dict[bytes, int]()
+        for number, recording in enumerate(recordings):
+            digest = hashlib.sha256(recording.log.values.astype(np.float32).tobytes())
+            found[number] = first.setdefault(digest.digest(), number)
+        return found
+    seconds = np.array([recording.seconds for recording in recordings])
+    order = seconds.argsort()
+    for group in np.split(order, 1 + np.flatnonzero(np.diff(seconds[order]) > SAME_LENGTH)):
+        if len(group) > 1:
+            group = np.sort(group)
+            for copy, original in _copied_sounds([recordings[n] for n in group]):
+                found[group[copy]] = group[original]
+    return found
+
+
+def find_and_report(recordings: Sequence[Recording]) -> Ints:
+    """The `originals` for a split, with a warning that counts the copies."""
+    found = originals(recordings)
+    if len(copies := np.flatnonzero(found != np.arange(len(found)))):
+        copy, original = (
+            x.name + (f", recording {x.part}" if x.part else "")
+            for x in (recordings[copies[0]], recordings[found[copies[0]]])
+        )
+        warn(
+            f"Found {len(copies):,} {'copies' if len(copies) > 1 else 'copy'} among "
+            f"{len(found):,} recordings ({copy} is the same as {original}). "
+            "A recording and its copies are never both trained on and tested on."
+        )
+    return found
+
+
+def _copied_sounds(sounds: Sequence[Recording]) -> Iterator[tuple[int, int]]:
+    """Each copy's number and its original's. Only sounds with like sketches are compared."""
+    distinct, sketches = list[int](), np.zeros((SKETCH_BITS // 64, len(sounds)), np.uint64)
+    for number, sound in enumerate(sounds):
+        with suppress(InputError):  # Whatever goes on to use the file reports it.
+            sketch = _sketch(sound)
+            distances = np.bitwise_count(sketches[:, : len(distinct)] ^ sketch[:, None]).sum(0)
+            near = np.flatnonzero(distances <= SKETCH_BITS / 4)
+            for place in near[distances[near].argsort(kind="stable")[:CANDIDATES]]:
+                if _same_waveform(sound, sounds[distinct[place]]):
+                    yield number, distinct[place]
+                    break
+            else:
+                sketches[:, len(distinct)] = sketch
+                distinct.append(number)
+
+
+def _sketch(sound: Recording) -> NDArray[np.uint64]:
+    """Signs of Fourier coefficients. Unrelated sounds share half, even if they hum alike."""
+    samples = next(filter(np.any, _pieces(sound, SKETCH_RATE, SKETCH_SECONDS)), np.zeros(1))
+    padded = np.pad(samples * np.hanning(len(samples)), (0, -len(samples) % SKETCH_BITS))
+    coefficients = np.fft.rfft(padded.reshape(-1, SKETCH_BITS).sum(0))[: SKETCH_BITS // 2]
+    return np.packbits(coefficients.view(float) > 0).view(np.uint64)
+
+
+def _same_waveform(a: Recording, b: Recording) -> bool:
+    """Whether one is a multiple of the other, with little left over at any moment."""
+    lossy = a.rate != b.rate or any(x.name.lower().endswith(LOSSY) for x in (a, b))
+    rate, tolerance = int(min(a.rate, b.rate)), CODING if lossy else ROUNDING
+    for x, y in zip(*(_pieces(x, rate, PIECE_SAMPLES // rate) for x in (a, b)), strict=False):
+        x, y = x[: len(y)], y[: len(x)]
+        residue = x - y * (x @ y) / max(y @ y, 1e-30)
+        moments = np.arange(0, len(x), round(MOMENT_SECONDS * rate))
+        left, whole = (np.add.reduceat(z**2, moments) for z in (residue, x))
+        usual = whole.sum() / max(np.count_nonzero(whole), 1)
+        if (left > tolerance * (whole + usual)).any() or x.any() != y.any():
+            return False
+    return True
+
+
+def _pieces(sound: Recording, rate: int, seconds: int) -> Iterator[Numbers]:
+    """Each ends with a zero, so that none is empty."""
+    for start in np.arange(0, sound.seconds, seconds):
+        yield np.concatenate([*audio.samples(sound, rate, start, start + seconds), np.zeros(1)])
