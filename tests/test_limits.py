@@ -19,6 +19,7 @@ from ncekit.data.series.cases import read_ts
 from ncekit.data.tables import limits, read_table
 from ncekit.data.text import sources
 from ncekit.models.folder import names
+from ncekit.settings.tables import TableOptions
 
 
 def workbook(path, far, sheet=0, value=1):
@@ -85,7 +86,7 @@ def test_an_array_cant_claim_more_than_it_holds(tmp_path):
 def test_text_that_unpacks_without_end(tmp_path):
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(b"word " * 10**7))
     with pytest.raises(InputError, match="200 times its size"):
-        all(sources.File(path, "utf-8").lines())
+        all(sources.File(path, TableOptions()).lines())
 
 
 @pytest.mark.parametrize("rate", [1, 800_000])

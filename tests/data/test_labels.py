@@ -3,6 +3,7 @@ import pytest
 
 from ncekit import InputError, InputWarning
 from ncekit.data.labels import Request, read_labels
+from ncekit.settings.tables import TableOptions
 
 CLEAN = "path,start,end,bird,split\nin/a.wav,0.5,61.25,wren,train\nin/b b.wav,2,3,mésange,test\n"
 
@@ -16,7 +17,9 @@ def read(tmp_path):
     def read(content, name="labels.csv", target="bird", regression=False, encoding="utf-8"):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labels(tmp_path / name, Request(target, None, regression, encoding=encoding))
+        return read_labels(
+            tmp_path / name, Request(target, None, regression, options=TableOptions(encoding))
+        )
 
     return read
 

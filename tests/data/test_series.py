@@ -8,6 +8,7 @@ from ncekit import InputError, InputWarning
 from ncekit.data.recordings import Log, Skips
 from ncekit.data.series import grid, indexing, sources, survey
 from ncekit.settings.series import SeriesSettings
+from ncekit.settings.tables import TableOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 400
@@ -18,7 +19,7 @@ DATES = pd.date_range("2024-03-11 23:00", periods=N, freq="10min")
 
 
 def read(data, **settings):
-    found = sources.find(data, "utf-8")
+    found = sources.find(data, TableOptions())
     roles = indexing.choose_roles(found, SeriesSettings(**settings))
     parts = indexing.read(found, roles, 1.0, Skips(strict=True))
     return roles, indexing.keep(x.recording for x in parts)

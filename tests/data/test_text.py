@@ -10,6 +10,7 @@ from ncekit.data.recordings import Skips
 from ncekit.data.text import layout, numbering, sources
 from ncekit.data.text.corpus import Choice, read_corpus
 from ncekit.data.text.tokens import Tokenizer
+from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import TextSettings
 
 RAW = Tokenizer(tokenised=False, lower=True)
@@ -18,7 +19,7 @@ CHINESE = "我们今天去北京学习。"
 
 def file(tmp_path, content, name="a.txt"):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return sources.find(tmp_path / name, "utf-8")[0]
+    return sources.find(tmp_path / name, TableOptions())[0]
 
 
 def lines(source, wrapped=False):
@@ -54,7 +55,7 @@ def test_raw_text_is_split_into_words(text, tokens):
     ],
 )
 def test_tokenised_text_is_told_from_raw(text, tokenised):
-    chosen = Tokenizer.choose(TextSettings(), sources.find([text] * 3, "utf-8"))
+    chosen = Tokenizer.choose(TextSettings(), sources.find([text] * 3, TableOptions()))
     assert (chosen.tokens(text) == text.split()) == chosen.tokenised == tokenised
 
 
@@ -139,4 +140,4 @@ def test_a_limit_is_shared_out_by_size(tmp_path):
 def test_a_missing_file_is_never_taken_for_text():
     for data in ("corpus", ["a.txt"], "no/such.csv"):
         with pytest.raises(InputError, match="no such file"):
-            sources.find(data, "utf-8")
+            sources.find(data, TableOptions())

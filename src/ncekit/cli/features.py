@@ -9,17 +9,18 @@ from ncekit.cli import output as out
 from ncekit.cli.flags import (
     Data,
     Device,
-    Encoding,
     Folder,
     Hop,
     Json,
     Layer,
     Overwrite,
+    Reading,
     Resume,
     Strict,
     Table,
     Window,
 )
+from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.settings.units import Format, Per, PerPrediction, Unit
 
 LABELS = (
@@ -49,7 +50,7 @@ def probe(
     background: bool = False,
     threshold: float | None = None,
     recordings: Path | None = None,
-    encoding: Encoding = "utf-8",
+    reading: Reading = DEFAULT_OPTIONS,
     device: Device = "auto",
     strict: Strict = False,
     overwrite: Overwrite = False,
@@ -98,7 +99,7 @@ def probe(
         background=background,
         threshold=threshold,
         recordings=recordings,
-        encoding=encoding,
+        **vars(reading),
         strict=strict,
         device=device,
     )
@@ -118,7 +119,7 @@ def predict(
     hop: Hop = None,
     threshold: float | None = None,
     format: Format | None = None,
-    encoding: Encoding = "utf-8",
+    reading: Reading = DEFAULT_OPTIONS,
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
@@ -145,7 +146,8 @@ def predict(
 
     if isinstance(loaded := load_classifier(classifier, device), ItemClassifier):
         loaded._fitted.check("window" if window or hop else "event" if format or threshold else per)
-        written = loaded.label(data, output, encoding=encoding, strict=strict, resume=resume)
+        options = {name: x for name, x in vars(reading).items() if name != "date_order"}
+        written = loaded.label(data, output, **options, strict=strict, resume=resume)
         out.show_written(written, output, json)
         return
     written = loaded.label(
@@ -156,6 +158,7 @@ def predict(
         hop=hop,
         threshold=threshold,
         format=format,
+        **vars(reading),
         strict=strict,
         resume=resume,
         overwrite=overwrite,
@@ -173,7 +176,7 @@ def embed(
     window: Window = None,
     hop: Hop = None,
     features: Layer = "c",
-    encoding: Encoding = "utf-8",
+    reading: Reading = DEFAULT_OPTIONS,
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
@@ -188,7 +191,7 @@ def embed(
     """
     from ncekit.models.loading import load_network
 
-    network = load_network(model, device).reading(encoding)
+    network = load_network(model, device).reading(reading)
     written = network.embed(data, output, Unit(per, window, hop), features, strict, resume)
     out.show_written(written, output, json)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from ncekit.settings.cpc import Features
+from ncekit.settings.tables import TableOptions
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]
@@ -27,4 +28,4 @@ Resume = Annotated[
     ),
 ]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
-Encoding = Annotated[str, Parameter(help="The input's text encoding.")]
+Reading = Annotated[TableOptions, Parameter(name="*")]

@@ -10,14 +10,15 @@ from ncekit.cli import output as out
 from ncekit.cli.flags import (
     Data,
     Device,
-    Encoding,
     Folder,
     Json,
+    Reading,
     Seed,
     Strict,
     Table,
 )
 from ncekit.settings.information import Method
+from ncekit.settings.tables import DEFAULT_OPTIONS
 
 
 def score(
@@ -26,7 +27,7 @@ def score(
     /,
     *,
     output: Table,
-    encoding: Encoding = "utf-8",
+    reading: Reading = DEFAULT_OPTIONS,
     device: Device = "auto",
     strict: Strict = False,
     json: Json = False,
@@ -38,10 +39,17 @@ def score(
 
     stored = folder.read(model).holding("sequences", "density", "lm")
     if stored.inside == "sequences":
-        scored = scoring.write(Fitted.restore(stored, device), data, output, strict)
+        scored = scoring.write(
+            Fitted.restore(stored, device).reading(reading), data, output, strict
+        )
         out.show_scored(scored, output, json)
         return
-    own = loading.restore(stored, device).set_params(encoding=encoding, strict=strict)
+    own = loading.restore(stored, device).set_params(
+        encoding=reading.encoding or "utf-8",
+        header_row=reading.header_row,
+        sheet=reading.sheet,
+        strict=strict,
+    )
     if stored.inside == "lm":
         out.show_perplexity(own.write_scores(data, output), output, json)
     else:
@@ -91,7 +99,7 @@ def mi(
     y: str,
     method: Method = "auto",
     seed: Seed = 0,
-    encoding: Encoding = "utf-8",
+    reading: Reading = DEFAULT_OPTIONS,
     json: Json = False,
 ) -> None:
     """Measure the mutual information between two sets of columns.
@@ -111,5 +119,5 @@ def mi(
     from ncekit.inference.information import measure
     from ncekit.inference.pairs import sides_of
 
-    result = measure(*sides_of(read_table(table, encoding=encoding), x, y), method, seed)
+    result = measure(*sides_of(read_table(table, options=reading), x, y), method, seed)
     out.show_summary(result.summary, asdict(result), json)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ncekit.data.tables import Table, dates, read_table
 from ncekit.data.tables.cells import looks_numeric
 from ncekit.errors import InputError, warn
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 SIDES = {"train": False, "training": False, "test": True, "testing": True}
 BACKGROUND = "background"
@@ -26,7 +27,7 @@ class Request:
     regression: bool = False
     background: bool = False
     """Whether they mark events. A row with no label then only says that a recording was checked."""
-    encoding: str = "utf-8"
+    options: TableOptions = DEFAULT_OPTIONS
     recordings: Path | None = None
     """Where to look for those that annotations belong to."""
 
@@ -60,7 +61,7 @@ class Labels(Rows):
 def read_labels(source: Any, request: Request) -> Labels:
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     return labels_of(
-        read_table(source, "path", request.encoding), request.recordings or folder, request
+        read_table(source, "path", request.options), request.recordings or folder, request
     )
 
 

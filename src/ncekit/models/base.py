@@ -17,6 +17,7 @@ from ncekit.evaluation.checks import Verdict
 from ncekit.files import PathLike
 from ncekit.models import folder, trained
 from ncekit.settings.rules import check_fields
+from ncekit.settings.tables import TableOptions
 
 F = TypeVar("F", bound=trained.Trained)
 
@@ -80,7 +81,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     def _checked(self) -> F:
         check_is_fitted(self)
-        return self._fitted.reading(getattr(self, "encoding", "utf-8"))
+        return self._fitted.reading(TableOptions.of(self))
 
     def _own(self) -> dict[str, nn.Module]:
         """Copies of the user's modules."""

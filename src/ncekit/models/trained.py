@@ -8,6 +8,7 @@ from torch import nn
 from ncekit import catalogue
 from ncekit.evaluation.metrics import Metrics
 from ncekit.models import folder
+from ncekit.settings.tables import TableOptions
 from ncekit.training.task import Tensors
 
 
@@ -30,8 +31,8 @@ class Trained:
     def words(self) -> list[str] | None:
         return None
 
-    def reading(self, encoding: str) -> Self:
-        """The same model, for files of text in that encoding."""
+    def reading(self, options: TableOptions) -> Self:
+        """Return the same model, set to read tables and text with these options."""
         return self
 
     @classmethod

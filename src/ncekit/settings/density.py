@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from ncekit.settings.rules import Between
+from ncekit.settings.tables import TableSettings
 from ncekit.settings.training import TrainingSettings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DensitySettings(TrainingSettings):
+class DensitySettings(TableSettings, TrainingSettings):
     columns: Any = None
     """The columns to model, as A,B. Default: all that hold numbers and aren't IDs."""
     ignore: Any = None
@@ -21,5 +22,3 @@ class DensitySettings(TrainingSettings):
     """Noise samples for each row in a step."""
     width: Annotated[int, Between(8, 2048)] = 128
     """Units in each of the network's two hidden layers."""
-    encoding: str = "utf-8"
-    """The table's text encoding."""

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-DateOrder = Literal["day-first", "month-first"]
+from ncekit.settings.tables import DateOrder, TableSettings
+
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SeriesSettings:
+class SeriesSettings(TableSettings):
     columns: Any = None
     """A series' channels, as A,B. Default: all numbers that aren't times, IDs or labels."""
     ignore: Any = None
@@ -18,8 +19,6 @@ class SeriesSettings:
     time_unit: TimeUnit | None = None
     """Of a time column of numbers. Default: what its name or size shows, or else s."""
     date_order: DateOrder | None = None
-    """For dates such as 03/04/2024. Default: what the dates show."""
+    """For dates such as 03/04/24. Default: what the dates show."""
     recording: Any = None
     """The columns that name the trial or device, as A,B, or none. Default: found."""
-    encoding: str = "utf-8"
-    """The tables' text encoding."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from ncekit.settings.rules import Between
+from ncekit.settings.tables import TableSettings
 from ncekit.settings.training import RunSettings, TrainingSettings
 
 Layout = Literal["auto", "wrapped", "lines"]
@@ -11,15 +12,13 @@ Objective = Literal["ranking", "binary", "sampled-softmax", "softmax"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextSettings:
+class TextSettings(TableSettings):
     tokens: Literal["auto", "words", "spaces"] = "auto"
     """words follows Unicode's rules, and spaces is for text that is already tokenised."""
     keep_case: bool = False
     """Don't turn words to lower case. Tokenised text always keeps its case."""
     layout: Layout = "auto"
     """wrapped joins the lines of each paragraph, and lines keeps them. auto looks at each file."""
-    encoding: str = "utf-8"
-    """The files' text encoding."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -78,8 +78,15 @@ class Checkpoint:
         if notes["format"] != FORMAT:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
         for name, now in self._identity().items():
-            if (before := notes["identity"][name]) != now:
+            if not _agrees(before := notes["identity"].get(name, now), now):
                 raise InputError(
                     f"{self.path}: the run began with {name} {before}, and now has {now}. "
                     "Resume with what it began with, or start again with --overwrite."
                 )
+
+
+def _agrees(before: Any, now: Any) -> bool:
+    """Compare two settings. An earlier release's checkpoint lacks those that were added since."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        return all(_agrees(value, now.get(name)) for name, value in before.items())
+    return bool(before == now)

@@ -41,17 +41,15 @@ def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
 def _marks(path: Path, request: Request) -> tuple[Table, list[str]] | None:
     """Its table, and the file that each row names. None if it is neither program's."""
     is_text = path.suffix.lower() == ".txt"
-    text = read_text(str(path), read_bytes(path), request.encoding) if is_text else ""
+    text = read_text(str(path), read_bytes(path), request.options.encoding) if is_text else ""
     if cells.key(raven.BEGIN) in text.casefold():
-        return raven.read(
-            read_table(path, cells.key(raven.BEGIN), request.encoding), request.target
-        )
+        return raven.read(read_table(path, cells.key(raven.BEGIN), request.options), request.target)
     selections = None
     with suppress(InputError):
-        read_table(path, "path", request.encoding).find("path")
+        read_table(path, "path", request.options).find("path")
         return None
     with suppress(InputError):
-        selections = read_table(path, cells.key(raven.BEGIN), request.encoding)
+        selections = read_table(path, cells.key(raven.BEGIN), request.options)
     if selections is not None and selections.has(raven.BEGIN):
         return raven.read(selections, request.target)
     if not is_text or (table := audacity.read(str(path), text)) is None:

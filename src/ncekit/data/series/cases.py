@@ -20,7 +20,7 @@ class Cases:
     labels: list[str] | None = None
 
 
-def read_ts(path: Path, encoding: str) -> Cases:
+def read_ts(path: Path, encoding: str | None) -> Cases:
     """After `@data`, a line is a case: channels between colons, values between commas."""
     lines = enumerate(read_text(str(path), read_bytes(path), encoding).splitlines(), 1)
     rows = ((n, line.strip()) for n, line in lines if line.strip() and line.strip()[0] not in "#%")

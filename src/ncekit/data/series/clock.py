@@ -10,7 +10,8 @@ import pyarrow as pa
 from ncekit.data.tables import Table, dates
 from ncekit.data.tables.dates import CLOCK, DATE, DAY, Moments
 from ncekit.data.tables.numeric import is_numeric
-from ncekit.settings.series import DateOrder, TimeUnit
+from ncekit.settings.series import TimeUnit
+from ncekit.settings.tables import DateOrder
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY}
 UNIT_WORDS = {

@@ -16,9 +16,10 @@ from ncekit.data.series.cases import Cases
 from ncekit.data.series.roles import Roles, groups
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError
+from ncekit.settings.tables import TableOptions
 
 
-def are_inside(source: Any, encoding: str) -> bool:
+def are_inside(source: Any, options: TableOptions) -> bool:
     """Whether it is series, and not a table that lists them."""
     if hasattr(source, "columns"):
         return "path" not in (cells.key(str(name)) for name in source.columns)
@@ -27,7 +28,7 @@ def are_inside(source: Any, encoding: str) -> bool:
     if Path(source).is_dir() or Path(source).suffix.lower() == ".ts":
         return True
     try:
-        return not read_table(source, "path", encoding).has("path")
+        return not read_table(source, "path", options).has("path")
     except InputError:
         return True
 
@@ -46,7 +47,9 @@ def read(
     lines: list[Ints] = []
 
     def recordings() -> Iterator[Recording]:
-        for found in indexing.read(sources.find(source, roles.encoding), roles, rate, skips):
+        for found in indexing.read(
+            sources.find(source, roles.filled(request.options)), roles, rate, skips
+        ):
             recording, table = found.recording, _rows(found, target)
             names = list(dict.fromkeys([target, group or target] + ["split"] * table.has("split")))
             firsts = np.flatnonzero(np.diff(np.append(-1, groups(table, names))))

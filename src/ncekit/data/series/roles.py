@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,8 @@ from ncekit.data.recordings import Ints
 from ncekit.data.series import clock
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError
-from ncekit.settings.series import DateOrder, SeriesSettings, TimeUnit
+from ncekit.settings.series import SeriesSettings, TimeUnit
+from ncekit.settings.tables import DateOrder, TableOptions
 
 MAX_CHANNELS = 1024
 OWNER = re.compile(
@@ -38,10 +39,15 @@ class Roles:
     time_unit: TimeUnit | None = None
     date_order: DateOrder | None = None
     encoding: str = "utf-8"
+    header_row: int | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.unnamed and not all(x.isdecimal() and int(x) < self.unnamed for x in self.channels):
             raise InputError(f"The channels must be among columns 0 to {self.unnamed - 1}.")
+
+    def filled(self, options: TableOptions) -> TableOptions:
+        return replace(options, encoding=options.encoding or self.encoding)
 
     def describe(self) -> str:
         count = len(self.channels)
@@ -78,6 +84,7 @@ def infer(table: Table, settings: SeriesSettings) -> Roles:
     check_width(table.name, len(channels), len(table))
     order = moments and moments.order
     rest_of = (settings.time_unit, order or settings.date_order, settings.encoding)
+    rest_of += (settings.header_row, settings.sheet)  # type: ignore[assignment]
     return Roles(
         channels, 0 if table.named else len(table.header), tuple(time), tuple(owners), *rest_of
     )

@@ -16,6 +16,7 @@ from ncekit.data.series.cases import Cases, from_array, read_ts
 from ncekit.data.tables import Table, read_table
 from ncekit.data.tables.limits import check_shape
 from ncekit.errors import InputError, warn
+from ncekit.settings.tables import TableOptions
 
 SUFFIXES = {".ts", ".txt", ".dat", *tables.SUFFIXES}
 MAX_TRAINING_BYTES = 1 << 30
@@ -28,7 +29,7 @@ class Source:
     read: Callable[[], Table | Cases]
 
 
-def find(data: Any, encoding: str) -> list[Source]:
+def find(data: Any, options: TableOptions) -> list[Source]:
     if hasattr(data, "columns") and "path" in data.columns:
         data = list(data["path"])
     if hasattr(data, "columns") or (
@@ -44,7 +45,7 @@ def find(data: Any, encoding: str) -> list[Source]:
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
         files = find_files(items, SUFFIXES)
-        return [Source(shown(x), stamp(x)[0], partial(_file, x, encoding)) for x in files]
+        return [Source(shown(x), stamp(x)[0], partial(_file, x, options)) for x in files]
     if all(map(np.isscalar, items)):
         return [_given("the array", items)]
     return [_given(f"series {number}", item) for number, item in enumerate(items)]
@@ -76,13 +77,13 @@ def _given(name: str, item: Any) -> Source:
     return Source(name, len(item), partial(read_table, item))
 
 
-def _file(path: Path, encoding: str) -> Table | Cases:
+def _file(path: Path, options: TableOptions) -> Table | Cases:
     if path.suffix.lower() == ".ts":
-        return read_ts(path, encoding)
+        return read_ts(path, options.encoding)
     if path.suffix.lower() == ".npy" and (array := read_npy(path)).ndim == 3:
         check_shape(str(path), array.size, 1)
         return from_array(str(path), np.array(array))
-    table = read_table(path, encoding=encoding)
+    table = read_table(path, options=options)
     if table.has("path"):
         raise InputError(f"{path}: has a path column, so it lists recordings. Give it to probe.")
     return table

@@ -15,7 +15,7 @@ from dateutil import parser
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
-from ncekit.settings.series import DateOrder
+from ncekit.settings.tables import DateOrder
 
 DAY = 86_400
 DATE = re.compile(
@@ -49,7 +49,7 @@ def holds(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
 
 def read_moments(table: Table, column: str, order: DateOrder | None) -> Moments:
     """`order` is used where the column's own dates don't settle it."""
-    values = table.columns[table.find(column)]
+    values, order = table.columns[table.find(column)], table.options.date_order or order
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         if pa.types.is_integer(values.type):
             break

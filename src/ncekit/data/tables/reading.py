@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,16 @@ from ncekit.data.tables.grid import from_grid
 from ncekit.data.tables.limits import check_bytes, check_shape, check_workbook
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 
-def read_table(source: Any, required: str | None = None, encoding: str = "utf-8") -> Table:
+def read_table(
+    source: Any, required: str | None = None, options: TableOptions = DEFAULT_OPTIONS
+) -> Table:
+    return replace(_read(source, required, options.encoding or "utf-8"), options=options)
+
+
+def _read(source: Any, required: str | None, encoding: str) -> Table:
     """Read CSV, TSV, xlsx, Parquet, .npy, an array or a data frame.
 
     `required` is a column that the header must have. It helps to find the header among text.
@@ -53,7 +61,8 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from error
 
 
-def read_text(name: str, content: bytes, encoding: str) -> str:
+def read_text(name: str, content: bytes, encoding: str | None) -> str:
+    encoding = encoding or "utf-8"
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
 from ncekit.errors import InputError
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Table:
     """False if there was no header, so that the columns are called 0, 1, 2, ..."""
     files: NDArray[np.str_] | None = None
     """Each row's, in a table that joins several."""
+    options: TableOptions = DEFAULT_OPTIONS
     _read: dict[tuple[int, bool], Numbers] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -55,11 +57,14 @@ class Table:
             raise InputError(f"{self.name}: has {len(found)} columns named {column!r}. Rename one.")
         return found[0]
 
-    def text(self, column: str) -> list[str]:
-        """A missing value is ""."""
+    def cells(self, column: str) -> list[str]:
+        """The column's text as it was written. Only an empty cell is ""."""
         values = self.columns[self.find(column)].to_pylist()
-        texts = ("" if value is None else str(value).strip() for value in values)
-        return ["" if text in cells.MISSING else text for text in texts]
+        return ["" if value is None else str(value).strip() for value in values]
+
+    def text(self, column: str) -> list[str]:
+        """The column's text, with "" for NA, null and the like."""
+        return ["" if text in cells.MISSING else text for text in self.cells(column)]
 
     def names(self, columns: Sequence[str]) -> list[str]:
         """Each row's values as one name, the same whether a number was stored as 3 or as 3.0."""

@@ -13,6 +13,7 @@ from ncekit.data import tables
 from ncekit.data.recordings import count_files, find_files, shown
 from ncekit.data.tables.reading import undecodable
 from ncekit.errors import InputError
+from ncekit.settings.tables import TableOptions
 
 SUFFIXES = {".txt", ".text", ".md", ".rst", ".gz"}
 MAX_PIECE = 1 << 18
@@ -26,7 +27,7 @@ Line = str | list[str]
 @dataclass(frozen=True)
 class File:
     path: Path
-    encoding: str
+    options: TableOptions
 
     @property
     def name(self) -> str:
@@ -34,9 +35,10 @@ class File:
 
     def lines(self) -> Iterator[Line]:
         """A very long line comes in pieces, which are cut at spaces if it has any."""
+        encoding = self.options.encoding or "utf-8"
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
-            with opener(self.path, "rt", encoding=self.encoding) as file:
+            with opener(self.path, "rt", encoding=encoding) as file:
                 piece = file.readline(MAX_PIECE).removeprefix("\ufeff")
                 left = FREE_CHARACTERS + MAX_RATIO * self.path.stat().st_size
                 while piece:
@@ -46,7 +48,7 @@ class File:
                             "If it is meant to, unpack it first."
                         )
                     if "\0" in piece:
-                        raise undecodable(self.name, self.encoding, "it has zero bytes")
+                        raise undecodable(self.name, encoding, "it has zero bytes")
                     rest = ""
                     if piece[-1] != "\n" and len(piece) < MAX_PIECE - 1:
                         piece += "\n"
@@ -55,7 +57,7 @@ class File:
                     yield piece
                     piece = rest + file.readline(MAX_PIECE) or "\n" * (piece[-1] != "\n")
         except (UnicodeError, LookupError) as error:
-            raise undecodable(self.name, self.encoding, error) from error
+            raise undecodable(self.name, encoding, error) from error
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.name}: isn't a whole .gz file. Copy it again.") from error
         except OSError as error:
@@ -78,14 +80,14 @@ class Column(File):
     """A table's text column."""
 
     def lines(self) -> Iterator[Line]:
-        table = tables.read_table(self.path, "text", self.encoding)
+        table = tables.read_table(self.path, "text", self.options)
         return Rows(self.name, texts_of(table)).lines()
 
 
 Source = File | Rows
 
 
-def find(data: Any, encoding: str) -> list[Source]:
+def find(data: Any, options: TableOptions) -> list[Source]:
     """From paths, a data frame with a `text` column, strings, or lists of tokens."""
     if hasattr(data, "columns"):
         return [Rows("the data frame", texts_of(tables.read_table(data)))]
@@ -97,7 +99,7 @@ def find(data: Any, encoding: str) -> list[Source]:
         # A folder's tables are usually its labels.
         files = [x for path in paths for x in find_files([path], _suffixes(path))]
         return [
-            (Column if x.suffix.lower() in tables.SUFFIXES else File)(x, encoding) for x in files
+            (Column if x.suffix.lower() in tables.SUFFIXES else File)(x, options) for x in files
         ]
     return [Rows("the text", [_line(number, item) for number, item in enumerate(items)])]
 

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -31,6 +31,7 @@ from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.nn.surprise import Surprise
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 from ncekit.settings.units import Unit
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors, prefixed, snapshot, under
@@ -56,9 +57,13 @@ class Fitted(Trained):
     """The network as it was before its first step: the probe's baseline."""
     surprise: Surprise
     metrics: CPCMetrics
+    options: TableOptions = DEFAULT_OPTIONS
+
+    def reading(self, options: TableOptions) -> "Fitted":
+        return replace(self, options=options)
 
     def index(self, data: Any, skips: Skips) -> list[Recording]:
-        return self.plan.domain.index(data, skips)
+        return self.plan.domain.index(data, skips, self.options)
 
     def blocks(
         self,
@@ -123,7 +128,8 @@ class Fitted(Trained):
             return Place.of(recordings := self.index(batch, skips)), columns(recordings, skips)
 
         skips = Skips(strict)
-        archive = Archive.of(data, self.plan.domain.READS, self.digest() + identity)
+        identity += self.digest() + repr(self.options)
+        archive = Archive.of(data, self.plan.domain.READS, identity)
         return archive.write(work, output, skips, resume)
 
     def digest(self, trained: bool = True) -> str:

@@ -20,6 +20,7 @@ from ncekit.models.text.sentences import fitting as sentences
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.images import ImageSettings
 from ncekit.settings.rules import names_of
+from ncekit.settings.tables import TableOptions, TableSettings
 from ncekit.settings.text import TextSettings
 
 SEQUENCES = {"window", "negatives_from", "num_noise"}
@@ -57,7 +58,7 @@ def chosen(settings: CPCSettings, data: Any) -> Kind:
         users = [other.noun for other in KINDS.values() if field.name in other.settings]
         value, usual = getattr(settings, field.name), field.default
         is_set = value is not None if usual is None else value != usual
-        if is_set and users and field.name not in {"encoding", *kind.settings}:
+        if is_set and users and field.name not in names_of(TableSettings) | kind.settings:
             raise InputError(
                 f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.noun}. "
                 "Drop it."
@@ -78,7 +79,7 @@ def kind_of(settings: CPCSettings, data: Any) -> str:
         kind = max(order, key=lambda kind: sum(counts[x] for x in KINDS[kind].suffixes))
         if kind not in written:
             return kind
-        return written[looks_like_text(paths, KINDS[kind].suffixes, settings.encoding)]
+        return written[looks_like_text(paths, KINDS[kind].suffixes, TableOptions.of(settings))]
     tables = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
     return (
         "series" if tables or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3 else "audio"

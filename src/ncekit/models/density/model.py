@@ -20,6 +20,7 @@ from ncekit.models.density import fitting
 from ncekit.models.density.fitted import FittedDensity
 from ncekit.settings.density import DensitySettings
 from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import TableOptions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -96,7 +97,7 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
         return float(effective)
 
     def _table(self, X: Any) -> Table:
-        return read_table(X, encoding=self.encoding)
+        return read_table(X, options=TableOptions.of(self))
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedDensity:
         return fitting.fit(self, self._table(X), checkpoint, resume)

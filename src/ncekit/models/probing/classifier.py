@@ -22,6 +22,7 @@ from ncekit.models.cpc.stream import Stream
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.labeller import Labeller
 from ncekit.settings.rules import check
+from ncekit.settings.tables import DateOrder, TableOptions
 from ncekit.settings.units import Format, Per, PerPrediction
 
 
@@ -108,6 +109,10 @@ class Classifier:
         hop: float | None = None,
         threshold: float | None = None,
         format: Format | None = None,
+        encoding: str | None = None,
+        date_order: DateOrder | None = None,
+        header_row: int | None = None,
+        sheet: str | None = None,
         strict: bool = False,
         resume: bool = False,
         overwrite: bool = False,
@@ -147,7 +152,8 @@ class Classifier:
                 annotating,
             )
         )
-        return self._fitted.write(X, destination, columns, identity, strict, resume)
+        fitted = self._fitted.reading(TableOptions(encoding, date_order, header_row, sheet))
+        return fitted.write(X, destination, columns, identity, strict, resume)
 
     def stream(self, rate: float | None = None) -> Stream:
         """For live input at `rate`, or else at the model's: scores, frame by frame."""

@@ -21,6 +21,7 @@ from ncekit.models.items import ItemModel
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.judge import Judge, check_values
 from ncekit.progress import progress
+from ncekit.settings.tables import TableOptions
 from ncekit.settings.units import Unit
 
 FitFor = Callable[[bool], Fit]
@@ -53,11 +54,14 @@ class ItemClassifier:
         output: PathLike,
         *,
         encoding: str | None = None,
+        header_row: int | None = None,
+        sheet: str | None = None,
         strict: bool = False,
         resume: bool = False,
     ) -> Written:
         """Stream labels, with paths and probabilities, to a .npz, .parquet or .csv file."""
-        fitted, judge = self._fitted.reading(encoding) if encoding else self._fitted, self._judge
+        options = TableOptions(encoding, header_row=header_row, sheet=sheet)
+        fitted, judge = self._fitted.reading(options), self._judge
         identity = repr(self._head) + judge.digest(fitted.width)
 
         def columns(rows: Floats) -> dict[str, Array]:

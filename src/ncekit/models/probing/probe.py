@@ -45,6 +45,7 @@ from ncekit.models.text.lines import LineModel
 from ncekit.progress import progress
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
+from ncekit.settings.tables import DateOrder, TableOptions
 from ncekit.settings.units import Per, Threshold, Unit
 
 
@@ -85,7 +86,10 @@ def probe(
     threshold: float | None = None,
     recordings: PathLike | None = None,
     estimator: Any = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
+    date_order: DateOrder | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
     strict: bool = False,
     device: str = "auto",
 ) -> ProbeResult:
@@ -106,14 +110,17 @@ def probe(
             a detector of events. `window` then defaults to the length of a usual mark.
         threshold: For the detector to keep. Default: the best on the held-out marks.
         recordings: The folder of the recordings that the labels name. Default: near the labels.
+        encoding: Of the labels and of the logs that they name, as is `date_order`.
+        header_row: Of the labels, as is `sheet`.
         estimator: Any scikit-learn estimator. Default: standardised logistic or ridge regression.
     """
     regression = regression or (estimator is not None and is_regressor(estimator))
     _check_options(background, threshold, per, hop, regression, estimator)
     asked, skips = Unit("window" if background else per, window, hop), Skips(strict)
+    options = TableOptions(encoding, date_order, header_row, sheet)
     fitted = _network(model, device)
     home = None if recordings is None else Path(recordings)
-    request = Request(target, group, regression, background, encoding, home)
+    request = Request(target, group, regression, background, options, home)
     question = Question(target, "event" if background else per, features, group)
 
     def fit(regression: bool) -> Fit:

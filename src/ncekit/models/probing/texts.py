@@ -21,7 +21,7 @@ from ncekit.models.text.lines import LineModel
 def classify(
     fitted: LineModel, labels: Any, request: Request, question: Question, fit: FitFor
 ) -> tuple[ProbeScores, Head, Any]:
-    rows = labelled_rows(read_table(labels, "text", request.encoding), request)
+    rows = labelled_rows(read_table(labels, "text", request.options), request)
     texts, tokenizer = texts_of(rows.table), Tokenizer(tokenised=False, lower=True)
     tokens, features = [tuple(tokenizer.tokens(text)) for text in texts], dict[str, Any]()
     for name in (TRAINED, UNTRAINED):

@@ -22,6 +22,7 @@ from ncekit.evaluation.words import WordMetrics
 from ncekit.models.items import ItemModel
 from ncekit.nn.sentences import sums
 from ncekit.progress import progress
+from ncekit.settings.tables import TableOptions
 
 Lookup = Callable[[Ints], Tensor]
 
@@ -33,7 +34,7 @@ class LineModel(ItemModel):
     METRICS, ITEM = WordMetrics, "line"
 
     vocabulary: Vocabulary
-    encoding: str
+    options: TableOptions
 
     @property
     def width(self) -> int:
@@ -42,8 +43,8 @@ class LineModel(ItemModel):
     def words(self) -> list[str]:
         return self.vocabulary.words
 
-    def reading(self, encoding: str) -> Self:
-        return self if encoding == self.encoding else replace(self, encoding=encoding)
+    def reading(self, options: TableOptions) -> Self:
+        return self if options == self.options else replace(self, options=options)
 
     def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
         """From text to numbers, and from those to word vectors."""
@@ -71,7 +72,7 @@ class LineModel(ItemModel):
             yield self.finish(totals[:-1]).numpy()
 
     def rows(self, data: Any) -> Floats:
-        found = sources.find(data, self.encoding)
+        found = sources.find(data, self.options)
         return np.concatenate([rows for source in found for rows in self.vectors(source.lines())])
 
     def write(
@@ -83,8 +84,8 @@ class LineModel(ItemModel):
         strict: bool,
         resume: bool,
     ) -> Written:
-        identity += self.digest() + self.encoding
-        found = sources.find(data, self.encoding)
+        identity += self.digest() + repr(self.options)
+        found = sources.find(data, self.options)
         return write_lines(
             found, output, lambda x: map(columns, self.vectors(x.lines())), identity, strict, resume
         )

@@ -14,6 +14,7 @@ from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
 from ncekit.models import folder
+from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import TextSettings
 from ncekit.training.checkpoint import Checkpoint
 
@@ -27,7 +28,7 @@ def by_lines(
         wrapped = is_wrapped(source, settings.layout)
         return (block.ids for block in numberer.blocks(source.lines(), wrapped))
 
-    found = sources.find(data, settings.encoding)
+    found = sources.find(data, TableOptions.of(settings))
     return read_corpus(found, Tokenizer.choose(settings, found), read, skips, choice, limit)
 
 

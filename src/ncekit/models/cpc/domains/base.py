@@ -1,7 +1,7 @@
 """What a kind of data gives to CPC."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
@@ -15,6 +15,7 @@ from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.evaluation.checks import Check
 from ncekit.nn.frontends import Frontend
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
+from ncekit.settings.tables import TableOptions
 
 Stretch = tuple[Recording, float, float]
 
@@ -56,14 +57,16 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
         raise NotImplementedError
 
-    def index(self, data: Any, skips: Skips) -> list[Recording]:
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         raise NotImplementedError
 
     def labelled(
         self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
         labels = annotations.read(source, request, self.READS)
-        return labels, self.index(labels.files, skips)
+        # The header's row and the sheet were given for the labels, and not for what they name.
+        options = replace(request.options, header_row=None, sheet=None)
+        return labels, self.index(labels.files, skips, options)
 
     @property
     def frame_seconds(self) -> float:

@@ -25,6 +25,7 @@ from ncekit.nn.frontends import Changes
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.rules import Between, check, names_of
 from ncekit.settings.series import SeriesSettings
+from ncekit.settings.tables import TableOptions
 
 WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
 
@@ -53,7 +54,7 @@ class Series(Domain, tag="series"):
 
     @classmethod
     def meet(cls, settings: CPCSettings, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
-        found = sources.sample(sources.find(data, settings.encoding), skips)
+        found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
         roles = indexing.choose_roles(found, settings)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips)
         recordings = indexing.keep(x.recording for x in parts)
@@ -65,8 +66,8 @@ class Series(Domain, tag="series"):
         scales, changes = (np.where(x > 0, x, 1).tolist() for x in (seen.scales, seen.changes))
         return cls(roles, rate, hop, span, seen.centres.tolist(), scales, changes), recordings
 
-    def index(self, data: Any, skips: Skips) -> list[Recording]:
-        found = sources.find(data, self.roles.encoding)
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        found = sources.find(data, self.roles.filled(options))
         return indexing.keep(
             x.recording for x in indexing.read(found, self.roles, self.rate, skips)
         )
@@ -74,7 +75,7 @@ class Series(Domain, tag="series"):
     def labelled(
         self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
-        if request.recordings or not marks.are_inside(source, request.encoding):
+        if request.recordings or not marks.are_inside(source, self.roles.filled(request.options)):
             return super().labelled(source, request, skips)
         return marks.read(source, self.roles, self.rate, request, skips)
 

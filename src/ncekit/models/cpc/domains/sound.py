@@ -24,6 +24,7 @@ from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
 from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
 from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import TableOptions
 
 # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
 FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
@@ -61,7 +62,7 @@ class Sound(Domain, tag="audio"):
         usual = 16_000 if settings.preset == "paper" else seconds.most_common(1)[0][0]
         return cls(settings.preset, given or max(MIN_RATE, int(usual)), band), recordings
 
-    def index(self, data: Any, skips: Skips) -> list[Recording]:
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         return audio.index(data, self.rate, skips)
 
     @cached_property

@@ -15,6 +15,7 @@ from ncekit.models.base import Model
 from ncekit.models.text.lm import fitting
 from ncekit.models.text.lm.fitted import FittedLanguage, Scored
 from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import LanguageSettings
 
 
@@ -41,7 +42,7 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
 
     def write_scores(self, X: Any, output: PathLike) -> Scored:
         """Stream the lines' scores to a .npz, .parquet or .csv file."""
-        found = sources.find(X, self.encoding)
+        found = sources.find(X, TableOptions.of(self))
         return self._checked().write(found, self.layout, Path(output), self.strict)
 
     def sample(
@@ -74,7 +75,7 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
             temporary.write_text("\n".join([*self.sample(n, seed=seed, **options), ""]), "utf-8")
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
-        found = sources.find(X, self.encoding)
+        found = sources.find(X, TableOptions.of(self))
         parts = [x for source in found for x in self._checked().scores(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 

@@ -16,6 +16,7 @@ from ncekit.models import folder
 from ncekit.models.text.lines import LineModel, Lookup
 from ncekit.models.text.reading import stored_vocabulary
 from ncekit.nn.sentences import FADINGS, SentenceEncoder, normalised
+from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.training.task import Tensors
 
 
@@ -71,4 +72,4 @@ class FittedSentences(LineModel):
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
-        return cls(stored.findings(WordMetrics), vocabulary, "utf-8", encoder, layout.seed)
+        return cls(stored.findings(WordMetrics), vocabulary, DEFAULT_OPTIONS, encoder, layout.seed)

@@ -26,6 +26,7 @@ from ncekit.models.text.sentences.fitted import FittedSentences
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.sentences import CONTEXT, SentenceEncoder, SentenceObjective
 from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.tables import TableOptions
 from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import Budget, train
 from ncekit.training.sparse import SparseTask
@@ -43,7 +44,7 @@ def fit(settings: CPCSettings, data: Any, checkpoint: Path | None, resume: bool)
     window, horizon, rows = _sizes(settings)
     if team.current().size > 1:
         raise InputError("Text trains in one process. Run this without torchrun.")
-    found = sources.find(data, settings.encoding)
+    found = sources.find(data, TableOptions.of(settings))
     # Subwords cope with any token, so text in any form can be read the same way.
     spaces = settings.tokens == "spaces"
     tokenizer = Tokenizer(spaces, not (spaces or settings.keep_case))
@@ -116,7 +117,7 @@ def fit(settings: CPCSettings, data: Any, checkpoint: Path | None, resume: bool)
         f"document{'s' * (len(whole) > 1)}, of which {held_out.length.sum():,} are held out",
     }
     metrics = words.WordMetrics(about, run, describe(device, precision), verdict, skips.paths, near)
-    return FittedSentences(metrics, vocabulary, settings.encoding, encoder, seed)
+    return FittedSentences(metrics, vocabulary, TableOptions.of(settings), encoder, seed)
 
 
 def _sizes(settings: CPCSettings) -> tuple[int, int, int]:

@@ -24,6 +24,7 @@ from ncekit.models.text.lines import LineModel, Lookup
 from ncekit.models.text.reading import stored_vocabulary
 from ncekit.nn.sentences import scrambled
 from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.training.task import Tensors
 
 
@@ -109,7 +110,7 @@ class FittedVectors(LineModel):
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))
-        return cls(stored.findings(WordMetrics), vocabulary, "utf-8", table, layout.seed)
+        return cls(stored.findings(WordMetrics), vocabulary, DEFAULT_OPTIONS, table, layout.seed)
 
     @cached_property
     def _units(self) -> Tensor:

@@ -14,6 +14,7 @@ from ncekit.errors import need_extra
 from ncekit.evaluation import checks, words
 from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
 from ncekit.models.text.word2vec.fitted import FittedVectors
+from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import Word2VecSettings
 from ncekit.training.loop import Budget, train
 
@@ -60,4 +61,6 @@ def fit(
     known = torch.from_numpy(corpus.counts > 0)[:, None]
     known[0] = False
     vectors = torch.from_numpy(inputs).where(known, 0)
-    return FittedVectors(metrics, corpus.vocabulary, settings.encoding, vectors, int(settings.seed))
+    return FittedVectors(
+        metrics, corpus.vocabulary, TableOptions.of(settings), vectors, int(settings.seed)
+    )

@@ -1,0 +1,44 @@
+"""How tables and text files are read, where their content doesn't show it."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Literal, Self
+
+from ncekit.settings.rules import Between, check_fields
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
+HeaderRow = Annotated[int | None, Between(0)]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    encoding: str | None = None
+    """The input's text encoding. Default: utf-8, or for series the one they were fitted with."""
+    date_order: DateOrder | None = None
+    """For dates such as 03/04/24. Default: what the dates show."""
+    header_row: HeaderRow = None
+    """The row that names a table's columns, from 1, or 0 for none. Default: found."""
+    sheet: str | None = None
+    """The sheet of a workbook, by name. Default: the first that holds a table."""
+
+    def __post_init__(self) -> None:
+        check_fields(self, TableOptions)
+
+    @classmethod
+    def of(cls, settings: object) -> Self:
+        """Collect the options from a model's settings, which may have only some of them."""
+        return cls(**{field.name: getattr(settings, field.name, None) for field in fields(cls)})
+
+
+DEFAULT_OPTIONS = TableOptions()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableSettings:
+    """The same options, among the settings of a model that reads tables or text."""
+
+    encoding: str = "utf-8"
+    """The input's text encoding."""
+    header_row: HeaderRow = None
+    """The row that names a table's columns, from 1, or 0 for none. Default: found."""
+    sheet: str | None = None
+    """The sheet of a workbook, by name. Default: the first that holds a table."""
