@@ -14,6 +14,8 @@ class Method(NamedTuple):
     settings: str
     """The dataclass of its flags, within `settings`."""
     help: str
+    networks: tuple[str, ...] = ()
+    """The kinds of network that it can make. If none are named, any."""
     takes: Literal["files", "table", "environment"] = "files"
     alone: bool = False
     """Whether it trains in one process, even under torchrun."""
@@ -34,44 +36,52 @@ METHODS = {
         "cpc.model:CPC",
         "cpc:CPCSettings",
         "Learn features of sound, series, images or text by prediction.",
+        ("sequences", "images", "sentences"),
     ),
     "simclr": Method(
         "images.simclr:SimCLR",
         "images:ViewSettings",
         "Learn features of images from pairs of views.",
+        ("images",),
     ),
     "moco": Method(
         "images.moco:MoCo",
         "images:MoCoSettings",
         "Learn features of images from views and a queue of keys.",
+        ("images",),
     ),
     "deep-infomax": Method(
         "images.infomax:DeepInfoMax",
         "images:ViewSettings",
         "Learn features of images by matching parts to the whole.",
+        ("images",),
     ),
     "density": Method(
         "density.model:Density",
         "density:DensitySettings",
         "Learn the density of a table's rows, to score them and to sample new ones.",
+        ("density",),
         takes="table",
     ),
     "lm": Method(
         "text.lm.model:LanguageModel",
         "text:LanguageSettings",
         "Learn to predict words, to score text and to sample it.",
+        ("lm",),
         alone=True,
     ),
     "word2vec": Method(
         "text.word2vec.model:Word2Vec",
         "text:Word2VecSettings",
         "Learn a vector for each word.",
+        ("vectors",),
         alone=True,
     ),
     "agent": Method(
         "agent.model:Agent",
         "agent:AgentSettings",
         "Learn to act in an environment, with CPC as an auxiliary loss.",
+        ("agent",),
         takes="environment",
         alone=True,
     ),

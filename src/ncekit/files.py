@@ -1,9 +1,9 @@
-"""Writing files so that each is whole or absent, and has one writer."""
+"""Writing files so that each is whole or absent, has one writer, and replaces no input."""
 
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from ncekit.errors import InputError
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+# The files of the models that this process has loaded. Only a model may replace them.
+model_files: set[Path] = set()
 
 
 @contextmanager
@@ -49,6 +51,38 @@ def locked(file: Path, output: Path) -> Iterator[None]:
         finally:
             with suppress(OSError):  # Windows refuses while it is open.
                 file.unlink()
+
+
+def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Fail if writing `outputs` would replace any of `inputs`."""
+    for file, output in same_files(outputs, inputs).items():
+        which = "also an input" if file == output else f"the same file as the input {file}"
+        raise InputError(
+            f"{output}: is {which}, which would be lost. Give the output another name, outside "
+            "the folders that are read."
+        )
+
+
+def check_file(path: Path) -> None:
+    """Fail now, before the work, if a file can't be written there, or would harm a model."""
+    check_apart([path], list(model_files))
+    check_writable(path.parent)
+
+
+def same_files(outputs: Iterable[Path], inputs: Iterable[Path]) -> dict[Path, Path]:
+    """Each input that is one of `outputs`, by any spelling or link, with that output."""
+    # Resolving comes first, since new/../a.csv names nothing until its folders are made.
+    known = {key: x for x in outputs if (key := _file_id(os.path.realpath(x)))}
+    return {x: known[key] for x in (inputs if known else ()) if (key := _file_id(x)) in known}
+
+
+def _file_id(path: PathLike) -> tuple[int, int | str] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    # Some network drives number no files.
+    return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))
 
 
 def check_within(folder: Path, file: Path) -> None:

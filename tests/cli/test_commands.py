@@ -110,7 +110,10 @@ def test_bad_input_gets_a_message_and_harms_no_model(
 
 def test_resume_leaves_a_finished_run_alone_and_overwrite_replaces_it(run, model_folder, corpus):
     before, fit = contents(model_folder), ("fit", "cpc", corpus / "recordings", "-o", model_folder)
-    assert run(*fit, *TINY, "--resume", "--json").json["steps"] == 300
+    same = ("--steps", 300, "--width", 96, "--batch-size", 16)
+    result = run(*fit, *same, "--resume", "--json")
+    assert result.json["steps"] == 300 and "no record by which to check its data" in result.err
+    assert "with steps 300, and this run has 3" in run(*fit, *TINY, "--resume").err
     assert contents(model_folder) == before
     assert run(*fit, *TINY, "--overwrite", "--json").json["steps"] == 3
 

@@ -75,10 +75,12 @@ def test_what_changed_since_is_done_again(model, sounds, tmp_path, reading):
 
 
 def test_a_finished_output_is_left_alone(model, sounds, tmp_path, reading):
-    (path := tmp_path / "out.csv").write_text("mine")
+    model.embed(sounds, path := tmp_path / "out.csv")
+    reading[0].clear()
+    before = path.stat().st_mtime_ns
     with pytest.warns(InputWarning, match="is finished"):
         model.embed(sounds, path, resume=True)
-    assert (path.read_text(), reading[0]) == ("mine", [])
+    assert (path.stat().st_mtime_ns, reading[0]) == (before, [])
 
 
 def test_two_runs_never_share_an_output(model, sounds, tmp_path):

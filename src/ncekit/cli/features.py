@@ -81,11 +81,7 @@ def probe(
     from ncekit.models.folder import check_destination
 
     if output is not None:
-        if output.resolve() == model.resolve():
-            raise ncekit.InputError(
-                f"{output}: is the model itself. Give the classifier its own folder."
-            )
-        check_destination(output, overwrite)
+        check_destination(output, overwrite, sources=[model, labels])
     result = ncekit.probe(
         model,
         labels,

@@ -1,24 +1,28 @@
 """One pass over an archive of any size, a batch of files at a time, to an output."""
 
 import hashlib
+import secrets
 import shutil
 import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ncekit import team
-from ncekit.data.outputs import Columns, check_output, write_table
+from ncekit.data import fingerprints
+from ncekit.data.destinations import TableOutput
+from ncekit.data.outputs import Columns
 from ncekit.data.recordings import NothingReadError, Skips, find_files, paths_in, shown, stamp
-from ncekit.data.spool import Place, Spool, Spooled
-from ncekit.errors import warn
-from ncekit.files import PARTIAL, locked, unwritable
+from ncekit.data.spool import Place, Spool
+from ncekit.errors import InputError, warn
+from ncekit.files import check_apart, locked, unwritable
 from ncekit.progress import progress, stage
 
 # For each process: the input that is indexed at once.
@@ -38,60 +42,60 @@ class Written:
     skipped: list[str]
 
 
-class TableOutput:
-    """Where the rows end up. Other forms of output are subclasses."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    @property
-    def waiting(self) -> Path:
-        """The folder of an unfinished run."""
-        path = self.path.resolve()
-        return path.with_name(f".{path.name}{PARTIAL}")
-
-    def prepare(self, files: Sequence[Path], resume: bool) -> bool:
-        """Fail now if it can't be written for these files. Gives whether it exists."""
-        check_output(self.path)
-        return self.path.exists()
-
-    def write(self, table: Spooled) -> None:
-        write_table(self.path.resolve(), table, self.waiting)
-
-
 @dataclass(frozen=True)
 class Archive:
     data: Any
-    """Input that is no files: one batch, which no later run can take over."""
-    files: list[Path] = field(default_factory=list)
-    keys: list[str] = field(default_factory=lambda: [""])
-    """For each file: it, those before it, and all else that decides their rows."""
-    sizes: list[int] = field(default_factory=lambda: [1])
+    """As it was given. Input that is no files is one batch, which no later run can take over."""
+    files: list[Path]
+    identity: str | None
+    """Stands for all but the input that decides the rows. None if the pass can't be resumed."""
 
     @classmethod
-    def of(cls, data: Any, suffixes: Collection[str], identity: str) -> "Archive":
-        """`identity` stands for all but the input that decides the rows."""
-        if (paths := paths_in(data)) is None:
-            return cls(data)
-        files, digest = find_files(paths, suffixes), hashlib.sha256(identity.encode())
-        keys, sizes = [], []
-        for file in files:
-            digest.update(repr((str(file), state := stamp(file))).encode())
+    def of(cls, data: Any, suffixes: Collection[str], identity: str | None) -> "Archive":
+        paths = paths_in(data)
+        return cls(data, [] if paths is None else find_files(paths, suffixes), identity)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """For each file: it, those before it, and all else that decides their rows. Or ""."""
+        if self.identity is None:
+            return [""] * max(1, len(self.files))
+        digest, keys = hashlib.sha256(self.identity.encode()), []
+        for file, fingerprint in zip(self.files, fingerprints.of_files(self.files), strict=True):
+            digest.update(repr((str(file), fingerprint)).encode())
             keys.append(digest.hexdigest()[:32])
-            sizes.append(max(1, state[0]))
-        return cls(None, files, keys, sizes)
+        return keys or [""]
 
     def write(self, work: Work, output: TableOutput, skips: Skips, resume: bool = False) -> Written:
+        """Nothing is read or written until it is sure that the output harms no input."""
+        own = team.current()
+        given = list(map(Path, paths_in(self.data) or self.files)) if self.files else []
+        earlier = own.from_writer(output.leave_out(self.files, given) if own.writes else set())
+        files = [file for file in self.files if file not in earlier]
+        if self.files and not files:
+            raise InputError(f"{given[0]}: holds nothing to read but the output. Check the path.")
+        return replace(self, files=files)._write(work, output, skips, resume, given)
+
+    def _write(
+        self, work: Work, output: TableOutput, skips: Skips, resume: bool, given: list[Path]
+    ) -> Written:
         own, skips.batched = team.current(), len(self.files) > 1
-        exists = own.writes and output.prepare(self.files, resume)
-        if own.from_writer(resume and exists and not output.waiting.exists()):
+        if not own.writes:
+            if not own.from_writer(False):
+                self._run(work, output, skips, None)
+            return Written(0, 0, [])
+        targets = output.prepare(self.files)
+        check_apart(targets, self.files)
+        # A run that skipped files isn't finished for one that may skip none.
+        key = self._last_key()
+        whole, lacking = (f"{key} {x}" for x in ("whole", "lacking"))
+        accepted = [whole] if skips.strict else [whole, lacking]
+        if own.from_writer(output.is_finished(targets, accepted, resume)):
             warn(f"{output.path}: is finished, and is left as it is.")
             return Written(0, 0, [])
-        if not own.writes:
-            self._run(work, output, skips, None)
-            return Written(0, 0, [])
         with _spooling(output) as spool:
-            if spool.recover(self.keys if resume and self.files else []) and resume:
+            output.begin(targets)
+            if spool.recover(self.keys if resume and self.files else [], skips.strict) and resume:
                 warn(f"{output.path}: the input or the settings changed, so some is done again.")
             for entry in spool.entries:
                 skips.causes |= entry.skipped
@@ -99,15 +103,23 @@ class Archive:
             if not (table := spool.table(skips)).places:
                 raise NothingReadError
             output.write(table)
+            output.finish(targets, lacking if skips.causes else whole, given)
         return Written(table.rows, len(table.places), skips.paths)
+
+    def _last_key(self) -> str:
+        """Stands for all that decides the rows. If that isn't known, no other run has it."""
+        if not self.files and self.identity is not None:
+            return f"{self.identity} {fingerprints.of_data(self.data) or secrets.token_hex()}"
+        return self.keys[-1] or secrets.token_hex()
 
     def _run(self, work: Work, output: TableOutput, skips: Skips, spool: Spool | None) -> None:
         first = team.current().from_writer(spool.done if spool else 0)
-        edges, size = np.cumsum([0, *self.sizes]), team.current().size
+        sizes = [max(1, stamp(file)[0]) for file in self.files] or [1]
+        edges, size = np.cumsum([0, *sizes]), team.current().size
         with progress("Embedding", edges[first] / edges[-1]) as update:
-            while first < len(self.sizes):
+            while first < len(sizes):
                 full = int(edges.searchsorted(edges[first] + size * BATCH_BYTES))
-                stop = min(full, first + size * BATCH_FILES, len(self.sizes))
+                stop = min(full, first + size * BATCH_FILES, len(sizes))
                 with stage("Embedding", update, *edges[[first, stop]] / edges[-1]):
                     try:
                         places, parts = work(self.files[first:stop] or self.data)
@@ -144,11 +156,6 @@ class Archive:
                 due = time.monotonic() + COMMIT_SECONDS
             spool.add((last := number) - first, columns)
         commit(stop, places[first:])
-
-
-def write_rows(path: Path, places: list[Place], parts: Parts, skips: Skips) -> Written:
-    """For input that is one batch."""
-    return Archive(None).write(lambda _: (places, parts), TableOutput(path), skips)
 
 
 def _then(parts: Parts, finish: Callable[[], None]) -> Parts:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.errors import InputError
-from ncekit.files import check_writable, replacing
+from ncekit.files import check_file, replacing
 
 Columns = dict[str, NDArray[Any]]
 FORMULA = re.compile(r"[=+\-@\t\r]")
@@ -50,12 +50,17 @@ class InMemory:
 def check_output(path: Path) -> None:
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise InputError(f"{path}: name a file that ends in {', '.join(_WRITERS)}.")
-    check_writable(path.parent)
+    check_file(path)
 
 
-def write_table(path: Path, table: Chunked, within: Path | None = None) -> None:
-    with replacing(path, within) as temporary:
-        _WRITERS[path.suffix.lower()](temporary, table)
+def write_table(path: Path, table: Chunked) -> None:
+    with replacing(path) as temporary:
+        write_as(path.suffix, temporary, table)
+
+
+def write_as(suffix: str, file: Path, table: Chunked) -> None:
+    """Write straight to `file`, in the format of `suffix`."""
+    _WRITERS[suffix.lower()](file, table)
 
 
 def _pieces(table: Chunked) -> Iterator[Columns]:

@@ -66,8 +66,11 @@ class Spool:
     def done(self) -> int:
         return self.entries[-1].done if self.entries else 0
 
-    def recover(self, keys: Sequence[str]) -> int:
-        """Keep the entries that have their last file's key. Gives how many were dropped."""
+    def recover(self, keys: Sequence[str], strict: bool) -> int:
+        """Keep the entries that have their last file's key. Gives how many were dropped.
+
+        If `strict`, one that skipped a file is dropped too.
+        """
         journal, rows = self.folder / JOURNAL, 0
         lines = journal.read_bytes().splitlines() if journal.exists() else []
         for line in lines:
@@ -77,6 +80,7 @@ class Spool:
                 break
             sizes = self._sizes(rows + sum(entry.counts), entry.columns).items()
             is_same = 0 < entry.done <= len(keys) and keys[entry.done - 1] == entry.key
+            is_same = is_same and not (strict and entry.skipped)
             if not is_same or any(stamp(file)[0] < size for file, size in sizes):
                 break
             self.entries.append(entry)

@@ -1,8 +1,9 @@
 """What every model does alike: fit with checkpoints, save, and come back from its folder."""
 
 import copy
+import os
+from collections.abc import Collection
 from contextlib import nullcontext
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -12,13 +13,17 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from ncekit import catalogue, team
+from ncekit.data import fingerprints
+from ncekit.data.recordings import paths_in, walk
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.checks import Verdict
 from ncekit.files import PathLike
 from ncekit.models import folder, trained
 from ncekit.settings.rules import check_fields
 from ncekit.settings.tables import TableOptions
+from ncekit.training.checkpoint import FREE, RESTART, differences
 
+UNCHECKED = "Its settings are the same, but there is no record by which to check its data."
 F = TypeVar("F", bound=trained.Trained)
 
 
@@ -26,6 +31,8 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     """A model is also a dataclass of the settings that the catalogue names, and gives `_train`."""
 
     _fitted: F
+    _data: str | None = None
+    """The fingerprint of the data that it was fitted on, if that was into a folder."""
 
     def fit(
         self,
@@ -38,21 +45,14 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     ) -> Self:
         """Train on `X`. With `output`, keep checkpoints in that folder, and then the model.
 
-        `resume` continues an interrupted run there, and loads a finished one as it is.
+        `resume` continues an interrupted run there, and loads a finished one as it is. Either
+        must have had the same data and settings.
         """
         check_fields(self, self._settings())
         if output is None:
-            self._fitted = self._train(X, None, False)
-        elif resume and (stored := self._finished(Path(output))):
-            self._fitted = trained.restore(stored, getattr(self, "device", "cpu"), **self._own())
-            warn(f"{output}: its run is finished, and is left as it is.")
-            return self
+            self._fitted, self._data = self._train(X, None, False), None
         else:
-            path, writes = Path(output), team.current().writes
-            with folder.claimed(path, overwrite or resume) if writes else nullcontext():
-                self._fitted = self._train(X, path / folder.CHECKPOINT, resume)
-                if writes:
-                    self._write(path, self._fitted.metrics.run.ending != "interrupted")
+            self._fit_into(Path(output), X, resume, overwrite)
         if self._fitted.metrics.run.ending == "interrupted":
             warn("Training was interrupted. The model has the best weights so far.")
         return self
@@ -60,6 +60,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder, which `ncekit.load` reads."""
         self._checked()
+        check_fields(self, self._settings())
         with folder.claimed(Path(path), overwrite):
             self._write(Path(path), finished=True)
 
@@ -79,6 +80,42 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> F:
         raise NotImplementedError
 
+    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
+        """Of the files that a fit on `X` takes from a folder."""
+        return ()
+
+    def _fit_into(self, path: Path, X: Any, resume: bool, overwrite: bool) -> None:
+        own = team.current()
+        folder.settings_of(self, self._settings())
+        files = self._files(X) if own.writes else []
+        if own.writes:
+            folder.check_destination(path, overwrite or resume, files or ())
+        given = X if files is None else list(fingerprints.of_files(files))
+        data = own.from_writer(fingerprints.of_data(given))
+        if resume and (stored := self._finished(path, data, overwrite)):
+            self._fitted = trained.restore(stored, getattr(self, "device", "cpu"), **self._own())
+            self._data = stored.section("data", str | None)  # type: ignore[arg-type]
+            doubt = "" if data and self._data else f" {UNCHECKED} {RESTART}"
+            warn(f"{path}: its run is finished, and is left as it is.{doubt}")
+            return
+        with folder.claimed(path, overwrite or resume) if own.writes else nullcontext():
+            self._fitted, self._data = self._train(X, path / folder.CHECKPOINT, resume), data
+            if own.writes:
+                self._write(path, self._fitted.metrics.run.ending != "interrupted")
+
+    def _files(self, X: Any) -> list[Path] | None:
+        """Those that a fit on `X` reads. None if it is no files."""
+        if (paths := paths_in(X)) is None or not all(map(os.path.exists, paths)):
+            return None
+        files = []
+        for path in map(Path, paths):
+            if path.is_dir():
+                suffixes = self._suffixes(X, path)
+                files += sorted(x for x in walk(path) if x.suffix.lower() in suffixes)
+            else:
+                files.append(path)
+        return files
+
     def _checked(self) -> F:
         check_is_fitted(self)
         return self._fitted.reading(TableOptions.of(self))
@@ -89,21 +126,35 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         modules = {name: module for name, module in given.items() if module is not None}
         return copy.deepcopy(modules)
 
-    def _finished(self, path: Path) -> folder.Stored | None:
+    def _finished(self, path: Path, data: str | None, overwrite: bool) -> folder.Stored | None:
+        """The model that this same fit has left there. Another is an error, unless `overwrite`."""
         own = team.current()
         stored = own.from_writer(
             folder.read(path) if own.writes and folder.is_finished(path) else None
         )
-        if stored and stored.kind != self._method():
-            raise InputError(
-                f"{path}: holds a finished model of another kind ({stored.kind}). "
-                "Choose a new folder, or give --overwrite in place of --resume."
-            )
-        return stored
+        if stored is None or not (cause := self._difference(stored, data)):
+            return stored
+        if overwrite:
+            return None
+        raise InputError(f"{path}: holds a finished model {cause}. Choose a new folder. {RESTART}")
+
+    def _difference(self, stored: folder.Stored, data: str | None) -> str | None:
+        """How the fit that made a stored model differs from this one, in words."""
+        if stored.kind != self._method():
+            return f"of another kind ({stored.kind})"
+        kind = self._settings()
+        then, now = stored.section("settings", kind), folder.settings_of(self, kind)
+        compared = ({k: x for k, x in vars(each).items() if k not in FREE} for each in (then, now))
+        for name, before, value in differences(*compared):
+            return f"that was fitted with {name} {before}, and this run has {value}"
+        if data and stored.config.get("data") not in (None, data):
+            return "that was fitted on other data, or on files that have changed since"
+        return None
 
     def _write(self, path: Path, finished: bool) -> None:
-        settings = {field.name: getattr(self, field.name) for field in fields(self._settings())}
-        self._fitted.store(path, {"model": self._method(), "settings": settings}, {})
+        settings = folder.settings_of(self, self._settings())
+        config = {"model": self._method(), "settings": settings, "data": self._data}
+        self._fitted.store(path, config, {})
         if finished:
             (path / folder.CHECKPOINT).unlink(missing_ok=True)
 
@@ -122,5 +173,9 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         fitted = trained.restore(stored, device, **own)
         settings = vars(stored.section("settings", cls._settings()))
         model = cls(**settings | ({"device": device} if "device" in settings else {}), **own)
-        model._fitted = fitted
+        try:
+            check_fields(model, cls._settings())
+        except InputError as error:
+            raise folder.damaged(stored.path / folder.CONFIG, str(error).rstrip(".")) from error
+        model._fitted, model._data = fitted, stored.section("data", str | None)  # type: ignore[arg-type]
         return model

@@ -52,7 +52,10 @@ class ItemModel(Trained):
         raise InputError("A model of text has no form in ONNX. Use it from Python.")
 
     def digest(self) -> str:
-        return hashlib.sha256(safetensors.torch.save(snapshot(self.weights()))).hexdigest()
+        """Changes with anything that the vectors depend on."""
+        digest = hashlib.sha256(repr((self.layout(), self.words())).encode())
+        digest.update(safetensors.torch.save(snapshot(self.weights())))
+        return digest.hexdigest()
 
     def transform(self, data: Any, unit: Unit, features: Features = "c") -> Floats:
         self.check(unit.per, features)

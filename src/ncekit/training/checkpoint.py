@@ -1,8 +1,9 @@
 """A run's whole state in one safetensors file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -14,8 +15,39 @@ from ncekit.files import check_within, replacing
 from ncekit.training.record import Run
 from ncekit.training.task import Task, Tensors, prefixed, under
 
-FORMAT = 1
+FORMAT, MAX_HEADER = 1, 10**8
+RESTART = "To start again, give --overwrite in place of --resume."
 FREE = {"device", "precision", "strict", "threads", "encoder", "context", "predictor"}
+
+
+def metadata(file: IO[bytes]) -> dict[str, str]:
+    """From a safetensors file's header, even if the rest is cut off. Empty if it has none."""
+    size = min(int.from_bytes(file.read(8), "little"), MAX_HEADER)
+    try:
+        header = msgspec.json.decode(file.read(size), type=dict[str, Any])
+        return msgspec.convert(header.get("__metadata__"), dict[str, str])
+    except (ValueError, RecursionError):
+        return {}
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether the file's own metadata says that it is a run of ncekit's."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return {"format", "identity", "standing"} <= set(metadata(file))
+
+
+def differences(before: Any, now: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each place where two JSON values differ, with both values there. An absent key is None."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in now | before:
+            yield from differences(before.get(key), now.get(key), f"{name}.{key}".lstrip("."))
+    elif isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+        for number, pair in enumerate(zip(before, now, strict=True)):
+            yield from differences(*pair, f"{name}[{number}]")
+    elif before != now:
+        yield name, before, now
 
 
 @dataclass
@@ -60,7 +92,7 @@ class Checkpoint:
             return standing, under("best", tensors)
         except (SafetensorError, msgspec.MsgspecError, KeyError, RuntimeError, OSError) as error:
             raise InputError(
-                f"{self.path}: is damaged, or is for other modules. Start again with --overwrite."
+                f"{self.path}: is damaged, or is for another method or other modules. {RESTART}"
             ) from error
 
     def _read(self) -> tuple[Standing, Tensors]:
@@ -77,16 +109,10 @@ class Checkpoint:
     def _check(self, notes: dict[str, Any]) -> None:
         if notes["format"] != FORMAT:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
-        for name, now in self._identity().items():
-            if not _agrees(before := notes["identity"].get(name, now), now):
+        for name, before, now in differences(notes["identity"], self._identity()):
+            # A setting that is newer than the checkpoint is absent from it, and was unset.
+            if str(before) != str(now):
                 raise InputError(
                     f"{self.path}: the run began with {name} {before}, and now has {now}. "
-                    "Resume with what it began with, or start again with --overwrite."
+                    f"Resume with what it began with. {RESTART}"
                 )
-
-
-def _agrees(before: Any, now: Any) -> bool:
-    """Compare two settings. An earlier release's checkpoint lacks those that were added since."""
-    if isinstance(before, dict) and isinstance(now, dict):
-        return all(_agrees(value, now.get(name)) for name, value in before.items())
-    return bool(before == now)

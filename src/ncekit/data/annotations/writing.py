@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.annotations import audacity, raven
-from ncekit.data.archive import TableOutput
-from ncekit.data.outputs import Columns, InMemory, as_text, write_table
+from ncekit.data.destinations import TableOutput
+from ncekit.data.outputs import Columns, InMemory, as_text
 from ncekit.data.recordings import shown
 from ncekit.data.spool import Spooled
 from ncekit.data.tables import cells
 from ncekit.errors import InputError
-from ncekit.files import check_writable, replacing
+from ncekit.files import check_apart, check_writable, model_files
 from ncekit.settings.units import Format
 
 ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
@@ -23,7 +23,7 @@ ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
 class RankedOutput(TableOutput):
     def write(self, table: Spooled) -> None:
         order = _ranks(columns := table.whole())
-        write_table(self.path, InMemory({x: y[order] for x, y in columns.items()}), self.waiting)
+        self._write_table(InMemory({x: y[order] for x, y in columns.items()}))
 
 
 class AnnotationOutput(TableOutput):
@@ -39,12 +39,38 @@ class AnnotationOutput(TableOutput):
         self.targets: dict[str, Path] = {}
         self.sources: dict[str, Path] = {}
 
-    def prepare(self, files: Sequence[Path], resume: bool) -> bool:
-        if not files:
-            raise InputError("Annotations belong to files. For arrays, write a .csv.")
-        self.sources = {shown(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
+    @property
+    def identity(self) -> str:
+        """Raven's tables have the recordings' whole paths."""
+        return repr((self.form, self.sources if self.form == "raven" else None))
+
+    def earlier(self, inputs: Sequence[Path]) -> list[Path]:
         if self.path.suffix.lower() == ".txt":
-            if self.form == "audacity" and len(files) > 1:
+            return [self.path]
+        recordings = [x for x in inputs if not x.name.endswith(ENDINGS[self.form])]
+        return list(self._mirrored(_sources(recordings)).values()) if recordings else []
+
+    def check_replaceable(self, file: Path, resume: bool, unchanged: bool) -> None:
+        if resume and not unchanged:
+            raise InputError(
+                f"{self.path}: was changed after it was written, or there is no record of the "
+                "classifier and input that made it. It may hold your corrections. Choose another "
+                "name, or give --overwrite in place of --resume."
+            )
+        if not self.overwrite:
+            cause = (
+                f"{self.path}: was made with another classifier, input or settings"
+                if resume
+                else f"{file}: exists, and may hold your corrections"
+            )
+            raise InputError(f"{cause}. Choose another name, or add --overwrite.")
+
+    def prepare(self, inputs: Sequence[Path]) -> list[Path]:
+        if not inputs:
+            raise InputError("Annotations belong to files. For arrays, write a .csv.")
+        self.sources = _sources(inputs)
+        if self.path.suffix.lower() == ".txt":
+            if self.form == "audacity" and len(inputs) > 1:
                 raise InputError(
                     f"{self.path}: Audacity's labels are for one recording. Name a folder and "
                     "add --format audacity, or end the name in .selections.txt for Raven."
@@ -53,16 +79,13 @@ class AnnotationOutput(TableOutput):
         elif self.path.is_file() or self.path.suffix.lower() in (".csv", ".npz", ".parquet"):
             raise InputError(f"{self.path}: with --format, name a folder or a .txt file.")
         else:
-            self.targets = self._mirrored()
-        existing = [path for path in self.targets.values() if path.exists()]
-        finished = len(existing) == len(self.targets)
-        if existing and not (self.overwrite or (resume and (finished or self.waiting.exists()))):
-            raise InputError(
-                f"{existing[0]}: exists, and may hold your corrections. "
-                "Choose another name, or add --overwrite."
-            )
+            self.targets = self._mirrored(self.sources)
+        targets = list(self.targets.values())
+        if folder := next((path for path in targets if path.is_dir()), None):
+            raise InputError(f"{folder}: is a folder, and a file goes there. Choose another name.")
+        check_apart(targets, list(model_files))
         check_writable(self.path.parent)
-        return finished
+        return targets
 
     def write(self, table: Spooled) -> None:
         events, places = table.whole(), table.places
@@ -91,6 +114,11 @@ class AnnotationOutput(TableOutput):
                 "Probability": float(events["probability"][row]),
             }
 
+        if changed := self._others(list(rows)):
+            raise InputError(
+                f"{changed[0]}: was saved during this run, and may hold your corrections. "
+                "Move it to another folder, and repeat the command with --resume."
+            )
         for path, own in rows.items():
             if self.form == "raven":
                 text = raven.write(map(selection, own), [self.target, "Probability"])
@@ -98,18 +126,20 @@ class AnnotationOutput(TableOutput):
                 text = audacity.write(
                     (events["start"][n], events["end"][n], labels[n]) for n in own
                 )
-            with replacing(path) as temporary:
+            with self._replacing(path) as temporary:
                 temporary.write_bytes(text.encode())
 
-    def _mirrored(self) -> dict[str, Path]:
+    def _mirrored(self, sources: dict[str, Path]) -> dict[str, Path]:
         """In folders like the recordings'. Two that differ only in their suffix keep it."""
-        root = os.path.commonpath([x.parent for x in self.sources.values()])
-        stems = Counter(x.with_suffix("") for x in self.sources.values())
+        root = os.path.commonpath([x.parent for x in sources.values()])
+        # Many disks take A.txt and a.txt for one file.
+        stem = {x: str(x.with_suffix("")).casefold() for x in sources.values()}
+        counts = Counter(stem.values())
         return {
             name: self.path
             / x.parent.relative_to(root)
-            / ((x.name if stems[x.with_suffix("")] > 1 else x.stem) + ENDINGS[self.form])
-            for name, x in self.sources.items()
+            / ((x.name if counts[stem[x]] > 1 else x.stem) + ENDINGS[self.form])
+            for name, x in sources.items()
         }
 
 
@@ -119,6 +149,10 @@ def events_output(
     if form is None and path.suffix.lower() == ".txt":
         form = "raven" if path.stem.lower().endswith("selections") else "audacity"
     return AnnotationOutput(path, form, target, band, overwrite) if form else RankedOutput(path)
+
+
+def _sources(files: Sequence[Path]) -> dict[str, Path]:
+    return {shown(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
 
 
 def _ranks(events: Columns) -> list[int]:

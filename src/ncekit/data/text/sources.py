@@ -97,7 +97,7 @@ def find(data: Any, options: TableOptions) -> list[Source]:
     if all(map(_is_path, items)) or (whole and re.fullmatch(r"[!-~]+", str(data))):
         paths = list(map(Path, items))
         # A folder's tables are usually its labels.
-        files = [x for path in paths for x in find_files([path], _suffixes(path))]
+        files = [x for path in paths for x in find_files([path], suffixes_in(path))]
         return [
             (Column if x.suffix.lower() in tables.SUFFIXES else File)(x, options) for x in files
         ]
@@ -121,7 +121,7 @@ def texts_of(table: tables.Table) -> list[str]:
     return ["" if x is None else str(x) for x in table.columns[table.find("text")].to_pylist()]
 
 
-def _suffixes(path: Path) -> set[str]:
+def suffixes_in(path: Path) -> set[str]:
     return SUFFIXES if SUFFIXES & set(count_files([path])) else SUFFIXES | tables.SUFFIXES
 
 

@@ -13,7 +13,8 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.data.archive import Archive, Parts, TableOutput, Written
+from ncekit.data.archive import Archive, Parts, Written
+from ncekit.data.destinations import TableOutput
 from ncekit.data.frames import Block
 from ncekit.data.pooling import Rows, rows_of
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -168,8 +169,8 @@ class Fitted(Trained):
         modules = [*self.modules(features), *after]
         return writing.write(path, domain.frontend, modules, name, domain.notes() | notes, expected)
 
-    def layout(self) -> dict[str, Any]:
-        return {"plan": self.plan, "own_modules": self.own.names(), **vars(self.reach)}
+    def layout(self) -> _Layout:
+        return _Layout(self.plan, self.own.names(), **vars(self.reach))  # type: ignore[arg-type]
 
     def weights(self) -> Tensors:
         return (

@@ -66,6 +66,13 @@ def chosen(settings: CPCSettings, data: Any) -> Kind:
     return kind
 
 
+def suffixes_read(kind: str, folder: Path) -> Collection[str]:
+    """Of the files that a fit of that kind takes from a folder."""
+    if kind in domains.DOMAINS:
+        return domains.DOMAINS[kind].READS
+    return text.suffixes_in(folder) if kind == "text" else KINDS[kind].suffixes
+
+
 def kind_of(settings: CPCSettings, data: Any) -> str:
     """The one that most files have. Plain arrays are sound."""
     if settings.kind or text.is_text(data):

@@ -1,5 +1,6 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -123,6 +124,9 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ig
             noun = NETWORKS[fitted.INSIDE].noun
             raise InputError(f"That is for sound and series, and this is {noun}.")
         return fitted
+
+    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
+        return kinds.suffixes_read(kinds.kind_of(self, X), within)
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted | ItemModel:
         kind = kinds.chosen(self, X)

@@ -14,6 +14,7 @@ from ncekit import team
 from ncekit.data.recordings import Recording
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import duration
+from ncekit.models import folder
 from ncekit.models.cpc.domains import Known
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
@@ -99,6 +100,7 @@ def make_plan(settings: CPCSettings, domain: Known, recordings: Sequence[Recordi
         learning_rate=float(settings.learning_rate or preset.learning_rate),
     )
     check_size(plan)
+    folder.check_storable(plan, domain.notes().get("channels", []))
     return plan
 
 

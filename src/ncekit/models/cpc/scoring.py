@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ncekit.data.archive import Written, write_rows
+from ncekit.data.archive import Archive, Parts, Written
+from ncekit.data.destinations import TableOutput
 from ncekit.data.frames import Block
 from ncekit.data.outputs import check_output
 from ncekit.data.pooling import rows_of
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.data.spool import Place, as_dates
+from ncekit.errors import InputError
 from ncekit.evaluation.surprises import Picture, Surprising, envelope, remark, stretches
-from ncekit.files import replacing
+from ncekit.files import check_apart, check_file, replacing
 from ncekit.models.cpc.fitted import Fitted
 from ncekit.nn.surprise import Past
 from ncekit.report import render_page
@@ -54,21 +56,31 @@ def surprise(fitted: Fitted, recordings: Sequence[Recording], skips: Skips) -> I
 def write(fitted: Fitted, data: Any, output: Path, strict: bool) -> Scored:
     """The page goes beside `output`, with .html after its name."""
     check_output(output)
-    recordings, frame = fitted.index(data, skips := Skips(strict)), fitted.plan.domain.frame_seconds
+    domain, skips = fitted.plan.domain, Skips(strict)
+    archive, frame = Archive.of(data, domain.READS, None), domain.frame_seconds
+    if (page := output.with_name(f"{output.name}.html")).is_dir():
+        raise InputError(f"{page}: is a folder, and the page goes there. Choose another name.")
+    check_file(page)
+    check_apart([page], archive.files)
+    recordings: list[Recording] = []
     top: list[_Top] = []
 
-    def noted() -> Iterator[Block]:
-        for number, own in groupby(surprise(fitted, recordings, skips), lambda x: x.recording):
+    def noted(batch: list[Recording], first: int) -> Iterator[Block]:
+        for number, own in groupby(surprise(fitted, batch, skips), lambda x: x.recording):
             yield from (blocks := list(own))
             frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
-            track = _Track(number, frames, np.concatenate([x.values for x in blocks]))
-            if recordings[number].name not in skips.causes:
+            track = _Track(first + number, frames, np.concatenate([x.values for x in blocks]))
+            if batch[number].name not in skips.causes:
                 found = [(*x, track) for x in stretches(frames, track.surprise, fitted.plan.window)]
                 top[:] = heapq.nlargest(LISTED, top + found, key=lambda x: x[0])
 
-    rows = rows_of(noted(), recordings, Unit("frame"), fitted.plan.domain)
-    parts = (x.named(surprise=x.values) for x in rows)
-    written = write_rows(output, Place.of(recordings), parts, skips)
+    def work(files: Any) -> tuple[list[Place], Parts]:
+        first, batch = len(recordings), fitted.index(files, skips)
+        recordings.extend(batch)
+        rows = rows_of(noted(batch, first), batch, Unit("frame"), domain)
+        return Place.of(batch), (x.named(surprise=x.values) for x in rows)
+
+    written = archive.write(work, TableOutput(output), skips)
 
     listed = [_listed(recordings[x.number], a * frame, b * frame, peak) for peak, a, b, x in top]
     tracks = list({x.number: x for *_, x in top}.values())[:OVERVIEWS]
@@ -88,7 +100,7 @@ def write(fitted: Fitted, data: Any, output: Path, strict: bool) -> Scored:
         "overviews": overviews,
         "close_ups": close_ups,
     }
-    with replacing(page := output.with_name(f"{output.name}.html")) as temporary:
+    with replacing(page) as temporary:
         temporary.write_bytes(render_page("surprise.html", **content).encode())
     return Scored(**vars(written), stretches=listed, page=str(page))
 

@@ -99,6 +99,8 @@ class FittedDensity(Trained):
                 len(t.slopes) != width for t in quirks.tied
             ):
                 raise RuntimeError("its columns don't agree")
+            if not set(names) <= set(plan.header) or len(set(names)) < len(names):
+                raise RuntimeError("its columns aren't those of its header")
             if weights["warp.shift"].shape != (1, width) or width > MAX_COLUMNS:
                 raise RuntimeError("its columns don't fit the weights")
             with seeded(0):

@@ -14,6 +14,7 @@ from ncekit.data.repeats import places
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import density
+from ncekit.models import folder
 from ncekit.models.density.bounds import find_bounds
 from ncekit.models.density.energy import Energy
 from ncekit.models.density.fitted import MAX_COLUMNS, FittedDensity, Layout
@@ -45,6 +46,7 @@ def fit(
     device = choose_device(settings.device)
     precision = choose_precision(settings.precision, device)
     rows, quirks, left_out = _read(settings, table)
+    folder.check_storable(quirks, table.header)
     bounds = find_bounds(settings.support, table, rows, quirks)
     free = torch.from_numpy(quirks.free_part(rows))
     steps = free.new_tensor([column.step for column in quirks.free])

@@ -9,9 +9,10 @@ from sklearn.base import DensityMixin
 from sklearn.utils import InputTags, Tags
 from torch import nn
 
-from ncekit.data.archive import Written, write_rows
+from ncekit.data.archive import Archive, Parts, Written
+from ncekit.data.destinations import TableOutput
 from ncekit.data.outputs import InMemory, check_output, write_table
-from ncekit.data.recordings import Numbers, Skips, find_files, shown
+from ncekit.data.recordings import Numbers, Skips, shown
 from ncekit.data.spool import Place
 from ncekit.data.tables import SUFFIXES, Table, read_table
 from ncekit.files import PathLike
@@ -78,17 +79,19 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
         return tags
 
     def _write_scores(self, paths: list[Path], output: Path) -> Written:
-        check_output(output)
-        files, skips = find_files(paths, SUFFIXES), Skips(self.strict)
+        archive, skips = Archive.of(paths, SUFFIXES, None), Skips(self.strict)
 
-        def parts() -> Any:
+        def parts(files: list[Path]) -> Parts:
             for number, file in enumerate(files):
                 with skips.tolerating(shown(file), alone=len(files) == 1):
                     scores, percentiles = self._checked().score(self._table(file))
                     rows = np.arange(len(scores))
                     yield number, {"row": rows, "log_density": scores, "percentile": percentiles}
 
-        return write_rows(output, [Place(shown(x)) for x in files], parts(), skips)
+        def work(files: list[Path]) -> tuple[list[Place], Parts]:
+            return [Place(shown(file)) for file in files], parts(files)
+
+        return archive.write(work, TableOutput(output), skips)
 
     def _write_samples(self, n: int, seed: int, output: PathLike) -> float:
         check_output(Path(output))

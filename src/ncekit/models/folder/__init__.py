@@ -1,20 +1,25 @@
 """The model folder: JSON, safetensors and a report. Nothing in it is code."""
 
-from ncekit.models.folder.names import CHECKPOINT, CLASSIFIER, CONFIG, WEIGHTS
-from ncekit.models.folder.reading import Stored, damaged, is_finished, read
+from ncekit.models.folder.encoding import check_storable, settings_of
+from ncekit.models.folder.names import CHECKPOINT, CLASSIFIER, CONFIG, FILES, WEIGHTS
+from ncekit.models.folder.reading import Stored, damaged, read
+from ncekit.models.folder.recognising import is_finished
 from ncekit.models.folder.writing import check_destination, claimed, write, write_findings
 
 __all__ = [
     "CHECKPOINT",
     "CLASSIFIER",
     "CONFIG",
+    "FILES",
     "WEIGHTS",
     "Stored",
     "check_destination",
+    "check_storable",
     "claimed",
     "damaged",
     "is_finished",
     "read",
+    "settings_of",
     "write",
     "write_findings",
 ]

@@ -1,6 +1,7 @@
 """Reading a model folder, which may come from a stranger."""
 
 import hashlib
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,18 +16,20 @@ from torch import Tensor
 from ncekit.catalogue import METHODS, NETWORKS
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
-from ncekit.files import check_within
+from ncekit.files import check_within, model_files
 from ncekit.models.folder.names import (
-    CHECKPOINT,
     CLASSIFIER,
     CONFIG,
+    DECISIVE,
+    FILES,
     FORMAT,
     MAX_BYTES,
     METRICS,
-    NEXT,
     VOCABULARY,
     WEIGHTS,
 )
+from ncekit.models.folder.recognising import BYTE_ORDER_MARK, holds_run, latest
+from ncekit.training.checkpoint import differences, metadata
 from ncekit.training.task import Tensors
 
 REMEDY = "Copy the model again, or fit a new one."
@@ -98,10 +101,13 @@ class Stored:
     def findings(self, kind: type[M]) -> M:
         metrics = _decoded(self.path / METRICS, self.metrics, kind)
         try:
+            metrics.facts()
             metrics.findings()
             metrics.details()
         except LookupError as error:
             raise damaged(self.path / METRICS, f"it lacks {error}") from error
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise damaged(self.path / METRICS, error) from error
         return metrics
 
     def section(self, name: str, kind: type[T]) -> T:
@@ -115,18 +121,17 @@ def damaged(path: Path, cause: object) -> InputError:
     return InputError(f"{path}: is damaged ({cause}). {REMEDY}")
 
 
-def is_finished(path: Path) -> bool:
-    return _latest(path, CONFIG).exists() and not (path / CHECKPOINT).exists()
-
-
 def read(path: Path) -> Stored:
-    if not _latest(path, CONFIG).is_file():
-        if (path / CHECKPOINT).is_file():
+    if not latest(path, CONFIG).is_file():
+        if holds_run(path):
             raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
         raise InputError(f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit.")
     config = _decoded(path / CONFIG, _bytes(path, CONFIG), dict)
     if type(version := config.get("format")) is not int or version < 1:
-        raise damaged(path / CONFIG, "it has no format number")
+        raise InputError(
+            f"{path}: isn't a model: its {CONFIG} has no format number, so it is another "
+            "program's, or is damaged. Give a folder made by fit."
+        )
     if version > FORMAT:
         raise InputError(
             f"{path}: has format {version}, from a newer ncekit, and this one reads up to "
@@ -136,6 +141,7 @@ def read(path: Path) -> Stored:
         if (name := config.get(key)) not in known:
             raise InputError(f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit.")
     content, words = _checked(path, WEIGHTS, config.get("sha256")), None
+    _check_unedited(path, config, content)
     if "vocabulary_sha256" in config:
         text = _checked(path, VOCABULARY, config["vocabulary_sha256"])
         words = _decoded(path / VOCABULARY, text, list[str])
@@ -143,12 +149,22 @@ def read(path: Path) -> Stored:
         weights = safetensors.torch.load(content)
     except SafetensorError as error:
         raise damaged(path / WEIGHTS, error) from error
+    model_files.update(path.absolute() / name for name in FILES)
     return Stored(path, config, weights, _bytes(path, METRICS), words)
 
 
-def _latest(path: Path, name: str) -> Path:
-    """A writer that was killed may have left new files on their way in."""
-    return path / NEXT / name if (path / NEXT / name).exists() else path / name
+def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
+    """Early models have no copy of the configuration in their weights, and get fewer checks."""
+    if copy := metadata(io.BytesIO(weights)).get(CONFIG):
+        saved = _decoded(path / WEIGHTS, copy.encode(), dict)
+        for name, before, now in differences(saved, {x: config.get(x) for x in DECISIVE}):
+            raise InputError(
+                f"{path / CONFIG}: is damaged or was edited: {name} is {now!r:.60}, and was saved "
+                f"as {before!r:.60}. Undo that, or copy the model again."
+            )
+    method, inside = METHODS.get(config["model"]), config["inside"]
+    if method and method.networks and inside not in method.networks:
+        raise damaged(path / CONFIG, f"{config['model']} doesn't make {NETWORKS[inside].noun}")
 
 
 def _checked(path: Path, name: str, checksum: Any) -> bytes:
@@ -158,7 +174,7 @@ def _checked(path: Path, name: str, checksum: Any) -> bytes:
 
 
 def _bytes(path: Path, name: str) -> bytes:
-    if not (file := _latest(path, name)).is_file():
+    if not (file := latest(path, name)).is_file():
         raise InputError(f"{file}: is missing. {REMEDY}")
     check_within(path, file)
     try:
@@ -171,6 +187,6 @@ def _bytes(path: Path, name: str) -> bytes:
 
 def _decoded(file: Path, content: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(content, type=kind)
+        return msgspec.json.decode(content.removeprefix(BYTE_ORDER_MARK), type=kind, strict=False)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise damaged(file, error) from error

@@ -3,20 +3,32 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import safetensors.torch
 
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 from ncekit.evaluation.metrics import Metrics
-from ncekit.files import PARTIAL, check_within, check_writable, locked, unwritable
+from ncekit.files import (
+    PARTIAL,
+    check_apart,
+    check_within,
+    check_writable,
+    locked,
+    same_files,
+    unwritable,
+)
+from ncekit.models.folder.encoding import as_loaded, check_size, encode, encode_metrics
 from ncekit.models.folder.names import (
     CHECKPOINT,
     CONFIG,
+    DECISIVE,
+    FILES,
     FORMAT,
     LOCK,
     METRICS,
@@ -25,25 +37,39 @@ from ncekit.models.folder.names import (
     VOCABULARY,
     WEIGHTS,
 )
+from ncekit.models.folder.recognising import (
+    foreign_entry,
+    holds_model,
+    holds_run,
+    latest,
+    own_config,
+)
 from ncekit.report import render
 from ncekit.training.task import Tensors, snapshot
 
 
-def check_destination(path: Path, overwrite: bool) -> None:
-    """Fail unless a model can be written there without harming anything."""
-    if path.exists():
-        if not path.is_dir():
+def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ()) -> None:
+    """Fail unless a model can be written there without harming anything.
+
+    `sources` are the files that it is made from, and the folder of a model that it is made from.
+    """
+    if any(map(holds_model, same_files([path], sources))):
+        raise InputError(f"{path}: is the model itself. Give the classifier its own folder.")
+    check_apart([path / name for name in FILES], sources)
+    if (real := Path(os.path.realpath(path))).exists():
+        if not real.is_dir():
             raise InputError(f"{path}: is a file, and a model is a folder. Choose another name.")
-        names = {entry.name for entry in path.iterdir() if entry.suffix != PARTIAL}
-        is_ours = names & {CHECKPOINT, NEXT} or len(names & {CONFIG, WEIGHTS, METRICS, REPORT}) >= 3
-        if not is_ours and any(not name.startswith(".") for name in names):
-            raise InputError(f"{path}: holds other files, and no model. Choose a new folder.")
-        if CHECKPOINT in names and not overwrite:
+        if name := foreign_entry(real):
+            raise InputError(
+                f"{path}: holds other files, such as {name}, which is no part of a model or a run "
+                "of ncekit's. Choose a new folder."
+            )
+        if holds_run(real) and not overwrite:
             raise InputError(
                 f"{path}: holds an unfinished run. Add --resume to continue it, "
                 "or --overwrite to start again."
             )
-        if is_ours and not overwrite:
+        if holds_model(real) and not overwrite:
             raise InputError(f"{path}: already holds a model. Add --overwrite to replace it.")
     check_writable(path)
 
@@ -74,15 +100,20 @@ def write(
     metrics: Metrics,
     words: list[str] | None,
 ) -> None:
-    content = safetensors.torch.save(snapshot(weights))
-    config = {"format": FORMAT, **config, "sha256": hashlib.sha256(content).hexdigest()}
-    more = {}
+    """Nothing is written unless it would load again. Dataclasses in `config` are checked too."""
+    for section in filter(is_dataclass, config.values()):
+        as_loaded(section, type(section))
+    config, files = {"format": FORMAT, **config}, _findings(metrics)
     if words is not None:
-        more[VOCABULARY] = msgspec.json.encode(words)
-        config["vocabulary_sha256"] = hashlib.sha256(more[VOCABULARY]).hexdigest()
-    readable = msgspec.json.format(msgspec.json.encode(config, enc_hook=_plain)) + b"\n"
-    _write_all(path, {CONFIG: readable, WEIGHTS: content} | more | _findings(metrics))
-    if words is None:
+        files[VOCABULARY] = encode(words)
+        config["vocabulary_sha256"] = hashlib.sha256(files[VOCABULARY]).hexdigest()
+    copy = encode({name: config.get(name) for name in DECISIVE}).decode()
+    files[WEIGHTS] = safetensors.torch.save(snapshot(weights), {CONFIG: copy})
+    config["sha256"] = hashlib.sha256(files[WEIGHTS]).hexdigest()
+    files[CONFIG] = msgspec.json.format(encode(config)) + b"\n"
+    had_words = "vocabulary_sha256" in own_config(latest(path, CONFIG))
+    _write_all(path, files)
+    if had_words and words is None:
         (path / VOCABULARY).unlink(missing_ok=True)
 
 
@@ -91,22 +122,23 @@ def write_findings(path: Path, metrics: Metrics) -> None:
         _write_all(path, _findings(metrics))
 
 
-def _plain(value: Any) -> Any:
-    """For settings given as NumPy's or PyTorch's numbers, or as a data frame's columns."""
-    return value.tolist() if hasattr(value, "tolist") else list(value)
-
-
 def _findings(metrics: Metrics) -> dict[str, bytes]:
+    """A model is worth keeping even if its report can't be drawn."""
+    content = encode_metrics(metrics)
     try:
-        return {METRICS: msgspec.json.encode(metrics), REPORT: render(metrics).encode()}
+        page = render(metrics)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The report can't be drawn ({error}). If the model was loaded, its {METRICS} is "
-            "damaged: copy it again."
-        ) from error
+        warn(
+            f"The report can't be drawn ({error!s:.200}). If the model was loaded, its {METRICS} "
+            "is damaged: copy it again."
+        )
+        page = "<!doctype html><title>ncekit</title><p>This report can't be drawn. Use ncekit info."
+    return {METRICS: content, REPORT: page.encode(errors="replace")}
 
 
 def _write_all(path: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        check_size(name, content)
     staged = path / f"{NEXT}{PARTIAL}"
     try:
         shutil.rmtree(staged, ignore_errors=True)

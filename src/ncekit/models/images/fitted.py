@@ -13,7 +13,8 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit import team
-from ncekit.data.archive import Archive, Parts, TableOutput, Written
+from ncekit.data.archive import Archive, Parts, Written
+from ncekit.data.destinations import TableOutput
 from ncekit.data.images import sources
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.sources import Picture

@@ -1,5 +1,6 @@
 """A method for images, as a scikit-learn transformer."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,6 +9,7 @@ from sklearn.base import TransformerMixin
 from torch import nn
 
 from ncekit.data.archive import Written
+from ncekit.data.images import sources
 from ncekit.data.recordings import Floats
 from ncekit.export.writing import Exported
 from ncekit.files import PathLike
@@ -54,6 +56,9 @@ class ImageModel(ViewSettings, TransformerMixin, Model[FittedImages]):  # type: 
     @property
     def skipped_(self) -> list[str]:
         return self._checked().metrics.skipped
+
+    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
+        return sources.SUFFIXES
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedImages:
         encoder = self._own().get("encoder")

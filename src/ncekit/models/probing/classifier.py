@@ -9,7 +9,8 @@ import numpy as np
 from torch import nn
 
 from ncekit.data.annotations.writing import events_output
-from ncekit.data.archive import Parts, TableOutput, Written
+from ncekit.data.archive import Parts, Written
+from ncekit.data.destinations import TableOutput
 from ncekit.data.readouts import Reading
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
@@ -43,6 +44,9 @@ class Classifier:
     `per`, `window` and `hop` default to the unit that it was probed on. One that was probed with
     `background` is a detector: `label` then writes events, and `predict` is for each item.
     """
+
+    _sources: Sequence[Path] = ()
+    """The folder and the labels that it was probed on, which saving must spare."""
 
     def __init__(self, fitted: Fitted, head: Head, estimator: Any) -> None:
         self._fitted, self._head, self._labeller = fitted, head, Labeller(head, estimator, fitted)
@@ -174,6 +178,7 @@ class Classifier:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
+        folder.check_destination(Path(path), overwrite, self._sources)
         self._labeller.save(self._fitted, Path(path), overwrite)
 
     @classmethod

@@ -31,6 +31,9 @@ FitFor = Callable[[bool], Fit]
 class ItemClassifier:
     """Labels images, or lines of text. It comes from `ncekit.probe`, or from `ncekit.load`."""
 
+    _sources: Sequence[Path] = ()
+    """The folder and the labels that it was probed on, which saving must spare."""
+
     def __init__(self, fitted: ItemModel, head: Head, estimator: Any) -> None:
         self._fitted, self._head, self._judge = fitted, head, Judge(head, estimator)
 
@@ -78,6 +81,7 @@ class ItemClassifier:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
+        folder.check_destination(Path(path), overwrite, self._sources)
         self._judge.save(self._fitted, Path(path), overwrite)
 
     @classmethod

@@ -154,6 +154,9 @@ def probe(
             warn(f"The model's report isn't updated. {error}")
     about = fitted.metrics.about | {"Predicts": head.describe()}
     kept: Any = replace(fitted, metrics=replace(fitted.metrics, about=about, probes=[scores]))  # type: ignore[arg-type]
+    classifier = (ItemClassifier if isinstance(kept, ItemModel) else Classifier)(kept, head, final)
+    paths = (x for x in (model, labels) if isinstance(x, str | os.PathLike))
+    classifier._sources = [Path(x).absolute() for x in paths]
     trained = scores.scores[TRAINED]
     return ProbeResult(
         metric=scores.metric,
@@ -167,9 +170,7 @@ def probe(
         curve=scores.curve,
         detection=scores.detection,
         skipped=skips.paths,
-        classifier=(ItemClassifier if isinstance(kept, ItemModel) else Classifier)(
-            kept, head, final
-        ),
+        classifier=classifier,
     )
 
 

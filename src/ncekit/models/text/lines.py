@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ncekit import team
-from ncekit.data.archive import Archive, Parts, TableOutput, Written
+from ncekit.data.archive import Archive, Parts, Written
+from ncekit.data.destinations import TableOutput
 from ncekit.data.outputs import Columns
 from ncekit.data.recordings import Floats, Ints, Skips
 from ncekit.data.spool import Place
@@ -87,19 +88,26 @@ class LineModel(ItemModel):
         identity += self.digest() + repr(self.options)
         found = sources.find(data, self.options)
         return write_lines(
-            found, output, lambda x: map(columns, self.vectors(x.lines())), identity, strict, resume
+            data,
+            found,
+            output,
+            lambda x: map(columns, self.vectors(x.lines())),
+            identity,
+            strict,
+            resume,
         )
 
 
 def write_lines(
+    data: Any,
     found: list[sources.Source],
     output: Path,
     columns: Callable[[sources.Source], Iterable[Columns]],
-    identity: str,
+    identity: str | None,
     strict: bool,
     resume: bool,
 ) -> Written:
-    """Pass over the sources once, and number the rows of each."""
+    """Pass once over the sources that were `found` in `data`, and number the rows of each."""
     skips, files = Skips(strict), {x.path: x for x in found if isinstance(x, sources.File)}
 
     def parts(own: list[sources.Source]) -> Parts:
@@ -118,5 +126,5 @@ def write_lines(
         return [Place(x.name) for x in own], parts(own if team.current().writes else [])
 
     paths = [x.path for x in found if isinstance(x, sources.File)]
-    archive = Archive.of(paths, (), identity) if paths else Archive(found)
+    archive = Archive(data if paths else found, paths, identity)
     return archive.write(work, TableOutput(output), skips, resume)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,7 +71,9 @@ class FittedLanguage(Trained):
             tokens, unknown = sums[:-1, 1:].T.astype(np.int64)
             yield {"log_probability": sums[:-1, 0], "tokens": tokens, "unknown": unknown}
 
-    def write(self, found: list[Source], layout: Layout, output: Path, strict: bool) -> Scored:
+    def write(
+        self, data: Any, found: list[Source], layout: Layout, output: Path, strict: bool
+    ) -> Scored:
         totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
 
         def columns(source: Source) -> Iterator[Columns]:
@@ -78,7 +81,7 @@ class FittedLanguage(Trained):
                 totals[source.name] += [values.sum() for values in part.values()]
                 yield part
 
-        written = write_lines(found, output, columns, "", strict, False)
+        written = write_lines(data, found, output, columns, None, strict, False)
         whole = [x for name, x in totals.items() if name not in written.skipped]
         log, tokens, unknown = np.sum(whole, 0).tolist()
         if unknown > MANY_UNKNOWN * tokens:

@@ -1,5 +1,6 @@
 """A word-level language model, trained by NCE."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from torch import nn
 from ncekit.data.outputs import InMemory, check_output, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
-from ncekit.files import PathLike, replacing
+from ncekit.files import PathLike, check_file, replacing
 from ncekit.models.base import Model
 from ncekit.models.text.lm import fitting
 from ncekit.models.text.lm.fitted import FittedLanguage, Scored
@@ -43,7 +44,7 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
     def write_scores(self, X: Any, output: PathLike) -> Scored:
         """Stream the lines' scores to a .npz, .parquet or .csv file."""
         found = sources.find(X, TableOptions.of(self))
-        return self._checked().write(found, self.layout, Path(output), self.strict)
+        return self._checked().write(X, found, self.layout, Path(output), self.strict)
 
     def sample(
         self, n: int = 1, *, seed: int | None = None, prompt: str = "", temperature: float = 1.0
@@ -71,6 +72,7 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
             lines = np.array(self.sample(n, seed=seed, **options))
             write_table(output, InMemory({"text": lines}))
             return
+        check_file(output)
         with replacing(output) as temporary:
             temporary.write_text("\n".join([*self.sample(n, seed=seed, **options), ""]), "utf-8")
 
@@ -78,6 +80,9 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
         found = sources.find(X, TableOptions.of(self))
         parts = [x for source in found for x in self._checked().scores(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
+
+    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
+        return sources.suffixes_in(within)
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedLanguage:
         return fitting.fit(self, X, checkpoint, resume)

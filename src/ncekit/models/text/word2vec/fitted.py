@@ -18,7 +18,7 @@ from ncekit.data.text.numbering import UNKNOWN, Numberer
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.errors import InputError
 from ncekit.evaluation.words import WordMetrics
-from ncekit.files import replacing
+from ncekit.files import check_file, replacing
 from ncekit.models import folder
 from ncekit.models.text.lines import LineModel, Lookup
 from ncekit.models.text.reading import stored_vocabulary
@@ -83,6 +83,7 @@ class FittedVectors(LineModel):
         """Gives how many words it wrote."""
         if (suffix := path.suffix.lower()) not in (".vec", ".txt", ".bin") or path.is_dir():
             raise InputError(f"{path}: name a file that ends in .vec for text, or .bin for binary.")
+        check_file(path)
         words, rows = self.vocabulary.words[self.first :], self.table[self.first :].numpy()
         if spaced := [word for word in words if word.split() != [word]]:
             raise InputError(

@@ -1,6 +1,6 @@
 """Word2vec, as a scikit-learn transformer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from torch import nn
 
 from ncekit.data.archive import Written
 from ncekit.data.recordings import Floats
+from ncekit.data.text import sources
 from ncekit.files import PathLike
 from ncekit.models.base import Model
 from ncekit.models.text.word2vec import fitting
@@ -64,6 +65,9 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
         vectors = self._checked().table[self._fitted.first :].clone()
         module: nn.Module = nn.Embedding.from_pretrained(vectors)
         return module
+
+    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
+        return sources.suffixes_in(within)
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedVectors:
         return fitting.fit(self, X, checkpoint, resume)
