@@ -144,8 +144,8 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             return f"of another kind ({stored.kind})"
         kind = self._settings()
         then, now = stored.section("settings", kind), folder.settings_of(self, kind)
-        compared = ({k: x for k, x in vars(each).items() if k not in FREE} for each in (then, now))
-        for name, before, value in differences(*compared):
+        changes = differences(vars(then), vars(now))
+        for name, before, value in (x for x in changes if x[0] not in FREE):
             return f"that was fitted with {name} {before}, and this run has {value}"
         if data and stored.config.get("data") not in (None, data):
             return "that was fitted on other data, or on files that have changed since"

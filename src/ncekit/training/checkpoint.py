@@ -17,6 +17,8 @@ from ncekit.training.task import Task, Tensors, prefixed, under
 
 FORMAT, MAX_HEADER = 1, 10**8
 RESTART = "To start again, give --overwrite in place of --resume."
+# A closer check of the data, in an identity. Early checkpoints lack it.
+CONTENT = "data content"
 FREE = {"device", "precision", "strict", "threads", "encoder", "context", "predictor"}
 
 
@@ -111,7 +113,7 @@ class Checkpoint:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
         for name, before, now in differences(notes["identity"], self._identity()):
             # A setting that is newer than the checkpoint is absent from it, and was unset.
-            if str(before) != str(now):
+            if str(before) != str(now) and not (name == CONTENT and before is None):
                 raise InputError(
                     f"{self.path}: the run began with {name} {before}, and now has {now}. "
                     f"Resume with what it began with. {RESTART}"

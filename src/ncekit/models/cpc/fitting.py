@@ -14,7 +14,7 @@ import torch
 from ncekit import team
 from ncekit.data import copies, windows
 from ncekit.data.cache import Cache, Stretches, cached
-from ncekit.data.recordings import Ints, Recording, Skips
+from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.metrics import duration
@@ -24,7 +24,7 @@ from ncekit.models.cpc.judging import assess, calibrate
 from ncekit.models.cpc.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
 from ncekit.nn.network import SequenceObjective, measure_reach
 from ncekit.settings.cpc import CPCSettings
-from ncekit.training.checkpoint import Checkpoint
+from ncekit.training.checkpoint import CONTENT, Checkpoint
 from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import train
@@ -90,6 +90,7 @@ def fit(
             | sizes
             | {
                 "data": f"of {len(recordings):,} recordings (lengths {digest}, level {level:.4g})",
+                CONTENT: _sketch((sample.frames[:16][sample.mask[:16]] - mean) / scale),
                 "seed": seed,
                 "steps": budget.steps and int(budget.steps),
                 "minutes": settings.minutes and float(settings.minutes),
@@ -137,6 +138,11 @@ def _hold_out(
     unseen = team.current().every(np.setdiff1d(held_out.recording, training.recording))
     leaks = np.isin(training.recording, np.intersect1d(np.concatenate(unseen), found[found != met]))
     return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out
+
+
+def _sketch(frames: Floats) -> str:
+    """A number that tells data apart and, unlike a hash, survives another machine's rounding."""
+    return f"{np.sum(frames * np.random.default_rng(0).standard_normal(frames.shape)):.3g}"
 
 
 def _batch(
