@@ -165,3 +165,19 @@ def test_the_commands_do_the_loop(run, model_folder, site, tmp_path):
     assert found.json["rows"] == len((tmp_path / "0.txt").read_text().splitlines()) == 4
     assert run("export", tmp_path / "d", "-o", tmp_path / "d.onnx", "--json").json["cost"] > 0
     assert "add --background" in run("probe", model_folder, site, "--target", "label").err
+
+
+def test_a_call_inside_a_chorus_is_learned_as_well_as_the_chorus(model, tmp_path):
+    """The marks add up to more than the recordings' length, and still leave some unmarked."""
+    for seed in range(3):
+        sound, starts = field(15, seed)
+        time = np.arange(len(sound)) / RATE
+        write(tmp_path / f"{seed}.wav", sound + 0.1 * np.sin(1900 * time) * (time < 14))
+        rows = [(0, 14, "hum"), (0, 13.9, "hum"), *((x, x + 0.3, "whistle") for x in starts)]
+        (tmp_path / f"{seed}.txt").write_text("".join(f"{a}\t{b}\t{c}\n" for a, b, c in rows))
+    with pytest.warns(InputWarning, match="3 of 18 marks.*merged"):
+        classifier = probe(model, tmp_path).classifier
+    assert list(classifier.classes_) == ["background", "hum", "whistle"]
+    events = classifier.events(tmp_path / "2.wav", threshold=0.2)
+    found = sorted((x.start + x.end) / 2 for x in events if x.label == "whistle")
+    np.testing.assert_allclose(found, starts + 0.15, atol=0.15)

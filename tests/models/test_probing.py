@@ -114,3 +114,19 @@ def test_a_labelled_file_that_fails_to_decode_is_skipped(model, table, tmp_path)
 def test_times_in_the_wrong_unit_are_named(model, stretches):
     with pytest.raises(InputError, match=r"row 2, column start.*past the end"):
         ncekit.probe(model, stretches.with_columns(pl.col("start", "end") * 1000), "sound")
+
+
+def test_times_within_the_source_of_each_clip_are_no_stretches(model, table):
+    cut = table.with_columns(start_time=pl.lit(300), end_time=pl.lit(301))
+    with pytest.warns(InputWarning, match="took start_time|aren't times within") as caught:
+        result = ncekit.probe(model, cut, "word")
+    assert "covers its whole recording" in str(caught[-1].message)
+    assert result.confusion == ncekit.probe(model, table, "word").confusion
+
+
+def test_labels_too_short_for_a_frame_are_named(model, stretches):
+    point = stretches.head(1).with_columns(start=pl.lit(1.002), end=pl.lit(1.003))
+    with pytest.warns(InputWarning, match=r"left out 1 of 19 labels.*row 1\b"):
+        ncekit.probe(
+            model, pl.concat([point, stretches], how="vertical_relaxed"), "sound", per="frame"
+        )

@@ -1,12 +1,15 @@
-"""NumPy's `.npy` files."""
+"""NumPy's `.npy` and `.npz` files."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from ncekit.errors import InputError
+
+MAX_NPZ_BYTES = 1 << 30
 
 
 def read_npy(path: Path) -> NDArray[Any]:
@@ -17,3 +20,18 @@ def read_npy(path: Path) -> NDArray[Any]:
         cause = getattr(error, "strerror", None) or "isn't a whole .npy file of numbers"
         raise InputError(f"{path}: {cause}. Save it again.") from error
     return values
+
+
+def read_npz_columns(path: Path) -> NDArray[Any]:
+    """Its one-dimensional arrays, as the fields of one. Objects are refused."""
+    try:
+        with np.load(path) as file:
+            if sum(member.file_size for member in file.zip.infolist()) > MAX_NPZ_BYTES:
+                raise InputError(f"{path}: holds over 1 GB. Give a table of the labels alone.")
+            columns = {name: values for name, values in file.items() if values.ndim == 1}
+        return np.rec.fromarrays(columns.values(), [(x, y.dtype) for x, y in columns.items()])
+    except InputError:
+        raise
+    except Exception as error:  # A damaged archive fails in many ways.
+        cause = getattr(error, "strerror", None) or "isn't a whole .npz file of equal columns"
+        raise InputError(f"{path}: {cause}. Save it again.") from error

@@ -1,21 +1,33 @@
 """The labels table: which stretch of which recording has which value."""
 
 import os
+import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from ncekit.data.tables import Table, dates, read_table
-from ncekit.data.tables.cells import looks_numeric
+from ncekit.data import stretches
+from ncekit.data.arrays import read_npz_columns
+from ncekit.data.outputs import unguarded
+from ncekit.data.spelling import listed, unify, visible
+from ncekit.data.stretches import TimeColumns
+from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError, warn
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 SIDES = {"train": False, "training": False, "test": True, "testing": True}
 BACKGROUND = "background"
+# What BirdNET writes for a recording in which it found nothing.
+NO_CALL = "nocall"
+# As a program writes a number, and so unlike 007, +1, (1) or 1E3.
+ORDINARY_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+([eE][+-]?\d+)?)*")
+DECIMAL = re.compile(r"(\d+)[.,](\d+)")
+MAX_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Request:
     options: TableOptions = DEFAULT_OPTIONS
     recordings: Path | None = None
     """Where to look for those that annotations belong to."""
+    literal: bool = False
+    """Whether NA and the like are names, as on a mark or a folder, and not missing values."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,7 @@ class Labels(Rows):
     file: NDArray[np.int64]
     part: list[str]
     """The recording within its file, or ""."""
+    time_columns: TimeColumns
     dated: bool
     """Whether `start` and `end` count from 1970, and not from the recording's start."""
     start: NDArray[np.float64]
@@ -59,10 +74,34 @@ class Labels(Rows):
 
 
 def read_labels(source: Any, request: Request) -> Labels:
+    """Read a labels table from a file or a data frame."""
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
-    return labels_of(
-        read_table(source, "path", request.options), request.recordings or folder, request
-    )
+    table = read_label_table(source, "path", request)
+    return labels_of(table, request.recordings or folder, request)
+
+
+def read_label_table(source: Any, required: str, request: Request) -> Table:
+    """Read any table, and so any file that `predict` writes, with its names as they were."""
+    suffix = Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else None
+    if suffix == ".npz":
+        return replace(read_table(read_npz_columns(Path(source))), name=str(source))
+    table = read_table(source, required, request.options)
+    if suffix in (None, ".parquet"):  # No spreadsheet opens these, so an apostrophe is the user's.
+        return table
+    return without_guards(table, [request.target, request.group or "path", "path", "recording"])
+
+
+def without_guards(table: Table, names: list[str]) -> Table:
+    """Take off the apostrophes that keep a spreadsheet from running these columns' cells."""
+    columns, guarded = list(table.columns), set[str]()
+    for name in filter(table.has, names):
+        if found := {x for x in set(table.cells(name)) if unguarded(x) != x}:
+            columns[table.find(name)] = pa.array(map(unguarded, table.cells(name)))
+            guarded |= found
+    if guarded:
+        pairs = listed(f"{x!r} as {unguarded(x)!r}" for x in sorted(guarded))
+        warn(f"{table.name}: read {pairs}, since that apostrophe is for spreadsheets.")
+    return replace(table, columns=columns)
 
 
 def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
@@ -70,41 +109,136 @@ def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
     rows = labelled_rows(whole, request, quiet=folder is None)
     table = rows.table
     if folder is None:
-        names, file = np.unique(table.text("path"), return_inverse=True)
+        names, file = np.unique(table.cells("path"), return_inverse=True)
         files = list(map(Path, names))
     else:
         files, file = _files(table, folder)
     parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
-    dated, start, end = _stretches(table)
-    return Labels(
-        **vars(rows), files=files, file=file, part=parts, dated=dated, start=start, end=end
+    columns = stretches.choose(table, [request.target, request.group or ""], request.background)
+    dated, start, end = stretches.read(table, columns)
+    labels = Labels(
+        **vars(rows),
+        files=files,
+        file=file,
+        part=parts,
+        time_columns=columns,
+        dated=dated,
+        start=start,
+        end=end,
     )
+    if not request.background:  # A detector merges its marks, and counts those.
+        _check_repeats(labels)
+    return labels
 
 
 def labelled_rows(whole: Table, request: Request, quiet: bool = False) -> Rows:
+    """The rows that have a label. With `quiet`, empty cells are left out without a word."""
     target, group = request.target, request.group
-    named = [row for row, cell in enumerate(whole.text(target)) if cell]
-    if not named:
+    place, written = f"{whole.name}, column {target}", whole.cells(target)
+    counts = Counter(written)
+    missing = _missing(counts, place, request)
+    if len(missing) == len(counts):
         raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
-    table = whole if request.background else whole.take(named)
-    if (blank := len(whole) - len(table)) and not quiet:
-        warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
+    named = [row for row, cell in enumerate(written) if cell not in missing]
     if request.background:
-        values, regression = _kinds(table, target), False
+        table, values = whole, _event_classes(["" if x in missing else x for x in written], place)
     else:
-        values, regression = _values(table, target, request.regression)
-    groups = None
-    if group is not None:
-        groups = np.array(_names(table, group))
-        if (groups == "").any():
-            raise table.error(int(np.argmax(groups == "")), group, "is empty. Fill it in.")
-    return Rows(table, values, regression, groups, _sides(table))
+        table = whole.take(named)
+        if (blank := len(whole) - len(table)) and not quiet:
+            warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
+        values = _values(table, target, place, request.regression)
+    groups = None if group is None else _groups(table, group)
+    return Rows(table, values, values.dtype.kind == "f", groups, _sides(table))
+
+
+def _missing(counts: Counter[str], place: str, request: Request) -> set[str]:
+    """The cells that hold no label. Warns of how it read NA and the like."""
+    blanks = {x for x in counts if not visible(x)}
+    words = {x for x in counts if cells.is_blank(x)} - blanks
+    others = set(counts) - blanks - words
+    if not (request.regression or _has_fractions(others)):
+        words &= cells.MISSING  # Among classes, "none" and "-" are classes.
+    if not words:
+        return blanks
+    found = listed(f"{x!r} ({counts[x]:,})" for x in sorted(words))
+    is_code = words == {"NA"} and max(map(len, others), default=0) == 2
+    if request.literal or (is_code and all(x.isalpha() and x.isupper() for x in others)):
+        warn(f"{place}: took {found} as a class. If it means no label, leave it empty.")
+        return blanks
+    warn(f"{place}: took {found} to mean no label. If it is a class, give it a longer name.")
+    return blanks | words
+
+
+def _values(table: Table, column: str, place: str, regression: bool) -> NDArray[Any]:
+    """Floats for a continuous target, integers for ordinary whole numbers, and else text."""
+    written = table.cells(column)
+    distinct = set(written)
+    if regression:
+        return np.array(table.numbers(column), np.float64)
+    repeated = len(distinct) <= len(written) / 2
+    numeric = [x for x in written if cells.looks_numeric(x)]
+    # Nearly all numbers, and mostly different: measurements, with a slip that `numbers` will name.
+    slip = len(numeric) > 0.9 * len(written) and not repeated and _has_fractions(set(numeric))
+    if len(numeric) == len(written) or slip:
+        if repeated and (code := _code_among(distinct)):
+            warn(f"{place}: took codes such as {code} as classes. For numbers, add --regression.")
+        elif ((numbers := table.numbers(column)) % 1).any():
+            if repeated and len(distinct) <= MAX_LEVELS:
+                warn(
+                    f"{place}: took {listed(sorted(distinct))} as measurements, for a regression. "
+                    "If they name classes, put a letter before each."
+                )
+            return np.array(numbers, np.float64)
+        elif all(map(ORDINARY_NUMBER.fullmatch, distinct)) and np.abs(numbers).max() < 2**53:
+            pairs = sorted(set(zip(written, numbers.astype(np.int64).tolist(), strict=True)))
+            changed = [f"{x!r} as {y}" for x, y in pairs if x != str(y)]
+            if changed and not pa.types.is_floating(table.columns[table.find(column)].type):
+                warn(f"{place}: read {listed(changed)}.")
+            return numbers.astype(np.int64)
+    return np.array(unify(written, place))
+
+
+def _has_fractions(distinct: set[str]) -> bool:
+    """Whether all are numbers, and not all whole."""
+    fractions = (re.search(r"[.,]\d*[1-9]|[eE]-", x) for x in distinct)
+    return any(fractions) and all(map(cells.looks_numeric, distinct))
+
+
+def _code_among(distinct: set[str]) -> str | None:
+    """One that no program would write beside the others: 01.2, or 1.10 beside 1.9."""
+    decimals = [parts for x in sorted(distinct) if (parts := DECIMAL.fullmatch(x))]
+    shortest = min((len(x[2]) for x in decimals), default=0)
+    for parts in decimals:
+        whole, fraction = parts.groups()
+        padded = len(fraction) > shortest and fraction.endswith("0") and fraction.strip("0")
+        if padded or (len(whole) > 1 and whole.startswith("0")):
+            return parts[0]
+    return None
+
+
+def _event_classes(written: list[str], place: str) -> NDArray[np.str_]:
+    """Text, with `BACKGROUND` for each spelling of "nothing here"."""
+    nothing = {x for x in set(written) if visible(x).casefold() in ("", BACKGROUND, NO_CALL)}
+    if others := sorted(nothing - {"", BACKGROUND}):
+        warn(f"{place}: took {listed(map(repr, others))} as the background.")
+    if all(re.fullmatch(r"-?\d+\.0", x) for x in set(written) - nothing):  # Saved as floats.
+        written = [x.removesuffix(".0") for x in written]
+    return np.array(unify([BACKGROUND if x in nothing else x for x in written], place))
+
+
+def _groups(table: Table, column: str) -> NDArray[np.str_]:
+    written, place = table.cells(column), f"{table.name}, column {column}"
+    for row in [row for row, cell in enumerate(written) if not visible(cell)][:1]:
+        raise table.error(row, column, "is empty. Fill it in.")
+    if words := sorted(cells.MISSING.intersection(written)):
+        warn(f"{place}: took {listed(map(repr, words))} as the name of a group.")
+    return np.array(written if cells.key(column) == "path" else unify(written, place))
 
 
 def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
     """The distinct files, however each is spelled, and each row's among them."""
-    cells = table.text("path")
-    given = {cell: Path(cell.replace("\\", "/")) for cell in dict.fromkeys(cells)}
+    written = table.cells("path")
+    given = {cell: Path(cell.replace("\\", "/")) for cell in dict.fromkeys(written)}
     paths = {cell: folder / path for cell, path in given.items()}
     # The paths that predict writes are relative to the working folder.
     if not any(map(os.path.isfile, paths.values())) and all(map(os.path.isfile, given.values())):
@@ -112,68 +246,32 @@ def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
     if missing := [cell for cell, path in paths.items() if not os.path.isfile(path)]:  # noqa: PTH113
         more = f" {len(missing) - 1:,} more are missing too." if len(missing) > 1 else ""
         problem = f"isn't a file.{more} Write paths relative to {folder.resolve()}."
-        raise table.error(cells.index(missing[0]), "path", problem)
+        raise table.error(written.index(missing[0]), "path", problem)
     real = {cell: path.resolve() for cell, path in paths.items()}
     files = {real[cell]: path for cell, path in paths.items()}
     numbers = {path: number for number, path in enumerate(files)}
-    return list(files.values()), np.array([numbers[real[cell]] for cell in cells])
+    return list(files.values()), np.array([numbers[real[cell]] for cell in written])
 
 
-def _values(table: Table, column: str, regression: bool) -> tuple[NDArray[Any], bool]:
-    """Numbers with fractions are a continuous target. Whole numbers and text are classes."""
-    cells = table.text(column)
-    numeric = [cell for cell in cells if looks_numeric(cell)]
-    # Nearly all numbers, and mostly different: measurements, with a slip that `numbers` will name.
-    measured = len(numeric) > 0.9 * len(cells) and len(set(numeric)) > len(cells) / 2
-    if regression or measured or len(numeric) == len(cells):
-        numbers = np.array(table.numbers(column))
-        if regression or (numbers % 1).any():
-            return numbers, True
-        if np.abs(numbers).max() < 2**53:
-            return numbers.astype(np.int64), False
-    return np.array(_names(table, column)), False
-
-
-def _kinds(table: Table, column: str) -> NDArray[np.str_]:
-    names = (x.removesuffix(".0") if looks_numeric(x) else x for x in _names(table, column))
-    return np.array([BACKGROUND if x.casefold() in ("", BACKGROUND) else x for x in names])
-
-
-def _names(table: Table, column: str) -> list[str]:
-    """Words that differ only in case are one name. Short symbols, such as phones, stay apart."""
-    cells = table.text(column)
-    usual: dict[str, str] = {}
-    for cell, _ in Counter(cells).most_common():
-        usual.setdefault(cell.casefold(), cell)
-    changed = {
-        c: usual[c.casefold()] for c in set(cells) if len(c) > 2 and usual[c.casefold()] != c
-    }
-    if changed:
-        pairs = ", ".join(f"{old!r} as {new!r}" for old, new in sorted(changed.items())[:5])
-        warn(f"{table.name}, column {column}: read {pairs}.")
-    return [changed.get(cell, cell) for cell in cells]
-
-
-def _stretches(table: Table) -> tuple[bool, NDArray[np.float64], NDArray[np.float64]]:
-    if not (table.has("start") or table.has("end")):
-        return False, np.zeros(len(table)), np.full(len(table), np.inf)
-    if dated := any(dates.holds(table, x, dates.DATE) for x in ("start", "end")):
-        start, end = dates.read_alike(table, ["start", "end"])
-    else:
-        start, end = (table.numbers(x, clock=True) for x in ("start", "end"))
-    start, end = np.nan_to_num(start, nan=-np.inf if dated else 0), np.nan_to_num(end, nan=np.inf)
-    if not dated and (start < 0).any():
-        raise table.error(int(np.argmax(start < 0)), "start", "is negative. Count from 0 seconds.")
-    if (end < start).any():
-        raise table.error(int(np.argmax(end < start)), "end", "is before the start. Swap them.")
-    return dated, start, end
+def _check_repeats(labels: Labels) -> None:
+    """Warn of rows that label the same stretch as an earlier row."""
+    first: dict[Any, int] = {}
+    timing = labels.file.tolist(), labels.part, labels.start.tolist(), labels.end.tolist()
+    earlier = np.array([first.setdefault(x, n) for n, x in enumerate(zip(*timing, strict=True))])
+    if len(rows := np.flatnonzero(earlier != np.arange(len(earlier)))):
+        table, differing = labels.table, np.count_nonzero(labels.values != labels.values[earlier])
+        where = "" if table.files is None else f" of {table.files[rows[0]]}"
+        warn(
+            f"{table.name}: {len(rows):,} rows, from row {table.lines[rows[0]]}{where} on, label "
+            f"the same thing as an earlier row, {differing:,} of them differently. All are used."
+        )
 
 
 def _sides(table: Table) -> NDArray[np.bool_] | None:
-    cells = [cell.casefold() for cell in table.text("split")] if table.has("split") else []
-    if not any(cells):
+    written = [cell.casefold() for cell in table.text("split")] if table.has("split") else []
+    if not any(written):
         return None
-    for row, cell in enumerate(cells):
+    for row, cell in enumerate(written):
         if cell not in SIDES:
             raise table.error(row, "split", "must be train or test.")
-    return np.array([SIDES[cell] for cell in cells])
+    return np.array([SIDES[cell] for cell in written])

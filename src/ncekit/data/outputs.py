@@ -14,7 +14,8 @@ from ncekit.errors import InputError
 from ncekit.files import check_file, replacing
 
 Columns = dict[str, NDArray[Any]]
-FORMULA = re.compile(r"[=+\-@\t\r]")
+# Text that already begins with apostrophes gets one more, so that `unguarded` can undo it.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 class Chunked(Protocol):
@@ -120,6 +121,11 @@ def as_text(cells: NDArray[np.str_]) -> NDArray[np.str_]:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     distinct, which = np.unique(cells, return_inverse=True)
     return np.array([f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct], str)[which]
+
+
+def unguarded(cell: str) -> str:
+    """The text that `as_text` was given."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 _WRITERS = {".npz": _write_npz, ".parquet": _write_parquet, ".csv": _write_csv}

@@ -2,59 +2,104 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+
+from ncekit.data import stretches
+from ncekit.data.annotations.marks import Annotation, Mark, quoted
+from ncekit.data.labels import NO_CALL
 from ncekit.data.tables import Table, cells
-from ncekit.data.tables.grid import from_grid
 from ncekit.errors import InputError
 
-COLUMNS = ["start", "end", "label", "low", "high"]
+COLUMNS = ["start", "end", "low", "high"]
 LINE_END = re.compile(r"\r\n?|\n")
+# A spreadsheet saves a track with semicolons or commas, and people who type one use spaces.
+SEPARATORS = {
+    "\t": re.compile(r".*\S.*\t.*\S|\S+\t"),
+    ";": re.compile(r'[^\s;,]*(,\d\w*"?)?\s*;'),
+    ",": re.compile(r'("[^"]*"|[^\s,]*)\s*,\s*("[^"]*"|[^\s,]*)\s*,|[^\s,]*\.\d*,'),
+}
 
 
-def read(name: str, text: str) -> Table | None:
-    """A table of `COLUMNS`, or None if it has text and no label.
+def read(name: str, text: str) -> Annotation | None:
+    """The marks of a label track, or None if it has text and no mark.
 
     A line that begins with a backslash has the frequencies of the label above, with −1 for none.
     """
-    rows, lines = [], []
+    rows: dict[int, list[str]] = {}
+    notes, faults = [], []
     for number, line in enumerate(LINE_END.split(text), 1):
-        first, second, rest = _cells(line)
-        if _is_time(first):
-            # Audacity 1.2 wrote a point as its time and its text.
-            timed = _is_time(second) or (rest and "\t" in line)
-            rows.append(
-                [first, second or first, rest] if timed else [first, first, f"{second} {rest}"]
-            )
-            lines.append(number)
-        elif first == "\\" and rows:
-            rows[-1][3:] = ["" if x.startswith("-") else x for x in (second, rest)]
-        elif rows and (first or second or rest) and not first.startswith("#"):
-            raise InputError(
-                f"{name}, row {number}: {line[:100]!r} isn't a label. "
-                "Write its start, its end and its text, with tabs between them."
-            )
-    if not rows and text.strip():
-        return None
-    table = from_grid(name, [COLUMNS, *rows], "start")
-    return replace(table, lines=table.lines * 0 + lines, decimal_comma=_has_commas(rows))
+        separator = next((x for x, start in SEPARATORS.items() if start.match(line)), " ")
+        first, second, *rest = parts = _cells(line, separator)
+        if not any(parts):
+            continue
+        if first == "\\" and rows:
+            band = ["" if x.startswith("-") else x for x in (second, rest[0])]
+            rows[next(reversed(rows))][2:4] = band
+        elif separator == "," and re.match(r"(\d+,){3}\d", line):
+            faults.append((number, line))  # Decimal commas, which can't be told from the others.
+            rows[number] = [""] * 5
+        elif _is_time(first) and (_is_time(second) or (any(rest) and separator != " ")):
+            label, *more = _names(rest, separator)
+            rows[number] = [first, second or first, "", "", label]
+            if more:
+                notes.append("marks have an unused confidence or other cell after their names")
+        elif _is_time(first) and not second[:1].isdigit():
+            rows[number] = [first, first, "", "", f"{second} {rest[0]}".strip()]
+            notes.append("marks have one time, and are points")
+        elif first.startswith("#") or not (rows or _resembles_mark(first, second, separator)):
+            notes.append("lines are titles or comments, and are passed over")
+        else:
+            faults.append((number, line))
+    if not rows:
+        return None if notes or faults else Annotation([], [""])
+    for number, line in faults[:1]:
+        raise InputError(
+            f"{name}, row {number}: {line[:100]!r} isn't a label. "
+            "Write its start and end in seconds, and its text, with tabs between them."
+        )
+    *numbers, labels = zip(*rows.values(), strict=True)
+    if labels == (NO_CALL,):
+        return Annotation([], [""])
+    # Audacity groups no digits, so without points a comma is the decimal mark.
+    commas = not any("." in cell for column in numbers[:2] for cell in column)
+    arrays = [pa.array([x or None for x in column], pa.string()) for column in numbers]
+    table = Table(name, COLUMNS, arrays, np.array(list(rows)), decimal_comma=commas)
+    _, start, end = stretches.read(table, stretches.TimeColumns("start", "end"))
+    marks = map(Mark, rows, start, end, labels, table.numbers("low"), table.numbers("high"))
+    return Annotation(list(marks), notes=notes)
 
 
 def write(events: Iterable[tuple[float, float, str]]) -> str:
-    return "".join(f"{start:.6f}\t{end:.6f}\t{label}\n" for start, end, label in events)
+    return "".join(f"{start:.6f}\t{end:.6f}\t{quoted(label)}\n" for start, end, label in events)
 
 
-def _cells(line: str) -> list[str]:
-    """Three of them. People who type a track use spaces, and a spreadsheet adds quotes."""
-    parts = line.split("\t", 2) if "\t" in line else line.split(None, 2)
-    parts = [part.strip() for part in (*parts, "", "", "")[:3]]
-    return [x[1:-1].replace('""', '"') if len(x) > 1 and x[0] == x[-1] == '"' else x for x in parts]
+def _cells(line: str, separator: str) -> list[str]:
+    """At least three, without a spreadsheet's quotes."""
+    if separator == " ":
+        parts = line.split(None, 2)
+    else:
+        cell = rf' *"(?:[^"]|"")*" *(?={separator}|$)|[^{separator}]*'
+        parts = re.findall(rf"(?:^|(?<={separator}))({cell})(?:{separator}|$)", line)
+    parts = [part.strip() for part in parts] + [""] * (3 - len(parts))
+    return [x[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', x) else x for x in parts]
+
+
+def _names(rest: list[str], separator: str) -> list[str]:
+    """The label, and then any other cells. A name may hold the commas that part the cells."""
+    filled = list(filter(None, rest)) or [""]
+    if separator == "\t":
+        return filled
+    last = len(filled) - (len(filled) > 1 and cells.looks_numeric(filled[-1]))
+    return [f"{separator} ".join(filled[:last]), *filled[last:]]
 
 
 def _is_time(cell: str) -> bool:
     return cells.looks_numeric(cell) or bool(cells.CLOCK.fullmatch(cell))
 
 
-def _has_commas(rows: list[list[str]]) -> bool:
-    """Audacity groups no digits, so without points a comma is the decimal mark."""
-    return not any("." in cell for row in rows for cell in row[:2])
+def _resembles_mark(first: str, second: str, separator: str) -> bool:
+    """Whether a line above the first mark is a mistyped one, and not a title."""
+    timed = [bool(re.match(r"\W?\w?[.,]?\d", x)) for x in (first, second)]
+    return all(timed) or (separator != " " and _is_time(second))

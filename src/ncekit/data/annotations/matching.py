@@ -1,83 +1,142 @@
-"""Finding the recording that an annotation belongs to, by its name."""
+"""Finding the recording that an annotation belongs to, by its name and its folders."""
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from ncekit.data.recordings import find_files
+from ncekit.data.spelling import visible
 from ncekit.errors import InputError
 
-# What Raven and people put after a recording's name.
-ENDING = re.compile(
-    r"(^|[\W_]+)(table\.\d+|birdnet|selections?|table|labels?|track|annotations?|marks|raven|audacity)$"
-)
+MARKS = r"birdnet|results?|selections?|tables?|labels?|tracks?|annotations?|marks|raven|audacity"
+# What Raven, BirdNET and people put after a recording's name.
+ENDING = re.compile(rf"(^|[\W_]+)(table\.\d+|{MARKS})$")
+# Folders that say what kind of file they hold, and not where or when it was recorded.
+KIND = re.compile(rf"{MARKS}|review|txt|audio|sounds?|recordings?|wavs?|flac|mp3")
 MAX_ENTRIES = 200_000
+Folders = tuple[str, ...]
+
+
+class NoRecordingError(InputError):
+    """An annotation's recording isn't where it was sought."""
 
 
 class Finder:
-    """Looks in `given`. Or else beside the annotation, under `folder`, and under the one above."""
+    """Looks in `given`. Or else beside the annotation, under `folder`, and under the one above.
+
+    A recording is another site's if some folder of recordings has more folder names in common
+    with the annotation than its own has: `audio/north` is nearer `marks/north` than `audio/south`.
+    """
 
     def __init__(self, folder: Path, given: Path | None, suffixes: Collection[str]) -> None:
         self.folder, self.given, self.suffixes = folder, given, suffixes
-        self.indexes: dict[tuple[Path, bool], dict[str, list[Path]]] = {}
+        self.indexes: dict[tuple[Path, bool], Index] = {}
+        self.claims: dict[Path, list[tuple[Folders, Path]]] = defaultdict(list)
 
-    def beside(self, annotation: Path) -> Path:
-        """The recording whose name the annotation's begins with, as in a.Table.1.selections.txt."""
-        names = [annotation.stem.casefold()]
+    def find(self, annotation: Path, cell: str) -> Path:
+        """The recording that `cell` names, perhaps as another machine did.
+
+        With no `cell`, it is the one that the annotation's name begins with, as in
+        a.Table.1.selections.txt.
+        """
+        # Only the folders near the annotations can name a site.
+        folders = _folders(annotation.parent)[max(0, len(_folders(self.folder)) - 2) :]
+        if cell:
+            path, written = PureWindowsPath(cell), annotation.parent / cell.replace("\\", "/")
+            if not self.given and os.path.isfile(written):  # noqa: PTH113
+                return written
+            folders = tuple(map(_key, path.parts[:-1])) or folders
+            return self._search(annotation, [_key(path.name), _key(path.stem)], folders, path.name)
+        names = [_key(annotation.stem)]
         while (shorter := ENDING.sub("", names[-1])) != names[-1]:
             names.append(shorter)
         if self.given and self.given.is_file() and annotation.parent == self.folder:
             names.append("")
-        return self._find(annotation, names, annotation.resolve().parent.parts, annotation.stem)
+        recording = self._search(annotation, names, folders, annotation.stem)
+        self._claim(recording, folders, annotation)
+        return recording
 
-    def named(self, annotation: Path, cell: str) -> Path:
-        """The recording that a table names, though it may have been on another machine."""
-        path = PureWindowsPath(cell)
-        if not self.given and os.path.isfile(own := annotation.parent / cell.replace("\\", "/")):  # noqa: PTH113
-            return own
-        return self._find(
-            annotation, [path.name.casefold(), path.stem.casefold()], path.parts[:-1], path.name
-        )
+    def _search(self, annotation: Path, names: list[str], folders: Folders, shown: str) -> Path:
+        def likeness(file: Path) -> tuple[int, int]:
+            pairs = zip(_folders(file.parent)[::-1], folders[::-1], strict=False)
+            last = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+            return _shared(folders, _folders(file.parent)), last
 
-    def _find(
-        self, annotation: Path, names: list[str], folders: tuple[str, ...], shown: str
-    ) -> Path:
-        def likeness(file: Path) -> int:
-            pairs = zip(file.resolve().parent.parts[::-1], folders[::-1], strict=False)
-            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
+        foreign = ""
         for index in self._indexes(annotation):
-            for files in filter(None, map(index.get, names)):
+            for files in filter(None, map(index.files.get, names)):
                 best, *others = sorted(files, key=likeness, reverse=True)
-                if others and likeness(others[0]) == likeness(best):
+                if likeness(best)[0] < index.most_shared(folders):
+                    foreign = f", except {best}, which is another folder's"
+                elif others and likeness(others[0]) == likeness(best):
                     raise InputError(
                         f"{annotation}: could belong to {best} or to {others[0]}. Give it its "
                         "recording's whole name, or name their folder with --recordings."
                     )
-                return best
-        where = self.given or f"{self.folder}, or the folder above it"
-        raise InputError(
-            f"{annotation}: no recording named {shown!r} is in {where}. "
+                else:
+                    return best
+        where = self.given or f"{self.folder} or the folder above it"
+        raise NoRecordingError(
+            f"{annotation}: no recording named {shown!r} is in {where}{foreign}. "
             "Name it after its recording, or give the recordings' folder with --recordings."
         )
 
-    def _indexes(self, annotation: Path) -> Iterator[dict[str, list[Path]]]:
+    def _claim(self, recording: Path, folders: Folders, annotation: Path) -> None:
+        """Refuse marks from one site for a recording that has marks from its own."""
+        home, claims = _folders(recording.parent), self.claims[recording]
+        claims.append((folders, annotation))
+        nearest, owner = max(claims, key=lambda claim: _shared(claim[0], home))
+        for site, stranger in claims:
+            if _shared(site, home) < _shared(nearest, home) and _sites(site) - _sites(home):
+                raise InputError(
+                    f"{stranger}: has no recording of its own, and {recording} goes with {owner}. "
+                    "Put each annotation file beside its recording, or in folders named alike."
+                )
+
+    def _indexes(self, annotation: Path) -> Iterator["Index"]:
         above = Path(os.path.normpath(self.folder / ".."))
         nearby = [(annotation.parent, False), (self.folder, True), (above, True)]
         for place in [(self.given, True)] if self.given else nearby:
             if place not in self.indexes:
-                index = self.indexes[place] = defaultdict(list)
                 files = find_files([self.given], self.suffixes) if self.given else _under(*place)
-                for file in (x for x in files if x.suffix.lower() in self.suffixes):
-                    # A track still called Labels.txt has the empty name: it suits a lone recording.
-                    lone = [""] * bool(self.given or not place[1])
-                    for name in (file.name, file.stem, *lone):
-                        index[name.casefold()].append(file)
+                recordings = (x for x in files if x.suffix.lower() in self.suffixes)
+                self.indexes[place] = Index(recordings, bool(self.given or not place[1]))
             yield self.indexes[place]
+
+
+class Index:
+    """Recordings by name. With `lone`, each also has the empty name, which Labels.txt seeks."""
+
+    def __init__(self, recordings: Iterable[Path], lone: bool) -> None:
+        self.files: dict[str, list[Path]] = defaultdict(list)
+        parents = set()
+        for file in recordings:
+            parents.add(file.parent)
+            for name in (file.name, file.stem, *[""] * lone):
+                self.files[_key(name)].append(file)
+        homes = list(map(_folders, parents))
+        self.most_shared = cache(lambda folders: max(_shared(folders, x) for x in homes))
+
+
+def _key(name: str) -> str:
+    return visible(name).casefold()
+
+
+def _folders(folder: Path) -> Folders:
+    return tuple(map(_key, Path(os.path.abspath(folder)).parts))  # noqa: PTH100
+
+
+def _sites(folders: Folders) -> Counter[str]:
+    return Counter(x for x in folders if not KIND.fullmatch(x))
+
+
+def _shared(first: Folders, second: Folders) -> int:
+    return (_sites(first) & _sites(second)).total()
 
 
 def _under(folder: Path, deep: bool) -> Iterator[Path]:

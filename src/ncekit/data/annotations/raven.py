@@ -1,67 +1,52 @@
-"""Raven's selection tables: a header, and a row for each view of each selection."""
+"""Selection tables: Raven's, BirdNET's, and any other with a header and a row for each mark."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from ncekit.data import stretches
+from ncekit.data.annotations.marks import Annotation, Mark, quoted
+from ncekit.data.labels import NO_CALL, Request
+from ncekit.data.outputs import unguarded
+from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError
 
 BEGIN, END, OFFSET = "Begin Time (s)", "End Time (s)", "File Offset (s)"
 LOW, HIGH, PATH, FILE = "Low Freq (Hz)", "High Freq (Hz)", "Begin Path", "Begin File"
 HEADER = ["Selection", "View", "Channel", BEGIN, END, LOW, HIGH, FILE, PATH, OFFSET]
+FILES = (PATH, FILE, "File", "filepath", "filename", "IN FILE")
 # Where a table has no column of the name asked for, "label" means one of these.
-USUAL = ("Annotation", "Species", "Common Name", "Class", "Type", "Tags")
+USUAL = ("Annotation", "Species", "Common Name", "common_name", "Class", "Type", "Tags")
+MEASUREMENT = re.compile(r"^(begin|end|pfc) |\btime\b|\)$|^(confidence|score|probability)$")
 
 
-def read(table: Table, target: str) -> tuple[Table, list[str]]:
-    """One row for each selection, with `start`, `end`, `target`, `low` and `high` added.
+def read(table: Table, request: Request) -> Annotation:
+    """Each selection once, whatever its views."""
+    files = [unguarded(x) for x in _first_filled(table, FILES)]
+    # BirdNET gives a recording with no calls one row, whose times mean nothing.
+    empty = np.array(_first_filled(table, ("Common Name", "Species Code")), str) == NO_CALL
+    checked = [files[row] for row in np.flatnonzero(empty)]
+    if empty.all():
+        return Annotation([], checked or [""])
+    files = [files[row] for row in np.flatnonzero(~empty)]
+    table = table.take(np.flatnonzero(~empty))
 
-    Also gives each row's sound file as the table names it, or "".
-    """
-    if cells.key(target) == "label" and not table.has(target):
-        label = next(filter(table.has, USUAL), None)
-        if label is None and (own := _annotations(table)):
-            raise InputError(f"{table.name}: choose --target from: {', '.join(own)}.")
-    else:
-        label = target
-    files = _files(table)
-    begin, end = (table.numbers(x, clock=True) for x in (BEGIN, END))
-    for column, values in ((BEGIN, begin), (END, end)):
-        for row in np.flatnonzero(np.isnan(values))[:1]:
-            raise table.error(row, column, "is empty. Fill it in, or remove the row.")
-    # With several files open, times run on from one file to the next.
-    if table.has(OFFSET) and any(files):
-        start = np.where(np.isnan(offset := table.numbers(OFFSET, clock=True)), begin, offset)
-    elif len(set(files)) > 1:
-        raise InputError(
-            f"{table.name}: has several sound files, and its times may run across them. "
-            f"In Raven, add the measurement {OFFSET}, and save it again."
-        )
-    else:
-        start = begin
-    labels = table.text(label) if label else [""] * len(table)
-    numbers = table.text("Selection") if table.has("Selection") else [""] * len(table)
-    chosen: dict[Any, int] = {}
-    for row, selection in enumerate(zip(numbers, files, begin, end, strict=True)):
-        key = selection if selection[0] else (*selection, labels[row])
-        if key not in chosen or not labels[chosen[key]]:
-            chosen[key] = row
-    band = (table.numbers(x) if table.has(x) else begin * np.nan for x in (LOW, HIGH))
-    added = {"start": start, "end": start + (end - begin), target: labels}
-    added |= dict(zip(("low", "high"), band, strict=True))
-    kept = [
-        n for n, name in enumerate(table.header) if cells.key(name) not in map(cells.key, added)
-    ]
-    table = replace(
-        table,
-        header=[*added, *(table.header[n] for n in kept)],
-        columns=[*map(pa.array, added.values()), *(table.columns[n] for n in kept)],
-    )
-    return table.take(list(chosen.values())), [files[row] for row in chosen.values()]
+    columns = TimeColumns.among(table.header)
+    for column in columns.names:
+        for row in np.flatnonzero(np.isnan(stretches.seconds(table, column)))[:1]:
+            raise table.error(row, column, "is empty. Fill it in.")
+    _, begin, end = stretches.read(table, columns)
+    start = _within_files(table, begin, files)
+    label = _label_column(table, columns, request.target)
+    group = request.group if cells.key(request.group or "path") != "path" else None
+    labels, groups = (table.cells(x) if x else [""] * len(table) for x in (label, group))
+    low, high = (table.numbers(x) if table.has(x) else begin * np.nan for x in (LOW, HIGH))
+    timing, splits = (start, end + (start - begin)), _first_filled(table, ["split"])
+    marks = map(Mark, table.lines.tolist(), *timing, labels, low, high, files, groups, splits)
+    return Annotation(_without_views(marks, _first_filled(table, ["Selection"])), checked)
 
 
 def write(selections: Iterable[Mapping[str, object]], annotations: list[str]) -> str:
@@ -73,17 +58,60 @@ def write(selections: Iterable[Mapping[str, object]], annotations: list[str]) ->
     )
     lines: list[Sequence[object]] = [header, *([row[name] for name in header] for row in rows)]
     return "".join(
-        "\t".join(f"{x:.6f}" if isinstance(x, float) else str(x) for x in line) + "\n"
+        "\t".join(f"{x:.6f}" if isinstance(x, float) else quoted(str(x)) for x in line) + "\n"
         for line in lines
     )
 
 
-def _files(table: Table) -> list[str]:
-    named = [table.text(column) for column in (PATH, FILE) if table.has(column)]
-    return [next(filter(None, names), "") for names in zip(*named, [""] * len(table), strict=True)]
+def _first_filled(table: Table, columns: Sequence[str]) -> list[str]:
+    """For each row, its first value in those of the columns that the table has, or ""."""
+    present = [table.text(column) for column in columns if table.has(column)]
+    return [next(filter(None, row), "") for row in zip(*present, [""] * len(table), strict=True)]
 
 
-def _annotations(table: Table) -> list[str]:
-    """The columns that a person added. Raven's measurements have a unit, or name a file."""
-    known = {*map(cells.key, HEADER), "end file", "end path", ""}
-    return [x for x in table.header if cells.key(x) not in known and not x.endswith(")")]
+def _within_files(table: Table, begin: Any, files: list[str]) -> Any:
+    """With several files open, Raven's times run on from one file to the next."""
+    if table.has(OFFSET) and any(files):
+        return np.where(np.isnan(offset := table.numbers(OFFSET, clock=True)), begin, offset)
+    if table.has(BEGIN) and len(set(files)) > 1:
+        raise InputError(
+            f"{table.name}: has several sound files, and its times may run across them. "
+            f"In Raven, add the measurement {OFFSET}, and save it again."
+        )
+    return begin
+
+
+def _label_column(table: Table, times: TimeColumns, target: str) -> str | None:
+    """None if the marks have no names."""
+    if table.has(target):
+        return target
+    others = [x for x in table.header if x and x not in times.names]
+    if len(others) == 1 and not table.has(BEGIN):  # A label track with a header.
+        return others[0]
+    if cells.key(target) != "label":
+        return target
+    if usual := [x for x in USUAL if table.has(x) and any(table.cells(x))]:
+        return usual[0]
+    if added := [x for x in others if _is_annotation(table, x)]:
+        raise InputError(f"{table.name}: choose --target from: {', '.join(added)}.")
+    return None
+
+
+def _is_annotation(table: Table, column: str) -> bool:
+    """Whether a person filled it in, with words or with whole numbers."""
+    name, values = cells.key(column), set(table.text(column)) - {""}
+    if name in map(cells.key, (*HEADER, *FILES, "End File", "End Path", "split")):
+        return False
+    if any(re.search(r"[^\W\d_]{2}", x) and not re.search(r"\d|inf", x.lower()) for x in values):
+        return True
+    fractions = any(cells.looks_numeric(x) and not x.isdigit() for x in values)
+    return bool(values) and not (fractions or MEASUREMENT.search(name))
+
+
+def _without_views(marks: Iterable[Mark], numbers: list[str]) -> list[Mark]:
+    """Raven repeats a selection for each view, and only one of those rows may have its name."""
+    views: dict[Any, dict[str, Mark]] = {}
+    for mark, number in zip(marks, numbers, strict=True):
+        selection = (number or mark.line, mark.recording, mark.start, mark.end)
+        views.setdefault(selection, {}).setdefault(mark.label, mark)
+    return [x for rows in views.values() for x in rows.values() if x.label or len(rows) == 1]

@@ -1,9 +1,11 @@
 """An annotation file, or a folder of them, as one labels table."""
 
+import math
 import os
-from collections import defaultdict
-from collections.abc import Collection
-from contextlib import suppress
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,86 +13,141 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data.annotations import audacity, raven
-from ncekit.data.annotations.matching import Finder
-from ncekit.data.labels import BACKGROUND, Labels, Request, labels_of, read_labels
-from ncekit.data.recordings import find_files, walk
+from ncekit.data.annotations.marks import Annotation, Mark
+from ncekit.data.annotations.matching import Finder, NoRecordingError
+from ncekit.data.labels import BACKGROUND, Labels, Request, labels_of, read_labels, without_guards
+from ncekit.data.recordings import walk
+from ncekit.data.spelling import listed, visible
+from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.data.tables.reading import read_bytes, read_text
 from ncekit.errors import InputError, warn
 
 UNNAMED = "event"
+TRACKS = {".txt", ".csv", ".tsv"}
+HEAD_LINES = 200
+# A mark, with the annotation file that holds it and the recording that it belongs to.
+Placed = tuple[Mark, Path, Path]
 
 
 def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
-    """A labels table, or annotations of recordings that have these suffixes."""
+    """Read a labels table, or annotations of recordings that have these suffixes."""
     if not isinstance(source, str | os.PathLike):
         return read_labels(source, request)
-    if not (path := Path(source)).is_dir():
-        found = {path: _marks(path, request)}
-        if found[path] is None:
-            return read_labels(path, request)
+    if (path := Path(source)).is_dir():
+        finder = Finder(path, request.recordings, suffixes)
+        found = dict(_read_folder(path, request, finder))
+    elif annotation := _read_file(path, request):
+        finder, found = Finder(path.parent, request.recordings, suffixes), {path: annotation}
     else:
-        files = sorted(x for x in walk(path) if x.suffix.lower() == ".txt")
-        found = {x: _marks(x, request) for x in files or find_files([path], {".txt"})}
-        if others := [x.name for x, marks in found.items() if marks is None]:
-            warn(f"{path}: left out {', '.join(others[:5])}: not from Audacity or Raven.")
-    finder = Finder(path if path.is_dir() else path.parent, request.recordings, suffixes)
-    return labels_of(_joined(path, found, finder, request), Path(), request)
+        return read_labels(path, request)
+    table = _table(path, _place(path, found, finder, request), request)
+    return labels_of(table, Path(), replace(request, literal=True))
 
 
-def _marks(path: Path, request: Request) -> tuple[Table, list[str]] | None:
-    """Its table, and the file that each row names. None if it is neither program's."""
-    is_text = path.suffix.lower() == ".txt"
-    text = read_text(str(path), read_bytes(path), request.options.encoding) if is_text else ""
-    if cells.key(raven.BEGIN) in text.casefold():
-        return raven.read(read_table(path, cells.key(raven.BEGIN), request.options), request.target)
-    selections = None
-    with suppress(InputError):
-        read_table(path, "path", request.options).find("path")
-        return None
-    with suppress(InputError):
-        selections = read_table(path, cells.key(raven.BEGIN), request.options)
-    if selections is not None and selections.has(raven.BEGIN):
-        return raven.read(selections, request.target)
-    if not is_text or (table := audacity.read(str(path), text)) is None:
-        return None
-    table.header[audacity.COLUMNS.index("label")] = request.target
-    return table, [""] * len(table)
-
-
-def _joined(
-    path: Path, found: dict[Path, tuple[Table, list[str]] | None], finder: Finder, request: Request
-) -> Table:
-    columns: dict[str, list[Any]] = defaultdict(list)
-    for file, marks in found.items():
-        if marks is None:
+def _read_file(path: Path, request: Request) -> Annotation | None:
+    """None if it is a labels table, or anything else but an annotation."""
+    if path.suffix.lower() not in TRACKS:
+        try:
+            table = read_table(path, cells.key(raven.BEGIN), request.options)
+        except InputError:
+            return None
+        is_raven = table.has(raven.BEGIN) and not table.has("path")
+        return raven.read(table, request) if is_raven else None
+    text = read_text(str(path), read_bytes(path), request.options.encoding)
+    for line in audacity.LINE_END.split(text, HEAD_LINES)[:HEAD_LINES]:
+        if re.match(r'[\s"]*[-.]?\d', line):  # A mark, whatever it is called, and so no header.
             continue
-        table, names = marks
-        if len(table):
-            known = {x: finder.named(file, x) if x else finder.beside(file) for x in set(names)}
-            own: dict[str, Any] = {
-                x: table.numbers(x, clock=True) for x in ("start", "end", "low", "high")
-            }
-            own |= {"path": [str(known[x]) for x in names], "line": table.lines}
-            own[request.target] = table.text(request.target)
-            own["split"] = table.text("split") if table.has("split") else [""] * len(table)
-            if request.group and cells.key(request.group) != "path":
-                own[request.group] = table.text(request.group)
-        elif request.background and not request.group:  # It was heard, and held nothing.
-            own = {x: [None] for x in ("start", "end", "low", "high")}
-            own |= {"path": [str(finder.beside(file))], "line": [1], "split": [""]}
-            own[request.target] = [BACKGROUND]
-        else:
+        names = [cells.key(x).strip('"') for x in re.split(r"[\t;,|]", line)]
+        if "path" in names or "path" in names[0].split(" ")[:1]:
+            return None
+        if (times := TimeColumns.among(names)).complete and not re.search(r"[\r\n]\\\t", text):
+            return raven.read(read_table(path, times.start, request.options), request)
+    return audacity.read(str(path), text)
+
+
+def _read_folder(
+    folder: Path, request: Request, finder: Finder
+) -> Iterator[tuple[Path, Annotation]]:
+    """Its .txt files, and then any tables of marks for the recordings that those don't cover."""
+    files = sorted(x for x in walk(folder) if x.suffix.lower() in TRACKS - {*finder.suffixes})
+    covered, left = set[Path](), defaultdict[str, list[str]](list)
+    for file in sorted(files, key=lambda x: x.suffix.lower() != ".txt"):
+        is_track, annotation = file.suffix.lower() == ".txt", None
+        try:
+            if not (annotation := _read_file(file, request)):
+                left["not from Audacity, Raven or BirdNET"].append(file.name)
+                continue
+            recordings = {finder.find(file, x) for x in annotation.recordings}
+        except InputError as error:
+            # Other tables and empty notes lie in folders of recordings too.
+            stray = isinstance(error, NoRecordingError) and annotation and not annotation.marks
+            if is_track and not stray:
+                raise
+            warn(f"Skipped {error}")
             continue
-        for name, values in (own | {"file": [str(file)] * len(own["path"])}).items():
-            columns[name] += list(values)
-    if not columns:
+        if is_track:
+            covered |= recordings
+        elif recordings & covered:
+            left["a .txt file marks the same recording"].append(file.name)
+            continue
+        yield file, annotation
+    for cause, names in left.items():
+        warn(f"{folder}: left out {listed(names)}: {cause}.")
+
+
+def _place(
+    path: Path, found: dict[Path, Annotation], finder: Finder, request: Request
+) -> list[Placed]:
+    """Every mark with its recording, and for a detector a row for each recording with none."""
+    placed, checked, notes = [], dict[Path, Path](), defaultdict[str, Counter[str]](Counter)
+    for file, annotation in found.items():
+        recordings = {x: finder.find(file, x) for x in annotation.recordings}
+        placed += [(mark, file, recordings[mark.recording]) for mark in annotation.marks]
+        checked |= {recordings[x]: file for x in annotation.checked}
+        for note in annotation.notes:
+            notes[note][file.name] += 1
+    for note, counts in notes.items():
+        warn(f"{path}: {counts.total():,} {note} (in {listed(counts)}).")
+    if not placed:
         raise InputError(f"{path}: has no marks. Give labels from Audacity or Raven, or a table.")
-    labels = columns[request.target]
-    if request.background and "" in labels:
-        if set(labels) - {"", BACKGROUND}:
-            warn(f"{path}: {labels.count(''):,} marks have no name, and are called {UNNAMED!r}.")
-        columns[request.target] = [label or UNNAMED for label in labels]
-    lines, files = (np.array(columns.pop(name)) for name in ("line", "file"))
+    marked = {recording for _, _, recording in placed}
+    if not (empty := {x: file for x, file in checked.items() if x not in marked}):
+        return placed
+
+    about = f"{path}: {listed(x.name for x in empty)} had no marks"
+    if not request.background:
+        warn(f"{about}, and went unused. With --background, such a recording is background.")
+        return placed
+    if _has_group_column(request):
+        warn(f"{about} to give a {request.group}, so each is a group of its own.")
+    if split := "train" * any(mark.split for mark, _, _ in placed):
+        warn(f"{about} to give a split, so each is for training.")
+    nothing = Mark(1, 0, math.inf, BACKGROUND, split=split)
+    return placed + [(replace(nothing, group=str(x)), file, x) for x, file in empty.items()]
+
+
+def _table(path: Path, placed: list[Placed], request: Request) -> Table:
+    marks, files, recordings = zip(*placed, strict=True)
+    labels = [mark.label for mark in marks]
+    if request.background and (unnamed := sum(not visible(x) for x in labels)):
+        if unnamed + labels.count(BACKGROUND) < len(labels):
+            warn(f"{path}: {unnamed:,} marks have no name, and are called {UNNAMED!r}.")
+        labels = [x if visible(x) else UNNAMED for x in labels]
+    columns: dict[str, list[Any]] = {"path": list(map(str, recordings))}
+    for name in ("start", "low", "high", "split"):
+        columns[name] = [getattr(mark, name) for mark in marks]
+    columns["end"] = [mark.end if math.isfinite(mark.end) else math.nan for mark in marks]
+    if request.group and _has_group_column(request):
+        if not any(mark.group for mark in marks if mark.label != BACKGROUND):
+            raise InputError(f"{path}: has no {request.group} to group by. Use --group path.")
+        columns[request.group] = [mark.group for mark in marks]
+    columns[request.target] = labels
     arrays = [pa.array(x, from_pandas=True) for x in columns.values()]
-    return Table(str(path), list(columns), arrays, lines, files=files)
+    lines, sources = np.array([mark.line for mark in marks]), np.array(list(map(str, files)))
+    table = Table(str(path), list(columns), arrays, lines, files=sources)
+    return without_guards(table, [request.target])
+
+
+def _has_group_column(request: Request) -> bool:
+    return cells.key(request.group or "path") != "path"

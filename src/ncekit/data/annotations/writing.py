@@ -1,6 +1,7 @@
 """Events, as a table ranked for review or as files that Audacity or Raven opens."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -160,4 +161,4 @@ def _ranks(events: Columns) -> list[int]:
 
 
 def _one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)

@@ -55,7 +55,7 @@ def read(
             firsts = np.flatnonzero(np.diff(np.append(-1, groups(table, names))))
             starts, table = recording.log.times[firsts], table.take(firsts)
             ends = [*map(repr, starts[1:].tolist()), ""]
-            own = {name: table.text(name) for name in names}
+            own = {name: table.cells(name) for name in names}
             own |= {"start": list(map(repr, starts.tolist())), "end": ends}
             own |= {
                 "path": [recording.name] * len(ends),

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from ncekit.data.frames import Block, FrameReader
 from ncekit.data.labels import Labels
 from ncekit.data.pooling import frame_ranges, moments, picks, runs_of, spans_within
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, shown
+from ncekit.data.spelling import listed
+from ncekit.data.stretches import TimeColumns
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import Examples
 from ncekit.settings.units import Unit
@@ -31,6 +35,11 @@ def make_examples(
     label, spans = rows.repeat([len(part) for part in parts]), np.concatenate(parts)
     if not len(label):
         raise InputError("No labelled stretch is long enough to hold a frame. Use --per item.")
+    if unusable := [row for row, part in zip(rows, parts, strict=True) if not len(part)]:
+        warn(
+            f"{labels.table.name}: left out {len(unusable):,} of {len(rows):,} labels, which are "
+            f"shorter than a {unit.per} or lie in a gap: {_rows(labels, unusable)}."
+        )
     if len(label) > (most := MAX_NUMBERS // width):
         warn(f"The probe uses {most:,} of the {len(label):,} labelled {unit.per}s, at random.")
         kept = np.sort(np.random.default_rng(0).permutation(len(label))[:most])
@@ -48,21 +57,51 @@ def locate(
     rows = np.flatnonzero((owners := owners_of(labels, recordings)) >= 0)
     lengths = np.array([recording.seconds for recording in recordings])[owners]
     starts, ends = labels.start, labels.end
+    start, *_, end = 2 * (labels.time_columns.names or ["path"])
+    if lost := len(owners) - len(rows):
+        warn(f"{labels.table.name}: left out {lost:,} labels, whose recordings were skipped.")
     if labels.dated:
         origins = np.array([recording.origin for recording in recordings], np.float64)[owners]
         for row in rows[np.isnan(origins[rows])][:1]:
             raise labels.table.error(
-                row, "start", "is a date, and its recording has none. Give seconds."
+                row, start, "is a date, and its recording has none. Give seconds."
             )
         starts, ends = np.maximum(starts - origins, 0), ends - origins
         for row in rows[ends[rows] < 0][:1]:
-            raise labels.table.error(row, "end", "is before its recording begins. Check the date.")
+            raise labels.table.error(row, end, "is before its recording begins. Check the date.")
     for row in rows[starts[rows] > lengths[rows] + END_TOLERANCE * frame][:1]:
         problem = f"is past the end of its recording, at {lengths[row]:.2f} s. "
-        raise labels.table.error(row, "start", problem + "Give dates, or seconds from its start.")
+        raise labels.table.error(row, start, problem + "Give dates, or seconds from its start.")
     if late := np.count_nonzero((np.isfinite(ends) & (ends > lengths + LATE * frame))[rows]):
         warn(f"{labels.table.name}: {late:,} stretches end after their recordings, and are cut.")
     return owners, starts, np.maximum(starts, np.minimum(ends, lengths))
+
+
+def without_foreign_times(labels: Labels, recordings: Sequence[Recording]) -> Labels:
+    """Label whole clips, if columns such as `start_time` say where in a longer one each was cut."""
+    columns, owners = labels.time_columns, owners_of(labels, recordings)
+    rows = owners >= 0
+    if columns.standard or not columns.names or len(set(owners[rows])) < rows.sum():
+        return labels
+    clips = [recordings[number] for number in owners[rows]]
+    if labels.dated:
+        foreign = [clip.origin is None for clip in clips]
+    else:
+        foreign = list(labels.start[rows] >= [clip.seconds for clip in clips])
+    if 2 * sum(foreign) <= len(foreign):
+        return labels
+    warn(
+        f"{labels.table.name}: {' and '.join(columns.names)} aren't times within the recordings, "
+        "so each label covers its whole recording. For stretches, give start and end in seconds."
+    )
+    start, end = np.zeros(len(owners)), np.full(len(owners), np.inf)
+    return replace(labels, time_columns=TimeColumns(), dated=False, start=start, end=end)
+
+
+def _rows(labels: Labels, rows: Iterable[Any]) -> str:
+    table = labels.table
+    files = [""] * len(table) if table.files is None else [f" of {x}" for x in table.files]
+    return listed(f"row {table.lines[row]}{files[row]}" for row in rows)
 
 
 def owners_of(labels: Labels, recordings: Sequence[Recording]) -> Ints:

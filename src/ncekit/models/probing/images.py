@@ -56,5 +56,7 @@ def classify(
 
 def _labels(source: Any, request: Request) -> Labels:
     if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
-        return labels_of(class_table(folder, request.target), folder, request)
+        return labels_of(
+            class_table(folder, request.target), folder, replace(request, literal=True)
+        )
     return read_labels(source, request)

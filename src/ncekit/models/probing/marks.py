@@ -11,7 +11,7 @@ from ncekit.evaluation.events import EVENT
 from ncekit.evaluation.intervals import Array
 
 # A window is an example if it has this much of a mark, and background if it has at most that much.
-INSIDE, OUTSIDE, UNSURE = 0.75, 0.25, -1
+INSIDE, OUTSIDE = 0.75, 0.25
 MAX_FRAMES = 3000
 
 
@@ -38,7 +38,7 @@ class Marks:
         """
         owners, starts, ends = stretches
         rows = (owners >= 0) & (labels.values != BACKGROUND)
-        if (ends - starts)[rows].sum() > 0.98 * seconds:
+        if _covered(owners[rows], starts[rows], ends[rows]) > 0.98 * seconds:
             rows &= labels.values != _commonest(labels, (ends - starts) * rows)
         if not rows.any():
             raise InputError(f"{labels.table.name}: marks nothing. Mark the events to find.")
@@ -52,24 +52,40 @@ class Marks:
         events, more = np.zeros(len(kinds), EVENT), (wanted - lengths) / 2
         events["recording"], events["kind"] = owners[rows], kinds
         events["start"], events["end"] = starts[rows] - more, ends[rows] + more
-        return cls(_distinct(events), classes.tolist(), round(window, 9))
+        distinct = _distinct(events)
+        if merged := len(events) - len(distinct):
+            warn(
+                f"{labels.table.name}: {merged:,} of {len(events):,} marks cover nearly the same "
+                "time as another of their class, and are merged with it."
+            )
+        return cls(distinct, classes.tolist(), round(window, 9))
 
-    def kinds(self, recording: int, centres: Numbers) -> Ints:
-        """For windows with these rising centres: 0 for background, `UNSURE`, or 1 + the class."""
+    def examples(self, recording: int, centres: Numbers) -> tuple[Ints, Ints]:
+        """Which windows with these rising centres are examples, and of what: 0 or 1 + the class.
+
+        0 is the background. Where classes overlap, a window is an example of each of them.
+        """
         ends = self.events["recording"].searchsorted([recording, recording + 1])
-        most, kinds, half = (
-            np.zeros(len(centres)),
-            np.zeros(len(centres), np.int64),
-            self.window / 2,
-        )
-        own = self.events[slice(*ends)]
+        marks, half, count = self.events[slice(*ends)], self.window / 2, 1 + len(self.classes)
         low, high = centres.min(initial=np.inf) - half, centres.max(initial=-np.inf) + half
-        for _, kind, start, end, _ in own[(own["end"] > low) & (own["start"] < high)].tolist():
-            near = slice(*centres.searchsorted([start - half, end + half]))
+        marks = marks[(marks["end"] > low) & (marks["start"] < high)]
+        most, pairs = np.zeros(len(centres)), []
+        for _, kind, start, end, _ in marks.tolist():
+            near = np.arange(*centres.searchsorted([start - half, end + half]))
             shared = np.minimum(end, centres[near] + half) - np.maximum(start, centres[near] - half)
-            kinds[near] = np.where(shared / self.window > most[near], 1 + kind, kinds[near])
             most[near] = np.maximum(most[near], shared / self.window)
-        return np.where(most >= INSIDE, kinds, np.where(most <= OUTSIDE, 0, UNSURE))
+            pairs.append(near[shared / self.window >= INSIDE] * count + 1 + kind)
+        pairs.append(np.flatnonzero(most <= OUTSIDE) * count)
+        return np.divmod(np.unique(np.concatenate(pairs)), count)
+
+
+def _covered(owners: Ints, starts: Numbers, ends: Numbers) -> float:
+    """The seconds that lie in at least one mark."""
+    offsets = owners * ends.max(initial=0)
+    order = (offsets + starts).argsort()
+    starts, ends = (offsets + starts)[order], (offsets + ends)[order]
+    reached = np.maximum.accumulate(np.append(0, ends))[:-1]
+    return float(np.maximum(ends - np.maximum(starts, reached), 0).sum())
 
 
 def _commonest(labels: Labels, seconds: Numbers) -> str:

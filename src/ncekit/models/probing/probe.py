@@ -37,7 +37,7 @@ from ncekit.models.loading import load_network
 from ncekit.models.probing import images, texts
 from ncekit.models.probing.classifier import Classifier
 from ncekit.models.probing.detection import PENALTY, detect
-from ncekit.models.probing.examples import gather, make_examples
+from ncekit.models.probing.examples import gather, make_examples, without_foreign_times
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.items import ItemClassifier
 from ncekit.models.probing.judge import check_values
@@ -139,6 +139,7 @@ def probe(
         assert isinstance(fitted, Fitted)
         unit = fitted.plan.filled(asked)
         table, found = fitted.plan.domain.labelled(labels, request, skips)
+        table = without_foreign_times(table, found)
         if background:
             scores, head, final = detect(fitted, table, found, question, window, fit(False), skips)
             head = head if threshold is None else replace(head, threshold=float(threshold))

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels import Request, labelled_rows
-from ncekit.data.tables import read_table
+from ncekit.data.labels import Request, labelled_rows, read_label_table
 from ncekit.data.text.sources import Rows, texts_of
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.evaluation.intervals import Array
@@ -21,7 +20,7 @@ from ncekit.models.text.lines import LineModel
 def classify(
     fitted: LineModel, labels: Any, request: Request, question: Question, fit: FitFor
 ) -> tuple[ProbeScores, Head, Any]:
-    rows = labelled_rows(read_table(labels, "text", request.options), request)
+    rows = labelled_rows(read_label_table(labels, "text", request), request)
     texts, tokenizer = texts_of(rows.table), Tokenizer(tokenised=False, lower=True)
     tokens, features = [tuple(tokenizer.tokens(text)) for text in texts], dict[str, Any]()
     for name in (TRAINED, UNTRAINED):

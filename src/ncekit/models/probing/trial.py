@@ -13,7 +13,7 @@ from ncekit.evaluation.events import find_events
 from ncekit.evaluation.probe import Fit
 from ncekit.evaluation.timeline import Timeline
 from ncekit.models.probing.head import read_out
-from ncekit.models.probing.marks import UNSURE, Marks
+from ncekit.models.probing.marks import Marks
 
 STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.2
 
@@ -116,8 +116,8 @@ class Trial:
         step = max(1, self.frames // STEPS_A_WINDOW)
         rows = slice(-block.first % step, None, step)
         times = places[rows] - self.timeline.offsets[block.recording]
-        kinds = self.marks.kinds(block.recording, times)
-        return Windows(block.values[rows], kinds, places[rows]).take(kinds != UNSURE)
+        chosen, kinds = self.marks.examples(block.recording, times)
+        return Windows(block.values[rows][chosen], kinds, places[rows][chosen])
 
     def _estimators(self, windows: Windows) -> list[Any]:
         """One for each fold, or None where it has nothing to tell apart."""

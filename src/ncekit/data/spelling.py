@@ -1,0 +1,69 @@
+"""Names as people type them: which are one name, and which only look alike."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from ncekit.errors import warn
+
+LISTED = 5
+WHOLE_DECIMAL = re.compile(r"^(-?(?:0|[1-9]\d*))\.0+$")
+NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+ACCENTS = re.compile("[\u0300-\u036f]")
+SEPARATORS = re.compile(r"(?<=\w)[\s_.,-]+(?=[^\W\d]|$)|(?<=[^\W\d])[\s_-]+(?=\d)")
+# Cyrillic and Greek letters, digits and punctuation that are drawn like those in the second line.
+HOMOGLYPHS = str.maketrans(
+    "авекмнорстухіјѕαβεζηικμορτχ01‐–—−‘’`“”",  # noqa: RUF001
+    "abekmhopctyxijsabezhikmoptxol----'''\"\"",
+)
+
+
+def visible(name: str) -> str:
+    """The name as it is drawn: composed, with single spaces and no zero-width characters."""
+    if not name.isascii():
+        name = "".join(x for x in name if unicodedata.category(x) != "Cf")
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def unify(names: Sequence[str], place: str) -> list[str]:
+    """Give each name its commonest spelling, and warn of those that stay apart but look alike."""
+    counts, usual = Counter(names), dict[str, str]()
+    spelled = {name: usual.setdefault(_identity(name), name) for name, _ in counts.most_common()}
+    merged = [f"{_shown(x)} as {_shown(y)} ({counts[x]:,})" for x, y in spelled.items() if x != y]
+    if merged:
+        warn(f"{place}: read {listed(merged)}.")
+    outlines = defaultdict(list)
+    for name in usual.values():
+        outlines[_outline(name)].append(name)
+    if alike := [" and ".join(map(_shown, x)) for x in outlines.values() if len(x) > 1]:
+        warn(f"{place}: {listed(alike)} look alike, and stay apart. If they are one, spell it so.")
+    return [spelled[name] for name in names]
+
+
+def listed(items: Iterable[object]) -> str:
+    """The first few, and how many more there are."""
+    texts = list(map(str, items))
+    more = f" and {len(texts) - LISTED:,} more" if len(texts) > LISTED else ""
+    return ", ".join(texts[:LISTED]) + more
+
+
+def _identity(name: str) -> str:
+    """Equal for the spellings of one name. Case tells short symbols, such as phones, apart."""
+    name = WHOLE_DECIMAL.sub(r"\1", visible(name))
+    return name.casefold() if len(name) > 2 else name
+
+
+def _outline(name: str) -> str | float:
+    """Equal for names that a reader could confuse."""
+    name = ACCENTS.sub("", unicodedata.normalize("NFKD", visible(name))).casefold()
+    if NUMBER.fullmatch(name) and len(name) < 16:
+        return float(name)
+    return SEPARATORS.sub("", name.translate(HOMOGLYPHS))
+
+
+def _shown(name: str) -> str:
+    """With escapes, if the difference from a name in Latin letters couldn't be seen."""
+    disguised = not name.isascii() and str(_outline(name)).isascii()
+    plain = name == visible(name) and all(x < "\u0250" for x in name)
+    return ascii(name) if disguised and not plain else repr(name)

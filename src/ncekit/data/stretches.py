@@ -1,0 +1,151 @@
+"""The columns of a labels table that say when each label starts and ends."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from ncekit.data.recordings import Numbers
+from ncekit.data.tables import Table, cells, dates
+from ncekit.errors import InputError, warn
+
+# In order of preference. A word in two roles is the end only after the start that it goes with.
+STARTS = ("start", "begin", "onset", "from", "tmin", "t0", "t1", "offset")
+ENDS = ("end", "stop", "finish", "to", "tmax", "t2")
+PARTNERS = {"onset": "offset", "t0": "t1"}
+DURATIONS = ("duration", "dur", "length")
+UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hour", "hours"), 3600.0),
+}
+ROLES = "|".join((*STARTS, *ENDS, *DURATIONS))
+# Both match a name in lower case, with spaces between its words.
+TIME_NAME = re.compile(
+    rf"(?:(?:t|time|timestamp|event|segment|call) ?)?(?P<word>{ROLES})"
+    rf"(?: ?(?:t|time|timestamp|date|datetime|at))?(?: in)?(?: (?P<unit>{'|'.join(UNITS)}))?"
+    r"(?: (?:hh? )?mm ss)?"
+)
+TIME_LIKE = re.compile(
+    rf"\b({ROLES}|t|\w*time|timestamp|secs?|seconds?|ms|s|start\w*|begin\w*|end(ed|s|ing))\b(?!.*hz)"
+)
+
+
+@dataclass(frozen=True)
+class TimeColumns:
+    """The names of a table's columns of times. None where it has no such column."""
+
+    start: str | None = None
+    end: str | None = None
+    duration: str | None = None
+
+    @classmethod
+    def among(cls, header: Collection[str]) -> "TimeColumns":
+        found: dict[str, str] = {}
+        for name in sorted(header, key=_preference):
+            if parts := TIME_NAME.fullmatch(_words(name)):
+                found.setdefault(parts["word"], name)
+        first = next(filter(found.get, STARTS), "")
+        end = next(filter(None, map(found.get, (*ENDS, PARTNERS.get(first, "")))), None)
+        duration = next(filter(None, map(found.get, DURATIONS)), None)
+        return cls(found.get(first), end, None if end else duration)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.start, self.end, self.duration) if name]
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.start and (self.end or self.duration))
+
+    @property
+    def standard(self) -> bool:
+        return list(map(cells.key, self.names)) == ["start", "end"]
+
+
+def choose(table: Table, others: Collection[str], points: bool) -> TimeColumns:
+    """The columns to use, apart from `others`. Warns of any more that look like times.
+
+    With `points`, a start alone is enough.
+    """
+    taken = set(map(cells.key, others))
+    timely = [
+        name
+        for name in dict.fromkeys(table.header)
+        if cells.key(name) not in taken and TIME_LIKE.search(_words(name))
+        if cells.key(name) in ("start", "end") or _holds_times(table, name)
+    ]
+    columns = TimeColumns.among(timely)
+    if not (columns.complete or (points and columns.start)):
+        for name in (x for x in columns.names if cells.key(x) in ("start", "end")):
+            raise InputError(
+                f"{table.name}: has a column {name!r}, and needs both start and end. Add the "
+                "other. A blank cell in it means the recording's own start or end."
+            )
+        columns = TimeColumns()
+    elif not columns.complete:
+        warn(f"{table.name}: has {columns.start} and no end, so each mark is a point in time.")
+    elif not columns.standard and not all(map(_unit, columns.names)):
+        what = "start and end" if columns.end else "start and duration"
+        warn(f"{table.name}: took {' and '.join(columns.names)} as each label's {what}.")
+    if unused := [name for name in timely if name not in columns.names]:
+        result = (
+            f"Times come from {' and '.join(columns.names)}."
+            if columns.names
+            else "Each label covers its whole recording. For stretches, give start and end."
+        )
+        warn(f"{table.name}: didn't use {', '.join(unused)} as times. {result}")
+    return columns
+
+
+def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
+    """Whether the times are dates, and each row's start and end in seconds."""
+    if not columns.start:
+        return False, np.zeros(len(table)), np.full(len(table), np.inf)
+    limits = [columns.start, columns.end or columns.start]
+    if dated := any(dates.holds(table, x, dates.DATE) for x in limits):
+        start, end = dates.read_alike(table, limits)
+    else:
+        start, end = (seconds(table, x) for x in limits)
+    start = np.nan_to_num(start, nan=-np.inf if dated else 0)
+    if columns.duration:
+        end = start + seconds(table, columns.duration)
+    end = np.nan_to_num(end, nan=np.inf)
+    for row in np.flatnonzero((start < 0) & (not dated))[:1]:
+        raise table.error(row, columns.start, "is negative. Count from 0 seconds.")
+    for row in np.flatnonzero(end < start)[:1]:
+        raise table.error(row, columns.names[-1], "ends before the start. Correct one of them.")
+    return dated, start, end
+
+
+def seconds(table: Table, column: str) -> Numbers:
+    """Numbers in the unit that the column's name gives, or times such as 1:02.5."""
+    values = table.numbers(column, clock=True)
+    if (unit := _unit(column)) in (None, 1):
+        return values
+    return np.where([":" in x for x in table.text(column)], values, values * (unit or 1))
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.sub(r"[\W_]+", " ", spaced.casefold()).strip()
+
+
+def _preference(name: str) -> tuple[bool, bool, int]:
+    """`start` comes first, then `Begin Time (s)`, and only then `Begin Date` or `Begin Hour`."""
+    return cells.key(name) not in ("start", "end"), _unit(name) != 1, len(name)
+
+
+def _unit(name: str) -> float | None:
+    parts = TIME_NAME.fullmatch(_words(name))
+    return UNITS.get(parts["unit"]) if parts else None
+
+
+def _holds_times(table: Table, column: str) -> bool:
+    """False for words, as in a column `onset` of "sudden" and "slow"."""
+    values = table.columns[table.header.index(column)].drop_null()[:200].to_pylist()
+    texts = [text for x in values if not cells.is_blank(text := str(x).strip())]
+    return 2 * sum(bool(re.search(r"\d", x)) for x in texts) > len(texts)
