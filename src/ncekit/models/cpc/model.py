@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import TransformerMixin
 from torch import nn
 
 from ncekit.catalogue import NETWORKS
@@ -24,13 +23,14 @@ from ncekit.models.cpc.stream import Stream
 from ncekit.models.images.fitted import FittedImages
 from ncekit.models.items import ItemModel
 from ncekit.models.text.sentences.fitted import FittedSentences
+from ncekit.models.transformer import Transformer
 from ncekit.settings.cpc import CPCSettings, Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ignore[misc]
+class CPC(CPCSettings, Transformer, Model[Fitted | ItemModel]):
     """Learns features of recordings by predicting their future (van den Oord et al., 2018).
 
     The arguments are the flags of `ncekit fit cpc`, and three modules of your own, which are
@@ -60,7 +60,7 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ig
         hop: float | None = None,
     ) -> Floats:
         """Embeddings, (rows, width). An unreadable file is an error, so that rows match inputs."""
-        return self._checked().transform(X, Unit(per, window, hop), features)
+        return self._as_output(self._checked().transform(X, Unit(per, window, hop), features), X)
 
     def embed(
         self,
@@ -127,6 +127,11 @@ class CPC(CPCSettings, TransformerMixin, Model[Fitted | ItemModel]):  # type: ig
 
     def _suffixes(self, X: Any, within: Path) -> Collection[str]:
         return kinds.suffixes_read(kinds.kind_of(self, X), within)
+
+    def _item_width(self) -> int:
+        fitted = self._checked()
+        # A recording is pooled into its frames' means and deviations.
+        return fitted.width if isinstance(fitted, ItemModel) else 2 * fitted.width("c")
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> Fitted | ItemModel:
         kind = kinds.chosen(self, X)

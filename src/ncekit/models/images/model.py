@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from sklearn.base import TransformerMixin
 from torch import nn
 
 from ncekit.data.archive import Written
@@ -16,13 +15,14 @@ from ncekit.files import PathLike
 from ncekit.models.base import Model
 from ncekit.models.images import fitting
 from ncekit.models.images.fitted import FittedImages
+from ncekit.models.transformer import Transformer
 from ncekit.nn.images.objective import ImageObjective
 from ncekit.settings.images import ViewSettings
 from ncekit.settings.units import Unit
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ImageModel(ViewSettings, TransformerMixin, Model[FittedImages]):  # type: ignore[misc]
+class ImageModel(ViewSettings, Transformer, Model[FittedImages]):
     """The arguments are the flags of `ncekit fit`, and an encoder of your own, which is copied.
 
     Data is paths of files or folders, a data frame with a `path` column, a list of arrays or of
@@ -38,7 +38,7 @@ class ImageModel(ViewSettings, TransformerMixin, Model[FittedImages]):  # type: 
 
     def transform(self, X: Any) -> Floats:
         """(images, width). An unreadable file is an error, so that rows match inputs."""
-        return self._checked().rows(X)
+        return self._as_output(self._checked().rows(X), X)
 
     def embed(self, X: Any, output: PathLike, *, resume: bool = False) -> Written:
         """Stream those, with their paths, to a .npz, .parquet or .csv file."""
@@ -59,6 +59,9 @@ class ImageModel(ViewSettings, TransformerMixin, Model[FittedImages]):  # type: 
 
     def _suffixes(self, X: Any, within: Path) -> Collection[str]:
         return sources.SUFFIXES
+
+    def _item_width(self) -> int:
+        return self._checked().width
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedImages:
         encoder = self._own().get("encoder")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sklearn.base import TransformerMixin
 from torch import nn
 
 from ncekit.data.archive import Written
@@ -15,12 +14,13 @@ from ncekit.files import PathLike
 from ncekit.models.base import Model
 from ncekit.models.text.word2vec import fitting
 from ncekit.models.text.word2vec.fitted import FittedVectors
+from ncekit.models.transformer import Transformer
 from ncekit.settings.text import Word2VecSettings
 from ncekit.settings.units import Unit
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # type: ignore[misc]
+class Word2Vec(Word2VecSettings, Transformer, Model[FittedVectors]):
     """A vector for each word, learned from the words around it (Mikolov et al., 2013).
 
     The arguments are the flags of `ncekit fit word2vec`. Data is paths of files or folders, a data
@@ -29,7 +29,7 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
 
     def transform(self, X: Any) -> Floats:
         """(lines, width): the mean vector of each line's known words, or zeros if it has none."""
-        return self._checked().rows(X)
+        return self._as_output(self._checked().rows(X), X)
 
     def embed(self, X: Any, output: PathLike, *, resume: bool = False) -> Written:
         """Stream those to a .npz, .parquet or .csv file."""
@@ -68,6 +68,9 @@ class Word2Vec(Word2VecSettings, TransformerMixin, Model[FittedVectors]):  # typ
 
     def _suffixes(self, X: Any, within: Path) -> Collection[str]:
         return sources.suffixes_in(within)
+
+    def _item_width(self) -> int:
+        return self._checked().width
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedVectors:
         return fitting.fit(self, X, checkpoint, resume)
