@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,8 +48,12 @@ def locked(file: Path, output: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # Windows refuses while it is open.
-                file.unlink()
+            try:
+                file.unlink(missing_ok=True)
+            except OSError:  # Windows refuses while it is open, here or in another run.
+                held.lock.release()
+                with suppress(OSError):
+                    file.unlink()
 
 
 def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -93,14 +96,19 @@ def check_within(folder: Path, file: Path) -> None:
 def check_writable(folder: Path) -> None:
     """Fail now, before the work, if `folder` can't be made or written to."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    # Not by tempfile, which on Windows tries billions of names in a folder that refuses them all.
+    trial = nearest / f".{secrets.token_hex(4)}{PARTIAL}"
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        trial.touch(exist_ok=False)
+        trial.unlink()
     except OSError as error:
         raise unwritable(folder, error) from error
 
 
 def unwritable(path: Path, error: OSError) -> InputError:
+    is_held = getattr(error, "winerror", None) in (5, 32)  # Windows replaces no open file.
     return InputError(
         f"{path}: can't be written ({error.strerror or error}). "
-        "Choose a place with write permission and free space."
+        + "If another program has it open, close that. " * is_held
+        + "Choose a place with write permission and free space."
     )

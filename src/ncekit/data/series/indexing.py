@@ -1,9 +1,11 @@
 """From sources to recordings, with a word on all that was mended."""
 
+import mmap
 import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,7 +74,8 @@ def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> 
 def keep(recordings: Iterator[Recording]) -> list[Recording]:
     """Past `MEMORY_BYTES`, logs wait in a temporary file, which vanishes with them."""
     kept, places, held = [], {}, 0
-    with tempfile.TemporaryFile(prefix="ncekit-") as file:
+    with ExitStack() as stack:
+        file = stack.enter_context(tempfile.TemporaryFile(prefix="ncekit-"))
         for number, recording in enumerate(recordings):
             log = recording.log
             if (held := held + log.times.nbytes + log.values.nbytes) > MEMORY_BYTES:
@@ -80,8 +83,13 @@ def keep(recordings: Iterator[Recording]) -> list[Recording]:
                 file.writelines(np.ascontiguousarray(x).data for x in (log.times, log.values))
                 recording = replace(recording, source=Log(np.zeros(0), np.zeros(0), log.step))
             kept.append(recording)
+        if not places:
+            return kept
         file.flush()
-        whole = np.asarray(np.memmap(file, np.float64, "r")) if places else np.zeros(0)
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        # Only POSIX promises that a map outlives its deleted file, so the file stays open.
+        weakref.finalize(mapping, stack.pop_all().close)
+    whole = np.frombuffer(mapping, np.float64)
     for number, (first, rows, width) in places.items():
         times, values = np.split(whole[first : first + rows * (1 + width)], [rows])
         log = Log(times, values.reshape(rows, width), kept[number].log.step)

@@ -118,6 +118,8 @@ def _arrow(values: Any) -> Any:
         array = values if is_arrow else pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Mixed types.
         return pa.array([None if value is None else str(value) for value in values], pa.string())
+    if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
+        return array.cast(pa.timestamp(array.type.unit, "+00:00"))
     if pa.types.is_duration(array.type):
         return pa.array(np.asarray(array) / np.timedelta64(1, "s"))
     return array

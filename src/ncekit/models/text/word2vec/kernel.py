@@ -1,6 +1,7 @@
 """Word2vec's inner loop, compiled. Threads run it on the same arrays, with no locks."""
 
 import math
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -77,4 +78,9 @@ def compiled(width: int) -> Any:
                         add(width, inputs, ids[near], own, CHANGE, one)
         return total, pairs
 
-    return numba.njit(learn, nogil=True, fastmath=True, cache=True, error_model="numpy")
+    kernel = numba.njit(learn, nogil=True, fastmath=True, error_model="numpy")
+    # numba caches beside this file, or else in the user's cache folder. If it can write to
+    # neither, each run compiles afresh.
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return kernel
