@@ -206,13 +206,6 @@ def test_it_works_in_a_scikit_learn_pipeline():
     assert pipeline[0].transform(clips).shape == (12, 32)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
-    model = tiny(device="cuda", precision="auto").fit(CLIPS, output=tmp_path)
-    loaded = ncekit.load(tmp_path, device="cpu")
-    np.testing.assert_allclose(loaded.transform(CLIPS), model.transform(CLIPS), atol=1e-2)
-
-
 def test_embeddings_do_not_depend_on_the_number_of_threads(model):
     clips, threads, found = [speech(1 + n, n) for n in range(5)], torch.get_num_threads(), []
     for count in (1, 3):

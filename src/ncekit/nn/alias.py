@@ -5,7 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-SCALE = 1 << 53
+# Apple's GPUs draw integers of at most 32 bits, so a share is compared with two shorter digits.
+BASE = 1 << 21
 
 
 class Alias(nn.Module):
@@ -18,13 +19,14 @@ class Alias(nn.Module):
         super().__init__()
         keep, other = alias_table(probabilities)
         self.register_buffer(
-            "keep", torch.tensor((keep * SCALE).astype(np.int64)), persistent=False
+            "keep", torch.tensor((keep * BASE**2).astype(np.int64)), persistent=False
         )
         self.register_buffer("other", torch.tensor(other), persistent=False)
 
     def forward(self, *shape: int) -> Tensor:
         slots = torch.randint(len(self.keep), shape, device=self.keep.device)
-        kept = torch.randint(SCALE, shape, device=slots.device) < self.keep[slots]
+        high, low = torch.randint(BASE, (*shape, 2), device=slots.device).unbind(-1)
+        kept = high * BASE + low < self.keep[slots]
         return slots.where(kept, self.other[slots])
 
 

@@ -20,7 +20,7 @@ class Scaling(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def fit(self, sample: Tensor) -> None:
-        deviation, mean = torch.std_mean(sample.reshape(-1, len(self.mean)).double(), 0)
+        deviation, mean = torch.std_mean(sample.reshape(-1, len(self.mean)).cpu().double(), 0)
         self.mean.copy_(mean)
         self.scale.copy_((1 / deviation).where(deviation > 1e-12 + 1e-7 * mean.abs(), 1))
 

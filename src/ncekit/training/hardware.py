@@ -13,12 +13,24 @@ from ncekit.settings.training import Precision
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    """The named device, once it has passed a trial. `auto` falls back to the CPU, and says so."""
+    best = torch.accelerator.current_accelerator(check_available=True) if name == "auto" else name
     try:
-        return (torch.ones(1, device=name) + 1).cpu().to(name).device
+        return _try_device(best or "cpu")
     except Exception as error:  # Each backend has its own way to say no.
-        raise InputError(f"The device {name!r} isn't available here. Use cpu or auto.") from error
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        problem = f"The device '{best}' isn't available here ({cause or type(error).__name__})"
+        if name != "auto":
+            raise InputError(f"{problem}. Use cpu or auto.") from error
+    warn(f"{problem}, so the CPU is used. --device cpu skips this trial.")
+    return torch.device("cpu")
+
+
+def _try_device(device: str | torch.device) -> torch.device:
+    """Run a product and a convolution, since a listed GPU may be too old, or have no memory."""
+    ones = torch.ones(1, 1, 2, 2, device=device, dtype=torch.float32)
+    torch.conv2d(ones @ ones, ones).cpu()
+    return ones.device
 
 
 def choose_precision(name: Precision, device: torch.device) -> Precision:

@@ -42,7 +42,8 @@ class Embedder:
         """Blocks of features, in order."""
         self.network.eval()
         frames = read_blocks(self.plan.domain, recordings, skips, "Embedding")
-        return _in_threads(self._jobs(frames))
+        run = _in_threads if self.network.mean.is_cpu else _in_this_thread
+        return run(self._jobs(frames))
 
     def _jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
         """Short recordings many to a job, and a long one in several that pass on its state."""
@@ -131,6 +132,13 @@ def _like_lengths(clips: Iterable[Block]) -> Iterator[list[Block]]:
         batch.append(clip)
     if batch:
         yield batch
+
+
+@torch.no_grad()
+def _in_this_thread(jobs: Iterator[_Job]) -> Iterator[Block]:
+    """Make and run the jobs one by one. Apple's GPUs crash if several threads use them."""
+    for job in jobs:
+        yield from job.work()
 
 
 def _in_threads(jobs: Iterator[_Job]) -> Iterator[Block]:

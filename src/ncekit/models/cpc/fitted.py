@@ -159,12 +159,12 @@ class Fitted(Trained):
                 "Your own encoder or context has no state that ncekit can carry, so it isn't "
                 "exported. Pass module_ to torch.onnx.export, or use stream()."
             )
-        network, domain = self.objective.network.eval(), self.plan.domain
+        # The check runs on the CPU, since a GPU's TF32 rounds by more than it allows.
+        network, domain = copy.deepcopy(self.objective.network).cpu().eval(), self.plan.domain
 
         @torch.no_grad()
         def expected(frames: Floats) -> Floats:
-            outputs = network(torch.from_numpy(frames)[None].to(network.mean.device))
-            return finish(outputs[features == "z"][0].cpu().numpy())
+            return finish(network(torch.from_numpy(frames)[None])[features == "z"][0].numpy())
 
         modules = [*self.modules(features), *after]
         return writing.write(path, domain.frontend, modules, name, domain.notes() | notes, expected)
