@@ -57,7 +57,7 @@ def _pieces(data: Any) -> Iterator[bytes]:
     elif hasattr(data, "__array__") or hasattr(data, "__array_interface__"):
         array = np.asarray(data.detach().cpu() if hasattr(data, "detach") else data)
         yield repr((array.dtype, array.shape)).encode()
-        for part in np.array_split(array, 1 + array.nbytes // HASHED_BYTES):
+        for part in np.array_split(np.atleast_1d(array), 1 + array.nbytes // HASHED_BYTES):
             yield repr(part.tolist()).encode() if array.dtype.hasobject else part.tobytes()
     elif is_dataclass(data):
         yield from _pieces(list(vars(data).values()))

@@ -26,6 +26,10 @@ class Free:
     high: float | None
     """Bounds that such data usually has: 0, and 1 or 100."""
 
+    def __post_init__(self) -> None:
+        if self.grid is not None and self.step <= 0:
+            raise ValueError("a grid needs a step")
+
 
 @dataclass(frozen=True)
 class Tied:

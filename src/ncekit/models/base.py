@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -80,9 +80,9 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> F:
         raise NotImplementedError
 
-    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
-        """Of the files that a fit on `X` takes from a folder."""
-        return ()
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        """From a folder in `X` to the suffixes of the files that a fit takes from it."""
+        return lambda _: ()
 
     def _fit_into(self, path: Path, X: Any, resume: bool, overwrite: bool) -> None:
         own = team.current()
@@ -105,12 +105,15 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     def _files(self, X: Any) -> list[Path] | None:
         """Those that a fit on `X` reads. None if it is no files."""
-        if (paths := paths_in(X)) is None or not all(map(os.path.exists, paths)):
+        paths = None if catalogue.METHODS[self._method()].takes == "environment" else paths_in(X)
+        if paths is None or not all(map(os.path.exists, paths)):
             return None
-        files = []
+        if not any(map(os.path.isdir, paths)):
+            return list(map(Path, paths))
+        files, suffixes_in = list[Path](), self._suffixes(X)
         for path in map(Path, paths):
             if path.is_dir():
-                suffixes = self._suffixes(X, path)
+                suffixes = suffixes_in(path)
                 files += sorted(x for x in walk(path) if x.suffix.lower() in suffixes)
             else:
                 files.append(path)

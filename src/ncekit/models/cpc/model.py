@@ -1,7 +1,8 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -125,8 +126,8 @@ class CPC(CPCSettings, Transformer, Model[Fitted | ItemModel]):
             raise InputError(f"That is for sound and series, and this is {noun}.")
         return fitted
 
-    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
-        return kinds.suffixes_read(kinds.kind_of(self, X), within)
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        return partial(kinds.suffixes_read, kinds.kind_of(self, X))
 
     def _item_width(self) -> int:
         fitted = self._checked()

@@ -1,6 +1,6 @@
 """The model folder: JSON, safetensors and a report. Nothing in it is code."""
 
-from ncekit.models.folder.encoding import check_storable, settings_of
+from ncekit.models.folder.encoding import check_storable, check_vocabulary, settings_of
 from ncekit.models.folder.names import CHECKPOINT, CLASSIFIER, CONFIG, FILES, WEIGHTS
 from ncekit.models.folder.reading import Stored, damaged, read
 from ncekit.models.folder.recognising import is_finished
@@ -15,6 +15,7 @@ __all__ = [
     "Stored",
     "check_destination",
     "check_storable",
+    "check_vocabulary",
     "claimed",
     "damaged",
     "is_finished",

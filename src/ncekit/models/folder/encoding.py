@@ -10,7 +10,7 @@ import torch
 
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
-from ncekit.models.folder.names import CONFIG, MAX_BYTES
+from ncekit.models.folder.names import CONFIG, MAX_BYTES, VOCABULARY, WEIGHTS
 
 MAX_NAME = 10_000
 T = TypeVar("T")
@@ -45,13 +45,19 @@ def check_storable(layout: Any, names: list[str]) -> None:
             f"hold {MAX_NAME:,}. Shorten it, or check that the header is the row of names."
         )
     as_loaded(layout, type(layout))
-    check_size(CONFIG, msgspec.json.format(encode([layout, names])))
+    check_size(CONFIG, len(msgspec.json.format(encode([layout, names]))))
 
 
-def check_size(name: str, content: bytes) -> None:
-    if len(content) > MAX_BYTES.get(name, math.inf):
+def check_vocabulary(words: list[str], width: int) -> None:
+    """Fail before training if these words, or a vector for each of them, won't be saved."""
+    check_size(VOCABULARY, len(encode(words)))
+    check_size(WEIGHTS, 4 * len(words) * width)
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_BYTES.get(name, math.inf):
         raise InputError(
-            f"The model can't be saved: its {name} would be {len(content) / 1e6:,.0f} MB, and the "
+            f"The model can't be saved: its {name} would be {size / 1e6:,.0f} MB, and the "
             f"limit is {MAX_BYTES[name] // 10**6:,}. Use fewer or shorter column names, labels "
             "or words, or a lower --width."
         )

@@ -28,7 +28,7 @@ from ncekit.models.folder.names import (
     VOCABULARY,
     WEIGHTS,
 )
-from ncekit.models.folder.recognising import BYTE_ORDER_MARK, holds_run, latest
+from ncekit.models.folder.recognising import BYTE_ORDER_MARK, holds_run, is_own, latest
 from ncekit.training.checkpoint import differences, metadata
 from ncekit.training.task import Tensors
 
@@ -127,19 +127,23 @@ def read(path: Path) -> Stored:
             raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
         raise InputError(f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit.")
     config = _decoded(path / CONFIG, _bytes(path, CONFIG), dict)
-    if type(version := config.get("format")) is not int or version < 1:
-        raise InputError(
-            f"{path}: isn't a model: its {CONFIG} has no format number, so it is another "
-            "program's, or is damaged. Give a folder made by fit."
-        )
-    if version > FORMAT:
+    version = config.get("format")
+    if type(version) is int and version > FORMAT:
         raise InputError(
             f"{path}: has format {version}, from a newer ncekit, and this one reads up to "
             f"{FORMAT}. Upgrade ncekit."
         )
+    if not is_own(config):
+        raise InputError(
+            f"{path}: isn't a model: its {CONFIG} is another program's, or is damaged. "
+            "Give a folder made by fit."
+        )
     for key, known in (("model", [*METHODS, CLASSIFIER]), ("inside", [*NETWORKS])):
-        if (name := config.get(key)) not in known:
-            raise InputError(f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit.")
+        if (name := config[key]) not in known:
+            raise InputError(
+                f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "
+                f"{CONFIG} was edited, undo that."
+            )
     content, words = _checked(path, WEIGHTS, config.get("sha256")), None
     _check_unedited(path, config, content)
     if "vocabulary_sha256" in config:

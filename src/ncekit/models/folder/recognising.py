@@ -27,8 +27,12 @@ def own_config(file: Path) -> dict[str, Any]:
         config = msgspec.json.decode(content, type=dict[str, Any])
     except (OSError, ValueError, RecursionError):
         return {}
-    is_own = type(config.get("format")) is int and {"model", "inside", "sha256"} <= set(config)
-    return config if is_own else {}
+    return config if is_own(config) else {}
+
+
+def is_own(config: dict[str, Any]) -> bool:
+    version = config.get("format")
+    return type(version) is int and version > 0 and {"model", "inside", "sha256"} <= set(config)
 
 
 def holds_model(path: Path) -> bool:
@@ -51,14 +55,14 @@ def foreign_entry(path: Path) -> str | None:
     names = {x.name for x in path.iterdir() if not (x.name[0] == "." and x.suffix == PARTIAL)}
     model, run = holds_model(path), holds_run(path)
     waiting, lock = path / NEXT, path / LOCK
-    is_own = dict.fromkeys(FILES, model) | {
+    ours = dict.fromkeys(FILES, model) | {
         CONFIG: bool(own_config(path / CONFIG)),
         CHECKPOINT: run,
         NEXT: model and waiting.is_dir() and set(os.listdir(waiting)) <= set(FILES),  # noqa: PTH208
         LOCK: LOCK in names and _is_empty_file(lock),
     }
     # On many disks, Config.json is config.json.
-    others = (x for x in names if not is_own.get(x.lower(), model or run or x[0] == "."))
+    others = (x for x in names if not ours.get(x.lower(), model or run or x[0] == "."))
     return min(others, default=None)
 
 

@@ -138,7 +138,7 @@ def _findings(metrics: Metrics) -> dict[str, bytes]:
 
 def _write_all(path: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
-        check_size(name, content)
+        check_size(name, len(content))
     staged = path / f"{NEXT}{PARTIAL}"
     try:
         shutil.rmtree(staged, ignore_errors=True)

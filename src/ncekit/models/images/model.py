@@ -1,6 +1,6 @@
 """A method for images, as a scikit-learn transformer."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -57,8 +57,8 @@ class ImageModel(ViewSettings, Transformer, Model[FittedImages]):
     def skipped_(self) -> list[str]:
         return self._checked().metrics.skipped
 
-    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
-        return sources.SUFFIXES
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        return lambda _: sources.SUFFIXES
 
     def _item_width(self) -> int:
         return self._checked().width

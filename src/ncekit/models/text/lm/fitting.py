@@ -13,6 +13,7 @@ from ncekit.data.recordings import Floats, Ints, Skips
 from ncekit.data.text.corpus import Choice, Corpus
 from ncekit.data.text.numbering import END
 from ncekit.evaluation import language
+from ncekit.models import folder
 from ncekit.models.text.lm.fitted import FittedLanguage, sample
 from ncekit.models.text.lm.start import start_from_counts
 from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
@@ -87,6 +88,7 @@ def fit(
         settings, data, skips, Choice(settings.min_count), max(MIN_READ, usable)
     ) as corpus:
         check_enough(corpus)
+        folder.check_vocabulary(corpus.vocabulary.words, int(settings.width))
         parts, words = Parts.of(corpus), len(corpus.vocabulary)
         unseen, noise = parts.held_out(), int(settings.num_noise or NUM_NOISE)
         counts = corpus.counts - np.bincount(unseen.ravel(), minlength=words)

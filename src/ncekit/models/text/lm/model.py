@@ -1,6 +1,6 @@
 """A word-level language model, trained by NCE."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,8 +81,8 @@ class LanguageModel(LanguageSettings, Model[FittedLanguage]):
         parts = [x for source in found for x in self._checked().scores(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 
-    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
-        return sources.suffixes_in(within)
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        return sources.suffixes_in
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedLanguage:
         return fitting.fit(self, X, checkpoint, resume)

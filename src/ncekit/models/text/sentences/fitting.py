@@ -20,6 +20,7 @@ from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
 from ncekit.evaluation import checks, words
+from ncekit.models import folder
 from ncekit.models.text.reading import checkpoint_at
 from ncekit.models.text.sentences.documents import Documents, read
 from ncekit.models.text.sentences.fitted import FittedSentences
@@ -60,6 +61,7 @@ def fit(settings: CPCSettings, data: Any, checkpoint: Path | None, resume: bool)
             MAX_OWN, int((corpus.counts[len(SPECIALS) :] >= OWN_VECTOR).sum())
         )
         vocabulary = Vocabulary(tokenizer, corpus.vocabulary.words[:own])
+        folder.check_vocabulary(vocabulary.words, int(settings.width or WIDTH) // 2)
         buckets = int(np.clip(len(corpus.vocabulary), *BUCKETS))
         pieces = torch.from_numpy(pieces_of(corpus.vocabulary.words, vocabulary.numbers, buckets))
         encoder = SentenceEncoder.new(own + buckets, int(settings.width or WIDTH) // 2, seed)

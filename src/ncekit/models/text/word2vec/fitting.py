@@ -12,6 +12,7 @@ from ncekit.data.recordings import Skips
 from ncekit.data.text.corpus import Choice
 from ncekit.errors import need_extra
 from ncekit.evaluation import checks, words
+from ncekit.models import folder
 from ncekit.models.text.reading import by_lines, check_enough, checkpoint_at
 from ncekit.models.text.word2vec.fitted import FittedVectors
 from ncekit.settings.tables import TableOptions
@@ -35,6 +36,7 @@ def fit(
         ThreadPoolExecutor(threads) as pool,
     ):
         check_enough(corpus)
+        folder.check_vocabulary(corpus.vocabulary.words, int(settings.width))
         task = VectorTask(settings, corpus, pool, threads)
         budget = Budget.of(settings, Budget((settings.epochs or EPOCHS) * task.epoch_steps))
         if settings.epochs:

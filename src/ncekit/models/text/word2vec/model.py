@@ -1,6 +1,6 @@
 """Word2vec, as a scikit-learn transformer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,8 +66,8 @@ class Word2Vec(Word2VecSettings, Transformer, Model[FittedVectors]):
         module: nn.Module = nn.Embedding.from_pretrained(vectors)
         return module
 
-    def _suffixes(self, X: Any, within: Path) -> Collection[str]:
-        return sources.suffixes_in(within)
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        return sources.suffixes_in
 
     def _item_width(self) -> int:
         return self._checked().width
