@@ -8,48 +8,40 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.containers.segments import View
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, need_extra
 
-SUFFIXES = {".m4a"}
+
+def header(path: Path, file: View) -> tuple[int, int]:
+    """The rate, and the length in samples."""
+    with _sound(path, file) as stream:
+        return stream.rate, round((stream.duration or 0) * stream.time_base * stream.rate)
 
 
-def header(path: Path) -> tuple[int, float]:
-    """The rate, and the length in seconds."""
-    with _sound(path) as stream:
-        return stream.rate, float((stream.duration or 0) * stream.time_base)
-
-
-def decode(path: Path, first: int, size: int) -> Iterator[Floats]:
+def decode(path: Path, file: View, first: int, size: int) -> Iterator[Floats]:
     """Blocks (up to `size` samples, channels), from sample `first`."""
-    with _sound(path) as stream:
+    with _sound(path, file) as stream:
         import av
 
         if first:
             stream.container.seek(int(first / stream.rate / stream.time_base), stream=stream)
         to_floats = av.AudioResampler("fltp", frame_size=size // stream.channels)
-        position = first
         for decoded in chain(stream.container.decode(stream), [None]):
             for frame in to_floats.resample(decoded):
                 # A seek lands on a packet's start, which is a little early.
                 early = max(0, first - round(frame.time * stream.rate)) if first else 0
-                yield (block := np.asarray(frame.to_ndarray(), np.float32).T[early:])
-                position += len(block)
-        if position < 0.98 * stream.duration * stream.time_base * stream.rate:
-            raise ValueError("it ends early")
+                yield np.asarray(frame.to_ndarray(), np.float32).T[early:]
 
 
 @contextmanager
-def _sound(path: Path) -> Iterator[Any]:
+def _sound(path: Path, file: Any) -> Iterator[Any]:
     need_extra("m4a", f"{path}: m4a", "av")
     import av
 
     try:
         # An open file and a fixed format: neither its name nor its contents can point elsewhere.
-        with (
-            path.open("rb") as file,
-            av.open(file, "r", format="mp4", metadata_errors="replace") as container,
-        ):
+        with av.open(file, "r", format="mp4", metadata_errors="replace") as container:
             yield container.streams.audio[0]
     except (av.FFmpegError, OSError, IndexError, ValueError, AttributeError) as error:
         raise InputError(

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from ncekit import team
 from ncekit.errors import InputError, warn
 from ncekit.files import PathLike
+
+if TYPE_CHECKING:
+    from ncekit.data.containers.segments import Segment
 
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.float64]
@@ -42,6 +45,8 @@ class Recording:
     """Its own name, in a file that holds many."""
     origin: float | None = None
     """When it began, in seconds since 1970, if it has dates."""
+    segments: tuple["Segment", ...] = ()
+    """Where a sound file's samples lie."""
 
     @property
     def log(self) -> Log:

@@ -10,7 +10,7 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.data import audio, m4a
+from ncekit.data import audio
 from ncekit.data.cutting import Cutter, cut
 from ncekit.data.feeds import SoundFeed
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -39,7 +39,7 @@ class Sound(Domain, tag="audio"):
     band: tuple[float, float] | None = None
     """In Hz."""
 
-    SUFFIXES = READS = audio.SUFFIXES | m4a.SUFFIXES
+    SUFFIXES = READS = audio.SUFFIXES
     NOUN, CLASSIC, SETTINGS = "sound", "log-mel", {"preset", "band"}
 
     def __post_init__(self) -> None:
@@ -99,7 +99,7 @@ class Sound(Domain, tag="audio"):
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         front = self.frontend
-        # A stated length may be an estimate, so a last piece runs to the real end.
+        # An m4a's last packet runs a little past its length, and a last piece takes all of it.
         end = None if stop >= recording.seconds else stop
         blocks = audio.samples(recording, self.rate, start, end)
         for samples in cut(blocks, front.hop, front.span, front.lead):

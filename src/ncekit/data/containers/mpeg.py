@@ -1,0 +1,112 @@
+"""MP3: frames, which must be counted unless a Xing frame before them gives the true number."""
+
+import re
+from itertools import product
+from typing import NamedTuple
+
+from ncekit.data.containers.segments import BLOCK, Bytes, Segment, after_tags
+
+SIGNATURE = re.compile(rb"\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd][\x10-\xeb]")
+XING = (b"Xing", b"Info")
+MAX_FRAME, RUN = 2881, 4
+# In kbit/s, by version and layer.
+FAST = {
+    2: (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
+    3: (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+}
+SLOW = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
+
+
+class Stream(NamedTuple):
+    """What stays the same from frame to frame."""
+
+    sizes: dict[bytes, int]
+    """Of a frame in bytes, by the first three bytes of its header."""
+    samples: int
+    xing: tuple[int, int]
+    """Where a Xing frame has its name, in stereo and in mono."""
+
+
+def _streams() -> dict[bytes, Stream]:
+    streams = dict[bytes, Stream]()
+    for (version, divisor), layer, (code, rate) in product(
+        ((3, 1), (2, 2), (0, 4)), (2, 3), enumerate((44_100, 48_000, 32_000))
+    ):
+        samples = 576 if layer == 3 and divisor > 1 else 1152
+        sizes = {}
+        for (number, speed), unchecked, padded, private in product(
+            enumerate(SLOW if divisor > 1 else FAST[layer], 1), (0, 1), (0, 1), (0, 1)
+        ):
+            second = 0xE0 | version << 3 | (4 - layer) << 1 | unchecked
+            header = bytes([0xFF, second, number << 4 | code << 2 | padded << 1 | private])
+            sizes[header] = 125 * samples * speed * divisor // rate + padded
+        streams |= dict.fromkeys(
+            sizes, Stream(sizes, samples, (21, 13) if divisor > 1 else (36, 21))
+        )
+    return streams
+
+
+STREAMS = _streams()
+
+
+def segment_at(data: Bytes, start: int) -> Segment | None:
+    """An unbroken run of frames of one rate."""
+    if not (stream := STREAMS.get(head := data.at(start, 3))):
+        return None
+    stated, size = _xing(data, start)
+    if stated and 0 < size <= data.size - start:
+        after = after_tags(data, start + size)
+        if after >= data.size or _xing_place(data, after):
+            return Segment(start, start + size, "mp3")
+    second = start + stream.sizes[head]
+    if not _begins_run(data, second):
+        return None
+    first = second if _xing_place(data, start) else start
+    count, stop = _count(data, first, stated or data.size)
+    if stated:  # Some encoders count the Xing frame itself.
+        state = "cut" if count < stated - 1 else "whole"
+        return Segment(start, stop, "mp3", state, lost=(stated - count) * stream.samples)
+    # Without the number, libsndfile takes all frames to be of the first one's size.
+    return Segment(first, stop, "mp3", frames=count * stream.samples, padding=count * MAX_FRAME)
+
+
+def _begins_run(data: Bytes, place: int) -> bool:
+    """Whether several frames follow one another there, as they don't by chance."""
+    count, stop = _count(data, place, RUN)
+    return count == RUN or (count > 0 and after_tags(data, stop) >= data.size)
+
+
+def _count(data: Bytes, place: int, most: int) -> tuple[int, int]:
+    """The number of whole frames like the first, up to the next Xing frame, and their end."""
+    head, count = data.at(place, 4), 0
+    if len(head) < 4 or not (stream := STREAMS.get(head[:3])):
+        return 0, place
+    sizes, mono = stream.sizes, head[3] >= 0xC0
+    name = stream.xing[mono]
+    while True:
+        block, at = data.at(place, min(BLOCK, (most - count) * MAX_FRAME)), 0
+        last = len(block)
+        while (
+            count < most
+            and (end := at + sizes.get(block[at : at + 3], BLOCK + 1)) <= last
+            and (block[at + 3] >= 0xC0) == mono
+            and not block.startswith(XING, at + name)
+        ):
+            at, count = end, count + 1
+        if not at:
+            return count, place
+        place += at
+
+
+def _xing_place(data: Bytes, frame: int) -> int | None:
+    if len(head := data.at(frame, 4)) < 4 or not (stream := STREAMS.get(head[:3])):
+        return None
+    place = frame + stream.xing[head[3] >= 0xC0]
+    return place if data.at(place, 4) in XING else None
+
+
+def _xing(data: Bytes, frame: int) -> tuple[int, int]:
+    """The numbers of frames and of bytes that a Xing frame states, or 0."""
+    if not (place := _xing_place(data, frame)) or not (flags := data.number(place + 4, 4)) & 1:
+        return 0, 0
+    return data.number(place + 8, 4), data.number(place + 12, 4) if flags & 2 else 0
