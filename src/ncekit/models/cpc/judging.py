@@ -8,9 +8,12 @@ import torch
 from ncekit.data import windows
 from ncekit.data.cache import Cache, Stretches
 from ncekit.data.recordings import Floats, Recording
+from ncekit.evaluation.checks import Check
 from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.prediction import Forecast, Quiz, directions, information, linear_hits
+from ncekit.evaluation.stretching import STRETCHED
 from ncekit.evaluation.verdict import Evidence, PredictionVerdict, judge
+from ncekit.models.cpc.domains.base import Domain, Stretch
 from ncekit.models.cpc.plan import Plan
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.network import Reach, SequenceObjective
@@ -21,6 +24,7 @@ from ncekit.training.record import Run
 JUDGED_FRAMES = 8192
 LINEAR_FRAMES = 32_768
 CHANGE_STRETCHES, CHANGE_FRAMES = 48, 200
+STRETCHED_SAMPLES = 1 << 18
 MAX_LINEAR_CHANNELS = 160
 
 
@@ -62,15 +66,6 @@ def assess(
     nats, candidates = information(quiz, forecast, rng)
 
     frame = domain.frame_seconds
-    long = windows.tile(
-        held_out,
-        CHANGE_STRETCHES,
-        max(CHANGE_FRAMES, round(2 * domain.defaults.memory / frame)),
-        rng,
-    )
-    stretches = zip(
-        long.recording, long.start * frame, (long.start + long.length) * frame, strict=True
-    )
     evidence = Evidence(
         questions=quiz.targets(unseen.mask)[1].sum(1),
         hits=quiz.hits(forecast.scores(), unseen.mask).sum(1),
@@ -81,13 +76,37 @@ def assess(
         candidates=candidates,
         training_accuracy=float(seen_hits.sum() / max(quiz.targets(seen.mask)[1].sum(), 1)),
         directions=min(directions(x[unseen.mask]) for x in (forecast.contexts, forecast.latents)),
-        change=domain.change([(recordings[n], start, stop) for n, start, stop in stretches]),
+        change=_change(domain, recordings, training, held_out, rng),
         overlap_seconds=overlap * frame,
         sees_targets=overlap >= plan.horizon,
         run=run,
     )
     sides = np.repeat(["training", "unseen"], [len(seen.mask), len(unseen.mask)])
     return judge(evidence), make_map(np.concatenate([seen_means, _means(forecast)]), sides)
+
+
+def _change(
+    domain: Domain,
+    recordings: Sequence[Recording],
+    training: Stretches,
+    held_out: Stretches,
+    rng: np.random.Generator,
+) -> Check:
+    """Whether the input holds anything to learn."""
+    frame = domain.frame_seconds
+
+    def tiled(stretches: Stretches, most: int, frames: int) -> list[Stretch]:
+        tiles = windows.tile(stretches, most, frames, rng)
+        ends = zip(tiles.recording, tiles.start, tiles.start + tiles.length, strict=True)
+        return [(recordings[n], start * frame, stop * frame) for n, start, stop in ends]
+
+    frames = max(CHANGE_FRAMES, round(2 * domain.defaults.memory / frame))
+    check = domain.change(tiled(held_out, CHANGE_STRETCHES, frames))
+    # A slow sensor has few readings in the held-out part, so this looks at the larger one.
+    frames = int(min(training.length.max(), STRETCHED_SAMPLES // 16 // domain.frontend.hop))
+    usual = domain.frontend.hop * np.minimum(training.length, frames).mean()
+    long = tiled(training, min(512, int(STRETCHED_SAMPLES / usual)), frames)
+    return STRETCHED if check.status == "pass" and domain.is_stretched_noise(long) else check
 
 
 @torch.no_grad()

@@ -137,6 +137,10 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
         """Whether anything happens in the stretches."""
         raise NotImplementedError
 
+    def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
+        """Whether they are noise that was repeated or interpolated, which `change` lets pass."""
+        return False
+
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats | Numbers]]:
         """For a picture: the channels' names, and blocks of (time, channels) at a steady rate."""
         raise NotImplementedError

@@ -16,7 +16,7 @@ from ncekit.data.series import grid, indexing, marks, sources, survey
 from ncekit.data.series.feed import SeriesFeed
 from ncekit.data.series.roles import Roles
 from ncekit.errors import InputError, warn
-from ncekit.evaluation import steadiness
+from ncekit.evaluation import steadiness, stretching
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.metrics import duration
 from ncekit.models.cpc.domains.base import Domain, Preset, Stretch
@@ -145,6 +145,10 @@ class Series(Domain, tag="series"):
 
     def change(self, stretches: Sequence[Stretch]) -> Check:
         return steadiness.of_series(np.concatenate([*self.standard(*x, 0)]) for x in stretches)
+
+    def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
+        clips = (np.concatenate([*self.standard(*x, 0)]) for x in stretches)
+        return stretching.is_stretched_noise(clips)
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
         first, stop = (round(seconds * self.rate) for seconds in stretch[1:])
