@@ -170,7 +170,15 @@ def test_every_spelling_of_no_marks_makes_background(name, text, options):
 
 
 @pytest.mark.parametrize(
-    "line", ["1.0s\t2.0s\towl", "l.0\t2.0\towl", "\t2.0\towl", "1.0 2.0s owl", "1,5,2,25,owl"]
+    "line",
+    [
+        "1.0s\t2.0s\towl",
+        "l.0\t2.0\towl",
+        "\t2.0\towl",
+        "1.0 2.0s owl",
+        "1,5,2,25,owl",
+        "#N/A\t2\towl",
+    ],
 )
 def test_a_mistyped_first_mark_is_no_title(line):
     with pytest.raises(InputError, match=r"a\.txt, row 1"):

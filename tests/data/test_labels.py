@@ -252,6 +252,15 @@ def test_times_that_are_not_used_are_named(read, header):
     assert f"didn't use {header.replace(',', ', ')} as times" in words
 
 
+def test_odd_times_are_named_and_refused_only_where_they_must_be_stretches(read):
+    text = "path,start_time,end_time,bird\nin/a.wav,23:59,00:01,owl\n"
+    labels, words = said(read, text)
+    assert (labels.end[0], "covers its whole recording" in words) == (np.inf, True)
+    with pytest.raises(InputError, match="row 2, column end_time"):
+        read(text + "in/a.wav,1,2,owl\n")
+    assert "took '#N/A' (1) as blank" in said(read, CLEAN.replace("0.5", "#N/A"))[1]
+
+
 def test_a_start_alone_is_a_point_for_a_detector(read):
     labels = read(text := "path,start,bird\nin/a.wav,5,owl\n", background=True)
     assert (labels.start[0], labels.end[0]) == (5, 5)

@@ -115,7 +115,14 @@ def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
         files, file = _files(table, folder)
     parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
     columns = stretches.choose(table, [request.target, request.group or ""], request.background)
-    dated, start, end = stretches.read(table, columns)
+    try:
+        dated, start, end = stretches.read(table, columns)
+    except InputError as error:
+        # Of whole clips, columns such as `start_time` may be about something else.
+        if columns.standard or request.background or len(files) < len(table):
+            raise
+        warn(f"{error} Until then, each label covers its whole recording.")
+        dated, start, end = stretches.read(table, columns := TimeColumns())
     labels = Labels(
         **vars(rows),
         files=files,

@@ -27,9 +27,10 @@ def visible(name: str) -> str:
 
 
 def unify(names: Sequence[str], place: str) -> list[str]:
-    """Give each name its commonest spelling, and warn of those that stay apart but look alike."""
+    """Give each name its commonest plain spelling, and warn of others that only look alike."""
     counts, usual = Counter(names), dict[str, str]()
-    spelled = {name: usual.setdefault(_identity(name), name) for name, _ in counts.most_common()}
+    order = sorted(counts, key=lambda name: (name != visible(name), -counts[name]))
+    spelled = {name: usual.setdefault(_identity(name), name) for name in order}
     merged = [f"{_shown(x)} as {_shown(y)} ({counts[x]:,})" for x, y in spelled.items() if x != y]
     if merged:
         warn(f"{place}: read {listed(merged)}.")

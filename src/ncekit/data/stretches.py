@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.data.recordings import Numbers
+from ncekit.data.spelling import listed
 from ncekit.data.tables import Table, cells, dates
 from ncekit.errors import InputError, warn
 
@@ -110,6 +111,14 @@ def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
         start, end = dates.read_alike(table, limits)
     else:
         start, end = (seconds(table, x) for x in limits)
+    for column, values in dict(zip(limits, (start, end), strict=True)).items():
+        if len(gaps := np.flatnonzero(np.isnan(values))):
+            written = table.take(gaps).cells(column)
+            if words := sorted(set(written) - {""}):
+                warn(
+                    f"{table.name}, column {column}: took {listed(map(repr, words))} "
+                    f"({sum(map(bool, written)):,}) as blank, and so as the recording's own limit."
+                )
     start = np.nan_to_num(start, nan=-np.inf if dated else 0)
     if columns.duration:
         end = start + seconds(table, columns.duration)

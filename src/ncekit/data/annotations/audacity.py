@@ -16,7 +16,7 @@ COLUMNS = ["start", "end", "low", "high"]
 LINE_END = re.compile(r"\r\n?|\n")
 # A spreadsheet saves a track with semicolons or commas, and people who type one use spaces.
 SEPARATORS = {
-    "\t": re.compile(r".*\S.*\t.*\S|\S+\t"),
+    "\t": re.compile(r"\s*\S[^\t]*\t\s*\S|\S+\t"),
     ";": re.compile(r'[^\s;,]*(,\d\w*"?)?\s*;'),
     ",": re.compile(r'("[^"]*"|[^\s,]*)\s*,\s*("[^"]*"|[^\s,]*)\s*,|[^\s,]*\.\d*,'),
 }
@@ -44,12 +44,12 @@ def read(name: str, text: str) -> Annotation | None:
             label, *more = _names(rest, separator)
             rows[number] = [first, second or first, "", "", label]
             if more:
-                notes.append("marks have an unused confidence or other cell after their names")
+                notes.append("didn't use what follows a mark's name, such as a confidence")
         elif _is_time(first) and not second[:1].isdigit():
             rows[number] = [first, first, "", "", f"{second} {rest[0]}".strip()]
-            notes.append("marks have one time, and are points")
-        elif first.startswith("#") or not (rows or _resembles_mark(first, second, separator)):
-            notes.append("lines are titles or comments, and are passed over")
+            notes.append("took each mark with one time as a point")
+        elif _is_comment(first) or not (rows or _resembles_mark(first, second, separator)):
+            notes.append("passed over titles and comments")
         else:
             faults.append((number, line))
     if not rows:
@@ -97,6 +97,11 @@ def _names(rest: list[str], separator: str) -> list[str]:
 
 def _is_time(cell: str) -> bool:
     return cells.looks_numeric(cell) or bool(cells.CLOCK.fullmatch(cell))
+
+
+def _is_comment(first: str) -> bool:
+    """A spreadsheet's #N/A or #DIV/0! is none."""
+    return first.startswith("#") and not cells.is_blank(first)
 
 
 def _resembles_mark(first: str, second: str, separator: str) -> bool:

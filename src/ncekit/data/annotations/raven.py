@@ -37,7 +37,7 @@ def read(table: Table, request: Request) -> Annotation:
     columns = TimeColumns.among(table.header)
     for column in columns.names:
         for row in np.flatnonzero(np.isnan(stretches.seconds(table, column)))[:1]:
-            raise table.error(row, column, "is empty. Fill it in.")
+            raise table.error(row, column, "holds no time. Fill it in.")
     _, begin, end = stretches.read(table, columns)
     start = _within_files(table, begin, files)
     label = _label_column(table, columns, request.target)

@@ -108,7 +108,7 @@ def _place(
         for note in annotation.notes:
             notes[note][file.name] += 1
     for note, counts in notes.items():
-        warn(f"{path}: {counts.total():,} {note} (in {listed(counts)}).")
+        warn(f"{path}: {note} ({counts.total():,}, in {listed(counts)}).")
     if not placed:
         raise InputError(f"{path}: has no marks. Give labels from Audacity or Raven, or a table.")
     marked = {recording for _, _, recording in placed}
