@@ -128,6 +128,22 @@ def test_annotations_replace_no_log_beside_them(tmp_path):
             detector.label(logs / "a.txt", output, format="audacity", overwrite=True)
 
 
+def test_annotations_beside_their_logs_are_not_read_as_logs(tmp_path):
+    log = write_log(tmp_path / "logs/a.csv")
+    paths = [str(write_log(tmp_path / f"marked/{n}.csv", n)) for n in range(8)]
+    labels = pd.DataFrame({"path": paths, "label": ["busy", "idle"] * 4})
+    classifier = ncekit.probe(ncekit.load(MODELS / "series"), labels).classifier
+
+    def label():
+        return classifier.label(log.parent, log.parent, format="audacity", overwrite=True)
+
+    assert label() == label() and len(list(log.parent.iterdir())) == 2
+    (marks := log.with_suffix(".txt")).write_text("1\t2\tbusy\n")
+    with pytest.raises(InputError, match="also an input"):
+        label()
+    assert marks.read_text() == "1\t2\tbusy\n"
+
+
 CHECKPOINT = safetensors.torch.save({"weight": torch.ones(1)}, {"format": "pt"})
 STRANGERS = {
     "Next.js": {".next/BUILD_ID": b"17", "config.json": b"{}", "package.json": b"{}"},
