@@ -89,7 +89,7 @@ def test_another_encoding_must_be_named(read, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "It is empty"),
+        ("", "is empty"),
         (CLEAN.replace("path", "file"), "column named 'path'.*It begins: file"),
         (CLEAN.replace("bird", "kind"), "no column 'bird'. Choose from: path, start, end, kind"),
         (CLEAN.replace("split", "bird"), "2 columns named"),

@@ -8,6 +8,7 @@ import pytest
 from ncekit import InputError, InputWarning
 from ncekit.data.tables import numeric, read_table
 
+pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 NAMES = ["mass", "top speed", "age"]
 
 
@@ -101,7 +102,9 @@ def test_a_bad_cell_is_named_by_row_and_column(read, rows, row, cell):
 def test_text_dates_and_ids_are_named_and_left_out(read, rows):
     frame = pd.DataFrame(rows, columns=NAMES)
     frame = frame.assign(make="saab", day="2024-05-01", car_id=7 * frame.index + 1000)
-    with pytest.warns(InputWarning, match=r"no name \(an ID.*make \(text.*day \(text.*car_id"):
+    with pytest.warns(
+        InputWarning, match=r"Unnamed: 0 \(an index.*make \(text.*day \(text.*car_id"
+    ):
         assert used(read(frame.to_csv())) == NAMES
 
 

@@ -1,6 +1,7 @@
 """Finding recordings, and keeping count of those that can't be read."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.float64]
 Ints = NDArray[np.int64]
+OTHER_LOGS = "loggers' text files"
+"""Among suffixes, it stands for files of numbers under any other, if a folder has more of those."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,10 @@ def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Pat
             continue
         files = sorted(walk(path))
         wanted = [file for file in files if file.suffix.lower() in suffixes]
-        others = sorted({file.suffix.lower() or file.name for file in files} - set(suffixes))
+        if OTHER_LOGS in suffixes and 2 * len(wanted) < len(files):
+            logs = [x for x in files if x.suffix.lower() not in suffixes and holds_numbers(x)]
+            wanted = sorted(wanted + logs) if len(logs) > len(wanted) else wanted
+        others = sorted({file.suffix.lower() or file.name for file in {*files} - {*wanted}})
         kinds = ", ".join(others[:6])
         if not wanted:
             raise InputError(
@@ -148,6 +154,20 @@ def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Pat
             warn(f"{path}: left out {len(files) - len(wanted):,} of another kind ({kinds}).")
         found += wanted
     return found
+
+
+def holds_numbers(file: Path) -> bool:
+    """Whether the file is lines of text with many digits, as a logger writes under any name."""
+    try:
+        with file.open("rb") as opened:
+            head = opened.read(1 << 16).replace(b"\0", b"")
+    except OSError:
+        return False
+    later = b"".join((lines := head.splitlines())[len(lines) // 2 :])
+    digits, letters, controls = (
+        len(re.findall(x, later)) for x in (rb"\d", b"[A-Za-z]", b"[\1-\10]")
+    )
+    return len(lines) > 4 and not controls and 2 * digits > letters and head[:1] not in b"<{"
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

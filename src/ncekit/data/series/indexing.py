@@ -50,7 +50,11 @@ def choose_roles(sources: list[Source], settings: SeriesSettings) -> Roles:
         )
     if not len(content):
         raise InputError(f"{content.name}: has no rows. Give a series.")
-    return infer(content, settings)
+    try:
+        return infer(content, settings)
+    except InputError:
+        content.announce()  # What was passed over may be the cause.
+        raise
 
 
 def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> Iterator[Found]:
@@ -60,15 +64,26 @@ def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> 
     with progress("Reading") as update:
         for number, source in enumerate(sources):
             with skips.tolerating(source.name, alone=len(sources) == 1):
-                found = list(_recordings(source.name, source.read(), roles, rate, mends))
+                if isinstance(content := source.read(), Table):
+                    _tell(content, mends, alone=len(sources) == 1)
+                found = list(_recordings(source.name, content, roles, rate, mends))
+                del content
                 count += len(found)
                 yield from found
             update((number + 1) / len(sources))
     if not count:
         raise NothingReadError
-    if said := [what.format(f"{times:,}") for what, times in mends.items() if times]:
+    if said := [what.replace("{}", f"{times:,}") for what, times in mends.items() if times]:
         place = sources[0].name if len(sources) == 1 else f"In {len(sources):,} series"
         warn(f"{place}: {'; '.join(said)}.")
+
+
+def _tell(table: Table, mends: Mends, alone: bool) -> None:
+    """Name a lone table's odd rows, and count those of many."""
+    if alone:
+        table.announce()
+    for note, rows in {} if alone else table.notes.items():
+        mends[note.replace("{}", "{} rows")] += len(rows) or 1
 
 
 def keep(recordings: Iterator[Recording]) -> list[Recording]:
@@ -110,10 +125,11 @@ def _recordings(
         mended = mend(np.arange(len(rows)) / rate if times is None else times, values, mends)
         if mended is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
             continue
+        place = name + (f", recording {part}" if part else "")
         if mended is None:
-            raise InputError(
-                f"{name}: {'recording ' + part if part else 'it'} has no values. Remove it."
-            )
+            raise InputError(f"{place}: has no values. See what ncekit inspect finds in it.")
+        if empty := np.array(roles.channels)[np.isnan(mended.log.values[0])].tolist():
+            mends[f"found no values for {', '.join(empty)} in {{}} recordings"] += 1
         log = mended.log
         own = 1 / log.step if log.step > 0 else rate
         origin = mended.origin if dated else None
@@ -121,4 +137,4 @@ def _recordings(
         count += 1
         yield Found(recording, content, rows[mended.rows])
     if not count:
-        raise InputError(f"{name}: has no rows. Remove it.")
+        raise InputError(f"{name}: has no rows. Check the file.")

@@ -11,6 +11,8 @@ from ncekit.data.recordings import Ints, Log, Numbers
 Mends = Counter[str]
 """How many times each repair was made, by its description."""
 MIN_GAP = 4
+# Among many rows, one is a stray if it is this many times farther off than the others spread.
+MANY_ROWS, FAR = 30, 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ def mend(times: Numbers, values: Numbers, mends: Mends) -> Mended | None:
     """None if no row has both a time and a value."""
     known = ~np.isnan(values)
     kept = known.any(1) if not known.all() else np.ones(len(times), bool)
+    mends["left out {} rows with no values"] += int((~kept).sum())
     mends["left out {} rows with no time"] += int((kept & np.isnan(times)).sum())
     rows = np.flatnonzero(kept & ~np.isnan(times))
     if not len(rows):
@@ -36,17 +39,27 @@ def mend(times: Numbers, values: Numbers, mends: Mends) -> Mended | None:
         mends["sorted the rows, where time ran backwards in {} places"] += backwards
         order = times.argsort(kind="stable")
         times, values, rows = times[order], values[order], rows[order]
+    if len(near := _without_strays(times)) < len(times):
+        mends["left out {} rows whose time is far from all others"] += len(times) - len(near)
+        times, values, rows = times[near], values[near], rows[near]
     if (np.diff(times) == 0).any():
         times, values, rows = _without_repeats(times, values, rows, mends, not backwards)
     if (holes := np.isnan(values)).any():
         mends["filled {} missing values with the one before"] += int(holes[:, ~holes.all(0)].sum())
         latest = np.maximum.accumulate(np.where(holes, 0, np.arange(len(values))[:, None]))
         values = np.take_along_axis(values, np.maximum(latest, holes.argmin(0)), 0)
-    step = _step(steps := np.diff(times))
+    step = usual_step(steps := np.diff(times))
     uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
     mends["interpolated at {} uneven steps in time"] += int(uneven.sum())
     mends["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
     return Mended(Log(times - times[0], values, step), float(times[0]), rows)
+
+
+def _without_strays(times: Numbers) -> range:
+    """Of rising times, all but a first or last one that a clock's reset or a slip has flung off."""
+    if len(times) < MANY_ROWS or not (far := FAR * (times[-2] - times[1])):
+        return range(len(times))
+    return range(int(times[1] - times[0] > far), len(times) - int(times[-1] - times[-2] > far))
 
 
 def _without_repeats(
@@ -72,7 +85,7 @@ def _without_repeats(
     return times[starts], means, rows[starts]
 
 
-def _step(steps: Numbers) -> float:
+def usual_step(steps: Numbers) -> float:
     """The usual time between rows, or NaN for one row. A mean sees through jitter and rounding."""
     if not len(steps):
         return math.nan

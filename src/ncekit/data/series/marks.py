@@ -13,8 +13,9 @@ from ncekit.data.labels import Labels, Request, labels_of
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.cases import Cases
-from ncekit.data.series.roles import Roles, groups
-from ncekit.data.tables import Table, cells, read_table
+from ncekit.data.series.keys import groups
+from ncekit.data.series.roles import Roles
+from ncekit.data.tables import Table, cells, read_quietly
 from ncekit.errors import InputError
 from ncekit.settings.tables import TableOptions
 
@@ -28,7 +29,7 @@ def are_inside(source: Any, options: TableOptions) -> bool:
     if Path(source).is_dir() or Path(source).suffix.lower() == ".ts":
         return True
     try:
-        return not read_table(source, "path", options).has("path")
+        return not read_quietly(source, "path", options).has("path")
     except InputError:
         return True
 
@@ -48,7 +49,7 @@ def read(
 
     def recordings() -> Iterator[Recording]:
         for found in indexing.read(
-            sources.find(source, roles.filled(request.options)), roles, rate, skips
+            sources.find(source, roles.filled(request.options), roles.known), roles, rate, skips
         ):
             recording, table = found.recording, _rows(found, target)
             names = list(dict.fromkeys([target, group or target] + ["split"] * table.has("split")))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ncekit.data.recordings import Ints, Numbers
-from ncekit.data.series import clock
+from ncekit.data.series import clock, keys
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Mends
-from ncekit.data.series.roles import Roles, check_width, groups, infer
+from ncekit.data.series.roles import Roles, check_width, infer
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import SeriesSettings
@@ -44,9 +44,16 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
         mends["took {} tables with no time column to be at the model's rate"] += not way
     if way:
         moments = clock.read(table, way, roles.time_unit, roles.date_order)
+        mends[moments.assumption] += bool(moments.assumption)
 
     owners = [column for column in roles.recording if table.has(column)]
-    codes = groups(table, owners)
+    if roles.finds_keys and moments is not None:
+        free = [
+            x for x in table.header if x and table.find(x) not in map(table.find, channels + way)
+        ]
+        if (found := keys.completed(table, owners, free, moments.seconds)) != owners:
+            mends[f"made a recording for each {' and '.join(owners := found)}"] += 1
+    codes = keys.groups(table, owners)
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
         mends["began a new recording at each of {} places where time starts again"] += int(
             restarts.sum()
@@ -66,7 +73,7 @@ def channels_of(table: Table, roles: Roles) -> tuple[list[str], Roles]:
     """The table's names for the model's channels, and the roles of its other columns."""
     if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
         # The model knows its channels by their places, and this table must show which they are.
-        own = infer(table, SeriesSettings(encoding=roles.encoding))
+        own = infer(table, SeriesSettings(encoding=roles.encoding, date_order=roles.date_order))
         places = places_of(table.name, (len(table), len(own.channels)), roles)
         return [own.channels[place] for place in places], own
     if not table.named:
@@ -93,6 +100,6 @@ def _restarts(times: Numbers) -> Ints:
     back = np.flatnonzero(np.diff(times) < 0) + 1
     marks = np.zeros(len(times), np.int64)
     if 0 < len(back) < len(times) / 8:
-        reach = np.median(times[back - 1]) - times[0]
+        reach = np.median(times[np.maximum(back - 2, 0)]) - times[0]
         marks[back] = (np.abs(times[back] - times[0]) < 0.02 * reach).all()
     return marks

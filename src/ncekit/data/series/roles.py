@@ -5,22 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ncekit.data.recordings import Ints
-from ncekit.data.series import clock
-from ncekit.data.tables import Table, numeric
+from ncekit.data.series import clock, keys
+from ncekit.data.tables import Known, Table, numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import SeriesSettings, TimeUnit
 from ncekit.settings.tables import DateOrder, TableOptions
 
 MAX_CHANNELS = 1024
-OWNER = re.compile(
-    r"(recording|trial|run|session|subject|subj|participant|patient|user|device|machine|unit|case"
-    r"|experiment|exp|series|sequence|episode|engine|station|sensor|node|serial)"
-    r"( (id|no|nr|num|number|name))?|(.* )?id"
-)
 LABEL = re.compile(
     r"(.* )?(label|labels|class|target|activity|category|anomaly|outlier|fault|failure|gesture)"
     r"( (id|code|type))?|split|year|month|day|weekday|hour|minute"
@@ -41,12 +33,19 @@ class Roles:
     encoding: str = "utf-8"
     header_row: int | None = None
     sheet: str | None = None
+    finds_keys: bool = False
+    """Whether a later table is searched for more columns that tell its recordings apart."""
 
     def __post_init__(self) -> None:
         if self.unnamed and not all(x.isdecimal() and int(x) < self.unnamed for x in self.channels):
             raise InputError(f"The channels must be among columns 0 to {self.unnamed - 1}.")
 
+    @property
+    def known(self) -> Known:
+        return Known([] if self.unnamed else self.channels, self.header_row, self.sheet)
+
     def filled(self, options: TableOptions) -> TableOptions:
+        """The options for new logs, which have the fit's encoding unless another is given."""
         return replace(options, encoding=options.encoding or self.encoding)
 
     def describe(self) -> str:
@@ -72,7 +71,10 @@ def infer(table: Table, settings: SeriesSettings) -> Roles:
     if settings.recording is not None:
         owners = _found(table, settings.recording)
     else:
-        owners = _owners(table, free, moments and moments.seconds) if table.named else []
+        named = [x for x in free if not LABEL.fullmatch(" ".join(clock.words(x)))]
+        owners = keys.completed(
+            table, keys.by_name(table, named), free, moments and moments.seconds
+        )
 
     reasons = dict.fromkeys(wanted, "")
     if not wanted:
@@ -82,11 +84,17 @@ def infer(table: Table, settings: SeriesSettings) -> Roles:
         numeric.announce(table, reasons)
     channels = [name for name, why in reasons.items() if not why]
     check_width(table.name, len(channels), len(table))
-    order = moments and moments.order
-    rest_of = (settings.time_unit, order or settings.date_order, settings.encoding)
-    rest_of += (settings.header_row, settings.sheet)  # type: ignore[assignment]
     return Roles(
-        channels, 0 if table.named else len(table.header), tuple(time), tuple(owners), *rest_of
+        channels,
+        unnamed=0 if table.named else len(table.header),
+        time=tuple(time),
+        recording=tuple(owners),
+        time_unit=settings.time_unit,
+        date_order=(moments and moments.order) or settings.date_order,
+        encoding=settings.encoding,
+        header_row=settings.header_row,
+        sheet=settings.sheet,
+        finds_keys=settings.recording is None,
     )
 
 
@@ -98,47 +106,11 @@ def check_width(name: str, channels: int, rows: int) -> None:
         )
 
 
-def groups(table: Table, columns: Sequence[str]) -> Ints:
-    """A number for each row's values in these columns, in order of first appearance."""
-    codes = np.zeros(len(table), np.int64)
-    for column in columns:
-        values = table.columns[table.find(column)]
-        own = np.asarray(pc.index_in(values, distinct := pc.unique(values)), np.int64)
-        joint = pa.array(codes * len(distinct) + own)
-        codes = np.asarray(pc.index_in(joint, pc.unique(joint)), np.int64)
-    return codes
-
-
 def _found(table: Table, given: str | Sequence[str | int] | None) -> list[str]:
     names = numeric.names(given)
     if [x.casefold() for x in names] == ["none"] and not table.has("none"):
         return []
     return [table.header[table.find(name)] for name in names]
-
-
-def _owners(table: Table, columns: list[str], times: np.ndarray | None) -> list[str]:
-    """Columns named like an owner, and then any that tells apart the rows of one moment."""
-
-    def is_coarse(names: list[str]) -> bool:
-        return bool(groups(table, names).max() < len(table) / 8)
-
-    def clashes(names: list[str]) -> float:
-        assert times is not None
-        return 1 - len(np.unique(times + 1j * groups(table, names))) / len(table)
-
-    owners: list[str] = []
-    for column in columns:
-        name = " ".join(clock.words(column))
-        numbered = any(map(str.isdigit, column))
-        if OWNER.fullmatch(name) and not (LABEL.fullmatch(name) or numbered):
-            whole = not numeric.is_numeric(table, column) or not np.nansum(
-                table.numbers(column) % 1
-            )
-            owners += [column] * (whole and is_coarse([*owners, column]))
-    if times is None or (np.diff(times) > 0).all() or clashes(owners) < 0.2:
-        return owners
-    others = (x for x in columns if x not in owners and is_coarse([*owners, x]))
-    return owners + [x for x in others if clashes([*owners, x]) < 0.02][:1]
 
 
 def _objection(table: Table, column: str) -> str:
@@ -147,7 +119,7 @@ def _objection(table: Table, column: str) -> str:
         return why
     numbers = table.numbers(column)
     numbers = numbers[~np.isnan(numbers)]
-    if (numbers[:1000] % 1).any() or (numbers % 1).any():
+    if not numeric.is_whole(numbers):
         return ""
     changes = np.count_nonzero(np.diff(numbers))
     if LABEL.fullmatch(" ".join(clock.words(column))):

@@ -11,14 +11,15 @@ import numpy as np
 
 from ncekit.data import tables
 from ncekit.data.arrays import read_npy
-from ncekit.data.recordings import Skips, find_files, shown, stamp
+from ncekit.data.recordings import OTHER_LOGS, Skips, find_files, shown, stamp
 from ncekit.data.series.cases import Cases, from_array, read_ts
-from ncekit.data.tables import Table, read_table
+from ncekit.data.tables import Known, Table, read_quietly
 from ncekit.data.tables.limits import check_shape
+from ncekit.data.tables.table import UNNAMED
 from ncekit.errors import InputError, warn
 from ncekit.settings.tables import TableOptions
 
-SUFFIXES = {".ts", ".txt", ".dat", *tables.SUFFIXES}
+SUFFIXES = {".ts", ".txt", ".dat", OTHER_LOGS, *tables.SUFFIXES}
 MAX_TRAINING_BYTES = 1 << 30
 
 
@@ -29,13 +30,15 @@ class Source:
     read: Callable[[], Table | Cases]
 
 
-def find(data: Any, options: TableOptions) -> list[Source]:
+def find(data: Any, options: TableOptions, known: Known | None = None) -> list[Source]:
     if hasattr(data, "columns") and "path" in data.columns:
         data = list(data["path"])
     if hasattr(data, "columns") or (
         hasattr(data, "ndim") and np.asarray(data).dtype.kind in "fiub"
     ):
-        return [_given("the data frame" if hasattr(data, "columns") else "the array", data)]
+        return [
+            _given("the data frame" if hasattr(data, "columns") else "the array", data, options)
+        ]
     items = (
         [data]
         if isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
@@ -45,10 +48,10 @@ def find(data: Any, options: TableOptions) -> list[Source]:
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
         files = find_files(items, SUFFIXES)
-        return [Source(shown(x), stamp(x)[0], partial(_file, x, options)) for x in files]
+        return [Source(shown(x), stamp(x)[0], partial(_file, x, options, known)) for x in files]
     if all(map(np.isscalar, items)):
-        return [_given("the array", items)]
-    return [_given(f"series {number}", item) for number, item in enumerate(items)]
+        return [_given("the array", items, options)]
+    return [_given(f"series {number}", item, options) for number, item in enumerate(items)]
 
 
 def sample(found: list[Source], skips: Skips) -> list[Source]:
@@ -62,7 +65,7 @@ def sample(found: list[Source], skips: Skips) -> list[Source]:
     return [found[number] for number in chosen]
 
 
-def _given(name: str, item: Any) -> Source:
+def _given(name: str, item: Any, options: TableOptions) -> Source:
     if not hasattr(item, "columns"):
         try:
             array = np.asarray(item.detach().cpu() if hasattr(item, "detach") else item)
@@ -71,19 +74,20 @@ def _given(name: str, item: Any) -> Source:
         return Source(name, array.size, partial(from_array, name, array))
     # pandas often keeps the time, and the trial with it, in its index.
     index = getattr(item, "index", None)
-    timed = getattr(getattr(index, "dtype", None), "kind", "") in ("M", "m")
-    if timed or any(getattr(index, "names", ())):
-        item = item.reset_index(names=None if any(index.names) else "time")  # type: ignore[union-attr]
-    return Source(name, len(item), partial(read_table, item))
+    levels, kind = getattr(index, "names", []), getattr(getattr(index, "dtype", None), "kind", "i")
+    if any(levels) or kind not in "iu":
+        unnamed = ["time"] if kind in "Mm" else [f"{UNNAMED}{n}" for n in range(len(levels))]
+        item = item.reset_index(names=[a or b for a, b in zip(levels, unnamed, strict=True)])
+    return Source(name, len(item), partial(read_quietly, item, None, options))
 
 
-def _file(path: Path, options: TableOptions) -> Table | Cases:
+def _file(path: Path, options: TableOptions, known: Known | None) -> Table | Cases:
     if path.suffix.lower() == ".ts":
         return read_ts(path, options.encoding)
     if path.suffix.lower() == ".npy" and (array := read_npy(path)).ndim == 3:
         check_shape(str(path), array.size, 1)
         return from_array(str(path), np.array(array))
-    table = read_table(path, options=options)
+    table = read_quietly(path, None, options, known)
     if table.has("path"):
         raise InputError(f"{path}: has a path column, so it lists recordings. Give it to probe.")
     return table

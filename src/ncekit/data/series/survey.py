@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ncekit.data.recordings import Numbers, Recording
+from ncekit.data.recordings import NothingReadError, Numbers, Recording, Skips
 from ncekit.data.series import grid
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 
 PIECES, PIECE, LAGS = 128, 1024, 128
-MAX_UPSAMPLING = 1000
+MAX_UPSAMPLING, MAX_SLOWER = 1000, 50
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,33 @@ def usual_rate(recordings: Sequence[Recording]) -> float:
             if math.isclose(near, rate, rel_tol=1e-3 if digits < 4 else 1e-5):
                 return near
     return rate
+
+
+def at_a_usable_rate(
+    recordings: list[Recording], rate: float, slowest: float, skips: Skips
+) -> list[Recording]:
+    """Leave out the files that are far slower than `slowest`, the rate of the training data.
+
+    Interpolating them would take much time and memory, and give only straight lines.
+    """
+    alone = len({x.name for x in recordings}) == 1
+    for x in recordings:
+        with skips.tolerating(x.name, alone):
+            if x.rate * MAX_SLOWER < slowest:
+                raise InputError(
+                    f"{x.name}: has a row every {1 / x.rate:,.3g} s, which is far too slow for the "
+                    f"model's rate of {rate:,.6g} Hz. Check its clock with ncekit inspect, or fit "
+                    "a model on logs of this rate."
+                )
+    if not (kept := [x for x in recordings if x.name not in skips.causes]):
+        raise NothingReadError
+    if others := [x for x in kept if not slowest / 1.5 < x.rate < 1.5 * max(rate, slowest)]:
+        more = f", as are {len(others) - 1:,} more recordings" * (len(others) > 1)
+        warn(
+            f"{others[0].name}: has {others[0].rate:,.6g} rows a second, and is resampled to the "
+            f"model's {rate:,.6g}{more}."
+        )
+    return kept
 
 
 def survey(recordings: Sequence[Recording], rate: float) -> Survey:

@@ -1,48 +1,72 @@
-"""What the text in a cell means: nothing, or a number in some country's spelling."""
+"""What the text of one cell is: nothing, a number, a moment in time or a word."""
 
 import re
+from functools import lru_cache
+from typing import Literal
 
-MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "\\N"}
+Row = list[str]
+Kind = Literal["blank", "number", "moment", "word"]
+
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NaT", "null", "NULL", "\\N"}
 # In a column of numbers these mean nothing too. Elsewhere they may be labels.
-NO_NUMBER = {"-", "–", "—", "--", "?", ".", "na", "n.a.", "none", "missing", "<na>", "#div/0!"}
-PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-POINTED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")
+NO_NUMBER = {"-", "–", "—", "--", "---", "?", ".", "na", "n.a.", "none", "missing", "<na>"}
+NO_NUMBER |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+
+EXPONENT = r"([eE][+-]?\d+)?"
+WITH_POINT = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+){EXPONENT}")
+WITH_COMMA = re.compile(rf"[+-]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)?,\d+{EXPONENT}")
 CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
 OWED = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
-CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
 GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})")  # noqa: RUF001
-# The last two are how data loggers say that a value is a mean or a sample.
+
+CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
+DATE = re.compile(
+    r"\d{4}-\d\d\b|\d{8}[T ]\d|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?(?P<mark>[-/.])\d\d?(?P=mark)\d\d"
+    r"|(\w+,? )?(\d\d?(st|nd|rd|th)?[-/. ]+[A-Za-z]{3,9}[-/., ]+\d\d"
+    r"|[A-Za-z]{3,9}\.? \d\d?\w*,? \d\d)"
+)
+TIME = re.compile(r"(\d+ days?,? )?\d+:\d\d")
+MOMENT = re.compile(
+    rf"((?:{DATE.pattern})[-\d]*|\d+ days?|(?=\d+:))[ T,_]*(\d+(:\d\d)+([.,:]\d+)?)?"
+    r" ?([AaPp]\.?[Mm]\.?)? ?[A-Z]{0,4} ?([+-][\d:]+)?"
+)
+
 UNIT = re.compile(
-    r"[(\[$€£¥₹%°].*|([nµμumchdkM]?(s|m|g|l|L|V|A|W|Wh|N|Nm|T|Pa|Hz|bar|rad|S)|sec|min|h|K|C|mph|kph"
-    r"|rpm|RPM|psi|ppm|ppb|dB|lux|bpm|[dD]eg ?[CF]?|[vV]olts|Avg|Smp)\^?[23²³]?(/\S+)?"
+    r"[(\[$€£¥₹%°].*|\S{1,6}/\S{1,8}|\d+[sdn]|(?i:[ymdhs]{2,4}([-/:. ][ymdhs0]{1,4})+)"
+    r"|([nµμumchdkM]?(s|m|g|l|L|V|A|W|Wh|N|Nm|T|Pa|Hz|bar|rad|S)|K|C)\^?[23²³]?"
+    r"|(?i:(sec|min|hr|second|minute|hour|volt|amp|watt|meter|metre|degree|count)s?|h|mph|kph|rpm"
+    r"|psi|ppm|ppb|db|lux|bpm|deg ?[cf]?|celsius|percent|utc|avg|smp|max|tot|std)"
 )
 
 
+@lru_cache(1 << 12)
+def kind(cell: str) -> Kind:
+    if is_blank(cell):
+        return "blank"
+    if looks_numeric(cell):
+        return "number"
+    return "moment" if len(cell) < 64 and MOMENT.fullmatch(cell) else "word"
+
+
 def is_blank(cell: str) -> bool:
-    """Whether it holds no value, in a column of numbers."""
+    """Whether the cell holds no value, in a column of numbers."""
     return cell in MISSING or cell.casefold() in NO_NUMBER
 
 
 def looks_numeric(cell: str) -> bool:
-    cell = digits(cell)
-    return bool(PLAIN.fullmatch(with_point(cell, True)) or THOUSANDS.fullmatch(cell))
+    return bool(
+        WITH_POINT.fullmatch(cell)
+        or WITH_POINT.fullmatch(cell := digits(cell))
+        or WITH_COMMA.fullmatch(cell)
+    )
 
 
 def digits(cell: str) -> str:
-    """Without currency signs and the spaces that group digits, and with a plain minus."""
+    """Drop currency signs and the spaces that group digits, and write a plain minus."""
     cell = CURRENCY.sub("", GROUPING.sub("", cell)).replace("−", "-")
     return f"-{owed[1] or owed[2]}" if (owed := OWED.fullmatch(cell)) else cell
 
 
-def with_point(cell: str, decimal_comma: bool) -> str:
-    if "," not in cell:
-        return cell
-    if decimal_comma:
-        return cell.replace(".", "").replace(",", ".")
-    return cell.replace(",", "")
-
-
 def key(name: str) -> str:
-    """A column's name, whatever its letter case."""
-    return name.strip().casefold()
+    """A column's name for matching: in any letter case, and commented out or not."""
+    return (name.strip().lstrip("#%/! ") or name.strip()).casefold()

@@ -12,24 +12,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from ncekit.data.recordings import Numbers
-from ncekit.data.tables.table import Table
-from ncekit.errors import InputError
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.tables import cells
+from ncekit.data.tables.cells import DATE, TIME
+from ncekit.data.tables.table import Table, texts_of
+from ncekit.errors import InputError, warn
 from ncekit.settings.tables import DateOrder
 
-DAY = 86_400
-DATE = re.compile(
-    r"\d{4}-\d\d\b|\d{8}[T ]\d|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?([-/.])\d\d?\1\d\d"
-    r"|(\w+,? )?(\d\d?(st|nd|rd|th)?[-/. ]+[A-Za-z]{3,9}[-/., ]+\d\d"
-    r"|[A-Za-z]{3,9}\.? \d\d?\w*,? \d\d)"
-)
-CLOCK = re.compile(r"\d+:\d\d")
+__all__ = ["DATE", "DAY", "TIME", "Moments", "holds", "read_alike", "read_moments"]
+HOUR, DAY = 3600, 86_400
 PARTS = (
-    r"^\s*(?P<date>.*?)[ T,_]*(?:\b|T)(?:(?P<h>\d+):(?P<m>\d\d(?:[.,]\d+)?)"
-    r"(?::(?P<s>\d\d(?:[.,:]\d+)?))? ?(?P<half>[AaPp]\.?[Mm]\.?)? ?(?:Z|UTC|GMT)?"
-    r" ?(?:(?P<sign>[+-])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?\s*$"
+    r"^\s*(?:(?P<days>\d+) days?)?(?P<date>.*?)[ T,_]*(?:\b|T)"
+    r"(?:(?P<h>\d+):(?P<m>\d\d(?:[.,]\d+)?)(?::(?P<s>\d\d(?:[.,:]\d+)?))?"
+    r" ?(?P<half>[AaPp]\.?[Mm]\.?)? ?[A-Z]{0,4} ?"
+    r"(?:(?P<sign>[+-])(?P<zh>\d\d?):?(?P<zm>\d\d)?)?)?\s*$"
 )
-EITHER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2,4}")
+THREE_NUMBERS = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})")
+# Where the year, the month and the day are.
+PLACES: dict[DateOrder, tuple[int, int, int]] = {
+    "day-first": (4, 3, 1),
+    "month-first": (4, 1, 3),
+    "year-first": (1, 3, 4),
+}
+NO_DATE = "isn't a date. Write it as in 2024-03-15 14:30:00."
+OTHER_ORDER = "has day and month in another order than other rows. Correct it."
 
 
 class Moments(NamedTuple):
@@ -38,54 +44,54 @@ class Moments(NamedTuple):
     dated: bool
     """False for times of day alone."""
     order: DateOrder | None = None
-    """Of day and month, where that mattered."""
+    """Of day, month and year, where the dates showed it."""
+    period: float = DAY
+    """After how long a clock with no dates starts again."""
+    assumption: str = ""
+    """What to tell the user, if the column could be read in another way."""
 
 
 def holds(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
-    """Whether most of its first cells are of `DATE`'s or of `CLOCK`'s kind."""
-    values = table.columns[table.find(column)][:200].drop_null().to_pylist()
-    return 2 * sum(bool(pattern.match(str(x).strip())) for x in values) > len(values)
+    """Whether most of the column's first cells are of `DATE`'s or of `TIME`'s kind."""
+    first = table.columns[table.find(column)][:10_000].drop_null()[:200]
+    texts = [text for text in texts_of(first) if not cells.is_blank(text)]
+    return 2 * sum(bool(pattern.match(text)) for text in texts) > len(texts)
 
 
-def read_moments(table: Table, column: str, order: DateOrder | None) -> Moments:
-    """`order` is used where the column's own dates don't settle it."""
-    values, order = table.columns[table.find(column)], table.options.date_order or order
-    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        if pa.types.is_integer(values.type):
-            break
-        try:
-            return Moments(_floats(values.cast(kind, safe=False).cast(pa.int64())) / 1e6, True)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            continue
+def read_moments(
+    table: Table, column: str, usual: DateOrder | None, minutes_first: bool = False
+) -> Moments:
+    """Read a column of dates, times of day or both.
+
+    Args:
+        usual: The order for dates that don't show theirs, unless the table's options give one.
+        minutes_first: Read 12:34 as minutes and seconds.
+    """
+    values = table.columns[table.find(column)]
+    for kind in () if pa.types.is_integer(values.type) else (None, "UTC"):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            micros = values.cast(pa.timestamp("us", kind), safe=False).cast(pa.int64())
+            return Moments(_floats(micros) / 1e6, True)
     parts = pc.extract_regex(values.cast(pa.string()), PARTS)
+    spellings = pc.unique(pc.struct_field(parts, "date").drop_null())
+    texts = ["" if cells.is_blank(text) else text for text in spellings.to_pylist()]
+    which = np.asarray(pc.index_in(pc.struct_field(parts, "date"), spellings).fill_null(len(texts)))
+    has_date = np.array([*map(bool, texts), False])[which]
+    clock, period, assumption = _clock(parts, minutes_first and not has_date.any())
+    if 2 * has_date.sum() <= np.count_nonzero(has_date | ~np.isnan(clock)):
+        for row in np.flatnonzero(has_date)[:1]:
+            raise table.error(row, column, "isn't a time of day, as other rows have. Correct it.")
+        return Moments(clock, False, None, period, assumption.format(column))
 
-    def text(name: str) -> Any:
-        return pc.struct_field(parts, name)
-
-    def number(name: str) -> Numbers:
-        digits = pc.replace_substring_regex(text(name), "[,:]", ".")
-        return _floats(pc.if_else(pc.equal(digits, ""), None, digits))
-
-    hours, minutes, seconds = map(number, "hms")
-    if (half := np.asarray(pc.not_equal(text("half"), "").fill_null(False))).any():
-        later = np.asarray(pc.starts_with(text("half"), "p", ignore_case=True).fill_null(False))
-        hours = np.where(half, hours % 12 + 12 * later, hours)
-    clock = 3600 * hours + 60 * minutes + np.nan_to_num(seconds)
-    if np.nansum(minutes % 1):  # A spreadsheet's 12:34.5 is minutes and seconds.
-        clock /= 60
-    zone = 3600 * np.nan_to_num(number("zh")) + 60 * np.nan_to_num(number("zm"))
-    clock -= np.where(np.asarray(pc.equal(text("sign"), "-").fill_null(False)), -zone, zone)
-
-    spellings = pc.unique(text("date").drop_null())
-    if not any(texts := spellings.to_pylist()):
-        return Moments(clock, False)
-    which = np.asarray(pc.index_in(text("date"), spellings).fill_null(len(texts)))
-    order = _order(table, column, texts, which, order)
-    days = [_day(x, order) for x in texts]
-    if None in days:
-        row = int(np.argmax(which == days.index(None)))
-        raise table.error(row, column, "isn't a date. Write it as in 2024-03-15 14:30:00.")
-    return Moments(np.array([*days, math.nan])[which] + np.nan_to_num(clock), True, order)
+    order, assumption = _order(table, column, texts, which, usual)
+    days = np.array([*(_day(text, order) for text in texts), math.nan])[which]
+    for row in np.flatnonzero(np.isnan(days) & (has_date | ~np.isnan(clock)))[:1]:
+        text = texts[which[row]]
+        swapped = any(not math.isnan(_day(text, x)) for x in ("day-first", "month-first"))
+        raise table.error(row, column, OTHER_ORDER if swapped else NO_DATE)
+    return Moments(
+        days + np.nan_to_num(clock), True, None if assumption else order, DAY, assumption
+    )
 
 
 def read_alike(table: Table, columns: list[str]) -> list[Numbers]:
@@ -94,37 +100,104 @@ def read_alike(table: Table, columns: list[str]) -> list[Numbers]:
     for column in columns:
         with suppress(InputError):
             order = order or read_moments(table, column, None).order
-    return [read_moments(table, column, order).seconds for column in columns]
+    read = [read_moments(table, column, order) for column in columns]
+    for assumption in [x.assumption for x in read if x.assumption][:1]:
+        warn(f"{table.name}: {assumption}.")
+    return [x.seconds for x in read]
+
+
+def _clock(parts: Any, minutes_first: bool) -> tuple[Numbers, float, str]:
+    """Seconds from midnight in UTC, after how long they start again, and what was assumed."""
+
+    def number(name: str) -> Numbers:
+        digits = pc.replace_substring_regex(pc.struct_field(parts, name), "[,:]", ".")
+        return _floats(pc.if_else(pc.equal(digits, ""), None, digits))
+
+    def has(name: str, pattern: str) -> Any:
+        found = pc.match_substring_regex(pc.struct_field(parts, name), pattern)
+        return np.asarray(found.fill_null(False))
+
+    hours, minutes, seconds = map(number, "hms")
+    if (half := has("half", ".")).any():
+        hours = np.where(half, hours % 12 + 12 * has("half", "[Pp]"), hours)
+    clock = HOUR * hours + 60 * minutes + np.nan_to_num(seconds)
+    period, assumption, count = DAY, "", np.count_nonzero(~np.isnan(clock))
+    # Two fields may be hours and minutes. A spreadsheet's 12:34.0 is minutes and seconds.
+    if 2 * (short := ~np.isnan(clock) & np.isnan(seconds) & ~half).sum() > count:
+        wraps = ((hours[:-1] == 59) & (hours[1:] == 0)).any()
+        if minutes_first or wraps or 2 * has("m", "[.,]").sum() > count:
+            clock, period = np.where(short, clock / 60, clock), HOUR
+        else:
+            assumption = "read {} as hours and minutes (for minutes and seconds, use --time-unit s)"
+    elif count:
+        clock = np.where(short & has("m", "[.,]"), clock / 60, clock)
+    zone = HOUR * np.nan_to_num(number("zh")) + 60 * np.nan_to_num(number("zm"))
+    clock -= np.where(has("sign", "-"), -zone, zone)
+    days = number("days")
+    return np.where(np.isnan(days), clock, DAY * days + np.nan_to_num(clock)), period, assumption
 
 
 def _order(
-    table: Table, column: str, texts: list[str], which: Any, given: DateOrder | None
-) -> DateOrder | None:
-    found = {n: parts for n, text in enumerate(texts) if (parts := EITHER.fullmatch(text))}
-    days_first = [n for n, parts in found.items() if int(parts[1]) > 12]
-    months_first = [n for n, parts in found.items() if int(parts[3]) > 12]
-    unclear = [n for n, parts in found.items() if int(parts[1]) != int(parts[3])]
-    if days_first and months_first:
-        row = int(np.argmax(which == max(days_first[0], months_first[0])))
-        raise table.error(row, column, "has day and month in another order than earlier rows.")
-    if days_first or months_first:
-        return "day-first" if days_first else "month-first"
-    if given or not unclear:
-        return given
-    if all(parts[2] == "." for parts in found.values()):
-        return "day-first"
-    problem = "may have the day or the month first. Write it as in 2024-03-15, or fit with "
-    problem += "--date-order day-first or month-first."
-    raise table.error(int(np.argmax(which == unclear[0])), column, problem)
+    table: Table, column: str, texts: list[str], which: Ints, usual: DateOrder | None
+) -> tuple[DateOrder | None, str]:
+    """The order of dates such as 03/04/24, and what to tell the user if it was assumed."""
+    counts = np.bincount(which, minlength=len(texts))
+    open_ = [n for n, text in enumerate(texts) if THREE_NUMBERS.fullmatch(text)]
+    if not open_:
+        return None, ""
+    days = {order: np.array([_day(texts[n], order) for n in open_]) for order in PLACES}
+    misfits = {order: counts[open_][np.isnan(days[order])].sum() for order in PLACES}
+    given = table.options.date_order
+    if given and misfits[given] <= 1 < len(table):
+        return given, ""
+    possible = [order for order in PLACES if misfits[order] == min(misfits.values())]
+    for order in set(PLACES) - {"year-first", *possible}:
+        # One stray cell mustn't decide for the others.
+        if misfits[order] == 1 and len(table) >= 10:
+            stray, own = np.isnan(days[order]), days[possible[0]]
+            if (np.abs(own[~stray] - own[stray]) > 31 * DAY).all():
+                raise table.error(
+                    int(np.argmax(which == open_[stray.argmax()])), column, OTHER_ORDER
+                )
+
+    assumption = f"read {texts[open_[0]]} in {column} as {{}} (see --date-order)"
+    if "year-first" in possible[1:]:
+        # The year changes most slowly. With one date, or one row a year, nothing shows it.
+        spans = [np.nanmax(days[order]) - np.nanmin(days[order]) for order in possible]
+        yearly = len(open_) == counts[open_].sum() and len({texts[n][:5] for n in open_}) == 1
+        if (10 * spans[-1] < min(spans[:-1]) and not yearly) or (
+            usual == "year-first" and not spans[-1]
+        ):
+            possible = ["year-first"]
+        elif possible.pop() and spans[-1] <= min(spans[:-1]) and not usual and len(possible) == 1:
+            return possible[0], assumption.format(possible[0])
+    if len(possible) == 1:
+        return possible[0], assumption.format(f"{possible[0]}, not {given}") if given else ""
+    if usual in possible:
+        return usual, ""
+    if not len(unclear := np.flatnonzero(days["day-first"] != days["month-first"])):
+        return None, ""
+    if all("." in texts[n] for n in open_):
+        return "day-first", ""
+    problem = "may have the day or the month first. Write it as in 2024-03-15, or add "
+    problem += "--date-order day-first, month-first or year-first."
+    raise table.error(int(np.argmax(which == open_[unclear[0]])), column, problem)
 
 
-def _day(text: str, order: DateOrder | None) -> float | None:
-    day_first = order == "day-first" and not text[:4].isdigit()
+def _day(text: str, order: DateOrder | None) -> float:
+    """Seconds since 1970, or NaN if it is no date in that order."""
     try:
-        moment = parser.parse(text, default=datetime(1, 1, 1), dayfirst=day_first)
+        if parts := THREE_NUMBERS.fullmatch(text):
+            year, month, day = (parts[place] for place in PLACES[order or "day-first"])
+            form = f"%{'y' if len(year) < 3 else 'Y'} %m %d"
+            moment = datetime.strptime(f"{year} {month} {day}", form)
+            # Two digits mean the nearest such year.
+            moment = moment.replace(year=parser.parserinfo().convertyear(int(year)))
+        else:
+            moment = parser.parse(text, default=datetime(1, 1, 1))
     except (ValueError, OverflowError):
-        return None
-    return calendar.timegm(moment.utctimetuple()) if moment.year > 1 else None
+        return math.nan
+    return calendar.timegm(moment.utctimetuple()) if moment.year > 1 else math.nan
 
 
 def _floats(values: Any) -> Numbers:

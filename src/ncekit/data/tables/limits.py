@@ -28,28 +28,34 @@ def check_shape(name: str, rows: int, columns: int) -> None:
 
 
 def check_workbook(name: str, content: bytes) -> None:
+    if zipfile.is_zipfile(io.BytesIO(content)):
+        with zipfile.ZipFile(io.BytesIO(content)) as book:
+            check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
+
+
+def check_sheet(name: str, content: bytes, title: str) -> None:
     """The reader makes room for every cell up to the farthest, and aborts if it can't."""
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as book:
-        check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
         if "xl/workbook.xml" not in book.namelist():
             return
         letters, rows = {b"A"}, 1
-        for cell in FILLED_CELL.finditer(book.read(_first_sheet(book))):
+        for cell in FILLED_CELL.finditer(book.read(_sheet_file(book, title))):
             letters.add(cell[1])
             rows = max(rows, int(cell[2]))
     last = max(letters, key=lambda x: (len(x), x)).decode()
     if rows * sum(26**n * (ord(x) - 64) for n, x in enumerate(last[::-1])) > MAX_SHEET_CELLS:
         raise InputError(
-            f"{name}: its first sheet reaches to {last}{rows}, which is over {MAX_SHEET_CELLS:,} "
-            "cells. Clear any stray cells out there, or save it as CSV."
+            f"{name}: sheet {title!r} reaches to {last}{rows}, which is over {MAX_SHEET_CELLS:,} "
+            "cells. Copy the table alone to a new sheet, or save it as CSV."
         )
 
 
-def _first_sheet(book: zipfile.ZipFile) -> str:
+def _sheet_file(book: zipfile.ZipFile, title: str) -> str:
     sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-    key = next(value for name, value in next(sheets).items() if name.endswith("}id"))
+    sheet = next(x for x in sheets if x.get("name") == title)
+    key = next(value for name, value in sheet.items() if name.endswith("}id"))
     links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
     target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
     return "xl/" + target.removeprefix("/").removeprefix("xl/")

@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
-from ncekit.data.tables.table import Table
+from ncekit.data.tables.table import Table, texts_of
 from ncekit.errors import InputError, warn
 
 SAMPLE, MANY_ROWS = 200, 100_000
 ID_NAME = re.compile(
-    r"(?i:|unnamed: \d+|__index_level_\d+__|#|no\.?|nr\.?|row|index|idx|key|(.*[\W_])?u?u?id)"
+    r"(?i:|unnamed: \d+|#|no\.?|nr\.?|row|index|idx|key|(.*[\W_])?u?u?id)"
     r"|(?i:id[\W_].*)|.*[a-z]I[dD]"
 )
 
@@ -32,19 +33,19 @@ def choose(table: Table, wanted: Sequence[str], ignored: Sequence[str]) -> dict[
     chosen = [table.header[n] for n in places if n not in skipped]
     if wanted:
         return dict.fromkeys(chosen, "")
-    if chosen.count("") > 1:  # Trailing separators make columns with no name.
-        chosen = list(filter(None, chosen))
-    reasons = {name: objection(table, name) for name in chosen}
-    reasons = {name: why for name, why in reasons.items() if name or why != "empty"}
+    # Trailing separators make columns with neither a name nor values.
+    reasons = {name: objection(table, name) for name in chosen if name}
     announce(table, reasons)
     return reasons
 
 
 def announce(table: Table, reasons: dict[str, str]) -> None:
-    if left := [f"{name or 'a column with no name'} ({x})" for name, x in reasons.items() if x]:
+    if left := [f"{name} ({x})" for name, x in reasons.items() if x]:
         warn(f"{table.name}: left out {', '.join(left)}. To use a column, name it in --columns.")
     if all(reasons.values()):
-        raise InputError(f"{table.name}: has no column of numbers to use. Check its contents.")
+        raise InputError(
+            f"{table.name}: has no column of numbers to use. See what ncekit inspect finds in it."
+        )
 
 
 def matrix(table: Table, columns: Sequence[str]) -> Numbers:
@@ -79,14 +80,26 @@ def objection(table: Table, name: str) -> str:
     if not is_numeric(table, name):
         return "text" if _sample(table, name) else "empty"
     numbers = table.numbers(name)
-    if not table.named or np.nansum(numbers[:SAMPLE] % 1) or np.nansum(numbers % 1):
+    if name in table.index and len(table.index) < len(table.header):
+        return "an index"
+    if not table.named or not is_whole(numbers):
         return ""
-    counts = len(numbers) > 5 and (np.diff(numbers) == 1).all()
+    # A counter may skip a lost row, or start again.
+    counts = len(numbers) > 5 and np.mean(np.diff(numbers) == 1) >= 0.95
     return "an ID" if counts or ID_NAME.fullmatch(name) else ""
+
+
+def is_whole(numbers: Numbers) -> bool:
+    """Whether all are whole, but for one stray among many."""
+    strays = int(len(numbers) > 20)
+    return all(np.count_nonzero(x % 1 > 0) <= strays for x in (numbers[:SAMPLE], numbers))
 
 
 def _sample(table: Table, name: str) -> list[str]:
     values = table.columns[table.find(name)].drop_null()
-    spread = (values[n].as_py() for n in range(0, len(values), 1 + len(values) // SAMPLE))
-    texts = (str(int(x) if isinstance(x, bool) else x).strip() for x in spread)
-    return [text for text in texts if not cells.is_blank(text)]
+    if pa.types.is_boolean(values.type):
+        values = values.cast(pa.int8())
+    elif pa.types.is_string(values.type) and len(values) > SAMPLE:  # It may be mostly NA.
+        values = values.filter(pc.invert(pc.is_in(values, pa.array(cells.MISSING))))
+    spread = values.take(np.arange(0, len(values), 1 + len(values) // SAMPLE))
+    return [text for text in texts_of(spread) if not cells.is_blank(text)]

@@ -2,52 +2,90 @@
 
 import io
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ncekit.data.arrays import read_npy
 from ncekit.data.tables.delimited import read_delimited
-from ncekit.data.tables.grid import from_grid
-from ncekit.data.tables.limits import check_bytes, check_shape, check_workbook
-from ncekit.data.tables.table import Table
+from ncekit.data.tables.header import Known, Wanted
+from ncekit.data.tables.limits import check_bytes, check_shape
+from ncekit.data.tables.table import UNNAMED, Table
+from ncekit.data.tables.workbook import read_workbook
 from ncekit.errors import InputError
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+SUFFIXES = {".csv", ".tsv", ".npy", ".parquet", *WORKBOOKS}
+# How a zipped workbook, an old workbook and a Parquet file begin. Loggers also call text .xls.
+WORKBOOK_STARTS, PARQUET_START = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1"
+
 
 def read_table(
-    source: Any, required: str | None = None, options: TableOptions = DEFAULT_OPTIONS
+    source: Any,
+    required: str | Sequence[str] | None = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+    known: Known | None = None,
 ) -> Table:
-    return replace(_read(source, required, options.encoding or "utf-8"), options=options)
+    """Read delimited text, a workbook, Parquet, .npy, an array or a data frame.
 
+    A warning names the rows that aren't data.
 
-def _read(source: Any, required: str | None, encoding: str) -> Table:
-    """Read CSV, TSV, xlsx, Parquet, .npy, an array or a data frame.
-
-    `required` is a column that the header must have. It helps to find the header among text.
+    Args:
+        required: A column that a file's header must have, or several of which it must have one.
+        known: The table that a model was fitted on, if this one is for that model.
     """
+    (table := read_quietly(source, required, options, known)).announce()
+    return table
+
+
+def read_quietly(
+    source: Any,
+    required: str | Sequence[str] | None = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+    known: Known | None = None,
+) -> Table:
+    """Like `read_table`, but leave it to the caller to tell the user of the table's notes."""
     if hasattr(source, "columns"):
-        return _from_frame(source)
-    if not isinstance(source, str | os.PathLike):
-        return _from_array("the array", source)
-    if (path := Path(source)).suffix.lower() == ".npy":
-        return _from_array(str(path), read_npy(path))
-    content = read_bytes(path)
-    if (reader := _BINARY.get(path.suffix.lower())) is None:
-        if not (encoding == "utf-8" and content.isascii()):  # Skipping it saves a quarter.
-            content = read_text(str(path), content, encoding).encode(errors="replace")
-        table = read_delimited(str(path), content, required)
+        table = _from_frame(source)
+    elif not isinstance(source, str | os.PathLike):
+        table = _from_array("the array", source)
+    elif (path := Path(source)).suffix.lower() == ".npy":
+        table = _from_array(str(path), read_npy(path))
+    else:
+        known, names = known or Known(), [required] if isinstance(required, str) else required
+        # What the model was fitted with is only a hint, since new files may be laid out otherwise.
+        row = None if options.header_row == known.header_row else options.header_row
+        sheet = None if options.sheet == known.sheet else options.sheet
+        table = _from_file(path, Wanted(row, names or (), known), sheet, options.encoding)
+    return replace(table, options=options)
+
+
+def _from_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | None) -> Table:
+    name, content, suffix = str(path), read_bytes(path), path.suffix.lower()
+    is_parquet = suffix == ".parquet" or content.startswith(PARQUET_START + b"\x15")
+    if not (is_parquet or content.startswith(WORKBOOK_STARTS) or suffix in WORKBOOKS - {".xls"}):
+        if not (encoding in (None, "utf-8") and content.isascii()):  # Skipping it saves a quarter.
+            content = read_text(name, content, encoding).encode(errors="replace")
+        if content.count(b"\0", 0, 200) > 20:
+            raise undecodable(name, encoding or "utf-8", "it has zero bytes")
+        table = read_delimited(name, content, wanted)
         pa.default_memory_pool().release_unused()
         return table
     try:
-        return reader(str(path), content, required)
-    except (InputError, MemoryError):
+        return (
+            _parquet(name, content) if is_parquet else read_workbook(name, content, wanted, sheet)
+        )
+    except (InputError, MemoryError, KeyboardInterrupt):
         raise
-    except Exception as error:  # Each library has several errors for a damaged file.
+    except BaseException as error:  # Each library has several errors for a damaged file.
         raise InputError(
             f"{path}: isn't a whole {path.suffix} file of plain values. Save it again."
         ) from error
@@ -114,27 +152,21 @@ def _typed(name: str, columns: dict[Any, Any], named: bool = True) -> Table:
 
 def _arrow(values: Any) -> Any:
     try:
-        is_arrow = isinstance(values, pa.ChunkedArray)
+        is_arrow = isinstance(values, pa.ChunkedArray | pa.Array)
         array = values if is_arrow else pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Mixed types.
         return pa.array([None if value is None else str(value) for value in values], pa.string())
     if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
         return array.cast(pa.timestamp(array.type.unit, "+00:00"))
     if pa.types.is_duration(array.type):
-        return pa.array(np.asarray(array) / np.timedelta64(1, "s"))
+        seconds = SECONDS[array.type.unit]
+        return pc.multiply(array.cast(pa.int64()).cast(pa.float64(), safe=False), seconds)
+    if pa.types.is_dictionary(array.type):
+        return _arrow(array.cast(array.type.value_type))
     return array
 
 
-def _spreadsheet(name: str, content: bytes, required: str | None) -> Table:
-    import fastexcel
-
-    check_workbook(name, content)
-    book = fastexcel.read_excel(content)
-    sheet = book.load_sheet(0, header_row=None, skip_rows=0, dtypes="string")
-    return from_grid(name, zip(*sheet.to_arrow().to_pydict().values(), strict=True), required)
-
-
-def _parquet(name: str, content: bytes, _: str | None) -> Table:
+def _parquet(name: str, content: bytes) -> Table:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
@@ -142,13 +174,7 @@ def _parquet(name: str, content: bytes, _: str | None) -> Table:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     check_bytes(name, sum(group.total_byte_size for group in groups), " when unpacked")
     (table := file.read()).validate(full=True)
-    return _typed(name, dict(zip(table.column_names, table.columns, strict=True)))
-
-
-_BINARY: dict[str, Callable[[str, bytes, str | None], Table]] = {
-    ".xlsx": _spreadsheet,
-    ".xls": _spreadsheet,
-    ".ods": _spreadsheet,
-    ".parquet": _parquet,
-}
-SUFFIXES = {".csv", ".tsv", ".npy", *_BINARY}
+    # pandas stores an index with no name last, and CSV would have it first.
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    levels = [columns.pop(x) for x in table.column_names if re.fullmatch(r"__index_level_\d+__", x)]
+    return _typed(name, {f"{UNNAMED}{n}": x for n, x in enumerate(levels)} | columns)

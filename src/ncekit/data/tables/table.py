@@ -1,8 +1,11 @@
 """Columns that remember their rows, read as text or as numbers on demand."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,9 +14,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ncekit.data.recordings import Numbers
-from ncekit.data.tables import cells
-from ncekit.errors import InputError
+from ncekit.data.tables import cells, decimals
+from ncekit.errors import InputError, warn
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
+
+UNNAMED = "Unnamed: "
+"""With its place, the name of a column that has values and no name, as in pandas."""
+NO_TIME = "isn't a time. Write seconds, as in 62.5 or 1:02.5."
+NO_NUMBER = (
+    "isn't a number. Correct it, or leave it empty. If it lies above the data, give the header's "
+    "row as --header-row N."
+)
 
 
 @dataclass(frozen=True)
@@ -24,13 +35,17 @@ class Table:
     """Arrow arrays: mostly of text from a file that people edit, and else of their own types."""
     lines: NDArray[np.int64]
     """Each row's number, as an editor or a spreadsheet shows it."""
-    decimal_comma: bool = False
-    """Whether the rest of the file suggests that 1,234 is a little over one."""
+    decimal_comma: bool | None = None
+    """Whether the file as a whole has a comma as its decimal mark, if it shows that."""
     named: bool = True
     """False if there was no header, so that the columns are called 0, 1, 2, ..."""
     files: NDArray[np.str_] | None = None
     """Each row's, in a table that joins several."""
     options: TableOptions = DEFAULT_OPTIONS
+    units: dict[str, str] = field(default_factory=dict)
+    """By column, from a row under the header."""
+    notes: dict[str, list[int]] = field(default_factory=dict)
+    """What was done with rows that aren't plain data, with {} for those rows, and their numbers."""
     _read: dict[tuple[int, bool], Numbers] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -40,8 +55,17 @@ class Table:
             name, header, [pa.array(x, from_pandas=True) for x in rows.T], lines, named=False
         )
 
+    @property
+    def index(self) -> list[str]:
+        """The first columns, if they have no names, as pandas and R write an index."""
+        return list(takewhile(lambda name: name.startswith(UNNAMED), self.header))
+
     def __len__(self) -> int:
         return len(self.lines)
+
+    def announce(self) -> None:
+        if said := [note.replace("{}", describe_rows(rows)) for note, rows in self.notes.items()]:
+            warn(f"{self.name}: {'; '.join(said)}.")
 
     def has(self, column: str) -> bool:
         return cells.key(column) in self._places
@@ -52,15 +76,17 @@ class Table:
         found = [n for n in places if self.header[n] == column] or places
         if not found:
             names = ", ".join(filter(None, self.header))
-            raise InputError(f"{self.name}: has no column {column!r}. Choose from: {names}.")
+            raise InputError(
+                f"{self.name}: has no column {column!r}. Choose from: {names}. "
+                "If those aren't its names, see ncekit inspect, --header-row and --sheet."
+            )
         if len(found) > 1:
             raise InputError(f"{self.name}: has {len(found)} columns named {column!r}. Rename one.")
         return found[0]
 
     def cells(self, column: str) -> list[str]:
         """The column's text as it was written. Only an empty cell is ""."""
-        values = self.columns[self.find(column)].to_pylist()
-        return ["" if value is None else str(value).strip() for value in values]
+        return texts_of(self.columns[self.find(column)])
 
     def text(self, column: str) -> list[str]:
         """The column's text, with "" for NA, null and the like."""
@@ -68,8 +94,8 @@ class Table:
 
     def names(self, columns: Sequence[str]) -> list[str]:
         """Each row's values as one name, the same whether a number was stored as 3 or as 3.0."""
-        rows = zip(*map(self.text, columns), strict=True)
-        return ["/".join(cell.removesuffix(".0") for cell in row) for row in rows]
+        rows = zip(*map(self.cells, columns), strict=True)
+        return ["/".join(re.sub(r"^(-?\d+)\.0$", r"\1", cell) for cell in row) for row in rows]
 
     def numbers(self, column: str, clock: bool = False) -> Numbers:
         """NaN where missing. With `clock`, 1:02.5 is 62.5."""
@@ -91,7 +117,7 @@ class Table:
     def error(self, row: int, column: str, problem: str) -> InputError:
         name = self.name if self.files is None else self.files[row]
         place = f"{name}, row {self.lines[row]}, column {column}"
-        return InputError(f"{place}: {self.text(column)[row][:100]!r} {problem}")
+        return InputError(f"{place}: {self.take([row]).cells(column)[0][:100]!r} {problem}")
 
     def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Table":
         rows = np.asarray(rows, np.int64)
@@ -104,50 +130,68 @@ class Table:
         places: dict[str, list[int]] = {}
         for place, name in enumerate(self.header):
             places.setdefault(cells.key(name), []).append(place)
+        if self.index:  # Stored models may know an index by its empty name.
+            places[""] = [0]
         return places
 
     def _plain(self, values: Any) -> Numbers | None:
         """The quick way, for typed columns and for text that needs no thought."""
         if pa.types.is_temporal(values.type):
             return None
-        if self.decimal_comma and pa.types.is_string(values.type):
-            if pc.any(pc.match_substring(values, ".")).as_py():
+        if pa.types.is_string(values.type):
+            if self.decimal_comma and pc.any(pc.match_substring(values, ".")).as_py():
                 return None
-            values = pc.replace_substring(values, ",", ".")
+            if self.decimal_comma:
+                values = pc.replace_substring(values, ",", ".")
+            if pc.any(missing := pc.is_in(values, pa.array(cells.MISSING))).as_py():
+                values = pc.if_else(missing, None, values)
         try:
             return np.asarray(values.cast(pa.float64(), safe=False))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
 
     def _spelled(self, column: str, clock: bool) -> Numbers:
+        """The slow way, which reads each distinct spelling and can name the cell that it can't."""
         texts = self.text(column)
-        distinct = {
-            x: "" if cells.is_blank(x) else cells.digits(x) or x for x in dict.fromkeys(texts)
-        }
-        commas = [text for text, cell in distinct.items() if "," in cell]
-        decimal = any(not cells.THOUSANDS.fullmatch(distinct[text]) for text in commas)
-        if commas and not decimal and not any("." in cell for cell in distinct.values()):
-            if not self.decimal_comma:
-                problem = "may hold a decimal comma or a thousands mark. Use a decimal point alone."
-                raise self.error(texts.index(commas[0]), column, problem)
-            decimal = True
-        points = [text for text, cell in distinct.items() if "." in cell and "," not in cell]
-        grouped = points and all(cells.POINTED.fullmatch(distinct[text]) for text in points)
-        if grouped and (decimal or self.decimal_comma):
-            if len(points) == sum(map(bool, distinct.values())):
-                problem = "may hold a decimal point or a thousands mark. Remove thousands marks."
-                raise self.error(texts.index(points[0]), column, problem)
-            distinct |= {text: distinct[text].replace(".", "") for text in points}
+        counts = Counter(x for x in texts if not cells.is_blank(x))
+        digits = {text: cells.digits(text) for text in counts}
+        comma = own = decimals.uses_comma({digits[text]: n for text, n in counts.items()})
+        comma = self.decimal_comma if own is None else own
+        all_unclear = all(map(decimals.is_unclear, digits.values()))
         values = {}
-        for text, cell in distinct.items():
+        for text, cell in digits.items():
+            # 1,234 needs other cells to show its meaning, and 1.234 only that none is against it.
+            if decimals.is_unclear(cell) and (
+                comma is None if "," in cell else comma and all_unclear
+            ):
+                mark = "comma" if "," in cell else "point"
+                problem = (
+                    f"may hold a decimal {mark} or a thousands mark. Save it without the latter."
+                )
+                raise self.error(texts.index(text), column, problem)
             if clock and (parts := cells.CLOCK.fullmatch(cell)):
                 hours, minutes, seconds = (float(x.replace(",", ".")) for x in parts.groups("0"))
                 values[text] = 3600 * hours + 60 * minutes + seconds
-            elif not cell or cells.PLAIN.fullmatch(cell := cells.with_point(cell, decimal)):
-                values[text] = float(cell or "nan")
+            elif (value := decimals.value(cell, comma)) is not None:
+                values[text] = value
             else:
-                problem = "a number. Correct it, or leave it empty"
-                if clock:
-                    problem = "a time. Write seconds, as in 62.5 or 1:02.5"
-                raise self.error(texts.index(text), column, f"isn't {problem}.")
-        return np.array([values[text] for text in texts], np.float64)
+                raise self.error(texts.index(text), column, NO_TIME if clock else NO_NUMBER)
+        return np.array([values.get(text, np.nan) for text in texts], np.float64)
+
+
+def texts_of(values: Any) -> list[str]:
+    """Write an Arrow array's values as text."""
+    # Python's own types can't hold nanoseconds, and need the system's time zones.
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("us"), safe=False)
+    elif pa.types.is_time(values.type):
+        values = values.cast(pa.time64("us"), safe=False)
+    return ["" if value is None else str(value).strip() for value in values.to_pylist()]
+
+
+def describe_rows(lines: Sequence[int]) -> str:
+    if len(lines) > 3 and lines[-1] - lines[0] + 1 > len(lines):
+        return f"{len(lines):,} rows (from row {lines[0]})"
+    if len(lines) > 2 and lines[-1] - lines[0] + 1 == len(lines):
+        return f"rows {lines[0]} to {lines[-1]}"
+    return f"row{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ncekit.data import kinds
 from ncekit.data.images import sources as images
-from ncekit.data.recordings import count_files, paths_in
 from ncekit.data.text import sources as text
-from ncekit.data.text.sniffing import looks_like_text
 from ncekit.errors import InputError
 from ncekit.models.cpc import domains, fitting
 from ncekit.models.cpc.fitted import Fitted
@@ -74,20 +73,5 @@ def suffixes_read(kind: str, folder: Path) -> Collection[str]:
 
 
 def kind_of(settings: CPCSettings, data: Any) -> str:
-    """The one that most files have. Plain arrays are sound."""
-    if settings.kind or text.is_text(data):
-        return settings.kind or "text"
-    if images.holds_images(data):
-        return "image"
-    if paths := paths_in(data):
-        counts, written = count_files(paths), ("series", "text")
-        # Tables and text lose a tie, as other files often come each with its notes.
-        order = sorted(KINDS, key=written.__contains__)
-        kind = max(order, key=lambda kind: sum(counts[x] for x in KINDS[kind].suffixes))
-        if kind not in written:
-            return kind
-        return written[looks_like_text(paths, KINDS[kind].suffixes, TableOptions.of(settings))]
-    tables = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
-    return (
-        "series" if tables or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3 else "audio"
-    )
+    suffixes = {name: kind.suffixes for name, kind in KINDS.items()}
+    return settings.kind or kinds.kind_of(data, suffixes, TableOptions.of(settings))

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from ncekit.data.quirks import Quirks
 from ncekit.data.recordings import Numbers
-from ncekit.data.tables import Table, numeric
+from ncekit.data.tables import Known, Table, numeric
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.density import DensityMetrics
 from ncekit.models import folder
@@ -35,6 +35,12 @@ class Layout:
     components: Annotated[int, Meta(ge=1, le=4096)] | None
     """None if the noise is a flow."""
     width: Annotated[int, Meta(ge=8, le=2048)]
+    header_row: int | None = None
+    sheet: str | None = None
+
+    @property
+    def known(self) -> Known:
+        return Known(self.quirks.names if self.named else [], self.header_row, self.sheet)
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,15 @@ def fit(
         picture=density.picture(quirks.free, *shown),
     )
     components = len(noise.means) if isinstance(noise, Mixture) else None
-    layout = Layout(quirks, table.header, table.named, components, int(settings.width))
+    layout = Layout(
+        quirks,
+        table.header,
+        table.named,
+        components,
+        int(settings.width),
+        settings.header_row,
+        settings.sheet,
+    )
     count = min(len(held_out), QUANTILES)
     quantiles = np.quantile(final.model, (np.arange(count) + 0.5) / count, method="hazen")
     return FittedDensity(layout, energy, quantiles, metrics)
@@ -140,7 +148,7 @@ def _read(settings: DensitySettings, table: Table) -> tuple[Numbers, Quirks, lis
         raise InputError(f"{table.name}: every column is constant, so there is nothing to model.")
     for note in quirks.notes():
         warn(note)
-    left_out = [f"{name or 'one with no name'} ({why})" for name, why in reasons.items() if why]
+    left_out = [f"{name} ({why})" for name, why in reasons.items() if why]
     return rows, quirks, [f"Left out: {', '.join(left_out)}."] if left_out else []
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from ncekit.data.archive import Archive, Parts, Written
 from ncekit.data.destinations import TableOutput
 from ncekit.data.outputs import InMemory, check_output, write_table
-from ncekit.data.recordings import Numbers, Skips, shown
+from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, shown
 from ncekit.data.spool import Place
 from ncekit.data.tables import SUFFIXES, Table, read_table
 from ncekit.files import PathLike
@@ -79,7 +79,7 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
         return tags
 
     def _write_scores(self, paths: list[Path], output: Path) -> Written:
-        archive, skips = Archive.of(paths, SUFFIXES, None), Skips(self.strict)
+        archive, skips = Archive.of(paths, {*SUFFIXES, OTHER_LOGS}, None), Skips(self.strict)
 
         def parts(files: list[Path]) -> Parts:
             for number, file in enumerate(files):
@@ -100,7 +100,7 @@ class Density(DensitySettings, DensityMixin, Model[FittedDensity]):  # type: ign
         return float(effective)
 
     def _table(self, X: Any) -> Table:
-        return read_table(X, options=TableOptions.of(self))
+        return read_table(X, None, TableOptions.of(self), self._checked().plan.known)
 
     def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> FittedDensity:
-        return fitting.fit(self, self._table(X), checkpoint, resume)
+        return fitting.fit(self, read_table(X, options=TableOptions.of(self)), checkpoint, resume)

@@ -21,7 +21,7 @@ from ncekit.models.items import ItemModel
 from ncekit.models.probing.head import Head
 from ncekit.models.probing.judge import Judge, check_values
 from ncekit.progress import progress
-from ncekit.settings.tables import TableOptions
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 from ncekit.settings.units import Unit
 
 FitFor = Callable[[bool], Fit]
@@ -64,7 +64,8 @@ class ItemClassifier:
     ) -> Written:
         """Stream labels, with paths and probabilities, to a .npz, .parquet or .csv file."""
         options = TableOptions(encoding, header_row=header_row, sheet=sheet)
-        fitted, judge = self._fitted.reading(options), self._judge
+        fitted, judge = self._fitted, self._judge
+        fitted = fitted if options == DEFAULT_OPTIONS else fitted.reading(options)
         identity = repr(self._head) + judge.digest(fitted.width)
 
         def columns(rows: Floats) -> dict[str, Array]:

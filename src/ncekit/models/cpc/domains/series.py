@@ -41,6 +41,8 @@ class Series(Domain, tag="series"):
     scales: list[Annotated[float, Meta(gt=0)]]
     changes: list[Annotated[float, Meta(gt=0)]]
     """The usual step from one sample to the next, in units of `scales`."""
+    upsampling: Annotated[float, Meta(ge=1, le=survey.MAX_UPSAMPLING)] = 1.0
+    """How many times the rate is the training data's."""
 
     SUFFIXES, READS = sources.SUFFIXES - {".txt", ".dat"}, sources.SUFFIXES
     NOUN, CLASSIC, SETTINGS = "series", "summary", {"frame"} | names_of(SeriesSettings)
@@ -58,26 +60,32 @@ class Series(Domain, tag="series"):
         roles = indexing.choose_roles(found, settings)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips)
         recordings = indexing.keep(x.recording for x in parts)
-        rate = float(settings.rate or survey.usual_rate(recordings))
+        usual = survey.usual_rate(recordings)
+        rate = float(settings.rate or usual)
+        recordings = survey.at_a_usable_rate(recordings, rate, min(rate, usual), skips)
         seen = survey.survey(recordings, rate)
         if flat := [name for name, x in zip(roles.channels, seen.scales, strict=True) if not x]:
             warn(f"These channels never change, and teach nothing: {', '.join(flat)}.")
         hop, span = _sizes(seen, settings.frame and settings.frame * rate)
         scales, changes = (np.where(x > 0, x, 1).tolist() for x in (seen.scales, seen.changes))
-        return cls(roles, rate, hop, span, seen.centres.tolist(), scales, changes), recordings
+        centres, upsampling = seen.centres.tolist(), max(1.0, rate / usual)
+        return cls(roles, rate, hop, span, centres, scales, changes, upsampling), recordings
 
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
-        found = sources.find(data, self.roles.filled(options))
-        return indexing.keep(
-            x.recording for x in indexing.read(found, self.roles, self.rate, skips)
-        )
+        found = sources.find(data, self.roles.filled(options), self.roles.known)
+        parts = indexing.read(found, self.roles, self.rate, skips)
+        return self._usable(indexing.keep(x.recording for x in parts), skips)
 
     def labelled(
         self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
         if request.recordings or not marks.are_inside(source, self.roles.filled(request.options)):
             return super().labelled(source, request, skips)
-        return marks.read(source, self.roles, self.rate, request, skips)
+        labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
+        return labels, self._usable(recordings, skips)
+
+    def _usable(self, recordings: list[Recording], skips: Skips) -> list[Recording]:
+        return survey.at_a_usable_rate(recordings, self.rate, self.rate / self.upsampling, skips)
 
     @property
     def hearing(self) -> tuple[float, float]:

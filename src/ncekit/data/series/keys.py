@@ -1,0 +1,95 @@
+"""The columns that tell apart the recordings in one table, such as a store and an item."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.series import clock
+from ncekit.data.tables import Table, numeric
+
+KEY_NAME = re.compile(
+    r"(recording|trial|run|session|subject|subj|participant|patient|user|device|machine|unit|case"
+    r"|experiment|exp|series|sequence|episode|engine|station|sensor|node|serial)"
+    r"( (id|no|nr|num|number|name))?|(.* )?id"
+)
+MIN_ROWS, MAX_CANDIDATES = 8, 12
+# The share of rows that repeat a time: from which keys are looked for, and which they may leave.
+CLASHING, CLEAR = 0.05, 0.02
+# A key's rows take up at least this share of the table's moments from its first to its last.
+MIN_PRESENCE = 0.2
+
+
+def groups(table: Table, columns: Sequence[str]) -> Ints:
+    """A number for each row's values in these columns, in order of first appearance."""
+    return _joint(len(table), [_codes(table.columns[table.find(x)]) for x in columns])
+
+
+def by_name(table: Table, columns: Sequence[str]) -> list[str]:
+    """Those that are named like a key, and the outer levels of an index."""
+    keys: list[str] = []
+    for column in columns if table.named else []:
+        named = KEY_NAME.fullmatch(" ".join(clock.words(column))) and not re.search(r"\d", column)
+        if (named or column in table.index[:-1]) and _is_discrete(table, column):
+            keys += [column] * _is_coarse(groups(table, [*keys, column]))
+    return keys
+
+
+def completed(
+    table: Table, keys: list[str], columns: Sequence[str], times: Numbers | None
+) -> list[str]:
+    """The `keys`, with the fewest other `columns` that leave each recording one row a moment."""
+    if times is None or not table.named or (np.diff(times) > 0).all():
+        return keys
+    moments, given = np.unique(times, return_inverse=True)[1], groups(table, keys)
+
+    def clashes(more: Sequence[str]) -> float:
+        joint = _joint(len(table), [moments, given, *map(codes.__getitem__, more)])
+        return float(1 - (joint.max() + 1) / len(table))
+
+    codes: dict[str, Ints] = {}
+    if clashes([]) < CLASHING:
+        return keys
+    codes = {x: groups(table, [x]) for x in columns if x not in keys and _is_discrete(table, x)}
+    # Text comes before numbers, and few values before many, so that counts are dropped first.
+    more = [x for x in codes if codes[x].any() and _is_coarse(codes[x])]
+    more = sorted(more, key=lambda x: (numeric.is_numeric(table, x), codes[x].max()))
+    more = more[:MAX_CANDIDATES]
+    for column in more[::-1]:
+        if clashes(fewer := [x for x in more if x != column]) < CLEAR:
+            more = fewer
+    joint = _joint(len(table), [given, *(codes[x] for x in more)])
+    if clashes(more) < CLEAR and _is_coarse(joint) and _presence(joint, moments) > MIN_PRESENCE:
+        return [x for x in table.header if x in keys + more]
+    return keys
+
+
+def _codes(values: Any) -> Ints:
+    return np.asarray(pc.index_in(values, pc.unique(values)), np.int64)
+
+
+def _joint(rows: int, columns: Sequence[Ints]) -> Ints:
+    joint = np.zeros(rows, np.int64)
+    for codes in columns:
+        joint = _codes(pa.array(joint * (codes.max(initial=0) + 1) + codes))
+    return joint
+
+
+def _is_discrete(table: Table, column: str) -> bool:
+    return not numeric.is_numeric(table, column) or numeric.is_whole(table.numbers(column))
+
+
+def _is_coarse(codes: Ints) -> bool:
+    return bool(codes.max() < len(codes) / MIN_ROWS)
+
+
+def _presence(codes: Ints, moments: Ints) -> float:
+    """Readings that are whole numbers tell rows apart too, but each value comes and goes."""
+    first, last = np.full(codes.max() + 1, moments.max()), np.zeros(codes.max() + 1, np.int64)
+    np.minimum.at(first, codes, moments)
+    np.maximum.at(last, codes, moments)
+    return float(len(codes) / (last - first + 1).sum())

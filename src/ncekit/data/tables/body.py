@@ -1,0 +1,142 @@
+"""From the rows under a header to a table, with an account of each row that isn't data."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ncekit.data.tables import cells
+from ncekit.data.tables.cells import Row
+from ncekit.data.tables.header import Top
+from ncekit.data.tables.limits import check_shape
+from ncekit.data.tables.profile import is_empty
+from ncekit.data.tables.table import UNNAMED, Table
+from ncekit.errors import InputError
+
+MAX_FOOTER = 100
+TOTALS = {"total", "totals", "grand total", "sum"}
+ABOVE, UNDER = "passed over {} above the data", "passed over {} under the header"
+EMPTY, COMMENTS = "left out {} as empty", "left out {} as a comment"
+REPEATS, FOOTER = "left out {} as a repeat of the header", "left out {} as totals or a footer"
+SHORT, CUT = "took the last cells of {} as missing", "left out {} as cut short"
+HASHES = "kept {} as data, despite the # at the start"
+
+
+def from_rows(name: str, top: Top, rows: Sequence[Row], cut: bool = False) -> Table:
+    """`rows` may differ in length. With `cut`, the file ended in the middle of the last."""
+    check_shape(name, sum(map(any, rows)), width := len(top.names))
+    ragged = {n: row for n, row in enumerate(rows) if len(row) != width}
+    columns = [
+        pa.array([row[n] or None if n < len(row) else None for row in rows], pa.string())
+        for n in range(width)
+    ]
+    return from_columns(name, top, columns, ragged, cut)
+
+
+def from_columns(
+    name: str, top: Top, columns: list[Any], ragged: Mapping[int, Row], cut: bool = False
+) -> Table:
+    """Only the few rows that may not be data are looked at one by one."""
+    count, first = len(columns[0]), len(top.rows) + 1
+    numbers = np.union1d(_suspects(top, columns), [*ragged, *range(count)[-MAX_FOOTER:]])
+    numbers = numbers.astype(np.int64)
+    texts = (x.take(numbers).cast(pa.string()).fill_null("").to_pylist() for x in columns)
+    found = ([cell.strip() for cell in row] for row in zip(*texts, strict=True))
+    rows = dict(zip(numbers.tolist(), found, strict=True)) | dict(ragged)
+
+    repeated = {tuple(row) for row in top.rows if any(row) and not top.profile.is_data(row)}
+    repeated |= {tuple(top.rows[top.header])} if top.header is not None else set()
+    end = _end(top, rows, count)
+    notes, gone = defaultdict(list, _notes_above(top)), []
+    for number, row in rows.items():
+        if is_empty(row):
+            reason = EMPTY if number < end else ""
+        elif tuple(row) in repeated and len(top.names) > 1:
+            reason = REPEATS
+        elif top.profile.is_comment(row) or (
+            row[0][:2] == "# " and cells.key(top.names[0]) == "path"
+        ):
+            reason = COMMENTS
+        elif number >= end:
+            reason = FOOTER
+        elif cut and number == count - 1 and len(row) < top.profile.width:
+            reason = CUT
+        else:
+            for note in _remarks(name, top, first + number, row):
+                notes[note].append(first + number)
+            continue
+        gone.append(number)
+        notes[reason] += [first + number] * bool(reason)
+
+    names = [
+        x or f"{UNNAMED}{n}" * (column.null_count < count)
+        for n, (x, column) in enumerate(zip(top.names, columns, strict=True))
+    ]
+    table = Table(name, names, columns, first + np.arange(count), named=top.header is not None)
+    if gone:
+        table = table.take(np.delete(np.arange(count), gone))
+    return replace(table, units=top.units, notes={x: y for x, y in notes.items() if y})
+
+
+def _suspects(top: Top, columns: list[Any]) -> Any:
+    """The rows that are empty, or begin as a comment, a ruled line or a row of the top does."""
+    openings = defaultdict(set)
+    for row in filter(any, top.rows):
+        place = next(n for n, cell in enumerate(row) if cell)
+        openings[place].add(row[place])
+    marks = [
+        pc.is_in(column, pa.array(openings[place], pa.string()))
+        for place, column in enumerate(columns)
+        if place in openings and pa.types.is_string(column.type)
+    ]
+    if pa.types.is_string(columns[0].type):
+        marks += [pc.starts_with(columns[0], x).fill_null(False) for x in ("#", "---", "===")]
+    return np.flatnonzero(np.any([*map(np.asarray, marks), empty_rows(columns)], 0))
+
+
+def empty_rows(columns: Sequence[Any]) -> Any:
+    if not all(column.null_count for column in columns):
+        return np.zeros(len(columns[0]), bool)
+    return np.all([np.asarray(column.is_null()) for column in columns], 0)
+
+
+def _end(top: Top, rows: Mapping[int, Row], count: int) -> int:
+    """Where the footer begins: at totals, a line of text, or an empty row before a summary."""
+    profile, end = top.profile, count
+    for number in reversed(range(count)[-MAX_FOOTER:]):
+        row = rows[number]
+        opening = cells.key(next(filter(None, row), "")).rstrip(":")
+        # A word stands where the body has its clock or a number, as in "Mean" or "End of data".
+        titled = 0 in profile.typed and bool(row) and cells.kind(row[0]) == "word"
+        total = opening in TOTALS and profile.tally(row).values > 0 and not top.lists_items
+        if is_empty(row) or total or (titled and len(top.names) > 1 and not any(row[1:])):
+            end = number
+        elif not profile.typed or (
+            profile.tally(row).values and not (titled and opening[0].isalpha())
+        ):
+            break
+    return end
+
+
+def _notes_above(top: Top) -> dict[str, list[int]]:
+    filled = [n for n, row in enumerate(top.rows) if not is_empty(row) and n != top.header]
+    under = [n for n in filled if top.header is not None and n > top.header]
+    return {ABOVE: [n + 1 for n in filled if n not in under], UNDER: [n + 1 for n in under]}
+
+
+def _remarks(name: str, top: Top, line: int, row: Row) -> Iterable[str]:
+    """What to say about a row that is kept."""
+    if any(row[len(top.names) :]):
+        raise InputError(
+            f"{name}, row {line}: has {len(row)} cells, and the header has {len(top.names)}. Name "
+            "every column, and put quotes around a value that holds the separator. If another row "
+            "is the header, give it as --header-row N."
+        )
+    if len(row) < min(len(top.names), top.profile.width):
+        yield SHORT
+    if row[0] == "#" or row[0].startswith("# "):
+        yield HASHES

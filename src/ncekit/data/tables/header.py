@@ -1,0 +1,287 @@
+"""Where a table's body starts, and what names its columns.
+
+There is one rule, whatever wrote the file. The body is the run of rows that have numbers or moments
+in the same columns. A heading is a row with words in those columns. Of the headings just above the
+body, the header is the one that names the most columns. On a tie it is the lowest that isn't units.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, zip_longest
+from operator import or_
+
+import numpy as np
+
+from ncekit.data.recordings import Numbers
+from ncekit.data.tables import cells, decimals
+from ncekit.data.tables.cells import Row, kind
+from ncekit.data.tables.limits import check_shape
+from ncekit.data.tables.profile import Profile, is_empty
+from ncekit.errors import InputError
+
+# The rows that are read to find the header, and the clean ones after which the body has begun.
+HEAD, SETTLED = 1000, 8
+YEARS, HUGE = range(1800, 2200), 1000
+
+
+@dataclass(frozen=True)
+class Known:
+    """The table that a model was fitted on. It settles what a new file leaves open."""
+
+    columns: Sequence[str] = ()
+    """Those that the model needs, or none if the table had no header."""
+    header_row: int | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller says about the header."""
+
+    row: int | None = None
+    """From 1, or 0 for none."""
+    required: Sequence[str] = ()
+    """Names of which it has at least one."""
+    known: Known = field(default_factory=Known)
+
+
+@dataclass(frozen=True)
+class Top:
+    """The rows above a table's body."""
+
+    rows: Sequence[Row]
+    header: int | None
+    """The index of the row that names the columns."""
+    names: list[str]
+    """0, 1, 2, ... if no row does."""
+    profile: Profile
+
+    @property
+    def lists_items(self) -> bool:
+        """Whether each row is a file or a text, and so none is a total."""
+        return names_any(self.names, ("path", "text", "label"))
+
+    @property
+    def units(self) -> dict[str, str]:
+        below = self.rows[self.header + 1 :] if self.header is not None else []
+        units = [row for row in below if _are_units(row)]
+        return dict(zip(self.names, units[0], strict=False)) if units else {}
+
+
+def find_top(name: str, rows: Sequence[Row], wanted: Wanted, spaced: bool = False) -> Top:
+    """`rows` are the file's first. In a `spaced` one, every word of a title is a cell."""
+    check_shape(name, 1, max(map(len, rows), default=0))
+    if all(map(is_empty, rows)):
+        raise InputError(f"{name}: is empty. Give a table with a header and rows of data.")
+    profile, row = Profile(rows), wanted.row
+    if row is None and _is_as_fitted(rows, profile, wanted.known):
+        row = wanted.known.header_row
+    others: list[int] = []
+    if row is not None:
+        header = _given(name, rows, row)
+    elif wanted.required:
+        header = _naming(rows, profile, wanted.required)
+    else:
+        header, others = _found(name, rows, profile, wanted.known, spaced)
+    if wanted.required and (header is None or not names_any(rows[header], wanted.required)):
+        begins = ", ".join(rows[header] if header else next(filter(any, rows)))
+        raise InputError(
+            f"{name}: needs a header with a column named {wanted.required[0]!r}. "
+            f"It begins: {begins[:100]}."
+        )
+
+    first = _first_of_body(rows, profile, header)
+    width = max(map(len, profile.sample))
+    if header is None or (row and _is_one_number(rows[header])):
+        return Top(rows[:first], None, list(map(str, range(width))), profile)
+    names = _names(rows[header], [rows[n] for n in others], rows[header + 1 : first], spaced)
+    if len(names) == width - 1 and _has_row_names(profile):
+        names = ["", *names]
+    return Top(rows[:first], header, names, profile)
+
+
+def names_any(row: Row, names: Sequence[str]) -> bool:
+    return not set(map(cells.key, names)).isdisjoint(map(cells.key, row))
+
+
+def _names_all(row: Row, names: Sequence[str]) -> bool:
+    return bool(names) and set(map(cells.key, names)) <= set(map(cells.key, row))
+
+
+def _is_as_fitted(rows: Sequence[Row], profile: Profile, known: Known) -> bool:
+    """Whether the --header-row that the model was fitted with suits this file too."""
+    if known.header_row is None or known.header_row >= len(rows):
+        return False
+    row = rows[max(known.header_row - 1, 0)]
+    if known.columns:
+        return _names_all(row, known.columns)
+    return _is_one_number(row) if known.header_row else profile.is_data(row)
+
+
+def _given(name: str, rows: Sequence[Row], row: int) -> int | None:
+    if row > len(rows) or (row and not any(rows[row - 1])):
+        raise InputError(f"{name}: row {row} is empty. Count --header-row from 1, as editors do.")
+    return row - 1 if row else None
+
+
+def _naming(rows: Sequence[Row], profile: Profile, required: Sequence[str]) -> int | None:
+    """The first row that has a required name. A setting of that name is a narrower row."""
+    found = [n for n, row in enumerate(rows) if names_any(row, required)]
+    full = [n for n in found if any(rows[n][profile.width - 1 :])]
+    return next(iter(full or [n for n in found if sum(map(bool, rows[n])) > 1]), None)
+
+
+def _found(
+    name: str, rows: Sequence[Row], profile: Profile, known: Known, spaced: bool
+) -> tuple[int | None, list[int]]:
+    """The header by the rule, and the other headings that stand with it."""
+    if not profile.typed:
+        return max(range(len(rows)), key=lambda n: _count_names(rows[n], profile)), []
+    headings: dict[int, float] = {}
+    """How many columns each names, of those since the last break."""
+    clean, broken, valued = 0, False, False
+    for number, row in enumerate(rows):
+        complete = max(headings.values(), default=0) >= profile.width
+        has_values = profile.tally(row).values > 0 and not profile.is_comment(row)
+        named = _count_names(row, profile) if _is_heading(row, profile, spaced) else 0
+        if (
+            has_values
+            and not (clean or complete)
+            and _numbers_are_names(name, number, row, profile)
+        ):
+            named = len(set(row))
+        if named and clean:  # It is a second table's header, or else an odd row of this one.
+            is_new = not has_values and row not in rows[:number]
+            follows = any(map(profile.is_clean, rows[number + 1 : number + SETTLED]))
+            named *= is_new and follows and (broken or (named > 1 and not complete))
+        if named:
+            if (valued or broken) and not (headings and _are_units(row) and not valued):
+                headings.clear()
+            headings[number], clean, valued = named - 0.5 * _are_units(row), 0, False
+        else:
+            valued |= has_values
+            if (clean := clean + (has_values and profile.is_clean(row))) == SETTLED:
+                break
+        broken = is_empty(row) or (profile.width > 1 and not any(row[1:]) and not named)
+
+    def rank(n: int) -> tuple[bool, float, bool, int]:
+        return _names_all(rows[n], known.columns), headings[n], rows[n][0][:2] != "# ", n
+
+    header = max(headings, key=rank, default=None)
+    return header, [n for n in headings if n != header and not _are_units(rows[n])]
+
+
+def _is_heading(row: Row, profile: Profile, spaced: bool) -> bool:
+    """Whether words stand over most of the body's values. An index may have no name."""
+    if is_empty(row) or profile.is_data(row):
+        return False
+    row = _rejoined(row) if spaced else row
+    if spaced and len(row) not in (profile.width - 1, profile.width):
+        return False
+    if row[0].startswith("# ") and len(row) != profile.width:
+        return False
+    first = next(n for n, cell in enumerate(row) if cell)
+    over = [n for n in profile.typed if n >= first]
+    return 2 * profile.tally([cells.key(row[0]), *row[1:]]).words > len(over) > 0 or (
+        len(row) == profile.width - 1 and all(kind(cell) == "word" for cell in row)
+    )
+
+
+def _count_names(row: Row, profile: Profile) -> int:
+    """How many of the body's columns get a name of their own. An unnamed index counts."""
+    names = {cell for cell in row[: profile.width] if kind(cell) == "word"}
+    return len(names) + bool(names and not row[0])
+
+
+def _numbers_are_names(name: str, number: int, row: Row, profile: Profile) -> bool:
+    """Whether a first row with numbers is a header, as of years or wavelengths, and not data."""
+    named = [cell for cell in row if cell]
+    if len(named) > 1 and named == list(map(str, range(len(named)))) and all(row[1:]):
+        return True  # As pandas names the columns of an array.
+    typed = {n: cell for n, cell in profile.typed_cells(row).items() if cell}
+    own = {n: x for n, cell in typed.items() if (x := _number(cell)) is not None}
+    bodies = {n: _numbers(x[n] for x in profile.sample if x is not row and n < len(x)) for n in own}
+    if len(row) < profile.width or len(profile.sample) < 3 or not all(map(len, bodies.values())):
+        return False
+    outside = [not bodies[n].min() <= x <= bodies[n].max() for n, x in own.items()]
+    rounder = [x % 1 == 0 and np.mean(bodies[n] % 1 > 0) > 0.5 for n, x in own.items()]
+    steps = np.diff(list(own.values()))
+    others = [kind(cell) != profile.typed[n] for n, cell in typed.items() if n not in own]
+    if len(set(named)) == len(named) and all(others) and all(map(or_, outside, rounder)):
+        years = all(x in YEARS for x in own.values())
+        years &= not any(np.isin(body, YEARS).all() for body in bodies.values())
+        even = len(steps) > 1 and np.allclose(steps, steps[0], rtol=0.05)
+        if others or years or even or (len(steps) > 5 and abs(np.sign(steps).sum()) == len(steps)):
+            return True
+    if own and all(abs(x) > HUGE * np.abs(bodies[n]).max() > 0 for n, x in own.items()):
+        raise InputError(
+            f"{name}, row {number + 1}: {', '.join(named)[:60]!r} is far from the rows below it, "
+            "as a start time or a setting would be. Give the last row above the data as "
+            "--header-row N or, if every row is data, --header-row 0."
+        )
+    return False
+
+
+def _number(cell: str) -> float | None:
+    return decimals.value(cells.digits(cell), None)
+
+
+def _numbers(column: Iterable[str]) -> Numbers:
+    return np.array([x for cell in column if (x := _number(cell)) is not None])
+
+
+def _is_one_number(row: Row) -> bool:
+    """Whether it is a setting for every column, such as the rate, which names none of them."""
+    return len(set(row)) == 1 and kind(row[0]) == "number"
+
+
+def _first_of_body(rows: Sequence[Row], profile: Profile, header: int | None) -> int:
+    """Past the titles of a table with no header, or past the units under a header."""
+    if header is None:
+        full = (n for n, row in enumerate(rows) if len(row) >= profile.width and any(row))
+        return next((n for n in full if profile.is_data(rows[n]) or not profile.typed), 0)
+    for number, row in enumerate(rows[header + 1 :], header + 1):
+        values, words = profile.tally(row)
+        marker = profile.width > 2 and not any(row[1:])
+        note = words > values and (_are_units(row) or (not values and (words > 1 or marker)))
+        if not (is_empty(row) or (note and not profile.is_data(row))):
+            return number
+    return len(rows)
+
+
+def _are_units(row: Row) -> bool:
+    words = [cell.lstrip("# ") for cell in row if kind(cell) == "word"]
+    units = sum(bool(cells.UNIT.fullmatch(word)) for word in words)
+    symbols = sum(len(word) <= 2 and not cells.UNIT.fullmatch(word) for word in words)
+    return units > 0 and 5 * (units + symbols) >= 3 * len(words)
+
+
+def _names(header: Row, beside: list[Row], below: Sequence[Row], spaced: bool) -> list[str]:
+    """The header's cells. Rows near it complete a name that is missing or shared."""
+    names = _rejoined(header) if spaced else list(header)
+    names[0] = names[0].lstrip("#").strip() or names[0]
+    for row in (x for x in below if not _are_units(x) and not is_empty(x)):
+        names = [a or b for a, b in zip_longest(names, row[: len(names)], fillvalue="")]
+    for row in beside[::-1]:
+        # A name holds for the empty cells to its right, as when cells were merged.
+        padded = [*row, *[""] * len(names)]
+        groups: Iterable[str] = accumulate(padded, lambda left, cell: cell or left)
+        if len({*names} - {""}) < sum(map(bool, names)):
+            pairs = zip(groups, names, strict=False)
+            names = [f"{a} {b}".strip() if b and a != b else b for a, b in pairs]
+    return names
+
+
+def _rejoined(row: Row) -> Row:
+    """Put a unit in brackets back with its name, where spaces separate the cells."""
+    return re.sub(r"\0(?=[(\[])", " ", "\0".join(row)).split("\0")
+
+
+def _has_row_names(profile: Profile) -> bool:
+    """Whether the first column is the one with no name, as R writes tables."""
+    first, last = profile.column(0), profile.column(profile.width - 1)
+    counts = profile.typed.get(0) == "number" and all(map(str.isdecimal, first))
+    labels = profile.typed.get(0) != "number" or counts
+    distinct = len(set(first)) == len(first) or profile.typed.get(0) == "moment"
+    return labels and distinct and len(last) == len(first) and all(last)

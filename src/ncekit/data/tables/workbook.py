@@ -1,0 +1,94 @@
+"""Tables in spreadsheets: choosing the sheet, and writing its cells as text."""
+
+import io
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from datetime import date, datetime, time, timedelta
+
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from ncekit.data.tables import body, cells
+from ncekit.data.tables.header import HEAD, Wanted, find_top
+from ncekit.data.tables.limits import check_sheet, check_workbook
+from ncekit.data.tables.numeric import is_numeric
+from ncekit.data.tables.table import Table
+from ncekit.errors import InputError
+
+# A sheet this short may be a cover for one that is so many times longer.
+COVER_ROWS, LONGER = 40, 5
+DAY_ZERO = datetime(1899, 12, 31)
+
+
+def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) -> Table:
+    """Read the sheet that is named, or else the first that holds a suitable table."""
+    check_workbook(name, content)
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
+
+    def read(title: str) -> Table:
+        check_sheet(name, content, title)
+        values = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+        rows = [list(map(_text, row)) for row in values]
+        top = find_top(name, rows[: HEAD + (wanted.row or 0)], wanted)
+        return body.from_rows(name, top, rows[len(top.rows) :])
+
+    def height(title: str) -> int:
+        try:
+            check_sheet(name, content, title)
+        except InputError:
+            return 1
+        return book.get_sheet_by_name(title).height
+
+    named = [
+        x.name for x in sheets if cells.key(x.name) == cells.key(sheet or wanted.known.sheet or "")
+    ]
+    if sheet is not None and not named:
+        choices = ", ".join(x.name for x in sheets)
+        raise InputError(f"{name}: has no sheet {sheet!r}. Give --sheet one of: {choices}.")
+    titles = named[:1] or [x.name for x in sheets if x.visible == SheetVisibleEnum.Visible]
+    heights = {x: rows for x in titles if (rows := height(x))} if len(titles) > 1 else {}
+    if len(heights) < 2:
+        return read(next(iter(heights or titles)))
+
+    for title in heights:
+        with (
+            suppress(InputError)
+            if heights[title] < COVER_ROWS or wanted.required
+            else nullcontext()
+        ):
+            if _suits(table := read(title), wanted):
+                break
+    else:
+        table = read(title := next(iter(heights)))
+    longest = max(heights, key=heights.__getitem__)
+    is_open = not (wanted.required or wanted.known.columns)
+    if is_open and len(table) < COVER_ROWS and heights[longest] > LONGER * max(len(table), 8):
+        raise InputError(
+            f"{name}: sheet {title!r} has {len(table)} rows, and sheet {longest!r} has "
+            f"{heights[longest]:,}. Say which to read with --sheet."
+        )
+    others = ", ".join(repr(x) for x in heights if x != title)
+    return replace(
+        table, notes=table.notes | {f"read sheet {title!r}, not {others} (see --sheet)": []}
+    )
+
+
+def _suits(table: Table, wanted: Wanted) -> bool:
+    if wanted.known.columns:
+        return all(map(table.has, wanted.known.columns))
+    names = [x for x in table.header if x and table.header.count(x) == 1]
+    return bool(wanted.required) or any(is_numeric(table, x) for x in names)
+
+
+def _text(value: object) -> str:
+    """Write a cell with all its digits. A sheet keeps a time of day as a date in 1900."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, date) and (value.year, value.month) <= (1900, 2):
+        value = datetime.fromisoformat(value.isoformat()) - DAY_ZERO
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(value.total_seconds(), 3), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+    if isinstance(value, time):
+        return value.isoformat("milliseconds" if value.microsecond else "seconds")
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()

@@ -1,0 +1,351 @@
+"""Loggers' and spreadsheets' exports give the clean log, and every other row is accounted for."""
+
+import datetime as dt
+import itertools
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import xlsxwriter
+
+from ncekit import InputError, InputWarning
+from ncekit.data.recordings import Skips
+from ncekit.data.series import indexing, sources
+from ncekit.data.tables import Known, numeric, read_quietly, read_table
+from ncekit.settings.series import SeriesSettings
+from ncekit.settings.tables import TableOptions
+
+pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+N = 300
+VALUES = np.random.default_rng(0).normal(20, 3, (N, 2)).round(3)
+CLOCK = pd.date_range("2024-03-15 12:57", periods=N, freq="s")
+LOG = pd.DataFrame({"time": CLOCK, "flow": VALUES[:, 0], "heat": VALUES[:, 1]})
+SETTINGS = {
+    "none": "",
+    "title": "Pump test\n",
+    "title as wide as the table": "Pump,May,North\n",
+    "pairs": "Model,LX-3\nRate,100\nGain,2\nStart,2024-03-15 12:00:00\n",
+    "padded pairs": "Model,LX-3,\nRate,100,\nGain,2,\n,,\n",
+    "other separators": "Model: LX-3\nRate=100 Hz; fast\n\n[Data]\n",
+    "small table": "Serial,Rate,Gain\n1001,10,2\n\n",
+    "by channel": "Channel,1,2\nGain,1.5,2.5\nOffset,0.1,0.2\n",
+    "wider": "X1,Weir,Box,1001,v3.2,weir.prg,2002,Seconds\n",
+    "comments": "# one, two, three\n# 1,2,3\n#\n",
+    "long": "".join(f"Setting {n},{n}\n" for n in range(250)),
+}
+UNITS = {
+    "none": "",
+    "brackets": "[UTC],[l/s],[°C]\n",
+    "symbols": "TS,L/s,Deg C\n,Avg,Smp\n",
+    "formats": "20d,14n,14n\n",
+    "partly": ",,K\n",
+    "ruled": "-----,-----,-----\n",
+    "gap": "s,m3/h,K\n\n",
+}
+FOOTERS = ["", "End of data\n", "\nMean,20.1,20.2\nMax,30,31\n", "Total,1,2\n", "# bye\n"]
+
+
+def written(tmp_path, text, name="a.csv"):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    return tmp_path / name
+
+
+def series(data, **settings):
+    settings = SeriesSettings(**settings)
+    found = sources.find(data, TableOptions.of(settings))
+    roles = indexing.choose_roles(found, settings)
+    return roles, indexing.keep(x.recording for x in indexing.read(found, roles, 1.0, Skips(True)))
+
+
+def assert_clean(data, dated=True, **settings):
+    _, [recording] = series(data, **settings)
+    np.testing.assert_allclose(recording.log.values, VALUES)
+    np.testing.assert_allclose(recording.log.times, np.arange(N), atol=2e-3)
+    assert recording.origin == (CLOCK[0].timestamp() if dated else None)
+
+
+@pytest.mark.parametrize("rows", [30, N])
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_any_settings_units_and_footer_give_the_same_body(settings, rows, tmp_path):
+    header, body = LOG[:rows].to_csv(index=False).split("\n", 1)
+    rng = np.random.default_rng(rows)
+    for units in UNITS.values():
+        text = f"{SETTINGS[settings]}{header}\n{units}{body}{rng.choice(FOOTERS)}"
+        text = text.replace(",", rng.choice([",", ";", "\t", ", "]))
+        table = read_quietly(written(tmp_path, text))
+        assert table.header == list(LOG), text[:400]
+        np.testing.assert_array_equal(numeric.matrix(table, ["flow", "heat"]), VALUES[:rows])
+        lines = enumerate(text.splitlines(), 1)
+        filled = {n for n, line in lines if line.strip(",;\t -") and not line.startswith("time")}
+        assert filled <= {*table.lines, *itertools.chain(*table.notes.values())}
+
+
+@pytest.mark.parametrize("settings", ["pairs", "other separators", "long"])
+def test_settings_are_as_wide_as_a_table_of_two_columns(settings, tmp_path):
+    body = "".join(f"{n / 10},{x}\n" for n, x in enumerate(VALUES[:, 0]))
+    table = read_table(written(tmp_path, f"{SETTINGS[settings]}time,flow\ns,bar\n{body}"))
+    assert (table.header, len(table)) == (["time", "flow"], N)
+
+
+@pytest.mark.parametrize("name", ["a.dat", "a.lvm", "a.001", "a.xls", "a"])
+def test_the_extension_makes_no_difference(name, tmp_path):
+    assert_clean(written(tmp_path, LOG.to_csv(index=False, sep="\t"), name))
+    assert_clean(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text", ["# {}\n", "#{}\n", "# about\n# {}\n", "% {}\n", "# {}\n# s kg kg\n", "{}\n# a b c\n"]
+)
+@pytest.mark.parametrize("separator", ", \t")
+def test_a_header_may_be_commented_out(text, separator, tmp_path):
+    head = text.replace("a b c", separator.join("abc")).replace(
+        "s kg kg", f"s{separator}kg{separator}kg"
+    )
+    body = "".join(separator.join(map(str, [n, *row])) + "\n" for n, row in enumerate(VALUES))
+    table = read_table(written(tmp_path, head.format(separator.join(LOG)) + body))
+    np.testing.assert_array_equal(table.numbers("time"), np.arange(N))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "country,2019,2020",
+        "country,2020,2019",
+        "country,area,2020",
+        "id,101,205",
+        "country,2020-01-31,2020-02-29",
+        "2018,2019,2020",
+        "400,402.5,405",
+    ],
+)
+def test_numbers_may_name_columns(names, tmp_path):
+    first = [f"Land {n}" for n in range(N)] if names[0] == "c" else VALUES[:, 0] + 1
+    body = pd.DataFrame(VALUES, first).to_csv(header=False)
+    table = read_table(written(tmp_path, f"Some figures\n{names}\n{body}"))
+    assert (table.header, len(table)) == (names.split(","), N)
+
+
+@pytest.mark.parametrize("first", ["0,0,0", "0,20,21", "2019,20.5,19", "0,1013,5", "NA,NA,NA"])
+def test_a_first_row_of_round_numbers_is_data(first, tmp_path):
+    body = pd.DataFrame(VALUES, 1 + np.arange(N) / 2).to_csv(header=False)
+    assert len(read_table(written(tmp_path, f"{first}\n{body}"))) == N + 1
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_start_time_and_rate_above_bare_numbers_need_the_header_row(width, tmp_path):
+    np.savetxt(
+        path := tmp_path / "a.csv", [[1.7e9] * width, [4] * width, *VALUES[:, :width]], "%f", ","
+    )
+    with pytest.raises(InputError, match=r"row 1: .*--header-row"):
+        read_table(path)
+    for options, known in [(TableOptions(header_row=2), None), (TableOptions(), Known([], 2))]:
+        assert len(read_table(path, None, options, known)) == N
+    assert len(read_table(path, options=TableOptions(header_row=0))) == N + 2
+
+
+def test_a_models_columns_choose_between_two_rows_of_names(tmp_path):
+    path = written(tmp_path, LOG.to_csv(index=False).replace("\n", "\nZeit,Fluss,Hitze\n", 1))
+    assert read_table(path).header == ["Zeit", "Fluss", "Hitze"]
+    assert read_table(path, known=Known(["flow"])).header == list(LOG)
+    assert read_table(path, options=TableOptions(header_row=1)).numbers("flow")[0] == VALUES[0, 0]
+
+
+@pytest.mark.parametrize("rows", [20, N])
+def test_a_hash_begins_a_comment_unless_the_row_is_full(rows, tmp_path):
+    tags = np.random.default_rng(0).choice(["#12", "# 12", "#", "#N/A", "plain"], rows)
+    text = pd.DataFrame(VALUES[:rows], pd.Index(tags, name="tag"), ["a", "b"]).to_csv()
+    table = read_quietly(written(tmp_path, text.replace("\n", "\n# note\n# a, b, c, d\n", 3)))
+    assert table.cells("tag") == list(tags)
+    assert (
+        len(
+            table.notes["left out {} as a comment"]
+            + table.notes.get("passed over {} under the header", [])
+        )
+        == 6
+    )
+
+
+def test_a_long_tables_last_row_that_was_cut_short_is_named(tmp_path):
+    with pytest.warns(InputWarning, match=f"row {N + 1} as cut short"):
+        assert len(read_table(written(tmp_path, LOG.to_csv(index=False)[:-10]))) == N - 1
+
+
+def test_a_table_of_text_alone_keeps_its_commas_and_na(tmp_path):
+    lines = ["one, two", '"three, ""four"""', "NA", "# five", "text"]
+    table = read_table(written(tmp_path, "\n".join(["Text", *lines])), "text")
+    assert table.cells("text") == ["one, two", 'three, "four"', "NA", "# five", "text"]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "xlsx", "frame"])
+@pytest.mark.parametrize("clock", [CLOCK, CLOCK - CLOCK[0], np.arange(N) + 0.5], ids="dts")
+def test_an_unnamed_index_is_the_clock_and_its_outer_levels_name_recordings(form, clock, tmp_path):
+    one = pd.DataFrame(VALUES, clock, ["flow", "heat"])
+    for frame in (one, pd.concat({(a, b): one + b for a in "xy" for b in (1, 2)})):
+        data = frame if form == "frame" else tmp_path / f"a.{form}"
+        if form == "xlsx":
+            if clock.dtype.kind == "m":  # pandas would write it as a fraction of a day.
+                return
+            frame.to_excel(data, merge_cells=False)
+        elif form != "frame":
+            getattr(frame, f"to_{form}")(data)
+        roles, recordings = series(data)
+        assert (roles.channels, len(recordings)) == (["flow", "heat"], len(frame) // N)
+        np.testing.assert_allclose(recordings[-1].log.times, np.arange(N))
+
+
+def test_r_leaves_out_the_name_of_its_row_names(tmp_path):
+    text = pd.DataFrame(VALUES, 1 + np.arange(N), ["a", "b"]).to_csv(sep=" ", index_label=False)
+    np.testing.assert_array_equal(read_table(written(tmp_path, text)).numbers("a"), VALUES[:, 0])
+
+
+def test_two_rows_of_names_are_joined_where_one_is_not_enough(tmp_path):
+    names = pd.MultiIndex.from_product([["acc", "gyro"], ["x", "y"]])
+    frame = pd.DataFrame(np.hstack([VALUES, VALUES]), CLOCK.rename("when"), names)
+    header = read_table(written(tmp_path, frame.to_csv())).header
+    assert header == ["when", "acc x", "acc y", "gyro x", "gyro y"]
+
+
+@pytest.mark.parametrize("keys", [("site", "item"), ("site", "item", "size"), ("device", "item")])
+@pytest.mark.parametrize("coded", [False, True])
+def test_a_long_table_has_a_recording_for_each_set_of_keys(keys, coded):
+    levels = [[1, 2, 3] if coded else ["NA", "EU", "AS"]] * len(keys)
+    frame = pd.MultiIndex.from_product([CLOCK[:60], *levels], names=["time", *keys]).to_frame(False)
+    rng = np.random.default_rng(0)
+    frame = frame.assign(sold=rng.poisson(9, len(frame)), sale=rng.choice(["y", "n"], len(frame)))
+    roles, recordings = series(frame.sample(frac=0.9, random_state=0).sort_index())
+    assert (roles.recording, roles.channels) == (keys, ["sold"])
+    assert len(recordings) == 3 ** len(keys)
+
+
+def test_whole_readings_under_a_coarse_clock_are_no_keys():
+    readings = np.random.default_rng(0).integers(30, size=(20_000, 3))
+    frame = pd.DataFrame(readings, columns=list("xyz")).assign(time=np.arange(20_000) // 5)
+    assert series(frame)[0].channels == list("xyz")
+
+
+SERIAL = (CLOCK - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+CLOCKS = {
+    "serial": ({"time": SERIAL}, True),
+    "rounded serial": ({"time": np.round(SERIAL, 6)}, True),
+    "serial day and fraction": ({"Date": SERIAL // 1, "time": SERIAL % 1}, True),
+    "mm:ss.0": ({"time": CLOCK.strftime("%M:%S.0")}, False),
+    "mm:ss": ({"time": CLOCK.strftime("%M:%S")}, False),
+    "zone by name": ({"time": CLOCK.strftime("%Y-%m-%d %H:%M:%S CET")}, True),
+    "seconds of the day": ({"time": 46620 + np.arange(N)}, False),
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_clocks_as_spreadsheets_save_them(clock, tmp_path):
+    columns, dated = CLOCKS[clock]
+    assert_clean(written(tmp_path, LOG.assign(**columns).to_csv(index=False)), dated)
+
+
+def test_a_row_of_units_gives_the_clocks_unit(tmp_path):
+    text = LOG.assign(time=1000 * np.arange(N)).to_csv(index=False).replace("\n", "\nms,V,K\n", 1)
+    assert_clean(written(tmp_path, text), dated=False)
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_two_digit_year_that_comes_first_is_found_or_named(mark, tmp_path):
+    form = f"%y{mark}%m{mark}%d %H:%M:%S"
+    path = written(tmp_path, LOG.to_csv(index=False, date_format=form))
+    with pytest.warns(InputWarning, match="as day-first .see --date-order"):
+        series(path)
+    assert_clean(path, date_order="year-first")
+    for step in ("h", "D"):
+        clock = pd.date_range("2024-03-15", periods=N, freq=step)
+        for spelling in (form, f"%d{mark}%m{mark}%y %H:%M"):
+            path = written(
+                tmp_path, LOG.assign(time=clock).to_csv(index=False, date_format=spelling)
+            )
+            assert series(path)[1][0].origin == clock[0].timestamp()
+
+
+@pytest.mark.parametrize(
+    ("clock", "odd"),
+    [
+        (CLOCK.strftime("%H:%M:%S"), "00:00:00"),
+        (pd.date_range("2024", periods=N, freq="min").strftime("%H:%M"), "02:30.5"),
+        (1_710_000_000_000 + 1000 * np.arange(N), 0),
+        (CLOCK.strftime("%Y-%m-%d %H:%M:%S"), "1970-01-01 00:00:00"),
+        (CLOCK.strftime("%Y-%m-%d %H:%M:%S"), "NA"),
+        (CLOCK.strftime("%m/11/%Y %H:%M:%S"), "13/03/2024 12:00:00"),
+    ],
+)
+def test_one_odd_time_leaves_the_others_as_they_were(clock, odd, tmp_path):
+    times, found = list(clock), []
+    for cell in (clock[150], odd):
+        times[150] = cell
+        path = written(tmp_path, LOG.assign(time=times).to_csv(index=False))
+        try:
+            [recording] = series(path, date_order="month-first")[1]
+        except InputError as error:
+            assert f"row 152, column time: '{odd}'" in str(error)
+            return
+        found.append((recording.log.step, recording.log.times[-1], recording.origin))
+    np.testing.assert_allclose(*np.array(found, float), rtol=1e-3)
+
+
+@pytest.mark.parametrize("separator", ";\t,")
+@pytest.mark.parametrize("usual", ["{:.3f}", "{:.1f}", "{:,.0f}"])
+@pytest.mark.parametrize("odd", ["1,5", "1.5", "1.234,5", "1,234.5", "1,234", "(2)"])
+def test_one_odd_number_leaves_the_others_as_they_were(separator, usual, odd, tmp_path):
+    cells, found = [usual.format(x * (100 if "," in usual else 1)) for x in VALUES[:, 0]], []
+    for cell in (cells[200], odd):
+        cells[200] = cell
+        path = written(tmp_path, LOG.assign(flow=cells).to_csv(index=False, sep=separator))
+        try:
+            found.append(np.delete(read_table(path).numbers("flow"), 200))
+        except InputError as error:
+            assert "thousands mark" in str(error)
+            return
+    np.testing.assert_array_equal(*found)
+
+
+def workbook(path, **sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "hh:mm:ss"}) as book:
+        for title, rows in sheets.items():
+            sheet = book.add_worksheet(title)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return path
+
+
+def test_a_workbook_keeps_every_digit_and_its_times_of_day(tmp_path):
+    numbers = VALUES[:, 0] * 10.0 ** np.linspace(-30, 30, N)
+    table = read_table(workbook(tmp_path / "a.xlsx", a=[["x"], *numbers[:, None]]))
+    np.testing.assert_allclose(table.numbers("x"), numbers, rtol=1e-14)
+    for clock in (CLOCK.time, [dt.timedelta(seconds=86_300 + n) for n in range(N)]):
+        rows = [list(LOG), *zip(clock, *VALUES.T, strict=True)]
+        assert_clean(workbook(tmp_path / "a.xlsx", a=rows), dated=False)
+
+
+def test_the_sheet_is_found_or_else_asked_for(tmp_path):
+    log, path = [list(LOG), *LOG.values.tolist()], tmp_path / "a.xlsx"
+    with pytest.warns(InputWarning, match="read sheet 'Data', not 'About'"):
+        assert_clean(workbook(path, Empty=[], About=[["Pump"], ["North site"]], Data=log))
+    workbook(path, Setup=[["Rate", 1], ["Gain", 2], ["Level", 3]], Data=log)
+    with pytest.raises(InputError, match=r"sheet 'Data' has 301.*--sheet"):
+        read_table(path)
+    assert_clean(path, sheet="data")
+    assert len(read_table(path, known=Known(["flow"]))) == N
+    with pytest.raises(InputError, match="one of: Setup, Data"):
+        series(path, sheet="Dat")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pa.timestamp("ns"), pa.timestamp("ns", "Asia/Tokyo"), pa.time64("ns"), pa.duration("ns")],
+    ids=str,
+)
+def test_parquet_times_need_no_pandas(kind, tmp_path, launch):
+    nanos = 10**9 * (np.arange(N) + 1_710_507_420 * pa.types.is_timestamp(kind)) + 1
+    table = pa.table({"time": pa.array(nanos).cast(kind), "flow": VALUES[:, 0]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    with warnings.catch_warnings(action="error"):
+        [recording] = series(tmp_path / "a.parquet")[1]
+    np.testing.assert_allclose(recording.log.times, np.arange(N), atol=1e-5)
