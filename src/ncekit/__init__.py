@@ -8,6 +8,7 @@ from ncekit.errors import InputError, InputWarning
 if TYPE_CHECKING:
     from ncekit.inference.estimate import estimate
     from ncekit.inference.information import mutual_information
+    from ncekit.inspection.api import inspect
     from ncekit.models.agent.model import Agent
     from ncekit.models.cpc.model import CPC
     from ncekit.models.density.model import Density
@@ -33,6 +34,7 @@ __all__ = [
     "Word2Vec",
     "estimate",
     "fit_noise",
+    "inspect",
     "load",
     "mutual_information",
     "probe",
@@ -43,6 +45,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "estimate": ("inference", "estimate:estimate"),
     "fit_noise": ("noise", "fitting:fit_noise"),
+    "inspect": ("inspection", "api:inspect"),
     "load": ("models", "loading:load"),
     "mutual_information": ("inference", "information:mutual_information"),
     "probe": ("models", "probing.probe:probe"),

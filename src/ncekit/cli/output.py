@@ -39,7 +39,7 @@ def complain(text: str) -> None:
 def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
     verdict, run, facts = metrics.verdict, metrics.run, metrics.facts()
     if as_json:
-        _print_json(
+        print_json(
             {
                 "steps": run.steps,
                 "seconds": run.seconds,
@@ -68,13 +68,13 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
 
 def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_json: bool) -> None:
     if as_json:
-        _print_json({name: x for name, x in vars(result).items() if name != "classifier"})
+        print_json({name: x for name, x in vars(result).items() if name != "classifier"})
         return
     _show_scores(result.classifier._fitted.metrics.probes[0])
     say()
     say(str(model / "report.html"), "Report      ")
     if result.skipped:
-        say(_count(len(result.skipped), "file"), "Skipped     ")
+        say(counted(len(result.skipped), "file"), "Skipped     ")
     if classifier is not None:
         say(result.classifier._head.describe(), "Classifier  ")
         say(f"ncekit predict {classifier} DATA -o predictions.csv", "Next        ")
@@ -82,12 +82,12 @@ def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_jso
 
 def show_written(written: Written, path: Path, as_json: bool) -> None:
     if as_json:
-        _print_json(asdict(written))
+        print_json(asdict(written))
         return
     if not written.recordings:
         return
-    skipped = f" Skipped {_count(len(written.skipped), 'file')}." if written.skipped else ""
-    rows, recordings = _count(written.rows, "row"), _count(written.recordings, "input")
+    skipped = f" Skipped {counted(len(written.skipped), 'file')}." if written.skipped else ""
+    rows, recordings = counted(written.rows, "row"), counted(written.recordings, "input")
     say(f"Wrote {rows} for {recordings} to {path}.{skipped}")
 
 
@@ -128,13 +128,13 @@ def show_perplexity(scored: ScoredLines, path: Path, as_json: bool) -> None:
     if not as_json and scored.perplexity is not None:
         say(
             f"Perplexity: {scored.perplexity:,.1f}, from the full softmax, over "
-            f"{_count(scored.tokens, 'token')}, of which {scored.unknown:,} are <unk>."
+            f"{counted(scored.tokens, 'token')}, of which {scored.unknown:,} are <unk>."
         )
 
 
 def show_nearest(words: list[tuple[str, float]], as_json: bool) -> None:
     if as_json:
-        _print_json({"words": dict(words)})
+        print_json({"words": dict(words)})
         return
     for word, cosine in words:
         say(word, f"{cosine:6.3f}  ")
@@ -142,7 +142,7 @@ def show_nearest(words: list[tuple[str, float]], as_json: bool) -> None:
 
 def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        _print_json(values)
+        print_json(values)
     else:
         say(summary)
 
@@ -183,11 +183,11 @@ def _show_tradeoff(detection: Detection) -> None:
     say(detection.describe())
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _print_json(value: dict[str, Any]) -> None:
+def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, default=asdict))
 
 

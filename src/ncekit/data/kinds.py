@@ -8,7 +8,7 @@ from typing import Any
 
 from ncekit.data import tables
 from ncekit.data.images import sources as images
-from ncekit.data.recordings import holds_numbers, paths_in, stamp, walk
+from ncekit.data.recordings import holds_numbers, list_files, paths_in, stamp
 from ncekit.data.text import sources as text
 from ncekit.data.text.tokens import sample
 from ncekit.errors import InputError
@@ -16,7 +16,6 @@ from ncekit.settings.tables import TableOptions
 
 WRITTEN = ("series", "text")
 SNIFFED = 20
-TEXT_HEADER = re.compile(r"(^|[,;\t|])\W*text\W*($|[,;\t|])", re.IGNORECASE)
 
 
 def kind_of(data: Any, suffixes: Mapping[str, Collection[str]], options: TableOptions) -> str:
@@ -26,11 +25,30 @@ def kind_of(data: Any, suffixes: Mapping[str, Collection[str]], options: TableOp
     if images.holds_images(data):
         return "image"
     if paths := paths_in(data):
-        files = [file for x in map(Path, paths) for file in (walk(x) if x.is_dir() else [x])]
-        return _of_files(files, suffixes, options)
+        return _of_files(list_files(paths), suffixes, options)
     frames = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
     is_series = frames or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3
     return "series" if is_series else "audio"
+
+
+def kind_of_file(
+    file: Path, suffixes: Mapping[str, Collection[str]], options: TableOptions
+) -> str | None:
+    """None if neither its suffix nor its content is of any kind."""
+    if any(file.suffix.lower() in own for own in suffixes.values()) or holds_numbers(file):
+        return _of_files([file], suffixes, options)
+    return None
+
+
+def has_column(path: Path, name: str, options: TableOptions) -> bool:
+    """Whether a table's header has this name. Only the top of a text file is read."""
+    if path.suffix.lower() in (".parquet", *tables.WORKBOOKS):
+        with suppress(InputError):
+            return tables.read_quietly(path, name, options).has(name)
+        return False
+    lines = sample(text.File(path, options))[: 5 + (options.header_row or 0)]
+    cell = re.compile(rf"(^|[,;\t|])\W*{name}\W*($|[,;\t|])", re.IGNORECASE)
+    return any(cell.search(str(line)[:2000]) for line in lines)
 
 
 def _of_files(
@@ -52,13 +70,9 @@ def _of_files(
 
 def _is_text(path: Path, options: TableOptions) -> bool:
     """Whether a table has a `text` column, or another file has more words than numbers."""
-    if path.suffix.lower() in (".parquet", *tables.WORKBOOKS):
-        with suppress(InputError):
-            return tables.read_quietly(path, options=options).has("text")
-        return False
-    lines = [str(x)[:500] for x in sample(text.File(path, options)) if str(x).strip()]
     if path.suffix.lower() not in text.SUFFIXES:
-        return any(map(TEXT_HEADER.search, lines[: 5 + (options.header_row or 0)]))
+        return has_column(path, "text", options)
+    lines = [str(x)[:500] for x in sample(text.File(path, options)) if str(x).strip()]
     later = lines[len(lines) // 2 :]
     numbers = sum(2 * sum(map(str.isdigit, x)) > sum(map(str.isalpha, x)) for x in later)
     return numbers <= len(later) / 2

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -123,22 +122,24 @@ def paths_in(data: Any) -> list[PathLike] | None:
     return list(items) if all(isinstance(x, str | os.PathLike) for x in items) else None
 
 
-def count_files(paths: Iterable[PathLike]) -> Counter[str]:
-    """By suffix, of the files as given and of all under each folder."""
-    found = (file for x in map(Path, paths) for file in (walk(x) if x.is_dir() else [x]))
-    return Counter(file.suffix.lower() for file in found)
+def list_files(paths: Iterable[PathLike]) -> list[Path]:
+    """The files as given, and all under each folder."""
+    found = []
+    for path in map(Path, paths):
+        if not os.path.lexists(path):
+            raise InputError(f"{path}: no such file or folder. Check the path.")
+        found += sorted(walk(path)) if path.is_dir() else [path]
+    return found
 
 
 def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Path]:
     """Files as given, and those with `suffixes` under each folder, sorted."""
     found = []
     for path in map(Path, paths):
-        if not os.path.lexists(path):
-            raise InputError(f"{path}: no such file or folder. Check the path.")
+        files = list_files([path])
         if not path.is_dir():
-            found.append(path)
+            found += files
             continue
-        files = sorted(walk(path))
         wanted = [file for file in files if file.suffix.lower() in suffixes]
         if OTHER_LOGS in suffixes and 2 * len(wanted) < len(files):
             logs = [x for x in files if x.suffix.lower() not in suffixes and holds_numbers(x)]

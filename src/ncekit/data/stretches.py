@@ -133,7 +133,7 @@ def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
 def seconds(table: Table, column: str) -> Numbers:
     """Numbers in the unit that the column's name gives, or times such as 1:02.5."""
     values = table.numbers(column, clock=True)
-    if (unit := _unit(column)) in (None, 1):
+    if (unit := _unit(column) or UNITS.get(_words(table.units.get(column, "")))) in (None, 1):
         return values
     return np.where([":" in x for x in table.text(column)], values, values * (unit or 1))
 

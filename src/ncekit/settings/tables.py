@@ -1,6 +1,6 @@
 """How tables and text files are read, where their content doesn't show it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Literal, Self
 
 from ncekit.settings.rules import Between, check_fields
@@ -27,6 +27,10 @@ class TableOptions:
     def of(cls, settings: object) -> Self:
         """Collect the options from a model's settings, which may have only some of them."""
         return cls(**{field.name: getattr(settings, field.name, None) for field in fields(cls)})
+
+    def for_named(self) -> Self:
+        """The options for the logs that a labels table names. Its row and sheet are its own."""
+        return replace(self, header_row=None, sheet=None)
 
 
 DEFAULT_OPTIONS = TableOptions()

@@ -45,6 +45,12 @@ def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
     return labels_of(table, Path(), replace(request, literal=True))
 
 
+def count_marks(path: Path, request: Request) -> int | None:
+    """None if the file is no annotation."""
+    annotation = _read_file(path, request)
+    return None if annotation is None else len(annotation.marks)
+
+
 def _read_file(path: Path, request: Request) -> Annotation | None:
     """None if it is a labels table, or anything else but an annotation."""
     if path.suffix.lower() not in TRACKS:

@@ -1,17 +1,28 @@
 """Folders named for their classes, as a table of labels."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ncekit.data.images.sources import SUFFIXES
-from ncekit.data.labels import SIDES
+from ncekit.data.labels import SIDES, Labels, Request, labels_of, read_labels
 from ncekit.data.recordings import find_files
 from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
 
 VALIDATION = {"val", "valid", "validation"}
+
+
+def read_image_labels(source: Any, request: Request) -> Labels:
+    """Read a labels table, or a folder that has a folder for each class."""
+    if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
+        table = class_table(folder, request.target)
+        return labels_of(table, folder, replace(request, literal=True))
+    return read_labels(source, request)
 
 
 def class_table(folder: Path, target: str) -> Table:

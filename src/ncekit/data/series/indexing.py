@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 from ncekit.settings.series import SeriesSettings
 
-MEMORY_BYTES, MAX_VALUE = 1 << 28, 1e100
+MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,35 @@ class Found:
 
 
 def choose_roles(sources: list[Source], settings: SeriesSettings) -> Roles:
-    """From the largest source that can be read, which is then kept so as not to read it twice."""
-    order = sorted(range(len(sources)), key=lambda number: -sources[number].size)
-    for number in order[:-1]:
-        with suppress(InputError):
+    return survey_columns(sources, settings, Skips(strict=True))[0]
+
+
+def survey_columns(
+    sources: list[Source], settings: SeriesSettings, skips: Skips
+) -> tuple[Roles, dict[str, str]]:
+    """The columns' roles, and the reason for each that has none, from the largest usable source.
+
+    That source is then kept, so as not to read it twice.
+    """
+    errors = {}
+    for number in sorted(range(len(sources)), key=lambda number: -sources[number].size):
+        try:
             content = sources[number].read()
-            break
-    else:
-        content = sources[number := order[-1]].read()
-    sources[number] = replace(sources[number], read=[content].pop)
+            found = _roles_in(content, settings)
+        except InputError as error:
+            errors[sources[number].name] = error
+            if skips.strict and len(errors) == MAX_TRIES:
+                break
+        else:
+            sources[number] = replace(sources[number], read=[content].pop)
+            return found
+    for name, cause in errors.items():
+        with skips.tolerating(name):
+            raise cause
+    raise NothingReadError
+
+
+def _roles_in(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
     if isinstance(content, Cases):
         content = Table.of_numbers(content.name, max(content.values, key=len))
         wanted = numeric.names(settings.columns) or content.header

@@ -28,6 +28,8 @@ def are_inside(source: Any, options: TableOptions) -> bool:
         return True
     if Path(source).is_dir() or Path(source).suffix.lower() == ".ts":
         return True
+    if Path(source).suffix.lower() == ".npz":  # As predict writes them.
+        return False
     try:
         return not read_quietly(source, "path", options).has("path")
     except InputError:

@@ -73,7 +73,7 @@ def channels_of(table: Table, roles: Roles) -> tuple[list[str], Roles]:
     """The table's names for the model's channels, and the roles of its other columns."""
     if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
         # The model knows its channels by their places, and this table must show which they are.
-        own = infer(table, SeriesSettings(encoding=roles.encoding, date_order=roles.date_order))
+        own, _ = infer(table, SeriesSettings(encoding=roles.encoding, date_order=roles.date_order))
         places = places_of(table.name, (len(table), len(own.channels)), roles)
         return [own.channels[place] for place in places], own
     if not table.named:

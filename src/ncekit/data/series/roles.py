@@ -58,8 +58,8 @@ class Roles:
         return f"{count} channel{'s' * (count > 1)}{names}; {time}{owners}"
 
 
-def infer(table: Table, settings: SeriesSettings) -> Roles:
-    """Says what it leaves out, and why."""
+def infer(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
+    """Find each column's role. Also gives, and warns of, the reason for each that has none."""
     wanted, ignored = (_found(table, x) for x in (settings.columns, settings.ignore))
     free = [x for x in table.header if x and x not in wanted + ignored]
     ways = clock.candidates(table, free)
@@ -84,7 +84,7 @@ def infer(table: Table, settings: SeriesSettings) -> Roles:
         numeric.announce(table, reasons)
     channels = [name for name, why in reasons.items() if not why]
     check_width(table.name, len(channels), len(table))
-    return Roles(
+    roles = Roles(
         channels,
         unnamed=0 if table.named else len(table.header),
         time=tuple(time),
@@ -96,6 +96,8 @@ def infer(table: Table, settings: SeriesSettings) -> Roles:
         sheet=settings.sheet,
         finds_keys=settings.recording is None,
     )
+    unused = (x for x in table.header if x and x not in [*channels, *time, *owners])
+    return roles, {x: reasons.get(x, "as asked") for x in unused}
 
 
 def check_width(name: str, channels: int, rows: int) -> None:

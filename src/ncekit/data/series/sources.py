@@ -20,6 +20,8 @@ from ncekit.errors import InputError, warn
 from ncekit.settings.tables import TableOptions
 
 SUFFIXES = {".ts", ".txt", ".dat", OTHER_LOGS, *tables.SUFFIXES}
+VOTES = {".ts", *tables.SUFFIXES}
+"""The suffixes that no other kind of data has."""
 MAX_TRAINING_BYTES = 1 << 30
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ncekit.data import tables
-from ncekit.data.recordings import count_files, find_files, shown
+from ncekit.data.recordings import find_files, list_files, shown
 from ncekit.data.tables.reading import undecodable
 from ncekit.errors import InputError
 from ncekit.settings.tables import TableOptions
@@ -122,7 +122,8 @@ def texts_of(table: tables.Table) -> list[str]:
 
 
 def suffixes_in(path: Path) -> set[str]:
-    return SUFFIXES if SUFFIXES & set(count_files([path])) else SUFFIXES | tables.SUFFIXES
+    has_text = any(file.suffix.lower() in SUFFIXES for file in list_files([path]))
+    return SUFFIXES if has_text else SUFFIXES | tables.SUFFIXES
 
 
 def _is_path(item: Any) -> bool:

@@ -1,8 +1,6 @@
 """A probe on labelled images, with their pixels as the classic baseline."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +8,8 @@ from torch.nn import functional as F
 
 from ncekit.data.images import sources
 from ncekit.data.images.cache import fingerprint
-from ncekit.data.images.classes import class_table
-from ncekit.data.labels import Labels, Request, labels_of, read_labels
+from ncekit.data.images.classes import read_image_labels
+from ncekit.data.labels import Request
 from ncekit.data.recordings import NothingReadError, Skips, shown
 from ncekit.errors import warn
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores, Question
@@ -30,7 +28,7 @@ def classify(
     fit: FitFor,
     skips: Skips,
 ) -> tuple[ProbeScores, Head, Any]:
-    labels = _labels(source, request)
+    labels = read_image_labels(source, request)
     chosen = np.arange(len(labels.file))
     if len(chosen) > (most := MAX_NUMBERS // max(fitted.width, 3 * SIDE**2)):
         warn(f"{labels.table.name}: the probe takes {most:,} of its images, at random.")
@@ -52,11 +50,3 @@ def classify(
     rows = replace(labels, values=labels.values[read], group=group, test=test)  # type: ignore[arg-type]
     features = {name: (np.concatenate(parts.pop(name)), fit(rows.regression)) for name in [*parts]}
     return compare(rows, contents, features, question, "image", "pixel")
-
-
-def _labels(source: Any, request: Request) -> Labels:
-    if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
-        return labels_of(
-            class_table(folder, request.target), folder, replace(request, literal=True)
-        )
-    return read_labels(source, request)

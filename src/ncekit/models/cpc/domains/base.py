@@ -1,7 +1,7 @@
 """What a kind of data gives to CPC."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
@@ -64,9 +64,7 @@ class Domain(msgspec.Struct, tag_field="kind", dict=True):
         self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
         labels = annotations.read(source, request, self.READS)
-        # The header's row and the sheet were given for the labels, and not for what they name.
-        options = replace(request.options, header_row=None, sheet=None)
-        return labels, self.index(labels.files, skips, options)
+        return labels, self.index(labels.files, skips, request.options.for_named())
 
     @property
     def frame_seconds(self) -> float:

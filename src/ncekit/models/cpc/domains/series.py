@@ -44,7 +44,7 @@ class Series(Domain, tag="series"):
     upsampling: Annotated[float, Meta(ge=1, le=survey.MAX_UPSAMPLING)] = 1.0
     """How many times the rate is the training data's."""
 
-    SUFFIXES, READS = sources.SUFFIXES - {".txt", ".dat"}, sources.SUFFIXES
+    SUFFIXES, READS = sources.VOTES, sources.SUFFIXES
     NOUN, CLASSIC, SETTINGS = "series", "summary", {"frame"} | names_of(SeriesSettings)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,104 @@
+"""Printing what an inspection found."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ncekit.cli.output import counted, print_json, say
+
+if TYPE_CHECKING:
+    from ncekit.inspection.findings import FileFindings, Inspection, LabelFindings
+
+NOUNS = {
+    "audio": "Sound",
+    "series": "Series",
+    "image": "Images",
+    "text": "Text",
+    "labels": "Label files",
+}
+SHOWN = 12
+
+
+def show(found: Inspection, as_json: bool) -> None:
+    if as_json:
+        files = [
+            {name: x for name, x in vars(file).items() if x is not None} for file in found.files
+        ]
+        print_json(asdict(found) | {"files": files})
+        return
+    for title, text in _lines(found):
+        say(text, f"{title:<13}")
+
+
+def _lines(found: Inspection) -> Iterator[tuple[str, str]]:
+    kinds = [kind for kind in NOUNS if any(x.kind == kind for x in found.files)]
+    for kind in kinds:
+        yield from _about(kind, [x for x in found.files if x.kind == kind])
+        if kind == "series" and (columns := found.columns):
+            yield "  Clock", " and ".join(columns.time) or "none, so rows are evenly spaced"
+            yield "  Channels", f"{len(columns.channels):,}: {_some(columns.channels, 30)}"
+            if columns.recording:
+                yield "  Recordings", f"one for each {' and '.join(columns.recording)}"
+            if columns.ignored:
+                yield "  Ignored", _some([f"{x} ({why})" for x, why in columns.ignored.items()], 30)
+    if len(set(kinds) - {"labels"}) > 1:
+        yield "Kind", f"fit takes {found.kind} from these. For another, add --kind."
+    if found.others:
+        yield (
+            "Other files",
+            f"{len(found.others):,}, of no kind that is read: {_some(found.others, 5)}",
+        )
+    pairs = [f"{copy} repeats {original}" for copy, original in found.copies.items()]
+    if set(kinds) - {"text", "labels"}:
+        yield "Copies", f"{len(pairs):,}: {_some(pairs, 5)}" if pairs else "none"
+    yield "Skipped", f"{len(found.skipped):,}: {_some(found.skipped)}" if found.skipped else "none"
+    for labels in found.labels:
+        yield "Labels", _classes(labels)
+
+
+def _about(kind: str, files: list[FileFindings]) -> Iterator[tuple[str, str]]:
+    from ncekit.evaluation.metrics import duration
+
+    sizes = [counted(len(files), "file")]
+    if recordings := sum(x.recordings or 0 for x in files):
+        sizes += [counted(recordings, "recording")] * (recordings > len(files))
+    if rows := sum(x.rows or 0 for x in files):
+        sizes.append(counted(rows, {"image": "image", "text": "line"}.get(kind, "row")))
+    if seconds := [x.seconds for x in files if x.seconds]:
+        each = f" ({duration(min(seconds))} to {duration(max(seconds))} each)"
+        sizes.append(duration(sum(seconds)) + each * (min(seconds) < max(seconds)))
+    yield NOUNS[kind], ", ".join(sizes)
+    if rates := Counter(_rate(x.rate) for x in files if x.rate):
+        yield "  Rate", _some([x + f" ({n:,})" * (len(rates) > 1) for x, n in rates.most_common()])
+    if starts := [x.start for x in files if x.start]:
+        yield "  Begins", min(starts)
+    if gapped := [f"{x.gaps:,} in {x.path}" for x in files if x.gaps]:
+        yield "  Gaps", _some(gapped, 5)
+
+
+def _rate(rate: float) -> str:
+    from ncekit.evaluation.metrics import duration
+
+    return (
+        f"{float(f'{rate:.6g}' if rate > 1000 else f'{rate:.3g}'):,g} Hz"
+        if rate > 0.99
+        else f"a row every {duration(1 / rate)}"
+    )
+
+
+def _classes(labels: LabelFindings) -> str:
+    if labels.classes is None:
+        values = "numbers from {:g} to {:g}".format(*labels.range or ())
+    else:
+        each = [f"{name} ({count:,})" for name, count in labels.classes.items()]
+        values = f"{len(each):,} class{'es' * (len(each) != 1)}: {_some(each, 30)}"
+    rest = f" No label for {counted(labels.unlabelled, 'file')}." if labels.unlabelled else ""
+    return f"{labels.rows:,} of {labels.target}, with {values}.{rest}"
+
+
+def _some(names: Iterable[str], most: int = SHOWN) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

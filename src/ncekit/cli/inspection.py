@@ -1,0 +1,42 @@
+"""The command that shows what ncekit sees in some data."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from ncekit.cli import findings
+from ncekit.cli.flags import Data, Json
+from ncekit.settings.cpc import Kind
+from ncekit.settings.series import SeriesSettings
+
+
+def inspect(
+    data: Data,
+    /,
+    *,
+    labels: Path | None = None,
+    target: str | None = None,
+    kind: Kind | None = None,
+    recordings: Path | None = None,
+    settings: Annotated[SeriesSettings | None, Parameter(name="*")] = None,
+    json: Json = False,
+) -> None:
+    """Show what ncekit sees in your data and labels, without training.
+
+    Parameters
+    ----------
+    labels
+        Anything that probe takes as labels.
+    target
+        The column of labels. Default: label, or else each column that may be one.
+    kind
+        The kind of data. Default: inferred from the files.
+    recordings
+        The folder of the recordings that the labels name. Default: near the labels.
+    """
+    import ncekit
+
+    reading = vars(settings) if settings else {}
+    found = ncekit.inspect(data, labels, target, kind=kind, recordings=recordings, **reading)
+    findings.show(found, json)

@@ -1,0 +1,1 @@
+"""Showing what the readers see in some data, with no training."""
