@@ -180,3 +180,19 @@ def test_a_cut_file_is_reported_and_used_unless_it_is_a_bad_copy(read, format, s
         assert "cut short" in said
         assert len(samples) > RATE
         np.testing.assert_allclose(samples, twin(clean)[: len(samples)], atol=1e-6)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_file_cut_within_its_header_is_named(read, format):
+    clean = encoded(sound(np.random.default_rng(0), 4000), format)
+    for size in range(1, 44):
+        with pytest.raises(InputError, match=r"take\.wav"):
+            read(clean[:size])
+
+
+def test_an_mp3_is_found_after_padding_and_after_a_cut_one(read):
+    clean = encoded(sound(np.random.default_rng(0)), "MP3")
+    np.testing.assert_allclose(read(ID3 + bytes(99) + clean)[0], twin(clean), atol=1e-6)
+    samples, said = read(clean[: len(clean) // 2] + clean)
+    assert len(samples) > len(twin(clean))
+    assert "cut short" in said

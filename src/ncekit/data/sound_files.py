@@ -9,7 +9,7 @@ from pathlib import Path
 import soundfile
 
 from ncekit.data import containers, m4a
-from ncekit.data.containers.segments import Bytes, Segment, View
+from ncekit.data.containers.segments import Bytes, Segment, View, after_tags
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, warn
 from ncekit.settings.cpc import MAX_RATE
@@ -25,10 +25,11 @@ def measure(path: Path, strict: bool) -> tuple[tuple[Segment, ...], float]:
         if not data.size:
             raise InputError(f"{path}: the file is empty. Copy it again.")
         found, stray = containers.split(data)
+        is_alone = len(found) == 1 and not stray and found[0].start <= after_tags(data, 0)
     segments, errors = [], []
     for segment in found:
         try:
-            segments.append(_measured(path, segment, len(found) == 1 and not stray))
+            segments.append(_measured(path, segment, is_alone))
         except InputError as error:
             stray += segment.stop - segment.start
             errors.append(error)
@@ -94,7 +95,7 @@ def _report(path: Path, segments: list[Segment], stray: int, seconds: float, str
     if "cut" in states:
         # FLAC and MP3 get their length when they are finished, so the rest existed once.
         lost = sum(segment.lost / segment.rate for segment in segments)
-        if strict or lost > MAX_LOSS * seconds:
+        if strict or (len(segments) == 1 and lost > MAX_LOSS * seconds):
             raise _cut_off(path, f"only {seconds:,.2f} s are there")
         findings.append("was cut short")
     if "unfinished" in states:

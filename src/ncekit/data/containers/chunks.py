@@ -60,6 +60,8 @@ def segment_at(data: Bytes, start: int) -> Segment | None:
     else:
         return None
     first, stated = chunk + dialect.header, dialect.end(data, chunk)
+    if first > data.size:
+        return None
     if kind == b"RF64":
         stated = first + data.number(start + RF64_SIZES + 8, 8, "little")
     end, stop = _end_of_samples(data, head, first, stated)
