@@ -41,6 +41,7 @@ UNITS = {
     "brackets": "[UTC],[l/s],[°C]\n",
     "symbols": "TS,L/s,Deg C\n,Avg,Smp\n",
     "formats": "20d,14n,14n\n",
+    "dashes": "-,-,-\n",
     "partly": ",,K\n",
     "ruled": "-----,-----,-----\n",
     "gap": "s,m3/h,K\n\n",

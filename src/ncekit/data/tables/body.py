@@ -112,7 +112,11 @@ def _end(top: Top, rows: Mapping[int, Row], count: int) -> int:
         opening = cells.key(next(filter(None, row), "")).rstrip(":")
         # A word stands where the body has its clock or a number, as in "Mean" or "End of data".
         titled = 0 in profile.typed and bool(row) and cells.kind(row[0]) == "word"
-        total = opening in TOTALS and profile.tally(row).values > 0 and not top.lists_items
+        total = (
+            opening in TOTALS
+            and profile.tally(row).values > 0
+            and profile.column(0).count(row[0]) < 2
+        )
         if is_empty(row) or total or (titled and len(top.names) > 1 and not any(row[1:])):
             end = number
         elif not profile.typed or (

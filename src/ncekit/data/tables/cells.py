@@ -16,6 +16,7 @@ EXPONENT = r"([eE][+-]?\d+)?"
 WITH_POINT = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d*)?|\.\d+){EXPONENT}")
 WITH_COMMA = re.compile(rf"[+-]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)?,\d+{EXPONENT}")
 CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
+FULL_WIDTH = {0xFEE0 + ord(x): x for x in "0123456789.,+-"}
 OWED = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})")  # noqa: RUF001
 
@@ -63,6 +64,7 @@ def looks_numeric(cell: str) -> bool:
 
 def digits(cell: str) -> str:
     """Drop currency signs and the spaces that group digits, and write a plain minus."""
+    cell = cell.translate(FULL_WIDTH)
     cell = CURRENCY.sub("", GROUPING.sub("", cell)).replace("−", "-")
     return f"-{owed[1] or owed[2]}" if (owed := OWED.fullmatch(cell)) else cell
 

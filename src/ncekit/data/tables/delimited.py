@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ncekit.data.tables import body, cells, decimals
 from ncekit.data.tables.cells import Row, kind
 from ncekit.data.tables.header import HEAD, Top, Wanted, find_top, names_any
 from ncekit.data.tables.limits import MAX_LINE
-from ncekit.data.tables.profile import SAMPLE
+from ncekit.data.tables.profile import SAMPLE, is_empty
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
 
@@ -53,6 +53,10 @@ def read_delimited(name: str, utf8: bytes, wanted: Wanted) -> Table:
         raise InputError(
             f"{name}: isn't a well-formed table ({error}). Check its quotes, or save it as Parquet."
         ) from error
+    # Where semicolons part the cells, a point may well group thousands.
+    unclear = [x for row in top.profile.sample for x in row if "." in x and decimals.is_unclear(x)]
+    if unclear and comma is None and separator == ";":
+        table.notes[f"read the point in numbers such as {unclear[0]} as a decimal point"] = []
     return replace(table, decimal_comma=comma)
 
 
@@ -99,9 +103,11 @@ def _is_alone(lines: Sequence[str], required: Sequence[str]) -> bool:
 def _is_one_column(above: Sequence[str], later: Sequence[str]) -> bool:
     """Whether each line is one value under one name, so that a comma in it is a decimal mark."""
     texts = [row[0] for row in _tried(later, NONE)]
-    words = [x for x in texts if kind(x) == "word" or (kind(x) == "number" and " " in x)]
-    names = (line for line in above[::-1] if kind(line.strip().strip('"')) == "word")
-    return 10 * len(words) <= len(texts) and "," not in next(names, ",")
+    inner = {"number": " ", "moment": ",", "word": ""}  # What would make it several cells.
+    several = sum(kind(x) in inner and inner[kind(x)] in x for x in texts)
+    tops = list(takewhile(lambda line: kind(line.strip().strip('"')) != "number", above))
+    names = [line for line in tops if not is_empty([line.strip()])]
+    return 10 * several <= len(texts) and bool(names) and "," not in names[-1]
 
 
 def _uses_comma(sample: list[Row], separator: str) -> bool | None:

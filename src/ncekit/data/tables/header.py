@@ -58,11 +58,6 @@ class Top:
     profile: Profile
 
     @property
-    def lists_items(self) -> bool:
-        """Whether each row is a file or a text, and so none is a total."""
-        return names_any(self.names, ("path", "text", "label"))
-
-    @property
     def units(self) -> dict[str, str]:
         below = self.rows[self.header + 1 :] if self.header is not None else []
         units = [row for row in below if _are_units(row)]
@@ -96,7 +91,7 @@ def find_top(name: str, rows: Sequence[Row], wanted: Wanted, spaced: bool = Fals
     if header is None or (row and _is_one_number(rows[header])):
         return Top(rows[:first], None, list(map(str, range(width))), profile)
     names = _names(rows[header], [rows[n] for n in others], rows[header + 1 : first], spaced)
-    if len(names) == width - 1 and _has_row_names(profile):
+    if len(names) == profile.width - 1 and _has_row_names(profile):
         names = ["", *names]
     return Top(rows[:first], header, names, profile)
 
@@ -245,7 +240,8 @@ def _first_of_body(rows: Sequence[Row], profile: Profile, header: int | None) ->
         values, words = profile.tally(row)
         marker = profile.width > 2 and not any(row[1:])
         note = words > values and (_are_units(row) or (not values and (words > 1 or marker)))
-        if not (is_empty(row) or (note and not profile.is_data(row))):
+        dashes = len(row) > 1 and set(row) <= {"", "-"}  # Each column has no unit.
+        if not (is_empty(row) or dashes or (note and not profile.is_data(row))):
             return number
     return len(rows)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ncekit.data.tables.cells import Kind, Row, kind
 
 SAMPLE = 40
-RULE = re.compile(r"[-=_*+: |]*([-=_*])\1\1[-=_*+: |]*")
+RULE = re.compile(r"[-=_*+: |]*([-=_*`])\1\1[-=_*+: |]*")
 
 
 class Tally(NamedTuple):
