@@ -65,7 +65,8 @@ class Graph:
     def _node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
         names = [f"{operator.lower()}_{next(self._numbers)}" for _ in range(outputs)]
         given = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        self.nodes.append(helper.make_node(operator, given, names, **attributes))
+        # onnxruntime 1.20 names the nodes that it fuses after these, and refuses two of one name.
+        self.nodes.append(helper.make_node(operator, given, names, names[0], **attributes))
         return names[0] if outputs == 1 else names
 
     def _constant(self, value: Any) -> str:
