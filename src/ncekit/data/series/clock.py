@@ -68,6 +68,15 @@ def read(
     table: Table, way: Sequence[str], unit: TimeUnit | None, order: DateOrder | None
 ) -> Moments:
     """Read the time from one of the `candidates`. `unit` and `order` may be the fit's."""
+    key = (tuple(way), unit)
+    if key not in table.parsed or order not in (None, table.parsed[key].order):
+        table.parsed[key] = _read(table, way, unit, order)
+    return cast(Moments, table.parsed[key])
+
+
+def _read(
+    table: Table, way: Sequence[str], unit: TimeUnit | None, order: DateOrder | None
+) -> Moments:
     if len(way) == 2:
         day, clock = (read(table, [column], None, order) for column in way)
         # A sheet may keep the time of day as a fraction of a day.

@@ -14,7 +14,7 @@ from ncekit.data.tables.cells import Row
 from ncekit.data.tables.header import Top
 from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.profile import is_empty
-from ncekit.data.tables.table import UNNAMED, Table
+from ncekit.data.tables.table import UNNAMED, Table, texts_of
 from ncekit.errors import InputError
 
 MAX_FOOTER = 100
@@ -44,8 +44,8 @@ def from_columns(
     count, first = len(columns[0]), len(top.rows) + 1
     numbers = np.union1d(_suspects(top, columns), [*ragged, *range(count)[-MAX_FOOTER:]])
     numbers = numbers.astype(np.int64)
-    texts = (x.take(numbers).cast(pa.string()).fill_null("").to_pylist() for x in columns)
-    found = ([cell.strip() for cell in row] for row in zip(*texts, strict=True))
+    texts = (_texts_at(column, numbers) for column in columns)
+    found = map(list, zip(*texts, strict=True))
     rows = dict(zip(numbers.tolist(), found, strict=True)) | dict(ragged)
 
     repeated = {tuple(row) for row in top.rows if any(row) and not top.profile.is_data(row)}
@@ -80,6 +80,12 @@ def from_columns(
     if gone:
         table = table.take(np.delete(np.arange(count), gone))
     return replace(table, units=top.units, notes={x: y for x, y in notes.items() if y})
+
+
+def _texts_at(column: Any, numbers: Any) -> list[str]:
+    """Only the stretch that holds them is copied, which for most tables is the last few rows."""
+    first = int(numbers.min(initial=len(column)))
+    return texts_of(column[first:].take(numbers - first).cast(pa.string()))
 
 
 def _suspects(top: Top, columns: list[Any]) -> Any:

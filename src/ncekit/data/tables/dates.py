@@ -110,27 +110,34 @@ def _clock(parts: Any, minutes_first: bool) -> tuple[Numbers, float, str]:
     """Seconds from midnight in UTC, after how long they start again, and what was assumed."""
 
     def number(name: str) -> Numbers:
-        digits = pc.replace_substring_regex(pc.struct_field(parts, name), "[,:]", ".")
+        digits = pc.struct_field(parts, name)
+        if not pc.any(pc.not_equal(digits, "")).as_py():
+            return np.full(len(digits), math.nan)
+        for mark in ",:" if name in ("m", "s") else "":
+            digits = pc.replace_substring(digits, mark, ".")
         return _floats(pc.if_else(pc.equal(digits, ""), None, digits))
 
-    def has(name: str, pattern: str) -> Any:
-        found = pc.match_substring_regex(pc.struct_field(parts, name), pattern)
-        return np.asarray(found.fill_null(False))
+    def has(name: str, start: str) -> Any:
+        field = pc.struct_field(parts, name)
+        return np.asarray(pc.starts_with(pc.ascii_lower(field), start).fill_null(False))
 
     hours, minutes, seconds = map(number, "hms")
-    if (half := has("half", ".")).any():
-        hours = np.where(half, hours % 12 + 12 * has("half", "[Pp]"), hours)
+    if (half := has("half", "a") | (later := has("half", "p"))).any():
+        hours = np.where(half, hours % 12 + 12 * later, hours)
+    tenths = np.asarray(
+        pc.greater(pc.binary_length(pc.struct_field(parts, "m")), 2).fill_null(False)
+    )
     clock = HOUR * hours + 60 * minutes + np.nan_to_num(seconds)
     period, assumption, count = DAY, "", np.count_nonzero(~np.isnan(clock))
     # Two fields may be hours and minutes. A spreadsheet's 12:34.0 is minutes and seconds.
     if 2 * (short := ~np.isnan(clock) & np.isnan(seconds) & ~half).sum() > count:
         wraps = ((hours[:-1] == 59) & (hours[1:] == 0)).any()
-        if minutes_first or wraps or 2 * has("m", "[.,]").sum() > count:
+        if minutes_first or wraps or 2 * tenths.sum() > count:
             clock, period = np.where(short, clock / 60, clock), HOUR
         else:
             assumption = "read {} as hours and minutes (for minutes and seconds, use --time-unit s)"
     elif count:
-        clock = np.where(short & has("m", "[.,]"), clock / 60, clock)
+        clock = np.where(short & tenths, clock / 60, clock)
     zone = HOUR * np.nan_to_num(number("zh")) + 60 * np.nan_to_num(number("zm"))
     clock -= np.where(has("sign", "-"), -zone, zone)
     days = number("days")

@@ -105,13 +105,15 @@ def _is_one_column(above: Sequence[str], later: Sequence[str]) -> bool:
     texts = [row[0] for row in _tried(later, NONE)]
     inner = {"number": " ", "moment": ",", "word": ""}  # What would make it several cells.
     several = sum(kind(x) in inner and inner[kind(x)] in x for x in texts)
+    if 10 * several > len(texts):
+        return False
     tops = list(takewhile(lambda line: kind(line.strip().strip('"')) != "number", above))
     names = [line for line in tops if not is_empty([line.strip()])]
-    return 10 * several <= len(texts) and bool(names) and "," not in names[-1]
+    return bool(names) and "," not in names[-1]
 
 
 def _uses_comma(sample: list[Row], separator: str) -> bool | None:
-    counts = Counter(cells.digits(x) for row in sample for x in row if "," in x or "." in x)
+    counts = Counter(cells.digits(x) if "," in x else x for row in sample for x in row)
     if (comma := decimals.uses_comma(counts)) is not None or separator != ";":
         return comma
     # Semicolons go with decimal commas, unless nearly all the numbers have points.

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
@@ -96,10 +95,12 @@ def is_whole(numbers: Numbers) -> bool:
 
 
 def _sample(table: Table, name: str) -> list[str]:
+    """Some of the column's cells that aren't blank, from all over it."""
     values = table.columns[table.find(name)].drop_null()
-    if pa.types.is_boolean(values.type):
-        values = values.cast(pa.int8())
-    elif pa.types.is_string(values.type) and len(values) > SAMPLE:  # It may be mostly NA.
-        values = values.filter(pc.invert(pc.is_in(values, pa.array(cells.MISSING))))
-    spread = values.take(np.arange(0, len(values), 1 + len(values) // SAMPLE))
-    return [text for text in texts_of(spread) if not cells.is_blank(text)]
+    if pa.types.is_temporal(values.type):
+        return texts_of(values[:SAMPLE])
+    spread = (values[n].as_py() for n in range(0, len(values), 1 + len(values) // SAMPLE))
+    texts = [str(int(x) if isinstance(x, bool) else x).strip() for x in spread]
+    if all(map(cells.is_blank, texts)):  # A few values may still lie between the NAs.
+        texts = texts_of(values.unique()[:SAMPLE])
+    return [text for text in texts if not cells.is_blank(text)]

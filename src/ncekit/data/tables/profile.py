@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from ncekit.data.tables.cells import Kind, Row, kind
@@ -22,9 +23,9 @@ class Profile:
     """Learned from the last of the rows that it is given, which are past any titles."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        filled = [row for row in rows if not is_empty(row)]
-        filled = [row for row in filled if not row[0].startswith("# ")] or filled
-        later = filled[len(filled) // 2 :][-SAMPLE:]
+        upwards = (row for row in reversed(rows) if not is_empty(row) and row[0][:2] != "# ")
+        last = list(islice(upwards, 2 * SAMPLE))[::-1] or list(filter(any, rows))
+        later = last[len(last) // 2 :][-SAMPLE:]
         valued = [row for row in later if {"number", "moment"} & set(map(kind, row))]
         self.sample = valued if 4 * len(valued) >= len(later) else later
         widths = Counter[int]()

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -46,7 +47,8 @@ class Table:
     """By column, from a row under the header."""
     notes: dict[str, list[int]] = field(default_factory=dict)
     """What was done with rows that aren't plain data, with {} for those rows, and their numbers."""
-    _read: dict[tuple[int, bool], Numbers] = field(default_factory=dict, init=False, repr=False)
+    parsed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """Columns that have been read as numbers or times already."""
 
     @classmethod
     def of_numbers(cls, name: str, rows: Numbers) -> "Table":
@@ -99,15 +101,16 @@ class Table:
 
     def numbers(self, column: str, clock: bool = False) -> Numbers:
         """NaN where missing. With `clock`, 1:02.5 is 62.5."""
-        if (key := (self.find(column), clock)) in self._read:
-            return self._read[key]
+        if (key := (self.find(column), clock)) in self.parsed:
+            return np.asarray(self.parsed[key])
         values = self._plain(self.columns[key[0]])
         if values is None:
             values = self._spelled(column, clock)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise self.error(row, column, "isn't finite. Correct it, or leave it empty.")
-        return self._read.setdefault(key, values)
+        self.parsed[key] = values
+        return values
 
     def as_text(self, column: str) -> "Table":
         columns = list(self.columns)
@@ -138,17 +141,16 @@ class Table:
         """The quick way, for typed columns and for text that needs no thought."""
         if pa.types.is_temporal(values.type):
             return None
-        if pa.types.is_string(values.type):
-            if self.decimal_comma and pc.any(pc.match_substring(values, ".")).as_py():
+        if self.decimal_comma and pa.types.is_string(values.type):
+            if pc.any(pc.match_substring(values, ".")).as_py():
                 return None
-            if self.decimal_comma:
-                values = pc.replace_substring(values, ",", ".")
-            if pc.any(missing := pc.is_in(values, pa.array(cells.MISSING))).as_py():
-                values = pc.if_else(missing, None, values)
-        try:
+            values = pc.replace_substring(values, ",", ".")
+        with suppress(pa.ArrowException):
             return np.asarray(values.cast(pa.float64(), safe=False))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return None
+        with suppress(pa.ArrowException):
+            known = pc.if_else(pc.is_in(values, pa.array(cells.MISSING)), None, values)
+            return np.asarray(known.cast(pa.float64(), safe=False))
+        return None
 
     def _spelled(self, column: str, clock: bool) -> Numbers:
         """The slow way, which reads each distinct spelling and can name the cell that it can't."""
