@@ -8,7 +8,7 @@ import ncekit
 from ncekit.data.labels import Request, read_labels
 from ncekit.data.recordings import Skips
 from ncekit.evaluation.linear import fit_linear
-from ncekit.models.probing.examples import gather, make_examples
+from ncekit.labelling.examples import gather, make_examples
 from ncekit.settings.units import Unit
 
 STEPS = 600

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Recording
-from ncekit.models.cpc.domains.sound import Sound
-from ncekit.models.cpc.plan import Modules, build, make_plan
+from ncekit.methods.cpc.plan import Modules, build, make_plan
+from ncekit.modalities.sound import Sound
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import has_bfloat16

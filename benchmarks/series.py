@@ -26,7 +26,7 @@ from ncekit.data.pooling import rows_of
 from ncekit.data.recordings import Skips
 from ncekit.data.series.cases import read_ts
 from ncekit.evaluation.linear import fit_linear
-from ncekit.models.probing.examples import gather, make_examples
+from ncekit.labelling.examples import gather, make_examples
 from ncekit.settings.units import Unit
 
 NAMES = ("Summary statistics", "Untrained", "Trained", "MiniRocket")

@@ -18,7 +18,7 @@ from ncekit.data.synthetic import write_corpus
 from ncekit.evaluation import maps, probe
 from ncekit.losses import engine
 from ncekit.losses.engine import sweep
-from ncekit.models.cpc import judging
+from ncekit.methods.cpc import assessment
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -59,7 +59,7 @@ def blank_charts(request, monkeypatch):
 def hasty(monkeypatch):
     """For tests that don't look at a fit's verdict."""
     for name in ("JUDGED_FRAMES", "LINEAR_FRAMES"):
-        monkeypatch.setattr(judging, name, 512)
+        monkeypatch.setattr(assessment, name, 512)
     monkeypatch.setattr(probe, "CURVE_SIZES", (2,))
 
 

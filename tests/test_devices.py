@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import ncekit
 from ncekit import InputError, InputWarning, losses
-from ncekit.models.cpc import embedding
+from ncekit.methods.cpc import embedding
 from ncekit.nn import CPCLoss, NCELinear
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import choose_device

@@ -18,7 +18,7 @@ from ncekit import InputError
 from ncekit.data.series.cases import read_ts
 from ncekit.data.tables import limits, read_table
 from ncekit.data.text import sources
-from ncekit.models.folder import names
+from ncekit.folder import names
 from ncekit.settings.tables import TableOptions
 
 

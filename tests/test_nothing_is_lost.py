@@ -12,11 +12,10 @@ from sounds import TINY, contents, speech, write
 from stored import CHIRP, STORED
 
 import ncekit
-from ncekit import InputError
-from ncekit.data import archive, kept
+from ncekit import InputError, folder
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
-from ncekit.models import folder
+from ncekit.features import passes, store
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
@@ -27,7 +26,7 @@ OLD, NEW = (STORED / "format-1" / name for name in ("cpc", "word2vec"))
 
 @pytest.fixture
 def sounds(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(passes, "COMMIT_SECONDS", 0)
     for number in range(4):
         write(tmp_path / f"in/{number}.wav", speech(2, number))
     (tmp_path / "in/1.wav").write_text("not sound")
@@ -147,7 +146,9 @@ def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, soun
             between()
             yield Block(0, 1, np.ones((1, 2), "f4"), False, True)
 
-        blocks = kept.Kept([recording], Skips(True)).blocks("model", compute, [0], "Reading")
+        blocks = store.FeatureStore([recording], Skips(True)).blocks(
+            "model", compute, [0], "Reading"
+        )
         return [block.first for block in blocks], len(asked)
 
     assert read(lambda: run("cache", "--clear")) == ([0, 1], 1)

@@ -29,7 +29,7 @@ Path("birds.py").write_text(domain)
 
 class Finder:
     def find_spec(name, *_):
-        if name in ("ncekit.models.images.pairs", "ncekit.models.cpc.domains.birds"):
+        if name in ("ncekit.methods.images.pairs", "ncekit.modalities.birds"):
             return importlib.util.spec_from_file_location(name, name.split(".")[-1] + ".py")
 
 import importlib.util, ncekit.cli
@@ -73,10 +73,10 @@ def test_a_density_passes_scikit_learns_checks_on_data(monkeypatch):
         "energy.MIN_Z_SAMPLES",
         "energy.MAX_Z_SAMPLES",
         "energy.PIECE",
-        "fitting.VALIDATION_ROWS",
-        "fitting.SHOWN_SAMPLES",
+        "recipe.VALIDATION_ROWS",
+        "recipe.SHOWN_SAMPLES",
     ):
-        monkeypatch.setattr(f"ncekit.models.density.{name}", 64)
+        monkeypatch.setattr(f"ncekit.methods.density.{name}", 64)
     estimator_checks.check_estimator(
         ncekit.Density(steps=1, noise="gaussian", width=8),
         expected_failed_checks={"check_fit1d": "A flat array is one column."},

@@ -20,7 +20,7 @@ import ncekit
 from ncekit import InputError, files
 from ncekit.data.recordings import Log, Recording, Skips
 from ncekit.data.series import indexing, sources
-from ncekit.models.text.word2vec import kernel
+from ncekit.methods.word2vec import kernel
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.tables import TableOptions
 from ncekit.training.gradient import GradientTask

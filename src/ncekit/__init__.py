@@ -9,16 +9,16 @@ if TYPE_CHECKING:
     from ncekit.inference.estimate import estimate
     from ncekit.inference.information import mutual_information
     from ncekit.inspection.api import inspect
-    from ncekit.models.agent.model import Agent
-    from ncekit.models.cpc.model import CPC
-    from ncekit.models.density.model import Density
-    from ncekit.models.images.infomax import DeepInfoMax
-    from ncekit.models.images.moco import MoCo
-    from ncekit.models.images.simclr import SimCLR
-    from ncekit.models.loading import load
-    from ncekit.models.probing.probe import probe
-    from ncekit.models.text.lm.model import LanguageModel
-    from ncekit.models.text.word2vec.model import Word2Vec
+    from ncekit.labelling.probe import probe
+    from ncekit.loading import load
+    from ncekit.methods.agent.model import Agent
+    from ncekit.methods.cpc.model import CPC
+    from ncekit.methods.density.model import Density
+    from ncekit.methods.images.infomax import DeepInfoMax
+    from ncekit.methods.images.moco import MoCo
+    from ncekit.methods.images.simclr import SimCLR
+    from ncekit.methods.lm.model import LanguageModel
+    from ncekit.methods.word2vec.model import Word2Vec
     from ncekit.noise.fitting import fit_noise
 
 __all__ = [
@@ -46,14 +46,14 @@ _HOMES = {
     "estimate": ("inference", "estimate:estimate"),
     "fit_noise": ("noise", "fitting:fit_noise"),
     "inspect": ("inspection", "api:inspect"),
-    "load": ("models", "loading:load"),
+    "load": ("", "loading:load"),
     "mutual_information": ("inference", "information:mutual_information"),
-    "probe": ("models", "probing.probe:probe"),
+    "probe": ("labelling", "probe:probe"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    homes = _HOMES | {x.name: ("models", x.model) for x in catalogue.METHODS.values()}
+    homes = _HOMES | {x.name: ("methods", x.model) for x in catalogue.METHODS.values()}
     if name not in homes:
         raise AttributeError(f"module 'ncekit' has no attribute {name!r}")
     return catalogue.find(*homes[name])

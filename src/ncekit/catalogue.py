@@ -64,14 +64,14 @@ METHODS = {
         takes="table",
     ),
     "lm": Method(
-        "text.lm.model:LanguageModel",
+        "lm.model:LanguageModel",
         "text:LanguageSettings",
         "Learn to predict words, to score text and to sample it.",
         ("lm",),
         alone=True,
     ),
     "word2vec": Method(
-        "text.word2vec.model:Word2Vec",
+        "word2vec.model:Word2Vec",
         "text:Word2VecSettings",
         "Learn a vector for each word.",
         ("vectors",),
@@ -88,20 +88,20 @@ METHODS = {
 }
 # CPC's kinds of data that run in time.
 DOMAINS = {
-    "audio": "cpc.domains.sound:Sound",
-    "series": "cpc.domains.series:Series",
+    "audio": "sound:Sound",
+    "series": "series:Series",
 }
 # What a model folder can have inside.
 NETWORKS = {
-    "sequences": Network("cpc.fitted:Fitted", "a model of sound or series"),
-    "images": Network("images.fitted:FittedImages", "a model of images"),
-    "sentences": Network("text.sentences.fitted:FittedSentences", "a model of sentences"),
-    "vectors": Network("text.word2vec.fitted:FittedVectors", "word vectors"),
-    "lm": Network("text.lm.fitted:FittedLanguage", "a language model"),
-    "density": Network("density.fitted:FittedDensity", "a density"),
-    "agent": Network("agent.fitted:FittedAgent", "an agent"),
+    "sequences": Network("cpc.encoder:CPCEncoder", "a model of sound or series"),
+    "images": Network("images.encoder:TrainedImageEncoder", "a model of images"),
+    "sentences": Network("sentences.encoder:SentenceVectors", "a model of sentences"),
+    "vectors": Network("word2vec.encoder:WordVectors", "word vectors"),
+    "lm": Network("lm.network:TrainedLanguageModel", "a language model"),
+    "density": Network("density.network:TrainedDensity", "a density"),
+    "agent": Network("agent.network:TrainedAgent", "an agent"),
 }
 
 
 def find(layer: str, name: str) -> Any:
-    return resolve_name(f"ncekit.{layer}.{name}")
+    return resolve_name(".".join(filter(None, ("ncekit", layer, name))))

@@ -137,7 +137,7 @@ def test_the_demo_does_the_whole_job(run, tmp_path, monkeypatch):
     ("code", "heavy"),
     [
         ("from ncekit.cli import main; main(['fit', 'cpc', '--help'])", "torch numpy markdown_it"),
-        ("import ncekit.models.loading", "sklearn scipy matplotlib"),
+        ("import ncekit.loading", "sklearn scipy matplotlib"),
         (
             "import ncekit.losses, ncekit.nn",
             "sklearn scipy sympy soundfile matplotlib rich pyarrow",

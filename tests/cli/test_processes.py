@@ -14,16 +14,16 @@ from ncekit.data.synthetic import write_corpus
 FITS = """
 import signal, sys
 import ncekit
-from ncekit import team
+from ncekit import processes
 from ncekit.training.gradient import GradientTask
 
 def stopping(task, number, progress, step=GradientTask.step):
-    if (number, team.current().rank, len(endings)) == (20, 1, 1):
+    if (number, processes.current().rank, len(endings)) == (20, 1, 1):
         signal.raise_signal(signal.SIGINT)
     return step(task, number, progress)
 
 GradientTask.step, endings = stopping, []
-with team.joined():
+with processes.joined():
     for output in sys.argv[2:]:
         model = ncekit.CPC(steps=40, width=32, batch_size=8, device="cpu", precision="fp32")
         model.fit(sys.argv[1], output=output, resume=True)

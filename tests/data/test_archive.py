@@ -6,7 +6,8 @@ from filelock import FileLock
 from sounds import speech, write
 
 from ncekit import InputError, InputWarning
-from ncekit.data import archive, audio
+from ncekit.data import audio
+from ncekit.features import passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 @pytest.fixture
 def sounds(tmp_path, monkeypatch):
     """Eight files, of which one is unreadable, in batches of two."""
-    monkeypatch.setattr(archive, "BATCH_FILES", 2)
+    monkeypatch.setattr(passes, "BATCH_FILES", 2)
     for number in range(8):
         write(tmp_path / f"in/{number}.wav", speech(0.5 + number / 10, number))
     (tmp_path / "in/1.wav").write_text("not sound")

@@ -8,7 +8,7 @@ import ncekit
 from ncekit import InputWarning
 from ncekit.data import audio, copies
 from ncekit.data.recordings import Log, Recording, Skips
-from ncekit.models.cpc import fitting
+from ncekit.methods.cpc import recipe
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
@@ -74,8 +74,8 @@ def test_a_detector_counts_a_copy_once(model, tmp_path):
 
 
 def test_fit_never_holds_out_a_copy_of_what_it_trains_on(monkeypatch):
-    sides, assess = [], fitting.assess
-    monkeypatch.setattr(fitting, "assess", lambda *x: sides.extend(x[-2:]) or assess(*x))
+    sides, assess = [], recipe.assess
+    monkeypatch.setattr(recipe, "assess", lambda *x: sides.extend(x[-2:]) or assess(*x))
     with pytest.warns(InputWarning, match="24 copies"):
         ncekit.CPC(**TINY, rate=RATE, steps=1).fit([speech(1, n % 12) for n in range(36)])
     training, held_out = (set(x.recording % 12) for x in sides)

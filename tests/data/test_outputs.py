@@ -3,17 +3,17 @@ import polars as pl
 import pytest
 
 from ncekit import InputError
-from ncekit.data import spool
-from ncekit.data.archive import Archive
-from ncekit.data.destinations import TableOutput
 from ncekit.data.recordings import Skips
+from ncekit.features import spool
+from ncekit.features.destinations import TableOutput
+from ncekit.features.passes import ResumablePass
 
 PLACES = [spool.Place(name) for name in ("a,é", "broken", "=1+1")]
 VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
 
 
 def write_rows(path, places, parts, skips):
-    return Archive(None, [], None).write(lambda _: (places, parts), TableOutput(path), skips)
+    return ResumablePass(None, [], None).write(lambda _: (places, parts), TableOutput(path), skips)
 
 
 def parts():

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ncekit import team
+from ncekit import processes
 from ncekit.data import shards
 
 
@@ -13,7 +13,7 @@ def test_shares_cover_the_archive_once(seed, monkeypatch):
     lengths, size = rng.lognormal(2, 2, rng.integers(1, 30)), int(rng.integers(1, 6))
     recordings, runs, covered = [SimpleNamespace(seconds=x) for x in lengths], [], []
     for rank in range(size):
-        monkeypatch.setattr(team, "_teams", [team.Team(rank, size)])
+        monkeypatch.setattr(processes, "_groups", [processes.ProcessGroup(rank, size)])
         runs += shards.consecutive(recordings)
         covered.append(np.zeros(len(lengths)))
         for number, start, stop in shards.dealt([(n, 0, x) for n, x in enumerate(lengths)]):

@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
 
-from ncekit.evaluation.prediction import Forecast, Quiz, directions, information, linear_hits
+from ncekit.evaluation.prediction import (
+    Forecast,
+    PredictionTargets,
+    directions,
+    information,
+    linear_hits,
+)
 
-QUIZ = Quiz.of(window=20, horizon=4, overlap=1)
+QUIZ = PredictionTargets.of(window=20, horizon=4, overlap=1)
 MASK = np.arange(20) < np.random.default_rng(0).integers(3, 21, 300)[:, None]
 
 
@@ -32,7 +38,7 @@ def test_the_linear_predictor_solves_a_rotation_and_guesses_on_noise():
 @pytest.mark.parametrize("rho", [0.0, 0.9])
 def test_the_bound_finds_the_information_of_gaussians(rho):
     """With the best critic, for a process whose correlation two frames apart is rho."""
-    rng, quiz = np.random.default_rng(0), Quiz.of(20, 2, 1)
+    rng, quiz = np.random.default_rng(0), PredictionTargets.of(20, 2, 1)
     x = rng.normal(size=(400, 20))
     for t in range(2, 20):
         x[:, t] = rho * x[:, t - 2] + np.sqrt(1 - rho**2) * x[:, t]

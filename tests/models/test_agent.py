@@ -15,8 +15,8 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data.environments import observations, sources
 from ncekit.data.environments.actions import Actions
-from ncekit.models.agent import fitting, task
-from ncekit.models.agent.policy import Policy
+from ncekit.methods.agent import recipe, task
+from ncekit.methods.agent.policy import Policy
 
 ONE, TWO = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 
@@ -25,7 +25,7 @@ ONE, TWO = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 def small(monkeypatch):
     for name, value in {"ROLLOUT": 8, "BATCH_SIZE": 128, "UPDATES": 4}.items():
         monkeypatch.setattr(task, name, value)
-    monkeypatch.setattr(fitting, "FIRST_PLAY", 128)
+    monkeypatch.setattr(recipe, "FIRST_PLAY", 128)
 
 
 def test_it_learns_a_task_that_needs_memory_and_plays_it_after_loading(tmp_path):

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 import ncekit
 from ncekit import CPC, InputError, InputWarning
 from ncekit.data import audio
-from ncekit.models.cpc import embedding
+from ncekit.methods.cpc import embedding
 from ncekit.training.gradient import GradientTask
 
 CLIPS = [speech(1, seed) for seed in range(12)]

@@ -9,9 +9,9 @@ from sounds import RATE, TINY, contents, cut_in_half, field, speech, write
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data import kept as keeping
-from ncekit.models.cpc.fitted import Fitted
-from ncekit.models.probing import trial
+from ncekit.features import store as keeping
+from ncekit.labelling import trial
+from ncekit.methods.cpc.encoder import CPCEncoder
 
 
 @pytest.fixture(scope="module")
@@ -111,14 +111,14 @@ def test_a_table_of_events_is_ranked_and_follows_the_threshold(detector, site, t
 
 
 def test_a_second_round_embeds_only_what_changed(model, site, tmp_path, monkeypatch):
-    site, embedded, blocks = shutil.copytree(site, tmp_path / "site"), [], Fitted.blocks
+    site, embedded, blocks = shutil.copytree(site, tmp_path / "site"), [], CPCEncoder.blocks
     first = probe(model, site)
 
     def counted(self, recordings, *arguments, **options):
         embedded.extend(Path(x.name).name for x in recordings)
         return blocks(self, recordings, *arguments, **options)
 
-    monkeypatch.setattr(Fitted, "blocks", counted)
+    monkeypatch.setattr(CPCEncoder, "blocks", counted)
     os.utime(site / "1.flac", (0, 0))
     assert probe(model, site).detection == first.detection
     assert embedded == ["1.flac"] * 2

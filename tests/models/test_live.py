@@ -56,7 +56,7 @@ def in_onnx(path, data, frames):
 
 @pytest.fixture(params=["onnx", "torch"])
 def engine(request, monkeypatch):
-    monkeypatch.setattr("ncekit.models.cpc.stream.has_onnx", lambda: request.param == "onnx")
+    monkeypatch.setattr("ncekit.encoders.stream.has_onnx", lambda: request.param == "onnx")
 
 
 @pytest.mark.parametrize("most", [1, 500, 10**5])
@@ -121,7 +121,7 @@ def test_the_delay_is_the_longest_wait(name, rate):
 
 @pytest.mark.parametrize("name", ["cpc", "series", "detector"])
 def test_a_stream_holds_no_more_as_it_runs(name, monkeypatch):
-    monkeypatch.setattr("ncekit.models.cpc.stream.has_onnx", lambda: False)
+    monkeypatch.setattr("ncekit.encoders.stream.has_onnx", lambda: False)
     stream, sizes = stored(name).stream(), []
     for _ in range(40):
         stream.push(SERIES if name == "series" else SOUND)

@@ -12,9 +12,8 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.text import numbering
 from ncekit.evaluation.language import kneser_ney
-from ncekit.models.text.lm import fitted
-from ncekit.models.text.lm.start import start_from_counts
-from ncekit.models.text.sentences.documents import Documents
+from ncekit.methods.lm.start import start_from_counts
+from ncekit.methods.sentences.documents import Documents
 from ncekit.training.sparse import SparseTask
 
 DOCUMENTS, LINES = documents(150), labelled(1500, 0)["text"]
@@ -54,7 +53,7 @@ def test_a_lines_score_is_the_full_softmaxs_given_the_lines_before(lm, monkeypat
     expected = [x.sum().item() for x in scores.log_softmax(1)[range(10), ids[1:]].split([4, 1, 5])]
     np.testing.assert_allclose(lm.score_samples(lines), expected, atol=1e-4)
     monkeypatch.setattr(numbering, "BLOCK", 1)
-    monkeypatch.setattr(fitted, "PIECE", 2)
+    monkeypatch.setattr(network, "PIECE", 2)
     np.testing.assert_allclose(lm.score_samples(lines), expected, atol=1e-4)
 
 
@@ -117,7 +116,7 @@ def test_words_of_a_kind_are_nearest(options):
 
 
 def test_the_kernel_takes_the_gradient_of_negative_sampling():
-    from ncekit.models.text.word2vec.kernel import compiled
+    from ncekit.methods.word2vec.kernel import compiled
 
     inputs, outputs = (0.3 * torch.randn(6, 20, requires_grad=True) for _ in range(2))
     noise, pairs = np.array([[3, 4], [2, 5]]), [(2, [1, 3, 4]), (1, [2, 5])]
@@ -219,7 +218,7 @@ def test_score_gives_the_perplexity_and_skips_a_bad_file(lm, run, tmp_path):
 
 @pytest.mark.parametrize(("content", "kind"), [("1.5 2.5\n", "series"), ("Some words.\n", "text")])
 def test_a_txt_file_is_text_unless_it_holds_numbers(tmp_path, content, kind):
-    from ncekit.models.cpc.kinds import kind_of
+    from ncekit.methods.cpc.kinds import kind_of
 
     (tmp_path / "a.txt").write_text(content * 9)
     assert kind_of(ncekit.CPC(), tmp_path) == kind

@@ -4,8 +4,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import ncekit
-from ncekit.models.images.grid import GridObjective
-from ncekit.models.images.moco import MoCoObjective
+from ncekit.methods.images.grid import GridObjective
+from ncekit.methods.images.moco import MoCoObjective
 from ncekit.nn.images.augmentation import Augmentation
 from ncekit.training.orthogonal import orthogonal
 

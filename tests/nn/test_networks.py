@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from ncekit.models.cpc.domains.sound import Sound
-from ncekit.models.cpc.plan import Modules, Plan, build
+from ncekit.methods.cpc.plan import Modules, Plan, build
+from ncekit.modalities.sound import Sound
 from ncekit.nn import lanes, waveform
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import LogMel

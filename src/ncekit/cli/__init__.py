@@ -81,7 +81,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
     """The first process speaks for all, and runs alone whatever isn't shared out."""
-    from ncekit import team
+    from ncekit import processes
 
     with ExitStack() as stack:
         if not (first := os.environ.get("RANK") == "0"):
@@ -89,7 +89,7 @@ def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
             stack.enter_context(redirect_stdout(nowhere))
             stack.enter_context(redirect_stderr(nowhere))
         if shared := getattr(command, "shared", command in (features.embed, features.predict)):
-            stack.enter_context(team.joined())
+            stack.enter_context(processes.joined())
         if first or shared:
             command(*bound.args, **bound.kwargs)
 

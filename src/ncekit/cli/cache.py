@@ -16,11 +16,11 @@ def cache(
     json: Json = False,
 ) -> None:
     """Show the cache's place and size, or clear it."""
-    from ncekit.data import kept
+    from ncekit.features import store
 
     if clear:
-        for file in kept.sizes():
+        for file in store.sizes():
             file.unlink(missing_ok=True)
-    place, size = kept.place(), sum(kept.sizes().values())
-    summary = f"{place} holds {size / 1e6:,.0f} MB, and at most {kept.MAX_BYTES / 1e6:,.0f}."
-    out.show_summary(summary, {"path": str(place), "bytes": size, "limit": kept.MAX_BYTES}, json)
+    place, size = store.place(), sum(store.sizes().values())
+    summary = f"{place} holds {size / 1e6:,.0f} MB, and at most {store.MAX_BYTES / 1e6:,.0f}."
+    out.show_summary(summary, {"path": str(place), "bytes": size, "limit": store.MAX_BYTES}, json)

@@ -78,7 +78,7 @@ def probe(
         The folder of the recordings that the labels name. Default: near the labels.
     """
     import ncekit
-    from ncekit.models.folder import check_destination
+    from ncekit.folder import check_destination
 
     if output is not None:
         check_destination(output, overwrite, sources=[model, labels])
@@ -137,8 +137,8 @@ def predict(
     overwrite
         Replace existing Audacity or Raven files.
     """
-    from ncekit.models.loading import load_classifier
-    from ncekit.models.probing.items import ItemClassifier
+    from ncekit.labelling.items import ItemClassifier
+    from ncekit.loading import load_classifier
 
     if isinstance(loaded := load_classifier(classifier, device), ItemClassifier):
         loaded._fitted.check("window" if window or hop else "event" if format or threshold else per)
@@ -185,7 +185,7 @@ def embed(
     per
         One row for each recording, window or frame.
     """
-    from ncekit.models.loading import load_network
+    from ncekit.loading import load_network
 
     network = load_network(model, device).reading(reading)
     written = network.embed(data, output, Unit(per, window, hop), features, strict, resume)
@@ -203,8 +203,8 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
+    from ncekit import folder, loading
     from ncekit.errors import InputError
-    from ncekit.models import folder, loading
 
     stored = folder.read(model).holding("sequences", "images", "vectors")
     if features and (stored.kind, stored.inside) != ("cpc", "sequences"):

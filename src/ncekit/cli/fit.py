@@ -33,7 +33,7 @@ def command(name: str) -> Callable[..., None]:
         overwrite: Overwrite = False,
         json: Json = False,
     ) -> None:
-        estimator = catalogue.find("models", method.model)(**vars(settings) if settings else {})
+        estimator = catalogue.find("methods", method.model)(**vars(settings) if settings else {})
         estimator.fit(data, output=output, resume=resume, overwrite=overwrite)
         out.show_model(metrics := estimator._fitted.metrics, output, json)
         if metrics.run.ending == "interrupted":
@@ -52,7 +52,8 @@ def command(name: str) -> Callable[..., None]:
 
 def info(model: Folder, /, *, json: Json = False) -> None:
     """Describe a model or a classifier."""
-    from ncekit.models import folder, trained
+    from ncekit import folder
+    from ncekit.folder import network as trained
 
     stored = folder.read(model)
     out.show_model(stored.findings(trained.class_inside(stored).METRICS), model, json)

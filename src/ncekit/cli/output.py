@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from ncekit.data.archive import Written
     from ncekit.evaluation.metrics import Metrics
     from ncekit.evaluation.scores import Detection, ProbeScores
     from ncekit.export.writing import Exported
-    from ncekit.models.cpc.scoring import Scored
-    from ncekit.models.probing.probe import ProbeResult
-    from ncekit.models.text.lm.fitted import Scored as ScoredLines
+    from ncekit.features.passes import Written
+    from ncekit.labelling.probe import ProbeResult
+    from ncekit.methods.cpc.scoring import Scored
+    from ncekit.methods.lm.network import Scored as ScoredLines
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
 

@@ -33,14 +33,14 @@ def score(
     json: Json = False,
 ) -> None:
     """Give each row's log-density, each frame's surprise, or each line's log-probability."""
-    from ncekit.models import folder, loading
-    from ncekit.models.cpc import scoring
-    from ncekit.models.cpc.fitted import Fitted
+    from ncekit import folder, loading
+    from ncekit.methods.cpc import scoring
+    from ncekit.methods.cpc.encoder import CPCEncoder
 
     stored = folder.read(model).holding("sequences", "density", "lm")
     if stored.inside == "sequences":
         scored = scoring.write(
-            Fitted.restore(stored, device).reading(reading), data, output, strict
+            CPCEncoder.restore(stored, device).reading(reading), data, output, strict
         )
         out.show_scored(scored, output, json)
         return
@@ -76,8 +76,8 @@ def sample(
     temperature
         Below 1, the lines are more usual.
     """
+    from ncekit import folder, loading
     from ncekit.errors import InputError
-    from ncekit.models import folder, loading
 
     own = loading.restore(stored := folder.read(model).holding("density", "lm"), "cpu")
     if stored.inside == "lm":

@@ -28,7 +28,8 @@ def nearest(
     n
         How many words.
     """
-    from ncekit.models import folder, trained
+    from ncekit import folder
+    from ncekit.folder import network as trained
 
     vectors = trained.restore(folder.read(model).holding("vectors"), "cpu")
     out.show_nearest(vectors.nearest(words, minus or (), n), json)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit import team
+from ncekit import processes
 from ncekit.errors import InputError, warn
 from ncekit.files import PathLike
 
@@ -88,7 +88,7 @@ class Skips:
 
     def pool(self) -> None:
         """Learn what the team's other processes have skipped."""
-        for causes in team.current().every(dict(self.causes)):
+        for causes in processes.current().all_gather(dict(self.causes)):
             for name, cause in causes.items():
                 self._note(name, cause)
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ncekit import team
+from ncekit import processes
 from ncekit.data.recordings import Recording
 
 # A recording's number, and two times in it.
@@ -14,14 +14,14 @@ Span = tuple[int, float, float]
 
 def consecutive(recordings: Sequence[Recording]) -> range:
     """Whole recordings, in runs of about equal length, so that outputs join in order."""
-    seconds, own = np.array([recording.seconds for recording in recordings]), team.current()
+    seconds, own = np.array([recording.seconds for recording in recordings]), processes.current()
     edges = seconds.sum() * np.array([own.rank, own.rank + 1]) / own.size
     return range(*(seconds.cumsum() - seconds / 2).searchsorted(edges))
 
 
 def dealt(spans: list[Span]) -> list[Span]:
     """A like share for each process. A span is cut only if it would unbalance them."""
-    if (own := team.current()).size == 1:
+    if (own := processes.current()).size == 1:
         return spans
     limit = sum(stop - start for _, start, stop in spans) / (2 * own.size)
     pieces = [

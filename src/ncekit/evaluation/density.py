@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.quirks import Free
+from ncekit.data.degenerate import Free
 from ncekit.evaluation.checks import Check, Verdict, conclude, training
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.metrics import Metrics

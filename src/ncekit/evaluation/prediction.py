@@ -11,7 +11,7 @@ PAST = 3
 
 
 @dataclass(frozen=True)
-class Quiz:
+class PredictionTargets:
     """The questions: from each anchor frame of each window, which frame lies each step ahead?
 
     The candidates are the window's own frames that come more than `overlap` after the anchor. The
@@ -23,7 +23,7 @@ class Quiz:
     overlap: int
 
     @classmethod
-    def of(cls, window: int, horizon: int, overlap: int) -> "Quiz":
+    def of(cls, window: int, horizon: int, overlap: int) -> "PredictionTargets":
         return cls(
             _spread(0, window - overlap - 3, MAX_ANCHORS),
             _spread(overlap + 1, horizon, MAX_STEPS),
@@ -75,7 +75,7 @@ class Forecast:
 
 
 def linear_hits(
-    quiz: Quiz, training: Array, training_mask: Array, frames: Array, mask: Array
+    quiz: PredictionTargets, training: Array, training_mask: Array, frames: Array, mask: Array
 ) -> Array:
     """The hits of ridge regression from the last few input frames, fitted on training windows.
 
@@ -99,7 +99,9 @@ def linear_hits(
     return max(options, key=np.sum)
 
 
-def information(quiz: Quiz, forecast: Forecast, rng: np.random.Generator) -> tuple[Array, int]:
+def information(
+    quiz: PredictionTargets, forecast: Forecast, rng: np.random.Generator
+) -> tuple[Array, int]:
     """log N − loss for each step, and N. The negatives are independent draws from other windows.
 
     The bound holds for any score, so the halves of the windows each use the mix of the model's two
@@ -143,7 +145,7 @@ def directions(vectors: Array) -> float:
 _MIXES = ((1.0, 1.0), (0.5, 0.5), (0.0, 1.0))
 
 
-def _recent(quiz: Quiz, frames: Array, mask: Array) -> Array:
+def _recent(quiz: PredictionTargets, frames: Array, mask: Array) -> Array:
     """(windows, anchors, features): the last frames, the mean of all so far, and a constant."""
     lags = np.maximum(quiz.anchors[:, None] - np.arange(PAST), 0)
     recent = frames[:, lags].reshape(len(frames), len(lags), PAST * frames.shape[2])

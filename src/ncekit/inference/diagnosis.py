@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ncekit.inference.contest import Contest
+from ncekit.inference.objective import NCEObjective
 
 # The overlap is 1 when noise and data are alike, and 0 when the classifier makes no mistake.
 POOR_OVERLAP, FAIR_OVERLAP = 0.1, 0.5
@@ -18,7 +18,7 @@ def overlap(mistakes: Tensor) -> float:
     return float(2 * (odds / (odds + 1 - mistakes[:, 0])).mean().clamp(max=0.5))
 
 
-def diagnose(contest: Contest, mistakes: Tensor, bounded: bool) -> list[str]:
+def diagnose(contest: NCEObjective, mistakes: Tensor, bounded: bool) -> list[str]:
     notes = []
     if not bounded and (dead := float((~contest.live[:, 1:]).double().mean())) > 0.05:
         notes.append(
@@ -55,7 +55,7 @@ def diagnose(contest: Contest, mistakes: Tensor, bounded: bool) -> list[str]:
     return notes
 
 
-def _uncovered(contest: Contest) -> float:
+def _uncovered(contest: NCEObjective) -> float:
     """The share of the data that is less likely under the noise than all of the noise is."""
     assert contest.log_noise is not None
     return float(torch.mean((contest.log_noise[:, 0] < contest.log_noise[:, 1:].min()).double()))

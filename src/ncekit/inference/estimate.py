@@ -12,10 +12,10 @@ from torch import Tensor
 from ncekit.data.points import read_points
 from ncekit.errors import InputError, warn
 from ncekit.inference import sandwich
-from ncekit.inference.contest import Contest, neighbours
 from ncekit.inference.diagnosis import FAIR_OVERLAP, diagnose, overlap
 from ncekit.inference.family import Family
 from ncekit.inference.newton import Solution, solve
+from ncekit.inference.objective import NCEObjective, neighbours
 from ncekit.inference.result import EstimateResult
 from ncekit.noise import fitting
 from ncekit.noise.base import Noise
@@ -29,7 +29,7 @@ FLOW_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class _Fit:
-    contest: Contest
+    contest: NCEObjective
     solution: Solution
     noise: Noise | None
     description: str
@@ -94,12 +94,12 @@ def estimate(
                 f"The noise doesn't cover the data: it has no density at {bare:,} points. Widen "
                 "it, or leave it out to have it fitted."
             )
-        return _solved(Contest.of(family, both, box, logs, log_z), noise, description)
+        return _solved(NCEObjective.of(family, both, box, logs, log_z), noise, description)
 
     with torch.enable_grad(), seeded(seed) as rng:
         if conditional:
             both = torch.cat([rows[:, None], neighbours(rows, num_noise, box)], 1)
-            fit = _solved(Contest.of(family, both, box, None, None), None, "around each point")
+            fit = _solved(NCEObjective.of(family, both, box, None, None), None, "around each point")
         elif noise is None:
             fit = against(*_fitted(rows, "gaussian", True, support, rng))
             if fit.overlap() < FAIR_OVERLAP and "Gaussian" in fit.description:
@@ -132,7 +132,7 @@ def _fitted(
     return rows, noise, f"{noise.describe()}, fitted"
 
 
-def _solved(contest: Contest, noise: Noise | None, description: str) -> _Fit:
+def _solved(contest: NCEObjective, noise: Noise | None, description: str) -> _Fit:
     try:
         return _Fit(contest, solve(contest), noise, description)
     except FloatingPointError as error:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncekit.inference.contest import Contest
 from ncekit.inference.derivatives import gradient, hessian, jacobian
+from ncekit.inference.objective import NCEObjective
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
 FEW = 12
@@ -33,7 +33,7 @@ class Solution:
     """(parameters,): whether it can change, perhaps with others, and leave all margins alone."""
 
 
-def solve(contest: Contest) -> Solution:
+def solve(contest: NCEObjective) -> Solution:
     """Newton's method in a trust region, whose radius is measured in the margins' change."""
     theta, radius, steps = contest.start(), 1.0, 0
     if len(theta) > FEW:
@@ -85,7 +85,7 @@ def _piece_loss(margins: Tensor, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def _loss(contest: Contest, theta: Tensor) -> float:
+def _loss(contest: NCEObjective, theta: Tensor) -> float:
     try:
         pieces = (contest.margins(theta, rows) for rows in contest.pieces())
         total = sum(float(_piece_loss(margins, len(contest))) for margins in pieces)
@@ -94,7 +94,7 @@ def _loss(contest: Contest, theta: Tensor) -> float:
     return total if math.isfinite(total) else math.inf
 
 
-def _derivatives(contest: Contest, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _derivatives(contest: NCEObjective, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The loss's gradient and Hessian, and the mean square of the margins' gradient."""
     theta, size = theta.clone().requires_grad_(), len(theta)
     slope, (curvature, metric) = theta.new_zeros(size), theta.new_zeros(2, size, size)
@@ -111,7 +111,7 @@ def _derivatives(contest: Contest, theta: Tensor) -> tuple[Tensor, Tensor, Tenso
     return slope, curvature, metric
 
 
-def _approach(contest: Contest, theta: Tensor) -> Tensor:
+def _approach(contest: NCEObjective, theta: Tensor) -> Tensor:
     from scipy.optimize import minimize
 
     def loss_and_slope(values: Tensor) -> tuple[float, object]:

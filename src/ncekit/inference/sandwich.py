@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ncekit.inference.contest import Contest
 from ncekit.inference.derivatives import gradient, hessian, jacobian
 from ncekit.inference.newton import Solution
+from ncekit.inference.objective import NCEObjective
 from ncekit.noise.base import Noise
 
 MAX_NOISE_PARAMETERS = 1500
@@ -15,7 +15,7 @@ def fitted_parameters(noise: Noise | None) -> list[Tensor]:
     return [] if noise is None else [p for p in noise.parameters() if p.requires_grad]
 
 
-def covariance(contest: Contest, solution: Solution, noise: Noise | None) -> Tensor:
+def covariance(contest: NCEObjective, solution: Solution, noise: Noise | None) -> Tensor:
     """ψ is the loss's gradient from one data point and its noise samples.
 
     A point also moves noise that was fitted to it, and that moves the mean of ψ. That term

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncekit.data import audio, kinds, stretches, tables
+from ncekit.data import audio, stretches, tables
 from ncekit.data.annotations.reading import count_marks
 from ncekit.data.images import sources as images
 from ncekit.data.labels import Labels, Request, Rows
@@ -17,6 +17,7 @@ from ncekit.errors import InputError
 from ncekit.files import PathLike
 from ncekit.inspection.findings import FileFindings, Inspection, LabelFindings
 from ncekit.inspection.readers import Inspector
+from ncekit.modalities import kinds
 from ncekit.settings.cpc import Kind
 from ncekit.settings.rules import check, check_fields
 from ncekit.settings.series import SeriesSettings

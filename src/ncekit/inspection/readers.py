@@ -18,12 +18,12 @@ from ncekit.data.series import indexing, marks
 from ncekit.data.series import sources as series
 from ncekit.data.series.logs import MIN_GAP
 from ncekit.data.series.roles import Roles
-from ncekit.data.spool import as_dates
 from ncekit.data.tables import Table
 from ncekit.data.text import sources as text
 from ncekit.errors import warn
+from ncekit.features.spool import as_dates
 from ncekit.inspection.findings import ColumnFindings, FileFindings, Inspection
-from ncekit.models.probing.examples import locate, without_foreign_times
+from ncekit.labelling.examples import locate, without_foreign_times
 from ncekit.progress import progress
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.tables import TableOptions

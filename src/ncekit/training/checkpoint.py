@@ -9,7 +9,7 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ncekit import team
+from ncekit import processes
 from ncekit.errors import InputError
 from ncekit.files import check_within, replacing
 from ncekit.training.record import Run
@@ -53,7 +53,7 @@ def differences(before: Any, now: Any, name: str = "") -> Iterator[tuple[str, An
 
 
 @dataclass
-class Standing:
+class LoopState:
     """Where the loop is, apart from the task's own state."""
 
     run: Run = field(default_factory=Run)
@@ -74,22 +74,22 @@ class Checkpoint:
         same = {name: str(getattr(settings, name)) for name in names}
         return cls(path, same | {"data": data}) if path else None
 
-    def write(self, standing: Standing, task: Task, best: Tensors) -> None:
+    def write(self, standing: LoopState, task: Task, best: Tensors) -> None:
         notes = {"format": FORMAT, "identity": self._identity(), "standing": standing}
         metadata = {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
         tensors = prefixed("task", task.state()) | prefixed("best", best)
-        if team.current().writes:
+        if processes.current().writes:
             with replacing(self.path) as temporary:
                 temporary.write_bytes(save(tensors, metadata))
 
     def exists(self) -> bool:
-        return team.current().from_writer(self.path.exists())
+        return processes.current().broadcast(self.path.exists())
 
-    def restore(self, task: Task) -> tuple[Standing, Tensors]:
+    def restore(self, task: Task) -> tuple[LoopState, Tensors]:
         """Put the task as it was. Gives the loop's standing and the best weights so far."""
         try:
-            own = self._read() if team.current().writes else (Standing(), {})
-            standing, tensors = team.current().from_writer(own)
+            own = self._read() if processes.current().writes else (LoopState(), {})
+            standing, tensors = processes.current().broadcast(own)
             task.load_state(under("task", tensors))
             return standing, under("best", tensors)
         except (SafetensorError, msgspec.MsgspecError, KeyError, RuntimeError, OSError) as error:
@@ -97,16 +97,16 @@ class Checkpoint:
                 f"{self.path}: is damaged, or is for another method or other modules. {RESTART}"
             ) from error
 
-    def _read(self) -> tuple[Standing, Tensors]:
+    def _read(self) -> tuple[LoopState, Tensors]:
         check_within(self.path.parent, self.path)
         with safe_open(self.path, "pt") as file:
             notes = {k: msgspec.json.decode(v) for k, v in (file.metadata() or {}).items()}
             self._check(notes)
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        return msgspec.convert(notes["standing"], Standing), tensors
+        return msgspec.convert(notes["standing"], LoopState), tensors
 
     def _identity(self) -> dict[str, Any]:
-        return {"processes": team.current().size} | self.identity
+        return {"processes": processes.current().size} | self.identity
 
     def _check(self, notes: dict[str, Any]) -> None:
         if notes["format"] != FORMAT:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ncekit import team
+from ncekit import processes
 from ncekit.settings.training import Precision
 from ncekit.training.hardware import seeded
 from ncekit.training.task import Diverged, Tensors, load_moments, moments, prefixed, snapshot, under
@@ -26,7 +26,7 @@ def schedule(progress: float) -> float:
 class GradientTask:
     """A batch, and all randomness in a step, is a function of the seed, the step and the process.
 
-    In a team, each process has its own batch and buffers, and all make the mean of their updates.
+    Under torchrun, each has its own batch and buffers, and all make the mean of their updates.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class GradientTask:
     ) -> None:
         self.objective, self.draw, self.held_out = objective.to(device), draw, held_out
         self.learning_rate, self.seed = learning_rate, seed
-        self.device, self.precision, self.team = device, precision, team.current()
+        self.device, self.precision, self.team = device, precision, processes.current()
         self.stored = set(objective.state_dict())
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         self.optimiser = torch.optim.AdamW(
@@ -76,7 +76,7 @@ class GradientTask:
         self.objective.eval()
         with torch.no_grad(), seeded(self.seed, VALIDATION, device=self.device):
             losses = [self._loss(batch).item() for batch in self.held_out]
-        return float(np.mean(self.team.every(np.mean(losses))))
+        return float(np.mean(self.team.all_gather(np.mean(losses))))
 
     def weights(self) -> Tensors:
         return snapshot(self.objective.state_dict())
@@ -87,7 +87,7 @@ class GradientTask:
     def state(self) -> Tensors:
         state = prefixed("weights", self.weights())
         state |= prefixed("optimiser", moments(self.optimiser))
-        every = self.team.every(snapshot(self._buffers()))
+        every = self.team.all_gather(snapshot(self._buffers()))
         for rank, buffers in enumerate(every[1:], 1):
             state |= prefixed(f"process.{rank}", buffers)
         return state

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from ncekit import team
+from ncekit import processes
 from ncekit.errors import InputError, warn
 from ncekit.losses.engine.products import has_bfloat16
 from ncekit.settings.training import Precision
@@ -42,7 +42,7 @@ def choose_precision(name: Precision, device: torch.device) -> Precision:
 
 
 def describe(device: torch.device, precision: Precision) -> str:
-    size = team.current().size
+    size = processes.current().size
     return f"{device.type}, {precision}" + f", {size} processes" * (size > 1)
 
 

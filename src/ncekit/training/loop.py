@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 
-from ncekit import team
+from ncekit import processes
 from ncekit.errors import warn
 from ncekit.progress import progress
 from ncekit.settings.training import RunSettings
-from ncekit.training.checkpoint import Checkpoint, Standing
+from ncekit.training.checkpoint import Checkpoint, LoopState
 from ncekit.training.record import Run, Validation
 from ncekit.training.task import Diverged, Task
 
@@ -67,7 +67,7 @@ def train_part(task: Task, budget: Budget, title: str | None) -> None:
 class _Loop:
     def __init__(self, task: Task, budget: Budget, checkpoint: Checkpoint | None) -> None:
         self.task, self.budget, self.checkpoint = task, budget, checkpoint
-        self.standing, self.best = Standing(), task.weights()
+        self.standing, self.best = LoopState(), task.weights()
         self.validation_seconds = self.saving_seconds = 0.0
 
     def run(self, interrupted: threading.Event, title: str | None, note: Callable[[], str]) -> Run:
@@ -93,7 +93,7 @@ class _Loop:
                 if run.steps >= (last := run.history[-1].step) + max(MIN_INTERVAL, last // 8):
                     self._validate()
                 # The next step and the closing validation must both fit in the time.
-                run.seconds, ahead, stop = team.current().most(
+                run.seconds, ahead, stop = processes.current().most(
                     time.monotonic() - began,
                     step_seconds + self.validation_seconds,
                     interrupted.is_set(),
@@ -137,7 +137,7 @@ class _Loop:
         if self.checkpoint is not None:
             began = time.monotonic()
             self.checkpoint.write(self.standing, self.task, self.best)
-            [self.saving_seconds] = team.current().most(time.monotonic() - began)
+            [self.saving_seconds] = processes.current().most(time.monotonic() - began)
 
     def note(self) -> str:
         loss = self.standing.run.history[-1].held_out

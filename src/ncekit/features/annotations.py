@@ -1,0 +1,164 @@
+"""Events, as a table ranked for review or as files that Audacity or Raven opens."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ncekit.data.annotations import audacity, raven
+from ncekit.data.outputs import Columns, InMemory, as_text
+from ncekit.data.recordings import shown
+from ncekit.data.tables import cells
+from ncekit.errors import InputError
+from ncekit.features.destinations import TableOutput
+from ncekit.features.spool import Spooled
+from ncekit.files import check_apart, check_writable, model_files
+from ncekit.settings.units import Format
+
+ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
+
+
+class RankedOutput(TableOutput):
+    def write(self, table: Spooled) -> None:
+        order = _ranks(columns := table.whole())
+        self._write_table(InMemory({x: y[order] for x, y in columns.items()}))
+
+
+class AnnotationOutput(TableOutput):
+    """One .txt file, or a folder with one for each recording. People correct these in place."""
+
+    def __init__(
+        self, path: Path, form: Format, target: str, band: tuple[float, float], overwrite: bool
+    ) -> None:
+        super().__init__(path)
+        self.form, self.band, self.overwrite = form, band, overwrite
+        taken = {*map(cells.key, raven.HEADER), "probability"}
+        self.target = "label" if cells.key(target) in taken else _one_line(target)
+        self.targets: dict[str, Path] = {}
+        self.sources: dict[str, Path] = {}
+
+    @property
+    def identity(self) -> str:
+        """Raven's tables have the recordings' whole paths."""
+        return repr((self.form, self.sources if self.form == "raven" else None))
+
+    def earlier(self, inputs: Sequence[Path]) -> list[Path]:
+        if self.path.suffix.lower() == ".txt":
+            return [self.path]
+        recordings = [x for x in inputs if not x.name.endswith(ENDINGS[self.form])]
+        return list(self._mirrored(_sources(recordings)).values()) if recordings else []
+
+    def check_replaceable(self, file: Path, resume: bool, unchanged: bool) -> None:
+        if resume and not unchanged:
+            raise InputError(
+                f"{self.path}: was changed after it was written, or there is no record of the "
+                "classifier and input that made it. It may hold your corrections. Choose another "
+                "name, or give --overwrite in place of --resume."
+            )
+        if not self.overwrite:
+            cause = (
+                f"{self.path}: was made with another classifier, input or settings"
+                if resume
+                else f"{file}: exists, and may hold your corrections"
+            )
+            raise InputError(f"{cause}. Choose another name, or add --overwrite.")
+
+    def prepare(self, inputs: Sequence[Path]) -> list[Path]:
+        if not inputs:
+            raise InputError("Annotations belong to files. For arrays, write a .csv.")
+        self.sources = _sources(inputs)
+        if self.path.suffix.lower() == ".txt":
+            if self.form == "audacity" and len(inputs) > 1:
+                raise InputError(
+                    f"{self.path}: Audacity's labels are for one recording. Name a folder and "
+                    "add --format audacity, or end the name in .selections.txt for Raven."
+                )
+            self.targets = dict.fromkeys(self.sources, self.path)
+        elif self.path.is_file() or self.path.suffix.lower() in (".csv", ".npz", ".parquet"):
+            raise InputError(f"{self.path}: with --format, name a folder or a .txt file.")
+        else:
+            self.targets = self._mirrored(self.sources)
+        targets = list(self.targets.values())
+        if folder := next((path for path in targets if path.is_dir()), None):
+            raise InputError(f"{folder}: is a folder, and a file goes there. Choose another name.")
+        check_apart(targets, list(model_files))
+        check_writable(self.path.parent)
+        return targets
+
+    def write(self, table: Spooled) -> None:
+        events, places = table.whole(), table.places
+        if len({x.name for x in places}) < len({(x.name, x.part) for x in places}):
+            raise InputError("Annotations are for files of one recording each. Write a .csv.")
+        owners = np.arange(len(places)).repeat(table.counts)
+        names, which = np.unique(events["label"].astype(str), return_inverse=True)
+        labels = as_text(np.array([_one_line(x) for x in names], str))[which]
+        rows: dict[Path, list[int]] = {self.targets[x.name]: [] for x in places}
+        for row in _ranks(events) if self.form == "raven" else range(len(owners)):
+            rows[self.targets[places[owners[row]].name]].append(row)
+        # In one table, Raven counts time through all the files, as if opened in this order.
+        before = np.cumsum([0, *(x.seconds for x in places)]) * (len(rows) == 1)
+
+        def selection(row: int) -> dict[str, object]:
+            source, offset = self.sources[places[owners[row]].name], before[owners[row]]
+            return {
+                raven.BEGIN: offset + events["start"][row],
+                raven.END: offset + events["end"][row],
+                raven.LOW: float(self.band[0]),
+                raven.HIGH: float(self.band[1]),
+                raven.FILE: as_text(np.array([_one_line(shown(Path(source.name)))]))[0],
+                raven.PATH: _one_line(shown(source)),
+                raven.OFFSET: events["start"][row],
+                self.target: labels[row],
+                "Probability": float(events["probability"][row]),
+            }
+
+        if changed := self._others(list(rows)):
+            raise InputError(
+                f"{changed[0]}: was saved during this run, and may hold your corrections. "
+                "Move it to another folder, and repeat the command with --resume."
+            )
+        for path, own in rows.items():
+            if self.form == "raven":
+                text = raven.write(map(selection, own), [self.target, "Probability"])
+            else:
+                text = audacity.write(
+                    (events["start"][n], events["end"][n], labels[n]) for n in own
+                )
+            with self._replacing(path) as temporary:
+                temporary.write_bytes(text.encode())
+
+    def _mirrored(self, sources: dict[str, Path]) -> dict[str, Path]:
+        """In folders like the recordings'. Two that differ only in their suffix keep it."""
+        root = os.path.commonpath([x.parent for x in sources.values()])
+        # Many disks take A.txt and a.txt for one file.
+        stem = {x: str(x.with_suffix("")).casefold() for x in sources.values()}
+        counts = Counter(stem.values())
+        return {
+            name: self.path
+            / x.parent.relative_to(root)
+            / ((x.name if counts[stem[x]] > 1 else x.stem) + ENDINGS[self.form])
+            for name, x in sources.items()
+        }
+
+
+def events_output(
+    path: Path, form: Format | None, target: str, band: tuple[float, float], overwrite: bool
+) -> TableOutput:
+    if form is None and path.suffix.lower() == ".txt":
+        form = "raven" if path.stem.lower().endswith("selections") else "audacity"
+    return AnnotationOutput(path, form, target, band, overwrite) if form else RankedOutput(path)
+
+
+def _sources(files: Sequence[Path]) -> dict[str, Path]:
+    return {shown(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
+
+
+def _ranks(events: Columns) -> list[int]:
+    return list((-events["probability"]).argsort(kind="stable"))
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)

@@ -1,0 +1,190 @@
+"""One pass over an archive of any size, a batch of files at a time, to an output."""
+
+import hashlib
+import secrets
+import shutil
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit import processes
+from ncekit.data import fingerprints
+from ncekit.data.outputs import Columns
+from ncekit.data.recordings import NothingReadError, Skips, find_files, paths_in, shown, stamp
+from ncekit.errors import InputError, warn
+from ncekit.features.destinations import TableOutput
+from ncekit.features.spool import Place, Spool
+from ncekit.files import check_apart, locked, unwritable
+from ncekit.progress import progress, stage
+
+# For each process: the input that is indexed at once.
+BATCH_BYTES, BATCH_FILES = 1 << 27, 4000
+COMMIT_SECONDS = 3.0
+Parts = Iterable[tuple[int, Columns]]
+Work = Callable[[Any], tuple[list[Place], Parts]]
+"""From a batch to its recordings, and to the columns of each by its number among them."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """With no recordings if the output was finished already, or is another process's to write."""
+
+    rows: int
+    recordings: int
+    skipped: list[str]
+
+
+@dataclass(frozen=True)
+class ResumablePass:
+    data: Any
+    """As it was given. Input that is no files is one batch, which no later run can take over."""
+    files: list[Path]
+    identity: str | None
+    """Stands for all but the input that decides the rows. None if the pass can't be resumed."""
+
+    @classmethod
+    def of(cls, data: Any, suffixes: Collection[str], identity: str | None) -> "ResumablePass":
+        paths = paths_in(data)
+        return cls(data, [] if paths is None else find_files(paths, suffixes), identity)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """For each file: it, those before it, and all else that decides their rows. Or ""."""
+        if self.identity is None:
+            return [""] * max(1, len(self.files))
+        digest, keys = hashlib.sha256(self.identity.encode()), []
+        for file, fingerprint in zip(self.files, fingerprints.of_files(self.files), strict=True):
+            digest.update(repr((str(file), fingerprint)).encode())
+            keys.append(digest.hexdigest()[:32])
+        return keys or [""]
+
+    def write(self, work: Work, output: TableOutput, skips: Skips, resume: bool = False) -> Written:
+        """Nothing is read or written until it is sure that the output harms no input."""
+        own = processes.current()
+        given = list(map(Path, paths_in(self.data) or self.files)) if self.files else []
+        earlier = own.broadcast(output.leave_out(self.files, given) if own.writes else set())
+        files = [file for file in self.files if file not in earlier]
+        if self.files and not files:
+            raise InputError(f"{given[0]}: holds nothing to read but the output. Check the path.")
+        return replace(self, files=files)._write(work, output, skips, resume, given)
+
+    def _write(
+        self, work: Work, output: TableOutput, skips: Skips, resume: bool, given: list[Path]
+    ) -> Written:
+        own, skips.batched = processes.current(), len(self.files) > 1
+        if not own.writes:
+            if not own.broadcast(False):
+                self._run(work, output, skips, None)
+            return Written(0, 0, [])
+        targets = output.prepare(self.files)
+        check_apart(targets, self.files)
+        # A run that skipped files isn't finished for one that may skip none.
+        key = self._last_key()
+        whole, lacking = (f"{key} {x}" for x in ("whole", "lacking"))
+        accepted = [whole] if skips.strict else [whole, lacking]
+        if own.broadcast(output.is_finished(targets, accepted, resume)):
+            warn(f"{output.path}: is finished, and is left as it is.")
+            return Written(0, 0, [])
+        with _spooling(output) as spool:
+            output.begin(targets)
+            if spool.recover(self.keys if resume and self.files else [], skips.strict) and resume:
+                warn(f"{output.path}: the input or the settings changed, so some is done again.")
+            for entry in spool.entries:
+                skips.causes |= entry.skipped
+            self._run(work, output, skips, spool)
+            if not (table := spool.table(skips)).places:
+                raise NothingReadError
+            output.write(table)
+            output.finish(targets, lacking if skips.causes else whole, given)
+        return Written(table.rows, len(table.places), skips.paths)
+
+    def _last_key(self) -> str:
+        """Stands for all that decides the rows. If that isn't known, no other run has it."""
+        if not self.files and self.identity is not None:
+            return f"{self.identity} {fingerprints.of_data(self.data) or secrets.token_hex()}"
+        return self.keys[-1] or secrets.token_hex()
+
+    def _run(self, work: Work, output: TableOutput, skips: Skips, spool: Spool | None) -> None:
+        first = processes.current().broadcast(spool.done if spool else 0)
+        sizes = [max(1, stamp(file)[0]) for file in self.files] or [1]
+        edges, size = np.cumsum([0, *sizes]), processes.current().size
+        with progress("Embedding", edges[first] / edges[-1]) as update:
+            while first < len(sizes):
+                full = int(edges.searchsorted(edges[first] + size * BATCH_BYTES))
+                stop = min(full, first + size * BATCH_FILES, len(sizes))
+                with stage("Embedding", update, *edges[[first, stop]] / edges[-1]):
+                    try:
+                        places, parts = work(self.files[first:stop] or self.data)
+                    except NothingReadError:
+                        places, parts = [], []
+                    parts = _then(
+                        processes.current().collect(parts, output.path.parent), skips.pool
+                    )
+                    if spool is None:
+                        deque(parts, 0)
+                    else:
+                        self._keep(spool, stop, places, parts, skips)
+                first = stop
+
+    def _keep(
+        self, spool: Spool, stop: int, places: list[Place], parts: Parts, skips: Skips
+    ) -> None:
+        """Commit at the batch's end, and between its files every few seconds.
+
+        A team can't do the latter, since it learns only at the end which files failed.
+        """
+
+        def commit(done: int, own: list[Place]) -> None:
+            names = map(shown, self.files[spool.done : done])
+            skipped = {name: skips.causes[name] for name in names if name in skips.causes}
+            spool.commit(done, self.keys[done - 1], own, skipped)
+
+        homes, home = [], spool.done
+        for place in places if processes.current().size == 1 and self.files else []:
+            home = next(n for n in range(home, stop) if shown(self.files[n]) == place.name)
+            homes.append(home)
+        first, last, due = 0, 0, time.monotonic() + COMMIT_SECONDS
+        for number, columns in parts:
+            if homes and homes[number] > homes[last] and time.monotonic() >= due:
+                commit(homes[number], places[first : (first := bisect_left(homes, homes[number]))])
+                due = time.monotonic() + COMMIT_SECONDS
+            spool.add((last := number) - first, columns)
+        commit(stop, places[first:])
+
+
+def _then(parts: Parts, finish: Callable[[], None]) -> Parts:
+    yield from parts
+    finish()
+
+
+@contextmanager
+def _spooling(output: TableOutput) -> Iterator[Spool]:
+    """The spool outlives a failure if it holds work that another run can use."""
+    spool = Spool(output.waiting)
+    try:
+        spool.folder.mkdir(parents=True, exist_ok=True)
+        with locked(spool.folder / "lock", output.path):
+            useful = False
+            try:
+                with closing(spool):
+                    yield spool
+            except BaseException:
+                if useful := any(entry.key and entry.places for entry in spool.entries):
+                    warn(f"{output.path}: is unfinished. Repeat the command with --resume.")
+                raise
+            finally:
+                if not useful:
+                    shutil.rmtree(spool.folder, ignore_errors=True)
+    except OSError as error:
+        raise unwritable(output.path, error) from error
+    finally:
+        with suppress(OSError):  # On Windows, the lock's file outlasts the rest.
+            spool.folder.rmdir()

@@ -1,0 +1,95 @@
+"""Turning a model's parts into JSON, and making sure that loading will take them back."""
+
+import math
+import os
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import msgspec
+import torch
+
+from ncekit.errors import InputError
+from ncekit.evaluation.metrics import Metrics
+from ncekit.folder.names import CONFIG, MAX_BYTES, VOCABULARY, WEIGHTS
+
+MAX_NAME = 10_000
+T = TypeVar("T")
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _unstorable(error) from error
+
+
+def as_loaded(value: Any, kind: type[T]) -> T:
+    """What loading would make of it. Fails if loading would."""
+    try:
+        return msgspec.json.decode(encode(value), type=kind, strict=False)
+    except msgspec.DecodeError as error:
+        raise _unstorable(error) from error
+
+
+def settings_of(model: Any, declaration: type[T]) -> T:
+    """The model's values for a dataclass of settings, as they would be loaded."""
+    names = [field.name for field in fields(declaration)]  # type: ignore[arg-type]
+    return as_loaded({name: getattr(model, name) for name in names}, declaration)
+
+
+def check_storable(layout: Any, names: list[str]) -> None:
+    """Fail before training if the dataclass `layout`, or these columns' names, won't be saved."""
+    if len(longest := max(names, key=len, default="")) > MAX_NAME:
+        raise InputError(
+            f"The column name {longest[:40]!r}... has {len(longest):,} characters, and a model can "
+            f"hold {MAX_NAME:,}. Shorten it, or check that the header is the row of names."
+        )
+    as_loaded(layout, type(layout))
+    check_size(CONFIG, len(msgspec.json.format(encode([layout, names]))))
+
+
+def check_vocabulary(words: list[str], width: int) -> None:
+    """Fail before training if these words, or a vector for each of them, won't be saved."""
+    check_size(VOCABULARY, len(encode(words)))
+    check_size(WEIGHTS, 4 * len(words) * width)
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_BYTES.get(name, math.inf):
+        raise InputError(
+            f"The model can't be saved: its {name} would be {size / 1e6:,.0f} MB, and the "
+            f"limit is {MAX_BYTES[name] // 10**6:,}. Use fewer or shorter column names, labels "
+            "or words, or a lower --width."
+        )
+
+
+def encode_metrics(metrics: Metrics) -> bytes:
+    """JSON has no NaN or infinity. Where null can't stand for them, they are spelled as text."""
+    try:
+        as_loaded(metrics, type(metrics))
+    except InputError:
+        as_loaded(spelled := _spelled(msgspec.to_builtins(metrics, enc_hook=_plain)), type(metrics))
+        return encode(spelled)
+    return encode(metrics)
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _spelled(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_spelled, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _plain(value: Any) -> Any:
+    """For NumPy's or PyTorch's numbers, a data frame's columns, and a path or a device."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value) if isinstance(value, os.PathLike | torch.device) else list(value)
+
+
+def _unstorable(error: Exception) -> InputError:
+    return InputError(
+        f"The model can't be saved so that it would load again ({error!s:.200}). Give settings, "
+        "names and labels as plain text and finite numbers."
+    )

@@ -1,0 +1,196 @@
+"""Reading a model folder, which may come from a stranger."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from ncekit.catalogue import METHODS, NETWORKS
+from ncekit.errors import InputError
+from ncekit.evaluation.metrics import Metrics
+from ncekit.files import check_within, model_files
+from ncekit.folder.names import (
+    CLASSIFIER,
+    CONFIG,
+    DECISIVE,
+    FILES,
+    FORMAT,
+    MAX_BYTES,
+    METRICS,
+    VOCABULARY,
+    WEIGHTS,
+)
+from ncekit.folder.recognising import BYTE_ORDER_MARK, holds_run, is_own, latest
+from ncekit.training.checkpoint import differences, metadata
+from ncekit.training.task import Tensors
+
+REMEDY = "Copy the model again, or fit a new one."
+T = TypeVar("T")
+M = TypeVar("M", bound=Metrics)
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+    config: dict[str, Any]
+    weights: Tensors
+    metrics: bytes
+    words: list[str] | None
+
+    @property
+    def kind(self) -> str:
+        """The name of its method, or "classifier"."""
+        return self.section("model", str)
+
+    @property
+    def inside(self) -> str:
+        """The name of its kind of network."""
+        return self.section("inside", str)
+
+    def matrix(self, name: str, rows: int) -> Tensor:
+        values = self.weights.get(name)
+        if (
+            values is None
+            or values.ndim != 2
+            or len(values) != rows
+            or not 0 < values.shape[1] <= 2048
+        ):
+            raise damaged(self.path / WEIGHTS, f"{name} doesn't fit the vocabulary")
+        return values.float()
+
+    def holding(self, *networks: str) -> "Stored":
+        if self.inside not in networks:
+            needed = ", or ".join(NETWORKS[name].noun for name in networks)
+            raise InputError(
+                f"{self.path}: holds {NETWORKS[self.inside].noun}, and this needs {needed}. "
+                "Give another folder."
+            )
+        return self
+
+    def check_modules(self, needed: Sequence[str], given: Sequence[str]) -> None:
+        """Both name the user's own modules: those that it was fitted with, and those passed now."""
+        if set(needed) != set(given):
+            arguments = "".join(f", {name}=..." for name in needed)
+            raise InputError(
+                f"{self.path}: was fitted with {'your own' if needed else 'no'} modules, and a "
+                f"model never holds code. Load it in Python with ncekit.load(path{arguments})."
+            )
+
+    @contextmanager
+    def filling(self, own: bool) -> Iterator[None]:
+        """For loading its weights into modules, of which some may be the user's `own`."""
+        try:
+            yield
+        except RuntimeError as error:
+            cause = str(error).splitlines()[-1].strip()
+            if own:
+                raise InputError(
+                    f"{self.path}: its weights don't fit ({cause}) Pass the modules that it "
+                    "was fitted with."
+                ) from error
+            raise damaged(self.path / CONFIG, cause) from error
+
+    def findings(self, kind: type[M]) -> M:
+        metrics = _decoded(self.path / METRICS, self.metrics, kind)
+        try:
+            metrics.facts()
+            metrics.findings()
+            metrics.details()
+        except LookupError as error:
+            raise damaged(self.path / METRICS, f"it lacks {error}") from error
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise damaged(self.path / METRICS, error) from error
+        return metrics
+
+    def section(self, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.config.get(name), kind)
+        except msgspec.ValidationError as error:
+            raise damaged(self.path / CONFIG, f"in {name}: {error}") from error
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path}: is damaged ({cause}). {REMEDY}")
+
+
+def read(path: Path) -> Stored:
+    if not latest(path, CONFIG).is_file():
+        if holds_run(path):
+            raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
+        raise InputError(f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit.")
+    config = _decoded(path / CONFIG, _bytes(path, CONFIG), dict)
+    version = config.get("format")
+    if type(version) is int and version > FORMAT:
+        raise InputError(
+            f"{path}: has format {version}, from a newer ncekit, and this one reads up to "
+            f"{FORMAT}. Upgrade ncekit."
+        )
+    if not is_own(config):
+        raise InputError(
+            f"{path}: isn't a model: its {CONFIG} is another program's, or is damaged. "
+            "Give a folder made by fit."
+        )
+    for key, known in (("model", [*METHODS, CLASSIFIER]), ("inside", [*NETWORKS])):
+        if (name := config[key]) not in known:
+            raise InputError(
+                f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "
+                f"{CONFIG} was edited, undo that."
+            )
+    content, words = _checked(path, WEIGHTS, config.get("sha256")), None
+    _check_unedited(path, config, content)
+    if "vocabulary_sha256" in config:
+        text = _checked(path, VOCABULARY, config["vocabulary_sha256"])
+        words = _decoded(path / VOCABULARY, text, list[str])
+    try:
+        weights = safetensors.torch.load(content)
+    except SafetensorError as error:
+        raise damaged(path / WEIGHTS, error) from error
+    model_files.update(path.absolute() / name for name in FILES)
+    return Stored(path, config, weights, _bytes(path, METRICS), words)
+
+
+def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
+    """Early models have no copy of the configuration in their weights, and get fewer checks."""
+    if copy := metadata(io.BytesIO(weights)).get(CONFIG):
+        saved = _decoded(path / WEIGHTS, copy.encode(), dict)
+        for name, before, now in differences(saved, {x: config.get(x) for x in DECISIVE}):
+            raise InputError(
+                f"{path / CONFIG}: is damaged or was edited: {name} is {now!r:.60}, and was saved "
+                f"as {before!r:.60}. Undo that, or copy the model again."
+            )
+    method, inside = METHODS.get(config["model"]), config["inside"]
+    if method and method.networks and inside not in method.networks:
+        raise damaged(path / CONFIG, f"{config['model']} doesn't make {NETWORKS[inside].noun}")
+
+
+def _checked(path: Path, name: str, checksum: Any) -> bytes:
+    if hashlib.sha256(content := _bytes(path, name)).hexdigest() != checksum:
+        raise damaged(path / name, f"its checksum isn't the one in {CONFIG}")
+    return content
+
+
+def _bytes(path: Path, name: str) -> bytes:
+    if not (file := latest(path, name)).is_file():
+        raise InputError(f"{file}: is missing. {REMEDY}")
+    check_within(path, file)
+    try:
+        if file.stat().st_size > MAX_BYTES[name]:
+            raise damaged(file, f"it is over the limit of {MAX_BYTES[name] // 10**6:,} MB")
+        return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}. Check its permissions.") from error
+
+
+def _decoded(file: Path, content: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(content.removeprefix(BYTE_ORDER_MARK), type=kind, strict=False)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise damaged(file, error) from error

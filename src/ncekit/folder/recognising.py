@@ -1,0 +1,70 @@
+"""Telling a folder that ncekit wrote from one that only has files of the same names."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ncekit.files import PARTIAL
+from ncekit.folder.names import CHECKPOINT, CONFIG, FILES, LOCK, MAX_BYTES, NEXT
+from ncekit.training.checkpoint import is_checkpoint
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+def latest(path: Path, name: str) -> Path:
+    """A writer that was killed may have left new files on their way in."""
+    return path / NEXT / name if (path / NEXT / name).exists() else path / name
+
+
+def own_config(file: Path) -> dict[str, Any]:
+    """The configuration in a file, if it says that it is a model's. Or else it is empty."""
+    try:
+        if not file.is_file() or file.stat().st_size > MAX_BYTES[CONFIG]:
+            return {}
+        content = file.read_bytes().removeprefix(BYTE_ORDER_MARK)
+        config = msgspec.json.decode(content, type=dict[str, Any])
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return config if is_own(config) else {}
+
+
+def is_own(config: dict[str, Any]) -> bool:
+    version = config.get("format")
+    return type(version) is int and version > 0 and {"model", "inside", "sha256"} <= set(config)
+
+
+def holds_model(path: Path) -> bool:
+    return bool(own_config(latest(path, CONFIG)))
+
+
+def holds_run(path: Path) -> bool:
+    return is_checkpoint(path / CHECKPOINT)
+
+
+def is_finished(path: Path) -> bool:
+    return holds_model(path) and not holds_run(path)
+
+
+def foreign_entry(path: Path) -> str | None:
+    """The name of something in a folder that is someone else's, and rules it out for a model.
+
+    Beside a model or a run, that is only what a writer would replace. A user may keep notes there.
+    """
+    names = {x.name for x in path.iterdir() if not (x.name[0] == "." and x.suffix == PARTIAL)}
+    model, run = holds_model(path), holds_run(path)
+    waiting, lock = path / NEXT, path / LOCK
+    ours = dict.fromkeys(FILES, model) | {
+        CONFIG: bool(own_config(path / CONFIG)),
+        CHECKPOINT: run,
+        NEXT: model and waiting.is_dir() and set(os.listdir(waiting)) <= set(FILES),  # noqa: PTH208
+        LOCK: LOCK in names and _is_empty_file(lock),
+    }
+    # On many disks, Config.json is config.json.
+    others = (x for x in names if not ours.get(x.lower(), model or run or x[0] == "."))
+    return min(others, default=None)
+
+
+def _is_empty_file(path: Path) -> bool:
+    return not path.is_symlink() and path.is_file() and not path.stat().st_size

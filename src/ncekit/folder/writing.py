@@ -1,0 +1,164 @@
+"""Writing a model folder, so that at every moment it holds the old model or the new one."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors.torch
+
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.metrics import Metrics
+from ncekit.files import (
+    PARTIAL,
+    check_apart,
+    check_within,
+    check_writable,
+    locked,
+    same_files,
+    unwritable,
+)
+from ncekit.folder.encoding import as_loaded, check_size, encode, encode_metrics
+from ncekit.folder.names import (
+    CHECKPOINT,
+    CONFIG,
+    DECISIVE,
+    FILES,
+    FORMAT,
+    LOCK,
+    METRICS,
+    NEXT,
+    REPORT,
+    VOCABULARY,
+    WEIGHTS,
+)
+from ncekit.folder.recognising import (
+    foreign_entry,
+    holds_model,
+    holds_run,
+    latest,
+    own_config,
+)
+from ncekit.report import render
+from ncekit.training.task import Tensors, snapshot
+
+
+def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ()) -> None:
+    """Fail unless a model can be written there without harming anything.
+
+    `sources` are the files that it is made from, and the folder of a model that it is made from.
+    """
+    if any(map(holds_model, same_files([path], sources))):
+        raise InputError(f"{path}: is the model itself. Give the classifier its own folder.")
+    check_apart([path / name for name in FILES], sources)
+    if (real := Path(os.path.realpath(path))).exists():
+        if not real.is_dir():
+            raise InputError(f"{path}: is a file, and a model is a folder. Choose another name.")
+        if name := foreign_entry(real):
+            raise InputError(
+                f"{path}: holds other files, such as {name}, which is no part of a model or a run "
+                "of ncekit's. Choose a new folder."
+            )
+        if holds_run(real) and not overwrite:
+            raise InputError(
+                f"{path}: holds an unfinished run. Add --resume to continue it, "
+                "or --overwrite to start again."
+            )
+        if holds_model(real) and not overwrite:
+            raise InputError(f"{path}: already holds a model. Add --overwrite to replace it.")
+    check_writable(path)
+
+
+@contextmanager
+def claimed(path: Path, overwrite: bool) -> Iterator[None]:
+    """Keep every other run from writing there. All writing happens within this."""
+    check_destination(path, overwrite=True)
+    is_new = not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        with locked(path / LOCK, path):
+            check_destination(path, overwrite)
+            _move_in(path)
+            for leftover in path.glob(f".{CHECKPOINT}.*{PARTIAL}"):
+                leftover.unlink()
+            yield
+    finally:
+        if is_new:
+            with suppress(OSError):  # It goes only if it is empty.
+                path.rmdir()
+
+
+def write(
+    path: Path,
+    config: dict[str, Any],
+    weights: Tensors,
+    metrics: Metrics,
+    words: list[str] | None,
+) -> None:
+    """Nothing is written unless it would load again. Dataclasses in `config` are checked too."""
+    for section in filter(is_dataclass, config.values()):
+        as_loaded(section, type(section))
+    config, files = {"format": FORMAT, **config}, _findings(metrics)
+    if words is not None:
+        files[VOCABULARY] = encode(words)
+        config["vocabulary_sha256"] = hashlib.sha256(files[VOCABULARY]).hexdigest()
+    copy = encode({name: config.get(name) for name in DECISIVE}).decode()
+    files[WEIGHTS] = safetensors.torch.save(snapshot(weights), {CONFIG: copy})
+    config["sha256"] = hashlib.sha256(files[WEIGHTS]).hexdigest()
+    files[CONFIG] = msgspec.json.format(encode(config)) + b"\n"
+    had_words = "vocabulary_sha256" in own_config(latest(path, CONFIG))
+    _write_all(path, files)
+    if had_words and words is None:
+        (path / VOCABULARY).unlink(missing_ok=True)
+
+
+def write_findings(path: Path, metrics: Metrics) -> None:
+    with claimed(path, overwrite=True):
+        _write_all(path, _findings(metrics))
+
+
+def _findings(metrics: Metrics) -> dict[str, bytes]:
+    """A model is worth keeping even if its report can't be drawn."""
+    content = encode_metrics(metrics)
+    try:
+        page = render(metrics)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        warn(
+            f"The report can't be drawn ({error!s:.200}). If the model was loaded, its {METRICS} "
+            "is damaged: copy it again."
+        )
+        page = "<!doctype html><title>ncekit</title><p>This report can't be drawn. Use ncekit info."
+    return {METRICS: content, REPORT: page.encode(errors="replace")}
+
+
+def _write_all(path: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        check_size(name, len(content))
+    staged = path / f"{NEXT}{PARTIAL}"
+    try:
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir()
+        for name, content in files.items():
+            (staged / name).write_bytes(content)
+            with (staged / name).open("rb+") as file:
+                os.fsync(file.fileno())
+        staged.replace(path / NEXT)
+        _move_in(path)
+    except OSError as error:
+        raise unwritable(path, error) from error
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def _move_in(path: Path) -> None:
+    """The configuration goes last, since other programs take it as the sign of a model."""
+    if (waiting := path / NEXT).exists():
+        check_within(path, waiting)
+        for file in sorted(waiting.iterdir(), key=lambda file: file.name == CONFIG):
+            file.replace(path / file.name)
+        waiting.rmdir()

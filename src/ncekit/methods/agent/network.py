@@ -1,0 +1,59 @@
+"""A trained policy, which acts on one observation at a time. Importing it needs no extra."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import nn
+
+from ncekit import folder
+from ncekit.errors import InputError, need_extra
+from ncekit.evaluation.returns import AgentMetrics
+from ncekit.folder.network import StoredNetwork
+from ncekit.training.hardware import choose_device, seeded
+from ncekit.training.task import Tensors
+
+if TYPE_CHECKING:
+    from ncekit.methods.agent.policy import Layout, Policy
+
+# The actor and the critic know their one encoder by these prefixes too. It is stored once.
+ALIASES = ("pi_", "vf_")
+
+
+@dataclass(frozen=True)
+class TrainedAgent(StoredNetwork):
+    INSIDE, METRICS = "agent", AgentMetrics
+
+    metrics: AgentMetrics
+    plan: "Layout"
+    policy: "Policy"
+
+    def act(self, observation: Any, state: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        shapes = [np.shape(x) for x in state] if isinstance(state, tuple) else None
+        if state is not None and shapes != 2 * [self.policy.lstm_hidden_state_shape]:
+            raise InputError("state must be None at an episode's start, and then what act gave.")
+        vector, device = self.plan.vector(observation), self.policy.device
+        with nullcontext() if rng is None else seeded(int(rng.integers(2**63)), device=device):
+            action, state = self.policy.predict(vector, state, deterministic=rng is None)
+        return self.plan.actions.convert(action), state
+
+    def layout(self) -> "Layout":
+        return self.plan
+
+    def weights(self) -> Tensors:
+        return {k: x for k, x in self.policy.state_dict().items() if not k.startswith(ALIASES)}
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> "TrainedAgent":
+        need_extra("agent", "An agent", "sb3_contrib")
+        from ncekit.methods.agent.policy import Layout
+
+        place, plan = choose_device(device), stored.section("network", Layout)
+        with seeded(0):
+            policy = plan.build()
+        shared = {k: x for k, x in stored.weights.items() if k.startswith("features_extractor.")}
+        with stored.filling(own=False):
+            aliases = {alias + k: x for alias in ALIASES for k, x in shared.items()}
+            policy.load_state_dict(stored.weights | aliases)
+        return cls(stored.findings(AgentMetrics), plan, policy.to(place))

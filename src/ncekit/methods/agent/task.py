@@ -1,0 +1,146 @@
+"""PPO's updates one at a time, for the shared loop."""
+
+import math
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from sb3_contrib import RecurrentPPO
+from sb3_contrib.common.recurrent.buffers import RecurrentRolloutBuffer
+from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+
+from ncekit.data.recordings import Floats
+from ncekit.evaluation.returns import recent_return
+from ncekit.methods.agent.policy import Layout, Policy
+from ncekit.sb3 import CPCCallback
+from ncekit.settings.agent import AgentSettings
+from ncekit.training.task import (
+    Diverged,
+    Tensors,
+    load_moments,
+    moments,
+    prefixed,
+    snapshot,
+    under,
+)
+
+COPIES, ROLLOUT, BATCH_SIZE, EPOCHS = 16, 128, 512, 4
+UPDATES = EPOCHS * COPIES * ROLLOUT // BATCH_SIZE
+LEARNING_RATE, ENTROPY, LARGEST_WEIGHT = 2e-3, 0.01, 80
+SCALES = ("mean", "var", "count")
+
+
+class _OneBatchAtATime(RecurrentRolloutBuffer):
+    """Each `get` gives the next batch alone, so that each `train` makes one update."""
+
+    def reset(self) -> None:
+        super().reset()  # type: ignore[no-untyped-call]
+        self.batches = chain.from_iterable(map(super().get, repeat(BATCH_SIZE)))
+
+    def get(self, batch_size: int | None = None) -> Iterator[Any]:  # type: ignore[override]
+        yield next(self.batches)
+
+
+class AgentTask:
+    """Plays a rollout before every sixteenth update. Nothing is held out: each one is new."""
+
+    def __init__(
+        self, settings: AgentSettings, layout: Layout, copies: VecEnv, device: torch.device
+    ) -> None:
+        self.peak, self.seed = float(settings.learning_rate or LEARNING_RATE), int(settings.seed)
+        self.rate, self.left, self.begun = self.peak, 0, False
+        self.copies = VecNormalize(VecMonitor(copies), norm_obs=False)
+        self.ppo = ppo = RecurrentPPO(
+            Policy,
+            self.copies,
+            lambda _: self.rate,
+            ROLLOUT,
+            BATCH_SIZE,
+            n_epochs=1,
+            ent_coef=ENTROPY if layout.actions.discrete else 0,
+            stats_window_size=COPIES * ROLLOUT,
+            policy_kwargs=layout.options(),
+            device=device,
+        )
+        spaces, usual = (ppo.observation_space, ppo.action_space), ppo.rollout_buffer
+        assert isinstance(usual, RecurrentRolloutBuffer) and isinstance(ppo.policy, Policy)
+        ppo.rollout_buffer = _OneBatchAtATime(
+            ROLLOUT, *spaces, usual.hidden_state_shape, device, ppo.gae_lambda, ppo.gamma, COPIES
+        )
+        ppo.set_logger(Logger(None, []))
+        weight, horizon = float(settings.cpc_weight), int(settings.horizon)
+        self.cpc = CPCCallback(weight, horizon, seed=self.seed) if weight else None
+        self.callback = self.cpc or CallbackList([])
+        self.callback.init_callback(ppo)
+        self.policy = ppo.policy
+        self.good = self.weights()
+        self.rollouts: list[tuple[float, ...]] = []
+
+    def step(self, step: int, progress: float) -> float:
+        self.rate = self.peak * (1 - progress)
+        returns = None if self.left else self._play(step)
+        self.ppo.train()
+        self.left, logged = self.left - 1, self.ppo.logger.name_to_value
+        largest = torch.nn.utils.get_total_norm(self.policy.parameters(), math.inf)
+        if not largest < LARGEST_WEIGHT:
+            self.load_weights(self.good)
+            raise Diverged(
+                f"the weights grew without end. Lower --learning-rate from {self.peak:g}."
+            )
+        if returns is not None:
+            picked = (logged.get(f"train/cpc_{name}", math.nan) for name in ("accuracy", "chance"))
+            self.rollouts.append((self.ppo.num_timesteps, len(returns), sum(returns), *picked))
+        return float(logged["train/loss"])
+
+    def validate(self) -> None:
+        return None
+
+    def record(self) -> Floats:
+        """A row for each rollout, with the columns that `evaluation.returns` describes."""
+        return np.reshape(self.rollouts, (-1, 5))
+
+    def note(self) -> str:
+        recent = recent_return(self.record())
+        return "" if recent is None else f"return {recent:.4g}"
+
+    def weights(self) -> Tensors:
+        return snapshot(self.policy.state_dict())
+
+    def load_weights(self, weights: Tensors) -> None:
+        self.policy.load_state_dict(weights)
+
+    def state(self) -> Tensors:
+        """Without the episodes under way, which can't be stored."""
+        scales = [getattr(self.copies.ret_rms, name) for name in SCALES]
+        state = {"rollouts": torch.tensor(self.record()), "rewards": torch.tensor(np.array(scales))}
+        for name, (module, optimiser) in self._learners().items():
+            state |= prefixed(name, snapshot(module.state_dict()))
+            state |= prefixed(f"{name}-optimiser", moments(optimiser))
+        return state
+
+    def load_state(self, state: Tensors) -> None:
+        for name, (module, optimiser) in self._learners().items():
+            module.load_state_dict(under(name, state))
+            load_moments(optimiser, under(f"{name}-optimiser", state))
+        vars(self.copies.ret_rms).update(zip(SCALES, state["rewards"].numpy(), strict=True))
+        self.rollouts = list(map(tuple, state["rollouts"].tolist()))
+
+    def _learners(self) -> dict[str, tuple[torch.nn.Module, torch.optim.Optimizer]]:
+        cpc = {"cpc": (self.cpc._head, self.cpc._optimiser)} if self.cpc else {}
+        return {"policy": (self.policy, self.policy.optimizer), **cpc}
+
+    def _play(self, step: int) -> list[float]:
+        """Fill the buffer. Gives the returns of the episodes that ended."""
+        ppo, self.good, self.left = self.ppo, self.weights(), UPDATES
+        if not self.begun:
+            self.copies.seed(int(np.random.default_rng([self.seed, step]).integers(2**31)))
+            ppo.learn(0)
+            ppo.num_timesteps, self.begun = len(self.rollouts) * COPIES * ROLLOUT, True
+        assert ppo.ep_info_buffer is not None
+        ppo.ep_info_buffer.clear()
+        ppo.collect_rollouts(self.copies, self.callback, ppo.rollout_buffer, ROLLOUT)
+        return [float(episode["r"]) for episode in ppo.ep_info_buffer]

@@ -1,0 +1,169 @@
+"""From recordings to a network's frames, with reading and the network running side by side."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+
+from ncekit.data.frames import Block, read_blocks
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.methods.cpc.plan import Plan
+from ncekit.nn.network import Reach, SequenceNetwork
+from ncekit.nn.running import StatefulRun, WindowedRun, run_together
+from ncekit.settings.cpc import Features
+
+# A job's size in frames times the model's width: about five minutes of sound by default.
+JOB_NUMBERS = 5_000_000
+MAX_WORKERS, MAX_PADDING = 4, 0.15
+
+
+@dataclass(frozen=True)
+class _Job:
+    work: Callable[[], list[Block]]
+    in_turn: bool
+    """Whether it must wait for the job before it."""
+
+
+@dataclass(frozen=True)
+class Embedder:
+    network: SequenceNetwork
+    plan: Plan
+    reach: Reach
+    windowed: bool
+    features: Features | Literal["all"]
+    """"all" is the standardised input, the contexts and the latents, side by side."""
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        """Blocks of features, in order."""
+        self.network.eval()
+        frames = read_blocks(self.plan.domain, recordings, skips, "Embedding")
+        run = _in_threads if self.network.mean.is_cpu else _in_this_thread
+        return run(self._jobs(frames))
+
+    def _jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
+        """Short recordings many to a job, and a long one in several that pass on its state."""
+        size = JOB_NUMBERS // max(self.plan.width, 256)
+        clips: list[Block] = []
+        frames = 0
+        for block in _joined(blocks, size):
+            whole = block.fresh and block.last and not self.windowed
+            if clips and (not whole or frames + len(block.values) > size):
+                yield _Job(partial(self._together, clips), in_turn=False)
+                clips, frames = [], 0
+            if whole:
+                clips.append(block)
+                frames += len(block.values)
+                continue
+            if block.fresh:
+                run, opening = self.run(), block.first
+                inputs: list[Floats] = []
+            prepared = run.prepare(self._tensor(block))
+            work = partial(self._continue, run, opening, inputs, block, prepared)
+            yield _Job(work, in_turn=not block.fresh or self.windowed)
+        yield _Job(partial(self._together, clips), in_turn=False)
+
+    def _together(self, clips: Sequence[Block]) -> list[Block]:
+        done = {}
+        for batch in _like_lengths(clips):
+            outputs = run_together(self.network, list(map(self._tensor, batch)))
+            for clip, *own in zip(batch, *outputs, strict=True):
+                done[id(clip)] = clip.holding(self._chosen(clip.values, *own))
+        return [done[id(clip)] for clip in clips]
+
+    def _continue(
+        self,
+        run: StatefulRun | WindowedRun,
+        opening: int,
+        waiting: list[Floats],
+        block: Block,
+        prepared: torch.Tensor,
+    ) -> list[Block]:
+        """`waiting` holds the run's input that has given no features yet."""
+        inputs = np.concatenate([*waiting, block.values]) if waiting else block.values
+        first = block.first + len(block.values) - len(inputs)
+        contexts, latents = run.push(prepared, block.last)
+        waiting[:] = [inputs[len(contexts) :]] * (len(contexts) < len(inputs))
+        values = self._chosen(inputs[: len(contexts)], contexts, latents)
+        return [Block(block.recording, first, values, first == opening, block.last)] * bool(
+            len(values)
+        )
+
+    def run(self) -> StatefulRun | WindowedRun:
+        if self.windowed:
+            return WindowedRun(self.network, self.reach, self.plan.window)
+        return StatefulRun(self.network, self.reach)
+
+    def _chosen(self, inputs: Floats, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
+        """As many frames as `inputs` has."""
+        if self.features != "all":
+            return (contexts if self.features == "c" else latents)[: len(inputs)].cpu().numpy()
+        standard = self.network.standardise(torch.from_numpy(inputs).to(latents.device))
+        return torch.cat([x[: len(inputs)] for x in (standard, contexts, latents)], 1).cpu().numpy()
+
+    def _tensor(self, block: Block) -> torch.Tensor:
+        return torch.from_numpy(block.values).to(self.network.mean.device)
+
+
+def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Each run's blocks, joined until they have `size` frames."""
+    parts: list[Block] = []
+    for block in blocks:
+        parts = [block] if block.fresh else [*parts, block]
+        if block.last or block.first + len(block.values) - parts[0].first >= size:
+            values = np.concatenate([part.values for part in parts])
+            yield Block(block.recording, parts[0].first, values, parts[0].fresh, block.last)
+            parts = []
+
+
+def _like_lengths(clips: Iterable[Block]) -> Iterator[list[Block]]:
+    """Batches that need little padding."""
+    batch: list[Block] = []
+    frames = 0
+    for clip in sorted(clips, key=lambda clip: -len(clip.values)):
+        frames += len(clip.values)
+        if batch and frames < (1 - MAX_PADDING) * (len(batch) + 1) * len(batch[0].values):
+            yield batch
+            batch, frames = [], len(clip.values)
+        batch.append(clip)
+    if batch:
+        yield batch
+
+
+@torch.no_grad()
+def _in_this_thread(jobs: Iterator[_Job]) -> Iterator[Block]:
+    """Make and run the jobs one by one. Apple's GPUs crash if several threads use them."""
+    for job in jobs:
+        yield from job.work()
+
+
+def _in_threads(jobs: Iterator[_Job]) -> Iterator[Block]:
+    """Make and run the jobs on threads with a core each, which beats sharing each operation."""
+
+    def set_up() -> None:
+        torch.get_num_threads()  # PyTorch gives a new thread its default at the first call.
+        torch.set_num_threads(1)
+        torch.set_grad_enabled(False)
+
+    def after(earlier: list[Future[list[Block]]], job: _Job) -> list[Block]:
+        wait(earlier)
+        earlier.clear()
+        return job.work()
+
+    threads = torch.get_num_threads()
+    workers = min(threads, MAX_WORKERS)
+    pending: deque[Future[list[Block]]] = deque()
+    try:
+        with ThreadPoolExecutor(workers + 1, initializer=set_up) as pool:
+            while (job := pool.submit(lambda: next(jobs, None)).result()) is not None:
+                pending.append(pool.submit(after, list(pending) if job.in_turn else [], job))
+                while pending and (len(pending) > workers or pending[0].done()):
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+    finally:
+        torch.set_num_threads(threads)

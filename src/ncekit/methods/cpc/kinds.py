@@ -1,0 +1,78 @@
+"""Which kind of data CPC has been given, and which fit and settings go with it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ncekit import modalities
+from ncekit.data.images import sources as images
+from ncekit.data.text import sources as text
+from ncekit.encoders.base import ItemModel
+from ncekit.errors import InputError
+from ncekit.methods.cpc import recipe
+from ncekit.methods.cpc.encoder import CPCEncoder
+from ncekit.methods.cpc.plan import Modules
+from ncekit.methods.images import grid
+from ncekit.methods.sentences import recipe as sentences
+from ncekit.modalities import kinds
+from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.images import ImageSettings
+from ncekit.settings.rules import names_of
+from ncekit.settings.tables import TableOptions, TableSettings
+from ncekit.settings.text import TextSettings
+
+SEQUENCES = {"window", "negatives_from", "num_noise"}
+IN_TIME = SEQUENCES | {"rate", *CPCEncoder.OWN}
+
+
+@dataclass(frozen=True)
+class Kind:
+    noun: str
+    suffixes: Collection[str]
+    """Of the files that vote for it."""
+    settings: set[str]
+    """Its own, among those that only some kinds take."""
+    fit: Callable[[CPCSettings, Modules, Any, Path | None, bool], CPCEncoder | ItemModel]
+
+
+KINDS = {
+    name: Kind(x.NOUN, x.SUFFIXES, IN_TIME | x.SETTINGS, partial(recipe.fit, x))
+    for name, x in modalities.DOMAINS.items()
+} | {
+    "image": Kind("images", images.SUFFIXES, {"encoder"} | names_of(ImageSettings), grid.fit),
+    "text": Kind(
+        "text",
+        text.SUFFIXES,
+        SEQUENCES | names_of(TextSettings),
+        lambda settings, _, *rest: sentences.fit(settings, *rest),
+    ),
+}
+
+
+def chosen(settings: CPCSettings, data: Any) -> Kind:
+    """A setting that would do nothing for the kind is refused."""
+    kind = KINDS[kind_of(settings, data)]
+    for field in fields(settings):
+        users = [other.noun for other in KINDS.values() if field.name in other.settings]
+        value, usual = getattr(settings, field.name), field.default
+        is_set = value is not None if usual is None else value != usual
+        if is_set and users and field.name not in names_of(TableSettings) | kind.settings:
+            raise InputError(
+                f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.noun}. "
+                "Drop it."
+            )
+    return kind
+
+
+def suffixes_read(kind: str, folder: Path) -> Collection[str]:
+    """Of the files that a fit of that kind takes from a folder."""
+    if kind in modalities.DOMAINS:
+        return modalities.DOMAINS[kind].READS
+    return text.suffixes_in(folder) if kind == "text" else KINDS[kind].suffixes
+
+
+def kind_of(settings: CPCSettings, data: Any) -> str:
+    suffixes = {name: kind.suffixes for name, kind in KINDS.items()}
+    return settings.kind or kinds.kind_of(data, suffixes, TableOptions.of(settings))

@@ -1,0 +1,169 @@
+"""Scoring recordings for surprise: the file, the list of stretches, and their pictures."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ncekit.data.frames import Block
+from ncekit.data.outputs import check_output
+from ncekit.data.pooling import rows_of
+from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.errors import InputError
+from ncekit.evaluation.surprises import Picture, Surprising, envelope, remark, stretches
+from ncekit.features.destinations import TableOutput
+from ncekit.features.passes import Parts, ResumablePass, Written
+from ncekit.features.spool import Place, as_dates
+from ncekit.files import check_apart, check_file, replacing
+from ncekit.methods.cpc.encoder import CPCEncoder
+from ncekit.nn.surprise import Past
+from ncekit.report import render_page
+from ncekit.settings.units import Unit
+
+LISTED, OVERVIEWS, CLOSE_UPS, BINS, CHANNELS = 10, 3, 6, 600, 4
+
+
+@dataclass(frozen=True)
+class Scored(Written):
+    stretches: list[Surprising]
+    """The most surprising first."""
+    page: str
+
+
+@dataclass(frozen=True)
+class _Track:
+    number: int
+    frames: Ints
+    surprise: Floats
+
+
+_Top = tuple[float, int, int, _Track]
+
+
+def surprise(fitted: CPCEncoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+    device, past = fitted.objective.network.mean.device, Past()
+    for block in fitted.embedder("all").blocks(recordings, skips):
+        past = Past() if block.fresh else past
+        values = fitted.surprise(fitted.objective, torch.from_numpy(block.values).to(device), past)
+        yield block.holding(values.cpu().numpy())
+
+
+def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
+    """The page goes beside `output`, with .html after its name."""
+    check_output(output)
+    domain, skips = fitted.plan.domain, Skips(strict)
+    archive, frame = ResumablePass.of(data, domain.READS, None), domain.frame_seconds
+    if (page := output.with_name(f"{output.name}.html")).is_dir():
+        raise InputError(f"{page}: is a folder, and the page goes there. Choose another name.")
+    check_file(page)
+    check_apart([page], archive.files)
+    recordings: list[Recording] = []
+    top: list[_Top] = []
+
+    def noted(batch: list[Recording], first: int) -> Iterator[Block]:
+        for number, own in groupby(surprise(fitted, batch, skips), lambda x: x.recording):
+            yield from (blocks := list(own))
+            frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
+            track = _Track(first + number, frames, np.concatenate([x.values for x in blocks]))
+            if batch[number].name not in skips.causes:
+                found = [(*x, track) for x in stretches(frames, track.surprise, fitted.plan.window)]
+                top[:] = heapq.nlargest(LISTED, top + found, key=lambda x: x[0])
+
+    def work(files: Any) -> tuple[list[Place], Parts]:
+        first, batch = len(recordings), fitted.index(files, skips)
+        recordings.extend(batch)
+        rows = rows_of(noted(batch, first), batch, Unit("frame"), domain)
+        return Place.of(batch), (x.named(surprise=x.values) for x in rows)
+
+    written = archive.write(work, TableOutput(output), skips)
+
+    listed = [_listed(recordings[x.number], a * frame, b * frame, peak) for peak, a, b, x in top]
+    tracks = list({x.number: x for *_, x in top}.values())[:OVERVIEWS]
+    places = {x.number: stretch.place() for (*_, x), stretch in zip(top, listed, strict=True)}
+    overviews = [
+        _picture(fitted, recordings, top, x, 0, x.frames[-1] + 1, places[x.number]) for x in tracks
+    ]
+    close_ups = []
+    for rank, (_, first, stop, track) in enumerate(top[:CLOSE_UPS], 1):
+        margin = max(stop - first, 2 * fitted.plan.window)
+        ends = max(0, first - margin), min(stop + margin, track.frames[-1] + 1)
+        close_ups.append(_picture(fitted, recordings, top, track, *ends, f"Stretch {rank}"))
+    content = {
+        "written": written,
+        "stretches": listed,
+        "remark": remark(listed),
+        "overviews": overviews,
+        "close_ups": close_ups,
+    }
+    with replacing(page) as temporary:
+        temporary.write_bytes(render_page("surprise.html", **content).encode())
+    return Scored(**vars(written), stretches=listed, page=str(page))
+
+
+def _listed(recording: Recording, start: float, end: float, peak: float) -> Surprising:
+    timestamp = None
+    if recording.origin is not None:
+        timestamp = str(as_dates(np.array(recording.origin + start)).item())
+    end = min(end, recording.seconds)
+    return Surprising(
+        recording.name, recording.part, round(start, 9), round(end, 9), timestamp, peak
+    )
+
+
+def _picture(
+    fitted: CPCEncoder,
+    recordings: Sequence[Recording],
+    top: list[_Top],
+    track: _Track,
+    first: int,
+    stop: int,
+    title: str,
+) -> Picture:
+    domain, recording = fitted.plan.domain, recordings[track.number]
+    frame, rate = domain.frame_seconds, domain.rate
+    start, end = first * frame, stop * frame
+    bins = max(1, min(BINS, round((end - start) * rate)))
+    names = domain.signal((recording, start, end))[0]
+
+    def samples() -> Iterator[tuple[Any, Any]]:
+        for a, b in domain.runs(recording):
+            if (a := max(a, start)) < (b := min(b, end)):
+                for block in domain.signal((recording, a, b))[1]:
+                    yield (
+                        (a - start + (np.arange(len(block)) + 0.5) / rate) / (end - start) * bins,
+                        block,
+                    )
+                    a += len(block) / rate
+
+    def clock(seconds: Any) -> Any:
+        return seconds if recording.origin is None else as_dates(recording.origin + seconds)
+
+    low, high = envelope(samples(), bins, len(names))
+    # A frame may cover several bins, so it is counted at several places.
+    shares = np.linspace(0, 1, 2 * bins // (stop - first) + 1, endpoint=False)
+    places = (
+        ((track.frames + x - first) / (stop - first) * bins, track.surprise[:, None])
+        for x in shares
+    )
+    scores = envelope(places, bins, 1)[1][:, 0]
+    marked = [
+        (n, clock(np.array([a, b]) * frame)) for n, (_, a, b, x) in enumerate(top, 1) if x is track
+    ]
+    shown = _telling(low, high, scores)
+    times = clock(start + (np.arange(bins) + 0.5) * (end - start) / bins)
+    return Picture(
+        title, times, [names[n] for n in shown], low[:, shown], high[:, shown], scores, marked
+    )
+
+
+def _telling(low: Floats, high: Floats, scores: Floats) -> list[int]:
+    """The few channels whose level or movement differs most where the surprise is high."""
+    low, high, weights = np.nan_to_num(low), np.nan_to_num(high), np.nan_to_num(scores) ** 2
+    traits = np.stack([low, high, np.abs(np.diff(high, axis=0, prepend=high[:1]))])
+    traits = (traits - traits.mean(1, keepdims=True)) / (traits.std(1, keepdims=True) + 1e-30)
+    return sorted((-np.abs(weights @ traits).max(0)).argsort()[:CHANNELS].tolist())

@@ -1,0 +1,49 @@
+"""A table's bounds: those that the user states, and those that are guessed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ncekit.data.degenerate import DegenerateColumns
+from ncekit.data.recordings import Numbers
+from ncekit.data.tables import Table, numeric
+from ncekit.errors import InputError
+from ncekit.noise.support import Box
+
+
+def find_bounds(support: Any, table: Table, rows: Numbers, quirks: DegenerateColumns) -> Tensor:
+    """As `Energy.bounds`. They reach half a step further, as a rounded value's cell does."""
+    box = Box.around(torch.from_numpy(rows), _by_place(support, table, quirks.names))
+    stated = torch.from_numpy(quirks.free_part(torch.stack([box.low, box.high]).numpy()))
+    guessed = [
+        [-math.inf if column.low is None else column.low for column in quirks.free],
+        [math.inf if column.high is None else column.high for column in quirks.free],
+    ]
+    half = stated.new_tensor([column.step / 2 for column in quirks.free])
+    return torch.stack([stated, stated.new_tensor(guessed)]) + torch.stack([-half, half])
+
+
+def _by_place(support: Any, table: Table, names: list[str]) -> Any:
+    """`(low, high)` from that itself, from a dict of them by column, or from the flag's text."""
+    try:
+        if isinstance(support, str):
+            parts = (part.rpartition("=") for part in numeric.names(support))
+            support = {
+                name.strip(): [float(x) if x.strip() else None for x in ends.split(":")]
+                for name, _, ends in parts
+            }
+        if not isinstance(support, Mapping):
+            return support
+        pairs = ((str(name), ends) for name, ends in support.items())
+        given = {name and table.header[table.find(name)]: ends for name, ends in pairs}
+        ends = [given.get(name, given.get("", (None, None))) for name in names]
+        return [low for low, _ in ends], [high for _, high in ends]
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            "Write support as age=0:120,price=0: or, in Python, as {'age': (0, 120)}."
+        ) from error

@@ -1,0 +1,106 @@
+"""A neural energy model for a table, as a scikit-learn density estimator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils import InputTags, Tags
+from torch import nn
+
+from ncekit.data.outputs import InMemory, check_output, write_table
+from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, shown
+from ncekit.data.tables import SUFFIXES, Table, read_table
+from ncekit.features.destinations import TableOutput
+from ncekit.features.passes import Parts, ResumablePass, Written
+from ncekit.features.spool import Place
+from ncekit.files import PathLike
+from ncekit.methods.density import recipe
+from ncekit.methods.density.network import TrainedDensity
+from ncekit.methods.model import Model
+from ncekit.settings.density import DensitySettings
+from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import TableOptions
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ignore[misc]
+    """A normalised density of rows: noise fitted to them, times a ratio learned by NCE.
+
+    The arguments are the flags of `ncekit fit density`. `columns` and `ignore` may also be lists,
+    and `support` may be `(low, high)` or a dict of those by column. Data is a table's path, a data
+    frame, or an array (rows, columns).
+    """
+
+    def score_samples(self, X: Any) -> Numbers:
+        """Each row's log-density, in the data's own units. NaN if the row misses a value."""
+        return self._checked().score(self._table(X))[0]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-density of the rows that miss no value."""
+        return float(np.nanmean(self.score_samples(X)))
+
+    def percentile(self, X: Any) -> Numbers:
+        """For each row, how many in 100 held-out rows score lower. Outliers are near 0."""
+        return self._checked().score(self._table(X))[1]
+
+    def sample(self, n: int = 1, *, seed: int | None = None, return_ess: bool = False) -> Any:
+        """New rows, (n, columns). With `return_ess`, also their effective sample size."""
+        check("n", n, Annotated[int, Between(1)])
+        check("seed", seed, Annotated[int | None, Between(0)])
+        rows, effective = self._checked().sample(int(n), int(self.seed if seed is None else seed))
+        return (rows, effective) if return_ess else rows
+
+    @property
+    def columns_(self) -> list[str]:
+        """Those that are scored and sampled, in order."""
+        return list(self._checked().plan.quirks.names)
+
+    @property
+    def log_z_(self) -> tuple[float, float]:
+        """The estimate that is taken from every score, and its standard error."""
+        log_z = self._checked().metrics.log_z
+        return log_z.value, (log_z.high - log_z.value) / 1.96
+
+    @property
+    def module_(self) -> nn.Module:
+        """Rows (n, columns), without constant or dependent columns, to log-densities."""
+        return self._checked().energy
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many columns the table had, with those that were left out."""
+        return len(self._checked().plan.header)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = InputTags(allow_nan=True, string=True)
+        return tags
+
+    def _write_scores(self, paths: list[Path], output: Path) -> Written:
+        archive, skips = ResumablePass.of(paths, {*SUFFIXES, OTHER_LOGS}, None), Skips(self.strict)
+
+        def parts(files: list[Path]) -> Parts:
+            for number, file in enumerate(files):
+                with skips.tolerating(shown(file), alone=len(files) == 1):
+                    scores, percentiles = self._checked().score(self._table(file))
+                    rows = np.arange(len(scores))
+                    yield number, {"row": rows, "log_density": scores, "percentile": percentiles}
+
+        def work(files: list[Path]) -> tuple[list[Place], Parts]:
+            return [Place(shown(file)) for file in files], parts(files)
+
+        return archive.write(work, TableOutput(output), skips)
+
+    def _write_samples(self, n: int, seed: int, output: PathLike) -> float:
+        check_output(Path(output))
+        rows, effective = self.sample(n, seed=seed, return_ess=True)
+        write_table(Path(output), InMemory(dict(zip(self.columns_, rows.T, strict=True))))
+        return float(effective)
+
+    def _table(self, X: Any) -> Table:
+        return read_table(X, None, TableOptions.of(self), self._checked().plan.known)
+
+    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> TrainedDensity:
+        return recipe.fit(self, read_table(X, options=TableOptions.of(self)), checkpoint, resume)

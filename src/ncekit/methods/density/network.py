@@ -1,0 +1,143 @@
+"""A fitted density: scoring, sampling, and its form in a model folder."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from msgspec import Meta
+
+from ncekit import folder
+from ncekit.data.degenerate import DegenerateColumns
+from ncekit.data.recordings import Numbers
+from ncekit.data.tables import Known, Table, numeric
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.density import DensityMetrics
+from ncekit.folder.network import StoredNetwork
+from ncekit.methods.density.energy import Energy
+from ncekit.nn.ratio import Ratio
+from ncekit.noise.flow import Flow
+from ncekit.noise.mixture import Mixture
+from ncekit.noise.warp import Warp
+from ncekit.progress import progress
+from ncekit.training.hardware import seeded
+from ncekit.training.task import Tensors, prefixed, under
+
+MAX_COLUMNS, MAX_SAMPLE_NUMBERS, ROWS_AT_ONCE = 256, 1 << 27, 1 << 15
+
+
+@dataclass(frozen=True)
+class Layout:
+    quirks: DegenerateColumns
+    header: list[str]
+    """Of the whole table that it was fitted on."""
+    named: bool
+    components: Annotated[int, Meta(ge=1, le=4096)] | None
+    """None if the noise is a flow."""
+    width: Annotated[int, Meta(ge=8, le=2048)]
+    header_row: int | None = None
+    sheet: str | None = None
+
+    @property
+    def known(self) -> Known:
+        return Known(self.quirks.names if self.named else [], self.header_row, self.sheet)
+
+
+@dataclass(frozen=True)
+class TrainedDensity(StoredNetwork):
+    INSIDE, METRICS = "density", DensityMetrics
+
+    plan: Layout
+    energy: Energy
+    quantiles: Numbers
+    """Of the held-out rows' scores, evenly spaced in probability."""
+    metrics: DensityMetrics
+
+    @torch.no_grad()
+    def score(self, table: Table) -> tuple[Numbers, Numbers]:
+        """Each row's log-density and percentile. Both are NaN if it misses a value."""
+        quirks, rows = self.plan.quirks, numeric.matrix(table, self._columns(table))
+        free = quirks.free_part(rows)
+        whole, scores = np.flatnonzero(~np.isnan(free).any(1)), np.full(len(rows), np.nan)
+        with progress("Scoring") as update:
+            for first in range(0, len(whole), ROWS_AT_ONCE):
+                piece = whole[first : first + ROWS_AT_ONCE]
+                logs = self.energy(torch.from_numpy(free[piece]))
+                scores[piece] = logs.masked_fill(logs.isnan(), -torch.inf)
+                update((first + len(piece)) / len(whole))
+        if gaps := len(rows) - len(whole):
+            warn(f"{table.name}: {gaps:,} of {len(rows):,} rows miss a value, and score NaN.")
+        if (broken := quirks.broken(rows)).any():
+            warn(
+                f"{table.name}: in {broken.sum():,} rows, from row {table.lines[broken.argmax()]}, "
+                "a column that was constant or a function of others no longer is. They get "
+                "percentile 0."
+            )
+        return scores, np.where(broken, 0.0, self._percentiles(scores))
+
+    def sample(self, count: int, seed: int) -> tuple[Numbers, float]:
+        if count * len(self.plan.quirks.names) > MAX_SAMPLE_NUMBERS:
+            raise InputError(f"That is over {MAX_SAMPLE_NUMBERS:,} numbers. Sample in parts.")
+        with seeded(seed, 3), progress("Sampling") as update:
+            rows, effective = self.energy.sample(count, update)
+        if effective < 0.8 * count:
+            warn(
+                f"The {count:,} samples are worth {effective:,.0f}, and thin where the density "
+                "peaks: the noise is far from it. Fit again with --noise mixture or flow."
+            )
+        return self.plan.quirks.whole(rows.numpy()), effective
+
+    def layout(self) -> Any:
+        return self.plan
+
+    def weights(self) -> Tensors:
+        quantiles = torch.from_numpy(self.quantiles)
+        return prefixed("energy", self.energy.state_dict()) | {"quantiles": quantiles}
+
+    @classmethod
+    def restore(
+        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+    ) -> "TrainedDensity":
+        plan = stored.section("network", Layout)
+        quirks, weights = plan.quirks, under("energy", stored.weights)
+        width, names = len(quirks.free), [x.name for x in quirks.free]
+        names += [x.name for x in quirks.tied]
+        try:
+            if sorted(names) != sorted(quirks.names) or any(
+                len(t.slopes) != width for t in quirks.tied
+            ):
+                raise RuntimeError("its columns don't agree")
+            if not set(names) <= set(plan.header) or len(set(names)) < len(names):
+                raise RuntimeError("its columns aren't those of its header")
+            if weights["warp.shift"].shape != (1, width) or width > MAX_COLUMNS:
+                raise RuntimeError("its columns don't fit the weights")
+            with seeded(0):
+                noise = Mixture(plan.components, width) if plan.components else Flow(width)
+                energy = Energy(Warp(width), noise, Ratio(width, plan.width)).eval()
+            energy.load_state_dict(weights)
+            quantiles = stored.weights["quantiles"].numpy()
+        except (RuntimeError, KeyError) as error:
+            raise folder.damaged(
+                stored.path / folder.CONFIG, str(error).splitlines()[-1]
+            ) from error
+        return cls(plan, energy, quantiles, stored.findings(DensityMetrics))
+
+    def _columns(self, table: Table) -> list[str]:
+        """By name. Where either side has no names, by place."""
+        names, header = self.plan.quirks.names, self.plan.header
+        if table.named and self.plan.named:
+            return names
+        if len(table.header) == len(names):
+            return table.header
+        if len(table.header) == len(header):
+            return [table.header[header.index(name)] for name in names]
+        raise InputError(  # In scikit-learn's words, which its checks look for.
+            f"{table.name}: X has {len(table.header)} features, but Density is expecting "
+            f"{len(names)} features as input. Give rows of these columns: {', '.join(names)}."
+        )
+
+    def _percentiles(self, scores: Numbers) -> Numbers:
+        """Below the lowest held-out score, they fall with the density, and so stay in order."""
+        shares = 100 * (np.arange(len(self.quantiles)) + 0.5) / len(self.quantiles)
+        below = np.exp(np.minimum(scores - self.quantiles[0], 0))
+        return np.asarray(np.interp(scores, self.quantiles, shares) * below)

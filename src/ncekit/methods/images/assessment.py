@@ -1,0 +1,99 @@
+"""Asking a trained network of images the questions that its verdict and report rest on."""
+
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ncekit.data.images.cache import ImageCache
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.recordings import Ints
+from ncekit.evaluation import checks, images
+from ncekit.evaluation.prediction import directions
+from ncekit.losses import Stats
+from ncekit.methods.images.encoder import embedded
+from ncekit.nn.images.network import ImageNetwork
+from ncekit.nn.images.objective import ImageObjective
+from ncekit.training.record import Run
+
+HALF, SEEN, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 1024, 64, 4000, 1 << 23
+
+
+@torch.no_grad()
+def game(objective: ImageObjective, unseen: list[Tensor]) -> checks.Check:
+    """`unseen` is batches of held-out images."""
+    stats = Stats()
+    for batch in unseen:
+        objective(batch.to(objective.network.mean.device), stats)
+    return images.task(objective.PICKS, stats.accuracy, stats.candidates)
+
+
+def verdict(
+    network: ImageNetwork,
+    untrained: ImageNetwork,
+    run: Run,
+    played: checks.Check,
+    seen: list[Tensor],
+    unseen: list[Tensor],
+) -> checks.Verdict:
+    whole = torch.cat(unseen)
+    sets = [_halves(x, network) for x in (torch.cat(seen)[:SEEN], whole)]
+
+    def pairings(by: ImageNetwork) -> np.ndarray:
+        return images.pairings(*(np.stack([embedded(by, x) for x in parts]) for parts in sets))
+
+    return checks.conclude(
+        [
+            checks.training(run),
+            checks.collapse(directions(embedded(network, whole)), "images aren't blank or alike"),
+            *images.halves(pairings(network), pairings(untrained)),
+            played,
+        ],
+        "On held-out images the model knows which parts belong together, better than before "
+        "training.",
+        "To see if the features help with your labels, run ncekit probe.",
+    )
+
+
+def neighbours(
+    networks: list[ImageNetwork], cache: ImageCache, training: Ints, held_out: Ints
+) -> list[images.Neighbours]:
+    """By the trained network and the untrained one. The numbers come in random order."""
+    shown, pool = held_out[: images.SHOWN], training[: min(POOL, POOL_PIXELS // cache.size**2)]
+    queries, others = cache.read(shown), cache.read(pool)
+    near = [pool[images.nearest(embedded(x, queries), embedded(x, others))] for x in networks]
+    low, high = _range(others[:200])
+
+    def thumbnail(number: int) -> images.Thumbnail:
+        pixels = (cache.read(np.array([number]))[0].astype(np.float32) - low) / (high - low)
+        image, file = Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8)), io.BytesIO()
+        image.resize((THUMBNAIL, THUMBNAIL)).save(file, "JPEG", quality=85)
+        return images.Thumbnail(cache.names[number], file.getvalue())
+
+    return [
+        images.Neighbours(thumbnail(number), *([thumbnail(n) for n in row] for row in rows))
+        for number, *rows in zip(shown, *near, strict=True)
+    ]
+
+
+def _range(pixels: Pixels) -> tuple[float, float]:
+    """What to show as black and as white. A 12-bit camera fills little of a 16-bit file's range."""
+    low, high = np.quantile(pixels.astype(np.float32), [0.001, 0.999])
+    return float(low), float(max(high, low + 1e-6))
+
+
+def _halves(whole: Tensor, network: ImageNetwork) -> list[Tensor]:
+    """Lefts and mirrored rights with a gap between, in grey, and of one brightness.
+
+    Each is reflected to fill the square, since stretching it would change its textures.
+    """
+    size, parts = whole.shape[-1], []
+    grey, columns = whole.mean(1, keepdim=True), int(HALF * size)
+    for half in (grey[..., :columns], grey.flip(3)[..., :columns]):
+        part = torch.cat([half, half.flip(3), half], 3)[..., :size]
+        part = part - part.mean((2, 3), keepdim=True)
+        part = part / (part.std((2, 3), keepdim=True) + 1e-3 * network.scale.cpu())
+        parts.append(part * network.scale.cpu() + network.mean.cpu())
+    return parts

@@ -1,0 +1,156 @@
+"""A trained language model: scoring, sampling, and its form in a model folder."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncekit import folder
+from ncekit.data.outputs import Columns
+from ncekit.data.text.layout import is_wrapped, joined
+from ncekit.data.text.numbering import END, UNKNOWN
+from ncekit.data.text.sources import Source
+from ncekit.data.text.tokens import Tokenizer
+from ncekit.data.text.vocabulary import Vocabulary
+from ncekit.encoders.text import write_lines
+from ncekit.errors import warn
+from ncekit.evaluation.language import LanguageMetrics
+from ncekit.features.passes import Written
+from ncekit.folder.network import StoredNetwork
+from ncekit.methods.corpus import stored_vocabulary
+from ncekit.nn.language import LanguageNetwork
+from ncekit.nn.nce_linear import NCELinear
+from ncekit.progress import progress
+from ncekit.settings.text import Layout
+from ncekit.training.hardware import choose_device, seeded
+from ncekit.training.task import Tensors
+
+PIECE, MAX_TOKENS, MAX_SCORES, MANY_UNKNOWN = 8192, 300, 1 << 22, 0.25
+
+
+@dataclass(frozen=True)
+class Scored(Written):
+    perplexity: float | None
+    tokens: int
+    unknown: int
+    """How many of the tokens were scored as <unk>."""
+
+
+@dataclass(frozen=True)
+class TrainedLanguageModel(StoredNetwork):
+    INSIDE, METRICS = "lm", LanguageMetrics
+
+    vocabulary: Vocabulary
+    network: LanguageNetwork
+    metrics: LanguageMetrics
+
+    @torch.no_grad()
+    def scores(self, source: Source, layout: Layout) -> Iterator[Columns]:
+        """For each line, the sums over its tokens."""
+        state, last, done, carried = None, END, 0, np.zeros(3)
+        for block in self.vocabulary.numberer().blocks(source.lines(), is_wrapped(source, layout)):
+            ids = torch.tensor(np.append(last, block.ids), device=self.network.head.weight.device)
+            logs = np.zeros(len(block.ids))
+            for first in range(0, len(logs), PIECE):
+                own = ids[first : first + PIECE + 1]
+                hidden, state = self.network(own[None, :-1], state)
+                logs[first : first + PIECE] = self.network.head.log_prob(hidden[0], own[1:]).cpu()
+            values = (logs, np.ones(len(logs)), block.ids == UNKNOWN)
+            size = block.lines - done + 1
+            sums = np.stack(
+                [np.bincount(block.rows - done, x, size) for x in values], 1, dtype=float
+            )
+            sums[0] += carried
+            last, done, carried = int(ids[-1]), block.lines, sums[-1]
+            tokens, unknown = sums[:-1, 1:].T.astype(np.int64)
+            yield {"log_probability": sums[:-1, 0], "tokens": tokens, "unknown": unknown}
+
+    def write(
+        self, data: Any, found: list[Source], layout: Layout, output: Path, strict: bool
+    ) -> Scored:
+        totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
+
+        def columns(source: Source) -> Iterator[Columns]:
+            for part in self.scores(source, layout):
+                totals[source.name] += [values.sum() for values in part.values()]
+                yield part
+
+        written = write_lines(data, found, output, columns, None, strict, False)
+        whole = [x for name, x in totals.items() if name not in written.skipped]
+        log, tokens, unknown = np.sum(whole, 0).tolist()
+        if unknown > MANY_UNKNOWN * tokens:
+            warn(
+                f"{unknown / tokens:.0%} of the tokens are unknown to the model, which makes the "
+                f"perplexity look better. Its text was {self.vocabulary.tokenizer.describe()}."
+            )
+        perplexity = math.exp(-log / tokens) if tokens else None
+        return Scored(
+            **vars(written), perplexity=perplexity, tokens=int(tokens), unknown=int(unknown)
+        )
+
+    def sample(self, count: int, seed: int, prompt: str, temperature: float) -> list[str]:
+        return sample(self.network, self.vocabulary, count, seed, prompt, temperature)
+
+    def layout(self) -> Tokenizer:
+        return self.vocabulary.tokenizer
+
+    def words(self) -> list[str]:
+        return self.vocabulary.words
+
+    def weights(self) -> Tensors:
+        return dict(self.network.state_dict())
+
+    @classmethod
+    def restore(
+        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+    ) -> "TrainedLanguageModel":
+        vocabulary = stored_vocabulary(stored, stored.section("network", Tokenizer))
+        width = stored.matrix("head.weight", len(vocabulary)).shape[1]
+        with seeded(0):
+            network = LanguageNetwork(NCELinear(width, len(vocabulary)))
+        try:
+            network.load_state_dict(stored.weights)
+        except RuntimeError as error:
+            raise folder.damaged(stored.path / folder.WEIGHTS, "its sizes don't agree") from error
+        return cls(
+            vocabulary, network.to(choose_device(device)).eval(), stored.findings(LanguageMetrics)
+        )
+
+
+@torch.no_grad()
+def sample(
+    network: LanguageNetwork,
+    vocabulary: Vocabulary,
+    count: int,
+    seed: int,
+    prompt: str = "",
+    temperature: float = 1.0,
+) -> list[str]:
+    """Each line is drawn by itself, and is cut at `MAX_TOKENS`."""
+    device, opening = network.head.weight.device, vocabulary.tokenizer.tokens(prompt)
+    start = torch.tensor([[END, *vocabulary.numberer().line(prompt)]], device=device)
+    lines, size = [list(opening) for _ in range(count)], max(1, MAX_SCORES // len(vocabulary))
+
+    def drawn(hidden: Tensor) -> Tensor:
+        sums = (network.head.log_prob(hidden) / temperature).softmax(1).cpu().double().cumsum(1)
+        return torch.searchsorted(sums, torch.rand(len(sums), 1) * sums[:, -1:])
+
+    with seeded(seed, 3), progress("Sampling") as update:
+        for first in range(0, count, min(size, 1024)):
+            rows = torch.arange(first, min(first + min(size, 1024), count))
+            hidden, state = (x.expand(len(rows), *x.shape[1:]) for x in network(start))
+            for _ in range(MAX_TOKENS):
+                ids = drawn(hidden[:, -1])
+                if not len(rows := rows[going := ids[:, 0] != END]):
+                    break
+                for row, number in zip(rows.tolist(), ids[going, 0].tolist(), strict=True):
+                    lines[row].append(vocabulary.words[number])
+                hidden, state = network(ids[going].to(device), state[going.to(device)])
+            update(first / count)
+    return list(map(joined, lines))

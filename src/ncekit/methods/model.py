@@ -1,0 +1,184 @@
+"""What every model does alike: fit with checkpoints, save, and come back from its folder."""
+
+import copy
+import os
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from ncekit import catalogue, folder, processes
+from ncekit.data import fingerprints
+from ncekit.data.recordings import paths_in, walk
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.checks import Verdict
+from ncekit.files import PathLike
+from ncekit.folder import network as trained
+from ncekit.settings.rules import check_fields
+from ncekit.settings.tables import TableOptions
+from ncekit.training.checkpoint import FREE, RESTART, differences
+
+UNCHECKED = "Its settings are the same, but there is no record by which to check its data."
+F = TypeVar("F", bound=trained.StoredNetwork)
+
+
+class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
+    """A model is also a dataclass of the settings that the catalogue names, and gives `_train`."""
+
+    _fitted: F
+    _data: str | None = None
+    """The fingerprint of the data that it was fitted on, if that was into a folder."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        output: PathLike | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+    ) -> Self:
+        """Train on `X`. With `output`, keep checkpoints in that folder, and then the model.
+
+        `resume` continues an interrupted run there, and loads a finished one as it is. Either
+        must have had the same data and settings.
+        """
+        check_fields(self, self._settings())
+        if output is None:
+            self._fitted, self._data = self._train(X, None, False), None
+        else:
+            self._fit_into(Path(output), X, resume, overwrite)
+        if self._fitted.metrics.run.ending == "interrupted":
+            warn("Training was interrupted. The model has the best weights so far.")
+        return self
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model folder, which `ncekit.load` reads."""
+        self._checked()
+        check_fields(self, self._settings())
+        with folder.claimed(Path(path), overwrite):
+            self._write(Path(path), finished=True)
+
+    @property
+    def verdict_(self) -> Verdict:
+        return self._checked().metrics.verdict
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Tags:
+        """An item is a path, a text or a whole array, and never a row of numbers."""
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.string = False, True
+        return tags
+
+    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> F:
+        raise NotImplementedError
+
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        """From a folder in `X` to the suffixes of the files that a fit takes from it."""
+        return lambda _: ()
+
+    def _fit_into(self, path: Path, X: Any, resume: bool, overwrite: bool) -> None:
+        own = processes.current()
+        folder.settings_of(self, self._settings())
+        files = self._files(X) if own.writes else []
+        if own.writes:
+            folder.check_destination(path, overwrite or resume, files or ())
+        given = X if files is None else list(fingerprints.of_files(files))
+        data = own.broadcast(fingerprints.of_data(given))
+        if resume and (stored := self._finished(path, data, overwrite)):
+            self._fitted = trained.restore(stored, getattr(self, "device", "cpu"), **self._own())
+            self._data = stored.section("data", str | None)  # type: ignore[arg-type]
+            doubt = "" if data and self._data else f" {UNCHECKED} {RESTART}"
+            warn(f"{path}: its run is finished, and is left as it is.{doubt}")
+            return
+        with folder.claimed(path, overwrite or resume) if own.writes else nullcontext():
+            self._fitted, self._data = self._train(X, path / folder.CHECKPOINT, resume), data
+            if own.writes:
+                self._write(path, self._fitted.metrics.run.ending != "interrupted")
+
+    def _files(self, X: Any) -> list[Path] | None:
+        """Those that a fit on `X` reads. None if it is no files."""
+        paths = None if catalogue.METHODS[self._method()].takes == "environment" else paths_in(X)
+        if paths is None or not all(map(os.path.exists, paths)):
+            return None
+        if not any(map(os.path.isdir, paths)):
+            return list(map(Path, paths))
+        files, suffixes_in = list[Path](), self._suffixes(X)
+        for path in map(Path, paths):
+            if path.is_dir():
+                suffixes = suffixes_in(path)
+                files += sorted(x for x in walk(path) if x.suffix.lower() in suffixes)
+            else:
+                files.append(path)
+        return files
+
+    def _checked(self) -> F:
+        check_is_fitted(self)
+        return self._fitted.reading(TableOptions.of(self))
+
+    def _own(self) -> dict[str, nn.Module]:
+        """Copies of the user's modules."""
+        given = {name: getattr(self, name, None) for name in ("encoder", "context", "predictor")}
+        modules = {name: module for name, module in given.items() if module is not None}
+        return copy.deepcopy(modules)
+
+    def _finished(self, path: Path, data: str | None, overwrite: bool) -> folder.Stored | None:
+        """The model that this same fit has left there. Another is an error, unless `overwrite`."""
+        own = processes.current()
+        stored = own.broadcast(
+            folder.read(path) if own.writes and folder.is_finished(path) else None
+        )
+        if stored is None or not (cause := self._difference(stored, data)):
+            return stored
+        if overwrite:
+            return None
+        raise InputError(f"{path}: holds a finished model {cause}. Choose a new folder. {RESTART}")
+
+    def _difference(self, stored: folder.Stored, data: str | None) -> str | None:
+        """How the fit that made a stored model differs from this one, in words."""
+        if stored.kind != self._method():
+            return f"of another kind ({stored.kind})"
+        kind = self._settings()
+        then, now = stored.section("settings", kind), folder.settings_of(self, kind)
+        changes = differences(vars(then), vars(now))
+        for name, before, value in (x for x in changes if x[0] not in FREE):
+            return f"that was fitted with {name} {before}, and this run has {value}"
+        if data and stored.config.get("data") not in (None, data):
+            return "that was fitted on other data, or on files that have changed since"
+        return None
+
+    def _write(self, path: Path, finished: bool) -> None:
+        settings = folder.settings_of(self, self._settings())
+        config = {"model": self._method(), "settings": settings, "data": self._data}
+        self._fitted.store(path, config, {})
+        if finished:
+            (path / folder.CHECKPOINT).unlink(missing_ok=True)
+
+    @classmethod
+    def _method(cls) -> str:
+        """Its name in the catalogue. A user's subclass goes by its parent's."""
+        names = {method.name: name for name, method in catalogue.METHODS.items()}
+        return next(names[x.__name__] for x in cls.__mro__ if x.__name__ in names)
+
+    @classmethod
+    def _settings(cls) -> Any:
+        return catalogue.find("settings", catalogue.METHODS[cls._method()].settings)
+
+    @classmethod
+    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        fitted = trained.restore(stored, device, **own)
+        settings = vars(stored.section("settings", cls._settings()))
+        model = cls(**settings | ({"device": device} if "device" in settings else {}), **own)
+        try:
+            check_fields(model, cls._settings())
+        except InputError as error:
+            raise folder.damaged(stored.path / folder.CONFIG, str(error).rstrip(".")) from error
+        model._fitted, model._data = fitted, stored.section("data", str | None)  # type: ignore[arg-type]
+        return model

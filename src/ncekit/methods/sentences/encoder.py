@@ -1,0 +1,75 @@
+"""A trained sentence encoder, and its form in a model folder."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from msgspec import Meta
+from torch import Tensor
+
+from ncekit import folder
+from ncekit.data.recordings import Ints
+from ncekit.data.text.numbering import Numberer
+from ncekit.data.text.subwords import pieces_of
+from ncekit.data.text.tokens import Tokenizer
+from ncekit.encoders.text import Lookup, TextEncoder
+from ncekit.evaluation.words import WordMetrics
+from ncekit.methods.corpus import stored_vocabulary
+from ncekit.nn.sentences import FADINGS, SentenceEncoder, normalised
+from ncekit.settings.tables import DEFAULT_OPTIONS
+from ncekit.training.task import Tensors
+
+
+@dataclass(frozen=True)
+class _Layout:
+    tokenizer: Tokenizer
+    buckets: Annotated[int, Meta(ge=1)]
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+@dataclass(frozen=True)
+class SentenceVectors(TextEncoder):
+    """The vocabulary has the words with a vector of their own. All words have subwords."""
+
+    INSIDE, FADINGS = "sentences", FADINGS
+
+    encoder: SentenceEncoder
+    seed: int
+
+    @property
+    def buckets(self) -> int:
+        return len(self.encoder.table) - len(self.vocabulary)
+
+    def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
+        rows, width = self.encoder.table.shape
+        encoder = self.encoder if trained else SentenceEncoder.new(rows, width, self.seed)
+        words, numbers = [""], dict[str, int]()
+
+        def number(word: str) -> int:
+            if numbers.setdefault(word, len(words)) == len(words):
+                words.append(word)
+            return numbers[word]
+
+        def lookup(ids: Ints) -> Tensor:
+            pieces = pieces_of([words[n] for n in ids], self.vocabulary.numbers, self.buckets)
+            return encoder.words(torch.from_numpy(pieces))
+
+        return Numberer(self.vocabulary.tokenizer, number), lookup
+
+    def finish(self, totals: Tensor) -> Tensor:
+        return normalised(totals)
+
+    def layout(self) -> _Layout:
+        return _Layout(self.vocabulary.tokenizer, self.buckets, self.seed)
+
+    def weights(self) -> Tensors:
+        return {"table": self.encoder.table.detach()}
+
+    @classmethod
+    def restore(
+        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+    ) -> "SentenceVectors":
+        layout = stored.section("network", _Layout)
+        vocabulary = stored_vocabulary(stored, layout.tokenizer)
+        encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
+        return cls(stored.findings(WordMetrics), vocabulary, DEFAULT_OPTIONS, encoder, layout.seed)

@@ -1,0 +1,122 @@
+"""Trained word vectors: looking them up, and their forms on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import Tensor
+from torch.nn import functional as F
+
+from ncekit import folder
+from ncekit.data.recordings import Ints
+from ncekit.data.text.numbering import UNKNOWN, Numberer
+from ncekit.data.text.tokens import Tokenizer
+from ncekit.encoders.text import Lookup, TextEncoder
+from ncekit.errors import InputError
+from ncekit.evaluation.words import WordMetrics
+from ncekit.files import check_file, replacing
+from ncekit.methods.corpus import stored_vocabulary
+from ncekit.nn.sentences import scrambled
+from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import DEFAULT_OPTIONS
+from ncekit.training.task import Tensors
+
+
+@dataclass(frozen=True)
+class _Layout:
+    tokenizer: Tokenizer
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+@dataclass(frozen=True)
+class WordVectors(TextEncoder):
+    """A line's embedding is the mean vector of its known words."""
+
+    INSIDE, FADINGS = "vectors", (1.0,)
+
+    table: Tensor
+    """Zeros for a special token that the text doesn't have."""
+    seed: int
+
+    @property
+    def first(self) -> int:
+        """The first real word's number. Text with its own <unk> keeps it as one."""
+        return UNKNOWN + (not self.table[UNKNOWN].any())
+
+    def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
+        def lookup(ids: Ints) -> Tensor:
+            own = self.table[ids] if trained else first_vectors(ids, self.table.shape[1], self.seed)
+            return F.pad(own, (0, 1), value=1.0) * torch.from_numpy(ids > UNKNOWN)[:, None]
+
+        return self.vocabulary.numberer(), lookup
+
+    def finish(self, totals: Tensor) -> Tensor:
+        return totals[:, 0, :-1] / totals[:, 0, -1:].clamp(min=1)
+
+    def number(self, word: str) -> int:
+        numbers, normal = self.vocabulary.numbers, self.vocabulary.tokenizer.normal(str(word))
+        if (number := numbers.get(word, numbers.get(normal, 0))) < self.first:
+            close = get_close_matches(normal.lower(), self.vocabulary.words[self.first : 50_000])
+            hint = f"Try {' or '.join(map(repr, close))}." if close else "Try a commoner word."
+            raise InputError(f"The model has no vector for {word!r}. {hint}")
+        return number
+
+    def nearest(
+        self, plus: Sequence[str], minus: Sequence[str], count: int
+    ) -> list[tuple[str, float]]:
+        check("n", count, Annotated[int, Between(1)])
+        added, taken = ([self.number(word) for word in words] for words in (plus, minus))
+        query = F.normalize(self._units[added].sum(0) - self._units[taken].sum(0), dim=0)
+        cosines = self._units @ query
+        cosines[[*range(self.first), *added, *taken]] = -torch.inf
+        best = cosines.topk(min(int(count), int(cosines.isfinite().sum())))
+        words = (self.vocabulary.words[n] for n in best.indices.tolist())
+        return list(zip(words, best.values.tolist(), strict=True))
+
+    def write_vectors(self, path: Path) -> int:
+        """Gives how many words it wrote."""
+        if (suffix := path.suffix.lower()) not in (".vec", ".txt", ".bin") or path.is_dir():
+            raise InputError(f"{path}: name a file that ends in .vec for text, or .bin for binary.")
+        check_file(path)
+        words, rows = self.vocabulary.words[self.first :], self.table[self.first :].numpy()
+        if spaced := [word for word in words if word.split() != [word]]:
+            raise InputError(
+                f"The token {spaced[0]!r} is empty or has a space, which word2vec's formats can't "
+                "hold. Join its parts, as in new_york, and fit again."
+            )
+        form = " ".join(["%.9g"] * rows.shape[1])
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            file.write(b"%d %d\n" % rows.shape)
+            for word, row in zip(words, rows.astype("<f4"), strict=True):
+                values = (
+                    row.tobytes() if suffix == ".bin" else (form % tuple(row.tolist())).encode()
+                )
+                file.write(word.encode(errors="replace") + b" " + values + b"\n")
+        return len(words)
+
+    def layout(self) -> _Layout:
+        return _Layout(self.vocabulary.tokenizer, self.seed)
+
+    def weights(self) -> Tensors:
+        return {"vectors": self.table}
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, device: str, **own: torch.nn.Module) -> "WordVectors":
+        layout = stored.section("network", _Layout)
+        vocabulary = stored_vocabulary(stored, layout.tokenizer)
+        table = stored.matrix("vectors", len(vocabulary))
+        return cls(stored.findings(WordMetrics), vocabulary, DEFAULT_OPTIONS, table, layout.seed)
+
+    @cached_property
+    def _units(self) -> Tensor:
+        return F.normalize(self.table)
+
+
+def first_vectors(ids: Ints, width: int, seed: int) -> Tensor:
+    return scrambled(np.asarray(ids), width, seed) / width

@@ -1,0 +1,134 @@
+"""Sound as a domain of CPC: its presets, its frames and its networks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import nn
+
+from ncekit.data import audio
+from ncekit.data.cutting import Cutter, cut
+from ncekit.data.feeds import SoundFeed
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.errors import InputError
+from ncekit.evaluation import steadiness
+from ncekit.evaluation.checks import Check
+from ncekit.evaluation.metrics import duration
+from ncekit.modalities.sequences import Preset, SequenceModality, Stretch
+from ncekit.nn.encoders import FrameEncoder
+from ncekit.nn.frontends import Frontend, LogMel, Waveform
+from ncekit.nn.waveform import WaveformEncoder
+from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
+from ncekit.settings.rules import Between, check
+from ncekit.settings.tables import TableOptions
+
+# An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
+FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
+PAPER = Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, memory=2.0)
+
+
+class Sound(SequenceModality, tag="audio"):
+    """Reads sound at the model's rate, as log-mel frames or, for the paper's model, as samples."""
+
+    preset: Literal["fast", "paper"]
+    rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+    band: tuple[float, float] | None = None
+    """In Hz."""
+
+    SUFFIXES = READS = audio.SUFFIXES
+    NOUN, CLASSIC, SETTINGS = "sound", "log-mel", {"preset", "band"}
+
+    def __post_init__(self) -> None:
+        if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:
+            low, high = self.band
+            raise InputError(
+                f"A band of {low:g} to {high:g} Hz must rise, and end by {self.rate / 2:g} Hz, "
+                "which is half the rate. Change --band."
+            )
+
+    @classmethod
+    def from_data(
+        cls, settings: CPCSettings, data: Any, skips: Skips
+    ) -> tuple[Self, list[Recording]]:
+        check("rate", settings.rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
+        if (band := parse_band(settings.band)) and settings.preset == "paper":
+            raise InputError("The paper preset hears the whole waveform. Drop --band or --preset.")
+        given = round(settings.rate) if settings.rate else None
+        recordings, seconds = audio.index(data, given, skips), Counter[float]()
+        for recording in recordings:
+            seconds[recording.rate] += round(1000 * recording.seconds)
+        usual = 16_000 if settings.preset == "paper" else seconds.most_common(1)[0][0]
+        return cls(settings.preset, given or max(MIN_RATE, int(usual)), band), recordings
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        return audio.index(data, self.rate, skips)
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        if self.preset == "paper":
+            return Waveform(WaveformEncoder.HOP, WaveformEncoder.HISTORY)
+        return LogMel(self.rate, self.band)
+
+    @property
+    def defaults(self) -> Preset:
+        return PAPER if self.preset == "paper" else FAST
+
+    @property
+    def channels(self) -> int:
+        return self.frontend.width
+
+    @property
+    def pace(self) -> tuple[float, int]:
+        return (0.0, 1) if self.preset == "paper" else (0.3, LogMel.STACK)
+
+    def title(self) -> str:
+        return f"audio, {self.preset} preset"
+
+    def describe(self) -> dict[str, str]:
+        band = " (from {:,g} to {:,g} Hz)".format(*self.band) if self.band else ""
+        return {"Input": f"{self.rate:,} Hz{band}, a frame every {duration(self.frame_seconds)}"}
+
+    @property
+    def hearing(self) -> tuple[float, float]:
+        return self.band or (0.0, self.rate / 2)
+
+    def notes(self) -> dict[str, Any]:
+        return {"rate": self.rate}
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        front = self.frontend
+        # An m4a's last packet runs a little past its length, and a last piece takes all of it.
+        end = None if stop >= recording.seconds else stop
+        blocks = audio.samples(recording, self.rate, start, end)
+        for samples in cut(blocks, front.hop, front.span, front.lead):
+            yield front(torch.from_numpy(samples)).numpy()
+
+    def feed(self, rate: float | None) -> SoundFeed:
+        check("rate", rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
+        front = self.frontend
+        return SoundFeed(rate or self.rate, self.rate, Cutter(front.hop, front.span, front.lead))
+
+    def classic(self) -> "Sound":
+        return Sound("fast", self.rate, self.band)
+
+    def encoder(self, width: int) -> nn.Module:
+        if self.preset == "paper":
+            return WaveformEncoder(2 * width)
+        return FrameEncoder.before(width, self.channels)
+
+    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
+        """The channels share one unit."""
+        raw = self.preset == "paper"
+        mean = frames.mean(0) * (not raw)
+        return mean, np.full_like(mean, max(float((frames - mean).std()), 1e-6 if raw else 1e-2))
+
+    def change(self, stretches: Sequence[Stretch]) -> Check:
+        clips = (np.concatenate([np.zeros((0, 1)), *self.signal(x)[1]])[:, 0] for x in stretches)
+        return steadiness.of_sound(clips, self.rate, self.band)
+
+    def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats]]:
+        return ["sound"], (x[:, None] for x in audio.samples(stretch[0], self.rate, *stretch[1:]))

@@ -1,1 +1,0 @@
-"""Models of text. `reading.py` and `lines.py` have what they share."""

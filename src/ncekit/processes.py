@@ -1,0 +1,112 @@
+"""The processes that `torchrun` started for one command. Without it, a team of one."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ncekit.errors import InputError
+
+T = TypeVar("T")
+# One process may still be reading long after another has finished.
+PATIENCE = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """Every process must call the same methods in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def writes(self) -> bool:
+        return self.rank == 0
+
+    def all_gather(self, value: T) -> list[T]:
+        """Each process's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def broadcast(self, value: T) -> T:
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, 0)
+        return values[0]
+
+    def most(self, *values: float) -> Sequence[float]:
+        if self.size == 1:
+            return values
+        dist.all_reduce(largest := torch.tensor(values, dtype=torch.float64), dist.ReduceOp.MAX)
+        return largest.tolist()
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """In place, and in one message."""
+        if self.size > 1:
+            dist.all_reduce(flat := torch.cat([x.flatten() for x in tensors]) / self.size)
+            for x, mean in zip(tensors, flat.split([x.numel() for x in tensors]), strict=True):
+                x.copy_(mean.view_as(x))
+
+    def collect(self, items: Iterable[T], folder: Path) -> Iterator[T]:
+        """The writer gets every process's items, by rank, and the others get none."""
+        if self.writes:
+            yield from items
+            for rank in range(1, self.size):
+                while item := _received(rank):
+                    yield item[0]
+            return
+        # They wait in a file of this process's own, so that it works while the writer does.
+        with tempfile.TemporaryFile(dir=folder if folder.is_dir() else None) as file:
+            for each in items:
+                pickle.dump(each, file)
+            end = file.tell()
+            file.seek(0)
+            while file.tell() < end:
+                dist.send_object_list([[pickle.load(file)]], 0)
+        dist.send_object_list([[]], 0)
+
+
+_groups = [ProcessGroup()]
+
+
+def current() -> ProcessGroup:
+    return _groups[-1]
+
+
+@contextmanager
+def joined() -> Iterator[ProcessGroup]:
+    """Meet the other processes. Until the block ends, training and embedding are shared out."""
+    backend = "gloo"
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+        # NCCL refuses two processes on one GPU.
+        if dist.is_nccl_available() and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= gpus:
+            backend = "cpu:gloo,cuda:nccl"
+    dist.init_process_group(backend, timeout=PATIENCE)
+    _groups.append(ProcessGroup(dist.get_rank(), dist.get_world_size()))
+    try:
+        yield current()
+    except RuntimeError as error:
+        if "gloo" not in str(error) and not isinstance(error, dist.DistError):
+            raise
+        raise InputError("Another process has stopped. Its own message gives the cause.") from error
+    finally:
+        _groups.pop()
+        dist.destroy_process_group()
+
+
+def _received(rank: int) -> list[Any]:
+    box: list[Any] = [None]
+    dist.recv_object_list(box, rank)
+    return list(box[0])
