@@ -43,6 +43,7 @@ UNITS = {
     "formats": "20d,14n,14n\n",
     "dashes": "-,-,-\n",
     "partly": ",,K\n",
+    "in words": "EST,gallons,Fahrenheit\n",
     "ruled": "-----,-----,-----\n",
     "gap": "s,m3/h,K\n\n",
 }
@@ -149,8 +150,8 @@ def test_a_start_time_and_rate_above_bare_numbers_need_the_header_row(width, tmp
 
 def test_a_models_columns_choose_between_two_rows_of_names(tmp_path):
     path = written(tmp_path, LOG.to_csv(index=False).replace("\n", "\nZeit,Fluss,Hitze\n", 1))
-    assert read_table(path).header == ["Zeit", "Fluss", "Hitze"]
-    assert read_table(path, known=Known(["flow"])).header == list(LOG)
+    assert read_table(path).header == list(LOG)
+    assert read_table(path, known=Known(["Fluss"])).header == ["Zeit", "Fluss", "Hitze"]
     assert read_table(path, options=TableOptions(header_row=1)).numbers("flow")[0] == VALUES[0, 0]
 
 
@@ -187,9 +188,7 @@ def test_an_unnamed_index_is_the_clock_and_its_outer_levels_name_recordings(form
     for frame in (one, pd.concat({(a, b): one + b for a in "xy" for b in (1, 2)})):
         data = frame if form == "frame" else tmp_path / f"a.{form}"
         if form == "xlsx":
-            if clock.dtype.kind == "m":  # pandas would write it as a fraction of a day.
-                return
-            frame.to_excel(data, merge_cells=False)
+            frame.to_excel(data)
         elif form != "frame":
             getattr(frame, f"to_{form}")(data)
         roles, recordings = series(data)
@@ -207,12 +206,31 @@ def test_two_rows_of_names_are_joined_where_one_is_not_enough(tmp_path):
     frame = pd.DataFrame(np.hstack([VALUES, VALUES]), CLOCK.rename("when"), names)
     header = read_table(written(tmp_path, frame.to_csv())).header
     assert header == ["when", "acc x", "acc y", "gyro x", "gyro y"]
+    frame.to_excel(tmp_path / "a.xlsx")  # Each upper name is written once, over merged cells.
+    assert read_table(tmp_path / "a.xlsx").header == header
+
+
+def test_a_wide_line_of_settings_with_numbers_is_no_header(tmp_path):
+    text = "X1,Weir,Box,1001,v3.2,weir.prg,2002,Seconds\n" + LOG.assign(n=1).to_csv(index=False)
+    assert read_table(written(tmp_path, text)).header == [*LOG, "n"]
+
+
+def test_settings_beside_the_data_are_neither_keys_nor_in_the_clocks_way(tmp_path):
+    side = pd.Series(["Rate", "Gain"])
+    assert_clean(LOG.assign(serial=pd.Series([1001])))
+    frame = pd.DataFrame({"a": side, "b": np.arange(N) / 8, "c": VALUES[:, 0]}, range(N))
+    roles, _ = series(written(tmp_path, frame.to_csv(index=False, header=False)))
+    assert (roles.time, roles.channels) == (("1",), ["2"])
+
+
+def test_a_sign_may_stand_apart_from_its_number(tmp_path):
+    assert_clean(written(tmp_path, LOG.to_csv(index=False, float_format="+  %.3f")))
 
 
 @pytest.mark.parametrize("keys", [("site", "item"), ("site", "item", "size"), ("device", "item")])
-@pytest.mark.parametrize("coded", [False, True])
-def test_a_long_table_has_a_recording_for_each_set_of_keys(keys, coded):
-    levels = [[1, 2, 3] if coded else ["NA", "EU", "AS"]] * len(keys)
+@pytest.mark.parametrize("codes", [["NA", "EU", "AS"], [1, 2, 3], [0.5, 1, 1.5]])
+def test_a_long_table_has_a_recording_for_each_set_of_keys(keys, codes):
+    levels = [codes] * len(keys)
     frame = pd.MultiIndex.from_product([CLOCK[:60], *levels], names=["time", *keys]).to_frame(False)
     rng = np.random.default_rng(0)
     frame = frame.assign(sold=rng.poisson(9, len(frame)), sale=rng.choice(["y", "n"], len(frame)))
@@ -232,6 +250,8 @@ CLOCKS = {
     "serial": ({"time": SERIAL}, True),
     "rounded serial": ({"time": np.round(SERIAL, 6)}, True),
     "serial day and fraction": ({"Date": SERIAL // 1, "time": SERIAL % 1}, True),
+    "fraction of a day": ({"time": np.round(SERIAL % 1, 9)}, False),
+    "digits": ({"time": CLOCK.strftime("%Y%m%d%H%M%S")}, True),
     "mm:ss.0": ({"time": CLOCK.strftime("%M:%S.0")}, False),
     "mm:ss": ({"time": CLOCK.strftime("%M:%S")}, False),
     "zone by name": ({"time": CLOCK.strftime("%Y-%m-%d %H:%M:%S CET")}, True),
@@ -243,6 +263,34 @@ CLOCKS = {
 def test_clocks_as_spreadsheets_save_them(clock, tmp_path):
     columns, dated = CLOCKS[clock]
     assert_clean(written(tmp_path, LOG.assign(**columns).to_csv(index=False)), dated)
+
+
+@pytest.mark.parametrize(
+    ("names", "form", "step"),
+    [
+        ("YY,MM,DD,hh,mm", "%Y,%m,%d,%H,%M", "10min"),
+        ("year,month,day", "%Y,%m,%d", "D"),
+        ("Year,DOY,Hour", "%Y,%j,%H", "h"),
+        ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M", "6h"),
+        ("Date,Hour", "%Y-%m-%d,%H", "h"),
+        ("Date,Time", "%d/%m/%Y,%H.%M.%S", "h"),
+        ("yyyymmdd", "%Y%m%d", "D"),
+        ("time", "%Y%m%d%H", "h"),
+        ("timestamp", "%Y%m%d%H%M", "30min"),
+    ],
+)
+def test_a_date_may_be_in_several_columns_or_in_bare_digits(names, form, step, tmp_path):
+    clock = pd.date_range("2023-12-30", periods=N, freq=step)
+    rows = [f"{moment:{form}},{x}" for moment, x in zip(clock, VALUES[:, 0], strict=True)]
+    roles, [recording] = series(written(tmp_path, "\n".join([f"{names},flow", *rows])))
+    assert (roles.channels, recording.origin) == (["flow"], clock[0].timestamp())
+    np.testing.assert_array_equal(recording.log.times, (clock - clock[0]).total_seconds())
+
+
+def test_years_are_a_clock_only_if_they_run_one_way():
+    frame = pd.DataFrame({"flow": VALUES[:, 0], "year": 1800 + np.arange(N)})
+    assert series(frame)[0].time == ("year",)
+    assert series(frame.sample(frac=1, random_state=0))[0].time == ()
 
 
 def test_a_row_of_units_gives_the_clocks_unit(tmp_path):

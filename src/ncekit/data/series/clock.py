@@ -6,12 +6,15 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ncekit.data.recordings import Numbers
+from ncekit.data.series import calendar
 from ncekit.data.series.logs import usual_step
 from ncekit.data.tables import Table, dates
 from ncekit.data.tables.dates import DATE, DAY, TIME, Moments
 from ncekit.data.tables.numeric import is_numeric
+from ncekit.errors import InputError
 from ncekit.settings.series import TimeUnit
 from ncekit.settings.tables import DateOrder
 
@@ -19,7 +22,7 @@ SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.
 UNIT_WORDS = {
     "ns": "ns nanos nanoseconds",
     "us": "us µs μs usec micros microseconds",
-    "ms": "ms msec millis milliseconds",
+    "ms": "ms msec msecs millis milliseconds",
     "s": "s sec secs second seconds",
     "min": "min mins minutes",
     "h": "h hr hrs hours",
@@ -36,10 +39,15 @@ TIME_WORDS = {
     "elapsed",
     "unix",
     "zeit",
+    "datum",
+    "yyyymmdd",
 }
 # Seconds since 1970 from 1995 to 2065, and a spreadsheet's days since 1899 from 1954 to 2119.
 EPOCH, SERIAL, SERIAL_AT_EPOCH = (8e8, 3e9), (20_000, 80_000), 25_569
-SAMPLE = 10_000
+SAMPLE, MIN_MOMENTS = 10_000, 10
+# Seconds between a logger's rows. As fractions of a day, they are no instrument's rate.
+USUAL_PERIODS = (0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300)
+DOTTED_TIME = re.compile(r"[012]?\d\.[0-5]\d\.[0-5]\d$")
 
 
 def words(name: str) -> list[str]:
@@ -47,20 +55,31 @@ def words(name: str) -> list[str]:
 
 
 def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
-    """Each way to tell the time, the likeliest first: a column, or a date's and a clock's."""
-    days = [x for x in columns if dates.holds(table, x, DATE)]
+    """Each way to tell the time, the likeliest first: a column, or several that add up to it."""
     clocks = [x for x in columns if dates.holds(table, x, TIME)]
+    days = [x for x in columns if x not in clocks and dates.holds(table, x, DATE)]
     counts = [x for x in columns if x not in days + clocks and _counts_time(table, x)]
     # Saved as numbers, a spreadsheet's date is a count of days, and its time a fraction of one.
-    dated = days + [x for x in columns if words(x) == ["date"] and _within(table, x, *SERIAL)]
     timed = clocks + [x for x in counts if words(x) == ["time"] and _within(table, x, 0, 1)]
-    ways = [dated[:1] + timed[:1]] * bool(dated and timed) + [[x] for x in days + counts + clocks]
+    timed += [x for x in days[1:] if words(x) == ["time"] and dates.holds(table, x, DOTTED_TIME)]
+    days = [x for x in days if x not in timed]
+    dated = days + [x for x in columns if words(x) == ["date"] and _within(table, x, *SERIAL)]
+    fields = calendar.fields_among(table, columns)
+    date = dated[:1] or [*fields.values()][: 2 + ("month" in fields)] * ("day" in fields)
+    hours = [*calendar.fields_among(table, [x for x in columns if x not in date], "hour").values()]
 
     def detail(way: list[str]) -> int:
-        return len(table.columns[table.find(way[-1])][:10_000].unique())
+        firsts = (table.columns[table.find(x)][:SAMPLE].cast(pa.string()) for x in way)
+        return len(pc.binary_join_element_wise(*firsts, " ").unique())
 
+    ways = [date + timed[:1]] * bool(date and timed) + [[x] for x in days + counts + clocks]
+    if dated and hours and detail(date + hours) > detail(date):
+        ways.append(date + hours)
+    # A year may also be a reading, such as a year of birth.
+    if not dated and fields and detail([*fields.values()]) >= MIN_MOMENTS:
+        ways += [[*fields.values()]] * _is_one_way(np.diff(calendar.seconds(table, fields)))
     # A date that is the same in all rows tells no time.
-    ways = [way for way in ways if len(table) == 1 or _varies(table, way[-1])]
+    ways = [way for way in ways if len(table) == 1 or any(_varies(table, x) for x in way)]
     return sorted(ways, key=detail, reverse=True)
 
 
@@ -77,37 +96,66 @@ def read(
 def _read(
     table: Table, way: Sequence[str], unit: TimeUnit | None, order: DateOrder | None
 ) -> Moments:
-    if len(way) == 2:
-        day, clock = (read(table, [column], None, order) for column in way)
-        # A sheet may keep the time of day as a fraction of a day.
-        fraction = _within(table, way[1], 0, 1)
-        seconds = (clock.seconds * DAY).round(3) if fraction else clock.seconds % DAY
-        return day._replace(seconds=day.seconds // DAY * DAY + seconds)
+    if len(way) > 1:
+        return _added_up(table, way, order)
     column = way[0]
-    unit = unit or _named_unit(f"{column} {table.units.get(column, '')}")
+    unit = unit or _named_unit(f"{column} {table.units.get(column, '').lower()}")
     if is_numeric(table, column):
-        return _counted(table, column, unit, order)
+        return _counted(table, column, unit)
     minutes_first = unit == "s" or bool(re.search(r"(?<!h:)\b(mm|min):(ss|sec)", column.casefold()))
     moments = dates.read_moments(table, column, order, minutes_first)
     return moments if moments.dated else moments._replace(seconds=_unwrapped(moments))
 
 
-def _counted(table: Table, column: str, unit: TimeUnit | None, order: DateOrder | None) -> Moments:
+def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Moments:
+    """A date and a time of day, each in one column or in one for each of its fields."""
+    fields = calendar.fields_among(table, way)
+    if len(fields) == len(way):
+        return Moments(calendar.seconds(table, fields), True)
+    if "day" in fields:
+        day, rest = Moments(calendar.seconds(table, fields), True), way[len(fields) :]
+    else:
+        day, rest = read(table, way[:1], None, order), way[1:]
+
+    if len(hours := calendar.fields_among(table, rest, "hour")) == len(rest):
+        seconds = calendar.seconds(table, hours)
+    elif len(rest) > 1:
+        raise InputError(
+            "--time takes one column, a date's and a time's, or those of the year, the month, the "
+            "day and so on. Give fewer."
+        )
+    elif _within(table, column := rest[0], 0, 1):  # A spreadsheet's fraction of a day.
+        seconds = (table.numbers(column) * DAY).round(3)
+    else:
+        if dates.holds(table, column, DOTTED_TIME):
+            colons = pc.replace_substring(table.columns[table.find(column)], ".", ":")
+            table = table.with_column(column, colons)
+        seconds = read(table, rest, None, order).seconds % DAY
+    return day._replace(seconds=day.seconds // DAY * DAY + seconds)
+
+
+def _counted(table: Table, column: str, unit: TimeUnit | None) -> Moments:
     """A time in numbers. Their usual size decides what they count, so that no odd one does."""
     numbers = table.numbers(column)
     known = numbers[:SAMPLE][~np.isnan(numbers[:SAMPLE])]
     usual = float(np.median(known)) if len(known) else float(np.fmin.reduce(numbers))
     dated = "date" in column.casefold() and unit is None
-    if (dated and 1.8e7 < usual < 2.2e7) or 1.9e13 < usual < 2.2e13:  # As in 20240315143000.
-        return dates.read_moments(table.as_text(column), column, order)
+    if unit is None and (spelled := calendar.of_digits(table, column, usual)) is not None:
+        return Moments(spelled, True)
     for scale in (SECONDS[x] for x in ([unit] if unit else ("s", "ms", "us", "ns"))):
         if EPOCH[0] < usual * scale < EPOCH[1]:
             return Moments(numbers * scale, True)
+    step = usual_step(steps[steps > 0]) if (steps := abs(np.diff(known))).any() else np.inf
+    if not unit and usual < SERIAL[0] and np.isclose(step * DAY, USUAL_PERIODS, 5e-4).any():
+        doubt = f"read {column} as a spreadsheet's fractions of a day (or use --time-unit s)"
+        return Moments(
+            _unwrapped(Moments((numbers * DAY).round(2), False)), False, assumption=doubt
+        )
     if unit not in (None, "d") or not SERIAL[0] < np.quantile([usual, *known], 0.1) < SERIAL[1]:
         return Moments(numbers * SECONDS[unit or "s"], False)
 
     # A spreadsheet counts days, in which a steady log has a whole number of rows an hour.
-    hourly = 1 / (24 * usual_step(steps[steps > 0])) if (steps := abs(np.diff(known))).any() else 0
+    hourly = 1 / (24 * step)
     if not (unit or dated or (hourly > 0.5 and abs(hourly / round(hourly) - 1) < 5e-4)):
         doubt = f"read {column} as seconds (if it holds a spreadsheet's dates, use --time-unit d)"
         return Moments(numbers, False, assumption=doubt)
@@ -141,6 +189,16 @@ def _within(table: Table, column: str, low: float, high: float) -> bool:
     return not ((numbers := table.numbers(column)) < low).any() and not (numbers > high).any()
 
 
+def _is_one_way(steps: Numbers) -> bool:
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    return bool(max(rises, falls) >= 0.9 * (rises + falls) > 0)
+
+
+def _fills(table: Table, column: str) -> bool:
+    """Whether most rows have a cell in it, unlike settings that stand beside the data."""
+    return bool(2 * table.columns[table.header.index(column)].null_count < len(table))
+
+
 def _varies(table: Table, column: str) -> bool:
     values = table.columns[table.find(column)]
     return len(values[:10_000].unique()) > 1 or len(values.unique()) > 1
@@ -152,21 +210,22 @@ def _named_unit(column: str) -> TimeUnit | None:
 
 
 def _counts_time(table: Table, column: str) -> bool:
-    """By its name, or as a first column or an index that rises in even steps other than 1."""
+    """By its name, or as an index or a first full column that rises in even steps other than 1."""
     if pa.types.is_boolean(table.columns[table.find(column)].type) or len(table.header) == 1:
         return False
     parts, index = words(column), column in table.index
     named = bool(TIME_WORDS & set(parts)) or (len(parts) == 1 and _named_unit(column))
-    if not (named or index or table.find(column) == 0) or not is_numeric(table, column):
+    first = not any(_fills(table, x) for x in table.header[: table.find(column)] if x)
+    if not (named or index or first) or not is_numeric(table, column):
         return False
     numbers = table.take(range(min(len(table), 1000))).numbers(column)
     steps = np.diff(numbers[~np.isnan(numbers)])
-    # T may be a temperature, and response_time a measurement. A clock mostly moves one way.
-    one_way = max((steps < 0).sum(), (steps > 0).sum()) >= 0.9 * np.count_nonzero(steps) > 0
+    one_way = _is_one_way(steps)  # T may be a temperature, and response_time a measurement.
     if named:
         rest = set(parts) - TIME_WORDS - {x for names in UNIT_WORDS.values() for x in names.split()}
         return bool(one_way or (len(column) > 2 and not rest and TIME_WORDS & set(parts)))
     if len(steps) <= 8 or not 0 < (step := np.median(steps)) != 1:
         return False
-    even = np.abs(steps / step - 1) < 0.01
+    rounded = step % 1 and len(np.unique((steps / step).round(3))) <= 3
+    even = np.abs(steps / step - 1) < (0.2 if rounded else 0.01)
     return bool((~even).sum() <= max(2, len(steps) / 20) or (index and one_way and step % 1))

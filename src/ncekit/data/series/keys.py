@@ -17,7 +17,7 @@ KEY_NAME = re.compile(
     r"|experiment|exp|series|sequence|episode|engine|station|sensor|node|serial)"
     r"( (id|no|nr|num|number|name))?|(.* )?id"
 )
-MIN_ROWS, MAX_CANDIDATES = 8, 12
+MIN_ROWS, MAX_CANDIDATES, MAX_LEVELS = 8, 12, 20
 # The share of rows that repeat a time: from which keys are looked for, and which they may leave.
 CLASHING, CLEAR = 0.05, 0.02
 # A key's rows take up at least this share of the table's moments from its first to its last.
@@ -33,7 +33,11 @@ def by_name(table: Table, columns: Sequence[str]) -> list[str]:
     """Those that are named like a key, and the outer levels of an index."""
     keys: list[str] = []
     for column in columns if table.named else []:
-        named = KEY_NAME.fullmatch(" ".join(clock.words(column))) and not re.search(r"\d", column)
+        named = not re.search(r"\d", column) and bool(
+            KEY_NAME.fullmatch(" ".join(clock.words(column)))
+        )
+        # A serial number that only the first row gives tells no rows apart.
+        named = named and 2 * table.columns[table.find(column)].null_count < len(table)
         if (named or column in table.index[:-1]) and _is_discrete(table, column):
             keys += [column] * _is_coarse(groups(table, [*keys, column]))
     return keys
@@ -80,7 +84,10 @@ def _joint(rows: int, columns: Sequence[Ints]) -> Ints:
 
 
 def _is_discrete(table: Table, column: str) -> bool:
-    return not numeric.is_numeric(table, column) or numeric.is_whole(table.numbers(column))
+    """Text, whole numbers, or a few levels such as the depths 0.5 and 1.5."""
+    if not numeric.is_numeric(table, column) or numeric.is_whole(table.numbers(column)):
+        return True
+    return len(table.columns[table.find(column)].unique()) <= MAX_LEVELS
 
 
 def _is_coarse(codes: Ints) -> bool:

@@ -64,8 +64,6 @@ def infer(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]
     free = [x for x in table.header if x and x not in wanted + ignored]
     ways = clock.candidates(table, free)
     time = next(iter(ways), []) if settings.time is None else _found(table, settings.time)
-    if len(time) > 2:
-        raise InputError("--time takes one column, or a date's and a time's. Give fewer.")
     moments = clock.read(table, time, settings.time_unit, settings.date_order) if time else None
     free = [x for x in free if x not in time]
     if settings.recording is not None:

@@ -18,7 +18,7 @@ WITH_COMMA = re.compile(rf"[+-]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)?,\d+{EXPONENT}"
 CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
 FULL_WIDTH = {0xFEE0 + ord(x): x for x in "0123456789.,+-"}
 OWED = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
-GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})")  # noqa: RUF001
+GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3})|(?<=^[+-]) +")  # noqa: RUF001
 
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
 DATE = re.compile(
@@ -35,7 +35,8 @@ MOMENT = re.compile(
 UNIT = re.compile(
     r"[(\[$€£¥₹%°].*|\S{1,6}/\S{1,8}|\d+[sdn]|(?i:[ymdhs]{2,4}([-/:. ][ymdhs0]{1,4})+)"
     r"|([nµμumchdkM]?(s|m|g|l|L|V|A|W|Wh|N|Nm|T|Pa|Hz|bar|rad|S)|K|C)\^?[23²³]?"
-    r"|(?i:(sec|min|hr|second|minute|hour|volt|amp|watt|meter|metre|degree|count)s?|h|mph|kph|rpm"
+    r"|(?i:([mu]?sec|min|hr|second|minute|hour|volt|amp|watt|k?ohm|meter|metre|degree|count)s?"
+    r"|inch|feet|ft|lbf?|h|mph|kph|rpm"
     r"|psi|ppm|ppb|db|lux|bpm|deg ?[cf]?|celsius|percent|utc|avg|smp|max|tot|std)"
 )
 
@@ -63,7 +64,7 @@ def looks_numeric(cell: str) -> bool:
 
 
 def digits(cell: str) -> str:
-    """Drop currency signs and the spaces that group digits, and write a plain minus."""
+    """Drop currency signs and spaces among digits or after a sign, and write a plain minus."""
     cell = cell.translate(FULL_WIDTH)
     cell = CURRENCY.sub("", GROUPING.sub("", cell)).replace("−", "-")
     return f"-{owed[1] or owed[2]}" if (owed := OWED.fullmatch(cell)) else cell

@@ -36,6 +36,10 @@ PLACES: dict[DateOrder, tuple[int, int, int]] = {
 }
 NO_DATE = "isn't a date. Write it as in 2024-03-15 14:30:00."
 OTHER_ORDER = "has day and month in another order than other rows. Correct it."
+EITHER_ORDER = (
+    "may have the day or the month first. Write it as in 2024-03-15, or add "
+    "--date-order day-first, month-first or year-first."
+)
 
 
 class Moments(NamedTuple):
@@ -157,27 +161,31 @@ def _order(
     given = table.options.date_order
     if given and misfits[given] <= 1 < len(table):
         return given, ""
+
+    def error(spelling: int, problem: str) -> InputError:
+        return table.error(int(np.argmax(which == open_[spelling])), column, problem)
+
     possible = [order for order in PLACES if misfits[order] == min(misfits.values())]
-    for order in set(PLACES) - {"year-first", *possible}:
-        # One stray cell mustn't decide for the others.
-        if misfits[order] == 1 and len(table) >= 10:
+    for order in ("day-first", "month-first"):
+        # One date that is far from all others mustn't rule out an order that suits them.
+        if order not in possible and misfits[order] == 1 and len(table) >= 10:
             stray, own = np.isnan(days[order]), days[possible[0]]
             if (np.abs(own[~stray] - own[stray]) > 31 * DAY).all():
-                raise table.error(
-                    int(np.argmax(which == open_[stray.argmax()])), column, OTHER_ORDER
-                )
+                raise error(stray.argmax(), OTHER_ORDER)
+    if np.isnan(days[possible[0]]).all():
+        raise error(0, NO_DATE)
 
     assumption = f"read {texts[open_[0]]} in {column} as {{}} (see --date-order)"
     if "year-first" in possible[1:]:
-        # The year changes most slowly. With one date, or one row a year, nothing shows it.
-        spans = [np.nanmax(days[order]) - np.nanmin(days[order]) for order in possible]
+        # The year changes most slowly, so the right order gives the shortest span. One date
+        # doesn't show that, and nor does one row a year.
+        *spans, span = (np.nanmax(days[order]) - np.nanmin(days[order]) for order in possible)
         yearly = len(open_) == counts[open_].sum() and len({texts[n][:5] for n in open_}) == 1
-        if (10 * spans[-1] < min(spans[:-1]) and not yearly) or (
-            usual == "year-first" and not spans[-1]
-        ):
-            possible = ["year-first"]
-        elif possible.pop() and spans[-1] <= min(spans[:-1]) and not usual and len(possible) == 1:
+        shown = 10 * span < min(spans) and not yearly
+        possible = possible[-1:] if shown or (usual == "year-first" and not span) else possible[:-1]
+        if len(possible) == 1 and span <= min(spans) and not (shown or usual):
             return possible[0], assumption.format(possible[0])
+
     if len(possible) == 1:
         return possible[0], assumption.format(f"{possible[0]}, not {given}") if given else ""
     if usual in possible:
@@ -186,9 +194,7 @@ def _order(
         return None, ""
     if all("." in texts[n] for n in open_):
         return "day-first", ""
-    problem = "may have the day or the month first. Write it as in 2024-03-15, or add "
-    problem += "--date-order day-first, month-first or year-first."
-    raise table.error(int(np.argmax(which == open_[unclear[0]])), column, problem)
+    raise error(unclear[0], EITHER_ORDER)
 
 
 def _day(text: str, order: DateOrder | None) -> float:

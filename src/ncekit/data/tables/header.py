@@ -2,7 +2,8 @@
 
 There is one rule, whatever wrote the file. The body is the run of rows that have numbers or moments
 in the same columns. A heading is a row with words in those columns. Of the headings just above the
-body, the header is the one that names the most columns. On a tie it is the lowest that isn't units.
+body, the header is the one that names the most columns. On a tie, a row of units loses, then a row
+that calls a column the time wins, and then the lowest.
 """
 
 import re
@@ -72,13 +73,12 @@ def find_top(name: str, rows: Sequence[Row], wanted: Wanted, spaced: bool = Fals
     profile, row = Profile(rows), wanted.row
     if row is None and _is_as_fitted(rows, profile, wanted.known):
         row = wanted.known.header_row
-    others: list[int] = []
     if row is not None:
         header = _given(name, rows, row)
     elif wanted.required:
         header = _naming(rows, profile, wanted.required)
     else:
-        header, others = _found(name, rows, profile, wanted.known, spaced)
+        header = _found(name, rows, profile, wanted.known, spaced)
     if wanted.required and (header is None or not names_any(rows[header], wanted.required)):
         begins = ", ".join(rows[header] if header else next(filter(any, rows)))
         raise InputError(
@@ -90,7 +90,7 @@ def find_top(name: str, rows: Sequence[Row], wanted: Wanted, spaced: bool = Fals
     width = max(map(len, profile.sample))
     if header is None or (row and _is_one_number(rows[header])):
         return Top(rows[:first], None, list(map(str, range(width))), profile)
-    names = _names(rows[header], [rows[n] for n in others], rows[header + 1 : first], spaced)
+    names = _names(rows[header], rows[:header][-2:], rows[header + 1 : first], spaced)
     if len(names) == profile.width - 1 and _has_row_names(profile):
         names = ["", *names]
     return Top(rows[:first], header, names, profile)
@@ -129,42 +129,57 @@ def _naming(rows: Sequence[Row], profile: Profile, required: Sequence[str]) -> i
 
 def _found(
     name: str, rows: Sequence[Row], profile: Profile, known: Known, spaced: bool
-) -> tuple[int | None, list[int]]:
-    """The header by the rule, and the other headings that stand with it."""
+) -> int | None:
+    """The header by the rule."""
     if not profile.typed:
-        return max(range(len(rows)), key=lambda n: _count_names(rows[n], profile)), []
-    headings: dict[int, float] = {}
-    """How many columns each names, of those since the last break."""
-    clean, broken, valued = 0, False, False
+        return max(range(len(rows)), key=lambda n: _count_names(rows[n], profile))
+    counts = _last_headings(name, rows, profile, spaced)
+
+    def rank(n: int) -> tuple[float, ...]:
+        row = rows[n]
+        fitted, commented = _names_all(row, known.columns), row[0].startswith("# ")
+        return fitted, counts[n], not _are_units(row), not commented, _names_a_clock(row), n
+
+    return max(counts, key=rank, default=None)
+
+
+def _last_headings(
+    name: str, rows: Sequence[Row], profile: Profile, spaced: bool
+) -> dict[int, int]:
+    """The headings that stand together just above the body, with how many columns each names."""
+    counts: dict[int, int] = {}
+    # Since the last heading: the rows that are like the body's, and whether any row had values.
+    clean, after_values, after_break = 0, False, False
     for number, row in enumerate(rows):
-        complete = max(headings.values(), default=0) >= profile.width
+        complete = any(n >= profile.width and not _are_units(rows[x]) for x, n in counts.items())
         has_values = profile.tally(row).values > 0 and not profile.is_comment(row)
-        named = _count_names(row, profile) if _is_heading(row, profile, spaced) else 0
-        if (
-            has_values
-            and not (clean or complete)
-            and _numbers_are_names(name, number, row, profile)
-        ):
-            named = len(set(row))
-        if named and clean:  # It is a second table's header, or else an odd row of this one.
-            is_new = not has_values and row not in rows[:number]
-            follows = any(map(profile.is_clean, rows[number + 1 : number + SETTLED]))
-            named *= is_new and follows and (broken or (named > 1 and not complete))
-        if named:
-            if (valued or broken) and not (headings and _are_units(row) and not valued):
-                headings.clear()
-            headings[number], clean, valued = named - 0.5 * _are_units(row), 0, False
-        else:
-            valued |= has_values
-            if (clean := clean + (has_values and profile.is_clean(row))) == SETTLED:
+        count = _count_names(row, profile) if _is_heading(row, profile, spaced) else 0
+        if clean and count:
+            # Among rows like the body's, words head a new table, or else are an odd row of this.
+            expected = after_break or (count > 1 and not complete)
+            count *= expected and not has_values and _heads_new_rows(rows, number, profile)
+        elif has_values and not (clean or complete):
+            count = len(set(row)) if _numbers_are_names(name, number, row, profile) else count
+
+        if count:
+            if after_values or (after_break and not _are_units(row)):
+                counts.clear()
+            counts[number], clean, after_values = count, 0, False
+        elif has_values:
+            clean, after_values = clean + profile.is_clean(row), True
+            if clean == SETTLED:
                 break
-        broken = is_empty(row) or (profile.width > 1 and not any(row[1:]) and not named)
+        after_break = is_empty(row) or (profile.width > 1 and not any(row[1:]) and not count)
+    return counts
 
-    def rank(n: int) -> tuple[bool, float, bool, int]:
-        return _names_all(rows[n], known.columns), headings[n], rows[n][0][:2] != "# ", n
 
-    header = max(headings, key=rank, default=None)
-    return header, [n for n in headings if n != header and not _are_units(rows[n])]
+def _heads_new_rows(rows: Sequence[Row], number: int, profile: Profile) -> bool:
+    below = rows[number + 1 : number + SETTLED]
+    return rows[number] not in rows[:number] and any(map(profile.is_clean, below))
+
+
+def _names_a_clock(row: Row) -> bool:
+    return any(re.match(r"(date|time) ?(time|stamp)?(\W|_|$)", cells.key(x)) for x in row[:3])
 
 
 def _is_heading(row: Row, profile: Profile, spaced: bool) -> bool:
@@ -192,7 +207,9 @@ def _count_names(row: Row, profile: Profile) -> int:
 def _numbers_are_names(name: str, number: int, row: Row, profile: Profile) -> bool:
     """Whether a first row with numbers is a header, as of years or wavelengths, and not data."""
     named = [cell for cell in row if cell]
-    if len(named) > 1 and named == list(map(str, range(len(named)))) and all(row[1:]):
+    if any(row[max(map(len, profile.sample)) :]):
+        return False  # It has more cells than there are columns to name.
+    if len(row) > 1 and named == list(map(str, range(len(named)))) and all(row[1:]):
         return True  # As pandas names the columns of an array.
     typed = {n: cell for n, cell in profile.typed_cells(row).items() if cell}
     own = {n: x for n, cell in typed.items() if (x := _number(cell)) is not None}
@@ -253,19 +270,21 @@ def _are_units(row: Row) -> bool:
     return units > 0 and 5 * (units + symbols) >= 3 * len(words)
 
 
-def _names(header: Row, beside: list[Row], below: Sequence[Row], spaced: bool) -> list[str]:
+def _names(header: Row, above: Sequence[Row], below: Sequence[Row], spaced: bool) -> list[str]:
     """The header's cells. Rows near it complete a name that is missing or shared."""
     names = _rejoined(header) if spaced else list(header)
     names[0] = names[0].lstrip("#").strip() or names[0]
-    for row in (x for x in below if not _are_units(x) and not is_empty(x)):
+    below = [x for x in below if not _are_units(x) and not is_empty(x)]
+    for row in below:
         names = [a or b for a, b in zip_longest(names, row[: len(names)], fillvalue="")]
-    for row in beside[::-1]:
+    for row in [*below, *above[::-1]]:
         # A name holds for the empty cells to its right, as when cells were merged.
         padded = [*row, *[""] * len(names)]
         groups: Iterable[str] = accumulate(padded, lambda left, cell: cell or left)
-        if len({*names} - {""}) < sum(map(bool, names)):
-            pairs = zip(groups, names, strict=False)
-            names = [f"{a} {b}".strip() if b and a != b else b for a, b in pairs]
+        pairs = zip(groups, names, strict=False)
+        joined = [f"{a} {b}".strip() if b and a != b else b for a, b in pairs]
+        if len(set(joined)) > len(set(names)):
+            names = joined
     return names
 
 

@@ -108,10 +108,10 @@ def read_text(name: str, content: bytes, encoding: str | None) -> str:
 
 
 def undecodable(name: str, encoding: str, cause: object) -> InputError:
-    return InputError(
-        f"{name}: can't be read as {encoding} ({cause}). Save it as UTF-8, or name its "
-        "encoding, as in --encoding cp1252 or --encoding utf-16."
-    )
+    remedy = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+    if encoding != "utf-8":  # It may be the one that a model was fitted with.
+        remedy = "Name its encoding, as in --encoding utf-8 or --encoding cp1252"
+    return InputError(f"{name}: can't be read as {encoding} ({cause}). {remedy}.")
 
 
 def _from_array(name: str, source: Any) -> Table:

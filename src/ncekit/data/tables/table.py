@@ -80,7 +80,7 @@ class Table:
             names = ", ".join(filter(None, self.header))
             raise InputError(
                 f"{self.name}: has no column {column!r}. Choose from: {names}. "
-                "If those aren't its names, see ncekit inspect, --header-row and --sheet."
+                "If those aren't its names, see ncekit inspect, --header-row, --sheet and --encoding."
             )
         if len(found) > 1:
             raise InputError(f"{self.name}: has {len(found)} columns named {column!r}. Rename one.")
@@ -112,9 +112,9 @@ class Table:
         self.parsed[key] = values
         return values
 
-    def as_text(self, column: str) -> "Table":
+    def with_column(self, column: str, values: Any) -> "Table":
         columns = list(self.columns)
-        columns[self.find(column)] = columns[self.find(column)].cast(pa.string())
+        columns[self.find(column)] = values
         return replace(self, columns=columns)
 
     def error(self, row: int, column: str, problem: str) -> InputError:

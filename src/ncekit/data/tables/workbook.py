@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ncekit.data.tables import body, cells
 from ncekit.data.tables.header import HEAD, Wanted, find_top
@@ -27,8 +27,7 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
 
     def read(title: str) -> Table:
         check_sheet(name, content, title)
-        values = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
-        rows = [list(map(_text, row)) for row in values]
+        rows = _rows(book.get_sheet_by_name(title))
         top = find_top(name, rows[: HEAD + (wanted.row or 0)], wanted)
         return body.from_rows(name, top, rows[len(top.rows) :])
 
@@ -71,6 +70,16 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
     return replace(
         table, notes=table.notes | {f"read sheet {title!r}, not {others} (see --sheet)": []}
     )
+
+
+def _rows(sheet: CalamineSheet) -> list[cells.Row]:
+    """A cell that is merged down a column holds for each of its rows, as in pandas' index."""
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            if any(row[left + 1 :]):
+                row[left] = row[left] or rows[top][left]
+    return rows
 
 
 def _suits(table: Table, wanted: Wanted) -> bool:
