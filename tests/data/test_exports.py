@@ -28,6 +28,7 @@ SETTINGS = {
     "title": "Pump test\n",
     "title as wide as the table": "Pump,May,North\n",
     "pairs": "Model,LX-3\nRate,100\nGain,2\nStart,2024-03-15 12:00:00\n",
+    "about time": "Time zone,Paris,summer\n",
     "padded pairs": "Model,LX-3,\nRate,100,\nGain,2,\n,,\n",
     "other separators": "Model: LX-3\nRate=100 Hz; fast\n\n[Data]\n",
     "small table": "Serial,Rate,Gain\n1001,10,2\n\n",
@@ -43,6 +44,8 @@ UNITS = {
     "formats": "20d,14n,14n\n",
     "dashes": "-,-,-\n",
     "partly": ",,K\n",
+    "as numbers": "UTC,1,1e-3\n",
+    "gains": "Unit,V,V\nGain,1.5,2.5\nOffset,0,0\n",
     "in words": "EST,gallons,Fahrenheit\n",
     "ruled": "-----,-----,-----\n",
     "gap": "s,m3/h,K\n\n",
@@ -223,6 +226,28 @@ def test_settings_beside_the_data_are_neither_keys_nor_in_the_clocks_way(tmp_pat
     assert (roles.time, roles.channels) == (("1",), ["2"])
 
 
+@pytest.mark.parametrize("padding", ["", ",,"])
+def test_a_loggers_message_among_the_rows_is_named_and_left_out(padding, tmp_path):
+    lines = LOG.to_csv(index=False).splitlines(keepends=True)
+    lines.insert(100, f"Battery low{padding}\n")
+    with pytest.warns(InputWarning, match="row 101 as a line of text"):
+        assert_clean(written(tmp_path, "".join(lines)))
+
+
+@pytest.mark.parametrize("trials", [["1", *[""] * (N - 1)], ["1", "1.0", *["1"] * (N - 2)]])
+def test_a_key_may_be_written_once_or_as_a_float(trials, tmp_path):
+    frame = pd.concat(
+        [LOG.assign(trial=trials), LOG.assign(trial=["2", *[trials[2] and "2"] * (N - 1)])]
+    )
+    _, recordings = series(written(tmp_path, frame.to_csv(index=False)))
+    assert [(x.part, len(x.log.times)) for x in recordings] == [("1", N), ("2", N)]
+
+
+def test_hours_minutes_and_seconds_may_have_a_column_each():
+    fields = {"hour": CLOCK.hour, "min": CLOCK.minute, "sec": CLOCK.second}
+    assert_clean(LOG.drop(columns="time").assign(**fields), dated=False)
+
+
 def test_a_sign_may_stand_apart_from_its_number(tmp_path):
     assert_clean(written(tmp_path, LOG.to_csv(index=False, float_format="+  %.3f")))
 
@@ -274,6 +299,9 @@ def test_clocks_as_spreadsheets_save_them(clock, tmp_path):
         ("Year,Month,Day,Time", "%Y,%m,%d,%H:%M", "6h"),
         ("Date,Hour", "%Y-%m-%d,%H", "h"),
         ("Date,Time", "%d/%m/%Y,%H.%M.%S", "h"),
+        ("Date,Time", "%Y%m%d,%H:%M", "h"),
+        ("date,time", "%Y-%m-%d,%H%M", "10min"),
+        ("date,time", "%Y%m%d,%H%M%S", "20s"),
         ("yyyymmdd", "%Y%m%d", "D"),
         ("time", "%Y%m%d%H", "h"),
         ("timestamp", "%Y%m%d%H%M", "30min"),

@@ -44,20 +44,28 @@ def seconds(table: Table, columns: dict[str, str]) -> Numbers:
 
 
 def of_digits(table: Table, column: str, usual: float) -> Numbers | None:
-    """Seconds since 1970, if the column has numbers from 20240315 to 20240315143000 in form."""
-    length = len(f"{usual:.0f}")
-    if length not in (8, 10, 12, 14) or not 1800 <= usual / 10 ** (length - 4) < 2200:
+    """Seconds since 1970, if the numbers are like 20240315 or 202403151430, or a date's 202403."""
+    length, least = len(f"{usual:.0f}"), 6 if "date" in column.casefold() else 8
+    if length not in range(least, 15, 2) or not 1800 <= usual / 10 ** (length - 4) < 2200:
         return None
     numbers = table.numbers(column)
     places = zip(FIELDS, range(length - 4, -1, -2), strict=False)
     fields = {x: numbers // 10**place % (np.inf if x == "year" else 100) for x, place in places}
     wrong = np.any([_outside(*x) for x in fields.items()], 0)
-    wrong |= (fields["day"] > 31) | (numbers % 1 > 0)
+    wrong |= (fields.get("day", 1) > 31) | (numbers % 1 > 0)
     if wrong.mean() > 0.05:
         return None
     for row in np.flatnonzero(wrong)[:1]:
         raise table.error(row, column, NO_DATE)
     return _joined(fields)
+
+
+def time_of_digits(numbers: Numbers) -> Numbers | None:
+    """Seconds since midnight, if the numbers are like 1430 or 143000, and leap at 59."""
+    digits = numbers if (numbers > 2400).any() else 100 * numbers
+    fields = {"hour": digits // 10_000, "minute": digits // 100 % 100, "second": digits % 100}
+    wrong = (numbers % 1 > 0).any() or any(_outside(*x).any() for x in fields.items())
+    return None if wrong or not (np.diff(numbers) > 40).any() else _joined(fields)
 
 
 def _holds(table: Table, column: str, field: str) -> bool:

@@ -44,6 +44,7 @@ TIME_WORDS = {
 }
 # Seconds since 1970 from 1995 to 2065, and a spreadsheet's days since 1899 from 1954 to 2119.
 EPOCH, SERIAL, SERIAL_AT_EPOCH = (8e8, 3e9), (20_000, 80_000), 25_569
+DIGITS = (1800_00_00, 2200_00_00)
 SAMPLE, MIN_MOMENTS = 10_000, 10
 # Seconds between a logger's rows. As fractions of a day, they are no instrument's rate.
 USUAL_PERIODS = (0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300)
@@ -59,11 +60,11 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     clocks = [x for x in columns if dates.holds(table, x, TIME)]
     days = [x for x in columns if x not in clocks and dates.holds(table, x, DATE)]
     counts = [x for x in columns if x not in days + clocks and _counts_time(table, x)]
-    # Saved as numbers, a spreadsheet's date is a count of days, and its time a fraction of one.
-    timed = clocks + [x for x in counts if words(x) == ["time"] and _within(table, x, 0, 1)]
+    timed = clocks + [x for x in counts if words(x) == ["time"] and _is_time_of_day(table, x)]
     timed += [x for x in days[1:] if words(x) == ["time"] and dates.holds(table, x, DOTTED_TIME)]
     days = [x for x in days if x not in timed]
-    dated = days + [x for x in columns if words(x) == ["date"] and _within(table, x, *SERIAL)]
+    named = [x for x in columns if words(x) in (["date"], ["yyyymmdd"])]
+    dated = days + [x for x in named if _within(table, x, *SERIAL) or _within(table, x, *DIGITS)]
     fields = calendar.fields_among(table, columns)
     date = dated[:1] or [*fields.values()][: 2 + ("month" in fields)] * ("day" in fields)
     hours = [*calendar.fields_among(table, [x for x in columns if x not in date], "hour").values()]
@@ -75,6 +76,7 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     ways = [date + timed[:1]] * bool(date and timed) + [[x] for x in days + counts + clocks]
     if dated and hours and detail(date + hours) > detail(date):
         ways.append(date + hours)
+    ways += [hours] * (len(hours) > 1 and not date)
     # A year may also be a reading, such as a year of birth.
     if not dated and fields and detail([*fields.values()]) >= MIN_MOMENTS:
         ways += [[*fields.values()]] * _is_one_way(np.diff(calendar.seconds(table, fields)))
@@ -112,6 +114,8 @@ def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Mome
     fields = calendar.fields_among(table, way)
     if len(fields) == len(way):
         return Moments(calendar.seconds(table, fields), True)
+    if len(hours := calendar.fields_among(table, way, "hour")) == len(way):
+        return Moments(_unwrapped(Moments(calendar.seconds(table, hours), False)), False)
     if "day" in fields:
         day, rest = Moments(calendar.seconds(table, fields), True), way[len(fields) :]
     else:
@@ -124,8 +128,9 @@ def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Mome
             "--time takes one column, a date's and a time's, or those of the year, the month, the "
             "day and so on. Give fewer."
         )
-    elif _within(table, column := rest[0], 0, 1):  # A spreadsheet's fraction of a day.
-        seconds = (table.numbers(column) * DAY).round(3)
+    elif _is_time_of_day(table, column := rest[0]):
+        digits = calendar.time_of_digits(numbers := table.numbers(column))
+        seconds = (numbers * DAY).round(3) if digits is None else digits
     else:
         if dates.holds(table, column, DOTTED_TIME):
             colons = pc.replace_substring(table.columns[table.find(column)], ".", ":")
@@ -187,6 +192,15 @@ def _within(table: Table, column: str, low: float, high: float) -> bool:
     if not is_numeric(table, column):
         return False
     return not ((numbers := table.numbers(column)) < low).any() and not (numbers > high).any()
+
+
+def _is_time_of_day(table: Table, column: str) -> bool:
+    """Whether it holds numbers: a spreadsheet's fractions of a day, or digits as in 1430."""
+    if not is_numeric(table, column):
+        return False
+    return (
+        _within(table, column, 0, 1) or calendar.time_of_digits(table.numbers(column)) is not None
+    )
 
 
 def _is_one_way(steps: Numbers) -> bool:

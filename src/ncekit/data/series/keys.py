@@ -29,17 +29,33 @@ def groups(table: Table, columns: Sequence[str]) -> Ints:
     return _joint(len(table), [_codes(table.columns[table.find(x)]) for x in columns])
 
 
+def owners(table: Table, keys: Sequence[str]) -> Ints:
+    """Like `groups`, but a key that is written once holds for the rows below, and 3.0 is 3."""
+    columns = []
+    for key in keys:
+        values = table.columns[table.find(key)]
+        values = pc.fill_null_forward(values) if is_written_once(table, key) else values
+        codes = _codes(values)
+        if pa.types.is_string(values.type):
+            plain = pc.replace_substring_regex(pc.unique(values), r"^(-?\d+)\.0$", r"\1")
+            codes = _codes(plain)[codes]
+        columns.append(codes)
+    return _joint(len(table), columns)
+
+
+def is_written_once(table: Table, key: str) -> bool:
+    """Whether it has a value in the first row and few others, as merged cells are saved."""
+    values = table.columns[table.find(key)]
+    return bool(2 * values.null_count >= len(table) and values[0].is_valid)
+
+
 def by_name(table: Table, columns: Sequence[str]) -> list[str]:
     """Those that are named like a key, and the outer levels of an index."""
     keys: list[str] = []
     for column in columns if table.named else []:
-        named = not re.search(r"\d", column) and bool(
-            KEY_NAME.fullmatch(" ".join(clock.words(column)))
-        )
-        # A serial number that only the first row gives tells no rows apart.
-        named = named and 2 * table.columns[table.find(column)].null_count < len(table)
+        named = KEY_NAME.fullmatch(" ".join(clock.words(column))) and not re.search(r"\d", column)
         if (named or column in table.index[:-1]) and _is_discrete(table, column):
-            keys += [column] * _is_coarse(groups(table, [*keys, column]))
+            keys += [column] * _is_coarse(owners(table, [*keys, column]))
     return keys
 
 
@@ -49,7 +65,7 @@ def completed(
     """The `keys`, with the fewest other `columns` that leave each recording one row a moment."""
     if times is None or not table.named or (np.diff(times) > 0).all():
         return keys
-    moments, given = np.unique(times, return_inverse=True)[1], groups(table, keys)
+    moments, given = np.unique(times, return_inverse=True)[1], owners(table, keys)
 
     def clashes(more: Sequence[str]) -> float:
         joint = _joint(len(table), [moments, given, *map(codes.__getitem__, more)])
@@ -58,7 +74,7 @@ def completed(
     codes: dict[str, Ints] = {}
     if clashes([]) < CLASHING:
         return keys
-    codes = {x: groups(table, [x]) for x in columns if x not in keys and _is_discrete(table, x)}
+    codes = {x: owners(table, [x]) for x in columns if x not in keys and _is_discrete(table, x)}
     # Text comes before numbers, and few values before many, so that counts are dropped first.
     more = [x for x in codes if codes[x].any() and _is_coarse(codes[x])]
     more = sorted(more, key=lambda x: (numeric.is_numeric(table, x), codes[x].max()))

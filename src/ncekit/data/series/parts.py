@@ -53,7 +53,9 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
         ]
         if (found := keys.completed(table, owners, free, moments.seconds)) != owners:
             mends[f"made a recording for each {' and '.join(owners := found)}"] += 1
-    codes = keys.groups(table, owners)
+    codes = keys.owners(table, owners)
+    for key in (x for x in owners if keys.is_written_once(table, x)):
+        mends[f"took each value of {key} to hold for the empty cells below it"] += 1
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
         mends["began a new recording at each of {} places where time starts again"] += int(
             restarts.sum()

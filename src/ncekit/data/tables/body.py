@@ -23,6 +23,7 @@ ABOVE, UNDER = "passed over {} above the data", "passed over {} under the header
 EMPTY, COMMENTS = "left out {} as empty", "left out {} as a comment"
 REPEATS, FOOTER = "left out {} as a repeat of the header", "left out {} as totals or a footer"
 SHORT, CUT = "took the last cells of {} as missing", "left out {} as cut short"
+MESSAGES = "left out {} as a line of text"
 HASHES = "kept {} as data, despite the # at the start"
 
 
@@ -63,6 +64,8 @@ def from_columns(
             reason = COMMENTS
         elif number >= end:
             reason = FOOTER
+        elif _is_message(top, row):
+            reason = MESSAGES
         elif cut and number == count - 1 and len(row) < top.profile.width:
             reason = CUT
         else:
@@ -89,7 +92,7 @@ def _texts_at(column: Any, numbers: Any) -> list[str]:
 
 
 def _suspects(top: Top, columns: list[Any]) -> Any:
-    """The rows that are empty, or begin as a comment, a ruled line or a row of the top does."""
+    """The rows that hold no values, or begin as a comment, a rule or a row of the top does."""
     openings = defaultdict(set)
     for row in filter(any, top.rows):
         place = next(n for n, cell in enumerate(row) if cell)
@@ -101,6 +104,8 @@ def _suspects(top: Top, columns: list[Any]) -> Any:
     ]
     if pa.types.is_string(columns[0].type):
         marks += [pc.starts_with(columns[0], x).fill_null(False) for x in ("#", "---", "===")]
+        if len(columns) > 1 and 0 in top.profile.typed:
+            marks.append(empty_rows(columns[1:]))
     return np.flatnonzero(np.any([*map(np.asarray, marks), empty_rows(columns)], 0))
 
 
@@ -123,13 +128,19 @@ def _end(top: Top, rows: Mapping[int, Row], count: int) -> int:
             and profile.tally(row).values > 0
             and profile.column(0).count(row[0]) < 2
         )
-        if is_empty(row) or total or (titled and len(top.names) > 1 and not any(row[1:])):
+        if is_empty(row) or total or _is_message(top, row):
             end = number
         elif not profile.typed or (
             profile.tally(row).values and not (titled and opening[0].isalpha())
         ):
             break
     return end
+
+
+def _is_message(top: Top, row: Row) -> bool:
+    """Whether words stand alone where the body has its clock or a number, as in "Battery low"."""
+    alone = len(top.names) > 1 and not any(row[1:])
+    return alone and 0 in top.profile.typed and bool(row) and cells.kind(row[0]) == "word"
 
 
 def _notes_above(top: Top) -> dict[str, list[int]]:

@@ -37,7 +37,7 @@ UNIT = re.compile(
     r"|([nµμumchdkM]?(s|m|g|l|L|V|A|W|Wh|N|Nm|T|Pa|Hz|bar|rad|S)|K|C)\^?[23²³]?"
     r"|(?i:([mu]?sec|min|hr|second|minute|hour|volt|amp|watt|k?ohm|meter|metre|degree|count)s?"
     r"|inch|feet|ft|lbf?|h|mph|kph|rpm"
-    r"|psi|ppm|ppb|db|lux|bpm|deg ?[cf]?|celsius|percent|utc|avg|smp|max|tot|std)"
+    r"|psi|ppm|ppb|db|lux|bpm|deg(rees?)?[ _]?[cfk]?|celsius|percent|utc|avg|smp|max|tot|std)"
 )
 
 

@@ -9,7 +9,7 @@ that calls a column the time wins, and then the lowest.
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, zip_longest
+from itertools import accumulate, takewhile, zip_longest
 from operator import or_
 
 import numpy as np
@@ -24,6 +24,7 @@ from ncekit.errors import InputError
 # The rows that are read to find the header, and the clean ones after which the body has begun.
 HEAD, SETTLED = 1000, 8
 YEARS, HUGE = range(1800, 2200), 1000
+CLOCK_NAME = re.compile(r"(date|(date\W?)?time( ?stamps?)?)( ?[(\[].*)?")
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,8 @@ def _found(
     def rank(n: int) -> tuple[float, ...]:
         row = rows[n]
         fitted, commented = _names_all(row, known.columns), row[0].startswith("# ")
-        return fitted, counts[n], not _are_units(row), not commented, _names_a_clock(row), n
+        clocked = any(CLOCK_NAME.fullmatch(cells.key(x)) for x in row[:3])
+        return fitted, counts[n], not _are_units(row), not commented, clocked, n
 
     return max(counts, key=rank, default=None)
 
@@ -176,10 +178,6 @@ def _last_headings(
 def _heads_new_rows(rows: Sequence[Row], number: int, profile: Profile) -> bool:
     below = rows[number + 1 : number + SETTLED]
     return rows[number] not in rows[:number] and any(map(profile.is_clean, below))
-
-
-def _names_a_clock(row: Row) -> bool:
-    return any(re.match(r"(date|time) ?(time|stamp)?(\W|_|$)", cells.key(x)) for x in row[:3])
 
 
 def _is_heading(row: Row, profile: Profile, spaced: bool) -> bool:
@@ -253,14 +251,24 @@ def _first_of_body(rows: Sequence[Row], profile: Profile, header: int | None) ->
     if header is None:
         full = (n for n, row in enumerate(rows) if len(row) >= profile.width and any(row))
         return next((n for n in full if profile.is_data(rows[n]) or not profile.typed), 0)
-    for number, row in enumerate(rows[header + 1 :], header + 1):
+    first = header + 1 + _count_settings(rows[header + 1 :], profile)
+    for number, row in enumerate(rows[first:], first):
         values, words = profile.tally(row)
         marker = profile.width > 2 and not any(row[1:])
         note = words > values and (_are_units(row) or (not values and (words > 1 or marker)))
         dashes = len(row) > 1 and set(row) <= {"", "-"}  # Each column has no unit.
-        if not (is_empty(row) or dashes or (note and not profile.is_data(row))):
+        # Where the clock has its unit, a number may be a unit too, such as 1e-3.
+        zoned = profile.typed.get(0) == "moment" and _are_units(row[:1]) and _are_units(row)
+        if not (is_empty(row) or dashes or zoned or (note and not profile.is_data(row))):
             return number
     return len(rows)
+
+
+def _count_settings(rows: Sequence[Row], profile: Profile) -> int:
+    """How many of the first rows begin with a name, such as Gain, where the body has no text."""
+    named = list(takewhile(lambda row: row and kind(row[0]) == "word", rows))
+    beside = not any(profile.column(0)) and not all(map(profile.is_data, named))
+    return len(named) if len(named) > 1 and (0 in profile.typed or beside) else 0
 
 
 def _are_units(row: Row) -> bool:

@@ -80,7 +80,8 @@ class Table:
             names = ", ".join(filter(None, self.header))
             raise InputError(
                 f"{self.name}: has no column {column!r}. Choose from: {names}. "
-                "If those aren't its names, see ncekit inspect, --header-row, --sheet and --encoding."
+                "If those aren't its names, see ncekit inspect, --header-row, --sheet and "
+                "--encoding."
             )
         if len(found) > 1:
             raise InputError(f"{self.name}: has {len(found)} columns named {column!r}. Rename one.")
