@@ -220,7 +220,7 @@ def test_a_wide_line_of_settings_with_numbers_is_no_header(tmp_path):
 
 def test_settings_beside_the_data_are_neither_keys_nor_in_the_clocks_way(tmp_path):
     side = pd.Series(["Rate", "Gain"])
-    assert_clean(LOG.assign(serial=pd.Series([1001])))
+    assert_clean(LOG.assign(serial=pd.Series([1001]), mean=pd.Series([20.1])))
     frame = pd.DataFrame({"a": side, "b": np.arange(N) / 8, "c": VALUES[:, 0]}, range(N))
     roles, _ = series(written(tmp_path, frame.to_csv(index=False, header=False)))
     assert (roles.time, roles.channels) == (("1",), ["2"])
@@ -399,6 +399,16 @@ def test_a_workbook_keeps_every_digit_and_its_times_of_day(tmp_path):
     for clock in (CLOCK.time, [dt.timedelta(seconds=86_300 + n) for n in range(N)]):
         rows = [list(LOG), *zip(clock, *VALUES.T, strict=True)]
         assert_clean(workbook(tmp_path / "a.xlsx", a=rows), dated=False)
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused(tmp_path):
+    days = pd.date_range("2024", periods=N).date
+    swapped = [dt.date(2024, x.day, x.month) if x.day <= 12 else f"{x:%d/%m/%Y}" for x in days]
+    with pytest.raises(InputError, match=r"row 14, .*swapped day and month"):
+        series(workbook(tmp_path / "a.xlsx", a=[list(LOG), *zip(swapped, *VALUES.T, strict=True)]))
+    one_typed = [*days[:20], "21/01/2024", *days[21:]]
+    path = workbook(tmp_path / "a.xlsx", a=[list(LOG), *zip(one_typed, *VALUES.T, strict=True)])
+    np.testing.assert_array_equal(series(path)[1][0].log.values, VALUES)
 
 
 def test_the_sheet_is_found_or_else_asked_for(tmp_path):

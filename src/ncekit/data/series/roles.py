@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ncekit.data.series import clock, keys
+from ncekit.data.series.logs import MANY_ROWS
 from ncekit.data.tables import Known, Table, numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import SeriesSettings, TimeUnit
@@ -119,6 +120,8 @@ def _objection(table: Table, column: str) -> str:
         return why
     numbers = table.numbers(column)
     numbers = numbers[~np.isnan(numbers)]
+    if len(numbers) <= 2 and len(table) >= MANY_ROWS:  # Such as a mean beside the data.
+        return "nearly empty"
     if not numeric.is_whole(numbers):
         return ""
     changes = np.count_nonzero(np.diff(numbers))

@@ -36,6 +36,10 @@ PLACES: dict[DateOrder, tuple[int, int, int]] = {
 }
 NO_DATE = "isn't a date. Write it as in 2024-03-15 14:30:00."
 OTHER_ORDER = "has day and month in another order than other rows. Correct it."
+HALF_CONVERTED = (
+    "is text, like every date past the 12th, so a spreadsheet has swapped day and month in the "
+    "others. Give the original file, or import it again with its own order of day and month."
+)
 EITHER_ORDER = (
     "may have the day or the month first. Write it as in 2024-03-15, or add "
     "--date-order day-first, month-first or year-first."
@@ -93,6 +97,9 @@ def read_moments(
         text = texts[which[row]]
         swapped = any(not math.isnan(_day(text, x)) for x in ("day-first", "month-first"))
         raise table.error(row, column, OTHER_ORDER if swapped else NO_DATE)
+    if _are_half_converted(texts, order):
+        first = next(n for n, text in enumerate(texts) if THREE_NUMBERS.fullmatch(text))
+        raise table.error(int(np.argmax(which == first)), column, HALF_CONVERTED)
     return Moments(
         days + np.nan_to_num(clock), True, None if assumption else order, DAY, assumption
     )
@@ -168,7 +175,7 @@ def _order(
     possible = [order for order in PLACES if misfits[order] == min(misfits.values())]
     for order in ("day-first", "month-first"):
         # One date that is far from all others mustn't rule out an order that suits them.
-        if order not in possible and misfits[order] == 1 and len(table) >= 10:
+        if order not in possible and misfits[order] == 1 and counts[open_].sum() >= 10:
             stray, own = np.isnan(days[order]), days[possible[0]]
             if (np.abs(own[~stray] - own[stray]) > 31 * DAY).all():
                 raise error(stray.argmax(), OTHER_ORDER)
@@ -195,6 +202,15 @@ def _order(
     if all("." in texts[n] for n in open_):
         return "day-first", ""
     raise error(unclear[0], EITHER_ORDER)
+
+
+def _are_half_converted(texts: list[str], order: DateOrder | None) -> bool:
+    """Whether just the dates that could be read in another country's order are written as ISO."""
+    if order not in ("day-first", "month-first"):
+        return False
+    kept = [int(x[PLACES[order][2]]) for x in map(THREE_NUMBERS.fullmatch, texts) if x]
+    iso = [int(x[-2:]) for x in texts if re.fullmatch(r"\d{4}-\d\d-\d\d", x)]
+    return min(len(kept), len(iso)) > 1 and max(iso) <= 12 < min(kept)
 
 
 def _day(text: str, order: DateOrder | None) -> float:

@@ -77,7 +77,7 @@ def _rows(sheet: CalamineSheet) -> list[cells.Row]:
     rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in rows[top + 1 : bottom + 1]:
-            if any(row[left + 1 :]):
+            if any(row):
                 row[left] = row[left] or rows[top][left]
     return rows
 
