@@ -18,7 +18,10 @@ model_files: set[Path] = set()
 
 @contextmanager
 def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
-    """Give a temporary name, beside `path` or `within`, and rename it if the block succeeds."""
+    """Yield a temporary path to write, and rename it to `path` if the block succeeds.
+
+    The temporary file lies beside `path`, or in the folder `within`.
+    """
     temporary = (within or path.parent) / (f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +38,10 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def locked(file: Path, output: Path) -> Iterator[None]:
-    """Hold `file` for the sake of `output`. The system lets go if the process is killed."""
+    """Lock `file` for the block, or fail because another run is writing `output`.
+
+    The system releases the lock if the process is killed.
+    """
     try:
         held = FileLock(file, timeout=0).acquire()
     except Timeout:
@@ -73,13 +79,14 @@ def check_file(path: Path) -> None:
 
 
 def same_files(outputs: Iterable[Path], inputs: Iterable[Path]) -> dict[Path, Path]:
-    """Each input that is one of `outputs`, by any spelling or link, with that output."""
+    """Map each input that is also one of `outputs`, by any spelling or link, to that output."""
     # Resolving comes first, since new/../a.csv names nothing until its folders are made.
     known = {key: x for x in outputs if (key := _file_id(os.path.realpath(x)))}
     return {x: known[key] for x in (inputs if known else ()) if (key := _file_id(x)) in known}
 
 
 def _file_id(path: PathLike) -> tuple[int, int | str] | None:
+    """Return what identifies a file under all of its names, or None if it doesn't exist."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
@@ -89,6 +96,7 @@ def _file_id(path: PathLike) -> tuple[int, int | str] | None:
 
 
 def check_within(folder: Path, file: Path) -> None:
+    """Fail if `file` is a link that leads out of `folder`."""
     if not file.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{file}: is a link out of its folder. Put the file itself in its place.")
 
@@ -97,15 +105,16 @@ def check_writable(folder: Path) -> None:
     """Fail now, before the work, if `folder` can't be made or written to."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     # Not by tempfile, which on Windows tries billions of names in a folder that refuses them all.
-    trial = nearest / f".{secrets.token_hex(4)}{PARTIAL}"
+    probe = nearest / f".{secrets.token_hex(4)}{PARTIAL}"
     try:
-        trial.touch(exist_ok=False)
-        trial.unlink()
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise unwritable(folder, error) from error
 
 
 def unwritable(path: Path, error: OSError) -> InputError:
+    """Make the error that says why `path` can't be written, and what to do."""
     is_held = getattr(error, "winerror", None) in (5, 32)  # Windows replaces no open file.
     return InputError(
         f"{path}: can't be written ({error.strerror or error}). "

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` started for one command. Without it, a team of one."""
+"""The group of processes that `torchrun` started for one command. Without it, a group of one."""
 
 import os
 import pickle
@@ -18,52 +18,58 @@ from ncekit.errors import InputError
 
 T = TypeVar("T")
 # One process may still be reading long after another has finished.
-PATIENCE = timedelta(days=1)
+TIMEOUT = timedelta(days=1)
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every process must call the same methods in the same order."""
+    """This process's rank in its group, and the collective operations that the group can do.
+
+    Every process must call the same methods in the same order.
+    """
 
     rank: int = 0
     size: int = 1
 
     @property
     def writes(self) -> bool:
+        """Whether this is the one process that writes files."""
         return self.rank == 0
 
     def all_gather(self, value: T) -> list[T]:
-        """Each process's value, by rank."""
+        """Return each process's value, in order of rank."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def broadcast(self, value: T) -> T:
+        """Return the first process's value in every process."""
         values = [value]
         if self.size > 1:
             dist.broadcast_object_list(values, 0)
         return values[0]
 
-    def most(self, *values: float) -> Sequence[float]:
+    def maximum(self, *values: float) -> Sequence[float]:
+        """Return the maximum of each value over the processes."""
         if self.size == 1:
             return values
         dist.all_reduce(largest := torch.tensor(values, dtype=torch.float64), dist.ReduceOp.MAX)
         return largest.tolist()
 
     def average(self, tensors: Sequence[Tensor]) -> None:
-        """In place, and in one message."""
+        """Replace each tensor by its mean over the processes, in place and in one message."""
         if self.size > 1:
             dist.all_reduce(flat := torch.cat([x.flatten() for x in tensors]) / self.size)
             for x, mean in zip(tensors, flat.split([x.numel() for x in tensors]), strict=True):
                 x.copy_(mean.view_as(x))
 
     def collect(self, items: Iterable[T], folder: Path) -> Iterator[T]:
-        """The writer gets every process's items, by rank, and the others get none."""
+        """Yield every process's items to the writer, in order of rank, and none to the others."""
         if self.writes:
             yield from items
             for rank in range(1, self.size):
-                while item := _received(rank):
+                while item := _receive(rank):
                     yield item[0]
             return
         # They wait in a file of this process's own, so that it works while the writer does.
@@ -81,19 +87,20 @@ _groups = [ProcessGroup()]
 
 
 def current() -> ProcessGroup:
+    """Return the group that this process has joined, or else a group of one."""
     return _groups[-1]
 
 
 @contextmanager
 def joined() -> Iterator[ProcessGroup]:
-    """Meet the other processes. Until the block ends, training and embedding are shared out."""
+    """Join the processes that `torchrun` started. In the block, they share out the work."""
     backend = "gloo"
     if gpus := torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
         # NCCL refuses two processes on one GPU.
         if dist.is_nccl_available() and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= gpus:
             backend = "cpu:gloo,cuda:nccl"
-    dist.init_process_group(backend, timeout=PATIENCE)
+    dist.init_process_group(backend, timeout=TIMEOUT)
     _groups.append(ProcessGroup(dist.get_rank(), dist.get_world_size()))
     try:
         yield current()
@@ -106,7 +113,7 @@ def joined() -> Iterator[ProcessGroup]:
         dist.destroy_process_group()
 
 
-def _received(rank: int) -> list[Any]:
+def _receive(rank: int) -> list[Any]:
     box: list[Any] = [None]
     dist.recv_object_list(box, rank)
     return list(box[0])

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -15,24 +15,28 @@ _stages: list[tuple[str | None, Callable[..., None]]] = []
 def stage(
     title: str | None, update: Callable[..., None], start: float, end: float
 ) -> Iterator[None]:
-    """Within it, progress with this title (or any) moves `update` from start to end, unseen."""
-    _stages.append(own := (title, lambda part, *_: update(start + (end - start) * min(part, 1))))
+    """Make inner progress one stage of an outer bar, in place of a bar of its own.
+
+    Within the block, progress with this title (or any, for None) moves the outer bar's `update`
+    from `start` to `end`.
+    """
+    _stages.append(entry := (title, lambda part, *_: update(start + (end - start) * min(part, 1))))
     try:
         yield
     finally:
-        _stages.remove(own)
+        _stages.remove(entry)
     update(end)
 
 
 @contextmanager
 def progress(title: str | None, done: float = 0.0) -> Iterator[Callable[..., None]]:
-    """Give `update(fraction, note="")`. `done` is the fraction that an earlier run covered.
+    """Show progress within the block, which gets a function `update(fraction, note="")`.
 
-    Without a title, nothing is shown.
+    `done` is the fraction that an earlier run covered. Without a title, nothing is shown.
     """
     if title is None or _stages:
-        own = (update for name, update in _stages[-1:] if title and name in (title, None))
-        yield next(own, lambda *_: None)
+        updates = (update for name, update in _stages[-1:] if title and name in (title, None))
+        yield next(updates, lambda *_: None)
         return
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
@@ -59,8 +63,5 @@ def progress(title: str | None, done: float = 0.0) -> Iterator[Callable[..., Non
             console.print(f"{title} {fraction:.0%}  {text}", markup=False, soft_wrap=True)
             printed = now
 
-    if live:
-        with bar:
-            yield update
-    else:
+    with bar if live else nullcontext():
         yield update

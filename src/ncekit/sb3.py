@@ -25,7 +25,7 @@ from stable_baselines3.common.preprocessing import preprocess_obs  # noqa: E402
 
 __all__ = ["CPCCallback"]
 
-WIDTH, NUM_NOISE, LEARNING_RATE, MIN_ROW, ENOUGH_ROWS = 32, 63, 3e-3, 32, 6
+WIDTH, NUM_NOISE, LEARNING_RATE, MIN_ROW_LENGTH, MIN_ROWS = 32, 63, 3e-3, 32, 6
 
 
 class CPCCallback(BaseCallback):
@@ -36,10 +36,14 @@ class CPCCallback(BaseCallback):
     The logger gets `train/cpc_loss`, `train/cpc_accuracy` and `train/cpc_chance`.
 
     Args:
-        weight: With 0, training is exactly as without the callback, which still logs.
-        horizon: Environment steps ahead.
+        weight: Scales the CPC loss. With 0, training is exactly as without the callback, which
+            still logs.
+        horizon: How many environment steps ahead to predict.
         use_actions: Tell the predictors which actions were taken.
-        seed: For the predictors and the negatives. The global generators are left alone.
+        seed: Seeds the predictors and the negatives. The global generators are left alone.
+
+    >>> agent = RecurrentPPO("MlpLstmPolicy", "CartPole-v1")  # doctest: +SKIP
+    >>> agent.learn(100_000, callback=CPCCallback())  # doctest: +SKIP
     """
 
     model: RecurrentPPO
@@ -68,7 +72,7 @@ class CPCCallback(BaseCallback):
             return
         actions = flatdim(self.model.action_space) if self.use_actions else None
         with seeded(self.seed):
-            self._head = _Head(self._policy.lstm_actor, self.horizon, actions)
+            self._head = _Predictors(self._policy.lstm_actor, self.horizon, actions)
         parameters = self._head.to(self.model.device).parameters()
         self._optimiser = torch.optim.Adam(parameters, LEARNING_RATE, fused=True)
 
@@ -88,18 +92,21 @@ class CPCCallback(BaseCallback):
         vars(self.model.rollout_buffer).pop("get", None)
 
     def _batches(self, buffer: Any, batch_size: int | None = None) -> Iterator[Any]:
-        """The buffer's own, with an ear on the policy while PPO works on each."""
+        """Yield the buffer's batches, with hooks on the policy while PPO works on each."""
         batches = type(buffer).get(buffer, batch_size)
         if self.num_timesteps != self.model.num_timesteps:  # Left from a `learn` that broke off.
             yield from batches
             return
         for batch in batches:
-            with self._listening(batch):
+            with self._hooks(batch):
                 yield batch
 
     @contextmanager
-    def _listening(self, batch: Any) -> Iterator[None]:
-        """The LSTM is called once, or once for each frame. The value comes after that."""
+    def _hooks(self, batch: Any) -> Iterator[None]:
+        """Record the LSTM's inputs and outputs, and learn from them once the value is computed.
+
+        The LSTM is called once, or once for each frame. The value comes after that.
+        """
         calls: list[tuple[Tensor, Tensor]] = []
         with (
             self._policy.lstm_actor.register_forward_hook(
@@ -136,7 +143,9 @@ class CPCCallback(BaseCallback):
             self.logger.record("train/cpc_chance", 1 / stats.candidates)
 
 
-class _Head(nn.Module):
+class _Predictors(nn.Module):
+    """The projection to latents and the CPC loss, whose parameters stay outside the policy."""
+
     def __init__(self, lstm: nn.LSTM, horizon: int, actions: int | None) -> None:
         super().__init__()
         # Features may be raw observations. On a sphere, a dot product can single any of them out.
@@ -153,13 +162,14 @@ class _Head(nn.Module):
     def forward(
         self, features: Tensor, contexts: Tensor, actions: Tensor, real: Tensor, stats: Stats | None
     ) -> Tensor:
-        """All are (episodes, time, ...), and often mostly padding, so they are packed into rows.
+        """Return the CPC loss. All tensors are (episodes, time, ...).
 
-        PPO meets each frame several times, so a random third of a large batch's rows will do.
+        They are often mostly padding, so they are packed into rows. PPO sees each frame several
+        times, so a random third of a large batch's rows is enough.
         """
-        length, packed = max(MIN_ROW, 4 * self.loss.horizon), real.nonzero()
+        length, packed = max(MIN_ROW_LENGTH, 4 * self.loss.horizon), real.nonzero()
         rows = F.pad(packed, (0, 0, 0, -len(packed) % length), value=-1).view(-1, length, 2)
-        chosen = torch.randperm(len(rows))[: max(ENOUGH_ROWS, len(rows) // 3)].sort().values
+        chosen = torch.randperm(len(rows))[: max(MIN_ROWS, len(rows) // 3)].sort().values
         episode, time = rows[chosen].unbind(-1)
         loss: Tensor = self.loss(
             contexts[episode, time],

@@ -1,4 +1,4 @@
-"""Checks that the losses share."""
+"""Checks and conversions of the arguments that the losses share."""
 
 import torch
 from torch import Tensor
@@ -6,11 +6,11 @@ from torch import Tensor
 from ncekit.errors import InputError
 
 # Stands in for the log of a probability of 0.
-LEAST_LOG = -80.0
+MIN_LOG = -80.0
 
 
-def alike(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Both in one floating-point type."""
+def promote(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Cast both tensors to one floating-point type."""
     if first.dtype == second.dtype and first.is_floating_point():
         return first, second
     dtype = torch.promote_types(first.dtype, second.dtype)
@@ -18,7 +18,8 @@ def alike(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return first.to(dtype), second.to(dtype)
 
 
-def positive(temperature: float | Tensor) -> float | Tensor:
+def as_temperature(temperature: float | Tensor) -> float | Tensor:
+    """Return a positive number or a scalar tensor, and refuse any other temperature."""
     if not isinstance(temperature, Tensor):
         if temperature > 0:
             return temperature
@@ -27,15 +28,18 @@ def positive(temperature: float | Tensor) -> float | Tensor:
     raise InputError(f"temperature must be one positive number, got {temperature}.")
 
 
-def shaped(name: str, given: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """`given` has all of `shape`, or is the same along its leading dimensions."""
+def expand_to(name: str, given: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Expand an argument to `shape`, which it must match apart from missing leading dimensions."""
     if not given.ndim >= min(1, len(shape)) or given.shape != shape[len(shape) - given.ndim :]:
         raise InputError(f"Expected {name} of shape {tuple(shape)}, got {tuple(given.shape)}.")
     return given.to(device).expand(shape)
 
 
-def indices(name: str, given: Tensor, count: int, of: str) -> Tensor:
-    """Only a CPU checks their range here. A GPU would have to wait, and checks as it reads."""
+def as_indices(name: str, given: Tensor, count: int, of: str) -> Tensor:
+    """Check that `given` holds row numbers below `count`, and return them as int64.
+
+    Only a CPU checks their range here. A GPU would have to wait, and checks as it reads.
+    """
     if given.is_floating_point() or given.dtype == torch.bool:
         raise InputError(f"{name} must be whole numbers, not {given.dtype}.")
     if given.is_cpu and given.numel() and not torch.compiler.is_compiling():
@@ -45,5 +49,6 @@ def indices(name: str, given: Tensor, count: int, of: str) -> Tensor:
     return given.long()
 
 
-def floored(log_q: Tensor) -> Tensor:
-    return log_q.masked_fill(log_q.isneginf(), LEAST_LOG)
+def floor_log(log_q: Tensor) -> Tensor:
+    """Replace −∞ in log-probabilities by `MIN_LOG`."""
+    return log_q.masked_fill(log_q.isneginf(), MIN_LOG)

@@ -11,7 +11,9 @@ from ncekit.losses.reduction import Reduction, reduce
 
 
 def nce(data_log_ratio: Tensor, noise_log_ratio: Tensor, reduction: Reduction = "mean") -> Tensor:
-    """Noise-contrastive estimation (Gutmann and Hyvärinen, 2010): −J for each data point.
+    """Compute the loss of noise-contrastive estimation (Gutmann and Hyvärinen, 2010).
+
+    For each data point x, with noise samples y, it is the paper's −J:
 
         softplus(log k − r(x)) + Σ softplus(r(y) − log k),    r = log(p_model / p_noise)
 
@@ -23,7 +25,10 @@ def nce(data_log_ratio: Tensor, noise_log_ratio: Tensor, reduction: Reduction = 
         noise_log_ratio: (n, k), at k noise samples for each data point.
         reduction: "mean", "sum", or "none" for a loss of shape (n,).
 
-    A last dimension of 1, as a network gives, is dropped from either.
+    A last dimension of 1, as a network gives, is dropped from either log-ratio.
+
+    Returns:
+        The loss in nats, reduced as asked.
 
     >>> round(nce(torch.zeros(4), torch.zeros(4, 1)).item(), 4)
     1.3863
@@ -36,6 +41,8 @@ def nce(data_log_ratio: Tensor, noise_log_ratio: Tensor, reduction: Reduction = 
             f"{tuple(data_log_ratio.shape)} and {tuple(noise_log_ratio.shape)}. Subtracting (n,) "
             "from a network's (n, 1) makes (n, n): squeeze the network's output first."
         )
-    exact, log_k = torch.promote_types(data.dtype, torch.float32), math.log(noise.shape[1])
-    fits = F.logsigmoid(data.to(exact) - log_k) + F.logsigmoid(log_k - noise.to(exact)).sum(1)
-    return reduce(-fits, reduction)
+    dtype, log_k = torch.promote_types(data.dtype, torch.float32), math.log(noise.shape[1])
+    log_likelihoods = F.logsigmoid(data.to(dtype) - log_k) + F.logsigmoid(
+        log_k - noise.to(dtype)
+    ).sum(1)
+    return reduce(-log_likelihoods, reduction)

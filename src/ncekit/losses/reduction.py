@@ -1,4 +1,4 @@
-"""From a loss for each row to the result that was asked for."""
+"""The `reduction` argument: the mean or the sum of each row's loss, or the losses themselves."""
 
 from typing import Literal
 

@@ -1,14 +1,6 @@
-"""Losses over many classes that score only the target and a few sampled ones.
+"""Losses over many classes that score only the target and a few sampled noise classes.
 
-All take the same arguments, and give class c the score s(c) = hidden · weight[c] + bias[c].
-
-    hidden     (..., width)
-    weight     (classes, width)
-    targets    (...)
-    noise      (k,) classes that every row shares, or (..., k), drawn with replacement from q
-    log_q      (classes,), the log of q
-    bias       (classes,)
-    reduction  "mean", "sum", or "none" for a loss of shape (...)
+Class c has the score s(c) = hidden · weight[c] + bias[c].
 """
 
 import math
@@ -18,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.losses.arguments import alike, floored, indices, shaped
+from ncekit.losses.arguments import as_indices, expand_to, floor_log, promote
 from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.reduction import Reduction, check_reduction
 
@@ -33,10 +25,27 @@ def sampled_nce(
     bias: Tensor | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """Binary NCE (Mnih and Teh, 2012), with the logit s(c) − log(k q(c)).
+    """Compute binary NCE over sampled classes (Mnih and Teh, 2012).
 
-    It is least where exp s(c) is the probability of c. Noise equal to the target stays, since
-    removing it would bias that. The module's docstring gives the arguments.
+    The logit of class c is s(c) − log(k q(c)), with s(c) = hidden · weight[c] + bias[c]. The loss
+    is least where exp s(c) is the probability of c. Noise equal to the target stays, since removing
+    it would bias that.
+
+    Args:
+        hidden: (..., width).
+        weight: (classes, width).
+        targets: (...), the true classes.
+        noise: (k,) classes that every row shares, or (..., k), drawn with replacement from q.
+        log_q: (classes,), the log of the noise distribution q.
+        bias: (classes,).
+        reduction: "mean", "sum", or "none" for a loss of shape (...).
+
+    Returns:
+        The loss in nats, reduced as asked.
+
+    >>> hidden, weight, log_q = torch.zeros(1, 8), torch.ones(4, 8), torch.full((4,), 0.25).log()
+    >>> round(sampled_nce(hidden, weight, torch.tensor([0]), torch.arange(4), log_q).item(), 4)
+    3.4657
     """
     return _loss(hidden, weight, targets, noise, log_q, bias, reduction, binary=True, remove=False)
 
@@ -50,10 +59,25 @@ def negative_sampling(
     bias: Tensor | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """word2vec's loss (Mikolov et al., 2013), with the logit s(c).
+    """Compute word2vec's negative-sampling loss (Mikolov et al., 2013).
 
-    It gives vectors, not probabilities. Noise equal to the target is skipped. The module's
-    docstring gives the arguments.
+    The logit of class c is hidden · weight[c] + bias[c], with no correction for the noise. So it
+    learns vectors, and not probabilities. Noise equal to the target is skipped.
+
+    Args:
+        hidden: (..., width).
+        weight: (classes, width).
+        targets: (...), the true classes.
+        noise: (k,) classes that every row shares, or (..., k).
+        bias: (classes,).
+        reduction: "mean", "sum", or "none" for a loss of shape (...).
+
+    Returns:
+        The loss in nats, reduced as asked.
+
+    >>> hidden, weight = torch.zeros(1, 8), torch.ones(4, 8)
+    >>> round(negative_sampling(hidden, weight, torch.tensor([0]), torch.tensor([3])).item(), 4)
+    1.3863
     """
     return _loss(hidden, weight, targets, noise, None, bias, reduction, binary=True, remove=True)
 
@@ -69,11 +93,28 @@ def sampled_softmax(
     remove_hits: bool = True,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """A softmax over the target and the noise, whose logits are s(c) − log(k q(c)).
+    """Compute the cross-entropy of a softmax over the target and the sampled noise classes.
 
-    With `remove_hits`, noise equal to the target is removed and the target's logit is plain s(c),
-    so the loss nears the full softmax's as k grows. Without, it is ranking NCE (Ma and Collins,
-    2018), whose optimum is right at any k. The module's docstring gives the other arguments.
+    The logit of class c is s(c) − log(k q(c)), with s(c) = hidden · weight[c] + bias[c].
+
+    Args:
+        hidden: (..., width).
+        weight: (classes, width).
+        targets: (...), the true classes.
+        noise: (k,) classes that every row shares, or (..., k), drawn with replacement from q.
+        log_q: (classes,), the log of the noise distribution q.
+        bias: (classes,).
+        remove_hits: Remove noise equal to the target, and give the target the plain logit s(c), so
+            that the loss nears the full softmax's as k grows. Without, the loss is ranking NCE (Ma
+            and Collins, 2018), whose optimum is right at any k.
+        reduction: "mean", "sum", or "none" for a loss of shape (...).
+
+    Returns:
+        The loss in nats, reduced as asked.
+
+    >>> hidden, weight, log_q = torch.zeros(1, 8), torch.ones(4, 8), torch.full((4,), 0.25).log()
+    >>> round(sampled_softmax(hidden, weight, torch.tensor([0]), torch.arange(4), log_q).item(), 4)
+    1.3863
     """
     return _loss(
         hidden, weight, targets, noise, log_q, bias, reduction, binary=False, remove=remove_hits
@@ -92,41 +133,42 @@ def _loss(
     binary: bool,
     remove: bool,
 ) -> Tensor:
+    """Compute any of the three losses. `remove` drops noise that equals the target."""
     check_reduction(reduction)
-    targets, noise = _checked(hidden, weight, targets, noise)
+    targets, noise = _flattened(hidden, weight, targets, noise)
     count, shared = len(targets), noise.ndim == 1
     # Each row has its own target and perhaps its own noise. One lookup makes one large gradient.
-    own = targets[:, None] if shared else torch.cat([targets[:, None], noise], 1)
-    classes = torch.cat([own.flatten(), noise]) if shared else own.flatten()
-    queries, vectors = alike(hidden.reshape(count, -1), F.embedding(classes, weight))
+    per_row = targets[:, None] if shared else torch.cat([targets[:, None], noise], 1)
+    classes = torch.cat([per_row.flatten(), noise]) if shared else per_row.flatten()
+    queries, vectors = promote(hidden.reshape(count, -1), F.embedding(classes, weight))
     offsets = queries.new_zeros(len(classes), dtype=torch.promote_types(queries.dtype, torch.float))
     if bias is not None:
-        offsets = offsets + shaped("bias", bias, weight.shape[:1], own.device)[classes]
+        offsets = offsets + expand_to("bias", bias, weight.shape[:1], per_row.device)[classes]
     if log_q is not None:
-        log_q = floored(shaped("log_q", log_q, weight.shape[:1], own.device)[classes])
+        log_q = floor_log(expand_to("log_q", log_q, weight.shape[:1], per_row.device)[classes])
         correction = log_q.to(offsets.dtype) + math.log(noise.shape[-1])
         if remove:
-            correction[: own.numel() : own.shape[1]] = 0
+            correction[: per_row.numel() : per_row.shape[1]] = 0
         offsets = offsets - correction
 
-    sizes = [own.numel(), len(classes) - own.numel()]
-    (own_vectors, keys), (own_offsets, offsets) = vectors.split(sizes), offsets.split(sizes)
-    scores = (own_vectors.view(*own.shape, -1) * queries[:, None]).sum(2, dtype=offsets.dtype)
-    scores = scores + own_offsets.view(own.shape)
+    sizes = [per_row.numel(), len(classes) - per_row.numel()]
+    (row_vectors, keys), (row_offsets, offsets) = vectors.split(sizes), offsets.split(sizes)
+    scores = (row_vectors.view(*per_row.shape, -1) * queries[:, None]).sum(2, dtype=offsets.dtype)
+    scores = scores + row_offsets.view(per_row.shape)
     if remove and not shared:
         scores = scores.masked_fill(F.pad(noise == targets[:, None], (1, 0)), -math.inf)
-    first_own = torch.full_like(targets, len(keys))
-    contrast = Contrast(queries, keys, first_own, bias=offsets, own=scores, binary=binary)
+    first_extra = torch.full_like(targets, len(keys))
+    contrast = Contrast(queries, keys, first_extra, bias=offsets, extra=scores, binary=binary)
     if remove and shared:
         contrast = contrast._replace(query_ids=targets, key_ids=noise)
     loss = evaluate(contrast, reduction)[0]
     return loss.view(hidden.shape[:-1]) if reduction == "none" else loss
 
 
-def _checked(
+def _flattened(
     hidden: Tensor, weight: Tensor, targets: Tensor, noise: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Targets (n,), and noise (k,) or (n, k)."""
+    """Check the shapes, and return targets (n,) and noise (k,) or (n, k)."""
     rows = hidden.shape[:-1]
     if weight.ndim != 2 or hidden.shape[-1:] != weight.shape[1:] or targets.shape != rows:
         raise InputError(
@@ -140,6 +182,6 @@ def _checked(
             f"Expected noise of shape (k,), or k classes for each of {tuple(rows)} targets, "
             f"got {tuple(noise.shape)}."
         )
-    targets = indices("targets", targets, len(weight), "weight").to(hidden.device).flatten()
-    noise = indices("noise", noise, len(weight), "weight").to(hidden.device)
+    targets = as_indices("targets", targets, len(weight), "weight").to(hidden.device).flatten()
+    noise = as_indices("noise", noise, len(weight), "weight").to(hidden.device)
     return targets, noise if noise.ndim == 1 else noise.flatten(0, -2)

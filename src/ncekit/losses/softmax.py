@@ -1,16 +1,19 @@
-"""Losses that pick the true key with a softmax."""
+"""InfoNCE and NT-Xent: losses that pick each query's true key with a softmax."""
+
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.losses.arguments import alike, floored, indices, positive, shaped
-from ncekit.losses.engine import Contrast
-from ncekit.losses.gathering import Group, find_group
-from ncekit.losses.picking import SameId, across, pick, with_ids
-from ncekit.losses.reduction import Reduction, check_reduction
+from ncekit.losses.arguments import as_indices, as_temperature, expand_to, floor_log, promote
+from ncekit.losses.distributed import Group, all_sum, find_group, gather_keys, joint_loss
+from ncekit.losses.engine import Contrast, evaluate
+from ncekit.losses.reduction import Reduction, check_reduction, reduce
 from ncekit.losses.stats import Stats
+
+SameId = Literal["exclude", "positive"]
 
 
 def info_nce(
@@ -30,12 +33,12 @@ def info_nce(
     distributed: bool | Group = False,
     stats: Stats | None = None,
 ) -> Tensor:
-    """InfoNCE (van den Oord, Li and Vinyals, 2018), without storing the scores.
+    """Compute the InfoNCE loss (van den Oord, Li and Vinyals, 2018) without storing the scores.
 
-    Equals `cross_entropy(queries @ keys.T / temperature, targets)`.
+    It equals `cross_entropy(queries @ keys.T / temperature, targets)`.
 
     Args:
-        queries: (..., N, width). Each index of the leading dimensions is a batch of its own.
+        queries: (..., N, width). Each index of the leading dimensions is a separate batch.
         keys: (..., M, width), or (M, width) for all of them.
         targets: (..., N), the row of `keys` that each query should pick. Default: 0, 1, 2, ...
         temperature: A positive number, or a one-element tensor, which gets its gradient.
@@ -53,6 +56,9 @@ def info_nce(
         distributed: True or a process group, to use the `keys` of every process.
         stats: Gets the accuracy and the information bound added to it.
 
+    Returns:
+        The loss in nats, reduced as asked.
+
     >>> round(info_nce(torch.eye(3), torch.eye(3), temperature=0.5).item(), 4)
     0.2395
     """
@@ -62,37 +68,38 @@ def info_nce(
         raise InputError("symmetric=True needs one key for each query, in order, and no targets.")
     if not in_batch and (negatives is None or same_id == "positive" or symmetric):
         raise InputError("in_batch=False needs negatives, one positive and one direction.")
-    queries, keys = alike(queries, keys)
+    queries, keys = promote(queries, keys)
     if cosine:
-        queries, keys = _unit(queries), _unit(keys)
+        queries, keys = _normalise(queries), _normalise(keys)
     rows, count = queries.shape[:-1], keys.shape[-2]
-    contrast = Contrast(queries, keys, _targets(targets, rows, keys), positive(temperature))
+    contrast = Contrast(queries, keys, _targets(targets, rows, keys), as_temperature(temperature))
 
-    shared, own = _split(negatives, queries, keys, cosine)
+    shared, per_query = _split_negatives(negatives, queries, keys, cosine)
     size = (*keys.shape[:-2], count + (0 if shared is None else shared.shape[-2]))
-    if own is not None:
+    if per_query is not None:
         if log_q is not None:
             raise InputError("log_q can't correct negatives of each query. See sampled_softmax.")
-        scores = (own @ queries[..., None])[..., 0].to(contrast.exact) / contrast.temperature
-        contrast = contrast._replace(own=scores)
+        scores = (per_query @ queries[..., None])[..., 0].to(contrast.sum_dtype)
+        contrast = contrast._replace(extra=scores / contrast.temperature)
     if queries.ndim > keys.ndim:
-        contrast = _as_one_batch(contrast)
-    bias = None if log_q is None else -floored(shaped("log_q", log_q, size, keys.device))
+        contrast = contrast.map_fields(("queries", "extra"), lambda x: x.flatten(0, -2))
+        contrast = contrast._replace(targets=contrast.targets.flatten())
+    bias = None if log_q is None else -floor_log(expand_to("log_q", log_q, size, keys.device))
     if ids is not None:
-        ids = shaped("ids", ids, size, keys.device)
-        contrast = with_ids(contrast, ids[..., :count], same_id)
-    reverse = contrast._replace(queries=keys, keys=queries, own=None) if symmetric else None
+        ids = expand_to("ids", ids, size, keys.device)
+        contrast = _with_ids(contrast, ids[..., :count], same_id)
+    reverse = contrast._replace(queries=keys, keys=queries, extra=None) if symmetric else None
     if bias is not None:
         contrast = contrast._replace(bias=bias[..., :count])
     if not in_batch:
         contrast = contrast._replace(excluded=torch.ones_like(keys[..., 0], dtype=torch.bool))
 
-    contrast = across(contrast, group)
+    contrast = gather_keys(contrast, group)
     if shared is not None:
-        contrast = _extended(contrast, shared, count, bias, ids)
-    loss = pick(contrast, reduction, group, stats)
+        contrast = _append_negatives(contrast, shared, count, bias, ids)
+    loss = _loss(contrast, reduction, group, stats)
     if reverse is not None:
-        loss = (loss + pick(across(reverse, group), reduction, group, stats)) / 2
+        loss = (loss + _loss(gather_keys(reverse, group), reduction, group, stats)) / 2
     return loss.view(rows) if reduction == "none" else loss
 
 
@@ -107,11 +114,23 @@ def nt_xent(
     distributed: bool | Group = False,
     stats: Stats | None = None,
 ) -> Tensor:
-    """SimCLR's loss (Chen et al., 2020): by cosine, each view picks its twin among all the others.
+    """Compute SimCLR's NT-Xent loss (Chen et al., 2020) on two views of a batch.
 
-    `first` and `second` are (..., N, width), and `ids` (..., N). With `reduction="none"` the loss
-    is (..., 2N), `first`'s rows first. The other arguments are those of `info_nce`. Labels as `ids`
-    with `same_id="positive"` give the supervised contrastive loss.
+    By cosine similarity, each view picks the other view of its example among all other views.
+
+    Args:
+        first: (..., N, width), one view of each example.
+        second: (..., N, width), the other view.
+        temperature: A positive number, or a one-element tensor, which gets its gradient.
+        reduction: "mean", "sum", or "none" for a loss of shape (..., 2N), `first`'s rows first.
+        ids: (..., N), a whole number for each example.
+        same_id: Other views with the same id are left out ("exclude"), or are all positives
+            ("positive"). With labels as `ids`, the latter is the supervised contrastive loss.
+        distributed: True or a process group, to use the views of every process.
+        stats: Gets the accuracy and the information bound added to it.
+
+    Returns:
+        The loss in nats, reduced as asked.
 
     >>> round(nt_xent(torch.eye(2), torch.eye(2)).item(), 4)
     0.2395
@@ -121,13 +140,59 @@ def nt_xent(
         shapes = f"{tuple(first.shape)} and {tuple(second.shape)}"
         raise InputError(f"Expected two views of one shape, (..., N, width), got {shapes}.")
     _check(first, second, reduction, same_id, group)
-    views = _unit(torch.cat(alike(first, second), -2))
+    views = _normalise(torch.cat(promote(first, second), -2))
     selves = _targets(None, views.shape[:-1], views)
-    twins = selves.roll(first.shape[-2], -1)
+    partners = selves.roll(first.shape[-2], -1)
     if ids is not None:
-        ids = shaped("ids", ids, first.shape[:-1], views.device).tile(2)
-    contrast = Contrast(views, views, twins, positive(temperature), selves=selves)
-    return pick(across(with_ids(contrast, ids, same_id), group), reduction, group, stats)
+        ids = expand_to("ids", ids, first.shape[:-1], views.device).tile(2)
+    contrast = Contrast(views, views, partners, as_temperature(temperature), self_keys=selves)
+    return _loss(gather_keys(_with_ids(contrast, ids, same_id), group), reduction, group, stats)
+
+
+def _loss(
+    contrast: Contrast, reduction: Reduction, group: Group | None, stats: Stats | None
+) -> Tensor:
+    """Return the loss of all processes' batch or, with no reduction, of this process's queries."""
+    local = "sum" if reduction == "mean" and (group is not None or stats is not None) else reduction
+    loss, tallies = evaluate(contrast, local, tally=stats is not None)
+    if contrast.keep_same_id:
+        loss = loss + reduce(_target_margin(contrast), local)
+    if stats is not None and tallies is not None:
+        stats._add(loss, tallies, group)
+    if local != reduction:
+        loss = loss / all_sum(torch.full_like(loss, contrast.targets.numel()), group)
+    return loss if reduction == "none" else joint_loss(loss, group)
+
+
+def _target_margin(contrast: Contrast) -> Tensor:
+    """Return the target's score less the mean score of all positives, (..., N).
+
+    Added to the target's loss, it gives the mean of the positives' losses (Khosla et al., 2020).
+    Scores are linear in the keys, so one sum of keys for each id is enough.
+    """
+    assert contrast.key_ids is not None
+    ids, keys = contrast.key_ids.contiguous(), contrast.keys.to(contrast.sum_dtype)
+    bias = torch.zeros_like(keys[..., 0]) if contrast.bias is None else contrast.bias.to(keys.dtype)
+    terms = F.pad(torch.cat([keys, bias[..., None]], -1), (0, 1), value=1)
+    slots = torch.searchsorted(ids.sort().values, ids)
+    sums = torch.zeros_like(terms).scatter_add(-2, slots[..., None].expand_as(terms), terms)
+
+    def rows(table: Tensor, places: Tensor) -> Tensor:
+        return table.gather(-2, places[..., None].expand(*places.shape, table.shape[-1]))
+
+    positives = rows(sums, slots.gather(-1, contrast.targets))
+    if contrast.self_keys is not None:
+        positives = positives - rows(terms, contrast.self_keys)
+    margin = rows(terms, contrast.targets) - positives / positives[..., -1:]
+    return (contrast.queries * margin[..., :-2]).sum(-1) / contrast.temperature + margin[..., -2]
+
+
+def _with_ids(contrast: Contrast, ids: Tensor | None, same_id: SameId) -> Contrast:
+    """Give the keys `ids`, and each query the id of its target."""
+    if ids is None:
+        return contrast
+    per_query = ids.gather(-1, contrast.targets)
+    return contrast._replace(query_ids=per_query, key_ids=ids, keep_same_id=same_id == "positive")
 
 
 def _check(
@@ -146,58 +211,56 @@ def _check(
     check_reduction(reduction)
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    """Lengths are float32 at least, where half precision would overflow or divide 0 by 0."""
-    exact = torch.promote_types(vectors.dtype, torch.float32)
-    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True, dtype=exact)
+def _normalise(vectors: Tensor) -> Tensor:
+    """Scale vectors to length 1.
+
+    Lengths are float32 at least, where half precision would overflow or divide 0 by 0.
+    """
+    dtype = torch.promote_types(vectors.dtype, torch.float32)
+    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True, dtype=dtype)
     return torch.div(vectors, lengths.masked_fill(lengths == 0, 1)).to(vectors.dtype)
 
 
 def _targets(targets: Tensor | None, rows: torch.Size, keys: Tensor) -> Tensor:
+    """Return the targets in the shape `rows`. By default, query i has key i."""
     count = keys.shape[-2]
     if targets is not None:
-        return shaped("targets", indices("targets", targets, count, "keys"), rows, keys.device)
+        return expand_to(
+            "targets", as_indices("targets", targets, count, "keys"), rows, keys.device
+        )
     if rows[-1] > count:
         raise InputError(f"{rows[-1]} queries have only {count} keys. Give targets.")
     targets = torch.arange(rows[-1], device=keys.device)
     return targets.expand(rows) if len(rows) > 1 else targets
 
 
-def _split(
+def _split_negatives(
     negatives: Tensor | None, queries: Tensor, keys: Tensor, cosine: bool
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Negatives that are shared, and those of each query."""
+    """Return (shared negatives, negatives of each query). At least one of them is None."""
     if negatives is None:
         return None, None
-    lead, width = negatives.shape[:-2], queries.shape[-1]
+    leading, width = negatives.shape[:-2], queries.shape[-1]
     if (
         negatives.ndim < 2
         or negatives.shape[-1] != width
-        or (lead not in ((), keys.shape[:-2], queries.shape[:-1]))
+        or (leading not in ((), keys.shape[:-2], queries.shape[:-1]))
     ):
         each = ", ".join(map(str, queries.shape[:-1]))
         raise InputError(
             f"Expected negatives of shape (K, {width}) or ({each}, K, {width}), "
             f"got {tuple(negatives.shape)}."
         )
-    negatives = (_unit(negatives) if cosine else negatives).to(keys.dtype)
-    if lead == queries.shape[:-1]:
+    negatives = (_normalise(negatives) if cosine else negatives).to(keys.dtype)
+    if leading == queries.shape[:-1]:
         return None, negatives
     return negatives.expand(*keys.shape[:-2], -1, -1), None
 
 
-def _as_one_batch(contrast: Contrast) -> Contrast:
-    return contrast._replace(
-        queries=contrast.queries.flatten(0, -2),
-        targets=contrast.targets.flatten(),
-        own=None if contrast.own is None else contrast.own.flatten(0, -2),
-    )
-
-
-def _extended(
+def _append_negatives(
     contrast: Contrast, negatives: Tensor, first: int, bias: Tensor | None, ids: Tensor | None
 ) -> Contrast:
-    """With `negatives` after its keys. Their part of `bias` and `ids` starts at `first`."""
+    """Append `negatives` to the keys. Their part of `bias` and `ids` starts at `first`."""
 
     def joined(known: Tensor | None, given: Tensor | None) -> Tensor | None:
         return (

@@ -1,15 +1,18 @@
-"""Figures that come from a loss's own pass over the scores."""
+"""Accuracy and the information bound, collected during a loss's pass over the scores."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from ncekit.losses.gathering import Group, total
+from ncekit.losses.distributed import Group, all_sum
 
 
 class Stats:
-    """Means over all queries of the calls that it was given to, as `stats=`.
+    """Collects the accuracy and the information bound of the losses that it is passed to.
+
+    Pass it as `stats=`. Its properties are means over all queries of those calls, and NaN before
+    the first call.
 
     >>> from ncekit.losses import info_nce
     >>> loss = info_nce(torch.eye(4), torch.eye(4), temperature=0.01, stats=(stats := Stats()))
@@ -22,17 +25,17 @@ class Stats:
 
     @property
     def accuracy(self) -> float:
-        """How often the best candidate is a positive. Equal scores count as chance."""
+        """The share of queries whose best candidate is a positive. Ties count as chance."""
         return self._mean(0)
 
     @property
     def bound(self) -> float:
-        """log(candidates) − loss, in nats: a bound on information if negatives are independent."""
+        """log(candidates) − loss in nats, which bounds information if negatives are independent."""
         return self._mean(1)
 
     @property
     def candidates(self) -> float:
-        """How many a query has, its positive included."""
+        """The mean number of candidates that a query has, its positive included."""
         return self._mean(2)
 
     def __repr__(self) -> str:
@@ -40,10 +43,10 @@ class Stats:
         return f"Stats({figures}, candidates={self.candidates:g})"
 
     def _add(self, loss: Tensor, tallies: Tensor, group: Group | None) -> None:
-        """`loss` sums to the total of the rows that `tallies` describes."""
+        """Add a call's figures. `loss` sums to the total of the rows that `tallies` describes."""
         right, sizes = tallies.to(torch.float32 if tallies.is_mps else torch.float64).unbind(-1)
         bound = sizes.log().sum() - loss.sum()
-        sums = total(torch.stack([right.sum(), bound, sizes.sum(), (sizes > 0).sum()]), group)
+        sums = all_sum(torch.stack([right.sum(), bound, sizes.sum(), (sizes > 0).sum()]), group)
         self._sums = sums if self._sums is None else self._sums + sums
 
     def _mean(self, place: int) -> float:

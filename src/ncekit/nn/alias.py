@@ -10,7 +10,10 @@ BASE = 1 << 21
 
 
 class Alias(nn.Module):
-    """Its tables are whole numbers, so that no change of precision costs a rare class its share."""
+    """Draws classes from a fixed distribution. Call it with the shape of the sample.
+
+    Its tables are whole numbers, so that no change of precision costs a rare class its share.
+    """
 
     keep: Tensor
     other: Tensor
@@ -18,9 +21,8 @@ class Alias(nn.Module):
     def __init__(self, probabilities: NDArray[np.float64]) -> None:
         super().__init__()
         keep, other = alias_table(probabilities)
-        self.register_buffer(
-            "keep", torch.tensor((keep * BASE**2).astype(np.int64)), persistent=False
-        )
+        thresholds = (keep * BASE**2).astype(np.int64)
+        self.register_buffer("keep", torch.tensor(thresholds), persistent=False)
         self.register_buffer("other", torch.tensor(other), persistent=False)
 
     def forward(self, *shape: int) -> Tensor:
@@ -33,7 +35,7 @@ class Alias(nn.Module):
 def alias_table(
     probabilities: NDArray[np.float64],
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """For each class's slot, the share that it keeps, and the class that gets the rest.
+    """Return the share that each class's slot keeps, and the class that gets the rest.
 
     The heavy classes fill the light ones' slots in turn. One that gives too much is then light
     itself, and the next fills it. Running sums find all those turns at once.

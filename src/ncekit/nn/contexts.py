@@ -1,4 +1,4 @@
-"""The causal context: latents (batch, time, channels) to contexts (batch, time, width)."""
+"""The causal context network, from latents (batch, time, channels) to contexts."""
 
 import math
 from functools import lru_cache
@@ -30,13 +30,14 @@ class Recurrent(nn.Module):
         self.state_width = self.cell_state + steady + 1
 
     def forward(self, latents: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the contexts (batch, time, width), and the state to continue from."""
         if state is None:
             state = latents.new_zeros(len(latents), self.state_width, dtype=torch.float32)
         hidden, totals = state[:, : self.cell_state], state[:, self.cell_state :]
         if len(latents) > 1 or torch.is_grad_enabled():
             contexts, hidden = self._recur(latents, hidden)
         elif latents.shape[1] <= FEW_FRAMES and isinstance(self.cell, nn.LSTM):
-            contexts, hidden = _few_steps(self.cell, latents[0], hidden[0])
+            contexts, hidden = _unrolled_lstm(self.cell, latents[0], hidden[0])
         else:
             contexts, hidden = in_lanes(self._recur, latents, hidden)
         if self.steady is not None:
@@ -45,11 +46,11 @@ class Recurrent(nn.Module):
             contexts = torch.cat([contexts, means], 2)
         return contexts, torch.cat([hidden, totals], 1).float()
 
-    def inherited(self, state: Tensor) -> Tensor:
-        """A state for the next training batch to start from.
+    def next_initial_state(self, state: Tensor) -> Tensor:
+        """Return the state that the next training batch starts from.
 
-        Half of the rows start where an unrelated window ended. The cell so meets the states of a
-        long run, and learns to let go of them.
+        Half of the rows start where an unrelated window ended. The cell so sees the states of a
+        long run, and learns to forget them.
         """
         keep = torch.rand(len(state), 1, device=state.device) < 0.5
         cell = state[:, : self.cell_state].detach() * keep
@@ -63,24 +64,30 @@ class Recurrent(nn.Module):
         return contexts, torch.cat(parts, 2)[0]
 
 
-def _few_steps(cell: nn.LSTM, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """The LSTM by its equations. The fused one is slower: it repacks its weights at each call."""
+def _unrolled_lstm(cell: nn.LSTM, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """Run an LSTM by its equations, for a few frames of one sequence.
+
+    The fused one is slower there, since it repacks its weights at each call.
+    """
     inputs, recurrent, *biases = cell.all_weights[0]
     (hidden, memory), outputs = state.chunk(2), []
     for gates in F.linear(latents, inputs, biases[0] + biases[1]).unbind():
         gates = gates.addmv_(recurrent, hidden).view(4, -1)
-        admit, keep, _, show = gates.sigmoid().unbind()
-        memory = (keep * memory).addcmul_(admit, gates[2].tanh())
-        outputs.append(hidden := memory.tanh().mul_(show))
+        input_gate, forget_gate, _, output_gate = gates.sigmoid().unbind()
+        memory = (forget_gate * memory).addcmul_(input_gate, gates[2].tanh())
+        outputs.append(hidden := memory.tanh().mul_(output_gate))
     return torch.stack(outputs)[None], torch.cat([hidden, memory])[None]
 
 
 def running_mean(x: Tensor, totals: Tensor, decay: float) -> tuple[Tensor, Tensor]:
-    """Of (batch, time, width). `totals` holds the faded sums so far, and then their faded count."""
+    """Return the exponential moving average of x (batch, time, width), and the new `totals`.
+
+    `totals` is (batch, width + 1): the decayed sums so far, and then their decayed count.
+    """
     means = []
     for chunk in F.pad(x, (0, 1), value=1.0).split(CHUNK, 1):
-        weights, fading = _fading(chunk.shape[1], decay, x.device)
-        sums = weights @ chunk + fading * totals[:, None]
+        weights, carried = _decay_weights(chunk.shape[1], decay, x.device)
+        sums = weights @ chunk + carried * totals[:, None]
         means.append(sums[..., :-1] / sums[..., -1:])
         totals = sums[:, -1]
     return torch.cat(means, 1), totals
@@ -88,7 +95,7 @@ def running_mean(x: Tensor, totals: Tensor, decay: float) -> tuple[Tensor, Tenso
 
 @lru_cache(2 * CHUNK)
 @torch.inference_mode(False)
-def _fading(size: int, decay: float, device: torch.device) -> tuple[Tensor, Tensor]:
-    """What each frame of a chunk keeps of the others, and of the totals before the chunk."""
+def _decay_weights(size: int, decay: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return each frame's weights on a chunk's frames, and on the totals before the chunk."""
     lags = torch.arange(size, device=device)
     return (decay ** (lags[:, None] - lags).abs()).tril(), decay ** (lags[:, None] + 1)

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ncekit.errors import InputError
-from ncekit.losses.arguments import alike
+from ncekit.losses.arguments import promote
+from ncekit.losses.distributed import Group, RowCounts, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
-from ncekit.losses.gathering import Group, Shares, find_group, joint, total
-from ncekit.losses.picking import across
 from ncekit.losses.stats import Stats
 from ncekit.settings.cpc import NegativesFrom
 from ncekit.settings.rules import Between, check
@@ -21,19 +20,20 @@ STEADY_WEIGHT = 0.15
 
 
 def steady_width(width: int) -> int:
-    """How many of a context's last channels are for what stays the same."""
+    """Return how many of a context's last channels are for what stays the same."""
     return max(1, min(32, width // 4))
 
 
 class CPCLoss(nn.Module):
-    """InfoNCE for picking z[t + k] by its score z · f_k(c[t]), for k from 1 to `horizon`.
+    """The loss of contrastive predictive coding, with the predictors that it trains.
 
-    From van den Oord, Li and Vinyals (2018). The result is the mean over all predictions, in nats.
+    It is InfoNCE for picking z[t + k] by its score z · f_k(c[t]), for k from 1 to `horizon`.
+    The method is that of van den Oord, Li and Vinyals (2018).
 
     Args:
         context_width: Channels of the contexts c.
         latent_width: Channels of the latents z.
-        horizon: Frames ahead. Each has its own predictor f_k.
+        horizon: How many frames ahead to predict. Each has its own predictor f_k.
         negatives_from: "window" is the query's own row of the batch, "recording" the rows of its
             recording, and "batch" every row. "mixed" adds to "window" a second task: the context's
             last 32 channels (at most a quarter) pick their own row's z[t + horizon] among all rows.
@@ -80,7 +80,7 @@ class CPCLoss(nn.Module):
         self.predictors = (
             _small_linear(context_width, horizon * latent_width)
             if predictor is None
-            else _Copies(predictor, horizon)
+            else _PredictorCopies(predictor, horizon)
         )
         self.steady_predictor = (
             _small_linear(steady_width(context_width), latent_width)
@@ -89,7 +89,7 @@ class CPCLoss(nn.Module):
         )
         self.action_width = action_width
         self.consequences = (
-            _Consequences(context_width, action_width, latent_width) if action_width else None
+            _ActionEffects(context_width, action_width, latent_width) if action_width else None
         )
 
     def forward(
@@ -103,9 +103,11 @@ class CPCLoss(nn.Module):
         actions: Tensor | None = None,
         stats: Stats | None = None,
     ) -> Tensor:
-        """The loss of contexts and latents, both (batch, time, width).
+        """Compute the loss of predicting each row's future latents from its contexts.
 
         Args:
+            contexts: (batch, time, context_width). Each must depend on no later frame.
+            latents: (batch, time, latent_width).
             mask: (batch, time), False at padding.
             recordings: (batch,), the same number for rows from the same recording. By default
                 each row is its own recording.
@@ -114,6 +116,9 @@ class CPCLoss(nn.Module):
             actions: (batch, time, action_width), each taken after its frame was seen. Make
                 discrete ones one-hot.
             stats: Collects the accuracy of the predictions.
+
+        Returns:
+            The mean loss over all predictions, in nats.
         """
         self._check(contexts, latents, mask, recordings, episode_starts, actions)
         if stats is not None and self.objective == "nce":
@@ -140,17 +145,17 @@ class CPCLoss(nn.Module):
             predictions = predictions + self.consequences(contexts[:, :-1], taken)
         group = find_group(self.distributed)
         keys, excluded = self._candidates(latents, mask, recordings, group)
-        queries, keys = alike(predictions.flatten(1, 2), keys)
+        queries, keys = promote(predictions.flatten(1, 2), keys)
         contrast = Contrast(queries, keys, targets.flatten().expand(batch, -1), excluded=excluded)
-        loss = self._mean(contrast, counted.flatten(1), group, self.num_noise, stats)
+        loss = self._mean_loss(contrast, counted.flatten(1), group, self.num_noise, stats)
         if self.steady_predictor is not None:
             ahead = min(self.horizon, time - 1)
-            contrast = across(self._steady(contexts, latents, mask, ahead), group)
+            contrast = gather_keys(self._steady_task(contexts, latents, mask, ahead), group)
             farthest = counted[:, : time - ahead, ahead - 1].T
-            loss = loss + STEADY_WEIGHT * self._mean(contrast, farthest, group)
-        return joint(loss, group)
+            loss = loss + STEADY_WEIGHT * self._mean_loss(contrast, farthest, group)
+        return joint_loss(loss, group)
 
-    def _mean(
+    def _mean_loss(
         self,
         contrast: Contrast,
         counted: Tensor,
@@ -158,21 +163,24 @@ class CPCLoss(nn.Module):
         drawn: int | None = None,
         stats: Stats | None = None,
     ) -> Tensor:
-        """This process's part of the mean loss. If none are `drawn`, all other keys are noise."""
+        """Return this process's part of the mean loss over the `counted` queries.
+
+        `drawn` is the number of negatives that were drawn. With None, all other keys are negatives.
+        """
         if self.objective == "nce":
             assert contrast.excluded is not None
             negatives = (~contrast.excluded).sum(-1, keepdim=True) - int(drawn is None)
-            bias = -negatives.clamp(min=1).to(contrast.exact).log().expand_as(contrast.excluded)
+            bias = -negatives.clamp(min=1).to(contrast.sum_dtype).log().expand_as(contrast.excluded)
             contrast = contrast._replace(bias=bias, binary=True)
-        count = total(counted.sum(), group).clamp(min=1)
-        weights = counted.to(contrast.exact) / count
+        count = all_sum(counted.sum(), group).clamp(min=1)
+        weights = counted.to(contrast.sum_dtype) / count
         loss, tallies = evaluate(contrast, "sum", weights, tally=stats is not None)
         if stats is not None and tallies is not None:
             stats._add(loss.detach() * count, tallies[counted], group)
         return loss
 
     def _predict(self, contexts: Tensor) -> Tensor:
-        """(..., context_width) to (..., horizon, latent_width)."""
+        """Predict (..., horizon, latent_width) from contexts (..., context_width)."""
         predictions: Tensor = self.predictors(contexts)
         if predictions.shape[-1] != self.horizon * self.latent_width:
             raise InputError(
@@ -182,7 +190,7 @@ class CPCLoss(nn.Module):
         return torch.unflatten(predictions, -1, (self.horizon, self.latent_width))
 
     def _predict_steady(self, contexts: Tensor) -> Tensor:
-        """(..., context_width) to (..., latent_width). Zero unless the negatives are mixed."""
+        """Predict (..., latent_width) from the steady channels. Zero unless negatives are mixed."""
         if self.steady_predictor is None:
             return contexts.new_zeros(*contexts.shape[:-1], self.latent_width)
         steady: Tensor = self.steady_predictor(contexts[..., -steady_width(self.context_width) :])
@@ -191,29 +199,29 @@ class CPCLoss(nn.Module):
     def _candidates(
         self, latents: Tensor, mask: Tensor, recordings: Tensor, group: Group | None
     ) -> tuple[Tensor, Tensor]:
-        """Each row's keys, which begin with its own frames, and which of them aren't negatives."""
+        """Return each row's keys, which begin with its frames, and which aren't negatives."""
         if self.num_noise is None:
             return latents, ~mask
         source, real = latents, mask
         if self.negatives_from == "batch":
             if group is not None:
-                shares = Shares.of(latents, 0, group)
-                source, real = shares.gather(latents, 0), shares.gather(mask, 0)
+                counts = RowCounts.of(latents, 0, group)
+                source, real = counts.gather(latents, 0), counts.gather(mask, 0)
             allowed = mask.new_ones(len(latents), len(source))
         elif self.negatives_from == "recording":
             allowed = recordings[:, None] == recordings
         else:
             allowed = torch.eye(len(latents), device=latents.device)
-        noise = _draw(source, real, allowed, self.num_noise)
+        noise = _draw_negatives(source, real, allowed, self.num_noise)
         excluded = torch.cat([torch.ones_like(mask), mask.new_zeros(noise.shape[:2])], 1)
         return torch.cat([latents, noise], 1), excluded
 
-    def _steady(self, contexts: Tensor, latents: Tensor, mask: Tensor, ahead: int) -> Contrast:
-        """At each time, each row picks its own future among those of all rows."""
+    def _steady_task(self, contexts: Tensor, latents: Tensor, mask: Tensor, ahead: int) -> Contrast:
+        """Make the contrast in which each row, at each time, picks its future among all rows'."""
         queries = self._predict_steady(contexts[:, :-ahead]).transpose(0, 1)
         keys, real = latents[:, ahead:].transpose(0, 1), mask[:, ahead:].T
         rows = torch.arange(len(latents), device=latents.device).expand_as(real)
-        return Contrast(*alike(queries, keys), rows, excluded=~real)
+        return Contrast(*promote(queries, keys), rows, excluded=~real)
 
     def _check(
         self,
@@ -243,8 +251,8 @@ class CPCLoss(nn.Module):
             raise InputError(f"Prediction needs a row of two frames or more, got {size}.")
 
 
-class _Consequences(nn.Module):
-    """What actions add to each prediction: a small recurrence, from the context through them."""
+class _ActionEffects(nn.Module):
+    """A small RNN from the context through the actions, whose outputs add to the predictions."""
 
     def __init__(self, context_width: int, action_width: int, width: int) -> None:
         super().__init__()
@@ -255,13 +263,15 @@ class _Consequences(nn.Module):
         nn.init.normal_(self.recurrence.get_parameter("weight_ih_l0"), std=0.5)
 
     def forward(self, contexts: Tensor, actions: Tensor) -> Tensor:
-        """From (batch, time, width) and (batch, time, horizon, action_width)."""
+        """Take contexts (batch, time, width) and actions (batch, time, horizon, action_width)."""
         first = self.start(contexts).flatten(0, 1)[None]
         states = self.recurrence(actions.flatten(0, 1).transpose(0, 1), first)[0]
         return torch.unflatten(self.end(states).transpose(0, 1), 0, contexts.shape[:2])
 
 
-class _Copies(nn.ModuleList):
+class _PredictorCopies(nn.ModuleList):
+    """One copy of a user's predictor for each frame ahead, with their outputs side by side."""
+
     def __init__(self, module: nn.Module, count: int) -> None:
         super().__init__(copy.deepcopy(module) for _ in range(count))
 
@@ -270,14 +280,14 @@ class _Copies(nn.ModuleList):
 
 
 def _small_linear(inputs: int, outputs: int) -> nn.Linear:
-    """A linear map whose first scores are near 0, so that the loss starts at log N."""
+    """Make a linear map whose first scores are near 0, so that the loss starts at log N."""
     linear = nn.Linear(inputs, outputs, bias=False)
     nn.init.normal_(linear.weight, std=0.1 / inputs**0.5)
     return linear
 
 
-def _draw(latents: Tensor, mask: Tensor, allowed: Tensor, count: int) -> Tensor:
-    """For each row of `allowed`, `count` real frames from the rows of `latents` that it allows."""
+def _draw_negatives(latents: Tensor, mask: Tensor, allowed: Tensor, count: int) -> Tensor:
+    """Draw `count` unpadded frames for each row of `allowed`, from the rows that it allows."""
     # Draw a row by its number of real frames, then one of those frames.
     sizes, real_first = mask.sum(1), (~mask).byte().argsort(dim=1, stable=True)
     drawn = (allowed * (sizes + 1e-9)).multinomial(count, replacement=True)

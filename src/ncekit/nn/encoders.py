@@ -1,4 +1,4 @@
-"""Encoders: frames (batch, time, channels) to latents (batch, time, width)."""
+"""The encoder from frames (batch, time, channels) to latents (batch, time, width)."""
 
 from torch import nn
 

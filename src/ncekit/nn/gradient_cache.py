@@ -1,4 +1,4 @@
-"""An encoder whose batch needn't fit in memory."""
+"""Gradient caching: training an encoder on a batch that doesn't fit in memory."""
 
 from contextlib import nullcontext
 from typing import Annotated, Any
@@ -16,7 +16,10 @@ class GradientCache(nn.Module):
 
     The backward pass runs each chunk again, with the same dropout and autocast. So the loss sees
     the whole batch, and memory holds one chunk's activations. Batch norm sees a chunk as its batch.
-    Every tensor argument is split along its first dimension.
+
+    Args:
+        encoder: A module that returns one tensor, with a row for each row of its inputs.
+        chunk_size: How many rows the encoder takes at once.
 
     >>> GradientCache(nn.Linear(4, 2), chunk_size=32)(torch.ones(100, 4)).shape
     torch.Size([100, 2])
@@ -28,6 +31,15 @@ class GradientCache(nn.Module):
         self.encoder, self.chunk_size = encoder, chunk_size
 
     def forward(self, *inputs: Any, **named: Any) -> Tensor:
+        """Encode a batch in chunks.
+
+        Args:
+            *inputs: The encoder's arguments. Every tensor is split along its first dimension.
+            **named: Its keyword arguments, which are split likewise.
+
+        Returns:
+            The encoder's outputs for the whole batch.
+        """
         tensors = [x for x in (*inputs, *named.values()) if isinstance(x, Tensor)]
         if len(sizes := {x.shape[:1] for x in tensors}) != 1 or sizes == {()}:
             shapes = [tuple(x.shape) for x in tensors]
@@ -42,7 +54,7 @@ class GradientCache(nn.Module):
                     list(named),
                     *parts,
                     use_reentrant=False,
-                    context_fn=lambda: (nullcontext(), _Replaying(self.encoder)),
+                    context_fn=lambda: (nullcontext(), _CopiedBuffers(self.encoder)),
                 )
             )
         return torch.cat(chunks)
@@ -56,8 +68,8 @@ class GradientCache(nn.Module):
         return output.clone()
 
 
-class _Replaying:
-    """Gives the second run copies of the buffers, so that running statistics count a chunk once."""
+class _CopiedBuffers:
+    """Gives a chunk's second run copies of the buffers, so that batch norm counts it once."""
 
     def __init__(self, encoder: nn.Module) -> None:
         self.encoder = encoder

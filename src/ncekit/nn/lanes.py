@@ -11,10 +11,11 @@ LANE, WARM_UP, MIN_LANES, TOLERANCE = 1024, 256, 4, 1e-5
 
 
 def in_lanes(recur: Recurrence, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """What `recur(inputs, state)` gives for a batch of one, to within rounding.
+    """Compute `recur(inputs, state)` for a batch of one, by cutting it into parallel lanes.
 
-    A trained cell soon forgets, so each lane's first state is guessed from the frames just before
-    it. A lane whose guess isn't where the lane before it ended is run again, until all agree.
+    The result is the same to within rounding. A trained cell soon forgets, so each lane's first
+    state is guessed from the frames just before it. A lane whose guess isn't where the lane before
+    it ended is run again, until all agree.
     """
     count = inputs.shape[1] // LANE
     if count < MIN_LANES:

@@ -9,7 +9,7 @@ from ncekit.nn.nce_linear import NCELinear
 
 
 class LanguageNetwork(nn.Module):
-    """Token numbers (batch, time) to what `head` takes. Its weights are also the word vectors."""
+    """An LSTM from tokens (batch, time) to `head`'s input. Its word vectors are tied to `head`."""
 
     def __init__(self, head: NCELinear) -> None:
         super().__init__()
@@ -24,19 +24,23 @@ class LanguageNetwork(nn.Module):
     def forward(
         self, ids: Tensor, state: Tensor | None = None, dropout: float = 0.0
     ) -> tuple[Tensor, Tensor]:
-        """Dropout takes whole words, and the same numbers at every time."""
+        """Return the hidden states, and the recurrent state to continue from.
+
+        Dropout removes whole words, and the same channels at every time.
+        """
         words = F.embedding(ids, self.head.weight, sparse=self.head.sparse)
         words = F.layer_norm(words, words.shape[2:])
         if dropout:
-            words = words * _mask(words[:, :1], dropout) * _mask(words[..., :1], dropout / 4)
+            words = words * _dropout_mask(words[:, :1], dropout)
+            words = words * _dropout_mask(words[..., :1], dropout / 4)
         contexts, after = self.context(words, state)
-        return self.output(
-            contexts * _mask(contexts[:, :1], dropout) if dropout else contexts
-        ), after
+        if dropout:
+            contexts = contexts * _dropout_mask(contexts[:, :1], dropout)
+        return self.output(contexts), after
 
 
 class LanguageObjective(nn.Module):
-    """In training, each row of a batch goes on from the same row of the last."""
+    """The loss of the next token. In training, each row continues that row of the last batch."""
 
     state: Tensor
 
@@ -46,14 +50,13 @@ class LanguageObjective(nn.Module):
         self.register_buffer("state", torch.zeros(batch_size, network.context.state_width))
 
     def forward(self, ids: Tensor, dropout: Tensor) -> Tensor:
-        hidden, state = self.network(
-            ids[:, :-1], self.state if self.training else None, float(dropout)
-        )
+        before = self.state if self.training else None
+        hidden, state = self.network(ids[:, :-1], before, float(dropout))
         if self.training:
             self.state = state.detach()
         loss: Tensor = self.network.head(hidden, ids[:, 1:])
         return loss
 
 
-def _mask(like: Tensor, dropout: float) -> Tensor:
+def _dropout_mask(like: Tensor, dropout: float) -> Tensor:
     return F.dropout(torch.ones_like(like), dropout)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from ncekit.errors import InputError
 from ncekit.losses import sampled_nce, sampled_softmax
-from ncekit.losses.arguments import alike, indices
+from ncekit.losses.arguments import as_indices, promote
 from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.engine.products import exp_, product
 from ncekit.losses.reduction import Reduction, check_reduction
@@ -20,24 +20,28 @@ from ncekit.nn.alias import Alias
 from ncekit.settings.rules import Between, check
 from ncekit.settings.text import Objective
 
-Named = Literal["unigram", "log-uniform", "uniform"]
+NoiseName = Literal["unigram", "log-uniform", "uniform"]
 ROWS, SCORES = 512, 1 << 21
 
 
 class NCELinear(nn.Module):
-    """A linear layer with its softmax loss, in a time that doesn't grow with the classes.
+    """A linear layer and its softmax loss, which trains in a time independent of the classes.
 
     Class c scores s(c) = hidden · weight[c] + bias[c]. Training scores only each row's target and
     `num_noise` drawn classes. After `eval()`, the loss is the exact cross-entropy.
 
     Args:
+        in_features: The width of the hidden states.
+        num_classes: The number of classes, such as the words of a vocabulary.
         counts: How often each class occurs. One that never does counts as half the rarest.
+        num_noise: How many noise classes to draw in each call.
         objective: "ranking" NCE, "binary" NCE, "sampled-softmax" or the full "softmax".
         noise: "unigram" follows `counts`, "log-uniform" suits classes sorted by falling count, and
             "uniform" any. Or a weight for each class. Default: "unigram" if there are counts.
-        power: Raises the noise's weights. Word2vec's is 0.75.
+        power: The exponent that the noise's weights are raised to. Word2vec's is 0.75.
         shared: One draw of noise for the whole batch, which is far faster than one for each row.
         weight: A parameter to tie to, such as an `nn.Embedding`'s.
+        bias: Learn a bias for each class, which starts as the log of its frequency.
         sparse: Give sparse gradients, for `SparseAdam`, `Adagrad` or `SGD`. With dense ones, the
             update's time still grows with the classes.
 
@@ -57,7 +61,7 @@ class NCELinear(nn.Module):
         num_noise: int = 100,
         *,
         objective: Objective = "ranking",
-        noise: Named | Any = None,
+        noise: NoiseName | Any = None,
         power: float = 1.0,
         shared: bool = True,
         weight: nn.Parameter | None = None,
@@ -79,8 +83,8 @@ class NCELinear(nn.Module):
         self.in_features, self.num_classes, self.num_noise = in_features, num_classes, num_noise
         self.objective, self.shared, self.sparse = objective, shared, sparse
 
-        prior = None if counts is None else _shares("counts", counts, num_classes)
-        q = _noise(noise, prior, num_classes)
+        prior = None if counts is None else _probabilities("counts", counts, num_classes)
+        q = _make_noise(noise, prior, num_classes)
         prior, q = q if prior is None else prior, q**power
         self.draw = Alias(q)
         self.register_buffer("log_q", torch.tensor(np.log(q / q.sum())).float(), persistent=False)
@@ -92,23 +96,29 @@ class NCELinear(nn.Module):
         self.bias = nn.Parameter(torch.tensor(np.log(prior)).float()) if bias else None
 
     def forward(self, hidden: Tensor, targets: Tensor, reduction: Reduction = "mean") -> Tensor:
-        """The loss of hidden (..., in_features) for targets (...). Those of −100 are left out."""
+        """Compute the sampled loss in training, and the exact cross-entropy after `eval()`.
+
+        Args:
+            hidden: (..., in_features).
+            targets: (...), the true classes. Those of −100 are left out.
+            reduction: "mean", "sum", or "none" for a loss of shape (...).
+
+        Returns:
+            The loss in nats, reduced as asked.
+        """
         check_reduction(reduction)
         self._check(hidden, targets)
         counted = targets != -100
         if not targets.numel() or not counted.all():
             losses = hidden.sum(-1).float() * 0
             if counted.any():
-                losses = losses.index_put(
-                    (counted,), self(hidden[counted], targets[counted], "none").float()
-                )
+                kept = self(hidden[counted], targets[counted], "none")
+                losses = losses.index_put((counted,), kept.float())
             total = losses.sum() / (counted.sum().clamp(min=1) if reduction == "mean" else 1)
             return losses if reduction == "none" else total
-        targets = indices("targets", targets, self.num_classes, "weight")
+        targets = as_indices("targets", targets, self.num_classes, "weight")
         if self.objective == "softmax" or not self.training:
-            rows, keys = alike(hidden.reshape(-1, self.in_features), self.weight)
-            loss = evaluate(Contrast(rows, keys, targets.flatten(), bias=self.bias), reduction)[0]
-            return loss.view(targets.shape) if reduction == "none" else loss
+            return self._cross_entropy(hidden, targets, reduction)
 
         noise = self.draw(*() if self.shared else targets.shape, self.num_noise)
         weight: Tensor = self.weight
@@ -117,11 +127,9 @@ class NCELinear(nn.Module):
         if self.sparse:
             both = torch.cat([targets.flatten(), noise.flatten()])
             classes, places = both.unique(return_inverse=True)
-            (weight, bias), log_q = self._rows(classes), log_q[classes]
-            targets, noise = (
-                places[: targets.numel()].view_as(targets),
-                places[targets.numel() :].view_as(noise),
-            )
+            (weight, bias), log_q = self._look_up(classes), log_q[classes]
+            first, rest = places.split([targets.numel(), noise.numel()])
+            targets, noise = first.view_as(targets), rest.view_as(noise)
         given = hidden, weight, targets, noise, log_q
         if self.objective == "binary":
             return sampled_nce(*given, bias=bias, reduction=reduction)
@@ -129,50 +137,95 @@ class NCELinear(nn.Module):
         return sampled_softmax(*given, bias=bias, remove_hits=remove, reduction=reduction)
 
     def score(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        """s(targets), of shape (...). After binary NCE it is near the log-probability."""
+        """Compute the unnormalised score of each target, without summing over the classes.
+
+        Args:
+            hidden: (..., in_features).
+            targets: (...), the classes to score.
+
+        Returns:
+            s(targets), of shape (...). After binary NCE it is near the log-probability.
+
+        >>> NCELinear(4, 10).score(torch.ones(2, 4), torch.tensor([3, 7])).shape
+        torch.Size([2])
+        """
         self._check(hidden, targets)
-        classes = indices("targets", targets, self.num_classes, "weight").flatten()
-        weight, bias = self._rows(classes)
+        classes = as_indices("targets", targets, self.num_classes, "weight").flatten()
+        weight, bias = self._look_up(classes)
         scores = (hidden.reshape(weight.shape) * weight).sum(1)
         return (scores if bias is None else scores + bias).view(targets.shape)
 
     def log_prob(self, hidden: Tensor, targets: Tensor | None = None) -> Tensor:
-        """Exact: (..., num_classes) or, in bounded memory, (...) for `targets`."""
+        """Compute exact log-probabilities, of every class or of given targets.
+
+        Args:
+            hidden: (..., in_features).
+            targets: (...), one class for each row. With them, memory stays bounded.
+
+        Returns:
+            (..., num_classes), or (...) with `targets`.
+
+        >>> round(NCELinear(4, 10).log_prob(torch.ones(4)).exp().sum().item(), 4)
+        1.0
+        """
         self._check(hidden, targets)
         if targets is None:
             scores = F.linear(hidden, self.weight, self.bias)
             return scores.log_softmax(-1, dtype=torch.promote_types(scores.dtype, torch.float32))
-        rows, weight = alike(hidden.reshape(-1, self.in_features), self.weight)
-        classes = indices("targets", targets, self.num_classes, "weight").flatten()
-        losses = evaluate(Contrast(rows, weight, classes, bias=self.bias), "none")[0]
-        return -losses.view(targets.shape)
+        classes = as_indices("targets", targets, self.num_classes, "weight")
+        return -self._cross_entropy(hidden, classes, "none")
 
     @torch.no_grad()
     def log_z(self, hidden: Tensor) -> Tensor:
-        """The log of the sum of exp s(c), of shape (...), with no gradient."""
-        return self._best(hidden, 0)[2]
+        """Compute the log of the normalising constant, Σ exp s(c), with no gradient.
+
+        Args:
+            hidden: (..., in_features).
+
+        Returns:
+            log Z, of shape (...). After binary NCE it is near 0.
+
+        >>> NCELinear(4, 10).log_z(torch.ones(2, 4)).shape
+        torch.Size([2])
+        """
+        return self._top_scores(hidden, 0)[2]
 
     @torch.no_grad()
     def topk(self, hidden: Tensor, k: int = 1) -> torch.return_types.topk:
-        """The likeliest classes as `indices` (..., k), and their log-probabilities as `values`."""
+        """Find the `k` most probable classes, in bounded memory and with no gradient.
+
+        Args:
+            hidden: (..., in_features).
+            k: How many classes to return for each row.
+
+        Returns:
+            The classes as `indices` and their log-probabilities as `values`, both (..., k), in
+                order of falling probability.
+
+        >>> NCELinear(4, 10).topk(torch.ones(2, 4), 3).indices.shape
+        torch.Size([2, 3])
+        """
         check("k", k, Annotated[int, Between(1, self.num_classes)])
-        scores, classes, log_z = self._best(hidden, k)
+        scores, classes, log_z = self._top_scores(hidden, k)
         return torch.return_types.topk((scores - log_z[..., None], classes))
 
     def extra_repr(self) -> str:
         names = ("in_features", "num_classes", "num_noise", "objective", "shared", "sparse")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
-    def _best(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The k highest scores, their classes, and log Z."""
+    def _cross_entropy(self, hidden: Tensor, targets: Tensor, reduction: Reduction) -> Tensor:
+        """Compute the full softmax's loss, in bounded memory."""
+        rows, keys = promote(hidden.reshape(-1, self.in_features), self.weight)
+        loss = evaluate(Contrast(rows, keys, targets.flatten(), bias=self.bias), reduction)[0]
+        return loss.view(targets.shape) if reduction == "none" else loss
+
+    def _top_scores(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the k highest scores, their classes, and log Z."""
         self._check(hidden, None)
         parts = []
         for rows in hidden.reshape(-1, self.in_features).split(ROWS):
-            best, classes, sums = (
-                rows.new_zeros(len(rows), 0),
-                rows.new_zeros(len(rows), 0).long(),
-                [],
-            )
+            best, sums = rows.new_zeros(len(rows), 0), []
+            classes = best.long()
             for first, scores in self._tiles(rows):
                 top = scores.topk(min(k, scores.shape[1]))
                 best, order = torch.cat([best, top.values], 1).topk(min(k, first + scores.shape[1]))
@@ -185,16 +238,17 @@ class NCELinear(nn.Module):
         return best.view(*shape, k), classes.view(*shape, k), log_z.view(shape)
 
     def _tiles(self, rows: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Yield the first class and the scores of each block of classes."""
         size = SCORES // max(len(rows), 64)
         for first in range(0, self.num_classes, size):
-            own, weight = alike(rows, self.weight[first : first + size])
-            scores = product(own, weight.T).to(torch.promote_types(own.dtype, torch.float32))
-            yield (
-                first,
-                scores if self.bias is None else scores.add_(self.bias[first : first + size]),
-            )
+            queries, weight = promote(rows, self.weight[first : first + size])
+            scores = product(queries, weight.T).to(torch.promote_types(weight.dtype, torch.float32))
+            if self.bias is not None:
+                scores.add_(self.bias[first : first + size])
+            yield first, scores
 
-    def _rows(self, classes: Tensor) -> tuple[Tensor, Tensor | None]:
+    def _look_up(self, classes: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the weights and biases of `classes`, with sparse gradients if those were asked."""
         weight = F.embedding(classes, self.weight, sparse=self.sparse)
         if self.bias is None:
             return weight, None
@@ -211,10 +265,10 @@ class NCELinear(nn.Module):
             )
 
 
-def _noise(noise: Any, prior: NDArray[np.float64] | None, count: int) -> NDArray[np.float64]:
+def _make_noise(noise: Any, prior: NDArray[np.float64] | None, count: int) -> NDArray[np.float64]:
     if noise is not None and not isinstance(noise, str):
-        return _shares("noise", noise, count)
-    check("noise", noise, Named | None)
+        return _probabilities("noise", noise, count)
+    check("noise", noise, NoiseName | None)
     if noise == "log-uniform":
         return np.log1p(1 / np.arange(1, count + 1)) / math.log1p(count)
     if noise == "unigram" and prior is None:
@@ -222,8 +276,11 @@ def _noise(noise: Any, prior: NDArray[np.float64] | None, count: int) -> NDArray
     return np.full(count, 1 / count) if noise == "uniform" or prior is None else prior
 
 
-def _shares(name: str, given: Any, count: int) -> NDArray[np.float64]:
-    """None is 0, since a target that is never noise can't be learned."""
+def _probabilities(name: str, given: Any, count: int) -> NDArray[np.float64]:
+    """Normalise counts or weights to probabilities.
+
+    None of them is 0, since a target that is never noise can't be learned.
+    """
     values = np.array(given.cpu().double().numpy() if isinstance(given, Tensor) else given, float)
     if values.shape != (count,) or not (
         np.isfinite(values).all() and values.min() >= 0 < values.max()

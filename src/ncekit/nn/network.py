@@ -1,4 +1,4 @@
-"""An encoder and a context, and the objective that trains them to predict."""
+"""CPC's network for sequences, an encoder and a context, and the objective that trains it."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from ncekit.nn.cpc_loss import CPCLoss
 
 
 class SequenceNetwork(nn.Module):
-    """Frames (batch, time, channels) to contexts and latents, both (batch, time, width)."""
+    """Maps frames (batch, time, channels) to contexts and latents, both (batch, time, width)."""
 
     mean: Tensor
     scale: Tensor
@@ -35,7 +35,7 @@ class SequenceNetwork(nn.Module):
     def summarise(
         self, latents: Tensor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Contexts, and the state to go on from. A user's context has none that we can carry."""
+        """Return the contexts and the state to continue from, which is None for a user's module."""
         if isinstance(self.context, Recurrent):
             contexts, state = self.context(latents, state)
             return contexts, state
@@ -62,14 +62,14 @@ class SequenceObjective(nn.Module):
         latents = self.network.encode(frames)
         contexts, state = self.network.summarise(latents, self.state if self.training else None)
         if self.training and state is not None and isinstance(self.network.context, Recurrent):
-            self.state = self.network.context.inherited(state)
+            self.state = self.network.context.next_initial_state(state)
         # One mask serves the whole batch: drawing one for each row takes 7% of a step.
         contexts = contexts * self.dropout(torch.ones_like(contexts[0]))
         loss: Tensor = self.loss(contexts, latents, mask=mask, recordings=recordings)
         return loss
 
     def forecast(self, frames: Tensor, anchors: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
-        """The loss's two predictions from the `anchors` frames, the latents and the contexts."""
+        """Return the changing and steady predictions from `anchors`, the latents and contexts."""
         contexts, latents = self.network(frames)
         changing = self.loss._predict(contexts[:, anchors])[:, :, steps - 1]
         return changing, self.loss._predict_steady(contexts[:, anchors]), latents, contexts
@@ -77,7 +77,7 @@ class SequenceObjective(nn.Module):
 
 @dataclass(frozen=True)
 class Reach:
-    """How many frames before its own a latent sees, and how many after its own a context does."""
+    """A network's receptive field: the frames that a latent sees behind, and a context ahead."""
 
     behind: int
     ahead: int
@@ -85,7 +85,7 @@ class Reach:
 
 @torch.no_grad()
 def measure_reach(network: SequenceNetwork, time: int) -> Reach:
-    """Find the reach by changing the input. Pass a copy: this runs in training mode.
+    """Measure the receptive field by perturbing the input. Pass a copy: it runs in training mode.
 
     Batch statistics carry the future only in that mode, so it is the one that counts.
     """

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-FARTHEST, SMALL_SIDE = 10, 9
+MAX_DEVIATIONS, SMALL_SIDE = 10, 9
 
 
 class Scaling(nn.Module):
-    """Standardises the last axis. What was rare or constant in the sample can't grow huge."""
+    """Standardises the last axis, and clips it so that what was rare or constant can't explode."""
 
     mean: Tensor
     scale: Tensor
@@ -25,15 +25,16 @@ class Scaling(nn.Module):
         self.scale.copy_((1 / deviation).where(deviation > 1e-12 + 1e-7 * mean.abs(), 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean).mul_(self.scale).clamp_(-FARTHEST, FARTHEST)
+        return (x - self.mean).mul_(self.scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
 def numbers(size: int, width: int) -> nn.Module:
+    """Make the encoder of `size` continuous values."""
     return nn.Sequential(Scaling(size), nn.Linear(size, width))
 
 
 class Choices(nn.Module):
-    """The sum of a vector for each value."""
+    """Encodes discrete values, as the sum of a learned vector for each."""
 
     offsets: Tensor
 
@@ -49,7 +50,7 @@ class Choices(nn.Module):
 
 
 class Image(nn.Module):
-    """From flattened (height, width, channels). Strides bring it down to a grid of cells."""
+    """Encodes a flattened (height, width, channels) image, by strided convolutions."""
 
     def __init__(self, shape: Sequence[int], width: int) -> None:
         super().__init__()

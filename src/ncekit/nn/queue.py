@@ -6,12 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from ncekit.errors import InputError
-from ncekit.losses.gathering import Group, Shares, find_group
+from ncekit.losses.distributed import Group, RowCounts, find_group
 from ncekit.settings.rules import Between, check
 
 
 class KeyQueue(nn.Module):
-    """The latest `size` keys, as in MoCo (He et al., 2020). They are part of its `state_dict`.
+    """A queue of the latest keys, to use as negatives, as in MoCo (He et al., 2020).
+
+    The keys are part of its `state_dict`. Pass `keys` to `info_nce` as `negatives`.
+
+    Args:
+        size: How many keys to keep.
+        width: The width of a key.
+        distributed: True or a process group, to keep the keys of every process.
 
     >>> queue = KeyQueue(size=4, width=1)
     >>> for batch in torch.arange(6.0).view(2, 3, 1):
@@ -32,16 +39,20 @@ class KeyQueue(nn.Module):
 
     @property
     def keys(self) -> Tensor:
-        """(up to size, width), oldest first. A later `push` leaves this tensor as it is."""
+        """The keys (up to size, width), oldest first. A later `push` leaves this tensor alone."""
         return self.rows[len(self.rows) - int(self.count) :]
 
     @torch.no_grad()
     def push(self, keys: Tensor) -> None:
-        """Add keys (n, width). With `distributed`, add those of every process."""
+        """Add keys to the queue, without their gradient, and drop the oldest beyond its size.
+
+        Args:
+            keys: (n, width). With `distributed`, those of every process are added.
+        """
         size, width = self.rows.shape
         if keys.shape[1:] != (width,):
             raise InputError(f"Expected keys of shape (n, {width}), got {tuple(keys.shape)}.")
         if (group := find_group(self.distributed)) is not None:
-            keys = Shares.of(keys, 0, group).gather(keys, 0)
+            keys = RowCounts.of(keys, 0, group).gather(keys, 0)
         self.rows = torch.cat([self.rows[len(keys) :], keys[-size:].to(self.rows)])
         self.count = (self.count + len(keys)).clamp(max=size)

@@ -17,7 +17,10 @@ RECENT = 0.15
 
 
 class Ratio(nn.Module):
-    """Rows (n, columns) to log-ratios (members, n). Their mean overfits less than any one."""
+    """An ensemble of networks from rows (n, columns) to log-ratios (members, n).
+
+    The members' mean overfits less than any one of them.
+    """
 
     def __init__(self, columns: int, width: int) -> None:
         super().__init__()
@@ -53,16 +56,19 @@ class RatioObjective(nn.Module):
         self.register_buffer("steps", torch.zeros(()))
 
     def forward(self, data: Tensor, noise: Tensor, penalties: Tensor) -> Tensor:
-        """Data (n, columns), noise (n × k, columns), and a fixed part of the noise's log-ratio."""
+        """Return NCE's loss for data (n, columns) and noise (n × k, columns).
+
+        `penalties` is a fixed part of the noise's log-ratio.
+        """
         rows = torch.cat([data, noise])
         if self.training:
-            self._follow()
+            self._update_average()
         logs = self.learner(rows) if self.training else self.ratio(rows).mean(0, keepdim=True)
         at_data = logs[:, : len(data)].flatten()
         return nce(at_data, (logs[:, len(data) :] + penalties).view(len(at_data), -1))
 
     @torch.no_grad()
-    def _follow(self) -> None:
+    def _update_average(self) -> None:
         for mean, latest in zip(self.ratio.parameters(), self.learner.parameters(), strict=True):
             mean.lerp_(latest, 1 / (1 + RECENT * self.steps))
         self.steps += 1

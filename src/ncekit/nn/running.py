@@ -13,7 +13,10 @@ PIECE = 512
 
 
 def run_together(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Padded contexts and latents of whole clips. A causal network's frames ignore the padding."""
+    """Return the padded contexts and latents of a batch of whole clips.
+
+    A causal network's frames ignore the padding.
+    """
     frames = pad_sequence(list(clips), batch_first=True)
     rows = frames.split(max(1, PIECE // frames.shape[1]))
     latents = torch.cat([network.encode(piece) for piece in rows])
@@ -21,7 +24,7 @@ def run_together(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Ten
 
 
 class StatefulRun:
-    """Carries the recurrent state, so that blocks give exactly the frames of the whole."""
+    """Runs a network block by block, carrying its state so that the result is that of one call."""
 
     lag = waiting = 0
 
@@ -31,11 +34,11 @@ class StatefulRun:
         self.state: Tensor | None = None
 
     def prepare(self, frames: Tensor) -> Tensor:
-        """What `push` takes for the next (frames, channels). It may run ahead of `push`."""
+        """Encode the next (frames, channels) for `push`. It may run ahead of `push`."""
         return torch.cat([self._encode(piece) for piece in frames.split(PIECE)])
 
     def push(self, latents: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        """The next contexts and latents, (frames, width)."""
+        """Return the next contexts and latents, both (frames, width)."""
         contexts, self.state = self.network.summarise(latents[None], self.state)
         return contexts[0], latents
 
@@ -46,7 +49,7 @@ class StatefulRun:
 
 
 class WindowedRun:
-    """For a user's modules: overlapping windows no longer than those that they trained on."""
+    """Runs a user's modules on overlapping windows, no longer than those they trained on."""
 
     def __init__(self, network: SequenceNetwork, reach: Reach, window: int) -> None:
         self.network, self.window = network, window
@@ -56,13 +59,14 @@ class WindowedRun:
 
     @property
     def waiting(self) -> int:
+        """The number of frames that were pushed and have no output yet."""
         return len(self.pending) - self.done
 
     def prepare(self, frames: Tensor) -> Tensor:
         return frames
 
     def push(self, frames: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        """As `StatefulRun.push`, but some frames may wait for the next block."""
+        """Return the contexts and latents that are ready. Unless `last`, some frames may wait."""
         self.pending = torch.cat([self.pending, frames])
         parts = []
         while len(self.pending) > self.window:

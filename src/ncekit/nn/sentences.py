@@ -14,11 +14,11 @@ from ncekit.nn.cpc_loss import CPCLoss
 
 # A sentence is the sum of its words, beside a sum in which its first few count most.
 FADINGS = (1.0, 0.7)
-CONTEXT, FIRST_SIZE, WORD_DROPOUT, WORD_WEIGHT, GROUP = 128, 0.5, 0.1, 3.0, 128
+CONTEXT, INITIAL_SCALE, WORD_DROPOUT, WORD_WEIGHT, WORD_BATCH = 128, 0.5, 0.1, 3.0, 128
 
 
 class SentenceEncoder(nn.Module):
-    """A word's vector is the sum of its pieces' rows, normalised."""
+    """A table of word and subword vectors. A word's vector is its pieces' sum, normalised."""
 
     def __init__(self, table: Tensor) -> None:
         super().__init__()
@@ -26,15 +26,15 @@ class SentenceEncoder(nn.Module):
 
     @classmethod
     def new(cls, rows: int, width: int, seed: int) -> "SentenceEncoder":
-        return cls(FIRST_SIZE * scrambled(np.arange(rows), width, seed))
+        """Make an untrained encoder, which the same seed always reproduces."""
+        return cls(INITIAL_SCALE * scrambled(np.arange(rows), width, seed))
 
     def words(self, pieces: Tensor) -> Tensor:
-        """From (words, pieces): the word's own row and then its subwords', or −1."""
+        """Return word vectors. `pieces` has each word's row, then its subwords' rows, then −1."""
         real = pieces >= 0
         counts = real.sum(1)
-        weights = (
-            (counts - real[:, 0].long()).clamp(min=1).rsqrt()[:, None].repeat(1, real.shape[1])
-        )
+        subwords = counts - real[:, 0].long()
+        weights = subwords.clamp(min=1).rsqrt()[:, None].repeat(1, real.shape[1])
         weights[:, 0] = 1
         rows, which = pieces[real].long().unique(return_inverse=True)
         table = F.embedding(rows, self.table, sparse=True)
@@ -45,7 +45,7 @@ class SentenceEncoder(nn.Module):
 
 
 class SentenceObjective(nn.Module):
-    """CPC's loss over sentences, and the same game between near words.
+    """CPC's loss over sentences, plus InfoNCE between nearby words.
 
     A corpus has twenty times as many words as sentences, and from sentences alone the encoder
     learns little more than who wrote them.
@@ -64,26 +64,30 @@ class SentenceObjective(nn.Module):
         nn.init.normal_(self.neighbour.weight, std=0.01 / width**0.5)
 
     def forward(self, ids: Tensor, lengths: Tensor, documents: Tensor, pairs: Tensor) -> Tensor:
-        """`ids` fill sentences of `lengths` (windows, time), and `pairs` are places in them."""
+        """Return the loss of a batch of windows of sentences.
+
+        The tokens `ids` fill sentences of `lengths` (windows, time), and `pairs` are the positions
+        of nearby words among them.
+        """
         words, which = self._words(ids)
         latents = self._latents(words, which, lengths)
         contexts = self.context(latents)[0]
         loss: Tensor = self.loss(contexts, latents, mask=lengths > 0, recordings=documents)
-        if size := min(GROUP, pairs.shape[1]):
+        if size := min(WORD_BATCH, pairs.shape[1]):
             first, second = which[pairs[:, : pairs.shape[1] // size * size]].view(2, -1, size)
             queries, keys = F.embedding(first, self.neighbour(words)), F.embedding(second, words)
             loss = loss + WORD_WEIGHT * info_nce(queries, keys, symmetric=True)
         return loss
 
     def forecast(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        """(windows, windows): how well each one's last sentence suits the others before it."""
+        """Score each window's prediction against each one's last sentence, (windows, windows)."""
         latents, rows = self._latents(*self._words(ids), lengths), torch.arange(len(lengths))
         last = (lengths > 0).sum(1) - 1
         queries = self.loss._predict(self.context(latents)[0][rows, last - 1])[:, 0]
         return queries @ latents[rows, last].T
 
     def likeness(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        """The same, by the words that they share. Rare words count most."""
+        """Score the same pairs as `forecast` by their shared words. Rare words count most."""
         words, which = self._words(ids)
         words = words * (len(ids) / which.bincount()).log()[:, None]
         totals = sums(words, which, lengths.flatten(), [1.0]).view(*lengths.shape, -1)
@@ -103,23 +107,28 @@ class SentenceObjective(nn.Module):
 def sums(
     words: Tensor, which: Tensor, lengths: Tensor, fadings: Sequence[float], earlier: int = 0
 ) -> Tensor:
-    """(sentences, fadings, width), of `words[which]`. The first began `earlier` words ago."""
+    """Sum `words[which]` within each sentence, once for each decay: (sentences, fadings, width).
+
+    The first sentence began `earlier` words ago.
+    """
     starts = lengths.cumsum(0) - lengths
     places = torch.arange(len(which), device=which.device) - starts.repeat_interleave(lengths)
     places[: lengths[0]] += earlier
     weights = (fading ** places.clamp(max=100).to(words.dtype) for fading in fadings)
-    return torch.stack(
-        [F.embedding_bag(which, words, starts, mode="sum", per_sample_weights=x) for x in weights],
-        1,
-    )
+    out = [F.embedding_bag(which, words, starts, mode="sum", per_sample_weights=x) for x in weights]
+    return torch.stack(out, 1)
 
 
 def normalised(totals: Tensor) -> Tensor:
+    """Normalise each of a sentence's `sums`, and join them into one vector."""
     return F.layer_norm(totals, totals.shape[2:]).flatten(1)
 
 
 def scrambled(rows: NDArray[np.int64], width: int, seed: int) -> Tensor:
-    """Numbers from −1 to 1, by SplitMix64. They never change, so they needn't be stored."""
+    """Return pseudo-random vectors from −1 to 1 for `rows`, by SplitMix64.
+
+    They never change, so they needn't be stored.
+    """
     values = np.empty((len(rows), width), np.float32)
     for first in range(0, len(rows), 1024):
         x = ((rows[first : first + 1024, None] << 12) + np.arange(width)).astype(np.uint64)

@@ -80,19 +80,19 @@ class _Layer(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, lift, y, *matrices = ctx.saved_tensors
         width, size = matrices[0].shape
-        exact = torch.promote_types(x.dtype, torch.float32)
-        weights, bias = x.new_zeros(3, width, size, dtype=exact), x.new_zeros(width, dtype=exact)
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        weights, bias = x.new_zeros(3, width, size, dtype=dtype), x.new_zeros(width, dtype=dtype)
         x_gradient = torch.empty_like(x) if ctx.needs_input_grad[0] else None
         lift_gradient = None if lift is None else torch.zeros_like(lift)
         for rows, blocks, parts, back in _pieces(x, lift, width, size):
-            pairs = _through_relu(upstream[rows], y[rows], torch.empty_like(y[rows]))
+            pairs = _relu_backward(upstream[rows], y[rows], torch.empty_like(y[rows]))
             first, second = pairs.view(-1, 2, width).unbind(1)
-            slopes = (first.contiguous(), second.contiguous(), first + second)
-            bias += slopes[2].sum(0, dtype=exact)
+            gradients = (first.contiguous(), second.contiguous(), first + second)
+            bias += gradients[2].sum(0, dtype=dtype)
             made = []
-            for total, slope, part, matrix in zip(weights, slopes, parts, matrices, strict=True):
-                total += product(slope.T, part.flatten(0, 1))
-                made.append(product(slope, matrix, part.flatten(0, 1)).view_as(part))
+            for total, grad, part, matrix in zip(weights, gradients, parts, matrices, strict=True):
+                total += product(grad.T, part.flatten(0, 1))
+                made.append(product(grad, matrix, part.flatten(0, 1)).view_as(part))
             early, late, shared = made
             if lift is None and x_gradient is not None:
                 back = x_gradient[rows].view_as(blocks)
@@ -100,7 +100,7 @@ class _Layer(torch.autograd.Function):
             torch.add(early[:, 1:], late[:, :-1], out=back[:, 2:-1:2])
             torch.sub(shared.sub_(early), late, out=back[:, 1::2])
             if lift_gradient is not None:
-                back = _through_relu(back, blocks, back).view(-1, width)
+                back = _relu_backward(back, blocks, back).view(-1, width)
                 lift_gradient += x[rows].flatten(0, 1).T @ back
                 if x_gradient is not None:
                     x_gradient[rows] = (back @ lift.T.to(x.dtype)).view_as(x[rows])
@@ -110,27 +110,27 @@ class _Layer(torch.autograd.Function):
 def _pieces(
     x: Tensor, lift: Tensor | None, width: int, size: int
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
-    """Some rows, their input in blocks, its x₀ − x₁, x₂ − x₁ and x₁, and room for its gradient.
+    """Yield some rows, their input in blocks, its x₀ − x₁, x₂ − x₁ and x₁, and gradient memory.
 
     All pieces use the same memory, since fresh pages cost as much as the sums that fill them.
     """
     step = min(len(x), max(1, PIECE // (x.shape[1] * width)) if x.is_cpu else len(x))
     count = x.shape[1] * width // size
     lifted, spare = (x.new_empty(step * (lift is not None), count, size) for _ in range(2))
-    room = x.new_empty(3, step, count // 2, size)
+    buffer = x.new_empty(3, step, count // 2, size)
     for first in range(0, len(x), step):
         rows = slice(first, first + step)
         piece = x[rows]
         if lift is not None:
             out = lifted[: len(piece)].view(len(piece), -1, width)
             piece = torch.matmul(piece, lift.to(x.dtype), out=out).relu_()
-        blocks, parts = piece.view(len(piece), count, size), room[:, : len(piece)]
+        blocks, parts = piece.view(len(piece), count, size), buffer[:, : len(piece)]
         parts[2] = blocks[:, 1::2]
         torch.sub(blocks[:, :-1:2], parts[2], out=parts[0])
         torch.sub(blocks[:, 2::2], parts[2], out=parts[1])
         yield rows, blocks, parts, spare[: len(piece)]
 
 
-def _through_relu(gradient: Tensor, output: Tensor, out: Tensor) -> Tensor:
+def _relu_backward(gradient: Tensor, output: Tensor, out: Tensor) -> Tensor:
     torch.ops.aten.threshold_backward(gradient, output, 0, grad_input=out)
     return out

@@ -93,7 +93,7 @@ class _Loop:
                 if run.steps >= (last := run.history[-1].step) + max(MIN_INTERVAL, last // 8):
                     self._validate()
                 # The next step and the closing validation must both fit in the time.
-                run.seconds, ahead, stop = processes.current().most(
+                run.seconds, ahead, stop = processes.current().maximum(
                     time.monotonic() - began,
                     step_seconds + self.validation_seconds,
                     interrupted.is_set(),
@@ -137,7 +137,7 @@ class _Loop:
         if self.checkpoint is not None:
             began = time.monotonic()
             self.checkpoint.write(self.standing, self.task, self.best)
-            [self.saving_seconds] = processes.current().most(time.monotonic() - began)
+            [self.saving_seconds] = processes.current().maximum(time.monotonic() - began)
 
     def note(self) -> str:
         loss = self.standing.run.history[-1].held_out

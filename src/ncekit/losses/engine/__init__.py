@@ -15,7 +15,10 @@ CPU_DENSE, GPU_DENSE = 1 << 20, 1 << 24
 def evaluate(
     contrast: Contrast, reduction: Reduction, weights: Tensor | None = None, tally: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """The rows' losses, each times its weight, reduced. With `tally`, `tally_up`'s too."""
+    """Return the rows' losses, each times its weight and then reduced, and their tallies.
+
+    The tallies are those of `combine_counts`, or None without `tally`.
+    """
     limit = CPU_DENSE if contrast.queries.is_cpu else GPU_DENSE
     route = dense if contrast.size <= limit else tiled
     loss: tuple[Tensor, Tensor | None] = route.evaluate(contrast, reduction, weights, tally)

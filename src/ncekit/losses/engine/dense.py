@@ -1,4 +1,4 @@
-"""All scores at once, under autograd: for small inputs, and for second derivatives."""
+"""The loss from all scores at once, under autograd: for small inputs and second derivatives."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.losses.engine.contrast import Contrast
-from ncekit.losses.engine.tally import take_census, tally_up
+from ncekit.losses.engine.tally import combine_counts, count_block
 from ncekit.losses.reduction import Reduction, reduce
 
 
@@ -15,13 +15,12 @@ def evaluate(
     contrast: Contrast, reduction: Reduction, weights: Tensor | None = None, tally: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     scores, targets, tallies = _scores(contrast), contrast.targets, None
+    columns = targets[..., None]
     if tally:
-        place, given = targets[..., None], scores.detach()
-        census = take_census(contrast, given.scatter(-1, place, -math.inf))
-        tallies = tally_up([census], given.gather(-1, place))
+        counts = count_block(contrast, scores.detach().scatter(-1, columns, -math.inf))
+        tallies = combine_counts([counts], scores.detach().gather(-1, columns))
     if contrast.binary:
-        place = targets[..., None]
-        rows = -F.logsigmoid((-scores).scatter(-1, place, scores.gather(-1, place))).sum(-1)
+        rows = -F.logsigmoid((-scores).scatter(-1, columns, scores.gather(-1, columns))).sum(-1)
     elif scores.ndim == 2 and weights is None:
         return F.cross_entropy(scores, targets, reduction=reduction), tallies
     else:
@@ -31,17 +30,18 @@ def evaluate(
 
 
 def _scores(contrast: Contrast) -> Tensor:
+    """Return every candidate's score, (..., N, M + P), with −∞ for those left out."""
     queries, temperature = contrast.queries, contrast.temperature
     if isinstance(temperature, Tensor) or temperature != 1:
         queries = queries / temperature
-    scores = (queries @ contrast.keys.mT).to(contrast.exact)
+    scores = (queries @ contrast.keys.mT).to(contrast.sum_dtype)
     if contrast.bias is not None:
         scores = scores + contrast.bias[..., None, :].to(scores.dtype)
-    if contrast.own is not None:
-        scores = torch.cat([scores, contrast.own.to(scores.dtype)], -1)
-    if contrast.excluded is None and contrast.selves is None and contrast.key_ids is None:
+    if contrast.extra is not None:
+        scores = torch.cat([scores, contrast.extra.to(scores.dtype)], -1)
+    if contrast.excluded is None and contrast.self_keys is None and contrast.key_ids is None:
         return scores
-    contrast.hide((penalties := torch.zeros_like(scores))[..., : contrast.keys.shape[-2]])
-    if contrast.selves is not None:
-        penalties.scatter_(-1, contrast.selves[..., None], -math.inf)
+    contrast.mask_((penalties := torch.zeros_like(scores))[..., : contrast.keys.shape[-2]])
+    if contrast.self_keys is not None:
+        penalties.scatter_(-1, contrast.self_keys[..., None], -math.inf)
     return scores + penalties.scatter_(-1, contrast.targets[..., None], 0.0)

@@ -11,27 +11,27 @@ MIN_WORK = 1 << 24
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware has it. Emulated bfloat16 is many times slower than float32."""
+    """Tell whether the hardware has bfloat16. Emulated, it is many times slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    abilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(abilities.get(x) for x in ("avx512_bf16", "amx_bf16"))
+    capabilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(capabilities.get(x) for x in ("avx512_bf16", "amx_bf16"))
 
 
-def product(a: Tensor, b: Tensor, room: Tensor | None = None) -> Tensor:
-    """`a @ b`, in `room` if the route can. Either may be a transposed view."""
+def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """Compute `a @ b`, in `out` if the route allows. Either may be a transposed view."""
     if a.ndim == 3 and len(a) == 1:
-        return product(a[0], b[0], None if room is None else room[0])[None]
-    return _by_onednn(a, b) if _suits_onednn(a, b) else torch.matmul(a, b, out=room)
+        return product(a[0], b[0], None if out is None else out[0])[None]
+    return _by_onednn(a, b) if _prefers_onednn(a, b) else torch.matmul(a, b, out=out)
 
 
 def add_product(
     total: Tensor, a: Tensor, b: Tensor, fresh: bool, scale: Tensor | None = None
 ) -> None:
-    """`total += a @ b * scale` for batches of matrices, or `=` if `total` is `fresh`."""
+    """Add `a @ b * scale` to `total` for batches of matrices, or overwrite it if `fresh`."""
     if len(a) == 1:
         total, a, b = total[0], a[0], b[0]
-    if total.dtype == a.dtype and scale is None and not _suits_onednn(a, b):
+    if total.dtype == a.dtype and scale is None and not _prefers_onednn(a, b):
         (total.addmm_ if a.ndim == 2 else total.baddbmm_)(a, b, beta=0 if fresh else 1)
         return
     result = product(a, b) if scale is None else product(a, b).to(total.dtype) * scale
@@ -39,19 +39,22 @@ def add_product(
 
 
 def exp_(x: Tensor) -> Tensor:
-    """In place. MKL's exp takes three times as long on AMD as PyTorch's own exp2."""
+    """Exponentiate in place. On AMD, MKL's exp takes three times as long as PyTorch's exp2."""
     if x.is_cpu and x.dtype == torch.float32 and _is_amd():
         return x.mul_(1 / math.log(2)).exp2_()
     return x.exp_()
 
 
-def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+def _prefers_onednn(a: Tensor, b: Tensor) -> bool:
     large = a.ndim == 2 and a.numel() * b.shape[1] >= MIN_WORK
     return large and a.is_cpu and a.dtype == torch.float32 and _is_amd()
 
 
 def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
-    """PyTorch sends float32 to MKL, which is slow on AMD. This is what its compiler calls."""
+    """Compute `a @ b` by the oneDNN operator that PyTorch's compiler calls.
+
+    PyTorch otherwise sends float32 to MKL, which is slow on AMD.
+    """
     if a.stride(1) != 1:
         return _by_onednn(b.T.contiguous(), a.T).T
     weight = b.T if b.is_contiguous() else b.T.contiguous()

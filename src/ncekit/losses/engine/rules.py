@@ -1,7 +1,8 @@
-"""From a panel's scores, a block at a time, to its losses and their slopes.
+"""The softmax and binary losses of a panel, and their gradients, a block of scores at a time.
 
-A rule reads each block with the targets at −∞, and leaves in it the slopes, up to factors that are
-known only when all blocks have been read. So a positive's probability is never taken from 1.
+A rule reads each block with the targets at −∞. It overwrites the block with the gradients of the
+scores, up to factors that are known only when all blocks have been read. So a positive's
+probability is never subtracted from 1.
 """
 
 from typing import NamedTuple
@@ -16,47 +17,58 @@ from ncekit.losses.engine.products import exp_
 FLOORS = {torch.float32: -30.0, torch.float64: -200.0}
 
 
-class Outcome(NamedTuple):
-    """Each is (groups, rows, 1). A slope is `factor` × its block's rescaling × what was left."""
+class PanelLoss(NamedTuple):
+    """A panel's losses, and the factors that complete its gradients. Each is (groups, rows, 1).
+
+    A score's gradient is `factor` × its block's rescaling × what the rule left in the block.
+    """
 
     losses: Tensor
     factor: Tensor
     at_target: Tensor
-    """The target's slope over `factor`."""
+    """The gradient of the target's score, divided by `factor`."""
     rescalings: list[Tensor] | None = None
 
 
-class Softmax:
-    """With `shift`, each block is taken from its own maximum. With `unit`, slopes sum to ±1."""
+class SoftmaxRule:
+    """The cross-entropy of a softmax, accumulated over blocks.
 
-    def __init__(self, shift: bool, unit: bool) -> None:
-        self.shift, self.unit = shift, unit
-        self.tops: list[Tensor] = []
+    With `shift`, each block's maximum is subtracted before exp. With `normalise`, the rescaled
+    gradients of the negatives sum to 1, and the target's is −1.
+    """
+
+    def __init__(self, shift: bool, normalise: bool) -> None:
+        self.shift, self.normalise = shift, normalise
+        self.maxima: list[Tensor] = []
         self.sums: list[Tensor] = []
 
     def read(self, scores: Tensor) -> None:
         if self.shift:
-            self.tops.append(scores.amax(2, keepdim=True).clamp_(min=torch.finfo(scores.dtype).min))
-            scores.sub_(self.tops[-1]).clamp_(min=FLOORS[scores.dtype])
+            self.maxima.append(
+                scores.amax(2, keepdim=True).clamp_(min=torch.finfo(scores.dtype).min)
+            )
+            scores.sub_(self.maxima[-1]).clamp_(min=FLOORS[scores.dtype])
         self.sums.append(exp_(scores).sum(2, keepdim=True))
 
-    def finish(self, positives: Tensor) -> Outcome:
-        sums, lead, scales = torch.stack(self.sums).to(positives.dtype), -positives, None
+    def finish(self, positives: Tensor) -> PanelLoss:
+        sums, margin, scales = torch.stack(self.sums).to(positives.dtype), -positives, None
         if self.shift:
-            top = (tops := torch.stack(self.tops)).amax(0)
-            lead = top - positives
-            if len(sums) > 1 or self.unit:
-                scales = (tops - top).clamp_(min=FLOORS[top.dtype]).exp_()
+            top = (maxima := torch.stack(self.maxima)).amax(0)
+            margin = top - positives
+            if len(sums) > 1 or self.normalise:
+                scales = (maxima - top).clamp_(min=FLOORS[top.dtype]).exp_()
                 sums *= scales
         total = sums.sum(0).clamp_(min=torch.finfo(sums.dtype).tiny)
-        odds = lead + total.log()
+        odds = margin + total.log()
         losses, share = -F.logsigmoid(-odds), odds.sigmoid()
         if scales is None:
-            return Outcome(losses, share / total, -total)
-        return Outcome(losses, share, -torch.ones_like(share), list(scales / total))
+            return PanelLoss(losses, share / total, -total)
+        return PanelLoss(losses, share, -torch.ones_like(share), list(scales / total))
 
 
-class Binary:
+class BinaryRule:
+    """The logistic loss of each candidate by itself, accumulated over blocks."""
+
     def __init__(self) -> None:
         self.sums: list[Tensor] = []
 
@@ -65,6 +77,6 @@ class Binary:
         self.sums.append(F.softplus(scores.clamp_(min=floor), 1, -floor).sum(2, keepdim=True))
         scores.clamp_(max=-floor).sigmoid_()
 
-    def finish(self, positives: Tensor) -> Outcome:
+    def finish(self, positives: Tensor) -> PanelLoss:
         losses = torch.stack(self.sums).sum(0) - F.logsigmoid(positives)
-        return Outcome(losses, torch.ones_like(losses), -(-positives).sigmoid())
+        return PanelLoss(losses, torch.ones_like(losses), -(-positives).sigmoid())

@@ -1,4 +1,4 @@
-"""The sweep over tiles, as a function that autograd and `torch.compile` know."""
+"""The sweep over tiles, wrapped for autograd and `torch.compile`."""
 
 from typing import Any
 
@@ -8,25 +8,27 @@ from torch import Tensor
 from ncekit.errors import InputError
 from ncekit.losses.engine import dense
 from ncekit.losses.engine.contrast import DIFFERENTIABLE, Contrast
-from ncekit.losses.engine.sweep import blank, sweep
+from ncekit.losses.engine.sweep import allocate_results, sweep
 from ncekit.losses.reduction import Reduction
 
 MAX_SECOND_ORDER = 1 << 26
-PLACES = [Contrast._fields.index(name) for name in DIFFERENTIABLE]
+POSITIONS = [Contrast._fields.index(name) for name in DIFFERENTIABLE]
 
 
 def evaluate(
     contrast: Contrast, reduction: Reduction, weights: Tensor | None, tally: bool
 ) -> tuple[Tensor, Tensor | None]:
-    queries, exact = contrast.queries, contrast.exact
+    queries, sum_dtype = contrast.queries, contrast.sum_dtype
     if isinstance(temperature := contrast.temperature, Tensor):
-        temperature = temperature.to(queries.device, exact)
+        temperature = temperature.to(queries.device, sum_dtype)
     else:
-        temperature = queries.new_full((), temperature, dtype=exact)
+        temperature = queries.new_full((), temperature, dtype=sum_dtype)
     # A view, since torch.compile refuses one tensor as two arguments.
     keys = contrast.keys.view_as(queries) if contrast.keys is queries else contrast.keys
     contrast = contrast._replace(keys=keys, temperature=temperature)
-    weights = queries.new_ones(contrast.targets.shape, dtype=exact) if weights is None else weights
+    weights = (
+        queries.new_ones(contrast.targets.shape, dtype=sum_dtype) if weights is None else weights
+    )
     if reduction == "mean":
         weights = weights / weights.numel()
     dtype, device = queries.dtype, queries.device.type
@@ -35,19 +37,22 @@ def evaluate(
     wanted = [
         torch.is_grad_enabled() and x is not None and x.requires_grad for x in _inputs(contrast)
     ]
-    loss, tallies = _Loss.apply(*contrast, weights, dtype, wanted, reduction == "none", tally)
+    loss, tallies = _TiledLoss.apply(*contrast, weights, dtype, wanted, reduction == "none", tally)
     return loss, tallies if tally else None
 
 
-class _Loss(torch.autograd.Function):
-    """One loss gets its gradients in the forward pass. A loss for each row needs a second pass."""
+class _TiledLoss(torch.autograd.Function):
+    """The tiled loss as an autograd function.
+
+    A reduced loss gets its gradients in the forward pass. A loss for each row needs a second pass.
+    """
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         *fields, weights, ctx.dtype, wanted, ctx.by_row, tally = arguments
         contrast, ctx.flags, ctx.wanted = Contrast(*fields), fields[-2:], wanted
         now = [x and not ctx.by_row for x in wanted]
-        rows, tallies, *gradients = _swept(contrast, weights, ctx.dtype, now, tally)
+        rows, tallies, *gradients = _run_sweep(contrast, weights, ctx.dtype, now, tally)
         ctx.gradients = gradients if any(now) else None
         ctx.save_for_backward(*fields[:-2], weights)
         ctx.mark_non_differentiable(tallies)
@@ -61,25 +66,26 @@ class _Loss(torch.autograd.Function):
         if torch.compiler.is_compiling():
             gradients = ctx.gradients and [x * upstream for x in ctx.gradients]
         elif torch.is_grad_enabled():
-            gradients = _differentiable(contrast, weights * upstream, ctx.wanted)
+            gradients = _differentiable_gradients(contrast, weights * upstream, ctx.wanted)
         else:
             # They are handed over, not copied, so a second backward pass makes them again.
             gradients, ctx.gradients = ctx.gradients, None
             if gradients and not (upstream.is_cpu and upstream.item() == 1):
                 gradients = [x.mul_(upstream) for x in gradients]
         if not gradients:
-            gradients = _swept(contrast, weights * upstream, ctx.dtype, ctx.wanted, False)[2:]
+            gradients = _run_sweep(contrast, weights * upstream, ctx.dtype, ctx.wanted, False)[2:]
         results: list[Tensor | None] = [None] * (len(contrast) + 5)
-        for place, gradient, wanted in zip(PLACES, gradients, ctx.wanted, strict=True):
-            results[place] = gradient if wanted else None
+        for position, gradient, wanted in zip(POSITIONS, gradients, ctx.wanted, strict=True):
+            results[position] = gradient if wanted else None
         return tuple(results)
 
 
 def _inputs(contrast: Contrast) -> list[Any]:
-    return [contrast[place] for place in PLACES]
+    return [contrast[position] for position in POSITIONS]
 
 
-def _differentiable(contrast: Contrast, weights: Tensor, wanted: list[bool]) -> list[Any]:
+def _differentiable_gradients(contrast: Contrast, weights: Tensor, wanted: list[bool]) -> list[Any]:
+    """Compute the gradients densely and with a graph, for second derivatives."""
     if contrast.size > MAX_SECOND_ORDER:
         raise InputError(
             f"A second derivative (create_graph=True) stores all {contrast.size:,} scores, and the "
@@ -93,7 +99,7 @@ def _differentiable(contrast: Contrast, weights: Tensor, wanted: list[bool]) -> 
     return [next(found) if want else None for want in wanted]
 
 
-def _swept(
+def _run_sweep(
     contrast: Contrast, weights: Tensor, dtype: torch.dtype, wanted: list[bool], tally: bool
 ) -> list[Tensor]:
     if not torch.compiler.is_compiling():
@@ -110,10 +116,10 @@ def _swept(
     "bool tally) -> Tensor[]",
 )
 def _operator(tensors: Any, flags: Any, *options: Any) -> list[Tensor]:
-    """The compiler would unroll the loop, and might keep every tile."""
+    """Hide the sweep from the compiler, which would unroll its loop and might keep every tile."""
     return sweep(Contrast(*tensors, *flags), *options)
 
 
 @_operator.register_fake
 def _shapes(tensors: Any, flags: Any, _: Tensor, __: torch.dtype, *options: Any) -> list[Tensor]:
-    return blank(Contrast(*tensors, *flags), *options)
+    return allocate_results(Contrast(*tensors, *flags), *options)

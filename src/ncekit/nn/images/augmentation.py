@@ -20,7 +20,7 @@ QUARTER_TURN = CHROMA @ torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / m
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Images are (n, 3, height, width), and each gets its own random changes."""
+    """Random crops, flips and colour changes, drawn for each image of (n, 3, height, width)."""
 
     flips: Flips
     colour: float
@@ -28,36 +28,40 @@ class Augmentation:
     def views(
         self, images: Tensor, count: int, side: int, least: float, flip: bool = True
     ) -> Tensor:
-        """Crops with at least the share `least` of the area, resized, flipped and recoloured.
+        """Return `count` random crops of each image, resized to `side`, flipped and recoloured.
 
-        Each image's first comes first, and then each one's second, up to `count`.
+        A crop has at least the share `least` of the area. The result holds every image's first
+        view, then every image's second, and so on.
         """
         with torch.autocast(images.device.type, enabled=False):
             draws = torch.rand(count * len(images), 4, device=images.device)
             area, aspect = least + (1 - least) * draws[:, 0], ASPECT ** (2 * draws[:, 1] - 1)
             spans = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
             centres = (1 - spans) * (2 * draws[:, 2:] - 1)
-            spans = spans * self._signs(spans) if flip else spans
-            grids = (torch.cat([centres, spans], 1) @ _places(side).to(spans)).view(
-                count, -1, side, side, 2
-            )
+            spans = spans * self._flip_signs(spans) if flip else spans
+            grids = torch.cat([centres, spans], 1) @ _grid_basis(side).to(spans)
+            grids = grids.view(count, -1, side, side, 2)
             crops = torch.cat(
                 [F.grid_sample(images, x, "bilinear", "border", False) for x in grids]
             )
             return self._recoloured(crops) if self.colour else crops
 
     def flipped(self, images: Tensor) -> Tensor:
-        for axis, signs in zip((3, 2), self._signs(images).T, strict=True):
+        """Mirror each image at random, in the directions that `flips` allows."""
+        for axis, signs in zip((3, 2), self._flip_signs(images).T, strict=True):
             images = images.where(signs[:, None, None, None] > 0, images.flip(axis))
         return images
 
-    def _signs(self, images: Tensor) -> Tensor:
-        """(n, 2): −1 to mirror left and right, and to mirror top and bottom."""
+    def _flip_signs(self, images: Tensor) -> Tensor:
+        """Draw (n, 2) signs. −1 mirrors left and right in column 0, and top and bottom in 1."""
         chances = images.new_tensor([self.flips != "none", self.flips == "both"]) / 2
         return 1 - 2 * chances.expand(len(images), 2).bernoulli()
 
     def _recoloured(self, images: Tensor) -> Tensor:
-        """Brightness, contrast, saturation and hue are all linear. Nothing is clipped to white."""
+        """Jitter brightness, contrast, saturation and hue, all in one linear map.
+
+        Nothing is clipped to white.
+        """
         draws = torch.rand(6, len(images), 1, 1, device=images.device)
         changes = self.colour * (draws[4] < CHANGED) * (2 * draws[:4] - 1)
         (bright, contrast, saturation), hue = 1 + FACTOR * changes[:3], HUE * changes[3]
@@ -70,8 +74,8 @@ class Augmentation:
 
 
 @cache
-def _places(side: int) -> Tensor:
-    """(4, side × side × 2): from a crop's centre and spans to the x and y of each of its pixels."""
+def _grid_basis(side: int) -> Tensor:
+    """Return the (4, side × side × 2) map from a crop's centre and spans to its pixels' x and y."""
     line = (2 * torch.arange(side) + 1) / side - 1
     offsets = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
     axes = torch.eye(2)[:, None, None].expand(2, side, side, 2)

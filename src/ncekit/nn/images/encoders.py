@@ -10,9 +10,9 @@ KERNEL, STRIDE, FILTERS, FLOOR = 4, 2, 16, 0.01
 
 
 class Whitening(nn.Module):
-    """The main axes of the data's small squares, each scaled to one size and split by its sign.
+    """Fixed filters: the principal axes of small patches, whitened and split by their sign.
 
-    A network spends its first minutes learning filters like these, which cost nothing to count.
+    A network spends its first minutes learning filters like these, which cost nothing to compute.
     """
 
     weight: Tensor
@@ -22,9 +22,9 @@ class Whitening(nn.Module):
         self.register_buffer("weight", torch.zeros(2 * FILTERS, 3, KERNEL, KERNEL))
 
     def fit(self, images: Tensor) -> None:
-        squares = F.unfold(images, KERNEL, stride=KERNEL - 1).transpose(1, 2).flatten(0, 1)
-        sizes, axes = torch.linalg.eigh((squares.T @ squares).double() / len(squares))
-        filters = (axes / (sizes + FLOOR).sqrt()).T[-FILTERS:]
+        patches = F.unfold(images, KERNEL, stride=KERNEL - 1).transpose(1, 2).flatten(0, 1)
+        variances, axes = torch.linalg.eigh((patches.T @ patches).double() / len(patches))
+        filters = (axes / (variances + FLOOR).sqrt()).T[-FILTERS:]
         self.weight.copy_(torch.cat([filters, -filters]).view_as(self.weight))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -33,7 +33,10 @@ class Whitening(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """Gives each stage's map. Stages halve the side until about 4 is left, and the last widens."""
+    """A small convolutional network, which returns the feature map of each stage.
+
+    Stages halve the side until about 4 is left, and the last one widens.
+    """
 
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
@@ -58,7 +61,7 @@ class ImageEncoder(nn.Module):
 
 
 class PatchEncoder(nn.Module):
-    """No statistic of the batch enters it, so a patch tells nothing of any other."""
+    """Encodes each patch by itself. It uses no batch statistic, so no patch reveals another."""
 
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
@@ -74,7 +77,7 @@ class PatchEncoder(nn.Module):
 
 
 def pooled(maps: Tensor, cells: int) -> Tensor:
-    """The means over `cells` by `cells` parts, which overlap if they must. ONNX can follow it."""
+    """Average-pool maps to `cells` by `cells`, overlapping if needed. ONNX can export it."""
     side = int(maps.shape[-1])
     if side <= cells:
         return maps

@@ -14,9 +14,10 @@ GRID = 7
 
 
 class ImageNetwork(nn.Module):
-    """From (n, 3, size, size), where white is 1, to (n, features).
+    """Embeds images (n, 3, size, size), where white is 1, as (n, features).
 
-    Those are the means over each quarter of the last map, or over all of a user's own.
+    The features are the means over each quarter of the last map, or over the whole map of a user's
+    encoder.
     """
 
     mean: Tensor
@@ -31,14 +32,14 @@ class ImageNetwork(nn.Module):
 
     @property
     def side(self) -> int:
-        """Of what the encoder gets in training. Crops are about half an image, and stay so."""
+        """The side of the encoder's input in training. Crops of half an image aren't enlarged."""
         return self.size if self.own else self.size // 2
 
     def forward(self, images: Tensor) -> Tensor:
         return self._embedding(self.maps(images)[-1])
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        """What the encoder gives, each as (n, channels, height, width)."""
+        """Return the encoder's feature maps, each as (n, channels, height, width)."""
         given = self.encoder((images - self.mean) / self.scale)
         maps = list(given) if isinstance(given, list | tuple) else [given]
         if not all(isinstance(x, Tensor) and x.ndim in (2, 4) for x in maps):
@@ -50,11 +51,12 @@ class ImageNetwork(nn.Module):
         return [x if x.ndim == 4 else x[:, :, None, None] for x in maps]
 
     def vectors(self, images: Tensor) -> Tensor:
+        """Return the mean of the last feature map, as (n, channels)."""
         return self.maps(images)[-1].mean((2, 3))
 
     @torch.no_grad()
     def meet(self, images: Tensor) -> list[Tensor]:
-        """Take the scaling and the fixed filters from a sample. Gives the maps of two views."""
+        """Fit the scaling and the whitening filters to a sample, and return two views' maps."""
         self.mean.copy_(images.mean((0, 2, 3))[:, None, None])
         self.scale.copy_((images - self.mean).std().clamp(min=1e-6))
         for module in self.modules():
@@ -70,7 +72,10 @@ class ImageNetwork(nn.Module):
 
     @torch.no_grad()
     def settle(self, batches: Iterable[Tensor], everywhere: bool) -> None:
-        """Give batch norm the statistics of whole images: `everywhere`, or where it has none."""
+        """Estimate batch norm's statistics from whole images.
+
+        With `everywhere` every layer gets them, and without it only those that have none yet.
+        """
         norms = [x for x in self.modules() if isinstance(x, _BatchNorm) and x.track_running_stats]
         norms = [x for x in norms if everywhere or bool((x.state_dict()["running_var"] == 1).all())]
         momenta = [norm.momentum for norm in norms]
@@ -90,7 +95,7 @@ class ImageNetwork(nn.Module):
 
 
 class GridNetwork(ImageNetwork):
-    """Its map is a grid of patches that overlap by half, each encoded alone."""
+    """An image network whose map is a grid of half-overlapping patches, each encoded alone."""
 
     @property
     def side(self) -> int:
@@ -100,14 +105,14 @@ class GridNetwork(ImageNetwork):
         return self._embedding(as_grid(self.vectors(self.patches(images))))
 
     def patches(self, images: Tensor) -> Tensor:
-        """(n × 49, 3, side, side), row by row."""
+        """Cut images into patches, (n × 49, 3, side, side), row by row."""
         half = self.side // 2
         blocks = images.reshape(-1, 3, GRID + 1, half, GRID + 1, half).permute(0, 2, 4, 1, 3, 5)
         tall = torch.cat([blocks[:, :-1], blocks[:, 1:]], 4)
         return torch.cat([tall[:, :, :-1], tall[:, :, 1:]], 5).reshape(-1, 3, self.side, self.side)
 
     def train(self, mode: bool = True) -> Self:
-        """A user's batch norm keeps its statistics, or one patch would tell of the others."""
+        """Set the mode, but freeze a user's batch norm, or one patch would reveal the others."""
         super().train(mode)
         for module in self.modules():
             if isinstance(module, _BatchNorm):
@@ -119,5 +124,5 @@ class GridNetwork(ImageNetwork):
 
 
 def as_grid(vectors: Tensor) -> Tensor:
-    """From (n × 49, width) to (n, width, 7, 7)."""
+    """Arrange patch vectors (n × 49, width) as maps (n, width, 7, 7)."""
     return vectors.reshape(-1, GRID, GRID, int(vectors.shape[1])).permute(0, 3, 1, 2)

@@ -9,15 +9,19 @@ from ncekit.nn.images.augmentation import Augmentation
 from ncekit.nn.images.network import ImageNetwork
 
 HIDDEN, KEY = 128, 64
-# The least share of an image's area in a view.
-VIEW = 0.25
+# As a share of the image's.
+MIN_VIEW_AREA = 0.25
 
 
 class ImageObjective(nn.Module):
-    """`maps` is an example of what the encoder gives, and `images` is how many it trains on."""
+    """The base of the image methods, which turn a batch into a loss. A subclass defines `loss`.
+
+    `maps` is an example of the encoder's output, and `images` is the number of training images.
+    """
 
     TITLE: ClassVar[str]
     PICKS: ClassVar[str] = "an image's other view"
+    """What the method's queries pick, in the verdict's words."""
     NETWORK: ClassVar[type[ImageNetwork]] = ImageNetwork
     BATCH_SIZE: ClassVar[int] = 128
     TEMPERATURE: ClassVar[float] = 0.2
@@ -34,8 +38,8 @@ class ImageObjective(nn.Module):
         return self.loss(self.views(images), stats)
 
     def views(self, images: Tensor) -> Tensor:
-        """Each image's first view, and then each one's second."""
-        return self.augment.views(images, 2, self.network.side, VIEW)
+        """Return every image's first random view, followed by every image's second."""
+        return self.augment.views(images, 2, self.network.side, MIN_VIEW_AREA)
 
     def loss(self, views: Tensor, stats: Stats | None = None) -> Tensor:
         raise NotImplementedError

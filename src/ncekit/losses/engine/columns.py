@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 
-class Places:
-    """One column in each row of a panel."""
+class ColumnIndex:
+    """One column for each row of a panel, such as its target, to read or write in any block."""
 
     def __init__(self, columns: Tensor | None) -> None:
         self.columns = None if columns is None else columns[..., None]
@@ -22,7 +22,11 @@ class Places:
             into += old
 
     def put(self, block: Tensor, first: int, values: Tensor | float) -> Tensor | None:
-        """Gives what they replace, and 0 for rows whose column isn't in this block."""
+        """Write `values` at the columns that lie in this block, which starts at column `first`.
+
+        Returns what they replace, with 0 for rows whose column isn't in this block, or None if the
+        block is known to hold none.
+        """
         last = first + block.shape[2] - 1
         if self.columns is None or self.high < first or self.low > last:
             return None
