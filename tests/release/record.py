@@ -1,0 +1,57 @@
+"""Record what the release does. With its source in RELEASE, run from the repository's root:
+
+    PYTHONPATH=RELEASE/src:tests python -m release.record
+
+Run it only when the jobs or their inputs change, and never with newer code on the path.
+"""
+
+import json
+import os
+import shutil
+import signal
+import tempfile
+from contextlib import chdir
+from itertools import count
+from pathlib import Path
+
+from release import jobs, names
+from release.digests import digest
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import ncekit
+
+HERE = Path(__file__).resolve().parent
+
+
+def write(name, entries):
+    """Write JSON with an entry on each line."""
+    lines = (f"{json.dumps(key)}:{json.dumps(x, separators=',:')}" for key, x in entries.items())
+    (HERE / name).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def interrupt(name):
+    """Press Ctrl-C halfway through a fit, and keep its checkpoint."""
+    steps = count(1)
+    with register_optimizer_step_post_hook(
+        lambda *_: signal.raise_signal(signal.SIGINT) if next(steps) == jobs.STEPS // 2 else None
+    ):
+        jobs.fit(name, output=name)
+    (jobs.CHECKPOINTS / name).mkdir(parents=True, exist_ok=True)
+    shutil.copy(f"{name}/checkpoint.safetensors", jobs.CHECKPOINTS / name)
+
+
+def main():
+    if Path(ncekit.__file__).resolve().is_relative_to(HERE.parents[1]):
+        raise SystemExit("This is the working tree's ncekit. Put the release's on PYTHONPATH.")
+    with tempfile.TemporaryDirectory() as folder, chdir(jobs.prepare(Path(folder))):
+        os.environ["NCEKIT_CACHE"] = str(Path(folder, "cache"))
+        write("commands.json", names.commands())
+        write("names.json", names.public_names())
+        write("members.json", {k: names.members(type(x())) for k, x in names.results().items()})
+        for name in jobs.RESUMED:
+            interrupt(name)
+        write("results.json", {name: digest(job()) for name, job in jobs.JOBS.items()})
+
+
+if __name__ == "__main__":
+    main()
