@@ -62,7 +62,7 @@ def test_a_large_archive_is_sampled_all_over(by_bytes, monkeypatch):
         monkeypatch.setattr(cache, "MAX_BYTES", 8 * 6000)
     with cached([30_000] * 8, np.inf if by_bytes else 6000) as store:
         runs = store.stretches
-        assert store.read(runs.offset[-1], 1).tolist() == [[7, runs.start[-1]]]
+        assert store.frames.read(runs.offset[-1], 1).tolist() == [[7, runs.start[-1]]]
     assert 5900 <= runs.length.sum() <= 6000
     assert set(runs.recording) == set(range(8))
     assert runs.start.max() > 27_000

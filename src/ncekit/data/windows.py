@@ -78,9 +78,9 @@ def tile(stretches: Stretches, most: int, window: int, rng: np.random.Generator)
 
 
 def load(cache: Cache, places: Stretches, window: int) -> Windows:
-    frames = np.empty((len(places), window, cache.channels), np.float32)
+    frames = np.empty((len(places), window, *cache.frames.row.shape), np.float32)
     for row, offset, length in zip(frames, places.offset, places.length, strict=True):
-        row[:length] = cache.read(offset, length)
+        row[:length] = cache.frames.read(offset, length)
         row[length:] = row[length - 1]
     return Windows(frames, np.arange(window) < places.length[:, None], places)
 

@@ -1,12 +1,10 @@
-"""How a model of text reads its corpus, and finds its vocabulary again."""
+"""What the methods for text share: reading a corpus, and reading a stored vocabulary."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from ncekit import folder
-from ncekit.data.recordings import Ints, Skips
+from ncekit.data.recordings import Ints
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Choice, Corpus, read_corpus
 from ncekit.data.text.layout import is_wrapped
@@ -14,37 +12,34 @@ from ncekit.data.text.numbering import Numberer
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
+from ncekit.methods.recipe import Recipe
 from ncekit.settings.tables import TableOptions
-from ncekit.settings.text import TextSettings
-from ncekit.training.checkpoint import Checkpoint
 
 MIN_TOKENS = 100
 
 
-def by_lines(
-    settings: TextSettings, data: Any, skips: Skips, choice: Choice, limit: float
-) -> AbstractContextManager[Corpus]:
+def read_lines(recipe: Recipe[Any, Any], choice: Choice, limit: float) -> Corpus:
+    """Read up to `limit` tokens of a recipe's data, line by line, for a model of words."""
+    settings = recipe.settings
+
     def read(source: sources.Source, numberer: Numberer) -> Iterator[Ints]:
         wrapped = is_wrapped(source, settings.layout)
         return (block.ids for block in numberer.blocks(source.lines(), wrapped))
 
-    found = sources.find(data, TableOptions.of(settings))
-    return read_corpus(found, Tokenizer.choose(settings, found), read, skips, choice, limit)
-
-
-def check_enough(corpus: Corpus) -> None:
+    found = sources.find(recipe.data, TableOptions.of(settings))
+    tokenizer = Tokenizer.choose(settings, found)
+    corpus = recipe.enter(read_corpus(found, tokenizer, read, recipe.skips, choice, limit))
     if corpus.length < MIN_TOKENS:
         raise InputError(
             f"There are {corpus.length} tokens, too few to both train on and hold out. "
             "Give more text: 100,000 words is a sensible least."
         )
-
-
-def checkpoint_at(path: Path | None, settings: Any, corpus: Corpus) -> Checkpoint | None:
-    return Checkpoint.at(path, settings, f"of {corpus.length:,} tokens (checksum {corpus.digest})")
+    folder.check_vocabulary(corpus.vocabulary.words, int(settings.width))
+    return corpus
 
 
 def stored_vocabulary(stored: folder.Stored, tokenizer: Tokenizer) -> Vocabulary:
+    """Return a model folder's vocabulary. A folder without one is damaged."""
     if stored.words is None or stored.words[: len(SPECIALS)] != SPECIALS:
         raise folder.damaged(stored.path / folder.CONFIG, "it names no vocabulary")
     return Vocabulary(tokenizer, stored.words)

@@ -19,6 +19,7 @@ from ncekit.errors import InputError, warn
 from ncekit.evaluation.checks import Verdict
 from ncekit.files import PathLike
 from ncekit.folder import network as trained
+from ncekit.methods.recipe import Recipe
 from ncekit.settings.rules import check_fields
 from ncekit.settings.tables import TableOptions
 from ncekit.training.checkpoint import FREE, RESTART, differences
@@ -28,7 +29,7 @@ F = TypeVar("F", bound=trained.StoredNetwork)
 
 
 class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
-    """A model is also a dataclass of the settings that the catalogue names, and gives `_train`."""
+    """A model is also a dataclass of the settings that the catalogue names, with a `_recipe`."""
 
     _fitted: F
     _data: str | None = None
@@ -50,7 +51,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         """
         check_fields(self, self._settings())
         if output is None:
-            self._fitted, self._data = self._train(X, None, False), None
+            self._fitted, self._data = self._recipe(X).fit(None, False), None
         else:
             self._fit_into(Path(output), X, resume, overwrite)
         if self._fitted.metrics.run.ending == "interrupted":
@@ -77,7 +78,8 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         tags.input_tags.two_d_array, tags.input_tags.string = False, True
         return tags
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> F:
+    def _recipe(self, X: Any) -> Recipe[Any, F]:
+        """Return the recipe that fits this model to `X`."""
         raise NotImplementedError
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
@@ -99,7 +101,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             warn(f"{path}: its run is finished, and is left as it is.{doubt}")
             return
         with folder.claimed(path, overwrite or resume) if own.writes else nullcontext():
-            self._fitted, self._data = self._train(X, path / folder.CHECKPOINT, resume), data
+            self._fitted, self._data = self._recipe(X).fit(path / folder.CHECKPOINT, resume), data
             if own.writes:
                 self._write(path, self._fitted.metrics.run.ending != "interrupted")
 

@@ -1,7 +1,7 @@
 """A run's whole state in one safetensors file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -66,13 +66,6 @@ class Checkpoint:
     path: Path
     identity: dict[str, Any]
     """The settings and data that a resumed run must share with the first."""
-
-    @classmethod
-    def at(cls, path: Path | None, settings: Any, data: str) -> "Checkpoint | None":
-        """For a run that is known by a dataclass of settings, and by these words on its data."""
-        names = (x.name for x in fields(settings) if x.name not in FREE)
-        same = {name: str(getattr(settings, name)) for name in names}
-        return cls(path, same | {"data": data}) if path else None
 
     def write(self, standing: LoopState, task: Task, best: Tensors) -> None:
         notes = {"format": FORMAT, "identity": self._identity(), "standing": standing}

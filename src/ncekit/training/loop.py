@@ -45,17 +45,16 @@ def train(
     checkpoint: Checkpoint | None = None,
     resume: bool = False,
     title: str | None = "Training",
-    note: Callable[[], str] | None = None,
 ) -> Run:
     """Train until the budget is spent, and leave the task with its best weights.
 
-    The progress bar shows the held-out loss, or else what `note` gives.
+    The progress bar shows what the task's `note()` gives, or without one the held-out loss.
     """
     loop = _Loop(task, budget, checkpoint)
     if resume and checkpoint is not None and checkpoint.exists():
         loop.standing, loop.best = checkpoint.restore(task)
     with _interruptions() as interrupted:
-        return loop.run(interrupted, title, note or loop.note)
+        return loop.run(interrupted, title, getattr(task, "note", loop.note))
 
 
 def train_part(task: Task, budget: Budget, title: str | None) -> None:

@@ -1,19 +1,17 @@
 """Training images, decoded once into a temporary file of bounded size."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
-from ncekit.data.cache import MAX_BYTES, write
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.sources import Picture, decoded
 from ncekit.data.recordings import Ints, NothingReadError, Skips, stamp
+from ncekit.data.scratch import MAX_BYTES, RowFile
 from ncekit.progress import progress
 
 PIXEL_BYTES = 6
@@ -23,7 +21,7 @@ PIXEL_BYTES = 6
 class ImageCache:
     """Each distinct image once, so that no copy of a held-out one is trained on."""
 
-    file: IO[bytes]
+    file: RowFile
     size: int
     names: list[str]
     copies: int
@@ -33,11 +31,8 @@ class ImageCache:
         return len(self.names)
 
     def read(self, numbers: Ints) -> Pixels:
-        pixels = np.empty((len(numbers), self.size, self.size, 3), np.float16)
-        for number, image in zip(numbers.tolist(), pixels, strict=True):
-            self.file.seek(number * image.nbytes)
-            self.file.readinto(image.data.cast("B"))  # type: ignore[attr-defined]
-        return pixels
+        """Return the images with these numbers, (images, size, size, 3)."""
+        return np.concatenate([self.file.read(number, 1) for number in numbers.tolist()])
 
 
 def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -> list[Picture]:
@@ -52,14 +47,14 @@ def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -
 @contextmanager
 def cached(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[ImageCache]:
     names, count = dict[bytes, str](), 0
-    with tempfile.TemporaryFile(prefix="ncekit-") as file:
+    with RowFile(np.float16, size, size, 3) as file:
         with progress("Reading") as update:
             for numbers, pixels in decoded(pictures, size, skips):
                 for number, image in zip(numbers, pixels, strict=True):
                     if (key := fingerprint(image)) not in names:
                         name, _, row = pictures[number]
                         names[key] = name if row is None else f"{name}, row {row}"
-                        write(file, image)
+                        file.append(image[None])
                 count += len(numbers)
                 update((numbers[-1] + 1) / len(pictures))
         if not names:

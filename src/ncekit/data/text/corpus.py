@@ -2,16 +2,14 @@
 
 import hashlib
 import math
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 
-from ncekit.data.cache import write
 from ncekit.data.recordings import Ints, NothingReadError, Skips, stamp
+from ncekit.data.scratch import RowFile
 from ncekit.data.text.numbering import END, UNKNOWN, Numberer
 from ncekit.data.text.sources import File, Source
 from ncekit.data.text.tokens import Tokenizer, is_punctuation
@@ -19,7 +17,7 @@ from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 
-MAX_DISTINCT, MAX_WORDS = 5_000_000, 2_000_000
+MAX_DISTINCT, MAX_WORDS, SCAN = 5_000_000, 2_000_000, 1 << 22
 Reader = Callable[[Source, Numberer], Iterator[Ints]]
 
 
@@ -35,19 +33,19 @@ class Choice:
 
 @dataclass(frozen=True)
 class Corpus:
-    file: IO[bytes]
+    file: RowFile
     length: int
     sources: int
-    digest: str
+    identity: str
+    """Its length and checksum in words, as checkpoints store them."""
     vocabulary: Vocabulary
     counts: Ints
     renumbering: Ints
     """From the order in which words were met to the vocabulary's."""
 
     def read(self, first: int, count: int) -> Ints:
-        """Seeks instead of mapping, since mapped pages count as resident memory."""
-        self.file.seek(4 * first)
-        return self.renumbering[np.frombuffer(self.file.read(4 * count), np.int32)]
+        """Return the vocabulary's numbers of up to `count` tokens, from token `first` on."""
+        return self.renumbering.take(self.file.read(first, count))
 
     def describe(self, skips: Skips) -> str:
         return (
@@ -84,36 +82,36 @@ def read_corpus(
     numberer, digest, cut = Numberer(tokenizer, number), hashlib.sha256(), False
     sizes = np.array([1 + stamp(x.path)[0] if isinstance(x, File) else 1 for x in sources])
     left = sizes[::-1].cumsum()[::-1]
-    with tempfile.TemporaryFile(prefix="ncekit-") as file:
+    with RowFile(np.int32) as file:
         with progress("Reading") as update:
             for done, source in enumerate(sources):
-                kept = file.tell()
-                most = kept + (4 * limit - kept) * sizes[done] / left[done]
+                kept = file.length
+                most = kept + (limit - kept) * sizes[done] / left[done]
                 with skips.tolerating(source.name, alone=len(sources) == 1):
                     for ids in reader(source, numberer):
-                        if file.tell() > most:
+                        if file.length > most:
                             cut = True
                             break
-                        write(file, ids.astype(np.int32))
+                        file.append(ids)
                         # A token takes about as many bytes here as it does as text.
-                        ahead = left[done] - min(file.tell() - kept, sizes[done])
-                        update(max(1 - ahead / left[0], file.tell() / (4 * limit)))
-                    kept = file.tell()
-                file.truncate(file.seek(kept))
+                        ahead = left[done] - min(4 * (file.length - kept), sizes[done])
+                        update(max(1 - ahead / left[0], file.length / limit))
+                    kept = file.length
+                file.truncate(kept)
         if len(skips.causes) == len(sources):
             raise NothingReadError
-        length, counts = file.tell() // 4, np.zeros(len(numbers), np.int64)
+        length, counts = file.length, np.zeros(len(numbers), np.int64)
         if cut:
             warn(f"The budget suits {length:,} tokens, so only the start of long files is read.")
-        file.seek(0)
-        while content := file.read(1 << 24):
-            digest.update(content)
-            counts += np.bincount(np.frombuffer(content, np.int32), minlength=len(counts))
+        for first in range(0, length, SCAN):
+            digest.update((ids := file.read(first, SCAN)).tobytes())
+            counts += np.bincount(ids, minlength=len(counts))
         vocabulary, renumbering = _chosen(tokenizer, list(numbers), counts, choice)
         counts = np.bincount(renumbering + 1, counts, len(vocabulary) + 1)[1:].astype(np.int64)
         numberer.clear()
         read = len(sources) - len(skips.causes)
-        yield Corpus(file, length, read, digest.hexdigest()[:8], vocabulary, counts, renumbering)
+        identity = f"of {length:,} tokens (checksum {digest.hexdigest()[:8]})"
+        yield Corpus(file, length, read, identity, vocabulary, counts, renumbering)
 
 
 def _chosen(

@@ -1,7 +1,6 @@
 """An agent, as users hold it. This file imports without the extra that it needs to run."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import nn
 from ncekit.errors import need_extra
 from ncekit.methods.agent.network import TrainedAgent
 from ncekit.methods.model import Model
+from ncekit.methods.recipe import Recipe
 from ncekit.settings.agent import AgentSettings
 
 
@@ -40,8 +40,8 @@ class Agent(AgentSettings, Model[TrainedAgent]):
         """The policy, which takes observations as flat vectors."""
         return self._checked().policy
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> TrainedAgent:
+    def _recipe(self, X: Any) -> Recipe[Any, TrainedAgent]:
         need_extra("agent", "An agent", "sb3_contrib")
-        from ncekit.methods.agent import recipe
+        from ncekit.methods.agent.recipe import AgentRecipe
 
-        return recipe.fit(self, X, checkpoint, resume)
+        return AgentRecipe(self, X)

@@ -1,12 +1,9 @@
-"""An agent's fit, from an environment to a policy and its verdict."""
+"""The recipe of an agent: from an environment to a policy."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from contextlib import closing, redirect_stdout
 from dataclasses import astuple
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,56 +17,67 @@ from ncekit.methods.agent.network import TrainedAgent
 from ncekit.methods.agent.playing import play
 from ncekit.methods.agent.policy import Encoder, Layout
 from ncekit.methods.agent.task import COPIES, AgentTask
+from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.settings.agent import AgentSettings
-from ncekit.training.checkpoint import Checkpoint
-from ncekit.training.hardware import choose_device, describe, seeded
-from ncekit.training.loop import Budget, train
+from ncekit.training.loop import Budget
 
 STEPS, SAMPLE_NUMBERS = 2400, 1 << 23
 # Environment steps for each way of playing: before training, and as a share of it.
 FIRST_PLAY, LAST_PLAY = 2048, 0.05
 
 
-def fit(
-    settings: AgentSettings, source: Any, checkpoint: Path | None, resume: bool
-) -> TrainedAgent:
-    device, make, seed = choose_device(settings.device), sources.maker(source), int(settings.seed)
-    # What an environment prints would spoil the JSON on standard output.
-    with redirect_stdout(sys.stderr), _contained(seed, device), ExitStack() as stack:
-        first = stack.enter_context(closing(make()))
-        parts = observations.describe(first.observation_space, settings.strict)
-        layout = Layout(parts, Actions.of(first.action_space), int(settings.width))
-        made = [first, *(stack.enter_context(closing(make())) for _ in range(COPIES - 1))]
-        copies = [sources.plain(x, parts, layout.actions) for x in made]
-        vector = DummyVecEnv([partial(lambda x: x, x) for x in copies])
-        task = AgentTask(settings, layout, vector, device)
+class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
+    """Recurrent PPO with CPC as an auxiliary loss. The data is an environment, or its maker."""
 
-        seen = _Sample()
-        untrained = play(task.policy, copies, FIRST_PLAY, seed, sample=True, watch=seen.add)
-        encoder = task.policy.features_extractor
+    def read(self) -> None:
+        make = sources.maker(self.data)
+        # What an environment prints would spoil the JSON on standard output.
+        self.enter(redirect_stdout(sys.stderr))
+        self.enter(torch.enable_grad())
+        # Stable-Baselines3 draws from NumPy's global generator.
+        self.resources.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        np.random.seed(self.seed)  # noqa: NPY002
+        first = self.enter(closing(make()))
+        parts = observations.describe(first.observation_space, self.settings.strict)
+        self.layout = Layout(parts, Actions.of(first.action_space), int(self.settings.width))
+        made = [first, *(self.enter(closing(make())) for _ in range(COPIES - 1))]
+        self.copies = [sources.plain(x, parts, self.layout.actions) for x in made]
+        self.name = first.spec.id if first.spec else type(first.unwrapped).__name__
+        self.goal = first.spec.reward_threshold if first.spec else None
+
+    def build_task(self) -> AgentTask:
+        vector = DummyVecEnv([partial(lambda x: x, x) for x in self.copies])
+        self.task = AgentTask(self.settings, self.layout, vector, self.device)
+        self.play, seen = partial(play, self.task.policy, self.copies, seed=self.seed), _Sample()
+        self.untrained_returns = self.play(FIRST_PLAY, sample=True, watch=seen.add)
+        encoder = self.task.policy.features_extractor
         assert isinstance(encoder, Encoder)
         encoder.fit(torch.from_numpy(np.concatenate(seen.batches)))
+        return self.task
 
-        name = first.spec.id if first.spec else type(first.unwrapped).__name__
-        known = Checkpoint.at(checkpoint, settings, f"{name} {astuple(layout)[:2]}")
-        run = train(task, Budget.of(settings, Budget(STEPS)), known, resume, note=task.note)
-        played = task.ppo.num_timesteps
-        trial = partial(play, task.policy, copies, max(FIRST_PLAY, LAST_PLAY * played), seed)
-        trials = returns.Trials.of(untrained, trial(sample=True), trial(sample=False))
+    def usual_budget(self) -> Budget:
+        return Budget(STEPS)
 
-    goal = first.spec.reward_threshold if first.spec else None
-    verdict = returns.verdict(run, trials, task.record(), goal)
-    parameters = sum(p.numel() for p in task.policy.parameters())
-    cpc = f"CPC at weight {settings.cpc_weight:g}, up to {settings.horizon} steps ahead"
-    about = {
-        "Model": f"recurrent PPO with {cpc if task.cpc else 'no CPC'}; {parameters:,} parameters",
-        "Task": f"{name}; {played:,} environment steps",
-        "Input": ", ".join(part.describe() for part in parts),
-        "Actions": layout.actions.describe(),
-    }
-    hardware, curve = describe(device, "fp32"), returns.Curve.of(task.record())
-    metrics = returns.AgentMetrics(about, run, hardware, verdict, [], trials, curve)
-    return TrainedAgent(metrics, layout, task.policy)
+    def data_identity(self) -> str:
+        return f"{self.name} {astuple(self.layout)[:2]}"
+
+    def assess(self) -> TrainedAgent:
+        steps, record = max(FIRST_PLAY, LAST_PLAY * self.task.ppo.num_timesteps), self.task.record()
+        drawn, likeliest = self.play(steps, sample=True), self.play(steps, sample=False)
+        trials = returns.Trials.of(self.untrained_returns, drawn, likeliest)
+        common = self.common_metrics(returns.verdict(self.run, trials, record, self.goal))
+        metrics = returns.AgentMetrics(*common, trials, returns.Curve.of(record))
+        return TrainedAgent(metrics, self.layout, self.task.policy)
+
+    def describe(self) -> dict[str, str]:
+        settings, size = self.settings, count_parameters(self.task.policy)
+        cpc = f"CPC at weight {settings.cpc_weight:g}, up to {settings.horizon} steps ahead"
+        return {
+            "Model": f"recurrent PPO with {cpc if self.task.cpc else 'no CPC'}; {size}",
+            "Task": f"{self.name}; {self.task.ppo.num_timesteps:,} environment steps",
+            "Input": ", ".join(part.describe() for part in self.layout.observations),
+            "Actions": self.layout.actions.describe(),
+        }
 
 
 class _Sample:
@@ -85,20 +93,5 @@ class _Sample:
             self.size += batch.size
         self.count += 1
         if self.size > SAMPLE_NUMBERS:
-            self.batches, self.size, self.stride = (
-                self.batches[::2],
-                self.size // 2,
-                2 * self.stride,
-            )
-
-
-@contextmanager
-def _contained(seed: int, device: torch.device) -> Iterator[None]:
-    """Stable-Baselines3 draws from the global generators, so they are seeded and then put back."""
-    before = np.random.get_state()  # noqa: NPY002
-    np.random.seed(seed)  # noqa: NPY002
-    try:
-        with seeded(seed, device=device), torch.enable_grad():
-            yield
-    finally:
-        np.random.set_state(before)  # noqa: NPY002
+            del self.batches[1::2]
+            self.size, self.stride = self.size // 2, 2 * self.stride

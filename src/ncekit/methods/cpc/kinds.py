@@ -9,13 +9,12 @@ from typing import Any
 from ncekit import modalities
 from ncekit.data.images import sources as images
 from ncekit.data.text import sources as text
-from ncekit.encoders.base import ItemModel
 from ncekit.errors import InputError
-from ncekit.methods.cpc import recipe
 from ncekit.methods.cpc.encoder import CPCEncoder
-from ncekit.methods.cpc.plan import Modules
-from ncekit.methods.images import grid
-from ncekit.methods.sentences import recipe as sentences
+from ncekit.methods.cpc.recipe import SequenceRecipe
+from ncekit.methods.images.grid import GridRecipe
+from ncekit.methods.recipe import Recipe
+from ncekit.methods.sentences.recipe import SentenceRecipe
 from ncekit.modalities import kinds
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.images import ImageSettings
@@ -23,6 +22,12 @@ from ncekit.settings.rules import names_of
 from ncekit.settings.tables import TableOptions, TableSettings
 from ncekit.settings.text import TextSettings
 
+# Each takes (settings, data, modules). That of sequences also takes `modality`.
+RECIPES: dict[str, Callable[..., Recipe[Any, Any]]] = {
+    "sequences": SequenceRecipe,
+    "images": GridRecipe,
+    "text": SentenceRecipe,
+}
 SEQUENCES = {"window", "negatives_from", "num_noise"}
 IN_TIME = SEQUENCES | {"rate", *CPCEncoder.OWN}
 
@@ -34,20 +39,17 @@ class Kind:
     """Of the files that vote for it."""
     settings: set[str]
     """Its own, among those that only some kinds take."""
-    fit: Callable[[CPCSettings, Modules, Any, Path | None, bool], CPCEncoder | ItemModel]
+    recipe: Callable[..., Recipe[Any, Any]]
 
 
 KINDS = {
-    name: Kind(x.NOUN, x.SUFFIXES, IN_TIME | x.SETTINGS, partial(recipe.fit, x))
+    name: Kind(x.NOUN, x.SUFFIXES, IN_TIME | x.SETTINGS, partial(RECIPES["sequences"], modality=x))
     for name, x in modalities.DOMAINS.items()
 } | {
-    "image": Kind("images", images.SUFFIXES, {"encoder"} | names_of(ImageSettings), grid.fit),
-    "text": Kind(
-        "text",
-        text.SUFFIXES,
-        SEQUENCES | names_of(TextSettings),
-        lambda settings, _, *rest: sentences.fit(settings, *rest),
+    "image": Kind(
+        "images", images.SUFFIXES, {"encoder"} | names_of(ImageSettings), RECIPES["images"]
     ),
+    "text": Kind("text", text.SUFFIXES, SEQUENCES | names_of(TextSettings), RECIPES["text"]),
 }
 
 

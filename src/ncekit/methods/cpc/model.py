@@ -20,9 +20,9 @@ from ncekit.features.passes import Written
 from ncekit.files import PathLike
 from ncekit.methods.cpc import kinds, scoring
 from ncekit.methods.cpc.encoder import CPCEncoder
-from ncekit.methods.cpc.plan import Modules
 from ncekit.methods.images.encoder import TrainedImageEncoder
 from ncekit.methods.model import Model
+from ncekit.methods.recipe import Recipe
 from ncekit.methods.sentences.encoder import SentenceVectors
 from ncekit.methods.transformer import Transformer
 from ncekit.settings.cpc import CPCSettings, Features
@@ -134,6 +134,5 @@ class CPC(CPCSettings, Transformer, Model[CPCEncoder | ItemModel]):
         # A recording is pooled into its frames' means and deviations.
         return fitted.width if isinstance(fitted, ItemModel) else 2 * fitted.width("c")
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> CPCEncoder | ItemModel:
-        kind = kinds.chosen(self, X)
-        return kind.fit(self, Modules(**self._own()), X, checkpoint, resume)
+    def _recipe(self, X: Any) -> Recipe[Any, CPCEncoder | ItemModel]:
+        return kinds.chosen(self, X).recipe(self, X, self._own())

@@ -1,6 +1,5 @@
 """From CPC's settings and its data to every size of the model, and to the modules themselves."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -20,11 +19,8 @@ from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
 from ncekit.nn.network import SequenceNetwork, SequenceObjective
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
 from ncekit.settings.units import Unit
-from ncekit.training.loop import Budget
 
 MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
-MIN_READ, READ_A_MINUTE = 270_000, 360_000
-PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 40, 300, 2000, 6
 
 
 @dataclass(frozen=True)
@@ -111,21 +107,6 @@ def check_size(plan: Plan) -> None:
             f"A step of {plan.batch_size} windows of {window} frames, each predicting {horizon}, "
             "needs too much memory. Lower --batch-size, --window, --horizon or --width."
         )
-
-
-def make_budget(settings: CPCSettings, plan: Plan, frames: int) -> Budget:
-    steps = math.ceil(PASSES * frames / (plan.batch_size * plan.window))
-    usual = Budget(min(max(steps, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
-    return Budget.of(settings, usual)
-
-
-def seconds_to_read(settings: CPCSettings, plan: Plan) -> float:
-    """About as many frames as the budget can get through, and for sound at least 1.5 hours."""
-    steps = settings.steps or (math.inf if settings.minutes else MAX_STEPS)
-    frames = min(
-        plan.batch_size * plan.window * steps, READ_A_MINUTE * (settings.minutes or math.inf)
-    )
-    return max(MIN_READ, frames) * plan.domain.frame_seconds
 
 
 def build(plan: Plan, own: Modules) -> SequenceObjective:

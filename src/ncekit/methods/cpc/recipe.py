@@ -1,10 +1,11 @@
-"""A CPC fit, from recordings to a trained network and its verdict."""
+"""The recipe of CPC on sound and series."""
 
 import copy
 import hashlib
+import math
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,165 +14,164 @@ import torch
 
 from ncekit import processes
 from ncekit.data import copies, windows
-from ncekit.data.cache import Cache, Stretches, cached
-from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.cache import Stretches, cached
+from ncekit.data.recordings import Floats, Ints, Recording
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.metrics import duration
 from ncekit.methods.cpc.assessment import assess, calibrate
 from ncekit.methods.cpc.encoder import CPCEncoder
-from ncekit.methods.cpc.plan import Modules, Plan, build, make_budget, make_plan, seconds_to_read
+from ncekit.methods.cpc.plan import Modules, build, make_plan
+from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.modalities.sequences import SequenceModality
-from ncekit.nn.network import SequenceObjective, measure_reach
+from ncekit.nn.network import measure_reach
 from ncekit.settings.cpc import CPCSettings
-from ncekit.training.checkpoint import CONTENT, Checkpoint
+from ncekit.training.checkpoint import CONTENT
 from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
-from ncekit.training.loop import train
+from ncekit.training.loop import Budget
 
-VALIDATION_FRAMES = 4096
-SCALING_FRAMES = 32_768
-SAME_RECORDING = 4
+VALIDATION_FRAMES, SCALING_FRAMES, SAME_RECORDING = 4096, 32_768, 4
+MIN_READ, READ_A_MINUTE = 270_000, 360_000
+PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 40, 300, 2000, 6
 
 
-def fit(
-    kind: type[SequenceModality],
-    settings: CPCSettings,
-    own: Modules,
-    data: Any,
-    checkpoint: Path | None,
-    resume: bool,
-) -> CPCEncoder:
-    device = choose_device(settings.device)
-    precision = choose_precision(settings.precision, device)
-    domain, recordings = kind.from_data(settings, data, skips := Skips(settings.strict))
-    if len(set(processes.current().all_gather(tuple(x.seconds for x in recordings)))) > 1:
-        raise InputError("The processes found different recordings. Give every machine the same.")
-    plan, seed = make_plan(settings, domain, recordings), int(settings.seed)
-    with seeded(seed) as rng:
-        objective = build(plan, own)
-    network = objective.network
-    reach = measure_reach(copy.deepcopy(network), plan.window)
+@dataclass(eq=False, repr=False)
+class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
+    """CPC on recordings: the context of each frame predicts the latents of the frames ahead."""
 
-    with cached(domain, recordings, seconds_to_read(settings, plan), skips) as cache:
-        met = np.unique(np.concatenate(processes.current().all_gather(cache.stretches.recording)))
-        training, held_out = _hold_out(cache.stretches, recordings, met, plan.window, rng)
-        if not (len(training) and len(held_out)):
+    modality: type[SequenceModality] = field(kw_only=True)
+
+    def read(self) -> None:
+        settings, gather = self.settings, processes.current().all_gather
+        domain, self.recordings = self.modality.from_data(settings, self.data, self.skips)
+        if len(set(gather(tuple(x.seconds for x in self.recordings)))) > 1:
+            raise InputError(
+                "The processes found different recordings. Give every machine the same."
+            )
+        self.plan = plan = make_plan(settings, domain, self.recordings)
+        # Built before the slow decoding, so that a fault in a user's module shows at once.
+        self.objective = build(plan, Modules(**self.modules))
+        self.reach = measure_reach(copy.deepcopy(self.objective.network), plan.window)
+
+        most = self.read_limit(plan.batch_size * plan.window, READ_A_MINUTE, MAX_STEPS)
+        seconds = max(MIN_READ, most) * domain.frame_seconds
+        self.cache = self.enter(cached(domain, self.recordings, seconds, self.skips))
+        stretches = self.cache.stretches
+        self.decoded = np.unique(np.concatenate(gather(stretches.recording)))
+        parts = _hold_out(stretches, self.recordings, self.decoded, plan.window, self.rng)
+        if not all(map(len, parts)):
             raise InputError(
                 "There is too little input to both train on and hold out. "
                 f"Give more: {duration(3000 * domain.frame_seconds)} in all is a sensible least."
             )
-        places = windows.draw(training, 1 + SCALING_FRAMES // plan.window, plan.window, rng)
-        sample = windows.load(cache, places, plan.window)
+        self.training, self.held_out = parts
+        self.frame_counts = np.array(gather([x.length.sum() for x in parts]))
+        self.lengths = np.concatenate(gather(stretches.length))
+
+    def build_task(self) -> GradientTask:
+        plan, domain, network = self.plan, self.plan.domain, self.objective.network
+        places = windows.draw(
+            self.training, 1 + SCALING_FRAMES // plan.window, plan.window, self.rng
+        )
+        sample = windows.load(self.cache, places, plan.window)
         mean, scale = processes.current().broadcast(domain.scaling(sample.frames[sample.mask]))
         network.mean.copy_(torch.from_numpy(mean))
         network.scale.copy_(torch.from_numpy(scale))
-        untrained = copy.deepcopy(network).eval()
+        self.untrained = copy.deepcopy(network).eval().to(self.device)
+        self.level = np.abs(sample.frames[sample.mask]).mean(dtype=float)
+        self.sketch = _sketch((sample.frames[:16][sample.mask[:16]] - mean) / scale)
 
-        batches = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
-        task = GradientTask(
-            objective,
-            lambda rng: _batch(cache, training, plan, domain.pace, rng),
-            [_batch(cache, held_out, plan, (0.0, 1), rng) for _ in range(batches)],
-            learning_rate=plan.learning_rate,
-            seed=seed,
-            device=device,
-            precision=precision,
-            weight_decay=domain.defaults.weight_decay,
-        )
-        frames = np.array(
-            processes.current().all_gather([x.length.sum() for x in (training, held_out)])
-        )
-        budget = make_budget(settings, plan, int(frames[:, 0].mean()))
-        lengths = np.concatenate(processes.current().all_gather(cache.stretches.length))
-        digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:8]
-        level = np.abs(sample.frames[sample.mask]).mean(dtype=float)
-        sizes = msgspec.json.decode(msgspec.json.encode(plan))
-        identity = (
-            sizes.pop("domain")
-            | sizes
-            | {
-                "data": f"of {len(recordings):,} recordings (lengths {digest}, level {level:.4g})",
-                CONTENT: _sketch((sample.frames[:16][sample.mask[:16]] - mean) / scale),
-                "seed": seed,
-                "steps": budget.steps and int(budget.steps),
-                "minutes": settings.minutes and float(settings.minutes),
-            }
-        )
-        run = train(task, budget, Checkpoint(checkpoint, identity) if checkpoint else None, resume)
-        verdict, chart = assess(
-            objective.eval(), plan, reach, run, recordings, cache, training, held_out
-        )
-        surprise = calibrate(objective, plan, reach, cache, training, held_out)
+        count = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
+        held_out = [self._batch(self.held_out, (0.0, 1), self.rng) for _ in range(count)]
+        draw = partial(self._batch, self.training, domain.pace)
+        options = self.task_options(plan.learning_rate, domain.defaults.weight_decay)
+        return GradientTask(self.objective, draw, held_out, **options)
 
-    readable = [recording for recording in recordings if recording.name not in skips.causes]
-    whole = sum(stop - start for x in readable for start, stop in domain.runs(x))
-    read = float(lengths.sum()) * domain.frame_seconds
-    coverage = skips.share * (1.0 if read > 0.95 * whole else read / whole)
-    used, kept = (duration(count * domain.frame_seconds) for count in frames.sum(0))
-    by = "time" if np.isin(held_out.recording, training.recording).any() else "recording"
-    about = _about(plan, own, objective) | {
-        "Data": f"{len(readable):,} recording{'s' * (len(readable) != 1)}, "
-        + duration(sum(recording.seconds for recording in readable))
-        + (f"; {len(skips.paths):,} skipped" if skips.paths else "")
-        + (
-            f"; sampled {100 * coverage:.2g}% of the input, from {len(met):,} recordings"
-            * (coverage < 1)
+    def usual_budget(self) -> Budget:
+        frames = int(self.frame_counts[:, 0].mean())
+        steps = math.ceil(PASSES * frames / (self.plan.batch_size * self.plan.window))
+        return Budget(min(max(steps, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
+
+    def data_identity(self) -> str:
+        digest = hashlib.sha256(self.lengths.tobytes()).hexdigest()[:8]
+        return f"of {len(self.recordings):,} recordings (lengths {digest}, level {self.level:.4g})"
+
+    def identity(self) -> dict[str, Any]:
+        """Compare plans instead of settings, since most defaults follow from the data."""
+        sizes = msgspec.json.decode(msgspec.json.encode(self.plan))
+        steps, minutes = self.budget().steps, self.settings.minutes
+        data = {"data": self.data_identity(), CONTENT: self.sketch, "seed": self.seed}
+        budget = {"steps": steps and int(steps), "minutes": minutes and float(minutes)}
+        return dict(sizes.pop("domain")) | dict(sizes) | data | budget
+
+    def assess(self) -> CPCEncoder:
+        objective, plan, reach = self.objective.eval(), self.plan, self.reach
+        data = self.cache, self.training, self.held_out
+        verdict, chart = assess(objective, plan, reach, self.run, self.recordings, *data)
+        surprise = calibrate(objective, plan, reach, *data)
+        self.readable = [x for x in self.recordings if x.name not in self.skips.causes]
+        whole = sum(stop - start for x in self.readable for start, stop in plan.domain.runs(x))
+        read = float(self.lengths.sum()) * plan.domain.frame_seconds
+        self.coverage = self.skips.share * (1.0 if read > 0.95 * whole else read / whole)
+        metrics = CPCMetrics(*self.common_metrics(verdict), chart, coverage=self.coverage)
+        modules = Modules(**self.modules)
+        return CPCEncoder(plan, modules, reach, objective, self.untrained, surprise, metrics)
+
+    def describe(self) -> dict[str, str]:
+        plan, loss, frame = self.plan, self.objective.loss, self.plan.domain.frame_seconds
+        custom = f", with the user's {' and '.join(self.modules)}" if self.modules else ""
+        noise = f", {plan.num_noise} for each prediction" if plan.num_noise else ""
+        training, held_out = (duration(count * frame) for count in self.frame_counts.sum(0))
+        by_time = np.isin(self.held_out.recording, self.training.recording).any()
+        return {
+            "Model": f"CPC on {plan.domain.title()}{custom}; "
+            + count_parameters(self.objective.network),
+            **plan.domain.describe(),
+            "Features": f"{loss.context_width} for a frame ({loss.latent_width} with z), "
+            "and twice that for an item or window",
+            "Task": f"predict {duration(plan.horizon * frame)} ahead in windows of "
+            f"{duration(plan.window * frame)}; negatives: {plan.negatives_from}{noise}",
+            "Data": f"{len(self.readable):,} recording{'s' * (len(self.readable) != 1)}, "
+            + duration(sum(recording.seconds for recording in self.readable))
+            + f"; {len(self.skips.paths):,} skipped" * bool(self.skips.paths)
+            + (f"; sampled {100 * self.coverage:.2g}% of the input, " * (self.coverage < 1))
+            + (f"from {len(self.decoded):,} recordings" * (self.coverage < 1))
+            + f"; trained on {training}, and held out {held_out} by "
+            + ("time" if by_time else "recording"),
+        }
+
+    def _batch(self, part: Stretches, pace: tuple[float, int], rng: np.random.Generator) -> Batch:
+        """Draw windows at random speeds. Return their frames, mask and recordings' numbers."""
+        window, size = self.plan.window, self.plan.batch_size
+        together = SAME_RECORDING if self.plan.negatives_from == "recording" else 1
+        paces = np.exp(pace[0] * rng.uniform(-1, 1, size))
+        lengths = np.ceil(window * paces).astype(np.int64)
+        places = windows.draw(part, size, lengths, rng, together)
+        batch = windows.at_pace(
+            windows.load(self.cache, places, lengths.max()), paces, window, pace[1]
         )
-        + f"; trained on {used}, and held out {kept} by {by}"
-    }
-    hardware = describe(device, precision)
-    metrics = CPCMetrics(about, run, hardware, verdict, skips.paths, chart, coverage=coverage)
-    return CPCEncoder(plan, own, reach, objective, untrained.to(device), surprise, metrics)
+        return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
 
 
 def _hold_out(
     stretches: Stretches,
     recordings: Sequence[Recording],
-    met: Ints,
+    decoded: Ints,
     window: int,
     rng: np.random.Generator,
 ) -> tuple[Stretches, Stretches]:
-    """Training and held-out parts, with the copies among the `met` recordings counted as one."""
-    found = met[copies.find_and_report([recordings[n] for n in met])]
-    merged = replace(stretches, recording=found[met.searchsorted(stretches.recording)])
+    """Split into training and held-out parts. Copies among `decoded` recordings count as one."""
+    found = decoded[copies.find_and_report([recordings[n] for n in decoded])]
+    merged = replace(stretches, recording=found[decoded.searchsorted(stretches.recording)])
     training, held_out = windows.hold_out(windows.usable(merged), window, rng)
     # One process may hold out a recording whose copy was dealt to another.
     unseen = processes.current().all_gather(np.setdiff1d(held_out.recording, training.recording))
-    leaks = np.isin(training.recording, np.intersect1d(np.concatenate(unseen), found[found != met]))
+    leaks = np.isin(
+        training.recording, np.intersect1d(np.concatenate(unseen), found[found != decoded])
+    )
     return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out
 
 
 def _sketch(frames: Floats) -> str:
-    """A number that tells data apart and, unlike a hash, survives another machine's rounding."""
+    """Return a checksum of frames that, unlike a hash, survives another machine's rounding."""
     return f"{np.sum(frames * np.random.default_rng(0).standard_normal(frames.shape)):.3g}"
-
-
-def _batch(
-    cache: Cache,
-    stretches: Stretches,
-    plan: Plan,
-    pace: tuple[float, int],
-    rng: np.random.Generator,
-) -> Batch:
-    together = SAME_RECORDING if plan.negatives_from == "recording" else 1
-    paces = np.exp(pace[0] * rng.uniform(-1, 1, plan.batch_size))
-    lengths = np.ceil(plan.window * paces).astype(np.int64)
-    places = windows.draw(stretches, plan.batch_size, lengths, rng, together)
-    batch = windows.at_pace(windows.load(cache, places, lengths.max()), paces, plan.window, pace[1])
-    return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
-
-
-def _about(plan: Plan, own: Modules, objective: SequenceObjective) -> dict[str, str]:
-    loss, frame = objective.loss, plan.domain.frame_seconds
-    parameters = sum(p.numel() for p in objective.network.parameters())
-    mine = f", with the user's {' and '.join(own.names())}" if own.names() else ""
-    noise = f", {plan.num_noise} for each prediction" if plan.num_noise else ""
-    return {
-        "Model": f"CPC on {plan.domain.title()}{mine}; {parameters:,} parameters",
-        **plan.domain.describe(),
-        "Features": f"{loss.context_width} for a frame ({loss.latent_width} with z), "
-        "and twice that for an item or window",
-        "Task": f"predict {duration(plan.horizon * frame)} ahead in windows of "
-        f"{duration(plan.window * frame)}; negatives: {plan.negatives_from}{noise}",
-    }

@@ -16,8 +16,8 @@ from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
 from ncekit.features.spool import Place
 from ncekit.files import PathLike
-from ncekit.methods.density import recipe
 from ncekit.methods.density.network import TrainedDensity
+from ncekit.methods.density.recipe import DensityRecipe
 from ncekit.methods.model import Model
 from ncekit.settings.density import DensitySettings
 from ncekit.settings.rules import Between, check
@@ -102,5 +102,5 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
     def _table(self, X: Any) -> Table:
         return read_table(X, None, TableOptions.of(self), self._checked().plan.known)
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> TrainedDensity:
-        return recipe.fit(self, read_table(X, options=TableOptions.of(self)), checkpoint, resume)
+    def _recipe(self, X: Any) -> DensityRecipe:
+        return DensityRecipe(self, X)

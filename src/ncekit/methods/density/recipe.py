@@ -1,7 +1,6 @@
-"""A density's fit: the noise, then NCE on top of it, then the evidence."""
+"""The recipe of a density: fit a noise distribution, and then learn the ratio to it by NCE."""
 
 import hashlib
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,12 +10,13 @@ from ncekit import folder, processes
 from ncekit.data.degenerate import DegenerateColumns, find_degenerate
 from ncekit.data.recordings import Numbers
 from ncekit.data.repeats import places
-from ncekit.data.tables import Table, numeric
+from ncekit.data.tables import Table, numeric, read_table
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import density
 from ncekit.methods.density.bounds import find_bounds
 from ncekit.methods.density.energy import Energy
 from ncekit.methods.density.network import MAX_COLUMNS, Layout, TrainedDensity
+from ncekit.methods.recipe import Recipe
 from ncekit.nn.ratio import Ratio, RatioObjective
 from ncekit.noise.base import Noise
 from ncekit.noise.flow import fit_flow
@@ -25,10 +25,9 @@ from ncekit.noise.mixture import Mixture
 from ncekit.noise.warp import fit_warp
 from ncekit.progress import progress
 from ncekit.settings.density import DensitySettings
-from ncekit.training.checkpoint import Checkpoint
+from ncekit.settings.tables import TableOptions
 from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
-from ncekit.training.loop import Budget, train
+from ncekit.training.loop import Budget
 
 MIN_ROWS, HELD_OUT_SHARE, MAX_HELD_OUT = 10, 0.15, 10_000
 MEMBERS, ROWS_FOR_A_FLOW, NOISE_ROWS = 12, 10_000, 100_000
@@ -39,100 +38,113 @@ MIN_STEPS, MAX_STEPS, PASSES = 300, 2000, 100
 VALIDATION_ROWS, SHOWN_SAMPLES, QUANTILES = 4096, 5000, 1000
 
 
-def fit(
-    settings: DensitySettings, table: Table, checkpoint: Path | None, resume: bool
-) -> TrainedDensity:
-    device = choose_device(settings.device)
-    precision = choose_precision(settings.precision, device)
-    rows, quirks, left_out = _read(settings, table)
-    folder.check_storable(quirks, table.header)
-    bounds = find_bounds(settings.support, table, rows, quirks)
-    free = torch.from_numpy(quirks.free_part(rows))
-    steps = free.new_tensor([column.step for column in quirks.free])
+class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
+    """Fits noise to a table's rows, and trains a network to tell the rows from that noise."""
 
-    def spread(rows: Tensor) -> Tensor:
-        return rows + steps * (torch.rand_like(rows) - 0.5)
+    def read(self) -> None:
+        self.table = table = read_table(self.data, options=TableOptions.of(self.settings))
+        self.rows, self.columns, self.notes = _numeric_rows(self.settings, table)
+        folder.check_storable(self.columns, table.header)
+        self.bounds = find_bounds(self.settings.support, table, self.rows, self.columns)
+        free = self.columns.free_part(self.rows)
+        self.resolution = torch.tensor([x.step for x in self.columns.free], dtype=torch.float64)
+        self.places = places(self.rows, self.rng)
+        self.is_held_out = unseen = self.places < min(HELD_OUT_SHARE, MAX_HELD_OUT / len(free))
+        self.training, self.held_out = (torch.from_numpy(free[x]) for x in (~unseen, unseen))
+        self.batch_size = int(self.settings.batch_size or BATCH)
 
-    with seeded(int(settings.seed)) as rng:
-        where = places(rows, rng)
-        unseen = where < min(HELD_OUT_SHARE, MAX_HELD_OUT / len(rows))
-        training, held_out = free[np.flatnonzero(~unseen)], free[np.flatnonzero(unseen)]
-        sample = spread(training[rng.permutation(len(training))[:NOISE_ROWS]])
-        warp = fit_warp(sample, settings.noise != "gaussian", rng)
-        noise = _noise(settings.noise, warp(sample), warp(spread(held_out)), rng)
-        energy = Energy(warp, noise, Ratio(len(steps), int(settings.width)))
-        energy.bounds = bounds
+    def build_task(self) -> GradientTask:
+        settings, training, held_out, rng = self.settings, self.training, self.held_out, self.rng
+        self.sample = self._dequantise(training[rng.permutation(len(training))[:NOISE_ROWS]])
+        warp = fit_warp(self.sample, settings.noise != "gaussian", rng)
+        noise = _fit_noise(settings.noise, warp(self.sample), warp(self._dequantise(held_out)), rng)
+        self.energy = Energy(warp, noise, Ratio(training.shape[1], int(settings.width)))
+        self.energy.bounds = self.bounds
 
         def batch(rows: Tensor) -> Batch:
             contrast = noise.sample((len(rows) * settings.num_noise,))
-            return [warp(spread(rows)).float(), contrast.float(), energy.penalties(contrast)]
+            warped = warp(self._dequantise(rows))
+            return [warped.float(), contrast.float(), self.energy.penalties(contrast)]
 
-        size, copies = int(settings.batch_size or BATCH), 1 + VALIDATION_ROWS // len(held_out)
-        own = training[processes.current().rank :: processes.current().size]
-        task = GradientTask(
-            RatioObjective(energy.ratio),
-            lambda rng: batch(own[rng.integers(len(own), size=size)]),
-            [batch(part) for part in held_out.repeat(copies, 1).chunk(8)],
-            learning_rate=float(settings.learning_rate or LEARNING_RATE),
-            weight_decay=PRIOR_ROWS / (PRIOR_ROWS + len(training)),
-            seed=int(settings.seed),
-            device=device,
-            precision=precision,
+        shard = training[processes.current().rank :: processes.current().size]
+        repeated = held_out.repeat(1 + VALIDATION_ROWS // len(held_out), 1)
+        return GradientTask(
+            RatioObjective(self.energy.ratio),
+            lambda rng: batch(shard[rng.integers(len(shard), size=self.batch_size)]),
+            [batch(part) for part in repeated.chunk(8)],
+            **self.task_options(LEARNING_RATE, PRIOR_ROWS / (PRIOR_ROWS + len(training))),
         )
-        planned = min(
-            max(PASSES * len(training) // (size * processes.current().size), MIN_STEPS), MAX_STEPS
-        )
-        budget = Budget.of(settings, Budget(planned))
-        digest = hashlib.sha256(rows.tobytes()).hexdigest()[:8]
-        known = Checkpoint.at(checkpoint, settings, f"of {len(rows):,} rows (checksum {digest})")
-        run = train(task, budget, known, resume)
 
-        energy.cpu().eval()
-        with torch.no_grad(), progress("Normalising") as update:
-            tried = _trial(energy, training, held_out, where[unseen])
-            if not (kept := tried.gain().value > 0):
+    def usual_budget(self) -> Budget:
+        steps = PASSES * len(self.training) // (self.batch_size * processes.current().size)
+        return Budget(min(max(steps, MIN_STEPS), MAX_STEPS))
+
+    def data_identity(self) -> str:
+        digest = hashlib.sha256(self.rows.tobytes()).hexdigest()[:8]
+        return f"of {len(self.rows):,} rows (checksum {digest})"
+
+    @torch.no_grad()
+    def assess(self) -> TrainedDensity:
+        energy, columns, table = self.energy.cpu().eval(), self.columns, self.table
+        with progress("Normalising") as update:
+            trained = self._evaluate()
+            if not (helps := trained.gain().value > 0):
                 energy.ratio.silence()
-            final = tried if kept else _trial(energy, training, held_out, where[unseen])
-            samples = quirks.whole(energy.sample(SHOWN_SAMPLES, update)[0].numpy())
-            alone = quirks.whole(warp.inverse(noise.draw(SHOWN_SAMPLES)).numpy())
-            gaussian = fit_gaussian((sample - sample.mean(0)) / sample.std(0), 1e-6)
-            plain = (
-                gaussian((held_out - sample.mean(0)) / sample.std(0)) - sample.std(0).log().sum()
-            )
+            final = trained if helps else self._evaluate()
+            samples = columns.whole(energy.sample(SHOWN_SAMPLES, update)[0].numpy())
+            noise = columns.whole(energy.warp.inverse(energy.noise.draw(SHOWN_SAMPLES)).numpy())
+        mean, scale = self.sample.mean(0), self.sample.std(0)
+        gaussian = fit_gaussian((self.sample - mean) / scale, 1e-6)
+        baseline = gaussian((self.held_out - mean) / scale) - scale.log().sum()
+        shown = map(columns.free_part, (self.rows[self.places.argsort()[:100_000]], samples, noise))
+        metrics = density.DensityMetrics(
+            *self.common_metrics(density.judge(self.run, trained, final, self.notes)),
+            scores=density.scores(final, baseline.numpy()),
+            gain=trained.gain(),
+            log_z=final.log_z,
+            picture=density.picture(columns.free, *shown),
+        )
+        components = len(energy.noise.means) if isinstance(energy.noise, Mixture) else None
+        width, where = int(self.settings.width), (self.settings.header_row, self.settings.sheet)
+        layout = Layout(columns, table.header, table.named, components, width, *where)
+        count = min(len(self.held_out), QUANTILES)
+        quantiles = np.quantile(final.model, (np.arange(count) + 0.5) / count, method="hazen")
+        return TrainedDensity(layout, energy, quantiles, metrics)
 
-    shown = (quirks.free_part(x) for x in (rows[where.argsort()[:100_000]], samples, alone))
-    metrics = density.DensityMetrics(
-        about={
-            "Model": f"a density of {len(steps)} column{'s' * (len(steps) > 1)}: "
-            + ", ".join(column.name for column in quirks.free),
-            "Noise": noise.describe() + (", on unskewed columns" * (settings.noise != "gaussian")),
-            "Data": f"{len(table):,} rows: {len(training):,} to train, {len(held_out):,} held out",
-        },
-        run=run,
-        hardware=describe(device, precision),
-        verdict=density.judge(run, tried, final, left_out + quirks.notes()),
-        skipped=[],
-        scores=density.scores(final, plain.numpy()),
-        gain=final.gain() if kept else tried.gain(),
-        log_z=final.log_z,
-        picture=density.picture(quirks.free, *shown),
-    )
-    components = len(noise.means) if isinstance(noise, Mixture) else None
-    layout = Layout(
-        quirks,
-        table.header,
-        table.named,
-        components,
-        int(settings.width),
-        settings.header_row,
-        settings.sheet,
-    )
-    count = min(len(held_out), QUANTILES)
-    quantiles = np.quantile(final.model, (np.arange(count) + 0.5) / count, method="hazen")
-    return TrainedDensity(layout, energy, quantiles, metrics)
+    def describe(self) -> dict[str, str]:
+        names, warped = [x.name for x in self.columns.free], self.settings.noise != "gaussian"
+        return {
+            "Model": f"a density of {len(names)} column{'s' * (len(names) > 1)}: "
+            + ", ".join(names),
+            "Noise": self.energy.noise.describe() + ", on unskewed columns" * warped,
+            "Data": f"{len(self.table):,} rows: {len(self.training):,} to train, "
+            f"{len(self.held_out):,} held out",
+        }
+
+    def _dequantise(self, rows: Tensor) -> Tensor:
+        """Spread each rounded value uniformly over the interval that rounds to it."""
+        return rows + self.resolution * (torch.rand_like(rows) - 0.5)
+
+    def _evaluate(self) -> density.Trial:
+        """Normalise the model, and score the held-out rows under it and under its noise."""
+        energy, stride = self.energy, 1 + len(self.training) // VALIDATION_ROWS
+        log_z, efficiency = energy.normalise()
+        # The noise gets the bounds too, so that knowing them isn't counted as NCE's work.
+        inside = energy.penalties(energy.noise.draw(8 * VALIDATION_ROWS)).exp().mean().log()
+        return density.Trial(
+            model=energy(self.held_out).numpy(),
+            noise=(energy.noise_alone(self.held_out) - inside).numpy(),
+            clusters=self.places[self.is_held_out],
+            training=float(energy(self.training[::stride]).mean()),
+            log_z=log_z,
+            efficiency=efficiency,
+        )
 
 
-def _read(settings: DensitySettings, table: Table) -> tuple[Numbers, DegenerateColumns, list[str]]:
+def _numeric_rows(
+    settings: DensitySettings, table: Table
+) -> tuple[Numbers, DegenerateColumns, list[str]]:
+    """Return the chosen columns' complete rows, which columns are degenerate, and notes on both."""
     reasons = numeric.choose(table, numeric.names(settings.columns), numeric.names(settings.ignore))
     names = [name for name, why in reasons.items() if not why]
     if not 1 <= len(names) <= MAX_COLUMNS:
@@ -142,16 +154,17 @@ def _read(settings: DensitySettings, table: Table) -> tuple[Numbers, DegenerateC
         )
     least = max(MIN_ROWS, 2 * len(names))
     rows = numeric.complete(table.name, numeric.matrix(table, names), names, least)
-    quirks = find_degenerate(rows, names)
-    if not quirks.free:
+    columns = find_degenerate(rows, names)
+    if not columns.free:
         raise InputError(f"{table.name}: every column is constant, so there is nothing to model.")
-    for note in quirks.notes():
+    for note in columns.notes():
         warn(note)
-    left_out = [f"{name} ({why})" for name, why in reasons.items() if why]
-    return rows, quirks, [f"Left out: {', '.join(left_out)}."] if left_out else []
+    left_out = ", ".join(f"{name} ({why})" for name, why in reasons.items() if why)
+    return rows, columns, [f"Left out: {left_out}."] * bool(left_out) + columns.notes()
 
 
-def _noise(kind: str, rows: Tensor, held_out: Tensor, rng: np.random.Generator) -> Noise:
+def _fit_noise(kind: str, rows: Tensor, held_out: Tensor, rng: np.random.Generator) -> Noise:
+    """Fit noise of that kind. For "auto", keep the one that scores the held-out rows best."""
     if kind == "gaussian":
         return fit_gaussian(rows, 1e-7)
     candidates: list[Noise] = [] if kind == "flow" else [fit_bag(rows, MEMBERS, rng)]
@@ -159,17 +172,3 @@ def _noise(kind: str, rows: Tensor, held_out: Tensor, rng: np.random.Generator) 
         candidates.append(fit_flow(rows, rng))
     with torch.no_grad():
         return max(candidates, key=lambda noise: float(noise.log_prob(held_out).mean()))
-
-
-def _trial(energy: Energy, training: Tensor, held_out: Tensor, copies: Numbers) -> density.Trial:
-    log_z, efficiency = energy.normalise()
-    # The noise gets the bounds too, so that knowing them isn't counted as NCE's work.
-    inside = energy.penalties(energy.noise.draw(8 * VALIDATION_ROWS)).exp().mean().log()
-    return density.Trial(
-        model=energy(held_out).numpy(),
-        noise=(energy.noise_alone(held_out) - inside).numpy(),
-        clusters=copies,
-        training=float(energy(training[:: 1 + len(training) // VALIDATION_ROWS]).mean()),
-        log_z=log_z,
-        efficiency=efficiency,
-    )

@@ -22,8 +22,8 @@ HALF, SEEN, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 1024, 64, 4000, 1 << 23
 
 
 @torch.no_grad()
-def game(objective: ImageObjective, unseen: list[Tensor]) -> checks.Check:
-    """`unseen` is batches of held-out images."""
+def check_task(objective: ImageObjective, unseen: list[Tensor]) -> checks.Check:
+    """Check how often the objective picks the positive in `unseen` batches of held-out images."""
     stats = Stats()
     for batch in unseen:
         objective(batch.to(objective.network.mean.device), stats)
@@ -34,7 +34,7 @@ def verdict(
     network: ImageNetwork,
     untrained: ImageNetwork,
     run: Run,
-    played: checks.Check,
+    task_check: checks.Check,
     seen: list[Tensor],
     unseen: list[Tensor],
 ) -> checks.Verdict:
@@ -49,7 +49,7 @@ def verdict(
             checks.training(run),
             checks.collapse(directions(embedded(network, whole)), "images aren't blank or alike"),
             *images.halves(pairings(network), pairings(untrained)),
-            played,
+            task_check,
         ],
         "On held-out images the model knows which parts belong together, better than before "
         "training.",

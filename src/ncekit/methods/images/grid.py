@@ -1,6 +1,6 @@
 """CPC on images: the keys are the patches further down a grid."""
 
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,26 +8,15 @@ from torch import Tensor, nn
 
 from ncekit.errors import InputError
 from ncekit.losses import Stats, info_nce
-from ncekit.methods.cpc.plan import Modules
-from ncekit.methods.images import recipe
-from ncekit.methods.images.encoder import TrainedImageEncoder
+from ncekit.methods.images.recipe import ImageRecipe
 from ncekit.nn.images.network import GRID, GridNetwork, ImageNetwork, as_grid
 from ncekit.nn.images.objective import KEY, ImageObjective
-from ncekit.settings.cpc import CPCSettings
 
 CONTEXT = 96
 # The least share of a patch's area in its view.
 PATCH = 0.3
 # The row below a patch shares half of its pixels.
 NEAREST_ROW, HORIZON = 2, 5
-
-
-def fit(
-    settings: CPCSettings, own: Modules, data: Any, checkpoint: Path | None, resume: bool
-) -> TrainedImageEncoder:
-    if (settings.horizon or HORIZON) not in range(NEAREST_ROW, HORIZON + 1):
-        raise InputError(f"For images, --horizon counts rows of patches, from 2 to {HORIZON}.")
-    return recipe.fit(GridObjective, settings, own.encoder, data, checkpoint, resume)
 
 
 class GridObjective(ImageObjective):
@@ -67,6 +56,20 @@ class GridObjective(ImageObjective):
 
     def _head(self, width: int) -> nn.Module:
         return nn.Linear(width, KEY)
+
+
+@dataclass(eq=False, repr=False)
+class GridRecipe(ImageRecipe):
+    """CPC on images, whose horizon counts rows of patches."""
+
+    objective_type: type[ImageObjective] = GridObjective
+
+    def read(self) -> None:
+        if (getattr(self.settings, "horizon", None) or HORIZON) not in range(
+            NEAREST_ROW, HORIZON + 1
+        ):
+            raise InputError(f"For images, --horizon counts rows of patches, from 2 to {HORIZON}.")
+        super().read()
 
 
 class _Masked(nn.Conv2d):

@@ -12,8 +12,8 @@ from ncekit.data.recordings import Floats
 from ncekit.export.writing import Exported
 from ncekit.features.passes import Written
 from ncekit.files import PathLike
-from ncekit.methods.images import recipe
 from ncekit.methods.images.encoder import TrainedImageEncoder
+from ncekit.methods.images.recipe import ImageRecipe
 from ncekit.methods.model import Model
 from ncekit.methods.transformer import Transformer
 from ncekit.nn.images.objective import ImageObjective
@@ -63,6 +63,5 @@ class ImageModel(ViewSettings, Transformer, Model[TrainedImageEncoder]):
     def _item_width(self) -> int:
         return self._checked().width
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> TrainedImageEncoder:
-        encoder = self._own().get("encoder")
-        return recipe.fit(self._OBJECTIVE, self, encoder, X, checkpoint, resume)
+    def _recipe(self, X: Any) -> ImageRecipe:
+        return ImageRecipe(self, X, self._own(), objective_type=self._OBJECTIVE)

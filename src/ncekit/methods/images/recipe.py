@@ -1,34 +1,31 @@
-"""A fit on images by any method, from files to a trained network and its verdict."""
+"""The recipe that every method for images shares."""
 
 import copy
 import math
-from functools import partial
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from ncekit import processes
 from ncekit.data.images import cache as images
 from ncekit.data.images import sources
-from ncekit.data.recordings import Ints, Skips
+from ncekit.data.recordings import Ints
 from ncekit.errors import InputError
 from ncekit.evaluation.images import ImageMetrics
 from ncekit.methods.images import assessment
 from ncekit.methods.images.encoder import Layout, TrainedImageEncoder, as_tensor, embedded
+from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.nn.images.network import GridNetwork
 from ncekit.nn.images.objective import ImageObjective
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.images import ViewSettings
-from ncekit.training.checkpoint import Checkpoint
 from ncekit.training.gradient import GradientTask
-from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
-from ncekit.training.loop import Budget, train
+from ncekit.training.loop import Budget
 from ncekit.training.orthogonal import OrthogonalTask
 
 WIDTH, SIZES = 256, (32, 64)
-LEARNING_RATE, OWN_RATE, MATRIX_RATE, WEIGHT_DECAY = 3e-3, 2e-4, 6, 0.05
+LEARNING_RATE, CUSTOM_RATE, MATRIX_RATE, WEIGHT_DECAY = 3e-3, 2e-4, 6, 0.05
 PASSES, MIN_STEPS, MAX_STEPS = 40, 300, 2000
 # A budget this long would outlast what the usual width can learn, and gets twice that.
 LONG_MINUTES = 15
@@ -38,103 +35,87 @@ SAMPLE_PIXELS, STEP_PIXELS, HELD_PIXELS = 1 << 20, 1 << 20, 1 << 22
 READ_IMAGES, READ_BYTES, STEPS_A_MINUTE = 30_000, 1e9, 700
 
 
-def fit(
-    method: type[ImageObjective],
-    settings: ViewSettings | CPCSettings,
-    encoder: nn.Module | None,
-    data: Any,
-    checkpoint: Path | None,
-    resume: bool,
-) -> TrainedImageEncoder:
-    device, skips = choose_device(settings.device), Skips(settings.strict)
-    precision, seed = choose_precision(settings.precision, device), int(settings.seed)
-    found = sources.find(data, skips)
-    minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
-    plan = _layout(method, settings, encoder, found, minutes)
-    pictures = images.sample(found, plan.size, READ_IMAGES * minutes, READ_BYTES * minutes)
-    with images.cached(pictures, plan.size, skips) as cache, seeded(seed) as rng:
-        training, held_out = _split(len(cache), rng)
-        usual = min(method.BATCH_SIZE, max(8, STEP_PIXELS // plan.size**2))
-        rows = min(int(settings.batch_size or usual), len(training))
+@dataclass(eq=False, repr=False)
+class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
+    """Trains an encoder on augmented views of images. Methods differ only in their objective."""
 
-        def batches(numbers: Ints) -> list[Tensor]:
-            parts = np.array_split(numbers, max(1, len(numbers) // rows))
-            return [as_tensor(cache.read(part)) for part in parts]
+    objective_type: type[ImageObjective] = field(kw_only=True)
 
-        network, sample = plan.build(encoder), training[: max(8, SAMPLE_PIXELS // plan.size**2)]
-        maps = network.meet(as_tensor(cache.read(sample)))
-        network.settle(batches(sample), everywhere=False)
+    def read(self) -> None:
+        settings, self.found = self.settings, sources.find(self.data, self.skips)
+        minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
+        size = int(settings.size or SIZES[sources.usual_side(self.found) > sum(SIZES) / 2])
+        if size % 8:
+            raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
+        if "encoder" in self.modules and settings.width:
+            raise InputError("width is for the built-in encoder. With your own, drop it.")
+        width = int(settings.width or WIDTH * (2 if minutes >= LONG_MINUTES else 1))
+        is_grid = self.objective_type.NETWORK is GridNetwork
+        self.layout = Layout(is_grid, size, None if "encoder" in self.modules else width)
+
+        self.sampled = images.sample(self.found, size, READ_IMAGES * minutes, READ_BYTES * minutes)
+        self.cache = self.enter(images.cached(self.sampled, size, self.skips))
+        if (count := len(self.cache)) < MIN_IMAGES:
+            raise InputError(
+                f"There {'is 1 distinct image' if count == 1 else f'are {count} distinct images'}, "
+                "too few to both train on and hold out. Give more: a thousand is a sensible least."
+            )
+        held = min(count // 4, np.clip(count // 10, *HELD_OUT))
+        self.held_out, self.training = np.split(self.rng.permutation(count), [held])
+        usual = min(self.objective_type.BATCH_SIZE, max(8, STEP_PIXELS // size**2))
+        self.batch_size = min(int(settings.batch_size or usual), len(self.training))
+        self.sample = self.training[: max(8, SAMPLE_PIXELS // size**2)]
+        self.unseen = self._batches(self.held_out[: max(HELD_OUT[0], HELD_PIXELS // size**2)])
+
+    def build_task(self) -> GradientTask:
+        self.network = network = self.layout.build(self.modules.get("encoder"))
+        maps = network.meet(as_tensor(self.cache.read(self.sample)))
+        network.settle(self._batches(self.sample), everywhere=False)
         network.load_state_dict(processes.current().broadcast(network.state_dict()))
-        untrained = copy.deepcopy(network).to(device)
-        objective = method(network, maps, settings, len(training))
+        self.untrained = copy.deepcopy(network).to(self.device)
+        self.objective = self.objective_type(network, maps, self.settings, len(self.training))
 
-        # Muon's long strides would wipe out what a user's encoder already knows.
-        stepping: Any = (
-            partial(OrthogonalTask, matrix_rate=MATRIX_RATE) if plan.width else GradientTask
-        )
-        unseen = batches(held_out[: max(HELD_OUT[0], HELD_PIXELS // plan.size**2)])
-        task = stepping(
-            objective,
-            lambda rng: [as_tensor(cache.read(rng.choice(training, rows, replace=False)))],
-            [[batch] for batch in unseen],
-            learning_rate=float(
-                settings.learning_rate or (LEARNING_RATE if plan.width else OWN_RATE)
-            ),
-            weight_decay=WEIGHT_DECAY,
-            seed=seed,
-            device=device,
-            precision=precision,
-        )
-        planned = min(max(math.ceil(PASSES * len(training) / rows), MIN_STEPS), MAX_STEPS)
-        known = Checkpoint.at(checkpoint, settings, f"of {len(cache):,} images ({cache.digest})")
-        run = train(task, Budget.of(settings, Budget(planned)), known, resume)
-        game = assessment.game(objective.eval(), unseen)
-        network.settle(batches(sample), everywhere=not network.own)
-        verdict = assessment.verdict(network, untrained, run, game, batches(sample), unseen)
-        near = assessment.neighbours([network, untrained], cache, training, held_out)
+        def draw(rng: np.random.Generator) -> list[Tensor]:
+            return self._batches(rng.choice(self.training, self.batch_size, replace=False))
 
-    notes = {
-        f"sampled {len(pictures):,}": len(pictures) < len(found),
-        f"{len(skips.paths):,} skipped": skips.paths,
-        f"{cache.copies:,} copies left out": cache.copies,
-        f"held out {len(held_out):,}, and made {run.steps * rows / len(training):.3g} passes "
-        "over the rest": True,
-    }
-    mine = ", with the user's encoder" * network.own
-    parameters = sum(p.numel() for p in network.parameters())
-    about = {
-        "Model": f"{method.TITLE}{mine}; {parameters:,} parameters",
-        "Input": f"{plan.size} by {plan.size} pixels; flips: {settings.flips}; "
-        f"colour changes: {settings.colour:g}",
-        "Features": f"{embedded(network, unseen[0][:1]).shape[1]:,} for an image",
-        "Data": "; ".join([f"{len(found):,} images", *(x for x, holds in notes.items() if holds)]),
-    }
-    metrics = ImageMetrics(about, run, describe(device, precision), verdict, skips.paths, near)
-    return TrainedImageEncoder(metrics, plan, network, untrained)
+        parts = self.objective, draw, [[batch] for batch in self.unseen]
+        if "encoder" in self.modules:  # Muon's long strides would wipe out what it already knows.
+            return GradientTask(*parts, **self.task_options(CUSTOM_RATE, WEIGHT_DECAY))
+        options = self.task_options(LEARNING_RATE, WEIGHT_DECAY)
+        return OrthogonalTask(*parts, matrix_rate=MATRIX_RATE, **options)
 
+    def usual_budget(self) -> Budget:
+        steps = math.ceil(PASSES * len(self.training) / self.batch_size)
+        return Budget(min(max(steps, MIN_STEPS), MAX_STEPS))
 
-def _layout(
-    method: type[ImageObjective],
-    settings: ViewSettings | CPCSettings,
-    encoder: nn.Module | None,
-    pictures: list[sources.Picture],
-    minutes: float,
-) -> Layout:
-    size = int(settings.size or SIZES[sources.usual_side(pictures) > sum(SIZES) / 2])
-    if size % 8:
-        raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
-    if encoder is not None and settings.width:
-        raise InputError("width is for the built-in encoder. With your own, drop it.")
-    width = int(settings.width or WIDTH * (2 if minutes >= LONG_MINUTES else 1))
-    return Layout(method.NETWORK is GridNetwork, size, width if encoder is None else None)
+    def data_identity(self) -> str:
+        return f"of {len(self.cache):,} images ({self.cache.digest})"
 
+    def assess(self) -> TrainedImageEncoder:
+        networks, seen = (self.network, self.untrained), self._batches(self.sample)
+        task_check = assessment.check_task(self.objective.eval(), self.unseen)
+        self.network.settle(seen, everywhere="encoder" not in self.modules)
+        verdict = assessment.verdict(*networks, self.run, task_check, seen, self.unseen)
+        neighbours = assessment.neighbours([*networks], self.cache, self.training, self.held_out)
+        metrics = ImageMetrics(*self.common_metrics(verdict), neighbours)
+        return TrainedImageEncoder(metrics, self.layout, *networks)
 
-def _split(count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Training and held-out images, each in random order."""
-    if count < MIN_IMAGES:
-        raise InputError(
-            f"There {'is 1 distinct image' if count == 1 else f'are {count} distinct images'}, too "
-            "few to both train on and hold out. Give more: a thousand is a sensible least."
-        )
-    order, held = rng.permutation(count), min(count // 4, np.clip(count // 10, *HELD_OUT))
-    return order[held:], order[:held]
+    def describe(self) -> dict[str, str]:
+        custom, size = ", with the user's encoder" * ("encoder" in self.modules), self.layout.size
+        return {
+            "Model": f"{self.objective.TITLE}{custom}; {count_parameters(self.network)}",
+            "Input": f"{size} by {size} pixels; flips: {self.settings.flips}; "
+            f"colour changes: {self.settings.colour:g}",
+            "Features": f"{embedded(self.network, self.unseen[0][:1]).shape[1]:,} for an image",
+            "Data": f"{len(self.found):,} images"
+            + f"; sampled {len(self.sampled):,}" * (len(self.sampled) < len(self.found))
+            + f"; {len(self.skips.paths):,} skipped" * bool(self.skips.paths)
+            + f"; {self.cache.copies:,} copies left out" * bool(self.cache.copies)
+            + f"; held out {len(self.held_out):,}, and made "
+            f"{self.run.steps * self.batch_size / len(self.training):.3g} passes over the rest",
+        }
+
+    def _batches(self, numbers: Ints) -> list[Tensor]:
+        """Read the images with these numbers, in batches of about `batch_size`."""
+        parts = np.array_split(numbers, max(1, len(numbers) // self.batch_size))
+        return [as_tensor(self.cache.read(part)) for part in parts]

@@ -12,8 +12,8 @@ from ncekit.data.outputs import InMemory, check_output, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
 from ncekit.files import PathLike, check_file, replacing
-from ncekit.methods.lm import recipe
 from ncekit.methods.lm.network import Scored, TrainedLanguageModel
+from ncekit.methods.lm.recipe import LanguageModelRecipe
 from ncekit.methods.model import Model
 from ncekit.settings.rules import Between, check
 from ncekit.settings.tables import TableOptions
@@ -84,5 +84,5 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
         return sources.suffixes_in
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> TrainedLanguageModel:
-        return recipe.fit(self, X, checkpoint, resume)
+    def _recipe(self, X: Any) -> LanguageModelRecipe:
+        return LanguageModelRecipe(self, X)

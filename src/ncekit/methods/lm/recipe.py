@@ -1,28 +1,25 @@
-"""A language model's fit, from text to a trained network and its verdict."""
+"""The recipe of a language model."""
 
 import math
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from ncekit import folder
-from ncekit.data.recordings import Floats, Ints, Skips
+from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text.corpus import Choice, Corpus
 from ncekit.data.text.numbering import END
 from ncekit.evaluation import language
-from ncekit.methods.corpus import by_lines, check_enough, checkpoint_at
+from ncekit.methods.corpus import read_lines
 from ncekit.methods.lm.network import TrainedLanguageModel, sample
 from ncekit.methods.lm.start import start_from_counts
+from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.nn.language import LanguageNetwork, LanguageObjective
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.settings.text import LanguageSettings
 from ncekit.training.gradient import Batch
-from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
-from ncekit.training.loop import Budget, train
+from ncekit.training.loop import Budget
 from ncekit.training.sparse import SparseTask
 
 BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
@@ -74,98 +71,88 @@ class Parts:
         return np.stack([self.corpus.read(end - self.held, self.held) for end in ends])
 
 
-def fit(
-    settings: LanguageSettings, data: Any, checkpoint: Path | None, resume: bool
-) -> TrainedLanguageModel:
-    device, skips = choose_device(settings.device), Skips(settings.strict)
-    precision, rows = (
-        choose_precision(settings.precision, device),
-        int(settings.batch_size or BATCH),
-    )
-    steps = settings.steps or (math.inf if settings.minutes else MAX_STEPS)
-    usable = min(steps * rows * WINDOW, READ_A_MINUTE * (settings.minutes or math.inf))
-    with by_lines(
-        settings, data, skips, Choice(settings.min_count), max(MIN_READ, usable)
-    ) as corpus:
-        check_enough(corpus)
-        folder.check_vocabulary(corpus.vocabulary.words, int(settings.width))
-        parts, words = Parts.of(corpus), len(corpus.vocabulary)
-        unseen, noise = parts.held_out(), int(settings.num_noise or NUM_NOISE)
-        counts = corpus.counts - np.bincount(unseen.ravel(), minlength=words)
-        with seeded(int(settings.seed)) as rng:
-            head = NCELinear(
-                int(settings.width),
-                words,
-                counts,
-                noise,
-                objective=settings.objective,
-                power=NOISE_POWER,
-                sparse=settings.objective != "softmax",
-            )
-            network = LanguageNetwork(head)
-        known, began = parts.starts(COUNTED_TOKENS // PARTS), time.monotonic()
+class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
+    """An LSTM that predicts each next word, with a sampled loss in place of the softmax."""
+
+    def read(self) -> None:
+        self.batch_size = int(self.settings.batch_size or BATCH)
+        limit = max(MIN_READ, self.read_limit(self.batch_size * WINDOW, READ_A_MINUTE, MAX_STEPS))
+        self.corpus = read_lines(self, Choice(self.settings.min_count), limit)
+        self.parts, words = Parts.of(self.corpus), len(self.corpus.vocabulary)
+        self.held_out, self.counted = (
+            self.parts.held_out(),
+            self.parts.starts(COUNTED_TOKENS // PARTS),
+        )
+        self.counts = self.corpus.counts - np.bincount(self.held_out.ravel(), minlength=words)
+        self.validation_length = max(32, int(VALIDATION_SCORES / words / PARTS))
+
+    def build_task(self) -> SparseTask:
+        settings, words = self.settings, len(self.counts)
+        self.num_noise = int(settings.num_noise or NUM_NOISE)
+        sizes, loss = (int(settings.width), words, self.counts, self.num_noise), settings.objective
+        head = NCELinear(*sizes, objective=loss, power=NOISE_POWER, sparse=loss != "softmax")
+        self.network, began = LanguageNetwork(head), time.monotonic()
         if words > 4 * settings.width and (settings.minutes or math.inf) >= COUNTING_MINUTES:
-            start_from_counts(head.weight, known, rng)
-        counting = time.monotonic() - began
+            start_from_counts(head.weight, self.counted, self.rng)
+        self.counting_seconds = time.monotonic() - began
 
-        def batch(step: int, _: np.random.Generator) -> Batch:
-            # There is nothing to memorise until the text comes round again.
-            repeats = max(0, step * rows / parts.windows - 1)
-            usual = MOST_DROPOUT * -math.expm1(-repeats / DROPOUT_PASSES)
-            dropout = usual if settings.dropout is None else settings.dropout
-            return [torch.from_numpy(parts.batch(step, rows)), torch.tensor(float(dropout))]
-
-        length, rate = max(32, int(VALIDATION_SCORES / words / PARTS)), settings.learning_rate
-        decay = float(np.clip(DECAY_A_PASS * rows / parts.windows, *TABLE_DECAY))
-        task = SparseTask(
-            LanguageObjective(network, rows),
-            batch,
-            [[torch.from_numpy(unseen[:, :length]), torch.tensor(0.0)]],
+        decay = float(np.clip(DECAY_A_PASS * self.batch_size / self.parts.windows, *TABLE_DECAY))
+        return SparseTask(
+            LanguageObjective(self.network, self.batch_size),
+            self._batch,
+            [[torch.from_numpy(self.held_out[:, : self.validation_length]), torch.tensor(0.0)]],
             tables=list(zip(head.parameters(), (decay, 0.0), strict=True)),
             table_rate=TABLE_RATE,
-            learning_rate=float(rate or LEARNING_RATE),
-            weight_decay=OTHER_DECAY * decay,
-            seed=int(settings.seed),
-            device=device,
-            precision=precision,
-        )
-        planned = min(max(PASSES * parts.windows // rows, MIN_STEPS), MAX_STEPS)
-        budget = Budget.of(settings, Budget(planned, patience=PATIENCE))
-        budget = replace(budget, seconds=budget.seconds and max(1e-3, budget.seconds - counting))
-        run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
-        run.seconds += counting
-        recalled, own_log_z, _ = _scored(network.eval(), parts.starts(length))
-        # Dropout leaves the scores a little high once it is off. No probability moves with them.
-        shift = float(own_log_z.mean()) if settings.objective == "binary" else None
-        if shift and head.bias is not None:
-            head.bias.data -= shift
-        logs, log_z, ends = _scored(network, unseen)
-        evidence = language.Evidence(
-            tokens=unseen,
-            logs=logs,
-            log_z=log_z,
-            ends=ends,
-            training=float(recalled.mean()),
-            counts=counts,
-            known=known,
-            shift=shift,
-            run=run,
+            **self.task_options(LEARNING_RATE, OTHER_DECAY * decay),
         )
 
-    sampled = f", with {noise:,} noise words" * (settings.objective != "softmax")
-    about = {
-        "Model": f"an LSTM of {settings.width} with tied word vectors; "
-        f"{sum(p.numel() for p in network.parameters()):,} parameters",
-        "Objective": settings.objective
-        + " NCE" * (settings.objective in ("ranking", "binary"))
-        + sampled,
-        "Words": corpus.describe_words(),
-        "Data": f"{corpus.describe(skips)}; held out {unseen.size:,}, and made "
-        f"{run.steps * rows / parts.windows:.3g} passes over the rest",
-    }
-    samples = sample(network, corpus.vocabulary, 5, 0)
-    metrics = language.judge(evidence, about, describe(device, precision), skips.paths, samples)
-    return TrainedLanguageModel(corpus.vocabulary, network, metrics)
+    def usual_budget(self) -> Budget:
+        steps = PASSES * self.parts.windows // self.batch_size
+        return Budget(min(max(steps, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
+
+    def budget(self) -> Budget:
+        """Count the time that the first word vectors took as training."""
+        seconds = (budget := super().budget()).seconds
+        return replace(budget, seconds=seconds and max(1e-3, seconds - self.counting_seconds))
+
+    def data_identity(self) -> str:
+        return self.corpus.identity
+
+    def assess(self) -> TrainedLanguageModel:
+        network, vocabulary = self.network.eval(), self.corpus.vocabulary
+        self.run.seconds += self.counting_seconds
+        training_logs, training_log_z, _ = _scored(
+            network, self.parts.starts(self.validation_length)
+        )
+        # Dropout leaves the scores a little high once it is off. No probability moves with them.
+        shift = float(training_log_z.mean()) if self.settings.objective == "binary" else None
+        if shift and network.head.bias is not None:
+            network.head.bias.data -= shift
+        logs, log_z, ends = _scored(network, self.held_out)
+        training = float(training_logs.mean()), self.counts, self.counted
+        evidence = language.Evidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
+        common = self.describe(), self.describe_hardware(), self.skips.paths
+        metrics = language.judge(evidence, *common, sample(network, vocabulary, 5, 0))
+        return TrainedLanguageModel(vocabulary, network, metrics)
+
+    def describe(self) -> dict[str, str]:
+        loss, size = self.settings.objective, count_parameters(self.network)
+        noise = f", with {self.num_noise:,} noise words" * (loss != "softmax")
+        return {
+            "Model": f"an LSTM of {self.settings.width} with tied word vectors; {size}",
+            "Objective": loss + " NCE" * (loss in ("ranking", "binary")) + noise,
+            "Words": self.corpus.describe_words(),
+            "Data": f"{self.corpus.describe(self.skips)}; held out {self.held_out.size:,}, and "
+            f"made {self.run.steps * self.batch_size / self.parts.windows:.3g} passes "
+            "over the rest",
+        }
+
+    def _batch(self, step: int, _: np.random.Generator) -> Batch:
+        """Return a step's tokens and its dropout, which rises once the text comes round again."""
+        repeats = max(0, step * self.batch_size / self.parts.windows - 1)
+        usual = MOST_DROPOUT * -math.expm1(-repeats / DROPOUT_PASSES)
+        dropout = float(usual if self.settings.dropout is None else self.settings.dropout)
+        return [torch.from_numpy(self.parts.batch(step, self.batch_size)), torch.tensor(dropout)]
 
 
 @torch.no_grad()

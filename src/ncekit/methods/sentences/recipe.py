@@ -1,10 +1,8 @@
-"""CPC's fit on text, from documents to a sentence encoder and its verdict."""
+"""The recipe of CPC on text."""
 
 import copy
 import math
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +10,6 @@ import torch
 from ncekit import folder, processes
 from ncekit.data import windows
 from ncekit.data.cache import Stretches
-from ncekit.data.recordings import Skips
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Choice, read_corpus
 from ncekit.data.text.subwords import pieces_of
@@ -20,105 +17,120 @@ from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
 from ncekit.evaluation import checks, words
-from ncekit.methods.corpus import checkpoint_at
+from ncekit.methods.recipe import Recipe
 from ncekit.methods.sentences.documents import Documents, read
 from ncekit.methods.sentences.encoder import SentenceVectors
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.sentences import CONTEXT, SentenceEncoder, SentenceObjective
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.tables import TableOptions
-from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
-from ncekit.training.loop import Budget, train
+from ncekit.training.gradient import Batch
+from ncekit.training.loop import Budget
 from ncekit.training.sparse import SparseTask
 
 WIDTH, WINDOW, HORIZON, BATCH, NUM_NOISE, MAX_SENTENCES = 384, 12, 3, 32, 256, 1 << 14
 LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY = 2e-3, 15.0, 0.1
-OWN_VECTOR, BUCKETS, MAX_OWN = 5, (256, 1 << 17), 200_000
+MIN_COUNT, BUCKETS, MAX_WORDS = 5, (256, 1 << 17), 200_000
 PASSES, MIN_STEPS, MAX_STEPS = 8, 150, 2000
 READ_A_MINUTE, MIN_READ, JUDGED = 5_000_000, 10_000_000, 256
 
 
-def fit(settings: CPCSettings, data: Any, checkpoint: Path | None, resume: bool) -> SentenceVectors:
-    device, skips = choose_device(settings.device), Skips(settings.strict)
-    precision, seed = choose_precision(settings.precision, device), int(settings.seed)
-    window, horizon, rows = _sizes(settings)
-    if processes.current().size > 1:
-        raise InputError("Text trains in one process. Run this without torchrun.")
-    found = sources.find(data, TableOptions.of(settings))
-    # Subwords cope with any token, so text in any form can be read the same way.
-    spaces = settings.tokens == "spaces"
-    tokenizer = Tokenizer(spaces, not (spaces or settings.keep_case))
-    limit = max(MIN_READ, READ_A_MINUTE * (settings.minutes or (settings.steps or MAX_STEPS) / 500))
-    reader = partial(read, settings.layout)
-    with (
-        read_corpus(found, tokenizer, reader, skips, Choice(1), limit) as corpus,
-        seeded(seed) as rng,
-    ):
-        documents = Documents.of(corpus)
-        training, held_out = _split(documents, window, rng)
-        own = len(SPECIALS) + min(
-            MAX_OWN, int((corpus.counts[len(SPECIALS) :] >= OWN_VECTOR).sum())
-        )
-        vocabulary = Vocabulary(tokenizer, corpus.vocabulary.words[:own])
-        folder.check_vocabulary(vocabulary.words, int(settings.width or WIDTH) // 2)
-        buckets = int(np.clip(len(corpus.vocabulary), *BUCKETS))
-        pieces = torch.from_numpy(pieces_of(corpus.vocabulary.words, vocabulary.numbers, buckets))
-        encoder = SentenceEncoder.new(own + buckets, int(settings.width or WIDTH) // 2, seed)
-        negatives = settings.negatives_from or "batch"
-        noise = settings.num_noise or (NUM_NOISE if negatives in ("batch", "recording") else None)
-        loss = CPCLoss(CONTEXT, CONTEXT, horizon, negatives_from=negatives, num_noise=noise)
-        objective = SentenceObjective(encoder, pieces, loss)
-        untrained, judged = copy.deepcopy(objective), windows.tile(held_out, JUDGED, window, rng)
+class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
+    """CPC on documents: a frame is a sentence, and the context predicts the sentences ahead."""
 
-        task = SparseTask(
-            objective,
-            lambda _, rng: documents.batch(windows.draw(training, rows, window, rng), window, rng),
-            [
-                documents.batch(windows.draw(held_out, rows, window, rng), window, rng)
-                for _ in range(3)
-            ],
-            tables=[(encoder.table, 0.0)],
+    def read(self) -> None:
+        settings = self.settings
+        self.window, self.horizon, self.batch_size = _sizes(settings)
+        if processes.current().size > 1:
+            raise InputError("Text trains in one process. Run this without torchrun.")
+        found = sources.find(self.data, TableOptions.of(settings))
+        # Subwords cope with any token, so text in any form can be read the same way.
+        spaces = settings.tokens == "spaces"
+        tokenizer = Tokenizer(spaces, not (spaces or settings.keep_case))
+        minutes = settings.minutes or (settings.steps or MAX_STEPS) / 500
+        reader, limit = partial(read, settings.layout), max(MIN_READ, READ_A_MINUTE * minutes)
+        self.corpus = self.enter(
+            read_corpus(found, tokenizer, reader, self.skips, Choice(1), limit)
+        )
+        self.documents = Documents.of(self.corpus)
+        self.training, self.held_out = _split(self.documents, self.window, self.rng)
+        common = min(MAX_WORDS, int((self.corpus.counts[len(SPECIALS) :] >= MIN_COUNT).sum()))
+        self.vocabulary = Vocabulary(
+            tokenizer, self.corpus.vocabulary.words[: len(SPECIALS) + common]
+        )
+
+    def build_task(self) -> SparseTask:
+        all_words, width = self.corpus.vocabulary.words, int(self.settings.width or WIDTH) // 2
+        folder.check_vocabulary(self.vocabulary.words, width)
+        buckets = int(np.clip(len(all_words), *BUCKETS))
+        self.pieces = torch.from_numpy(pieces_of(all_words, self.vocabulary.numbers, buckets))
+        self.encoder = SentenceEncoder.new(len(self.vocabulary) + buckets, width, self.seed)
+        self.negatives = negatives = self.settings.negatives_from or "batch"
+        noise = self.settings.num_noise or (
+            NUM_NOISE if negatives in ("batch", "recording") else None
+        )
+        loss = CPCLoss(CONTEXT, CONTEXT, self.horizon, negatives_from=negatives, num_noise=noise)
+        self.objective = SentenceObjective(self.encoder, self.pieces, loss)
+        self.untrained = copy.deepcopy(self.objective).eval()
+        self.judged = windows.tile(self.held_out, JUDGED, self.window, self.rng)
+        return SparseTask(
+            self.objective,
+            lambda _, rng: self._batch(self.training, rng),
+            [self._batch(self.held_out, self.rng) for _ in range(3)],
+            tables=[(self.encoder.table, 0.0)],
             table_rate=TABLE_RATE,
-            learning_rate=float(settings.learning_rate or LEARNING_RATE),
-            weight_decay=WEIGHT_DECAY,
-            seed=seed,
-            device=device,
-            precision=precision,
+            **self.task_options(LEARNING_RATE, WEIGHT_DECAY),
         )
-        planned = math.ceil(PASSES * training.length.sum() / (rows * window))
-        budget = Budget.of(settings, Budget(min(max(planned, MIN_STEPS), MAX_STEPS)))
-        run = train(task, budget, checkpoint_at(checkpoint, settings, corpus), resume)
 
-        objective.cpu().eval()
-        ids, lengths, *_ = documents.batch(judged, window, rng)
-        with torch.no_grad():
-            scores = objective.forecast(ids, lengths).numpy()
-            overlap = untrained.eval().likeness(ids, lengths).numpy()
-            unseen = documents.tokens(judged)
-            distinct, unseen = np.unique(np.append(0, unseen), return_inverse=True)
-            seen = encoder.words(pieces[distinct])
-            company = words.company(unseen, objective.neighbour(seen).numpy(), seen.numpy())
-            near = words.neighbours(vocabulary.words, encoder.words(pieces[:own]).numpy())
+    def usual_budget(self) -> Budget:
+        steps = math.ceil(PASSES * self.training.length.sum() / (self.batch_size * self.window))
+        return Budget(min(max(steps, MIN_STEPS), MAX_STEPS))
 
-    verdict = checks.conclude(
-        [checks.training(run), company, *words.next_sentence(scores, overlap)],
-        "On held-out text the model picks the next sentence, and a word's neighbours, better than "
-        "chance.",
-        "That is about prediction only. To see if the features help with your labels, "
-        "run ncekit probe.",
-    )
-    whole = windows.usable(documents.stretches)
-    about = {
-        "Model": f"CPC on text; {encoder.table.numel():,} parameters",
-        "Words": f"{own - len(SPECIALS):,} with a vector of their own, and subwords for all; "
-        + tokenizer.describe(),
-        "Features": f"{2 * encoder.table.shape[1]} for a line",
-        "Task": f"predict {horizon} ahead in windows of {window} sentences; negatives: {negatives}",
-        "Data": f"{corpus.describe(skips)}; {whole.length.sum():,} sentences in {len(whole):,} "
-        f"document{'s' * (len(whole) > 1)}, of which {held_out.length.sum():,} are held out",
-    }
-    metrics = words.WordMetrics(about, run, describe(device, precision), verdict, skips.paths, near)
-    return SentenceVectors(metrics, vocabulary, TableOptions.of(settings), encoder, seed)
+    def data_identity(self) -> str:
+        return self.corpus.identity
+
+    @torch.no_grad()
+    def assess(self) -> SentenceVectors:
+        objective, encoder, vocabulary = self.objective.cpu().eval(), self.encoder, self.vocabulary
+        ids, lengths, *_ = self.documents.batch(self.judged, self.window, self.rng)
+        scores, overlap = objective.forecast(ids, lengths), self.untrained.likeness(ids, lengths)
+        tokens = np.append(0, self.documents.tokens(self.judged))
+        distinct, unseen = np.unique(tokens, return_inverse=True)
+        vectors = encoder.words(self.pieces[distinct])
+        company = words.company(unseen, objective.neighbour(vectors).numpy(), vectors.numpy())
+        ahead = words.next_sentence(scores.numpy(), overlap.numpy())
+        verdict = checks.conclude(
+            [checks.training(self.run), company, *ahead],
+            "On held-out text the model picks the next sentence, and a word's neighbours, better "
+            "than chance.",
+            "That is about prediction only. To see if the features help with your labels, "
+            "run ncekit probe.",
+        )
+        table = encoder.words(self.pieces[: len(vocabulary)]).numpy()
+        metrics = words.WordMetrics(
+            *self.common_metrics(verdict), words.neighbours(vocabulary.words, table)
+        )
+        return SentenceVectors(
+            metrics, vocabulary, TableOptions.of(self.settings), encoder, self.seed
+        )
+
+    def describe(self) -> dict[str, str]:
+        whole = windows.usable(self.documents.stretches)
+        return {
+            "Model": f"CPC on text; {self.encoder.table.numel():,} parameters",
+            "Words": f"{len(self.vocabulary) - len(SPECIALS):,} with a vector of their own, and "
+            f"subwords for all; {self.vocabulary.tokenizer.describe()}",
+            "Features": f"{2 * self.encoder.table.shape[1]} for a line",
+            "Task": f"predict {self.horizon} ahead in windows of {self.window} sentences; "
+            f"negatives: {self.negatives}",
+            "Data": f"{self.corpus.describe(self.skips)}; {whole.length.sum():,} sentences in "
+            f"{len(whole):,} document{'s' * (len(whole) > 1)}, of which "
+            f"{self.held_out.length.sum():,} are held out",
+        }
+
+    def _batch(self, part: Stretches, rng: np.random.Generator) -> Batch:
+        places = windows.draw(part, self.batch_size, self.window, rng)
+        return self.documents.batch(places, self.window, rng)
 
 
 def _sizes(settings: CPCSettings) -> tuple[int, int, int]:

@@ -13,8 +13,8 @@ from ncekit.features.passes import Written
 from ncekit.files import PathLike
 from ncekit.methods.model import Model
 from ncekit.methods.transformer import Transformer
-from ncekit.methods.word2vec import recipe
 from ncekit.methods.word2vec.encoder import WordVectors
+from ncekit.methods.word2vec.recipe import Word2VecRecipe
 from ncekit.settings.text import Word2VecSettings
 from ncekit.settings.units import Unit
 
@@ -72,5 +72,5 @@ class Word2Vec(Word2VecSettings, Transformer, Model[WordVectors]):
     def _item_width(self) -> int:
         return self._checked().width
 
-    def _train(self, X: Any, checkpoint: Path | None, resume: bool) -> WordVectors:
-        return recipe.fit(self, X, checkpoint, resume)
+    def _recipe(self, X: Any) -> Word2VecRecipe:
+        return Word2VecRecipe(self, X)

@@ -1,0 +1,49 @@
+"""Rows of numbers in a temporary file, so that training data needn't fit in memory."""
+
+import tempfile
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncekit.errors import InputError
+
+MAX_BYTES = 1 << 30
+
+
+class RowFile(AbstractContextManager["RowFile"]):
+    """An array that is appended to and then read in slices. It vanishes even after a kill.
+
+    Args:
+        dtype: The type of the numbers.
+        shape: The shape of one row.
+    """
+
+    def __init__(self, dtype: type[np.generic], *shape: int) -> None:
+        self.row, self.length = np.dtype((dtype, shape)), 0
+        self.file = tempfile.TemporaryFile(prefix="ncekit-")  # noqa: SIM115
+
+    def __exit__(self, *error: object) -> None:
+        self.file.close()
+
+    def append(self, rows: NDArray[Any]) -> None:
+        """Add rows at the end. A full disk is an `InputError`."""
+        try:
+            self.file.write(rows.astype(self.row.base, copy=False).tobytes())
+        except OSError as error:
+            raise InputError(
+                f"{tempfile.gettempdir()}: can't hold the decoded input ({error.strerror}). "
+                "Set TMPDIR to a folder with 1 GB free."
+            ) from error
+        self.length += len(rows)
+
+    def truncate(self, length: int) -> None:
+        """Keep only the first `length` rows."""
+        self.file.truncate(self.file.seek(length * self.row.itemsize))
+        self.length = length
+
+    def read(self, first: int, count: int) -> NDArray[Any]:
+        """Return up to `count` rows. This seeks, since mapped pages count as resident memory."""
+        self.file.seek(first * self.row.itemsize)
+        return np.frombuffer(self.file.read(count * self.row.itemsize), self.row)
