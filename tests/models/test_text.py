@@ -53,7 +53,7 @@ def test_a_lines_score_is_the_full_softmaxs_given_the_lines_before(lm, monkeypat
     expected = [x.sum().item() for x in scores.log_softmax(1)[range(10), ids[1:]].split([4, 1, 5])]
     np.testing.assert_allclose(lm.score_samples(lines), expected, atol=1e-4)
     monkeypatch.setattr(numbering, "BLOCK", 1)
-    monkeypatch.setattr(network, "PIECE", 2)
+    monkeypatch.setattr("ncekit.methods.lm.network.PIECE", 2)
     np.testing.assert_allclose(lm.score_samples(lines), expected, atol=1e-4)
 
 
