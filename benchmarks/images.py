@@ -83,7 +83,7 @@ class PillowViews(Dataset):
 def rate(kind: str, sample: torch.Tensor, batches: object, ready: bool) -> tuple[float, float]:
     """Images a second, and the share of a step until the views exist. `ready` batches are views."""
     network = (method := METHODS[kind]).NETWORK(32, 256, None)
-    objective = method(network, network.meet(sample), getattr(ncekit, kind)(), 10_000)
+    objective = method(network, network.fit_input(sample), getattr(ncekit, kind)(), 10_000)
     views, marks = (lambda x: x) if ready else objective.views, []
     objective.views = lambda x: (views(x), marks.append(time.perf_counter()))[0]
     precision = choose_precision("auto", torch.device("cpu"))

@@ -75,7 +75,9 @@ def test_a_detector_counts_a_copy_once(model, tmp_path):
 
 def test_fit_never_holds_out_a_copy_of_what_it_trains_on(monkeypatch):
     sides, assess = [], recipe.assess
-    monkeypatch.setattr(recipe, "assess", lambda *x: sides.extend(x[-2:]) or assess(*x))
+    monkeypatch.setattr(
+        recipe, "assess", lambda *x: sides.extend([x[-1].training, x[-1].held_out]) or assess(*x)
+    )
     with pytest.warns(InputWarning, match="24 copies"):
         ncekit.CPC(**TINY, rate=RATE, steps=1).fit([speech(1, n % 12) for n in range(36)])
     training, held_out = (set(x.recording % 12) for x in sides)

@@ -12,7 +12,7 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.text import numbering
 from ncekit.evaluation.language import kneser_ney
-from ncekit.methods.lm.start import start_from_counts
+from ncekit.methods.lm.initialisation import initialise_from_counts
 from ncekit.methods.sentences.documents import Documents
 from ncekit.training.sparse import SparseTask
 
@@ -65,7 +65,9 @@ def test_samples_follow_the_grammar_the_prompt_and_the_seed(lm):
 
 def test_counting_starts_words_of_a_kind_near_each_other():
     rng, vectors = np.random.default_rng(0), torch.randn(40, 4)
-    start_from_counts(vectors, (np.arange(6000) % 4 * 10 + rng.integers(10, size=6000))[None], rng)
+    initialise_from_counts(
+        vectors, (np.arange(6000) % 4 * 10 + rng.integers(10, size=6000))[None], rng
+    )
     nearest = torch.cdist(*[torch.nn.functional.normalize(vectors)] * 2).argsort(1)[:, 1]
     assert (nearest // 10 == torch.arange(40) // 10).all()
 

@@ -15,13 +15,13 @@ IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 def build(kind, settings, encoder=None):
     torch.manual_seed(0)
     network = kind.NETWORK(32, 16, encoder)
-    return kind(network, network.meet(IMAGES), settings, 100).train()
+    return kind(network, network.fit_input(IMAGES), settings, 100).train()
 
 
 @pytest.mark.parametrize("encoder", [None, nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8))])
 def test_no_context_sees_a_pixel_of_its_targets_or_of_another_image(encoder):
     cpc, images = build(GridObjective, ncekit.CPC(), encoder), IMAGES.clone()
-    queries, keys = cpc.questions(cpc.views(images.requires_grad_()))
+    queries, keys = cpc.queries_and_keys(cpc.views(images.requires_grad_()))
     assert sorted({b - a for a, b in cpc.pairs}) == [2, 3, 4, 5]
     for pair in zip(queries, keys, strict=True):
         slopes = (

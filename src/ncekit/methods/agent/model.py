@@ -1,4 +1,4 @@
-"""An agent, as users hold it. This file imports without the extra that it needs to run."""
+"""The public `Agent`. This file imports without the extra that an agent needs to run."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,18 +15,30 @@ from ncekit.settings.agent import AgentSettings
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Agent(AgentSettings, Model[TrainedAgent]):
-    """sb3-contrib's recurrent PPO, with CPC as an auxiliary loss (van den Oord et al., 2018).
+    """A reinforcement-learning agent: recurrent PPO, with CPC as an auxiliary loss.
 
-    The arguments are the flags of `ncekit fit agent`. `fit` takes the ID of a Gymnasium
-    environment, an environment to copy, or a function that makes one.
+    The learner is sb3-contrib's, and the loss is from van den Oord et al. (2018). It needs the
+    extra `agent`. The arguments are the flags of `ncekit fit agent`. `fit` takes the ID of a
+    Gymnasium environment, an environment to copy, or a function that makes one.
+
+    Example:
+        >>> agent = Agent(minutes=1).fit("CartPole-v1")  # doctest: +SKIP
+        >>> observation, _ = gymnasium.make("CartPole-v1").reset()  # doctest: +SKIP
+        >>> action, state = agent.act(observation)  # doctest: +SKIP
     """
 
     def act(
         self, observation: Any, state: Any = None, *, rng: np.random.Generator | None = None
     ) -> tuple[Any, Any]:
-        """An action for `env.step`, and the state for the next call. An episode starts with None.
+        """Choose an action for one observation.
 
-        It is the likeliest action. With `rng` it is drawn instead, as in training.
+        Args:
+            observation: What the environment's `reset` or `step` gave.
+            state: None at the start of an episode, and then what the last call returned.
+            rng: If given, the action is drawn, as in training. Otherwise it is the likeliest.
+
+        Returns:
+            The action for `env.step`, and the state for the next call.
         """
         return self._checked().act(observation, state, rng)
 

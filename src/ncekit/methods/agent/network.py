@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from torch import nn
@@ -15,21 +15,24 @@ from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors
 
 if TYPE_CHECKING:
-    from ncekit.methods.agent.policy import Layout, Policy
+    from ncekit.methods.agent.policy import Policy, PolicySpec
 
 # The actor and the critic know their one encoder by these prefixes too. It is stored once.
-ALIASES = ("pi_", "vf_")
+ENCODER_ALIASES = ("pi_", "vf_")
 
 
 @dataclass(frozen=True)
 class TrainedAgent(StoredNetwork):
+    """A trained policy with its metrics, as a model folder holds it."""
+
     INSIDE, METRICS = "agent", AgentMetrics
 
     metrics: AgentMetrics
-    plan: "Layout"
+    plan: "PolicySpec"
     policy: "Policy"
 
     def act(self, observation: Any, state: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
+        """Return an action and the next state. The action is drawn if `rng` is given."""
         shapes = [np.shape(x) for x in state] if isinstance(state, tuple) else None
         if state is not None and shapes != 2 * [self.policy.lstm_hidden_state_shape]:
             raise InputError("state must be None at an episode's start, and then what act gave.")
@@ -38,22 +41,24 @@ class TrainedAgent(StoredNetwork):
             action, state = self.policy.predict(vector, state, deterministic=rng is None)
         return self.plan.actions.convert(action), state
 
-    def layout(self) -> "Layout":
+    def layout(self) -> "PolicySpec":
         return self.plan
 
     def weights(self) -> Tensors:
-        return {k: x for k, x in self.policy.state_dict().items() if not k.startswith(ALIASES)}
+        return {
+            k: x for k, x in self.policy.state_dict().items() if not k.startswith(ENCODER_ALIASES)
+        }
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> "TrainedAgent":
+    def restore(cls, stored: folder.Stored, device: str, **modules: nn.Module) -> Self:
         need_extra("agent", "An agent", "sb3_contrib")
-        from ncekit.methods.agent.policy import Layout
+        from ncekit.methods.agent.policy import PolicySpec
 
-        place, plan = choose_device(device), stored.section("network", Layout)
+        place, plan = choose_device(device), stored.section("network", PolicySpec)
         with seeded(0):
             policy = plan.build()
         shared = {k: x for k, x in stored.weights.items() if k.startswith("features_extractor.")}
         with stored.filling(own=False):
-            aliases = {alias + k: x for alias in ALIASES for k, x in shared.items()}
+            aliases = {alias + k: x for alias in ENCODER_ALIASES for k, x in shared.items()}
             policy.load_state_dict(stored.weights | aliases)
         return cls(stored.findings(AgentMetrics), plan, policy.to(place))

@@ -1,4 +1,4 @@
-"""Whole episodes, played to measure a policy."""
+"""Playing whole episodes, to measure a policy's return."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from ncekit.progress import progress
 MAX_ROUNDS = 8
 
 
-def play(
+def play_episodes(
     policy: Policy,
     copies: Sequence[Environment],
     steps: float,
@@ -22,24 +22,31 @@ def play(
     sample: bool,
     watch: Callable[[Floats], None] = lambda _: None,
 ) -> Floats:
-    """Episodes' returns. Rounds of one for each copy go on until about `steps` are spent.
+    """Play rounds of one episode in each environment until about `steps` are spent.
 
     A round waits for its longest episode, or short ones would count too often.
+
+    Args:
+        sample: Draw each action, instead of taking the likeliest.
+        watch: Called with each batch of observations.
+
+    Returns:
+        The return of each episode.
     """
-    returns, spent, seeds = list[Any](), 0, np.random.default_rng(seed)
+    returns, spent, rng = list[Any](), 0, np.random.default_rng(seed)
     with progress("Playing") as update:
         while spent < steps and len(returns) < MAX_ROUNDS:
-            seen = np.stack([x.reset(seed=int(seeds.integers(2**31)))[0] for x in copies])
+            observations = np.stack([x.reset(seed=int(rng.integers(2**31)))[0] for x in copies])
             totals, live, state = np.zeros(len(copies)), list(range(len(copies))), None
             while live:
-                watch(seen[live])
-                actions, state = policy.predict(seen, state, deterministic=not sample)
+                watch(observations[live])
+                actions, state = policy.predict(observations, state, deterministic=not sample)
                 spent += len(live)
-                for number in live.copy():
-                    seen[number], reward, ended, cut, _ = copies[number].step(actions[number])
-                    totals[number] += float(reward)
-                    if ended or cut:
-                        live.remove(number)
+                for n in live.copy():
+                    observations[n], reward, terminated, truncated, _ = copies[n].step(actions[n])
+                    totals[n] += float(reward)
+                    if terminated or truncated:
+                        live.remove(n)
                 update(max(spent / steps, len(returns) / MAX_ROUNDS))
             returns.append(totals)
     return np.concatenate(returns)

@@ -1,4 +1,4 @@
-"""The policy's network, and all that it takes to build it again."""
+"""The policy's network, and the description from which it is built."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ from ncekit.settings.rules import check
 
 
 @dataclass(frozen=True)
-class Layout:
+class PolicySpec:
+    """The observations, actions and width of a policy, as a model folder stores them."""
+
     observations: list[Part]
     actions: Actions
     width: int
@@ -33,47 +35,55 @@ class Layout:
             raise InputError("It has no observations.")
 
     def vector(self, observation: Any) -> Floats:
+        """Return an observation as one flat vector."""
         return flatten(self.observations, observation)
 
-    def options(self) -> dict[str, Any]:
+    def policy_kwargs(self) -> dict[str, Any]:
+        """Return the arguments with which sb3-contrib builds this policy."""
         return {
-            "features_extractor_class": Encoder,
-            "features_extractor_kwargs": {"layout": self},
+            "features_extractor_class": ObservationEncoder,
+            "features_extractor_kwargs": {"spec": self},
             "lstm_hidden_size": self.width,
             "net_arch": [self.width],
             "optimizer_kwargs": {"eps": 1e-5, "fused": True},
         }
 
     def build(self) -> "Policy":
+        """Return a policy with new weights."""
         spaces = sources.space(self.observations), self.actions.plain()
-        return Policy(*spaces, lambda _: 0.0, **self.options())
+        return Policy(*spaces, lambda _: 0.0, **self.policy_kwargs())
 
 
-class Encoder(BaseFeaturesExtractor):
-    def __init__(self, space: Space[Any], layout: Layout) -> None:
-        super().__init__(space, layout.width)
-        self.sizes = [math.prod(part.seen) for part in layout.observations]
-        self.parts = nn.ModuleList(_encoder(part, layout.width) for part in layout.observations)
+class ObservationEncoder(BaseFeaturesExtractor):
+    """Encodes each part of a flat observation with its own module, and sums the results."""
+
+    def __init__(self, space: Space[Any], spec: PolicySpec) -> None:
+        super().__init__(space, spec.width)
+        self.sizes = [math.prod(part.seen) for part in spec.observations]
+        self.parts = nn.ModuleList(_part_encoder(part, spec.width) for part in spec.observations)
 
     def fit(self, sample: Tensor) -> None:
-        for part, own in zip(self.parts, sample.split(self.sizes, 1), strict=True):
+        """Set the scaling of the inputs from a sample of flat observations."""
+        for part, columns in zip(self.parts, sample.split(self.sizes, 1), strict=True):
             for module in part.modules():
                 if isinstance(module, observations.Scaling):
-                    module.fit(own)
+                    module.fit(columns)
 
     def forward(self, vectors: Tensor) -> Tensor:
         pairs = zip(self.parts, vectors.split(self.sizes, 1), strict=True)
-        return torch.stack([part(own) for part, own in pairs]).sum(0).relu()
+        return torch.stack([part(columns) for part, columns in pairs]).sum(0).relu()
 
 
 class Policy(RecurrentActorCriticPolicy):
+    """sb3-contrib's recurrent actor and critic, with a faster pass over sequences."""
+
     @staticmethod
     def _process_sequence(
         features: Tensor, lstm_states: tuple[Tensor, Tensor], episode_starts: Tensor, lstm: nn.LSTM
     ) -> tuple[Tensor, Tensor]:
-        """The same result in one call of the LSTM, where sb3-contrib makes one for each frame.
+        """Run the LSTM once over whole sequences, where sb3-contrib calls it for each frame.
 
-        Its sequences start an episode at their first frame or not at all.
+        The result is the same, since a sequence starts an episode at its first frame or not at all.
         """
         starts = episode_starts.reshape(lstm_states[0].shape[1], -1)
         kept, later = 1 - starts[:, :1], starts.clone()
@@ -82,7 +92,7 @@ class Policy(RecurrentActorCriticPolicy):
         return RecurrentActorCriticPolicy._process_sequence(features, states, later, lstm)
 
 
-def _encoder(part: Part, width: int) -> nn.Module:
+def _part_encoder(part: Part, width: int) -> nn.Module:
     if part.kind == "image":
         return observations.Image(part.seen, width)
     if part.kind == "choices":

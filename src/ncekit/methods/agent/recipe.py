@@ -14,8 +14,8 @@ from ncekit.data.environments.actions import Actions
 from ncekit.data.recordings import Floats
 from ncekit.evaluation import returns
 from ncekit.methods.agent.network import TrainedAgent
-from ncekit.methods.agent.playing import play
-from ncekit.methods.agent.policy import Encoder, Layout
+from ncekit.methods.agent.playing import play_episodes
+from ncekit.methods.agent.policy import ObservationEncoder, PolicySpec
 from ncekit.methods.agent.task import COPIES, AgentTask
 from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.settings.agent import AgentSettings
@@ -39,19 +39,20 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
         np.random.seed(self.seed)  # noqa: NPY002
         first = self.enter(closing(make()))
         parts = observations.describe(first.observation_space, self.settings.strict)
-        self.layout = Layout(parts, Actions.of(first.action_space), int(self.settings.width))
+        self.spec = PolicySpec(parts, Actions.of(first.action_space), int(self.settings.width))
         made = [first, *(self.enter(closing(make())) for _ in range(COPIES - 1))]
-        self.copies = [sources.plain(x, parts, self.layout.actions) for x in made]
+        self.copies = [sources.plain(x, parts, self.spec.actions) for x in made]
         self.name = first.spec.id if first.spec else type(first.unwrapped).__name__
         self.goal = first.spec.reward_threshold if first.spec else None
 
     def build_task(self) -> AgentTask:
         vector = DummyVecEnv([partial(lambda x: x, x) for x in self.copies])
-        self.task = AgentTask(self.settings, self.layout, vector, self.device)
-        self.play, seen = partial(play, self.task.policy, self.copies, seed=self.seed), _Sample()
+        self.task = AgentTask(self.settings, self.spec, vector, self.device)
+        self.play = partial(play_episodes, self.task.policy, self.copies, seed=self.seed)
+        seen = _ObservationSample()
         self.untrained_returns = self.play(FIRST_PLAY, sample=True, watch=seen.add)
         encoder = self.task.policy.features_extractor
-        assert isinstance(encoder, Encoder)
+        assert isinstance(encoder, ObservationEncoder)
         encoder.fit(torch.from_numpy(np.concatenate(seen.batches)))
         return self.task
 
@@ -59,7 +60,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
         return Budget(STEPS)
 
     def data_identity(self) -> str:
-        return f"{self.name} {astuple(self.layout)[:2]}"
+        return f"{self.name} {astuple(self.spec)[:2]}"
 
     def assess(self) -> TrainedAgent:
         steps, record = max(FIRST_PLAY, LAST_PLAY * self.task.ppo.num_timesteps), self.task.record()
@@ -67,7 +68,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
         trials = returns.Trials.of(self.untrained_returns, drawn, likeliest)
         common = self.common_metrics(returns.verdict(self.run, trials, record, self.goal))
         metrics = returns.AgentMetrics(*common, trials, returns.Curve.of(record))
-        return TrainedAgent(metrics, self.layout, self.task.policy)
+        return TrainedAgent(metrics, self.spec, self.task.policy)
 
     def describe(self) -> dict[str, str]:
         settings, size = self.settings, count_parameters(self.task.policy)
@@ -75,13 +76,13 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
         return {
             "Model": f"recurrent PPO with {cpc if self.task.cpc else 'no CPC'}; {size}",
             "Task": f"{self.name}; {self.task.ppo.num_timesteps:,} environment steps",
-            "Input": ", ".join(part.describe() for part in self.layout.observations),
-            "Actions": self.layout.actions.describe(),
+            "Input": ", ".join(part.describe() for part in self.spec.observations),
+            "Actions": self.spec.actions.describe(),
         }
 
 
-class _Sample:
-    """Observations from the whole of some play, thinned evenly to fit in memory."""
+class _ObservationSample:
+    """Collects batches of observations, and subsamples them evenly to fit in memory."""
 
     def __init__(self) -> None:
         self.batches: list[Floats] = []

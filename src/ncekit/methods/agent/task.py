@@ -1,4 +1,4 @@
-"""PPO's updates one at a time, for the shared loop."""
+"""PPO as a task of the training loop, which takes its updates one at a time."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 from ncekit.data.recordings import Floats
 from ncekit.evaluation.returns import recent_return
-from ncekit.methods.agent.policy import Layout, Policy
+from ncekit.methods.agent.policy import Policy, PolicySpec
 from ncekit.sb3 import CPCCallback
 from ncekit.settings.agent import AgentSettings
 from ncekit.training.task import (
@@ -30,12 +30,12 @@ from ncekit.training.task import (
 
 COPIES, ROLLOUT, BATCH_SIZE, EPOCHS = 16, 128, 512, 4
 UPDATES = EPOCHS * COPIES * ROLLOUT // BATCH_SIZE
-LEARNING_RATE, ENTROPY, LARGEST_WEIGHT = 2e-3, 0.01, 80
-SCALES = ("mean", "var", "count")
+LEARNING_RATE, ENTROPY, MAX_WEIGHT = 2e-3, 0.01, 80
+REWARD_STATS = ("mean", "var", "count")
 
 
-class _OneBatchAtATime(RecurrentRolloutBuffer):
-    """Each `get` gives the next batch alone, so that each `train` makes one update."""
+class _SingleBatchBuffer(RecurrentRolloutBuffer):
+    """A rollout buffer whose `get` yields one batch, so that each `train` makes one update."""
 
     def reset(self) -> None:
         super().reset()  # type: ignore[no-untyped-call]
@@ -46,13 +46,13 @@ class _OneBatchAtATime(RecurrentRolloutBuffer):
 
 
 class AgentTask:
-    """Plays a rollout before every sixteenth update. Nothing is held out: each one is new."""
+    """Collects a rollout before every sixteenth update. Nothing is held out, as each is new."""
 
     def __init__(
-        self, settings: AgentSettings, layout: Layout, copies: VecEnv, device: torch.device
+        self, settings: AgentSettings, spec: PolicySpec, copies: VecEnv, device: torch.device
     ) -> None:
-        self.peak, self.seed = float(settings.learning_rate or LEARNING_RATE), int(settings.seed)
-        self.rate, self.left, self.begun = self.peak, 0, False
+        self.rate = self.peak_rate = float(settings.learning_rate or LEARNING_RATE)
+        self.seed, self.updates_left, self.begun = int(settings.seed), 0, False
         self.copies = VecNormalize(VecMonitor(copies), norm_obs=False)
         self.ppo = ppo = RecurrentPPO(
             Policy,
@@ -61,15 +61,15 @@ class AgentTask:
             ROLLOUT,
             BATCH_SIZE,
             n_epochs=1,
-            ent_coef=ENTROPY if layout.actions.discrete else 0,
+            ent_coef=ENTROPY if spec.actions.discrete else 0,
             stats_window_size=COPIES * ROLLOUT,
-            policy_kwargs=layout.options(),
+            policy_kwargs=spec.policy_kwargs(),
             device=device,
         )
-        spaces, usual = (ppo.observation_space, ppo.action_space), ppo.rollout_buffer
-        assert isinstance(usual, RecurrentRolloutBuffer) and isinstance(ppo.policy, Policy)
-        ppo.rollout_buffer = _OneBatchAtATime(
-            ROLLOUT, *spaces, usual.hidden_state_shape, device, ppo.gae_lambda, ppo.gamma, COPIES
+        spaces, buffer = (ppo.observation_space, ppo.action_space), ppo.rollout_buffer
+        assert isinstance(buffer, RecurrentRolloutBuffer) and isinstance(ppo.policy, Policy)
+        ppo.rollout_buffer = _SingleBatchBuffer(
+            ROLLOUT, *spaces, buffer.hidden_state_shape, device, ppo.gae_lambda, ppo.gamma, COPIES
         )
         ppo.set_logger(Logger(None, []))
         weight, horizon = float(settings.cpc_weight), int(settings.horizon)
@@ -77,19 +77,19 @@ class AgentTask:
         self.callback = self.cpc or CallbackList([])
         self.callback.init_callback(ppo)
         self.policy = ppo.policy
-        self.good = self.weights()
+        self.last_good_weights = self.weights()
         self.rollouts: list[tuple[float, ...]] = []
 
     def step(self, step: int, progress: float) -> float:
-        self.rate = self.peak * (1 - progress)
-        returns = None if self.left else self._play(step)
+        self.rate = self.peak_rate * (1 - progress)
+        returns = None if self.updates_left else self._collect_rollout(step)
         self.ppo.train()
-        self.left, logged = self.left - 1, self.ppo.logger.name_to_value
+        self.updates_left, logged = self.updates_left - 1, self.ppo.logger.name_to_value
         largest = torch.nn.utils.get_total_norm(self.policy.parameters(), math.inf)
-        if not largest < LARGEST_WEIGHT:
-            self.load_weights(self.good)
+        if not largest < MAX_WEIGHT:
+            self.load_weights(self.last_good_weights)
             raise Diverged(
-                f"the weights grew without end. Lower --learning-rate from {self.peak:g}."
+                f"the weights grew without end. Lower --learning-rate from {self.peak_rate:g}."
             )
         if returns is not None:
             picked = (logged.get(f"train/cpc_{name}", math.nan) for name in ("accuracy", "chance"))
@@ -100,10 +100,11 @@ class AgentTask:
         return None
 
     def record(self) -> Floats:
-        """A row for each rollout, with the columns that `evaluation.returns` describes."""
+        """Return a row for each rollout, with the columns that `evaluation.returns` describes."""
         return np.reshape(self.rollouts, (-1, 5))
 
     def note(self) -> str:
+        """Return the recent mean return, for the progress bar."""
         recent = recent_return(self.record())
         return "" if recent is None else f"return {recent:.4g}"
 
@@ -114,8 +115,8 @@ class AgentTask:
         self.policy.load_state_dict(weights)
 
     def state(self) -> Tensors:
-        """Without the episodes under way, which can't be stored."""
-        scales = [getattr(self.copies.ret_rms, name) for name in SCALES]
+        """Return the state to resume from, without the episodes under way, which can't be kept."""
+        scales = [getattr(self.copies.ret_rms, name) for name in REWARD_STATS]
         state = {"rollouts": torch.tensor(self.record()), "rewards": torch.tensor(np.array(scales))}
         for name, (module, optimiser) in self._learners().items():
             state |= prefixed(name, snapshot(module.state_dict()))
@@ -126,16 +127,17 @@ class AgentTask:
         for name, (module, optimiser) in self._learners().items():
             module.load_state_dict(under(name, state))
             load_moments(optimiser, under(f"{name}-optimiser", state))
-        vars(self.copies.ret_rms).update(zip(SCALES, state["rewards"].numpy(), strict=True))
+        vars(self.copies.ret_rms).update(zip(REWARD_STATS, state["rewards"].numpy(), strict=True))
         self.rollouts = list(map(tuple, state["rollouts"].tolist()))
 
     def _learners(self) -> dict[str, tuple[torch.nn.Module, torch.optim.Optimizer]]:
+        """Return each trained module with its optimiser, by its name in a checkpoint."""
         cpc = {"cpc": (self.cpc._head, self.cpc._optimiser)} if self.cpc else {}
         return {"policy": (self.policy, self.policy.optimizer), **cpc}
 
-    def _play(self, step: int) -> list[float]:
-        """Fill the buffer. Gives the returns of the episodes that ended."""
-        ppo, self.good, self.left = self.ppo, self.weights(), UPDATES
+    def _collect_rollout(self, step: int) -> list[float]:
+        """Fill the rollout buffer, and return the returns of the episodes that ended."""
+        ppo, self.last_good_weights, self.updates_left = self.ppo, self.weights(), UPDATES
         if not self.begun:
             self.copies.seed(int(np.random.default_rng([self.seed, step]).integers(2**31)))
             ppo.learn(0)

@@ -1,4 +1,4 @@
-"""From CPC's settings and its data to every size of the model, and to the modules themselves."""
+"""The sizes of a CPC model, chosen from its settings and data, and the modules built to them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 import torch
 from msgspec import Meta
-from torch import nn
+from torch import Tensor, nn
 
 from ncekit import folder, processes
 from ncekit.data.recordings import Recording
@@ -37,19 +37,20 @@ class Plan:
     learning_rate: float
 
     def filled(self, unit: Unit) -> Unit:
-        """A window's default length is half of the context's memory."""
+        """Fill in a unit's defaults. A window's length is half of the context's memory."""
         return unit.filled(self.domain.defaults.memory / 2, self.domain.frame_seconds)
 
 
 @dataclass(frozen=True)
 class Modules:
-    """A user's own parts. None stands for the preset's."""
+    """The user's replacements for parts of the network. None stands for the built-in part."""
 
     encoder: nn.Module | None = None
     context: nn.Module | None = None
     predictor: nn.Module | None = None
 
     def given(self) -> dict[str, nn.Module]:
+        """Return the modules that the user gave, by name."""
         return {name: module for name, module in vars(self).items() if module is not None}
 
     def names(self) -> list[str]:
@@ -57,6 +58,7 @@ class Modules:
 
 
 def make_plan(settings: CPCSettings, domain: Known, recordings: Sequence[Recording]) -> Plan:
+    """Fill in the sizes that the settings leave open, and refuse those that don't suit the data."""
     preset, frame = domain.defaults, domain.frame_seconds
     lengths = np.sort([stop - start for x in recordings for start, stop in domain.runs(x)])
     typical = lengths[lengths.cumsum().searchsorted(0.75 * lengths.sum())]
@@ -100,6 +102,7 @@ def make_plan(settings: CPCSettings, domain: Known, recordings: Sequence[Recordi
 
 
 def check_size(plan: Plan) -> None:
+    """Refuse a plan whose training step would need too much memory."""
     window, horizon = plan.window, plan.horizon
     numbers = max(plan.batch_size * window * (horizon + 16), horizon * plan.width) * plan.width
     if numbers > MAX_STEP_NUMBERS or window > MAX_WINDOW or horizon > MAX_HORIZON:
@@ -109,26 +112,26 @@ def check_size(plan: Plan) -> None:
         )
 
 
-def build(plan: Plan, own: Modules) -> SequenceObjective:
-    """The network and its loss, with new weights except in the user's modules."""
+def build(plan: Plan, custom: Modules) -> SequenceObjective:
+    """Build the network and its loss, with new weights except in the user's modules."""
     domain = plan.domain
-    encoder = domain.encoder(plan.width) if own.encoder is None else own.encoder
-    latents = _try("encoder", encoder, torch.zeros(2, plan.window, domain.channels))
-    context = own.context
+    encoder = domain.encoder(plan.width) if custom.encoder is None else custom.encoder
+    latents = _check_module("encoder", encoder, torch.zeros(2, plan.window, domain.channels))
+    context = custom.context
     if context is None:
         steady = steady_width(plan.width) if plan.negatives_from == "mixed" else 0
         memory = domain.defaults.memory / domain.frame_seconds
         context = Recurrent(domain.defaults.cell, latents.shape[2], plan.width, steady, memory)
-    contexts = _try("context", context, latents)
-    if own.predictor is not None:
-        _try("predictor", own.predictor, contexts, latents.shape[2])
+    contexts = _check_module("context", context, latents)
+    if custom.predictor is not None:
+        _check_module("predictor", custom.predictor, contexts, latents.shape[2])
     loss = CPCLoss(
         contexts.shape[2],
         latents.shape[2],
         plan.horizon,
         negatives_from=plan.negatives_from,
         num_noise=plan.num_noise,
-        predictor=own.predictor,
+        predictor=custom.predictor,
         distributed=processes.current().size > 1,
     )
     network = SequenceNetwork(domain.channels, encoder, context)
@@ -136,7 +139,8 @@ def build(plan: Plan, own: Modules) -> SequenceObjective:
 
 
 @torch.no_grad()
-def _try(name: str, module: nn.Module, x: torch.Tensor, width: int | None = None) -> torch.Tensor:
+def _check_module(name: str, module: nn.Module, x: Tensor, width: int | None = None) -> Tensor:
+    """Return a module's output for `x`. A failure or a wrong shape is an `InputError`."""
     contract = (
         f"The {name} must be a torch.nn.Module from (batch, time, {x.shape[2]}) "
         f"to (batch, time, {width or 'width'})"
@@ -145,7 +149,7 @@ def _try(name: str, module: nn.Module, x: torch.Tensor, width: int | None = None
         y = module.cpu().eval()(x)
     except (RuntimeError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{contract}, but failed on {tuple(x.shape)}: {error}") from error
-    result: torch.Tensor = y[0] if isinstance(y, tuple) and name == "context" else y
+    result: Tensor = y[0] if isinstance(y, tuple) and name == "context" else y
     shape = tuple(getattr(result, "shape", ()))
     if len(shape) != 3 or shape != (*x.shape[:2], width or shape[2]):
         raise InputError(f"{contract}, but gave {shape or type(y)} for {tuple(x.shape)}.")

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,11 +14,11 @@ import torch
 from ncekit import processes
 from ncekit.data import copies, windows
 from ncekit.data.cache import Stretches, cached
-from ncekit.data.recordings import Floats, Ints, Recording
+from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
 from ncekit.evaluation.metrics import duration
-from ncekit.methods.cpc.assessment import assess, calibrate
+from ncekit.methods.cpc.assessment import SplitData, assess, calibrate
 from ncekit.methods.cpc.encoder import CPCEncoder
 from ncekit.methods.cpc.plan import Modules, build, make_plan
 from ncekit.methods.recipe import Recipe, count_parameters
@@ -58,7 +57,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         self.cache = self.enter(cached(domain, self.recordings, seconds, self.skips))
         stretches = self.cache.stretches
         self.decoded = np.unique(np.concatenate(gather(stretches.recording)))
-        parts = _hold_out(stretches, self.recordings, self.decoded, plan.window, self.rng)
+        parts = self._hold_out(stretches)
         if not all(map(len, parts)):
             raise InputError(
                 "There is too little input to both train on and hold out. "
@@ -70,9 +69,8 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
 
     def build_task(self) -> GradientTask:
         plan, domain, network = self.plan, self.plan.domain, self.objective.network
-        places = windows.draw(
-            self.training, 1 + SCALING_FRAMES // plan.window, plan.window, self.rng
-        )
+        count = 1 + SCALING_FRAMES // plan.window
+        places = windows.draw(self.training, count, plan.window, self.rng)
         sample = windows.load(self.cache, places, plan.window)
         mean, scale = processes.current().broadcast(domain.scaling(sample.frames[sample.mask]))
         network.mean.copy_(torch.from_numpy(mean))
@@ -106,9 +104,9 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
 
     def assess(self) -> CPCEncoder:
         objective, plan, reach = self.objective.eval(), self.plan, self.reach
-        data = self.cache, self.training, self.held_out
-        verdict, chart = assess(objective, plan, reach, self.run, self.recordings, *data)
-        surprise = calibrate(objective, plan, reach, *data)
+        data = SplitData(self.recordings, self.cache, self.training, self.held_out)
+        verdict, chart = assess(objective, plan, reach, self.run, data)
+        surprise = calibrate(objective, plan, reach, data)
         self.readable = [x for x in self.recordings if x.name not in self.skips.causes]
         whole = sum(stop - start for x in self.readable for start, stop in plan.domain.runs(x))
         read = float(self.lengths.sum()) * plan.domain.frame_seconds
@@ -140,6 +138,17 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
             + ("time" if by_time else "recording"),
         }
 
+    def _hold_out(self, stretches: Stretches) -> tuple[Stretches, Stretches]:
+        """Split into training and held-out parts, with copies of a recording counted as one."""
+        decoded, gather = self.decoded, processes.current().all_gather
+        originals = decoded[copies.find_and_report([self.recordings[n] for n in decoded])]
+        merged = replace(stretches, recording=originals[decoded.searchsorted(stretches.recording)])
+        training, held_out = windows.hold_out(windows.usable(merged), self.plan.window, self.rng)
+        # One process may hold out a recording whose copy was dealt to another.
+        unseen = np.concatenate(gather(np.setdiff1d(held_out.recording, training.recording)))
+        leaks = np.isin(training.recording, np.intersect1d(unseen, originals[originals != decoded]))
+        return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out
+
     def _batch(self, part: Stretches, pace: tuple[float, int], rng: np.random.Generator) -> Batch:
         """Draw windows at random speeds. Return their frames, mask and recordings' numbers."""
         window, size = self.plan.window, self.plan.batch_size
@@ -147,29 +156,9 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         paces = np.exp(pace[0] * rng.uniform(-1, 1, size))
         lengths = np.ceil(window * paces).astype(np.int64)
         places = windows.draw(part, size, lengths, rng, together)
-        batch = windows.at_pace(
-            windows.load(self.cache, places, lengths.max()), paces, window, pace[1]
-        )
+        batch = windows.load(self.cache, places, lengths.max())
+        batch = windows.at_pace(batch, paces, window, pace[1])
         return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
-
-
-def _hold_out(
-    stretches: Stretches,
-    recordings: Sequence[Recording],
-    decoded: Ints,
-    window: int,
-    rng: np.random.Generator,
-) -> tuple[Stretches, Stretches]:
-    """Split into training and held-out parts. Copies among `decoded` recordings count as one."""
-    found = decoded[copies.find_and_report([recordings[n] for n in decoded])]
-    merged = replace(stretches, recording=found[decoded.searchsorted(stretches.recording)])
-    training, held_out = windows.hold_out(windows.usable(merged), window, rng)
-    # One process may hold out a recording whose copy was dealt to another.
-    unseen = processes.current().all_gather(np.setdiff1d(held_out.recording, training.recording))
-    leaks = np.isin(
-        training.recording, np.intersect1d(np.concatenate(unseen), found[found != decoded])
-    )
-    return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out
 
 
 def _sketch(frames: Floats) -> str:

@@ -1,4 +1,4 @@
-"""A table's bounds: those that the user states, and those that are guessed."""
+"""The bounds of a table's columns: those that the user states, and those that are guessed."""
 
 import math
 from collections.abc import Mapping
@@ -14,20 +14,23 @@ from ncekit.errors import InputError
 from ncekit.noise.support import Box
 
 
-def find_bounds(support: Any, table: Table, rows: Numbers, quirks: DegenerateColumns) -> Tensor:
-    """As `Energy.bounds`. They reach half a step further, as a rounded value's cell does."""
-    box = Box.around(torch.from_numpy(rows), _by_place(support, table, quirks.names))
-    stated = torch.from_numpy(quirks.free_part(torch.stack([box.low, box.high]).numpy()))
+def find_bounds(support: Any, table: Table, rows: Numbers, columns: DegenerateColumns) -> Tensor:
+    """Return the stated and guessed bounds of the free columns, shaped like `Energy.bounds`.
+
+    Each is widened by half of its column's rounding step, to cover what rounds to it.
+    """
+    box = Box.around(torch.from_numpy(rows), _parse_support(support, table, columns.names))
+    stated = torch.from_numpy(columns.free_part(torch.stack([box.low, box.high]).numpy()))
     guessed = [
-        [-math.inf if column.low is None else column.low for column in quirks.free],
-        [math.inf if column.high is None else column.high for column in quirks.free],
+        [-math.inf if column.low is None else column.low for column in columns.free],
+        [math.inf if column.high is None else column.high for column in columns.free],
     ]
-    half = stated.new_tensor([column.step / 2 for column in quirks.free])
+    half = stated.new_tensor([column.step / 2 for column in columns.free])
     return torch.stack([stated, stated.new_tensor(guessed)]) + torch.stack([-half, half])
 
 
-def _by_place(support: Any, table: Table, names: list[str]) -> Any:
-    """`(low, high)` from that itself, from a dict of them by column, or from the flag's text."""
+def _parse_support(support: Any, table: Table, names: list[str]) -> Any:
+    """Return `(low, high)` from such a pair, a dict of pairs by column, or the flag's text."""
     try:
         if isinstance(support, str):
             parts = (part.rpartition("=") for part in numeric.names(support))

@@ -1,4 +1,4 @@
-"""The density: fitted noise times a learned ratio, in warped space."""
+"""The energy model: a fitted noise density times a learned ratio, on warped columns."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from ncekit.nn.ratio import Ratio
 from ncekit.noise.base import Noise
 from ncekit.noise.warp import Warp
 
-PIECE = 4096
+CHUNK = 4096
 # Past a bound that was only guessed, the density falls by this many nats, and not to nothing.
 PENALTY = 10.0
 Z_ERROR, MIN_Z_SAMPLES, MAX_Z_SAMPLES = 0.001, 32_768, 1 << 19
@@ -36,20 +36,21 @@ class Energy(nn.Module):
         self.register_buffer("envelope", warp.shift.new_zeros(()))
 
     def forward(self, rows: Tensor) -> Tensor:
-        pieces = rows.double().split(PIECE)
-        return (
-            torch.cat([self.noise_alone(x) + self.tilt(self.warp(x)) for x in pieces]) - self.log_z
-        )
+        chunks = rows.double().split(CHUNK)
+        logs = [self.noise_alone(x) + self.log_ratio(self.warp(x)) for x in chunks]
+        return torch.cat(logs) - self.log_z
 
     def noise_alone(self, rows: Tensor) -> Tensor:
+        """Return each row's log-density under the noise, in the data's units."""
         return self.noise.log_prob(self.warp(rows)) + self.warp.log_slope(rows)
 
-    def tilt(self, warped: Tensor) -> Tensor:
-        """log(p / p_noise) + log Z."""
-        ratios = torch.cat([self.ratio(piece).mean(0) for piece in warped.split(PIECE)])
+    def log_ratio(self, warped: Tensor) -> Tensor:
+        """Return log(p / p_noise) + log Z for warped rows."""
+        ratios = torch.cat([self.ratio(piece).mean(0) for piece in warped.split(CHUNK)])
         return ratios + self.penalties(warped)
 
     def penalties(self, warped: Tensor) -> Tensor:
+        """Return −inf for warped rows past a stated bound, −`PENALTY` past a guessed one, or 0."""
         ends = self.bounds.flatten(0, 1)
         low, high = self.warp(ends).where(ends.isfinite(), ends).view_as(self.bounds).unbind(1)
         stated, guessed = ((warped < low[:, None] - 1e-9) | (warped > high[:, None] + 1e-9)).any(2)
@@ -57,35 +58,38 @@ class Energy(nn.Module):
 
     @torch.no_grad()
     def normalise(self) -> tuple[Estimate, float]:
-        """Estimate log Z from fresh noise. Also gives the share of that noise that counted."""
-        logs = self.tilt(self.noise.draw(MIN_Z_SAMPLES))
-        while (error := _error(logs)) > Z_ERROR and len(logs) < MAX_Z_SAMPLES:
-            logs = torch.cat([logs, self.tilt(self.noise.draw(MIN_Z_SAMPLES))])
+        """Set log Z by importance sampling. Return it, and the effective share of the samples."""
+        logs = self.log_ratio(self.noise.draw(MIN_Z_SAMPLES))
+        while (error := _standard_error(logs)) > Z_ERROR and len(logs) < MAX_Z_SAMPLES:
+            logs = torch.cat([logs, self.log_ratio(self.noise.draw(MIN_Z_SAMPLES))])
         self.log_z = logs.double().logsumexp(0) - math.log(len(logs))
         self.envelope = logs.double().max().clamp(max=self.log_z + math.log(MAX_TRIES))
-        value = float(self.log_z)
-        return Estimate(value, value - 1.96 * error, value + 1.96 * error), _size(logs) / len(logs)
+        value, efficiency = float(self.log_z), _effective_size(logs) / len(logs)
+        return Estimate(value, value - 1.96 * error, value + 1.96 * error), efficiency
 
     @torch.no_grad()
     def sample(self, count: int, update: Callable[[float], None]) -> tuple[Tensor, float]:
-        """By rejection. Rows above the envelope are too rare, which lowers the effective size."""
+        """Draw rows by rejection sampling. Return them, and their effective sample size.
+
+        Rows above the envelope are drawn too rarely, which lowers that size.
+        """
         rows, excess, have = [], [], 0
         while have < count:
-            warped = self.noise.draw(PIECE)
-            logs = self.tilt(warped) - self.envelope
-            kept = (torch.rand(PIECE).log() < logs).nonzero()[: count - have, 0]
+            warped = self.noise.draw(CHUNK)
+            logs = self.log_ratio(warped) - self.envelope
+            kept = (torch.rand(CHUNK).log() < logs).nonzero()[: count - have, 0]
             rows.append(warped[kept])
             excess.append(logs[kept].clamp(min=0))
             update((have := have + len(kept)) / count)
-        pieces = torch.cat(rows).split(PIECE)
-        return torch.cat([self.warp.inverse(x) for x in pieces]), _size(torch.cat(excess))
+        samples = torch.cat([self.warp.inverse(x) for x in torch.cat(rows).split(CHUNK)])
+        return samples, _effective_size(torch.cat(excess))
 
 
-def _size(logs: Tensor) -> float:
-    """Kish's effective sample size, from log-weights."""
+def _effective_size(logs: Tensor) -> float:
+    """Return Kish's effective sample size, from log-weights."""
     return float(1 / logs.double().softmax(0).square().sum())
 
 
-def _error(logs: Tensor) -> float:
-    """The standard error of the log of the mean weight."""
-    return math.sqrt(max(0.0, 1 / _size(logs) - 1 / len(logs)))
+def _standard_error(logs: Tensor) -> float:
+    """Return the standard error of the log of the mean weight, from log-weights."""
+    return math.sqrt(max(0.0, 1 / _effective_size(logs) - 1 / len(logs)))

@@ -26,27 +26,64 @@ from ncekit.settings.tables import TableOptions
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ignore[misc]
-    """A normalised density of rows: noise fitted to them, times a ratio learned by NCE.
+    """A normalised density of a table's rows: fitted noise, times a ratio learned by NCE.
 
     The arguments are the flags of `ncekit fit density`. `columns` and `ignore` may also be lists,
     and `support` may be `(low, high)` or a dict of those by column. Data is a table's path, a data
     frame, or an array (rows, columns).
+
+    Example:
+        >>> density = Density(support={"age": (0, 120)}).fit("people.csv")  # doctest: +SKIP
+        >>> outliers = density.percentile("new.csv") < 1  # doctest: +SKIP
+        >>> rows = density.sample(100)  # doctest: +SKIP
     """
 
     def score_samples(self, X: Any) -> Numbers:
-        """Each row's log-density, in the data's own units. NaN if the row misses a value."""
+        """Compute each row's log-density, in the data's own units.
+
+        Args:
+            X: A table's path, a data frame or an array, with the columns that were fitted.
+
+        Returns:
+            An array (rows,), with NaN for a row that misses a value.
+        """
         return self._checked().score(self._table(X))[0]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-density of the rows that miss no value."""
+        """Compute the mean log-density of the rows that miss no value.
+
+        Args:
+            X: A table's path, a data frame or an array, with the columns that were fitted.
+            y: Ignored. It is there for scikit-learn.
+
+        Returns:
+            The mean, in nats a row. Higher is better.
+        """
         return float(np.nanmean(self.score_samples(X)))
 
     def percentile(self, X: Any) -> Numbers:
-        """For each row, how many in 100 held-out rows score lower. Outliers are near 0."""
+        """Rank each row's density among those of the rows that were held out of training.
+
+        Args:
+            X: A table's path, a data frame or an array, with the columns that were fitted.
+
+        Returns:
+            An array (rows,) of how many in 100 held-out rows score lower. Outliers are near 0, and
+            a row that misses a value is NaN.
+        """
         return self._checked().score(self._table(X))[1]
 
     def sample(self, n: int = 1, *, seed: int | None = None, return_ess: bool = False) -> Any:
-        """New rows, (n, columns). With `return_ess`, also their effective sample size."""
+        """Draw new rows from the density.
+
+        Args:
+            n: How many rows.
+            seed: Decides the draw. Default: the model's seed.
+            return_ess: Also return the effective sample size, which is at most `n`.
+
+        Returns:
+            An array (n, columns) in the order of `columns_`, or a pair of that and the size.
+        """
         check("n", n, Annotated[int, Between(1)])
         check("seed", seed, Annotated[int | None, Between(0)])
         rows, effective = self._checked().sample(int(n), int(self.seed if seed is None else seed))
@@ -54,18 +91,21 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
 
     @property
     def columns_(self) -> list[str]:
-        """Those that are scored and sampled, in order."""
+        """The names of the columns that are scored and sampled, in order."""
         return list(self._checked().plan.quirks.names)
 
     @property
     def log_z_(self) -> tuple[float, float]:
-        """The estimate that is taken from every score, and its standard error."""
+        """The estimate of log Z that is subtracted from every score, and its standard error."""
         log_z = self._checked().metrics.log_z
         return log_z.value, (log_z.high - log_z.value) / 1.96
 
     @property
     def module_(self) -> nn.Module:
-        """Rows (n, columns), without constant or dependent columns, to log-densities."""
+        """A module from rows (n, columns) to log-densities. It takes only the free columns.
+
+        Those are the columns that are neither constant nor a function of others.
+        """
         return self._checked().energy
 
     @property

@@ -1,7 +1,7 @@
 """A fitted density: scoring, sampling, and its form in a model folder."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -27,11 +27,15 @@ MAX_COLUMNS, MAX_SAMPLE_NUMBERS, ROWS_AT_ONCE = 256, 1 << 27, 1 << 15
 
 
 @dataclass(frozen=True)
-class Layout:
+class DensitySpec:
+    """The columns and sizes of a density, as a model folder stores them."""
+
     quirks: DegenerateColumns
+    """The modelled columns: which are free, and which are constant or follow from others."""
     header: list[str]
     """Of the whole table that it was fitted on."""
     named: bool
+    """Whether that table had a header row."""
     components: Annotated[int, Meta(ge=1, le=4096)] | None
     """None if the noise is a flow."""
     width: Annotated[int, Meta(ge=8, le=2048)]
@@ -40,14 +44,17 @@ class Layout:
 
     @property
     def known(self) -> Known:
+        """What helps the reader to find the same columns in another table."""
         return Known(self.quirks.names if self.named else [], self.header_row, self.sheet)
 
 
 @dataclass(frozen=True)
 class TrainedDensity(StoredNetwork):
+    """A trained energy model with its metrics, as a model folder holds it."""
+
     INSIDE, METRICS = "density", DensityMetrics
 
-    plan: Layout
+    plan: DensitySpec
     energy: Energy
     quantiles: Numbers
     """Of the held-out rows' scores, evenly spaced in probability."""
@@ -55,19 +62,19 @@ class TrainedDensity(StoredNetwork):
 
     @torch.no_grad()
     def score(self, table: Table) -> tuple[Numbers, Numbers]:
-        """Each row's log-density and percentile. Both are NaN if it misses a value."""
-        quirks, rows = self.plan.quirks, numeric.matrix(table, self._columns(table))
-        free = quirks.free_part(rows)
-        whole, scores = np.flatnonzero(~np.isnan(free).any(1)), np.full(len(rows), np.nan)
+        """Return each row's log-density and percentile. Both are NaN if it misses a value."""
+        columns, rows = self.plan.quirks, numeric.matrix(table, self._columns(table))
+        free = columns.free_part(rows)
+        complete, scores = np.flatnonzero(~np.isnan(free).any(1)), np.full(len(rows), np.nan)
         with progress("Scoring") as update:
-            for first in range(0, len(whole), ROWS_AT_ONCE):
-                piece = whole[first : first + ROWS_AT_ONCE]
+            for first in range(0, len(complete), ROWS_AT_ONCE):
+                piece = complete[first : first + ROWS_AT_ONCE]
                 logs = self.energy(torch.from_numpy(free[piece]))
                 scores[piece] = logs.masked_fill(logs.isnan(), -torch.inf)
-                update((first + len(piece)) / len(whole))
-        if gaps := len(rows) - len(whole):
+                update((first + len(piece)) / len(complete))
+        if gaps := len(rows) - len(complete):
             warn(f"{table.name}: {gaps:,} of {len(rows):,} rows miss a value, and score NaN.")
-        if (broken := quirks.broken(rows)).any():
+        if (broken := columns.broken(rows)).any():
             warn(
                 f"{table.name}: in {broken.sum():,} rows, from row {table.lines[broken.argmax()]}, "
                 "a column that was constant or a function of others no longer is. They get "
@@ -76,6 +83,7 @@ class TrainedDensity(StoredNetwork):
         return scores, np.where(broken, 0.0, self._percentiles(scores))
 
     def sample(self, count: int, seed: int) -> tuple[Numbers, float]:
+        """Return `count` new rows with every column, and their effective sample size."""
         if count * len(self.plan.quirks.names) > MAX_SAMPLE_NUMBERS:
             raise InputError(f"That is over {MAX_SAMPLE_NUMBERS:,} numbers. Sample in parts.")
         with seeded(seed, 3), progress("Sampling") as update:
@@ -87,7 +95,7 @@ class TrainedDensity(StoredNetwork):
             )
         return self.plan.quirks.whole(rows.numpy()), effective
 
-    def layout(self) -> Any:
+    def layout(self) -> DensitySpec:
         return self.plan
 
     def weights(self) -> Tensors:
@@ -95,17 +103,14 @@ class TrainedDensity(StoredNetwork):
         return prefixed("energy", self.energy.state_dict()) | {"quantiles": quantiles}
 
     @classmethod
-    def restore(
-        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
-    ) -> "TrainedDensity":
-        plan = stored.section("network", Layout)
-        quirks, weights = plan.quirks, under("energy", stored.weights)
-        width, names = len(quirks.free), [x.name for x in quirks.free]
-        names += [x.name for x in quirks.tied]
+    def restore(cls, stored: folder.Stored, device: str, **modules: torch.nn.Module) -> Self:
+        plan = stored.section("network", DensitySpec)
+        columns, weights = plan.quirks, under("energy", stored.weights)
+        width, names = len(columns.free), [x.name for x in columns.free]
+        names += [x.name for x in columns.tied]
         try:
-            if sorted(names) != sorted(quirks.names) or any(
-                len(t.slopes) != width for t in quirks.tied
-            ):
+            lengths = {len(column.slopes) for column in columns.tied}
+            if sorted(names) != sorted(columns.names) or lengths - {width}:
                 raise RuntimeError("its columns don't agree")
             if not set(names) <= set(plan.header) or len(set(names)) < len(names):
                 raise RuntimeError("its columns aren't those of its header")
@@ -117,13 +122,12 @@ class TrainedDensity(StoredNetwork):
             energy.load_state_dict(weights)
             quantiles = stored.weights["quantiles"].numpy()
         except (RuntimeError, KeyError) as error:
-            raise folder.damaged(
-                stored.path / folder.CONFIG, str(error).splitlines()[-1]
-            ) from error
+            cause = str(error).splitlines()[-1]
+            raise folder.damaged(stored.path / folder.CONFIG, cause) from error
         return cls(plan, energy, quantiles, stored.findings(DensityMetrics))
 
     def _columns(self, table: Table) -> list[str]:
-        """By name. Where either side has no names, by place."""
+        """Match the model's columns to the table's: by name, or without names by position."""
         names, header = self.plan.quirks.names, self.plan.header
         if table.named and self.plan.named:
             return names
@@ -137,7 +141,7 @@ class TrainedDensity(StoredNetwork):
         )
 
     def _percentiles(self, scores: Numbers) -> Numbers:
-        """Below the lowest held-out score, they fall with the density, and so stay in order."""
+        """Rank scores among held-out ones. Below the lowest, ranks shrink with the density."""
         shares = 100 * (np.arange(len(self.quantiles)) + 0.5) / len(self.quantiles)
         below = np.exp(np.minimum(scores - self.quantiles[0], 0))
         return np.asarray(np.interp(scores, self.quantiles, shares) * below)

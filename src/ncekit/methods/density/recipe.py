@@ -15,7 +15,7 @@ from ncekit.errors import InputError, warn
 from ncekit.evaluation import density
 from ncekit.methods.density.bounds import find_bounds
 from ncekit.methods.density.energy import Energy
-from ncekit.methods.density.network import MAX_COLUMNS, Layout, TrainedDensity
+from ncekit.methods.density.network import MAX_COLUMNS, DensitySpec, TrainedDensity
 from ncekit.methods.recipe import Recipe
 from ncekit.nn.ratio import Ratio, RatioObjective
 from ncekit.noise.base import Noise
@@ -106,7 +106,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
         )
         components = len(energy.noise.means) if isinstance(energy.noise, Mixture) else None
         width, where = int(self.settings.width), (self.settings.header_row, self.settings.sheet)
-        layout = Layout(columns, table.header, table.named, components, width, *where)
+        layout = DensitySpec(columns, table.header, table.named, components, width, *where)
         count = min(len(self.held_out), QUANTILES)
         quantiles = np.quantile(final.model, (np.arange(count) + 0.5) / count, method="hazen")
         return TrainedDensity(layout, energy, quantiles, metrics)

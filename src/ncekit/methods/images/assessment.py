@@ -1,4 +1,4 @@
-"""Asking a trained network of images the questions that its verdict and report rest on."""
+"""The checks and examples for the verdict and the report of a model of images."""
 
 import io
 
@@ -31,25 +31,22 @@ def check_task(objective: ImageObjective, unseen: list[Tensor]) -> checks.Check:
 
 
 def verdict(
-    network: ImageNetwork,
-    untrained: ImageNetwork,
-    run: Run,
-    task_check: checks.Check,
-    seen: list[Tensor],
-    unseen: list[Tensor],
+    networks: list[ImageNetwork], run: Run, task: checks.Check, seen: Tensor, unseen: Tensor
 ) -> checks.Verdict:
-    whole = torch.cat(unseen)
-    sets = [_halves(x, network) for x in (torch.cat(seen)[:SEEN], whole)]
+    """Compare the trained and the untrained network on training and held-out images."""
+    network, untrained = networks
+    sets = [_halves(x, network) for x in (seen[:SEEN], unseen)]
 
     def pairings(by: ImageNetwork) -> np.ndarray:
         return images.pairings(*(np.stack([embedded(by, x) for x in parts]) for parts in sets))
 
+    spread = directions(embedded(network, unseen))
     return checks.conclude(
         [
             checks.training(run),
-            checks.collapse(directions(embedded(network, whole)), "images aren't blank or alike"),
+            checks.collapse(spread, "images aren't blank or alike"),
             *images.halves(pairings(network), pairings(untrained)),
-            task_check,
+            task,
         ],
         "On held-out images the model knows which parts belong together, better than before "
         "training.",
@@ -60,11 +57,11 @@ def verdict(
 def neighbours(
     networks: list[ImageNetwork], cache: ImageCache, training: Ints, held_out: Ints
 ) -> list[images.Neighbours]:
-    """By the trained network and the untrained one. The numbers come in random order."""
+    """Find the nearest training images to a few held-out ones, by each of the networks."""
     shown, pool = held_out[: images.SHOWN], training[: min(POOL, POOL_PIXELS // cache.size**2)]
     queries, others = cache.read(shown), cache.read(pool)
     near = [pool[images.nearest(embedded(x, queries), embedded(x, others))] for x in networks]
-    low, high = _range(others[:200])
+    low, high = _display_range(others[:200])
 
     def thumbnail(number: int) -> images.Thumbnail:
         pixels = (cache.read(np.array([number]))[0].astype(np.float32) - low) / (high - low)
@@ -78,16 +75,17 @@ def neighbours(
     ]
 
 
-def _range(pixels: Pixels) -> tuple[float, float]:
-    """What to show as black and as white. A 12-bit camera fills little of a 16-bit file's range."""
+def _display_range(pixels: Pixels) -> tuple[float, float]:
+    """Return the values to show as black and white. A 12-bit camera fills little of 16 bits."""
     low, high = np.quantile(pixels.astype(np.float32), [0.001, 0.999])
     return float(low), float(max(high, low + 1e-6))
 
 
 def _halves(whole: Tensor, network: ImageNetwork) -> list[Tensor]:
-    """Lefts and mirrored rights with a gap between, in grey, and of one brightness.
+    """Return the images' left halves and mirrored right halves, in grey of one brightness.
 
-    Each is reflected to fill the square, since stretching it would change its textures.
+    A gap lies between the halves. Each is reflected to fill the square, since stretching it would
+    change its textures.
     """
     size, parts = whole.shape[-1], []
     grey, columns = whole.mean(1, keepdim=True), int(HALF * size)

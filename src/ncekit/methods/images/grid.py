@@ -1,4 +1,4 @@
-"""CPC on images: the keys are the patches further down a grid."""
+"""CPC on images: the context of a patch predicts the patches further down a grid."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ NEAREST_ROW, HORIZON = 2, 5
 
 
 class GridObjective(ImageObjective):
-    """A patch's rivals are those at the same place in the other images."""
+    """InfoNCE on patches, whose negatives are those at the same place in the other images."""
 
     TITLE, PICKS = "CPC on a grid", "the true patch below"
     NETWORK, BATCH_SIZE, TEMPERATURE = GridNetwork, 32, 0.1
@@ -30,7 +30,7 @@ class GridObjective(ImageObjective):
         self, network: ImageNetwork, maps: list[Tensor], settings: Any, images: int
     ) -> None:
         super().__init__(network, maps, settings, images)
-        self.context = nn.Sequential(_Masked(KEY, CONTEXT), _Masked(CONTEXT, CONTEXT))
+        self.context = nn.Sequential(_MaskedConv(KEY, CONTEXT), _MaskedConv(CONTEXT, CONTEXT))
         steps = range(NEAREST_ROW, int(settings.horizon or HORIZON) + 1)
         self.predictors = nn.Linear(CONTEXT, len(steps) * KEY)
         self.pairs = [(row, row + k) for k in steps for row in range(GRID - k)]
@@ -40,11 +40,11 @@ class GridObjective(ImageObjective):
         return self.augment.views(patches, 1, self.network.side, PATCH, flip=False)
 
     def loss(self, views: Tensor, stats: Stats | None = None) -> Tensor:
-        queries, keys = self.questions(views)
+        queries, keys = self.queries_and_keys(views)
         return info_nce(queries, keys, None, self.temperature, cosine=True, stats=stats)
 
-    def questions(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """Predictions and their targets, each (pairs of rows, columns, images, width)."""
+    def queries_and_keys(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        """Return predictions and their targets, each (pairs of rows, columns, images, width)."""
         latents = as_grid(self.head(self.network.vectors(views)))
         contexts = self.context(latents[:, :, :-NEAREST_ROW]).permute(2, 3, 0, 1)
         rows, targets = torch.tensor(self.pairs, device=views.device).T
@@ -65,15 +65,13 @@ class GridRecipe(ImageRecipe):
     objective_type: type[ImageObjective] = GridObjective
 
     def read(self) -> None:
-        if (getattr(self.settings, "horizon", None) or HORIZON) not in range(
-            NEAREST_ROW, HORIZON + 1
-        ):
+        if getattr(self.settings, "horizon", None) not in (None, *range(NEAREST_ROW, HORIZON + 1)):
             raise InputError(f"For images, --horizon counts rows of patches, from 2 to {HORIZON}.")
         super().read()
 
 
-class _Masked(nn.Conv2d):
-    """Sees its own row and the one above."""
+class _MaskedConv(nn.Conv2d):
+    """A convolution and ReLU that see only a patch's row and the one above."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, (2, 3), padding=1)

@@ -1,4 +1,4 @@
-"""Deep InfoMax: the queries are places, and the keys whole images."""
+"""Deep InfoMax, whose queries are local features and whose keys are whole images."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,10 @@ from ncekit.nn.images.objective import KEY, ImageObjective
 
 
 class InfoMaxObjective(ImageObjective):
-    """The places come from the other view (Bachman et al., 2019), so no pixel can be copied."""
+    """InfoNCE between the local features of one view and the global vector of the other.
+
+    With two views (Bachman et al., 2019), the task can't be solved by copying pixels.
+    """
 
     TITLE, PICKS = "Deep InfoMax", "the image that a place is from"
 
@@ -39,6 +42,18 @@ class InfoMaxObjective(ImageObjective):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DeepInfoMax(ImageModel):
-    """Each place in an image picks that image's global vector (Hjelm et al., 2019)."""
+    """Learns image features by Deep InfoMax (Hjelm et al., 2019).
+
+    Each local feature must pick its image's global vector from the batch.
+
+    The arguments are the flags of `ncekit fit deep-infomax`, and `encoder`, a module of your own
+    from standardised images (n, 3, size, size) to feature maps (n, width, h, w). It is copied.
+    Data is paths of files or folders, a data frame with a `path` column, a list of arrays or of
+    Pillow's images, or one array of (images, height, width), with or without channels.
+
+    Example:
+        >>> model = DeepInfoMax(minutes=5).fit("photos/")  # doctest: +SKIP
+        >>> embeddings = model.transform("new_photos/")  # doctest: +SKIP
+    """
 
     _OBJECTIVE = InfoMaxObjective

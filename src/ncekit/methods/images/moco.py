@@ -1,4 +1,4 @@
-"""MoCo: the keys come from a slow encoder, and wait in a queue."""
+"""MoCo, whose keys come from a momentum encoder and are kept in a queue."""
 
 import copy
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ QUEUE = 1024
 
 
 class MoCoObjective(ImageObjective):
-    """The keys' batch norm uses slow averages (Cai et al., 2021), so no key betrays its batch."""
+    """InfoNCE against a queue of keys from `slow`, the momentum encoder.
+
+    Its batch norm uses running averages (Cai et al., 2021), so no key reveals its batch.
+    """
 
     TITLE = "MoCo"
 
@@ -34,7 +37,7 @@ class MoCoObjective(ImageObjective):
     def loss(self, views: Tensor, stats: Stats | None = None) -> Tensor:
         first, second = views.chunk(2)
         if self.training:
-            self._follow()
+            self._momentum_update()
         queries, keys = self.head(self.network.vectors(first)), self.keys(second)
         # Held-out images meet each other alone, so that the loss doesn't grow as the queue fills.
         earlier = self.queue.keys if self.training and len(self.queue.keys) else None
@@ -51,7 +54,8 @@ class MoCoObjective(ImageObjective):
         return keys
 
     @torch.no_grad()
-    def _follow(self) -> None:
+    def _momentum_update(self) -> None:
+        """Move the momentum encoder's weights and statistics towards the trained one's."""
         fast = nn.ModuleList([self.network, self.head]).state_dict()
         for name, slow in self.slow.state_dict().items():
             if slow.is_floating_point():
@@ -60,6 +64,18 @@ class MoCoObjective(ImageObjective):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MoCo(MoCoSettings, ImageModel):
-    """A view picks the other's key from a queue, which a slow encoder fills (He et al., 2020)."""
+    """Learns image features by momentum contrast (He et al., 2020).
+
+    One view of an image must pick the other's key from a queue that a momentum encoder fills.
+
+    The arguments are the flags of `ncekit fit moco`, and `encoder`, a module of your own from
+    standardised images (n, 3, size, size) to (n, width) or (n, width, h, w). It is copied.
+    Data is paths of files or folders, a data frame with a `path` column, a list of arrays or of
+    Pillow's images, or one array of (images, height, width), with or without channels.
+
+    Example:
+        >>> model = MoCo(minutes=5).fit("photos/")  # doctest: +SKIP
+        >>> embeddings = model.transform("new_photos/")  # doctest: +SKIP
+    """
 
     _OBJECTIVE = MoCoObjective

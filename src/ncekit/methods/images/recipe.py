@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, cat
 
 from ncekit import processes
 from ncekit.data.images import cache as images
@@ -69,8 +69,8 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
 
     def build_task(self) -> GradientTask:
         self.network = network = self.layout.build(self.modules.get("encoder"))
-        maps = network.meet(as_tensor(self.cache.read(self.sample)))
-        network.settle(self._batches(self.sample), everywhere=False)
+        maps = network.fit_input(as_tensor(self.cache.read(self.sample)))
+        network.fit_batch_norm(self._batches(self.sample), everywhere=False)
         network.load_state_dict(processes.current().broadcast(network.state_dict()))
         self.untrained = copy.deepcopy(network).to(self.device)
         self.objective = self.objective_type(network, maps, self.settings, len(self.training))
@@ -92,13 +92,13 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         return f"of {len(self.cache):,} images ({self.cache.digest})"
 
     def assess(self) -> TrainedImageEncoder:
-        networks, seen = (self.network, self.untrained), self._batches(self.sample)
-        task_check = assessment.check_task(self.objective.eval(), self.unseen)
-        self.network.settle(seen, everywhere="encoder" not in self.modules)
-        verdict = assessment.verdict(*networks, self.run, task_check, seen, self.unseen)
-        neighbours = assessment.neighbours([*networks], self.cache, self.training, self.held_out)
+        networks, seen = [self.network, self.untrained], self._batches(self.sample)
+        task = assessment.check_task(self.objective.eval(), self.unseen)
+        self.network.fit_batch_norm(seen, everywhere="encoder" not in self.modules)
+        verdict = assessment.verdict(networks, self.run, task, cat(seen), cat(self.unseen))
+        neighbours = assessment.neighbours(networks, self.cache, self.training, self.held_out)
         metrics = ImageMetrics(*self.common_metrics(verdict), neighbours)
-        return TrainedImageEncoder(metrics, self.layout, *networks)
+        return TrainedImageEncoder(metrics, self.layout, self.network, self.untrained)
 
     def describe(self) -> dict[str, str]:
         custom, size = ", with the user's encoder" * ("encoder" in self.modules), self.layout.size

@@ -12,8 +12,8 @@ from ncekit.data.text.corpus import Choice, Corpus
 from ncekit.data.text.numbering import END
 from ncekit.evaluation import language
 from ncekit.methods.corpus import read_lines
+from ncekit.methods.lm.initialisation import initialise_from_counts
 from ncekit.methods.lm.network import TrainedLanguageModel, sample
-from ncekit.methods.lm.start import start_from_counts
 from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.nn.language import LanguageNetwork, LanguageObjective
 from ncekit.nn.nce_linear import NCELinear
@@ -23,7 +23,7 @@ from ncekit.training.loop import Budget
 from ncekit.training.sparse import SparseTask
 
 BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
-LEARNING_RATE, TABLE_RATE, MOST_DROPOUT, DROPOUT_PASSES = 3e-3, 1.3, 0.45, 7.0
+LEARNING_RATE, TABLE_RATE, MAX_DROPOUT, DROPOUT_PASSES = 3e-3, 1.3, 0.45, 7.0
 # Word vectors fade over a few passes, so their decay follows the size of the text.
 DECAY_A_PASS, TABLE_DECAY, OTHER_DECAY = 22.0, (0.03, 0.15), 10 / 3
 PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 6, 300, 8000, 6
@@ -34,41 +34,44 @@ VALIDATION_SCORES, JUDGED_SCORES = 2e7, 1e9
 
 
 @dataclass(frozen=True)
-class Parts:
-    """The corpus in equal parts, of which each ends with held-out tokens."""
+class CorpusSplit:
+    """The corpus in `PARTS` parts of `size` tokens, each ending with held-out tokens."""
 
     corpus: Corpus
     size: int
-    held: int
+    held_length: int
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Parts":
+    def of(cls, corpus: Corpus) -> "CorpusSplit":
         most = min(MAX_HELD_OUT, JUDGED_SCORES / len(corpus.vocabulary), corpus.length / 10)
         return cls(corpus, corpus.length // PARTS, max(2, int(most / PARTS)))
 
     @property
     def window(self) -> int:
-        return min(WINDOW, self.size - self.held - 1)
+        """How many tokens a row of a batch predicts."""
+        return min(WINDOW, self.size - self.held_length - 1)
 
     @property
     def windows(self) -> int:
-        return PARTS * ((self.size - self.held - 1) // self.window)
+        """How many windows make one pass over the training tokens."""
+        return PARTS * ((self.size - self.held_length - 1) // self.window)
 
     def batch(self, step: int, rows: int) -> Ints:
-        """Each row goes on where it ended, so that its state carries over."""
+        """Return tokens (rows, window + 1). Rows continue those of the last step, as states do."""
         numbers = (np.arange(rows) * self.windows // rows + step) % self.windows
         part, place = np.divmod(numbers, self.windows // PARTS)
         firsts = (part * self.size + place * self.window).tolist()
         return np.stack([self.corpus.read(first, self.window + 1) for first in firsts])
 
-    def starts(self, count: int) -> Ints:
-        """Of each part's training tokens, up to `count`."""
-        count = min(count, self.size - self.held)
+    def training(self, count: int) -> Ints:
+        """Return up to `count` training tokens from the start of each part, (parts, tokens)."""
+        count = min(count, self.size - self.held_length)
         return np.stack([self.corpus.read(n * self.size, count) for n in range(PARTS)])
 
     def held_out(self) -> Ints:
-        ends = range(self.size, PARTS * self.size + 1, self.size)
-        return np.stack([self.corpus.read(end - self.held, self.held) for end in ends])
+        """Return the held-out tokens, (parts, tokens)."""
+        firsts = self.size * np.arange(1, PARTS + 1) - self.held_length
+        return np.stack([self.corpus.read(first, self.held_length) for first in firsts.tolist()])
 
 
 class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
@@ -78,13 +81,11 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
         self.batch_size = int(self.settings.batch_size or BATCH)
         limit = max(MIN_READ, self.read_limit(self.batch_size * WINDOW, READ_A_MINUTE, MAX_STEPS))
         self.corpus = read_lines(self, Choice(self.settings.min_count), limit)
-        self.parts, words = Parts.of(self.corpus), len(self.corpus.vocabulary)
-        self.held_out, self.counted = (
-            self.parts.held_out(),
-            self.parts.starts(COUNTED_TOKENS // PARTS),
-        )
+        self.split, words = CorpusSplit.of(self.corpus), len(self.corpus.vocabulary)
+        self.held_out = self.split.held_out()
+        self.counted = self.split.training(COUNTED_TOKENS // PARTS)
         self.counts = self.corpus.counts - np.bincount(self.held_out.ravel(), minlength=words)
-        self.validation_length = max(32, int(VALIDATION_SCORES / words / PARTS))
+        self.scored_length = max(32, int(VALIDATION_SCORES / words / PARTS))
 
     def build_task(self) -> SparseTask:
         settings, words = self.settings, len(self.counts)
@@ -93,21 +94,21 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
         head = NCELinear(*sizes, objective=loss, power=NOISE_POWER, sparse=loss != "softmax")
         self.network, began = LanguageNetwork(head), time.monotonic()
         if words > 4 * settings.width and (settings.minutes or math.inf) >= COUNTING_MINUTES:
-            start_from_counts(head.weight, self.counted, self.rng)
+            initialise_from_counts(head.weight, self.counted, self.rng)
         self.counting_seconds = time.monotonic() - began
 
-        decay = float(np.clip(DECAY_A_PASS * self.batch_size / self.parts.windows, *TABLE_DECAY))
+        decay = float(np.clip(DECAY_A_PASS * self.batch_size / self.split.windows, *TABLE_DECAY))
         return SparseTask(
             LanguageObjective(self.network, self.batch_size),
             self._batch,
-            [[torch.from_numpy(self.held_out[:, : self.validation_length]), torch.tensor(0.0)]],
+            [[torch.from_numpy(self.held_out[:, : self.scored_length]), torch.tensor(0.0)]],
             tables=list(zip(head.parameters(), (decay, 0.0), strict=True)),
             table_rate=TABLE_RATE,
             **self.task_options(LEARNING_RATE, OTHER_DECAY * decay),
         )
 
     def usual_budget(self) -> Budget:
-        steps = PASSES * self.parts.windows // self.batch_size
+        steps = PASSES * self.split.windows // self.batch_size
         return Budget(min(max(steps, MIN_STEPS), MAX_STEPS), patience=PATIENCE)
 
     def budget(self) -> Budget:
@@ -121,15 +122,13 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
     def assess(self) -> TrainedLanguageModel:
         network, vocabulary = self.network.eval(), self.corpus.vocabulary
         self.run.seconds += self.counting_seconds
-        training_logs, training_log_z, _ = _scored(
-            network, self.parts.starts(self.validation_length)
-        )
+        seen_logs, seen_log_z, _ = _score_tokens(network, self.split.training(self.scored_length))
         # Dropout leaves the scores a little high once it is off. No probability moves with them.
-        shift = float(training_log_z.mean()) if self.settings.objective == "binary" else None
+        shift = float(seen_log_z.mean()) if self.settings.objective == "binary" else None
         if shift and network.head.bias is not None:
             network.head.bias.data -= shift
-        logs, log_z, ends = _scored(network, self.held_out)
-        training = float(training_logs.mean()), self.counts, self.counted
+        logs, log_z, ends = _score_tokens(network, self.held_out)
+        training = float(seen_logs.mean()), self.counts, self.counted
         evidence = language.Evidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
         common = self.describe(), self.describe_hardware(), self.skips.paths
         metrics = language.judge(evidence, *common, sample(network, vocabulary, 5, 0))
@@ -137,27 +136,27 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
 
     def describe(self) -> dict[str, str]:
         loss, size = self.settings.objective, count_parameters(self.network)
+        passes = self.run.steps * self.batch_size / self.split.windows
         noise = f", with {self.num_noise:,} noise words" * (loss != "softmax")
         return {
             "Model": f"an LSTM of {self.settings.width} with tied word vectors; {size}",
             "Objective": loss + " NCE" * (loss in ("ranking", "binary")) + noise,
             "Words": self.corpus.describe_words(),
             "Data": f"{self.corpus.describe(self.skips)}; held out {self.held_out.size:,}, and "
-            f"made {self.run.steps * self.batch_size / self.parts.windows:.3g} passes "
-            "over the rest",
+            f"made {passes:.3g} passes over the rest",
         }
 
     def _batch(self, step: int, _: np.random.Generator) -> Batch:
         """Return a step's tokens and its dropout, which rises once the text comes round again."""
-        repeats = max(0, step * self.batch_size / self.parts.windows - 1)
-        usual = MOST_DROPOUT * -math.expm1(-repeats / DROPOUT_PASSES)
+        repeats = max(0, step * self.batch_size / self.split.windows - 1)
+        usual = MAX_DROPOUT * -math.expm1(-repeats / DROPOUT_PASSES)
         dropout = float(usual if self.settings.dropout is None else self.settings.dropout)
-        return [torch.from_numpy(self.parts.batch(step, self.batch_size)), torch.tensor(dropout)]
+        return [torch.from_numpy(self.split.batch(step, self.batch_size)), torch.tensor(dropout)]
 
 
 @torch.no_grad()
-def _scored(network: LanguageNetwork, tokens: Ints) -> list[Floats]:
-    """After a row's first token: each log-probability, log Z, and the chance of a line end."""
+def _score_tokens(network: LanguageNetwork, tokens: Ints) -> list[Floats]:
+    """Return the log-probability, log Z and chance of a line end at all tokens but the first."""
     ids, head = torch.from_numpy(tokens).to(network.head.weight.device), network.head
     log_z = head.log_z(hidden := network(ids[:, :-1])[0])
     logs, ends = (head.score(hidden, x) - log_z for x in (ids[:, 1:], 0 * ids[:, 1:] + END))

@@ -18,7 +18,7 @@ from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
 from ncekit.evaluation import checks, words
 from ncekit.methods.recipe import Recipe
-from ncekit.methods.sentences.documents import Documents, read
+from ncekit.methods.sentences.documents import Documents, read_sentences
 from ncekit.methods.sentences.encoder import SentenceVectors
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.sentences import CONTEXT, SentenceEncoder, SentenceObjective
@@ -48,16 +48,13 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         spaces = settings.tokens == "spaces"
         tokenizer = Tokenizer(spaces, not (spaces or settings.keep_case))
         minutes = settings.minutes or (settings.steps or MAX_STEPS) / 500
-        reader, limit = partial(read, settings.layout), max(MIN_READ, READ_A_MINUTE * minutes)
-        self.corpus = self.enter(
-            read_corpus(found, tokenizer, reader, self.skips, Choice(1), limit)
-        )
-        self.documents = Documents.of(self.corpus)
-        self.training, self.held_out = _split(self.documents, self.window, self.rng)
-        common = min(MAX_WORDS, int((self.corpus.counts[len(SPECIALS) :] >= MIN_COUNT).sum()))
-        self.vocabulary = Vocabulary(
-            tokenizer, self.corpus.vocabulary.words[: len(SPECIALS) + common]
-        )
+        limit = max(MIN_READ, READ_A_MINUTE * minutes)
+        reader = partial(read_sentences, settings.layout)
+        corpus = self.enter(read_corpus(found, tokenizer, reader, self.skips, Choice(1), limit))
+        self.corpus, self.documents = corpus, Documents.of(corpus)
+        self.training, self.held_out = _split(self.documents.stretches, self.window, self.rng)
+        common = min(MAX_WORDS, int((corpus.counts[len(SPECIALS) :] >= MIN_COUNT).sum()))
+        self.vocabulary = Vocabulary(tokenizer, corpus.vocabulary.words[: len(SPECIALS) + common])
 
     def build_task(self) -> SparseTask:
         all_words, width = self.corpus.vocabulary.words, int(self.settings.width or WIDTH) // 2
@@ -66,9 +63,8 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         self.pieces = torch.from_numpy(pieces_of(all_words, self.vocabulary.numbers, buckets))
         self.encoder = SentenceEncoder.new(len(self.vocabulary) + buckets, width, self.seed)
         self.negatives = negatives = self.settings.negatives_from or "batch"
-        noise = self.settings.num_noise or (
-            NUM_NOISE if negatives in ("batch", "recording") else None
-        )
+        usual_noise = NUM_NOISE if negatives in ("batch", "recording") else None
+        noise = self.settings.num_noise or usual_noise
         loss = CPCLoss(CONTEXT, CONTEXT, self.horizon, negatives_from=negatives, num_noise=noise)
         self.objective = SentenceObjective(self.encoder, self.pieces, loss)
         self.untrained = copy.deepcopy(self.objective).eval()
@@ -106,13 +102,10 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
             "That is about prediction only. To see if the features help with your labels, "
             "run ncekit probe.",
         )
-        table = encoder.words(self.pieces[: len(vocabulary)]).numpy()
-        metrics = words.WordMetrics(
-            *self.common_metrics(verdict), words.neighbours(vocabulary.words, table)
-        )
-        return SentenceVectors(
-            metrics, vocabulary, TableOptions.of(self.settings), encoder, self.seed
-        )
+        size, options = len(vocabulary), TableOptions.of(self.settings)
+        near = words.neighbours(vocabulary.words, encoder.words(self.pieces[:size]).numpy())
+        metrics = words.WordMetrics(*self.common_metrics(verdict), near)
+        return SentenceVectors(metrics, vocabulary, options, encoder, self.seed)
 
     def describe(self) -> dict[str, str]:
         whole = windows.usable(self.documents.stretches)
@@ -134,15 +127,11 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
 
 
 def _sizes(settings: CPCSettings) -> tuple[int, int, int]:
-    """The window and the horizon in sentences, and the windows in a step."""
+    """Return the window and the horizon in sentences, and the number of windows in a step."""
     window = settings.window or max(WINDOW, 2 * (settings.horizon or 0))
     horizon, rows = settings.horizon or min(HORIZON, window - 1), int(settings.batch_size or BATCH)
-    if (
-        window % 1
-        or horizon % 1
-        or not 1 <= horizon < window
-        or rows * window * horizon > 8 * MAX_SENTENCES
-    ):
+    too_large = rows * window * horizon > 8 * MAX_SENTENCES
+    if window % 1 or horizon % 1 or not 1 <= horizon < window or too_large:
         raise InputError(
             "For text, --window and --horizon count whole sentences. The window must be longer, "
             f"and their product with --batch-size at most {8 * MAX_SENTENCES:,}."
@@ -150,10 +139,9 @@ def _sizes(settings: CPCSettings) -> tuple[int, int, int]:
     return int(window), int(horizon), rows
 
 
-def _split(
-    documents: Documents, window: int, rng: np.random.Generator
-) -> tuple[Stretches, Stretches]:
-    if len(usable := windows.usable(documents.stretches)):
+def _split(whole: Stretches, window: int, rng: np.random.Generator) -> tuple[Stretches, Stretches]:
+    """Split documents into training and held-out parts, or refuse if they are too few."""
+    if len(usable := windows.usable(whole)):
         training, held_out = windows.hold_out(usable, window, rng)
         if len(training) and len(held_out):
             return training, held_out

@@ -9,26 +9,27 @@ import numba
 import numpy as np
 
 from ncekit.data.text.numbering import END
-from ncekit.methods.word2vec.vectors import add, dot, put
+from ncekit.methods.word2vec.simd import add, dot, put
 
+# The rows of `scratch`: the input vector of a turn, and the update to it.
 SOURCE, CHANGE = 0, 1
-# A table is faster than exp. A NaN's place in it is undefined, so places wrap around.
-MOST, FINE = np.float32(15.9), np.float32(128)
-SIGMOID = (1 / (1 + np.exp(MOST - (np.arange(4096) + 0.5) / FINE))).astype(np.float32)
+# A table of the sigmoid is faster than exp. A NaN's slot is undefined, so slots wrap around.
+MAX_SCORE, PER_UNIT = np.float32(15.9), np.float32(128)
+SIGMOID = (1 / (1 + np.exp(MAX_SCORE - (np.arange(4096) + 0.5) / PER_UNIT))).astype(np.float32)
 
 
 @cache
 def compiled(width: int) -> Any:
-    """For vectors of this width."""
+    """Return the training kernel, compiled for vectors of this width."""
 
     def learn(ids, reaches, noise, inputs, outputs, bias, cbow, nce, rate):  # type: ignore[no-untyped-def]
-        """Each word is told from its row of `noise` by the neighbours within its reach.
+        """Train each word's neighbours within its reach to tell it from its row of `noise`.
 
-        Those share the noise (Ji et al., 2016), so a window's rows stay in the cache. Gives the
+        They share the noise (Ji et al., 2016), so a window's rows stay in the cache. Returns the
         summed loss of a sample of the pairs, and their number.
         """
-        own, count = np.zeros((2, width), np.float32), 1 + noise.shape[1]
-        rows, slopes, one = np.empty(count, np.int64), np.empty(count, np.float32), np.float32(1)
+        scratch, count = np.zeros((2, width), np.float32), 1 + noise.shape[1]
+        rows, grads, one = np.empty(count, np.int64), np.empty(count, np.float32), np.float32(1)
         total, pairs, line = 0.0, 0, 0
         for place in range(len(ids)):
             if ids[place] == END:
@@ -50,32 +51,32 @@ def compiled(width: int) -> Any:
                 empty, share = True, one / np.float32(max(1, size - 1))
                 for near in range(turn, turn + size):
                     if near != place and empty:
-                        put(width, own, SOURCE, inputs, ids[near], share)
+                        put(width, scratch, SOURCE, inputs, ids[near], share)
                         empty = False
                     elif near != place:
-                        add(width, own, SOURCE, inputs, ids[near], share)
+                        add(width, scratch, SOURCE, inputs, ids[near], share)
                 for k in range(count):
-                    score = dot(width, own, SOURCE, outputs, rows[k], bias[rows[k]])
-                    slopes[k] = min(max(score, -MOST), MOST)
+                    score = dot(width, scratch, SOURCE, outputs, rows[k], bias[rows[k]])
+                    grads[k] = min(max(score, -MAX_SCORE), MAX_SCORE)
                 if place % 32 == 0 or rate == 0:
                     pairs += 1
                     for k in range(count):
-                        total += math.log1p(math.exp(slopes[k] if k else -slopes[k]))
+                        total += math.log1p(math.exp(grads[k] if k else -grads[k]))
                 for k in range(count):
-                    chance = SIGMOID[np.uint32((slopes[k] + MOST) * FINE) % np.uint32(len(SIGMOID))]
-                    slopes[k] = rate * (np.float32(k == 0) - chance)
-                put(width, own, CHANGE, outputs, rows[0], slopes[0])
+                    slot = np.uint32((grads[k] + MAX_SCORE) * PER_UNIT) % np.uint32(len(SIGMOID))
+                    grads[k] = rate * (np.float32(k == 0) - SIGMOID[slot])
+                put(width, scratch, CHANGE, outputs, rows[0], grads[0])
                 for k in range(count):
                     if nce:
-                        bias[rows[k]] += slopes[k]
+                        bias[rows[k]] += grads[k]
                     elif k and rows[k] == rows[0]:
                         continue
                     if k:
-                        add(width, own, CHANGE, outputs, rows[k], slopes[k])
-                    add(width, outputs, rows[k], own, SOURCE, slopes[k])
+                        add(width, scratch, CHANGE, outputs, rows[k], grads[k])
+                    add(width, outputs, rows[k], scratch, SOURCE, grads[k])
                 for near in range(turn, turn + size):
                     if near != place:
-                        add(width, inputs, ids[near], own, CHANGE, one)
+                        add(width, inputs, ids[near], scratch, CHANGE, one)
         return total, pairs
 
     kernel = numba.njit(learn, nogil=True, fastmath=True, error_model="numpy")

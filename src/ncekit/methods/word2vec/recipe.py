@@ -29,11 +29,11 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
         self.corpus = read_lines(self, Choice(self.settings.min_count, words_only=True), limit)
 
     def build_task(self) -> Task:
-        from ncekit.methods.word2vec.task import VectorTask
+        from ncekit.methods.word2vec.task import Word2VecTask
 
         threads = int(self.settings.threads or torch.get_num_threads())
         pool = self.enter(ThreadPoolExecutor(threads))
-        self.task = VectorTask(self.settings, self.corpus, pool, threads)
+        self.task = Word2VecTask(self.settings, self.corpus, pool, threads)
         return self.task
 
     def usual_budget(self) -> Budget:
@@ -50,7 +50,7 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
 
     def assess(self) -> WordVectors:
         task, vocabulary = self.task, self.corpus.vocabulary
-        unseen = task.thinned(task.read(task.held_out), np.random.default_rng(0))
+        unseen = task.subsample(task.read(task.held_out), np.random.default_rng(0))
         inputs, outputs = (task.tensors[name].numpy() for name in ("inputs", "outputs"))
         verdict = checks.conclude(
             [checks.training(self.run), words.company(unseen, inputs, outputs)],

@@ -55,7 +55,7 @@ class ImageNetwork(nn.Module):
         return self.maps(images)[-1].mean((2, 3))
 
     @torch.no_grad()
-    def meet(self, images: Tensor) -> list[Tensor]:
+    def fit_input(self, images: Tensor) -> list[Tensor]:
         """Fit the scaling and the whitening filters to a sample, and return two views' maps."""
         self.mean.copy_(images.mean((0, 2, 3))[:, None, None])
         self.scale.copy_((images - self.mean).std().clamp(min=1e-6))
@@ -71,7 +71,7 @@ class ImageNetwork(nn.Module):
             ) from error
 
     @torch.no_grad()
-    def settle(self, batches: Iterable[Tensor], everywhere: bool) -> None:
+    def fit_batch_norm(self, batches: Iterable[Tensor], everywhere: bool) -> None:
         """Estimate batch norm's statistics from whole images.
 
         With `everywhere` every layer gets them, and without it only those that have none yet.

@@ -1,4 +1,4 @@
-"""First word vectors, from counting which words stand near which."""
+"""Initial word vectors, from counts of which words occur near which."""
 
 import numpy as np
 import torch
@@ -13,10 +13,14 @@ MAX_WORDS, SMOOTHING, NEIGHBOURS = 30_000, 0.3, ((1, 1.0), (2, 0.5))
 
 
 @torch.no_grad()
-def start_from_counts(vectors: Tensor, tokens: Ints, rng: np.random.Generator) -> None:
-    """Turn the commonest words' vectors to the main axes of their pointwise mutual information.
+def initialise_from_counts(vectors: Tensor, tokens: Ints, rng: np.random.Generator) -> None:
+    """Set the commonest words' vectors to the main axes of their pointwise mutual information.
 
     It takes seconds, and saves a network the first part of a pass over the text.
+
+    Args:
+        vectors: (words, width), changed in place. Each keeps its length.
+        tokens: (rows, time) of word numbers.
     """
     words, width = min(len(vectors), MAX_WORDS), vectors.shape[1]
     counts = np.bincount(tokens.ravel(), minlength=words)[:words] + 1.0

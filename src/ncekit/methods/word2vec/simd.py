@@ -1,4 +1,4 @@
-"""Arithmetic on whole rows for compiled code, in LLVM's own vectors.
+"""SIMD arithmetic on whole rows of matrices, for the compiled kernel.
 
 Left to itself, the compiler does much of so short a loop one number at a time.
 """
@@ -15,7 +15,7 @@ FLOAT, FAST, LANES = ir.FloatType(), ("fast",), 16
 
 
 def _pieces(builder: Any, start: Any, row: Any, width: int) -> Iterator[Any]:
-    """Pointers that cover a row of a contiguous matrix. LLVM is good only at powers of two."""
+    """Yield vector pointers that cover a matrix's row, in the powers of two that LLVM prefers."""
     first, done = builder.gep(start, [builder.mul(row, row.type(width))]), 0
     while done < width:
         size = min(LANES, 1 << (width - done).bit_length() - 1)
@@ -25,6 +25,8 @@ def _pieces(builder: Any, start: Any, row: Any, width: int) -> Iterator[Any]:
 
 
 def _operation(result: Any, emit: Callable[..., Any]) -> Any:
+    """Make a numba intrinsic of (width, a, i, b, j, x), whose code `emit` generates."""
+
     def typed(_: Any, width: Any, a: Any, i: Any, b: Any, j: Any, x: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             starts = (context.make_array(a)(context, builder, values[n]).data for n in (1, 3))
@@ -40,6 +42,7 @@ def _operation(result: Any, emit: Callable[..., Any]) -> Any:
 
 
 def _scaled(builder: Any, vector: Any, scale: Any) -> Any:
+    """Emit the product of a vector and a scalar."""
     one = builder.insert_element(vector.type(None), scale, ir.IntType(32)(0))
     everywhere = ir.VectorType(ir.IntType(32), vector.type.count)(None)
     return builder.fmul(vector, builder.shuffle_vector(one, one, everywhere), flags=FAST)
