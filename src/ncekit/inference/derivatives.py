@@ -9,7 +9,7 @@ from torch import Tensor
 def gradient(
     output: Tensor, inputs: Sequence[Tensor], weights: Tensor | None = None, graph: bool = False
 ) -> Tensor:
-    """The gradient of `output` times `weights`, flat. With `graph` it can be differentiated."""
+    """Return the flat gradient of `output` times `weights`. With `graph` it is differentiable."""
     if not output.requires_grad:
         return torch.cat([torch.zeros_like(x).flatten() for x in inputs])
     # Passing the weights to `grad` would import SymPy, which takes longer than a small fit.
@@ -21,10 +21,13 @@ def gradient(
 
 
 def jacobian(output: Tensor, theta: Tensor) -> Tensor:
-    """(*output.shape, parameters). A gradient is linear in its weights, with that as its slope."""
+    """Return the Jacobian, (*output.shape, parameters), in one pass for each parameter.
+
+    A weighted gradient is linear in its weights, so differentiating by them gives a column.
+    """
     weights = torch.zeros_like(output, requires_grad=True)
-    pulled = gradient(output, [theta], weights, graph=True)
-    return torch.stack([gradient(x, [weights]) for x in pulled]).T.reshape(*output.shape, -1)
+    weighted = gradient(output, [theta], weights, graph=True)
+    return torch.stack([gradient(x, [weights]) for x in weighted]).T.reshape(*output.shape, -1)
 
 
 def hessian(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:

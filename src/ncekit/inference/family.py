@@ -11,30 +11,32 @@ from torch import Tensor, nn
 from ncekit.errors import InputError
 
 MAX_PARAMETERS = 2000
-ALONE = "params"
+SINGLE = "params"
 
 
 class Family:
-    """Parameters are an array, a dict of arrays, or a module's own. Users get back the same."""
+    """A user's unnormalised log-density, called with its parameters as one flat vector.
+
+    The user's parameters are an array, a dict of arrays, or a module's. Results take the same form.
+    """
 
     def __init__(self, log_density: Callable[..., Tensor], initial: Any, shape: torch.Size) -> None:
         self.function, self.shape, self.module = log_density, shape, None
         if isinstance(log_density, nn.Module):
             self.module = copy.deepcopy(log_density).to("cpu", torch.float64).eval()
-            own = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
-            if initial is not None and not (
-                isinstance(initial, Mapping) and initial.keys() <= own.keys()
-            ):
+            trainable = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
+            is_subset = isinstance(initial, Mapping) and initial.keys() <= trainable.keys()
+            if initial is not None and not is_subset:
                 raise InputError(
                     "With a module, initial_params must be None, or a dict of some of its "
-                    f"parameters: {', '.join(own)}."
+                    f"parameters: {', '.join(trainable)}."
                 )
-            initial = own | dict(initial or {})
+            initial = trainable | dict(initial or {})
         self.is_dict = isinstance(initial, Mapping)
         try:
             parts = {
                 name: torch.as_tensor(value, dtype=torch.float64).detach().cpu()
-                for name, value in (initial if self.is_dict else {ALONE: initial}).items()
+                for name, value in (initial if self.is_dict else {SINGLE: initial}).items()
             }
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
@@ -49,10 +51,10 @@ class Family:
             )
 
     def __call__(self, rows: Tensor, flat: Tensor) -> Tensor:
-        """The unnormalised log-density of rows (n, columns)."""
+        """Return the unnormalised log-density of rows (n, columns)."""
         points, params = rows.view(len(rows), *self.shape), self._split(flat)
         if self.module is None:
-            values = self.function(points, params if self.is_dict else params[ALONE])
+            values = self.function(points, params if self.is_dict else params[SINGLE])
         else:
             values = torch.func.functional_call(self.module, params, points)
         if not isinstance(values, Tensor) or values.shape not in ((len(rows),), (len(rows), 1)):
@@ -64,6 +66,7 @@ class Family:
         return values.reshape(-1).double()
 
     def names(self) -> list[str]:
+        """Name each entry of the flat vector, as in `mean[0]`."""
         return [
             f"{name}[{','.join(map(str, index))}]" if index else str(name)
             for name, shape in self.shapes.items()
@@ -71,10 +74,12 @@ class Family:
         ]
 
     def arrays(self, flat: Tensor) -> Any:
+        """Lay a flat vector out as the initial parameters were, in NumPy arrays."""
         parts = {name: part.numpy() for name, part in self._split(flat).items()}
-        return parts if self.is_dict else parts[ALONE]
+        return parts if self.is_dict else parts[SINGLE]
 
     def fitted_module(self, flat: Tensor) -> nn.Module | None:
+        """Return the copy of the user's module with these parameters, or None if there is none."""
         if self.module is not None:
             self.module.load_state_dict(self._split(flat), strict=False)
         return self.module

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ncekit import losses
 from ncekit.data.recordings import Numbers
-from ncekit.inference.critics import TIGHTEST, MixtureCritic, NeuralCritic, canonical
-from ncekit.inference.pairs import Pairs, make_pairs, side
+from ncekit.inference.critics import MAX_CORRELATION, MixtureCritic, NeuralCritic, cca
+from ncekit.inference.pairs import Pairs, make_pairs, read_side
 from ncekit.progress import progress
 from ncekit.settings.information import Method
 from ncekit.settings.rules import Between, check
@@ -34,11 +34,24 @@ UNCAPPED: dict[str, tuple[str, Callable[[Tensor], Tensor]]] = {
 
 @dataclass(frozen=True)
 class InformationResult:
+    """A measurement of mutual information, as `mutual_information` returns it.
+
+    Attributes:
+        nats: The mutual information, in nats.
+        interval: A 95% interval for the bound or the estimate. It doesn't allow for a critic that
+            misses something.
+        saturated: Whether the figure is at the most that its method can show, so that there may
+            be far more.
+        kind: "lower bound" or "estimate".
+        method: The name of the method that gave the figure.
+        cap: The most that InfoNCE could show, log N. None for the other methods.
+        pairs: How many pairs were used.
+        summary: The result and its caveats, in sentences.
+    """
+
     nats: float
     interval: tuple[float, float]
-    """95%, for the bound or the estimate. It doesn't allow for a critic that misses something."""
     saturated: bool
-    """Whether the figure is at the most that its method can show, so that there may be far more."""
     kind: Literal["lower bound", "estimate"]
     method: str
     cap: float | None
@@ -47,33 +60,45 @@ class InformationResult:
 
 
 @dataclass(frozen=True)
-class _Figure:
+class _Measurement:
     method: str
     nats: float
     error: float
     cap: float | None
 
-    def within(self, nats: float) -> bool:
+    def near_cap(self, nats: float) -> bool:
         return self.cap is not None and self.nats > self.cap - nats
 
 
 def mutual_information(
     x: Any, y: Any, seed: int = 0, *, method: Method = "auto"
 ) -> InformationResult:
-    """The information that x and y share, in nats.
+    """Measure the mutual information between paired samples of x and y.
+
+    Every pair is scored by critics that were fitted without it.
 
     Args:
-        x, y: Arrays (n,) or (n, columns), or data frames, whose rows are independent pairs.
-        method: "auto" is the better InfoNCE bound of two critics. Where that nears its cap of
-            log N, it is a difference of fitted entropies ("entropy"). The others are as named.
+        x: An array (n,) or (n, columns), a data frame, or a table's path.
+        y: The same, with a row for each row of x. The pairs must be independent of each other.
+        seed: Seeds the folds and the critics. The global generators are left alone.
+        method: "infonce", "nwj", "dv" (Donsker-Varadhan), "smile", or "entropy" for a difference of
+            fitted entropies. "auto" is the better InfoNCE bound of two critics, or "entropy" where
+            that nears its cap of log N.
+
+    Returns:
+        An `InformationResult`, with the figure in `nats`, its `interval` and a `summary`.
+
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    >>> print(mutual_information(x, x + noise).summary)  # doctest: +SKIP
     """
-    (left, left_names), (right, right_names) = side("x", x), side("y", y)
+    (left, left_names), (right, right_names) = read_side("x", x), read_side("y", y)
     return measure(left, right, left_names + right_names, method, seed)
 
 
 def measure(
     x: Numbers, y: Numbers, names: list[str], method: Method, seed: int
 ) -> InformationResult:
+    """Measure the information between two matrices, whose columns have these `names`."""
     check("method", method, Method)
     check("seed", seed, Annotated[int, Between(0)])
     terms: dict[str, list[Tensor]] = defaultdict(list)
@@ -85,19 +110,19 @@ def measure(
                 terms[name].append(values.double())
             update((fold + 1) / FOLDS)
 
-    figures = [_figure(name, blocks) for name, blocks in terms.items()]
-    bounds = [figure for figure in figures if figure.method != ENTROPY]
-    best = max(bounds or figures, key=lambda figure: figure.nats)
-    if any(figure.within(NEAR_CAP) for figure in bounds):
-        best = max(figures, key=lambda figure: figure.nats)
-    tight = bool(canonical(*pairs.sides(slice(None), untied=True))[2].max() >= TIGHTEST - 1e-6)
+    results = [_measurement(name, blocks) for name, blocks in terms.items()]
+    bounds = [x for x in results if x.method != ENTROPY]
+    best = max(bounds or results, key=lambda x: x.nats)
+    if any(bound.near_cap(NEAR_CAP) for bound in bounds):
+        best = max(results, key=lambda x: x.nats)
+    tight = bool(cca(*pairs.sides(slice(None), untied=True))[2].max() >= MAX_CORRELATION - 1e-6)
     return _result(best, tight, pairs)
 
 
 def _fold(
     pairs: Pairs, unseen: Tensor, method: Method, rng: np.random.Generator
 ) -> Iterator[tuple[str, Tensor]]:
-    """The terms of each figure, for one block of the unseen pairs at a time."""
+    """Fit critics without the `unseen` pairs, and yield each method's terms on blocks of those."""
 
     def blocks(size: int, untied: bool) -> Iterator[tuple[Tensor, Tensor]]:
         x, y = pairs.sides(unseen, untied)
@@ -120,27 +145,29 @@ def _fold(
             yield name, bound(critic.scores(x, y).double())
 
 
-def _figure(method: str, blocks: list[Tensor]) -> _Figure:
+def _measurement(method: str, blocks: list[Tensor]) -> _Measurement:
+    """Average a method's terms, with their standard error and InfoNCE's cap."""
     terms = torch.cat(blocks)
     cap = sum(len(block) * math.log(len(block)) for block in blocks) / len(terms)
     error = float(terms.std()) / math.sqrt(len(terms))
-    return _Figure(method, float(terms.mean()), error, cap if "InfoNCE" in method else None)
+    return _Measurement(method, float(terms.mean()), error, cap if "InfoNCE" in method else None)
 
 
-def _result(figure: _Figure, tight: bool, pairs: Pairs) -> InformationResult:
-    nats, low, high = (max(0.0, figure.nats + z * figure.error) for z in (0, -1.96, 1.96))
-    is_bound = figure.cap is not None or figure.method == "NWJ"
+def _result(found: _Measurement, tight: bool, pairs: Pairs) -> InformationResult:
+    """Put a measurement into words. `tight` means that part of y is a function of x."""
+    nats, low, high = (max(0.0, found.nats + z * found.error) for z in (0, -1.96, 1.96))
+    is_bound = found.cap is not None or found.method == "NWJ"
     words = [
         f"{'At least' if is_bound else 'About'} {nats:.3f} nats (95% interval {low:.3f} to "
         f"{high:.3f}), from {len(pairs.rows):,} pairs.",
-        f"This is a lower bound ({figure.method}): a better critic might find more."
+        f"This is a lower bound ({found.method}): a better critic might find more."
         if is_bound
-        else f"This is an estimate ({figure.method}), and may err either way.",
+        else f"This is an estimate ({found.method}), and may err either way.",
     ]
     if tight:
         words.append("Part of y is as good as a function of x, so there is no limit to the truth.")
-    elif figure.within(AT_CAP):
-        words.append(f"It is at its cap of {figure.cap:.2f}, so the truth may be far more.")
+    elif found.near_cap(AT_CAP):
+        words.append(f"It is at its cap of {found.cap:.2f}, so the truth may be far more.")
     elif not low:
         words.append("No dependence was found.")
     if pairs.tied:
@@ -148,10 +175,10 @@ def _result(figure: _Figure, tight: bool, pairs: Pairs) -> InformationResult:
     return InformationResult(
         nats=nats,
         interval=(low, high),
-        saturated=tight or figure.within(AT_CAP),
+        saturated=tight or found.near_cap(AT_CAP),
         kind="lower bound" if is_bound else "estimate",
-        method=figure.method,
-        cap=figure.cap,
+        method=found.method,
+        cap=found.cap,
         pairs=len(pairs.rows),
         summary=" ".join(words),
     )

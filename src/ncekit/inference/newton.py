@@ -1,4 +1,4 @@
-"""Minimising a contest's loss to convergence, whatever the units of the parameters."""
+"""Minimising the NCE objective to convergence, whatever the units of the parameters."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from ncekit.inference.derivatives import gradient, hessian, jacobian
 from ncekit.inference.objective import NCEObjective
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
-FEW = 12
+FEW_PARAMETERS = 12
 MAX_STEPS, MAX_PASSES, LBFGS_STEPS = 200, 3000, 1000
 # Converged: a full step would change the margins by less than this.
 TOLERANCE = 1e-6
@@ -22,6 +22,8 @@ LinAlgError: type[Exception] = vars(torch.linalg)["LinAlgError"]
 
 @dataclass(frozen=True)
 class Solution:
+    """Where the optimiser ended, and the curvature there."""
+
     theta: Tensor
     loss: float
     converged: bool
@@ -29,33 +31,33 @@ class Solution:
     axes: Tensor
     """(parameters, rank): the Hessian's eigenvectors, scaled to move the margins by 1."""
     curvatures: Tensor
-    idle: Tensor
+    unidentified: Tensor
     """(parameters,): whether it can change, perhaps with others, and leave all margins alone."""
 
 
-def solve(contest: NCEObjective) -> Solution:
-    """Newton's method in a trust region, whose radius is measured in the margins' change."""
-    theta, radius, steps = contest.start(), 1.0, 0
-    if len(theta) > FEW:
-        theta = _approach(contest, theta)
-    loss = _loss(contest, theta)
-    radius = max(1.0, loss / contest.points.shape[1])
+def solve(objective: NCEObjective) -> Solution:
+    """Minimise by Newton's method in a trust region, whose radius is a change in the margins."""
+    theta, radius, steps = objective.start(), 1.0, 0
+    if len(theta) > FEW_PARAMETERS:
+        theta = _lbfgs(objective, theta)
+    loss = _loss(objective, theta)
+    radius = max(1.0, loss / objective.points.shape[1])
     while True:
-        slope, curvature, metric = _derivatives(contest, theta)
-        basis, idle = _whiten(metric)
+        grad, curvature, metric = _derivatives(objective, theta)
+        basis, unidentified = _whiten(metric)
         curvatures, rotation = torch.linalg.eigh(basis.T @ curvature @ basis)
         axes = basis @ rotation
-        downhill, bends = -slope @ axes, curvatures.abs()
-        # On the way to infinity, the slope is lost in rounding and the curvature nears 0.
-        converged = bool((downhill / bends).norm() < TOLERANCE and (curvatures > FLAT).all())
+        downhill, magnitudes = -grad @ axes, curvatures.abs()
+        # On the way to infinity, the gradient is lost in rounding and the curvature nears 0.
+        converged = bool((downhill / magnitudes).norm() < TOLERANCE and (curvatures > FLAT).all())
         stuck = radius < TOLERANCE / 100 or steps >= min(MAX_STEPS, MAX_PASSES // len(theta) + 2)
         if converged or stuck:
-            return Solution(theta, loss, converged, steps, axes, curvatures, idle)
+            return Solution(theta, loss, converged, steps, axes, curvatures, unidentified)
         steps += 1
         while radius >= TOLERANCE / 100:
-            step = _within(downhill, bends, radius)
-            promised = float(downhill @ step - bends @ step**2 / 2)
-            gained = loss - (new := _loss(contest, theta + axes @ step))
+            step = _damped_step(downhill, magnitudes, radius)
+            promised = float(downhill @ step - magnitudes @ step**2 / 2)
+            gained = loss - (new := _loss(objective, theta + axes @ step))
             if gained > promised / 10 or (promised < 1e-13 * loss and gained > -1e-13 * loss):
                 theta, loss = theta + axes @ step, new
                 radius = max(radius, 3 * float(step.norm())) if gained > promised / 2 else radius
@@ -63,15 +65,15 @@ def solve(contest: NCEObjective) -> Solution:
             radius = min(radius, float(step.norm().nan_to_num(radius))) / 4
 
 
-def _within(downhill: Tensor, bends: Tensor, radius: float) -> Tensor:
-    """Newton's step, damped until it is no longer than `radius`."""
+def _damped_step(downhill: Tensor, magnitudes: Tensor, radius: float) -> Tensor:
+    """Return Newton's step, damped until it is no longer than `radius`."""
     dampings = downhill.norm() / radius * 2.0 ** torch.arange(-40, 1, dtype=torch.float64)
-    steps: Tensor = downhill / (bends + dampings[:, None])
+    steps: Tensor = downhill / (magnitudes + dampings[:, None])
     return steps[int((steps.norm(dim=1) > radius).sum().clamp(max=40))]
 
 
 def _whiten(metric: Tensor) -> tuple[Tensor, Tensor]:
-    """Directions that each move the margins by 1, and the parameters that those can't pin down."""
+    """Return directions that each move the margins by 1, and the unidentified parameters."""
     scale = metric.diagonal().sqrt()
     scale = scale.where(scale > 0, 1)
     values, vectors = torch.linalg.eigh(metric / scale / scale[:, None])
@@ -85,46 +87,47 @@ def _piece_loss(margins: Tensor, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def _loss(contest: NCEObjective, theta: Tensor) -> float:
+def _loss(objective: NCEObjective, theta: Tensor) -> float:
     try:
-        pieces = (contest.margins(theta, rows) for rows in contest.pieces())
-        total = sum(float(_piece_loss(margins, len(contest))) for margins in pieces)
+        pieces = (objective.margins(theta, rows) for rows in objective.pieces())
+        total = sum(float(_piece_loss(margins, len(objective))) for margins in pieces)
     except (ValueError, LinAlgError):  # Such as a negative scale: step back.
         return math.inf
     return total if math.isfinite(total) else math.inf
 
 
-def _derivatives(contest: NCEObjective, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The loss's gradient and Hessian, and the mean square of the margins' gradient."""
+def _derivatives(objective: NCEObjective, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the loss's gradient and Hessian, and the mean square of the margins' gradient."""
     theta, size = theta.clone().requires_grad_(), len(theta)
-    slope, (curvature, metric) = theta.new_zeros(size), theta.new_zeros(2, size, size)
-    for rows in contest.pieces():
-        margins = contest.margins(theta, rows)
+    grad, (curvature, metric) = theta.new_zeros(size), theta.new_zeros(2, size, size)
+    for rows in objective.pieces():
+        margins = objective.margins(theta, rows)
         moves = jacobian(margins, theta).flatten(0, 1)
-        slope -= (-margins.detach()).sigmoid().flatten() @ moves / len(contest)
-        curvature += hessian(_piece_loss(margins, len(contest)), [theta])
+        grad -= (-margins.detach()).sigmoid().flatten() @ moves / len(objective)
+        curvature += hessian(_piece_loss(margins, len(objective)), [theta])
         # Far out in the noise, a margin can move wildly and still cost nothing.
         moves *= (1 + margins.detach().flatten().clamp(min=0)).reciprocal()[:, None]
-        metric += moves.T @ moves / contest.live.numel()
-    if not (slope.sum() + curvature.sum() + metric.sum()).isfinite():
+        metric += moves.T @ moves / objective.live.numel()
+    if not (grad.sum() + curvature.sum() + metric.sum()).isfinite():
         raise FloatingPointError
-    return slope, curvature, metric
+    return grad, curvature, metric
 
 
-def _approach(contest: NCEObjective, theta: Tensor) -> Tensor:
+def _lbfgs(objective: NCEObjective, theta: Tensor) -> Tensor:
+    """Come close to the minimum by L-BFGS. Return `theta` itself if that is no better."""
     from scipy.optimize import minimize
 
-    def loss_and_slope(values: Tensor) -> tuple[float, object]:
+    def loss_and_gradient(values: Tensor) -> tuple[float, object]:
         theta = torch.tensor(values, requires_grad=True)
-        total, slope = 0.0, torch.zeros_like(theta)
+        total, grad = 0.0, torch.zeros_like(theta)
         try:
-            for rows in contest.pieces():
-                loss = _piece_loss(contest.margins(theta, rows), len(contest))
-                total, slope = total + loss.item(), slope + gradient(loss, [theta])
+            for rows in objective.pieces():
+                loss = _piece_loss(objective.margins(theta, rows), len(objective))
+                total, grad = total + loss.item(), grad + gradient(loss, [theta])
         except (ValueError, LinAlgError):
             total = math.inf
-        return total if math.isfinite(total) else math.inf, slope.nan_to_num().numpy()
+        return total if math.isfinite(total) else math.inf, grad.nan_to_num().numpy()
 
     options = {"maxiter": LBFGS_STEPS, "maxcor": 30, "ftol": 1e-12}
-    found = minimize(loss_and_slope, theta.numpy(), jac=True, method="L-BFGS-B", options=options)
-    return min(theta, torch.tensor(found.x), key=lambda x: _loss(contest, x))
+    found = minimize(loss_and_gradient, theta.numpy(), jac=True, method="L-BFGS-B", options=options)
+    return min(theta, torch.tensor(found.x), key=lambda x: _loss(objective, x))

@@ -20,6 +20,8 @@ STRIDE = 1.0
 
 @dataclass(frozen=True)
 class NCEObjective:
+    """The data, its noise and the model, from which the loss follows for any parameters."""
+
     family: Family
     points: Tensor
     """(n, 1 + k, columns): each data point, and then its noise."""
@@ -34,6 +36,7 @@ class NCEObjective:
     def of(
         cls, family: Family, points: Tensor, box: Box, log_noise: Tensor | None, log_z: float | None
     ) -> "NCEObjective":
+        """Make the objective, after checking the model at its initial parameters."""
         with torch.no_grad():
             live = box.holds(points.flatten(0, 1)).view(points.shape[:2])
             inside = points.where(live[..., None], points[:, :1]).flatten(0, 1)
@@ -53,7 +56,7 @@ class NCEObjective:
         return len(self.points)
 
     def start(self) -> Tensor:
-        """The initial parameters, with a log Z that puts the data at the classifier's boundary."""
+        """Return the initial parameters, and a log Z that puts the data at the class boundary."""
         start = self.family.start
         if self.log_noise is None or self.log_z is not None:
             return start
@@ -61,12 +64,13 @@ class NCEObjective:
         return torch.cat([start, ratios.median()[None]])
 
     def pieces(self) -> Iterator[slice]:
+        """Cut the data into slices whose Jacobians fit in memory."""
         widest = max(len(self.family.start), self.points.shape[2], 16)
         size = max(1, PIECE // (self.points.shape[1] * widest))
         return (slice(first, first + size) for first in range(0, len(self), size))
 
     def margins(self, theta: Tensor, rows: slice = slice(None)) -> Tensor:
-        """The log-odds of the right answer. With NCE, the first column is the data's."""
+        """Return the log-odds of the right answers. With NCE, the first column is the data's."""
         points, live = self.points[rows], self.live[rows]
         logs = self.family(points.flatten(0, 1).clone(), theta).view(live.shape)
         if self.log_noise is None:
@@ -77,12 +81,12 @@ class NCEObjective:
 
     @torch.no_grad()
     def mistakes(self, theta: Tensor) -> Tensor:
-        """The classifier's probability of the wrong answer, for each margin."""
+        """Return the classifier's probability of the wrong answer, for each margin."""
         return torch.cat([(-self.margins(theta, rows)).sigmoid() for rows in self.pieces()])
 
 
-def neighbours(rows: Tensor, count: int, box: Box) -> Tensor:
-    """Noise around each point, (n, count, columns), as likely from y to x as from x to y.
+def conditional_noise(rows: Tensor, count: int, box: Box) -> Tensor:
+    """Draw noise around each point, (n, count, columns), as likely from y to x as from x to y.
 
     Continuous columns take a Gaussian step, and one discrete column takes another level.
     """

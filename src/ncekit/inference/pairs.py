@@ -1,4 +1,4 @@
-"""The two sides of a question about information, checked and made standard normal."""
+"""Paired samples for mutual information, checked and made standard normal."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,23 +17,27 @@ MIN_PAIRS, MAX_PAIRS, MAX_COLUMNS = 50, 200_000, 1024
 
 @dataclass(frozen=True)
 class Pairs:
-    """In random order, with copies of a pair side by side."""
+    """Rows of x and y side by side, in random order but with copies of a pair kept together."""
 
     rows: Tensor
     """Each column as the normal quantile of its rank, which leaves the information unchanged."""
     untied: Tensor
     """The same with ties broken at random, so that there is a density to fit."""
     split: int
+    """The number of columns that are x's."""
     places: Numbers
+    """Where each row falls from 0 to 1, which decides its fold. Copies share a place."""
     tied: int
     """How many columns are discrete or rounded."""
 
     def sides(self, mask: Any, untied: bool = False) -> tuple[Tensor, Tensor]:
+        """Return x and y for the rows of `mask`."""
         rows = (self.untied if untied else self.rows)[mask]
         return rows[:, : self.split], rows[:, self.split :]
 
 
 def make_pairs(x: Numbers, y: Numbers, names: list[str], rng: np.random.Generator) -> Pairs:
+    """Check and shuffle the rows of x and y, and make each column standard normal."""
     if len(x) != len(y):
         raise InputError(f"x has {len(x):,} rows and y has {len(y):,}. They must be pairs.")
     if len(names) > MAX_COLUMNS:
@@ -42,9 +46,7 @@ def make_pairs(x: Numbers, y: Numbers, names: list[str], rng: np.random.Generato
     if len(rows) > MAX_PAIRS:
         warn(f"Using {MAX_PAIRS:,} of the {len(rows):,} pairs, drawn at random.")
         rows = rows[rng.permutation(len(rows))[:MAX_PAIRS]]
-    if constant := [
-        name for name, spread in zip(names, np.ptp(rows, 0), strict=True) if not spread
-    ]:
+    if constant := [names[number] for number in np.flatnonzero(np.ptp(rows, 0) == 0)]:
         warn(f"Constant, and so without information: {', '.join(constant)}.")
     where = places(rows, rng)
     order = where.argsort(kind="stable")
@@ -58,8 +60,8 @@ def make_pairs(x: Numbers, y: Numbers, names: list[str], rng: np.random.Generato
     return Pairs(a - a.mean(0), b, x.shape[1], where[order], tied)
 
 
-def side(name: str, data: Any) -> tuple[Numbers, list[str]]:
-    """An array, a data frame or a table's path, as numbers and the names of their columns."""
+def read_side(name: str, data: Any) -> tuple[Numbers, list[str]]:
+    """Read an array, a data frame or a table's path, as numbers and their columns' names."""
     table = read_table(data)
     columns = [column for column, why in numeric.choose(table, [], []).items() if not why]
     if len(table.header) == 1 or not table.named:
@@ -68,7 +70,7 @@ def side(name: str, data: Any) -> tuple[Numbers, list[str]]:
 
 
 def sides_of(table: Table, x: str, y: str) -> tuple[Numbers, Numbers, list[str]]:
-    """Two lists of a table's columns, each written as "a,b"."""
+    """Take x, y and their columns' names from a table. Each list is written as "a,b"."""
     left, right = ([table.header[table.find(n)] for n in numeric.names(given)] for given in (x, y))
     if not left or not right:
         raise InputError("Name at least one column for each of --x and --y.")

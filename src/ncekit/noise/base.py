@@ -1,4 +1,4 @@
-"""What every fitted noise offers."""
+"""The base class of the noise distributions."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,11 @@ class Noise(nn.Module):
     """
 
     def draw(self, count: int) -> Tensor:
-        """(count, columns)."""
+        """Draw `count` rows, as (count, columns)."""
         raise NotImplementedError
 
     def describe(self) -> str:
+        """Name the distribution in a few words, for summaries."""
         raise NotImplementedError
 
     def log_prob(self, rows: Tensor) -> Tensor:

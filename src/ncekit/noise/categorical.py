@@ -14,7 +14,10 @@ COMMON = 5
 
 
 def is_discrete(column: Tensor) -> bool:
-    """A few values that all recur, or whole numbers in a range that the data could fill."""
+    """Tell whether a column is discrete: a few recurring values, or a small range of integers.
+
+    The range must be one that the data could fill.
+    """
     values, counts = column.unique(return_counts=True)
     if len(values) <= 16 and counts.min() >= COMMON:
         return True
@@ -23,7 +26,7 @@ def is_discrete(column: Tensor) -> bool:
 
 
 def levels(column: Tensor) -> Tensor:
-    """The values that occur. Where some are rare, as in counts, also the whole ones between."""
+    """Return the values that occur and, where some are rare as in counts, the integers between."""
     values, counts = column.unique(return_counts=True)
     if counts.min() >= COMMON or (values % 1).any() or len(values) == 1:
         return values  # type: ignore[no-any-return]
@@ -39,15 +42,15 @@ class Categorical(Noise):
         super().__init__()
         self.levels = [levels(column) for column in rows.T]
         self.logits = nn.ParameterList(
-            (torch.bincount(_place(values, column), minlength=len(values)).double() + 0.5).log()
+            (torch.bincount(_index(values, column), minlength=len(values)).double() + 0.5).log()
             for values, column in zip(self.levels, rows.T, strict=True)
         )
 
     def forward(self, rows: Tensor) -> Tensor:
         total = rows.new_zeros(len(rows), dtype=torch.float64)
         for values, logits, column in zip(self.levels, self.logits, rows.T, strict=True):
-            place = _place(values, column)
-            total = total + logits.log_softmax(0)[place].where(values[place] == column, -math.inf)
+            index = _index(values, column)
+            total = total + logits.log_softmax(0)[index].where(values[index] == column, -math.inf)
         return total
 
     def draw(self, count: int) -> Tensor:
@@ -58,8 +61,8 @@ class Categorical(Noise):
         return "categorical"
 
 
-class Beside(Noise):
-    """`chosen` on the columns of `mask`, and `rest` on the others, independently."""
+class Independent(Noise):
+    """The product of two distributions: `chosen` on the columns of `mask`, `rest` on the others."""
 
     def __init__(self, mask: Tensor, chosen: Noise, rest: Noise) -> None:
         super().__init__()
@@ -77,5 +80,5 @@ class Beside(Noise):
         return f"{self.rest.describe()}, and {self.chosen.describe()} for discrete columns"
 
 
-def _place(values: Tensor, column: Tensor) -> Tensor:
+def _index(values: Tensor, column: Tensor) -> Tensor:
     return torch.searchsorted(values, column.to(values).contiguous()).clamp(max=len(values) - 1)

@@ -1,4 +1,4 @@
-"""Noise for points of any shape: fitted to the data, or the user's own."""
+"""Noise for points of any shape: fitted to the data, or given by the user."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,27 +10,32 @@ from torch import Tensor
 from ncekit.data.points import read_points
 from ncekit.errors import InputError
 from ncekit.noise.base import Noise
-from ncekit.noise.categorical import Beside, Categorical, is_discrete
+from ncekit.noise.categorical import Categorical, Independent, is_discrete
 from ncekit.noise.flow import fit_flow
 from ncekit.noise.mixing import fit_gaussian, fit_mixture
-from ncekit.noise.support import Box, Opening, Within
+from ncekit.noise.support import BoundedNoise, Box, BoxTransform
 from ncekit.settings.rules import check
 from ncekit.training.hardware import seeded
 
 Kind = Literal["auto", "gaussian", "mixture", "flow", "categorical"]
 
 
-class Shaped:
-    """Fitted noise with `sample` and `log_prob`, for points of the data's own shape and type."""
+class FittedNoise:
+    """A noise distribution from `fit_noise`, over points of the data's shape and type.
+
+    It has `sample`, `log_prob` and `event_shape`, as those of `torch.distributions` do.
+    """
 
     def __init__(self, noise: Noise, event_shape: torch.Size, dtype: torch.dtype) -> None:
         self._noise, self.event_shape, self._dtype = noise, event_shape, dtype
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draw points, as a tensor of shape (*sample_shape, *event_shape)."""
         points = self._noise.sample(sample_shape).reshape(*sample_shape, *self.event_shape)
         return points.to(self._dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
+        """Return the log-density (...) of the points `value`, which are (..., *event_shape)."""
         batch = value.shape[: value.ndim - len(self.event_shape)]
         if value.shape[len(batch) :] != self.event_shape:
             raise InputError(
@@ -41,12 +46,18 @@ class Shaped:
         return self._noise.log_prob(rows).reshape(batch).to(value.device, self._dtype)
 
 
-def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int = 0) -> Shaped:
-    """Noise that resembles `data`, (n, ...), with `sample` and `log_prob` as in PyTorch.
+def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int = 0) -> FittedNoise:
+    """Fit a noise distribution that resembles the data, to contrast it with in NCE.
 
     Args:
-        kind: "auto" is categorical for discrete columns, and a mixture for the others.
+        data: Points (n, ...), a data frame, or a table's path.
+        kind: "gaussian", "mixture", "flow" or "categorical". "auto" is categorical for discrete
+            columns, and a mixture for the others.
         support: `(low, high)`, each None, a number, or one for each column.
+        seed: Seeds the fit. The global generators are left alone.
+
+    Returns:
+        A distribution with `sample` and `log_prob`, as in `torch.distributions`.
 
     >>> noise = fit_noise(torch.rand(500, 2), "gaussian", support=(0, 1))
     >>> noise.log_prob(noise.sample((8, 5))).shape
@@ -59,30 +70,33 @@ def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int 
         noise = fit(rows, "mixture" if kind == "auto" else kind, kind == "auto", support, rng)
     single = getattr(data, "dtype", None) == torch.float32
     dtype = torch.float32 if single else torch.float64
-    return Shaped(noise.requires_grad_(False), points.shape[1:], dtype)
+    return FittedNoise(noise.requires_grad_(False), points.shape[1:], dtype)
 
 
 def fit(
     rows: Tensor, kind: Kind, find_discrete: bool, support: Any, rng: np.random.Generator
 ) -> Noise:
-    """Noise of that `kind`, apart from the discrete columns if those are to be found."""
+    """Fit noise of that `kind`. With `find_discrete`, discrete columns get categorical noise."""
     box = Box.around(rows, support)
     discrete = torch.tensor([find_discrete and is_discrete(column) for column in rows.T])
     if kind == "categorical" or discrete.all():
         return Categorical(rows)
-    opening = Opening(box.take(~discrete), rows[:, ~discrete])
-    opened = opening.open(rows[:, ~discrete])[0]
-    if not opened.isfinite().all() or torch.linalg.matrix_rank(opened, rtol=1e-7) < opened.shape[1]:
+    transform = BoxTransform(box.take(~discrete), rows[:, ~discrete])
+    real = transform.to_real(rows[:, ~discrete])[0]
+    if not real.isfinite().all() or torch.linalg.matrix_rank(real, rtol=1e-7) < real.shape[1]:
         raise InputError(
             "A column of the data is constant, or a linear function of the others, so the data "
             "has no density. Leave that column out."
         )
     fitters = {"mixture": fit_mixture, "flow": fit_flow}
-    noise = Within(opening, fitters[kind](opened, rng) if kind in fitters else fit_gaussian(opened))
-    return Beside(discrete, Categorical(rows[:, discrete]), noise) if discrete.any() else noise
+    noise = fitters[kind](real, rng) if kind in fitters else fit_gaussian(real)
+    bounded = BoundedNoise(transform, noise)
+    if discrete.any():
+        return Independent(discrete, Categorical(rows[:, discrete]), bounded)
+    return bounded
 
 
-class Given(Noise):
+class UserNoise(Noise):
     """A user's distribution. One over fewer dimensions than a point is repeated independently."""
 
     def __init__(self, distribution: Any, shape: torch.Size) -> None:
@@ -94,12 +108,12 @@ class Given(Noise):
             )
         # In a list, so that a module's parameters aren't taken for fitted ones.
         self.held, self.example = [distribution], distribution.sample((1,))[0]
-        own = self.example.shape
-        if own.numel() != shape.numel() and shape[len(shape) - len(own) :] != own:
+        dims = self.example.shape
+        if dims.numel() != shape.numel() and shape[len(shape) - len(dims) :] != dims:
             raise InputError(
-                f"The noise gives points of shape {tuple(own)}, and the data's are {tuple(shape)}."
+                f"The noise gives points of shape {tuple(dims)}, and the data's are {tuple(shape)}."
             )
-        self.repeats = shape.numel() // own.numel()
+        self.repeats = shape.numel() // dims.numel()
 
     def forward(self, rows: Tensor) -> Tensor:
         points = rows.reshape(-1, *self.example.shape).to(self.example)

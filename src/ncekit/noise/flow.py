@@ -12,7 +12,7 @@ STEPS, BATCH, PIECE = 800, 256, 4096
 
 
 class Flow(Noise):
-    """Spline couplings on whitened rows. They sample as quickly as they score."""
+    """A neural spline flow on whitened rows. Its couplings sample as quickly as they score."""
 
     mean: Tensor
     factor: Tensor
@@ -42,14 +42,14 @@ class Flow(Noise):
 
 
 def fit_flow(rows: Tensor, rng: np.random.Generator) -> Flow:
-    """By maximum likelihood on standardised rows, stopping early by a tenth of them."""
+    """Fit a flow to standardised rows by maximum likelihood, holding out a tenth to stop early."""
     flow, width = Flow(rows.shape[1]), rows.shape[1]
     covariance = rows.T.cov().reshape(width, width) + 1e-8 * torch.eye(width)
     flow.mean, flow.factor = rows.mean(0), torch.linalg.cholesky(covariance).inverse().T
     rows = rows[rng.permutation(len(rows))]
     held_out, training = rows.tensor_split([min(1 + len(rows) // 10, 2000)])
     task = GradientTask(
-        _Surprise(flow),
+        _NegativeLogLikelihood(flow),
         lambda rng: [training[rng.integers(len(training), size=BATCH)]],
         [[held_out]],
         learning_rate=5e-3,
@@ -60,7 +60,7 @@ def fit_flow(rows: Tensor, rng: np.random.Generator) -> Flow:
     return flow.requires_grad_(False)
 
 
-class _Surprise(nn.Module):
+class _NegativeLogLikelihood(nn.Module):
     def __init__(self, flow: Flow) -> None:
         super().__init__()
         self.flow = flow

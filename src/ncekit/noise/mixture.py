@@ -1,4 +1,4 @@
-"""Mixtures of Gaussians, with one Gaussian as the simplest."""
+"""Mixtures of Gaussians, and three ways to fit them to standardised rows."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,10 @@ PIECE = 1 << 20
 
 
 class Mixture(Noise):
-    """Component k is mean_k + ε U_k⁻¹, where ε is white and U_k upper triangular."""
+    """A mixture of Gaussians with full covariances.
+
+    Component k is mean_k + ε U_k⁻¹, where ε is white and U_k upper triangular.
+    """
 
     def __init__(self, components: int, columns: int) -> None:
         super().__init__()
@@ -22,6 +25,7 @@ class Mixture(Noise):
 
     @classmethod
     def of(cls, weights: Tensor, means: Tensor, covariances: Tensor) -> "Mixture":
+        """Make a mixture from its components' weights, means and covariances."""
         mixture, (rows, columns) = cls(*means.shape), _triangle(means.shape[1])
         identity = torch.eye(means.shape[1], dtype=means.dtype)
         lower = torch.linalg.cholesky(covariances)
@@ -32,12 +36,14 @@ class Mixture(Noise):
 
     @classmethod
     def joined(cls, parts: Sequence["Mixture"], shares: Sequence[float]) -> "Mixture":
+        """Make one mixture of several, each with its share of the weight."""
         weights, means, covariances = zip(*(part.moments() for part in parts), strict=True)
         scaled = [share * weight for share, weight in zip(shares, weights, strict=True)]
         return cls.of(torch.cat(scaled), torch.cat(means), torch.cat(covariances))
 
     @torch.no_grad()
     def moments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the components' weights, means and covariances."""
         roots = self._roots()
         return self.logits.softmax(0), self.means.detach(), roots.mT @ roots
 
@@ -47,13 +53,13 @@ class Mixture(Noise):
 
     def forward(self, rows: Tensor) -> Tensor:
         factors, (count, width) = self.factors(), self.means.shape
-        heights = self.heights(factors)
+        log_peaks = self.log_peaks(factors)
         side_by_side = factors.transpose(0, 1).flatten(1)
         shifts = -(self.means[:, None] @ factors).flatten()
         parts = []
         for piece in rows.to(factors.dtype).split(max(64, PIECE // len(shifts))):
             white = torch.addmm(shifts, piece, side_by_side).view(-1, count, width)
-            parts.append((heights - white.square().sum(2) / 2).logsumexp(1))
+            parts.append((log_peaks - white.square().sum(2) / 2).logsumexp(1))
         return torch.cat(parts) - width * math.log(2 * math.pi) / 2
 
     def draw(self, count: int) -> Tensor:
@@ -69,13 +75,14 @@ class Mixture(Noise):
         return f"a mixture of {len(self.means)} Gaussians" if len(self.means) > 1 else "a Gaussian"
 
     def factors(self) -> Tensor:
+        """Return each component's U, the Cholesky factor of its precision."""
         count, width = self.means.shape
         factors, (rows, columns) = self.means.new_zeros(count, width, width), _triangle(width)
         factors[:, rows, columns] = self.triangles
         return factors
 
-    def heights(self, factors: Tensor) -> Tensor:
-        """The log of each component's peak, but for a shared constant."""
+    def log_peaks(self, factors: Tensor) -> Tensor:
+        """Return the log-density at each component's peak, up to a shared constant."""
         return self.logits.log_softmax(0) + factors.diagonal(0, 1, 2).log().sum(1)
 
     def _roots(self) -> Tensor:

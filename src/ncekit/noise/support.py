@@ -13,6 +13,7 @@ from ncekit.noise.base import Noise
 
 # A value on a bound is taken to be this share of the typical distance inside it.
 MARGIN = 1e-6
+UNBOUNDED = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,14 @@ class Box:
 
     @classmethod
     def around(cls, rows: Tensor, support: Any) -> "Box":
-        """From `(low, high)`, each None, a number, or one for each column. It must hold `rows`."""
+        """Read `(low, high)`, and check that the box holds `rows`.
+
+        Each bound is None, a number, or one for each column.
+        """
+        support = UNBOUNDED if support is None else support
         try:
-            low, high = (
-                np.where(np.isnan(side := np.array(given, float).ravel()), default, side)
-                for given, default in zip(
-                    (None, None) if support is None else support, (-np.inf, np.inf), strict=True
-                )
-            )
+            sides = (np.array(x, float).ravel() for x in support)
+            low, high = (np.where(np.isnan(x), y, x) for x, y in zip(sides, UNBOUNDED, strict=True))
             box = cls(*(torch.tensor(np.broadcast_to(x, rows.shape[1])) for x in (low, high)))
         except (TypeError, ValueError) as error:
             raise InputError(
@@ -45,6 +46,7 @@ class Box:
         return box
 
     def holds(self, rows: Tensor) -> Tensor:
+        """Tell whether each row lies within the bounds."""
         return ((rows >= self.low) & (rows <= self.high)).all(1)
 
     def take(self, columns: Tensor) -> "Box":
@@ -59,11 +61,11 @@ class Box:
         return folded.where(width.isfinite(), rows)
 
 
-class Opening:
-    """A map from a box onto all of space, which also standardises `rows`.
+class BoxTransform:
+    """A bijection from a box onto all of space, which also standardises `rows`.
 
-    An interval opens by the normal quantile, so that a Gaussian outside is a uniform inside. A
-    half-line opens by the logarithm.
+    An interval is mapped by the normal quantile, so that a Gaussian outside is a uniform inside. A
+    half-line is mapped by the logarithm.
     """
 
     def __init__(self, box: Box, rows: Tensor) -> None:
@@ -73,38 +75,42 @@ class Opening:
         distance = (rows - self.origin).mean(0).where(self.half, 1)
         self.unit = (box.high - box.low).where(self.interval, distance)
         self.mean, self.scale = rows.new_zeros(()), rows.new_ones(())
-        opened = self.open(rows)[0]
-        self.mean, self.scale = opened.mean(0), opened.std(0)
+        unbounded = self.to_real(rows)[0]
+        self.mean, self.scale = unbounded.mean(0), unbounded.std(0)
 
-    def open(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows outside, and the log of the Jacobian's determinant."""
+    def to_real(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the transformed rows, and the log of the Jacobian's determinant."""
         x = (rows - self.origin) / self.unit
-        slopes = torch.zeros_like(x)
+        log_dets = torch.zeros_like(x)
         x[:, self.half] = logs = x[:, self.half].clamp(min=MARGIN).log()
         x[:, self.interval] = z = torch.special.ndtri(x[:, self.interval].clamp(MARGIN, 1 - MARGIN))
-        slopes[:, self.half], slopes[:, self.interval] = -logs, (z**2 + math.log(2 * math.pi)) / 2
-        return (x - self.mean) / self.scale, (slopes - (self.unit.abs() * self.scale).log()).sum(1)
+        log_dets[:, self.half] = -logs
+        log_dets[:, self.interval] = (z**2 + math.log(2 * math.pi)) / 2
+        log_dets = log_dets - (self.unit.abs() * self.scale).log()
+        return (x - self.mean) / self.scale, log_dets.sum(1)
 
-    def close(self, opened: Tensor) -> Tensor:
-        x = opened * self.scale + self.mean
+    def to_box(self, unbounded: Tensor) -> Tensor:
+        """Map transformed rows back into the box."""
+        x = unbounded * self.scale + self.mean
         x = x.exp().where(self.half, torch.special.ndtr(x).where(self.interval, x))
         return (self.origin + self.unit * x).clamp(self.box.low, self.box.high)
 
 
-class Within(Noise):
-    """Noise in opened space, seen from inside the box."""
+class BoundedNoise(Noise):
+    """An unbounded noise distribution, mapped into a box."""
 
-    def __init__(self, opening: Opening, noise: Noise) -> None:
+    def __init__(self, transform: BoxTransform, noise: Noise) -> None:
         super().__init__()
-        self.opening, self.noise = opening, noise
+        self.transform, self.noise = transform, noise
 
     def forward(self, rows: Tensor) -> Tensor:
-        opened, slope = self.opening.open(rows)
-        return (self.noise.log_prob(opened) + slope).where(self.opening.box.holds(rows), -math.inf)
+        unbounded, log_det = self.transform.to_real(rows)
+        logs = self.noise.log_prob(unbounded) + log_det
+        return logs.where(self.transform.box.holds(rows), -math.inf)
 
     def draw(self, count: int) -> Tensor:
-        return self.opening.close(self.noise.draw(count))
+        return self.transform.to_box(self.noise.draw(count))
 
     def describe(self) -> str:
-        bounded = (self.opening.interval | self.opening.half).any()
+        bounded = (self.transform.interval | self.transform.half).any()
         return self.noise.describe() + " mapped into the support" * bool(bounded)

@@ -1,4 +1,4 @@
-"""A smooth rising map for each column, which takes out skew, edges and heavy tails."""
+"""A smooth increasing map for each column, which removes skew, edges and heavy tails."""
 
 import numpy as np
 import torch
@@ -10,7 +10,10 @@ MAX_ROWS, ITERATIONS, BISECTIONS = 4000, 60, 60
 
 
 class Warp(nn.Module):
-    """z = w₀ x + Σ wₖ asinh((x − aₖ) / sₖ) + b, with anchors a at a column's ends and middle."""
+    """A smooth increasing map of each column.
+
+    z = w₀ x + Σ wₖ asinh((x − aₖ) / sₖ) + b, with anchors a at a column's ends and middle.
+    """
 
     anchors: Tensor
     scales: Tensor
@@ -27,7 +30,7 @@ class Warp(nn.Module):
         return self.weights[0] * rows + bends.sum(1) + self.shift
 
     def log_slope(self, rows: Tensor) -> Tensor:
-        """The log of the Jacobian's determinant, (n,)."""
+        """Return the log of the Jacobian's determinant, (n,)."""
         bends = self.weights[1:] / self.scales * (1 + self._offsets(rows).square()).rsqrt()
         return (self.weights[0] + bends.sum(1)).log().sum(1)
 
@@ -45,35 +48,36 @@ class Warp(nn.Module):
 
 
 def fit_warp(rows: Tensor, bend: bool, rng: np.random.Generator) -> Warp:
-    """The warp under which the rows are most like one Gaussian. Without `bend`, it only scales."""
+    """Fit the warp that makes the rows most like one Gaussian. Without `bend`, it only scales."""
     warp, sample = Warp(rows.shape[1]), rows[rng.permutation(len(rows))[:MAX_ROWS]]
     low, first, middle, third, high = sample.quantile(rows.new_tensor([0, 0.25, 0.5, 0.75, 1]), 0)
     spread = (third - first).where(third > first, sample.std(0))
     warp.anchors, warp.scales = torch.stack([low, middle, high]), spread.repeat(3, 1)
     warp.weights[0], warp.weights[1:] = 1 / spread, 0
     if bend:
-        _bend(warp, sample, spread)
+        _fit_bends(warp, sample, spread)
     warped = warp(rows)
     warp.weights = warp.weights / warped.std(0)
     warp.shift = (warp.shift - warped.mean(0)) / warped.std(0)
     return warp
 
 
-def _bend(warp: Warp, sample: Tensor, spread: Tensor) -> None:
+def _fit_bends(warp: Warp, sample: Tensor, spread: Tensor) -> None:
+    """Set the warp's weights and scales by maximum likelihood, with L-BFGS."""
     free = sample.new_zeros(7, len(spread))
     free[1:4] = -2
     optimiser = torch.optim.LBFGS(
         [free.requires_grad_()], max_iter=ITERATIONS, line_search_fn="strong_wolfe"
     )
 
-    def place(values: Tensor) -> None:
+    def assign(values: Tensor) -> None:
         shares = values[:4].softmax(0)
         warp.weights = torch.cat([shares[:1] / spread, shares[1:]])
         warp.scales = spread * (SHARPEST + values[4:].clamp(max=10).exp())
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        place(free)
+        assign(free)
         warped = warp(sample)
         correlations = warped.T.corrcoef().reshape(len(spread), -1) + 1e-3 * torch.eye(len(spread))
         value = correlations.logdet() / 2 + warped.std(0).log().sum()
@@ -82,4 +86,4 @@ def _bend(warp: Warp, sample: Tensor, spread: Tensor) -> None:
         return value  # type: ignore[no-any-return]
 
     optimiser.step(loss)
-    place(free.detach())
+    assign(free.detach())

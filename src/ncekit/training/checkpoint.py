@@ -17,13 +17,14 @@ from ncekit.training.task import Task, Tensors, prefixed, under
 
 FORMAT, MAX_HEADER = 1, 10**8
 RESTART = "To start again, give --overwrite in place of --resume."
-# A closer check of the data, in an identity. Early checkpoints lack it.
+# The identity's key for a closer check of the data. Early checkpoints lack it.
 CONTENT = "data content"
+# Settings that may change when a run is resumed.
 FREE = {"device", "precision", "strict", "threads", "encoder", "context", "predictor"}
 
 
 def metadata(file: IO[bytes]) -> dict[str, str]:
-    """From a safetensors file's header, even if the rest is cut off. Empty if it has none."""
+    """Read a safetensors header's metadata, even if the rest is cut off. Empty if it has none."""
     size = min(int.from_bytes(file.read(8), "little"), MAX_HEADER)
     try:
         header = msgspec.json.decode(file.read(size), type=dict[str, Any])
@@ -33,7 +34,7 @@ def metadata(file: IO[bytes]) -> dict[str, str]:
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Whether the file's own metadata says that it is a run of ncekit's."""
+    """Tell whether the file's metadata says that it is a checkpoint of ncekit's."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -41,7 +42,7 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def differences(before: Any, now: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each place where two JSON values differ, with both values there. An absent key is None."""
+    """Yield each place where two JSON values differ, with both values. An absent key is None."""
     if isinstance(before, dict) and isinstance(now, dict):
         for key in now | before:
             yield from differences(before.get(key), now.get(key), f"{name}.{key}".lstrip("."))
@@ -63,12 +64,15 @@ class LoopState:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The file that a run saves its state to, and resumes from."""
+
     path: Path
     identity: dict[str, Any]
     """The settings and data that a resumed run must share with the first."""
 
-    def write(self, standing: LoopState, task: Task, best: Tensors) -> None:
-        notes = {"format": FORMAT, "identity": self._identity(), "standing": standing}
+    def write(self, state: LoopState, task: Task, best: Tensors) -> None:
+        """Save the loop's state, the task's state and the best weights, whole or not at all."""
+        notes = {"format": FORMAT, "identity": self._identity(), "standing": state}
         metadata = {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
         tensors = prefixed("task", task.state()) | prefixed("best", best)
         if processes.current().writes:
@@ -79,12 +83,12 @@ class Checkpoint:
         return processes.current().broadcast(self.path.exists())
 
     def restore(self, task: Task) -> tuple[LoopState, Tensors]:
-        """Put the task as it was. Gives the loop's standing and the best weights so far."""
+        """Load the task's state, and return the loop's state and the best weights so far."""
         try:
-            own = self._read() if processes.current().writes else (LoopState(), {})
-            standing, tensors = processes.current().broadcast(own)
+            found = self._read() if processes.current().writes else (LoopState(), {})
+            state, tensors = processes.current().broadcast(found)
             task.load_state(under("task", tensors))
-            return standing, under("best", tensors)
+            return state, under("best", tensors)
         except (SafetensorError, msgspec.MsgspecError, KeyError, RuntimeError, OSError) as error:
             raise InputError(
                 f"{self.path}: is damaged, or is for another method or other modules. {RESTART}"
@@ -102,6 +106,7 @@ class Checkpoint:
         return {"processes": processes.current().size} | self.identity
 
     def _check(self, notes: dict[str, Any]) -> None:
+        """Fail unless the checkpoint has a known format, and is of this same run."""
         if notes["format"] != FORMAT:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
         for name, before, now in differences(notes["identity"], self._identity()):

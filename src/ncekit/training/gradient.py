@@ -19,14 +19,16 @@ CPU = torch.device("cpu")
 
 
 def schedule(progress: float) -> float:
-    """The share of the peak learning rate: a short rise, a plateau, and a straight fall to 0."""
+    """Return the share of the peak learning rate: a short rise, a plateau, and a fall to 0."""
     return min(0.05 + progress / WARM_UP, 1.0, (1 - progress) / DECAY)
 
 
 class GradientTask:
-    """A batch, and all randomness in a step, is a function of the seed, the step and the process.
+    """Trains `objective`, a module from a batch to a loss, by AdamW with clipped gradients.
 
-    Under torchrun, each has its own batch and buffers, and all make the mean of their updates.
+    A batch, and all randomness in a step, is a function of the seed, the step and the process.
+    Under torchrun, each process has its own batch and buffers, and all apply the mean of their
+    gradients.
     """
 
     def __init__(
@@ -43,7 +45,7 @@ class GradientTask:
     ) -> None:
         self.objective, self.draw, self.held_out = objective.to(device), draw, held_out
         self.learning_rate, self.seed = learning_rate, seed
-        self.device, self.precision, self.team = device, precision, processes.current()
+        self.device, self.precision, self.group = device, precision, processes.current()
         self.stored = set(objective.state_dict())
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
         self.optimiser = torch.optim.AdamW(
@@ -54,20 +56,20 @@ class GradientTask:
         self.objective.train()
         self.optimiser.zero_grad()
         buffers = {name: x.clone() for name, x in self._buffers().items()}
-        key = (self.seed, TRAINING, step, self.team.rank)
+        key = (self.seed, TRAINING, step, self.group.rank)
         with torch.enable_grad(), seeded(*key, device=self.device) as rng:
             loss = self._loss(self.draw(rng))
             loss.backward()
-        self.team.average([loss.detach(), *(p.grad for p in self.parameters if p.grad is not None)])
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        self.group.average([loss.detach(), *gradients])
         norm = nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True).item()
         value = loss.item()
         if not math.isfinite(value + norm):
             self.objective.load_state_dict(buffers, strict=False)
             what = f"gradient became {norm}" if math.isfinite(value) else f"loss became {value}"
             advice = " or use --precision fp32" if self.precision == "bf16" else ""
-            raise Diverged(
-                f"the {what}. Lower --learning-rate from {self.learning_rate:g}{advice}."
-            )
+            rate = f"{self.learning_rate:g}"
+            raise Diverged(f"the {what}. Lower --learning-rate from {rate}{advice}.")
         self.optimiser.param_groups[0]["lr"] = self.learning_rate * schedule(progress)
         self.optimiser.step()
         return value
@@ -76,7 +78,7 @@ class GradientTask:
         self.objective.eval()
         with torch.no_grad(), seeded(self.seed, VALIDATION, device=self.device):
             losses = [self._loss(batch).item() for batch in self.held_out]
-        return float(np.mean(self.team.all_gather(np.mean(losses))))
+        return float(np.mean(self.group.all_gather(np.mean(losses))))
 
     def weights(self) -> Tensors:
         return snapshot(self.objective.state_dict())
@@ -87,14 +89,14 @@ class GradientTask:
     def state(self) -> Tensors:
         state = prefixed("weights", self.weights())
         state |= prefixed("optimiser", moments(self.optimiser))
-        every = self.team.all_gather(snapshot(self._buffers()))
+        every = self.group.all_gather(snapshot(self._buffers()))
         for rank, buffers in enumerate(every[1:], 1):
             state |= prefixed(f"process.{rank}", buffers)
         return state
 
     def load_state(self, state: Tensors) -> None:
         self.load_weights(under("weights", state))
-        self.objective.load_state_dict(under(f"process.{self.team.rank}", state), strict=False)
+        self.objective.load_state_dict(under(f"process.{self.group.rank}", state), strict=False)
         load_moments(self.optimiser, under("optimiser", state))
 
     def _buffers(self) -> Tensors:

@@ -13,7 +13,7 @@ from ncekit.settings.training import Precision
 
 
 def choose_device(name: str) -> torch.device:
-    """The named device, once it has passed a trial. `auto` falls back to the CPU, and says so."""
+    """Return the named device after trying it. `auto` falls back to the CPU, and says so."""
     best = torch.accelerator.current_accelerator(check_available=True) if name == "auto" else name
     try:
         return _try_device(best or "cpu")
@@ -34,6 +34,7 @@ def _try_device(device: str | torch.device) -> torch.device:
 
 
 def choose_precision(name: Precision, device: torch.device) -> Precision:
+    """Resolve `auto` for this device, and warn if bfloat16 would be emulated."""
     if name == "auto":
         return "bf16" if has_bfloat16(device) else "fp32"
     if name == "bf16" and not has_bfloat16(device):
@@ -42,13 +43,14 @@ def choose_precision(name: Precision, device: torch.device) -> Precision:
 
 
 def describe(device: torch.device, precision: Precision) -> str:
+    """Name the device, the precision and the number of processes, for a summary."""
     size = processes.current().size
     return f"{device.type}, {precision}" + f", {size} processes" * (size > 1)
 
 
 @contextmanager
 def seeded(*key: int, device: torch.device | None = None) -> Iterator[np.random.Generator]:
-    """Make PyTorch's randomness a function of `key` in the block, and give NumPy's likewise."""
+    """Seed PyTorch from `key` within the block, and yield a NumPy generator seeded likewise."""
     rng = np.random.default_rng(key)
     seed = int(rng.integers(2**63))
     others = [] if device is None or device.type == "cpu" else [device]

@@ -24,18 +24,22 @@ MIN_INTERVAL = 50
 
 @dataclass(frozen=True)
 class Budget:
+    """How long to train. The first limit that is reached ends the run."""
+
     steps: int | None = None
     seconds: float | None = None
     patience: int | None = None
     """Stop after this many validations without a new best."""
 
     @classmethod
-    def of(cls, settings: RunSettings, usual: "Budget") -> "Budget":
+    def of(cls, settings: RunSettings, default: "Budget") -> "Budget":
+        """Take the budget from the settings, or `default` if they give neither steps nor time."""
         if settings.steps or settings.minutes:
             return cls(settings.steps, settings.minutes and 60 * settings.minutes)
-        return usual
+        return default
 
     def used(self, steps: int, seconds: float) -> float:
+        """Return the share of the budget that is spent."""
         return max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf))
 
 
@@ -52,13 +56,13 @@ def train(
     """
     loop = _Loop(task, budget, checkpoint)
     if resume and checkpoint is not None and checkpoint.exists():
-        loop.standing, loop.best = checkpoint.restore(task)
+        loop.state, loop.best = checkpoint.restore(task)
     with _interruptions() as interrupted:
         return loop.run(interrupted, title, getattr(task, "note", loop.note))
 
 
 def train_part(task: Task, budget: Budget, title: str | None) -> None:
-    """Train a part of something larger, which is of no use half done. So Ctrl-C ends it all."""
+    """Train a component that is of no use half done, so that Ctrl-C stops the caller too."""
     if train(task, budget, title=title).ending == "interrupted":
         raise KeyboardInterrupt
 
@@ -66,11 +70,11 @@ def train_part(task: Task, budget: Budget, title: str | None) -> None:
 class _Loop:
     def __init__(self, task: Task, budget: Budget, checkpoint: Checkpoint | None) -> None:
         self.task, self.budget, self.checkpoint = task, budget, checkpoint
-        self.standing, self.best = LoopState(), task.weights()
+        self.state, self.best = LoopState(), task.weights()
         self.validation_seconds = self.saving_seconds = 0.0
 
     def run(self, interrupted: threading.Event, title: str | None, note: Callable[[], str]) -> Run:
-        run = self.standing.run
+        run = self.state.run
         began = time.monotonic() - run.seconds
         if not run.history:
             self._validate()
@@ -81,7 +85,7 @@ class _Loop:
             while used < 1 and run.ending == "budget":
                 before = time.monotonic()
                 try:
-                    self.standing.recent_losses.append(self.task.step(run.steps, used))
+                    self.state.recent_losses.append(self.task.step(run.steps, used))
                 except Diverged as error:
                     run.ending, run.cause = "diverged", f"At step {run.steps + 1:,} {error}"
                     warn(f"{run.cause} The last good weights are kept.")
@@ -107,8 +111,8 @@ class _Loop:
                     self._save()
                     run.ending = "interrupted"
                     break
-                patience = min(20 * self.saving_seconds, CHECKPOINT_SHARE * run.seconds / used)
-                if run.seconds + ahead - saved > max(CHECKPOINT_SECONDS, patience):
+                interval = min(20 * self.saving_seconds, CHECKPOINT_SHARE * run.seconds / used)
+                if run.seconds + ahead - saved > max(CHECKPOINT_SECONDS, interval):
                     self._save()
                     saved = run.seconds
         # The closing evaluation is still to come, and a kill during it should lose that alone.
@@ -121,25 +125,25 @@ class _Loop:
         return run
 
     def _validate(self) -> None:
-        standing, run, began = self.standing, self.standing.run, time.monotonic()
+        state, run, began = self.state, self.state.run, time.monotonic()
         loss = self.task.validate()
-        training = fmean(standing.recent_losses) if standing.recent_losses else None
+        training = fmean(state.recent_losses) if state.recent_losses else None
         finite = loss if loss is not None and math.isfinite(loss) else None
         run.history.append(Validation(run.steps, training, finite))
-        standing.recent_losses.clear()
-        least = math.inf if standing.best_loss is None else standing.best_loss
+        state.recent_losses.clear()
+        least = math.inf if state.best_loss is None else state.best_loss
         if run.steps and (loss is None or loss < least):
-            standing.best_loss, run.best_step, self.best = loss, run.steps, self.task.weights()
+            state.best_loss, run.best_step, self.best = loss, run.steps, self.task.weights()
         self.validation_seconds = time.monotonic() - began
 
     def _save(self) -> None:
         if self.checkpoint is not None:
             began = time.monotonic()
-            self.checkpoint.write(self.standing, self.task, self.best)
+            self.checkpoint.write(self.state, self.task, self.best)
             [self.saving_seconds] = processes.current().maximum(time.monotonic() - began)
 
     def note(self) -> str:
-        loss = self.standing.run.history[-1].held_out
+        loss = self.state.run.history[-1].held_out
         return "" if loss is None else f"held-out loss {loss:.3f}"
 
 
@@ -152,11 +156,11 @@ def _interruptions() -> Iterator[threading.Event]:
         yield flag
         return
 
-    def note(*_: object) -> None:
+    def handle(*_: object) -> None:
         flag.set()
         signal.signal(signal.SIGINT, previous)
 
-    signal.signal(signal.SIGINT, note)
+    signal.signal(signal.SIGINT, handle)
     try:
         yield flag
     finally:

@@ -1,4 +1,4 @@
-"""The record of a run, as it stands in checkpoints and in a model's metrics."""
+"""The record of a run, as it is stored in checkpoints and in a model's metrics."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Validation:
+    """The losses at one step of a run."""
+
     step: int
     training: float | None
     """The mean loss since the validation before."""
@@ -15,6 +17,8 @@ class Validation:
 
 @dataclass
 class Run:
+    """How far training went, why it ended, and its losses along the way."""
+
     steps: int = 0
     seconds: float = 0.0
     best_step: int = 0

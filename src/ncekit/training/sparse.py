@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 from ncekit.training.gradient import Batch, GradientTask, schedule
-from ncekit.training.task import Tensors
+from ncekit.training.task import Tensors, prefixed, snapshot
 
-FADING, DECAY_STEPS = 0.995, 32
+SQUARE_DECAY, DECAY_STEPS = 0.995, 32
 
 
 class SparseTask(GradientTask):
-    """The tables get RMSprop, with one running square for each row. All else gets AdamW.
+    """Trains `tables` by RMSprop, with one running square a row, and all else by AdamW.
 
     Each table comes with its weight decay. Their learning rate is `table_rate` times the others'.
     """
@@ -45,9 +45,8 @@ class SparseTask(GradientTask):
         return loss
 
     def state(self) -> Tensors:
-        return super().state() | {
-            f"squares.{n}": x.cpu().clone() for n, x in enumerate(self.squares)
-        }
+        squares = {str(number): x for number, x in enumerate(self.squares)}
+        return super().state() | prefixed("squares", snapshot(squares))
 
     def load_state(self, state: Tensors) -> None:
         super().load_state(state)
@@ -58,15 +57,16 @@ class SparseTask(GradientTask):
     def _update(self, step: int, rate: float) -> None:
         for (table, decay), squares in zip(self.tables, self.squares, strict=True):
             assert table.grad is not None
-            slopes = table.grad
-            if slopes.is_sparse:
-                rows, slopes = (slopes := slopes.coalesce()).indices()[0], slopes.values()
+            gradients = table.grad
+            if gradients.is_sparse:
+                gradients = gradients.coalesce()
+                rows, gradients = gradients.indices()[0], gradients.values()
             else:
                 rows = torch.arange(len(table), device=table.device)
-            slopes = slopes.view(len(rows), -1)
-            own = torch.linalg.vector_norm(slopes, dim=1).square() / slopes.shape[1]
-            squares.mul_(FADING).index_add_(0, rows, own, alpha=1 - FADING)
-            sizes = (squares[rows] / (1 - FADING ** (step + 1))).sqrt() + 1e-9
-            table.view(len(table), -1).index_add_(0, rows, slopes.mul_(-rate / sizes[:, None]))
+            gradients = gradients.view(len(rows), -1)
+            latest = torch.linalg.vector_norm(gradients, dim=1).square() / gradients.shape[1]
+            squares.mul_(SQUARE_DECAY).index_add_(0, rows, latest, alpha=1 - SQUARE_DECAY)
+            sizes = (squares[rows] / (1 - SQUARE_DECAY ** (step + 1))).sqrt() + 1e-9
+            table.view(len(table), -1).index_add_(0, rows, gradients.mul_(-rate / sizes[:, None]))
             if decay and step % DECAY_STEPS == 0:
                 table.mul_(1 - min(0.5, DECAY_STEPS * rate * decay))
