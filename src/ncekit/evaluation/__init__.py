@@ -1,1 +1,1 @@
-"""Probes, baselines and the verdict. Arrays in, dataclasses out."""
+"""Probes, baselines and verdicts. They take arrays, and return dataclasses."""

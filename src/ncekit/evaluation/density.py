@@ -1,4 +1,4 @@
-"""Did NCE add anything to its noise? And do the samples look like the data?"""
+"""The verdict on a density: whether NCE improved on its noise, and how its samples look."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -18,17 +18,20 @@ BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
 
 @dataclass(frozen=True)
 class Trial:
+    """What a density and its noise give on held-out rows."""
+
     model: Array
     """The log-density of each held-out row."""
     noise: Array
     clusters: Array
     training: float
+    """The mean log-density of some training rows."""
     log_z: Estimate
     efficiency: float
     """The effective share of the noise samples, as importance samples of the model."""
 
     def gain(self) -> Estimate:
-        """In nats a row. Its interval has the error of log Z too."""
+        """Estimate the model's gain over its noise in nats a row, allowing for log Z's error."""
         rows = ratio(self.model - self.noise, np.ones(len(self.model)), self.clusters)
         half = math.hypot(rows.high - rows.value, self.log_z.high - self.log_z.value)
         return Estimate(rows.value, rows.value - half, rows.value + half)
@@ -52,6 +55,8 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Picture:
+    """What the report draws to compare the data with the model's samples."""
+
     histograms: list[Histogram]
     scatters: list[Scatter]
 
@@ -76,13 +81,18 @@ class DensityMetrics(Metrics):
 
 
 def scores(trial: Trial, gaussian: Array) -> dict[str, float]:
+    """Return the mean held-out log-density under one Gaussian, the noise and the model."""
     parts = {"gaussian": gaussian, "noise": trial.noise, "model": trial.model}
     return {name: float(values.mean()) for name, values in parts.items()}
 
 
 def judge(run: Run, tried: Trial, final: Trial, notes: list[str]) -> Verdict:
-    """`tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm."""
-    checks = [training(run), _normaliser(final), gain := _gain(tried.gain()), _overfitting(final)]
+    """Give the verdict on a density.
+
+    `tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm.
+    """
+    gain = _check_gain(tried.gain())
+    checks = [training(run), _check_normaliser(final), gain, _check_overfitting(final)]
     if (count := len(np.unique(final.clusters))) < MIN_HELD_OUT:
         finding = f"Too little is held out to judge: {count} of the {MIN_HELD_OUT} rows needed."
         checks.insert(1, Check("held-out data", "doubt", finding, "Give more rows."))
@@ -91,7 +101,10 @@ def judge(run: Run, tried: Trial, final: Trial, notes: list[str]) -> Verdict:
 
 
 def picture(columns: list[Free], data: Array, model: Array, noise: Array) -> Picture:
-    """Each column, and the pairs that depend most on each other. The rows are in random order."""
+    """Make a histogram of each column, and scatter plots of the most dependent pairs.
+
+    The rows must be in random order.
+    """
     histograms = []
     for number, column in enumerate(columns[:MAX_HISTOGRAMS]):
         edges = _edges(data[:, number], column)
@@ -101,12 +114,10 @@ def picture(columns: list[Free], data: Array, model: Array, noise: Array) -> Pic
     links = np.add(*(np.abs(np.atleast_2d(np.corrcoef(x.T))) for x in (ranks, np.abs(ranks))))
     pairs = sorted(zip(*np.triu_indices(len(columns), 1), strict=True), key=lambda p: -links[p])
     size = min(POINTS, len(data))
-    scatters = [
-        Scatter(
-            (columns[a].name, columns[b].name), *(x[:size, [a, b]].tolist() for x in (data, model))
-        )
-        for a, b in pairs[:PAIRS]
-    ]
+    scatters = []
+    for a, b in pairs[:PAIRS]:
+        points = (x[:size, [a, b]].tolist() for x in (data, model))
+        scatters.append(Scatter((columns[a].name, columns[b].name), *points))
     return Picture(histograms, scatters)
 
 
@@ -121,10 +132,9 @@ def _edges(values: Array, column: Free) -> Array:
     return np.asarray(first + width * np.arange(-1, math.ceil((high - first) / width) + 2))
 
 
-def _gain(gain: Estimate) -> Check:
-    figure = (
-        f"{gain.value:+.3f} nats a held-out row (95% interval {gain.low:+.3f} to {gain.high:+.3f})"
-    )
+def _check_gain(gain: Estimate) -> Check:
+    interval = f"95% interval {gain.low:+.3f} to {gain.high:+.3f}"
+    figure = f"{gain.value:+.3f} nats a held-out row ({interval})"
     if gain.low > 0 and gain.value > MIN_GAIN:
         return Check("gain", "pass", f"NCE improved on its noise alone by {figure}.")
     finding = f"NCE added nothing clear to its noise alone: {figure}."
@@ -134,7 +144,7 @@ def _gain(gain: Estimate) -> Check:
     return Check("gain", "doubt", finding, advice)
 
 
-def _normaliser(trial: Trial) -> Check:
+def _check_normaliser(trial: Trial) -> Check:
     error = (trial.log_z.high - trial.log_z.value) / 1.96
     finding = f"log Z is {trial.log_z.value:+.3f} ± {error:.3f}, from fresh noise."
     if error > MAX_Z_ERROR or trial.efficiency < MIN_EFFICIENCY:
@@ -148,11 +158,10 @@ def _normaliser(trial: Trial) -> Check:
     return Check("normaliser", "pass", finding)
 
 
-def _overfitting(trial: Trial) -> Check:
-    finding = (
-        f"Training rows score {trial.training:.2f}, and held-out rows {trial.model.mean():.2f}."
-    )
-    if trial.training - trial.model.mean() > 0.5:
+def _check_overfitting(trial: Trial) -> Check:
+    held_out = trial.model.mean()
+    finding = f"Training rows score {trial.training:.2f}, and held-out rows {held_out:.2f}."
+    if trial.training - held_out > 0.5:
         advice = "So rows that it trained on get higher percentiles than new rows do."
         return Check("overfitting", "note", finding, advice)
     return Check("overfitting", "pass", finding)

@@ -1,4 +1,4 @@
-"""From each frame's probabilities to events."""
+"""Finding events in each frame's probabilities."""
 
 from collections.abc import Iterable
 
@@ -7,17 +7,18 @@ import numpy as np
 from ncekit.data.frames import Block
 from ncekit.evaluation.intervals import Array
 
-LEAST = 1e-6
+MIN_PROBABILITY = 1e-6
 EVENT = np.dtype(
     [("recording", int), ("kind", int), ("start", float), ("end", float), ("probability", "f4")]
 )
 
 
 def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, least: float) -> Array:
-    """Of each column of the blocks, in order of time. They last `frames` or more where they can.
+    """Find the events in each column of the blocks, and return them in order of time.
 
-    An event is a peak, with all around it that is at least half as high and no higher. Of two that
-    touch, the higher stays. So `least` only chooses among them, and never moves one.
+    An event is a peak, with all around it that is at least half as high and no higher. It lasts
+    `frames` or more where it can. Of two that touch, the higher stays. So the threshold `least`
+    only chooses among them, and never moves one.
     """
     found = [np.zeros(0, EVENT)]
     run: list[Block] = []
@@ -26,7 +27,7 @@ def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, leas
         if not block.last:
             continue
         for kind, track in enumerate(np.concatenate([x.values for x in run]).T):
-            spans = _peaks(track, frames, max(least, LEAST))
+            spans = _peaks(track, frames, max(least, MIN_PROBABILITY))
             found.append(events := np.zeros(len(spans), EVENT))
             events["recording"], events["kind"] = block.recording, kind
             events["start"], events["end"] = (run[0].first + spans[:, :2].T) * frame_seconds
@@ -35,14 +36,17 @@ def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, leas
 
 
 def _peaks(track: Array, frames: int, least: float) -> Array:
-    """(events, 3): the first frame, the one after the last, and the height."""
+    """Return (events, 3): each one's first frame, the frame after its last, and its height."""
     from scipy.signal import find_peaks, peak_widths
 
     padded = np.pad(track.astype(float), 1)
     peaks, about = find_peaks(padded, height=least, prominence=0)
-    own = about["prominences"] > padded[peaks] / 2
-    heights, bases = padded[peaks[own]], (about["left_bases"][own], about["right_bases"][own])
-    left, right = peak_widths(padded, peaks[own], 0.5, (heights, *bases))[2:]
+    tall = about["prominences"] > padded[peaks] / 2
+    heights, bases = (
+        padded[peaks[tall]],
+        (about["left_bases"][tall], about["right_bases"][tall]),
+    )
+    left, right = peak_widths(padded, peaks[tall], 0.5, (heights, *bases))[2:]
     firsts, stops = np.ceil(left).astype(int) - 1, np.floor(right).astype(int)
     short = np.maximum(0, frames - (stops - firsts))
     firsts, stops = np.maximum(firsts - short // 2, 0), stops + (short + 1) // 2

@@ -1,4 +1,4 @@
-"""Did a model of images learn what belongs together?"""
+"""The checks on a model of images: whether it learned which views belong together."""
 
 from base64 import b64encode
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.evaluation.checks import Check
-from ncekit.evaluation.intervals import Array, preferences, ratio
+from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
 
 MIN_IMAGES, LEAD, OVER_CHANCE, LEVEL, SHOWN, NEAREST = 16, 0.53, 1.2, 0.99, 8, 5
@@ -19,12 +19,14 @@ class Thumbnail:
     jpeg: bytes
 
     @property
-    def address(self) -> str:
+    def data_url(self) -> str:
         return "data:image/jpeg;base64," + b64encode(self.jpeg).decode()
 
 
 @dataclass(frozen=True)
 class Neighbours:
+    """An image, and those nearest to it by the trained and the untrained network."""
+
     image: Thumbnail
     trained: list[Thumbnail]
     untrained: list[Thumbnail]
@@ -38,7 +40,10 @@ class ImageMetrics(Probed):
 
 
 def task(what: str, accuracy: float, candidates: float) -> Check:
-    """The method's own game, on held-out images. A shortcut can win it, so it proves little."""
+    """Check the method's training task on held-out images against chance.
+
+    A shortcut can solve that task, so passing proves little.
+    """
     chance = 1 / candidates
     finding = f"It picks {what} {accuracy:.1%} of the time, and chance is {chance:.1%}."
     if accuracy > OVER_CHANCE * chance:
@@ -48,7 +53,7 @@ def task(what: str, accuracy: float, candidates: float) -> Check:
 
 
 def pairings(seen: Array, unseen: Array) -> Array:
-    """How well each unseen left half goes with each right. Both are features (2, images, width).
+    """Score each unseen left half with each right half, from features (2, images, width).
 
     A photo's halves are alike, and a letter's aren't. So the likeness is added to that of the right
     half which ridge regression on the seen images expects.
@@ -59,12 +64,15 @@ def pairings(seen: Array, unseen: Array) -> Array:
 
 
 def halves(trained: Array, untrained: Array) -> list[Check]:
-    """Both are `pairings`, of parts of an image that share no pixel or colour."""
+    """Check that the model matches images' halves better than chance and the untrained network.
+
+    Both arguments are `pairings`, of parts of an image that share no pixel or colour.
+    """
     if (count := len(trained)) < MIN_IMAGES:
         finding = f"Too little is held out to judge: {count} of the {MIN_IMAGES} images needed."
         return [Check("halves", "doubt", finding, "Give more images: some hundreds at least.")]
-    own, rival = preferences(trained), preferences(untrained)
-    share, lead = (ratio(x, np.ones(count), np.arange(count), LEVEL) for x in (own, own - rival))
+    ours, baseline = preferences(trained), preferences(untrained)
+    share, lead = mean(ours, level=LEVEL), mean(ours - baseline, level=LEVEL)
     finding = (
         f"Given an image's left half in grey, it prefers the true right half to another's "
         f"{share.value:.0%} of the time, and chance is 50%."
@@ -76,27 +84,25 @@ def halves(trained: Array, untrained: Array) -> list[Check]:
         )
         status = "fail" if share.high < 0.6 else "doubt"
         return [Check("halves", status, f"{finding} That is no clear lead.", advice)]  # type: ignore[arg-type]
-    before = f"At matching halves the untrained network gets {rival.mean():.0%}."
+    before = f"At matching halves the untrained network gets {baseline.mean():.0%}."
     advice = "Train for longer or add images. ncekit probe shows if the features help even so."
-    return [
-        Check("halves", "pass", finding),
-        Check("untrained", "pass", before)
-        if lead.low > 0
-        else Check("untrained", "doubt", f"{before} The model isn't clearly better.", advice),
-    ]
+    compared = Check("untrained", "pass", before)
+    if not lead.low > 0:
+        compared = Check("untrained", "doubt", f"{before} The model isn't clearly better.", advice)
+    return [Check("halves", "pass", finding), compared]
 
 
 def nearest(queries: Array, others: Array) -> Array:
-    """For each query, the rows of `others` that are most like it."""
+    """Return the rows of `others` that are nearest to each query."""
     return np.asarray((-cosines(queries, others, others)).argsort(1)[:, :NEAREST])
 
 
-def cosines(first: Array, second: Array, usual: Array | None = None) -> Array:
-    """After each feature is standardised: on its own side, or as in `usual`."""
+def cosines(first: Array, second: Array, reference: Array | None = None) -> Array:
+    """Return all cosines after standardising each feature, on its own side or by `reference`."""
 
     def units(x: Array) -> Array:
         x = np.nan_to_num(x)
-        like = x if usual is None else np.nan_to_num(usual)
+        like = x if reference is None else np.nan_to_num(reference)
         x = (x - like.mean(0)) / (like.std(0) + 0.1 * like.std(0).mean() + 1e-9)
         return np.asarray(x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-9))
 

@@ -1,4 +1,4 @@
-"""Did a language model learn more than how common each word is?"""
+"""The verdict on a language model: whether it learned more than how common each word is."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.evaluation.checks import Check, conclude, training
-from ncekit.evaluation.intervals import Array, ratio
+from ncekit.evaluation.intervals import Array, mean
 from ncekit.evaluation.metrics import Metrics
 from ncekit.training.record import Run
 
@@ -15,14 +15,14 @@ DISCOUNT, CLUSTER, LEAD, MIN_TOKENS, SHORT_RUN, NEAR = 0.75, 64, 0.03, 200, 300,
 
 @dataclass(frozen=True)
 class LogZ:
-    """Over the held-out tokens."""
+    """The distribution of log Z over the held-out tokens."""
 
     mean: float
     deviation: float
     edges: list[float]
     counts: list[int]
     shift: float = 0.0
-    """What was taken from every score after training, and so from these."""
+    """What was subtracted from every score after training, and so from these."""
 
 
 @dataclass
@@ -41,6 +41,8 @@ class LanguageMetrics(Metrics):
 
 @dataclass(frozen=True)
 class Evidence:
+    """What a language model gives on held-out text, and the counts that its baselines need."""
+
     tokens: Array
     """Rows of held-out text. The next three are for all but the first of each."""
     logs: Array
@@ -60,6 +62,7 @@ class Evidence:
 def judge(
     e: Evidence, about: dict[str, str], hardware: str, skipped: list[str], samples: list[str]
 ) -> LanguageMetrics:
+    """Compare a language model with unigram and bigram counts, and return its metrics."""
     shares = (e.counts + 0.5) / (e.counts + 0.5).sum()
     logs = {
         "model": e.logs.astype(float),
@@ -68,10 +71,10 @@ def judge(
     }
     perplexities = {name: _perplexity(x.mean()) for name, x in logs.items()}
     counts, edges = np.histogram(values := e.log_z.astype(float), 40, _range(values))
-    log_z = LogZ(
-        float(values.mean()), float(values.std()), edges.tolist(), counts.tolist(), e.shift or 0.0
-    )
-    checks = [training(e.run), _unigram(e, logs), _bigram(logs), _overfitting(e), _log_z(e, log_z)]
+    moments = float(values.mean()), float(values.std())
+    log_z = LogZ(*moments, edges.tolist(), counts.tolist(), e.shift or 0.0)
+    checks = [training(e.run), _check_unigram(e, logs), _check_bigram(logs)]
+    checks += [_check_overfitting(e), _check_log_z(e, log_z)]
     verdict = conclude(
         checks,
         f"On held-out text its perplexity is {perplexities['model']:,.1f}, against "
@@ -82,23 +85,20 @@ def judge(
 
 
 def kneser_ney(known: Array, asked: Array, words: int) -> Array:
-    """The log-probability of each asked token given the one before, from rows of known ones."""
+    """Return each asked token's log-probability by a Kneser-Ney bigram model of the known rows."""
     pairs, counts = np.unique(known[:, :-1] * words + known[:, 1:], return_counts=True)
     first, second = np.divmod(pairs, words)
     novelty = np.bincount(second, minlength=words) + 0.5
     lower = (novelty / novelty.sum())[asked[:, 1:]]
     totals, kinds = (np.bincount(first, x, words)[asked[:, :-1]] for x in (counts, None))
-    places = pairs.searchsorted(wanted := asked[:, :-1] * words + asked[:, 1:]).clip(
-        max=len(pairs) - 1
-    )
-    own = np.where(pairs[places] == wanted, counts[places] - DISCOUNT, 0)
-    logs: Array = np.log(
-        np.where(totals, (own + DISCOUNT * kinds * lower) / np.maximum(totals, 1), lower)
-    )
-    return logs
+    wanted = asked[:, :-1] * words + asked[:, 1:]
+    places = pairs.searchsorted(wanted).clip(max=len(pairs) - 1)
+    discounted = np.where(pairs[places] == wanted, counts[places] - DISCOUNT, 0)
+    smoothed = (discounted + DISCOUNT * kinds * lower) / np.maximum(totals, 1)
+    return np.asarray(np.log(np.where(totals, smoothed, lower)))
 
 
-def _unigram(e: Evidence, logs: dict[str, Array]) -> Check:
+def _check_unigram(e: Evidence, logs: dict[str, Array]) -> Check:
     finding = (
         f"The perplexity is {_perplexity(logs['model'].mean()):,.1f}, and the words' frequencies "
         f"alone give {_perplexity(logs['unigram'].mean()):,.1f}."
@@ -109,25 +109,24 @@ def _unigram(e: Evidence, logs: dict[str, Array]) -> Check:
     # Lines of one length are easy to predict, so only the choice among words counts.
     gains = logs["model"] - np.log1p(-e.ends.clip(max=1 - 1e-6))
     gains -= logs["unigram"] - np.log1p(-e.counts[0] / (e.counts + 0.5).sum())
-    if (words := e.tokens[:, 1:] > 0).any() and _leads(gains[words]):
+    if (words := e.tokens[:, 1:] > 0).any() and _is_clear_gain(gains[words]):
         return Check("frequencies", "pass", finding)
     if e.run.steps < SHORT_RUN:
         advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
         return Check("frequencies", "doubt", f"{finding} That is no clear lead yet.", advice)
     advice = "Give more text, or lower --learning-rate. The order of these words may say nothing."
-    return Check(
-        "frequencies", "fail", f"{finding} Line ends aside, that is no clear lead.", advice
-    )
+    finding += " Line ends aside, that is no clear lead."
+    return Check("frequencies", "fail", finding, advice)
 
 
-def _bigram(logs: dict[str, Array]) -> Check:
+def _check_bigram(logs: dict[str, Array]) -> Check:
     finding = f"Counting pairs of words gives {_perplexity(logs['bigram'].mean()):,.1f}."
-    if _leads(logs["model"] - logs["bigram"]):
+    if _is_clear_gain(logs["model"] - logs["bigram"]):
         return Check("bigrams", "pass", finding)
     return Check("bigrams", "note", finding, "The model isn't clearly better: train for longer.")
 
 
-def _overfitting(e: Evidence) -> Check:
+def _check_overfitting(e: Evidence) -> Check:
     finding = f"On training text the perplexity is {_perplexity(e.training):,.1f}."
     if e.training - e.logs.mean() > np.log(2.5):
         advice = "It is memorising: more text would help more than more time."
@@ -135,7 +134,7 @@ def _overfitting(e: Evidence) -> Check:
     return Check("overfitting", "pass", finding)
 
 
-def _log_z(e: Evidence, log_z: LogZ) -> Check:
+def _check_log_z(e: Evidence, log_z: LogZ) -> Check:
     finding = f"log Z is {log_z.mean:.2f} on average, with a deviation of {log_z.deviation:.2f}."
     if e.shift is None:
         return Check("normaliser", "pass", f"{finding} Only binary NCE pulls it to 0.")
@@ -146,8 +145,8 @@ def _log_z(e: Evidence, log_z: LogZ) -> Check:
     return Check("normaliser", "pass", f"{finding} Raw scores are near log-probabilities.")
 
 
-def _leads(gains: Array) -> bool:
-    lead = ratio(gains.ravel(), np.ones(gains.size), np.arange(gains.size) // CLUSTER, 0.99)
+def _is_clear_gain(gains: Array) -> bool:
+    lead = mean(gains.ravel(), CLUSTER, 0.99)
     return lead.low > 0 and lead.value > LEAD
 
 

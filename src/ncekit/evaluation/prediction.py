@@ -1,4 +1,4 @@
-"""How well the future is picked out, on terms that memory and overlap can't win."""
+"""Measuring how well the future is picked out, in a way that memory and overlap can't help."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,13 @@ from ncekit.evaluation.intervals import Array
 
 MAX_ANCHORS, MAX_STEPS, MAX_NOISE = 32, 12, 255
 PAST = 3
+# The weights of the changing and the steady term that are tried.
+MIXES = ((1.0, 1.0), (0.5, 0.5), (0.0, 1.0))
 
 
 @dataclass(frozen=True)
 class PredictionTargets:
-    """The questions: from each anchor frame of each window, which frame lies each step ahead?
+    """The questions to ask: from each anchor frame of a window, which frame is each step ahead?
 
     The candidates are the window's own frames that come more than `overlap` after the anchor. The
     context has seen nothing of them, and whatever is steady in a recording is the same in all.
@@ -25,29 +27,29 @@ class PredictionTargets:
     @classmethod
     def of(cls, window: int, horizon: int, overlap: int) -> "PredictionTargets":
         return cls(
-            _spread(0, window - overlap - 3, MAX_ANCHORS),
-            _spread(overlap + 1, horizon, MAX_STEPS),
+            _evenly_spaced(0, window - overlap - 3, MAX_ANCHORS),
+            _evenly_spaced(overlap + 1, horizon, MAX_STEPS),
             overlap,
         )
 
     def targets(self, mask: Array) -> tuple[Array, Array]:
-        """Each question's frame (anchors, steps), and if it counts (windows, anchors, steps)."""
+        """Return each target (anchors, steps), and whether it counts (windows, anchors, steps)."""
         targets = self.anchors[:, None] + self.steps
         lengths = mask.sum(1)[:, None, None]
         has_choice = self.anchors[:, None] + self.overlap + 2 < lengths
         return np.minimum(targets, mask.shape[1] - 1), (targets < lengths) & has_choice
 
     def candidates(self, mask: Array) -> Array:
-        """(windows, anchors, 1, time)."""
+        """Return which frames are each anchor's candidates, (windows, anchors, 1, time)."""
         later = np.arange(mask.shape[1]) > self.anchors[:, None] + self.overlap
         return np.asarray((later & mask[:, None])[:, :, None])
 
     def chance(self, mask: Array) -> Array:
-        """(windows, anchors, steps): the expected hits of a guess."""
+        """Return the expected hits of a random guess, (windows, anchors, steps)."""
         return np.asarray(self.targets(mask)[1] / np.maximum(self.candidates(mask).sum(3), 1))
 
     def hits(self, scores: Array, mask: Array) -> Array:
-        """(windows, anchors, steps), for scores with time as a fourth axis. Ties share the hit."""
+        """Return the hits of scores (windows, anchors, steps, time), per target. Ties share one."""
         targets, counted = self.targets(mask)
         scores = np.where(self.candidates(mask), np.nan_to_num(scores), -np.inf)
         best = scores >= scores.max(3, keepdims=True)
@@ -57,7 +59,7 @@ class PredictionTargets:
 
 @dataclass(frozen=True)
 class Forecast:
-    """A model's answers to a quiz."""
+    """A model's predictions of the `PredictionTargets`, with the latents that they score."""
 
     changing: Array
     """(windows, anchors, steps, width): its prediction of each latent."""
@@ -70,24 +72,24 @@ class Forecast:
     mask: Array
 
     def scores(self) -> Array:
-        """(windows, anchors, steps, time)."""
+        """Return the score of every frame for every target, (windows, anchors, steps, time)."""
         return np.asarray(self.changing @ self.latents.mT[:, None])
 
 
 def linear_hits(
-    quiz: PredictionTargets, training: Array, training_mask: Array, frames: Array, mask: Array
+    task: PredictionTargets, training: Array, training_mask: Array, frames: Array, mask: Array
 ) -> Array:
-    """The hits of ridge regression from the last few input frames, fitted on training windows.
+    """Return the hits of ridge regression from the last input frames, fitted on training windows.
 
     A candidate scores its Gaussian log-density given the past, either alone or less its density
     without the past. Whichever does better is the baseline.
     """
-    targets, counted = quiz.targets(training_mask)
-    known, asked = _recent(quiz, training, training_mask), _recent(quiz, frames, mask)
+    targets, counted = task.targets(training_mask)
+    known, asked = _past_features(task, training, training_mask), _past_features(task, frames, mask)
     real = training[training_mask]
     centre = real.mean(0)
     marginal = np.square((frames - centre) @ _whitener(real - centre)).sum(2) / 2
-    scores = np.zeros((*asked.shape[:2], len(quiz.steps), frames.shape[1]), np.float32)
+    scores = np.zeros((*asked.shape[:2], len(task.steps), frames.shape[1]), np.float32)
     for step in np.flatnonzero(counted.any((0, 1))):
         rows = counted[:, :, step]
         x, y = known[rows], training[:, targets[:, step]][rows]
@@ -95,33 +97,33 @@ def linear_hits(
         whitener = _whitener(y - x @ weights)
         guesses, keys = asked @ (weights @ whitener), frames @ whitener
         scores[:, :, step] = guesses @ keys.mT - np.square(keys).sum(2)[:, None] / 2
-    options = (quiz.hits(s, mask) for s in (scores, scores + marginal[:, None, None]))
+    options = (task.hits(s, mask) for s in (scores, scores + marginal[:, None, None]))
     return max(options, key=np.sum)
 
 
 def information(
-    quiz: PredictionTargets, forecast: Forecast, rng: np.random.Generator
+    task: PredictionTargets, forecast: Forecast, rng: np.random.Generator
 ) -> tuple[Array, int]:
-    """log N − loss for each step, and N. The negatives are independent draws from other windows.
+    """Return the bound log N − loss for each step, and N.
+
+    The negatives are independent draws from other windows.
 
     The bound holds for any score, so the halves of the windows each use the mix of the model's two
     terms that did best on the other half.
     """
-    targets, counted = quiz.targets(forecast.mask)
+    targets, counted = task.targets(forecast.mask)
     owners, times = np.nonzero(forecast.mask)
     count = int(min(MAX_NOISE, len(owners) - forecast.mask.sum(1).max()))
-    bounds = np.zeros((len(counted), len(_MIXES), len(quiz.steps)))
+    bounds = np.zeros((len(counted), len(MIXES), len(task.steps)))
     for window in range(len(counted) if count else 0):
         drawn = rng.choice(np.flatnonzero(owners != window), count)
         noise = forecast.latents[owners[drawn], times[drawn]]
         true = forecast.latents[window, targets]
+        terms = np.broadcast_arrays(forecast.changing[window], forecast.steady[window, :, None])
         changing, steady = (
-            np.concatenate([(q * true).sum(2, keepdims=True), q @ noise.T], 2)
-            for q in np.broadcast_arrays(
-                forecast.changing[window], forecast.steady[window, :, None]
-            )
+            np.concatenate([(q * true).sum(2, keepdims=True), q @ noise.T], 2) for q in terms
         )
-        for number, (a, b) in enumerate(_MIXES):
+        for number, (a, b) in enumerate(MIXES):
             scores = a * changing + b * steady
             scores -= scores.max(2, keepdims=True)
             gain = scores[..., 0] - np.log(np.exp(scores.clip(-50)).mean(2))
@@ -132,7 +134,7 @@ def information(
 
 
 def directions(vectors: Array) -> float:
-    """How many directions the vectors really use: the effective rank, or 0 if all are equal."""
+    """Return the effective rank of the vectors, or 0 if all are equal."""
     vectors = np.nan_to_num(vectors)
     centred = vectors - vectors.mean(0, dtype=np.float64).astype(vectors.dtype)
     if np.abs(centred).max() <= 1e-5 * np.abs(vectors).max():
@@ -142,18 +144,16 @@ def directions(vectors: Array) -> float:
     return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
-_MIXES = ((1.0, 1.0), (0.5, 0.5), (0.0, 1.0))
-
-
-def _recent(quiz: PredictionTargets, frames: Array, mask: Array) -> Array:
-    """(windows, anchors, features): the last frames, the mean of all so far, and a constant."""
-    lags = np.maximum(quiz.anchors[:, None] - np.arange(PAST), 0)
+def _past_features(task: PredictionTargets, frames: Array, mask: Array) -> Array:
+    """Return (windows, anchors, features): the last frames, the mean so far, and a constant."""
+    lags = np.maximum(task.anchors[:, None] - np.arange(PAST), 0)
     recent = frames[:, lags].reshape(len(frames), len(lags), PAST * frames.shape[2])
-    means = frames.cumsum(1)[:, quiz.anchors] / (quiz.anchors[:, None] + 1)
+    means = frames.cumsum(1)[:, task.anchors] / (task.anchors[:, None] + 1)
     return np.concatenate([recent, means, np.ones_like(means[..., :1])], 2, dtype=np.float32)
 
 
 def _ridged(x: Array) -> Array:
+    """Return the second moments of x's columns, with a ridge that grows as rows get fewer."""
     covariance = (x.T @ x / len(x)).astype(float)
     ridge = (1e-4 + 0.03 * x.shape[1] / len(x)) * np.trace(covariance) / x.shape[1] + 1e-9
     return np.asarray(covariance + ridge * np.eye(x.shape[1]))
@@ -163,7 +163,6 @@ def _whitener(x: Array) -> Array:
     return np.linalg.cholesky(np.linalg.inv(_ridged(x))).astype(np.float32)
 
 
-def _spread(first: int, last: int, most: int) -> Array:
-    return np.unique(np.linspace(first, last, min(most, max(0, last - first + 1))).round()).astype(
-        int
-    )
+def _evenly_spaced(first: int, last: int, most: int) -> Array:
+    count = min(most, max(0, last - first + 1))
+    return np.unique(np.linspace(first, last, count).round()).astype(int)

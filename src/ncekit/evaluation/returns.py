@@ -1,4 +1,4 @@
-"""Did an agent learn to earn more, and to predict?
+"""The verdict on an agent: whether it learned to earn more, and to predict.
 
 A record has a row for each rollout: the environment steps so far, the episodes that ended, the sum
 of their returns, the accuracy of CPC, and its chance level. The last two are NaN without CPC.
@@ -11,7 +11,7 @@ import numpy as np
 
 from ncekit.evaluation import checks
 from ncekit.evaluation.checks import Check, Verdict
-from ncekit.evaluation.intervals import Array, Estimate, ratio
+from ncekit.evaluation.intervals import Array, Estimate, mean
 from ncekit.evaluation.metrics import Metrics
 from ncekit.training.record import Run
 
@@ -29,12 +29,13 @@ class Trials:
 
     @classmethod
     def of(cls, *returns: Array) -> "Trials":
-        untrained, drawn, likeliest = map(_mean, returns)
+        untrained, drawn, likeliest = map(mean, returns)
         return cls(untrained, drawn, likeliest, list(map(len, returns)))
 
     def rows(self) -> list[tuple[str, str, int]]:
+        """Return the name, the return and the number of episodes of each row of the report."""
         names = "Untrained", "Trained, drawing its actions", "Trained, taking the likeliest action"
-        shown = map(_show, (self.untrained, self.drawn, self.likeliest))
+        shown = map(_format, (self.untrained, self.drawn, self.likeliest))
         return list(zip(names, shown, self.episodes, strict=False))
 
 
@@ -52,9 +53,9 @@ class Curve:
         parts = [part for part in np.array_split(record, POINTS) if len(part)]
         return cls(
             [int(part[-1, 0]) for part in parts],
-            [_return(part) for part in parts],
-            [_known(part[:, 3]) for part in parts],
-            _known(record[:, 4]),
+            [_mean_return(part) for part in parts],
+            [_finite_mean(part[:, 3]) for part in parts],
+            _finite_mean(record[:, 4]),
         )
 
 
@@ -66,25 +67,26 @@ class AgentMetrics(Metrics):
     curve: Curve
 
     def findings(self) -> list[tuple[str, str]]:
-        return [("Return", f"{_show(self.trials.likeliest)}, taking the likeliest action")]
+        return [("Return", f"{_format(self.trials.likeliest)}, taking the likeliest action")]
 
     def details(self) -> dict[str, Any]:
         return {"returns": asdict(self.trials), "curve": asdict(self.curve)}
 
 
 def recent_return(record: Array) -> float | None:
+    """Return the mean return of the latest episodes, or None if none has ended."""
     enough = np.searchsorted(record[::-1, 1].cumsum(), RECENT_EPISODES) + 1
-    return _return(record[-enough:])
+    return _mean_return(record[-enough:])
 
 
 def verdict(run: Run, trials: Trials, record: Array, goal: float | None) -> Verdict:
-    """`goal` is the return at which the environment's makers call it solved."""
+    """Give the verdict on an agent. `goal` is the return at which the task counts as solved."""
     found = [
         checks.training(run, "The last weights are kept."),
-        _gain(trials),
-        _steadiness(trials),
-        _goal(trials, goal),
-        _prediction(record[-RECENT_ROLLOUTS:]),
+        _check_gain(trials),
+        _check_likeliest(trials),
+        _check_goal(trials, goal),
+        _check_prediction(record[-RECENT_ROLLOUTS:]),
     ]
     return checks.conclude(
         [check for check in found if check],
@@ -94,10 +96,13 @@ def verdict(run: Run, trials: Trials, record: Array, goal: float | None) -> Verd
     )
 
 
-def _gain(trials: Trials) -> Check:
-    """Both draw their actions: a fixed action can beat random ones without any learning."""
+def _check_gain(trials: Trials) -> Check:
+    """Check that training raised the return.
+
+    Both agents draw their actions: a fixed action can beat random ones without any learning.
+    """
     before, after = trials.untrained, trials.drawn
-    finding = f"Drawing its actions it earns {_show(after)}, and untrained {_show(before)}."
+    finding = f"Drawing its actions it earns {_format(after)}, and untrained {_format(before)}."
     if after.low > before.high:
         return Check("return", "pass", finding)
     advice = "Train for longer. If the return stays flat, it may never have found a reward."
@@ -106,14 +111,14 @@ def _gain(trials: Trials) -> Check:
     return Check("return", "fail", f"{finding} That is no gain.", advice)
 
 
-def _steadiness(trials: Trials) -> Check | None:
+def _check_likeliest(trials: Trials) -> Check | None:
     if trials.likeliest.high >= trials.drawn.low:
         return None
     finding = "It earns less when it always takes the likeliest action."
     return Check("likeliest action", "note", finding, "Pass rng to act, to draw actions.")
 
 
-def _goal(trials: Trials, goal: float | None) -> Check | None:
+def _check_goal(trials: Trials, goal: float | None) -> Check | None:
     if goal is None:
         return None
     if max(trials.drawn.value, trials.likeliest.value) >= goal:
@@ -122,8 +127,8 @@ def _goal(trials: Trials, goal: float | None) -> Check | None:
     return Check("goal", "note", finding, "Train for longer.")
 
 
-def _prediction(record: Array) -> Check | None:
-    accuracy, chance = _known(record[:, 3]), _known(record[:, 4])
+def _check_prediction(record: Array) -> Check | None:
+    accuracy, chance = _finite_mean(record[:, 3]), _finite_mean(record[:, 4])
     if accuracy is None or chance is None:
         return None
     finding = f"It picks the true future {accuracy:.1%} of the time, and chance is {chance:.1%}."
@@ -132,21 +137,17 @@ def _prediction(record: Array) -> Check | None:
     return Check("prediction", "note", finding, "With so little foreseen, CPC is unlikely to help.")
 
 
-def _mean(returns: Array) -> Estimate:
-    return ratio(returns, np.ones(len(returns)), np.arange(len(returns)))
-
-
-def _return(record: Array) -> float | None:
+def _mean_return(record: Array) -> float | None:
     episodes, total = record[:, 1:3].sum(0)
     return float(total / episodes) if episodes else None
 
 
-def _known(values: Array) -> float | None:
+def _finite_mean(values: Array) -> float | None:
     known = values[np.isfinite(values)]
     return float(known.mean()) if len(known) else None
 
 
-def _show(estimate: Estimate) -> str:
+def _format(estimate: Estimate) -> str:
     largest = max(abs(estimate.low), abs(estimate.high))
     places = int(np.clip(2 - np.floor(np.log10(largest or 100)), 0, 9))
     return f"{estimate.value:,.{places}f} ± {estimate.high - estimate.value:,.{places}f}"

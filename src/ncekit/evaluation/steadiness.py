@@ -1,4 +1,4 @@
-"""Whether the input changes over time, or is hum and noise with nothing to learn from."""
+"""Checking that the input changes over time, and isn't hum or noise with nothing to learn."""
 
 from collections.abc import Iterable
 
@@ -21,17 +21,18 @@ STEADY = Check(
 
 
 def of_sound(clips: Iterable[Array], rate: int, band: tuple[float, float] | None = None) -> Check:
+    """Check that sound changes more than steady sound would, within `band` if there is one."""
     if band:
-        clips = (_within(clip, rate, *band) for clip in clips if len(clip))
+        clips = (_band_pass(clip, rate, *band) for clip in clips if len(clip))
     if (decibels := change(clips, rate, np.random.default_rng(0))) < MIN_CHANGE_DB:
         return STEADY
     return Check("change", "pass", f"The input swings {decibels:.1f} dB more than steady sound.")
 
 
 def of_series(clips: Iterable[Array]) -> Check:
-    """Steady noise is Gaussian once its colour is taken out, and has no rhythm."""
+    """Check that a series isn't steady noise, which has no rhythm and is Gaussian once whitened."""
     traits = [
-        [_traits(x) for x in clip.T[:: 1 + clip.shape[1] // MAX_CHANNELS].astype(float)]
+        [_kurtosis_and_line(x) for x in clip.T[:: 1 + clip.shape[1] // MAX_CHANNELS].astype(float)]
         for clip in clips
         if len(clip) >= MIN_SAMPLES
     ]
@@ -43,13 +44,13 @@ def of_series(clips: Iterable[Array]) -> Check:
     return Check("change", "pass", "The input has rhythms or events, which steady noise lacks.")
 
 
-def _within(clip: Array, rate: int, low: float, high: float) -> Array:
+def _band_pass(clip: Array, rate: int, low: float, high: float) -> Array:
     hertz = fft.rfftfreq(len(clip), 1 / rate)
     return fft.irfft(fft.rfft(clip) * ((hertz >= low) & (hertz <= high)), len(clip))
 
 
-def _traits(x: Array) -> tuple[float, bool]:
-    """The kurtosis of a linear predictor's errors as a z-score, and if the spectrum has a line."""
+def _kurtosis_and_line(x: Array) -> tuple[float, bool]:
+    """Return the kurtosis of a linear predictor's errors as a z-score, and if there is a tone."""
     spans = np.lib.stride_tricks.sliding_window_view(x - x.mean(), min(ORDER, len(x) // 24) + 1)
     known = np.column_stack([spans[:, :-1], np.ones(len(spans))])
     errors = spans[:, -1] - known @ np.linalg.lstsq(known, spans[:, -1])[0]
@@ -64,11 +65,11 @@ def _traits(x: Array) -> tuple[float, bool]:
 
 
 def change(clips: Iterable[Array], rate: int, rng: np.random.Generator) -> float:
-    """How many dB the liveliest band rises, beyond what steady sound would with room to spare.
+    """Measure how many dB the liveliest band rises, beyond a generous allowance for steady sound.
 
-    Each clip is compared with a twin of the same spectrum and random phases, which is steady by
-    construction. Hum and coloured noise are like their twins, and give about 0. Hum has to be
-    caught here: its beat against the frame rate is perfectly predictable, and means nothing.
+    Each clip is compared with a surrogate of the same spectrum and random phases, which is steady
+    by construction. Hum and coloured noise are like their surrogates, and give about 0. Hum has to
+    be caught here: its beat against the frame rate is perfectly predictable, and means nothing.
     """
     excess, weights = [], []
     size = round(WINDOW_SECONDS * rate)
@@ -76,8 +77,8 @@ def change(clips: Iterable[Array], rate: int, rng: np.random.Generator) -> float
         if len(clip) < 1.5 * size:
             continue
         spectrum = fft.rfft(clip - clip.mean())
-        twin = fft.irfft(spectrum * np.exp(2j * np.pi * rng.random(len(spectrum))), len(clip))
-        excess.append(_rises(clip - clip.mean(), size) - SPARE * _rises(twin, size))
+        surrogate = fft.irfft(spectrum * np.exp(2j * np.pi * rng.random(len(spectrum))), len(clip))
+        excess.append(_rises(clip - clip.mean(), size) - SPARE * _rises(surrogate, size))
         weights.append(len(clip))
     if not excess:
         return 0.0
@@ -85,7 +86,7 @@ def change(clips: Iterable[Array], rate: int, rng: np.random.Generator) -> float
 
 
 def _rises(clip: Array, size: int) -> Array:
-    """Of each band above its mean level, in dB. A fourth power lets a rare call count."""
+    """Return each band's rise above its mean level in dB. A fourth power lets a rare call count."""
     windows = np.lib.stride_tricks.sliding_window_view(clip, size)[:: size // 4]
     power = np.abs(fft.rfft(windows * np.hanning(size))) ** 2
     # Bands that widen with frequency, from 100 Hz, and each have bins enough to be steady.

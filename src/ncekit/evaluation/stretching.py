@@ -1,4 +1,4 @@
-"""Whether a series is only noise that was repeated, interpolated or sparsely sampled.
+"""Checking whether a series is only noise that was repeated, interpolated or sparsely sampled.
 
 A model can predict such a series well, since it can learn when the next value is due and how the
 rows in between are filled. That says nothing about the sensor.
@@ -33,7 +33,10 @@ STRETCHED = Check(
 
 
 def is_stretched_noise(clips: Iterable[Array]) -> bool:
-    """Whether every channel is noise, and one or more is stretched. A clip is (rows, channels)."""
+    """Tell whether every channel is noise, and one or more is repeated, interpolated or sparse.
+
+    A clip is (rows, channels).
+    """
     thinned = [x[:, :: 1 + x.shape[1] // MAX_CHANNELS] for x in clips if len(x) > 2]
     found = False
     for number in range(thinned[0].shape[1] if thinned else 0):
@@ -48,7 +51,7 @@ def is_stretched_noise(clips: Iterable[Array]) -> bool:
 
 
 def _readings(clips: Clips) -> Iterator[Clips]:
-    """The sensor's own values, for each way of filling the other rows that fits the clips."""
+    """Yield the sensor's readings, for each way of filling the other rows that fits the clips."""
     filler, rows = np.median(np.concatenate(clips)), sum(map(len, clips))
     held = [x[np.diff(x, prepend=np.nan) != 0] for x in clips]
     sparse = [x[x != filler] for x in clips]
@@ -58,7 +61,7 @@ def _readings(clips: Clips) -> Iterator[Clips]:
 
 
 def _corners(clips: Clips) -> Clips:
-    """The values between which the clips are straight lines, or none if they aren't."""
+    """Return the values between which the clips are straight lines, or none if they aren't."""
     least = 0.05 * np.median(np.concatenate([np.abs(np.diff(x)) for x in clips]))
     corners, error = [], 0.0
     for x in clips:
@@ -74,18 +77,18 @@ def _corners(clips: Clips) -> Clips:
 
 
 def _is_noise(clips: Clips) -> bool:
-    """Whether the values are independent draws, or a random walk, or something in between."""
+    """Tell whether the values are independent draws, a random walk, or something in between."""
     clips = [x for x in clips if len(x) > 1]
     if not any(map(np.ptp, clips)):
         return False
     centred = [x - x.mean() for x in clips]
-    pull = sum(x[1:] @ x[:-1] for x in centred) / sum(x @ x for x in centred)
-    steps = [x[1:] - pull * x[:-1] for x in centred]
+    correlation = sum(x[1:] @ x[:-1] for x in centred) / sum(x @ x for x in centred)
+    steps = [x[1:] - correlation * x[:-1] for x in centred]
     return any(_are_independent(x, LAGS, 1, 0) for x in (clips, steps))
 
 
 def _is_smoothed_noise(clips: Clips) -> bool:
-    """Whether all dependence ends where the first fall of the autocorrelation does.
+    """Tell whether all dependence ends where the first fall of the autocorrelation does.
 
     That is so for white noise after any interpolation. Detail on a finer scale, rare events, or
     any dependence further on speaks for structure.
@@ -110,7 +113,7 @@ def _is_smoothed_noise(clips: Clips) -> bool:
 
 
 def _are_independent(clips: Clips, lags: Array, stretch: float, allowed: float) -> bool:
-    """Whether values say nothing about those `lags` later, by tables of their quantiles.
+    """Tell whether values say nothing about those `lags` later, by tables of their quantiles.
 
     `stretch` rows count as one draw, and a mean square contingency of `allowed` is let pass.
     """

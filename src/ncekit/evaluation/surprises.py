@@ -14,22 +14,24 @@ STANDS_OUT, HIGH = math.log(1000), math.log(50)
 
 @dataclass(frozen=True)
 class Surprising:
+    """A stretch of a recording whose surprise stands out."""
+
     path: str
     recording: str | None
     start: float
     end: float
     """Both in seconds from the recording's start."""
     timestamp: str | None
-    """Of its start, if the recording has dates."""
+    """The date and time of its start, if the recording has dates."""
     surprise: float
-    """Its highest."""
+    """The highest surprise in it."""
 
     def place(self) -> str:
         return self.path + ("" if self.recording is None else f", recording {self.recording}")
 
 
 def remark(listed: list[Surprising]) -> str:
-    """How far to trust a list, most surprising first."""
+    """Say how far to trust a list of stretches, which has the most surprising first."""
     if not listed:
         return "Nothing stands out from what training saw."
     if listed[0].surprise > STANDS_OUT:
@@ -45,6 +47,8 @@ def remark(listed: list[Surprising]) -> str:
 
 @dataclass(frozen=True)
 class Picture:
+    """What the report draws: a signal's envelope and its surprise, in bins of time."""
+
     title: str
     times: Array
     """(bins,), in seconds or as dates."""
@@ -58,7 +62,10 @@ class Picture:
 
 
 def stretches(frames: Array, surprise: Array, reach: int) -> list[tuple[float, int, int]]:
-    """(peak, first frame, frame after) of each. High frames up to `reach` apart are joined."""
+    """Find the stretches of high surprise, each as (peak, first frame, frame after the last).
+
+    High frames up to `reach` apart are joined.
+    """
     high = np.flatnonzero(surprise > HIGH)
     if not len(high):
         return []
@@ -69,12 +76,12 @@ def stretches(frames: Array, surprise: Array, reach: int) -> list[tuple[float, i
 
 
 def envelope(parts: Iterable[tuple[Array, Array]], bins: int, width: int) -> tuple[Array, Array]:
-    """The least and most in each bin, from pairs of rising bin numbers and rows of values."""
+    """Return each bin's minimum and maximum, from pairs of rising bin numbers and their rows."""
     low, high = np.full((2, bins, width), np.nan)
     for places, values in parts:
         inside = (places >= 0) & (places < bins)
         if inside.any():
-            own, firsts = np.unique(places[inside].astype(np.int64), return_index=True)
-            low[own] = np.fmin(low[own], np.fmin.reduceat(values[inside], firsts))
-            high[own] = np.fmax(high[own], np.fmax.reduceat(values[inside], firsts))
+            filled, firsts = np.unique(places[inside].astype(np.int64), return_index=True)
+            low[filled] = np.fmin(low[filled], np.fmin.reduceat(values[inside], firsts))
+            high[filled] = np.fmax(high[filled], np.fmax.reduceat(values[inside], firsts))
     return low, high

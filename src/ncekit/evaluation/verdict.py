@@ -1,4 +1,4 @@
-"""Did the model learn to predict? Checks on held-out data, and what to do next."""
+"""The verdict on a CPC model: whether it learned to predict held-out data, and what to do next."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ SHORT_RUN = 300
 
 @dataclass(frozen=True)
 class Horizon:
-    """One entry for each step ahead that counts."""
+    """The accuracies and the information at each step ahead that counts."""
 
     seconds: list[float]
     accuracy: list[float]
@@ -34,7 +34,10 @@ class PredictionVerdict(Verdict):
 
 @dataclass(frozen=True)
 class Evidence:
-    """The first four arrays are sums of shape (held-out windows, steps)."""
+    """What a CPC model and its baselines give on held-out windows.
+
+    The first four arrays are sums of shape (held-out windows, steps).
+    """
 
     questions: Array
     hits: Array
@@ -51,10 +54,11 @@ class Evidence:
     run: Run
 
     def share(self, hits: Array) -> float:
+        """Return the share of all questions that `hits` got right."""
         return float(hits.sum() / max(self.questions.sum(), 1))
 
     def lead(self, baseline: Array) -> Estimate:
-        """The model's hits over a baseline's, as a mean over the steps ahead.
+        """Estimate the ratio of the model's hits to a baseline's, as a mean over the steps ahead.
 
         Each step weighs the same. Otherwise the first would decide, and smoothness alone wins it.
         """
@@ -63,19 +67,19 @@ class Evidence:
 
 
 def judge(evidence: Evidence) -> PredictionVerdict:
+    """Give the verdict on a CPC model, with its figures at each step ahead."""
     spread = collapse(evidence.directions, "recordings aren't silent or constant")
-    checks = [training(evidence.run), _leaks(evidence), spread]
+    checks = [training(evidence.run), _check_leaks(evidence), spread]
     if not evidence.sees_targets:
-        checks.append(enough := _held_out(evidence))
+        checks.append(enough := _check_held_out(evidence))
         if enough.status == "pass":
-            checks.append(evidence.change)
-            checks += [c(evidence) for c in (_chance, _linear, _overfitting, _information)]
+            checks += [evidence.change, _check_chance(evidence), _check_linear(evidence)]
+            checks += [_check_overfitting(evidence), _check_information(evidence)]
     asked = np.flatnonzero(evidence.questions.sum(0))
-    accuracies = (
+    accuracy, linear, chance = (
         (hits.sum(0)[asked] / evidence.questions.sum(0)[asked]).tolist()
         for hits in (evidence.hits, evidence.linear_hits, evidence.chance_hits)
     )
-    accuracy, linear, chance = accuracies
     seconds, nats = evidence.seconds[asked].tolist(), evidence.nats[asked].tolist()
     horizon = Horizon(seconds, accuracy, linear, chance, nats, evidence.candidates)
     verdict = conclude(
@@ -88,7 +92,7 @@ def judge(evidence: Evidence) -> PredictionVerdict:
     return PredictionVerdict(**vars(verdict), horizon=horizon)
 
 
-def _leaks(e: Evidence) -> Check:
+def _check_leaks(e: Evidence) -> Check:
     if e.sees_targets:
         return Check(
             "leaks",
@@ -105,19 +109,15 @@ def _leaks(e: Evidence) -> Check:
     )
 
 
-def _held_out(e: Evidence) -> Check:
+def _check_held_out(e: Evidence) -> Check:
     count = np.count_nonzero(e.questions.sum(1))
     if count < MIN_WINDOWS:
-        return Check(
-            "held-out data",
-            "doubt",
-            f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed.",
-            "Give more recordings, or longer ones.",
-        )
+        finding = f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed."
+        return Check("held-out data", "doubt", finding, "Give more recordings, or longer ones.")
     return Check("held-out data", "pass", f"{count} windows that training never saw are judged.")
 
 
-def _chance(e: Evidence) -> Check:
+def _check_chance(e: Evidence) -> Check:
     finding = (
         f"It picks the true future {e.share(e.hits):.1%} of the time, "
         f"and chance is {e.share(e.chance_hits):.1%}."
@@ -137,26 +137,21 @@ def _chance(e: Evidence) -> Check:
     )
 
 
-def _linear(e: Evidence) -> Check:
-    # Far ahead it may do worse than a guess, and then a guess is the rival.
-    lead = e.lead(
-        np.where(e.linear_hits.sum(0) > e.chance_hits.sum(0), e.linear_hits, e.chance_hits)
-    )
+def _check_linear(e: Evidence) -> Check:
+    # Far ahead it may do worse than a guess, and then a guess is the baseline.
+    beats_chance = e.linear_hits.sum(0) > e.chance_hits.sum(0)
+    lead = e.lead(np.where(beats_chance, e.linear_hits, e.chance_hits))
     finding = (
         f"At an average step ahead, the model is right {lead.value:.2f} times as often as a linear "
         "predictor of the input."
     )
     if lead.low > 1 and lead.value > OVER_LINEAR:
         return Check("linear predictor", "pass", finding)
-    return Check(
-        "linear predictor",
-        "doubt",
-        f"{finding} That isn't clearly better.",
-        "Train for longer or add recordings. ncekit probe shows if the features help even so.",
-    )
+    advice = "Train for longer or add recordings. ncekit probe shows if the features help even so."
+    return Check("linear predictor", "doubt", f"{finding} That isn't clearly better.", advice)
 
 
-def _overfitting(e: Evidence) -> Check:
+def _check_overfitting(e: Evidence) -> Check:
     held_out, chance = e.share(e.hits), e.share(e.chance_hits)
     finding = f"It gets {e.training_accuracy:.1%} on training data, and {held_out:.1%} held out."
     if e.training_accuracy - held_out > max(0.03, 0.3 * (e.training_accuracy - chance)):
@@ -165,7 +160,7 @@ def _overfitting(e: Evidence) -> Check:
     return Check("overfitting", "pass", finding)
 
 
-def _information(e: Evidence) -> Check:
+def _check_information(e: Evidence) -> Check:
     cap, nats = np.log(e.candidates), e.nats[0]
     finding = (
         f"The context holds at least {nats:.2f} nats about the frame "

@@ -1,11 +1,11 @@
-"""Did vectors of words or sentences learn which belong together?"""
+"""The checks on vectors of words or sentences: whether they learned which belong together."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ncekit.evaluation.checks import Check
-from ncekit.evaluation.intervals import Array, preferences, ratio
+from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
 
 MIN_PAIRS, MIN_WINDOWS, LEAD, CLUSTER, SHOWN, NEAREST = 100, 16, 0.53, 32, 12, 6
@@ -19,9 +19,10 @@ class WordMetrics(Probed):
 
 
 def company(ids: Array, queries: Array, keys: Array) -> Check:
-    """Two held-out pairs of neighbours, against the same with their second words swapped.
+    """Check that held-out neighbouring words score higher than the same words paired wrongly.
 
-    A word's frequency counts alike on both sides, so only its company can win. 0 ends a line.
+    Two pairs of neighbours are compared with the same pairs with their second words swapped. A
+    word's frequency counts alike on both sides, so only co-occurrence can win. Token 0 ends a line.
     """
     pairs = np.stack([ids[:-1], ids[1:]])[:, (ids[:-1] > 0) & (ids[1:] > 0)]
     if (half := pairs.shape[1] // 2) < MIN_PAIRS:
@@ -29,7 +30,7 @@ def company(ids: Array, queries: Array, keys: Array) -> Check:
         return Check("neighbours", "doubt", finding, "Give more text, or lower --min-count.")
     (a, b), (c, d) = pairs[:, :half], pairs[:, half : 2 * half]
     wins = (1 + np.sign(((queries[a] - queries[c]) * (keys[b] - keys[d])).sum(1))) / 2
-    share = ratio(wins, np.ones(half), np.arange(half) // CLUSTER, 0.99)
+    share = mean(wins, CLUSTER, 0.99)
     finding = (
         f"It tells true neighbours from swapped ones {share.value:.0%} of the time, "
         "and chance is 50%."
@@ -41,12 +42,15 @@ def company(ids: Array, queries: Array, keys: Array) -> Check:
 
 
 def next_sentence(scores: Array, overlap: Array) -> list[Check]:
-    """Both are (windows, windows), with the true next sentences on the diagonal."""
+    """Check that the true next sentence is preferred, and more often than by shared words.
+
+    Both arguments are (windows, windows), with the true next sentences on the diagonal.
+    """
     if (count := len(scores)) < MIN_WINDOWS:
         finding = f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed."
         return [Check("next sentence", "doubt", finding, "Give more text, or a shorter --window.")]
-    own, rival = preferences(scores), preferences(overlap)
-    share, lead = (ratio(x, np.ones(count), np.arange(count), 0.99) for x in (own, own - rival))
+    ours, baseline = preferences(scores), preferences(overlap)
+    share, lead = mean(ours, level=0.99), mean(ours - baseline, level=0.99)
     finding = (
         f"It prefers the true next sentence to one from elsewhere {share.value:.0%} of the time, "
         "and chance is 50%."
@@ -54,17 +58,19 @@ def next_sentence(scores: Array, overlap: Array) -> list[Check]:
     if not (share.low > 0.5 and share.value > LEAD):
         advice = "Train for longer, and check that each file's sentences follow one another."
         return [Check("next sentence", "doubt", f"{finding} That is no clear lead.", advice)]
-    shared = f"Shared words alone give {rival.mean():.0%}."
-    return [
-        Check("next sentence", "pass", finding),
-        Check("shared words", "pass", shared)
-        if lead.low > 0
-        else Check("shared words", "note", shared, "The model isn't clearly better than that."),
-    ]
+    shared = f"Shared words alone give {baseline.mean():.0%}."
+    compared = Check("shared words", "pass", shared)
+    if not lead.low > 0:
+        advice = "The model isn't clearly better than that."
+        compared = Check("shared words", "note", shared, advice)
+    return [Check("next sentence", "pass", finding), compared]
 
 
 def neighbours(words: list[str], vectors: Array, first: int = 2) -> dict[str, list[str]]:
-    """For words from common to rare. Those before `first` aren't words."""
+    """List the nearest words of a few words, from common to rare.
+
+    The entries before `first` are special tokens, and are left out.
+    """
     words, vectors = words[first:], np.nan_to_num(vectors[first:])
     if len(words) < 2:
         return {}

@@ -17,13 +17,13 @@ LogDensity = Callable[[Tensor], Tensor]
 
 
 def loss(log_density: LogDensity, count: int) -> Tensor:
-    """−J on `count` fresh data points. The network's last dimension of 1 is kept throughout."""
+    """Return −J on `count` fresh data points. The network's last dimension of 1 is kept."""
     data, noise = DATA.sample((count, 1)), NOISE.sample((count, NUM_NOISE, 1))
     return nce(log_density(data) - NOISE.log_prob(data), log_density(noise) - NOISE.log_prob(noise))
 
 
 def train(learn_log_z: bool = False) -> LogDensity:
-    """With Z fixed at 1, or with log Z as one more parameter."""
+    """Train a small network by NCE, with Z fixed at 1 or with log Z as one more parameter."""
     network = nn.Sequential(
         nn.Linear(1, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 1)
     )
@@ -37,7 +37,7 @@ def train(learn_log_z: bool = False) -> LogDensity:
 
 
 def measure(log_density: LogDensity) -> tuple[float, float, float]:
-    """−J on a large sample, the log of the density's integral, and its KL from the truth."""
+    """Return −J on a large sample, the log of the density's integral, and its KL from the truth."""
     logs, truth, step = log_density(GRID[:, None])[:, 0], DATA.log_prob(GRID), GRID[1] - GRID[0]
     log_integral = logs.logsumexp(0) + step.log()
     divergence = (truth.exp() * (truth - logs + log_integral)).sum() * step
@@ -45,6 +45,7 @@ def measure(log_density: LogDensity) -> tuple[float, float, float]:
 
 
 def draw(log_density: LogDensity, path: Path) -> None:
+    """Plot the data, the noise and the learned density, and save the picture."""
     axes = Figure(figsize=(7, 3.6), layout="constrained").subplots()
     axes.hist(DATA.sample((20_000,)), 100, density=True, color="#d3d8df", label="data")
     axes.plot(GRID, NOISE.log_prob(GRID).exp(), "--", color="#d9730d", label="noise")

@@ -1,4 +1,4 @@
-"""Results in, one offline HTML page out. Nothing is computed here."""
+"""Rendering a model's metrics as one offline HTML page. Nothing is computed here."""
 
 from typing import Any
 
@@ -6,14 +6,16 @@ from ncekit.evaluation.metrics import Metrics, duration
 
 
 def render(metrics: Metrics) -> str:
+    """Return the HTML report of a model's metrics."""
     return render_page(metrics.PAGE, metrics=metrics)
 
 
 def render_page(name: str, **content: Any) -> str:
+    """Fill the template `name` in `pages/`, which can call the functions of `charts`."""
     # Imported here, so that commands which write no report don't wait for matplotlib.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from ncekit.report import agent_charts, charts, density_charts, surprise_charts
+    from ncekit.report import charts
 
     pages = Environment(
         loader=PackageLoader("ncekit.report", "pages"),
@@ -22,10 +24,4 @@ def render_page(name: str, **content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    drawing = {
-        "agent_charts": agent_charts,
-        "charts": charts,
-        "density_charts": density_charts,
-        "surprise_charts": surprise_charts,
-    }
-    return pages.get_template(name).render(duration=duration, **drawing, **content)
+    return pages.get_template(name).render(duration=duration, charts=charts, **content)

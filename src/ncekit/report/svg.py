@@ -1,4 +1,4 @@
-"""The look that all charts share, and their way into a page."""
+"""The style that all charts share, and their conversion to inline SVG."""
 
 import io
 import warnings
@@ -28,6 +28,8 @@ STYLE: dict[Any, Any] = {
 
 
 def chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Markup]:
+    """Turn a function that draws on axes into one that returns the drawing as inline SVG."""
+
     @wraps(draw)
     def svg(*args: P.args, **kwargs: P.kwargs) -> Markup:
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
@@ -44,5 +46,5 @@ def chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Markup]:
 
 
 def label(text: str, most: int) -> str:
-    """A user's name for something, short and with no control characters."""
+    """Shorten a user's name for something to `most` characters, and drop control characters."""
     return "".join(filter(str.isprintable, text if len(text) <= most else text[: most - 1] + "…"))

@@ -46,7 +46,7 @@ class CPCSettings(ImageSettings, TextSettings, SeriesSettings, TrainingSettings)
 
 
 def parse_band(band: Any) -> tuple[float, float] | None:
-    """From two numbers, or from text that holds them."""
+    """Read a band as (low, high) in Hz, from two numbers or from text that holds them."""
     if band is None:
         return None
     try:

@@ -10,6 +10,8 @@ from ncekit.errors import InputError
 
 @dataclass(frozen=True)
 class Between:
+    """The range that a number must lie in, both ends included, for use in `Annotated`."""
+
     low: float
     high: float = math.inf
 
@@ -19,6 +21,7 @@ class Between:
 
 
 def names_of(declaration: type) -> set[str]:
+    """Return the names of a dataclass's fields."""
     return {field.name for field in fields(declaration)}
 
 

@@ -11,6 +11,8 @@ HeaderRow = Annotated[int | None, Between(0)]
 
 @dataclass(frozen=True)
 class TableOptions:
+    """How to read a table or a text file, for a call that has no model's settings."""
+
     encoding: str | None = None
     """The input's text encoding. Default: utf-8, or for series the one they were fitted with."""
     date_order: DateOrder | None = None
@@ -29,7 +31,7 @@ class TableOptions:
         return cls(**{field.name: getattr(settings, field.name, None) for field in fields(cls)})
 
     def for_named(self) -> Self:
-        """The options for the logs that a labels table names. Its row and sheet are its own."""
+        """Return the options for the logs that a labels table names: all but its row and sheet."""
         return replace(self, header_row=None, sheet=None)
 
 

@@ -10,6 +10,8 @@ Precision = Literal["auto", "fp32", "bf16"]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RunSettings:
+    """The budget, the seed and the strictness, which every method has."""
+
     steps: Annotated[int | None, Between(1)] = None
     """Optimiser updates. Repeatable with the same seed. Default: follows the amount of data."""
     minutes: Annotated[float | None, Between(0.001)] = None
@@ -24,7 +26,7 @@ class RunSettings:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TrainingSettings(RunSettings):
-    """For a method that PyTorch trains."""
+    """The further settings of a method that PyTorch trains."""
 
     batch_size: Annotated[int | None, Between(2, 4096)] = None
     """Examples in each step. Default: the method's."""

@@ -14,6 +14,8 @@ Threshold = Annotated[float | None, Between(0, 1)]
 
 @dataclass(frozen=True)
 class Unit:
+    """What a row of an output covers: a whole item, one frame, or a window in seconds."""
+
     per: Per = "item"
     window: Annotated[float | None, Between(1e-12)] = None
     hop: Annotated[float | None, Between(1e-12)] = None
@@ -24,7 +26,7 @@ class Unit:
             raise InputError(f"window and hop don't apply per {self.per}. Add --per window.")
 
     def filled(self, window: float, frame_seconds: float) -> "Unit":
-        """With the window and the hop filled in, where they apply."""
+        """Return a copy with the default window and hop filled in, where they apply."""
         if self.per != "window":
             return self
         window = self.window or window
