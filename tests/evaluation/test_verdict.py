@@ -8,8 +8,8 @@ from torch import nn
 
 import ncekit
 from ncekit.evaluation.checks import Check
+from ncekit.evaluation.cpc import CPCEvidence, give_verdict
 from ncekit.evaluation.steadiness import MIN_CHANGE_DB, change
-from ncekit.evaluation.verdict import Evidence, judge
 from ncekit.training.record import Run
 
 TIME = np.arange(3 * RATE) / RATE
@@ -125,8 +125,8 @@ def test_too_little_data_is_inconclusive():
 def test_each_trouble_is_put_in_words(changes, outcome, words):
     sums = (np.full((50, 1), count) for count in (100, 40, 20, 10))
     change = Check("change", "pass", "It changes.")
-    good = Evidence(
+    good = CPCEvidence(
         *sums, np.array([0.04]), np.array([2.0]), 256, 0.42, 30, change, 0.02, False, Run(900)
     )
-    verdict = judge(replace(good, **changes))
+    verdict = give_verdict(replace(good, **changes))
     assert (verdict.outcome, words in str(verdict)) == (outcome, True)

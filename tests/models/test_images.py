@@ -12,7 +12,7 @@ from torch import nn
 
 import ncekit
 from ncekit import InputError
-from ncekit.evaluation.images import halves, pairings
+from ncekit.evaluation.images import check_halves, pairings
 from ncekit.training.gradient import GradientTask
 
 PIXELS = stripes(1000)[0]
@@ -36,7 +36,7 @@ def test_halves_may_belong_together_without_being_alike():
     left, other = rng.normal(size=(2, 500, 16))
     for right, expected in ((np.roll(left, 1, 1), "pass"), (other, "fail")):
         scores = pairings(*np.split(np.stack([left, right]), [300], 1))
-        assert halves(scores, np.zeros_like(scores))[0].status == expected
+        assert check_halves(scores, np.zeros_like(scores))[0].status == expected
 
 
 @pytest.mark.parametrize("tint", [0, 100])

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from ncekit import InputError
 from ncekit.nn import NCELinear, nce_linear
-from ncekit.nn.alias import Alias, alias_table
+from ncekit.nn.alias import AliasSampler, alias_table
 
 TRUTH = torch.tensor([[0.4, 0.3, 0.15, 0.1, 0.05], [0.05, 0.1, 0.1, 0.15, 0.6]])
 
@@ -53,7 +53,7 @@ def test_the_alias_table_holds_each_share_exactly(seed):
 
 def test_rare_classes_among_millions_keep_their_share():
     weights = np.append(3e6, np.ones(3_000_000))
-    drawn = Alias(weights).half()(100_000)
+    drawn = AliasSampler(weights).half()(100_000)
     assert np.allclose(
         [(drawn == 0).double().mean(), (drawn > 2e6).double().mean()], [1 / 2, 1 / 6], atol=0.01
     )

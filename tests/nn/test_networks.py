@@ -13,8 +13,8 @@ from ncekit.modalities.sound import Sound
 from ncekit.nn import lanes, waveform
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import LogMel
-from ncekit.nn.network import Reach, SequenceNetwork, measure_reach
 from ncekit.nn.running import StatefulRun, WindowedRun
+from ncekit.nn.sequences import Reach, SequenceNetwork, measure_reach
 
 
 class Across(nn.Module):

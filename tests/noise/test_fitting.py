@@ -68,5 +68,5 @@ def test_the_warp_unskews_and_has_its_slope_and_inverse():
     warped = warp(rows.requires_grad_())
     assert (warped**3).mean(0).abs().max() < 0.3
     slopes = torch.autograd.grad(warped.sum(), rows)[0]
-    torch.testing.assert_close(warp.log_slope(rows), slopes.log().sum(1))
+    torch.testing.assert_close(warp.log_det(rows), slopes.log().sum(1))
     torch.testing.assert_close(warp.inverse(warped), rows, rtol=1e-9, atol=0)

@@ -17,7 +17,7 @@ BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
 
 
 @dataclass(frozen=True)
-class Trial:
+class HeldOutFit:
     """What a density and its noise give on held-out rows."""
 
     model: Array
@@ -54,7 +54,7 @@ class Scatter:
 
 
 @dataclass(frozen=True)
-class Picture:
+class DensityPlots:
     """What the report draws to compare the data with the model's samples."""
 
     histograms: list[Histogram]
@@ -69,7 +69,7 @@ class DensityMetrics(Metrics):
     """The mean log-density of held-out rows: under a "gaussian", the "noise" and the "model"."""
     gain: Estimate
     log_z: Estimate
-    picture: Picture
+    picture: DensityPlots
 
     def details(self) -> dict[str, Any]:
         return {"scores": self.scores, "gain": asdict(self.gain), "log_z": asdict(self.log_z)}
@@ -80,13 +80,13 @@ class DensityMetrics(Metrics):
         return [("Held out", text)]
 
 
-def scores(trial: Trial, gaussian: Array) -> dict[str, float]:
+def mean_log_densities(fit: HeldOutFit, gaussian: Array) -> dict[str, float]:
     """Return the mean held-out log-density under one Gaussian, the noise and the model."""
-    parts = {"gaussian": gaussian, "noise": trial.noise, "model": trial.model}
+    parts = {"gaussian": gaussian, "noise": fit.noise, "model": fit.model}
     return {name: float(values.mean()) for name, values in parts.items()}
 
 
-def judge(run: Run, tried: Trial, final: Trial, notes: list[str]) -> Verdict:
+def give_verdict(run: Run, tried: HeldOutFit, final: HeldOutFit, notes: list[str]) -> Verdict:
     """Give the verdict on a density.
 
     `tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm.
@@ -100,7 +100,7 @@ def judge(run: Run, tried: Trial, final: Trial, notes: list[str]) -> Verdict:
     return conclude(checks, gain.finding, "Find outliers with ncekit score, or use ncekit sample.")
 
 
-def picture(columns: list[Free], data: Array, model: Array, noise: Array) -> Picture:
+def make_plots(columns: list[Free], data: Array, model: Array, noise: Array) -> DensityPlots:
     """Make a histogram of each column, and scatter plots of the most dependent pairs.
 
     The rows must be in random order.
@@ -118,7 +118,7 @@ def picture(columns: list[Free], data: Array, model: Array, noise: Array) -> Pic
     for a, b in pairs[:PAIRS]:
         points = (x[:size, [a, b]].tolist() for x in (data, model))
         scatters.append(Scatter((columns[a].name, columns[b].name), *points))
-    return Picture(histograms, scatters)
+    return DensityPlots(histograms, scatters)
 
 
 def _edges(values: Array, column: Free) -> Array:
@@ -144,24 +144,24 @@ def _check_gain(gain: Estimate) -> Check:
     return Check("gain", "doubt", finding, advice)
 
 
-def _check_normaliser(trial: Trial) -> Check:
-    error = (trial.log_z.high - trial.log_z.value) / 1.96
-    finding = f"log Z is {trial.log_z.value:+.3f} ± {error:.3f}, from fresh noise."
-    if error > MAX_Z_ERROR or trial.efficiency < MIN_EFFICIENCY:
+def _check_normaliser(fit: HeldOutFit) -> Check:
+    error = (fit.log_z.high - fit.log_z.value) / 1.96
+    finding = f"log Z is {fit.log_z.value:+.3f} ± {error:.3f}, from fresh noise."
+    if error > MAX_Z_ERROR or fit.efficiency < MIN_EFFICIENCY:
         return Check(
             "normaliser",
             "doubt" if error > MAX_Z_ERROR else "note",
             f"{finding} The noise is so easy to tell from the data that only "
-            f"{trial.efficiency:.2%} of it counts, so all scores may be off by one amount.",
+            f"{fit.efficiency:.2%} of it counts, so all scores may be off by one amount.",
             "Use noise nearer the data: --noise mixture or --noise flow.",
         )
     return Check("normaliser", "pass", finding)
 
 
-def _check_overfitting(trial: Trial) -> Check:
-    held_out = trial.model.mean()
-    finding = f"Training rows score {trial.training:.2f}, and held-out rows {held_out:.2f}."
-    if trial.training - held_out > 0.5:
+def _check_overfitting(fit: HeldOutFit) -> Check:
+    held_out = fit.model.mean()
+    finding = f"Training rows score {fit.training:.2f}, and held-out rows {held_out:.2f}."
+    if fit.training - held_out > 0.5:
         advice = "So rows that it trained on get higher percentiles than new rows do."
         return Check("overfitting", "note", finding, advice)
     return Check("overfitting", "pass", finding)

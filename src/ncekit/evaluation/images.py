@@ -39,7 +39,7 @@ class ImageMetrics(Probed):
     neighbours: list[Neighbours]
 
 
-def task(what: str, accuracy: float, candidates: float) -> Check:
+def check_task(what: str, accuracy: float, candidates: float) -> Check:
     """Check the method's training task on held-out images against chance.
 
     A shortcut can solve that task, so passing proves little.
@@ -63,7 +63,7 @@ def pairings(seen: Array, unseen: Array) -> Array:
     return np.asarray(cosines(*unseen) + expected)
 
 
-def halves(trained: Array, untrained: Array) -> list[Check]:
+def check_halves(trained: Array, untrained: Array) -> list[Check]:
     """Check that the model matches images' halves better than chance and the untrained network.
 
     Both arguments are `pairings`, of parts of an image that share no pixel or colour.

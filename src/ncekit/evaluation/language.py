@@ -40,7 +40,7 @@ class LanguageMetrics(Metrics):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class LMEvidence:
     """What a language model gives on held-out text, and the counts that its baselines need."""
 
     tokens: Array
@@ -59,8 +59,8 @@ class Evidence:
     run: Run
 
 
-def judge(
-    e: Evidence, about: dict[str, str], hardware: str, skipped: list[str], samples: list[str]
+def make_metrics(
+    e: LMEvidence, about: dict[str, str], hardware: str, skipped: list[str], samples: list[str]
 ) -> LanguageMetrics:
     """Compare a language model with unigram and bigram counts, and return its metrics."""
     shares = (e.counts + 0.5) / (e.counts + 0.5).sum()
@@ -98,7 +98,7 @@ def kneser_ney(known: Array, asked: Array, words: int) -> Array:
     return np.asarray(np.log(np.where(totals, smoothed, lower)))
 
 
-def _check_unigram(e: Evidence, logs: dict[str, Array]) -> Check:
+def _check_unigram(e: LMEvidence, logs: dict[str, Array]) -> Check:
     finding = (
         f"The perplexity is {_perplexity(logs['model'].mean()):,.1f}, and the words' frequencies "
         f"alone give {_perplexity(logs['unigram'].mean()):,.1f}."
@@ -126,7 +126,7 @@ def _check_bigram(logs: dict[str, Array]) -> Check:
     return Check("bigrams", "note", finding, "The model isn't clearly better: train for longer.")
 
 
-def _check_overfitting(e: Evidence) -> Check:
+def _check_overfitting(e: LMEvidence) -> Check:
     finding = f"On training text the perplexity is {_perplexity(e.training):,.1f}."
     if e.training - e.logs.mean() > np.log(2.5):
         advice = "It is memorising: more text would help more than more time."
@@ -134,7 +134,7 @@ def _check_overfitting(e: Evidence) -> Check:
     return Check("overfitting", "pass", finding)
 
 
-def _check_log_z(e: Evidence, log_z: LogZ) -> Check:
+def _check_log_z(e: LMEvidence, log_z: LogZ) -> Check:
     finding = f"log Z is {log_z.mean:.2f} on average, with a deviation of {log_z.deviation:.2f}."
     if e.shift is None:
         return Check("normaliser", "pass", f"{finding} Only binary NCE pulls it to 0.")

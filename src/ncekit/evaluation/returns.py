@@ -19,7 +19,7 @@ POINTS, RECENT_EPISODES, RECENT_ROLLOUTS, LEAD = 50, 32, 8, 1.5
 
 
 @dataclass(frozen=True)
-class Trials:
+class Returns:
     """Mean returns of episodes that training never saw, with 95% intervals."""
 
     untrained: Estimate
@@ -28,7 +28,7 @@ class Trials:
     episodes: list[int]
 
     @classmethod
-    def of(cls, *returns: Array) -> "Trials":
+    def of(cls, *returns: Array) -> "Returns":
         untrained, drawn, likeliest = map(mean, returns)
         return cls(untrained, drawn, likeliest, list(map(len, returns)))
 
@@ -40,7 +40,7 @@ class Trials:
 
 
 @dataclass(frozen=True)
-class Curve:
+class TrainingCurve:
     """Means over equal stretches of training. A return is None where no episode ended."""
 
     environment_steps: list[int]
@@ -49,7 +49,7 @@ class Curve:
     chance: float | None
 
     @classmethod
-    def of(cls, record: Array) -> "Curve":
+    def of(cls, record: Array) -> "TrainingCurve":
         parts = [part for part in np.array_split(record, POINTS) if len(part)]
         return cls(
             [int(part[-1, 0]) for part in parts],
@@ -63,8 +63,8 @@ class Curve:
 class AgentMetrics(Metrics):
     PAGE = "agent.html"
 
-    trials: Trials
-    curve: Curve
+    trials: Returns
+    curve: TrainingCurve
 
     def findings(self) -> list[tuple[str, str]]:
         return [("Return", f"{_format(self.trials.likeliest)}, taking the likeliest action")]
@@ -79,7 +79,7 @@ def recent_return(record: Array) -> float | None:
     return _mean_return(record[-enough:])
 
 
-def verdict(run: Run, trials: Trials, record: Array, goal: float | None) -> Verdict:
+def give_verdict(run: Run, trials: Returns, record: Array, goal: float | None) -> Verdict:
     """Give the verdict on an agent. `goal` is the return at which the task counts as solved."""
     found = [
         checks.training(run, "The last weights are kept."),
@@ -96,7 +96,7 @@ def verdict(run: Run, trials: Trials, record: Array, goal: float | None) -> Verd
     )
 
 
-def _check_gain(trials: Trials) -> Check:
+def _check_gain(trials: Returns) -> Check:
     """Check that training raised the return.
 
     Both agents draw their actions: a fixed action can beat random ones without any learning.
@@ -111,14 +111,14 @@ def _check_gain(trials: Trials) -> Check:
     return Check("return", "fail", f"{finding} That is no gain.", advice)
 
 
-def _check_likeliest(trials: Trials) -> Check | None:
+def _check_likeliest(trials: Returns) -> Check | None:
     if trials.likeliest.high >= trials.drawn.low:
         return None
     finding = "It earns less when it always takes the likeliest action."
     return Check("likeliest action", "note", finding, "Pass rng to act, to draw actions.")
 
 
-def _check_goal(trials: Trials, goal: float | None) -> Check | None:
+def _check_goal(trials: Returns, goal: float | None) -> Check | None:
     if goal is None:
         return None
     if max(trials.drawn.value, trials.likeliest.value) >= goal:

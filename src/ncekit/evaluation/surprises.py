@@ -46,7 +46,7 @@ def remark(listed: list[Surprising]) -> str:
 
 
 @dataclass(frozen=True)
-class Picture:
+class SurprisePlot:
     """What the report draws: a signal's envelope and its surprise, in bins of time."""
 
     title: str

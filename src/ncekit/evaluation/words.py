@@ -18,7 +18,7 @@ class WordMetrics(Probed):
     neighbours: dict[str, list[str]]
 
 
-def company(ids: Array, queries: Array, keys: Array) -> Check:
+def check_neighbours(ids: Array, queries: Array, keys: Array) -> Check:
     """Check that held-out neighbouring words score higher than the same words paired wrongly.
 
     Two pairs of neighbours are compared with the same pairs with their second words swapped. A
@@ -41,7 +41,7 @@ def company(ids: Array, queries: Array, keys: Array) -> Check:
     return Check("neighbours", "fail", f"{finding} That is no clear lead.", advice)
 
 
-def next_sentence(scores: Array, overlap: Array) -> list[Check]:
+def check_next_sentence(scores: Array, overlap: Array) -> list[Check]:
     """Check that the true next sentence is preferred, and more often than by shared words.
 
     Both arguments are (windows, windows), with the true next sentences on the diagonal.

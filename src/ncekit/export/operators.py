@@ -12,7 +12,7 @@ from ncekit.data.readouts import Readout, Sliding, SoFar
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import Changes, LogMel, Waveform
-from ncekit.nn.network import SequenceNetwork
+from ncekit.nn.sequences import SequenceNetwork
 from ncekit.nn.waveform import WaveformEncoder
 
 FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ncekit.losses import info_nce, nce
-from ncekit.noise.mixing import fit_bag
-from ncekit.noise.mixture import Mixture
+from ncekit.noise.mixture import Mixture, fit_bag
 from ncekit.training.gradient import GradientTask
 from ncekit.training.loop import Budget, train_part
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 BASE = 1 << 21
 
 
-class Alias(nn.Module):
+class AliasSampler(nn.Module):
     """Draws classes from a fixed distribution. Call it with the shape of the sample.
 
     Its tables are whole numbers, so that no change of precision costs a rare class its share.

@@ -16,7 +16,7 @@ from ncekit.losses.arguments import as_indices, promote
 from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.engine.products import exp_, product
 from ncekit.losses.reduction import Reduction, check_reduction
-from ncekit.nn.alias import Alias
+from ncekit.nn.alias import AliasSampler
 from ncekit.settings.rules import Between, check
 from ncekit.settings.text import Objective
 
@@ -86,7 +86,7 @@ class NCELinear(nn.Module):
         prior = None if counts is None else _probabilities("counts", counts, num_classes)
         q = _make_noise(noise, prior, num_classes)
         prior, q = q if prior is None else prior, q**power
-        self.draw = Alias(q)
+        self.draw = AliasSampler(q)
         self.register_buffer("log_q", torch.tensor(np.log(q / q.sum())).float(), persistent=False)
         if weight is None:
             bound = 0.5 / math.sqrt(in_features)

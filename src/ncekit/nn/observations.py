@@ -28,12 +28,12 @@ class Scaling(nn.Module):
         return (x - self.mean).mul_(self.scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
-def numbers(size: int, width: int) -> nn.Module:
+def continuous_encoder(size: int, width: int) -> nn.Module:
     """Make the encoder of `size` continuous values."""
     return nn.Sequential(Scaling(size), nn.Linear(size, width))
 
 
-class Choices(nn.Module):
+class DiscreteEncoder(nn.Module):
     """Encodes discrete values, as the sum of a learned vector for each."""
 
     offsets: Tensor
@@ -49,7 +49,7 @@ class Choices(nn.Module):
         return vectors
 
 
-class Image(nn.Module):
+class PixelEncoder(nn.Module):
     """Encodes a flattened (height, width, channels) image, by strided convolutions."""
 
     def __init__(self, shape: Sequence[int], width: int) -> None:

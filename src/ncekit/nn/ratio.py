@@ -28,9 +28,9 @@ class Ratio(nn.Module):
         self.weights = nn.ParameterList(torch.randn(MEMBERS, a, b) / a**0.5 for a, b in sizes)
         self.biases = nn.ParameterList(torch.zeros(MEMBERS, 1, b) for _, b in sizes)
         nn.init.normal_(self.biases[0], std=0.7)
-        self.silence()
+        self.reset()
 
-    def silence(self) -> None:
+    def reset(self) -> None:
         """Make the ratio 1 everywhere, so that the model is its noise."""
         nn.init.zeros_(self.weights[-1])
         nn.init.zeros_(self.biases[-1])

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ncekit.nn.network import Reach, SequenceNetwork
+from ncekit.nn.sequences import Reach, SequenceNetwork
 
 # Frames that the encoder takes at once: few enough for its layers to stay in the cache.
 PIECE = 512
 
 
-def run_together(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def run_padded(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Return the padded contexts and latents of a batch of whole clips.
 
     A causal network's frames ignore the padding.

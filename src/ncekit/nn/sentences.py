@@ -27,7 +27,7 @@ class SentenceEncoder(nn.Module):
     @classmethod
     def new(cls, rows: int, width: int, seed: int) -> "SentenceEncoder":
         """Make an untrained encoder, which the same seed always reproduces."""
-        return cls(INITIAL_SCALE * scrambled(np.arange(rows), width, seed))
+        return cls(INITIAL_SCALE * hashed_vectors(np.arange(rows), width, seed))
 
     def words(self, pieces: Tensor) -> Tensor:
         """Return word vectors. `pieces` has each word's row, then its subwords' rows, then −1."""
@@ -86,7 +86,7 @@ class SentenceObjective(nn.Module):
         queries = self.loss._predict(self.context(latents)[0][rows, last - 1])[:, 0]
         return queries @ latents[rows, last].T
 
-    def likeness(self, ids: Tensor, lengths: Tensor) -> Tensor:
+    def overlap(self, ids: Tensor, lengths: Tensor) -> Tensor:
         """Score the same pairs as `forecast` by their shared words. Rare words count most."""
         words, which = self._words(ids)
         words = words * (len(ids) / which.bincount()).log()[:, None]
@@ -124,7 +124,7 @@ def normalised(totals: Tensor) -> Tensor:
     return F.layer_norm(totals, totals.shape[2:]).flatten(1)
 
 
-def scrambled(rows: NDArray[np.int64], width: int, seed: int) -> Tensor:
+def hashed_vectors(rows: NDArray[np.int64], width: int, seed: int) -> Tensor:
     """Return pseudo-random vectors from −1 to 1 for `rows`, by SplitMix64.
 
     They never change, so they needn't be stored.

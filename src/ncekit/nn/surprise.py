@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ncekit.nn.contexts import running_mean
-from ncekit.nn.network import SequenceObjective
+from ncekit.nn.sequences import SequenceObjective
 
 BANK, PIECE = 1024, 2048
 # Distances are to many neighbours, so that a fault in the training data still shows.
@@ -21,7 +21,7 @@ MAX_IN_MEAN = 4.0
 
 
 @dataclass
-class Past:
+class RunState:
     """The state that scoring carries from one block of an unbroken run to the next."""
 
     contexts: Tensor | None = None
@@ -74,21 +74,21 @@ class Surprise(nn.Module):
         banks = (self.inputs, self.contexts, self.latents)
         for bank, part in zip(banks, self._split(_sample(seen)), strict=True):
             bank.copy_(part)
-        trends = [self._running_mean("trend", self._split(run)[0], Past()) for run in seen]
+        trends = [self._running_mean("trend", self._split(run)[0], RunState()) for run in seen]
         settled = [run[self.window :] for run in trends]
         self.trends.copy_(_sample(settled if any(map(len, settled)) else trends))
 
         # The held-out data alone may be too short, or too odd, to weigh the indicators.
-        runs = [self._indicators(objective, run, Past()) for run in (*seen, *unseen)]
+        runs = [self._indicators(objective, run, RunState()) for run in (*seen, *unseen)]
         self._standardise(slice(4), runs)
-        runs = [self._time_scales(run, Past(frames=len(run))) for run in runs]
+        runs = [self._time_scales(run, RunState(frames=len(run))) for run in runs]
         self._standardise(slice(4, 7), runs)
         anomalies = torch.cat([self._anomaly(run) for run in runs[len(seen) :]])
         shares = 1 - torch.logspace(0, math.log10(TAIL), LEVELS, device=anomalies.device)
         self.levels.copy_(anomalies.quantile(shares) + 1e-5 * torch.arange(LEVELS).to(shares))
 
     @torch.no_grad()
-    def forward(self, objective: SequenceObjective, rows: Tensor, past: Past) -> Tensor:
+    def forward(self, objective: SequenceObjective, rows: Tensor, past: RunState) -> Tensor:
         """Return the surprise of the next rows of a run, (frames,), in nats."""
         indicators = torch.cat([self._indicators(objective, x, past) for x in rows.split(PIECE)])
         anomaly, levels = self._anomaly(self._time_scales(indicators, past)), self.levels
@@ -98,7 +98,7 @@ class Surprise(nn.Module):
         beyond = (anomaly - levels[-1]).relu() * rate
         return (within.clamp(0, LEVELS - 1) + beyond) * -math.log(TAIL) / (LEVELS - 1)
 
-    def _indicators(self, objective: SequenceObjective, rows: Tensor, past: Past) -> Tensor:
+    def _indicators(self, objective: SequenceObjective, rows: Tensor, past: RunState) -> Tensor:
         """Return the indicators, (frames, 4), with NaN where one has too little past to go on."""
         inputs, contexts, latents = self._split(rows)
         earlier = contexts[:1].expand(self.step, -1) if past.contexts is None else past.contexts
@@ -120,7 +120,7 @@ class Surprise(nn.Module):
         past.contexts, past.frames = known[-self.step :], past.frames + len(rows)
         return indicators
 
-    def _time_scales(self, indicators: Tensor, past: Past) -> Tensor:
+    def _time_scales(self, indicators: Tensor, past: RunState) -> Tensor:
         """Return (frames, 3): the top fast indicator, their running mean, and the slow one."""
         indicators = (indicators - self.centres[:4]) / self.spreads[:4]
         first = past.frames - len(indicators)
@@ -136,7 +136,7 @@ class Surprise(nn.Module):
         excesses = ((scales - self.centres[4:]) / self.spreads[4:]).nan_to_num(0.0)
         return nn.functional.softplus(excesses, 3).square().sum(1).sqrt()
 
-    def _running_mean(self, name: str, rows: Tensor, past: Past) -> Tensor:
+    def _running_mean(self, name: str, rows: Tensor, past: RunState) -> Tensor:
         totals = past.totals.get(name, rows.new_zeros(1, rows.shape[1] + 1))
         rows = rows.clamp(-MAX_IN_MEAN, MAX_IN_MEAN)[None]
         means, past.totals[name] = running_mean(rows, totals, math.exp(-1 / self.window))

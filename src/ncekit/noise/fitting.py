@@ -12,7 +12,7 @@ from ncekit.errors import InputError
 from ncekit.noise.base import Noise
 from ncekit.noise.categorical import Categorical, Independent, is_discrete
 from ncekit.noise.flow import fit_flow
-from ncekit.noise.mixing import fit_gaussian, fit_mixture
+from ncekit.noise.mixture import fit_gaussian, fit_mixture
 from ncekit.noise.support import BoundedNoise, Box, BoxTransform
 from ncekit.settings.rules import check
 from ncekit.training.hardware import seeded

@@ -29,7 +29,7 @@ class Warp(nn.Module):
         bends = self.weights[1:] * self._offsets(rows).asinh()
         return self.weights[0] * rows + bends.sum(1) + self.shift
 
-    def log_slope(self, rows: Tensor) -> Tensor:
+    def log_det(self, rows: Tensor) -> Tensor:
         """Return the log of the Jacobian's determinant, (n,)."""
         bends = self.weights[1:] / self.scales * (1 + self._offsets(rows).square()).rsqrt()
         return (self.weights[0] + bends.sum(1)).log().sum(1)
@@ -81,7 +81,7 @@ def _fit_bends(warp: Warp, sample: Tensor, spread: Tensor) -> None:
         warped = warp(sample)
         correlations = warped.T.corrcoef().reshape(len(spread), -1) + 1e-3 * torch.eye(len(spread))
         value = correlations.logdet() / 2 + warped.std(0).log().sum()
-        value = value - warp.log_slope(sample).mean() + free.square().sum() / (20 * len(sample))
+        value = value - warp.log_det(sample).mean() + free.square().sum() / (20 * len(sample))
         value.backward()
         return value  # type: ignore[no-any-return]
 

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from ncekit.evaluation.cpc import Horizon
 from ncekit.evaluation.density import Histogram, Scatter
 from ncekit.evaluation.language import LogZ
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import unit_for
-from ncekit.evaluation.returns import Curve, Trials
+from ncekit.evaluation.returns import Returns, TrainingCurve
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Detection, ProbeScores
-from ncekit.evaluation.surprises import STANDS_OUT, Picture
-from ncekit.evaluation.verdict import Horizon
+from ncekit.evaluation.surprises import STANDS_OUT, SurprisePlot
 from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label
 from ncekit.training.record import Run
 
@@ -153,7 +153,7 @@ def log_z(axes: Axes, found: LogZ) -> None:
 
 
 @chart
-def returns(axes: Axes, curve: Curve, trials: Trials) -> None:
+def returns(axes: Axes, curve: TrainingCurve, trials: Returns) -> None:
     """Plot an agent's mean return during training, beside the untrained agent's."""
     _plot_training(axes, curve, curve.returns, "in training")
     axes.axhline(trials.untrained.value, color=GREY, linestyle="--", label="untrained")
@@ -162,7 +162,7 @@ def returns(axes: Axes, curve: Curve, trials: Trials) -> None:
 
 
 @chart
-def agent_accuracy(axes: Axes, curve: Curve) -> None:
+def agent_accuracy(axes: Axes, curve: TrainingCurve) -> None:
     """Plot how often an agent's CPC loss picked the true future during training."""
     _plot_training(axes, curve, curve.accuracy, "this agent")
     axes.axhline(curve.chance or 0, color=GREY, linestyle="--", label="chance")
@@ -199,7 +199,7 @@ def column_pair(axes: Axes, points: Scatter) -> None:
 
 
 @chart
-def surprise(axes: Axes, picture: Picture, width: float) -> None:
+def surprise(axes: Axes, picture: SurprisePlot, width: float) -> None:
     """Plot a signal with its surprise beneath it, and shade the surprising stretches."""
     figure, count, times = axes.get_figure(root=True), len(picture.channels), picture.times
     assert figure is not None
@@ -228,7 +228,7 @@ def surprise(axes: Axes, picture: Picture, width: float) -> None:
     figure.align_ylabels()
 
 
-def _plot_training(axes: Axes, curve: Curve, values: list[float | None], name: str) -> None:
+def _plot_training(axes: Axes, curve: TrainingCurve, values: list[float | None], name: str) -> None:
     steps, heights = np.array(curve.environment_steps), np.array(values, float)
     known = np.isfinite(heights)
     axes.plot(steps[known], heights[known], ".-", color=BLUE, label=name)

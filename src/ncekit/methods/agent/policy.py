@@ -94,7 +94,7 @@ class Policy(RecurrentActorCriticPolicy):
 
 def _part_encoder(part: Part, width: int) -> nn.Module:
     if part.kind == "image":
-        return observations.Image(part.seen, width)
+        return observations.PixelEncoder(part.seen, width)
     if part.kind == "choices":
-        return observations.Choices(part.counts, width)
-    return observations.numbers(part.seen[0], width)
+        return observations.DiscreteEncoder(part.counts, width)
+    return observations.continuous_encoder(part.seen[0], width)

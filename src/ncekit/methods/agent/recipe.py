@@ -65,9 +65,9 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     def assess(self) -> TrainedAgent:
         steps, record = max(FIRST_PLAY, LAST_PLAY * self.task.ppo.num_timesteps), self.task.record()
         drawn, likeliest = self.play(steps, sample=True), self.play(steps, sample=False)
-        trials = returns.Trials.of(self.untrained_returns, drawn, likeliest)
-        common = self.common_metrics(returns.verdict(self.run, trials, record, self.goal))
-        metrics = returns.AgentMetrics(*common, trials, returns.Curve.of(record))
+        trials = returns.Returns.of(self.untrained_returns, drawn, likeliest)
+        common = self.common_metrics(returns.give_verdict(self.run, trials, record, self.goal))
+        metrics = returns.AgentMetrics(*common, trials, returns.TrainingCurve.of(record))
         return TrainedAgent(metrics, self.spec, self.task.policy)
 
     def describe(self) -> dict[str, str]:

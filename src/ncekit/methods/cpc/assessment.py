@@ -11,6 +11,7 @@ from ncekit.data import windows
 from ncekit.data.cache import Cache, Stretches
 from ncekit.data.recordings import Floats, Recording
 from ncekit.evaluation.checks import Check
+from ncekit.evaluation.cpc import CPCEvidence, PredictionVerdict, give_verdict
 from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.prediction import (
     Forecast,
@@ -20,11 +21,10 @@ from ncekit.evaluation.prediction import (
     linear_hits,
 )
 from ncekit.evaluation.stretching import STRETCHED
-from ncekit.evaluation.verdict import Evidence, PredictionVerdict, judge
 from ncekit.methods.cpc.plan import Plan
 from ncekit.modalities.sequences import SequenceModality, Stretch
 from ncekit.nn.contexts import Recurrent
-from ncekit.nn.network import Reach, SequenceObjective
+from ncekit.nn.sequences import Reach, SequenceObjective
 from ncekit.nn.surprise import Surprise
 from ncekit.training.hardware import seeded
 from ncekit.training.record import Run
@@ -78,7 +78,7 @@ def assess(
     nats, candidates = information(targets, forecast, rng)
 
     frame = domain.frame_seconds
-    evidence = Evidence(
+    evidence = CPCEvidence(
         questions=targets.targets(unseen.mask)[1].sum(1),
         hits=targets.hits(forecast.scores(), unseen.mask).sum(1),
         linear_hits=linear.sum(1),
@@ -94,7 +94,8 @@ def assess(
         run=run,
     )
     sides = np.repeat(["training", "unseen"], [len(seen.mask), len(unseen.mask)])
-    return judge(evidence), make_map(np.concatenate([seen_means, _mean_contexts(forecast)]), sides)
+    means = np.concatenate([seen_means, _mean_contexts(forecast)])
+    return give_verdict(evidence), make_map(means, sides)
 
 
 def _check_change(domain: SequenceModality, data: SplitData, rng: Generator) -> Check:

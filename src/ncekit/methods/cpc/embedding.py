@@ -13,8 +13,8 @@ import torch
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.methods.cpc.plan import Plan
-from ncekit.nn.network import Reach, SequenceNetwork
-from ncekit.nn.running import StatefulRun, WindowedRun, run_together
+from ncekit.nn.running import StatefulRun, WindowedRun, run_padded
+from ncekit.nn.sequences import Reach, SequenceNetwork
 from ncekit.settings.cpc import Features
 
 # A job's size in frames times the model's width: about five minutes of sound by default.
@@ -70,7 +70,7 @@ class Embedder:
     def _together(self, clips: Sequence[Block]) -> list[Block]:
         done = {}
         for batch in _like_lengths(clips):
-            outputs = run_together(self.network, list(map(self._tensor, batch)))
+            outputs = run_padded(self.network, list(map(self._tensor, batch)))
             for clip, *own in zip(batch, *outputs, strict=True):
                 done[id(clip)] = clip.holding(self._chosen(clip.values, *own))
         return [done[id(clip)] for clip in clips]

@@ -28,7 +28,7 @@ from ncekit.folder.network import StoredNetwork
 from ncekit.methods.cpc.embedding import Embedder
 from ncekit.methods.cpc.plan import Modules, Plan, build, check_size
 from ncekit.nn.contexts import Recurrent
-from ncekit.nn.network import Reach, SequenceNetwork, SequenceObjective
+from ncekit.nn.sequences import Reach, SequenceNetwork, SequenceObjective
 from ncekit.nn.surprise import Surprise
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check

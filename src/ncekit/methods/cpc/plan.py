@@ -16,7 +16,7 @@ from ncekit.evaluation.metrics import duration
 from ncekit.modalities import Known
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
-from ncekit.nn.network import SequenceNetwork, SequenceObjective
+from ncekit.nn.sequences import SequenceNetwork, SequenceObjective
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
 from ncekit.settings.units import Unit
 

@@ -23,7 +23,7 @@ from ncekit.methods.cpc.encoder import CPCEncoder
 from ncekit.methods.cpc.plan import Modules, build, make_plan
 from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.modalities.sequences import SequenceModality
-from ncekit.nn.network import measure_reach
+from ncekit.nn.sequences import measure_reach
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.checkpoint import CONTENT
 from ncekit.training.gradient import Batch, GradientTask

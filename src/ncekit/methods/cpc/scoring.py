@@ -15,13 +15,13 @@ from ncekit.data.outputs import check_output
 from ncekit.data.pooling import rows_of
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.errors import InputError
-from ncekit.evaluation.surprises import Picture, Surprising, envelope, remark, stretches
+from ncekit.evaluation.surprises import SurprisePlot, Surprising, envelope, remark, stretches
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
 from ncekit.features.spool import Place, as_dates
 from ncekit.files import check_apart, check_file, replacing
 from ncekit.methods.cpc.encoder import CPCEncoder
-from ncekit.nn.surprise import Past
+from ncekit.nn.surprise import RunState
 from ncekit.report import render_page
 from ncekit.settings.units import Unit
 
@@ -46,9 +46,9 @@ _Top = tuple[float, int, int, _Track]
 
 
 def surprise(fitted: CPCEncoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
-    device, past = fitted.objective.network.mean.device, Past()
+    device, past = fitted.objective.network.mean.device, RunState()
     for block in fitted.embedder("all").blocks(recordings, skips):
-        past = Past() if block.fresh else past
+        past = RunState() if block.fresh else past
         values = fitted.surprise(fitted.objective, torch.from_numpy(block.values).to(device), past)
         yield block.holding(values.cpu().numpy())
 
@@ -123,7 +123,7 @@ def _picture(
     first: int,
     stop: int,
     title: str,
-) -> Picture:
+) -> SurprisePlot:
     domain, recording = fitted.plan.domain, recordings[track.number]
     frame, rate = domain.frame_seconds, domain.rate
     start, end = first * frame, stop * frame
@@ -156,7 +156,7 @@ def _picture(
     ]
     shown = _telling(low, high, scores)
     times = clock(start + (np.arange(bins) + 0.5) * (end - start) / bins)
-    return Picture(
+    return SurprisePlot(
         title, times, [names[n] for n in shown], low[:, shown], high[:, shown], scores, marked
     )
 

@@ -42,7 +42,7 @@ class Energy(nn.Module):
 
     def noise_alone(self, rows: Tensor) -> Tensor:
         """Return each row's log-density under the noise, in the data's units."""
-        return self.noise.log_prob(self.warp(rows)) + self.warp.log_slope(rows)
+        return self.noise.log_prob(self.warp(rows)) + self.warp.log_det(rows)
 
     def log_ratio(self, warped: Tensor) -> Tensor:
         """Return log(p / p_noise) + log Z for warped rows."""

@@ -20,8 +20,7 @@ from ncekit.methods.recipe import Recipe
 from ncekit.nn.ratio import Ratio, RatioObjective
 from ncekit.noise.base import Noise
 from ncekit.noise.flow import fit_flow
-from ncekit.noise.mixing import fit_bag, fit_gaussian
-from ncekit.noise.mixture import Mixture
+from ncekit.noise.mixture import Mixture, fit_bag, fit_gaussian
 from ncekit.noise.warp import fit_warp
 from ncekit.progress import progress
 from ncekit.settings.density import DensitySettings
@@ -89,7 +88,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
         with progress("Normalising") as update:
             trained = self._evaluate()
             if not (helps := trained.gain().value > 0):
-                energy.ratio.silence()
+                energy.ratio.reset()
             final = trained if helps else self._evaluate()
             samples = columns.whole(energy.sample(SHOWN_SAMPLES, update)[0].numpy())
             noise = columns.whole(energy.warp.inverse(energy.noise.draw(SHOWN_SAMPLES)).numpy())
@@ -98,11 +97,11 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
         baseline = gaussian((self.held_out - mean) / scale) - scale.log().sum()
         shown = map(columns.free_part, (self.rows[self.places.argsort()[:100_000]], samples, noise))
         metrics = density.DensityMetrics(
-            *self.common_metrics(density.judge(self.run, trained, final, self.notes)),
-            scores=density.scores(final, baseline.numpy()),
+            *self.common_metrics(density.give_verdict(self.run, trained, final, self.notes)),
+            scores=density.mean_log_densities(final, baseline.numpy()),
             gain=trained.gain(),
             log_z=final.log_z,
-            picture=density.picture(columns.free, *shown),
+            picture=density.make_plots(columns.free, *shown),
         )
         components = len(energy.noise.means) if isinstance(energy.noise, Mixture) else None
         width, where = int(self.settings.width), (self.settings.header_row, self.settings.sheet)
@@ -125,13 +124,13 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
         """Spread each rounded value uniformly over the interval that rounds to it."""
         return rows + self.resolution * (torch.rand_like(rows) - 0.5)
 
-    def _evaluate(self) -> density.Trial:
+    def _evaluate(self) -> density.HeldOutFit:
         """Normalise the model, and score the held-out rows under it and under its noise."""
         energy, stride = self.energy, 1 + len(self.training) // VALIDATION_ROWS
         log_z, efficiency = energy.normalise()
         # The noise gets the bounds too, so that knowing them isn't counted as NCE's work.
         inside = energy.penalties(energy.noise.draw(8 * VALIDATION_ROWS)).exp().mean().log()
-        return density.Trial(
+        return density.HeldOutFit(
             model=energy(self.held_out).numpy(),
             noise=(energy.noise_alone(self.held_out) - inside).numpy(),
             clusters=self.places[self.is_held_out],

@@ -27,7 +27,7 @@ def check_task(objective: ImageObjective, unseen: list[Tensor]) -> checks.Check:
     stats = Stats()
     for batch in unseen:
         objective(batch.to(objective.network.mean.device), stats)
-    return images.task(objective.PICKS, stats.accuracy, stats.candidates)
+    return images.check_task(objective.PICKS, stats.accuracy, stats.candidates)
 
 
 def verdict(
@@ -45,7 +45,7 @@ def verdict(
         [
             checks.training(run),
             checks.collapse(spread, "images aren't blank or alike"),
-            *images.halves(pairings(network), pairings(untrained)),
+            *images.check_halves(pairings(network), pairings(untrained)),
             task,
         ],
         "On held-out images the model knows which parts belong together, better than before "

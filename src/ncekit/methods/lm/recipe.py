@@ -129,9 +129,9 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
             network.head.bias.data -= shift
         logs, log_z, ends = _score_tokens(network, self.held_out)
         training = float(seen_logs.mean()), self.counts, self.counted
-        evidence = language.Evidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
+        evidence = language.LMEvidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
         common = self.describe(), self.describe_hardware(), self.skips.paths
-        metrics = language.judge(evidence, *common, sample(network, vocabulary, 5, 0))
+        metrics = language.make_metrics(evidence, *common, sample(network, vocabulary, 5, 0))
         return TrainedLanguageModel(vocabulary, network, metrics)
 
     def describe(self) -> dict[str, str]:

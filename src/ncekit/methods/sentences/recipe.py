@@ -89,14 +89,15 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
     def assess(self) -> SentenceVectors:
         objective, encoder, vocabulary = self.objective.cpu().eval(), self.encoder, self.vocabulary
         ids, lengths, *_ = self.documents.batch(self.judged, self.window, self.rng)
-        scores, overlap = objective.forecast(ids, lengths), self.untrained.likeness(ids, lengths)
+        scores, overlap = objective.forecast(ids, lengths), self.untrained.overlap(ids, lengths)
         tokens = np.append(0, self.documents.tokens(self.judged))
         distinct, unseen = np.unique(tokens, return_inverse=True)
         vectors = encoder.words(self.pieces[distinct])
-        company = words.company(unseen, objective.neighbour(vectors).numpy(), vectors.numpy())
-        ahead = words.next_sentence(scores.numpy(), overlap.numpy())
+        queries, keys = objective.neighbour(vectors).numpy(), vectors.numpy()
+        nearby = words.check_neighbours(unseen, queries, keys)
+        ahead = words.check_next_sentence(scores.numpy(), overlap.numpy())
         verdict = checks.conclude(
-            [checks.training(self.run), company, *ahead],
+            [checks.training(self.run), nearby, *ahead],
             "On held-out text the model picks the next sentence, and a word's neighbours, better "
             "than chance.",
             "That is about prediction only. To see if the features help with your labels, "

@@ -22,7 +22,7 @@ from ncekit.errors import InputError
 from ncekit.evaluation.words import WordMetrics
 from ncekit.files import check_file, replacing
 from ncekit.methods.corpus import stored_vocabulary
-from ncekit.nn.sentences import scrambled
+from ncekit.nn.sentences import hashed_vectors
 from ncekit.settings.rules import Between, check
 from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.training.task import Tensors
@@ -119,4 +119,4 @@ class WordVectors(TextEncoder):
 
 
 def first_vectors(ids: Ints, width: int, seed: int) -> Tensor:
-    return scrambled(np.asarray(ids), width, seed) / width
+    return hashed_vectors(np.asarray(ids), width, seed) / width

@@ -53,7 +53,7 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
         unseen = task.subsample(task.read(task.held_out), np.random.default_rng(0))
         inputs, outputs = (task.tensors[name].numpy() for name in ("inputs", "outputs"))
         verdict = checks.conclude(
-            [checks.training(self.run), words.company(unseen, inputs, outputs)],
+            [checks.training(self.run), words.check_neighbours(unseen, inputs, outputs)],
             "On held-out text the vectors tell a word's true neighbours from others.",
             "Look at the nearest words in the report. To test them on your labels, "
             "run ncekit probe.",

@@ -25,7 +25,7 @@ class ImageNetwork(nn.Module):
 
     def __init__(self, size: int, width: int | None, encoder: nn.Module | None) -> None:
         super().__init__()
-        self.size, self.own = size, encoder is not None
+        self.size, self.is_custom = size, encoder is not None
         self.encoder = self._encoder(width or 0) if encoder is None else encoder
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.register_buffer("scale", torch.ones(()))
@@ -33,7 +33,7 @@ class ImageNetwork(nn.Module):
     @property
     def side(self) -> int:
         """The side of the encoder's input in training. Crops of half an image aren't enlarged."""
-        return self.size if self.own else self.size // 2
+        return self.size if self.is_custom else self.size // 2
 
     def forward(self, images: Tensor) -> Tensor:
         return self._embedding(self.maps(images)[-1])
@@ -91,7 +91,7 @@ class ImageNetwork(nn.Module):
         return ImageEncoder(self.size, width)
 
     def _embedding(self, maps: Tensor) -> Tensor:
-        return maps.mean((2, 3)) if self.own else pooled(maps, 2).flatten(1)
+        return maps.mean((2, 3)) if self.is_custom else pooled(maps, 2).flatten(1)
 
 
 class GridNetwork(ImageNetwork):
