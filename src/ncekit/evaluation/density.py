@@ -122,6 +122,7 @@ def make_plots(columns: list[Free], data: Array, model: Array, noise: Array) -> 
 
 
 def _edges(values: Array, column: Free) -> Array:
+    """Choose a column's histogram bins, leaving out its extreme values."""
     low, high = np.quantile(values, [0.002, 0.998], method="nearest")
     low, high = (values.min(), values.max()) if low == high else (low, high)
     if column.grid is None:

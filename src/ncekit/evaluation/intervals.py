@@ -65,6 +65,7 @@ def _ratio(top: Array, bottom: Array, clusters: Array) -> tuple[float, float, in
 
 
 def _quantile(count: int, level: float) -> float:
+    """Return Student's t quantile for a two-sided interval from `count` clusters."""
     from scipy.special import stdtrit
 
     return float(stdtrit(max(count - 1, 1), (1 + level) / 2))

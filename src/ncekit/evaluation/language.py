@@ -146,6 +146,7 @@ def _check_log_z(e: LMEvidence, log_z: LogZ) -> Check:
 
 
 def _is_clear_gain(gains: Array) -> bool:
+    """Tell whether the tokens' mean gain in log-probability is surely positive, and not tiny."""
     lead = mean(gains.ravel(), CLUSTER, 0.99)
     return lead.low > 0 and lead.value > LEAD
 
@@ -155,5 +156,6 @@ def _perplexity(log: float) -> float:
 
 
 def _range(values: Array) -> tuple[float, float]:
+    """Return the range of log Z's histogram, which always includes 0."""
     low, high = np.quantile(values, [0.002, 0.998])
     return min(float(low), -0.5), max(float(high), 0.5)

@@ -160,6 +160,7 @@ def _ridged(x: Array) -> Array:
 
 
 def _whitener(x: Array) -> Array:
+    """Return the matrix that whitens rows like those of `x`."""
     return np.linalg.cholesky(np.linalg.inv(_ridged(x))).astype(np.float32)
 
 

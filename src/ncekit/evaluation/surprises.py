@@ -27,6 +27,7 @@ class Surprising:
     """The highest surprise in it."""
 
     def place(self) -> str:
+        """Name the file and, if it holds several, the recording."""
         return self.path + ("" if self.recording is None else f", recording {self.recording}")
 
 

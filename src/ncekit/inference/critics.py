@@ -96,10 +96,12 @@ class NeuralCritic(nn.Module):
 
     @torch.no_grad()
     def scores(self, x: Tensor, y: Tensor) -> Tensor:
+        """Score every x with every y."""
         queries, keys = self._queries_and_keys(x, y)
         return queries @ keys.T
 
     def _queries_and_keys(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return vectors for x and for y whose dot products are the scores."""
         u, v, rest = x @ self.to_u, y @ self.to_v, 1 - self.rho**2
         a, b = self.of_x(_with_magnitudes(x)), self.of_y(_with_magnitudes(y))
         square_u, square_v = (-(z * self.rho).square().div(2 * rest).sum(1, True) for z in (u, v))

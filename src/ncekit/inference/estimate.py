@@ -29,6 +29,8 @@ FLOW_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class _Fit:
+    """A solved objective, with its noise and the words that describe that."""
+
     objective: NCEObjective
     solution: Solution
     noise: Noise | None
@@ -146,6 +148,7 @@ def _solve(objective: NCEObjective, noise: Noise | None, description: str) -> _F
 
 
 def _result(fit: _Fit, bounded: bool) -> EstimateResult:
+    """Add standard errors and notes to a fit. `bounded` says whether a support was given."""
     objective, solution, family = fit.objective, fit.solution, fit.objective.family
     size, theta, unidentified = len(family.start), solution.theta, solution.unidentified
     names = family.names() + ["log Z"] * (len(theta) - size)

@@ -61,6 +61,8 @@ class InformationResult:
 
 @dataclass(frozen=True)
 class _Measurement:
+    """One method's figure in nats, with its standard error and, for InfoNCE, its cap."""
+
     method: str
     nats: float
     error: float

@@ -88,6 +88,7 @@ def _piece_loss(margins: Tensor, count: int) -> Tensor:
 
 @torch.no_grad()
 def _loss(objective: NCEObjective, theta: Tensor) -> float:
+    """Return the mean loss at `theta`, or infinity where the model is undefined."""
     try:
         pieces = (objective.margins(theta, rows) for rows in objective.pieces())
         total = sum(float(_piece_loss(margins, len(objective))) for margins in pieces)

@@ -266,6 +266,7 @@ class NCELinear(nn.Module):
 
 
 def _make_noise(noise: Any, prior: NDArray[np.float64] | None, count: int) -> NDArray[np.float64]:
+    """Return each class's noise probability, from a name, from weights, or from the prior."""
     if noise is not None and not isinstance(noise, str):
         return _probabilities("noise", noise, count)
     check("noise", noise, NoiseName | None)

@@ -95,6 +95,7 @@ class SentenceObjective(nn.Module):
         return F.normalize(totals.sum(1) - keys) @ F.normalize(keys).T
 
     def _words(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the vectors of the distinct tokens, and each token's row among them."""
         distinct, which = ids.unique(return_inverse=True)
         return self.encoder.words(self.pieces[distinct]), which
 

@@ -95,6 +95,7 @@ class Mixture(Noise):
         return self.logits.log_softmax(0) + factors.diagonal(0, 1, 2).log().sum(1)
 
     def _roots(self) -> Tensor:
+        """Return each component's U⁻¹, a square root of its covariance."""
         identity = torch.eye(self.means.shape[1]).to(self.means)
         roots: Tensor = torch.linalg.solve_triangular(self.factors(), identity, upper=True)
         return roots

@@ -17,13 +17,13 @@ class AgentSettings(RunSettings):
     steps: Annotated[int | None, Between(1)] = None
     """Optimiser updates, with 128 new environment steps for each. Default: 2,400."""
     learning_rate: Annotated[float | None, Between(1e-12)] = None
-    """At the start. It falls to 0. Default: 0.002."""
+    """The learning rate at the start. It falls to 0. Default: 0.002."""
     seed: Annotated[int, Between(0, 2**32 - 1)] = 0
     """Decides the first weights, the episodes and the actions that are tried."""
     strict: bool = False
     """Stop at a part of the observation that can't be used, instead of leaving it out."""
     cpc_weight: Weight = WEIGHT
-    """Of the CPC loss, beside PPO's. 0 trains without it."""
+    """The weight of the CPC loss, beside PPO's. 0 trains without it."""
     horizon: Horizon = HORIZON
     """How many environment steps ahead CPC predicts."""
     width: Width = 64

@@ -17,8 +17,8 @@ class SeriesSettings(TableSettings):
     time: Any = None
     """The time column, or a date and a time as A,B, or none. Default: found."""
     time_unit: TimeUnit | None = None
-    """Of a time column of numbers. Default: what its name or size shows, or else s."""
+    """The unit of a time column of numbers. Default: what its name or size shows, or else s."""
     date_order: DateOrder | None = None
-    """For dates such as 03/04/24. Default: what the dates show."""
+    """How to read dates such as 03/04/24. Default: what the dates show."""
     recording: Any = None
     """The columns that name the trial or device, as A,B, or none. Default: found."""

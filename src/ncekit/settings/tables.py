@@ -16,7 +16,7 @@ class TableOptions:
     encoding: str | None = None
     """The input's text encoding. Default: utf-8, or for series the one they were fitted with."""
     date_order: DateOrder | None = None
-    """For dates such as 03/04/24. Default: what the dates show."""
+    """How to read dates such as 03/04/24. Default: what the dates show."""
     header_row: HeaderRow = None
     """The row that names a table's columns, from 1, or 0 for none. Default: found."""
     sheet: str | None = None

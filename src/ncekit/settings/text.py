@@ -30,7 +30,7 @@ class LanguageSettings(TextSettings, TrainingSettings):
     width: Annotated[int, Between(8, 2048)] = 256
     """Numbers in a word's vector, and in the recurrent state."""
     dropout: Annotated[float | None, Between(0, 0.9)] = None
-    """Default: rises with each pass over the text."""
+    """The dropout rate. Default: rises with each pass over the text."""
     min_count: Annotated[int | None, Between(1)] = None
     """Rarer words become <unk>. Default: 2, or 1 if the text has its own <unk>."""
 
@@ -54,4 +54,4 @@ class Word2VecSettings(TextSettings, RunSettings):
     epochs: Annotated[int | None, Between(1)] = None
     """Passes over the text. Default: 5, unless steps or minutes is given."""
     threads: Annotated[int | None, Between(1, 1024)] = None
-    """Default: one for each core. Only a run on one thread repeats exactly."""
+    """How many threads train. Default: one for each core. Only one thread repeats exactly."""

@@ -17,7 +17,7 @@ class RunSettings:
     minutes: Annotated[float | None, Between(0.001)] = None
     """Wall time for training. With steps too, whichever runs out first."""
     learning_rate: Annotated[float | None, Between(1e-12)] = None
-    """The schedule's peak. Default: the method's."""
+    """The peak of the learning rate's schedule. Default: the method's."""
     seed: Annotated[int, Between(0, 2**32 - 1)] = 0
     """Decides the first weights, the held-out data and the batches."""
     strict: bool = False
@@ -33,4 +33,4 @@ class TrainingSettings(RunSettings):
     device: str = "auto"
     """Such as cpu, cuda, cuda:1 or mps. auto is the best one present."""
     precision: Precision = "auto"
-    """For training. auto is bf16 where the hardware has it. Inference is always float32."""
+    """The number type in training. auto is bf16 where the hardware has it. Inference is float32."""

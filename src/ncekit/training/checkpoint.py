@@ -80,6 +80,7 @@ class Checkpoint:
                 temporary.write_bytes(save(tensors, metadata))
 
     def exists(self) -> bool:
+        """Tell every process whether the first one sees the file."""
         return processes.current().broadcast(self.path.exists())
 
     def restore(self, task: Task) -> tuple[LoopState, Tensors]:

@@ -125,6 +125,7 @@ class _Loop:
         return run
 
     def _validate(self) -> None:
+        """Record the losses at this step, and keep the weights if they are the best so far."""
         state, run, began = self.state, self.state.run, time.monotonic()
         loss = self.task.validate()
         training = fmean(state.recent_losses) if state.recent_losses else None

@@ -43,6 +43,7 @@ class SoftmaxRule:
         self.sums: list[Tensor] = []
 
     def read(self, scores: Tensor) -> None:
+        """Add a block's exponentials to the sums, and leave them in the block."""
         if self.shift:
             self.maxima.append(
                 scores.amax(2, keepdim=True).clamp_(min=torch.finfo(scores.dtype).min)
@@ -51,6 +52,7 @@ class SoftmaxRule:
         self.sums.append(exp_(scores).sum(2, keepdim=True))
 
     def finish(self, positives: Tensor) -> PanelLoss:
+        """Combine the blocks' sums with the targets' scores, `positives`."""
         sums, margin, scales = torch.stack(self.sums).to(positives.dtype), -positives, None
         if self.shift:
             top = (maxima := torch.stack(self.maxima)).amax(0)

@@ -95,6 +95,7 @@ class _Sweep:
                 self._run_panel(panel, (groups, rows), weights[groups, rows, None])
 
     def _run_panel(self, panel: Contrast, place: tuple[slice, slice], weights: Tensor) -> None:
+        """Write one panel's losses, tallies and gradients at `place` in the outputs."""
         queries = panel.queries.to(self.sum_dtype) / panel.temperature
         is_half = self.dtype == torch.float16
         rule = BinaryRule() if panel.binary else SoftmaxRule(self.shift, normalise=is_half)

@@ -102,6 +102,7 @@ def _differentiable_gradients(contrast: Contrast, weights: Tensor, wanted: list[
 def _run_sweep(
     contrast: Contrast, weights: Tensor, dtype: torch.dtype, wanted: list[bool], tally: bool
 ) -> list[Tensor]:
+    """Call `sweep`, through the custom operator if the compiler is tracing."""
     if not torch.compiler.is_compiling():
         return sweep(contrast, weights, dtype, wanted, tally)
     tensors, flags = list(contrast[:-2]), list(contrast[-2:])

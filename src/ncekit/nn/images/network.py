@@ -1,4 +1,4 @@
-"""From images to embeddings, around the built-in encoder or a user's own."""
+"""The network from images to embeddings, around the built-in encoder or a user's."""
 
 from collections.abc import Iterable
 from typing import Self

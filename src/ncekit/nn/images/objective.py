@@ -1,4 +1,4 @@
-"""What turns a batch of images into a loss. Methods differ in where the keys come from."""
+"""The base class of the objectives for images, which differ in where their keys come from."""
 
 from typing import Any, ClassVar
 
@@ -42,8 +42,10 @@ class ImageObjective(nn.Module):
         return self.augment.views(images, 2, self.network.side, MIN_VIEW_AREA)
 
     def loss(self, views: Tensor, stats: Stats | None = None) -> Tensor:
+        """Return the method's loss for a batch of `views`."""
         raise NotImplementedError
 
     def _head(self, width: int) -> nn.Module:
+        """Make the projection head, from the encoder's `width` to `KEY` channels."""
         hidden = nn.Linear(width, HIDDEN, bias=False), nn.BatchNorm1d(HIDDEN), nn.ReLU()
         return nn.Sequential(*hidden, nn.Linear(HIDDEN, KEY))
