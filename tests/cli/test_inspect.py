@@ -9,6 +9,7 @@ from pictures import write_classes
 from sounds import speech, write
 
 import ncekit
+from ncekit.data.series.roles import Roles
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -90,3 +91,13 @@ def test_a_log_far_slower_than_the_model_is_refused_and_an_empty_channel_named(
         model.transform(frame.assign(time=pd.date_range("2024", periods=300, freq=step)))
     with pytest.warns(ncekit.InputWarning, match="no values for heat"):
         model.transform(frame.assign(heat=np.nan))
+
+
+def test_a_clock_of_many_columns_is_a_plain_list(run, tmp_path):
+    clock = pd.date_range("2024-03-15", periods=200, freq="h")
+    fields = {name: getattr(clock, name) for name in ("year", "month", "day", "hour")}
+    frame = pd.DataFrame(fields | {"flow": np.sin(np.arange(200) / 7)})
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    assert "year, month, day and hour\n" in run("inspect", tmp_path / "log.csv").out
+    assert "time from year, month, day and hour" in Roles(["flow"], time=(*fields,)).describe()
+    assert "time from date and time" in Roles(["flow"], time=("date", "time")).describe()

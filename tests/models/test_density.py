@@ -133,3 +133,22 @@ def test_integers_give_what_floats_do_and_clones_agree():
 def test_bad_input_is_named(rows, settings, message):
     with pytest.raises(InputError, match=message):
         ncekit.Density(**QUICK, **settings).fit(rows)
+
+
+def test_score_expects_the_encoding_of_the_fit(run, tmp_path):
+    table, model, scores = pd.DataFrame({"°C": bumps(300)}), tmp_path / "m", tmp_path / "s.csv"
+    for encoding in ("cp1252", "utf-8"):
+        table.to_csv(tmp_path / f"{encoding}.csv", index=False, encoding=encoding)
+    fitted = ncekit.Density(noise="gaussian", encoding="cp1252", **QUICK)
+    fitted.fit(tmp_path / "cp1252.csv").save(model)
+    for name, *flags in [["cp1252.csv"], ["utf-8.csv", "--encoding", "utf-8"]]:
+        assert run("score", model, tmp_path / name, "-o", scores, *flags).status == 0
+        assert np.allclose(pd.read_csv(scores).log_density, fitted.score_samples(table), atol=1e-4)
+
+
+def test_a_density_reads_no_dates_and_so_takes_no_order_for_them(run):
+    days = [f"{1 + n % 12:02}/{1 + n % 11:02}/24" for n in range(300)]
+    with pytest.warns(InputWarning, match=r"left out day \(text\)"):
+        ncekit.Density(noise="gaussian", **QUICK).fit(pd.DataFrame({"day": days, "x": bumps(300)}))
+    flags = run("fit", "density", "--help").out
+    assert "--encoding" in flags and "--date-order" not in flags

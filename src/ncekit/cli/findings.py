@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from ncekit.cli.output import counted, print_json, say
+from ncekit.data.spelling import prose_list
 
 if TYPE_CHECKING:
     from ncekit.inspection.findings import FileFindings, Inspection, LabelFindings
@@ -38,10 +39,10 @@ def _lines(found: Inspection) -> Iterator[tuple[str, str]]:
     for kind in kinds:
         yield from _about(kind, [x for x in found.files if x.kind == kind])
         if kind == "series" and (columns := found.columns):
-            yield "  Clock", " and ".join(columns.time) or "none, so rows are evenly spaced"
+            yield "  Clock", prose_list(columns.time) or "none, so rows are evenly spaced"
             yield "  Channels", f"{len(columns.channels):,}: {_some(columns.channels, 30)}"
             if columns.recording:
-                yield "  Recordings", f"one for each {' and '.join(columns.recording)}"
+                yield "  Recordings", f"one for each {prose_list(columns.recording)}"
             if columns.ignored:
                 yield "  Ignored", _some([f"{x} ({why})" for x, why in columns.ignored.items()], 30)
     if len(set(kinds) - {"labels"}) > 1:

@@ -44,8 +44,9 @@ def score(
         )
         out.show_scored(scored, output, json)
         return
-    own = loading.restore(stored, device).set_params(
-        encoding=reading.encoding or "utf-8",
+    own = loading.restore(stored, device)
+    own.set_params(
+        encoding=reading.encoding or (own.encoding if stored.inside == "density" else "utf-8"),
         header_row=reading.header_row,
         sheet=reading.sheet,
         strict=strict,

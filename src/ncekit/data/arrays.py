@@ -1,7 +1,9 @@
-"""NumPy's `.npy` and `.npz` files."""
+"""Arrays, from NumPy's `.npy` and `.npz` files and from whatever a caller passes."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.format import open_memmap
@@ -12,14 +14,27 @@ from ncekit.errors import InputError
 MAX_NPZ_BYTES = 1 << 30
 
 
+def as_items(data: Any) -> list[Any]:
+    """Return the items of a collection. A path, a string or any other single thing is one item."""
+    is_one = isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
+    return [data] if is_one else list(data)
+
+
+def to_numpy(name: str, data: Any) -> NDArray[Any]:
+    """Convert an array, nested lists or a tensor on any device. Errors call it `name`."""
+    try:
+        return np.asarray(data.detach().cpu() if hasattr(data, "detach") else data)
+    except ValueError as error:
+        raise InputError(f"{name}: its rows must all have the same length.") from error
+
+
 def read_npy(path: Path) -> NDArray[Any]:
     """Mapped, so that a header can't claim more than the file holds. Objects are refused."""
     try:
-        values: NDArray[Any] = open_memmap(path, "r")
+        return cast(NDArray[Any], open_memmap(path, "r"))
     except Exception as error:  # A damaged header fails in many ways.
         cause = getattr(error, "strerror", None) or "isn't a whole .npy file of numbers"
         raise InputError(f"{path}: {cause}. Save it again.") from error
-    return values
 
 
 def read_npz_columns(path: Path) -> NDArray[Any]:

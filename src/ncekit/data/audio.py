@@ -9,6 +9,7 @@ import numpy as np
 import soxr
 
 from ncekit.data import sound_files
+from ncekit.data.arrays import as_items
 from ncekit.data.recordings import Floats, NothingReadError, Recording, Skips, find_files, shown
 from ncekit.errors import InputError
 
@@ -42,9 +43,8 @@ def samples(
     source, end = recording.source, np.inf if stop is None else stop
     if isinstance(source, np.ndarray):
         first = round(start * recording.rate)
-        blocks = _pieces(
-            source[first : None if stop is None else round(stop * recording.rate)], BLOCK
-        )
+        after = None if stop is None else round(stop * recording.rate)
+        blocks = _pieces(source[first:after], BLOCK)
         yield from _resampled(blocks, recording.rate, rate, recording.name)
         return
     assert isinstance(source, Path)
@@ -83,11 +83,9 @@ def _items(data: Any) -> list[Any]:
         if "path" not in data.columns:
             raise InputError(f"The data frame needs a path column. It has {list(data.columns)}.")
         data = data["path"]
-    if isinstance(data, str | os.PathLike) or not isinstance(data, Iterable):
-        return [data]
     if getattr(data, "ndim", None) == 1 and np.asarray(data).dtype.kind in "fiu":
         return [data]
-    if not (items := list(data)):
+    if not (items := as_items(data)):
         raise InputError("No recordings were given. Pass files, folders or arrays of samples.")
     return items
 

@@ -101,9 +101,7 @@ def find_degenerate(rows: Numbers, names: list[str]) -> DegenerateColumns:
         left = rows[:, number] - rows[:, free] @ slopes
         tolerance = 3 * np.ptp(left) + 1e-6 * np.abs(rows[:, number]).max()
         tied.append(Tied(names[number], float(np.median(left)), slopes.tolist(), float(tolerance)))
-    return DegenerateColumns(
-        names, [_free(names[number], rows[:, number]) for number in free], tied
-    )
+    return DegenerateColumns(names, [_free(names[n], rows[:, n]) for n in free], tied)
 
 
 def _free(name: str, column: Numbers) -> Free:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.arrays import to_numpy
 from ncekit.data.recordings import stamp
 
 HASHED_BYTES = 1 << 26
@@ -55,7 +56,7 @@ def _pieces(data: Any) -> Iterator[bytes]:
         # Only pandas has an index, which may be the clock.
         yield from _pieces([getattr(data, "index", None), [(x, data[x]) for x in data.columns]])
     elif hasattr(data, "__array__") or hasattr(data, "__array_interface__"):
-        array = np.asarray(data.detach().cpu() if hasattr(data, "detach") else data)
+        array = to_numpy("the data", data)
         yield repr((array.dtype, array.shape)).encode()
         for part in np.array_split(np.atleast_1d(array), 1 + array.nbytes // HASHED_BYTES):
             yield repr(part.tolist()).encode() if array.dtype.hasobject else part.tobytes()

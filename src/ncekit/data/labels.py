@@ -45,6 +45,11 @@ class Request:
     literal: bool = False
     """Whether NA and the like are names, as on a mark or a folder, and not missing values."""
 
+    @property
+    def group_column(self) -> str | None:
+        """The column to group by, unless the groups are the recordings themselves."""
+        return None if cells.key(self.group or "path") == "path" else self.group
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -199,7 +204,7 @@ def _values(table: Table, column: str, place: str, regression: bool) -> NDArray[
         elif all(map(ORDINARY_NUMBER.fullmatch, distinct)) and np.abs(numbers).max() < 2**53:
             pairs = sorted(set(zip(written, numbers.astype(np.int64).tolist(), strict=True)))
             changed = [f"{x!r} as {y}" for x, y in pairs if x != str(y)]
-            if changed and not pa.types.is_floating(table.columns[table.find(column)].type):
+            if changed and not pa.types.is_floating(table.array(column).type):
                 warn(f"{place}: read {listed(changed)}.")
             return numbers.astype(np.int64)
     return np.array(unify(written, place))

@@ -19,9 +19,8 @@ def read_points(data: Any) -> Numbers:
         names = [name for name, why in numeric.choose(table, [], []).items() if not why]
         return numeric.complete(table.name, numeric.matrix(table, names), names, MIN_POINTS)
     try:
-        points = np.asarray(
-            data.detach().cpu().double() if hasattr(data, "detach") else data, float
-        )
+        values = data.detach().cpu().double() if hasattr(data, "detach") else data
+        points = np.asarray(values, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"The data must be an array of numbers, or a table: {error}.") from error
     if not points.ndim or not points.size:

@@ -36,9 +36,8 @@ def spans_within(unit: Unit, start: float, end: float, runs: Spans, frame_second
     parts = parts[(parts[:, 0] < parts[:, 1]) | (start == end)]
     if unit.per == "item" and len(parts):
         parts = parts.flatten()[None, [0, -1]]
-    return np.concatenate(
-        [np.zeros((0, 2)), *(_spans(unit, a, b, frame_seconds) for a, b in parts)]
-    )
+    spans = [_spans(unit, a, b, frame_seconds) for a, b in parts]
+    return np.concatenate([np.zeros((0, 2)), *spans])
 
 
 def _spans(unit: Unit, start: float, end: float, frame_seconds: float) -> Spans:

@@ -49,6 +49,11 @@ def listed(items: Iterable[object]) -> str:
     return ", ".join(texts[:LISTED]) + more
 
 
+def prose_list(names: Sequence[str]) -> str:
+    """Join all the names as a sentence would, as in "year, month and day"."""
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
+
+
 def _identity(name: str) -> str:
     """Equal for the spellings of one name. Case tells short symbols, such as phones, apart."""
     name = WHOLE_DECIMAL.sub(r"\1", visible(name))

@@ -107,7 +107,7 @@ def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
     if not columns.start:
         return False, np.zeros(len(table)), np.full(len(table), np.inf)
     limits = [columns.start, columns.end or columns.start]
-    if dated := any(dates.holds(table, x, dates.DATE) for x in limits):
+    if dated := any(dates.holds(table, x, cells.DATE) for x in limits):
         start, end = dates.read_alike(table, limits)
     else:
         start, end = (seconds(table, x) for x in limits)

@@ -36,10 +36,8 @@ def hold_out(
     count = min(count, held.searchsorted(MAX_SHARE * total, side="right"))
     share = min(wanted / total, MAX_SHARE)
     tails = (share * stretches.length).astype(np.int64)
-    plenty = (
-        np.count_nonzero(sizes) >= MIN_RECORDINGS and count and held[count - 1] >= tails.sum() / 2
-    )
-    if plenty or (count and tails.max() < window):
+    many = np.count_nonzero(sizes) >= MIN_RECORDINGS
+    if count and ((many and held[count - 1] >= tails.sum() / 2) or tails.max() < window):
         chosen = np.isin(stretches.recording, order[:count])
         return stretches.take(np.flatnonzero(~chosen)), stretches.take(np.flatnonzero(chosen))
     heads = stretches.length - tails

@@ -14,7 +14,7 @@ class TableOptions:
     """How to read a table or a text file, for a call that has no model's settings."""
 
     encoding: str | None = None
-    """The input's text encoding. Default: utf-8, or for series the one they were fitted with."""
+    """The input's text encoding. Default: utf-8, or the fit's for series and densities."""
     date_order: DateOrder | None = None
     """How to read dates such as 03/04/24. Default: what the dates show."""
     header_row: HeaderRow = None

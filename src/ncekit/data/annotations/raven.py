@@ -31,8 +31,8 @@ def read(table: Table, request: Request) -> Annotation:
     checked = [files[row] for row in np.flatnonzero(empty)]
     if empty.all():
         return Annotation([], checked or [""])
-    files = [files[row] for row in np.flatnonzero(~empty)]
-    table = table.take(np.flatnonzero(~empty))
+    marked = np.flatnonzero(~empty)
+    files, table = [files[row] for row in marked], table.take(marked)
 
     columns = TimeColumns.among(table.header)
     for column in columns.names:
@@ -40,8 +40,7 @@ def read(table: Table, request: Request) -> Annotation:
             raise table.error(row, column, "holds no time. Fill it in.")
     _, begin, end = stretches.read(table, columns)
     start = _within_files(table, begin, files)
-    label = _label_column(table, columns, request.target)
-    group = request.group if cells.key(request.group or "path") != "path" else None
+    label, group = _label_column(table, columns, request.target), request.group_column
     labels, groups = (table.cells(x) if x else [""] * len(table) for x in (label, group))
     low, high = (table.numbers(x) if table.has(x) else begin * np.nan for x in (LOW, HIGH))
     timing, splits = (start, end + (start - begin)), _first_filled(table, ["split"])

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ncekit.data.annotations import audacity, raven
 from ncekit.data.annotations.marks import Annotation, Mark
@@ -125,7 +124,7 @@ def _place(
     if not request.background:
         warn(f"{about}, and went unused. With --background, such a recording is background.")
         return placed
-    if _has_group_column(request):
+    if request.group_column:
         warn(f"{about} to give a {request.group}, so each is a group of its own.")
     if split := "train" * any(mark.split for mark, _, _ in placed):
         warn(f"{about} to give a split, so each is for training.")
@@ -144,16 +143,11 @@ def _table(path: Path, placed: list[Placed], request: Request) -> Table:
     for name in ("start", "low", "high", "split"):
         columns[name] = [getattr(mark, name) for mark in marks]
     columns["end"] = [mark.end if math.isfinite(mark.end) else math.nan for mark in marks]
-    if request.group and _has_group_column(request):
+    if group := request.group_column:
         if not any(mark.group for mark in marks if mark.label != BACKGROUND):
-            raise InputError(f"{path}: has no {request.group} to group by. Use --group path.")
-        columns[request.group] = [mark.group for mark in marks]
+            raise InputError(f"{path}: has no {group} to group by. Use --group path.")
+        columns[group] = [mark.group for mark in marks]
     columns[request.target] = labels
-    arrays = [pa.array(x, from_pandas=True) for x in columns.values()]
-    lines, sources = np.array([mark.line for mark in marks]), np.array(list(map(str, files)))
-    table = Table(str(path), list(columns), arrays, lines, files=sources)
+    lines, sources = [mark.line for mark in marks], np.array(list(map(str, files)))
+    table = Table.from_columns(str(path), columns, lines, files=sources)
     return without_guards(table, [request.target])
-
-
-def _has_group_column(request: Request) -> bool:
-    return cells.key(request.group or "path") != "path"

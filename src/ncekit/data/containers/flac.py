@@ -69,19 +69,12 @@ def _samples(header: bytes, model: bytes, block: int) -> tuple[int, int] | None:
     return first, first + size
 
 
-def _remainder(byte: int) -> int:
-    for _ in range(8):
-        byte = byte << 1 ^ (0x107 if byte & 0x80 else 0)
-    return byte
-
-
-REMAINDERS = [_remainder(byte) for byte in range(256)]
-
-
 def _crc(header: bytes) -> int:
     crc = 0
     for byte in header:
-        crc = REMAINDERS[crc ^ byte]
+        crc ^= byte
+        for _ in range(8):
+            crc = crc << 1 ^ (0x107 if crc & 0x80 else 0)
     return crc
 
 

@@ -9,6 +9,8 @@ from ncekit.data.containers.segments import BLOCK, Bytes, Segment, after_tags
 SIGNATURE = re.compile(rb"\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd][\x10-\xeb]")
 XING = (b"Xing", b"Info")
 MAX_FRAME, RUN = 2881, 4
+# The code of MPEG-1, 2 and 2.5 in a header, each with the number that divides the sample rates.
+VERSIONS, RATES, BIT = ((3, 1), (2, 2), (0, 4)), (44_100, 48_000, 32_000), (0, 1)
 # In kbit/s, by version and layer.
 FAST = {
     2: (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
@@ -29,20 +31,15 @@ class Stream(NamedTuple):
 
 def _streams() -> dict[bytes, Stream]:
     streams = dict[bytes, Stream]()
-    for (version, divisor), layer, (code, rate) in product(
-        ((3, 1), (2, 2), (0, 4)), (2, 3), enumerate((44_100, 48_000, 32_000))
-    ):
+    for (version, divisor), layer, (code, rate) in product(VERSIONS, (2, 3), enumerate(RATES)):
         samples = 576 if layer == 3 and divisor > 1 else 1152
-        sizes = {}
-        for (number, speed), unchecked, padded, private in product(
-            enumerate(SLOW if divisor > 1 else FAST[layer], 1), (0, 1), (0, 1), (0, 1)
-        ):
+        sizes, bit_rates = {}, enumerate(SLOW if divisor > 1 else FAST[layer], 1)
+        for (number, speed), unchecked, padded, private in product(bit_rates, BIT, BIT, BIT):
             second = 0xE0 | version << 3 | (4 - layer) << 1 | unchecked
             header = bytes([0xFF, second, number << 4 | code << 2 | padded << 1 | private])
             sizes[header] = 125 * samples * speed * divisor // rate + padded
-        streams |= dict.fromkeys(
-            sizes, Stream(sizes, samples, (21, 13) if divisor > 1 else (36, 21))
-        )
+        xing = (21, 13) if divisor > 1 else (36, 21)
+        streams |= dict.fromkeys(sizes, Stream(sizes, samples, xing))
     return streams
 
 

@@ -80,11 +80,8 @@ class Part:
             values = np.atleast_3d(values).transpose(_axes(self.shape))
             if values.shape != self.seen:
                 image = torch.tensor(values).permute(2, 0, 1)
-                values = (
-                    F.adaptive_avg_pool2d(image, (self.seen[0], self.seen[1]))
-                    .permute(1, 2, 0)
-                    .numpy()
-                )
+                shrunk = F.adaptive_avg_pool2d(image, (self.seen[0], self.seen[1]))
+                values = shrunk.permute(1, 2, 0).numpy()
         return values.ravel()
 
 

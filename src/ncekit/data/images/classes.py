@@ -5,9 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from ncekit.data.images.sources import SUFFIXES
 from ncekit.data.labels import SIDES, Labels, Request, labels_of, read_labels
 from ncekit.data.recordings import find_files
@@ -43,5 +40,4 @@ def class_table(folder: Path, target: str) -> Table:
     columns = {"path": ["/".join(x) for x in named], target: [x[depth] for x in named]}
     if depth:
         columns["split"] = ["test" if sides[x[0].casefold()] else "train" for x in named]
-    arrays = [pa.array(x) for x in columns.values()]
-    return Table(str(folder), list(columns), arrays, 1 + np.arange(len(named)))
+    return Table.from_columns(str(folder), columns)

@@ -12,7 +12,8 @@ from ncekit.data.recordings import Numbers
 from ncekit.data.series import calendar
 from ncekit.data.series.logs import usual_step
 from ncekit.data.tables import Table, dates
-from ncekit.data.tables.dates import DATE, DAY, TIME, Moments
+from ncekit.data.tables.cells import DATE, TIME
+from ncekit.data.tables.dates import DAY, Moments
 from ncekit.data.tables.numeric import is_numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import TimeUnit
@@ -28,20 +29,8 @@ UNIT_WORDS = {
     "h": "h hr hrs hours",
     "d": "d days",
 }
-TIME_WORDS = {
-    "t",
-    "ts",
-    "time",
-    "timestamp",
-    "datetime",
-    "date",
-    "epoch",
-    "elapsed",
-    "unix",
-    "zeit",
-    "datum",
-    "yyyymmdd",
-}
+TIME_WORDS = {"t", "ts", "time", "timestamp", "epoch", "elapsed", "unix", "zeit"}
+TIME_WORDS |= {"date", "datetime", "datum", "yyyymmdd"}
 # Seconds since 1970 from 1995 to 2065, and a spreadsheet's days since 1899 from 1954 to 2119.
 EPOCH, SERIAL, SERIAL_AT_EPOCH = (8e8, 3e9), (20_000, 80_000), 25_569
 DIGITS = (1800_00_00, 2200_00_00)
@@ -70,7 +59,7 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     hours = [*calendar.fields_among(table, [x for x in columns if x not in date], "hour").values()]
 
     def detail(way: list[str]) -> int:
-        firsts = (table.columns[table.find(x)][:SAMPLE].cast(pa.string()) for x in way)
+        firsts = (table.array(x)[:SAMPLE].cast(pa.string()) for x in way)
         return len(pc.binary_join_element_wise(*firsts, " ").unique())
 
     ways = [date + timed[:1]] * bool(date and timed) + [[x] for x in days + counts + clocks]
@@ -106,7 +95,7 @@ def _read(
         return _counted(table, column, unit)
     minutes_first = unit == "s" or bool(re.search(r"(?<!h:)\b(mm|min):(ss|sec)", column.casefold()))
     moments = dates.read_moments(table, column, order, minutes_first)
-    return moments if moments.dated else moments._replace(seconds=_unwrapped(moments))
+    return moments if moments.dated else _unwrapped(moments)
 
 
 def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Moments:
@@ -115,7 +104,7 @@ def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Mome
     if len(fields) == len(way):
         return Moments(calendar.seconds(table, fields), True)
     if len(hours := calendar.fields_among(table, way, "hour")) == len(way):
-        return Moments(_unwrapped(Moments(calendar.seconds(table, hours), False)), False)
+        return _unwrapped(Moments(calendar.seconds(table, hours), False))
     if "day" in fields:
         day, rest = Moments(calendar.seconds(table, fields), True), way[len(fields) :]
     else:
@@ -133,7 +122,7 @@ def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Mome
         seconds = (numbers * DAY).round(3) if digits is None else digits
     else:
         if dates.holds(table, column, DOTTED_TIME):
-            colons = pc.replace_substring(table.columns[table.find(column)], ".", ":")
+            colons = pc.replace_substring(table.array(column), ".", ":")
             table = table.with_column(column, colons)
         seconds = read(table, rest, None, order).seconds % DAY
     return day._replace(seconds=day.seconds // DAY * DAY + seconds)
@@ -153,9 +142,7 @@ def _counted(table: Table, column: str, unit: TimeUnit | None) -> Moments:
     step = usual_step(steps[steps > 0]) if (steps := abs(np.diff(known))).any() else np.inf
     if not unit and usual < SERIAL[0] and np.isclose(step * DAY, USUAL_PERIODS, 5e-4).any():
         doubt = f"read {column} as a spreadsheet's fractions of a day (or use --time-unit s)"
-        return Moments(
-            _unwrapped(Moments((numbers * DAY).round(2), False)), False, assumption=doubt
-        )
+        return _unwrapped(Moments((numbers * DAY).round(2), False, assumption=doubt))
     if unit not in (None, "d") or not SERIAL[0] < np.quantile([usual, *known], 0.1) < SERIAL[1]:
         return Moments(numbers * SECONDS[unit or "s"], False)
 
@@ -165,42 +152,40 @@ def _counted(table: Table, column: str, unit: TimeUnit | None) -> Moments:
         doubt = f"read {column} as seconds (if it holds a spreadsheet's dates, use --time-unit d)"
         return Moments(numbers, False, assumption=doubt)
     doubt = f"read {column} as a spreadsheet's serial dates (for seconds, use --time-unit s)"
-    seconds = (numbers - SERIAL_AT_EPOCH) * DAY
     # It saves too few digits to hit a whole second.
     whole = hourly and abs((period := 3600 / hourly) / max(1, round(period)) - 1) < 0.01
-    return Moments(
-        seconds.round(0 if whole else 3), True, assumption="" if unit or dated else doubt
-    )
+    seconds = ((numbers - SERIAL_AT_EPOCH) * DAY).round(0 if whole else 3)
+    return Moments(seconds, True, assumption="" if unit or dated else doubt)
 
 
-def _unwrapped(moments: Moments) -> Numbers:
+def _unwrapped(moments: Moments) -> Moments:
     """Count on where the clock starts again, as at midnight. One stray time isn't such a place."""
     seconds, rows = moments.seconds.copy(), np.flatnonzero(~np.isnan(moments.seconds))
     if len(rows) < 2:
-        return seconds
+        return moments
     own, period = seconds[rows], moments.period
     smooth = np.concatenate([own[:1], np.median([own[:-2], own[1:-1], own[2:]], 0), own[-1:]])
     steps = np.diff(smooth, prepend=smooth[0])
     direction = -1 if (steps < 0).sum() > (steps > 0).sum() else 1
     level = smooth + direction * period * np.cumsum(direction * steps < -period / 2)
     seconds[rows] += period * np.round((level - own) / period)
-    return seconds
+    return moments._replace(seconds=seconds)
 
 
 def _within(table: Table, column: str, low: float, high: float) -> bool:
     """Whether the column holds numbers, and all lie in this range."""
     if not is_numeric(table, column):
         return False
-    return not ((numbers := table.numbers(column)) < low).any() and not (numbers > high).any()
+    numbers = table.numbers(column)
+    return not ((numbers < low) | (numbers > high)).any()
 
 
 def _is_time_of_day(table: Table, column: str) -> bool:
     """Whether it holds numbers: a spreadsheet's fractions of a day, or digits as in 1430."""
     if not is_numeric(table, column):
         return False
-    return (
-        _within(table, column, 0, 1) or calendar.time_of_digits(table.numbers(column)) is not None
-    )
+    is_fraction = _within(table, column, 0, 1)
+    return is_fraction or calendar.time_of_digits(table.numbers(column)) is not None
 
 
 def _is_one_way(steps: Numbers) -> bool:
@@ -214,7 +199,7 @@ def _fills(table: Table, column: str) -> bool:
 
 
 def _varies(table: Table, column: str) -> bool:
-    values = table.columns[table.find(column)]
+    values = table.array(column)
     return len(values[:10_000].unique()) > 1 or len(values.unique()) > 1
 
 
@@ -225,7 +210,7 @@ def _named_unit(column: str) -> TimeUnit | None:
 
 def _counts_time(table: Table, column: str) -> bool:
     """By its name, or as an index or a first full column that rises in even steps other than 1."""
-    if pa.types.is_boolean(table.columns[table.find(column)].type) or len(table.header) == 1:
+    if pa.types.is_boolean(table.array(column).type) or len(table.header) == 1:
         return False
     parts, index = words(column), column in table.index
     named = bool(TIME_WORDS & set(parts)) or (len(parts) == 1 and _named_unit(column))

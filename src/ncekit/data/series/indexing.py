@@ -63,11 +63,10 @@ def survey_columns(
 
 def _roles_in(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
     if isinstance(content, Cases):
-        content = Table.of_numbers(content.name, max(content.values, key=len))
+        longest, ignored = max(content.values, key=len), numeric.names(settings.ignore)
+        content = Table.from_columns(content.name, dict(enumerate(longest.T)), named=False)
         wanted = numeric.names(settings.columns) or content.header
-        settings = replace(
-            settings, columns=[x for x in wanted if x not in numeric.names(settings.ignore)]
-        )
+        settings = replace(settings, columns=[x for x in wanted if x not in ignored])
     if not len(content):
         raise InputError(f"{content.name}: has no rows. Give a series.")
     try:
@@ -102,7 +101,8 @@ def _tell(table: Table, mends: Mends, alone: bool) -> None:
     """Name a lone table's odd rows, and count those of many."""
     if alone:
         table.announce()
-    for note, rows in {} if alone else table.notes.items():
+        return
+    for note, rows in table.notes.items():
         mends[note.replace("{}", "{} rows")] += len(rows) or 1
 
 
@@ -135,9 +135,10 @@ def keep(recordings: Iterator[Recording]) -> list[Recording]:
 def _recordings(
     name: str, content: Table | Cases, roles: Roles, rate: float, mends: Mends
 ) -> Iterator[Found]:
-    parts = (
-        of_cases(content, roles) if isinstance(content, Cases) else of_table(content, roles, mends)
-    )
+    if isinstance(content, Cases):
+        parts = of_cases(content, roles)
+    else:
+        parts = of_table(content, roles, mends)
     count = 0
     for part, rows, values, times, dated in parts:
         if (values > MAX_VALUE).any() or (values < -MAX_VALUE).any():

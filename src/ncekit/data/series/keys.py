@@ -26,14 +26,14 @@ MIN_PRESENCE = 0.2
 
 def groups(table: Table, columns: Sequence[str]) -> Ints:
     """A number for each row's values in these columns, in order of first appearance."""
-    return _joint(len(table), [_codes(table.columns[table.find(x)]) for x in columns])
+    return _joint(len(table), [_codes(table.array(x)) for x in columns])
 
 
 def owners(table: Table, keys: Sequence[str]) -> Ints:
     """Like `groups`, but a key that is written once holds for the rows below, and 3.0 is 3."""
     columns = []
     for key in keys:
-        values = table.columns[table.find(key)]
+        values = table.array(key)
         values = pc.fill_null_forward(values) if is_written_once(table, key) else values
         codes = _codes(values)
         if pa.types.is_string(values.type):
@@ -45,7 +45,7 @@ def owners(table: Table, keys: Sequence[str]) -> Ints:
 
 def is_written_once(table: Table, key: str) -> bool:
     """Whether it has a value in the first row and few others, as merged cells are saved."""
-    values = table.columns[table.find(key)]
+    values = table.array(key)
     return bool(2 * values.null_count >= len(table) and values[0].is_valid)
 
 
@@ -103,7 +103,7 @@ def _is_discrete(table: Table, column: str) -> bool:
     """Text, whole numbers, or a few levels such as the depths 0.5 and 1.5."""
     if not numeric.is_numeric(table, column) or numeric.is_whole(table.numbers(column)):
         return True
-    return len(table.columns[table.find(column)].unique()) <= MAX_LEVELS
+    return len(table.array(column).unique()) <= MAX_LEVELS
 
 
 def _is_coarse(codes: Ints) -> bool:

@@ -92,6 +92,5 @@ def usual_step(steps: Numbers) -> float:
     middle = np.median(some := steps[:: 1 + len(steps) // 10_000 | 1])
     exact = (steps > 0.999 * middle) & (steps < 1.001 * middle)
     whole = np.abs(some / middle - np.round(some / middle)) < 1e-3
-    return float(
-        steps[exact if whole.mean() > 0.9 and exact.any() else steps < 2.5 * middle].mean()
-    )
+    regular = exact if whole.mean() > 0.9 and exact.any() else steps < 2.5 * middle
+    return float(steps[regular].mean())

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ncekit.data.labels import Labels, Request, labels_of
 from ncekit.data.recordings import Ints, Recording, Skips
@@ -48,11 +47,10 @@ def read(
         )
     columns: dict[str, list[str]] = defaultdict(list)
     lines: list[Ints] = []
+    inputs = sources.find(source, roles.filled(request.options), roles.known)
 
     def recordings() -> Iterator[Recording]:
-        for found in indexing.read(
-            sources.find(source, roles.filled(request.options), roles.known), roles, rate, skips
-        ):
+        for found in indexing.read(inputs, roles, rate, skips):
             recording, table = found.recording, _rows(found, target)
             names = list(dict.fromkeys([target, group or target] + ["split"] * table.has("split")))
             firsts = np.flatnonzero(np.diff(np.append(-1, groups(table, names))))
@@ -60,19 +58,16 @@ def read(
             ends = [*map(repr, starts[1:].tolist()), ""]
             own = {name: table.cells(name) for name in names}
             own |= {"start": list(map(repr, starts.tolist())), "end": ends}
-            own |= {
-                "path": [recording.name] * len(ends),
-                "recording": [recording.part or ""] * len(ends),
-            }
+            own["path"] = [recording.name] * len(ends)
+            own["recording"] = [recording.part or ""] * len(ends)
             for name in {*own, "split"}:
                 columns[name] += own.get(name, [""] * len(ends))
             lines.append(table.lines)
             yield recording
 
     kept = indexing.keep(recordings())
-    arrays = [pa.array(texts, pa.string()) for texts in columns.values()]
     name = str(source) if isinstance(source, str | os.PathLike) else "the series"
-    table = Table(name, list(columns), arrays, np.concatenate(lines))
+    table = Table.from_columns(name, columns, np.concatenate(lines))
     return labels_of(table, None, request), kept
 
 
@@ -84,6 +79,5 @@ def _rows(found: indexing.Found, target: str) -> Table:
         raise InputError(
             f"{content.name}: holds no labels. Give a table of them, with a path column."
         )
-    return Table(
-        content.name, [target], [pa.array([content.labels[found.rows[0]]])], found.rows[:1] + 1
-    )
+    case = found.rows[0]
+    return Table.from_columns(content.name, {target: [content.labels[case]]}, [case + 1])

@@ -10,6 +10,7 @@ from ncekit.data.series import clock, keys
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Mends
 from ncekit.data.series.roles import Roles, check_width, infer
+from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import SeriesSettings
@@ -36,11 +37,10 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
         return
     channels, roles = channels_of(table, roles)
     values, moments = numeric.matrix(table, channels), None
+    others = [x for x in table.header if x and x not in channels]
     way = list(roles.time) if all(table.has(x) and x not in channels for x in roles.time) else []
     if roles.time and not way:
-        way = next(
-            iter(clock.candidates(table, [x for x in table.header if x and x not in channels])), []
-        )
+        way = next(iter(clock.candidates(table, others)), [])
         mends["took {} tables with no time column to be at the model's rate"] += not way
     if way:
         moments = clock.read(table, way, roles.time_unit, roles.date_order)
@@ -48,19 +48,16 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
 
     owners = [column for column in roles.recording if table.has(column)]
     if roles.finds_keys and moments is not None:
-        free = [
-            x for x in table.header if x and table.find(x) not in map(table.find, channels + way)
-        ]
+        used = set(map(table.find, channels + way))
+        free = [x for x in others if table.find(x) not in used]
         if (found := keys.completed(table, owners, free, moments.seconds)) != owners:
-            mends[f"made a recording for each {' and '.join(owners := found)}"] += 1
+            mends[f"made a recording for each {prose_list(owners := found)}"] += 1
     codes = keys.owners(table, owners)
     for key in (x for x in owners if keys.is_written_once(table, x)):
         mends[f"took each value of {key} to hold for the empty cells below it"] += 1
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
-        mends["began a new recording at each of {} places where time starts again"] += int(
-            restarts.sum()
-        )
         codes = restarts.cumsum()
+        mends["began a new recording at each of {} places where time starts again"] += codes[-1]
     pieces = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
     del codes
     names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []

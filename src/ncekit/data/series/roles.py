@@ -8,6 +8,7 @@ import numpy as np
 
 from ncekit.data.series import clock, keys
 from ncekit.data.series.logs import MANY_ROWS
+from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Known, Table, numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import SeriesSettings, TimeUnit
@@ -51,11 +52,9 @@ class Roles:
 
     def describe(self) -> str:
         count = len(self.channels)
-        names = (
-            "" if self.unnamed else f" ({', '.join(self.channels[:12])}{', ...' * (count > 12)})"
-        )
-        time = f"time from {' and '.join(self.time)}" if self.time else "no time column"
-        owners = f"; a recording for each {' and '.join(self.recording)}" * bool(self.recording)
+        names = f" ({', '.join(self.channels[:12])}{', ...' * (count > 12)})" * (not self.unnamed)
+        time = f"time from {prose_list(self.time)}" if self.time else "no time column"
+        owners = f"; a recording for each {prose_list(self.recording)}" * bool(self.recording)
         return f"{count} channel{'s' * (count > 1)}{names}; {time}{owners}"
 
 
@@ -71,9 +70,8 @@ def infer(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]
         owners = _found(table, settings.recording)
     else:
         named = [x for x in free if not LABEL.fullmatch(" ".join(clock.words(x)))]
-        owners = keys.completed(
-            table, keys.by_name(table, named), free, moments and moments.seconds
-        )
+        times = moments and moments.seconds
+        owners = keys.completed(table, keys.by_name(table, named), free, times)
 
     reasons = dict.fromkeys(wanted, "")
     if not wanted:

@@ -1,7 +1,7 @@
 """Files, folders, data frames and arrays, each as a table or as cases."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data import tables
-from ncekit.data.arrays import read_npy
+from ncekit.data.arrays import as_items, read_npy, to_numpy
 from ncekit.data.recordings import OTHER_LOGS, Skips, find_files, shown, stamp
 from ncekit.data.series.cases import Cases, from_array, read_ts
 from ncekit.data.tables import Known, Table, read_quietly
@@ -33,20 +33,13 @@ class Source:
 
 
 def find(data: Any, options: TableOptions, known: Known | None = None) -> list[Source]:
-    if hasattr(data, "columns") and "path" in data.columns:
+    if hasattr(data, "columns"):
+        if "path" not in data.columns:
+            return [_given("the data frame", data, options)]
         data = list(data["path"])
-    if hasattr(data, "columns") or (
-        hasattr(data, "ndim") and np.asarray(data).dtype.kind in "fiub"
-    ):
-        return [
-            _given("the data frame" if hasattr(data, "columns") else "the array", data, options)
-        ]
-    items = (
-        [data]
-        if isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
-        else list(data)
-    )
-    if not items:
+    if hasattr(data, "ndim") and np.asarray(data).dtype.kind in "fiub":
+        return [_given("the array", data, options)]
+    if not (items := as_items(data)):
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
         files = find_files(items, SUFFIXES)
@@ -69,10 +62,7 @@ def sample(found: list[Source], skips: Skips) -> list[Source]:
 
 def _given(name: str, item: Any, options: TableOptions) -> Source:
     if not hasattr(item, "columns"):
-        try:
-            array = np.asarray(item.detach().cpu() if hasattr(item, "detach") else item)
-        except ValueError as error:
-            raise InputError(f"{name}: its rows must all have the same length.") from error
+        array = to_numpy(name, item)
         return Source(name, array.size, partial(from_array, name, array))
     # pandas often keeps the time, and the trial with it, in its index.
     index = getattr(item, "index", None)

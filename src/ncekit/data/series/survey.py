@@ -78,17 +78,15 @@ def survey(recordings: Sequence[Recording], rate: float) -> Survey:
     for number in rng.choice(len(runs), PIECES, p=lengths / lengths.sum()):
         log, first, stop = runs[number]
         first = int(rng.integers(first, max(first, stop - PIECE) + 1))
-        pieces.append(
-            np.concatenate([*grid.samples(log, rate, first, min(stop, first + PIECE), 0, 1)])
-        )
+        blocks = grid.samples(log, rate, first, min(stop, first + PIECE), 0, 1)
+        pieces.append(np.concatenate([*blocks]))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty channels.
         values = np.concatenate(pieces)
         centres = np.nan_to_num(np.nanmedian(values, 0))
         scales = _spread(values - centres)
         scales[scales <= 1e-14 * np.abs(centres)] = 0
-        pieces = [
-            np.nan_to_num((x - centres) / np.where(scales > 0, scales, np.inf)) for x in pieces
-        ]
+        divisors = np.where(scales > 0, scales, np.inf)
+        pieces = [np.nan_to_num((x - centres) / divisors) for x in pieces]
         changes = _spread(np.concatenate([np.diff(x, axis=0, prepend=x[:1]) for x in pieces]))
     ordered = np.sort(lengths)
     length = ordered[ordered.cumsum().searchsorted(lengths.sum() / 2)]

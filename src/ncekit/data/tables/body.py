@@ -51,16 +51,14 @@ def from_columns(
 
     repeated = {tuple(row) for row in top.rows if any(row) and not top.profile.is_data(row)}
     repeated |= {tuple(top.rows[top.header])} if top.header is not None else set()
-    end = _end(top, rows, count)
+    end, lists_paths = _end(top, rows, count), cells.key(top.names[0]) == "path"
     notes, gone = defaultdict(list, _notes_above(top)), []
     for number, row in rows.items():
         if is_empty(row):
             reason = EMPTY if number < end else ""
         elif tuple(row) in repeated and len(top.names) > 1:
             reason = REPEATS
-        elif top.profile.is_comment(row) or (
-            row[0][:2] == "# " and cells.key(top.names[0]) == "path"
-        ):
+        elif top.profile.is_comment(row) or (lists_paths and row[0][:2] == "# "):
             reason = COMMENTS
         elif number >= end:
             reason = FOOTER
@@ -123,16 +121,11 @@ def _end(top: Top, rows: Mapping[int, Row], count: int) -> int:
         opening = cells.key(next(filter(None, row), "")).rstrip(":")
         # A word stands where the body has its clock or a number, as in "Mean" or "End of data".
         titled = 0 in profile.typed and bool(row) and cells.kind(row[0]) == "word"
-        total = (
-            opening in TOTALS
-            and profile.tally(row).values > 0
-            and profile.column(0).count(row[0]) < 2
-        )
+        has_values = profile.tally(row).values > 0
+        total = opening in TOTALS and has_values and profile.column(0).count(row[0]) < 2
         if is_empty(row) or total or _is_message(top, row):
             end = number
-        elif not profile.typed or (
-            profile.tally(row).values and not (titled and opening[0].isalpha())
-        ):
+        elif not profile.typed or (has_values and not (titled and opening[0].isalpha())):
             break
     return end
 

@@ -14,12 +14,10 @@ from dateutil import parser
 
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.tables import cells
-from ncekit.data.tables.cells import DATE, TIME
 from ncekit.data.tables.table import Table, texts_of
 from ncekit.errors import InputError, warn
 from ncekit.settings.tables import DateOrder
 
-__all__ = ["DATE", "DAY", "TIME", "Moments", "holds", "read_alike", "read_moments"]
 HOUR, DAY = 3600, 86_400
 PARTS = (
     r"^\s*(?:(?P<days>\d+) days?)?(?P<date>.*?)[ T,_]*(?:\b|T)"
@@ -61,7 +59,7 @@ class Moments(NamedTuple):
 
 def holds(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
     """Whether most of the column's first cells are of `DATE`'s or of `TIME`'s kind."""
-    first = table.columns[table.find(column)][:10_000].drop_null()[:200]
+    first = table.array(column)[:10_000].drop_null()[:200]
     texts = [text for text in texts_of(first) if not cells.is_blank(text)]
     return 2 * sum(bool(pattern.match(text)) for text in texts) > len(texts)
 
@@ -75,7 +73,7 @@ def read_moments(
         usual: The order for dates that don't show theirs, unless the table's options give one.
         minutes_first: Read 12:34 as minutes and seconds.
     """
-    values = table.columns[table.find(column)]
+    values = table.array(column)
     for kind in () if pa.types.is_integer(values.type) else (None, "UTC"):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             micros = values.cast(pa.timestamp("us", kind), safe=False).cast(pa.int64())
@@ -100,9 +98,8 @@ def read_moments(
     if _are_half_converted(texts, order):
         first = next(n for n, text in enumerate(texts) if THREE_NUMBERS.fullmatch(text))
         raise table.error(int(np.argmax(which == first)), column, HALF_CONVERTED)
-    return Moments(
-        days + np.nan_to_num(clock), True, None if assumption else order, DAY, assumption
-    )
+    seconds = days + np.nan_to_num(clock)
+    return Moments(seconds, True, None if assumption else order, DAY, assumption)
 
 
 def read_alike(table: Table, columns: list[str]) -> list[Numbers]:
@@ -135,9 +132,7 @@ def _clock(parts: Any, minutes_first: bool) -> tuple[Numbers, float, str]:
     hours, minutes, seconds = map(number, "hms")
     if (half := has("half", "a") | (later := has("half", "p"))).any():
         hours = np.where(half, hours % 12 + 12 * later, hours)
-    tenths = np.asarray(
-        pc.greater(pc.binary_length(pc.struct_field(parts, "m")), 2).fill_null(False)
-    )
+    tenths = np.asarray(pc.binary_length(pc.struct_field(parts, "m")).fill_null(0)) > 2
     clock = HOUR * hours + 60 * minutes + np.nan_to_num(seconds)
     period, assumption, count = DAY, "", np.count_nonzero(~np.isnan(clock))
     # Two fields may be hours and minutes. A spreadsheet's 12:34.0 is minutes and seconds.

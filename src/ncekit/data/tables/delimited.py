@@ -157,11 +157,10 @@ def _columns(
     loose = any(f"{separator} " in line for line in head[len(top.rows) :])
     if loose or separator in (" ", NONE):
         return None
+    places = range(len(top.names))
     # Measurements are never held as text, which would double their memory.
     for measured in dict.fromkeys([() if as_text else _measurements(top), ()]):
-        types = {
-            str(n): pa.float64() if n in measured else pa.string() for n in range(len(top.names))
-        }
+        types = {str(n): pa.float64() if n in measured else pa.string() for n in places}
         try:
             columns = pyarrow.csv.read_csv(
                 pa.BufferReader(utf8),

@@ -191,9 +191,9 @@ def _is_heading(row: Row, profile: Profile, spaced: bool) -> bool:
         return False
     first = next(n for n, cell in enumerate(row) if cell)
     over = [n for n in profile.typed if n >= first]
-    return 2 * profile.tally([cells.key(row[0]), *row[1:]]).words > len(over) > 0 or (
-        len(row) == profile.width - 1 and all(kind(cell) == "word" for cell in row)
-    )
+    if 2 * profile.tally([cells.key(row[0]), *row[1:]]).words > len(over) > 0:
+        return True
+    return len(row) == profile.width - 1 and all(kind(cell) == "word" for cell in row)
 
 
 def _count_names(row: Row, profile: Profile) -> int:

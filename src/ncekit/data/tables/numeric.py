@@ -96,7 +96,7 @@ def is_whole(numbers: Numbers) -> bool:
 
 def _sample(table: Table, name: str) -> list[str]:
     """Some of the column's cells that aren't blank, from all over it."""
-    values = table.columns[table.find(name)].drop_null()
+    values = table.array(name).drop_null()
     if pa.types.is_temporal(values.type):
         return texts_of(values[:SAMPLE])
     spread = (values[n].as_py() for n in range(0, len(values), 1 + len(values) // SAMPLE))

@@ -8,11 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ncekit.data.arrays import read_npy
+from ncekit.data.arrays import read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import Known, Wanted
 from ncekit.data.tables.limits import check_bytes, check_shape
@@ -21,7 +19,6 @@ from ncekit.data.tables.workbook import read_workbook
 from ncekit.errors import InputError
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
-SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 SUFFIXES = {".csv", ".tsv", ".npy", ".parquet", *WORKBOOKS}
 # How a zipped workbook, an old workbook and a Parquet file begin. Loggers also call text .xls.
@@ -80,9 +77,9 @@ def _from_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | No
         pa.default_memory_pool().release_unused()
         return table
     try:
-        return (
-            _parquet(name, content) if is_parquet else read_workbook(name, content, wanted, sheet)
-        )
+        if is_parquet:
+            return _parquet(name, content)
+        return read_workbook(name, content, wanted, sheet)
     except (InputError, MemoryError, KeyboardInterrupt):
         raise
     except BaseException as error:  # Each library has several errors for a damaged file.
@@ -115,15 +112,12 @@ def undecodable(name: str, encoding: str, cause: object) -> InputError:
 
 
 def _from_array(name: str, source: Any) -> Table:
-    try:
-        array = np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
-    except ValueError as error:
-        raise InputError(f"{name}: its rows must all have the same length.") from error
+    array = to_numpy(name, source)
     if hasattr(source, "toarray") or array.dtype.kind == "c":
         what = "Complex" if array.dtype.kind == "c" else "Sparse"
         raise InputError(f"{name}: {what} data not supported. Give a dense array of real numbers.")
     if array.dtype.names:
-        return _typed(name, {field: array[field] for field in array.dtype.names})
+        return Table.from_columns(name, {field: array[field] for field in array.dtype.names})
     if array.shape[1:] == (0,):  # In scikit-learn's words, which its checks look for.
         raise InputError(
             f"{name}: has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
@@ -134,36 +128,14 @@ def _from_array(name: str, source: Any) -> Table:
             "shape (rows,) or (rows, columns)."
         )
     check_shape(name, len(array), array.size // len(array))
-    return _typed(name, dict(enumerate(array.reshape(len(array), -1).T)), named=False)
+    return Table.from_columns(name, dict(enumerate(array.reshape(len(array), -1).T)), named=False)
 
 
 def _from_frame(frame: Any) -> Table:
     names = list(getattr(frame, "column_names", frame.columns))
     if len(set(names)) < len(names):
         raise InputError("the data frame: has two columns of the same name. Rename one.")
-    return _typed("the data frame", {name: frame[name] for name in names})
-
-
-def _typed(name: str, columns: dict[Any, Any], named: bool = True) -> Table:
-    arrays = [_arrow(values) for values in columns.values()]
-    rows = np.arange(len(arrays[0]) if arrays else 0)
-    return Table(name, [str(x).strip() for x in columns], arrays, rows + 1, named=named)
-
-
-def _arrow(values: Any) -> Any:
-    try:
-        is_arrow = isinstance(values, pa.ChunkedArray | pa.Array)
-        array = values if is_arrow else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed types.
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
-    if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
-        return array.cast(pa.timestamp(array.type.unit, "+00:00"))
-    if pa.types.is_duration(array.type):
-        seconds = SECONDS[array.type.unit]
-        return pc.multiply(array.cast(pa.int64()).cast(pa.float64(), safe=False), seconds)
-    if pa.types.is_dictionary(array.type):
-        return _arrow(array.cast(array.type.value_type))
-    return array
+    return Table.from_columns("the data frame", {name: frame[name] for name in names})
 
 
 def _parquet(name: str, content: bytes) -> Table:
@@ -177,4 +149,4 @@ def _parquet(name: str, content: bytes) -> Table:
     # pandas stores an index with no name last, and CSV would have it first.
     columns = dict(zip(table.column_names, table.columns, strict=True))
     levels = [columns.pop(x) for x in table.column_names if re.fullmatch(r"__index_level_\d+__", x)]
-    return _typed(name, {f"{UNNAMED}{n}": x for n, x in enumerate(levels)} | columns)
+    return Table.from_columns(name, {f"{UNNAMED}{n}": x for n, x in enumerate(levels)} | columns)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,7 +21,9 @@ from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 UNNAMED = "Unnamed: "
 """With its place, the name of a column that has values and no name, as in pandas."""
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 NO_TIME = "isn't a time. Write seconds, as in 62.5 or 1:02.5."
+EITHER_MARK = "may hold a decimal {} or a thousands mark. Save it without the latter."
 NO_NUMBER = (
     "isn't a number. Correct it, or leave it empty. If it lies above the data, give the header's "
     "row as --header-row N."
@@ -51,11 +53,13 @@ class Table:
     """Columns that have been read as numbers or times already."""
 
     @classmethod
-    def of_numbers(cls, name: str, rows: Numbers) -> "Table":
-        header, lines = list(map(str, range(rows.shape[1]))), np.arange(len(rows)) + 1
-        return cls(
-            name, header, [pa.array(x, from_pandas=True) for x in rows.T], lines, named=False
-        )
+    def from_columns(
+        cls, name: str, columns: Mapping[Any, Any], lines: Any = None, **fields: Any
+    ) -> "Table":
+        """Make a table from lists or arrays, by name. By default, its rows are numbered from 1."""
+        arrays = list(map(_to_arrow, columns.values()))
+        lines = 1 + np.arange(len(arrays[0]) if arrays else 0) if lines is None else lines
+        return cls(name, [str(x).strip() for x in columns], arrays, np.asarray(lines), **fields)
 
     @property
     def index(self) -> list[str]:
@@ -87,9 +91,13 @@ class Table:
             raise InputError(f"{self.name}: has {len(found)} columns named {column!r}. Rename one.")
         return found[0]
 
+    def array(self, column: str) -> Any:
+        """Return a column's Arrow array."""
+        return self.columns[self.find(column)]
+
     def cells(self, column: str) -> list[str]:
         """The column's text as it was written. Only an empty cell is ""."""
-        return texts_of(self.columns[self.find(column)])
+        return texts_of(self.array(column))
 
     def text(self, column: str) -> list[str]:
         """The column's text, with "" for NA, null and the like."""
@@ -104,8 +112,7 @@ class Table:
         """NaN where missing. With `clock`, 1:02.5 is 62.5."""
         if (key := (self.find(column), clock)) in self.parsed:
             return np.asarray(self.parsed[key])
-        values = self._plain(self.columns[key[0]])
-        if values is None:
+        if (values := self._plain(self.array(column))) is None:
             values = self._spelled(column, clock)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
@@ -158,20 +165,16 @@ class Table:
         texts = self.text(column)
         counts = Counter(x for x in texts if not cells.is_blank(x))
         digits = {text: cells.digits(text) for text in counts}
-        comma = own = decimals.uses_comma({digits[text]: n for text, n in counts.items()})
-        comma = self.decimal_comma if own is None else own
+        shown = decimals.uses_comma({digits[text]: n for text, n in counts.items()})
+        comma = self.decimal_comma if shown is None else shown
         all_unclear = all(map(decimals.is_unclear, digits.values()))
         values = {}
         for text, cell in digits.items():
             # 1,234 needs other cells to show its meaning, and 1.234 only that none is against it.
-            if decimals.is_unclear(cell) and (
-                comma is None if "," in cell else comma and all_unclear
-            ):
+            undecided = comma is None if "," in cell else comma and all_unclear
+            if undecided and decimals.is_unclear(cell):
                 mark = "comma" if "," in cell else "point"
-                problem = (
-                    f"may hold a decimal {mark} or a thousands mark. Save it without the latter."
-                )
-                raise self.error(texts.index(text), column, problem)
+                raise self.error(texts.index(text), column, EITHER_MARK.format(mark))
             if clock and (parts := cells.CLOCK.fullmatch(cell)):
                 hours, minutes, seconds = (float(x.replace(",", ".")) for x in parts.groups("0"))
                 values[text] = 3600 * hours + 60 * minutes + seconds
@@ -180,6 +183,23 @@ class Table:
             else:
                 raise self.error(texts.index(text), column, NO_TIME if clock else NO_NUMBER)
         return np.array([values.get(text, np.nan) for text in texts], np.float64)
+
+
+def _to_arrow(values: Any) -> Any:
+    """Convert a column to Arrow, with durations as seconds and categories as their values."""
+    try:
+        is_arrow = isinstance(values, pa.ChunkedArray | pa.Array)
+        array = values if is_arrow else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Mixed types.
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
+        return array.cast(pa.timestamp(array.type.unit, "+00:00"))
+    if pa.types.is_duration(array.type):
+        seconds = SECONDS[array.type.unit]
+        return pc.multiply(array.cast(pa.int64()).cast(pa.float64(), safe=False), seconds)
+    if pa.types.is_dictionary(array.type):
+        return _to_arrow(array.cast(array.type.value_type))
+    return array
 
 
 def texts_of(values: Any) -> list[str]:

@@ -2,7 +2,6 @@
 
 import io
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -38,9 +37,8 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
             return 1
         return book.get_sheet_by_name(title).height
 
-    named = [
-        x.name for x in sheets if cells.key(x.name) == cells.key(sheet or wanted.known.sheet or "")
-    ]
+    sought = cells.key(sheet or wanted.known.sheet or "")
+    named = [x.name for x in sheets if cells.key(x.name) == sought]
     if sheet is not None and not named:
         choices = ", ".join(x.name for x in sheets)
         raise InputError(f"{name}: has no sheet {sheet!r}. Give --sheet one of: {choices}.")
@@ -50,11 +48,8 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
         return read(next(iter(heights or titles)))
 
     for title in heights:
-        with (
-            suppress(InputError)
-            if heights[title] < COVER_ROWS or wanted.required
-            else nullcontext()
-        ):
+        may_be_cover = heights[title] < COVER_ROWS or wanted.required
+        with suppress(InputError) if may_be_cover else nullcontext():
             if _suits(table := read(title), wanted):
                 break
     else:
@@ -67,9 +62,8 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
             f"{heights[longest]:,}. Say which to read with --sheet."
         )
     others = ", ".join(repr(x) for x in heights if x != title)
-    return replace(
-        table, notes=table.notes | {f"read sheet {title!r}, not {others} (see --sheet)": []}
-    )
+    table.notes[f"read sheet {title!r}, not {others} (see --sheet)"] = []
+    return table
 
 
 def _rows(sheet: CalamineSheet) -> list[cells.Row]:

@@ -130,9 +130,7 @@ def _chosen(
             if tokens
             else "The text is empty. Check the files."
         )
-    kept, renumbering = (
-        [END, UNKNOWN, *kept],
-        np.full(len(counts), -1 if choice.words_only else UNKNOWN),
-    )
+    kept = [END, UNKNOWN, *kept]
+    renumbering = np.full(len(counts), -1 if choice.words_only else UNKNOWN)
     renumbering[kept] = np.arange(len(kept))
     return Vocabulary(tokenizer, [words[n] for n in kept]), renumbering

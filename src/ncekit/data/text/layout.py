@@ -27,9 +27,8 @@ def is_wrapped(source: Source, layout: Layout) -> bool:
     full = [line for line in lines if len(line) > 0.75 * width]
     ended = sum(bool(ENDING.search(line)) for line in full)
     inside = sum(bool(INSIDE.search(line)) for line in full)
-    return (
-        len(full) > len(lines) / 3 and ended < len(full) / 2 and inside > max(ended, len(full) / 20)
-    )
+    mid_sentence = ended < len(full) / 2 and inside > max(ended, len(full) / 20)
+    return len(full) > len(lines) / 3 and mid_sentence
 
 
 def sentences(source: Source, layout: Layout) -> Iterator[Line | None]:

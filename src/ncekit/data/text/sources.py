@@ -95,12 +95,10 @@ def find(data: Any, options: TableOptions) -> list[Source]:
     if not (items := [data] if whole else list(data)):
         raise InputError("No text was given. Pass files, folders or strings.")
     if all(map(_is_path, items)) or (whole and re.fullmatch(r"[!-~]+", str(data))):
-        paths = list(map(Path, items))
         # A folder's tables are usually its labels.
-        files = [x for path in paths for x in find_files([path], suffixes_in(path))]
-        return [
-            (Column if x.suffix.lower() in tables.SUFFIXES else File)(x, options) for x in files
-        ]
+        files = [x for path in map(Path, items) for x in find_files([path], suffixes_in(path))]
+        kinds = dict.fromkeys(tables.SUFFIXES, Column)
+        return [kinds.get(x.suffix.lower(), File)(x, options) for x in files]
     return [Rows("the text", [_line(number, item) for number, item in enumerate(items)])]
 
 
@@ -118,7 +116,7 @@ def is_text(data: Any) -> bool:
 
 def texts_of(table: tables.Table) -> list[str]:
     """As they are: a text may well be "NA"."""
-    return ["" if x is None else str(x) for x in table.columns[table.find("text")].to_pylist()]
+    return ["" if x is None else str(x) for x in table.array("text").to_pylist()]
 
 
 def suffixes_in(path: Path) -> set[str]:

@@ -34,12 +34,9 @@ class Tokenizer:
         if settings.tokens == "auto":
             step = -(-len(sources) // SAMPLE_SOURCES)
             lines = [line for source in sources[::step] for line in sample(source)]
-            chunks = [
-                x for line in lines if isinstance(line, str) for x in line.split()[:SAMPLE_CHUNKS]
-            ]
-            ends = sum(
-                bool(re.search(r"\w{2}\.\s*$", x[-20:])) for x in lines if isinstance(x, str)
-            )
+            texts = [line for line in lines if isinstance(line, str)]
+            chunks = [x for text in texts for x in text.split()[:SAMPLE_CHUNKS]]
+            ends = sum(bool(re.search(r"\w{2}\.\s*$", x[-20:])) for x in texts)
             raw = sum(bool(CLINGING.search(x[-40:]) or UNSPACED.search(x)) for x in chunks)
             tokenised = raw <= 0.005 * len(chunks) and ends <= 0.1 * len(lines)
         return cls(tokenised, not (tokenised or settings.keep_case))
@@ -69,11 +66,9 @@ class Tokenizer:
         return word.lower() if self.lower else word
 
     def tokens(self, line: Line) -> list[str]:
-        return (
-            [x for chunk in line.split() for x in self.split(chunk)]
-            if isinstance(line, str)
-            else line
-        )
+        if not isinstance(line, str):
+            return line
+        return [x for chunk in line.split() for x in self.split(chunk)]
 
 
 def is_punctuation(token: str) -> bool:
