@@ -12,7 +12,7 @@ TINY = {"width": 32, "batch_size": 8, "device": "cpu", "precision": "fp32"}
 def speech(seconds, seed=0):
     rng, words = np.random.default_rng(seed), []
     while sum(map(len, words)) < seconds * RATE:
-        words.append(synthetic.say(rng.choice(synthetic.WORDS), 140, 1.0, rng))
+        words.append(synthetic.speak(rng.choice(synthetic.WORDS), 140, 1.0, rng))
     return np.concatenate(words)[: round(seconds * RATE)].astype(np.float32)
 
 

@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
-from ncekit.data.repeats import originals
+from ncekit.data.repeats import distinct_row_ids
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_copies_are_numbered_as_numpy_numbers_them(seed):
     rows = np.random.default_rng(seed).integers(-3, 3, (100, 3)) / 2
-    np.testing.assert_array_equal(originals(rows), np.unique(rows, False, True, axis=0)[1].ravel())
+    np.testing.assert_array_equal(
+        distinct_row_ids(rows), np.unique(rows, False, True, axis=0)[1].ravel()
+    )
 
 
 def test_where_most_rows_recur_each_is_its_own_draw():
-    assert originals(np.array([[0.0], [1], [0], [1]])).tolist() == [0, 1, 2, 3]
+    assert distinct_row_ids(np.array([[0.0], [1], [0], [1]])).tolist() == [0, 1, 2, 3]

@@ -16,7 +16,9 @@ def test_shares_cover_the_archive_once(seed, monkeypatch):
         monkeypatch.setattr(processes, "_groups", [processes.ProcessGroup(rank, size)])
         runs += shards.consecutive(recordings)
         covered.append(np.zeros(len(lengths)))
-        for number, start, stop in shards.dealt([(n, 0, x) for n, x in enumerate(lengths)]):
+        for number, start, stop in shards.balanced_share(
+            [(n, 0, x) for n, x in enumerate(lengths)]
+        ):
             covered[-1][number] += stop - start
     assert runs == list(range(len(lengths)))
     np.testing.assert_allclose(np.sum(covered, 0), lengths)

@@ -29,7 +29,10 @@ def to_numpy(name: str, data: Any) -> NDArray[Any]:
 
 
 def read_npy(path: Path) -> NDArray[Any]:
-    """Mapped, so that a header can't claim more than the file holds. Objects are refused."""
+    """Map a .npy file into memory, so that its header can't claim more than it holds.
+
+    Arrays of objects are refused.
+    """
     try:
         return cast(NDArray[Any], open_memmap(path, "r"))
     except Exception as error:  # A damaged header fails in many ways.
@@ -38,7 +41,7 @@ def read_npy(path: Path) -> NDArray[Any]:
 
 
 def read_npz_columns(path: Path) -> NDArray[Any]:
-    """Its one-dimensional arrays, as the fields of one. Objects are refused."""
+    """Read a .npz file's one-dimensional arrays as one record array. Objects are refused."""
     try:
         with np.load(path) as file:
             if sum(member.file_size for member in file.zip.infolist()) > MAX_NPZ_BYTES:

@@ -21,8 +21,8 @@ BLOCK, MAX_CHANNELS = 1 << 19, 64
 
 
 def index(data: Any, rate: int | None, skips: Skips) -> list[Recording]:
-    """Recordings for paths, a data frame's `path` column, or arrays at `rate`."""
-    items = _items(data)
+    """Find and measure the recordings in paths, a `path` column, or arrays at `rate`."""
+    items = _paths_or_arrays(data)
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return [_from_array(item, f"array {number}", rate) for number, item in enumerate(items)]
     files, recordings = find_files(items, SUFFIXES), []
@@ -39,12 +39,12 @@ def index(data: Any, rate: int | None, skips: Skips) -> list[Recording]:
 def samples(
     recording: Recording, rate: int, start: float = 0.0, stop: float | None = None
 ) -> Iterator[Floats]:
-    """Mono blocks at `rate`, from `start` to `stop` seconds."""
+    """Yield a recording's mono samples at `rate` in blocks, from `start` to `stop` seconds."""
     source, end = recording.source, np.inf if stop is None else stop
     if isinstance(source, np.ndarray):
         first = round(start * recording.rate)
         after = None if stop is None else round(stop * recording.rate)
-        blocks = _pieces(source[first:after], BLOCK)
+        blocks = _split_block(source[first:after], BLOCK)
         yield from _resampled(blocks, recording.rate, rate, recording.name)
         return
     assert isinstance(source, Path)
@@ -52,33 +52,34 @@ def samples(
         assert segment.frames
         first, last = max(0, round(start * segment.rate)), np.round(end * segment.rate)
         if first < min(last, segment.frames):
-            blocks = map(mono, sound_files.decode(source, segment, first, last, BLOCK))
+            blocks = map(to_mono, sound_files.decode(source, segment, first, last, BLOCK))
             yield from _resampled(blocks, segment.rate, rate, recording.name)
         start, end = (time - segment.frames / segment.rate for time in (start, end))
 
 
 def _resampled(blocks: Iterable[Floats], old: float, new: int, name: str) -> Iterator[Floats]:
-    blocks = (checked(block, name) for block in blocks)
+    blocks = (check_finite(block, name) for block in blocks)
     if old == new:
         yield from blocks
         return
     resampler = soxr.ResampleStream(old, new, 1)
     for block in blocks:
-        yield from map(resampler.resample_chunk, _pieces(block, int(BLOCK * old / new)))
+        yield from map(resampler.resample_chunk, _split_block(block, int(BLOCK * old / new)))
     yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def checked(block: Floats, name: str) -> Floats:
+def check_finite(block: Floats, name: str) -> Floats:
+    """Return the block, or fail if it has samples that are NaN, infinite or huge."""
     if not np.abs(block).max(initial=0) < 1e12:
         raise InputError(f"{name}: has samples that are NaN, infinite or huge. Export it again.")
     return block
 
 
-def _pieces(block: Floats, size: int) -> Iterator[Floats]:
+def _split_block(block: Floats, size: int) -> Iterator[Floats]:
     return (block[start : start + size] for start in range(0, len(block), size))
 
 
-def _items(data: Any) -> list[Any]:
+def _paths_or_arrays(data: Any) -> list[Any]:
     if hasattr(data, "columns"):
         if "path" not in data.columns:
             raise InputError(f"The data frame needs a path column. It has {list(data.columns)}.")
@@ -107,11 +108,12 @@ def _from_array(item: Any, name: str, rate: int | None) -> Recording:
             "Arrays carry no sample rate. Give one for sound, as in CPC(rate=16000), "
             'or use CPC(kind="series").'
         )
-    mixed = mono(array.reshape(len(array), -1).astype(np.float32, copy=False))
+    mixed = to_mono(array.reshape(len(array), -1).astype(np.float32, copy=False))
     return Recording(name, mixed, rate, len(mixed) / rate)
 
 
-def mono(block: Floats) -> Floats:
+def to_mono(block: Floats) -> Floats:
+    """Average the channels of a block of (samples, channels)."""
     channels = block.shape[1]
     mixed: Floats = block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, "f4")
     return np.ascontiguousarray(mixed)

@@ -9,7 +9,7 @@ import numpy as np
 from ncekit.data.frames import FrameReader
 from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
 from ncekit.data.scratch import MAX_BYTES, RowFile
-from ncekit.data.shards import dealt, sample
+from ncekit.data.shards import balanced_share, sample_spans
 from ncekit.progress import progress
 
 PIECES = (250, 1500)
@@ -30,10 +30,11 @@ class Stretches:
         return len(self.length)
 
     def take(self, which: Ints) -> "Stretches":
+        """Select runs by their indices."""
         return Stretches(*(column[which] for column in vars(self).values()))
 
     def part(self, skip: Ints, length: Ints) -> "Stretches":
-        """`length` frames of each run, after its first `skip`."""
+        """Return `length` frames of each run, after its first `skip`."""
         return Stretches(self.recording, self.start + skip, self.offset + skip, length)
 
 
@@ -53,7 +54,7 @@ def cached(
     frame = reader.frame_seconds
     spans = [(n, *run) for n, recording in enumerate(recordings) for run in reader.runs(recording)]
     limit = min(seconds, MAX_BYTES / (4 * reader.channels) * frame)
-    pieces = sample(dealt(spans), limit, (PIECES[0] * frame, PIECES[1] * frame))
+    pieces = sample_spans(balanced_share(spans), limit, (PIECES[0] * frame, PIECES[1] * frame))
     runs = []
     with RowFile(np.float32, reader.channels) as file:
         with progress("Reading") as update:

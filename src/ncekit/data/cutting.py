@@ -8,7 +8,9 @@ from ncekit.data.recordings import Floats
 
 
 class Cutter:
-    """Frame t covers `span` samples from t × hop − lead, with zeros outside the recording.
+    """Cuts a stream of samples into blocks that hold whole frames.
+
+    Frame t covers `span` samples from t × hop − lead, with zeros outside the recording.
 
     There is a frame for each hop whose centre is inside it, and at least one. A block is empty if
     it holds no frame.
@@ -20,13 +22,14 @@ class Cutter:
         self.total = self.made = 0
 
     def push(self, samples: Floats) -> Floats:
+        """Add samples, and return a block with the frames that they complete."""
         self.total += len(samples)
         self.pending = np.concatenate([self.pending, samples[self.skip :]])
         self.skip = max(0, self.skip - len(samples))
         return self._take((len(self.pending) - self.span) // self.hop + 1)
 
     def flush(self, samples: Floats) -> Floats:
-        """The frames of these last samples, and all that remain."""
+        """Add the last samples, and return a block with all the frames that remain."""
         made, block = self.made, self.push(samples)
         head = block[: (self.made - made) * self.hop]
         self.pending = np.concatenate([head, self.pending, np.zeros(self.span + self.hop, "f4")])
@@ -41,7 +44,10 @@ class Cutter:
 
 
 def cut(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Floats]:
-    """A whole recording. The last frames join those before them, so a short clip is one block."""
+    """Cut a whole recording into blocks of whole frames.
+
+    The last frames join those before them, so that a short clip is one block.
+    """
     cutter, held = Cutter(hop, span, lead), np.zeros(0, np.float32)
     for block in blocks:
         if len(ready := cutter.push(held)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.data.recordings import Numbers
-from ncekit.data.repeats import originals
+from ncekit.data.repeats import distinct_row_ids
 
 # A column that others give to within this share of its deviation is their function.
 TIED = 2e-3
@@ -15,7 +15,7 @@ PILE_WIDTH = 0.05
 
 @dataclass(frozen=True)
 class Free:
-    """A column that is modelled. Training spreads each value evenly over `step`."""
+    """A column that the density models. Training spreads each value evenly over `step`."""
 
     name: str
     step: float
@@ -32,8 +32,8 @@ class Free:
 
 
 @dataclass(frozen=True)
-class Tied:
-    """A column that is `offset` plus `slopes` times the free ones."""
+class TiedColumn:
+    """A column that is a linear function of the free ones: `offset` plus `slopes` times them."""
 
     name: str
     offset: float
@@ -43,15 +43,18 @@ class Tied:
 
 @dataclass(frozen=True)
 class DegenerateColumns:
+    """A table's columns, divided into the free ones and those that depend on them."""
+
     names: list[str]
     free: list[Free]
-    tied: list[Tied]
+    tied: list[TiedColumn]
 
     def free_part(self, rows: Numbers) -> Numbers:
+        """Select the free columns of these rows."""
         return rows[:, [self.names.index(column.name) for column in self.free]]
 
     def broken(self, rows: Numbers) -> np.ndarray:
-        """Whether each row breaks a tie."""
+        """Return whether each row has a tied column that its free columns don't predict."""
         free, broken = self.free_part(rows), np.zeros(len(rows), bool)
         for tie in self.tied:
             own = rows[:, self.names.index(tie.name)]
@@ -59,13 +62,14 @@ class DegenerateColumns:
         return broken
 
     def whole(self, free: Numbers) -> Numbers:
-        """Every column, with values of the kind that the data has."""
-        columns = {c.name: _snapped(x, c) for c, x in zip(self.free, free.T, strict=True)}
+        """Rebuild all the columns from the free ones, rounded and bounded as the data is."""
+        columns = {c.name: _snap_to_data(x, c) for c, x in zip(self.free, free.T, strict=True)}
         snapped = np.stack(list(columns.values()), 1)
         columns |= {tie.name: tie.offset + snapped @ tie.slopes for tie in self.tied}
         return np.stack([columns[name] for name in self.names], 1)
 
     def notes(self) -> list[str]:
+        """Describe for the user how each degenerate column is treated."""
         notes = []
         for tie in self.tied:
             sources = [c.name for c, slope in zip(self.free, tie.slopes, strict=True) if slope]
@@ -85,7 +89,8 @@ class DegenerateColumns:
 
 
 def find_degenerate(rows: Numbers, names: list[str]) -> DegenerateColumns:
-    rows = rows[np.unique(originals(rows), return_index=True)[1]]
+    """Find the columns that are constant, linearly dependent, rounded or piled up at a value."""
+    rows = rows[np.unique(distinct_row_ids(rows), return_index=True)[1]]
     varies, mean = np.ptp(rows, 0) > 1e-12 * np.abs(rows).max(0), rows.mean(0)
     scale = np.where(varies, rows.std(0), 1)
     standard = (rows - mean) / scale * varies
@@ -100,11 +105,12 @@ def find_degenerate(rows: Numbers, names: list[str]) -> DegenerateColumns:
         slopes = shares * (np.abs(shares) > TIED / 10) * scale[number] / scale[free]
         left = rows[:, number] - rows[:, free] @ slopes
         tolerance = 3 * np.ptp(left) + 1e-6 * np.abs(rows[:, number]).max()
-        tied.append(Tied(names[number], float(np.median(left)), slopes.tolist(), float(tolerance)))
-    return DegenerateColumns(names, [_free(names[n], rows[:, n]) for n in free], tied)
+        offset = float(np.median(left))
+        tied.append(TiedColumn(names[number], offset, slopes.tolist(), float(tolerance)))
+    return DegenerateColumns(names, [_free_column(names[n], rows[:, n]) for n in free], tied)
 
 
-def _free(name: str, column: Numbers) -> Free:
+def _free_column(name: str, column: Numbers) -> Free:
     values, counts = np.unique(column, return_counts=True)
     step, grid, gaps = 0.0, None, np.diff(values)
     beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
@@ -123,7 +129,8 @@ def _free(name: str, column: Numbers) -> Free:
     return Free(name, step, grid, piles, low, high)
 
 
-def _snapped(x: Numbers, column: Free) -> Numbers:
+def _snap_to_data(x: Numbers, column: Free) -> Numbers:
+    """Move values onto a column's grid and piles, and within its bounds."""
     if column.grid is not None:
         x = column.grid + ((x - column.grid) / column.step).round() * column.step
         x = x.round(9 - int(np.floor(np.log10(column.step)))) + 0.0

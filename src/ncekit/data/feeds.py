@@ -12,7 +12,7 @@ from ncekit.errors import InputError
 
 
 class Feed(Protocol):
-    """One recording. Its blocks give the frames that a file of the same samples would."""
+    """One live recording, whose blocks give the frames that a file of the same samples would."""
 
     @property
     def delay(self) -> float:
@@ -24,13 +24,18 @@ class Feed(Protocol):
 
 
 class SoundFeed:
+    """Live sound, which is mixed to mono, resampled from `given` to `rate` and cut to frames."""
+
     def __init__(self, given: float, rate: int, cutter: Cutter) -> None:
         self.given, self.rate, self.cutter = given, rate, cutter
         self.resampler = None if given == rate else soxr.ResampleStream(given, rate, 1)
 
     @property
     def delay(self) -> float:
-        """soxr works in blocks whose size depends on the rates, so this tries it on silence."""
+        """The most seconds of input that resampling holds back.
+
+        soxr works in blocks whose size depends on the rates, so this is measured on silence.
+        """
         if self.resampler is None:
             return 0.0
         trial, step = soxr.ResampleStream(self.given, self.rate, 1), np.zeros(16, np.float32)
@@ -39,6 +44,7 @@ class SoundFeed:
         return float((given / self.given - made / self.rate).max())
 
     def push(self, chunk: Any) -> Floats:
+        """Add a chunk of (samples,) or (samples, channels), and return the completed frames."""
         array = np.asarray(chunk)
         if array.dtype.kind not in "fiu" or array.ndim > 2:
             raise InputError(
@@ -48,10 +54,12 @@ class SoundFeed:
         array = np.atleast_1d(array).astype(np.float32, copy=False)
         if array.ndim == 2 and not 0 < array.shape[1] <= audio.MAX_CHANNELS:
             raise InputError(f"A chunk of shape {array.shape} must be (samples, channels).")
-        samples = audio.checked(audio.mono(array[:, None] if array.ndim == 1 else array), "A chunk")
+        mixed = audio.to_mono(array[:, None] if array.ndim == 1 else array)
+        samples = audio.check_finite(mixed, "A chunk")
         return self.cutter.push(self._resampled(samples, last=False))
 
     def flush(self) -> Floats:
+        """End the recording, and return the frames that remain."""
         return self.cutter.flush(self._resampled(np.zeros(0, np.float32), last=True))
 
     def _resampled(self, samples: Floats, last: bool) -> Floats:

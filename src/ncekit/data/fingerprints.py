@@ -18,12 +18,13 @@ HASHED_BYTES = 1 << 26
 
 
 def of_content(file: Path) -> str:
+    """Return the SHA-256 digest of a file."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def of_files(files: Iterable[Path]) -> Iterator[str]:
-    """One for each file: of its content for the first 64 MB, and then of its size and time."""
+    """Yield each file's fingerprint: by content for the first 64 MB, then by size and time."""
     left = HASHED_BYTES
     for file in files:
         size, changed = stamp(file)
@@ -39,32 +40,32 @@ def of_files(files: Iterable[Path]) -> Iterator[str]:
 
 
 def of_data(data: Any) -> str | None:
-    """Of arrays, data frames, images, text and lists of those. None for anything else."""
+    """Hash arrays, data frames, images, text, or lists of those. Return None for other data."""
     digest = hashlib.sha256()
     try:
-        for piece in _pieces(data):
+        for piece in _serialise(data):
             digest.update(piece)
     except (TypeError, ValueError, RuntimeError):
         return None
     return digest.hexdigest()
 
 
-def _pieces(data: Any) -> Iterator[bytes]:
+def _serialise(data: Any) -> Iterator[bytes]:
     if data is None or np.isscalar(data) or isinstance(data, os.PathLike):
         yield repr(data).encode()
     elif hasattr(data, "columns"):
         # Only pandas has an index, which may be the clock.
-        yield from _pieces([getattr(data, "index", None), [(x, data[x]) for x in data.columns]])
+        yield from _serialise([getattr(data, "index", None), [(x, data[x]) for x in data.columns]])
     elif hasattr(data, "__array__") or hasattr(data, "__array_interface__"):
         array = to_numpy("the data", data)
         yield repr((array.dtype, array.shape)).encode()
         for part in np.array_split(np.atleast_1d(array), 1 + array.nbytes // HASHED_BYTES):
             yield repr(part.tolist()).encode() if array.dtype.hasobject else part.tobytes()
     elif is_dataclass(data):
-        yield from _pieces(list(vars(data).values()))
+        yield from _serialise(list(vars(data).values()))
     elif isinstance(data, list | tuple):
         yield b"[%d" % len(data)
         for item in data:
-            yield from _pieces(item)
+            yield from _serialise(item)
     else:
         raise TypeError(type(data))

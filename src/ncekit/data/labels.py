@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from ncekit.data import stretches
 from ncekit.data.arrays import read_npz_columns
-from ncekit.data.outputs import unguarded
-from ncekit.data.spelling import listed, unify, visible
+from ncekit.data.outputs import unescape_formula
+from ncekit.data.spelling import listed, normalise_name, unify_spellings
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError, warn
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
-SIDES = {"train": False, "training": False, "test": True, "testing": True}
+SPLIT_IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
 BACKGROUND = "background"
 # What BirdNET writes for a recording in which it found nothing.
 NO_CALL = "nocall"
@@ -32,7 +32,7 @@ MAX_LEVELS = 20
 
 @dataclass(frozen=True)
 class Request:
-    """What to read from the labels, and how."""
+    """Which columns to read from a labels table, and how to interpret them."""
 
     target: str
     group: str | None = None
@@ -53,7 +53,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Rows:
-    """Each array has one entry for each labelled row of the table."""
+    """The labelled rows of a table. Each array has one entry for each of them."""
 
     table: Table
     values: NDArray[Any]
@@ -64,7 +64,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Labels(Rows):
-    """With the stretch of a recording that each row is about."""
+    """Labelled rows, each with the stretch of a recording that it is about."""
 
     files: list[Path]
     file: NDArray[np.int64]
@@ -82,52 +82,56 @@ def read_labels(source: Any, request: Request) -> Labels:
     """Read a labels table from a file or a data frame."""
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     table = read_label_table(source, "path", request)
-    return labels_of(table, request.recordings or folder, request)
+    return labels_from_table(table, request.recordings or folder, request)
 
 
 def read_label_table(source: Any, required: str, request: Request) -> Table:
-    """Read any table, and so any file that `predict` writes, with its names as they were."""
+    """Read a table, such as one that `predict` wrote, and undo any escaping of its names."""
     suffix = Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else None
     if suffix == ".npz":
         return replace(read_table(read_npz_columns(Path(source))), name=str(source))
     table = read_table(source, required, request.options)
     if suffix in (None, ".parquet"):  # No spreadsheet opens these, so an apostrophe is the user's.
         return table
-    return without_guards(table, [request.target, request.group or "path", "path", "recording"])
+    return unescape_columns(table, [request.target, request.group or "path", "path", "recording"])
 
 
-def without_guards(table: Table, names: list[str]) -> Table:
-    """Take off the apostrophes that keep a spreadsheet from running these columns' cells."""
+def unescape_columns(table: Table, names: list[str]) -> Table:
+    """Remove the apostrophes that keep a spreadsheet from running these columns' cells."""
     columns, guarded = list(table.columns), set[str]()
     for name in filter(table.has, names):
-        if found := {x for x in set(table.cells(name)) if unguarded(x) != x}:
-            columns[table.find(name)] = pa.array(map(unguarded, table.cells(name)))
+        if found := {x for x in set(table.cells(name)) if unescape_formula(x) != x}:
+            columns[table.find(name)] = pa.array(map(unescape_formula, table.cells(name)))
             guarded |= found
     if guarded:
-        pairs = listed(f"{x!r} as {unguarded(x)!r}" for x in sorted(guarded))
+        pairs = listed(f"{x!r} as {unescape_formula(x)!r}" for x in sorted(guarded))
         warn(f"{table.name}: read {pairs}, since that apostrophe is for spreadsheets.")
     return replace(table, columns=columns)
 
 
-def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
-    """With no `folder`, the paths are the names of recordings that have been read."""
+def labels_from_table(whole: Table, folder: Path | None, request: Request) -> Labels:
+    """Read each row's label, recording and times. Paths are relative to `folder`.
+
+    With no `folder`, the paths are the names of recordings that have been read already.
+    """
     rows = labelled_rows(whole, request, quiet=folder is None)
     table = rows.table
     if folder is None:
         names, file = np.unique(table.cells("path"), return_inverse=True)
         files = list(map(Path, names))
     else:
-        files, file = _files(table, folder)
+        files, file = _resolve_files(table, folder)
     parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
-    columns = stretches.choose(table, [request.target, request.group or ""], request.background)
+    others = [request.target, request.group or ""]
+    columns = stretches.choose_columns(table, others, request.background)
     try:
-        dated, start, end = stretches.read(table, columns)
+        dated, start, end = stretches.read_times(table, columns)
     except InputError as error:
         # Of whole clips, columns such as `start_time` may be about something else.
         if columns.standard or request.background or len(files) < len(table):
             raise
         warn(f"{error} Until then, each label covers its whole recording.")
-        dated, start, end = stretches.read(table, columns := TimeColumns())
+        dated, start, end = stretches.read_times(table, columns := TimeColumns())
     labels = Labels(
         **vars(rows),
         files=files,
@@ -139,16 +143,16 @@ def labels_of(whole: Table, folder: Path | None, request: Request) -> Labels:
         end=end,
     )
     if not request.background:  # A detector merges its marks, and counts those.
-        _check_repeats(labels)
+        _warn_of_repeats(labels)
     return labels
 
 
 def labelled_rows(whole: Table, request: Request, quiet: bool = False) -> Rows:
-    """The rows that have a label. With `quiet`, empty cells are left out without a word."""
+    """Select the rows that have a label. With `quiet`, leaving out the rest gives no warning."""
     target, group = request.target, request.group
     place, written = f"{whole.name}, column {target}", whole.cells(target)
     counts = Counter(written)
-    missing = _missing(counts, place, request)
+    missing = _missing_labels(counts, place, request)
     if len(missing) == len(counts):
         raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
     named = [row for row, cell in enumerate(written) if cell not in missing]
@@ -158,14 +162,14 @@ def labelled_rows(whole: Table, request: Request, quiet: bool = False) -> Rows:
         table = whole.take(named)
         if (blank := len(whole) - len(table)) and not quiet:
             warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
-        values = _values(table, target, place, request.regression)
-    groups = None if group is None else _groups(table, group)
-    return Rows(table, values, values.dtype.kind == "f", groups, _sides(table))
+        values = _parse_labels(table, target, place, request.regression)
+    groups = None if group is None else _parse_groups(table, group)
+    return Rows(table, values, values.dtype.kind == "f", groups, _parse_split(table))
 
 
-def _missing(counts: Counter[str], place: str, request: Request) -> set[str]:
-    """The cells that hold no label. Warns of how it read NA and the like."""
-    blanks = {x for x in counts if not visible(x)}
+def _missing_labels(counts: Counter[str], place: str, request: Request) -> set[str]:
+    """Return the cells that hold no label, and warn of how NA and the like were read."""
+    blanks = {x for x in counts if not normalise_name(x)}
     words = {x for x in counts if cells.is_blank(x)} - blanks
     others = set(counts) - blanks - words
     if not (request.regression or _has_fractions(others)):
@@ -181,8 +185,8 @@ def _missing(counts: Counter[str], place: str, request: Request) -> set[str]:
     return blanks | words
 
 
-def _values(table: Table, column: str, place: str, regression: bool) -> NDArray[Any]:
-    """Floats for a continuous target, integers for ordinary whole numbers, and else text."""
+def _parse_labels(table: Table, column: str, place: str, regression: bool) -> NDArray[Any]:
+    """Parse labels as floats if continuous, integers if ordinary whole numbers, or else text."""
     written = table.cells(column)
     distinct = set(written)
     if regression:
@@ -192,7 +196,7 @@ def _values(table: Table, column: str, place: str, regression: bool) -> NDArray[
     # Nearly all numbers, and mostly different: measurements, with a slip that `numbers` will name.
     slip = len(numeric) > 0.9 * len(written) and not repeated and _has_fractions(set(numeric))
     if len(numeric) == len(written) or slip:
-        if repeated and (code := _code_among(distinct)):
+        if repeated and (code := _find_code(distinct)):
             warn(f"{place}: took codes such as {code} as classes. For numbers, add --regression.")
         elif ((numbers := table.numbers(column)) % 1).any():
             if repeated and len(distinct) <= MAX_LEVELS:
@@ -207,17 +211,17 @@ def _values(table: Table, column: str, place: str, regression: bool) -> NDArray[
             if changed and not pa.types.is_floating(table.array(column).type):
                 warn(f"{place}: read {listed(changed)}.")
             return numbers.astype(np.int64)
-    return np.array(unify(written, place))
+    return np.array(unify_spellings(written, place))
 
 
 def _has_fractions(distinct: set[str]) -> bool:
-    """Whether all are numbers, and not all whole."""
+    """Whether all the cells are numbers, and not all are whole."""
     fractions = (re.search(r"[.,]\d*[1-9]|[eE]-", x) for x in distinct)
     return any(fractions) and all(map(cells.looks_numeric, distinct))
 
 
-def _code_among(distinct: set[str]) -> str | None:
-    """One that no program would write beside the others: 01.2, or 1.10 beside 1.9."""
+def _find_code(distinct: set[str]) -> str | None:
+    """Find a number that must be a code, as no program writes it: 01.2, or 1.10 beside 1.9."""
     decimals = [parts for x in sorted(distinct) if (parts := DECIMAL.fullmatch(x))]
     shortest = min((len(x[2]) for x in decimals), default=0)
     for parts in decimals:
@@ -229,26 +233,26 @@ def _code_among(distinct: set[str]) -> str | None:
 
 
 def _event_classes(written: list[str], place: str) -> NDArray[np.str_]:
-    """Text, with `BACKGROUND` for each spelling of "nothing here"."""
-    nothing = {x for x in set(written) if visible(x).casefold() in ("", BACKGROUND, NO_CALL)}
+    """Return the labels as text, with `BACKGROUND` for each spelling of "nothing here"."""
+    nothing = {x for x in set(written) if normalise_name(x).casefold() in ("", BACKGROUND, NO_CALL)}
     if others := sorted(nothing - {"", BACKGROUND}):
         warn(f"{place}: took {listed(map(repr, others))} as the background.")
     if all(re.fullmatch(r"-?\d+\.0", x) for x in set(written) - nothing):  # Saved as floats.
         written = [x.removesuffix(".0") for x in written]
-    return np.array(unify([BACKGROUND if x in nothing else x for x in written], place))
+    return np.array(unify_spellings([BACKGROUND if x in nothing else x for x in written], place))
 
 
-def _groups(table: Table, column: str) -> NDArray[np.str_]:
+def _parse_groups(table: Table, column: str) -> NDArray[np.str_]:
     written, place = table.cells(column), f"{table.name}, column {column}"
-    for row in [row for row, cell in enumerate(written) if not visible(cell)][:1]:
+    for row in [row for row, cell in enumerate(written) if not normalise_name(cell)][:1]:
         raise table.error(row, column, "is empty. Fill it in.")
     if words := sorted(cells.MISSING.intersection(written)):
         warn(f"{place}: took {listed(map(repr, words))} as the name of a group.")
-    return np.array(written if cells.key(column) == "path" else unify(written, place))
+    return np.array(written if cells.key(column) == "path" else unify_spellings(written, place))
 
 
-def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
-    """The distinct files, however each is spelled, and each row's among them."""
+def _resolve_files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
+    """Return the distinct files, however each is spelled, and each row's index among them."""
     written = table.cells("path")
     given = {cell: Path(cell.replace("\\", "/")) for cell in dict.fromkeys(written)}
     paths = {cell: folder / path for cell, path in given.items()}
@@ -265,7 +269,7 @@ def _files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
     return list(files.values()), np.array([numbers[real[cell]] for cell in written])
 
 
-def _check_repeats(labels: Labels) -> None:
+def _warn_of_repeats(labels: Labels) -> None:
     """Warn of rows that label the same stretch as an earlier row."""
     first: dict[Any, int] = {}
     timing = labels.file.tolist(), labels.part, labels.start.tolist(), labels.end.tolist()
@@ -279,11 +283,12 @@ def _check_repeats(labels: Labels) -> None:
         )
 
 
-def _sides(table: Table) -> NDArray[np.bool_] | None:
+def _parse_split(table: Table) -> NDArray[np.bool_] | None:
+    """Return whether each row is a test row, or None if the table gives no split."""
     written = [cell.casefold() for cell in table.text("split")] if table.has("split") else []
     if not any(written):
         return None
     for row, cell in enumerate(written):
-        if cell not in SIDES:
+        if cell not in SPLIT_IS_TEST:
             raise table.error(row, "split", "must be train or test.")
-    return np.array([SIDES[cell] for cell in written])
+    return np.array([SPLIT_IS_TEST[cell] for cell in written])

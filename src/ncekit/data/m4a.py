@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.containers.segments import View
+from ncekit.data.containers.segments import SegmentFile
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, need_extra
 
 
-def header(path: Path, file: View) -> tuple[int, int]:
-    """The rate, and the length in samples."""
-    with _sound(path, file) as stream:
+def read_header(path: Path, file: SegmentFile) -> tuple[int, int]:
+    """Return the sample rate, and the length in samples."""
+    with _open_stream(path, file) as stream:
         return stream.rate, round((stream.duration or 0) * stream.time_base * stream.rate)
 
 
-def decode(path: Path, file: View, first: int, size: int) -> Iterator[Floats]:
-    """Blocks (up to `size` samples, channels), from sample `first`."""
-    with _sound(path, file) as stream:
+def decode(path: Path, file: SegmentFile, first: int, size: int) -> Iterator[Floats]:
+    """Decode blocks of (samples, channels) with up to `size` numbers, from sample `first` on."""
+    with _open_stream(path, file) as stream:
         import av
 
         if first:
@@ -35,7 +35,7 @@ def decode(path: Path, file: View, first: int, size: int) -> Iterator[Floats]:
 
 
 @contextmanager
-def _sound(path: Path, file: Any) -> Iterator[Any]:
+def _open_stream(path: Path, file: Any) -> Iterator[Any]:
     need_extra("m4a", f"{path}: m4a", "av")
     import av
 

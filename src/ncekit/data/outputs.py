@@ -14,26 +14,28 @@ from ncekit.errors import InputError
 from ncekit.files import check_file, replacing
 
 Columns = dict[str, NDArray[Any]]
-# Text that already begins with apostrophes gets one more, so that `unguarded` can undo it.
+# Text that already begins with apostrophes gets one more, so that `unescape_formula` can undo it.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 class Chunked(Protocol):
-    """A table that is read a piece at a time."""
+    """A table that is read a chunk of rows at a time."""
 
     @property
     def examples(self) -> Columns:
-        """Each column, with no rows."""
+        """Each column with no rows, which gives its name, type and width."""
 
     @property
     def rows(self) -> int: ...
 
     def chunks(self, name: str) -> Iterator[NDArray[Any]]:
-        """One column, cut at the same rows as every other."""
+        """Yield one column in chunks, which end at the same rows as every other column's."""
 
 
 @dataclass(frozen=True)
 class InMemory:
+    """A table of arrays that are all in memory, and so form a single chunk."""
+
     columns: Columns
 
     @property
@@ -49,12 +51,14 @@ class InMemory:
 
 
 def check_output(path: Path) -> None:
+    """Fail now, before the work, unless a table can be written at this path."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise InputError(f"{path}: name a file that ends in {', '.join(_WRITERS)}.")
     check_file(path)
 
 
 def write_table(path: Path, table: Chunked) -> None:
+    """Write a table in the format of the path's suffix, whole or not at all."""
     with replacing(path) as temporary:
         write_as(path.suffix, temporary, table)
 
@@ -64,7 +68,7 @@ def write_as(suffix: str, file: Path, table: Chunked) -> None:
     _WRITERS[suffix.lower()](file, table)
 
 
-def _pieces(table: Chunked) -> Iterator[Columns]:
+def _row_chunks(table: Chunked) -> Iterator[Columns]:
     names = list(table.examples)
     for chunks in zip(*map(table.chunks, names), strict=True):
         yield dict(zip(names, chunks, strict=True))
@@ -95,7 +99,7 @@ def _write_parquet(path: Path, source: Chunked) -> None:
 
     schema = table(source.examples).schema
     with ParquetWriter(path, schema, use_dictionary=["path", "label"]) as writer:
-        for columns in _pieces(source):
+        for columns in _row_chunks(source):
             writer.write_table(table(columns))
 
 
@@ -113,18 +117,18 @@ def _write_csv(path: Path, source: Chunked) -> None:
         return pa.table(list(flat.values()), as_text(np.array(list(flat))).tolist())
 
     with CSVWriter(str(path), table(source.examples).schema) as writer:
-        for columns in _pieces(source):
+        for columns in _row_chunks(source):
             writer.write_table(table(columns))
 
 
 def as_text(cells: NDArray[np.str_]) -> NDArray[np.str_]:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
     distinct, which = np.unique(cells, return_inverse=True)
     return np.array([f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct], str)[which]
 
 
-def unguarded(cell: str) -> str:
-    """The text that `as_text` was given."""
+def unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `escape_formulas` put before a cell."""
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 

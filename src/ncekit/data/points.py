@@ -13,7 +13,7 @@ MIN_POINTS = 5
 
 
 def read_points(data: Any) -> Numbers:
-    """(n, ...) in float64. Points with a missing value are left out, with a warning."""
+    """Read points as (n, ...) in float64. Those that miss a value are left out, with a warning."""
     if isinstance(data, str | os.PathLike) or hasattr(data, "columns"):
         table = read_table(data)
         names = [name for name, why in numeric.choose(table, [], []).items() if not why]

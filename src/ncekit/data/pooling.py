@@ -1,4 +1,4 @@
-"""From a stream of frames to one row for each item, window or frame."""
+"""Pooling a stream of frames into one row for each item, window or frame."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,17 +18,22 @@ Spans = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Rows:
+    """Some rows of one recording, with their columns of times."""
+
     recording: int
     times: dict[str, NDArray[np.float64]]
     values: Floats
 
     def named(self, **columns: NDArray[Any]) -> tuple[int, dict[str, NDArray[Any]]]:
-        """For an output: the recording, and these columns after the times."""
+        """Return the recording's number, and an output's columns: the times, and then these."""
         return self.recording, self.times | columns
 
 
 def spans_within(unit: Unit, start: float, end: float, runs: Spans, frame_seconds: float) -> Spans:
-    """The units in a stretch of a recording with these runs. Only an item may span a gap."""
+    """Return the span of each unit from `start` to `end`. Only an item may span a gap.
+
+    `runs` are the recording's stretches between gaps.
+    """
     inside = runs[runs[:, 1].searchsorted(start, "right") : runs[:, 0].searchsorted(end, "right")]
     if start >= runs[-1, 1]:
         inside = np.array([[start, end]])
@@ -36,12 +41,12 @@ def spans_within(unit: Unit, start: float, end: float, runs: Spans, frame_second
     parts = parts[(parts[:, 0] < parts[:, 1]) | (start == end)]
     if unit.per == "item" and len(parts):
         parts = parts.flatten()[None, [0, -1]]
-    spans = [_spans(unit, a, b, frame_seconds) for a, b in parts]
+    spans = [_unit_spans(unit, a, b, frame_seconds) for a, b in parts]
     return np.concatenate([np.zeros((0, 2)), *spans])
 
 
-def _spans(unit: Unit, start: float, end: float, frame_seconds: float) -> Spans:
-    """The units in a stretch. A stretch shorter than one of them counts as one."""
+def _unit_spans(unit: Unit, start: float, end: float, frame_seconds: float) -> Spans:
+    """Cut a stretch into units. A stretch that is shorter than one counts as one."""
     if unit.per == "frame":
         first, stop = frame_ranges(np.array([[start, end]]), frame_seconds)[0]
         return np.asarray((np.arange(first, stop)[:, None] + [0.0, 1.0]) * frame_seconds)
@@ -54,12 +59,14 @@ def _spans(unit: Unit, start: float, end: float, frame_seconds: float) -> Spans:
 
 
 def frame_ranges(spans: Spans, frame_seconds: float) -> Ints:
-    """(spans, 2): the first frame centred in each span, and the first one after it."""
+    """Return (spans, 2): the first frame centred in each span, and the first one after it."""
     return np.ceil(spans / frame_seconds - 0.5 - 1e-6).astype(np.int64)
 
 
 def moments(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """The mean and deviation over ranges of one recording's frames, as (which ranges, rows).
+    """Pool the mean and deviation over ranges of one recording's frames.
+
+    Yields the indices of some ranges, and a row for each.
 
     Ranges may overlap. An empty one takes the frame at its start, and none runs past the end.
     Only running sums are kept, so a range can be hours long.
@@ -90,13 +97,13 @@ def moments(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Float
 
 
 def _sums(frames: Floats) -> NDArray[np.float64]:
-    """The count, the sums of the values, and the sums of their squares."""
+    """Return the count, the sums of the values, and the sums of their squares."""
     squares = np.einsum("tc,tc->c", frames, frames, dtype=np.float64)
     return np.concatenate([[len(frames)], frames.sum(0, dtype=np.float64), squares])
 
 
 def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """The first frame of each range, as (which ranges, rows)."""
+    """Take the first frame of each range. Yields indices of ranges, and a row for each."""
     starts, opened = ranges[:, 0], -1
     for block in blocks:
         end = block.first + len(block.values)
@@ -108,7 +115,7 @@ def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]
 
 
 def lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """The frame in each range whose first value is lowest, as (which ranges, rows)."""
+    """Take each range's frame with the lowest first value. Yields indices and their rows."""
     blocks = list(blocks)
     frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
     values = np.concatenate([x.values for x in blocks])
@@ -119,7 +126,7 @@ def lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats
 
 
 def runs_of(reader: FrameReader, recording: Recording) -> Spans:
-    """The reader's runs, of which the last ends where the recording does."""
+    """Return a recording's stretches between gaps. The last ends where the recording does."""
     runs = np.array(reader.runs(recording))
     runs[-1, 1] = max(recording.seconds, runs[-1, 0] + 1e-9)
     return runs
@@ -132,7 +139,7 @@ def rows_of(
     reader: FrameReader,
     pool: Callable[[Iterable[Block], Ints], Iterator[tuple[Ints, Floats]]] = moments,
 ) -> Iterator[Rows]:
-    """The frames of each item or window pooled, or each frame as it is."""
+    """Pool the frames of each item or window into a row, or yield each frame as it is."""
     frame = reader.frame_seconds
     for number, own in groupby(blocks, lambda block: block.recording):
         if unit.per == "frame":

@@ -6,7 +6,9 @@ from ncekit.data.recordings import Floats, Numbers
 
 
 class Readout:
-    """Each frame as it is. All state is one array, which starts as zeros.
+    """A streaming pooling of features into one row a frame. This one leaves frames as they are.
+
+    All its state is one array, which starts as zeros.
 
     The row that is about frame t comes out with frame t + `lag`.
     """
@@ -20,12 +22,12 @@ class Readout:
         return features, state
 
     def rest(self, state: Numbers) -> Floats:
-        """The last `lag` rows."""
+        """Return the last `lag` rows, at the end of a run."""
         return self(np.zeros((0, self.width), np.float32), state)[0]
 
 
 class SoFar(Readout):
-    """The mean and deviation of all frames so far. The last row is the item's."""
+    """The mean and deviation of all frames so far. The last row is the whole item's."""
 
     def __init__(self, width: int) -> None:
         self.width, self.state_shape = width, (1, 2 * width + 1)
@@ -55,13 +57,14 @@ class Sliding(Readout):
 
 
 class Reading:
-    """One run through a readout, with the lag taken out: row t is about frame t."""
+    """One run of frames through a readout, with its lag removed: row t is about frame t."""
 
     def __init__(self, readout: Readout) -> None:
         self.readout, self.early = readout, readout.lag
         self.state = np.zeros(readout.state_shape)
 
     def push(self, features: Floats, last: bool) -> Floats:
+        """Add features, and return the rows that are ready, or all that remain if `last`."""
         rows, self.state = self.readout(features, self.state)
         if last:
             rows = np.concatenate([rows, self.readout.rest(self.state)])
@@ -70,7 +73,10 @@ class Reading:
 
 
 def _powers(features: Floats) -> Numbers:
-    """The values, their squares and a 1. In float32, a small deviation would be all rounding."""
+    """Return the values, their squares and a 1, in float64.
+
+    In float32, a small deviation would be all rounding.
+    """
     values = features.astype(np.float64)
     return np.concatenate([values, values * values, np.ones((len(values), 1))], 1)
 

@@ -5,8 +5,8 @@ import numpy as np
 from ncekit.data.recordings import Ints, Numbers
 
 
-def originals(rows: Numbers) -> Ints:
-    """A number for each row, from 0 up, which its copies share.
+def distinct_row_ids(rows: Numbers) -> Ints:
+    """Number the rows from 0, so that copies of a row share a number.
 
     A copy on the other side of a split would reward memory. Where most rows recur, the data is
     discrete, and equal rows are separate draws.
@@ -23,6 +23,6 @@ def originals(rows: Numbers) -> Ints:
 
 
 def places(rows: Numbers, rng: np.random.Generator) -> Numbers:
-    """Each row's place from 0 to 1 in a random order, in which copies stay together."""
-    which = originals(rows)
+    """Return each row's position from 0 to 1 in a random order that keeps copies together."""
+    which = distinct_row_ids(rows)
     return np.asarray(rng.permutation(which.max() + 1)[which] / (which.max() + 1))

@@ -13,27 +13,31 @@ Span = tuple[int, float, float]
 
 
 def consecutive(recordings: Sequence[Recording]) -> range:
-    """Whole recordings, in runs of about equal length, so that outputs join in order."""
+    """Return the numbers of this process's recordings.
+
+    Each process gets whole recordings in a row, of about equal total length, so that their outputs
+    join in order.
+    """
     seconds, own = np.array([recording.seconds for recording in recordings]), processes.current()
     edges = seconds.sum() * np.array([own.rank, own.rank + 1]) / own.size
     return range(*(seconds.cumsum() - seconds / 2).searchsorted(edges))
 
 
-def dealt(spans: list[Span]) -> list[Span]:
-    """A like share for each process. A span is cut only if it would unbalance them."""
+def balanced_share(spans: list[Span]) -> list[Span]:
+    """Return this process's share of the spans. One is cut only if it would unbalance them."""
     if (own := processes.current()).size == 1:
         return spans
     limit = sum(stop - start for _, start, stop in spans) / (2 * own.size)
     pieces = [
         piece
         for span in spans
-        for piece in _cut(span, own.size if span[2] - span[1] > limit else 1)
+        for piece in _split_span(span, own.size if span[2] - span[1] > limit else 1)
     ]
     return sorted(sorted(pieces, key=lambda x: x[1] - x[2])[own.rank :: own.size])
 
 
-def sample(spans: Sequence[Span], limit: float, pieces: tuple[float, float]) -> list[Span]:
-    """Everything if it fits in `limit` seconds, or else pieces of every span, or of many.
+def sample_spans(spans: Sequence[Span], limit: float, pieces: tuple[float, float]) -> list[Span]:
+    """Return all the spans if they fit in `limit` seconds, or else pieces of all or of many.
 
     `pieces` is the least and the most length to aim for.
     """
@@ -54,6 +58,6 @@ def sample(spans: Sequence[Span], limit: float, pieces: tuple[float, float]) -> 
     return [(spans[n][0], x, x + sizes[n]) for n, x in zip(owners[chosen], firsts, strict=True)]
 
 
-def _cut(span: Span, count: int) -> list[Span]:
+def _split_span(span: Span, count: int) -> list[Span]:
     number, start, stop = span
     return [(number, *ends) for ends in pairwise(np.linspace(start, stop, count + 1).tolist())]

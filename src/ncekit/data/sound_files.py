@@ -9,7 +9,7 @@ from pathlib import Path
 import soundfile
 
 from ncekit.data import containers, m4a
-from ncekit.data.containers.segments import Bytes, Segment, View, after_tags
+from ncekit.data.containers.segments import FileBytes, Segment, SegmentFile, skip_tags
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, warn
 from ncekit.settings.cpc import MAX_RATE
@@ -20,16 +20,19 @@ MAX_LOSS = 0.02
 
 
 def measure(path: Path, strict: bool) -> tuple[tuple[Segment, ...], float]:
-    """Its segments, each with its rate and true length, and their seconds in all."""
-    with _bytes(path) as data:
+    """Return a file's segments, each with its rate and true length, and their total seconds.
+
+    Damage gives a warning or, for a file that was cut short when `strict`, an error.
+    """
+    with _open_bytes(path) as data:
         if not data.size:
             raise InputError(f"{path}: the file is empty. Copy it again.")
         found, stray = containers.split(data)
-        is_alone = len(found) == 1 and not stray and found[0].start <= after_tags(data, 0)
+        is_alone = len(found) == 1 and not stray and found[0].start <= skip_tags(data, 0)
     segments, errors = [], []
     for segment in found:
         try:
-            segments.append(_measured(path, segment, is_alone))
+            segments.append(_measure_segment(path, segment, is_alone))
         except InputError as error:
             stray += segment.stop - segment.start
             errors.append(error)
@@ -44,16 +47,16 @@ def measure(path: Path, strict: bool) -> tuple[tuple[Segment, ...], float]:
 
 
 def decode(path: Path, segment: Segment, first: int, stop: float, size: int) -> Iterator[Floats]:
-    """Blocks of (samples, channels) with up to `size` numbers, from sample `first` to `stop`."""
+    """Decode blocks of (samples, channels) with up to `size` numbers, from `first` to `stop`."""
     position, end = first, int(min(stop, segment.frames or 0))
     if segment.format == "mp4":
-        with _bytes(path) as data:
-            for block in m4a.decode(path, View(data, segment), first, size):
+        with _open_bytes(path) as data:
+            for block in m4a.decode(path, SegmentFile(data, segment), first, size):
                 yield block[: int(min(len(block), stop - position))]
                 if (position := position + len(block)) >= stop:
                     return
     else:
-        with _decoder(path, segment) as file:
+        with _open_sound(path, segment) as file:
             try:
                 if first:
                     file.seek(first)
@@ -63,20 +66,20 @@ def decode(path: Path, segment: Segment, first: int, stop: float, size: int) -> 
                     position += len(block)
                     yield block
             except soundfile.LibsndfileError as error:
-                raise _cut_off(path, "decoding failed part of the way through") from error
+                raise _cut_off_error(path, "decoding failed part of the way through") from error
     if position < (1 - MAX_LOSS) * end:
-        raise _cut_off(path, f"{position:,} of {end:,} samples are there")
+        raise _cut_off_error(path, f"{position:,} of {end:,} samples are there")
     if position < end:
         warn(f"{path}: is damaged. {(end - position) / segment.rate:.3g} s can't be decoded.")
 
 
-def _measured(path: Path, segment: Segment, is_alone: bool) -> Segment:
+def _measure_segment(path: Path, segment: Segment, is_alone: bool) -> Segment:
     if segment.format == "mp4":
-        with _bytes(path) as data:
-            rate, frames = m4a.header(path, View(data, segment))
+        with _open_bytes(path) as data:
+            rate, frames = m4a.read_header(path, SegmentFile(data, segment))
     else:
         is_file = is_alone and not segment.patches
-        with _decoder(path, segment, is_file) as file:
+        with _open_sound(path, segment, is_file) as file:
             rate, frames = file.samplerate, file.frames - segment.lost
             is_alone = is_file and file.frames >= (segment.frames or 0)
         frames = frames if segment.frames is None else segment.frames
@@ -90,13 +93,13 @@ def _measured(path: Path, segment: Segment, is_alone: bool) -> Segment:
 
 
 def _report(path: Path, segments: list[Segment], stray: int, seconds: float, strict: bool) -> None:
-    """Say what was mended. A cut file is refused if `strict`, or if it can only be a bad copy."""
+    """Warn of what was repaired. Refuse a cut file if `strict`, or if it must be a bad copy."""
     states, findings = {segment.state for segment in segments}, []
     if "cut" in states:
         # FLAC and MP3 get their length when they are finished, so the rest existed once.
         lost = sum(segment.lost / segment.rate for segment in segments)
         if strict or (len(segments) == 1 and lost > MAX_LOSS * seconds):
-            raise _cut_off(path, f"only {seconds:,.2f} s are there")
+            raise _cut_off_error(path, f"only {seconds:,.2f} s are there")
         findings.append("was cut short")
     if "unfinished" in states:
         findings.append("has an unfinished header, as when a recorder loses power")
@@ -115,13 +118,13 @@ class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
 
 
 @contextmanager
-def _decoder(path: Path, segment: Segment, is_file: bool = False) -> Iterator[_Sequential]:
+def _open_sound(path: Path, segment: Segment, is_file: bool = False) -> Iterator[_Sequential]:
     try:
         if is_file or segment.is_file:
             with _Sequential(os.fsencode(path) if os.name == "posix" else path) as file:
                 yield file
         else:
-            with _bytes(path) as data, _Sequential(View(data, segment)) as file:
+            with _open_bytes(path) as data, _Sequential(SegmentFile(data, segment)) as file:
                 yield file
     except (soundfile.LibsndfileError, TypeError) as error:
         raise InputError(
@@ -131,13 +134,13 @@ def _decoder(path: Path, segment: Segment, is_file: bool = False) -> Iterator[_S
 
 
 @contextmanager
-def _bytes(path: Path) -> Iterator[Bytes]:
+def _open_bytes(path: Path) -> Iterator[FileBytes]:
     try:
         with path.open("rb") as file:
-            yield Bytes(file)
+            yield FileBytes(file)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the file.") from error
 
 
-def _cut_off(path: Path, detail: str) -> InputError:
+def _cut_off_error(path: Path, detail: str) -> InputError:
     return InputError(f"{path}: is cut off or damaged ({detail}). Copy or export it again.")

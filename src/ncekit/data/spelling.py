@@ -1,4 +1,4 @@
-"""Names as people type them: which are one name, and which only look alike."""
+"""Names as people type them: merging the spellings of one name, and listing names in messages."""
 
 import re
 import unicodedata
@@ -19,31 +19,31 @@ HOMOGLYPHS = str.maketrans(
 )
 
 
-def visible(name: str) -> str:
-    """The name as it is drawn: composed, with single spaces and no zero-width characters."""
+def normalise_name(name: str) -> str:
+    """Return a name as it is drawn: composed, with single spaces and no zero-width characters."""
     if not name.isascii():
         name = "".join(x for x in name if unicodedata.category(x) != "Cf")
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
-def unify(names: Sequence[str], place: str) -> list[str]:
+def unify_spellings(names: Sequence[str], place: str) -> list[str]:
     """Give each name its commonest plain spelling, and warn of others that only look alike."""
     counts, usual = Counter(names), dict[str, str]()
-    order = sorted(counts, key=lambda name: (name != visible(name), -counts[name]))
-    spelled = {name: usual.setdefault(_identity(name), name) for name in order}
-    merged = [f"{_shown(x)} as {_shown(y)} ({counts[x]:,})" for x, y in spelled.items() if x != y]
+    order = sorted(counts, key=lambda name: (name != normalise_name(name), -counts[name]))
+    spelled = {name: usual.setdefault(_spelling_key(name), name) for name in order}
+    merged = [f"{_quoted(x)} as {_quoted(y)} ({counts[x]:,})" for x, y in spelled.items() if x != y]
     if merged:
         warn(f"{place}: read {listed(merged)}.")
     outlines = defaultdict(list)
     for name in usual.values():
-        outlines[_outline(name)].append(name)
-    if alike := [" and ".join(map(_shown, x)) for x in outlines.values() if len(x) > 1]:
+        outlines[_lookalike_key(name)].append(name)
+    if alike := [" and ".join(map(_quoted, x)) for x in outlines.values() if len(x) > 1]:
         warn(f"{place}: {listed(alike)} look alike, and stay apart. If they are one, spell it so.")
     return [spelled[name] for name in names]
 
 
 def listed(items: Iterable[object]) -> str:
-    """The first few, and how many more there are."""
+    """Join the first few items with commas, and say how many more there are."""
     texts = list(map(str, items))
     more = f" and {len(texts) - LISTED:,} more" if len(texts) > LISTED else ""
     return ", ".join(texts[:LISTED]) + more
@@ -54,22 +54,25 @@ def prose_list(names: Sequence[str]) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
 
 
-def _identity(name: str) -> str:
-    """Equal for the spellings of one name. Case tells short symbols, such as phones, apart."""
-    name = WHOLE_DECIMAL.sub(r"\1", visible(name))
+def _spelling_key(name: str) -> str:
+    """Return a key that the spellings of one name share.
+
+    Case tells short symbols, such as phones, apart.
+    """
+    name = WHOLE_DECIMAL.sub(r"\1", normalise_name(name))
     return name.casefold() if len(name) > 2 else name
 
 
-def _outline(name: str) -> str | float:
-    """Equal for names that a reader could confuse."""
-    name = ACCENTS.sub("", unicodedata.normalize("NFKD", visible(name))).casefold()
+def _lookalike_key(name: str) -> str | float:
+    """Return a key that is shared by names that a reader could confuse."""
+    name = ACCENTS.sub("", unicodedata.normalize("NFKD", normalise_name(name))).casefold()
     if NUMBER.fullmatch(name) and len(name) < 16:
         return float(name)
     return SEPARATORS.sub("", name.translate(HOMOGLYPHS))
 
 
-def _shown(name: str) -> str:
-    """With escapes, if the difference from a name in Latin letters couldn't be seen."""
-    disguised = not name.isascii() and str(_outline(name)).isascii()
-    plain = name == visible(name) and all(x < "\u0250" for x in name)
+def _quoted(name: str) -> str:
+    """Quote a name, with escapes if it would otherwise pass for one in Latin letters."""
+    disguised = not name.isascii() and str(_lookalike_key(name)).isascii()
+    plain = name == normalise_name(name) and all(x < "\u0250" for x in name)
     return ascii(name) if disguised and not plain else repr(name)

@@ -45,8 +45,9 @@ class TimeColumns:
 
     @classmethod
     def among(cls, header: Collection[str]) -> "TimeColumns":
+        """Pick the columns of times from a header, by their names."""
         found: dict[str, str] = {}
-        for name in sorted(header, key=_preference):
+        for name in sorted(header, key=_preference_key):
             if parts := TIME_NAME.fullmatch(_words(name)):
                 found.setdefault(parts["word"], name)
         first = next(filter(found.get, STARTS), "")
@@ -60,15 +61,17 @@ class TimeColumns:
 
     @property
     def complete(self) -> bool:
+        """Whether there is a start, and an end or a duration."""
         return bool(self.start and (self.end or self.duration))
 
     @property
     def standard(self) -> bool:
+        """Whether the columns are simply called start and end."""
         return list(map(cells.key, self.names)) == ["start", "end"]
 
 
-def choose(table: Table, others: Collection[str], points: bool) -> TimeColumns:
-    """The columns to use, apart from `others`. Warns of any more that look like times.
+def choose_columns(table: Table, others: Collection[str], points: bool) -> TimeColumns:
+    """Choose the columns of times, apart from `others`, and warn of any more that look so.
 
     With `points`, a start alone is enough.
     """
@@ -102,15 +105,15 @@ def choose(table: Table, others: Collection[str], points: bool) -> TimeColumns:
     return columns
 
 
-def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
-    """Whether the times are dates, and each row's start and end in seconds."""
+def read_times(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
+    """Return whether the times are dates, and each row's start and end in seconds."""
     if not columns.start:
         return False, np.zeros(len(table)), np.full(len(table), np.inf)
     limits = [columns.start, columns.end or columns.start]
-    if dated := any(dates.holds(table, x, cells.DATE) for x in limits):
-        start, end = dates.read_alike(table, limits)
+    if dated := any(dates.matches(table, x, cells.DATE) for x in limits):
+        start, end = dates.read_date_columns(table, limits)
     else:
-        start, end = (seconds(table, x) for x in limits)
+        start, end = (read_seconds(table, x) for x in limits)
     for column, values in dict(zip(limits, (start, end), strict=True)).items():
         if len(gaps := np.flatnonzero(np.isnan(values))):
             written = table.take(gaps).cells(column)
@@ -121,7 +124,7 @@ def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
                 )
     start = np.nan_to_num(start, nan=-np.inf if dated else 0)
     if columns.duration:
-        end = start + seconds(table, columns.duration)
+        end = start + read_seconds(table, columns.duration)
     end = np.nan_to_num(end, nan=np.inf)
     for row in np.flatnonzero((start < 0) & (not dated))[:1]:
         raise table.error(row, columns.start, "is negative. Count from 0 seconds.")
@@ -130,8 +133,8 @@ def read(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbers]:
     return dated, start, end
 
 
-def seconds(table: Table, column: str) -> Numbers:
-    """Numbers in the unit that the column's name gives, or times such as 1:02.5."""
+def read_seconds(table: Table, column: str) -> Numbers:
+    """Read a column as seconds, from the unit in its name or from times such as 1:02.5."""
     values = table.numbers(column, clock=True)
     if (unit := _unit(column) or UNITS.get(_words(table.units.get(column, "")))) in (None, 1):
         return values
@@ -139,22 +142,24 @@ def seconds(table: Table, column: str) -> Numbers:
 
 
 def _words(name: str) -> str:
+    """Return a name in lower case, with single spaces between its words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return re.sub(r"[\W_]+", " ", spaced.casefold()).strip()
 
 
-def _preference(name: str) -> tuple[bool, bool, int]:
-    """`start` comes first, then `Begin Time (s)`, and only then `Begin Date` or `Begin Hour`."""
+def _preference_key(name: str) -> tuple[bool, bool, int]:
+    """Rank `start` first, then `Begin Time (s)`, and only then `Begin Date` or `Begin Hour`."""
     return cells.key(name) not in ("start", "end"), _unit(name) != 1, len(name)
 
 
 def _unit(name: str) -> float | None:
+    """Return the seconds in the unit that a column's name gives, or None."""
     parts = TIME_NAME.fullmatch(_words(name))
     return UNITS.get(parts["unit"]) if parts else None
 
 
 def _holds_times(table: Table, column: str) -> bool:
-    """False for words, as in a column `onset` of "sudden" and "slow"."""
+    """Whether most cells have digits, unlike a column `onset` of "sudden" and "slow"."""
     values = table.columns[table.header.index(column)].drop_null()[:200].to_pylist()
     texts = [text for x in values if not cells.is_blank(text := str(x).strip())]
     return 2 * sum(bool(re.search(r"\d", x)) for x in texts) > len(texts)

@@ -34,7 +34,7 @@ def write_corpus(folder: Path, speakers: int, takes: int, labelled: int, seed: i
             for take in range(takes):
                 name = f"recordings/{word}_{speaker}_{take}.wav"
                 with replacing(folder / name) as temporary:
-                    soundfile.write(temporary, say(word, pitch, size, rng), RATE, format="WAV")
+                    soundfile.write(temporary, speak(word, pitch, size, rng), RATE, format="WAV")
                 if take < labelled:
                     lines.append(f"{name},{word},{speaker}")
     with replacing(folder / "labels.csv") as temporary:
@@ -42,8 +42,8 @@ def write_corpus(folder: Path, speakers: int, takes: int, labelled: int, seed: i
     return folder / "labels.csv"
 
 
-def say(word: str, pitch: float, size: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    """One take, with its own pace, melody, loudness and background noise."""
+def speak(word: str, pitch: float, size: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Synthesise one take of a word, with its own pace, melody, loudness and background noise."""
     table = np.array([SOUNDS[sound] for sound in word])
     lengths = table[:, 5] * rng.uniform(0.8, 1.2) * rng.uniform(0.85, 1.15, len(word))
     ends = rng.uniform(0.02, 0.08) + lengths.cumsum()

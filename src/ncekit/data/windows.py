@@ -15,6 +15,8 @@ MIN_RECORDINGS = 8
 
 @dataclass(frozen=True)
 class Windows:
+    """A batch of windows of frames, with where each came from."""
+
     frames: Floats
     """(windows, time, channels). A short window repeats its last frame."""
     mask: NDArray[np.bool_]
@@ -25,7 +27,7 @@ class Windows:
 def hold_out(
     stretches: Stretches, window: int, rng: np.random.Generator
 ) -> tuple[Stretches, Stretches]:
-    """Training and held-out parts: by recording, or else by time with a gap."""
+    """Split stretches into training and held-out parts: by recording, or by time with a gap."""
     total = stretches.length.sum()
     wanted = np.clip(HELD_OUT_SHARE * total, MIN_WINDOWS * window, MAX_WINDOWS * window)
     sizes = np.bincount(stretches.recording, stretches.length)
@@ -46,7 +48,7 @@ def hold_out(
 
 
 def usable(stretches: Stretches) -> Stretches:
-    """Those with something to predict: two frames or more."""
+    """Keep the stretches that have something to predict, which takes two frames or more."""
     return stretches.take(np.flatnonzero(stretches.length >= 2))
 
 
@@ -57,7 +59,7 @@ def draw(
     rng: np.random.Generator,
     together: int = 1,
 ) -> Stretches:
-    """Random windows, in runs of `together` from the same stretch."""
+    """Draw `count` random windows, of which each `together` in a row share a stretch."""
     ends = stretches.length.cumsum()
     which = ends.searchsorted(rng.integers(ends[-1], size=-(-count // together)), side="right")
     chosen = stretches.take(which.repeat(together)[:count])
@@ -66,7 +68,7 @@ def draw(
 
 
 def tile(stretches: Stretches, most: int, window: int, rng: np.random.Generator) -> Stretches:
-    """Up to `most` windows that don't overlap, in random order."""
+    """Draw up to `most` windows that don't overlap, in random order."""
     counts = np.maximum(1, stretches.length // window)
     ends = counts.cumsum()
     picks = rng.choice(ends[-1], min(most, ends[-1]), replace=False)
@@ -76,6 +78,7 @@ def tile(stretches: Stretches, most: int, window: int, rng: np.random.Generator)
 
 
 def load(cache: Cache, places: Stretches, window: int) -> Windows:
+    """Read windows from the cache, and pad the short ones to `window` frames."""
     frames = np.empty((len(places), window, *cache.frames.row.shape), np.float32)
     for row, offset, length in zip(frames, places.offset, places.length, strict=True):
         row[:length] = cache.frames.read(offset, length)
@@ -84,7 +87,7 @@ def load(cache: Cache, places: Stretches, window: int) -> Windows:
 
 
 def at_pace(batch: Windows, paces: NDArray[np.float64], window: int, slices: int) -> Windows:
-    """Each window played faster or slower, where a frame is `slices` moments side by side."""
+    """Play each window faster or slower by its pace. A frame is `slices` moments side by side."""
     count, time, channels = batch.frames.shape
     moments = batch.frames.reshape(count, time * slices, channels // slices)
     picks = (np.arange(window * slices) * paces[:, None]).round().astype(np.int64)

@@ -22,13 +22,18 @@ ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
 
 
 class RankedOutput(TableOutput):
+    """A table of events, in order of falling probability."""
+
     def write(self, table: Spooled) -> None:
-        order = _ranks(columns := table.whole())
+        order = _by_falling_probability(columns := table.whole())
         self._write_table(InMemory({x: y[order] for x, y in columns.items()}))
 
 
 class AnnotationOutput(TableOutput):
-    """One .txt file, or a folder with one for each recording. People correct these in place."""
+    """Events for Audacity or Raven: one .txt file, or a folder with one for each recording.
+
+    People correct these files in place, so they are replaced only with `overwrite`.
+    """
 
     def __init__(
         self, path: Path, form: Format, target: str, band: tuple[float, float], overwrite: bool
@@ -42,14 +47,14 @@ class AnnotationOutput(TableOutput):
 
     @property
     def identity(self) -> str:
-        """Raven's tables have the recordings' whole paths."""
+        """The format and, for Raven, the recordings' whole paths, which its tables hold."""
         return repr((self.form, self.sources if self.form == "raven" else None))
 
     def earlier(self, inputs: Sequence[Path]) -> list[Path]:
         if self.path.suffix.lower() == ".txt":
             return [self.path]
         recordings = [x for x in inputs if not x.name.endswith(ENDINGS[self.form])]
-        return list(self._mirrored(_sources(recordings)).values()) if recordings else []
+        return list(self._mirror_paths(_absolute_paths(recordings)).values()) if recordings else []
 
     def check_replaceable(self, file: Path, resume: bool, unchanged: bool) -> None:
         if resume and not unchanged:
@@ -69,7 +74,7 @@ class AnnotationOutput(TableOutput):
     def prepare(self, inputs: Sequence[Path]) -> list[Path]:
         if not inputs:
             raise InputError("Annotations belong to files. For arrays, write a .csv.")
-        self.sources = _sources(inputs)
+        self.sources = _absolute_paths(inputs)
         if self.path.suffix.lower() == ".txt":
             if self.form == "audacity" and len(inputs) > 1:
                 raise InputError(
@@ -80,7 +85,7 @@ class AnnotationOutput(TableOutput):
         elif self.path.is_file() or self.path.suffix.lower() in (".csv", ".npz", ".parquet"):
             raise InputError(f"{self.path}: with --format, name a folder or a .txt file.")
         else:
-            self.targets = self._mirrored(self.sources)
+            self.targets = self._mirror_paths(self.sources)
         targets = list(self.targets.values())
         if folder := next((path for path in targets if path.is_dir()), None):
             raise InputError(f"{folder}: is a folder, and a file goes there. Choose another name.")
@@ -96,7 +101,7 @@ class AnnotationOutput(TableOutput):
         names, which = np.unique(events["label"].astype(str), return_inverse=True)
         labels = as_text(np.array([_one_line(x) for x in names], str))[which]
         rows: dict[Path, list[int]] = {self.targets[x.name]: [] for x in places}
-        for row in _ranks(events) if self.form == "raven" else range(len(owners)):
+        for row in _by_falling_probability(events) if self.form == "raven" else range(len(owners)):
             rows[self.targets[places[owners[row]].name]].append(row)
         # In one table, Raven counts time through all the files, as if opened in this order.
         before = np.cumsum([0, *(x.seconds for x in places)]) * (len(rows) == 1)
@@ -115,7 +120,7 @@ class AnnotationOutput(TableOutput):
                 "Probability": float(events["probability"][row]),
             }
 
-        if changed := self._others(list(rows)):
+        if changed := self._protected_files(list(rows)):
             raise InputError(
                 f"{changed[0]}: was saved during this run, and may hold your corrections. "
                 "Move it to another folder, and repeat the command with --resume."
@@ -130,8 +135,11 @@ class AnnotationOutput(TableOutput):
             with self._replacing(path) as temporary:
                 temporary.write_bytes(text.encode())
 
-    def _mirrored(self, sources: dict[str, Path]) -> dict[str, Path]:
-        """In folders like the recordings'. Two that differ only in their suffix keep it."""
+    def _mirror_paths(self, sources: dict[str, Path]) -> dict[str, Path]:
+        """Give each recording an output file, in folders like the recordings' own.
+
+        Two recordings that differ only in their suffix keep it.
+        """
         root = os.path.commonpath([x.parent for x in sources.values()])
         # Many disks take A.txt and a.txt for one file.
         stem = {x: str(x.with_suffix("")).casefold() for x in sources.values()}
@@ -147,16 +155,17 @@ class AnnotationOutput(TableOutput):
 def events_output(
     path: Path, form: Format | None, target: str, band: tuple[float, float], overwrite: bool
 ) -> TableOutput:
+    """Choose the kind of output for events, by `form` or else by the path's ending."""
     if form is None and path.suffix.lower() == ".txt":
         form = "raven" if path.stem.lower().endswith("selections") else "audacity"
     return AnnotationOutput(path, form, target, band, overwrite) if form else RankedOutput(path)
 
 
-def _sources(files: Sequence[Path]) -> dict[str, Path]:
+def _absolute_paths(files: Sequence[Path]) -> dict[str, Path]:
     return {shown(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
 
 
-def _ranks(events: Columns) -> list[int]:
+def _by_falling_probability(events: Columns) -> list[int]:
     return list((-events["probability"]).argsort(kind="stable"))
 
 

@@ -18,7 +18,7 @@ REPLACEABLE = "replaceable.txt"
 
 
 class TableOutput:
-    """One table. Other forms of output are subclasses."""
+    """An output that is one table. Other forms of output are subclasses."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,30 +31,31 @@ class TableOutput:
 
     @property
     def identity(self) -> str:
-        """All but the rows that decides what is written."""
+        """Everything that decides what is written, apart from the rows."""
         return self.path.suffix.lower()
 
     def prepare(self, inputs: Sequence[Path]) -> list[Path]:
-        """Fail now if it can't be written for these inputs. Gives the files that it will write."""
+        """Return the files that will be written for these inputs, or fail now if they can't be."""
         check_output(self.path)
         return [self.path]
 
     def write(self, table: Spooled) -> None:
+        """Write the finished rows to the output."""
         self._write_table(table)
 
     def earlier(self, inputs: Sequence[Path]) -> list[Path]:
-        """The files that an earlier run would have written, if its output is now among `inputs`."""
+        """Return the files that an earlier run would have written, which may be in `inputs`."""
         return [self.path]
 
     def leave_out(self, inputs: Sequence[Path], given: Sequence[Path]) -> set[Path]:
-        """The inputs that are only this same command's earlier output, found in a given folder.
+        """Return the inputs, found in a given folder, that are this command's earlier output.
 
         Any other input that would be replaced is an error.
         """
         earlier = self.earlier(inputs)
         found = same_files(earlier, inputs)
         check_apart(earlier, given)
-        if found and _place_note(given) not in receipts.read(self.path, existing(earlier)):
+        if found and _hash_of_inputs(given) not in receipts.read(self.path, existing(earlier)):
             check_apart(earlier, found)
         if found:
             warn(f"{self.path}: is the output of an earlier run, so it isn't read as input.")
@@ -68,14 +69,17 @@ class TableOutput:
         if not (files := existing(files)):
             return False
         notes = receipts.read(self.path, files) if resume else set()
-        if notes & {_note(key, self.identity) for key in keys}:
+        if notes & {_hash(key, self.identity) for key in keys}:
             return True
-        if others := self._others(files) if resume else files:
+        if others := self._protected_files(files) if resume else files:
             self.check_replaceable(others[0], resume, unchanged=bool(notes))
         return False
 
     def check_replaceable(self, file: Path, resume: bool, unchanged: bool) -> None:
-        """`file` isn't this run's. It is `unchanged` if it is just as another run wrote it."""
+        """Fail unless `file`, which isn't this run's, may be replaced.
+
+        It is `unchanged` if it is just as another run wrote it.
+        """
         if resume and not unchanged:
             raise InputError(
                 f"{file}: was changed after it was written, or there is no record of the model and "
@@ -86,11 +90,12 @@ class TableOutput:
 
     def begin(self, files: Sequence[Path]) -> None:
         """Note the files that this run may replace, so that a resumed run may too."""
-        states = [f"{self._state(x, x)}\n" for x in existing(files)]
+        states = [f"{self._file_state(x, x)}\n" for x in existing(files)]
         (self.waiting / REPLACEABLE).write_text("".join(states), "ascii")
 
     def finish(self, files: Sequence[Path], key: str, given: Sequence[Path]) -> None:
-        notes = [_note(key, self.identity), _place_note(given)]
+        """Write a receipt that says which run made these files."""
+        notes = [_hash(key, self.identity), _hash_of_inputs(given)]
         receipts.write(self.path, existing(files), notes)
 
     @contextmanager
@@ -99,29 +104,29 @@ class TableOutput:
         with replacing(Path(os.path.realpath(path)), within) as temporary:
             yield temporary
             with (self.waiting / REPLACEABLE).open("a", encoding="ascii") as ledger:
-                ledger.write(f"{self._state(path, temporary)}\n")
+                ledger.write(f"{self._file_state(path, temporary)}\n")
 
     def _write_table(self, table: Chunked) -> None:
         with self._replacing(self.path, self.waiting) as temporary:
             write_as(self.path.suffix, temporary, table)
 
-    def _others(self, files: Sequence[Path]) -> list[Path]:
-        """Those that exist, and that the unfinished run has no leave to replace."""
+    def _protected_files(self, files: Sequence[Path]) -> list[Path]:
+        """Return the files that exist, and that the unfinished run may not replace."""
         ledger = self.waiting / REPLACEABLE
         allowed = set(ledger.read_text("ascii", "ignore").split() if ledger.exists() else ())
-        return [x for x in existing(files) if self._state(x, x) not in allowed]
+        return [x for x in existing(files) if self._file_state(x, x) not in allowed]
 
-    def _state(self, path: Path, content: Path) -> str:
-        return _note(os.path.relpath(path, self.path), stamp(content))
+    def _file_state(self, path: Path, content: Path) -> str:
+        return _hash(os.path.relpath(path, self.path), stamp(content))
 
 
 def existing(files: Sequence[Path]) -> list[Path]:
     return [x for x in dict.fromkeys(files) if os.path.isfile(x)]  # noqa: PTH113
 
 
-def _place_note(given: Sequence[Path]) -> str:
-    return _note(sorted(map(os.path.realpath, given)))
+def _hash_of_inputs(given: Sequence[Path]) -> str:
+    return _hash(sorted(map(os.path.realpath, given)))
 
 
-def _note(*values: object) -> str:
+def _hash(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:32]

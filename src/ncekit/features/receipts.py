@@ -18,9 +18,9 @@ MAX_RECEIPTS = 10_000
 
 
 def read(output: Path, files: Collection[Path]) -> set[str]:
-    """The notes on an output that consists of these files. Empty if ncekit didn't write them."""
+    """Read the notes on an output of these files. There are none if ncekit didn't write them."""
     try:
-        return set(_receipt(output, files).read_text("ascii").split())
+        return set(_receipt_path(output, files).read_text("ascii").split())
     except (OSError, ValueError):
         return set()
 
@@ -28,7 +28,7 @@ def read(output: Path, files: Collection[Path]) -> set[str]:
 def write(output: Path, files: Collection[Path], notes: Collection[str]) -> None:
     """Add notes, each one word. The output is good without them, so a failure is no error."""
     with suppress(OSError):
-        receipt = _receipt(output, files)
+        receipt = _receipt_path(output, files)
         receipt.parent.mkdir(parents=True, exist_ok=True)
         known = receipt.read_text("ascii", "ignore").split() if receipt.exists() else []
         receipt.write_text("\n".join({*known, *notes}), "ascii")
@@ -37,7 +37,7 @@ def write(output: Path, files: Collection[Path], notes: Collection[str]) -> None
                 oldest.unlink()
 
 
-def _receipt(output: Path, files: Collection[Path]) -> Path:
+def _receipt_path(output: Path, files: Collection[Path]) -> Path:
     contents = sorted((os.path.relpath(x, output), fingerprints.of_content(x)) for x in files)
     name = hashlib.sha256(repr(contents).encode()).hexdigest()[:32]
     return store.place() / "receipts" / f"{name}.receipt"

@@ -28,7 +28,7 @@ Kinds = dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")
 
 @dataclass(frozen=True)
 class Place:
-    """What an output says of a recording."""
+    """What an output says about a recording."""
 
     name: str
     seconds: float = 0.0
@@ -42,7 +42,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Entry:
-    """Some files' rows, which are safely on disk."""
+    """A line of the journal, for some files whose rows are safely on disk."""
 
     done: int
     """How many of the input's files are finished with it."""
@@ -56,6 +56,8 @@ class Entry:
 
 @dataclass
 class Spool:
+    """A folder with a file for each column of an unfinished output, and its journal."""
+
     folder: Path
     entries: list[Entry] = field(default_factory=list)
     _kinds: Kinds = field(default_factory=dict)
@@ -64,10 +66,11 @@ class Spool:
 
     @property
     def done(self) -> int:
+        """How many of the input's files are committed."""
         return self.entries[-1].done if self.entries else 0
 
     def recover(self, keys: Sequence[str], strict: bool) -> int:
-        """Keep the entries that have their last file's key. Gives how many were dropped.
+        """Keep the entries whose last file still has their key, and return how many were not.
 
         If `strict`, one that skipped a file is dropped too.
         """
@@ -93,7 +96,7 @@ class Spool:
         return len(lines) - len(self.entries)
 
     def add(self, number: int, columns: Columns) -> None:
-        """Rows of the recording that will have this number among the next entry's places."""
+        """Append rows of the recording that will have this number in the next entry."""
         for name, values in columns.items():
             if name not in self._open:
                 self._kinds[name] = values.dtype.str, list(values.shape[1:])
@@ -102,6 +105,7 @@ class Spool:
         self._counts[number] += len(values)
 
     def commit(self, done: int, key: str, places: list[Place], skipped: dict[str, str]) -> None:
+        """Flush the added rows to disk, and then record them in the journal."""
         for file in self._open.values():
             file.flush()
             os.fsync(file.fileno())
@@ -117,6 +121,7 @@ class Spool:
                 self._open.popitem()[1].close()
 
     def table(self, skips: Skips) -> "Spooled":
+        """Return the committed rows, less those of the recordings that were skipped."""
         places = [place for entry in self.entries for place in entry.places]
         counts = [count for entry in self.entries for count in entry.counts]
         stored = {
@@ -136,7 +141,7 @@ class Spool:
 
 
 class Spooled:
-    """The rows of the recordings that were read whole, after columns that say whose each is."""
+    """The rows of the recordings that were read whole, after columns that name each one's."""
 
     def __init__(
         self,
@@ -164,6 +169,7 @@ class Spooled:
         self.examples |= own
 
     def chunks(self, name: str) -> Iterator[NDArray[Any]]:
+        """Yield one column in chunks of bounded size."""
         row = sum(math.prod(x.shape[1:]) * x.itemsize for x in self.examples.values())
         size, total = max(1, CHUNK_BYTES // row), int(self._ends[-1])
         for first in range(0, total, size):
@@ -178,6 +184,7 @@ class Spooled:
             yield values if self._kept.all() else values[self._kept[owners]]
 
     def whole(self) -> Columns:
+        """Read every column into memory."""
         return {name: np.concatenate([x, *self.chunks(name)]) for name, x in self.examples.items()}
 
     def _read(self, name: str, first: int, count: int) -> NDArray[Any]:
@@ -190,4 +197,5 @@ class Spooled:
 
 
 def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
+    """Convert seconds since 1970 to NumPy's dates, to the microsecond."""
     return np.round(1e6 * seconds).astype("datetime64[us]")

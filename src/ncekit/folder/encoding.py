@@ -17,22 +17,23 @@ T = TypeVar("T")
 
 
 def encode(value: Any) -> bytes:
+    """Encode a value as JSON, or fail with an `InputError`."""
     try:
-        return msgspec.json.encode(value, enc_hook=_plain)
+        return msgspec.json.encode(value, enc_hook=_to_builtin)
     except (TypeError, ValueError, OverflowError) as error:
-        raise _unstorable(error) from error
+        raise _unstorable_error(error) from error
 
 
 def as_loaded(value: Any, kind: type[T]) -> T:
-    """What loading would make of it. Fails if loading would."""
+    """Encode a value and decode it as `kind`, so that this fails if loading would."""
     try:
         return msgspec.json.decode(encode(value), type=kind, strict=False)
     except msgspec.DecodeError as error:
-        raise _unstorable(error) from error
+        raise _unstorable_error(error) from error
 
 
 def settings_of(model: Any, declaration: type[T]) -> T:
-    """The model's values for a dataclass of settings, as they would be loaded."""
+    """Collect a model's values into a dataclass of settings, as they would be loaded."""
     names = [field.name for field in fields(declaration)]  # type: ignore[arg-type]
     return as_loaded({name: getattr(model, name) for name in names}, declaration)
 
@@ -55,6 +56,7 @@ def check_vocabulary(words: list[str], width: int) -> None:
 
 
 def check_size(name: str, size: int) -> None:
+    """Fail if a model's file of this size would be too large to load."""
     if size > MAX_BYTES.get(name, math.inf):
         raise InputError(
             f"The model can't be saved: its {name} would be {size / 1e6:,.0f} MB, and the "
@@ -64,31 +66,32 @@ def check_size(name: str, size: int) -> None:
 
 
 def encode_metrics(metrics: Metrics) -> bytes:
-    """JSON has no NaN or infinity. Where null can't stand for them, they are spelled as text."""
+    """Encode metrics as JSON. NaN and infinity become text where null can't stand for them."""
     try:
         as_loaded(metrics, type(metrics))
     except InputError:
-        as_loaded(spelled := _spelled(msgspec.to_builtins(metrics, enc_hook=_plain)), type(metrics))
+        spelled = _nan_as_text(msgspec.to_builtins(metrics, enc_hook=_to_builtin))
+        as_loaded(spelled, type(metrics))
         return encode(spelled)
     return encode(metrics)
 
 
-def _spelled(value: Any) -> Any:
+def _nan_as_text(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _spelled(x) for key, x in value.items()}
+        return {key: _nan_as_text(x) for key, x in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_spelled, value))
+        return list(map(_nan_as_text, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _plain(value: Any) -> Any:
-    """For NumPy's or PyTorch's numbers, a data frame's columns, and a path or a device."""
+def _to_builtin(value: Any) -> Any:
+    """Convert NumPy's or PyTorch's numbers, a data frame's columns, a path or a device."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return str(value) if isinstance(value, os.PathLike | torch.device) else list(value)
 
 
-def _unstorable(error: Exception) -> InputError:
+def _unstorable_error(error: Exception) -> InputError:
     return InputError(
         f"The model can't be saved so that it would load again ({error!s:.200}). Give settings, "
         "names and labels as plain text and finite numbers."

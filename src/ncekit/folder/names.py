@@ -1,4 +1,4 @@
-"""What a model folder holds."""
+"""The names of a model folder's files, its format's version, and the limits on their sizes."""
 
 FORMAT = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"

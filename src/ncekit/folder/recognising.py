@@ -14,12 +14,12 @@ BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 def latest(path: Path, name: str) -> Path:
-    """A writer that was killed may have left new files on their way in."""
+    """Return the path of a model's file, which a killed writer may have left staged."""
     return path / NEXT / name if (path / NEXT / name).exists() else path / name
 
 
 def own_config(file: Path) -> dict[str, Any]:
-    """The configuration in a file, if it says that it is a model's. Or else it is empty."""
+    """Read a configuration, or return an empty one if the file isn't a model's."""
     try:
         if not file.is_file() or file.stat().st_size > MAX_BYTES[CONFIG]:
             return {}
@@ -31,24 +31,28 @@ def own_config(file: Path) -> dict[str, Any]:
 
 
 def is_own(config: dict[str, Any]) -> bool:
+    """Whether a configuration has the keys that ncekit writes."""
     version = config.get("format")
     return type(version) is int and version > 0 and {"model", "inside", "sha256"} <= set(config)
 
 
 def holds_model(path: Path) -> bool:
+    """Whether the folder holds a model or a classifier."""
     return bool(own_config(latest(path, CONFIG)))
 
 
 def holds_run(path: Path) -> bool:
+    """Whether the folder holds the checkpoint of an unfinished run."""
     return is_checkpoint(path / CHECKPOINT)
 
 
 def is_finished(path: Path) -> bool:
+    """Whether the folder holds a model, and no unfinished run."""
     return holds_model(path) and not holds_run(path)
 
 
 def foreign_entry(path: Path) -> str | None:
-    """The name of something in a folder that is someone else's, and rules it out for a model.
+    """Name something in a folder that is someone else's, and so rules it out for a model.
 
     Beside a model or a run, that is only what a writer would replace. A user may keep notes there.
     """

@@ -76,14 +76,14 @@ def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ())
 
 @contextmanager
 def claimed(path: Path, overwrite: bool) -> Iterator[None]:
-    """Keep every other run from writing there. All writing happens within this."""
+    """Lock a model folder against every other run. All writing happens within this block."""
     check_destination(path, overwrite=True)
     is_new = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
     try:
         with locked(path / LOCK, path):
             check_destination(path, overwrite)
-            _move_in(path)
+            _finish_staged_write(path)
             for leftover in path.glob(f".{CHECKPOINT}.*{PARTIAL}"):
                 leftover.unlink()
             yield
@@ -100,10 +100,13 @@ def write(
     metrics: Metrics,
     words: list[str] | None,
 ) -> None:
-    """Nothing is written unless it would load again. Dataclasses in `config` are checked too."""
+    """Write a model's files, unless they wouldn't load again.
+
+    Dataclasses in `config` are checked too.
+    """
     for section in filter(is_dataclass, config.values()):
         as_loaded(section, type(section))
-    config, files = {"format": FORMAT, **config}, _findings(metrics)
+    config, files = {"format": FORMAT, **config}, _report_files(metrics)
     if words is not None:
         files[VOCABULARY] = encode(words)
         config["vocabulary_sha256"] = hashlib.sha256(files[VOCABULARY]).hexdigest()
@@ -112,18 +115,19 @@ def write(
     config["sha256"] = hashlib.sha256(files[WEIGHTS]).hexdigest()
     files[CONFIG] = msgspec.json.format(encode(config)) + b"\n"
     had_words = "vocabulary_sha256" in own_config(latest(path, CONFIG))
-    _write_all(path, files)
+    _write_atomically(path, files)
     if had_words and words is None:
         (path / VOCABULARY).unlink(missing_ok=True)
 
 
 def write_findings(path: Path, metrics: Metrics) -> None:
+    """Replace the metrics and the report of a stored model."""
     with claimed(path, overwrite=True):
-        _write_all(path, _findings(metrics))
+        _write_atomically(path, _report_files(metrics))
 
 
-def _findings(metrics: Metrics) -> dict[str, bytes]:
-    """A model is worth keeping even if its report can't be drawn."""
+def _report_files(metrics: Metrics) -> dict[str, bytes]:
+    """Encode the metrics and draw the report. A model is worth keeping even if drawing fails."""
     content = encode_metrics(metrics)
     try:
         page = render(metrics)
@@ -136,7 +140,8 @@ def _findings(metrics: Metrics) -> dict[str, bytes]:
     return {METRICS: content, REPORT: page.encode(errors="replace")}
 
 
-def _write_all(path: Path, files: dict[str, bytes]) -> None:
+def _write_atomically(path: Path, files: dict[str, bytes]) -> None:
+    """Write files into a staging folder, and then make them take effect all at once."""
     for name, content in files.items():
         check_size(name, len(content))
     staged = path / f"{NEXT}{PARTIAL}"
@@ -148,15 +153,18 @@ def _write_all(path: Path, files: dict[str, bytes]) -> None:
             with (staged / name).open("rb+") as file:
                 os.fsync(file.fileno())
         staged.replace(path / NEXT)
-        _move_in(path)
+        _finish_staged_write(path)
     except OSError as error:
         raise unwritable(path, error) from error
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 
 
-def _move_in(path: Path) -> None:
-    """The configuration goes last, since other programs take it as the sign of a model."""
+def _finish_staged_write(path: Path) -> None:
+    """Move any staged files into place.
+
+    The configuration goes last, since other programs take it as the sign of a model.
+    """
     if (waiting := path / NEXT).exists():
         check_within(path, waiting)
         for file in sorted(waiting.iterdir(), key=lambda file: file.name == CONFIG):

@@ -23,7 +23,7 @@ SEPARATORS = {
 
 
 def read(name: str, text: str) -> Annotation | None:
-    """The marks of a label track, or None if it has text and no mark.
+    """Parse a label track. Return None if the text has lines, and none of them is a mark.
 
     A line that begins with a backslash has the frequencies of the label above, with −1 for none.
     """
@@ -31,7 +31,7 @@ def read(name: str, text: str) -> Annotation | None:
     notes, faults = [], []
     for number, line in enumerate(LINE_END.split(text), 1):
         separator = next((x for x, start in SEPARATORS.items() if start.match(line)), " ")
-        first, second, *rest = parts = _cells(line, separator)
+        first, second, *rest = parts = _split_cells(line, separator)
         if not any(parts):
             continue
         if first == "\\" and rows:
@@ -41,7 +41,7 @@ def read(name: str, text: str) -> Annotation | None:
             faults.append((number, line))  # Decimal commas, which can't be told from the others.
             rows[number] = [""] * 5
         elif _is_time(first) and (_is_time(second) or (any(rest) and separator != " ")):
-            label, *more = _names(rest, separator)
+            label, *more = _label_and_extras(rest, separator)
             rows[number] = [first, second or first, "", "", label]
             if more:
                 notes.append("didn't use what follows a mark's name, such as a confidence")
@@ -66,17 +66,18 @@ def read(name: str, text: str) -> Annotation | None:
     commas = not any("." in cell for column in numbers[:2] for cell in column)
     arrays = [pa.array([x or None for x in column], pa.string()) for column in numbers]
     table = Table(name, COLUMNS, arrays, np.array(list(rows)), decimal_comma=commas)
-    _, start, end = stretches.read(table, stretches.TimeColumns("start", "end"))
+    _, start, end = stretches.read_times(table, stretches.TimeColumns("start", "end"))
     marks = map(Mark, rows, start, end, labels, table.numbers("low"), table.numbers("high"))
     return Annotation(list(marks), notes=notes)
 
 
 def write(events: Iterable[tuple[float, float, str]]) -> str:
+    """Format events, each a start, an end and a label, as the text of a label track."""
     return "".join(f"{start:.6f}\t{end:.6f}\t{quoted(label)}\n" for start, end, label in events)
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    """At least three, without a spreadsheet's quotes."""
+def _split_cells(line: str, separator: str) -> list[str]:
+    """Split a line into at least three cells, and remove a spreadsheet's quotes."""
     if separator == " ":
         parts = line.split(None, 2)
     else:
@@ -86,8 +87,8 @@ def _cells(line: str, separator: str) -> list[str]:
     return [x[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', x) else x for x in parts]
 
 
-def _names(rest: list[str], separator: str) -> list[str]:
-    """The label, and then any other cells. A name may hold the commas that part the cells."""
+def _label_and_extras(rest: list[str], separator: str) -> list[str]:
+    """Return the label, and then any other cells. A label may hold the separating comma."""
     filled = list(filter(None, rest)) or [""]
     if separator == "\t":
         return filled
@@ -100,7 +101,7 @@ def _is_time(cell: str) -> bool:
 
 
 def _is_comment(first: str) -> bool:
-    """A spreadsheet's #N/A or #DIV/0! is none."""
+    """Whether a line that begins with this cell is a comment. #N/A or #DIV/0! is not."""
     return first.startswith("#") and not cells.is_blank(first)
 
 

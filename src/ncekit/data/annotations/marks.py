@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Mark:
+    """One labelled time span of a recording, in seconds, with its frequency band in Hz."""
+
     line: int
     start: float
     end: float
@@ -20,6 +22,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Annotation:
+    """The contents of one annotation file."""
+
     marks: list[Mark]
     checked: list[str] = field(default_factory=list)
     """The recordings that it says hold nothing, named as in `Mark.recording`."""
@@ -28,9 +32,10 @@ class Annotation:
 
     @property
     def recordings(self) -> list[str]:
+        """Every recording that the file names, whether or not it has marks."""
         return sorted({*self.checked, *(mark.recording for mark in self.marks)})
 
 
 def quoted(label: str) -> str:
-    """A label's own opening quote must not be read back as a spreadsheet's."""
+    """Quote a label that begins with a quote, which would be read back as a spreadsheet's."""
     return '"' + label.replace('"', '""') + '"' if label.startswith('"') else label

@@ -9,7 +9,7 @@ import numpy as np
 from ncekit.data import stretches
 from ncekit.data.annotations.marks import Annotation, Mark, quoted
 from ncekit.data.labels import NO_CALL, Request
-from ncekit.data.outputs import unguarded
+from ncekit.data.outputs import unescape_formula
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError
@@ -24,8 +24,8 @@ MEASUREMENT = re.compile(r"^(begin|end|pfc) |\btime\b|\)$|^(confidence|score|pro
 
 
 def read(table: Table, request: Request) -> Annotation:
-    """Each selection once, whatever its views."""
-    files = [unguarded(x) for x in _first_filled(table, FILES)]
+    """Read the marks of a selection table. A selection with several views counts once."""
+    files = [unescape_formula(x) for x in _first_filled(table, FILES)]
     # BirdNET gives a recording with no calls one row, whose times mean nothing.
     empty = np.array(_first_filled(table, ("Common Name", "Species Code")), str) == NO_CALL
     checked = [files[row] for row in np.flatnonzero(empty)]
@@ -36,20 +36,20 @@ def read(table: Table, request: Request) -> Annotation:
 
     columns = TimeColumns.among(table.header)
     for column in columns.names:
-        for row in np.flatnonzero(np.isnan(stretches.seconds(table, column)))[:1]:
+        for row in np.flatnonzero(np.isnan(stretches.read_seconds(table, column)))[:1]:
             raise table.error(row, column, "holds no time. Fill it in.")
-    _, begin, end = stretches.read(table, columns)
-    start = _within_files(table, begin, files)
+    _, begin, end = stretches.read_times(table, columns)
+    start = _starts_in_files(table, begin, files)
     label, group = _label_column(table, columns, request.target), request.group_column
     labels, groups = (table.cells(x) if x else [""] * len(table) for x in (label, group))
     low, high = (table.numbers(x) if table.has(x) else begin * np.nan for x in (LOW, HIGH))
     timing, splits = (start, end + (start - begin)), _first_filled(table, ["split"])
     marks = map(Mark, table.lines.tolist(), *timing, labels, low, high, files, groups, splits)
-    return Annotation(_without_views(marks, _first_filled(table, ["Selection"])), checked)
+    return Annotation(_merge_views(marks, _first_filled(table, ["Selection"])), checked)
 
 
 def write(selections: Iterable[Mapping[str, object]], annotations: list[str]) -> str:
-    """Each selection has the measurements of `HEADER`, and the `annotations`."""
+    """Format a selection table, with the columns of `HEADER` and then the `annotations`."""
     header = HEADER + annotations
     rows = (
         {"Selection": number, "View": "Spectrogram 1", "Channel": 1, **selection}
@@ -63,13 +63,16 @@ def write(selections: Iterable[Mapping[str, object]], annotations: list[str]) ->
 
 
 def _first_filled(table: Table, columns: Sequence[str]) -> list[str]:
-    """For each row, its first value in those of the columns that the table has, or ""."""
+    """Return each row's first value in those of the columns that the table has, or ""."""
     present = [table.text(column) for column in columns if table.has(column)]
     return [next(filter(None, row), "") for row in zip(*present, [""] * len(table), strict=True)]
 
 
-def _within_files(table: Table, begin: Any, files: list[str]) -> Any:
-    """With several files open, Raven's times run on from one file to the next."""
+def _starts_in_files(table: Table, begin: Any, files: list[str]) -> Any:
+    """Return each selection's start within its own file.
+
+    With several files open, Raven's times run on from one file to the next.
+    """
     if table.has(OFFSET) and any(files):
         return np.where(np.isnan(offset := table.numbers(OFFSET, clock=True)), begin, offset)
     if table.has(BEGIN) and len(set(files)) > 1:
@@ -81,7 +84,7 @@ def _within_files(table: Table, begin: Any, files: list[str]) -> Any:
 
 
 def _label_column(table: Table, times: TimeColumns, target: str) -> str | None:
-    """None if the marks have no names."""
+    """Choose the column that names the marks. Return None if they have no names."""
     if table.has(target):
         return target
     others = [x for x in table.header if x and x not in times.names]
@@ -97,7 +100,7 @@ def _label_column(table: Table, times: TimeColumns, target: str) -> str | None:
 
 
 def _is_annotation(table: Table, column: str) -> bool:
-    """Whether a person filled it in, with words or with whole numbers."""
+    """Whether a person filled in this column, with words or with whole numbers."""
     name, values = cells.key(column), set(table.text(column)) - {""}
     if name in map(cells.key, (*HEADER, *FILES, "End File", "End Path", "split")):
         return False
@@ -107,8 +110,8 @@ def _is_annotation(table: Table, column: str) -> bool:
     return bool(values) and not (fractions or MEASUREMENT.search(name))
 
 
-def _without_views(marks: Iterable[Mark], numbers: list[str]) -> list[Mark]:
-    """Raven repeats a selection for each view, and only one of those rows may have its name."""
+def _merge_views(marks: Iterable[Mark], numbers: list[str]) -> list[Mark]:
+    """Merge the rows that Raven writes for a selection's views. Only one may have its name."""
     views: dict[Any, dict[str, Mark]] = {}
     for mark, number in zip(marks, numbers, strict=True):
         selection = (number or mark.line, mark.recording, mark.start, mark.end)

@@ -1,4 +1,4 @@
-"""An annotation file, or a folder of them, as one labels table."""
+"""Reading an annotation file, or a folder of them, as one labels table."""
 
 import math
 import os
@@ -13,20 +13,27 @@ import numpy as np
 
 from ncekit.data.annotations import audacity, raven
 from ncekit.data.annotations.marks import Annotation, Mark
-from ncekit.data.annotations.matching import Finder, NoRecordingError
-from ncekit.data.labels import BACKGROUND, Labels, Request, labels_of, read_labels, without_guards
+from ncekit.data.annotations.matching import NoRecordingError, RecordingFinder
+from ncekit.data.labels import (
+    BACKGROUND,
+    Labels,
+    Request,
+    labels_from_table,
+    read_labels,
+    unescape_columns,
+)
 from ncekit.data.recordings import walk
-from ncekit.data.spelling import listed, visible
+from ncekit.data.spelling import listed, normalise_name
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells, read_table
-from ncekit.data.tables.reading import read_bytes, read_text
+from ncekit.data.tables.reading import decode_text, read_bytes
 from ncekit.errors import InputError, warn
 
 UNNAMED = "event"
 TRACKS = {".txt", ".csv", ".tsv"}
 HEAD_LINES = 200
 # A mark, with the annotation file that holds it and the recording that it belongs to.
-Placed = tuple[Mark, Path, Path]
+MatchedMark = tuple[Mark, Path, Path]
 
 
 def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
@@ -34,24 +41,25 @@ def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
     if not isinstance(source, str | os.PathLike):
         return read_labels(source, request)
     if (path := Path(source)).is_dir():
-        finder = Finder(path, request.recordings, suffixes)
+        finder = RecordingFinder(path, request.recordings, suffixes)
         found = dict(_read_folder(path, request, finder))
     elif annotation := _read_file(path, request):
-        finder, found = Finder(path.parent, request.recordings, suffixes), {path: annotation}
+        finder = RecordingFinder(path.parent, request.recordings, suffixes)
+        found = {path: annotation}
     else:
         return read_labels(path, request)
-    table = _table(path, _place(path, found, finder, request), request)
-    return labels_of(table, Path(), replace(request, literal=True))
+    table = _labels_table(path, _match_recordings(path, found, finder, request), request)
+    return labels_from_table(table, Path(), replace(request, literal=True))
 
 
 def count_marks(path: Path, request: Request) -> int | None:
-    """None if the file is no annotation."""
+    """Count the marks in a file. Return None if it isn't an annotation file."""
     annotation = _read_file(path, request)
     return None if annotation is None else len(annotation.marks)
 
 
 def _read_file(path: Path, request: Request) -> Annotation | None:
-    """None if it is a labels table, or anything else but an annotation."""
+    """Read one annotation file. Return None for a labels table, or for any other file."""
     if path.suffix.lower() not in TRACKS:
         try:
             table = read_table(path, cells.key(raven.BEGIN), request.options)
@@ -59,7 +67,7 @@ def _read_file(path: Path, request: Request) -> Annotation | None:
             return None
         is_raven = table.has(raven.BEGIN) and not table.has("path")
         return raven.read(table, request) if is_raven else None
-    text = read_text(str(path), read_bytes(path), request.options.encoding)
+    text = decode_text(str(path), read_bytes(path), request.options.encoding)
     for line in audacity.LINE_END.split(text, HEAD_LINES)[:HEAD_LINES]:
         if re.match(r'[\s"]*[-.]?\d', line):  # A mark, whatever it is called, and so no header.
             continue
@@ -72,9 +80,9 @@ def _read_file(path: Path, request: Request) -> Annotation | None:
 
 
 def _read_folder(
-    folder: Path, request: Request, finder: Finder
+    folder: Path, request: Request, finder: RecordingFinder
 ) -> Iterator[tuple[Path, Annotation]]:
-    """Its .txt files, and then any tables of marks for the recordings that those don't cover."""
+    """Read a folder's .txt files, then its tables of marks for recordings not yet covered."""
     files = sorted(x for x in walk(folder) if x.suffix.lower() in TRACKS - {*finder.suffixes})
     covered, left = set[Path](), defaultdict[str, list[str]](list)
     for file in sorted(files, key=lambda x: x.suffix.lower() != ".txt"):
@@ -101,10 +109,10 @@ def _read_folder(
         warn(f"{folder}: left out {listed(names)}: {cause}.")
 
 
-def _place(
-    path: Path, found: dict[Path, Annotation], finder: Finder, request: Request
-) -> list[Placed]:
-    """Every mark with its recording, and for a detector a row for each recording with none."""
+def _match_recordings(
+    path: Path, found: dict[Path, Annotation], finder: RecordingFinder, request: Request
+) -> list[MatchedMark]:
+    """Pair each mark with its recording. For a detector, unmarked ones become background."""
     placed, checked, notes = [], dict[Path, Path](), defaultdict[str, Counter[str]](Counter)
     for file, annotation in found.items():
         recordings = {x: finder.find(file, x) for x in annotation.recordings}
@@ -132,13 +140,13 @@ def _place(
     return placed + [(replace(nothing, group=str(x)), file, x) for x, file in empty.items()]
 
 
-def _table(path: Path, placed: list[Placed], request: Request) -> Table:
+def _labels_table(path: Path, placed: list[MatchedMark], request: Request) -> Table:
     marks, files, recordings = zip(*placed, strict=True)
     labels = [mark.label for mark in marks]
-    if request.background and (unnamed := sum(not visible(x) for x in labels)):
+    if request.background and (unnamed := sum(not normalise_name(x) for x in labels)):
         if unnamed + labels.count(BACKGROUND) < len(labels):
             warn(f"{path}: {unnamed:,} marks have no name, and are called {UNNAMED!r}.")
-        labels = [x if visible(x) else UNNAMED for x in labels]
+        labels = [x if normalise_name(x) else UNNAMED for x in labels]
     columns: dict[str, list[Any]] = {"path": list(map(str, recordings))}
     for name in ("start", "low", "high", "split"):
         columns[name] = [getattr(mark, name) for mark in marks]
@@ -150,4 +158,4 @@ def _table(path: Path, placed: list[Placed], request: Request) -> Table:
     columns[request.target] = labels
     lines, sources = [mark.line for mark in marks], np.array(list(map(str, files)))
     table = Table.from_columns(str(path), columns, lines, files=sources)
-    return without_guards(table, [request.target])
+    return unescape_columns(table, [request.target])

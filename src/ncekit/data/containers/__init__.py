@@ -7,16 +7,19 @@ file of its own, with a true length.
 import re
 
 from ncekit.data.containers import chunks, flac, mp4, mpeg, ogg
-from ncekit.data.containers.segments import BLOCK, NOT_ZERO, Bytes, Segment, after_tags
+from ncekit.data.containers.segments import BLOCK, NOT_ZERO, FileBytes, Segment, skip_tags
 
 FORMATS = (chunks, flac, ogg, mp4, mpeg)
 ANY_START = re.compile(b"|".join(x.SIGNATURE.pattern for x in (chunks, flac, ogg, mpeg)), re.DOTALL)
 
 
-def split(data: Bytes) -> tuple[list[Segment], int]:
-    """A segment for each file that was joined, and how many bytes are neither sound nor tags."""
+def split(data: FileBytes) -> tuple[list[Segment], int]:
+    """Split a file into a segment for each sound file that was joined into it.
+
+    Also returns the number of bytes that are neither sound nor tags.
+    """
     segments, stray, place = list[Segment](), 0, 0
-    while (place := after_tags(data, place)) < data.size:
+    while (place := skip_tags(data, place)) < data.size:
         if segment := next(filter(None, (x.segment_at(data, place) for x in FORMATS)), None):
             segments.append(segment)
             place = segment.stop + segment.trailer

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from ncekit.data.containers.segments import NOT_ZERO, Bytes, Segment, after_tags
+from ncekit.data.containers.segments import NOT_ZERO, FileBytes, Segment, skip_tags
 
 SIGNATURE = re.compile(
     rb"(?:RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|riff\x2e\x91\xcf\x11", re.DOTALL
@@ -17,7 +17,9 @@ UNKNOWN_SIZE = 0x7E00_0000
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ChunkFormat:
+    """How one of these formats lays out a chunk's header."""
+
     samples: bytes
     """The name of the chunk that holds them."""
     order: Literal["little", "big"]
@@ -29,28 +31,33 @@ class Dialect:
 
     @property
     def header(self) -> int:
+        """The size of a chunk's header, in bytes."""
         return self.name_bytes + self.size_bytes
 
-    def end(self, data: Bytes, chunk: int) -> int:
+    def end(self, data: FileBytes, chunk: int) -> int:
+        """Return where the chunk that starts at `chunk` states that it ends."""
         size = data.number(chunk + self.name_bytes, self.size_bytes, self.order)
         return chunk + self.header + max(0, size - self.counted)
 
 
-DIALECTS = {
-    b"RIFF": Dialect(b"data", "little"),
-    b"RF64": Dialect(b"data", "little"),
-    b"RIFX": Dialect(b"data", "big"),
-    b"FORM": Dialect(b"SSND", "big"),
-    b"riff": Dialect(b"data", "little", name_bytes=16, size_bytes=8, counted=24, alignment=8),
+CHUNK_FORMATS = {
+    b"RIFF": ChunkFormat(b"data", "little"),
+    b"RF64": ChunkFormat(b"data", "little"),
+    b"RIFX": ChunkFormat(b"data", "big"),
+    b"FORM": ChunkFormat(b"SSND", "big"),
+    b"riff": ChunkFormat(b"data", "little", name_bytes=16, size_bytes=8, counted=24, alignment=8),
 }
 RF64_SIZES = 20
 
 
-def segment_at(data: Bytes, start: int) -> Segment | None:
-    """Its header and samples, and the chunks after them."""
+def segment_at(data: FileBytes, start: int) -> Segment | None:
+    """Return the segment that begins at `start`, or None if no such file begins there.
+
+    It has the header and the samples. The chunks after them are part of it, or its trailer.
+    """
     if not SIGNATURE.match(head := data.at(start, 12)):
         return None
-    kind, dialect = head[:4], DIALECTS[head[:4]]
+    kind, dialect = head[:4], CHUNK_FORMATS[head[:4]]
     chunk = start + dialect.header + dialect.name_bytes
     for _ in range(MAX_CHUNKS):
         if data.at(chunk, 4) == dialect.samples:
@@ -88,15 +95,15 @@ def segment_at(data: Bytes, start: int) -> Segment | None:
     return Segment(start, end, state=state, trailer=stop - end, patches=patches)
 
 
-def _end_of_samples(data: Bytes, head: bytes, first: int, stated: int) -> tuple[int, int]:
-    """Where the samples end, and where the metadata after them does.
+def _end_of_samples(data: FileBytes, head: bytes, first: int, stated: int) -> tuple[int, int]:
+    """Return where the samples end, and where the metadata after them does.
 
     The stated end is believed if what follows it can't be sound. Otherwise the samples run up to
     the next file or the end of this one, less any chunks that lead exactly there.
     """
     if stated == data.size:
         return stated, stated
-    dialect = DIALECTS[head[:4]]
+    dialect = CHUNK_FORMATS[head[:4]]
     next_file = re.compile(re.escape(head[:4]) + b"...." + re.escape(head[8:]), re.DOTALL)
     if stated < data.size:
         after = stated + (first - stated) % dialect.alignment
@@ -114,14 +121,14 @@ def _end_of_samples(data: Bytes, head: bytes, first: int, stated: int) -> tuple[
     return stop, stop
 
 
-def _end_of_metadata(data: Bytes, dialect: Dialect, place: int) -> int | None:
-    """The end of the file or the start of the next, if only chunks and tags lead there."""
+def _end_of_metadata(data: FileBytes, dialect: ChunkFormat, place: int) -> int | None:
+    """Return the end of the file or the start of the next, if only chunks and tags lead there."""
     for _ in range(MAX_CHUNKS):
         if place > data.size:
             return None
         if place == data.size or SIGNATURE.match(head := data.at(place, 12)):
             return place
-        if (end := after_tags(data, place)) == place:
+        if (end := skip_tags(data, place)) == place:
             if not CHUNK_OR_TAG.match(head) or (end := dialect.end(data, place)) > data.size:
                 return None
             padding = data.at(end, (place - end) % dialect.alignment)

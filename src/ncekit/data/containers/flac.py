@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import soundfile
 
-from ncekit.data.containers.segments import Bytes, Segment, View
+from ncekit.data.containers.segments import FileBytes, Segment, SegmentFile
 
 SIGNATURE = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 BLOCK_SIZE, LENGTH, LENGTH_BITS = 10, 18, 36
@@ -15,7 +15,8 @@ SEARCHED_BYTES, PROBES = 1 << 22, 13
 SIZES = [0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8))]
 
 
-def segment_at(data: Bytes, start: int) -> Segment | None:
+def segment_at(data: FileBytes, start: int) -> Segment | None:
+    """Return the FLAC stream that begins at `start`, with its true length, or else None."""
     if not SIGNATURE.match(data.at(start, 8)):
         return None
     first, is_last = start + 4, 0
@@ -23,12 +24,12 @@ def segment_at(data: Bytes, start: int) -> Segment | None:
         is_last, first = data.number(first, 1) >> 7, first + 4 + data.number(first + 1, 3)
     field, model = data.number(start + LENGTH, 8), data.at(first, 16)
     stated, block = field % (1 << LENGTH_BITS), data.number(start + BLOCK_SIZE, 2)
-    if not (opening := _samples(model, model, block)):
+    if not (opening := _frame_range(model, model, block)):
         return None
 
     def last_frame(stop: int) -> tuple[int, int]:
         while (stop := data.find_last(model[:2], first, stop)) >= 0:
-            if found := _samples(data.at(stop, 16), model, block):
+            if found := _frame_range(data.at(stop, 16), model, block):
                 return found[0] - opening[0], found[1] - opening[0]
         return 0, 0
 
@@ -46,13 +47,16 @@ def segment_at(data: Bytes, start: int) -> Segment | None:
         patch = start + LENGTH, (field - stated + length % (1 << LENGTH_BITS)).to_bytes(8)
         return replace(segment, patches=(patch,), frames=length)
 
-    length = ends if _reaches(data, of_length(ends), ends) else begins
+    length = ends if _last_frame_is_whole(data, of_length(ends), ends) else begins
     state = "cut" if length < stated else "unfinished" if stated or length < ends else "whole"
     return replace(of_length(length), state=state, lost=max(0, stated - length))
 
 
-def _samples(header: bytes, model: bytes, block: int) -> tuple[int, int] | None:
-    """A frame's first sample and the one after its last, if it is of the same stream as `model`."""
+def _frame_range(header: bytes, model: bytes, block: int) -> tuple[int, int] | None:
+    """Return a frame's first sample and the one after its last, from its header.
+
+    Returns None unless the frame is of the same stream as the header `model`.
+    """
     if len(header) < 7 or header[0] != 0xFF or (header[2] ^ model[2]) & 15:
         return None
     # The number is coded as UTF-8 codes a character. Unusual sizes and rates follow it.
@@ -63,13 +67,14 @@ def _samples(header: bytes, model: bytes, block: int) -> tuple[int, int] | None:
     extra = {6: 1, 7: 2}.get(header[2] >> 4, 0)
     size = SIZES[header[2] >> 4] or 1 + int.from_bytes(header[place : place + extra])
     place += extra + {12: 1, 13: 2, 14: 2}.get(header[2] & 15, 0)
-    if (header[3] ^ model[3]) & 15 or _crc(header[: place + 1]):
+    if (header[3] ^ model[3]) & 15 or _crc8(header[: place + 1]):
         return None
     first = number if header[1] & 1 else number * block
     return first, first + size
 
 
-def _crc(header: bytes) -> int:
+def _crc8(header: bytes) -> int:
+    """Compute FLAC's checksum, which is 0 for a header that ends with its own."""
     crc = 0
     for byte in header:
         crc ^= byte
@@ -78,10 +83,10 @@ def _crc(header: bytes) -> int:
     return crc
 
 
-def _reaches(data: Bytes, segment: Segment, length: int) -> bool:
+def _last_frame_is_whole(data: FileBytes, segment: Segment, length: int) -> bool:
     """Whether the last frame is whole, which only decoding it can tell."""
     try:
-        with soundfile.SoundFile(View(data, segment)) as sound:
+        with soundfile.SoundFile(SegmentFile(data, segment)) as sound:
             return bool(sound.seek(length - 1) == length - 1)
     except soundfile.LibsndfileError:
         return False

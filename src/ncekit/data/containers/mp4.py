@@ -1,11 +1,12 @@
 """MP4, as in .m4a: a list of boxes, of which the first names the format."""
 
-from ncekit.data.containers.segments import Bytes, Segment
+from ncekit.data.containers.segments import FileBytes, Segment
 
 MAX_BOXES = 1_000_000
 
 
-def segment_at(data: Bytes, start: int) -> Segment | None:
+def segment_at(data: FileBytes, start: int) -> Segment | None:
+    """Return the MP4 file that begins at `start`, up to any next one, or else None."""
     if data.at(start + 4, 4) != b"ftyp":
         return None
     place = start

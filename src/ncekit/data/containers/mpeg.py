@@ -4,7 +4,7 @@ import re
 from itertools import product
 from typing import NamedTuple
 
-from ncekit.data.containers.segments import BLOCK, Bytes, Segment, after_tags
+from ncekit.data.containers.segments import BLOCK, FileBytes, Segment, skip_tags
 
 SIGNATURE = re.compile(rb"\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd][\x10-\xeb]")
 XING = (b"Xing", b"Info")
@@ -12,15 +12,15 @@ MAX_FRAME, RUN = 2881, 4
 # The code of MPEG-1, 2 and 2.5 in a header, each with the number that divides the sample rates.
 VERSIONS, RATES, BIT = ((3, 1), (2, 2), (0, 4)), (44_100, 48_000, 32_000), (0, 1)
 # In kbit/s, by version and layer.
-FAST = {
+MPEG1_KBPS = {
     2: (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
     3: (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
 }
-SLOW = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
+MPEG2_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 
 
-class Stream(NamedTuple):
-    """What stays the same from frame to frame."""
+class StreamFormat(NamedTuple):
+    """What stays the same from one frame of a stream to the next."""
 
     sizes: dict[bytes, int]
     """Of a frame in bytes, by the first three bytes of its header."""
@@ -29,37 +29,38 @@ class Stream(NamedTuple):
     """Where a Xing frame has its name, in stereo and in mono."""
 
 
-def _streams() -> dict[bytes, Stream]:
-    streams = dict[bytes, Stream]()
+def _stream_formats() -> dict[bytes, StreamFormat]:
+    """Map the first three bytes of every valid frame header to its stream's format."""
+    streams = dict[bytes, StreamFormat]()
     for (version, divisor), layer, (code, rate) in product(VERSIONS, (2, 3), enumerate(RATES)):
         samples = 576 if layer == 3 and divisor > 1 else 1152
-        sizes, bit_rates = {}, enumerate(SLOW if divisor > 1 else FAST[layer], 1)
+        sizes, bit_rates = {}, enumerate(MPEG2_KBPS if divisor > 1 else MPEG1_KBPS[layer], 1)
         for (number, speed), unchecked, padded, private in product(bit_rates, BIT, BIT, BIT):
             second = 0xE0 | version << 3 | (4 - layer) << 1 | unchecked
             header = bytes([0xFF, second, number << 4 | code << 2 | padded << 1 | private])
             sizes[header] = 125 * samples * speed * divisor // rate + padded
         xing = (21, 13) if divisor > 1 else (36, 21)
-        streams |= dict.fromkeys(sizes, Stream(sizes, samples, xing))
+        streams |= dict.fromkeys(sizes, StreamFormat(sizes, samples, xing))
     return streams
 
 
-STREAMS = _streams()
+STREAM_FORMATS = _stream_formats()
 
 
-def segment_at(data: Bytes, start: int) -> Segment | None:
-    """An unbroken run of frames of one rate."""
-    if not (stream := STREAMS.get(head := data.at(start, 3))):
+def segment_at(data: FileBytes, start: int) -> Segment | None:
+    """Return the unbroken run of frames of one rate that begins at `start`, or else None."""
+    if not (stream := STREAM_FORMATS.get(head := data.at(start, 3))):
         return None
-    stated, size = _xing(data, start)
+    stated, size = _xing_counts(data, start)
     if stated and 0 < size <= data.size - start:
-        after = after_tags(data, start + size)
-        if after >= data.size or _xing_place(data, after):
+        after = skip_tags(data, start + size)
+        if after >= data.size or _xing_offset(data, after):
             return Segment(start, start + size, "mp3")
     second = start + stream.sizes[head]
     if not _begins_run(data, second):
         return None
-    first = second if _xing_place(data, start) else start
-    count, stop = _count(data, first, stated or data.size)
+    first = second if _xing_offset(data, start) else start
+    count, stop = _count_frames(data, first, stated or data.size)
     if stated:  # Some encoders count the Xing frame itself.
         state = "cut" if count < stated - 1 else "whole"
         return Segment(start, stop, "mp3", state, lost=(stated - count) * stream.samples)
@@ -67,16 +68,16 @@ def segment_at(data: Bytes, start: int) -> Segment | None:
     return Segment(first, stop, "mp3", frames=count * stream.samples, padding=count * MAX_FRAME)
 
 
-def _begins_run(data: Bytes, place: int) -> bool:
+def _begins_run(data: FileBytes, place: int) -> bool:
     """Whether several frames follow one another there, as they don't by chance."""
-    count, stop = _count(data, place, RUN)
-    return count == RUN or (count > 0 and after_tags(data, stop) >= data.size)
+    count, stop = _count_frames(data, place, RUN)
+    return count == RUN or (count > 0 and skip_tags(data, stop) >= data.size)
 
 
-def _count(data: Bytes, place: int, most: int) -> tuple[int, int]:
-    """The number of whole frames like the first, up to the next Xing frame, and their end."""
+def _count_frames(data: FileBytes, place: int, most: int) -> tuple[int, int]:
+    """Count the whole frames like the first, up to the next Xing frame, and find their end."""
     head, count = data.at(place, 4), 0
-    if len(head) < 4 or not (stream := STREAMS.get(head[:3])):
+    if len(head) < 4 or not (stream := STREAM_FORMATS.get(head[:3])):
         return 0, place
     sizes, mono = stream.sizes, head[3] >= 0xC0
     name = stream.xing[mono]
@@ -95,15 +96,16 @@ def _count(data: Bytes, place: int, most: int) -> tuple[int, int]:
         place += at
 
 
-def _xing_place(data: Bytes, frame: int) -> int | None:
-    if len(head := data.at(frame, 4)) < 4 or not (stream := STREAMS.get(head[:3])):
+def _xing_offset(data: FileBytes, frame: int) -> int | None:
+    """Return where a frame has its Xing tag, or None if it is an ordinary frame."""
+    if len(head := data.at(frame, 4)) < 4 or not (stream := STREAM_FORMATS.get(head[:3])):
         return None
     place = frame + stream.xing[head[3] >= 0xC0]
     return place if data.at(place, 4) in XING else None
 
 
-def _xing(data: Bytes, frame: int) -> tuple[int, int]:
-    """The numbers of frames and of bytes that a Xing frame states, or 0."""
-    if not (place := _xing_place(data, frame)) or not (flags := data.number(place + 4, 4)) & 1:
+def _xing_counts(data: FileBytes, frame: int) -> tuple[int, int]:
+    """Return the numbers of frames and of bytes that a Xing frame states, or zeros."""
+    if not (place := _xing_offset(data, frame)) or not (flags := data.number(place + 4, 4)) & 1:
         return 0, 0
     return data.number(place + 8, 4), data.number(place + 12, 4) if flags & 2 else 0

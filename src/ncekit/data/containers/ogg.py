@@ -2,14 +2,14 @@
 
 import re
 
-from ncekit.data.containers.segments import Bytes, Segment
+from ncekit.data.containers.segments import FileBytes, Segment
 
 PAGE, HEADER, LAST = b"OggS\0", 27, 4
 SIGNATURE = re.compile(rb"OggS\0\x02\0{8}")
 
 
-def segment_at(data: Bytes, start: int) -> Segment | None:
-    """One link of a chain, up to its last whole page."""
+def segment_at(data: FileBytes, start: int) -> Segment | None:
+    """Return the link of a chain that begins at `start`, up to its last whole page, or None."""
     place = start
     while SIGNATURE.match(data.at(place, HEADER)):  # Streams that play together begin together.
         place = _end_of_page(data, place)
@@ -23,6 +23,6 @@ def segment_at(data: Bytes, start: int) -> Segment | None:
     return None
 
 
-def _end_of_page(data: Bytes, page: int) -> int:
+def _end_of_page(data: FileBytes, page: int) -> int:
     count = data.number(page + HEADER - 1, 1)
     return page + HEADER + count + sum(data.at(page + HEADER, count))

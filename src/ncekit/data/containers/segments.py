@@ -11,7 +11,7 @@ NOT_ZERO = re.compile(rb"[^\0]")
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """Bytes `start` to `stop` of a file."""
+    """Bytes `start` to `stop` of a file, which a decoder can take as a sound file of its own."""
 
     start: int
     stop: int
@@ -33,28 +33,30 @@ class Segment:
     """Whether the decoder finds just this when it is given the whole file, which is faster."""
 
 
-class Bytes:
+class FileBytes:
     """Slices and searches a file without holding it in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.size = file, file.seek(0, io.SEEK_END)
 
     def at(self, place: int, count: int) -> bytes:
+        """Read up to `count` bytes from the offset `place`."""
         self.file.seek(min(max(place, 0), self.size))
         return self.file.read(count)
 
     def number(self, place: int, count: int, order: Literal["little", "big"] = "big") -> int:
+        """Read an unsigned integer of `count` bytes."""
         return int.from_bytes(self.at(place, count), order)
 
     def find(self, pattern: re.Pattern[bytes], start: int) -> int:
-        """The first match from `start` on, or else the file's size."""
+        """Return the offset of the first match from `start` on, or else the file's size."""
         for place in range(start, self.size, BLOCK):
             if match := pattern.search(self.at(place, BLOCK + OVERLAP)):
                 return place + match.start()
         return self.size
 
     def find_last(self, text: bytes, start: int, stop: int) -> int:
-        """The last place before `stop` where `text` begins, or else −1."""
+        """Return the last offset before `stop` at which `text` begins, or else −1."""
         for end in range(stop, start, -BLOCK):
             place = max(start, end - BLOCK)
             if (found := self.at(place, end - place + len(text) - 1).rfind(text)) >= 0:
@@ -62,10 +64,10 @@ class Bytes:
         return -1
 
 
-class View:
-    """A segment as a file to read, with its patches made."""
+class SegmentFile:
+    """A read-only file object for one segment, with its patches and padding applied."""
 
-    def __init__(self, data: Bytes, segment: Segment) -> None:
+    def __init__(self, data: FileBytes, segment: Segment) -> None:
         self.data, self.segment, self.place = data, segment, 0
         self.size = segment.stop - segment.start + segment.padding
 
@@ -86,8 +88,8 @@ class View:
         return block[:count].ljust(count, b"\0")
 
 
-def after_tags(data: Bytes, place: int) -> int:
-    """The place after any ID3 and APE tags, which programs add to files of every format."""
+def skip_tags(data: FileBytes, place: int) -> int:
+    """Return the offset after any ID3 and APE tags, which programs add to every format."""
     while place < data.size:
         head = data.at(place, 32)
         if re.match(rb"ID3[\2-\4]\0.[\0-\x7f]{4}", head, re.DOTALL):

@@ -14,7 +14,7 @@ MAX_OUTPUTS = 1 << 14
 
 @dataclass(frozen=True)
 class Actions:
-    """Each of an action's numbers runs from `low` to `high`. Whole numbers are choices."""
+    """An action space, in which each number runs from `low` to `high`. Integers are choices."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -37,6 +37,7 @@ class Actions:
 
     @classmethod
     def of(cls, space: Space[Any]) -> "Actions":
+        """Describe one of Gymnasium's spaces, or fail if an agent can't use it."""
         bounds: tuple[Any, Any]
         if isinstance(space, spaces.Discrete):
             bounds = space.start, space.start + space.n - 1
@@ -64,13 +65,14 @@ class Actions:
         return np.subtract(self.high, self.low)
 
     def plain(self) -> Space[Any]:
-        """The policy's space: choices from 0, or numbers from −1 to 1."""
+        """Return the policy's own space: choices from 0, or numbers from −1 to 1."""
         if not self.discrete:
             return spaces.Box(-1, 1, (len(self.low),))
         counts = self.spans.astype(int) + 1
         return spaces.MultiDiscrete(counts) if len(counts) > 1 else spaces.Discrete(counts[0])
 
     def convert(self, plain: Any) -> Any:
+        """Convert one of the policy's actions to the environment's."""
         if self.discrete and not self.shape:
             return int(self.low[0] + plain)
         values = self.low + (plain if self.discrete else (plain + 1) / 2 * self.spans)

@@ -48,7 +48,7 @@ class Part:
         """Its shape in the vector. An image is (height, width, channels), and may have shrunk."""
         if self.kind != "image":
             return (math.prod(self.shape),)
-        *sides, channels = ((*self.shape, 1)[axis] for axis in _axes(self.shape))
+        *sides, channels = ((*self.shape, 1)[axis] for axis in _image_axes(self.shape))
         scale = min(1, MAX_SIDE / max(sides))
         return (*(max(MIN_SIDE, round(side * scale)) for side in sides), channels)
 
@@ -61,6 +61,7 @@ class Part:
         return f"{size:,} number{'s' * (size > 1)}"
 
     def read(self, observation: Any) -> Floats:
+        """Extract this part from an observation, check it, and flatten it."""
         try:
             values = np.asarray(reduce(getitem, self.path, observation), np.float32)
         except (LookupError, TypeError, ValueError) as error:
@@ -77,7 +78,7 @@ class Part:
             if ((values < 0) | (values >= self.counts)).any():
                 raise InputError(f"{self.name} is outside its space. Check the environment.")
         elif self.kind == "image":
-            values = np.atleast_3d(values).transpose(_axes(self.shape))
+            values = np.atleast_3d(values).transpose(_image_axes(self.shape))
             if values.shape != self.seen:
                 image = torch.tensor(values).permute(2, 0, 1)
                 shrunk = F.adaptive_avg_pool2d(image, (self.seen[0], self.seen[1]))
@@ -86,11 +87,12 @@ class Part:
 
 
 def flatten(parts: Sequence[Part], observation: Any) -> Floats:
+    """Join an observation's parts into one vector."""
     return np.concatenate([part.read(observation) for part in parts])
 
 
 def describe(space: Space[Any], strict: bool) -> list[Part]:
-    """The parts that an agent can use. Others, such as text, are named and left out."""
+    """List the parts that an agent can use. Others, such as text, are named and left out."""
     parts, others = [], []
     for path, leaf in _leaves(space, []):
         if (part := _part(path, leaf)) is None:
@@ -109,6 +111,7 @@ def describe(space: Space[Any], strict: bool) -> list[Part]:
 
 
 def check_size(parts: Sequence[Part]) -> None:
+    """Refuse an observation that is over the limits on its size."""
     numbers = sum(math.prod(part.seen) for part in parts)
     values = sum(sum(part.counts) for part in parts)
     for count, most, what in (
@@ -139,12 +142,12 @@ def _part(path: list[str | int], space: Space[Any]) -> Part | None:
         return Part(path, "choices", shape, *(np.ravel(x).tolist() for x in (space.start, counts)))
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         flat = len(shape) != 3 and not (len(shape) == 2 and space.dtype == np.uint8)
-        small = flat or min(shape[axis] for axis in _axes(shape)[:2]) < MIN_SIDE
+        small = flat or min(shape[axis] for axis in _image_axes(shape)[:2]) < MIN_SIDE
         return Part(path, "numbers" if small else "image", shape)
     return None
 
 
-def _axes(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """Of an image's height, width and channels. Channels are at the end that is smaller."""
+def _image_axes(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Return the axes of an image's height, width and channels, which are at the smaller end."""
     first = len(shape) == 3 and shape[0] < shape[2] and shape[0] != shape[1]
     return (1, 2, 0) if first else (0, 1, 2)

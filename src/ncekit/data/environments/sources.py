@@ -23,30 +23,31 @@ EPISODE_STEPS = 5000
 
 
 def maker(source: Any) -> Callable[[], Environment]:
-    """From an ID, an environment to copy, or a function that makes one."""
+    """Return a function that makes environments, from an ID, one to copy, or such a function."""
     if isinstance(source, str):
-        return partial(_named, source)
+        return partial(_make_by_id, source)
     if isinstance(source, Env):
-        return partial(_copied, source)
+        return partial(_copy, source)
     if callable(source):
-        return lambda: _checked(source())
-    return partial(_checked, source)
+        return lambda: _check_environment(source())
+    return partial(_check_environment, source)
 
 
 def plain(environment: Environment, parts: Sequence[Part], actions: Actions) -> Environment:
-    """With vectors for observations, plain actions, and episodes that end."""
+    """Wrap an environment to have vector observations, plain actions, and episodes that end."""
     if environment.spec is None or environment.spec.max_episode_steps is None:
         environment = wrappers.TimeLimit(environment, EPISODE_STEPS)
     environment = wrappers.TransformObservation(environment, partial(flatten, parts), space(parts))
     environment = wrappers.TransformAction(environment, actions.convert, actions.plain())
-    return wrappers.TransformReward(environment, _finite)
+    return wrappers.TransformReward(environment, _check_reward)
 
 
 def space(parts: Sequence[Part]) -> spaces.Box:
+    """Return the space of the flattened observations."""
     return spaces.Box(-np.inf, np.inf, (sum(math.prod(part.seen) for part in parts),))
 
 
-def _named(name: str) -> Environment:
+def _make_by_id(name: str) -> Environment:
     for start, package in PACKAGES.items():
         if name.lower().startswith(start.lower()):
             if not find_spec(package):
@@ -63,7 +64,7 @@ def _named(name: str) -> Environment:
         raise InputError(f"{name}: Gymnasium can't make it. {error}") from error
 
 
-def _copied(environment: Environment) -> Environment:
+def _copy(environment: Environment) -> Environment:
     try:
         return copy.deepcopy(environment)
     except Exception as error:  # Whatever it holds has its own way to refuse.
@@ -72,7 +73,7 @@ def _copied(environment: Environment) -> Environment:
         ) from error
 
 
-def _checked(made: Any) -> Environment:
+def _check_environment(made: Any) -> Environment:
     if not isinstance(made, Env):
         raise InputError(
             "Expected the ID of a Gymnasium environment, one such environment, or a function "
@@ -81,7 +82,7 @@ def _checked(made: Any) -> Environment:
     return made
 
 
-def _finite(reward: Any) -> float:
+def _check_reward(reward: Any) -> float:
     if not math.isfinite(value := float(np.ravel(reward)[0])):
         raise InputError(f"A reward was {value}. Check the environment.")
     return value

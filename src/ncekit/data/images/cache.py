@@ -19,7 +19,7 @@ PIXEL_BYTES = 6
 
 @dataclass(frozen=True)
 class ImageCache:
-    """Each distinct image once, so that no copy of a held-out one is trained on."""
+    """The training images. Each is kept once, so that no held-out one has a copy in training."""
 
     file: RowFile
     size: int
@@ -36,7 +36,7 @@ class ImageCache:
 
 
 def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -> list[Picture]:
-    """At random: `most` pictures, `volume` bytes of files, or what the cache holds, if fewer."""
+    """Sample the least of `most` images, `volume` bytes of files and a full cache."""
     most = min(most, MAX_BYTES // (PIXEL_BYTES * size**2))
     order = np.random.default_rng(0).permutation(len(pictures))[: int(most)]
     sources = (pictures[n].source for n in order)
@@ -46,6 +46,7 @@ def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -
 
 @contextmanager
 def cached(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[ImageCache]:
+    """Decode the images into a temporary file, and leave out exact copies."""
     names, count = dict[bytes, str](), 0
     with RowFile(np.float16, size, size, 3) as file:
         with progress("Reading") as update:
@@ -64,4 +65,5 @@ def cached(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[Ima
 
 
 def fingerprint(image: Pixels) -> bytes:
+    """Hash an image's pixels."""
     return hashlib.blake2b(image.tobytes(), digest_size=12).digest()

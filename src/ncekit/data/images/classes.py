@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ncekit.data.images.sources import SUFFIXES
-from ncekit.data.labels import SIDES, Labels, Request, labels_of, read_labels
+from ncekit.data.labels import SPLIT_IS_TEST, Labels, Request, labels_from_table, read_labels
 from ncekit.data.recordings import find_files
 from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
@@ -18,18 +18,21 @@ def read_image_labels(source: Any, request: Request) -> Labels:
     """Read a labels table, or a folder that has a folder for each class."""
     if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
         table = class_table(folder, request.target)
-        return labels_of(table, folder, replace(request, literal=True))
+        return labels_from_table(table, folder, replace(request, literal=True))
     return read_labels(source, request)
 
 
 def class_table(folder: Path, target: str) -> Table:
-    """From CLASS/..., or from train/CLASS/... and test/CLASS/.... Paths are relative to it."""
+    """Make a labels table from CLASS/..., or from train/CLASS/... and test/CLASS/....
+
+    Its paths are relative to `folder`.
+    """
     paths = [file.relative_to(folder).parts for file in find_files([folder], SUFFIXES)]
     tops = {parts[0].casefold() for parts in paths if len(parts) > 2}
-    depth = int(any(SIDES.get(top) is False for top in tops))
+    depth = int(any(SPLIT_IS_TEST.get(top) is False for top in tops))
     # Validation images are the test part only if there is no other.
-    has_test = any(SIDES.get(top) for top in tops)
-    sides = SIDES | dict.fromkeys(VALIDATION, not has_test)
+    has_test = any(SPLIT_IS_TEST.get(top) for top in tops)
+    sides = SPLIT_IS_TEST | dict.fromkeys(VALIDATION, not has_test)
     named = [x for x in paths if len(x) > depth + 1 and (not depth or x[0].casefold() in sides)]
     if not named:
         raise InputError(

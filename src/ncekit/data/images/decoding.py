@@ -20,6 +20,7 @@ MOST_FRACTION, MOST = 8, 60_000
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
+    """Open an image file. Any failure to decode it within the block is an `InputError`."""
     try:
         with Image.open(path, formats=FORMATS) as image:
             yield image
@@ -36,6 +37,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
 
 
 def from_file(path: Path, size: int) -> Pixels:
+    """Decode an image file, upright, to (size, size, 3)."""
     with opened(path) as image:
         if image.format == "TIFF" and getattr(image, "is_animated", False):
             warn(f"{path}: has several pages, and only the first is read.")
@@ -45,43 +47,46 @@ def from_file(path: Path, size: int) -> Pixels:
 
 
 def from_image(image: Image.Image, size: int) -> Pixels:
+    """Convert one of Pillow's images to (size, size, 3), with white behind any transparency."""
     if image.mode == "F":
         return from_array(np.asarray(image), size)
     if image.mode.startswith("I"):
-        return _square(np.asarray(image)[..., None], WHITES["uint16"], size)
+        return _to_square(np.asarray(image)[..., None], WHITES["uint16"], size)
     if image.has_transparency_data:
-        layer, image = _as(image, "RGBA"), Image.new("RGB", image.size, "white")
+        layer, image = _in_mode(image, "RGBA"), Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
-    small = _resized(image if image.mode == "L" else _as(image, "RGB"), size)
-    return _square(np.asarray(_as(small, "RGB")), WHITES["uint8"], size)
+    small = _resized(image if image.mode == "L" else _in_mode(image, "RGB"), size)
+    return _to_square(np.asarray(_in_mode(small, "RGB")), WHITES["uint8"], size)
 
 
 def from_array(values: NDArray[Any], size: int) -> Pixels:
-    """`values` is (height, width), or has 1, 3 or 4 channels, last or first."""
+    """Convert (height, width), with any 1, 3 or 4 channels last or first, to (size, size, 3)."""
     if values.ndim == 2:
         values = values[..., None]
     elif values.shape[-1] not in (1, 3, 4):
         values = np.moveaxis(values, 0, -1)
     if values.dtype.kind == "f" and not (known := np.isfinite(values)).all():
         values = np.where(known, values, values[known].mean() if known.any() else 0)
-    white = WHITES.get(values.dtype.name) or _white(values)
+    white = WHITES.get(values.dtype.name) or _guess_white(values)
     if values.shape[-1] == 4:
         opacity = values[..., 3:] / np.float32(white)
         values = values[..., :3] * opacity + white * (1 - opacity)
-    return _square(values, white, size)
+    return _to_square(values, white, size)
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
+    """Whether an array of this shape can be one image."""
     channels = len(shape) == 3 and bool({shape[0], shape[-1]} & {1, 3, 4})
     return (len(shape) == 2 or channels) and 0 not in shape
 
 
-def _white(values: NDArray[Any]) -> int:
+def _guess_white(values: NDArray[Any]) -> int:
+    """Guess whether an array's values run to 1 or to 255."""
     top = np.abs(values).max()
     return 255 if top > MOST_FRACTION or (top > 1 and not (values % 1).any()) else 1
 
 
-def _square(values: NDArray[Any], white: int, size: int) -> Pixels:
+def _to_square(values: NDArray[Any], white: int, size: int) -> Pixels:
     if values.shape[:2] != (size, size):
         planes = (Image.fromarray(x.astype(np.float32)) for x in np.moveaxis(values, -1, 0))
         values = np.stack([np.asarray(_resized(x, size)) for x in planes], -1)
@@ -89,7 +94,7 @@ def _square(values: NDArray[Any], white: int, size: int) -> Pixels:
     return np.broadcast_to(pixels, (size, size, 3)).astype(np.float16)
 
 
-def _as(image: Image.Image, mode: str) -> Image.Image:
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 

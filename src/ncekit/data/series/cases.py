@@ -8,12 +8,14 @@ import numpy as np
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables.limits import check_shape
-from ncekit.data.tables.reading import read_bytes, read_text
+from ncekit.data.tables.reading import decode_text, read_bytes
 from ncekit.errors import InputError
 
 
 @dataclass(frozen=True)
 class Cases:
+    """Many short series, with a label for each if their file gives one."""
+
     name: str
     values: list[Numbers]
     """Each is (time, channels), with NaN where missing."""
@@ -21,8 +23,11 @@ class Cases:
 
 
 def read_ts(path: Path, encoding: str | None) -> Cases:
-    """After `@data`, a line is a case: channels between colons, values between commas."""
-    lines = enumerate(read_text(str(path), read_bytes(path), encoding).splitlines(), 1)
+    """Read a `.ts` file of the UCR archive.
+
+    After `@data`, each line is a case: colons separate its channels, and commas their values.
+    """
+    lines = enumerate(decode_text(str(path), read_bytes(path), encoding).splitlines(), 1)
     rows = ((n, line.strip()) for n, line in lines if line.strip() and line.strip()[0] not in "#%")
     tags = {}
     for _, line in rows:
@@ -65,7 +70,7 @@ def read_ts(path: Path, encoding: str | None) -> Cases:
 
 
 def from_array(name: str, array: Any) -> Cases:
-    """(cases, time, channels), or one case as (time, channels) or (time,)."""
+    """Make cases from (cases, time, channels), or one case from (time, channels) or (time,)."""
     if array.dtype.kind not in "fiub" or not 1 <= array.ndim <= 3 or not array.size:
         raise InputError(
             f"{name}: expected numbers of shape (time, channels) or (cases, time, channels), "

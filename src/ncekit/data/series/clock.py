@@ -13,7 +13,7 @@ from ncekit.data.series import calendar
 from ncekit.data.series.logs import usual_step
 from ncekit.data.tables import Table, dates
 from ncekit.data.tables.cells import DATE, TIME
-from ncekit.data.tables.dates import DAY, Moments
+from ncekit.data.tables.dates import DAY, Timestamps
 from ncekit.data.tables.numeric import is_numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import TimeUnit
@@ -40,23 +40,28 @@ USUAL_PERIODS = (0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300)
 DOTTED_TIME = re.compile(r"[012]?\d\.[0-5]\d\.[0-5]\d$")
 
 
-def words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
+    """Split a column's name into words in lower case, also at the capitals of camelCase."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
-    """Each way to tell the time, the likeliest first: a column, or several that add up to it."""
-    clocks = [x for x in columns if dates.holds(table, x, TIME)]
-    days = [x for x in columns if x not in clocks and dates.holds(table, x, DATE)]
-    counts = [x for x in columns if x not in days + clocks and _counts_time(table, x)]
-    timed = clocks + [x for x in counts if words(x) == ["time"] and _is_time_of_day(table, x)]
-    timed += [x for x in days[1:] if words(x) == ["time"] and dates.holds(table, x, DOTTED_TIME)]
+    """List the ways to read a table's time, most likely first.
+
+    Each is one column, or several that add up to the time, such as a date and a time of day.
+    """
+    clocks = [x for x in columns if dates.matches(table, x, TIME)]
+    days = [x for x in columns if x not in clocks and dates.matches(table, x, DATE)]
+    counts = [x for x in columns if x not in days + clocks and _is_numeric_clock(table, x)]
+    times = {x for x in columns if name_words(x) == ["time"]}
+    timed = clocks + [x for x in counts if x in times and _is_time_of_day(table, x)]
+    timed += [x for x in days[1:] if x in times and dates.matches(table, x, DOTTED_TIME)]
     days = [x for x in days if x not in timed]
-    named = [x for x in columns if words(x) in (["date"], ["yyyymmdd"])]
+    named = [x for x in columns if name_words(x) in (["date"], ["yyyymmdd"])]
     dated = days + [x for x in named if _within(table, x, *SERIAL) or _within(table, x, *DIGITS)]
-    fields = calendar.fields_among(table, columns)
+    fields = calendar.find_fields(table, columns)
     date = dated[:1] or [*fields.values()][: 2 + ("month" in fields)] * ("day" in fields)
-    hours = [*calendar.fields_among(table, [x for x in columns if x not in date], "hour").values()]
+    hours = [*calendar.find_fields(table, [x for x in columns if x not in date], "hour").values()]
 
     def detail(way: list[str]) -> int:
         firsts = (table.array(x)[:SAMPLE].cast(pa.string()) for x in way)
@@ -68,7 +73,7 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     ways += [hours] * (len(hours) > 1 and not date)
     # A year may also be a reading, such as a year of birth.
     if not dated and fields and detail([*fields.values()]) >= MIN_MOMENTS:
-        ways += [[*fields.values()]] * _is_one_way(np.diff(calendar.seconds(table, fields)))
+        ways += [[*fields.values()]] * _is_monotonic(np.diff(calendar.read_fields(table, fields)))
     # A date that is the same in all rows tells no time.
     ways = [way for way in ways if len(table) == 1 or any(_varies(table, x) for x in way)]
     return sorted(ways, key=detail, reverse=True)
@@ -76,90 +81,90 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
 
 def read(
     table: Table, way: Sequence[str], unit: TimeUnit | None, order: DateOrder | None
-) -> Moments:
+) -> Timestamps:
     """Read the time from one of the `candidates`. `unit` and `order` may be the fit's."""
     key = (tuple(way), unit)
     if key not in table.parsed or order not in (None, table.parsed[key].order):
         table.parsed[key] = _read(table, way, unit, order)
-    return cast(Moments, table.parsed[key])
+    return cast(Timestamps, table.parsed[key])
 
 
 def _read(
     table: Table, way: Sequence[str], unit: TimeUnit | None, order: DateOrder | None
-) -> Moments:
+) -> Timestamps:
     if len(way) > 1:
-        return _added_up(table, way, order)
+        return _read_combined(table, way, order)
     column = way[0]
     unit = unit or _named_unit(f"{column} {table.units.get(column, '').lower()}")
     if is_numeric(table, column):
-        return _counted(table, column, unit)
+        return _read_numeric(table, column, unit)
     minutes_first = unit == "s" or bool(re.search(r"(?<!h:)\b(mm|min):(ss|sec)", column.casefold()))
-    moments = dates.read_moments(table, column, order, minutes_first)
-    return moments if moments.dated else _unwrapped(moments)
+    moments = dates.read_timestamps(table, column, order, minutes_first)
+    return moments if moments.dated else _unwrap(moments)
 
 
-def _added_up(table: Table, way: Sequence[str], order: DateOrder | None) -> Moments:
-    """A date and a time of day, each in one column or in one for each of its fields."""
-    fields = calendar.fields_among(table, way)
+def _read_combined(table: Table, way: Sequence[str], order: DateOrder | None) -> Timestamps:
+    """Add up a date and a time of day, each in one column or in one for each of its fields."""
+    fields = calendar.find_fields(table, way)
     if len(fields) == len(way):
-        return Moments(calendar.seconds(table, fields), True)
-    if len(hours := calendar.fields_among(table, way, "hour")) == len(way):
-        return _unwrapped(Moments(calendar.seconds(table, hours), False))
+        return Timestamps(calendar.read_fields(table, fields), True)
+    if len(hours := calendar.find_fields(table, way, "hour")) == len(way):
+        return _unwrap(Timestamps(calendar.read_fields(table, hours), False))
     if "day" in fields:
-        day, rest = Moments(calendar.seconds(table, fields), True), way[len(fields) :]
+        day, rest = Timestamps(calendar.read_fields(table, fields), True), way[len(fields) :]
     else:
         day, rest = read(table, way[:1], None, order), way[1:]
 
-    if len(hours := calendar.fields_among(table, rest, "hour")) == len(rest):
-        seconds = calendar.seconds(table, hours)
+    if len(hours := calendar.find_fields(table, rest, "hour")) == len(rest):
+        seconds = calendar.read_fields(table, hours)
     elif len(rest) > 1:
         raise InputError(
             "--time takes one column, a date's and a time's, or those of the year, the month, the "
             "day and so on. Give fewer."
         )
     elif _is_time_of_day(table, column := rest[0]):
-        digits = calendar.time_of_digits(numbers := table.numbers(column))
+        digits = calendar.read_packed_times(numbers := table.numbers(column))
         seconds = (numbers * DAY).round(3) if digits is None else digits
     else:
-        if dates.holds(table, column, DOTTED_TIME):
+        if dates.matches(table, column, DOTTED_TIME):
             colons = pc.replace_substring(table.array(column), ".", ":")
             table = table.with_column(column, colons)
         seconds = read(table, rest, None, order).seconds % DAY
     return day._replace(seconds=day.seconds // DAY * DAY + seconds)
 
 
-def _counted(table: Table, column: str, unit: TimeUnit | None) -> Moments:
-    """A time in numbers. Their usual size decides what they count, so that no odd one does."""
+def _read_numeric(table: Table, column: str, unit: TimeUnit | None) -> Timestamps:
+    """Read times from numbers. Their median decides the unit, so that no outlier does."""
     numbers = table.numbers(column)
     known = numbers[:SAMPLE][~np.isnan(numbers[:SAMPLE])]
     usual = float(np.median(known)) if len(known) else float(np.fmin.reduce(numbers))
     dated = "date" in column.casefold() and unit is None
-    if unit is None and (spelled := calendar.of_digits(table, column, usual)) is not None:
-        return Moments(spelled, True)
+    if unit is None and (spelled := calendar.read_packed_dates(table, column, usual)) is not None:
+        return Timestamps(spelled, True)
     for scale in (SECONDS[x] for x in ([unit] if unit else ("s", "ms", "us", "ns"))):
         if EPOCH[0] < usual * scale < EPOCH[1]:
-            return Moments(numbers * scale, True)
+            return Timestamps(numbers * scale, True)
     step = usual_step(steps[steps > 0]) if (steps := abs(np.diff(known))).any() else np.inf
     if not unit and usual < SERIAL[0] and np.isclose(step * DAY, USUAL_PERIODS, 5e-4).any():
         doubt = f"read {column} as a spreadsheet's fractions of a day (or use --time-unit s)"
-        return _unwrapped(Moments((numbers * DAY).round(2), False, assumption=doubt))
+        return _unwrap(Timestamps((numbers * DAY).round(2), False, assumption=doubt))
     if unit not in (None, "d") or not SERIAL[0] < np.quantile([usual, *known], 0.1) < SERIAL[1]:
-        return Moments(numbers * SECONDS[unit or "s"], False)
+        return Timestamps(numbers * SECONDS[unit or "s"], False)
 
     # A spreadsheet counts days, in which a steady log has a whole number of rows an hour.
     hourly = 1 / (24 * step)
     if not (unit or dated or (hourly > 0.5 and abs(hourly / round(hourly) - 1) < 5e-4)):
         doubt = f"read {column} as seconds (if it holds a spreadsheet's dates, use --time-unit d)"
-        return Moments(numbers, False, assumption=doubt)
+        return Timestamps(numbers, False, assumption=doubt)
     doubt = f"read {column} as a spreadsheet's serial dates (for seconds, use --time-unit s)"
     # It saves too few digits to hit a whole second.
     whole = hourly and abs((period := 3600 / hourly) / max(1, round(period)) - 1) < 0.01
     seconds = ((numbers - SERIAL_AT_EPOCH) * DAY).round(0 if whole else 3)
-    return Moments(seconds, True, assumption="" if unit or dated else doubt)
+    return Timestamps(seconds, True, assumption="" if unit or dated else doubt)
 
 
-def _unwrapped(moments: Moments) -> Moments:
-    """Count on where the clock starts again, as at midnight. One stray time isn't such a place."""
+def _unwrap(moments: Timestamps) -> Timestamps:
+    """Keep counting where the clock starts again, as at midnight, but not at one stray time."""
     seconds, rows = moments.seconds.copy(), np.flatnonzero(~np.isnan(moments.seconds))
     if len(rows) < 2:
         return moments
@@ -181,20 +186,21 @@ def _within(table: Table, column: str, low: float, high: float) -> bool:
 
 
 def _is_time_of_day(table: Table, column: str) -> bool:
-    """Whether it holds numbers: a spreadsheet's fractions of a day, or digits as in 1430."""
+    """Whether a column holds a spreadsheet's fractions of a day, or digits as in 1430."""
     if not is_numeric(table, column):
         return False
     is_fraction = _within(table, column, 0, 1)
-    return is_fraction or calendar.time_of_digits(table.numbers(column)) is not None
+    return is_fraction or calendar.read_packed_times(table.numbers(column)) is not None
 
 
-def _is_one_way(steps: Numbers) -> bool:
+def _is_monotonic(steps: Numbers) -> bool:
+    """Whether at least nine in ten of the steps that move go the same way."""
     rises, falls = (steps > 0).sum(), (steps < 0).sum()
     return bool(max(rises, falls) >= 0.9 * (rises + falls) > 0)
 
 
-def _fills(table: Table, column: str) -> bool:
-    """Whether most rows have a cell in it, unlike settings that stand beside the data."""
+def _is_mostly_filled(table: Table, column: str) -> bool:
+    """Whether most rows have a cell in this column, unlike settings beside the data."""
     return bool(2 * table.columns[table.header.index(column)].null_count < len(table))
 
 
@@ -204,22 +210,27 @@ def _varies(table: Table, column: str) -> bool:
 
 
 def _named_unit(column: str) -> TimeUnit | None:
-    named = (unit for unit, names in UNIT_WORDS.items() if set(names.split()) & set(words(column)))
+    words = set(name_words(column))
+    named = (unit for unit, names in UNIT_WORDS.items() if words & set(names.split()))
     return cast(TimeUnit | None, next(named, None))
 
 
-def _counts_time(table: Table, column: str) -> bool:
-    """By its name, or as an index or a first full column that rises in even steps other than 1."""
+def _is_numeric_clock(table: Table, column: str) -> bool:
+    """Whether a column of numbers is a clock.
+
+    Its name may say so. An index or a first full column is one if it rises in even steps other than
+    1.
+    """
     if pa.types.is_boolean(table.array(column).type) or len(table.header) == 1:
         return False
-    parts, index = words(column), column in table.index
+    parts, index = name_words(column), column in table.index
     named = bool(TIME_WORDS & set(parts)) or (len(parts) == 1 and _named_unit(column))
-    first = not any(_fills(table, x) for x in table.header[: table.find(column)] if x)
+    first = not any(_is_mostly_filled(table, x) for x in table.header[: table.find(column)] if x)
     if not (named or index or first) or not is_numeric(table, column):
         return False
     numbers = table.take(range(min(len(table), 1000))).numbers(column)
     steps = np.diff(numbers[~np.isnan(numbers)])
-    one_way = _is_one_way(steps)  # T may be a temperature, and response_time a measurement.
+    one_way = _is_monotonic(steps)  # T may be a temperature, and response_time a measurement.
     if named:
         rest = set(parts) - TIME_WORDS - {x for names in UNIT_WORDS.values() for x in names.split()}
         return bool(one_way or (len(column) > 2 and not rest and TIME_WORDS & set(parts)))

@@ -11,7 +11,10 @@ BLOCK_NUMBERS = 1 << 19
 
 
 def runs(log: Log, rate: float, hop: int) -> Ints:
-    """(runs, 2): each one's first frame and the frame after it. A gap hides a frame or more."""
+    """Find a log's runs between gaps, as (runs, 2): the first frame, and the one after the last.
+
+    A gap hides a frame or more.
+    """
     longest = max((hop + 1.01) / rate, (MIN_GAP + 0.01) * np.fmax(log.step, 1 / rate))
     ends = np.flatnonzero(np.diff(log.times) > longest)
     first = np.round(log.times[np.append(0, ends + 1)] * rate) // hop
@@ -21,11 +24,11 @@ def runs(log: Log, rate: float, hop: int) -> Ints:
 
 
 def samples(log: Log, rate: float, first: int, stop: int, lead: int, hop: int) -> Iterator[Numbers]:
-    """Samples `first` to `stop` in blocks of whole hops, each with the `lead` samples before it.
+    """Yield samples `first` to `stop` in blocks of whole hops, each after `lead` earlier ones.
 
     No row before that stretch, or across a gap after it, is used. The nearest one stands in.
     """
-    merged = ticks_in_a_sample(rate, log.step)
+    merged = rows_per_sample(rate, log.step)
     low, high = log.times.searchsorted((np.array([first, stop]) - 0.5 / merged) / rate)
     low = min(low, len(log.times) - 1)
     if 0 < high < len(log.times):
@@ -33,18 +36,18 @@ def samples(log: Log, rate: float, first: int, stop: int, lead: int, hop: int) -
     times, values = log.times[low : max(high, low + 1)], log.values[low : max(high, low + 1)]
     size = hop * max(1, BLOCK_NUMBERS // (hop * merged * values.shape[1]))
     for start in range(first, stop, size):
-        yield between(times, values, rate, merged, start - lead, min(start + size, stop))
+        yield interpolate(times, values, rate, merged, start - lead, min(start + size, stop))
 
 
-def ticks_in_a_sample(rate: float, step: float) -> int:
-    """How many rows of a faster log are averaged."""
+def rows_per_sample(rate: float, step: float) -> int:
+    """Return how many rows of a faster log are averaged into one sample."""
     return round(float(np.fmax(1, 1 / (rate * step))))
 
 
-def between(
+def interpolate(
     times: Numbers, values: Numbers, rate: float, merged: int, first: int, stop: int
 ) -> Numbers:
-    """Samples `first` to `stop`, each the mean of `merged` ticks that lie between the rows."""
+    """Compute samples `first` to `stop`, each the mean of `merged` interpolated points."""
     wanted = np.arange(first * merged, stop * merged) / (rate * merged)
     a, b = times.searchsorted(wanted[[0, -1]]) + np.array([-1, 1])
     near, rows = times[max(a, 0) : b], values[max(a, 0) : b]

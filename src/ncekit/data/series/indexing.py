@@ -1,4 +1,4 @@
-"""From sources to recordings, with a word on all that was mended."""
+"""Reading sources into recordings, with a warning that sums up the repairs."""
 
 import mmap
 import tempfile
@@ -12,9 +12,9 @@ import numpy as np
 
 from ncekit.data.recordings import Ints, Log, NothingReadError, Recording, Skips
 from ncekit.data.series.cases import Cases
-from ncekit.data.series.logs import Mends, mend
-from ncekit.data.series.parts import of_cases, of_table
-from ncekit.data.series.roles import Roles, infer
+from ncekit.data.series.logs import Repairs, clean_log
+from ncekit.data.series.parts import split_cases, split_table
+from ncekit.data.series.roles import Roles, infer_roles
 from ncekit.data.series.sources import Source
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError, warn
@@ -25,7 +25,9 @@ MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
 
 
 @dataclass(frozen=True)
-class Found:
+class Indexed:
+    """A recording, with the table or the cases that it came from."""
+
     recording: Recording
     content: Table | Cases
     rows: Ints
@@ -33,13 +35,14 @@ class Found:
 
 
 def choose_roles(sources: list[Source], settings: SeriesSettings) -> Roles:
+    """Infer the columns' roles from the largest usable source."""
     return survey_columns(sources, settings, Skips(strict=True))[0]
 
 
 def survey_columns(
     sources: list[Source], settings: SeriesSettings, skips: Skips
 ) -> tuple[Roles, dict[str, str]]:
-    """The columns' roles, and the reason for each that has none, from the largest usable source.
+    """Infer the columns' roles from the largest usable source, and say why any has none.
 
     That source is then kept, so as not to read it twice.
     """
@@ -47,7 +50,7 @@ def survey_columns(
     for number in sorted(range(len(sources)), key=lambda number: -sources[number].size):
         try:
             content = sources[number].read()
-            found = _roles_in(content, settings)
+            found = _infer_roles(content, settings)
         except InputError as error:
             errors[sources[number].name] = error
             if skips.strict and len(errors) == MAX_TRIES:
@@ -61,7 +64,7 @@ def survey_columns(
     raise NothingReadError
 
 
-def _roles_in(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
+def _infer_roles(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
     if isinstance(content, Cases):
         longest, ignored = max(content.values, key=len), numeric.names(settings.ignore)
         content = Table.from_columns(content.name, dict(enumerate(longest.T)), named=False)
@@ -70,22 +73,22 @@ def _roles_in(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, 
     if not len(content):
         raise InputError(f"{content.name}: has no rows. Give a series.")
     try:
-        return infer(content, settings)
+        return infer_roles(content, settings)
     except InputError:
         content.announce()  # What was passed over may be the cause.
         raise
 
 
-def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> Iterator[Found]:
-    """Rows with no time column are 1 / `rate` apart."""
-    mends: Mends = Counter()
+def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> Iterator[Indexed]:
+    """Yield each source's recordings. Rows with no time column are 1 / `rate` apart."""
+    mends: Repairs = Counter()
     count = 0
     with progress("Reading") as update:
         for number, source in enumerate(sources):
             with skips.tolerating(source.name, alone=len(sources) == 1):
                 if isinstance(content := source.read(), Table):
-                    _tell(content, mends, alone=len(sources) == 1)
-                found = list(_recordings(source.name, content, roles, rate, mends))
+                    _report_odd_rows(content, mends, alone=len(sources) == 1)
+                found = list(_split_and_clean(source.name, content, roles, rate, mends))
                 del content
                 count += len(found)
                 yield from found
@@ -97,8 +100,8 @@ def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> 
         warn(f"{place}: {'; '.join(said)}.")
 
 
-def _tell(table: Table, mends: Mends, alone: bool) -> None:
-    """Name a lone table's odd rows, and count those of many."""
+def _report_odd_rows(table: Table, mends: Repairs, alone: bool) -> None:
+    """Name the odd rows of a lone table, or count them among the repairs if there are many."""
     if alone:
         table.announce()
         return
@@ -107,7 +110,10 @@ def _tell(table: Table, mends: Mends, alone: bool) -> None:
 
 
 def keep(recordings: Iterator[Recording]) -> list[Recording]:
-    """Past `MEMORY_BYTES`, logs wait in a temporary file, which vanishes with them."""
+    """Collect recordings, and move those past `MEMORY_BYTES` to a mapped temporary file.
+
+    The file vanishes with them.
+    """
     kept, places, held = [], {}, 0
     with ExitStack() as stack:
         file = stack.enter_context(tempfile.TemporaryFile(prefix="ncekit-"))
@@ -132,18 +138,18 @@ def keep(recordings: Iterator[Recording]) -> list[Recording]:
     return kept
 
 
-def _recordings(
-    name: str, content: Table | Cases, roles: Roles, rate: float, mends: Mends
-) -> Iterator[Found]:
+def _split_and_clean(
+    name: str, content: Table | Cases, roles: Roles, rate: float, mends: Repairs
+) -> Iterator[Indexed]:
     if isinstance(content, Cases):
-        parts = of_cases(content, roles)
+        parts = split_cases(content, roles)
     else:
-        parts = of_table(content, roles, mends)
+        parts = split_table(content, roles, mends)
     count = 0
     for part, rows, values, times, dated in parts:
         if (values > MAX_VALUE).any() or (values < -MAX_VALUE).any():
             raise InputError(f"{name}: has values that are infinite or huge. Make them NaN.")
-        mended = mend(np.arange(len(rows)) / rate if times is None else times, values, mends)
+        mended = clean_log(np.arange(len(rows)) / rate if times is None else times, values, mends)
         if mended is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
             continue
         place = name + (f", recording {part}" if part else "")
@@ -156,6 +162,6 @@ def _recordings(
         origin = mended.origin if dated else None
         recording = Recording(name, log, own, float(log.times[-1]) + 1 / own, part, origin)
         count += 1
-        yield Found(recording, content, rows[mended.rows])
+        yield Indexed(recording, content, rows[mended.rows])
     if not count:
         raise InputError(f"{name}: has no rows. Check the file.")

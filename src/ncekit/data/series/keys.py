@@ -24,13 +24,16 @@ CLASHING, CLEAR = 0.05, 0.02
 MIN_PRESENCE = 0.2
 
 
-def groups(table: Table, columns: Sequence[str]) -> Ints:
-    """A number for each row's values in these columns, in order of first appearance."""
-    return _joint(len(table), [_codes(table.array(x)) for x in columns])
+def group_codes(table: Table, columns: Sequence[str]) -> Ints:
+    """Number each row by its values in these columns, in order of first appearance."""
+    return _combine_codes(len(table), [_codes(table.array(x)) for x in columns])
 
 
-def owners(table: Table, keys: Sequence[str]) -> Ints:
-    """Like `groups`, but a key that is written once holds for the rows below, and 3.0 is 3."""
+def recording_codes(table: Table, keys: Sequence[str]) -> Ints:
+    """Number each row by its recording's keys.
+
+    Unlike in `group_codes`, a key that is written once holds for the rows below, and 3.0 is 3.
+    """
     columns = []
     for key in keys:
         values = table.array(key)
@@ -40,41 +43,43 @@ def owners(table: Table, keys: Sequence[str]) -> Ints:
             plain = pc.replace_substring_regex(pc.unique(values), r"^(-?\d+)\.0$", r"\1")
             codes = _codes(plain)[codes]
         columns.append(codes)
-    return _joint(len(table), columns)
+    return _combine_codes(len(table), columns)
 
 
 def is_written_once(table: Table, key: str) -> bool:
-    """Whether it has a value in the first row and few others, as merged cells are saved."""
+    """Whether a key has a value in the first row and few others, as merged cells are saved."""
     values = table.array(key)
     return bool(2 * values.null_count >= len(table) and values[0].is_valid)
 
 
-def by_name(table: Table, columns: Sequence[str]) -> list[str]:
-    """Those that are named like a key, and the outer levels of an index."""
+def find_named_keys(table: Table, columns: Sequence[str]) -> list[str]:
+    """Return the columns that are named like a key, and the outer levels of an index."""
     keys: list[str] = []
     for column in columns if table.named else []:
-        named = KEY_NAME.fullmatch(" ".join(clock.words(column))) and not re.search(r"\d", column)
+        words = " ".join(clock.name_words(column))
+        named = KEY_NAME.fullmatch(words) and not re.search(r"\d", column)
         if (named or column in table.index[:-1]) and _is_discrete(table, column):
-            keys += [column] * _is_coarse(owners(table, [*keys, column]))
+            keys += [column] * _is_coarse(recording_codes(table, [*keys, column]))
     return keys
 
 
-def completed(
+def complete_keys(
     table: Table, keys: list[str], columns: Sequence[str], times: Numbers | None
 ) -> list[str]:
-    """The `keys`, with the fewest other `columns` that leave each recording one row a moment."""
+    """Add to `keys` the fewest other `columns` that leave each recording one row a moment."""
     if times is None or not table.named or (np.diff(times) > 0).all():
         return keys
-    moments, given = np.unique(times, return_inverse=True)[1], owners(table, keys)
+    moments, given = np.unique(times, return_inverse=True)[1], recording_codes(table, keys)
 
     def clashes(more: Sequence[str]) -> float:
-        joint = _joint(len(table), [moments, given, *map(codes.__getitem__, more)])
+        joint = _combine_codes(len(table), [moments, given, *map(codes.__getitem__, more)])
         return float(1 - (joint.max() + 1) / len(table))
 
     codes: dict[str, Ints] = {}
     if clashes([]) < CLASHING:
         return keys
-    codes = {x: owners(table, [x]) for x in columns if x not in keys and _is_discrete(table, x)}
+    discrete = (x for x in columns if x not in keys and _is_discrete(table, x))
+    codes = {x: recording_codes(table, [x]) for x in discrete}
     # Text comes before numbers, and few values before many, so that counts are dropped first.
     more = [x for x in codes if codes[x].any() and _is_coarse(codes[x])]
     more = sorted(more, key=lambda x: (numeric.is_numeric(table, x), codes[x].max()))
@@ -82,7 +87,7 @@ def completed(
     for column in more[::-1]:
         if clashes(fewer := [x for x in more if x != column]) < CLEAR:
             more = fewer
-    joint = _joint(len(table), [given, *(codes[x] for x in more)])
+    joint = _combine_codes(len(table), [given, *(codes[x] for x in more)])
     if clashes(more) < CLEAR and _is_coarse(joint) and _presence(joint, moments) > MIN_PRESENCE:
         return [x for x in table.header if x in keys + more]
     return keys
@@ -92,7 +97,7 @@ def _codes(values: Any) -> Ints:
     return np.asarray(pc.index_in(values, pc.unique(values)), np.int64)
 
 
-def _joint(rows: int, columns: Sequence[Ints]) -> Ints:
+def _combine_codes(rows: int, columns: Sequence[Ints]) -> Ints:
     joint = np.zeros(rows, np.int64)
     for codes in columns:
         joint = _codes(pa.array(joint * (codes.max(initial=0) + 1) + codes))
@@ -100,18 +105,22 @@ def _joint(rows: int, columns: Sequence[Ints]) -> Ints:
 
 
 def _is_discrete(table: Table, column: str) -> bool:
-    """Text, whole numbers, or a few levels such as the depths 0.5 and 1.5."""
+    """Whether a column has text, whole numbers, or a few levels such as depths 0.5 and 1.5."""
     if not numeric.is_numeric(table, column) or numeric.is_whole(table.numbers(column)):
         return True
     return len(table.array(column).unique()) <= MAX_LEVELS
 
 
 def _is_coarse(codes: Ints) -> bool:
+    """Whether the groups have more than `MIN_ROWS` rows on average."""
     return bool(codes.max() < len(codes) / MIN_ROWS)
 
 
 def _presence(codes: Ints, moments: Ints) -> float:
-    """Readings that are whole numbers tell rows apart too, but each value comes and goes."""
+    """Return the share of moments, from a group's first to its last, at which it has a row.
+
+    Readings that are whole numbers tell rows apart too, but each of their values comes and goes.
+    """
     first, last = np.full(codes.max() + 1, moments.max()), np.zeros(codes.max() + 1, np.int64)
     np.minimum.at(first, codes, moments)
     np.maximum.at(last, codes, moments)

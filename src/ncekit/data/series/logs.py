@@ -1,4 +1,4 @@
-"""One recording's rows, mended: in time order, each moment once, and with no holes in a row."""
+"""Cleaning one recording's rows: in time order, each moment once, and with no missing values."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ import numpy as np
 
 from ncekit.data.recordings import Ints, Log, Numbers
 
-Mends = Counter[str]
+Repairs = Counter[str]
 """How many times each repair was made, by its description."""
 MIN_GAP = 4
 # Among many rows, one is a stray if it is this many times farther off than the others spread.
@@ -16,7 +16,9 @@ MANY_ROWS, FAR = 30, 100
 
 
 @dataclass(frozen=True)
-class Mended:
+class CleanedLog:
+    """A log, with its start time and the rows that it was made from."""
+
     log: Log
     origin: float
     """The first row's time."""
@@ -24,8 +26,11 @@ class Mended:
     """For each of the log's rows, one of the given rows."""
 
 
-def mend(times: Numbers, values: Numbers, mends: Mends) -> Mended | None:
-    """None if no row has both a time and a value."""
+def clean_log(times: Numbers, values: Numbers, mends: Repairs) -> CleanedLog | None:
+    """Sort the rows, merge repeated times and fill missing values, and count each repair.
+
+    Returns None if no row has both a time and a value.
+    """
     known = ~np.isnan(values)
     kept = known.any(1) if not known.all() else np.ones(len(times), bool)
     mends["left out {} rows with no values"] += int((~kept).sum())
@@ -52,19 +57,23 @@ def mend(times: Numbers, values: Numbers, mends: Mends) -> Mended | None:
     uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
     mends["interpolated at {} uneven steps in time"] += int(uneven.sum())
     mends["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
-    return Mended(Log(times - times[0], values, step), float(times[0]), rows)
+    return CleanedLog(Log(times - times[0], values, step), float(times[0]), rows)
 
 
 def _without_strays(times: Numbers) -> range:
-    """Of rising times, all but a first or last one that a clock's reset or a slip has flung off."""
+    """Return the range of sorted times, less a first or last one that is far from the rest.
+
+    A clock's reset or a slip of the hand makes those.
+    """
     if len(times) < MANY_ROWS or not (far := FAR * (times[-2] - times[1])):
         return range(len(times))
     return range(int(times[1] - times[0] > far), len(times) - int(times[-1] - times[-2] > far))
 
 
 def _without_repeats(
-    times: Numbers, values: Numbers, rows: Ints, mends: Mends, in_order: bool
+    times: Numbers, values: Numbers, rows: Ints, mends: Repairs, in_order: bool
 ) -> tuple[Numbers, Numbers, Ints]:
+    """Average rows that share a time or, if the clock is only coarse, spread them evenly."""
     fresh = np.diff(times, prepend=-math.inf) > 0
     starts, moment = np.flatnonzero(fresh), fresh.cumsum() - 1
     counts, known = np.diff(starts, append=len(times)), ~np.isnan(values)
@@ -86,7 +95,10 @@ def _without_repeats(
 
 
 def usual_step(steps: Numbers) -> float:
-    """The usual time between rows, or NaN for one row. A mean sees through jitter and rounding."""
+    """Return the usual time between rows, or NaN for one row.
+
+    It is a mean of the regular steps, which sees through jitter and rounding.
+    """
     if not len(steps):
         return math.nan
     middle = np.median(some := steps[:: 1 + len(steps) // 10_000 | 1])

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels import Labels, Request, labels_of
+from ncekit.data.labels import Labels, Request, labels_from_table
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.cases import Cases
-from ncekit.data.series.keys import groups
+from ncekit.data.series.keys import group_codes
 from ncekit.data.series.roles import Roles
 from ncekit.data.tables import Table, cells, read_quietly
 from ncekit.errors import InputError
@@ -20,7 +20,7 @@ from ncekit.settings.tables import TableOptions
 
 
 def are_inside(source: Any, options: TableOptions) -> bool:
-    """Whether it is series, and not a table that lists them."""
+    """Whether the source is itself series, and not a labels table that lists them."""
     if hasattr(source, "columns"):
         return "path" not in (cells.key(str(name)) for name in source.columns)
     if not isinstance(source, str | os.PathLike):
@@ -38,7 +38,7 @@ def are_inside(source: Any, options: TableOptions) -> bool:
 def read(
     source: Any, roles: Roles, rate: float, request: Request, skips: Skips
 ) -> tuple[Labels, list[Recording]]:
-    """A labels table with a row for each stretch in which the label stays the same."""
+    """Read series and their labels, with a row for each stretch in which the label is constant."""
     target, group = request.target, request.group
     if cells.key(target) in map(cells.key, roles.channels):
         raise InputError(
@@ -51,9 +51,9 @@ def read(
 
     def recordings() -> Iterator[Recording]:
         for found in indexing.read(inputs, roles, rate, skips):
-            recording, table = found.recording, _rows(found, target)
+            recording, table = found.recording, _label_rows(found, target)
             names = list(dict.fromkeys([target, group or target] + ["split"] * table.has("split")))
-            firsts = np.flatnonzero(np.diff(np.append(-1, groups(table, names))))
+            firsts = np.flatnonzero(np.diff(np.append(-1, group_codes(table, names))))
             starts, table = recording.log.times[firsts], table.take(firsts)
             ends = [*map(repr, starts[1:].tolist()), ""]
             own = {name: table.cells(name) for name in names}
@@ -68,11 +68,11 @@ def read(
     kept = indexing.keep(recordings())
     name = str(source) if isinstance(source, str | os.PathLike) else "the series"
     table = Table.from_columns(name, columns, np.concatenate(lines))
-    return labels_of(table, None, request), kept
+    return labels_from_table(table, None, request), kept
 
 
-def _rows(found: indexing.Found, target: str) -> Table:
-    """A table with a row for each of the log's. A case has one label, whatever it is called."""
+def _label_rows(found: indexing.Indexed, target: str) -> Table:
+    """Return a table with a row for each of the log's. A case has one label, under any name."""
     if not isinstance(content := found.content, Cases):
         return content.take(found.rows)
     if content.labels is None:

@@ -1,4 +1,4 @@
-"""The separate recordings in one table or one set of cases, with the model's channels."""
+"""Splitting one table, or one set of cases, into recordings with the model's channels."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock, keys
 from ncekit.data.series.cases import Cases
-from ncekit.data.series.logs import Mends
-from ncekit.data.series.roles import Roles, check_width, infer
+from ncekit.data.series.logs import Repairs
+from ncekit.data.series.roles import Roles, check_width, infer_roles
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError
@@ -17,6 +17,8 @@ from ncekit.settings.series import SeriesSettings
 
 
 class Part(NamedTuple):
+    """One recording's rows, before they are cleaned."""
+
     name: str | None
     rows: Ints
     """The table's row, or the case's number, for each row of `values`."""
@@ -25,17 +27,19 @@ class Part(NamedTuple):
     dated: bool = False
 
 
-def of_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
+def split_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
+    """Yield each case as a recording."""
     many = len(cases.values) > 1 or cases.name.lower().endswith(".ts")
-    places = places_of(cases.name, cases.values[0].shape, roles)
+    places = channel_indices(cases.name, cases.values[0].shape, roles)
     for number, case in enumerate(cases.values):
         yield Part(str(number) if many else None, np.full(len(case), number), case[:, places])
 
 
-def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
+def split_table(table: Table, roles: Roles, mends: Repairs) -> Iterator[Part]:
+    """Split a table into recordings, by its key columns or where its clock starts again."""
     if not len(table):
         return
-    channels, roles = channels_of(table, roles)
+    channels, roles = match_channels(table, roles)
     values, moments = numeric.matrix(table, channels), None
     others = [x for x in table.header if x and x not in channels]
     way = list(roles.time) if all(table.has(x) and x not in channels for x in roles.time) else []
@@ -50,9 +54,9 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
     if roles.finds_keys and moments is not None:
         used = set(map(table.find, channels + way))
         free = [x for x in others if table.find(x) not in used]
-        if (found := keys.completed(table, owners, free, moments.seconds)) != owners:
+        if (found := keys.complete_keys(table, owners, free, moments.seconds)) != owners:
             mends[f"made a recording for each {prose_list(owners := found)}"] += 1
-    codes = keys.owners(table, owners)
+    codes = keys.recording_codes(table, owners)
     for key in (x for x in owners if keys.is_written_once(table, x)):
         mends[f"took each value of {key} to hold for the empty cells below it"] += 1
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
@@ -68,21 +72,22 @@ def of_table(table: Table, roles: Roles, mends: Mends) -> Iterator[Part]:
         yield Part(part, rows, values[which], *timing)
 
 
-def channels_of(table: Table, roles: Roles) -> tuple[list[str], Roles]:
-    """The table's names for the model's channels, and the roles of its other columns."""
+def match_channels(table: Table, roles: Roles) -> tuple[list[str], Roles]:
+    """Return the table's names for the model's channels, and the roles of its other columns."""
     if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
         # The model knows its channels by their places, and this table must show which they are.
-        own, _ = infer(table, SeriesSettings(encoding=roles.encoding, date_order=roles.date_order))
-        places = places_of(table.name, (len(table), len(own.channels)), roles)
+        settings = SeriesSettings(encoding=roles.encoding, date_order=roles.date_order)
+        own, _ = infer_roles(table, settings)
+        places = channel_indices(table.name, (len(table), len(own.channels)), roles)
         return [own.channels[place] for place in places], own
     if not table.named:
-        places = places_of(table.name, (len(table), len(table.header)), roles)
+        places = channel_indices(table.name, (len(table), len(table.header)), roles)
         return [table.header[place] for place in places], roles
     return roles.channels, roles
 
 
-def places_of(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
-    """Where the channels are, among columns with no names."""
+def channel_indices(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
+    """Return the indices of the model's channels among columns that have no names."""
     if shape[1] == len(roles.channels) != roles.unnamed:
         return list(range(shape[1]))
     if shape[1] != roles.unnamed:
@@ -95,7 +100,7 @@ def places_of(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
 
 
 def _restarts(times: Numbers) -> Ints:
-    """1 where a long rising run ends and the clock goes back to its start, if it always does."""
+    """Mark with 1 each row where a long rising clock goes back to its start, if it always does."""
     back = np.flatnonzero(np.diff(times) < 0) + 1
     marks = np.zeros(len(times), np.int64)
     if 0 < len(back) < len(times) / 8:

@@ -25,6 +25,8 @@ MAX_CODES, CODE_CHANGES = 64, 0.02
 
 @dataclass(frozen=True)
 class Roles:
+    """How a model reads tables of series: its channels, clock and keys, and the fit's options."""
+
     channels: list[str]
     unnamed: int = 0
     """If the columns had no names but 0, 1, 2, ..., how many there were."""
@@ -44,13 +46,15 @@ class Roles:
 
     @property
     def known(self) -> Known:
+        """What the fit's table tells about the layout of a new one."""
         return Known([] if self.unnamed else self.channels, self.header_row, self.sheet)
 
     def filled(self, options: TableOptions) -> TableOptions:
-        """The options for new logs, which have the fit's encoding unless another is given."""
+        """Complete the options for new logs, which have the fit's encoding by default."""
         return replace(options, encoding=options.encoding or self.encoding)
 
     def describe(self) -> str:
+        """Say in one line which columns have which role."""
         count = len(self.channels)
         names = f" ({', '.join(self.channels[:12])}{', ...' * (count > 12)})" * (not self.unnamed)
         time = f"time from {prose_list(self.time)}" if self.time else "no time column"
@@ -58,27 +62,27 @@ class Roles:
         return f"{count} channel{'s' * (count > 1)}{names}; {time}{owners}"
 
 
-def infer(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
-    """Find each column's role. Also gives, and warns of, the reason for each that has none."""
-    wanted, ignored = (_found(table, x) for x in (settings.columns, settings.ignore))
+def infer_roles(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
+    """Infer each column's role. Also return, and warn of, the reason for each that has none."""
+    wanted, ignored = (_resolve_columns(table, x) for x in (settings.columns, settings.ignore))
     free = [x for x in table.header if x and x not in wanted + ignored]
     ways = clock.candidates(table, free)
-    time = next(iter(ways), []) if settings.time is None else _found(table, settings.time)
+    time = next(iter(ways), []) if settings.time is None else _resolve_columns(table, settings.time)
     moments = clock.read(table, time, settings.time_unit, settings.date_order) if time else None
     free = [x for x in free if x not in time]
     if settings.recording is not None:
-        owners = _found(table, settings.recording)
+        owners = _resolve_columns(table, settings.recording)
     else:
-        named = [x for x in free if not LABEL.fullmatch(" ".join(clock.words(x)))]
+        named = [x for x in free if not LABEL.fullmatch(" ".join(clock.name_words(x)))]
         times = moments and moments.seconds
-        owners = keys.completed(table, keys.by_name(table, named), free, times)
+        owners = keys.complete_keys(table, keys.find_named_keys(table, named), free, times)
 
     reasons = dict.fromkeys(wanted, "")
     if not wanted:
         clocks = {column for way in ways for column in way}
         rest = [x for x in free if x not in owners]
-        reasons = {x: "a time" if x in clocks else _objection(table, x) for x in rest}
-        numeric.announce(table, reasons)
+        reasons = {x: "a time" if x in clocks else _why_not_channel(table, x) for x in rest}
+        numeric.report_left_out(table, reasons)
     channels = [name for name, why in reasons.items() if not why]
     check_width(table.name, len(channels), len(table))
     roles = Roles(
@@ -98,6 +102,7 @@ def infer(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]
 
 
 def check_width(name: str, channels: int, rows: int) -> None:
+    """Refuse a series with so many channels that it is probably transposed."""
     if channels > MAX_CHANNELS or channels > max(32, 4 * rows):
         raise InputError(
             f"{name}: has {channels:,} channels and {rows:,} rows. Time must run down the rows, "
@@ -105,15 +110,16 @@ def check_width(name: str, channels: int, rows: int) -> None:
         )
 
 
-def _found(table: Table, given: str | Sequence[str | int] | None) -> list[str]:
+def _resolve_columns(table: Table, given: str | Sequence[str | int] | None) -> list[str]:
     names = numeric.names(given)
     if [x.casefold() for x in names] == ["none"] and not table.has("none"):
         return []
     return [table.header[table.find(name)] for name in names]
 
 
-def _objection(table: Table, column: str) -> str:
-    why = numeric.objection(table, column)
+def _why_not_channel(table: Table, column: str) -> str:
+    """Return why a column isn't a channel, or "" if it is one."""
+    why = numeric.why_not_measurement(table, column)
     if why or not table.named:
         return why
     numbers = table.numbers(column)
@@ -123,7 +129,7 @@ def _objection(table: Table, column: str) -> str:
     if not numeric.is_whole(numbers):
         return ""
     changes = np.count_nonzero(np.diff(numbers))
-    if LABEL.fullmatch(" ".join(clock.words(column))):
+    if LABEL.fullmatch(" ".join(clock.name_words(column))):
         return "a label, by its name"
     if changes <= CODE_CHANGES * len(numbers) and len(np.unique(numbers)) <= MAX_CODES:
         return "a label or setting, since it seldom changes" if changes else "constant"

@@ -27,30 +27,35 @@ MAX_TRAINING_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Source:
+    """One file, data frame or array, which is read only when it is needed."""
+
     name: str
     size: int
     read: Callable[[], Table | Cases]
 
 
 def find(data: Any, options: TableOptions, known: Known | None = None) -> list[Source]:
+    """List the sources in paths, a `path` column, a data frame, an array or a list of those."""
     if hasattr(data, "columns"):
         if "path" not in data.columns:
-            return [_given("the data frame", data, options)]
+            return [_in_memory("the data frame", data, options)]
         data = list(data["path"])
     if hasattr(data, "ndim") and np.asarray(data).dtype.kind in "fiub":
-        return [_given("the array", data, options)]
+        return [_in_memory("the array", data, options)]
     if not (items := as_items(data)):
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
         files = find_files(items, SUFFIXES)
-        return [Source(shown(x), stamp(x)[0], partial(_file, x, options, known)) for x in files]
+        return [
+            Source(shown(x), stamp(x)[0], partial(_read_file, x, options, known)) for x in files
+        ]
     if all(map(np.isscalar, items)):
-        return [_given("the array", items, options)]
-    return [_given(f"series {number}", item, options) for number, item in enumerate(items)]
+        return [_in_memory("the array", items, options)]
+    return [_in_memory(f"series {number}", item, options) for number, item in enumerate(items)]
 
 
 def sample(found: list[Source], skips: Skips) -> list[Source]:
-    """Tables can't be sought into, so of too many, some are read whole."""
+    """Choose about 1 GB of the sources at random. Each is whole, as a table allows no seeking."""
     sizes = np.array([source.size for source in found])
     order = np.random.default_rng(0).permutation(len(found))
     chosen = np.sort(order[: 1 + sizes[order].cumsum().searchsorted(MAX_TRAINING_BYTES)])
@@ -60,7 +65,7 @@ def sample(found: list[Source], skips: Skips) -> list[Source]:
     return [found[number] for number in chosen]
 
 
-def _given(name: str, item: Any, options: TableOptions) -> Source:
+def _in_memory(name: str, item: Any, options: TableOptions) -> Source:
     if not hasattr(item, "columns"):
         array = to_numpy(name, item)
         return Source(name, array.size, partial(from_array, name, array))
@@ -73,7 +78,7 @@ def _given(name: str, item: Any, options: TableOptions) -> Source:
     return Source(name, len(item), partial(read_quietly, item, None, options))
 
 
-def _file(path: Path, options: TableOptions, known: Known | None) -> Table | Cases:
+def _read_file(path: Path, options: TableOptions, known: Known | None) -> Table | Cases:
     if path.suffix.lower() == ".ts":
         return read_ts(path, options.encoding)
     if path.suffix.lower() == ".npy" and (array := read_npy(path)).ndim == 3:

@@ -17,6 +17,8 @@ MAX_UPSAMPLING, MAX_SLOWER = 1000, 50
 
 @dataclass(frozen=True)
 class Survey:
+    """The sizes, scales and smoothness of a set of series."""
+
     rows: int
     length: int
     """Of the unbroken run that a typical row lies in."""
@@ -29,7 +31,7 @@ class Survey:
 
 
 def usual_rate(recordings: Sequence[Recording]) -> float:
-    """That of the middle row, made round if it or its period nearly is."""
+    """Return the median rate over all rows, rounded if it or its period is nearly round."""
     rates, rows = np.array(sorted((x.rate, len(x.log.times)) for x in recordings)).T
     rate = float(rates[rows.cumsum().searchsorted(rows.sum() / 2)])
     for digits in range(1, 7):
@@ -67,7 +69,7 @@ def at_a_usable_rate(
 
 
 def survey(recordings: Sequence[Recording], rate: float) -> Survey:
-    """From pieces spread over all of them."""
+    """Estimate the statistics from random pieces of all the recordings, resampled to `rate`."""
     if rate > MAX_UPSAMPLING * usual_rate(recordings):
         raise InputError(
             f"A rate of {rate:g} Hz is far above the data's. Lower --rate, or drop it."
@@ -83,24 +85,25 @@ def survey(recordings: Sequence[Recording], rate: float) -> Survey:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty channels.
         values = np.concatenate(pieces)
         centres = np.nan_to_num(np.nanmedian(values, 0))
-        scales = _spread(values - centres)
+        scales = _robust_std(values - centres)
         scales[scales <= 1e-14 * np.abs(centres)] = 0
         divisors = np.where(scales > 0, scales, np.inf)
         pieces = [np.nan_to_num((x - centres) / divisors) for x in pieces]
-        changes = _spread(np.concatenate([np.diff(x, axis=0, prepend=x[:1]) for x in pieces]))
+        changes = _robust_std(np.concatenate([np.diff(x, axis=0, prepend=x[:1]) for x in pieces]))
     ordered = np.sort(lengths)
     length = ordered[ordered.cumsum().searchsorted(lengths.sum() / 2)]
     return Survey(int(lengths.sum()), int(length), _smoothness(pieces), centres, scales, changes)
 
 
-def _spread(values: Numbers) -> Numbers:
-    """The deviation, with the farthest values pulled in unless nothing else differs."""
+def _robust_std(values: Numbers) -> Numbers:
+    """Return each column's deviation, with outliers clipped unless nothing else varies."""
     tamed = np.nanstd(values.clip(*np.nanquantile(values, [0.002, 0.998], axis=0)), 0)
     whole = np.nanstd(values, 0)
     return np.asarray(np.nan_to_num(np.where(tamed > 1e-9 * whole, tamed, whole)))
 
 
 def _smoothness(pieces: list[Numbers]) -> float:
+    """Return the median, over channels, of the lag at which autocorrelation halves."""
     sums = np.zeros((LAGS, pieces[0].shape[1]))
     for piece in pieces:
         power = np.abs(np.fft.rfft(piece - piece.mean(0), len(piece) + LAGS, 0)) ** 2

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from ncekit.data.tables import cells
 from ncekit.data.tables.cells import Row
-from ncekit.data.tables.header import Top
+from ncekit.data.tables.header import Preamble
 from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.profile import is_empty
-from ncekit.data.tables.table import UNNAMED, Table, texts_of
+from ncekit.data.tables.table import UNNAMED, Table, to_texts
 from ncekit.errors import InputError
 
 MAX_FOOTER = 100
@@ -27,8 +27,8 @@ MESSAGES = "left out {} as a line of text"
 HASHES = "kept {} as data, despite the # at the start"
 
 
-def from_rows(name: str, top: Top, rows: Sequence[Row], cut: bool = False) -> Table:
-    """`rows` may differ in length. With `cut`, the file ended in the middle of the last."""
+def from_rows(name: str, top: Preamble, rows: Sequence[Row], cut: bool = False) -> Table:
+    """Make a table from rows of any lengths. With `cut`, the file ended within the last."""
     check_shape(name, sum(map(any, rows)), width := len(top.names))
     ragged = {n: row for n, row in enumerate(rows) if len(row) != width}
     columns = [
@@ -39,11 +39,15 @@ def from_rows(name: str, top: Top, rows: Sequence[Row], cut: bool = False) -> Ta
 
 
 def from_columns(
-    name: str, top: Top, columns: list[Any], ragged: Mapping[int, Row], cut: bool = False
+    name: str, top: Preamble, columns: list[Any], ragged: Mapping[int, Row], cut: bool = False
 ) -> Table:
-    """Only the few rows that may not be data are looked at one by one."""
+    """Make a table from columns, and leave out and note the rows that aren't data.
+
+    Only the few rows that may not be data are looked at one by one. `ragged` has the rows that
+    aren't as wide as the header.
+    """
     count, first = len(columns[0]), len(top.rows) + 1
-    numbers = np.union1d(_suspects(top, columns), [*ragged, *range(count)[-MAX_FOOTER:]])
+    numbers = np.union1d(_suspect_rows(top, columns), [*ragged, *range(count)[-MAX_FOOTER:]])
     numbers = numbers.astype(np.int64)
     texts = (_texts_at(column, numbers) for column in columns)
     found = map(list, zip(*texts, strict=True))
@@ -51,7 +55,7 @@ def from_columns(
 
     repeated = {tuple(row) for row in top.rows if any(row) and not top.profile.is_data(row)}
     repeated |= {tuple(top.rows[top.header])} if top.header is not None else set()
-    end, lists_paths = _end(top, rows, count), cells.key(top.names[0]) == "path"
+    end, lists_paths = _footer_start(top, rows, count), cells.key(top.names[0]) == "path"
     notes, gone = defaultdict(list, _notes_above(top)), []
     for number, row in rows.items():
         if is_empty(row):
@@ -67,7 +71,7 @@ def from_columns(
         elif cut and number == count - 1 and len(row) < top.profile.width:
             reason = CUT
         else:
-            for note in _remarks(name, top, first + number, row):
+            for note in _notes_on_row(name, top, first + number, row):
                 notes[note].append(first + number)
             continue
         gone.append(number)
@@ -84,13 +88,13 @@ def from_columns(
 
 
 def _texts_at(column: Any, numbers: Any) -> list[str]:
-    """Only the stretch that holds them is copied, which for most tables is the last few rows."""
+    """Return these rows' cells. Only their stretch is copied, which is usually the last few."""
     first = int(numbers.min(initial=len(column)))
-    return texts_of(column[first:].take(numbers - first).cast(pa.string()))
+    return to_texts(column[first:].take(numbers - first).cast(pa.string()))
 
 
-def _suspects(top: Top, columns: list[Any]) -> Any:
-    """The rows that hold no values, or begin as a comment, a rule or a row of the top does."""
+def _suspect_rows(top: Preamble, columns: list[Any]) -> Any:
+    """Find the rows that hold no values, or begin like a comment, a rule or a row of the top."""
     openings = defaultdict(set)
     for row in filter(any, top.rows):
         place = next(n for n, cell in enumerate(row) if cell)
@@ -108,13 +112,14 @@ def _suspects(top: Top, columns: list[Any]) -> Any:
 
 
 def empty_rows(columns: Sequence[Any]) -> Any:
+    """Return whether each row is null in all the columns."""
     if not all(column.null_count for column in columns):
         return np.zeros(len(columns[0]), bool)
     return np.all([np.asarray(column.is_null()) for column in columns], 0)
 
 
-def _end(top: Top, rows: Mapping[int, Row], count: int) -> int:
-    """Where the footer begins: at totals, a line of text, or an empty row before a summary."""
+def _footer_start(top: Preamble, rows: Mapping[int, Row], count: int) -> int:
+    """Find where the footer begins: at totals, a line of text, or a gap before a summary."""
     profile, end = top.profile, count
     for number in reversed(range(count)[-MAX_FOOTER:]):
         row = rows[number]
@@ -130,20 +135,20 @@ def _end(top: Top, rows: Mapping[int, Row], count: int) -> int:
     return end
 
 
-def _is_message(top: Top, row: Row) -> bool:
+def _is_message(top: Preamble, row: Row) -> bool:
     """Whether words stand alone where the body has its clock or a number, as in "Battery low"."""
     alone = len(top.names) > 1 and not any(row[1:])
     return alone and 0 in top.profile.typed and bool(row) and cells.kind(row[0]) == "word"
 
 
-def _notes_above(top: Top) -> dict[str, list[int]]:
+def _notes_above(top: Preamble) -> dict[str, list[int]]:
     filled = [n for n, row in enumerate(top.rows) if not is_empty(row) and n != top.header]
     under = [n for n in filled if top.header is not None and n > top.header]
     return {ABOVE: [n + 1 for n in filled if n not in under], UNDER: [n + 1 for n in under]}
 
 
-def _remarks(name: str, top: Top, line: int, row: Row) -> Iterable[str]:
-    """What to say about a row that is kept."""
+def _notes_on_row(name: str, top: Preamble, line: int, row: Row) -> Iterable[str]:
+    """Yield the notes on a row that is kept, or fail if it has too many cells."""
     if any(row[len(top.names) :]):
         raise InputError(
             f"{name}, row {line}: has {len(row)} cells, and the header has {len(top.names)}. Name "

@@ -43,6 +43,7 @@ UNIT = re.compile(
 
 @lru_cache(1 << 12)
 def kind(cell: str) -> Kind:
+    """Classify a cell's text as blank, a number, a moment in time or a word."""
     if is_blank(cell):
         return "blank"
     if looks_numeric(cell):
@@ -56,14 +57,15 @@ def is_blank(cell: str) -> bool:
 
 
 def looks_numeric(cell: str) -> bool:
+    """Whether the cell is a number, with either decimal mark and any grouping or currency."""
     return bool(
         WITH_POINT.fullmatch(cell)
-        or WITH_POINT.fullmatch(cell := digits(cell))
+        or WITH_POINT.fullmatch(cell := normalise_number(cell))
         or WITH_COMMA.fullmatch(cell)
     )
 
 
-def digits(cell: str) -> str:
+def normalise_number(cell: str) -> str:
     """Drop currency signs and spaces among digits or after a sign, and write a plain minus."""
     cell = cell.translate(FULL_WIDTH)
     cell = CURRENCY.sub("", GROUPING.sub("", cell)).replace("−", "-")
@@ -71,5 +73,5 @@ def digits(cell: str) -> str:
 
 
 def key(name: str) -> str:
-    """A column's name for matching: in any letter case, and commented out or not."""
+    """Return a column's name for matching: in any letter case, and commented out or not."""
     return (name.strip().lstrip("#%/! ") or name.strip()).casefold()

@@ -14,7 +14,7 @@ from dateutil import parser
 
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.tables import cells
-from ncekit.data.tables.table import Table, texts_of
+from ncekit.data.tables.table import Table, to_texts
 from ncekit.errors import InputError, warn
 from ncekit.settings.tables import DateOrder
 
@@ -44,7 +44,9 @@ EITHER_ORDER = (
 )
 
 
-class Moments(NamedTuple):
+class Timestamps(NamedTuple):
+    """A column of times in seconds, and how it was read."""
+
     seconds: Numbers
     """NaN where missing. Times with a zone are in UTC."""
     dated: bool
@@ -57,16 +59,16 @@ class Moments(NamedTuple):
     """What to tell the user, if the column could be read in another way."""
 
 
-def holds(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
-    """Whether most of the column's first cells are of `DATE`'s or of `TIME`'s kind."""
+def matches(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
+    """Whether most of a column's first cells match a pattern, such as `cells.DATE`."""
     first = table.array(column)[:10_000].drop_null()[:200]
-    texts = [text for text in texts_of(first) if not cells.is_blank(text)]
+    texts = [text for text in to_texts(first) if not cells.is_blank(text)]
     return 2 * sum(bool(pattern.match(text)) for text in texts) > len(texts)
 
 
-def read_moments(
+def read_timestamps(
     table: Table, column: str, usual: DateOrder | None, minutes_first: bool = False
-) -> Moments:
+) -> Timestamps:
     """Read a column of dates, times of day or both.
 
     Args:
@@ -77,45 +79,45 @@ def read_moments(
     for kind in () if pa.types.is_integer(values.type) else (None, "UTC"):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             micros = values.cast(pa.timestamp("us", kind), safe=False).cast(pa.int64())
-            return Moments(_floats(micros) / 1e6, True)
+            return Timestamps(_floats(micros) / 1e6, True)
     parts = pc.extract_regex(values.cast(pa.string()), PARTS)
     spellings = pc.unique(pc.struct_field(parts, "date").drop_null())
     texts = ["" if cells.is_blank(text) else text for text in spellings.to_pylist()]
     which = np.asarray(pc.index_in(pc.struct_field(parts, "date"), spellings).fill_null(len(texts)))
     has_date = np.array([*map(bool, texts), False])[which]
-    clock, period, assumption = _clock(parts, minutes_first and not has_date.any())
+    clock, period, assumption = _time_of_day(parts, minutes_first and not has_date.any())
     if 2 * has_date.sum() <= np.count_nonzero(has_date | ~np.isnan(clock)):
         for row in np.flatnonzero(has_date)[:1]:
             raise table.error(row, column, "isn't a time of day, as other rows have. Correct it.")
-        return Moments(clock, False, None, period, assumption.format(column))
+        return Timestamps(clock, False, None, period, assumption.format(column))
 
-    order, assumption = _order(table, column, texts, which, usual)
-    days = np.array([*(_day(text, order) for text in texts), math.nan])[which]
+    order, assumption = _infer_order(table, column, texts, which, usual)
+    days = np.array([*(_parse_date(text, order) for text in texts), math.nan])[which]
     for row in np.flatnonzero(np.isnan(days) & (has_date | ~np.isnan(clock)))[:1]:
         text = texts[which[row]]
-        swapped = any(not math.isnan(_day(text, x)) for x in ("day-first", "month-first"))
+        swapped = any(not math.isnan(_parse_date(text, x)) for x in ("day-first", "month-first"))
         raise table.error(row, column, OTHER_ORDER if swapped else NO_DATE)
     if _are_half_converted(texts, order):
         first = next(n for n, text in enumerate(texts) if THREE_NUMBERS.fullmatch(text))
         raise table.error(int(np.argmax(which == first)), column, HALF_CONVERTED)
     seconds = days + np.nan_to_num(clock)
-    return Moments(seconds, True, None if assumption else order, DAY, assumption)
+    return Timestamps(seconds, True, None if assumption else order, DAY, assumption)
 
 
-def read_alike(table: Table, columns: list[str]) -> list[Numbers]:
-    """Columns of dates, where any may settle the order of day and month for all."""
+def read_date_columns(table: Table, columns: list[str]) -> list[Numbers]:
+    """Read several columns of dates, of which any may settle the order of day and month."""
     order = None
     for column in columns:
         with suppress(InputError):
-            order = order or read_moments(table, column, None).order
-    read = [read_moments(table, column, order) for column in columns]
+            order = order or read_timestamps(table, column, None).order
+    read = [read_timestamps(table, column, order) for column in columns]
     for assumption in [x.assumption for x in read if x.assumption][:1]:
         warn(f"{table.name}: {assumption}.")
     return [x.seconds for x in read]
 
 
-def _clock(parts: Any, minutes_first: bool) -> tuple[Numbers, float, str]:
-    """Seconds from midnight in UTC, after how long they start again, and what was assumed."""
+def _time_of_day(parts: Any, minutes_first: bool) -> tuple[Numbers, float, str]:
+    """Return seconds from midnight in UTC, the period of the clock, and what was assumed."""
 
     def number(name: str) -> Numbers:
         digits = pc.struct_field(parts, name)
@@ -150,15 +152,15 @@ def _clock(parts: Any, minutes_first: bool) -> tuple[Numbers, float, str]:
     return np.where(np.isnan(days), clock, DAY * days + np.nan_to_num(clock)), period, assumption
 
 
-def _order(
+def _infer_order(
     table: Table, column: str, texts: list[str], which: Ints, usual: DateOrder | None
 ) -> tuple[DateOrder | None, str]:
-    """The order of dates such as 03/04/24, and what to tell the user if it was assumed."""
+    """Infer the order of dates such as 03/04/24, and what to tell the user if it was assumed."""
     counts = np.bincount(which, minlength=len(texts))
     open_ = [n for n, text in enumerate(texts) if THREE_NUMBERS.fullmatch(text)]
     if not open_:
         return None, ""
-    days = {order: np.array([_day(texts[n], order) for n in open_]) for order in PLACES}
+    days = {order: np.array([_parse_date(texts[n], order) for n in open_]) for order in PLACES}
     misfits = {order: counts[open_][np.isnan(days[order])].sum() for order in PLACES}
     given = table.options.date_order
     if given and misfits[given] <= 1 < len(table):
@@ -208,8 +210,8 @@ def _are_half_converted(texts: list[str], order: DateOrder | None) -> bool:
     return min(len(kept), len(iso)) > 1 and max(iso) <= 12 < min(kept)
 
 
-def _day(text: str, order: DateOrder | None) -> float:
-    """Seconds since 1970, or NaN if it is no date in that order."""
+def _parse_date(text: str, order: DateOrder | None) -> float:
+    """Return a date's seconds since 1970, or NaN if it is no date in that order."""
     try:
         if parts := THREE_NUMBERS.fullmatch(text):
             year, month, day = (parts[place] for place in PLACES[order or "day-first"])

@@ -16,6 +16,7 @@ UNCLEAR_FOR_EACH = 20
 
 
 def is_unclear(cell: str) -> bool:
+    """Whether the cell's mark may be a decimal mark or a thousands mark, as in 1,234."""
     return bool(GROUPED.fullmatch(cell))
 
 
@@ -35,8 +36,8 @@ def uses_comma(counts: Mapping[str, int]) -> bool | None:
     return votes[True] > votes[False]
 
 
-def value(cell: str, comma: bool | None) -> float | None:
-    """The number in a cell, or None. `comma` settles only a cell that is unclear."""
+def parse_number(cell: str, comma: bool | None) -> float | None:
+    """Return the number in a cell, or None. `comma` settles only a cell that is unclear."""
     if comma if is_unclear(cell) else cells.WITH_COMMA.fullmatch(cell):
         return float(cell.replace(".", "").replace(",", "."))
     return float(cell.replace(",", "")) if cells.WITH_POINT.fullmatch(cell) else None

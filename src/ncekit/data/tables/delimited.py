@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from ncekit.data.tables import body, cells, decimals
 from ncekit.data.tables.cells import Row, kind
-from ncekit.data.tables.header import HEAD, Top, Wanted, find_top, names_any
+from ncekit.data.tables.header import HEAD, HeaderHints, Preamble, find_header, names_any
 from ncekit.data.tables.limits import MAX_LINE
 from ncekit.data.tables.profile import SAMPLE, is_empty
 from ncekit.data.tables.table import Table
@@ -29,7 +29,8 @@ LINE = rb"[^\r\n]*(?:\r\n|\r|\n|$)"
 MARKERS = {"#", "##", "%", "//", "!"}
 
 
-def read_delimited(name: str, utf8: bytes, wanted: Wanted) -> Table:
+def read_delimited(name: str, utf8: bytes, wanted: HeaderHints) -> Table:
+    """Read a table from delimited text, and find its separator, header and decimal mark."""
     count = HEAD + (wanted.row or 0)
     size = next(re.finditer(rb"(?:%b){,%d}" % (LINE, count), utf8)).end()
     lines = list(io.StringIO(utf8[:size].decode(), newline=""))
@@ -39,14 +40,14 @@ def read_delimited(name: str, utf8: bytes, wanted: Wanted) -> Table:
         )
     try:
         separator = find_separator(lines, wanted.required)
-        head = list(_rows(lines, separator))
-        top = find_top(name, head, wanted, spaced=separator == " ")
+        head = list(_csv_rows(lines, separator))
+        top = find_header(name, head, wanted, spaced=separator == " ")
         comma = _uses_comma(head[len(top.rows) :][:SAMPLE], separator)
         is_long = len(head) > 5 * SAMPLE and len(head) == len(lines)
-        if is_long and (columns := _columns(utf8, separator, top, lines, bool(wanted.required))):
+        if is_long and (columns := _arrow_read(utf8, separator, top, lines, bool(wanted.required))):
             table = body.from_columns(name, top, columns, {})
         else:
-            rows = list(islice(_closed_rows(name, utf8.decode(), separator), len(top.rows), None))
+            rows = list(islice(_parse_rows(name, utf8.decode(), separator), len(top.rows), None))
             cut = bool(top.profile.typed) and is_long and not utf8.endswith((b"\n", b"\r"))
             table = body.from_rows(name, top, rows, cut)
     except csv.Error as error:
@@ -61,10 +62,10 @@ def read_delimited(name: str, utf8: bytes, wanted: Wanted) -> Table:
 
 
 def find_separator(lines: Sequence[str], required: Sequence[str] = ()) -> str:
-    """The one that names a required column, or else splits the rows most evenly into values."""
+    """Find the separator that shows a required name, or else splits the rows most evenly."""
     lines = [line for line in lines if line.strip()]
     for separator in SEPARATORS if required else "":
-        rows = _tried(lines[: len(lines) // 2 + SAMPLE], separator)
+        rows = _try_csv(lines[: len(lines) // 2 + SAMPLE], separator)
         names = (row for row in rows if len(row) > 1 and names_any(row, required))
         if not _is_alone(lines, required) and any(separator != " " or _is_header(x) for x in names):
             return separator
@@ -77,14 +78,14 @@ def find_separator(lines: Sequence[str], required: Sequence[str] = ()) -> str:
         return NONE
 
     def score(separator: str) -> float:
-        rows = _tried(later, separator)
+        rows = _try_csv(later, separator)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if 2 * widths.total() <= len(rows):
             return 0
         width, count = widths.most_common(1)[0]
         texts = [cell for row in rows[-SAMPLE // 2 :] for cell in row[:50]]
         values = sum(len(x) for x in texts if kind(x) != "word") / max(1, sum(map(len, texts)))
-        headed = any(len(x) == width and _is_header(x) for x in _tried(above[:SAMPLE], separator))
+        headed = any(len(x) == width and _is_header(x) for x in _try_csv(above[:SAMPLE], separator))
         # Prose splits at its spaces too, so they must give values to count as much.
         return (count / len(rows) + 0.3 * headed) / (2 if separator == " " else 1) + 2 * values**2
 
@@ -97,12 +98,12 @@ def _is_header(row: Row) -> bool:
 
 def _is_alone(lines: Sequence[str], required: Sequence[str]) -> bool:
     """Whether the first line is a required name and nothing else."""
-    return any(names_any(row, required) for row in _tried(lines[:1], NONE))
+    return any(names_any(row, required) for row in _try_csv(lines[:1], NONE))
 
 
 def _is_one_column(above: Sequence[str], later: Sequence[str]) -> bool:
     """Whether each line is one value under one name, so that a comma in it is a decimal mark."""
-    texts = [row[0] for row in _tried(later, NONE)]
+    texts = [row[0] for row in _try_csv(later, NONE)]
     inner = {"number": " ", "moment": ",", "word": ""}  # What would make it several cells.
     several = sum(kind(x) in inner and inner[kind(x)] in x for x in texts)
     if 10 * several > len(texts):
@@ -113,7 +114,7 @@ def _is_one_column(above: Sequence[str], later: Sequence[str]) -> bool:
 
 
 def _uses_comma(sample: list[Row], separator: str) -> bool | None:
-    counts = Counter(cells.digits(x) if "," in x else x for row in sample for x in row)
+    counts = Counter(cells.normalise_number(x) if "," in x else x for row in sample for x in row)
     if (comma := decimals.uses_comma(counts)) is not None or separator != ";":
         return comma
     # Semicolons go with decimal commas, unless nearly all the numbers have points.
@@ -123,15 +124,15 @@ def _uses_comma(sample: list[Row], separator: str) -> bool | None:
     return True if points <= commas * decimals.UNCLEAR_FOR_EACH / 2 else None
 
 
-def _tried(lines: Sequence[str], separator: str) -> list[Row]:
-    """With a wrong separator, a long line is one cell, and may be too long for that."""
+def _try_csv(lines: Sequence[str], separator: str) -> list[Row]:
+    """Split lines, or return none: with a wrong separator, a line may be too long for a cell."""
     try:
-        return list(_rows(lines, separator))
+        return list(_csv_rows(lines, separator))
     except csv.Error:
         return []
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _csv_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
     for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
@@ -140,9 +141,10 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         yield list(map(str.strip, row))
 
 
-def _closed_rows(name: str, text: str, separator: str) -> Iterator[Row]:
+def _parse_rows(name: str, text: str, separator: str) -> Iterator[Row]:
+    """Split a whole text into rows, and refuse a quote that is never closed."""
     # A quote that is never closed would swallow the rest of the file, with this last line.
-    for line, row in enumerate(_rows(io.StringIO(f"{text}\n{END}", newline=""), separator), 1):
+    for line, row in enumerate(_csv_rows(io.StringIO(f"{text}\n{END}", newline=""), separator), 1):
         if row == [END]:
             return
         if row and row[-1].endswith(END):
@@ -150,16 +152,16 @@ def _closed_rows(name: str, text: str, separator: str) -> Iterator[Row]:
         yield row
 
 
-def _columns(
-    utf8: bytes, separator: str, top: Top, head: list[str], as_text: bool
+def _arrow_read(
+    utf8: bytes, separator: str, top: Preamble, head: list[str], as_text: bool
 ) -> list[Any] | None:
-    """Split a long file with Arrow, which is quicker and leaner. None if its rows are uneven."""
+    """Split a long file with Arrow, which is quicker and leaner. Return None if it is ragged."""
     loose = any(f"{separator} " in line for line in head[len(top.rows) :])
     if loose or separator in (" ", NONE):
         return None
     places = range(len(top.names))
     # Measurements are never held as text, which would double their memory.
-    for measured in dict.fromkeys([() if as_text else _measurements(top), ()]):
+    for measured in dict.fromkeys([() if as_text else _measurement_columns(top), ()]):
         types = {str(n): pa.float64() if n in measured else pa.string() for n in places}
         try:
             columns = pyarrow.csv.read_csv(
@@ -183,8 +185,8 @@ def _columns(
     return None
 
 
-def _measurements(top: Top) -> tuple[int, ...]:
-    """Columns of plain decimals that seldom repeat, and so aren't labels, under names."""
+def _measurement_columns(top: Preamble) -> tuple[int, ...]:
+    """Find the named columns of plain decimals that seldom repeat, and so aren't labels."""
     header = [] if top.header is None else top.rows[top.header]
     if any(kind(name) == "number" for name in header):  # It may be repeated further down.
         return ()

@@ -18,7 +18,7 @@ from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells, decimals
 from ncekit.data.tables.cells import Row, kind
 from ncekit.data.tables.limits import check_shape
-from ncekit.data.tables.profile import Profile, is_empty
+from ncekit.data.tables.profile import BodyProfile, is_empty
 from ncekit.errors import InputError
 
 # The rows that are read to find the header, and the clean ones after which the body has begun.
@@ -29,7 +29,10 @@ CLOCK_NAME = re.compile(r"(date|(date\W?)?time( ?stamps?)?)( ?[(\[].*)?")
 
 @dataclass(frozen=True)
 class Known:
-    """The table that a model was fitted on. It settles what a new file leaves open."""
+    """The layout of the table that a model was fitted on.
+
+    It settles what a new file leaves open.
+    """
 
     columns: Sequence[str] = ()
     """Those that the model needs, or none if the table had no header."""
@@ -38,7 +41,7 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class HeaderHints:
     """What the caller says about the header."""
 
     row: int | None = None
@@ -49,37 +52,43 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Top:
-    """The rows above a table's body."""
+class Preamble:
+    """The rows above a table's body, and the column names that they give."""
 
     rows: Sequence[Row]
     header: int | None
     """The index of the row that names the columns."""
     names: list[str]
     """0, 1, 2, ... if no row does."""
-    profile: Profile
+    profile: BodyProfile
 
     @property
     def units(self) -> dict[str, str]:
+        """Each column's unit, if a row under the header gives them."""
         below = self.rows[self.header + 1 :] if self.header is not None else []
         units = [row for row in below if _are_units(row)]
         return dict(zip(self.names, units[0], strict=False)) if units else {}
 
 
-def find_top(name: str, rows: Sequence[Row], wanted: Wanted, spaced: bool = False) -> Top:
-    """`rows` are the file's first. In a `spaced` one, every word of a title is a cell."""
+def find_header(
+    name: str, rows: Sequence[Row], wanted: HeaderHints, spaced: bool = False
+) -> Preamble:
+    """Find the header and the start of the body among a file's first rows.
+
+    In a `spaced` file, spaces separate the cells, so every word of a title is a cell.
+    """
     check_shape(name, 1, max(map(len, rows), default=0))
     if all(map(is_empty, rows)):
         raise InputError(f"{name}: is empty. Give a table with a header and rows of data.")
-    profile, row = Profile(rows), wanted.row
+    profile, row = BodyProfile(rows), wanted.row
     if row is None and _is_as_fitted(rows, profile, wanted.known):
         row = wanted.known.header_row
     if row is not None:
-        header = _given(name, rows, row)
+        header = _given_header(name, rows, row)
     elif wanted.required:
-        header = _naming(rows, profile, wanted.required)
+        header = _named_header(rows, profile, wanted.required)
     else:
-        header = _found(name, rows, profile, wanted.known, spaced)
+        header = _infer_header(name, rows, profile, wanted.known, spaced)
     if wanted.required and (header is None or not names_any(rows[header], wanted.required)):
         begins = ", ".join(rows[header] if header else next(filter(any, rows)))
         raise InputError(
@@ -87,17 +96,18 @@ def find_top(name: str, rows: Sequence[Row], wanted: Wanted, spaced: bool = Fals
             f"It begins: {begins[:100]}."
         )
 
-    first = _first_of_body(rows, profile, header)
+    first = _body_start(rows, profile, header)
     width = max(map(len, profile.sample))
     if header is None or (row and _is_one_number(rows[header])):
-        return Top(rows[:first], None, list(map(str, range(width))), profile)
-    names = _names(rows[header], rows[:header][-2:], rows[header + 1 : first], spaced)
+        return Preamble(rows[:first], None, list(map(str, range(width))), profile)
+    names = _read_names(rows[header], rows[:header][-2:], rows[header + 1 : first], spaced)
     if len(names) == profile.width - 1 and _has_row_names(profile):
         names = ["", *names]
-    return Top(rows[:first], header, names, profile)
+    return Preamble(rows[:first], header, names, profile)
 
 
 def names_any(row: Row, names: Sequence[str]) -> bool:
+    """Whether the row has any of these column names."""
     return not set(map(cells.key, names)).isdisjoint(map(cells.key, row))
 
 
@@ -105,7 +115,7 @@ def _names_all(row: Row, names: Sequence[str]) -> bool:
     return bool(names) and set(map(cells.key, names)) <= set(map(cells.key, row))
 
 
-def _is_as_fitted(rows: Sequence[Row], profile: Profile, known: Known) -> bool:
+def _is_as_fitted(rows: Sequence[Row], profile: BodyProfile, known: Known) -> bool:
     """Whether the --header-row that the model was fitted with suits this file too."""
     if known.header_row is None or known.header_row >= len(rows):
         return False
@@ -115,23 +125,23 @@ def _is_as_fitted(rows: Sequence[Row], profile: Profile, known: Known) -> bool:
     return _is_one_number(row) if known.header_row else profile.is_data(row)
 
 
-def _given(name: str, rows: Sequence[Row], row: int) -> int | None:
+def _given_header(name: str, rows: Sequence[Row], row: int) -> int | None:
     if row > len(rows) or (row and not any(rows[row - 1])):
         raise InputError(f"{name}: row {row} is empty. Count --header-row from 1, as editors do.")
     return row - 1 if row else None
 
 
-def _naming(rows: Sequence[Row], profile: Profile, required: Sequence[str]) -> int | None:
-    """The first row that has a required name. A setting of that name is a narrower row."""
+def _named_header(rows: Sequence[Row], profile: BodyProfile, required: Sequence[str]) -> int | None:
+    """Find the first row that has a required name. A setting of that name is a narrower row."""
     found = [n for n, row in enumerate(rows) if names_any(row, required)]
     full = [n for n in found if any(rows[n][profile.width - 1 :])]
     return next(iter(full or [n for n in found if sum(map(bool, rows[n])) > 1]), None)
 
 
-def _found(
-    name: str, rows: Sequence[Row], profile: Profile, known: Known, spaced: bool
+def _infer_header(
+    name: str, rows: Sequence[Row], profile: BodyProfile, known: Known, spaced: bool
 ) -> int | None:
-    """The header by the rule."""
+    """Find the header's row by the rule at the top of this module."""
     if not profile.typed:
         return max(range(len(rows)), key=lambda n: _count_names(rows[n], profile))
     counts = _last_headings(name, rows, profile, spaced)
@@ -146,9 +156,9 @@ def _found(
 
 
 def _last_headings(
-    name: str, rows: Sequence[Row], profile: Profile, spaced: bool
+    name: str, rows: Sequence[Row], profile: BodyProfile, spaced: bool
 ) -> dict[int, int]:
-    """The headings that stand together just above the body, with how many columns each names."""
+    """Find the headings just above the body, and how many columns each of them names."""
     counts: dict[int, int] = {}
     # Since the last heading: the rows that are like the body's, and whether any row had values.
     clean, after_values, after_break = 0, False, False
@@ -175,16 +185,16 @@ def _last_headings(
     return counts
 
 
-def _heads_new_rows(rows: Sequence[Row], number: int, profile: Profile) -> bool:
+def _heads_new_rows(rows: Sequence[Row], number: int, profile: BodyProfile) -> bool:
     below = rows[number + 1 : number + SETTLED]
     return rows[number] not in rows[:number] and any(map(profile.is_clean, below))
 
 
-def _is_heading(row: Row, profile: Profile, spaced: bool) -> bool:
+def _is_heading(row: Row, profile: BodyProfile, spaced: bool) -> bool:
     """Whether words stand over most of the body's values. An index may have no name."""
     if is_empty(row) or profile.is_data(row):
         return False
-    row = _rejoined(row) if spaced else row
+    row = _rejoin_units(row) if spaced else row
     if spaced and len(row) not in (profile.width - 1, profile.width):
         return False
     if row[0].startswith("# ") and len(row) != profile.width:
@@ -196,13 +206,13 @@ def _is_heading(row: Row, profile: Profile, spaced: bool) -> bool:
     return len(row) == profile.width - 1 and all(kind(cell) == "word" for cell in row)
 
 
-def _count_names(row: Row, profile: Profile) -> int:
-    """How many of the body's columns get a name of their own. An unnamed index counts."""
+def _count_names(row: Row, profile: BodyProfile) -> int:
+    """Count the body's columns that get a name of their own. An unnamed index counts."""
     names = {cell for cell in row[: profile.width] if kind(cell) == "word"}
     return len(names) + bool(names and not row[0])
 
 
-def _numbers_are_names(name: str, number: int, row: Row, profile: Profile) -> bool:
+def _numbers_are_names(name: str, number: int, row: Row, profile: BodyProfile) -> bool:
     """Whether a first row with numbers is a header, as of years or wavelengths, and not data."""
     named = [cell for cell in row if cell]
     if any(row[max(map(len, profile.sample)) :]):
@@ -234,7 +244,7 @@ def _numbers_are_names(name: str, number: int, row: Row, profile: Profile) -> bo
 
 
 def _number(cell: str) -> float | None:
-    return decimals.value(cells.digits(cell), None)
+    return decimals.parse_number(cells.normalise_number(cell), None)
 
 
 def _numbers(column: Iterable[str]) -> Numbers:
@@ -242,12 +252,12 @@ def _numbers(column: Iterable[str]) -> Numbers:
 
 
 def _is_one_number(row: Row) -> bool:
-    """Whether it is a setting for every column, such as the rate, which names none of them."""
+    """Whether the row repeats one number, such as the rate, and so names no column."""
     return len(set(row)) == 1 and kind(row[0]) == "number"
 
 
-def _first_of_body(rows: Sequence[Row], profile: Profile, header: int | None) -> int:
-    """Past the titles of a table with no header, or past the units under a header."""
+def _body_start(rows: Sequence[Row], profile: BodyProfile, header: int | None) -> int:
+    """Find the body's first row: past any titles, or past the units under a header."""
     if header is None:
         full = (n for n, row in enumerate(rows) if len(row) >= profile.width and any(row))
         return next((n for n in full if profile.is_data(rows[n]) or not profile.typed), 0)
@@ -264,8 +274,8 @@ def _first_of_body(rows: Sequence[Row], profile: Profile, header: int | None) ->
     return len(rows)
 
 
-def _count_settings(rows: Sequence[Row], profile: Profile) -> int:
-    """How many of the first rows begin with a name, such as Gain, where the body has no text."""
+def _count_settings(rows: Sequence[Row], profile: BodyProfile) -> int:
+    """Count the first rows that begin with a name, such as Gain, where the body has no text."""
     named = list(takewhile(lambda row: row and kind(row[0]) == "word", rows))
     beside = not any(profile.column(0)) and not all(map(profile.is_data, named))
     return len(named) if len(named) > 1 and (0 in profile.typed or beside) else 0
@@ -278,9 +288,9 @@ def _are_units(row: Row) -> bool:
     return units > 0 and 5 * (units + symbols) >= 3 * len(words)
 
 
-def _names(header: Row, above: Sequence[Row], below: Sequence[Row], spaced: bool) -> list[str]:
-    """The header's cells. Rows near it complete a name that is missing or shared."""
-    names = _rejoined(header) if spaced else list(header)
+def _read_names(header: Row, above: Sequence[Row], below: Sequence[Row], spaced: bool) -> list[str]:
+    """Return the header's names. Rows near it complete a name that is missing or shared."""
+    names = _rejoin_units(header) if spaced else list(header)
     names[0] = names[0].lstrip("#").strip() or names[0]
     below = [x for x in below if not _are_units(x) and not is_empty(x)]
     for row in below:
@@ -296,12 +306,12 @@ def _names(header: Row, above: Sequence[Row], below: Sequence[Row], spaced: bool
     return names
 
 
-def _rejoined(row: Row) -> Row:
+def _rejoin_units(row: Row) -> Row:
     """Put a unit in brackets back with its name, where spaces separate the cells."""
     return re.sub(r"\0(?=[(\[])", " ", "\0".join(row)).split("\0")
 
 
-def _has_row_names(profile: Profile) -> bool:
+def _has_row_names(profile: BodyProfile) -> bool:
     """Whether the first column is the one with no name, as R writes tables."""
     first, last = profile.column(0), profile.column(profile.width - 1)
     counts = profile.typed.get(0) == "number" and all(map(str.isdecimal, first))

@@ -13,11 +13,13 @@ FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,9})"[^<>]{0,200}(?<
 
 
 def check_bytes(name: str, size: int, when: str = "") -> None:
+    """Refuse a table of over `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise InputError(f"{name}: is over {MAX_BYTES >> 30} GB{when}. Give it in parts.")
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:
+    """Refuse a table with too many columns or cells."""
     if columns > MAX_COLUMNS:
         raise InputError(
             f"{name}: has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Give the ones "
@@ -28,13 +30,17 @@ def check_shape(name: str, rows: int, columns: int) -> None:
 
 
 def check_workbook(name: str, content: bytes) -> None:
+    """Refuse a workbook that would be too large when unpacked."""
     if zipfile.is_zipfile(io.BytesIO(content)):
         with zipfile.ZipFile(io.BytesIO(content)) as book:
             check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
 
 
 def check_sheet(name: str, content: bytes, title: str) -> None:
-    """The reader makes room for every cell up to the farthest, and aborts if it can't."""
+    """Refuse a sheet whose farthest cell is too far out.
+
+    The reader makes room for every cell up to that one, and aborts the process if it can't.
+    """
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as book:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
-from ncekit.data.tables.table import Table, texts_of
+from ncekit.data.tables.table import Table, to_texts
 from ncekit.errors import InputError, warn
 
 SAMPLE, MANY_ROWS = 200, 100_000
@@ -20,25 +20,26 @@ ID_NAME = re.compile(
 
 
 def names(given: str | Sequence[str | int] | None) -> list[str]:
-    """From "a,b" or a list."""
+    """Return the column names in "a,b" or in a list."""
     parts = given.split(",") if isinstance(given, str) else given or []
     return [name for part in parts if (name := str(part).strip())]
 
 
 def choose(table: Table, wanted: Sequence[str], ignored: Sequence[str]) -> dict[str, str]:
-    """Each column in question, with "" if it is to be used, and else the reason why not."""
+    """Map each column in question to "" if it is to be used, or else to the reason why not."""
     skipped = {table.find(name) for name in ignored}
     places = [table.find(name) for name in wanted] or range(len(table.header))
     chosen = [table.header[n] for n in places if n not in skipped]
     if wanted:
         return dict.fromkeys(chosen, "")
     # Trailing separators make columns with neither a name nor values.
-    reasons = {name: objection(table, name) for name in chosen if name}
-    announce(table, reasons)
+    reasons = {name: why_not_measurement(table, name) for name in chosen if name}
+    report_left_out(table, reasons)
     return reasons
 
 
-def announce(table: Table, reasons: dict[str, str]) -> None:
+def report_left_out(table: Table, reasons: dict[str, str]) -> None:
+    """Warn of the columns that are left out, and fail if that is all of them."""
     if left := [f"{name} ({x})" for name, x in reasons.items() if x]:
         warn(f"{table.name}: left out {', '.join(left)}. To use a column, name it in --columns.")
     if all(reasons.values()):
@@ -48,7 +49,7 @@ def announce(table: Table, reasons: dict[str, str]) -> None:
 
 
 def matrix(table: Table, columns: Sequence[str]) -> Numbers:
-    """(rows, columns), NaN where missing."""
+    """Read columns as numbers of shape (rows, columns), with NaN where missing."""
     if len(table) < MANY_ROWS:
         return np.stack([table.numbers(name) for name in columns], 1)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
@@ -56,7 +57,7 @@ def matrix(table: Table, columns: Sequence[str]) -> Numbers:
 
 
 def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:
-    """The rows that miss no value."""
+    """Keep the rows that miss no value, and fail if there are fewer than `least`."""
     gaps = np.isnan(values)
     whole = gaps.sum(1) == 0
     worst = f"column {columns[gaps.sum(0).argmax()]} misses the most"
@@ -70,14 +71,15 @@ def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> 
 
 
 def is_numeric(table: Table, name: str) -> bool:
-    sample = _sample(table, name)
+    """Whether most of a column's filled cells are numbers, by a sample."""
+    sample = _sample_cells(table, name)
     return 2 * sum(map(cells.looks_numeric, sample)) > len(sample)
 
 
-def objection(table: Table, name: str) -> str:
-    """Why the column isn't a measurement, or ""."""
+def why_not_measurement(table: Table, name: str) -> str:
+    """Return why the column isn't a measurement, or "" if it is one."""
     if not is_numeric(table, name):
-        return "text" if _sample(table, name) else "empty"
+        return "text" if _sample_cells(table, name) else "empty"
     numbers = table.numbers(name)
     if name in table.index and len(table.index) < len(table.header):
         return "an index"
@@ -89,18 +91,18 @@ def objection(table: Table, name: str) -> str:
 
 
 def is_whole(numbers: Numbers) -> bool:
-    """Whether all are whole, but for one stray among many."""
+    """Whether all the numbers are whole, but for one stray among many."""
     strays = int(len(numbers) > 20)
     return all(np.count_nonzero(x % 1 > 0) <= strays for x in (numbers[:SAMPLE], numbers))
 
 
-def _sample(table: Table, name: str) -> list[str]:
-    """Some of the column's cells that aren't blank, from all over it."""
+def _sample_cells(table: Table, name: str) -> list[str]:
+    """Return some of the column's cells that aren't blank, from all over it."""
     values = table.array(name).drop_null()
     if pa.types.is_temporal(values.type):
-        return texts_of(values[:SAMPLE])
+        return to_texts(values[:SAMPLE])
     spread = (values[n].as_py() for n in range(0, len(values), 1 + len(values) // SAMPLE))
     texts = [str(int(x) if isinstance(x, bool) else x).strip() for x in spread]
     if all(map(cells.is_blank, texts)):  # A few values may still lie between the NAs.
-        texts = texts_of(values.unique()[:SAMPLE])
+        texts = to_texts(values.unique()[:SAMPLE])
     return [text for text in texts if not cells.is_blank(text)]

@@ -19,8 +19,11 @@ class Tally(NamedTuple):
     words: int
 
 
-class Profile:
-    """Learned from the last of the rows that it is given, which are past any titles."""
+class BodyProfile:
+    """The width of a table's body and the kinds of its columns.
+
+    They are learned from the last of the given rows, which are past any titles.
+    """
 
     def __init__(self, rows: Sequence[Row]) -> None:
         upwards = (row for row in reversed(rows) if not is_empty(row) and row[0][:2] != "# ")
@@ -42,16 +45,19 @@ class Profile:
             if kinds["number"] + kinds["moment"] > kinds["word"]:
                 self.typed[place] = "number" if kinds["number"] >= kinds["moment"] else "moment"
             else:
-                shapes = Counter(map(_shape, filter(None, column)))
+                shapes = Counter(map(_pattern, filter(None, column)))
                 self._shapes[place] = {shape for shape, count in shapes.items() if count > 1}
 
     def column(self, place: int) -> list[str]:
+        """Return one column of the sampled rows."""
         return [row[place] for row in self.sample if place < len(row)]
 
     def typed_cells(self, row: Row) -> dict[int, str]:
+        """Return a row's cells in the columns of numbers or moments, by place."""
         return {place: row[place] for place in self.typed if place < len(row)}
 
     def tally(self, row: Row) -> Tally:
+        """Count a row's values and words in the columns of numbers or moments."""
         kinds = Counter(map(kind, self.typed_cells(row).values()))
         return Tally(kinds["number"] + kinds["moment"], kinds["word"])
 
@@ -69,7 +75,7 @@ class Profile:
         if values > words or (not words and any(typed.values())):
             return True
         dated = any(self.typed[n] == kind(cell) == "moment" for n, cell in typed.items())
-        familiar = any(_shape(cell) in self._shapes.get(n, ()) for n, cell in enumerate(row))
+        familiar = any(_pattern(cell) in self._shapes.get(n, ()) for n, cell in enumerate(row))
         return dated or (familiar and words <= 1 and len(row) >= self.width)
 
     def is_comment(self, row: Row) -> bool:
@@ -88,5 +94,6 @@ def is_empty(row: Row) -> bool:
     return all(not cell or RULE.fullmatch(cell) for cell in row)
 
 
-def _shape(cell: str) -> str:
+def _pattern(cell: str) -> str:
+    """Return a cell with each run of digits as one 0."""
     return re.sub(r"\d+", "0", cell[:100])

@@ -1,4 +1,4 @@
-"""Files, arrays and data frames, each to a table."""
+"""Reading a file, an array or a data frame as a table."""
 
 import io
 import os
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ncekit.data.arrays import read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
-from ncekit.data.tables.header import Known, Wanted
+from ncekit.data.tables.header import HeaderHints, Known
 from ncekit.data.tables.limits import check_bytes, check_shape
 from ncekit.data.tables.table import UNNAMED, Table
 from ncekit.data.tables.workbook import read_workbook
@@ -61,24 +61,24 @@ def read_quietly(
         # What the model was fitted with is only a hint, since new files may be laid out otherwise.
         row = None if options.header_row == known.header_row else options.header_row
         sheet = None if options.sheet == known.sheet else options.sheet
-        table = _from_file(path, Wanted(row, names or (), known), sheet, options.encoding)
+        table = _from_file(path, HeaderHints(row, names or (), known), sheet, options.encoding)
     return replace(table, options=options)
 
 
-def _from_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | None) -> Table:
+def _from_file(path: Path, wanted: HeaderHints, sheet: str | None, encoding: str | None) -> Table:
     name, content, suffix = str(path), read_bytes(path), path.suffix.lower()
     is_parquet = suffix == ".parquet" or content.startswith(PARQUET_START + b"\x15")
     if not (is_parquet or content.startswith(WORKBOOK_STARTS) or suffix in WORKBOOKS - {".xls"}):
         if not (encoding in (None, "utf-8") and content.isascii()):  # Skipping it saves a quarter.
-            content = read_text(name, content, encoding).encode(errors="replace")
+            content = decode_text(name, content, encoding).encode(errors="replace")
         if content.count(b"\0", 0, 200) > 20:
-            raise undecodable(name, encoding or "utf-8", "it has zero bytes")
+            raise encoding_error(name, encoding or "utf-8", "it has zero bytes")
         table = read_delimited(name, content, wanted)
         pa.default_memory_pool().release_unused()
         return table
     try:
         if is_parquet:
-            return _parquet(name, content)
+            return _from_parquet(name, content)
         return read_workbook(name, content, wanted, sheet)
     except (InputError, MemoryError, KeyboardInterrupt):
         raise
@@ -89,6 +89,7 @@ def _from_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | No
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read a whole file, unless it is over the limit for a table."""
     try:
         check_bytes(str(path), path.stat().st_size)
         return path.read_bytes()
@@ -96,15 +97,17 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from error
 
 
-def read_text(name: str, content: bytes, encoding: str | None) -> str:
+def decode_text(name: str, content: bytes, encoding: str | None) -> str:
+    """Decode text, in UTF-8 by default, and drop any byte order mark."""
     encoding = encoding or "utf-8"
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
-        raise undecodable(name, encoding, error) from error
+        raise encoding_error(name, encoding, error) from error
 
 
-def undecodable(name: str, encoding: str, cause: object) -> InputError:
+def encoding_error(name: str, encoding: str, cause: object) -> InputError:
+    """Make the error for text that isn't in this encoding."""
     remedy = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
     if encoding != "utf-8":  # It may be the one that a model was fitted with.
         remedy = "Name its encoding, as in --encoding utf-8 or --encoding cp1252"
@@ -138,7 +141,7 @@ def _from_frame(frame: Any) -> Table:
     return Table.from_columns("the data frame", {name: frame[name] for name in names})
 
 
-def _parquet(name: str, content: bytes) -> Table:
+def _from_parquet(name: str, content: bytes) -> Table:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(io.BytesIO(content))

@@ -32,6 +32,8 @@ NO_NUMBER = (
 
 @dataclass(frozen=True)
 class Table:
+    """Named columns that remember each row's place in its file, so that errors can name it."""
+
     name: str
     header: list[str]
     columns: list[Any]
@@ -70,14 +72,16 @@ class Table:
         return len(self.lines)
 
     def announce(self) -> None:
+        """Warn of the rows that weren't plain data."""
         if said := [note.replace("{}", describe_rows(rows)) for note, rows in self.notes.items()]:
             warn(f"{self.name}: {'; '.join(said)}.")
 
     def has(self, column: str) -> bool:
+        """Whether there is a column of this name, in any letter case."""
         return cells.key(column) in self._places
 
     def find(self, column: str) -> int:
-        """A column's place, by its exact name or else whatever the letter case."""
+        """Return a column's index, by its exact name or else in any letter case."""
         places = self._places.get(cells.key(column), [])
         found = [n for n in places if self.header[n] == column] or places
         if not found:
@@ -96,24 +100,24 @@ class Table:
         return self.columns[self.find(column)]
 
     def cells(self, column: str) -> list[str]:
-        """The column's text as it was written. Only an empty cell is ""."""
-        return texts_of(self.array(column))
+        """Return a column's text as it was written. Only an empty cell is ""."""
+        return to_texts(self.array(column))
 
     def text(self, column: str) -> list[str]:
-        """The column's text, with "" for NA, null and the like."""
+        """Return a column's text, with "" for NA, null and the like."""
         return ["" if text in cells.MISSING else text for text in self.cells(column)]
 
     def names(self, columns: Sequence[str]) -> list[str]:
-        """Each row's values as one name, the same whether a number was stored as 3 or as 3.0."""
+        """Join each row's values into one name, in which 3 and 3.0 are the same."""
         rows = zip(*map(self.cells, columns), strict=True)
         return ["/".join(re.sub(r"^(-?\d+)\.0$", r"\1", cell) for cell in row) for row in rows]
 
     def numbers(self, column: str, clock: bool = False) -> Numbers:
-        """NaN where missing. With `clock`, 1:02.5 is 62.5."""
+        """Read a column as numbers, with NaN where missing. With `clock`, 1:02.5 is 62.5."""
         if (key := (self.find(column), clock)) in self.parsed:
             return np.asarray(self.parsed[key])
-        if (values := self._plain(self.array(column))) is None:
-            values = self._spelled(column, clock)
+        if (values := self._cast_numbers(self.array(column))) is None:
+            values = self._parse_numbers(column, clock)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise self.error(row, column, "isn't finite. Correct it, or leave it empty.")
@@ -121,16 +125,19 @@ class Table:
         return values
 
     def with_column(self, column: str, values: Any) -> "Table":
+        """Return a copy in which one column is replaced by this Arrow array."""
         columns = list(self.columns)
         columns[self.find(column)] = values
         return replace(self, columns=columns)
 
     def error(self, row: int, column: str, problem: str) -> InputError:
+        """Make an error that quotes a cell and names its file, row and column."""
         name = self.name if self.files is None else self.files[row]
         place = f"{name}, row {self.lines[row]}, column {column}"
         return InputError(f"{place}: {self.take([row]).cells(column)[0][:100]!r} {problem}")
 
     def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Table":
+        """Return a table of these rows, which keep their numbers."""
         rows = np.asarray(rows, np.int64)
         columns, files = [x.take(rows) for x in self.columns], self.files
         files = files if files is None else files[rows]
@@ -145,8 +152,8 @@ class Table:
             places[""] = [0]
         return places
 
-    def _plain(self, values: Any) -> Numbers | None:
-        """The quick way, for typed columns and for text that needs no thought."""
+    def _cast_numbers(self, values: Any) -> Numbers | None:
+        """Convert a typed column or plain text quickly, or return None if it needs parsing."""
         if pa.types.is_temporal(values.type):
             return None
         if self.decimal_comma and pa.types.is_string(values.type):
@@ -160,11 +167,11 @@ class Table:
             return np.asarray(known.cast(pa.float64(), safe=False))
         return None
 
-    def _spelled(self, column: str, clock: bool) -> Numbers:
-        """The slow way, which reads each distinct spelling and can name the cell that it can't."""
+    def _parse_numbers(self, column: str, clock: bool) -> Numbers:
+        """Parse each distinct spelling in a column, and name any cell that is no number."""
         texts = self.text(column)
         counts = Counter(x for x in texts if not cells.is_blank(x))
-        digits = {text: cells.digits(text) for text in counts}
+        digits = {text: cells.normalise_number(text) for text in counts}
         shown = decimals.uses_comma({digits[text]: n for text, n in counts.items()})
         comma = self.decimal_comma if shown is None else shown
         all_unclear = all(map(decimals.is_unclear, digits.values()))
@@ -178,7 +185,7 @@ class Table:
             if clock and (parts := cells.CLOCK.fullmatch(cell)):
                 hours, minutes, seconds = (float(x.replace(",", ".")) for x in parts.groups("0"))
                 values[text] = 3600 * hours + 60 * minutes + seconds
-            elif (value := decimals.value(cell, comma)) is not None:
+            elif (value := decimals.parse_number(cell, comma)) is not None:
                 values[text] = value
             else:
                 raise self.error(texts.index(text), column, NO_TIME if clock else NO_NUMBER)
@@ -202,8 +209,8 @@ def _to_arrow(values: Any) -> Any:
     return array
 
 
-def texts_of(values: Any) -> list[str]:
-    """Write an Arrow array's values as text."""
+def to_texts(values: Any) -> list[str]:
+    """Return an Arrow array's values as text, with "" for null."""
     # Python's own types can't hold nanoseconds, and need the system's time zones.
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.timestamp("us"), safe=False)
@@ -213,6 +220,7 @@ def texts_of(values: Any) -> list[str]:
 
 
 def describe_rows(lines: Sequence[int]) -> str:
+    """Name some row numbers briefly, as in "rows 3 to 9"."""
     if len(lines) > 3 and lines[-1] - lines[0] + 1 > len(lines):
         return f"{len(lines):,} rows (from row {lines[0]})"
     if len(lines) > 2 and lines[-1] - lines[0] + 1 == len(lines):

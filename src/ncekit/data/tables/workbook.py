@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ncekit.data.tables import body, cells
-from ncekit.data.tables.header import HEAD, Wanted, find_top
+from ncekit.data.tables.header import HEAD, HeaderHints, find_header
 from ncekit.data.tables.limits import check_sheet, check_workbook
 from ncekit.data.tables.numeric import is_numeric
 from ncekit.data.tables.table import Table
@@ -18,7 +18,7 @@ COVER_ROWS, LONGER = 40, 5
 DAY_ZERO = datetime(1899, 12, 31)
 
 
-def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) -> Table:
+def read_workbook(name: str, content: bytes, wanted: HeaderHints, sheet: str | None) -> Table:
     """Read the sheet that is named, or else the first that holds a suitable table."""
     check_workbook(name, content)
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -26,8 +26,8 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
 
     def read(title: str) -> Table:
         check_sheet(name, content, title)
-        rows = _rows(book.get_sheet_by_name(title))
-        top = find_top(name, rows[: HEAD + (wanted.row or 0)], wanted)
+        rows = _sheet_rows(book.get_sheet_by_name(title))
+        top = find_header(name, rows[: HEAD + (wanted.row or 0)], wanted)
         return body.from_rows(name, top, rows[len(top.rows) :])
 
     def height(title: str) -> int:
@@ -50,7 +50,7 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
     for title in heights:
         may_be_cover = heights[title] < COVER_ROWS or wanted.required
         with suppress(InputError) if may_be_cover else nullcontext():
-            if _suits(table := read(title), wanted):
+            if _is_suitable(table := read(title), wanted):
                 break
     else:
         table = read(title := next(iter(heights)))
@@ -66,9 +66,9 @@ def read_workbook(name: str, content: bytes, wanted: Wanted, sheet: str | None) 
     return table
 
 
-def _rows(sheet: CalamineSheet) -> list[cells.Row]:
-    """A cell that is merged down a column holds for each of its rows, as in pandas' index."""
-    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+def _sheet_rows(sheet: CalamineSheet) -> list[cells.Row]:
+    """Read a sheet as text. A cell merged down a column fills its rows, as in pandas' index."""
+    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in rows[top + 1 : bottom + 1]:
             if any(row):
@@ -76,14 +76,14 @@ def _rows(sheet: CalamineSheet) -> list[cells.Row]:
     return rows
 
 
-def _suits(table: Table, wanted: Wanted) -> bool:
+def _is_suitable(table: Table, wanted: HeaderHints) -> bool:
     if wanted.known.columns:
         return all(map(table.has, wanted.known.columns))
     names = [x for x in table.header if x and table.header.count(x) == 1]
     return bool(wanted.required) or any(is_numeric(table, x) for x in names)
 
 
-def _text(value: object) -> str:
+def _cell_text(value: object) -> str:
     """Write a cell with all its digits. A sheet keeps a time of day as a date in 1900."""
     if isinstance(value, float):
         return repr(value).removesuffix(".0")

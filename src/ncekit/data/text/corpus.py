@@ -33,6 +33,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Corpus:
+    """The training text as token numbers on disk, with its vocabulary and each word's count."""
+
     file: RowFile
     length: int
     sources: int
@@ -48,6 +50,7 @@ class Corpus:
         return self.renumbering.take(self.file.read(first, count))
 
     def describe(self, skips: Skips) -> str:
+        """Say how many tokens and files were read, and how many files were skipped."""
         return (
             f"{self.length - self.counts[END]:,} tokens"
             + f" in {self.sources:,} files" * (self.sources > 1)
@@ -55,6 +58,7 @@ class Corpus:
         )
 
     def describe_words(self) -> str:
+        """Say how large the vocabulary is, and how the text was split."""
         unknown = self.counts[UNKNOWN] / self.length
         return (
             f"{len(self.vocabulary) - len(SPECIALS):,}, {self.vocabulary.tokenizer.describe()}"
@@ -71,7 +75,7 @@ def read_corpus(
     choice: Choice,
     limit: float = math.inf,
 ) -> Iterator[Corpus]:
-    """Up to about `limit` tokens, of which each file gives a share that suits its size."""
+    """Read up to about `limit` tokens, to which each file contributes in line with its size."""
     numbers = {word: number for number, word in enumerate(SPECIALS)}
 
     def number(token: str) -> int:
@@ -106,7 +110,7 @@ def read_corpus(
         for first in range(0, length, SCAN):
             digest.update((ids := file.read(first, SCAN)).tobytes())
             counts += np.bincount(ids, minlength=len(counts))
-        vocabulary, renumbering = _chosen(tokenizer, list(numbers), counts, choice)
+        vocabulary, renumbering = _build_vocabulary(tokenizer, list(numbers), counts, choice)
         counts = np.bincount(renumbering + 1, counts, len(vocabulary) + 1)[1:].astype(np.int64)
         numberer.clear()
         read = len(sources) - len(skips.causes)
@@ -114,9 +118,10 @@ def read_corpus(
         yield Corpus(file, length, read, identity, vocabulary, counts, renumbering)
 
 
-def _chosen(
+def _build_vocabulary(
     tokenizer: Tokenizer, words: list[str], counts: Ints, choice: Choice
 ) -> tuple[Vocabulary, Ints]:
+    """Choose the vocabulary, and map the order in which words were met to its order."""
     least = choice.min_count or (1 if counts[UNKNOWN] else 2)
     order = len(SPECIALS) + (-counts[len(SPECIALS) :]).argsort(kind="stable")[:MAX_WORDS]
     kept = order[counts[order] >= least].tolist()

@@ -18,7 +18,7 @@ SPACELESS = re.compile("(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9fff])")
 
 
 def is_wrapped(source: Source, layout: Layout) -> bool:
-    """Whether its lines stop at a margin, and mostly in the middle of a sentence."""
+    """Whether a file's lines stop at a margin, and mostly in the middle of a sentence."""
     if type(source) is not File or layout != "auto":
         return type(source) is File and layout == "wrapped"
     lines = [x.rstrip() for x in sample(source) if isinstance(x, str) and x.strip()]
@@ -32,28 +32,35 @@ def is_wrapped(source: Source, layout: Layout) -> bool:
 
 
 def sentences(source: Source, layout: Layout) -> Iterator[Line | None]:
-    """Its sentences, with None between documents.
+    """Yield a source's sentences, with None between documents.
 
     A file is a document. If it isn't wrapped, a blank line after several others ends one too.
     Rows of a table or a list are documents, unless most have only one sentence.
     """
     if type(source) is File:
-        for block in _blocks(source, is_wrapped(source, layout)):
-            yield from _split(block) if block else [None]
+        for block in _paragraph_blocks(source, is_wrapped(source, layout)):
+            yield from _split_sentences(block) if block else [None]
         return
-    many = [len(_split(x)) > 1 for x in sample(source) if isinstance(x, str)]
+    many = [len(_split_sentences(x)) > 1 for x in sample(source) if isinstance(x, str)]
     if not (apart := sum(many) > len(many) / 2):
         warn(f"{source.name}: most rows are one sentence, so each is taken to follow the last.")
     for line in source.lines():
-        yield from [*_split(_unwrapped(line)), None] if apart and isinstance(line, str) else [line]
+        if apart and isinstance(line, str):
+            yield from [*_split_sentences(_unwrap_lines(line)), None]
+        else:
+            yield line
 
 
 def joined(tokens: list[str]) -> str:
+    """Join tokens with spaces, except between characters of scripts that use none."""
     return SPACELESS.sub("", "\n".join(tokens)).replace("\n", " ")
 
 
-def _blocks(source: Source, wrapped: bool) -> Iterator[str]:
-    """A paragraph on each line, many at a time, since the splitter is slow to start."""
+def _paragraph_blocks(source: Source, wrapped: bool) -> Iterator[str]:
+    """Yield text with a paragraph on each line, in blocks: the splitter is slow to start.
+
+    An empty block ends a document.
+    """
     held: list[str] = []
     size = since_blank = 0
     for line in source.lines():
@@ -62,16 +69,16 @@ def _blocks(source: Source, wrapped: bool) -> Iterator[str]:
         size, ends = size + len(line), blank and since_blank > 1 and not wrapped
         since_blank = 0 if blank else since_blank + 1
         if ends or size > BLOCK * (1 if blank or not wrapped else 4):
-            yield _unwrapped("".join(held)) if wrapped else "".join(held)
+            yield _unwrap_lines("".join(held)) if wrapped else "".join(held)
             yield from [""] * ends
             held, size = [], 0
-    yield _unwrapped("".join(held)) if wrapped else "".join(held)
+    yield _unwrap_lines("".join(held)) if wrapped else "".join(held)
 
 
-def _unwrapped(text: str) -> str:
+def _unwrap_lines(text: str) -> str:
     return "\n".join(SPACELESS.sub("", x).replace("\n", " ") for x in text.split("\n\n"))
 
 
-def _split(text: str) -> list[str]:
+def _split_sentences(text: str) -> list[str]:
     whole = text.encode(errors="replace").decode()
     return [x for x in SentenceBreaker(whole, "en@ss=standard") if not x.isspace()]

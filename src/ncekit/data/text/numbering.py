@@ -15,7 +15,9 @@ BLOCK, MAX_CACHED, MAX_LENGTH = 1 << 16, 500_000, 40
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenBlock:
+    """A block of token numbers, with the line that each is on."""
+
     ids: Ints
     rows: Ints
     """The line that each is on, from 0."""
@@ -24,7 +26,7 @@ class Tokens:
 
 
 class Numberer(dict[str, tuple[int, ...]]):
-    """`number` gives a token's number."""
+    """Turns lines into token numbers by the function `number`, and caches those of each word."""
 
     def __init__(self, tokenizer: Tokenizer, number: Callable[[str], int]) -> None:
         self.tokenizer, self.number = tokenizer, number
@@ -36,19 +38,20 @@ class Numberer(dict[str, tuple[int, ...]]):
         return self.setdefault(chunk, ids) if len(chunk) <= MAX_LENGTH else ids
 
     def line(self, line: Line) -> Iterable[int]:
+        """Return the numbers of a line's tokens."""
         if isinstance(line, str):
             return chain.from_iterable(map(self.__getitem__, line.split()))
         return map(self.number, line)
 
-    def blocks(self, lines: Iterable[Line], wrapped: bool = False) -> Iterator[Tokens]:
-        """`END` follows each line or, if they are `wrapped`, each paragraph."""
+    def blocks(self, lines: Iterable[Line], wrapped: bool = False) -> Iterator[TokenBlock]:
+        """Yield the lines' tokens in blocks. `END` follows each line, or paragraph if `wrapped`."""
         ids: list[int] = []
         ends: list[int] = []
         done, open_paragraph, ended = 0, False, True
 
-        def taken() -> Tokens:
+        def taken() -> TokenBlock:
             rows = done + np.searchsorted(ends, np.arange(len(ids)), "right")
-            return Tokens(np.array(ids, np.int64), rows, done + len(ends))
+            return TokenBlock(np.array(ids, np.int64), rows, done + len(ends))
 
         for line in lines:
             blank = ended and isinstance(line, str) and line.isspace()

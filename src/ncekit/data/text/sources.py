@@ -11,7 +11,7 @@ from typing import Any
 
 from ncekit.data import tables
 from ncekit.data.recordings import find_files, list_files, shown
-from ncekit.data.tables.reading import undecodable
+from ncekit.data.tables.reading import encoding_error
 from ncekit.errors import InputError
 from ncekit.settings.tables import TableOptions
 
@@ -26,6 +26,8 @@ Line = str | list[str]
 
 @dataclass(frozen=True)
 class File:
+    """A text file, which may be compressed with gzip."""
+
     path: Path
     options: TableOptions
 
@@ -34,7 +36,7 @@ class File:
         return shown(self.path)
 
     def lines(self) -> Iterator[Line]:
-        """A very long line comes in pieces, which are cut at spaces if it has any."""
+        """Yield the lines. A very long one comes in pieces, which are cut at spaces if possible."""
         encoding = self.options.encoding or "utf-8"
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
@@ -48,7 +50,7 @@ class File:
                             "If it is meant to, unpack it first."
                         )
                     if "\0" in piece:
-                        raise undecodable(self.name, encoding, "it has zero bytes")
+                        raise encoding_error(self.name, encoding, "it has zero bytes")
                     rest = ""
                     if piece[-1] != "\n" and len(piece) < MAX_PIECE - 1:
                         piece += "\n"
@@ -57,7 +59,7 @@ class File:
                     yield piece
                     piece = rest + file.readline(MAX_PIECE) or "\n" * (piece[-1] != "\n")
         except (UnicodeError, LookupError) as error:
-            raise undecodable(self.name, encoding, error) from error
+            raise encoding_error(self.name, encoding, error) from error
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.name}: isn't a whole .gz file. Copy it again.") from error
         except OSError as error:
@@ -66,7 +68,7 @@ class File:
 
 @dataclass(frozen=True)
 class Rows:
-    """Each is one line, whatever breaks it holds."""
+    """Texts in memory. Each counts as one line, whatever line breaks it holds."""
 
     name: str
     rows: Sequence[Line]
@@ -76,8 +78,8 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Column(File):
-    """A table's text column."""
+class TextColumn(File):
+    """The `text` column of a table in a file."""
 
     def lines(self) -> Iterator[Line]:
         table = tables.read_table(self.path, "text", self.options)
@@ -88,7 +90,7 @@ Source = File | Rows
 
 
 def find(data: Any, options: TableOptions) -> list[Source]:
-    """From paths, a data frame with a `text` column, strings, or lists of tokens."""
+    """List the sources in paths, a data frame's `text` column, strings, or lists of tokens."""
     if hasattr(data, "columns"):
         return [Rows("the data frame", texts_of(tables.read_table(data)))]
     whole = isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
@@ -97,13 +99,13 @@ def find(data: Any, options: TableOptions) -> list[Source]:
     if all(map(_is_path, items)) or (whole and re.fullmatch(r"[!-~]+", str(data))):
         # A folder's tables are usually its labels.
         files = [x for path in map(Path, items) for x in find_files([path], suffixes_in(path))]
-        kinds = dict.fromkeys(tables.SUFFIXES, Column)
+        kinds = dict.fromkeys(tables.SUFFIXES, TextColumn)
         return [kinds.get(x.suffix.lower(), File)(x, options) for x in files]
-    return [Rows("the text", [_line(number, item) for number, item in enumerate(items)])]
+    return [Rows("the text", [_check_line(number, item) for number, item in enumerate(items)])]
 
 
 def is_text(data: Any) -> bool:
-    """Whether data that is no files holds strings, or a column of them called `text`."""
+    """Whether data in memory holds strings, or has a column called `text`."""
     if hasattr(data, "columns"):
         return "text" in (str(name).lower() for name in data.columns)
     is_sequence = isinstance(data, Iterable) and hasattr(data, "__len__")
@@ -115,24 +117,25 @@ def is_text(data: Any) -> bool:
 
 
 def texts_of(table: tables.Table) -> list[str]:
-    """As they are: a text may well be "NA"."""
+    """Return the `text` column as it is written, since a text may well be "NA"."""
     return ["" if x is None else str(x) for x in table.array("text").to_pylist()]
 
 
 def suffixes_in(path: Path) -> set[str]:
+    """Return the suffixes to read under a path. Tables count only if it has no text files."""
     has_text = any(file.suffix.lower() in SUFFIXES for file in list_files([path]))
     return SUFFIXES if has_text else SUFFIXES | tables.SUFFIXES
 
 
 def _is_path(item: Any) -> bool:
-    """A string is one if it exists, or is a single word that ends as a file of text does."""
+    """Whether an item is a path: it exists, or is one word that ends as a file of text does."""
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
     named = len(item.split()) == 1 and Path(item).suffix.lower() in SUFFIXES | tables.SUFFIXES
     return named or (item.strip(".") != "" and os.path.exists(item))  # noqa: PTH110
 
 
-def _line(number: int, item: Any) -> Line:
+def _check_line(number: int, item: Any) -> Line:
     if isinstance(item, str):
         return item
     tokens = list(item) if isinstance(item, Iterable) else [item]

@@ -24,12 +24,14 @@ SAMPLE_SOURCES, SAMPLE_LINES, SAMPLE_CHUNKS = 50, 300, 5000
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """Splits text into tokens: at spaces if it is `tokenised`, or else by Unicode's rules."""
+
     tokenised: bool
     lower: bool
 
     @classmethod
     def choose(cls, settings: TextSettings, sources: Sequence[Source]) -> "Tokenizer":
-        """Text counts as tokenised if its punctuation stands apart."""
+        """Choose by the settings or a sample. Text is tokenised if its punctuation stands apart."""
         tokenised = settings.tokens == "spaces"
         if settings.tokens == "auto":
             step = -(-len(sources) // SAMPLE_SOURCES)
@@ -47,7 +49,7 @@ class Tokenizer:
         return "split by Unicode's rules" + ", in lower case" * self.lower
 
     def split(self, chunk: str) -> list[str]:
-        """The tokens of some text that has no spaces."""
+        """Split some text that has no spaces into tokens."""
         if self.tokenised:
             return [chunk]
         chunk = self.normal(chunk)
@@ -58,6 +60,7 @@ class Tokenizer:
         return [token for x in tokens for token in x.split()]
 
     def normal(self, word: str) -> str:
+        """Normalise a word as the tokens of raw text are normalised."""
         if self.tokenised:
             return word
         # Underscores around a word stand for italics, and soft hyphens are only for layout.
@@ -66,6 +69,7 @@ class Tokenizer:
         return word.lower() if self.lower else word
 
     def tokens(self, line: Line) -> list[str]:
+        """Split a line into tokens, unless it is a list of them already."""
         if not isinstance(line, str):
             return line
         return [x for chunk in line.split() for x in self.split(chunk)]
@@ -76,7 +80,7 @@ def is_punctuation(token: str) -> bool:
 
 
 def sample(source: Source) -> list[Line]:
-    """Its first lines, or none if it can't be read, which reading it whole will report."""
+    """Return a source's first lines, or none if it is unreadable, which a full read reports."""
     with suppress(InputError):
         lines, size = [], 0
         for line in islice(source.lines(), SAMPLE_LINES):

@@ -11,6 +11,8 @@ SPECIALS = ["<eos>", "<unk>"]
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The words that a model knows, in order of their numbers, and its tokenizer."""
+
     tokenizer: Tokenizer
     words: list[str]
     """`SPECIALS`, and then the commonest first."""
@@ -20,7 +22,9 @@ class Vocabulary:
 
     @cached_property
     def numbers(self) -> dict[str, int]:
+        """Each word's number."""
         return {word: number for number, word in enumerate(self.words)}
 
     def numberer(self) -> Numberer:
+        """Make a converter from lines to numbers, in which any other word is `UNKNOWN`."""
         return Numberer(self.tokenizer, lambda token: self.numbers.get(token, UNKNOWN))
