@@ -8,7 +8,7 @@ from multiprocessing import get_context
 import gymnasium
 import numpy as np
 import torch
-from common import header, row, timed
+from common import budget, header, metrics, row, size, timed
 from scipy.stats import bootstrap
 
 import ncekit
@@ -24,9 +24,12 @@ def run(task: str, seed: int, steps: int, cpc: bool) -> tuple[float, float, floa
     """The mean return over the course of training, the return after it, and its seconds."""
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    agent = ncekit.Agent(steps=steps, seed=seed, **{} if cpc else {"cpc_weight": 0}).fit(task)
-    metrics = agent._fitted.metrics
-    return np.nanmean(np.array(metrics.curve.returns, float)), agent.return_, metrics.run.seconds
+    agent = ncekit.Agent(**budget(steps=steps), seed=seed, **{} if cpc else {"cpc_weight": 0}).fit(
+        task
+    )
+    found = metrics(agent)
+    during = np.nanmean(np.array(found["curve"]["returns"], float))
+    return during, agent.return_, found["run"]["seconds"]
 
 
 def gain(without: np.ndarray, beside: np.ndarray) -> str:
@@ -44,7 +47,7 @@ def compare(options: argparse.Namespace) -> None:
             jobs = [
                 (task, n, options.steps, x) for n in range(options.seeds) for x in (False, True)
             ]
-            results = list(pool.map(run, *zip(*jobs, strict=True)))
+            results = list(size(pool.map, map)(run, *zip(*jobs, strict=True)))
             during, after, seconds = np.reshape(results, (-1, 2, 3)).T
             plain, added = seconds.mean(1)
             cost = f"{plain:.0f}, {added:.0f}: {added / plain - 1:+.0%}"
@@ -56,8 +59,8 @@ def compare(options: argparse.Namespace) -> None:
 def cartpole(_: argparse.Namespace) -> None:
     header("`CartPole-v1`", "Seconds, all told", "Mean return of 100 new episodes")
     game = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1"))
-    agent, seconds = timed(ncekit.Agent().fit, "CartPole-v1")
-    for seed in range(100):
+    agent, seconds = timed(ncekit.Agent(**budget()).fit, "CartPole-v1")
+    for seed in range(size(100, 1)):
         observation, state, over = game.reset(seed=seed)[0], None, False
         while not over:
             action, state = agent.act(observation, state)
@@ -69,8 +72,10 @@ def cartpole(_: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cartpole, compare)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=TASKS, help="Gymnasium's IDs")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument(
+        "tasks", nargs="*", default=size(TASKS, ["CartPole-v1"]), help="Gymnasium's IDs"
+    )
+    parser.add_argument("--seeds", type=int, default=size(5, 2))
     parser.add_argument("--steps", type=int, default=1000, help="each has 128 environment steps")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     arguments = parser.parse_args()

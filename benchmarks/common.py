@@ -1,13 +1,25 @@
-"""What the benchmarks share: their command line, the data sets' tasks, and Markdown tables."""
+"""What the benchmarks share: their size, their command line, the data sets' tasks, and tables.
+
+With NCEKIT_TINY=1, each benchmark does as little as will run its code, and its figures mean
+nothing. `tests/test_benchmarks.py` runs them so, on generated data.
+"""
 
 import argparse
+import io
+import json
+import os
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
+TINY = os.environ.get("NCEKIT_TINY") == "1"
+TINY_FIT = {"steps": 2, "width": 8}
 # For each data set: its labels, their column, and the unit that is probed.
 TASKS = {
     "digits": ("labels.csv", "digit", "item"),
@@ -15,6 +27,42 @@ TASKS = {
     "librispeech": ("labels.csv", "speaker", "frame"),
 }
 T = TypeVar("T")
+
+
+def size(full: T, tiny: T) -> T:
+    return tiny if TINY else full
+
+
+def some(cases: Iterable[T]) -> list[T]:
+    """All the cases, or only the first at the tiny size."""
+    return list(islice(cases, size(None, 1)))
+
+
+def budget(**full: float) -> dict[str, float]:
+    """These settings of a fit, or two steps of a narrow network at the tiny size."""
+    return size(full, TINY_FIT)
+
+
+def run_tiny(*arguments: object) -> None:
+    """Run a command in this process, to save its start-up. A fit gets the tiny budget."""
+    from ncekit.cli import main
+
+    words = list(map(str, arguments))
+    if words[0] == "fit":
+        for name, value in TINY_FIT.items():
+            if f"--{name}" in words:
+                words[words.index(f"--{name}") + 1] = str(value)
+            else:
+                words += [f"--{name}", str(value)]
+    with redirect_stdout(io.StringIO()):
+        main(words)
+
+
+def metrics(model: Any) -> dict[str, Any]:
+    """A fitted model's `metrics.json`."""
+    with tempfile.TemporaryDirectory() as work:
+        model.save(folder := Path(work) / "model")
+        return json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
 
 
 def parser(description: str) -> argparse.ArgumentParser:

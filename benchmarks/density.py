@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from common import header, parser, row, timed
+from common import budget, header, parser, row, size, some, timed
 from sklearn.mixture import GaussianMixture
 
 import ncekit
 from ncekit.examples import reference
 
-SEEDS, TEST_SHARE = 5, 0.2
+SEEDS, TEST_SHARE = size(5, 1), 0.2
 
 
 def span(values: object, form: str) -> str:
@@ -32,7 +32,8 @@ def two_bumps() -> None:
         row(name, span(loss, ".4f"), span(np.exp(log_integral), ".3f"), span(divergence, ".4f"))
 
     def density(seed: int) -> reference.LogDensity:
-        model = ncekit.Density(noise="gaussian", seed=seed).fit(reference.DATA.sample((20_000,)))
+        model = ncekit.Density(**budget(), noise="gaussian", seed=seed)
+        model.fit(reference.DATA.sample((size(20_000, 200),)))
         return lambda x: torch.tensor(model.score_samples(x.flatten())).float().view_as(x)
 
     show("The reference experiment, Z = 1", lambda _: reference.train())
@@ -45,7 +46,7 @@ def best_mixture(training: np.ndarray, test: np.ndarray) -> float:
     mean, scale = training.mean(0), training.std(0)
     fits = (
         GaussianMixture(count, reg_covar=ridge, n_init=3, random_state=0)
-        for count in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
+        for count in some((1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32))
         for ridge in (1e-6, 1e-3, 1e-2, 3e-2)
     )
     best = max(fit.fit((training - mean) / scale).score((test - mean) / scale) for fit in fits)
@@ -54,12 +55,12 @@ def best_mixture(training: np.ndarray, test: np.ndarray) -> float:
 
 def wine(folder: Path) -> None:
     header("Wine", "Best mixture", "Noise alone", "`Density`", "Above the mixture", "Seconds")
-    for path in sorted(folder.glob("*.csv")):
+    for path in sorted(folder.glob("winequality-*.csv")):
         table = pl.read_csv(path, infer_schema_length=None).drop_nulls()
         rows = table.drop("quality").unique(maintain_order=True).to_numpy()
         rows = rows[np.random.default_rng(0).permutation(len(rows))]
         test, training = np.split(rows, [round(TEST_SHARE * len(rows))])
-        model, seconds = timed(ncekit.Density().fit, training)
+        model, seconds = timed(ncekit.Density(**budget()).fit, training)
         mixture, ours = best_mixture(training, test), model.score(test)
         noise = float(model.module_.noise_alone(torch.tensor(test)).mean())
         figures = (f"{x:.2f}" for x in (mixture, noise, ours))

@@ -6,11 +6,11 @@ import warnings
 
 import numpy as np
 import torch
-from common import header, row, timed
+from common import header, row, size, some, timed
 
 import ncekit
 
-REPEATS, POINTS = 1000, 500
+REPEATS, ERROR_REPEATS, POINTS = size(1000, 1), size(300, 1), 500
 TRUTH = np.array([1.0, math.log(2)])
 DRAWS = {
     "Right: Gaussian data": lambda rng, n: rng.normal(1, 2, n),
@@ -35,8 +35,10 @@ def coverage() -> None:
             aim = np.append(TRUTH, TRUTH[1] + math.log(2 * math.pi) / 2)
             if name.startswith("Wrong"):
                 rng = np.random.default_rng(REPEATS)
-                large = (fit(draw(rng, 200_000), noise=noise, seed=n).values for n in range(10))
-                aim = np.mean(list(large), 0)
+                samples = (draw(rng, size(200_000, 200)) for _ in some(range(10)))
+                aim = np.mean(
+                    [fit(x, noise=noise, seed=n).values for n, x in enumerate(samples)], 0
+                )
             hits = []
             for seed in range(REPEATS):
                 data = draw(np.random.default_rng(seed), POINTS)
@@ -56,14 +58,16 @@ def errors(count: int, repeats: int, **options: object) -> tuple[float, float]:
 
 
 def rates() -> None:
-    sizes, counts = [100, 300, 1000, 3000, 10_000], [1, 3, 10, 30, 100]
+    sizes, counts = size([100, 300, 1000, 3000, 10_000], [100, 300]), some([1, 3, 10, 30, 100])
     header("Squared error × n, for n =", *(f"{n:,}" for n in sizes), "Slope")
-    squared = [errors(n, 300)[0] for n in sizes]
+    squared = [errors(n, ERROR_REPEATS)[0] for n in sizes]
     slope = np.polyfit(np.log(sizes), np.log(squared), 1)[0]
     row("Defaults", *(f"{n * x:.2f}" for n, x in zip(sizes, squared, strict=True)), f"{slope:.2f}")
     header("Squared error over maximum likelihood's, for k =", *counts)
     for kind, noise in NOISES.items():
-        ratios = (np.divide(*errors(POINTS, 300, noise=noise, num_noise=k)) for k in counts)
+        ratios = (
+            np.divide(*errors(POINTS, ERROR_REPEATS, noise=noise, num_noise=k)) for k in counts
+        )
         row(f"{kind.capitalize()} noise", *(f"{ratio:.2f}" for ratio in ratios))
 
 
@@ -71,7 +75,7 @@ def speed() -> None:
     header("1,000 points", "Seconds")
     data = np.random.default_rng(0).normal(1, 2, 1000)
     row("The first call in a process", f"{timed(fit, data)[1]:.2f}")
-    row("Later calls", f"{statistics.median(timed(fit, data)[1] for _ in range(20)):.3f}")
+    row("Later calls", f"{statistics.median(timed(fit, data)[1] for _ in some(range(20))):.3f}")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import soundfile
-from common import header, parser, row
+from common import budget, header, parser, row, size, some
 
 import ncekit
 
-RATE, LEVEL, CLIPS, MARKS, SUBJECTS, DRAWS = 8000, 0.05, 50, 20, 3, 5
+RATE, LEVEL, SUBJECTS = 8000, 0.05, 3
+CLIPS, MARKS, DRAWS, LATE_SECONDS = size((50, 20, 5, 7200), (12, 5, 1, 10))
 COLUMNS = ("Classic", "Untrained", "Trained", "Its worst draw")
 
 
@@ -62,9 +63,12 @@ def first_marks(marks: pd.DataFrame, work: Path, seed: int) -> pd.DataFrame:
 
 def digits(folder: Path, work: Path) -> None:
     header("`digits`, average precision", *COLUMNS)
-    for decibels in (0, 10):
+    for decibels in some((0, 10)):
         (own := work / f"{decibels}").mkdir()
-        clips, model = join(folder, own, decibels), ncekit.CPC(minutes=2).fit(own / "train")
+        clips, model = (
+            join(folder, own, decibels),
+            ncekit.CPC(**budget(minutes=2)).fit(own / "train"),
+        )
         sevens = clips[clips["label"] == 7]
         known = [first_marks(sevens, own, seed) for seed in range(DRAWS)]
         detector = show(f"Sevens at {decibels} dB", model, sevens, known)
@@ -80,9 +84,11 @@ def late(detector: object, clips: pd.DataFrame, work: Path) -> None:
         for x, n in zip(wanted["path"], starts, strict=True)
     ]
     others = np.concatenate([soundfile.read(x)[0] for x in sorted((work / "train").iterdir())])
-    before, between = np.resize(others, 7200 * RATE), others[: 10 * RATE]
+    before, between = np.resize(others, LATE_SECONDS * RATE), others[: 10 * RATE]
     long = np.concatenate([before, *(x for call in calls for x in (between, call))], dtype="f4")
-    frames = detector.predict_proba([long], per="frame")[50 * 7200 :, 1].reshape(len(calls), -1)
+    frames = detector.predict_proba([long], per="frame")[50 * LATE_SECONDS :, 1].reshape(
+        len(calls), -1
+    )
     early = detector.predict_proba(calls, per="frame")[:, 1].reshape(len(calls), -1)
     first, third = early[:, :40].max(1), frames[:, 500:540].max(1)
     same, gaps = (
@@ -100,7 +106,7 @@ def activity(folder: Path, _: Path) -> None:
     marks, rng = table[table["label"] == "walking_upstairs"], np.random.default_rng(0)
     subjects = rng.permutation(marks[marks["split"] == "train"]["subject"].unique())
     known = [marks[marks["subject"].isin(x)] for x in subjects.reshape(-1, SUBJECTS)]
-    show("Walking upstairs", ncekit.CPC(minutes=2).fit(folder / "train"), marks, known)
+    show("Walking upstairs", ncekit.CPC(**budget(minutes=2)).fit(folder / "train"), marks, known)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import header, parser, row
+from common import budget, header, metrics, parser, row, size, some
 from PIL import Image, ImageEnhance
 from scale import measure
 from torch.utils.data import DataLoader, Dataset
@@ -20,7 +20,7 @@ from ncekit.methods.images.grid import GridObjective
 from ncekit.training.hardware import choose_precision
 from ncekit.training.orthogonal import OrthogonalTask
 
-STEPS, PHOTOS = 50, 200
+STEPS, PHOTOS, FEW_LABELS = size((50, 200, 10), (1, 12, 2))
 METHODS = {"CPC": GridObjective} | {
     name: getattr(ncekit, name)._OBJECTIVE for name in ("SimCLR", "MoCo", "DeepInfoMax")
 }
@@ -28,15 +28,15 @@ METHODS = {"CPC": GridObjective} | {
 
 def quality(data: Path, names: str = "CPC SimCLR MoCo DeepInfoMax", minutes: int = 3) -> None:
     header("`cifar`", "Steps", "Verdict", "Pixels", "Untrained", "Trained", "The same, 10 labels")
-    for name in names.split():
-        model = getattr(ncekit, name)(minutes=minutes).fit(data / "cifar/train")
+    for name in some(names.split()):
+        model = getattr(ncekit, name)(**budget(minutes=minutes)).fit(data / "cifar/train")
         result = ncekit.probe(model, data / "cifar")
         curve, order = result.curve, ("classic", "untrained", "trained")
         full, few = (
             [f"{100 * curve.values[x][place]:.1f}" for x in order]
-            for place in (-1, curve.labels.index(10))
+            for place in (-1, curve.labels.index(FEW_LABELS))
         )
-        steps, outcome = model._fitted.metrics.run.steps, model.verdict_.outcome
+        steps, outcome = metrics(model)["run"]["steps"], model.verdict_.outcome
         row(f"{name}, {minutes} min", f"{steps:,}", outcome, *full, ", ".join(few))
 
 
@@ -82,7 +82,7 @@ class PillowViews(Dataset):
 
 def rate(kind: str, sample: torch.Tensor, batches: object, ready: bool) -> tuple[float, float]:
     """Images a second, and the share of a step until the views exist. `ready` batches are views."""
-    network = (method := METHODS[kind]).NETWORK(32, 256, None)
+    network = (method := METHODS[kind]).NETWORK(32, size(256, 8), None)
     objective = method(network, network.fit_input(sample), getattr(ncekit, kind)(), 10_000)
     views, marks = (lambda x: x) if ready else objective.views, []
     objective.views = lambda x: (views(x), marks.append(time.perf_counter()))[0]
@@ -112,14 +112,14 @@ def speed(data: Path) -> None:
         def draw(count: int) -> torch.Tensor:
             return as_tensor(kept.read(rng.choice(len(kept), count, replace=False)))
 
-        sample = draw(1000)
+        sample = draw(size(1000, 16))
         for kind, method in METHODS.items():
-            batches = (draw(count) for count in [method.BATCH_SIZE] * 2 * STEPS)
+            batches = (draw(count) for count in [size(method.BATCH_SIZE, 4)] * (STEPS + 6))
             images, share = rate(kind, sample, batches, False)
             row(method.TITLE, f"{images:,.0f}", f"{share:.0%}")
     plain = PillowViews([x.source for x in found])
-    for workers in (0, 1, 2):
-        loader = DataLoader(plain, METHODS["SimCLR"].BATCH_SIZE, True, num_workers=workers)
+    for workers in some((0, 1, 2)):
+        loader = DataLoader(plain, size(METHODS["SimCLR"].BATCH_SIZE, 2), True, num_workers=workers)
         images, _ = rate("SimCLR", sample, map(torch.cat, loader), True)
         row(f"SimCLR with Pillow, {workers} workers", f"{images:,.0f}", "")
 
@@ -127,7 +127,7 @@ def speed(data: Path) -> None:
 def memory(data: Path) -> None:
     """The photos are `cifar`'s, enlarged and given grain. A tenth are PNG, which decodes whole."""
     header("Command", "Seconds", "", "Peak MB", "Peak MB on disk")
-    grain = Image.effect_noise((4000, 3000), 30).convert("RGB")
+    grain = Image.effect_noise(size((4000, 3000), (40, 30)), 30).convert("RGB")
     with tempfile.TemporaryDirectory() as name:
         (photos := Path(name) / "photos").mkdir()
         for number, file in enumerate(sorted((data / "cifar/test").rglob("*.jpg"))[:PHOTOS]):

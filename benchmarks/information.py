@@ -5,14 +5,14 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from common import header, row, timed
+from common import header, row, size, some, timed
 from scipy.spatial import KDTree
 from scipy.special import digamma, gammaln, ndtr
 from sklearn.feature_selection import mutual_info_regression
 
 import ncekit
 
-PAIRS = 10_000
+PAIRS = size(10_000, 100)
 Task = tuple[str, np.ndarray, np.ndarray, float]
 
 
@@ -70,7 +70,7 @@ def main() -> None:
     options.add_argument("--seed", type=int, default=0)
     rng = np.random.default_rng(options.parse_args().seed)
     header("20-D Gaussians", "ncekit", "Error", "Kind", "Seconds")
-    for nats in (2, 4, 6, 8, 10):
+    for nats in some((2, 4, 6, 8, 10)):
         result, seconds = timed(ncekit.mutual_information, *gaussians(rng, 20, nats))
         error = f"{result.nats / nats - 1:+.1%}"
         row(f"{nats} nats", f"{result.nats:.2f}", error, result.kind, f"{seconds:.0f}")
@@ -78,7 +78,7 @@ def main() -> None:
     header("Task", "Truth", "ncekit", "scikit-learn", "KSG")
     errors = []
     independent = [(f"Independent, {d}-D", *gaussians(rng, d, 0), 0.0) for d in (1, 20)]
-    for name, x, y, nats in [*harder(rng), *independent]:
+    for name, x, y, nats in some([*harder(rng), *independent]):
         figures = np.array([ncekit.mutual_information(x, y).nats, scikit_learn(x, y), ksg(x, y)])
         errors.append(np.abs(figures - nats))
         row(name, f"{nats:.3f}", *(f"{figure:.3f}" for figure in figures))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from common import header, parser, row
+from common import TINY, budget, header, parser, row, run_tiny, size
 from safetensors import safe_open
 
 import ncekit
@@ -21,6 +21,13 @@ def start(*arguments: object) -> subprocess.Popen:
     return subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
 
+def finish(*arguments: object) -> None:
+    if TINY:
+        run_tiny(*arguments, "--resume")
+    else:
+        assert start(*arguments).wait() == 0
+
+
 def trial(
     arguments: list, output: Path, saved: Callable[[Path], int], result: Callable, kills: int
 ) -> None:
@@ -29,10 +36,10 @@ def trial(
     A kill loses the time since that last grew, or since the process began.
     """
     began = time.monotonic()
-    assert start(*arguments, "-o", output).wait() == 0
+    finish(*arguments, "-o", output)
     whole, expected = time.monotonic() - began, result(output)
-    rng, lost, differences, got = random.Random(0), [], [], None
-    while len(lost) < kills or got is None:
+    rng, lost, differences, got, seen = random.Random(0), [], [], None, False
+    while len(lost) < kills or (lost and got is None):
         target = output.with_stem(f"{output.stem}-{len(differences)}")
         safe, process = saved(target), start(*arguments, "-o", target)
         grew = time.monotonic()
@@ -40,7 +47,7 @@ def trial(
         while process.poll() is None and time.monotonic() < end:
             time.sleep(0.1)
             if (now := saved(target)) != safe:
-                safe, grew = now, time.monotonic()
+                safe, grew, seen = now, time.monotonic(), True
         if process.poll() is None:
             process.kill()
             lost.append(time.monotonic() - grew)
@@ -49,7 +56,13 @@ def trial(
         process.wait()
         if (got := result(target)) is not None:
             differences.append(np.abs(got - expected).max())
-    cells = len(lost), f"{max(lost):.1f}", len(differences), f"{max(differences):.1g}"
+    assert seen or not lost, "No saved work was ever seen. Has its file moved?"
+    cells = (
+        len(lost),
+        f"{max(lost, default=0):.1f}",
+        len(differences),
+        f"{max(differences, default=0):.1g}",
+    )
     row(f"`{arguments[0]}`", f"{whole:.0f}", *cells)
 
 
@@ -80,7 +93,7 @@ def embeddings(output: Path) -> np.ndarray | None:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--kills", type=int, default=25, help="of each command")
+    options.add_argument("--kills", type=int, default=size(25, 0), help="of each command")
     options.add_argument("--only", choices=["fit", "embed"], nargs="+", default=["fit", "embed"])
     given = options.parse_args()
     header("Command", "Unbroken, s", "Kills", "Most lost, s", "Runs finished", "Most difference")
@@ -91,6 +104,6 @@ if __name__ == "__main__":
             fit = ["fit", "cpc", speech / "test", "--steps", 600]
             trial(fit, work / "fitted", steps, weights, given.kills)
         if "embed" in given.only:
-            ncekit.CPC(steps=1).fit(speech / "test").save(work / "model")
+            ncekit.CPC(**budget(steps=1)).fit(speech / "test").save(work / "model")
             embed = ["embed", work / "model", *[speech] * 5]
             trial(embed, work / "features.npz", entries, embeddings, given.kills)

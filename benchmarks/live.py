@@ -12,11 +12,11 @@ import pandas as pd
 import soundfile
 import soxr
 import torch
-from common import header, parser, row, timed
+from common import budget, header, parser, row, size, some, timed
 
 import ncekit
 
-ROUNDS = 5
+ROUNDS, SECONDS = size((5, 60), (1, 1))
 
 
 def streamed(stream: object, sound: np.ndarray, rate: int) -> np.ndarray:
@@ -27,9 +27,12 @@ def streamed(stream: object, sound: np.ndarray, rate: int) -> np.ndarray:
 def in_onnx(session: onnxruntime.InferenceSession, sound: np.ndarray) -> np.ndarray:
     about = json.loads(session.get_modelmeta().custom_metadata_map["ncekit"])
     sound, step, rows = np.pad(sound, (about["lead"], 0)), about["rate"] // 10, []
-    state, size = np.zeros(session.get_inputs()[1].shape, "f4"), step + about["span"] - about["hop"]
-    for n in range(0, len(sound) - size, step):
-        own, state = session.run(None, {"samples": sound[n : n + size], "state": state})
+    state, length = (
+        np.zeros(session.get_inputs()[1].shape, "f4"),
+        step + about["span"] - about["hop"],
+    )
+    for n in range(0, len(sound) - length, step):
+        own, state = session.run(None, {"samples": sound[n : n + length], "state": state})
         rows.append(own)
     return np.concatenate(rows)[about.get("lag", 0) :]
 
@@ -41,7 +44,7 @@ def judged(expected: np.ndarray, *call: object) -> list[str]:
 
 
 def main(folder: Path, work: Path) -> None:
-    files = sorted(folder.rglob("*.flac"))[::14]
+    files = sorted(folder.rglob("*.flac"))[:: size(14, 1)]
     speech, options = (
         np.concatenate([soundfile.read(x)[0] for x in files]),
         onnxruntime.SessionOptions(),
@@ -49,13 +52,13 @@ def main(folder: Path, work: Path) -> None:
     options.intra_op_num_threads = 1
     torch.set_num_threads(1)
     header("", "`stream()`, times real time", "Difference", "ONNX", "Difference", "MB")
-    for rate in (8000, 16_000, 48_000):
+    for rate in some((8000, 16_000, 48_000)):
         soundfile.write(path := work / "a.wav", soxr.resample(speech, 16_000, rate), rate)
         sound, model = (
-            soundfile.read(path, 60 * rate, dtype="float32")[0],
-            ncekit.CPC(steps=100).fit(path),
+            soundfile.read(path, SECONDS * rate, dtype="float32")[0],
+            ncekit.CPC(**budget(steps=100)).fit(path),
         )
-        starts = np.arange(5, 100, 10.0)
+        starts = size(np.arange(5, 100, 10.0), np.arange(1, 20, 2.0))
         marks = pd.DataFrame(
             {"path": str(path), "start": starts, "end": starts + 0.5, "label": "x"}
         )
@@ -64,13 +67,13 @@ def main(folder: Path, work: Path) -> None:
             ("Model", model, model.transform),
             ("Detector", detector, detector.predict_proba),
         ):
-            expected, size = whole([sound], per="frame"), own.export(work / "a.onnx").bytes
+            expected, weight = whole([sound], per="frame"), own.export(work / "a.onnx").bytes
             session = onnxruntime.InferenceSession(work / "a.onnx", options)
             live, exported = (
                 judged(expected, streamed, own.stream(), sound, rate),
                 judged(expected, in_onnx, session, sound),
             )
-            row(f"{name}, {rate // 1000} kHz", *live, *exported, f"{size / 1e6:.1f}")
+            row(f"{name}, {rate // 1000} kHz", *live, *exported, f"{weight / 1e6:.1f}")
 
 
 if __name__ == "__main__":

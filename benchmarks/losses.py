@@ -9,14 +9,15 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from common import header, row, timed
+from common import TINY, header, row, size, timed
 from torch.nn import LinearCrossEntropyOptions
 from torch.nn import functional as F
 
 from ncekit.losses import info_nce
 from ncekit.losses.engine.products import _by_onednn
 
-TEMPERATURE, NAIVE_LIMIT, SQUARE = 0.1, 16_384, 2048
+TEMPERATURE = 0.1
+NAIVE_LIMIT, SQUARE, ERROR_PAIRS = size((16_384, 2048, 4096), (64, 64, 64))
 CHUNKS = (64, 128, 256, 512, 1024, 2048)
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -53,7 +54,7 @@ def step(loss: Loss, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
 def medians(works: list[Callable[[], object]], seconds: float) -> list[float]:
     """They take turns, so that a busy moment falls on all alike."""
     rounds: list[list[float]] = []
-    while sum(map(sum, rounds)) < seconds:
+    while not rounds or sum(map(sum, rounds)) < size(seconds, 0):
         rounds.append([timed(work)[1] for work in works])
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
@@ -63,10 +64,10 @@ def best_chunked(inputs: list[torch.Tensor]) -> Loss:
     policies = ("auto",) if inputs[0].dtype == torch.float32 else ("accurate", "compact")
     count, sample = len(inputs[0]), [inputs[0][:4096].detach().requires_grad_(), inputs[1]]
     losses = [
-        partial(chunked, batch_chunk_size=size, acc_policy=policy)
-        for size in CHUNKS
+        partial(chunked, batch_chunk_size=chunk, acc_policy=policy)
+        for chunk in CHUNKS
         for policy in policies
-        if size <= max(count, CHUNKS[0])
+        if chunk <= max(count, CHUNKS[0])
     ]
     times = medians([partial(step, loss, sample) for loss in losses], min(5, count / 200))
     return losses[times.index(min(times))]
@@ -100,6 +101,13 @@ def growth(loss: Loss, count: int, width: int, dtype: torch.dtype) -> float:
     return (peak - sum(x.nbytes for x in gradients)) / 1e6
 
 
+def in_new_process(work: Callable[..., float], *arguments: object) -> float:
+    if TINY:
+        return work(*arguments)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, arguments)
+
+
 def memory(options: argparse.Namespace, dtype: torch.dtype) -> None:
     """Resident memory on Linux beyond the inputs and their gradients, each in a new process."""
     header("Width", "N", "Naive, MB", "Chunked by 256", "ncekit")
@@ -109,15 +117,14 @@ def memory(options: argparse.Namespace, dtype: torch.dtype) -> None:
                 partial(chunked, batch_chunk_size=256),
                 ours,
             ]
-            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-                sizes = [f"{pool.apply(growth, (x, count, width, dtype)):,.0f}" for x in losses]
+            sizes = [f"{in_new_process(growth, x, count, width, dtype):,.0f}" for x in losses]
             row(width, f"{count:,}", *["–"] * (3 - len(sizes)), *sizes)
 
 
 def error(options: argparse.Namespace, dtype: torch.dtype) -> None:
-    header("Width", "Error at N = 4,096", "Loss", "Queries' gradient", "Keys' gradient")
+    header("Width", f"Error at N = {ERROR_PAIRS:,}", "Loss", "Queries' gradient", "Keys' gradient")
     for width in options.widths:
-        inputs = pairs(4096, width, dtype, options.length)
+        inputs = pairs(ERROR_PAIRS, width, dtype, options.length)
         truth = step(naive, [x.double() for x in inputs])
         for name, loss in (("Naive", naive), ("ncekit", ours)):
             errors = (
@@ -132,8 +139,9 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["speed", "memory", "error"])
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--widths", type=int, nargs="+", default=[128, 512])
-    parser.add_argument("--sizes", type=int, nargs="+", default=[256, 1024, 4096, 16_384, 65_536])
+    parser.add_argument("--widths", type=int, nargs="+", default=size([128, 512], [8]))
+    sizes = size([256, 1024, 4096, 16_384, 65_536], [64])
+    parser.add_argument("--sizes", type=int, nargs="+", default=sizes)
     parser.add_argument("--length", type=float, default=1.0, help="of every vector")
     arguments = parser.parse_args()
     if arguments.device != "cpu":

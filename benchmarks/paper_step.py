@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from common import header, row
+from common import header, row, size
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,7 +16,8 @@ from ncekit.settings.cpc import CPCSettings
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import has_bfloat16
 
-BATCH, FRAMES, HOP, HORIZON, NOISE, ROUNDS = 8, 128, 160, 12, 128, 5
+BATCH, HOP, HORIZON, NOISE = 8, 160, 12, 128
+FRAMES, ROUNDS = size((128, 5), (13, 1))
 CPU = torch.device("cpu")
 
 
@@ -62,7 +63,7 @@ def ours() -> nn.Module:
     )
     assert (plan.batch_size, plan.window, plan.horizon, plan.num_noise) == (
         BATCH,
-        FRAMES,
+        128,
         HORIZON,
         NOISE,
     )

@@ -7,22 +7,32 @@ In an environment of its own, with ncekit installed:
 
 import re
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 
-import lightly.loss
 import numpy as np
-import tensorflow as tf
 import torch
 from common import header, row
-from info_nce import InfoNCE
-from open_clip.loss import ClipLoss
-from pytorch_metric_learning.losses import NTXentLoss, SelfSupervisedLoss, SupConLoss
 
 from ncekit import losses
 
 PAGE = Path(__file__).parents[1] / "docs" / "switching.md"
-PEERS = [InfoNCE, ClipLoss, NTXentLoss, SelfSupervisedLoss, SupConLoss, lightly, torch]
-NAMES = {x.__name__: x for x in PEERS} | {"tf": tf} | vars(losses)
+# For each section of the page: the module that it needs, and the names that its calls use.
+PEERS = {
+    "info-nce-pytorch": ("info_nce", {"InfoNCE": "info_nce:InfoNCE"}),
+    "lightly": ("lightly", {"loss": "lightly.loss", "lightly": "lightly"}),
+    "pytorch-metric-learning": (
+        "pytorch_metric_learning",
+        {
+            name: f"pytorch_metric_learning.losses:{name}"
+            for name in ("NTXentLoss", "SelfSupervisedLoss", "SupConLoss")
+        },
+    ),
+    "open_clip": ("open_clip", {"ClipLoss": "open_clip.loss:ClipLoss"}),
+    "TensorFlow": ("tensorflow", {"tf": "tensorflow"}),
+}
+NAMES = {"torch": torch} | vars(losses)
 PACKAGES = {"open_clip": "open_clip_torch", "TensorFlow": "tensorflow-cpu"}
 
 rng, N = np.random.default_rng(0), 400
@@ -42,6 +52,7 @@ def by_torch(call: str) -> list[np.ndarray]:
 
 
 def by_tensorflow(call: str) -> list[np.ndarray]:
+    tf = NAMES["tf"]
     inputs = {name: tf.constant(x, tf.float32) for name, x in NUMBERS.items()}
     expected = (len(FIXED["noise"]) * shares).astype(np.float32)
     sampled = (FIXED["noise"], expected[FIXED["targets"], None], expected[FIXED["noise"]])
@@ -56,11 +67,16 @@ if __name__ == "__main__":
     header("Peer", "Calls", "Largest relative difference")
     for section in PAGE.read_text(encoding="utf-8").split("\n## ")[1:]:
         name, calls = section.split()[0], re.findall(r"^\| `(.*)` \| `(.*)` \|$", section, re.M)
+        expected, (module, names) = [by_torch(ours) for _, ours in calls], PEERS[name]
+        if not find_spec(module):
+            row(name, len(calls), "not compared: it isn't installed")
+            continue
+        NAMES |= {key: resolve_name(place) for key, place in names.items()}
         run = by_tensorflow if name == "TensorFlow" else by_torch
         worst = max(
             np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)
-            for theirs, ours in calls
-            for a, b in zip(run(theirs), by_torch(ours), strict=True)
+            for (theirs, _), ours in zip(calls, expected, strict=True)
+            for a, b in zip(run(theirs), ours, strict=True)
         )
         row(f"{name} {version(PACKAGES.get(name, name))}", len(calls), f"{worst:.0e}")
         assert worst < 1e-5

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import TASKS, header, parser, row
+from common import TASKS, budget, header, metrics, parser, row, size
 
 import ncekit
 
 MINUTES = {"digits": 1, "arctic": 2, "librispeech": 2}
-FEW_LABELS, DRAWS = 5, 10
+FEW_LABELS, DRAWS = 5, size(10, 1)
 
 
 def scores(model: ncekit.CPC, labels: object, target: str, per: str) -> list[float]:
@@ -33,13 +33,15 @@ def main() -> None:
     header("Work", "Log-mel", "Untrained", "Trained", "Steps", "Verdict")
     for name, (labels, target, per) in TASKS.items():
         folder = arguments.data / name
-        model = ncekit.CPC(minutes=MINUTES[name], seed=arguments.seed).fit(folder / "train")
+        model = ncekit.CPC(**budget(minutes=MINUTES[name]), seed=arguments.seed).fit(
+            folder / "train"
+        )
         work = f"`{name}`, {target} by {per}, {MINUTES[name]} min"
         results = {work: scores(model, folder / labels, target, per)}
         if name == "digits":
             results[f"The same, {FEW_LABELS} labels a digit"] = few_labels(model, folder)
+        steps, verdict = metrics(model)["run"]["steps"], model.verdict_.outcome
         for work, values in results.items():
-            steps, verdict = model._fitted.metrics.run.steps, model.verdict_.outcome
             row(work, *(f"{100 * value:.1f}" for value in values), f"{steps:,}", verdict)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import soundfile
-from common import header, parser, row
+from common import TINY, header, parser, row, run_tiny, size, timed
 
 # A process starts with its parent's peak of memory as its own, so a small one stands between.
 BETWEEN = """
@@ -23,6 +23,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def cost(*arguments: object) -> tuple[float, float, float]:
     """Seconds, and the peak MB of memory and of disk."""
+    if TINY:
+        return timed(run_tiny, *arguments)[1], 0, 0
     began = time.perf_counter()
     command = [sys.executable, "-c", BETWEEN, *map(str, arguments)]
     process, free = subprocess.Popen(command, stdout=subprocess.PIPE), [free_space()]
@@ -51,7 +53,7 @@ def sound(data: Path, work: Path) -> None:
     files = sorted(source.rglob("*.flac"))
     hours = sum(soundfile.info(file).duration for file in files) / 3600
     header("Command", "Seconds", "Times real time", "Peak MB", "Peak MB on disk")
-    for copy in range(51):
+    for copy in range(size(51, 1)):
         (work / "archive" / f"{copy:02}").mkdir(parents=True)
         for file in files:
             (work / "archive" / f"{copy:02}" / file.name).symlink_to(file)
@@ -93,11 +95,13 @@ def sound(data: Path, work: Path) -> None:
             *inputs,
             *more,
         )
-    measure("`demo`", None, "demo", "-o", work / "demo")
+    if not TINY:  # The demo has one size.
+        measure("`demo`", None, "demo", "-o", work / "demo")
 
 
 def tenfold(name: str, usual: list, larger: list) -> None:
-    (a, low, _), (b, high, _) = cost(*usual), cost(*larger)
+    a, low, _ = first = cost(*usual)
+    b, high, _ = first if TINY else cost(*larger)
     row(name, f"{a:.1f}", f"{b:.1f}", f"{low:,.0f}", f"{high:,.0f}")
 
 
@@ -121,11 +125,13 @@ def copies(work: Path, files: list[Path], count: int) -> None:
         rows = [
             f"{name},{file.parent.name}{file.name[0]}" for name, file in zip(names, cycle(files))
         ]
-        (work / str(times) / "labels.csv").write_text("\n".join(["path,label", *rows[::11]]))
+        (work / str(times) / "labels.csv").write_text(
+            "\n".join(["path,label", *rows[:: size(11, 1)]])
+        )
 
 
 def files(data: Path, work: Path) -> None:
-    copies(work, sorted((data / "digits/train").rglob("*.*")), 10_000)
+    copies(work, sorted((data / "digits/train").rglob("*.*")), size(10_000, 12))
     both(
         work,
         "10,000 spoken digits, and 910 labels",
@@ -137,14 +143,14 @@ def files(data: Path, work: Path) -> None:
 
 
 def images(data: Path, work: Path) -> None:
-    copies(work, sorted((data / "cifar/train").rglob("*.jpg")), 10_000)
+    copies(work, sorted((data / "cifar/train").rglob("*.jpg")), size(10_000, 12))
     both(work, "10,000 images", "fit simclr @in -o @m --steps 100", "embed @m @in -o @e.npz")
 
 
 def rows(_: Path, work: Path) -> None:
     for times in (1, 10):
         (work / str(times)).mkdir()
-        time_, rng = np.arange(times * 10**6) / 50, np.random.default_rng(0)
+        time_, rng = np.arange(times * size(10**6, 200)) / 50, np.random.default_rng(0)
         waves = {
             x: np.sin(time_ * n) ** n + rng.normal(0, 0.1, len(time_))
             for n, x in enumerate("abc", 1)

@@ -4,6 +4,7 @@ MiniRocket's columns need `pip install aeon`, and are left empty without it.
 """
 
 import statistics
+import sys
 import tempfile
 import warnings
 from importlib.util import find_spec
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
-from common import header, parser, row, timed
+from common import budget, header, metrics, parser, row, size, some, timed
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.metrics import average_precision_score
@@ -20,34 +21,30 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ncekit
-from ncekit.data.frames import read_blocks
-from ncekit.data.labels import Request
-from ncekit.data.pooling import rows_of
 from ncekit.data.recordings import Skips
-from ncekit.data.series.cases import read_ts
-from ncekit.evaluation.linear import fit_linear
-from ncekit.labelling.examples import gather, make_examples
-from ncekit.settings.units import Unit
 
 NAMES = ("Summary statistics", "Untrained", "Trained", "MiniRocket")
-WINDOW, FEW, DRAWS = 2.56, 10, 20
+WINDOW = 2.56
+FEW, DRAWS, ROWS = size((10, 20, 10**6), (2, 1, 500))
 
 
-def ridge(x: np.ndarray, y: np.ndarray) -> object:
-    return make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(-3, 3, 10))).fit(x, y)
+def ridge() -> object:
+    return make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(-3, 3, 10)))
 
 
-def streams(model: ncekit.CPC, recordings: list) -> list:
-    """The classic, untrained and trained features, each with its reader."""
-    fitted, skips = model._fitted, Skips(strict=True)
-    domain, classic = fitted.plan.domain, fitted.plan.domain.classic()
-    networks = [(fitted.blocks(recordings, skips, "c", x), domain) for x in (False, True)]
-    return [(read_blocks(classic, recordings, skips, "Reading"), classic), *networks]
+def probed(model: ncekit.CPC, labels: object, target: str, **options: object) -> list[float]:
+    result = ncekit.probe(model, labels, target, **options)
+    return [result.baselines["classic"], result.baselines["untrained"], result.value]
+
+
+def by_ridge(sets: list[np.ndarray], y: np.ndarray, known: np.ndarray, test: np.ndarray) -> list:
+    return [ridge().fit(x[known], y[known]).score(x[test], y[test]) for x in sets]
 
 
 def minirocket(cases: list[np.ndarray], test: np.ndarray) -> list[np.ndarray]:
     """Its features, if it is installed. It needs one length, so short cases are padded."""
     if not find_spec("aeon"):
+        print("MiniRocket is left out, since aeon isn't installed.", file=sys.stderr)
         return []
     from aeon.transformations.collection.convolution_based import MiniRocket
 
@@ -60,56 +57,58 @@ def show(name: str, accuracies: list[float]) -> None:
     row(name, *(f"{100 * x:.1f}" for x in accuracies), *["–"] * (len(NAMES) - len(accuracies)))
 
 
-def activity(folder: Path) -> None:
-    model, unit = ncekit.CPC(minutes=1).fit(folder / "train"), Unit("window", WINDOW, WINDOW)
-    domain, table = model._fitted.plan.domain, folder / "labels.csv"
-    labels, recordings = domain.labelled(table, Request("activity"), Skips(True))
-    rows = make_examples(labels, recordings, unit, domain, 1)
-    y, test, rng = rows.values, rows.test, np.random.default_rng(0)
-    sets = [
-        (gather(x, rows, unit, reader.frame_seconds), False)
-        for x, reader in streams(model, recordings)
-    ]
-    places = zip(
-        rows.recording, *(np.round(50 * x).astype(int) for x in (rows.start, rows.end)), strict=True
-    )
-    sets += [
-        (x, True) for x in minirocket([recordings[n].log.values[a:b] for n, a, b in places], test)
-    ]
+def cut_into_windows(folder: Path) -> pd.DataFrame:
+    """A table of labels with a row for each whole window of each labelled stretch."""
+    table = pd.read_csv(folder / "labels.csv")
+    counts = ((table["end"] - table["start"]) / WINDOW + 1e-9).astype(int)
+    table = table.loc[table.index.repeat(counts)]
+    start = (table["start"] + WINDOW * table.groupby(level=0).cumcount()).round(6)
+    paths = [str(folder / path) for path in table["path"]]
+    return table.assign(path=paths, start=start, end=start + WINDOW).reset_index(drop=True)
 
-    def accuracy(x: np.ndarray, by_ridge: bool, known: np.ndarray) -> float:
-        probe = ridge(x[known], y[known]) if by_ridge else fit_linear(x[known], y[known], False)
-        return np.mean(probe.predict(x[test]) == y[test])
+
+def activity(folder: Path) -> None:
+    model, windows = ncekit.CPC(**budget(minutes=1)).fit(folder / "train"), cut_into_windows(folder)
+    y, test = windows["activity"].to_numpy(), (windows["split"] == "test").to_numpy()
+    logs = {x: pd.read_csv(x).drop(columns="time").to_numpy("f4") for x in set(windows["path"])}
+    cases = [logs[x.path][round(50 * x.start) : round(50 * x.end)] for x in windows.itertuples()]
+    rival, rng = minirocket(cases, test), np.random.default_rng(0)
+
+    def accuracies(known: np.ndarray) -> list[float]:
+        labels = pd.concat([windows.iloc[known], windows[test]])
+        return probed(model, labels, "activity") + by_ridge(rival, y, known, test)
 
     pools = [np.flatnonzero(~test & (y == name)) for name in np.unique(y)]
     draws = [np.concatenate([rng.choice(x, FEW, False) for x in pools]) for _ in range(DRAWS)]
     header("`activity`", *NAMES)
-    show(
-        f"All labels, {model._fitted.metrics.run.steps:,} steps",
-        [accuracy(*x, ~test) for x in sets],
-    )
-    show(f"{FEW} windows a class", [np.mean([accuracy(*x, few) for few in draws]) for x in sets])
+    show(f"All labels, {metrics(model)['run']['steps']:,} steps", accuracies(np.flatnonzero(~test)))
+    show(f"{FEW} windows a class", list(np.mean([accuracies(few) for few in draws], 0)))
+
+
+def read_cases(path: Path) -> list[tuple[np.ndarray, str]]:
+    """Each case of a .ts file as (time, channels), with its label."""
+    lines = path.read_text(encoding="utf-8").partition("@data")[2].split()
+    return [
+        (np.array([channel.split(",") for channel in channels], "f4").T, label)
+        for *channels, label in (line.split(":") for line in lines)
+    ]
 
 
 def ucr(folder: Path) -> None:
     header("`ucr`", *NAMES)
     table = []
     for path in sorted(folder.glob("*_TRAIN.ts")):
-        model = ncekit.CPC(minutes=0.5).fit(path)
-        known, new = (
-            read_ts(x, "utf-8") for x in (path, path.with_name(path.name.replace("TRAIN", "TEST")))
-        )
-        cases, y = known.values + new.values, np.array(known.labels + new.labels)
-        recordings, test = (
-            model._fitted.index(cases, Skips(True)),
-            np.arange(len(y)) >= len(known.values),
-        )
-        sets = [
-            np.concatenate([rows.values for rows in rows_of(blocks, recordings, Unit(), reader)])
-            for blocks, reader in streams(model, recordings)
+        files = {"train": path, "test": path.with_name(path.name.replace("TRAIN", "TEST"))}
+        rows = [
+            (str(file), number, split, *case)
+            for split, file in files.items()
+            for number, case in enumerate(read_cases(file))
         ]
-        sets += minirocket(cases, test)
-        table.append([ridge(x[~test], y[~test]).score(x[test], y[test]) for x in sets])
+        labels = pd.DataFrame(rows, columns=["path", "recording", "split", "case", "label"])
+        cases, test = list(labels.pop("case")), (labels["split"] == "test").to_numpy()
+        model = ncekit.CPC(**budget(minutes=0.5)).fit(path)
+        rival = by_ridge(minirocket(cases, test), labels["label"].to_numpy(), ~test, test)
+        table.append(probed(model, labels, "label", estimator=ridge()) + rival)
         show(path.name.removesuffix("_TRAIN.ts"), table[-1])
     show("Mean", list(np.mean(table, 0)))
 
@@ -118,7 +117,7 @@ def nab(folder: Path) -> None:
     """Each is fitted on the whole series, with no labels. Rivals get their best length."""
     windows, lengths = (
         pd.read_csv(folder / "anomalies.csv", parse_dates=["start", "end"]),
-        (1, 8, 32, 128, 512),
+        some((1, 8, 32, 128, 512)),
     )
     names, ours, rivals = [], [], []
     for path, own in windows.groupby("path"):
@@ -126,7 +125,8 @@ def nab(folder: Path) -> None:
         times, x = series["timestamp"], series["value"]
         truth = np.any([times.between(a, b) for a, b in zip(own.start, own.end, strict=True)], 0)
         with tempfile.TemporaryDirectory() as work:
-            ncekit.CPC().fit(folder / path).write_surprise(folder / path, Path(work) / "s.parquet")
+            model = ncekit.CPC(**budget()).fit(folder / path)
+            model.write_surprise(folder / path, Path(work) / "s.parquet")
             scores = pd.read_parquet(Path(work) / "s.parquet")
         seconds = (times - times.min()).dt.total_seconds()
         found = np.interp(seconds, scores["time"], scores["surprise"])
@@ -160,11 +160,11 @@ def nab(folder: Path) -> None:
 def reading(_: Path) -> None:
     """From the file to mended rows, beside polars, which leaves dates as text."""
     header("A million rows of six channels", "polars, s", "ncekit", "Ratio")
-    values, steps = np.random.default_rng(0).normal(size=(10**6, 6)).round(3), np.arange(10**6)
+    values, steps = np.random.default_rng(0).normal(size=(ROWS, 6)).round(3), np.arange(ROWS)
     dates = np.datetime64("2024-01-01", "ms") + steps * np.timedelta64(20, "ms")
     for name, times in (("Seconds", steps / 50), ("Dates", dates)):
         frame = pl.DataFrame(values).with_columns(time=times)
-        fitted = ncekit.CPC(steps=1).fit(frame[:5000])._fitted
+        fitted = ncekit.CPC(**budget(steps=1)).fit(frame[:5000])._fitted
         with tempfile.TemporaryDirectory() as work:
             frame.write_csv(path := Path(work) / "log.csv")
             rounds = [
@@ -172,7 +172,7 @@ def reading(_: Path) -> None:
                     timed(pl.read_csv, path)[1],
                     timed(fitted.index, path, Skips(True))[1],
                 )
-                for _ in range(9)
+                for _ in some(range(9))
             ]
         theirs, own = map(statistics.median, zip(*rounds, strict=True))
         row(name, f"{theirs:.2f}", f"{own:.2f}", f"{own / theirs:.1f}")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import header, parser, row, timed
+from common import TINY, budget, header, metrics, parser, row, run_tiny, size, some, timed
 from gensim.models import KeyedVectors
 from gensim.utils import simple_preprocess
 from torch import nn
@@ -19,7 +19,7 @@ from torch import nn
 import ncekit
 from ncekit.nn import NCELinear
 
-WIDTH, ROWS = 256, 1024
+WIDTH, ROWS = size((256, 1024), (16, 8))
 GENSIM = """
 import sys
 from gensim.models import Word2Vec
@@ -35,13 +35,13 @@ def step_time(module: nn.Module, loss: Callable, rounds: int) -> float:
         loss(torch.randn(ROWS, WIDTH, requires_grad=True)).backward()
         optimiser.step()
 
-    return 1000 * statistics.median([timed(step)[1] for _ in range(1 + rounds)][1:])
+    return 1000 * statistics.median([timed(step)[1] for _ in range(1 + size(rounds, 1))][1:])
 
 
 def layer(*_: Path) -> None:
     """Forward, backward and SGD's update, on targets that follow Zipf's law."""
     header("Classes", "Full softmax, ms", "Adaptive", "`NCELinear`, 100 noise", "1,000 noise")
-    for classes in (10**4, 10**5, 10**6):
+    for classes in some((10**4, 10**5, 10**6)):
         counts = 1 / torch.arange(1, classes + 1.0)
         y, full = counts.multinomial(ROWS, True), nn.Linear(WIDTH, classes)
         cutoffs = [x for x in (2000, 10_000, 50_000, 250_000) if x < classes]
@@ -59,21 +59,25 @@ def layer(*_: Path) -> None:
 def perplexity(data: Path, _: Path, runs: tuple = (("ranking", 3), ("binary", 3))) -> None:
     header("`ptb`", "Steps", "Validation", "Test", "Mean log Z, as trained")
     for objective, minutes in runs:
-        model = ncekit.LanguageModel(objective=objective, minutes=minutes).fit(
+        model = ncekit.LanguageModel(objective=objective, **budget(minutes=minutes)).fit(
             data / "ptb/train.txt"
         )
         scores = (f"{model.perplexity(data / f'ptb/{x}.txt'):.1f}" for x in ("valid", "test"))
-        found = model._fitted.metrics
+        found = metrics(model)
         row(
             f"{objective}, {minutes} min",
-            f"{found.run.steps:,}",
+            f"{found['run']['steps']:,}",
             *scores,
-            f"{found.log_z.mean + found.log_z.shift:.2f}",
+            f"{found['log_z']['mean'] + found['log_z']['shift']:.2f}",
         )
 
 
 def long(data: Path, work: Path) -> None:
     perplexity(data, work, (("ranking", 30),))
+
+
+def python(*arguments: object) -> None:
+    subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
 
 
 def word2vec(data: Path, work: Path) -> None:
@@ -82,15 +86,15 @@ def word2vec(data: Path, work: Path) -> None:
     blocks = (x for text in texts for x in text.split("\n\n" if text.count("\n\n") > 50 else "\n"))
     lines = (" ".join(simple_preprocess(block, min_len=1, max_len=99)) for block in blocks)
     (work / "corpus.txt").write_text("\n".join(lines), "utf-8")
+    files = work / "corpus.txt", work / "gensim.bin"
+    fit = "fit", "word2vec", data / "prose", "-o", work / "vectors"
     commands = {
-        "gensim": ["-c", GENSIM, work / "corpus.txt", work / "gensim.bin"],
-        "ncekit": ["-m", "ncekit", "fit", "word2vec", data / "prose", "-o", work / "vectors"],
+        "gensim": partial(python, "-c", GENSIM, *files),
+        "ncekit": partial(run_tiny, *fit) if TINY else partial(python, "-m", "ncekit", *fit),
     }
     header("`prose`", "Seconds", "WordSim-353", "SimLex-999", "Analogies")
     for name, command in commands.items():
-        seconds = timed(
-            subprocess.run, [sys.executable, *command], capture_output=True, check=True
-        )[1]
+        seconds = timed(command)[1]
         if name == "ncekit":
             ncekit.load(work / "vectors").export(work / "ncekit.bin")
         vectors, tests = (
@@ -106,10 +110,13 @@ def word2vec(data: Path, work: Path) -> None:
 
 
 def sentences(data: Path, _: Path) -> None:
-    models = ncekit.CPC(minutes=5).fit(data / "prose"), ncekit.Word2Vec().fit(data / "prose")
+    models = [
+        x.fit(data / "prose")
+        for x in (ncekit.CPC(**budget(minutes=5)), ncekit.Word2Vec(**budget()))
+    ]
     header("Accuracy", "TF-IDF", "Mean word vectors", "Untrained", "CPC")
     table = {}
-    for name in ("mr", "cr", "subj", "trec"):
+    for name in some(("mr", "cr", "subj", "trec")):
         own, mean = (ncekit.probe(x, data / f"sentences/{name}.csv", "label") for x in models)
         table[name] = [own.baselines["classic"], mean.value, own.baselines["untrained"], own.value]
     for name, values in (table | {"Mean": np.mean(list(table.values()), 0)}).items():
