@@ -30,7 +30,7 @@ WORK = {
         300,
         ["labels.csv", "--target", "activity", "--per", "window", "--window", 2.56],
     ),
-    "cifar": ("simclr", 100, ["labels.csv"]),
+    "cifar": ("simclr", 100, ["."]),
 }
 Command = tuple[str | None, list]
 """Its row's name, or None if it only prepares for the next, and its arguments."""

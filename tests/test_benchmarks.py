@@ -37,9 +37,7 @@ RUNS = {
 SHORTENED = {
     "inference.critics.STEPS": 3,
     "inference.information.FOLDS": 3,
-    "methods.agent.task.COPIES": 2,
     "methods.agent.task.ROLLOUT": 32,
-    "methods.agent.task.BATCH_SIZE": 32,
     "methods.agent.recipe.FIRST_PLAY": 64,
     "methods.density.energy.MIN_Z_SAMPLES": 256,
     "methods.density.energy.MAX_Z_SAMPLES": 256,
@@ -69,6 +67,8 @@ def benchmarks(monkeypatch):
 def run_tiny(tiny_data, hasty, monkeypatch, capsys):
     """Runs a benchmark's command line, and gives the cells of its rows of figures."""
     monkeypatch.setenv("NCEKIT_TINY", "1")
+    for name in SHORTENED:  # First, or a module that imports a constant would keep the short one.
+        import_module(f"ncekit.{name.rpartition('.')[0]}")
     for name, value in SHORTENED.items():
         monkeypatch.setattr(f"ncekit.{name}", value)
 
