@@ -12,6 +12,7 @@ from ncekit.data.scratch import MAX_BYTES, RowFile
 from ncekit.data.shards import balanced_share, sample_spans
 from ncekit.progress import progress
 
+# The least and the most frames to aim for in a piece, when the input is sampled.
 PIECES = (250, 1500)
 
 

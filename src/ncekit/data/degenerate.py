@@ -57,8 +57,8 @@ class DegenerateColumns:
         """Return whether each row has a tied column that its free columns don't predict."""
         free, broken = self.free_part(rows), np.zeros(len(rows), bool)
         for tie in self.tied:
-            own = rows[:, self.names.index(tie.name)]
-            broken |= np.abs(own - tie.offset - free @ tie.slopes) > tie.tolerance
+            actual = rows[:, self.names.index(tie.name)]
+            broken |= np.abs(actual - tie.offset - free @ tie.slopes) > tie.tolerance
         return broken
 
     def whole(self, free: Numbers) -> Numbers:

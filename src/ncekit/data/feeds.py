@@ -18,9 +18,11 @@ class Feed(Protocol):
     def delay(self) -> float:
         """The most seconds of input that resampling holds back."""
 
-    def push(self, chunk: Any) -> Floats | Numbers: ...
+    def push(self, chunk: Any) -> Floats | Numbers:
+        """Add a chunk, and return the input of the frames that it completes."""
 
-    def flush(self) -> Floats | Numbers: ...
+    def flush(self) -> Floats | Numbers:
+        """End the recording, and return the input of the frames that remain."""
 
 
 class SoundFeed:

@@ -141,15 +141,15 @@ def rows_of(
 ) -> Iterator[Rows]:
     """Pool the frames of each item or window into a row, or yield each frame as it is."""
     frame = reader.frame_seconds
-    for number, own in groupby(blocks, lambda block: block.recording):
+    for number, group in groupby(blocks, lambda block: block.recording):
         if unit.per == "frame":
-            for block in own:
+            for block in group:
                 centres = (block.first + np.arange(len(block.values)) + 0.5) * frame
                 yield Rows(number, {"time": centres.round(9)}, block.values)
             continue
         runs = runs_of(reader, recordings[number])
         spans = spans_within(unit, 0.0, runs[-1, 1], runs, frame)
-        for which, values in pool(own, frame_ranges(spans, frame)):
+        for which, values in pool(group, frame_ranges(spans, frame)):
             start, end = spans[which].round(9).T
             times = {"start": start, "end": end} if unit.per == "window" else {}
             if len(which):

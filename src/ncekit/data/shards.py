@@ -18,22 +18,22 @@ def consecutive(recordings: Sequence[Recording]) -> range:
     Each process gets whole recordings in a row, of about equal total length, so that their outputs
     join in order.
     """
-    seconds, own = np.array([recording.seconds for recording in recordings]), processes.current()
-    edges = seconds.sum() * np.array([own.rank, own.rank + 1]) / own.size
+    seconds, group = np.array([recording.seconds for recording in recordings]), processes.current()
+    edges = seconds.sum() * np.array([group.rank, group.rank + 1]) / group.size
     return range(*(seconds.cumsum() - seconds / 2).searchsorted(edges))
 
 
 def balanced_share(spans: list[Span]) -> list[Span]:
     """Return this process's share of the spans. One is cut only if it would unbalance them."""
-    if (own := processes.current()).size == 1:
+    if (group := processes.current()).size == 1:
         return spans
-    limit = sum(stop - start for _, start, stop in spans) / (2 * own.size)
+    limit = sum(stop - start for _, start, stop in spans) / (2 * group.size)
     pieces = [
         piece
         for span in spans
-        for piece in _split_span(span, own.size if span[2] - span[1] > limit else 1)
+        for piece in _split_span(span, group.size if span[2] - span[1] > limit else 1)
     ]
-    return sorted(sorted(pieces, key=lambda x: x[1] - x[2])[own.rank :: own.size])
+    return sorted(sorted(pieces, key=lambda x: x[1] - x[2])[group.rank :: group.size])
 
 
 def sample_spans(spans: Sequence[Span], limit: float, pieces: tuple[float, float]) -> list[Span]:

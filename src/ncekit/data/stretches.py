@@ -57,6 +57,7 @@ class TimeColumns:
 
     @property
     def names(self) -> list[str]:
+        """The names of those columns that the table has."""
         return [name for name in (self.start, self.end, self.duration) if name]
 
     @property

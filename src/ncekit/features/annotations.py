@@ -125,12 +125,12 @@ class AnnotationOutput(TableOutput):
                 f"{changed[0]}: was saved during this run, and may hold your corrections. "
                 "Move it to another folder, and repeat the command with --resume."
             )
-        for path, own in rows.items():
+        for path, numbers in rows.items():
             if self.form == "raven":
-                text = raven.write(map(selection, own), [self.target, "Probability"])
+                text = raven.write(map(selection, numbers), [self.target, "Probability"])
             else:
                 text = audacity.write(
-                    (events["start"][n], events["end"][n], labels[n]) for n in own
+                    (events["start"][n], events["end"][n], labels[n]) for n in numbers
                 )
             with self._replacing(path) as temporary:
                 temporary.write_bytes(text.encode())

@@ -116,6 +116,7 @@ class Spool:
         self.entries.append(entry)
 
     def close(self) -> None:
+        """Close the columns' files."""
         while self._open:
             with suppress(OSError):  # All that counts was flushed when it was committed.
                 self._open.popitem()[1].close()
@@ -161,12 +162,12 @@ class Spooled:
             whole = all(x.isdecimal() and len(x) < 18 and x == str(int(x)) for x in parts)
             self._about["recording"] = np.array(parts).astype(np.int64 if whole else str)
         self._origins = np.array([x.origin for x in places], np.float64)
-        own = {name: example for name, (_, example) in stored.items()}
+        empty = {name: example for name, (_, example) in stored.items()}
         self.examples = {name: x[:0] for name, x in self._about.items()}
-        self.examples |= {name: x for name, x in own.items() if name in TIMES}
+        self.examples |= {name: x for name, x in empty.items() if name in TIMES}
         if not np.isnan(self._origins).all():
             self.examples["timestamp"] = as_dates(np.zeros(0))
-        self.examples |= own
+        self.examples |= empty
 
     def chunks(self, name: str) -> Iterator[NDArray[Any]]:
         """Yield one column in chunks of bounded size."""

@@ -148,14 +148,14 @@ def _overlap(first: Folders, second: Folders) -> int:
 def _walk(folder: Path, deep: bool) -> Iterator[Path]:
     """Yield a folder's files, nearest first, up to a limit: the folder may be a whole disk."""
     folders, seen, count = [folder], set(), 0
-    for own in folders:
-        if count > MAX_ENTRIES or (real := own.resolve()) in seen:
+    for current in folders:
+        if count > MAX_ENTRIES or (real := current.resolve()) in seen:
             continue
         seen.add(real)
         with suppress(OSError):
-            for entry in [x for x in os.scandir(own) if not x.name.startswith(".")]:
+            for entry in [x for x in os.scandir(current) if not x.name.startswith(".")]:
                 count += 1
                 if not entry.is_dir():
-                    yield own / entry.name
+                    yield current / entry.name
                 elif deep:
-                    folders.append(own / entry.name)
+                    folders.append(current / entry.name)

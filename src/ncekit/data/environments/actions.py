@@ -58,10 +58,12 @@ class Actions:
 
     @property
     def discrete(self) -> bool:
+        """Whether the actions are integers."""
         return np.dtype(self.dtype).kind != "f"
 
     @property
     def spans(self) -> Any:
+        """The distance from `low` to `high`, for each number."""
         return np.subtract(self.high, self.low)
 
     def plain(self) -> Space[Any]:
@@ -79,6 +81,7 @@ class Actions:
         return np.clip(values, self.low, self.high).astype(self.dtype).reshape(self.shape)
 
     def describe(self) -> str:
+        """Say in a few words what an action is."""
         if self.discrete and len(self.low) == 1:
             return f"one of {self.spans[0] + 1:,.0f}"
         kind = "discrete value" if self.discrete else "number"

@@ -41,6 +41,7 @@ class Part:
 
     @property
     def name(self) -> str:
+        """The Python expression that reaches it, for messages."""
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
     @property
@@ -53,6 +54,7 @@ class Part:
         return (*(max(MIN_SIDE, round(side * scale)) for side in sides), channels)
 
     def describe(self) -> str:
+        """Say in a few words what this part is."""
         size = math.prod(self.shape)
         if self.kind == "image":
             return f"an image of {self.seen[0]} by {self.seen[1]}"

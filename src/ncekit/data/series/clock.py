@@ -168,12 +168,13 @@ def _unwrap(moments: Timestamps) -> Timestamps:
     seconds, rows = moments.seconds.copy(), np.flatnonzero(~np.isnan(moments.seconds))
     if len(rows) < 2:
         return moments
-    own, period = seconds[rows], moments.period
-    smooth = np.concatenate([own[:1], np.median([own[:-2], own[1:-1], own[2:]], 0), own[-1:]])
+    known, period = seconds[rows], moments.period
+    medians = np.median([known[:-2], known[1:-1], known[2:]], 0)
+    smooth = np.concatenate([known[:1], medians, known[-1:]])
     steps = np.diff(smooth, prepend=smooth[0])
     direction = -1 if (steps < 0).sum() > (steps > 0).sum() else 1
     level = smooth + direction * period * np.cumsum(direction * steps < -period / 2)
-    seconds[rows] += period * np.round((level - own) / period)
+    seconds[rows] += period * np.round((level - known) / period)
     return moments._replace(seconds=seconds)
 
 

@@ -21,6 +21,7 @@ from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 from ncekit.settings.series import SeriesSettings
 
+# The logs that stay in memory, the largest reading, and the sources that a strict survey tries.
 MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
 
 
@@ -81,32 +82,32 @@ def _infer_roles(content: Table | Cases, settings: SeriesSettings) -> tuple[Role
 
 def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> Iterator[Indexed]:
     """Yield each source's recordings. Rows with no time column are 1 / `rate` apart."""
-    mends: Repairs = Counter()
+    repairs: Repairs = Counter()
     count = 0
     with progress("Reading") as update:
         for number, source in enumerate(sources):
             with skips.tolerating(source.name, alone=len(sources) == 1):
                 if isinstance(content := source.read(), Table):
-                    _report_odd_rows(content, mends, alone=len(sources) == 1)
-                found = list(_split_and_clean(source.name, content, roles, rate, mends))
+                    _report_odd_rows(content, repairs, alone=len(sources) == 1)
+                found = list(_split_and_clean(source.name, content, roles, rate, repairs))
                 del content
                 count += len(found)
                 yield from found
             update((number + 1) / len(sources))
     if not count:
         raise NothingReadError
-    if said := [what.replace("{}", f"{times:,}") for what, times in mends.items() if times]:
+    if said := [what.replace("{}", f"{times:,}") for what, times in repairs.items() if times]:
         place = sources[0].name if len(sources) == 1 else f"In {len(sources):,} series"
         warn(f"{place}: {'; '.join(said)}.")
 
 
-def _report_odd_rows(table: Table, mends: Repairs, alone: bool) -> None:
+def _report_odd_rows(table: Table, repairs: Repairs, alone: bool) -> None:
     """Name the odd rows of a lone table, or count them among the repairs if there are many."""
     if alone:
         table.announce()
         return
     for note, rows in table.notes.items():
-        mends[note.replace("{}", "{} rows")] += len(rows) or 1
+        repairs[note.replace("{}", "{} rows")] += len(rows) or 1
 
 
 def keep(recordings: Iterator[Recording]) -> list[Recording]:
@@ -139,29 +140,30 @@ def keep(recordings: Iterator[Recording]) -> list[Recording]:
 
 
 def _split_and_clean(
-    name: str, content: Table | Cases, roles: Roles, rate: float, mends: Repairs
+    name: str, content: Table | Cases, roles: Roles, rate: float, repairs: Repairs
 ) -> Iterator[Indexed]:
     if isinstance(content, Cases):
         parts = split_cases(content, roles)
     else:
-        parts = split_table(content, roles, mends)
+        parts = split_table(content, roles, repairs)
     count = 0
     for part, rows, values, times, dated in parts:
         if (values > MAX_VALUE).any() or (values < -MAX_VALUE).any():
             raise InputError(f"{name}: has values that are infinite or huge. Make them NaN.")
-        mended = clean_log(np.arange(len(rows)) / rate if times is None else times, values, mends)
-        if mended is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
+        times = np.arange(len(rows)) / rate if times is None else times
+        cleaned = clean_log(times, values, repairs)
+        if cleaned is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
             continue
         place = name + (f", recording {part}" if part else "")
-        if mended is None:
+        if cleaned is None:
             raise InputError(f"{place}: has no values. See what ncekit inspect finds in it.")
-        if empty := np.array(roles.channels)[np.isnan(mended.log.values[0])].tolist():
-            mends[f"found no values for {', '.join(empty)} in {{}} recordings"] += 1
-        log = mended.log
-        own = 1 / log.step if log.step > 0 else rate
-        origin = mended.origin if dated else None
-        recording = Recording(name, log, own, float(log.times[-1]) + 1 / own, part, origin)
+        if empty := np.array(roles.channels)[np.isnan(cleaned.log.values[0])].tolist():
+            repairs[f"found no values for {', '.join(empty)} in {{}} recordings"] += 1
+        log, origin = cleaned.log, cleaned.origin if dated else None
+        log_rate = 1 / log.step if log.step > 0 else rate
+        seconds = float(log.times[-1]) + 1 / log_rate
+        recording = Recording(name, log, log_rate, seconds, part, origin)
         count += 1
-        yield Indexed(recording, content, rows[mended.rows])
+        yield Indexed(recording, content, rows[cleaned.rows])
     if not count:
         raise InputError(f"{name}: has no rows. Check the file.")

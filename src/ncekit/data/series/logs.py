@@ -10,6 +10,7 @@ from ncekit.data.recordings import Ints, Log, Numbers
 
 Repairs = Counter[str]
 """How many times each repair was made, by its description."""
+# A step in time is a gap if it is over this many usual steps.
 MIN_GAP = 4
 # Among many rows, one is a stray if it is this many times farther off than the others spread.
 MANY_ROWS, FAR = 30, 100
@@ -26,37 +27,38 @@ class CleanedLog:
     """For each of the log's rows, one of the given rows."""
 
 
-def clean_log(times: Numbers, values: Numbers, mends: Repairs) -> CleanedLog | None:
+def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog | None:
     """Sort the rows, merge repeated times and fill missing values, and count each repair.
 
     Returns None if no row has both a time and a value.
     """
     known = ~np.isnan(values)
     kept = known.any(1) if not known.all() else np.ones(len(times), bool)
-    mends["left out {} rows with no values"] += int((~kept).sum())
-    mends["left out {} rows with no time"] += int((kept & np.isnan(times)).sum())
+    repairs["left out {} rows with no values"] += int((~kept).sum())
+    repairs["left out {} rows with no time"] += int((kept & np.isnan(times)).sum())
     rows = np.flatnonzero(kept & ~np.isnan(times))
     if not len(rows):
         return None
     if len(rows) < len(times):
         times, values = times[rows], values[rows]
     if (backwards := int((np.diff(times) < 0).sum())) > 0:
-        mends["sorted the rows, where time ran backwards in {} places"] += backwards
+        repairs["sorted the rows, where time ran backwards in {} places"] += backwards
         order = times.argsort(kind="stable")
         times, values, rows = times[order], values[order], rows[order]
     if len(near := _without_strays(times)) < len(times):
-        mends["left out {} rows whose time is far from all others"] += len(times) - len(near)
+        repairs["left out {} rows whose time is far from all others"] += len(times) - len(near)
         times, values, rows = times[near], values[near], rows[near]
     if (np.diff(times) == 0).any():
-        times, values, rows = _without_repeats(times, values, rows, mends, not backwards)
+        times, values, rows = _without_repeats(times, values, rows, repairs, not backwards)
     if (holes := np.isnan(values)).any():
-        mends["filled {} missing values with the one before"] += int(holes[:, ~holes.all(0)].sum())
+        filled = int(holes[:, ~holes.all(0)].sum())
+        repairs["filled {} missing values with the one before"] += filled
         latest = np.maximum.accumulate(np.where(holes, 0, np.arange(len(values))[:, None]))
         values = np.take_along_axis(values, np.maximum(latest, holes.argmin(0)), 0)
     step = usual_step(steps := np.diff(times))
     uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
-    mends["interpolated at {} uneven steps in time"] += int(uneven.sum())
-    mends["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
+    repairs["interpolated at {} uneven steps in time"] += int(uneven.sum())
+    repairs["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
     return CleanedLog(Log(times - times[0], values, step), float(times[0]), rows)
 
 
@@ -71,7 +73,7 @@ def _without_strays(times: Numbers) -> range:
 
 
 def _without_repeats(
-    times: Numbers, values: Numbers, rows: Ints, mends: Repairs, in_order: bool
+    times: Numbers, values: Numbers, rows: Ints, repairs: Repairs, in_order: bool
 ) -> tuple[Numbers, Numbers, Ints]:
     """Average rows that share a time or, if the clock is only coarse, spread them evenly."""
     fresh = np.diff(times, prepend=-math.inf) > 0
@@ -79,7 +81,7 @@ def _without_repeats(
     counts, known = np.diff(starts, append=len(times)), ~np.isnan(values)
     rivals = np.abs(values - values[starts][moment]) > 0
     if in_order and len(starts) > 2 and rivals.any(1).mean() > 0.4:
-        mends["spread {} rows evenly between the ticks of a coarse clock"] += len(times)
+        repairs["spread {} rows evenly between the ticks of a coarse clock"] += len(times)
         share = (np.arange(len(times)) - starts[moment]) / counts[moment]
         ticks = np.diff(times[starts])
         tick = float(np.median(ticks))
@@ -88,7 +90,7 @@ def _without_repeats(
         share[: counts[0]] = 1 - np.arange(counts[0], 0, -1) / usual
         share[starts[-1] :] = np.arange(counts[-1]) / usual
         return times + share * np.minimum(np.append(ticks, tick), tick)[moment], values, rows
-    mends["merged {} rows into an earlier one with the same time"] += len(times) - len(starts)
+    repairs["merged {} rows into an earlier one with the same time"] += len(times) - len(starts)
     with np.errstate(invalid="ignore"):
         means = np.add.reduceat(np.nan_to_num(values), starts) / np.add.reduceat(known * 1, starts)
     return times[starts], means, rows[starts]

@@ -56,12 +56,12 @@ def read(
             firsts = np.flatnonzero(np.diff(np.append(-1, group_codes(table, names))))
             starts, table = recording.log.times[firsts], table.take(firsts)
             ends = [*map(repr, starts[1:].tolist()), ""]
-            own = {name: table.cells(name) for name in names}
-            own |= {"start": list(map(repr, starts.tolist())), "end": ends}
-            own["path"] = [recording.name] * len(ends)
-            own["recording"] = [recording.part or ""] * len(ends)
-            for name in {*own, "split"}:
-                columns[name] += own.get(name, [""] * len(ends))
+            texts = {name: table.cells(name) for name in names}
+            texts |= {"start": list(map(repr, starts.tolist())), "end": ends}
+            texts["path"] = [recording.name] * len(ends)
+            texts["recording"] = [recording.part or ""] * len(ends)
+            for name in {*texts, "split"}:
+                columns[name] += texts.get(name, [""] * len(ends))
             lines.append(table.lines)
             yield recording
 

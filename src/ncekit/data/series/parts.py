@@ -35,7 +35,7 @@ def split_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
         yield Part(str(number) if many else None, np.full(len(case), number), case[:, places])
 
 
-def split_table(table: Table, roles: Roles, mends: Repairs) -> Iterator[Part]:
+def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[Part]:
     """Split a table into recordings, by its key columns or where its clock starts again."""
     if not len(table):
         return
@@ -45,23 +45,23 @@ def split_table(table: Table, roles: Roles, mends: Repairs) -> Iterator[Part]:
     way = list(roles.time) if all(table.has(x) and x not in channels for x in roles.time) else []
     if roles.time and not way:
         way = next(iter(clock.candidates(table, others)), [])
-        mends["took {} tables with no time column to be at the model's rate"] += not way
+        repairs["took {} tables with no time column to be at the model's rate"] += not way
     if way:
         moments = clock.read(table, way, roles.time_unit, roles.date_order)
-        mends[moments.assumption] += bool(moments.assumption)
+        repairs[moments.assumption] += bool(moments.assumption)
 
     owners = [column for column in roles.recording if table.has(column)]
     if roles.finds_keys and moments is not None:
         used = set(map(table.find, channels + way))
         free = [x for x in others if table.find(x) not in used]
         if (found := keys.complete_keys(table, owners, free, moments.seconds)) != owners:
-            mends[f"made a recording for each {prose_list(owners := found)}"] += 1
+            repairs[f"made a recording for each {prose_list(owners := found)}"] += 1
     codes = keys.recording_codes(table, owners)
     for key in (x for x in owners if keys.is_written_once(table, x)):
-        mends[f"took each value of {key} to hold for the empty cells below it"] += 1
+        repairs[f"took each value of {key} to hold for the empty cells below it"] += 1
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
         codes = restarts.cumsum()
-        mends["began a new recording at each of {} places where time starts again"] += codes[-1]
+        repairs["began a new recording at each of {} places where time starts again"] += codes[-1]
     pieces = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
     del codes
     names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []
@@ -77,9 +77,9 @@ def match_channels(table: Table, roles: Roles) -> tuple[list[str], Roles]:
     if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
         # The model knows its channels by their places, and this table must show which they are.
         settings = SeriesSettings(encoding=roles.encoding, date_order=roles.date_order)
-        own, _ = infer_roles(table, settings)
-        places = channel_indices(table.name, (len(table), len(own.channels)), roles)
-        return [own.channels[place] for place in places], own
+        inferred, _ = infer_roles(table, settings)
+        places = channel_indices(table.name, (len(table), len(inferred.channels)), roles)
+        return [inferred.channels[place] for place in places], inferred
     if not table.named:
         places = channel_indices(table.name, (len(table), len(table.header)), roles)
         return [table.header[place] for place in places], roles

@@ -45,10 +45,8 @@ def find(data: Any, options: TableOptions, known: Known | None = None) -> list[S
     if not (items := as_items(data)):
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
-        files = find_files(items, SUFFIXES)
-        return [
-            Source(shown(x), stamp(x)[0], partial(_read_file, x, options, known)) for x in files
-        ]
+        files, read = find_files(items, SUFFIXES), partial(_read_file, options=options, known=known)
+        return [Source(shown(x), stamp(x)[0], partial(read, x)) for x in files]
     if all(map(np.isscalar, items)):
         return [_in_memory("the array", items, options)]
     return [_in_memory(f"series {number}", item, options) for number, item in enumerate(items)]

@@ -11,6 +11,7 @@ from ncekit.data.recordings import NothingReadError, Numbers, Recording, Skips
 from ncekit.data.series import grid
 from ncekit.errors import InputError, warn
 
+# How many pieces are sampled, the most samples in each, and the lags of their autocorrelation.
 PIECES, PIECE, LAGS = 128, 1024, 128
 MAX_UPSAMPLING, MAX_SLOWER = 1000, 50
 
@@ -28,6 +29,7 @@ class Survey:
     scales: Numbers
     """0 for a constant channel."""
     changes: Numbers
+    """The deviation of each scaled channel's change from one sample to the next."""
 
 
 def usual_rate(recordings: Sequence[Recording]) -> float:

@@ -19,6 +19,7 @@ from ncekit.errors import InputError
 
 MAX_FOOTER = 100
 TOTALS = {"total", "totals", "grand total", "sum"}
+# The notes on rows that aren't plain data. {} stands for the rows.
 ABOVE, UNDER = "passed over {} above the data", "passed over {} under the header"
 EMPTY, COMMENTS = "left out {} as empty", "left out {} as a comment"
 REPEATS, FOOTER = "left out {} as a repeat of the header", "left out {} as totals or a footer"

@@ -173,8 +173,8 @@ def _infer_order(
     for order in ("day-first", "month-first"):
         # One date that is far from all others mustn't rule out an order that suits them.
         if order not in possible and misfits[order] == 1 and counts[open_].sum() >= 10:
-            stray, own = np.isnan(days[order]), days[possible[0]]
-            if (np.abs(own[~stray] - own[stray]) > 31 * DAY).all():
+            stray, others = np.isnan(days[order]), days[possible[0]]
+            if (np.abs(others[~stray] - others[stray]) > 31 * DAY).all():
                 raise error(stray.argmax(), OTHER_ORDER)
     if np.isnan(days[possible[0]]).all():
         raise error(0, NO_DATE)

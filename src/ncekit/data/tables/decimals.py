@@ -30,8 +30,8 @@ def uses_comma(counts: Mapping[str, int]) -> bool | None:
             votes[True] += count
         elif ("." in cell or "," in cell) and cells.WITH_POINT.fullmatch(cell):
             votes[False] += count
-    lead = abs(votes[True] - votes[False])
-    if lead < max(min(2, votes[None]), votes[None] / UNCLEAR_FOR_EACH, 1):
+    margin = abs(votes[True] - votes[False])
+    if margin < max(min(2, votes[None]), votes[None] / UNCLEAR_FOR_EACH, 1):
         return None
     return votes[True] > votes[False]
 

@@ -220,21 +220,22 @@ def _numbers_are_names(name: str, number: int, row: Row, profile: BodyProfile) -
     if len(row) > 1 and named == list(map(str, range(len(named)))) and all(row[1:]):
         return True  # As pandas names the columns of an array.
     typed = {n: cell for n, cell in profile.typed_cells(row).items() if cell}
-    own = {n: x for n, cell in typed.items() if (x := _number(cell)) is not None}
-    bodies = {n: _numbers(x[n] for x in profile.sample if x is not row and n < len(x)) for n in own}
+    found = {n: x for n, cell in typed.items() if (x := _number(cell)) is not None}
+    below = [x for x in profile.sample if x is not row]
+    bodies = {n: _numbers(x[n] for x in below if n < len(x)) for n in found}
     if len(row) < profile.width or len(profile.sample) < 3 or not all(map(len, bodies.values())):
         return False
-    outside = [not bodies[n].min() <= x <= bodies[n].max() for n, x in own.items()]
-    rounder = [x % 1 == 0 and np.mean(bodies[n] % 1 > 0) > 0.5 for n, x in own.items()]
-    steps = np.diff(list(own.values()))
-    others = [kind(cell) != profile.typed[n] for n, cell in typed.items() if n not in own]
+    outside = [not bodies[n].min() <= x <= bodies[n].max() for n, x in found.items()]
+    rounder = [x % 1 == 0 and np.mean(bodies[n] % 1 > 0) > 0.5 for n, x in found.items()]
+    steps = np.diff(list(found.values()))
+    others = [kind(cell) != profile.typed[n] for n, cell in typed.items() if n not in found]
     if len(set(named)) == len(named) and all(others) and all(map(or_, outside, rounder)):
-        years = all(x in YEARS for x in own.values())
+        years = all(x in YEARS for x in found.values())
         years &= not any(np.isin(body, YEARS).all() for body in bodies.values())
         even = len(steps) > 1 and np.allclose(steps, steps[0], rtol=0.05)
         if others or years or even or (len(steps) > 5 and abs(np.sign(steps).sum()) == len(steps)):
             return True
-    if own and all(abs(x) > HUGE * np.abs(bodies[n]).max() > 0 for n, x in own.items()):
+    if found and all(abs(x) > HUGE * np.abs(bodies[n]).max() > 0 for n, x in found.items()):
         raise InputError(
             f"{name}, row {number + 1}: {', '.join(named)[:60]!r} is far from the rows below it, "
             "as a start time or a setting would be. Give the last row above the data as "

@@ -31,9 +31,8 @@ def check_shape(name: str, rows: int, columns: int) -> None:
 
 def check_workbook(name: str, content: bytes) -> None:
     """Refuse a workbook that would be too large when unpacked."""
-    if zipfile.is_zipfile(io.BytesIO(content)):
-        with zipfile.ZipFile(io.BytesIO(content)) as book:
-            check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
+    if book := _open_zip(content):
+        check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
 
 
 def check_sheet(name: str, content: bytes, title: str) -> None:
@@ -41,21 +40,22 @@ def check_sheet(name: str, content: bytes, title: str) -> None:
 
     The reader makes room for every cell up to that one, and aborts the process if it can't.
     """
-    if not zipfile.is_zipfile(io.BytesIO(content)):
+    if not (book := _open_zip(content)) or "xl/workbook.xml" not in book.namelist():
         return
-    with zipfile.ZipFile(io.BytesIO(content)) as book:
-        if "xl/workbook.xml" not in book.namelist():
-            return
-        letters, rows = {b"A"}, 1
-        for cell in FILLED_CELL.finditer(book.read(_sheet_file(book, title))):
-            letters.add(cell[1])
-            rows = max(rows, int(cell[2]))
+    letters, rows = {b"A"}, 1
+    for cell in FILLED_CELL.finditer(book.read(_sheet_file(book, title))):
+        letters.add(cell[1])
+        rows = max(rows, int(cell[2]))
     last = max(letters, key=lambda x: (len(x), x)).decode()
     if rows * sum(26**n * (ord(x) - 64) for n, x in enumerate(last[::-1])) > MAX_SHEET_CELLS:
         raise InputError(
             f"{name}: sheet {title!r} reaches to {last}{rows}, which is over {MAX_SHEET_CELLS:,} "
             "cells. Copy the table alone to a new sheet, or save it as CSV."
         )
+
+
+def _open_zip(content: bytes) -> zipfile.ZipFile | None:
+    return zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
 
 
 def _sheet_file(book: zipfile.ZipFile, title: str) -> str:

@@ -19,9 +19,9 @@ def pieces_of(words: Sequence[str], known: Mapping[str, int], buckets: int) -> N
         marked = f"<{word[:MAX_NGRAMS]}>"
         # One ideograph says as much as several letters.
         sizes = (1, 2) if max(marked) >= IDEOGRAPHS else (4, 5)
-        runs = [marked[i : i + n] for n in sizes for i in range(max(1, len(marked) - n + 1))]
-        own = [x for x in dict.fromkeys(runs) if x not in "<>"][:MAX_NGRAMS]
+        ngrams = [marked[i : i + n] for n in sizes for i in range(max(1, len(marked) - n + 1))]
+        kept = [x for x in dict.fromkeys(ngrams) if x not in "<>"][:MAX_NGRAMS]
         row[0] = known.get(word, -1)
-        hashes = [zlib.crc32(x.encode(errors="replace")) % buckets for x in own]
-        row[1 : 1 + len(own)] = [len(known) + x for x in hashes]
+        hashes = [zlib.crc32(x.encode(errors="replace")) % buckets for x in kept]
+        row[1 : 1 + len(kept)] = [len(known) + x for x in hashes]
     return pieces

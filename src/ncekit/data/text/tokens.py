@@ -44,6 +44,7 @@ class Tokenizer:
         return cls(tokenised, not (tokenised or settings.keep_case))
 
     def describe(self) -> str:
+        """Say in a few words how text is split."""
         if self.tokenised:
             return "already tokenised, and split at spaces"
         return "split by Unicode's rules" + ", in lower case" * self.lower
@@ -76,6 +77,7 @@ class Tokenizer:
 
 
 def is_punctuation(token: str) -> bool:
+    """Whether a token has nothing but punctuation."""
     return all(unicodedata.category(c)[0] == "P" or c == "`" for c in token)
 
 
