@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 import ncekit
 from ncekit.data.images import cache, sources
 from ncekit.data.recordings import Skips
-from ncekit.methods.images.encoder import as_tensor
+from ncekit.encoders.images import as_tensor
 from ncekit.methods.images.grid import GridObjective
 from ncekit.training.hardware import choose_precision
 from ncekit.training.orthogonal import OrthogonalTask

@@ -24,6 +24,11 @@ ANSWERS = {
     "image-classifier": lambda model: model.predict_proba(IMAGES),
     "agent": lambda model: model.act({"x": CHIRP[:2], "n": 1, "eye": IMAGES[0]})[1][0].ravel(),
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
+    "classic": lambda model: model.transform(LINES),
+    "sound-classic": lambda model: model.predict_proba([CHIRP])[0],
+    "series-classic": lambda model: model.predict_proba([CHIRP[:80].reshape(40, 2)], per="item")[0],
+    "image-classic": lambda model: model.predict_proba(IMAGES),
+    "text-classic": lambda model: model.predict_proba(LINES),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
 }

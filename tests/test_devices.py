@@ -144,7 +144,7 @@ def test_an_export_is_checked_on_the_cpu(name, tmp_path, monkeypatch):
         return network
 
     model = ncekit.load(STORED / "format-1" / name, device="cpu")
-    network = model._fitted.objective.network
+    network = model.module_
     network.encoder.on_gpu = True
     monkeypatch.setattr(type(network), "cpu", moved)
     with register_module_forward_hook(rounded):

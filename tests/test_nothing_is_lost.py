@@ -4,7 +4,7 @@ import errno
 import itertools
 import os
 import shutil
-import tempfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ from ncekit import InputError, folder
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
 from ncekit.features import passes, store
+from ncekit.modalities.sound import Sound
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
@@ -114,11 +115,11 @@ def test_a_disk_that_fills_at_any_write_harms_nothing(command, run, sounds, tmp_
 
 
 def test_a_folder_that_cant_be_written_is_refused_before_any_work(run, tmp_path, monkeypatch):
-    def denied(**_):
+    def denied(*_, **__):
         raise PermissionError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr(tempfile, "TemporaryFile", denied)
     (tmp_path / "a.wav").touch()
+    monkeypatch.setattr(type(tmp_path), "touch", denied)
     for command in (["fit", "cpc"], ["embed", OLD]):
         result = run(*command, tmp_path / "a.wav", "-o", tmp_path / "new/e.npz")
         assert result.status == 2 and "can't be written (Permission denied)" in result.err
@@ -140,15 +141,16 @@ def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, soun
     recording, asked = Recording("a", sounds / "0.wav", 1, 2), []
 
     def read(between=lambda: None):
-        def compute(_):
+        def compute(*_):
             asked.append(True)
             yield Block(0, 0, np.ones((1, 2), "f4"), True, False)
             between()
             yield Block(0, 1, np.ones((1, 2), "f4"), False, True)
 
-        blocks = store.FeatureStore([recording], Skips(True)).blocks(
-            "model", compute, [0], "Reading"
+        encoder = SimpleNamespace(
+            modality=Sound("fast", 8000), has_user_code=False, fingerprint=str, blocks=compute
         )
+        blocks = store.FeatureStore(encoder, [recording], Skips(True)).blocks([0], "Reading")
         return [block.first for block in blocks], len(asked)
 
     assert read(lambda: run("cache", "--clear")) == ([0, 1], 1)

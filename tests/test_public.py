@@ -23,7 +23,7 @@ from ncekit.catalogue import Method
 
 method, method_line, domain, domain_line = sys.argv[1:5]
 catalogue.METHODS |= eval(f"{{{method_line}}}")
-catalogue.DOMAINS |= eval(f"{{{domain_line}}}")
+catalogue.MODALITIES |= eval(f"{{{domain_line}}}")
 Path("pairs.py").write_text(method)
 Path("birds.py").write_text(domain)
 
@@ -72,7 +72,7 @@ def test_a_density_passes_scikit_learns_checks_on_data(monkeypatch):
     for name in (
         "energy.MIN_Z_SAMPLES",
         "energy.MAX_Z_SAMPLES",
-        "energy.PIECE",
+        "energy.CHUNK",
         "recipe.VALIDATION_ROWS",
         "recipe.SHOWN_SAMPLES",
     ):

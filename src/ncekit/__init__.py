@@ -8,7 +8,7 @@ from ncekit.errors import InputError, InputWarning
 if TYPE_CHECKING:
     from ncekit.inference.estimate import estimate
     from ncekit.inference.information import mutual_information
-    from ncekit.inspection.api import inspect
+    from ncekit.inspection import inspect
     from ncekit.labelling.probe import probe
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
@@ -43,20 +43,20 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
-    "estimate": ("inference", "estimate:estimate"),
-    "fit_noise": ("noise", "fitting:fit_noise"),
-    "inspect": ("inspection", "api:inspect"),
-    "load": ("", "loading:load"),
-    "mutual_information": ("inference", "information:mutual_information"),
-    "probe": ("labelling", "probe:probe"),
+    "estimate": "inference.estimate:estimate",
+    "fit_noise": "noise.fitting:fit_noise",
+    "inspect": "inspection:inspect",
+    "load": "loading:load",
+    "mutual_information": "inference.information:mutual_information",
+    "probe": "labelling.probe:probe",
 }
 
 
 def __getattr__(name: str) -> Any:
-    homes = _HOMES | {x.name: ("methods", x.model) for x in catalogue.METHODS.values()}
+    homes = _HOMES | {x.name: x.model for x in catalogue.METHODS.values()}
     if name not in homes:
         raise AttributeError(f"module 'ncekit' has no attribute {name!r}")
-    return catalogue.find(*homes[name])
+    return catalogue.find(homes[name])
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Every method, domain and kind of network, by name.
+"""Every method, modality and kind of network, by name.
 
 The command line, the package's exports and the model folder all follow from these tables. Classes
 are named and not imported, so that `--help` loads no PyTorch and `embed` no scikit-learn.
@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 class Method(NamedTuple):
     model: str
-    """Its class, within `models`."""
+    """Where its class is, as `find` takes it."""
     settings: str
-    """The dataclass of its flags, within `settings`."""
+    """Where the dataclass of its flags is."""
     help: str
     networks: tuple[str, ...] = ()
     """The kinds of network that it can make. If none are named, any."""
@@ -26,82 +26,100 @@ class Method(NamedTuple):
 
 
 class Network(NamedTuple):
-    trained: str
-    """Its class, within `models`."""
+    location: str
+    """Where its class is."""
     noun: str
+    named: bool = False
+    """Whether it is an encoder that needs no training, so that its name is a SOURCE."""
+    use: str = ""
+    """What to do with it instead, if it has no features."""
 
 
 METHODS = {
     "cpc": Method(
-        "cpc.model:CPC",
-        "cpc:CPCSettings",
+        "methods.cpc.model:CPC",
+        "settings.cpc:CPCSettings",
         "Learn features of sound, series, images or text by prediction.",
         ("sequences", "images", "sentences"),
     ),
     "simclr": Method(
-        "images.simclr:SimCLR",
-        "images:ViewSettings",
+        "methods.images.simclr:SimCLR",
+        "settings.images:ViewSettings",
         "Learn features of images from pairs of views.",
         ("images",),
     ),
     "moco": Method(
-        "images.moco:MoCo",
-        "images:MoCoSettings",
+        "methods.images.moco:MoCo",
+        "settings.images:MoCoSettings",
         "Learn features of images from views and a queue of keys.",
         ("images",),
     ),
     "deep-infomax": Method(
-        "images.infomax:DeepInfoMax",
-        "images:ViewSettings",
+        "methods.images.infomax:DeepInfoMax",
+        "settings.images:ViewSettings",
         "Learn features of images by matching parts to the whole.",
         ("images",),
     ),
     "density": Method(
-        "density.model:Density",
-        "density:DensitySettings",
+        "methods.density.model:Density",
+        "settings.density:DensitySettings",
         "Learn the density of a table's rows, to score them and to sample new ones.",
         ("density",),
         takes="table",
     ),
     "lm": Method(
-        "lm.model:LanguageModel",
-        "text:LanguageSettings",
+        "methods.lm.model:LanguageModel",
+        "settings.text:LanguageSettings",
         "Learn to predict words, to score text and to sample it.",
         ("lm",),
         alone=True,
     ),
     "word2vec": Method(
-        "word2vec.model:Word2Vec",
-        "text:Word2VecSettings",
+        "methods.word2vec.model:Word2Vec",
+        "settings.text:Word2VecSettings",
         "Learn a vector for each word.",
         ("vectors",),
         alone=True,
     ),
     "agent": Method(
-        "agent.model:Agent",
-        "agent:AgentSettings",
+        "methods.agent.model:Agent",
+        "settings.agent:AgentSettings",
         "Learn to act in an environment, with CPC as an auxiliary loss.",
         ("agent",),
         takes="environment",
         alone=True,
     ),
 }
-# CPC's kinds of data that run in time.
-DOMAINS = {
-    "audio": "sound:Sound",
-    "series": "series:Series",
+MODALITIES = {
+    "audio": "modalities.sound:Sound",
+    "series": "modalities.series:Series",
+    "image": "modalities.images:Images",
+    "text": "modalities.text:Text",
 }
 # What a model folder can have inside.
 NETWORKS = {
-    "sequences": Network("cpc.encoder:CPCEncoder", "a model of sound or series"),
-    "images": Network("images.encoder:TrainedImageEncoder", "a model of images"),
-    "sentences": Network("sentences.encoder:SentenceVectors", "a model of sentences"),
-    "vectors": Network("word2vec.encoder:WordVectors", "word vectors"),
-    "lm": Network("lm.network:TrainedLanguageModel", "a language model"),
-    "density": Network("density.network:TrainedDensity", "a density"),
-    "agent": Network("agent.network:TrainedAgent", "an agent"),
+    "sequences": Network("methods.cpc.encoder:CPCEncoder", "a model of sound or series"),
+    "images": Network("methods.images.encoder:TrainedImageEncoder", "a model of images"),
+    "sentences": Network("methods.sentences.encoder:SentenceVectors", "a model of sentences"),
+    "vectors": Network("methods.word2vec.encoder:WordVectors", "word vectors"),
+    "lm": Network("methods.lm.network:TrainedLanguageModel", "a language model", use="Use score."),
+    "density": Network("methods.density.network:TrainedDensity", "a density", use="Use score."),
+    "agent": Network(
+        "methods.agent.network:TrainedAgent", "an agent", use="Play it from Python, with act."
+    ),
+    "frames": Network("encoders.classic:Frames", "classic features of sound or series"),
+    "pixels": Network("encoders.classic:Pixels", "classic features of images"),
+    "tf-idf": Network("encoders.tf_idf:TfIdf", "classic features of text"),
+    "named": Network("encoders.sources:Named", "features that have met no data"),
 }
+CLASSIC = "classic"
 
 
-def find(layer: str, name: str) -> Any:
-    return resolve_name(".".join(filter(None, ("ncekit", layer, name))))
+def sources() -> list[str]:
+    """List the names that stand for features which need no training."""
+    return [CLASSIC, *(name for name, network in NETWORKS.items() if network.named)]
+
+
+def find(location: str) -> Any:
+    """Import what lies at a location within the package, such as "methods.cpc.model:CPC"."""
+    return resolve_name(f"ncekit.{location}")

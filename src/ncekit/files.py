@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from ncekit.errors import InputError
 
 PathLike = str | os.PathLike[str]
+TRIAL = "writable"
 PARTIAL = ".partial"
 # The files of the models that this process has loaded. Only a model may replace them.
 model_files: set[Path] = set()
@@ -105,10 +106,10 @@ def check_writable(folder: Path) -> None:
     """Fail now, before the work, if `folder` can't be made or written to."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     # Not by tempfile, which on Windows tries billions of names in a folder that refuses them all.
-    probe = nearest / f".{secrets.token_hex(4)}{PARTIAL}"
+    probe = nearest / f".{TRIAL}.{secrets.token_hex(4)}{PARTIAL}"
     try:
         probe.touch(exist_ok=False)
-        probe.unlink()
+        probe.unlink(missing_ok=True)
     except OSError as error:
         raise unwritable(folder, error) from error
 

@@ -32,7 +32,7 @@ def test_the_main_job(run, model_folder, corpus, tmp_path):
     probed = run("probe", model_folder, labels, "--target", "word", "-o", classifier, "--json").json
     assert (probed["metric"], set(probed["baselines"])) == ("accuracy", {"untrained", "classic"})
     assert probed["interval"][0] <= probed["value"] <= probed["interval"][1] <= 1
-    assert "help with word" in (model_folder / "report.html").read_text()
+    assert "Probe for word" in (model_folder / "report.html").read_text()
 
     assert (
         "192 rows"

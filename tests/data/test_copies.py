@@ -8,13 +8,15 @@ import ncekit
 from ncekit import InputWarning
 from ncekit.data import audio, copies
 from ncekit.data.recordings import Log, Recording, Skips
+from ncekit.data.series.roles import Roles
 from ncekit.methods.cpc import recipe
+from ncekit.modalities.series import Series
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def originals(data):
-    return copies.originals(audio.index(data, RATE, Skips(strict=True))).tolist()
+    return copies.original_sounds(audio.index(data, RATE, Skips(strict=True))).tolist()
 
 
 @pytest.mark.parametrize("silence", [0, 9])
@@ -43,7 +45,9 @@ def test_real_recordings_are_distinct(data):
 def test_series_are_copies_if_their_values_are_equal():
     values = np.random.default_rng(0).normal(size=(50, 2))
     logs = [Log(np.arange(50.0) * n, values + (n == 2), n) for n in (1, 2, 3)]
-    assert copies.originals([Recording("", x, 1, 50) for x in logs]).tolist() == [0, 1, 0]
+    assert Series(Roles(["a"]), 1, 1, 2, [0], [1], [1]).originals(
+        [Recording("", x, 1, 50) for x in logs]
+    ).tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize("column", ["nothing", "site", "split"])

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -9,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from ncekit import InputError, InputWarning
 from ncekit.evaluation.intervals import proportion
 from ncekit.evaluation.linear import fit_linear
-from ncekit.evaluation.probe import Probe
+from ncekit.evaluation.probe import CrossValidation
 from ncekit.evaluation.scores import Question
 from ncekit.evaluation.splits import Examples, make_split
 
@@ -18,7 +20,7 @@ def examples(values, recording=None, start=None, group=None, test=None):
     rows = np.arange(len(values))
     start = np.zeros(len(rows)) if start is None else start
     return Examples(
-        values, rows, rows if recording is None else recording, start, start + 1, group, test
+        values, rows, rows if recording is None else recording, start, start + 1, group, test, rows
     )
 
 
@@ -92,17 +94,15 @@ def test_classes_that_are_each_one_recording_are_refused():
 
 def compare(y, strengths, regression=False):
     rng, rows = np.random.default_rng(0), examples(y)
-    probe = Probe(
-        rows,
-        make_split(rows, regression, None, 2),
-        regression,
-        lambda x, y: fit_linear(x, y, regression),
-    )
+    probe = CrossValidation(rows, make_split(rows, regression, None, 2), regression)
+    fit = partial(fit_linear, regression=regression)
     noise = rng.normal(size=(len(y), 1))
     features = [(noise + strength * y[:, None]).astype(np.float32) for strength in strengths]
-    trials = [probe.run(x, lambda done: None) for x in features]
+    trials = [probe.run(x, fit, lambda done: None) for x in features]
     named = dict(zip(("trained", "untrained", "classic"), trials, strict=True))
-    scores = probe.compare(Question("y", "item", "c", None), named, features[0], "log-mel")
+    titles = {"trained": "trained network", "untrained": "untrained network"}
+    titles["classic"] = "classic log-mel features"
+    scores = probe.compare(Question("y", "item", "c", None), named, features[0], titles)
     return scores, probe.truth, trials[0].predictions
 
 

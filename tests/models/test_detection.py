@@ -10,7 +10,7 @@ from sounds import RATE, TINY, contents, cut_in_half, field, speech, write
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.features import store as keeping
-from ncekit.labelling import trial
+from ncekit.labelling import windows
 from ncekit.methods.cpc.encoder import CPCEncoder
 
 
@@ -72,7 +72,7 @@ def test_points_in_one_recording_are_enough(model, tmp_path):
 
 
 def test_a_thinned_background_still_makes_a_detector(model, site, monkeypatch):
-    monkeypatch.setattr(trial, "MAX_WINDOWS", 150)
+    monkeypatch.setattr(windows, "MAX_WINDOWS", 150)
     assert_finds(probe(model, site).classifier)
 
 

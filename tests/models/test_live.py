@@ -54,15 +54,12 @@ def in_onnx(path, data, frames):
     return np.concatenate(rows)[about.get("lag", 0) :]
 
 
-@pytest.fixture(params=["onnx", "torch"])
-def engine(request, monkeypatch):
-    monkeypatch.setattr("ncekit.encoders.stream.has_onnx", lambda: request.param == "onnx")
-
-
+@pytest.mark.parametrize("engine", ["onnx", "torch"])
 @pytest.mark.parametrize("most", [1, 500, 10**5])
 @pytest.mark.parametrize("name", ["cpc", "paper", "series", "detector"])
 def test_chunks_of_any_size_give_the_offline_frames(name, most, engine):
-    data, stream = SERIES if name == "series" else SOUND, stored(name).stream()
+    data, stream = SERIES if name == "series" else SOUND, stored(name).stream(engine=engine)
+    assert (stream.engine, stored(name).stream().engine) == (engine, "torch")
     for own in (data, data[:20], data[: len(data) // 3]):
         got = streamed(stream, own, most)
         np.testing.assert_allclose(got, offline(name, own), atol=1e-4, strict=True)
@@ -120,8 +117,7 @@ def test_the_delay_is_the_longest_wait(name, rate):
 
 
 @pytest.mark.parametrize("name", ["cpc", "series", "detector"])
-def test_a_stream_holds_no_more_as_it_runs(name, monkeypatch):
-    monkeypatch.setattr("ncekit.encoders.stream.has_onnx", lambda: False)
+def test_a_stream_holds_no_more_as_it_runs(name):
     stream, sizes = stored(name).stream(), []
     for _ in range(40):
         stream.push(SERIES if name == "series" else SOUND)

@@ -220,7 +220,7 @@ def test_score_gives_the_perplexity_and_skips_a_bad_file(lm, run, tmp_path):
 
 @pytest.mark.parametrize(("content", "kind"), [("1.5 2.5\n", "series"), ("Some words.\n", "text")])
 def test_a_txt_file_is_text_unless_it_holds_numbers(tmp_path, content, kind):
-    from ncekit.methods.cpc.kinds import kind_of
+    from ncekit.modalities.kinds import kind_of
 
     (tmp_path / "a.txt").write_text(content * 9)
-    assert kind_of(ncekit.CPC(), tmp_path) == kind
+    assert kind_of(tmp_path, ncekit.CPC()).name() == kind

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from functools import partial
 from inspect import BoundArguments
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 2 for bad input and 130 after Ctrl-C."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = partial(_show_once, set())
         try:
             command, bound, _ = build().parse_args(
                 arguments, exit_on_error=False, print_error=False
@@ -94,5 +95,8 @@ def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
             command(*bound.args, **bound.kwargs)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    output.complain(f"warning: {message}")
+def _show_once(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    """Print a warning, but not again when the same input is read a second time."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        output.complain(f"warning: {message}")

@@ -38,7 +38,9 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
         [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
     )
     _announce(f"probe {model} {labels} --target word --group speaker -o {classifier}")
-    features.probe(model, labels, target="word", group="speaker", output=classifier, overwrite=True)
+    features.probe(
+        str(model), labels, target="word", group="speaker", output=classifier, overwrite=True
+    )
     _announce(f"predict {classifier} {recordings} -o {output / 'predictions.csv'}")
     features.predict(classifier, [recordings], output=output / "predictions.csv")
     say()

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from ncekit.cli import output as out
 from ncekit.cli.flags import (
     Data,
+    DataReading,
     Device,
     Folder,
     Hop,
@@ -16,13 +17,16 @@ from ncekit.cli.flags import (
     Overwrite,
     Reading,
     Resume,
+    Source,
     Strict,
     Table,
     Window,
 )
+from ncekit.settings.classic import DataOptions
 from ncekit.settings.tables import DEFAULT_OPTIONS
-from ncekit.settings.units import Format, Per, PerPrediction, Unit
+from ncekit.settings.units import Format, Keep, Per, PerPrediction, Unit
 
+AS_FOUND = DataOptions()
 LABELS = (
     "A table with a path column, and optionally start, end and split. Or labels from Audacity or "
     "Raven, or a folder of them. Or series that hold their own labels. For text, a table with a "
@@ -35,12 +39,14 @@ PREDICTIONS = (
 
 
 def probe(
-    model: Folder,
+    model: Source,
     labels: Annotated[Path, Parameter(help=LABELS)],
     /,
     *,
     target: str = "label",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    compare: list[str] | None = None,
+    keep: Keep = "first",
     per: Per = "item",
     window: Window = None,
     hop: Hop = None,
@@ -50,13 +56,13 @@ def probe(
     background: bool = False,
     threshold: float | None = None,
     recordings: Path | None = None,
-    reading: Reading = DEFAULT_OPTIONS,
+    reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """See if training helped with your labels, and make a classifier.
+    """Score features on your labels, beside baselines, and make a classifier.
 
     Parameters
     ----------
@@ -64,6 +70,10 @@ def probe(
         The column to predict.
     output
         Keep the classifier in this folder.
+    compare
+        Another source to score on the same split. Repeat it for more.
+    keep
+        Whose features the classifier gets: the first source's, or the best on the training rows.
     per
         One example for each label, or for each window or frame within it.
     group
@@ -81,11 +91,15 @@ def probe(
     from ncekit.folder import check_destination
 
     if output is not None:
-        check_destination(output, overwrite, sources=[model, labels])
+        check_destination(
+            output, overwrite, sources=[*map(Path, [model, *(compare or ())]), labels]
+        )
     result = ncekit.probe(
         model,
         labels,
         target,
+        compare=compare or (),
+        keep=keep,
         per=per,
         window=window,
         hop=hop,
@@ -101,7 +115,7 @@ def probe(
     )
     if output is not None:
         result.classifier.save(output, overwrite=overwrite)
-    out.show_probe(result, model, output, json)
+    out.show_probe(result, Path(model), output, json)
 
 
 def predict(
@@ -137,16 +151,9 @@ def predict(
     overwrite
         Replace existing Audacity or Raven files.
     """
-    from ncekit.labelling.items import ItemClassifier
     from ncekit.loading import load_classifier
 
-    if isinstance(loaded := load_classifier(classifier, device), ItemClassifier):
-        loaded._fitted.check("window" if window or hop else "event" if format or threshold else per)
-        options = {name: x for name, x in vars(reading).items() if name != "date_order"}
-        written = loaded.label(data, output, **options, strict=strict, resume=resume)
-        out.show_written(written, output, json)
-        return
-    written = loaded.label(
+    written = load_classifier(classifier, device).label(
         data,
         output,
         per=per,
@@ -163,7 +170,7 @@ def predict(
 
 
 def embed(
-    model: Folder,
+    model: Source,
     data: Data,
     /,
     *,
@@ -172,7 +179,7 @@ def embed(
     window: Window = None,
     hop: Hop = None,
     features: Layer = "c",
-    reading: Reading = DEFAULT_OPTIONS,
+    reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
@@ -185,10 +192,13 @@ def embed(
     per
         One row for each recording, window or frame.
     """
-    from ncekit.loading import load_network
+    from ncekit.data.recordings import Skips
+    from ncekit.encoders.sources import open_source
+    from ncekit.features.writing import write_embeddings
 
-    network = load_network(model, device).reading(reading)
-    written = network.embed(data, output, Unit(per, window, hop), features, strict, resume)
+    encoder = open_source(model, device).reading(reading).encoder_for(data, Skips(strict))
+    unit = Unit(per, window, hop)
+    written = write_embeddings(encoder.select(features), data, output, unit, strict, resume)
     out.show_written(written, output, json)
 
 
@@ -203,16 +213,22 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
-    from ncekit import folder, loading
+    import ncekit
+    from ncekit.encoders.sources import open_source
     from ncekit.errors import InputError
+    from ncekit.labelling.classifier import Classifier
 
-    stored = folder.read(model).holding("sequences", "images", "vectors")
-    if features and (stored.kind, stored.inside) != ("cpc", "sequences"):
-        raise InputError(f"{model}: has one set of features. Drop --features.")
-    loaded = loading.restore(stored, "cpu")
-    if (stored.kind, stored.inside) == ("word2vec", "vectors"):
-        count = loaded._fitted.write_vectors(output)
-        out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
+    loaded = ncekit.load(model, device="cpu")
+    if isinstance(loaded, Classifier):
+        if features:
+            raise InputError(f"{model}: has one set of features. Drop --features.")
+        out.show_exported(loaded.export(output), output, json)
         return
-    options = {"features": features} if features else {}
-    out.show_exported(loaded.export(output, **options), output, json)
+    if not hasattr(loaded, "transform"):
+        open_source(model, "cpu")  # It says what to do with a model that has no features.
+    encoder = loaded._encoder().select(features or "c")
+    if isinstance(loaded, ncekit.Word2Vec):
+        count = encoder.write_vectors(output)
+        out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
+    else:
+        out.show_exported(encoder.export(output, "embedding"), output, json)

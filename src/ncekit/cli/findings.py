@@ -7,17 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from ncekit.catalogue import MODALITIES
 from ncekit.cli.output import counted, print_json, say
 from ncekit.data.spelling import prose_list
 
 if TYPE_CHECKING:
-    from ncekit.inspection.findings import FileFindings, Inspection, LabelFindings
+    from ncekit.modalities.findings import FileFindings, Inspection, LabelFindings
 
 NOUNS = {
     "audio": "Sound",
-    "series": "Series",
     "image": "Images",
-    "text": "Text",
     "labels": "Label files",
 }
 SHOWN = 12
@@ -35,7 +34,7 @@ def show(found: Inspection, as_json: bool) -> None:
 
 
 def _lines(found: Inspection) -> Iterator[tuple[str, str]]:
-    kinds = [kind for kind in NOUNS if any(x.kind == kind for x in found.files)]
+    kinds = sorted({x.kind for x in found.files}, key=[*MODALITIES, "labels"].index)
     for kind in kinds:
         yield from _about(kind, [x for x in found.files if x.kind == kind])
         if kind == "series" and (columns := found.columns):
@@ -71,7 +70,7 @@ def _about(kind: str, files: list[FileFindings]) -> Iterator[tuple[str, str]]:
     if seconds := [x.seconds for x in files if x.seconds]:
         each = f" ({duration(min(seconds))} to {duration(max(seconds))} each)"
         sizes.append(duration(sum(seconds)) + each * (min(seconds) < max(seconds)))
-    yield NOUNS[kind], ", ".join(sizes)
+    yield NOUNS.get(kind, kind.capitalize()), ", ".join(sizes)
     if rates := Counter(_rate(x.rate) for x in files if x.rate):
         yield "  Rate", _some([x + f" ({n:,})" * (len(rates) > 1) for x, n in rates.most_common()])
     if starts := [x.start for x in files if x.start]:

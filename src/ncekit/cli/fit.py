@@ -33,7 +33,7 @@ def command(name: str) -> Callable[..., None]:
         overwrite: Overwrite = False,
         json: Json = False,
     ) -> None:
-        estimator = catalogue.find("methods", method.model)(**vars(settings) if settings else {})
+        estimator = catalogue.find(method.model)(**vars(settings) if settings else {})
         estimator.fit(data, output=output, resume=resume, overwrite=overwrite)
         out.show_model(metrics := estimator._fitted.metrics, output, json)
         if metrics.run.ending == "interrupted":
@@ -42,9 +42,7 @@ def command(name: str) -> Callable[..., None]:
     fit.__doc__ = method.help
     fit.__annotations__ |= {
         "data": TAKES[method.takes],
-        "settings": Annotated[
-            catalogue.find("settings", method.settings) | None, Parameter(name="*")
-        ],
+        "settings": Annotated[catalogue.find(method.settings) | None, Parameter(name="*")],
     }
     vars(fit)["shared"] = not method.alone
     return fit

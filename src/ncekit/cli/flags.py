@@ -5,11 +5,15 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from ncekit.settings.classic import DataOptions
 from ncekit.settings.cpc import Features
 from ncekit.settings.tables import TableOptions
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]
+Source = Annotated[
+    str, Parameter(help="A model folder, or classic for features that need no training.")
+]
 Table = Annotated[Path, Parameter(alias="-o", help="The file to write: .npz, .parquet or .csv.")]
 Window = Annotated[
     float | None, Parameter(help="Seconds in a window, with --per window. Default: 1 for sound.")
@@ -28,4 +32,5 @@ Resume = Annotated[
     ),
 ]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
+DataReading = Annotated[DataOptions, Parameter(name="*")]
 Reading = Annotated[TableOptions, Parameter(name="*")]

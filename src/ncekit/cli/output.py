@@ -67,16 +67,21 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
 
 
 def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_json: bool) -> None:
+    predictor = result.classifier._predictor
+    [scores] = predictor.encoder.metrics.probes
     if as_json:
         print_json({name: x for name, x in vars(result).items() if name != "classifier"})
+        if classifier is not None and scores.keeping and not scores.choice:
+            complain(f"note: {scores.keeping}")
         return
-    _show_scores(result.classifier._fitted.metrics.probes[0])
+    _show_scores(scores)
     say()
-    say(str(model / "report.html"), "Report      ")
+    if home := next((x for x in (model, classifier) if x is not None and x.is_dir()), None):
+        say(str(home / "report.html"), "Report      ")
     if result.skipped:
         say(counted(len(result.skipped), "file"), "Skipped     ")
     if classifier is not None:
-        say(result.classifier._head.describe(), "Classifier  ")
+        say(predictor.head.describe(), "Classifier  ")
         say(f"ncekit predict {classifier} DATA -o predictions.csv", "Next        ")
 
 
@@ -150,19 +155,22 @@ def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:
 def _show_scores(probe: ProbeScores) -> None:
     say(f"{probe.question.target}: {probe.describe()}")
     say()
-    width = max(8, len(probe.title))
-    titles = f"{probe.title:>{width}}   {'95% interval':<19}gain from training"
-    _print(f"  {'':<26}{titles}", sys.stdout)
+    width, named = max(8, len(probe.title)), 1 + max(25, *map(len, probe.names.values()))
+    titles = f"{probe.title:>{width}}   {'95% interval':<19}{probe.lead_title}"
+    _print(f"  {'':<{named}}{titles}".rstrip(), sys.stdout)
     for name, x in probe.scores.items():
         interval = f"{probe.show(x.low)} to {probe.show(x.high)}"
-        row = f"  {probe.names[name]:<26}{probe.show(x.value):>{width}}   {interval:<19}"
+        row = f"  {probe.names[name]:<{named}}{probe.show(x.value):>{width}}   {interval:<19}"
         _print((row + probe.show_lead(name)).rstrip(), sys.stdout)
     say()
     if probe.curve:
         title = "labels a class" if probe.metric == "accuracy" else "labels"
-        _print(f"  {title:<14}" + "".join(f"{n:>7,}" for n in probe.curve.labels), sys.stdout)
+        named = max(14, *map(len, probe.scores))
+        _print(f"  {title:<{named}}" + "".join(f"{n:>7,}" for n in probe.curve.labels), sys.stdout)
         for name, values in probe.curve.values.items():
-            _print(f"  {name:<14}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout)
+            _print(
+                f"  {name:<{named}}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout
+            )
         say()
     if probe.detection:
         _show_tradeoff(probe.detection)

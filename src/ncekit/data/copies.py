@@ -1,6 +1,5 @@
 """Finding recordings that have the same content under different names."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data import audio
-from ncekit.data.recordings import Ints, Log, Numbers, Recording
+from ncekit.data.recordings import Ints, Numbers, Recording
 from ncekit.errors import InputError, warn
 
 # Resampling changes a length by less than this many seconds.
@@ -20,19 +19,13 @@ ROUNDING, CODING = 1e-3, 0.1
 LOSSY = (".mp3", ".ogg", ".oga", ".opus", ".m4a")
 
 
-def originals(recordings: Sequence[Recording]) -> Ints:
-    """For each recording, the number of the first with the same content, which may be itself.
+def original_sounds(recordings: Sequence[Recording]) -> Ints:
+    """Give each sound the number of the first with the same content, which may be itself.
 
-    Series are copies if their values are equal. Sounds are copies if they have the same length
-    and the same waveform, up to loudness, rate and the losses of a codec.
+    Sounds are copies if they have the same length and the same waveform, up to loudness, rate and
+    the losses of a codec.
     """
     found = np.arange(len(recordings))
-    if recordings and isinstance(recordings[0].source, Log):
-        first = dict[bytes, int]()
-        for number, recording in enumerate(recordings):
-            digest = hashlib.sha256(recording.log.values.astype(np.float32).tobytes())
-            found[number] = first.setdefault(digest.digest(), number)
-        return found
     seconds = np.array([recording.seconds for recording in recordings])
     order = seconds.argsort()
     for group in np.split(order, 1 + np.flatnonzero(np.diff(seconds[order]) > SAME_LENGTH)):
@@ -43,20 +36,22 @@ def originals(recordings: Sequence[Recording]) -> Ints:
     return found
 
 
-def find_and_report(recordings: Sequence[Recording]) -> Ints:
-    """The `originals` for a split, with a warning that counts the copies."""
-    found = originals(recordings)
-    if len(copies := np.flatnonzero(found != np.arange(len(found)))):
-        copy, original = (
-            x.name + (f", recording {x.part}" if x.part else "")
-            for x in (recordings[copies[0]], recordings[found[copies[0]]])
-        )
+def by_name(recordings: Sequence[Recording], originals: Ints) -> dict[str, str]:
+    """Return the name of each copy, with that of its original."""
+    pairs = enumerate(originals)
+    return {recordings[copy].title: recordings[n].title for copy, n in pairs if copy != n}
+
+
+def report(recordings: Sequence[Recording], originals: Ints) -> Ints:
+    """Warn of any copies, and return `originals`."""
+    if count := np.count_nonzero(originals != np.arange(len(originals))):
+        copy, original = next(iter(by_name(recordings, originals).items()))
         warn(
-            f"Found {len(copies):,} {'copies' if len(copies) > 1 else 'copy'} among "
-            f"{len(found):,} recordings ({copy} is the same as {original}). "
+            f"Found {count:,} {'copies' if count > 1 else 'copy'} among "
+            f"{len(originals):,} recordings ({copy} is the same as {original}). "
             "A recording and its copies are never both trained on and tested on."
         )
-    return found
+    return originals
 
 
 def _copied_sounds(sounds: Sequence[Recording]) -> Iterator[tuple[int, int]]:

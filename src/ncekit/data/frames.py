@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.shards import consecutive
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
+MAX_DENSE_WIDTH = 1 << 14
+
 
 class FrameReader(Protocol):
-    """What a domain gives the layers above: any stretch of a recording, as frames."""
+    """What a modality gives the layers above: any stretch of a recording, as frames."""
 
     @property
     def frame_seconds(self) -> float: ...
@@ -31,13 +35,34 @@ class Block:
     recording: int
     first: int
     values: Floats
-    fresh: bool
+    fresh: bool = True
     """Whether it begins a run."""
-    last: bool
+    last: bool = True
     """Whether it ends one."""
 
     def holding(self, values: Floats) -> "Block":
         return replace(self, values=values)
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    """Join arrays of rows, or sparse matrices of them."""
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    from scipy import sparse
+
+    return sparse.vstack(parts, "csr")
+
+
+def dense(values: Any) -> Floats:
+    """Return rows as an array, even if they are a sparse matrix."""
+    if isinstance(values, np.ndarray):
+        return values
+    if values.shape[1] > MAX_DENSE_WIDTH:
+        raise InputError(
+            f"Rows of {values.shape[1]:,} features, nearly all zero, are too wide to write. "
+            "Embed with classic, which takes the commonest words."
+        )
+    return np.asarray(values.toarray())
 
 
 def read_blocks(

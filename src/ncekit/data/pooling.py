@@ -21,7 +21,7 @@ class Rows:
     """Some rows of one recording, with their columns of times."""
 
     recording: int
-    times: dict[str, NDArray[np.float64]]
+    times: dict[str, NDArray[Any]]
     values: Floats
 
     def named(self, **columns: NDArray[Any]) -> tuple[int, dict[str, NDArray[Any]]]:

@@ -40,7 +40,8 @@ class Log:
 @dataclass(frozen=True)
 class Recording:
     name: str
-    source: Path | Floats | Log
+    source: Any
+    """Whatever its modality reads it from, such as a path, samples or a `Log`."""
     rate: float
     seconds: float
     part: str | None = None
@@ -49,6 +50,11 @@ class Recording:
     """When it began, in seconds since 1970, if it has dates."""
     segments: tuple["Segment", ...] = ()
     """Where a sound file's samples lie."""
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.name + (f", recording {self.part}" if self.part else "")
 
     @property
     def log(self) -> Log:
@@ -101,6 +107,11 @@ class Skips:
 def shown(path: Path) -> str:
     """Names that aren't valid text must still fit in tables and messages."""
     return os.fsencode(path).decode(errors="replace")
+
+
+def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
+    """Turn seconds since 1970 to dates and times."""
+    return np.round(1e6 * seconds).astype("datetime64[us]")
 
 
 def stamp(file: Path) -> tuple[int, int]:

@@ -1,74 +1,151 @@
-"""What models of text and of images do alike: give each item one vector."""
+"""The `Encoder` type: whatever turns recordings into features, trained or not."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import safetensors.torch
 from torch import nn
 
-from ncekit.data.outputs import Columns
-from ncekit.data.recordings import Floats
+from ncekit.data.frames import Block
+from ncekit.data.labels import Request
+from ncekit.data.pooling import Rows
+from ncekit.data.readouts import Readout
+from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
+from ncekit.evaluation.linear import Fit, fit_linear
 from ncekit.evaluation.scores import Probed
 from ncekit.export.writing import Exported
-from ncekit.features.passes import Written
 from ncekit.folder.network import StoredNetwork
+from ncekit.modalities.base import Modality
 from ncekit.settings.cpc import Features
+from ncekit.settings.rules import check
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 from ncekit.settings.units import Unit
 from ncekit.training.task import snapshot
 
 
 @dataclass(frozen=True)
-class ItemModel(StoredNetwork):
-    ITEM: ClassVar[str]
+class Source(StoredNetwork):
+    """A source of features: an encoder, or the name of one that has yet to meet its data."""
 
     metrics: Probed
 
+    def modality_for(self, labels: Any, request: Request, skips: Skips) -> Modality:
+        """Return the modality that reads these labels and their data."""
+        raise NotImplementedError
+
+    def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
+        """Return the encoder for a probe of these recordings."""
+        raise NotImplementedError
+
+    def encoder_for(self, data: Any, skips: Skips) -> "Encoder":
+        """Return the encoder that embeds this data."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Encoder(Source):
+    """Gives features for the recordings of one modality, in frames."""
+
+    options: TableOptions = field(default=DEFAULT_OPTIONS, kw_only=True)
+    features: Features = field(default="c", kw_only=True)
+
+    @property
+    def modality(self) -> Modality:
+        raise NotImplementedError
+
     @property
     def width(self) -> int:
+        """The features in a frame."""
         raise NotImplementedError
 
-    def rows(self, data: Any) -> Floats:
-        """(items, width). An unreadable file is an error, so that rows match inputs."""
+    @property
+    def title(self) -> str:
+        """What a probe calls it."""
+        return "trained network"
+
+    @property
+    def module(self) -> nn.Module:
+        raise InputError(f"The {self.title} have no PyTorch module.")
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether it runs a user's module, which may change though its fingerprint doesn't."""
+        return False
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        """Compute the recordings' frames of features, in order and in bounded memory."""
         raise NotImplementedError
 
-    def write(
-        self,
-        data: Any,
-        output: Path,
-        columns: Callable[[Floats], Columns],
-        identity: str,
-        strict: bool,
-        resume: bool,
-    ) -> Written:
-        """Stream the `columns` of each item's vector. `identity` stands for that function."""
-        raise NotImplementedError
+    def before_training(self) -> "Encoder | None":
+        """Return the same network with its first weights, or None if nothing was trained."""
+        return None
 
-    def export(self, path: Path, after: Sequence[nn.Module], name: str, **notes: Any) -> Exported:
-        """Write ONNX for the network and then `after`, whose output is called `name`."""
-        raise InputError("A model of text has no form in ONNX. Use it from Python.")
+    def select(self, features: Features) -> Self:
+        """Return the encoder that gives this set of features."""
+        check("features", features, Features)
+        if features != "c":
+            raise InputError("This model has one set of features. Drop --features.")
+        return self
 
-    def digest(self) -> str:
-        """Changes with anything that the vectors depend on."""
-        digest = hashlib.sha256(repr((self.layout(), self.words())).encode())
+    def fingerprint(self) -> str:
+        """Return text that changes with anything that the features depend on."""
+        digest = hashlib.sha256(
+            repr((self.INSIDE, self.features, self.layout(), self.words())).encode()
+        )
         digest.update(safetensors.torch.save(snapshot(self.weights())))
         return digest.hexdigest()
 
-    def transform(self, data: Any, unit: Unit, features: Features = "c") -> Floats:
-        self.check(unit.per, features)
-        return self.rows(data)
+    def head_fit(self, regression: bool, given: Fit | None) -> Fit:
+        """Return how a probe fits an estimator to these features. The user may have `given` one."""
+        return given or partial(fit_linear, regression=regression, penalty=self.modality.PENALTY)
 
-    def embed(
-        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool, resume: bool
-    ) -> Written:
-        self.check(unit.per, features)
-        return self.write(data, output, lambda rows: {"embedding": rows}, "", strict, resume)
+    def export(
+        self,
+        path: Path,
+        name: str,
+        layers: Sequence[nn.Module] = (),
+        pooling: Readout | None = None,
+        **notes: Any,
+    ) -> Exported:
+        """Write and check an ONNX file for the encoder, then `pooling` over time, then `layers`.
 
-    def check(self, per: str | None, features: str | None = None) -> None:
-        if per not in (None, "item"):
-            raise InputError(f"There is a row for each {self.ITEM}, and no {per}s. Drop --per.")
-        if features not in (None, "c"):
-            raise InputError(f"Each {self.ITEM} has one set of features. Drop --features.")
+        Its output is called `name`, and `notes` join its metadata.
+        """
+        raise InputError(
+            f"A model of {self.modality.NOUN} has no form in ONNX, since its input is split into "
+            "words by rules that ONNX lacks. Use it from Python, or with ncekit predict."
+        )
+
+    def index(self, data: Any, skips: Skips) -> list[Recording]:
+        return self.modality.index(data, skips, self.options)
+
+    def rows(self, recordings: Sequence[Recording], skips: Skips, unit: Unit) -> Iterator[Rows]:
+        """Compute one row of features for each item, window or frame."""
+        unit = self.modality.filled(unit)
+        return self.modality.rows(self.blocks(recordings, skips), recordings, unit)
+
+    def reading(self, options: TableOptions) -> Self:
+        for name in options.about_columns():
+            raise InputError(
+                f"{name} is for classic features, and a fitted model reads data as it was fitted. "
+                "Drop it."
+            )
+        return self if options == self.options else replace(self, options=options)
+
+    def modality_for(self, labels: Any, request: Request, skips: Skips) -> Modality:
+        return self.reading(request.options).modality
+
+    def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
+        if modality.name() != self.modality.name():
+            raise InputError(
+                f"it is a model of {self.modality.NOUN}, and the labels are for {modality.NOUN}"
+            )
+        return self
+
+    def encoder_for(self, data: Any, skips: Skips) -> "Encoder":
+        return self

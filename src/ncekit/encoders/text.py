@@ -1,64 +1,68 @@
-"""What word vectors and sentence encoders do alike: give each line of text a vector."""
+"""Encoders of lines of text."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ncekit import processes
-from ncekit.data.outputs import Columns
-from ncekit.data.recordings import Floats, Ints, Skips
-from ncekit.data.text import sources
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.data.text.numbering import END, Numberer
 from ncekit.data.text.sources import Line
 from ncekit.data.text.vocabulary import Vocabulary
-from ncekit.encoders.base import ItemModel
+from ncekit.encoders.base import Encoder
 from ncekit.evaluation.words import WordMetrics
-from ncekit.features.destinations import TableOutput
-from ncekit.features.passes import Parts, ResumablePass, Written
-from ncekit.features.spool import Place
+from ncekit.modalities.text import Text
 from ncekit.nn.sentences import sums
-from ncekit.progress import progress
-from ncekit.settings.tables import TableOptions
 
 Lookup = Callable[[Ints], Tensor]
 
 
 @dataclass(frozen=True)
-class TextEncoder(ItemModel):
-    FADINGS: ClassVar[tuple[float, ...]]
-    """For each sum of a line's word vectors, a word's weight over that of the word before."""
-    METRICS, ITEM = WordMetrics, "line"
-
-    vocabulary: Vocabulary
-    options: TableOptions
+class TextEncoder(Encoder):
+    @property
+    def modality(self) -> Text:
+        return Text()
 
     @property
     def width(self) -> int:
         return int(next(self.vectors([])).shape[1])
 
+    def vectors(self, lines: Iterable[Line]) -> Iterator[Any]:
+        """Give a row for every line, however long, and for blank ones too, in one piece or more."""
+        raise NotImplementedError
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return self.modality.blocks(recordings, skips, lambda source: self.vectors(source.lines()))
+
+
+@dataclass(frozen=True)
+class WordSumEncoder(TextEncoder):
+    """Embeds a line by weighted sums of its words' vectors."""
+
+    FADINGS: ClassVar[tuple[float, ...]]
+    """For each sum, a word's weight over that of the word before."""
+    METRICS = WordMetrics
+
+    vocabulary: Vocabulary
+
     def words(self) -> list[str]:
         return self.vocabulary.words
 
-    def reading(self, options: TableOptions) -> Self:
-        return self if options == self.options else replace(self, options=options)
-
-    def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
-        """From text to numbers, and from those to word vectors."""
+    def reader(self) -> tuple[Numberer, Lookup]:
+        """Return the maps from text to numbers, and from those to word vectors."""
         raise NotImplementedError
 
     def finish(self, totals: Tensor) -> Tensor:
-        """From (lines, fadings, width) to embeddings."""
+        """Turn the sums, (lines, fadings, width), to embeddings."""
         raise NotImplementedError
 
     @torch.no_grad()
-    def vectors(self, lines: Iterable[Line], trained: bool = True) -> Iterator[Floats]:
-        """A row for every line, however long, and for blank ones too."""
-        numberer, lookup = self.reader(trained)
+    def vectors(self, lines: Iterable[Line]) -> Iterator[Floats]:
+        numberer, lookup = self.reader()
         done = earlier = 0
         carried: Tensor | float = 0.0
         for block in numberer.blocks(lines):
@@ -71,60 +75,3 @@ class TextEncoder(ItemModel):
             earlier = int(lengths[-1]) + earlier * (len(lengths) == 1)
             carried, done = totals[-1], block.lines
             yield self.finish(totals[:-1]).numpy()
-
-    def rows(self, data: Any) -> Floats:
-        found = sources.find(data, self.options)
-        return np.concatenate([rows for source in found for rows in self.vectors(source.lines())])
-
-    def write(
-        self,
-        data: Any,
-        output: Path,
-        columns: Callable[[Floats], Columns],
-        identity: str,
-        strict: bool,
-        resume: bool,
-    ) -> Written:
-        identity += self.digest() + repr(self.options)
-        found = sources.find(data, self.options)
-        return write_lines(
-            data,
-            found,
-            output,
-            lambda x: map(columns, self.vectors(x.lines())),
-            identity,
-            strict,
-            resume,
-        )
-
-
-def write_lines(
-    data: Any,
-    found: list[sources.Source],
-    output: Path,
-    columns: Callable[[sources.Source], Iterable[Columns]],
-    identity: str | None,
-    strict: bool,
-    resume: bool,
-) -> Written:
-    """Pass once over the sources that were `found` in `data`, and number the rows of each."""
-    skips, files = Skips(strict), {x.path: x for x in found if isinstance(x, sources.File)}
-
-    def parts(own: list[sources.Source]) -> Parts:
-        with progress("Embedding") as update:
-            for number, source in enumerate(own):
-                with skips.tolerating(source.name, alone=len(found) == 1):
-                    done = 0
-                    for values in columns(source):
-                        count = len(next(iter(values.values())))
-                        yield number, {"row": np.arange(done, done := done + count)} | values
-                        update((number + 1 - 1 / (1 + done / 1e5)) / len(own), f"line {done:,}")
-
-    def work(batch: list[Any]) -> tuple[list[Place], Parts]:
-        own = [files[path] for path in batch] if files else batch
-        # Under torchrun, one process is enough.
-        return [Place(x.name) for x in own], parts(own if processes.current().writes else [])
-
-    paths = [x.path for x in found if isinstance(x, sources.File)]
-    archive = ResumablePass(data if paths else found, paths, identity)
-    return archive.write(work, TableOutput(output), skips, resume)

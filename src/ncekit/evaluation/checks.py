@@ -6,7 +6,7 @@ from typing import Literal
 from ncekit.training.record import Run
 
 Status = Literal["pass", "note", "doubt", "fail"]
-Outcome = Literal["learned", "inconclusive", "failed"]
+Outcome = Literal["learned", "inconclusive", "failed", "untrained"]
 MIN_DIRECTIONS = 2.0
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.intervals import Array, Estimate, wilson
-from ncekit.evaluation.probe import conclude, feature_names
-from ncekit.evaluation.scores import TRAINED, Detection, Mistake, ProbeScores, Question, Tradeoff
+from ncekit.evaluation.scores import Detection, Mistake, ProbeScores, Question, Tradeoff
 from ncekit.evaluation.timeline import Timeline
 
 # The share of their joint span that an event and a mark must have in common.
@@ -89,23 +89,18 @@ def compare(
     timeline: Timeline,
     names: Sequence[str],
     classes: Sequence[str],
-    classic: str,
+    titles: dict[str, str],
 ) -> ProbeScores:
-    """`events` are what each set of features found in the held-out time."""
-    labels, marks = len(marks), marks[np.isin(marks["recording"], timeline.tested)]
+    """Compare the events that the first set of features found in the held-out time with others'."""
+    labels, marks, (first, *others) = len(marks), timeline.tested_part(marks), events
     rankings = {name: Ranking.of(own, marks) for name, own in events.items()}
-    count = min(MAX_CLUSTERS, int(timeline.clusters.max()) + 1)
-    places = np.append(timeline.offsets[timeline.tested], timeline.places(marks))
-    present = np.unique(timeline.cluster(places) % count)
-    weights = np.ones((1 + RESAMPLES, count))
-    shares = np.full(len(present), 1 / len(present))
-    weights[1:, present] = np.random.default_rng(0).multinomial(len(present), shares, RESAMPLES)
+    weights = _resamples(marks, timeline)
     draws = {name: x.precisions(marks, timeline, weights) for name, x in rankings.items()}
     scores = {name: _widened(_estimate(x), len(marks)) for name, x in draws.items()}
-    leads = {name: _estimate(draws[TRAINED] - x) for name, x in draws.items() if name != TRAINED}
-    helped, summary = conclude(leads, titles := feature_names(classic))
+    leads = {name: _estimate(draws[first] - draws[name]) for name in others}
+    helped, summary = conclude(leads, titles)
 
-    ranking, hours = rankings[TRAINED], float(timeline.seconds[timeline.tested].sum()) / 3600
+    ranking, hours = rankings[first], float(timeline.seconds[timeline.tested].sum()) / 3600
     threshold = ranking.best_threshold(len(marks))
     said = ranking.events["probability"] >= threshold
     hits, alarms = ranking.marks[said & (ranking.marks >= 0)], said & (ranking.marks < 0)
@@ -144,6 +139,24 @@ def compare(
         tested=len(marks),
         detection=detection,
     )
+
+
+def average_precision(events: Array, marks: Array, timeline: Timeline) -> Estimate:
+    """Score the events that lie in the timeline's held-out time."""
+    events, marks = map(timeline.tested_part, (events, marks))
+    draws = Ranking.of(events, marks).precisions(marks, timeline, _resamples(marks, timeline))
+    return _widened(_estimate(draws), len(marks))
+
+
+def _resamples(marks: Array, timeline: Timeline) -> Array:
+    """Return weights for the clusters: a row of ones, and then a row for each bootstrap sample."""
+    count = min(MAX_CLUSTERS, int(timeline.clusters.max()) + 1)
+    places = np.append(timeline.offsets[timeline.tested], timeline.places(marks))
+    present = np.unique(timeline.cluster(places) % count)
+    weights = np.ones((1 + RESAMPLES, count))
+    shares = np.full(len(present), 1 / len(present))
+    weights[1:, present] = np.random.default_rng(0).multinomial(len(present), shares, RESAMPLES)
+    return weights
 
 
 def _estimate(draws: Array) -> Estimate:

@@ -1,5 +1,6 @@
 """The probe's default estimators: logistic and ridge regression on standardised features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,10 @@ import torch
 
 from ncekit.evaluation.intervals import Array
 
+Fit = Callable[[Array, Array], Any]
+"""Fits an estimator to features and labels, and returns it."""
 MAX_ITERATIONS = 300
-MANY_ROWS = 2000
+MANY_ROWS, MIN_CALIBRATION = 2000, 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,31 @@ def fit_linear(x: Array, y: Array, regression: bool, penalty: float = 1.0) -> Li
         weight, bias = _logistic(rows, torch.from_numpy(numbers), penalty)
     weight = weight / scale
     return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
+
+
+def calibrated(machine: Any, x: Any, y: Array) -> Linear:
+    """Fit a linear support-vector machine, and scale its scores to serve as log-odds.
+
+    The scale is the likeliest on a fifth of the rows, held out from a second fit.
+    """
+    from scipy.special import log_softmax
+
+    def fitted(rows: Any) -> Linear:
+        weight, bias = machine.fit(x[rows], y[rows]).coef_, machine.intercept_
+        if len(weight) == 1:
+            weight, bias = np.concatenate([-weight, weight]), np.concatenate([-bias, bias])
+        return Linear(weight.astype(np.float32), bias.astype(np.float32), machine.classes_)
+
+    held, scale = np.random.default_rng(0).permutation(len(y)) < len(y) // 5, 1.0
+    if len(set(y[~held])) > 1 and (test := held & np.isin(y, y[~held])).sum() >= MIN_CALIBRATION:
+        part = fitted(~held)
+        scores = x[test] @ part.weight.T + part.bias
+        truth = y[test][:, None] == part.classes_
+        scale = max(
+            np.geomspace(0.25, 8, 31), key=lambda s: log_softmax(s * scores, 1)[truth].sum()
+        )
+    whole = fitted(np.arange(len(y)))
+    return Linear(float(scale) * whole.weight, float(scale) * whole.bias, whole.classes_)
 
 
 def as_linear(estimator: Any) -> Linear | None:

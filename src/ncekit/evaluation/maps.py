@@ -1,6 +1,7 @@
 """A 2-D map of embeddings."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +19,16 @@ class Map:
     colours: list[str | float]
 
 
-def make_map(embeddings: Array, colours: Array) -> Map | None:
+def make_map(embeddings: Any, colours: Array) -> Map | None:
     """t-SNE of a sample of the rows, or None if too few of them differ."""
     from sklearn.manifold import TSNE
 
-    rows = np.sort(np.random.default_rng(0).permutation(len(embeddings))[:MAX_POINTS])
-    x = np.nan_to_num(embeddings[rows].astype(float))
-    x = (x - x.mean(0)) / (x.std(0) + 1e-4)
+    rows = np.sort(np.random.default_rng(0).permutation(embeddings.shape[0])[:MAX_POINTS])
+    if isinstance(x := embeddings[rows], np.ndarray):
+        x = np.nan_to_num(x.astype(float))
+        x = (x - x.mean(0)) / (x.std(0) + 1e-4)
+    else:  # Sparse rows are placed by their likeness to each other.
+        x = (x @ x.T).toarray()
     if x.shape[1] < 2 or len(np.unique(x.round(2), axis=0)) < MIN_POINTS:
         return None
     tsne = TSNE(perplexity=min(20, len(x) / 4), max_iter=400, angle=0.8, random_state=0)

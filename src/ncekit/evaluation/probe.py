@@ -1,17 +1,18 @@
-"""Comparing sets of features by how well one estimator does on each."""
+"""Testing sets of features on one split of the labels, and comparing them."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.intervals import Array, Estimate, proportion, ratio
+from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.maps import make_map
 from ncekit.evaluation.scores import (
-    CLASSIC,
-    TRAINED,
-    UNTRAINED,
     Confusion,
     Curve,
     ProbeScores,
@@ -19,96 +20,84 @@ from ncekit.evaluation.scores import (
 )
 from ncekit.evaluation.splits import Examples, Split
 
-Fit = Callable[[Array, Array], Any]
+Folds = list[tuple[Array, Array]]
 CURVE_SIZES = (1, 2, 5, 10, 20, 50, 100, 500)
 CURVE_DRAWS, CURVE_ROWS, CURVE_TESTS = 5, 4000, 10_000
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One set of features on the split: its prediction for each test row, and its curve."""
+class Outcome:
+    """How one set of features did: its prediction for each test row, and its learning curve."""
 
     predictions: Array
     curve: dict[int, float]
 
 
-class Probe:
-    """Every set of features gets the same folds, and the same draws of few labels."""
+class CrossValidation:
+    """Tests sets of features on the same folds, and on the same draws of few labels."""
 
-    def __init__(self, examples: Examples, split: Split, regression: bool, fit: Fit) -> None:
-        self.examples, self.split, self.regression, self.fit = examples, split, regression, fit
+    def __init__(self, examples: Examples, split: Split, regression: bool) -> None:
+        self.examples, self.split, self.regression = examples, split, regression
         self.tested = np.concatenate([test for _, test in split.folds])
         self.truth = examples.values[self.tested]
         self.classes = np.unique(
             examples.values * 0 if regression else examples.values, return_inverse=True
         )[1]
-        self.draws = self._draws()
 
-    def run(
-        self, features: Array, report: Callable[[float], None], fit: Fit | None = None
-    ) -> Trial:
-        """`fit` is for features that need an estimator of their own."""
-        total = sum(
-            len(train) for folds in (self.split.folds, *self.draws.values()) for train, _ in folds
-        )
-        done = 0
+    def run(self, features: Any, fit: Fit, report: Callable[[float], None]) -> Outcome:
+        """Predict every test row, and score each point of the learning curve."""
+        rounds = (self.split.folds, *self.draws.values())
+        total, done = sum(len(train) for folds in rounds for train, _ in folds), 0
 
-        def predict(train: Array, test: Array) -> Array:
+        def counted(x: Any, y: Array) -> Any:
             nonlocal done
-            values = self.examples.values[train]
-            done += len(train)
-            if (values == values[0]).all():
-                return np.repeat(values[0], len(test))
-            predictions = (fit or self.fit)(features[train], values).predict(features[test])
-            report(done / total)
-            return np.asarray(predictions)
+            report((done := done + len(y)) / total)
+            return fit(x, y)
 
-        def score(folds: list[tuple[Array, Array]]) -> float:
-            truth = self.examples.values[np.concatenate([test for _, test in folds])]
-            gains, totals = self._gains(np.concatenate([predict(*fold) for fold in folds]), truth)
-            return float(gains.sum() / totals.sum())
-
-        predictions = np.concatenate([predict(*fold) for fold in self.split.folds])
-        curve = {}
+        predictions, curve = self._predict(features, counted, self.split.folds), {}
         for size, folds in self.draws.items():
-            try:
-                curve[size] = score(folds)
-            except ValueError:  # A user's estimator may need more rows, as nearest neighbours do.
-                continue
-        return Trial(predictions, curve)
+            # A user's estimator may need more rows, as nearest neighbours do.
+            with suppress(ValueError):
+                curve[size] = self.score(features, counted, folds)
+        return Outcome(predictions, curve)
+
+    def score(self, features: Any, fit: Fit, folds: Folds) -> float:
+        """Return the accuracy or R² on these folds' test rows."""
+        truth = self.examples.values[np.concatenate([test for _, test in folds])]
+        gains, totals = self._gains(self._predict(features, fit, folds), truth)
+        return float(gains.sum() / totals.sum())
+
+    def estimate(self, predictions: Array) -> Estimate:
+        """Return the accuracy or R² of a prediction for each test row, with its interval."""
+        gains, totals = self._gains(predictions, self.truth)
+        clusters = self.split.clusters[self.tested]
+        if self.regression:
+            return _capped(ratio(gains, totals, clusters))
+        return proportion(gains, clusters, len(np.unique(self.examples.label[self.tested])))
 
     def compare(
-        self, question: Question, trials: Mapping[str, Trial], features: Array, classic: str
+        self,
+        question: Question,
+        trials: Mapping[str, Outcome],
+        features: Any,
+        names: dict[str, str],
     ) -> ProbeScores:
-        clusters = self.split.clusters[self.tested]
-        gains = {
-            name: self._gains(trial.predictions, self.truth)[0] for name, trial in trials.items()
-        }
+        """Compare the first outcome, which is that of `features`, with each of the others."""
+        (first, *others), clusters = trials, self.split.clusters[self.tested]
+        gains = {name: self._gains(x.predictions, self.truth)[0] for name, x in trials.items()}
         totals = self._gains(self.truth, self.truth)[1]
-        labels = len(np.unique(self.examples.label[self.tested]))
-        scores = {
-            name: _capped(ratio(gain, totals, clusters))
-            if self.regression
-            else proportion(gain, clusters, labels)
-            for name, gain in gains.items()
-        }
-        leads = {
-            name: ratio(gains[TRAINED] - gains[name], totals, clusters)
-            for name in (UNTRAINED, CLASSIC)
-        }
-        helped, summary = conclude(leads, names := feature_names(classic))
-        guess = (
-            0.0
-            if self.regression
-            else np.unique(self.truth, return_counts=True)[1].max() / len(self.truth)
-        )
-        if scores[TRAINED].low <= guess:
+        scores = {name: self.estimate(x.predictions) for name, x in trials.items()}
+        leads = {name: ratio(gains[first] - gains[name], totals, clusters) for name in others}
+        helped, summary = conclude(leads, names)
+        commonest = np.unique(self.truth, return_counts=True)[1].max() / len(self.truth)
+        guess = 0.0 if self.regression else commonest
+        if scores[first].low <= guess:
             helped = "no" if helped == "no" else "unclear"
             summary = (
                 "The probe isn't clearly better than always giving the same answer. "
                 "Check the labels, or add more."
             )
-        confusion = None if self.regression else self._confusion(trials[TRAINED].predictions)
+        confusion = None if self.regression else self._confusion(trials[first].predictions)
         colours = self.examples.values if self.regression else self.examples.values.astype(str)
         sizes = [n for n in self.draws if all(n in trial.curve for trial in trials.values())]
         return ProbeScores(
@@ -134,8 +123,17 @@ class Probe:
             map=make_map(features, colours),
         )
 
+    def _predict(self, features: Any, fit: Fit, folds: Folds) -> Array:
+        parts = []
+        for train, test in folds:
+            if ((values := self.examples.values[train]) == values[0]).all():
+                parts.append(np.repeat(values[0], len(test)))
+            else:
+                parts.append(fit(features[train], values).predict(features[test]))
+        return np.concatenate(parts)
+
     def _gains(self, predictions: Array, truth: Array) -> tuple[Array, Array]:
-        """Accuracy and R² are both the sum of one array over the sum of another."""
+        """Return two arrays, whose sums have the accuracy or R² as their ratio."""
         if not self.regression:
             return (predictions == truth).astype(float), np.ones(len(truth))
         spread = (truth - truth.mean()) ** 2 + 1e-12 * self.examples.values.var()
@@ -148,20 +146,21 @@ class Probe:
         return Confusion(classes.astype(str).tolist(), counts.tolist())
 
     def _most_labels(self) -> int:
-        """How many labels a class has in a fold's training rows, on average."""
+        """Count the labels that a class has in a fold's training rows, on average."""
         train = self.split.folds[0][0]
         return max(
             1,
             round(len(np.unique(self.examples.label[train])) / len(np.unique(self.classes[train]))),
         )
 
-    def _draws(self) -> dict[int, list[tuple[Array, Array]]]:
-        """For each point of the curve, folds that train on so many labels of each class."""
+    @cached_property
+    def draws(self) -> dict[int, Folds]:
+        """The learning curve's folds, by how many labels of each class they train on."""
         rng, folds = np.random.default_rng(0), self.split.folds
         sizes = [
             n for n in CURVE_SIZES if (5 if self.regression else 1) <= n < 0.8 * self._most_labels()
         ]
-        draws: dict[int, list[tuple[Array, Array]]] = {size: [] for size in sizes}
+        draws: dict[int, Folds] = {size: [] for size in sizes}
         for number in range(max(len(folds), CURVE_DRAWS)):
             train, test = folds[number % len(folds)]
             labels, first, of_row = np.unique(self.examples.label[train], True, True)
@@ -187,32 +186,3 @@ def _capped(estimate: Estimate) -> Estimate:
 def _balanced(counts: Array) -> float:
     present = counts.sum(1) > 0
     return float(np.mean(counts.diagonal()[present] / counts.sum(1)[present]))
-
-
-def feature_names(classic: str) -> dict[str, str]:
-    return {
-        TRAINED: "trained network",
-        UNTRAINED: "untrained network",
-        CLASSIC: f"classic {classic} features",
-    }
-
-
-def conclude(
-    leads: Mapping[str, Estimate], names: Mapping[str, str]
-) -> tuple[Literal["yes", "no", "unclear"], str]:
-    names = {name: f"the {names[name]}" for name in leads}
-    beaten = [names[name] for name, lead in leads.items() if lead.low > 0]
-    better = [names[name] for name, lead in leads.items() if lead.high < 0]
-    level = [name for name in names.values() if name not in beaten + better]
-    if better:
-        return "no", (
-            f"Training didn't help here: {' and '.join(better)} did better. "
-            "Train for longer, or on more recordings like these."
-        )
-    if level:
-        start = f"The trained features beat {beaten[0]}, but" if beaten else "No clear gain:"
-        return "unclear", (
-            f"{start} {' and '.join(level)} did about as well. More test labels would show a "
-            "small gain."
-        )
-    return "yes", f"Training helped: the trained features beat {' and '.join(beaten)}."

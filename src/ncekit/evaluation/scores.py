@@ -1,14 +1,17 @@
 """What a probe found, as it stands in a model's metrics."""
 
 import math
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, astuple, dataclass, field, replace
+from operator import attrgetter
+from typing import Any, Literal, Self
 
+from ncekit.evaluation.checks import Verdict
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import Metrics, duration
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import PerPrediction
+from ncekit.training.record import Run
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
 
@@ -84,8 +87,8 @@ class Detection:
         )
 
     def choices(self) -> list[tuple[float, float, float]]:
-        """A few of the trained network's thresholds, each with its recall and false alarms."""
-        points = list(zip(*vars(self.tradeoffs[TRAINED]).values(), strict=True))
+        """List a few of the first source's thresholds, each with its recall and false alarms."""
+        points = list(zip(*vars(next(iter(self.tradeoffs.values()))).values(), strict=True))
         wanted = (next((x for x in points if x[1] >= r), None) for r in (0.5, 0.8, 0.9, 0.95))
         chosen = dict.fromkeys([*filter(None, wanted), *points[-1:]])
         return [(_rounded_down(x), recall, alarms) for x, recall, alarms in chosen]
@@ -98,15 +101,26 @@ def _rounded_down(probability: float) -> float:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """What `--keep best` chose."""
+
+    kept: str
+    score: Estimate
+    """The held-out score of choosing within the training rows and then fitting."""
+    validated: bool
+    """False if the labels were too few to choose by."""
+
+
+@dataclass(frozen=True)
 class ProbeScores:
     question: Question
     metric: Literal["accuracy", "r2", "average_precision"]
     names: dict[str, str]
     """What to call each set of features."""
     scores: dict[str, Estimate]
-    """For the trained network and each baseline."""
+    """For the first source, and then for each baseline and each compared source."""
     leads: dict[str, Estimate]
-    """The trained network's score less each baseline's, on the same test rows."""
+    """The first source's score less each other's, on the same test rows."""
     helped: Literal["yes", "no", "unclear"]
     summary: str
     split: str
@@ -117,6 +131,51 @@ class ProbeScores:
     curve: Curve | None = None
     map: Map | None = None
     detection: Detection | None = None
+    source: str = ""
+    """Where the labels came from."""
+    choice: Choice | None = None
+
+    @property
+    def first(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def best(self) -> str:
+        return max(self.scores, key=lambda name: self.scores[name].value)
+
+    @property
+    def lead_title(self) -> str:
+        """The heading of `leads`."""
+        if not self.leads:
+            return ""
+        is_training = {*self.leads} == {UNTRAINED, CLASSIC}
+        return "gain from training" if is_training else "lead of the first"
+
+    @property
+    def keeping(self) -> str:
+        """Say which features the classifier has, unless they are plainly the first and the best."""
+        first, best, choice = self.names[self.first], self.names[self.best], self.choice
+        if choice is None:
+            return (
+                ""
+                if self.best == self.first
+                else (
+                    f"The {best} scored highest, but the classifier keeps the {first}. "
+                    "To let the labels choose, add --keep best."
+                )
+            )
+        if not choice.validated:
+            return f"There are too few labels to choose by, so the classifier keeps the {first}."
+        value, low, high = map(self.show, astuple(choice.score))
+        return (
+            f"The classifier keeps the {self.names[choice.kept]}. With the choice made on training "
+            f"rows alone, the held-out {self.title} is {value} ({low} to {high})."
+        )
+
+    def concluded(self, source: str, choice: Choice | None) -> "ProbeScores":
+        """Return the scores with the labels' name, and with what was kept in the summary."""
+        done = replace(self, source=source, choice=choice)
+        return replace(done, summary=f"{self.summary} {done.keeping}".strip())
 
     @property
     def title(self) -> str:
@@ -152,8 +211,9 @@ class Probed(Metrics):
     probes: list[ProbeScores] = field(default_factory=list, kw_only=True)
 
     def add(self, probe: ProbeScores) -> None:
-        """Keep `probe`, in place of an earlier one that asked the same question."""
-        self.probes = [p for p in self.probes if p.question != probe.question] + [probe]
+        """Keep `probe` beside the earlier ones. It replaces only an exact repeat."""
+        same = attrgetter("question", "source", "scores", "choice")
+        self.probes = [x for x in self.probes if same(x) != same(probe)] + [probe]
 
     def findings(self) -> list[tuple[str, str]]:
         def line(probe: ProbeScores) -> str:
@@ -164,7 +224,25 @@ class Probed(Metrics):
 
     def details(self) -> dict[str, Any]:
         probes = [
-            asdict(probe.question) | {"metric": probe.metric, "value": probe.scores[TRAINED].value}
+            asdict(probe.question)
+            | {"metric": probe.metric, "value": probe.scores[probe.first].value}
             for probe in self.probes
         ]
         return {"probes": probes}
+
+
+@dataclass
+class ClassicMetrics(Probed):
+    """The metrics of features that need no training."""
+
+    PAGE = "classic.html"
+
+    @classmethod
+    def of(cls, title: str, about: dict[str, str]) -> Self:
+        summary, advice = "These features need no training.", "To score them, run ncekit probe."
+        return cls(
+            {"Model": title} | about, Run(), "", Verdict("untrained", summary, advice, []), []
+        )
+
+    def facts(self) -> dict[str, str]:
+        return self.about

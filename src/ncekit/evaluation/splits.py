@@ -10,6 +10,8 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.metrics import duration
 
 FOLDS = 5
+MAX_NUMBERS = 1 << 26
+"""In the features of all a probe's examples."""
 MIN_CLUSTERS, CLUSTER_GAPS = 5, 5
 
 
@@ -21,10 +23,13 @@ class Examples:
     label: Array
     """The row of the labels table that it came from."""
     recording: Array
+    """What stays on one side of a split. Copies share a number."""
     start: Array
     end: Array
     group: Array | None
     test: Array | None
+    source: Array
+    """The recording that its features come from."""
 
     def take(self, rows: Array) -> "Examples":
         columns: list[Any] = [x if x is None else x[rows] for x in vars(self).values()]

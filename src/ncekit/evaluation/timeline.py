@@ -1,6 +1,6 @@
 """Recordings laid end to end, and which parts of them each fold of a detector holds out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.metrics import duration
 from ncekit.evaluation.splits import FOLDS, MIN_CLUSTERS, deal, units_of
 
-NEVER = -1
+NEVER, INNER_FOLDS = -1, 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Timeline:
     """The one that holds each piece out, or `NEVER`."""
     clusters: Array
     """Pieces with the same number aren't independent."""
+    units: Array
+    """Pieces with the same number are of one recording or group."""
     gap: float
     method: str
 
@@ -33,14 +35,34 @@ class Timeline:
 
     @property
     def tested(self) -> list[int]:
-        return [int(n) for n in np.flatnonzero(self.fold(self.offsets) != NEVER)]
+        """The recordings that have some held-out time."""
+        owners = self.offsets.searchsorted(self.edges[self.folds != NEVER], "right") - 1
+        return [int(number) for number in np.unique(owners)]
 
     def places(self, events: Array) -> Array:
-        """Of their centres."""
+        """Return the places of the events' centres."""
         return np.asarray(self.offsets[events["recording"]] + (events["start"] + events["end"]) / 2)
 
     def fold(self, places: Array) -> Array:
         return self.folds[self.edges.searchsorted(places, "right") - 1]
+
+    def fold_of(self, events: Array) -> Array:
+        return self.fold(self.places(events))
+
+    def tested_part(self, events: Array) -> Array:
+        """Return the events, or marks, that lie in held-out time."""
+        return np.asarray(events[self.fold_of(events) != NEVER])
+
+    def within(self, fold: int, marks: Array) -> "Timeline | None":
+        """Split one fold's training time into folds of its own. None if it has too few marks."""
+        pieces = self.edges.searchsorted(self.places(marks), "right") - 1
+        pieces = pieces[self.folds[pieces] != fold]
+        units = self.units if len(set(self.units[pieces])) > 1 else np.arange(len(self.edges))
+        if len(marked := np.unique(units[pieces])) < 2:
+            return None
+        nearest = marked.searchsorted(units).clip(max=len(marked) - 1)
+        folds = nearest * min(INNER_FOLDS, len(marked)) // len(marked)
+        return replace(self, folds=np.where(self.folds == fold, NEVER, folds))
 
     def cluster(self, places: Array) -> Array:
         return self.clusters[self.edges.searchsorted(places, "right") - 1]
@@ -90,7 +112,7 @@ def make_timeline(
     else:
         raise InputError("One mark can't be both learned and tested. Mark at least a few.")
     enough = marked[np.unique(own[folds != NEVER])].sum() >= MIN_CLUSTERS
-    return Timeline(offsets, seconds, edges, folds, own if enough else nearest, gap, method)
+    return Timeline(offsets, seconds, edges, folds, own if enough else nearest, own, gap, method)
 
 
 def _is_usable(units: Array, test: Array, marked: Array, noun: str) -> bool:

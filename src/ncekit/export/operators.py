@@ -11,7 +11,7 @@ from torch import nn
 from ncekit.data.readouts import Readout, Sliding, SoFar
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
-from ncekit.nn.frontends import Changes, LogMel, Waveform
+from ncekit.nn.frontends import Changes, LogMel, Samples, Waveform
 from ncekit.nn.sequences import SequenceNetwork
 from ncekit.nn.waveform import WaveformEncoder
 
@@ -71,14 +71,24 @@ def _(front: Waveform, g: Graph, x: str) -> Any:
 
 
 @apply.register
+def _(front: Samples, g: Graph, x: str) -> Any:
+    later = g.rows(x := _standardised(front, g, x), 1)
+    return g.Concat(later, g.Abs(g.Sub(later, g.rows(x, 0, -1))), axis=1)
+
+
+@apply.register
 def _(front: Changes, g: Graph, x: str) -> Any:
-    x = g.Cast(g.Div(g.Sub(g.Cast(x, to=DOUBLE), front.centres), front.scales), to=FLOAT)
-    x = g.Clip(g.Where(g.IsNaN(x), 0.0, x), -front.MOST, front.MOST)
+    x = _standardised(front, g, x)
     spans = g.Transpose(_spans(g, x, front.hop, front.span), perm=[0, 2, 1])
     steps = g.Div(g.Sub(g.rows(spans, 1, axis=2), g.rows(spans, 0, -1, 2)), front.steps)
     level = g.Mul(g.Asinh(g.Div(g.ReduceMean(spans, axes=[2]), front.KNEE)), front.KNEE)
     size = g.Log(g.Add(g.ReduceMean(g.Mul(steps, steps), axes=[2]), front.FLOOR))
     return g.Flatten(g.Concat(level, g.Asinh(steps), size, axis=2))
+
+
+def _standardised(front: Changes, g: Graph, x: str) -> Any:
+    x = g.Cast(g.Div(g.Sub(g.Cast(x, to=DOUBLE), front.centres), front.scales), to=FLOAT)
+    return g.Clip(g.Where(g.IsNaN(x), 0.0, x), -front.MOST, front.MOST)
 
 
 def _spans(g: Graph, x: str, hop: int, span: int) -> Any:

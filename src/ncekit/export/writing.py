@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +27,6 @@ class Exported:
     """Seconds of one core for each second of input, or for each image."""
     chunk: float | None
     """The seconds of input in each call that was timed. None for images."""
-
-
-def has_onnx() -> bool:
-    return all(map(find_spec, PACKAGES))
 
 
 def check_path(path: Path) -> None:

@@ -6,7 +6,7 @@ import shutil
 import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ import numpy as np
 from ncekit import processes
 from ncekit.data import fingerprints
 from ncekit.data.outputs import Columns
-from ncekit.data.recordings import NothingReadError, Skips, find_files, paths_in, shown, stamp
+from ncekit.data.recordings import NothingReadError, Skips, paths_in, shown, stamp
 from ncekit.errors import InputError, warn
 from ncekit.features.destinations import TableOutput
 from ncekit.features.spool import Place, Spool
@@ -49,11 +49,6 @@ class ResumablePass:
     files: list[Path]
     identity: str | None
     """Stands for all but the input that decides the rows. None if the pass can't be resumed."""
-
-    @classmethod
-    def of(cls, data: Any, suffixes: Collection[str], identity: str | None) -> "ResumablePass":
-        paths = paths_in(data)
-        return cls(data, [] if paths is None else find_files(paths, suffixes), identity)
 
     @cached_property
     def keys(self) -> list[str]:

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data.outputs import Columns
-from ncekit.data.recordings import Numbers, Recording, Skips, stamp
+from ncekit.data.recordings import Recording, Skips, as_dates, stamp
 
 CHUNK_BYTES = 1 << 24
 JOURNAL, TIMES = "journal.jsonl", ("time", "start", "end")
@@ -195,8 +195,3 @@ class Spooled:
             file, example.dtype, count * width, offset=first * width * example.itemsize
         )
         return values.reshape(count, *example.shape[1:])
-
-
-def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
-    """Convert seconds since 1970 to NumPy's dates, to the microsecond."""
-    return np.round(1e6 * seconds).astype("datetime64[us]")

@@ -1,29 +1,32 @@
-"""Features of annotated recordings, kept between probes in the user's cache folder."""
+"""The one cache of features, kept between probes in the user's cache folder."""
 
 import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
+from ncekit.data import fingerprints
 from ncekit.data.frames import Block
-from ncekit.data.recordings import Log, Recording, Skips, stamp
+from ncekit.data.recordings import Recording, Skips, stamp
+from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.files import PARTIAL
 from ncekit.progress import progress, stage
 
 MAX_BYTES, SUFFIX = 10**10, ".features"
 # Raise it when the same model starts to give other features, or the files' form changes.
-VERSION = "1"
-Compute = Callable[[Sequence[Recording]], Iterator[Block]]
+VERSION = "2"
 
 
 def place() -> Path:
@@ -31,51 +34,59 @@ def place() -> Path:
 
 
 def sizes() -> dict[Path, int]:
-    """Of the cache's files, the oldest first."""
+    """Return the size of each file in the cache, the oldest first."""
     files = [*place().glob(f"*{SUFFIX}"), *place().glob(f".*{SUFFIX}*{PARTIAL}")]
     return {file: stamp(file)[0] for file in sorted(files, key=lambda x: stamp(x)[1])}
 
 
 class FeatureStore:
-    """Features are rounded to float16, whether they are kept or not, so results don't depend on it.
+    """Gives one encoder's features for some recordings, and computes only what it hasn't kept.
 
-    When it is full, the oldest files that this probe doesn't use make room. Then it keeps no more.
+    When it is full, the oldest files that it doesn't use make room. Then it keeps no more.
     """
 
-    def __init__(self, recordings: Sequence[Recording], skips: Skips) -> None:
-        self.folder = place()
-        self.recordings, self.skips = recordings, skips
-        self.keys = list(map(_key, recordings))
-        self.spare: dict[Path, int] = {}
-        self.room = 0
-        with suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.spare = sizes()
-            used = sum(self.spare.values())
-            self.room = min(MAX_BYTES, (shutil.disk_usage(self.folder).free + used) // 4) - used
+    def __init__(self, encoder: Encoder, recordings: Sequence[Recording], skips: Skips) -> None:
+        self.encoder, self.recordings, self.skips = encoder, recordings, skips
+        keys = [encoder.modality.fingerprint(recording) for recording in recordings]
+        self.keeping = all(keys) and not encoder.has_user_code
+        identity = VERSION + (encoder.fingerprint() if self.keeping else secrets.token_hex())
+        self.keys = [f"{identity} {key}" for key in keys]
+        self.folder, self.spare, self.room = place(), dict[Path, int](), 0
+        if self.keeping:
+            with suppress(OSError):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                self.spare = sizes()
+                used = sum(self.spare.values())
+                self.room = min(MAX_BYTES, (shutil.disk_usage(self.folder).free + used) // 4) - used
 
-    def hold(self, identity: str) -> None:
-        """Keep these features from being dropped for others."""
-        for number in range(len(self.recordings)):
-            self.spare.pop(self._file(identity, number), None)
+    def array(self, key: Any, compute: Callable[[], Any]) -> Any:
+        """Return what `compute` makes of all the recordings. `key` is all else that decides it."""
+        if (file := self._file(f"{self.keys} {fingerprints.of_data(key)}")).exists():
+            return next(self._read(file, 0)).values
+        values = compute()
+        if self.keeping:
+            deque(self._keep(file, [Block(0, 0, values)], 0, np.float32), 0)
+        return values
 
-    def blocks(
-        self, identity: str, compute: Compute, numbers: Sequence[int], title: str
-    ) -> Iterator[Block]:
-        """Of these recordings, in order. `identity` stands for what `compute` does."""
+    def blocks(self, numbers: Sequence[int], title: str) -> Iterator[Block]:
+        """Give these recordings' frames in order, rounded to float16 whether kept or not."""
+        files = {number: self._file(self.keys[number]) for number in numbers}
+        for file in files.values():
+            self.spare.pop(file, None)
         total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
         with progress(title) as update:
-            for known, group in groupby(numbers, lambda n: self._file(identity, n).exists()):
+            for known, group in groupby(numbers, lambda n: files[n].exists()):
                 for own in ([n] for n in group) if known else [list(group)]:
                     seconds = sum(self.recordings[n].seconds for n in own)
                     with stage(None, update, done / total, (done := done + seconds) / total):
                         if known:
-                            yield from self._read(identity, own[0])
-                        else:
-                            yield from self._computed(identity, compute, own)
+                            yield from self._read(files[own[0]], own[0])
+                            continue
+                        blocks = self.encoder.blocks([self.recordings[n] for n in own], self.skips)
+                        for order, same in groupby(blocks, lambda block: block.recording):
+                            yield from self._keep(files[own[order]], same, own[order], np.float16)
 
-    def _read(self, identity: str, number: int) -> Iterator[Block]:
-        path = self._file(identity, number)
+    def _read(self, path: Path, number: int) -> Iterator[Block]:
         try:
             with suppress(OSError):
                 os.utime(path)
@@ -87,28 +98,30 @@ class FeatureStore:
             path.unlink(missing_ok=True)
             raise InputError(f"{path}: was damaged, and is removed. Run this again.") from error
 
-    def _computed(self, identity: str, compute: Compute, numbers: list[int]) -> Iterator[Block]:
-        blocks = compute([self.recordings[number] for number in numbers])
-        for order, own in groupby(blocks, lambda block: block.recording):
-            final, keeping = self._file(identity, number := numbers[order]), True
-            draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}{PARTIAL}")
-            try:
+    def _keep(
+        self, final: Path, blocks: Iterable[Block], number: int, kind: Any
+    ) -> Iterator[Block]:
+        """Pass on one recording's blocks as numbers of this `kind`, and write them to a file."""
+        draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}{PARTIAL}")
+        keeping, most = self.keeping, np.finfo(kind).max
+        try:
+            with suppress(OSError):
+                draft.touch()
+            for block in blocks:
+                values = block.values.clip(-most, most).astype(kind, copy=False)
+                head = [block.first, block.fresh, block.last]
+                keeping = keeping and self._make_room(values.nbytes) and _add(draft, head, values)
+                yield replace(block, recording=number, values=np.asarray(values, np.float32))
+            if (
+                keeping
+                and self.recordings[number].name not in self.skips.causes
+                and _add(draft, [])
+            ):
                 with suppress(OSError):
-                    draft.touch()
-                for block in own:
-                    values = block.values.clip(-6e4, 6e4).astype(np.float16)
-                    head = [block.first, block.fresh, block.last]
-                    keeping = (
-                        keeping and self._make_room(values.nbytes) and _add(draft, head, values)
-                    )
-                    yield replace(block, recording=number, values=values.astype(np.float32))
-                whole = self.recordings[number].name not in self.skips.causes
-                if keeping and whole and _add(draft, []):
-                    with suppress(OSError):
-                        draft.replace(final)
-            finally:
-                with suppress(OSError):
-                    draft.unlink()
+                    draft.replace(final)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
 
     def _make_room(self, size: int) -> bool:
         while self.room <= size and self.spare:
@@ -118,13 +131,12 @@ class FeatureStore:
         self.room -= size
         return self.room > 0
 
-    def _file(self, identity: str, number: int) -> Path:
-        name = hashlib.sha256((VERSION + identity + self.keys[number]).encode()).hexdigest()[:32]
-        return self.folder / f"{name}{SUFFIX}"
+    def _file(self, key: str) -> Path:
+        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}{SUFFIX}"
 
 
 def _add(draft: Path, *arrays: ArrayLike) -> bool:
-    """False if the disk is full, or another run has removed the draft to make room."""
+    """Append arrays. Return False if the disk is full, or another run removed the draft."""
     try:
         with draft.open("rb+") as file:
             file.seek(0, os.SEEK_END)
@@ -133,13 +145,3 @@ def _add(draft: Path, *arrays: ArrayLike) -> bool:
     except OSError:
         return False
     return True
-
-
-def _key(recording: Recording) -> str:
-    """A file goes by its path, size and time of change, and all else by its numbers."""
-    if isinstance(source := recording.source, Path):
-        return repr((str(source.resolve()), stamp(source)))
-    digest = hashlib.sha256()
-    for array in (source.times, source.values) if isinstance(source, Log) else (source,):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()

@@ -25,7 +25,7 @@ class StoredNetwork:
         raise NotImplementedError
 
     def weights(self) -> Tensors:
-        raise NotImplementedError
+        return {}
 
     def words(self) -> list[str] | None:
         return None
@@ -45,7 +45,7 @@ class StoredNetwork:
 
 
 def class_inside(stored: folder.Stored) -> type[StoredNetwork]:
-    kind: type[StoredNetwork] = catalogue.find("methods", catalogue.NETWORKS[stored.inside].trained)
+    kind: type[StoredNetwork] = catalogue.find(catalogue.NETWORKS[stored.inside].location)
     return kind
 
 

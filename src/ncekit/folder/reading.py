@@ -13,7 +13,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ncekit.catalogue import METHODS, NETWORKS
+from ncekit.catalogue import CLASSIC, METHODS, NETWORKS
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
 from ncekit.files import check_within, model_files
@@ -47,7 +47,7 @@ class Stored:
 
     @property
     def kind(self) -> str:
-        """The name of its method, or "classifier"."""
+        """The name of its method, or "classifier" or "classic"."""
         return self.section("model", str)
 
     @property
@@ -138,7 +138,7 @@ def read(path: Path) -> Stored:
             f"{path}: isn't a model: its {CONFIG} is another program's, or is damaged. "
             "Give a folder made by fit."
         )
-    for key, known in (("model", [*METHODS, CLASSIFIER]), ("inside", [*NETWORKS])):
+    for key, known in (("model", [*METHODS, CLASSIFIER, CLASSIC]), ("inside", [*NETWORKS])):
         if (name := config[key]) not in known:
             raise InputError(
                 f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "

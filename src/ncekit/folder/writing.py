@@ -16,6 +16,7 @@ from ncekit.errors import InputError, warn
 from ncekit.evaluation.metrics import Metrics
 from ncekit.files import (
     PARTIAL,
+    TRIAL,
     check_apart,
     check_within,
     check_writable,
@@ -84,8 +85,9 @@ def claimed(path: Path, overwrite: bool) -> Iterator[None]:
         with locked(path / LOCK, path):
             check_destination(path, overwrite)
             _finish_staged_write(path)
-            for leftover in path.glob(f".{CHECKPOINT}.*{PARTIAL}"):
-                leftover.unlink()
+            for name in (CHECKPOINT, TRIAL):
+                for leftover in path.glob(f".{name}.*{PARTIAL}"):
+                    leftover.unlink(missing_ok=True)
             yield
     finally:
         if is_new:

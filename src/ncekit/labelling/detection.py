@@ -1,104 +1,133 @@
-"""A probe that learns marked events against all other time, and is tested as it will be used."""
+"""The probe's task for marked events: to find them among all other time, as a detector will."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ncekit.data import copies
-from ncekit.data.frames import read_blocks
 from ncekit.data.labels import BACKGROUND, Labels
-from ncekit.data.recordings import Ints, Numbers, Recording, Skips
+from ncekit.data.recordings import Skips
+from ncekit.encoders.sequences import of_sequences
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.detection import compare
-from ncekit.evaluation.probe import Fit
-from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores, Question
+from ncekit.evaluation import detection
+from ncekit.evaluation.intervals import Array, Estimate
+from ncekit.evaluation.linear import fit_linear
+from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.timeline import make_timeline
 from ncekit.features.store import FeatureStore
-from ncekit.labelling.examples import locate, owners_of
 from ncekit.labelling.head import Head
 from ncekit.labelling.marks import Marks
-from ncekit.labelling.trial import Trial
-from ncekit.methods.cpc.encoder import CPCEncoder
+from ncekit.labelling.task import Candidate, SkippedError
+from ncekit.labelling.windows import WindowDetector, Windows
+from ncekit.modalities.base import Labelled
 from ncekit.settings.units import Unit
 
 # Thirty times scikit-learn's penalty. Less fits the events that an annotator has overlooked.
 PENALTY = 30.0
 
 
-def detect(
-    fitted: CPCEncoder,
-    labels: Labels,
-    recordings: list[Recording],
-    question: Question,
-    window: float | None,
-    fit: Fit,
-    skips: Skips,
-) -> tuple[ProbeScores, Head, Any]:
-    """The scores, and the head and estimator that all the marks give."""
-    domain, features = fitted.plan.domain, question.features
-    frame, memory, classic = domain.frame_seconds, domain.defaults.memory, domain.classic()
-    found = [recordings[n] for n in np.unique(owners_of(labels, recordings)) if n >= 0]
-    recordings, stretches = _without_copies(found, locate(labels, found, frame))
-    seconds = np.array([x.seconds for x in recordings])
-    marks = Marks.of(labels, stretches, seconds.sum(), frame, (window, memory / 2))
-    rows = (owners := stretches[0]) >= 0
-    groups, test = (x if x is None else x[rows] for x in (labels.group, labels.test))
-    noun, gap = question.group or "recording", memory + marks.window
-    timeline = make_timeline(seconds, marks.events, owners[rows], groups, test, noun, gap)
-    _check_hearing(labels, *domain.hearing)
+@dataclass(frozen=True)
+class DetectorTrial:
+    candidate: Candidate
+    detector: WindowDetector
+    windows: Windows
+    """Those that it learns from."""
+    events: Array
+    """Those that it found in the held-out time."""
 
-    kept, skips.batched = FeatureStore(recordings, skips), len(recordings) > 1
 
-    def trial(name: str, identity: str, compute: Any, *sizes: Any) -> Trial:
-        kept.hold(identity)
-        blocks = partial(kept.blocks, identity, compute, title=f"Probing {name} features")
-        return Trial(blocks, *sizes, marks, timeline, fit)  # type: ignore[call-arg]
+class Detection:
+    """The first candidate's frames decide the length of a window."""
 
-    # The running mean tells a recording's start, and one site from another, and not an event.
-    sizes = frame, fitted.width(features), fitted.steady_width * (features == "c")
-    embed = partial(fitted.blocks, skips=skips, features=features)
-    read = partial(read_blocks, classic, skips=skips, title="Reading")
-    trials = {
-        TRAINED: trial(TRAINED, fitted.digest() + features, embed, *sizes),
-        UNTRAINED: trial(
-            UNTRAINED, fitted.digest(False) + features, partial(embed, trained=False), *sizes
-        ),
-        CLASSIC: trial(CLASSIC, repr(classic), read, classic.frame_seconds, classic.channels, 0),
-    }
-    events = {}
-    for name, own in trials.items():
-        windows, complete = own.sample()
-        if len(whole := [x for x in found if x.name not in skips.causes]) < len(found):
-            return detect(fitted, labels, whole, question, window, fit, skips)
-        if missing := set(range(1 + len(marks.classes))) - set(windows.kinds):
+    def __init__(
+        self, first: Candidate, labelled: Labelled, question: Question, unit: Unit, skips: Skips
+    ) -> None:
+        modality, labels = of_sequences(first.encoder, "--background").modality, labelled.labels
+        assert isinstance(labels, Labels) and labelled.stretches
+        self.labels, self.question, self.skips = labels, question, skips
+        owners, starts, ends = labelled.stretches
+        rows, marked = owners >= 0, np.unique(owners[owners >= 0])
+        # A copy's marks move to its original, and the rest of the recordings are left out.
+        found = [labelled.recordings[number] for number in marked]
+        distinct, moved = np.unique(
+            copies.report(found, modality.originals(found)), return_inverse=True
+        )
+        self.used, owners = marked[distinct], np.where(rows, moved[marked.searchsorted(owners)], -1)
+        recordings = [labelled.recordings[number] for number in self.used]
+        self.names, seconds = (
+            [x.title for x in recordings],
+            np.array([x.seconds for x in recordings]),
+        )
+
+        memory, stretches = modality.defaults.memory, (owners, starts, ends)
+        windows = unit.window, memory / 2
+        self.marks = Marks.of(labels, stretches, seconds.sum(), modality.frame_seconds, windows)
+        groups, test = (x if x is None else x[rows] for x in (labels.group, labels.test))
+        noun, gap = question.group or modality.ITEM, memory + self.marks.window
+        self.timeline = make_timeline(
+            seconds, self.marks.events, owners[rows], groups, test, noun, gap
+        )
+        self.folds, skips.batched = self.timeline.count, len(recordings) > 1
+        _check_hearing(labels, *modality.hearing)
+
+    def run(self, candidate: Candidate) -> DetectorTrial:
+        encoder = of_sequences(candidate.encoder, "--background")
+        recordings = [candidate.recordings[number] for number in self.used]
+        store = FeatureStore(encoder, recordings, self.skips)
+        detector = WindowDetector(
+            partial(store.blocks, title=f"Probing the {candidate.title}"),
+            encoder.modality.frame_seconds,
+            encoder.width,
+            # A running mean tells a recording's start, and one site from another, and not an event.
+            encoder.steady_width,
+            self.marks,
+            self.timeline,
+            candidate.given or partial(fit_linear, regression=False, penalty=PENALTY),
+        )
+        windows, complete = detector.sample()
+        SkippedError.check(recordings, self.skips)
+        if missing := set(range(1 + len(self.marks.classes))) - set(windows.kinds):
+            name = [BACKGROUND, *self.marks.classes][min(missing)]
             raise InputError(
-                f"{labels.table.name}: has no whole window of "
-                f"{[BACKGROUND, *marks.classes][min(missing)]!r}. Shorten --window, or mark more."
+                f"{self.labels.table.name}: has no whole window of {name!r}. "
+                "Shorten --window, or mark more."
             )
-        windows = windows if complete else own.mine_hard_negatives(windows)
-        events[name] = own.events(windows)
-        if name == TRAINED:
-            final = fit(windows.values, windows.kinds)
+        windows = windows if complete else detector.mine_hard_negatives(windows)
+        return DetectorTrial(candidate, detector, windows, detector.events(windows))
 
-    names = [x.name + (f", recording {x.part}" if x.part else "") for x in recordings]
-    scores = compare(question, events, marks.events, timeline, names, marks.classes, domain.CLASSIC)
-    assert scores.detection
-    unit, classes = Unit("window", marks.window), [BACKGROUND, *marks.classes]
-    return (
-        scores,
-        Head(question.target, features, unit, list(classes), scores.detection.threshold),
-        final,
-    )
+    def compare(self, trials: Mapping[str, DetectorTrial], titles: dict[str, str]) -> ProbeScores:
+        events, marks = {name: trial.events for name, trial in trials.items()}, self.marks
+        return detection.compare(
+            self.question, events, marks.events, self.timeline, self.names, marks.classes, titles
+        )
 
+    def validate(self, trials: Mapping[str, DetectorTrial], fold: int) -> dict[str, float] | None:
+        if (inner := self.timeline.within(fold, self.marks.events)) is None:
+            return None
+        values = {}
+        for name, trial in trials.items():
+            windows = trial.windows.take(self.timeline.trains(fold, trial.windows.places))
+            events = replace(trial.detector, timeline=inner).events(windows)
+            values[name] = detection.average_precision(events, self.marks.events, inner).value
+        return values
 
-def _without_copies(
-    recordings: list[Recording], stretches: tuple[Ints, Numbers, Numbers]
-) -> tuple[list[Recording], tuple[Ints, Numbers, Numbers]]:
-    """The distinct recordings, and the stretches with those of a copy moved to its original."""
-    distinct, numbers = np.unique(copies.find_and_report(recordings), return_inverse=True)
-    owners = np.append(numbers, -1)[stretches[0]]  # A row without a recording keeps its −1.
-    return [recordings[n] for n in distinct], (owners, *stretches[1:])
+    def combined(self, chosen: list[DetectorTrial]) -> Estimate:
+        events = [
+            x.events[self.timeline.fold_of(x.events) == fold] for fold, x in enumerate(chosen)
+        ]
+        return detection.average_precision(np.concatenate(events), self.marks.events, self.timeline)
+
+    def fit(self, trial: DetectorTrial) -> tuple[Head, Any]:
+        marks = self.timeline.tested_part(self.marks.events)
+        threshold = detection.Ranking.of(trial.events, marks).best_threshold(len(marks))
+        unit, classes = Unit("window", self.marks.window), [BACKGROUND, *self.marks.classes]
+        head = Head(
+            self.question.target, trial.candidate.encoder.features, unit, [*classes], threshold
+        )
+        return head, trial.detector.fit(trial.windows.values, trial.windows.kinds)
 
 
 def _check_hearing(labels: Labels, low: float, high: float) -> None:

@@ -125,6 +125,10 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         check_is_fitted(self)
         return self._fitted.reading(TableOptions.of(self))
 
+    def _source(self) -> F:
+        """Return the network, for a probe."""
+        return self._checked()
+
     def _own(self) -> dict[str, nn.Module]:
         """Copies of the user's modules."""
         given = {name: getattr(self, name, None) for name in ("encoder", "context", "predictor")}
@@ -171,7 +175,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     @classmethod
     def _settings(cls) -> Any:
-        return catalogue.find("settings", catalogue.METHODS[cls._method()].settings)
+        return catalogue.find(catalogue.METHODS[cls._method()].settings)
 
     @classmethod
     def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:

@@ -35,6 +35,7 @@ class Recipe(ABC, Generic[S, F]):
         settings: The model's settings.
         data: What the user passed to the model's `fit`.
         modules: Copies of the user's modules, by the part that each replaces.
+        modality: The data's kind, for a method that takes several.
         device, precision, seed: The settings of those names, with "auto" resolved.
         rng: A generator seeded by `seed`. PyTorch's global one is seeded too, during the fit.
         skips: The unreadable files that have been left out.
@@ -45,6 +46,7 @@ class Recipe(ABC, Generic[S, F]):
     settings: S
     data: Any
     modules: dict[str, nn.Module] = field(default_factory=dict)
+    modality: Any = field(default=None, kw_only=True)
 
     @final
     def fit(self, checkpoint_path: Path | None, resume: bool) -> F:

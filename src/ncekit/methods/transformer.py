@@ -1,21 +1,32 @@
-"""Named features and data frames as output, for the models that have `transform`."""
+"""What every model that has features offers: `transform`, `embed`, `export` and the like."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import TransformerMixin
+from torch import nn
 
 from ncekit.data.recordings import Floats
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.stream import Engine, Stream
+from ncekit.export.writing import Exported
+from ncekit.features import writing
+from ncekit.features.passes import Written
+from ncekit.files import PathLike
+from ncekit.modalities.sequences import in_time
+from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
+from ncekit.settings.units import Per, Unit
 
 Container = Literal["default", "pandas", "polars"]
 
 
 class Transformer(TransformerMixin):  # type: ignore[misc]
-    """A subclass gives `_item_width`, and passes what `transform` returns through `_as_output`.
+    """A scikit-learn transformer around an `Encoder`, which a subclass's `_encoder` gives.
 
     scikit-learn's own wrapping of `transform` is turned off. It needs one row for each row of the
     input and one fixed width, but a data frame may be one series, and a row may be a frame.
@@ -24,9 +35,39 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options | {"auto_wrap_output_keys": None})
 
+    def transform(self, X: Any) -> Floats:
+        """Return an embedding for each image or line, as (items, width).
+
+        An unreadable file is an error, so that rows match inputs.
+        """
+        return self._as_output(writing.transform(self._encoder(X), X, Unit()), X)
+
+    def embed(self, X: Any, output: PathLike, *, resume: bool = False) -> Written:
+        """Write the embeddings, with their paths, to a .npz, .parquet or .csv file."""
+        return writing.write_embeddings(
+            self._encoder(X), X, Path(output), Unit(), self.strict, resume
+        )
+
+    @property
+    def module_(self) -> nn.Module:
+        """The encoder's network.
+
+        For images it takes (n, 3, size, size), where white is 1. For sound and series it maps
+        frames (batch, time, channels) to (contexts, latents).
+        """
+        return self._encoder().module
+
+    @property
+    def skipped_(self) -> list[str]:
+        """The files that the fit couldn't read."""
+        return self._encoder().metrics.skipped
+
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """The names of an item's features: the class's name in lower case, and a number from 0."""
-        return np.array(self._feature_names(self._item_width()), object)
+        encoder = self._encoder()
+        return np.array(
+            self._feature_names(encoder.modality.row_width(encoder.width, Unit())), object
+        )
 
     def set_output(self, *, transform: Container | None = None) -> Self:
         """Make `transform` return a "pandas" or "polars" data frame, or by "default" an array."""
@@ -35,8 +76,10 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
             self._sklearn_output_config = {"transform": transform}  # `clone` copies this name.
         return self
 
-    def _item_width(self) -> int:
-        raise NotImplementedError
+    def _encoder(self, X: Any = None) -> Encoder:
+        """Return the encoder, which for some models depends on the data."""
+        encoder: Encoder = self._checked()
+        return encoder
 
     def _feature_names(self, width: int) -> list[str]:
         return [f"{type(self).__name__.lower()}{number}" for number in range(width)]
@@ -52,3 +95,58 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
             return cast(Floats, library.DataFrame(rows, schema=names, orient="row"))
         aligned = isinstance(X, library.DataFrame | library.Series) and len(X) == len(rows)
         return cast(Floats, library.DataFrame(rows, X.index if aligned else None, names))
+
+
+class AnyTransformer(Transformer):
+    """A transformer for any kind of data, whose rows may also be windows or frames."""
+
+    def transform(
+        self,
+        X: Any,
+        *,
+        per: Per = "item",
+        features: Features = "c",
+        window: float | None = None,
+        hop: float | None = None,
+    ) -> Floats:
+        """Return an embedding for each item, window or frame, as (rows, width).
+
+        An unreadable file is an error, so that rows match inputs.
+        """
+        encoder = self._encoder(X).select(features)
+        return self._as_output(writing.transform(encoder, X, Unit(per, window, hop)), X)
+
+    def embed(
+        self,
+        X: Any,
+        output: PathLike,
+        *,
+        per: Per = "item",
+        features: Features = "c",
+        window: float | None = None,
+        hop: float | None = None,
+        resume: bool = False,
+    ) -> Written:
+        """Write the embeddings, with their paths and times, to a .npz, .parquet or .csv file."""
+        encoder, unit = self._encoder(X).select(features), Unit(per, window, hop)
+        return writing.write_embeddings(encoder, X, Path(output), unit, self.strict, resume)
+
+    def export(self, path: PathLike, *, features: Features = "c") -> Exported:
+        """Write and check an ONNX file, from samples or images to their embeddings."""
+        return self._encoder().select(features).export(Path(path), "embedding")
+
+    def stream(
+        self, rate: float | None = None, *, features: Features = "c", engine: Engine = "torch"
+    ) -> Stream:
+        """Begin to embed live sound or series, frame by frame.
+
+        Args:
+            rate: The input's samples a second. Default: the model's.
+            engine: "onnx" is quicker on small chunks, and needs the extra of that name.
+        """
+        return Stream(self._encoder().select(features), rate, engine)
+
+    @property
+    def rate_(self) -> float:
+        """The samples a second that a model of sound or series takes."""
+        return in_time(self._encoder().modality, "A rate").rate

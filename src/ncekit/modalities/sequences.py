@@ -1,27 +1,39 @@
-"""What a kind of data gives to CPC."""
+"""What kinds of data that run in time share, such as sound and series."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import msgspec
+import numpy as np
 from torch import nn
 
+from ncekit.data import copies, fingerprints
 from ncekit.data.annotations import reading as annotations
 from ncekit.data.feeds import Feed
-from ncekit.data.frames import FrameReader
+from ncekit.data.frames import Block
 from ncekit.data.labels import Labels, Request
-from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.data.pooling import Rows, rows_of
+from ncekit.data.recordings import Floats, Ints, Numbers, Recording, Skips
+from ncekit.errors import InputError
 from ncekit.evaluation.checks import Check
+from ncekit.evaluation.splits import Examples
+from ncekit.modalities import stretches
+from ncekit.modalities.base import Labelled, Modality
+from ncekit.modalities.findings import FileFindings, Inspection
+from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
-from ncekit.settings.tables import TableOptions
+from ncekit.settings.units import Unit
 
 Stretch = tuple[Recording, float, float]
+"""A recording, and a start and an end in seconds."""
 
 
 @dataclass(frozen=True)
 class Preset:
+    """The defaults of CPC that suit a kind of data."""
+
     width: int
     window: float
     horizon: float
@@ -35,60 +47,35 @@ class Preset:
     """Seconds over which the context remembers what stays the same."""
 
 
-class SequenceModality(msgspec.Struct, tag_field="kind", dict=True):
-    """Its fields are all that a model stores about its input. It is a `FrameReader` too."""
+class SequenceModality(Modality):
+    """Reads a recording as samples, which its front end turns into frames.
 
-    SUFFIXES: ClassVar[set[str]]
-    """Those that vote for this kind."""
-    READS: ClassVar[set[str]]
-    """Those that it takes from a folder."""
-    NOUN: ClassVar[str]
-    CLASSIC: ClassVar[str]
-    SETTINGS: ClassVar[set[str]] = set()
-    """Those of CPC that only it takes."""
+    A new kind gives `from_data`, `index`, `frames`, `frontend` and `defaults`.
+    """
+
+    ITEM, CLASSIC, CPC_RECIPE, PENALTY = "recording", "frames", "sequences", 1.0
+    SETTINGS: ClassVar[set[str]] = {
+        "window",
+        "negatives_from",
+        "num_noise",
+        "rate",
+        "encoder",
+        "context",
+        "predictor",
+    }
+    CLASSIC_TITLE: ClassVar[str] = "input"
+    """What to call the frames of `classic`."""
 
     if TYPE_CHECKING:
 
         @property
         def rate(self) -> float:
-            """A field of every domain: samples a second."""
+            """Samples a second, which is a field of every such modality."""
 
-    @classmethod
-    def from_data(
-        cls, settings: CPCSettings, data: Any, skips: Skips
-    ) -> tuple[Self, list[Recording]]:
-        raise NotImplementedError
-
-    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
-        raise NotImplementedError
-
-    def labelled(
-        self, source: Any, request: Request, skips: Skips
-    ) -> tuple[Labels, list[Recording]]:
-        labels = annotations.read(source, request, self.READS)
-        return labels, self.index(labels.files, skips, request.options.for_named())
-
-    @property
-    def frame_seconds(self) -> float:
-        return self.frontend.hop / self.rate
-
-    @property
-    def channels(self) -> int:
-        raise NotImplementedError
-
-    def runs(self, recording: Recording) -> list[tuple[float, float]]:
-        return [(0.0, recording.seconds)]
+    # Reading
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        raise NotImplementedError
-
-    @property
-    def hearing(self) -> tuple[float, float]:
-        """The frequencies that it uses, in Hz."""
-        raise NotImplementedError
-
-    @property
-    def defaults(self) -> Preset:
+        """Read part of one run, as blocks of shape (frames, channels)."""
         raise NotImplementedError
 
     @property
@@ -96,51 +83,161 @@ class SequenceModality(msgspec.Struct, tag_field="kind", dict=True):
         raise NotImplementedError
 
     @property
+    def frame_seconds(self) -> float:
+        return self.frontend.hop / self.rate
+
+    @property
+    def channels(self) -> int:
+        """The numbers in a frame."""
+        return self.frontend.width
+
+    @property
     def overlap(self) -> int:
         """How many later frames share input with a frame."""
         return (self.frontend.span - 1) // self.frontend.hop
 
+    @property
+    def hearing(self) -> tuple[float, float]:
+        """The frequencies that it uses, in Hz."""
+        return 0.0, self.rate / 2
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        """Return the start and end of each stretch between gaps."""
+        return [(0.0, recording.seconds)]
+
     def feed(self, rate: float | None) -> Feed:
-        """For live input at `rate`, or else at the model's."""
-        raise NotImplementedError
+        """Make a reader of live input at `rate`, or else at the model's."""
+        raise InputError(f"A model of {self.NOUN} can't take live input. Use transform.")
 
-    def title(self) -> str:
-        return str(self.__struct_config__.tag)
+    def classic(self) -> "SequenceModality":
+        """Return the modality whose frames are the features that one would use without training."""
+        return self
 
-    def describe(self) -> dict[str, str]:
-        raise NotImplementedError
+    def originals(self, recordings: Sequence[Recording]) -> Ints:
+        """Give each recording the number of the first with the same content."""
+        first = dict[object, int]()
+        return np.array(
+            [first.setdefault(self._content(x) or n, n) for n, x in enumerate(recordings)]
+        )
 
-    def notes(self) -> dict[str, Any]:
-        """What a program that feeds an exported model must know: the rate, at least."""
-        raise NotImplementedError
+    def _content(self, recording: Recording) -> str | None:
+        source = recording.source
+        return (
+            fingerprints.of_content(source)
+            if isinstance(source, Path)
+            else self.fingerprint(recording)
+        )
 
-    def classic(self) -> FrameReader:
-        """The reader of the features that one would use without any training."""
+    # Rows and labels
+
+    def filled(self, unit: Unit) -> Unit:
+        """A window's default length is half of the context's memory."""
+        return unit.filled(self.defaults.memory / 2, self.frame_seconds)
+
+    def rows(
+        self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
+    ) -> Iterator[Rows]:
+        return rows_of(blocks, recordings, unit, self)
+
+    def row_width(self, frame_width: int, unit: Unit) -> int:
+        """An item or a window is pooled into its frames' means and deviations."""
+        return frame_width * (1 if unit.per == "frame" else 2)
+
+    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+        labels, found = self._read_labels(source, request, skips)
+        found = [x for x in found if x.name not in skips.causes]
+        labels = stretches.without_foreign_times(labels, found)
+        return Labelled(labels, found, stretches.locate(labels, found, self.frame_seconds))
+
+    def _read_labels(
+        self, source: Any, request: Request, skips: Skips
+    ) -> tuple[Labels, list[Recording]]:
+        labels = annotations.read(source, request, self.suffixes_in(Path()))
+        return labels, self.index(labels.files, skips, request.options.for_named())
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        examples = stretches.make_examples(labelled, unit, self, self.row_width(width, unit))
+        originals = copies.report(labelled.recordings, self.originals(labelled.recordings))
+        return replace(examples, recording=originals[examples.source])
+
+    def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Floats:
+        return stretches.gather(blocks, examples, unit, self.frame_seconds)
+
+    def unit_to_predict(self, unit: Unit, labelled: Labelled, examples: Examples) -> Unit:
+        """New recordings have no stretches marked, so they get windows of a stretch's length."""
+        labels = labelled.labels
+        assert isinstance(labels, Labels)
+        if unit.per == "window":
+            return replace(unit, hop=None) if unit.hop == unit.window else unit
+        if unit.per == "item" and ((labels.start > 0) | np.isfinite(labels.end)).mean() > 0.5:
+            usual = float(np.median(examples.end - examples.start))
+            return Unit("window", max(float(f"{usual:.2g}"), self.frame_seconds))
+        return unit
+
+    @property
+    def gap(self) -> float:
+        return self.defaults.memory
+
+    # Training
+
+    @property
+    def defaults(self) -> Preset:
         raise NotImplementedError
 
     def encoder(self, width: int) -> nn.Module:
-        raise NotImplementedError
+        """Make CPC's network from frames to latents."""
+        return FrameEncoder.before(width, self.channels)
 
     def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
-        """What to subtract from each of the frames' channels, and what to divide it by."""
-        raise NotImplementedError
+        """Return what to subtract from each of the frames' channels, and what to divide it by."""
+        spreads = frames.std(0)
+        return frames.mean(0), np.where(spreads > 1e-3, np.maximum(spreads, 0.1), 1)
 
     @property
     def pace(self) -> tuple[float, int]:
-        """Training plays windows faster or slower by up to e to the first number.
-
-        The second is how many moments stand side by side in a frame.
-        """
+        """The most that training changes a window's log speed, and the moments in a frame."""
         return 0.0, 1
 
     def change(self, stretches: Sequence[Stretch]) -> Check:
-        """Whether anything happens in the stretches."""
-        raise NotImplementedError
+        """Check that anything happens in the stretches."""
+        return Check("change", "note", f"There is no check that {self.NOUN} is more than noise.")
 
     def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
         """Whether they are noise that was repeated or interpolated, which `change` lets pass."""
         return False
 
+    # Showing
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        modality, recordings = cls.from_data(settings, files, skips)
+        found.files += [
+            FileFindings(x.name, cls.name(), None, x.seconds, x.rate) for x in recordings
+        ]
+        found.copies |= copies.by_name(recordings, modality.originals(recordings))
+        return modality
+
+    def title(self) -> str:
+        return self.name()
+
+    def describe(self) -> dict[str, str]:
+        """Return facts about the input for the report, each with its title."""
+        return {"Input": f"{self.rate:,g} samples a second"}
+
+    def notes(self) -> dict[str, Any]:
+        """Return what a program that feeds an exported model must know."""
+        return {"rate": self.rate}
+
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats | Numbers]]:
-        """For a picture: the channels' names, and blocks of (time, channels) at a steady rate."""
-        raise NotImplementedError
+        """Return the channels' names, and blocks of (time, channels) at `rate`, to draw."""
+        blocks = (x.repeat(self.frontend.hop, 0) for x in self.frames(*stretch))
+        return list(map(str, range(self.channels))), blocks
+
+
+def in_time(modality: Modality, what: str) -> SequenceModality:
+    """Return the modality if its data runs in time, which `what` needs."""
+    if not isinstance(modality, SequenceModality):
+        raise InputError(f"{what} is for sound and series, and this is a model of {modality.NOUN}.")
+    return modality

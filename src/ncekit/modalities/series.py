@@ -1,27 +1,33 @@
-"""Sensor series as a domain of CPC. Every size follows from the data."""
+"""Sensor series as a kind of data. Every size follows from the data."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import compress, groupby
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
-from msgspec import Meta
+from msgspec import Meta, structs
 from torch import nn
 
+from ncekit.data import copies, fingerprints
 from ncekit.data.labels import Labels, Request
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.series import grid, indexing, marks, sources, survey
 from ncekit.data.series.feed import SeriesFeed
 from ncekit.data.series.roles import Roles
+from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import steadiness, stretching
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.metrics import duration
+from ncekit.modalities.base import Modality
+from ncekit.modalities.findings import ColumnFindings, Inspection, log_findings
 from ncekit.modalities.sequences import Preset, SequenceModality, Stretch
-from ncekit.nn.encoders import FrameEncoder
-from ncekit.nn.frontends import Changes
+from ncekit.nn.frontends import Changes, Samples
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.rules import Between, check, names_of
 from ncekit.settings.series import SeriesSettings
@@ -44,15 +50,15 @@ class Series(SequenceModality, tag="series"):
     upsampling: Annotated[float, Meta(ge=1, le=survey.MAX_UPSAMPLING)] = 1.0
     """How many times the rate is the training data's."""
 
-    SUFFIXES, READS = sources.VOTES, sources.SUFFIXES
-    NOUN, CLASSIC, SETTINGS = "series", "summary", {"frame"} | names_of(SeriesSettings)
+    NOUN, SUFFIXES, CLASSIC_TITLE = "series", sources.VOTES, "summary"
+    SETTINGS = SequenceModality.SETTINGS | {"frame"} | names_of(SeriesSettings)
 
     def __post_init__(self) -> None:
         sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
         if len(sizes) > 1 or not self.centres or self.span <= self.hop:
             raise ValueError("its channels and sizes don't agree")
-        if self.channels > MAX_FRAME:
-            raise InputError(f"A frame of {self.channels:,} numbers is too large. Shorten --frame.")
+        if (width := len(self.centres) * (self.span + 1)) > MAX_FRAME:
+            raise InputError(f"A frame of {width:,} numbers is too large. Shorten --frame.")
 
     @classmethod
     def from_data(
@@ -73,16 +79,57 @@ class Series(SequenceModality, tag="series"):
         centres, upsampling = seen.centres.tolist(), max(1.0, rate / usual)
         return cls(roles, rate, hop, span, centres, scales, changes, upsampling), recordings
 
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        logs = sources.sample(sources.find(files, TableOptions.of(settings)), skips)
+        roles, ignored = indexing.survey_columns(logs, settings, skips)
+        found.columns = ColumnFindings([*roles.time], [*roles.recording], roles.channels, ignored)
+        rows = Counter[str]()
+
+        def counted(part: indexing.Indexed) -> Recording:
+            name, content = part.recording.name, part.content
+            rows[name] = len(content) if isinstance(content, Table) else rows[name] + len(part.rows)
+            return part.recording
+
+        recordings = indexing.keep(map(counted, indexing.read(logs, roles, 1.0, skips)))
+        by_file = groupby(recordings, lambda recording: recording.name)
+        found.files += [log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
+        ones = [1.0] * len(roles.channels)
+        series = cls(roles, float(survey.usual_rate(recordings)), 1, 2, ones, ones, ones)
+        found.copies |= copies.by_name(recordings, series.originals(recordings))
+        return series
+
+    @classmethod
+    def suffixes_in(cls, folder: Path) -> Collection[str]:
+        return sources.SUFFIXES
+
+    def reads_like(self, other: Modality) -> bool:
+        return isinstance(other, Series) and (other.roles, other.rate) == (self.roles, self.rate)
+
+    def without(self, columns: Collection[str]) -> Self:
+        labels = set(map(cells.key, columns))
+        if not any(kept := [cells.key(name) not in labels for name in self.roles.channels]):
+            raise InputError("The labels are the series' only channel. Check --target.")
+        names, *lists = self.roles.channels, self.centres, self.scales, self.changes
+        roles = replace(self.roles, channels=[*compress(names, kept)])
+        centres, scales, changes = ([*compress(x, kept)] for x in lists)
+        return structs.replace(self, roles=roles, centres=centres, scales=scales, changes=changes)
+
+    def _content(self, recording: Recording) -> str | None:
+        return fingerprints.of_data(recording.log.values.astype(np.float32))
+
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         found = sources.find(data, self.roles.filled(options), self.roles.known)
         parts = indexing.read(found, self.roles, self.rate, skips)
         return self._usable(indexing.keep(x.recording for x in parts), skips)
 
-    def labelled(
+    def _read_labels(
         self, source: Any, request: Request, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
         if request.recordings or not marks.are_inside(source, self.roles.filled(request.options)):
-            return super().labelled(source, request, skips)
+            return super()._read_labels(source, request, skips)
         labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
         return labels, self._usable(recordings, skips)
 
@@ -90,12 +137,8 @@ class Series(SequenceModality, tag="series"):
         return survey.at_a_usable_rate(recordings, self.rate, self.rate / self.upsampling, skips)
 
     @property
-    def hearing(self) -> tuple[float, float]:
-        return 0.0, self.rate / 2
-
-    @property
-    def channels(self) -> int:
-        return len(self.centres) * (self.span + 1)
+    def _hop_seconds(self) -> float:
+        return self.hop / self.rate
 
     @cached_property
     def frontend(self) -> Changes:
@@ -103,14 +146,15 @@ class Series(SequenceModality, tag="series"):
 
     @property
     def defaults(self) -> Preset:
-        window, horizon = (n * self.frame_seconds for n in (WINDOW, self.overlap + AHEAD))
+        overlap = (self.span - 1) // self.hop
+        window, horizon = (n * self._hop_seconds for n in (WINDOW, overlap + AHEAD))
         return Preset(384, window, horizon, "mixed", 16, 3e-3, nn.LSTM, 0.1, 0.3, memory=2 * window)
 
     def describe(self) -> dict[str, str]:
         rate = (
             f"{self.rate:,.6g} Hz" if self.rate >= 1 else f"a row every {duration(1 / self.rate)}"
         )
-        frame = f"a frame of {self.span} samples every {duration(self.frame_seconds)}"
+        frame = f"a frame of {self.frontend.span} samples every {duration(self.frame_seconds)}"
         return {"Columns": self.roles.describe(), "Input": f"{rate}, {frame}"}
 
     def notes(self) -> dict[str, Any]:
@@ -118,13 +162,13 @@ class Series(SequenceModality, tag="series"):
 
     def runs(self, recording: Recording) -> list[tuple[float, float]]:
         frames = grid.runs(recording.log, self.rate, self.hop)
-        return [(a, b) for a, b in (frames * self.frame_seconds).tolist()]
+        return [(a, b) for a, b in (frames * self._hop_seconds).tolist()]
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         for samples in self._samples(recording, start, stop, self.frontend.lead):
             yield self.frontend(samples).numpy()
 
-    def standard(
+    def _standard(
         self, recording: Recording, start: float, stop: float, lead: int
     ) -> Iterator[Floats]:
         for samples in self._samples(recording, start, stop, lead):
@@ -133,31 +177,31 @@ class Series(SequenceModality, tag="series"):
     def _samples(
         self, recording: Recording, start: float, stop: float, lead: int
     ) -> Iterator[torch.Tensor]:
-        first = round(start / self.frame_seconds)
-        last = max(first + 1, round(stop / self.frame_seconds))
+        first = round(start / self._hop_seconds)
+        last = max(first + 1, round(stop / self._hop_seconds))
         ends = first * self.hop, last * self.hop
         return map(torch.from_numpy, grid.samples(recording.log, self.rate, *ends, lead, self.hop))
 
     def feed(self, rate: float | None) -> SeriesFeed:
         limits = Between(self.rate / survey.MAX_UPSAMPLING, self.rate * survey.MAX_UPSAMPLING)
         check("rate", rate, Annotated[float | None, limits])
-        return SeriesFeed(self.roles, rate or self.rate, self.rate, self.hop, self.frontend.lead)
+        return SeriesFeed(
+            self.roles,
+            rate or self.rate,
+            self.rate,
+            self.hop,
+            self.frontend.lead,
+            self.frontend.hop,
+        )
 
     def classic(self) -> "Summary":
-        return Summary(self)
-
-    def encoder(self, width: int) -> nn.Module:
-        return FrameEncoder.before(width, self.channels)
-
-    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
-        spreads = frames.std(0)
-        return frames.mean(0), np.where(spreads > 1e-3, np.maximum(spreads, 0.1), 1)
+        return Summary(*structs.astuple(self))
 
     def change(self, stretches: Sequence[Stretch]) -> Check:
-        return steadiness.of_series(np.concatenate([*self.standard(*x, 0)]) for x in stretches)
+        return steadiness.of_series(np.concatenate([*self._standard(*x, 0)]) for x in stretches)
 
     def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
-        clips = (np.concatenate([*self.standard(*x, 0)]) for x in stretches)
+        clips = (np.concatenate([*self._standard(*x, 0)]) for x in stretches)
         return stretching.is_stretched_noise(clips)
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
@@ -166,26 +210,12 @@ class Series(SequenceModality, tag="series"):
         return self.roles.channels, blocks
 
 
-@dataclass(frozen=True)
-class Summary:
-    """Each channel's samples and the sizes of their steps, which pooling sums up."""
+class Summary(Series):
+    """The same series with a frame for each sample, which pooling turns to summary statistics."""
 
-    series: Series
-
-    @property
-    def frame_seconds(self) -> float:
-        return 1 / self.series.rate
-
-    @property
-    def channels(self) -> int:
-        return 2 * len(self.series.centres)
-
-    def runs(self, recording: Recording) -> list[tuple[float, float]]:
-        return self.series.runs(recording)
-
-    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        for samples in self.series.standard(recording, start, stop, 1):
-            yield np.hstack([samples[1:], np.abs(np.diff(samples, axis=0))])
+    @cached_property
+    def frontend(self) -> Changes:
+        return Samples(self.centres, self.scales)
 
 
 def _sizes(seen: survey.Survey, given: float | None) -> tuple[int, int]:

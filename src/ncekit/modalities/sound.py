@@ -1,4 +1,4 @@
-"""Sound as a domain of CPC: its presets, its frames and its networks."""
+"""Sound as a kind of data: its frames, and the presets of CPC for it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,16 +10,15 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.data import audio
+from ncekit.data import audio, copies
 from ncekit.data.cutting import Cutter, cut
 from ncekit.data.feeds import SoundFeed
-from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation import steadiness
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.metrics import duration
 from ncekit.modalities.sequences import Preset, SequenceModality, Stretch
-from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
 from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
@@ -39,8 +38,8 @@ class Sound(SequenceModality, tag="audio"):
     band: tuple[float, float] | None = None
     """In Hz."""
 
-    SUFFIXES = READS = audio.SUFFIXES
-    NOUN, CLASSIC, SETTINGS = "sound", "log-mel", {"preset", "band"}
+    NOUN, SUFFIXES, CLASSIC_TITLE = "sound", audio.SUFFIXES, "log-mel"
+    SETTINGS = SequenceModality.SETTINGS | {"preset", "band"}
 
     def __post_init__(self) -> None:
         if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:
@@ -78,10 +77,6 @@ class Sound(SequenceModality, tag="audio"):
         return PAPER if self.preset == "paper" else FAST
 
     @property
-    def channels(self) -> int:
-        return self.frontend.width
-
-    @property
     def pace(self) -> tuple[float, int]:
         return (0.0, 1) if self.preset == "paper" else (0.3, LogMel.STACK)
 
@@ -96,8 +91,8 @@ class Sound(SequenceModality, tag="audio"):
     def hearing(self) -> tuple[float, float]:
         return self.band or (0.0, self.rate / 2)
 
-    def notes(self) -> dict[str, Any]:
-        return {"rate": self.rate}
+    def originals(self, recordings: Sequence[Recording]) -> Ints:
+        return copies.original_sounds(recordings)
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         front = self.frontend
@@ -116,9 +111,7 @@ class Sound(SequenceModality, tag="audio"):
         return Sound("fast", self.rate, self.band)
 
     def encoder(self, width: int) -> nn.Module:
-        if self.preset == "paper":
-            return WaveformEncoder(2 * width)
-        return FrameEncoder.before(width, self.channels)
+        return WaveformEncoder(2 * width) if self.preset == "paper" else super().encoder(width)
 
     def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
         """The channels share one unit."""

@@ -116,6 +116,18 @@ class Changes(Frontend):
         return (super().trial(count) * 10 * self.scales + self.centres).float()
 
 
+class Samples(Changes):
+    """For each sample of a series: each channel's value, and then the size of its last step."""
+
+    def __init__(self, centres: Sequence[float], scales: Sequence[float]) -> None:
+        super().__init__(1, 2, centres, scales, [])
+        self.width = 2 * len(centres)
+
+    def forward(self, samples: Tensor) -> Tensor:
+        standard = self.standardise(samples)
+        return torch.cat([standard[1:], standard.diff(dim=0).abs()], 1)
+
+
 def _mel_filters(rate: int, size: int, bands: int, low: float, high: float) -> Tensor:
     """Triangles of unit sum, evenly spaced in mels, and never narrower than a bin."""
     mels = torch.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2)

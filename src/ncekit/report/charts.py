@@ -1,6 +1,8 @@
 """The report's charts, as inline SVG."""
 
 from collections import Counter
+from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -108,9 +110,9 @@ def scatter(axes: Axes, points: Map) -> None:
 def curve(axes: Axes, probe: ProbeScores) -> None:
     """Plot each kind of features' score against the number of labels."""
     assert probe.curve
-    sizes = probe.curve.labels
+    sizes, colours = probe.curve.labels, _colours(probe.scores)
     for name, values in probe.curve.values.items():
-        axes.plot(sizes, values, "o-", color=COLOURS[name], label=name)
+        axes.plot(sizes, values, "o-", color=colours[name], label=label(name, 24))
     axes.set_xscale("log")
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.xaxis.set_minor_locator(NullLocator())
@@ -125,14 +127,16 @@ def curve(axes: Axes, probe: ProbeScores) -> None:
 @chart
 def tradeoff(axes: Axes, detection: Detection) -> None:
     """Plot recall against false alarms an hour, and mark the chosen threshold."""
-    one = 1 / detection.hours
+    one, colours = 1 / detection.hours, _colours(detection.tradeoffs)
     rates = (x for points in detection.tradeoffs.values() for x in points.false_alarms_per_hour)
     most = max([10 * one, *rates])
     for name, points in reversed(detection.tradeoffs.items()):
         alarms, recall = [0, *points.false_alarms_per_hour, 2 * most], [0, *points.recall]
-        axes.step(alarms, recall + recall[-1:], where="post", color=COLOURS[name], label=name)
+        axes.step(
+            alarms, recall + recall[-1:], where="post", color=colours[name], label=label(name, 24)
+        )
     chosen = detection.false_alarms_per_hour, detection.recall
-    axes.plot(*chosen, "o", color=BLUE, markersize=7, label="chosen threshold", clip_on=False)
+    axes.plot(*chosen, "o", color="black", markersize=6, label="chosen threshold", clip_on=False)
     axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
     axes.set(xlabel="false alarms an hour", ylabel="marks found")
     axes.set(xlim=(-least / 20, 2 * most), ylim=(0, 1.03))
@@ -226,6 +230,12 @@ def surprise(axes: Axes, picture: SurprisePlot, width: float) -> None:
     else:
         last.set_xlabel("seconds")
     figure.align_ylabels()
+
+
+def _colours(names: Iterable[str]) -> dict[str, str]:
+    """Give the baselines their usual colours, and other sources the rest of the palette."""
+    others = cycle(PALETTE[2:])
+    return {name: COLOURS.get(name) or next(others) for name in names}
 
 
 def _plot_training(axes: Axes, curve: TrainingCurve, values: list[float | None], name: str) -> None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from ncekit.catalogue import DOMAINS
+from ncekit.catalogue import MODALITIES
 from ncekit.errors import InputError
 from ncekit.settings.images import ImageSettings
 from ncekit.settings.rules import Between
@@ -15,7 +15,7 @@ from ncekit.settings.training import TrainingSettings
 if TYPE_CHECKING:
     Kind = str
 else:
-    Kind = Literal[(*DOMAINS, "image", "text")]
+    Kind = Literal[(*MODALITIES,)]
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
 Features = Literal["c", "z"]
 MIN_RATE, MAX_RATE = 1000, 768_000

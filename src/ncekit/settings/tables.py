@@ -23,12 +23,17 @@ class TableOptions:
     """The sheet of a workbook, by name. Default: the first that holds a table."""
 
     def __post_init__(self) -> None:
-        check_fields(self, TableOptions)
+        check_fields(self, type(self))
 
     @classmethod
     def of(cls, settings: object) -> Self:
         """Collect the options from a model's settings, which may have only some of them."""
         return cls(**{field.name: getattr(settings, field.name, None) for field in fields(cls)})
+
+    def about_columns(self) -> list[str]:
+        """Name the options that a subclass adds, where they are set."""
+        usual = vars(DEFAULT_OPTIONS)
+        return [name for name, x in vars(self).items() if x is not None and name not in usual]
 
     def for_named(self) -> Self:
         """Return the options for the logs that a labels table names: all but its row and sheet."""

@@ -53,7 +53,7 @@ def cached(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[Ima
             for numbers, pixels in decoded(pictures, size, skips):
                 for number, image in zip(numbers, pixels, strict=True):
                     if (key := fingerprint(image)) not in names:
-                        name, _, row = pictures[number]
+                        name, row = pictures[number].name, pictures[number].row
                         names[key] = name if row is None else f"{name}, row {row}"
                         file.append(image[None])
                 count += len(numbers)

@@ -28,6 +28,8 @@ class Picture(NamedTuple):
     """A path, an image of Pillow's, or an array."""
     row: int | None = None
     """Its place in `source`, if that is an array of many."""
+    held: Pixels | None = None
+    """Its pixels, if they have been decoded and kept."""
 
     def pixels(self, size: int) -> Pixels:
         if isinstance(self.source, Path):
@@ -89,6 +91,10 @@ def decoded(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tu
     with ThreadPoolExecutor(min(MAX_THREADS, torch.get_num_threads())) as pool:
         for first in range(0, len(pictures), step):
             chunk, done = pictures[first : first + step], {}
+            held = [x.held for x in chunk if x.held is not None and len(x.held) == size]
+            if len(held) == len(chunk):
+                yield first + np.arange(len(chunk)), np.stack(held)
+                continue
             with _unwarned():
                 jobs = [pool.submit(x.pixels, size) for x in chunk]
                 for number, job in enumerate(jobs, first):

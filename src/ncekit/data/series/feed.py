@@ -19,7 +19,11 @@ class SeriesFeed:
     It keeps only the rows that a later frame needs. A missing value takes the one before it.
     """
 
-    def __init__(self, roles: Roles, given: float, rate: float, hop: int, lead: int) -> None:
+    def __init__(
+        self, roles: Roles, given: float, rate: float, hop: int, lead: int, frame: int
+    ) -> None:
+        """It gives samples `hop` at a time, and a frame begins every `frame` of them."""
+        self.held = (hop - frame) / rate
         self.roles, self.given, self.rate, self.hop, self.lead = roles, given, rate, hop, lead
         self.merged = grid.rows_per_sample(rate, 1 / given)
         self.rows = np.zeros((0, len(roles.channels)))
@@ -27,8 +31,8 @@ class SeriesFeed:
 
     @property
     def delay(self) -> float:
-        """The most seconds of input that resampling holds back."""
-        return 0.0 if self.given == self.rate else 1 / self.given
+        """The most seconds of input that it holds back."""
+        return self.held + (0.0 if self.given == self.rate else 1 / self.given)
 
     def push(self, chunk: Any) -> Numbers:
         """Add rows, as an array or a data frame, and return the samples of completed frames."""

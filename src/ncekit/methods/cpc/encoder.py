@@ -1,41 +1,32 @@
-"""A trained CPC network with all that goes with it, and its form in a model folder."""
+"""A trained CPC network as an encoder, and its form in a model folder."""
 
 import copy
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from msgspec import Meta
 from torch import nn
 
 from ncekit import folder
 from ncekit.data.frames import Block
-from ncekit.data.pooling import Rows, rows_of
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.sequences import Runner, SequenceEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
-from ncekit.export import writing
-from ncekit.export.writing import Exported
-from ncekit.features.destinations import TableOutput
-from ncekit.features.passes import Parts, ResumablePass, Written
-from ncekit.features.spool import Place
-from ncekit.folder.network import StoredNetwork
 from ncekit.methods.cpc.embedding import Embedder
 from ncekit.methods.cpc.plan import Modules, Plan, build, check_size
+from ncekit.modalities.sequences import SequenceModality
 from ncekit.nn.contexts import Recurrent
+from ncekit.nn.running import StatefulRun, WindowedRun
 from ncekit.nn.sequences import Reach, SequenceNetwork, SequenceObjective
 from ncekit.nn.surprise import Surprise
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
-from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
-from ncekit.settings.units import Unit
 from ncekit.training.hardware import choose_device, seeded
-from ncekit.training.task import Tensors, prefixed, snapshot, under
+from ncekit.training.task import Tensors, prefixed, under
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,9 @@ class _Layout:
 
 
 @dataclass(frozen=True)
-class CPCEncoder(StoredNetwork):
+class CPCEncoder(SequenceEncoder):
+    """Gives a frame's context, or with `features="z"` its latent."""
+
     INSIDE, METRICS, OWN = "sequences", CPCMetrics, ("encoder", "context", "predictor")
 
     plan: Plan
@@ -57,117 +50,63 @@ class CPCEncoder(StoredNetwork):
     untrained: SequenceNetwork
     """The network as it was before its first step: the probe's baseline."""
     surprise: Surprise
-    metrics: CPCMetrics
-    options: TableOptions = DEFAULT_OPTIONS
 
-    def reading(self, options: TableOptions) -> "CPCEncoder":
-        return replace(self, options=options)
+    @property
+    def modality(self) -> SequenceModality:
+        return self.plan.domain
 
-    def index(self, data: Any, skips: Skips) -> list[Recording]:
-        return self.plan.domain.index(data, skips, self.options)
+    @property
+    def module(self) -> SequenceNetwork:
+        return self.objective.network
 
-    def blocks(
-        self,
-        recordings: Sequence[Recording],
-        skips: Skips,
-        features: Features,
-        trained: bool = True,
-    ) -> Iterator[Block]:
-        check("features", features, Features)
-        return self.embedder(features, trained).blocks(recordings, skips)
+    @property
+    def has_user_code(self) -> bool:
+        return self.own.encoder is not None or self.own.context is not None
 
-    def embedder(self, features: Features | Literal["all"], trained: bool = True) -> Embedder:
-        network = self.objective.network if trained else self.untrained
-        windowed = self.own.encoder is not None or self.own.context is not None
-        return Embedder(network, self.plan, self.reach, windowed, features)
-
-    def width(self, features: Features) -> int:
-        check("features", features, Features)
+    @property
+    def width(self) -> int:
         loss = self.objective.loss
-        return loss.context_width if features == "c" else loss.latent_width
+        return loss.context_width if self.features == "c" else loss.latent_width
 
     @property
     def steady_width(self) -> int:
-        """How many of a context's last features are its running mean."""
-        context = self.objective.network.context
-        return (
-            context.steady.out_features if isinstance(context, Recurrent) and context.steady else 0
-        )
+        context = self.module.context
+        has_mean = self.features == "c" and isinstance(context, Recurrent)
+        return context.steady.out_features if has_mean and context.steady else 0  # type: ignore[union-attr, return-value]
 
-    def rows(
-        self, recordings: Sequence[Recording], skips: Skips, unit: Unit, features: Features
-    ) -> Iterator[Rows]:
-        blocks = self.blocks(recordings, skips, features)
-        return rows_of(blocks, recordings, self.plan.filled(unit), self.plan.domain)
+    def select(self, features: Features) -> Self:
+        check("features", features, Features)
+        return replace(self, features=features)
 
-    def transform(self, data: Any, unit: Unit, features: Features) -> Floats:
-        parts = self.rows(self.index(data, skips := Skips(strict=True)), skips, unit, features)
-        return np.concatenate([rows.values for rows in parts])
+    def before_training(self) -> Self:
+        objective = SequenceObjective(self.untrained, self.objective.loss, self.plan.batch_size, 0)
+        return replace(self, objective=objective)
 
-    def embed(
-        self, data: Any, output: Path, unit: Unit, features: Features, strict: bool, resume: bool
-    ) -> Written:
-        def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
-            rows = self.rows(recordings, skips, unit, features)
-            return (x.named(embedding=x.values) for x in rows)
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return self.embedder(self.features).blocks(recordings, skips)
 
-        identity = repr((self.plan.filled(unit), features))
-        return self.write(data, TableOutput(output), columns, identity, strict, resume)
+    def embedder(self, features: Features | Literal["all"]) -> Embedder:
+        return Embedder(self.module.eval(), self.plan, self.reach, self.has_user_code, features)
 
-    def write(
-        self,
-        data: Any,
-        output: TableOutput,
-        columns: Callable[[Sequence[Recording], Skips], Parts],
-        identity: str,
-        strict: bool,
-        resume: bool,
-    ) -> Written:
-        """Pass over the data once. `identity` stands for what `columns` does beyond the network."""
+    def runner(self) -> Runner:
+        return _Runner(self.embedder(self.features).run(), self)
 
-        def work(batch: Any) -> tuple[list[Place], Parts]:
-            return Place.of(recordings := self.index(batch, skips)), columns(recordings, skips)
-
-        skips = Skips(strict)
-        identity += self.digest() + repr(self.options)
-        archive = ResumablePass.of(data, self.plan.domain.READS, identity)
-        return archive.write(work, output, skips, resume)
-
-    def digest(self, trained: bool = True) -> str:
-        """Changes with anything that the network's features depend on."""
-        network = self.objective.network if trained else self.untrained
-        digest = hashlib.sha256(repr((self.plan, self.reach, network)).encode())
-        digest.update(safetensors.torch.save(snapshot(network.state_dict())))
-        return digest.hexdigest()
-
-    def modules(self, features: Features) -> list[nn.Module]:
-        """Those that turn frames into these features, for a graph."""
-        return [self.objective.network, *[self.objective.network.context] * (features == "c")]
-
-    def export(
-        self,
-        path: Path,
-        features: Features,
-        after: Sequence[object],
-        finish: Callable[[Floats], Floats],
-        name: str,
-        **notes: Any,
-    ) -> Exported:
-        """`after` are the modules that follow the features, and `finish` is what they must do."""
-        if self.embedder(features).windowed:
+    def layers(self) -> list[nn.Module]:
+        if self.has_user_code:
             raise InputError(
-                "Your own encoder or context has no state that ncekit can carry, so it isn't "
-                "exported. Pass module_ to torch.onnx.export, or use stream()."
+                "Your own encoder or context has no state that ncekit can carry, so it has no form "
+                "in ONNX. Pass module_ to torch.onnx.export, or use stream()."
             )
-        # The check runs on the CPU, since a GPU's TF32 rounds by more than it allows.
-        network, domain = copy.deepcopy(self.objective.network).cpu().eval(), self.plan.domain
+        return [self.module, *[self.module.context] * (self.features == "c")]
 
-        @torch.no_grad()
-        def expected(frames: Floats) -> Floats:
-            return finish(network(torch.from_numpy(frames)[None])[features == "z"][0].numpy())
+    @torch.no_grad()
+    def reference(self, frames: torch.Tensor) -> Floats:
+        """This runs on the CPU, since a GPU's TF32 rounds by more than an export may."""
+        contexts, latents = copy.deepcopy(self.module).cpu().eval()(frames[None])
+        return np.asarray((contexts if self.features == "c" else latents)[0])
 
-        modules = [*self.modules(features), *after]
-        return writing.write(path, domain.frontend, modules, name, domain.notes() | notes, expected)
+    def fingerprint(self) -> str:
+        return super().fingerprint() + repr(self.module)
 
     def layout(self) -> _Layout:
         return _Layout(self.plan, self.own.names(), **vars(self.reach))  # type: ignore[arg-type]
@@ -198,11 +137,29 @@ class CPCEncoder(StoredNetwork):
             untrained.load_state_dict(under("untrained", stored.weights))
         reach = Reach(layout.behind, layout.ahead)
         return cls(
+            stored.findings(CPCMetrics),
             layout.plan,
             own,
             reach,
             objective.to(place),
             untrained.to(place),
             surprise.to(place),
-            stored.findings(CPCMetrics),
         )
+
+
+@dataclass(frozen=True)
+class _Runner:
+    run: StatefulRun | WindowedRun
+    encoder: CPCEncoder
+
+    @property
+    def lag(self) -> int:
+        return self.run.lag
+
+    @property
+    def waiting(self) -> int:
+        return self.run.waiting
+
+    def push(self, frames: torch.Tensor, last: bool) -> Floats:
+        prepared = self.run.prepare(frames.to(self.encoder.module.mean.device))
+        return self.run.push(prepared, last)[self.encoder.features == "z"].cpu().numpy()

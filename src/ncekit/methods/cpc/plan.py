@@ -13,12 +13,11 @@ from ncekit import folder, processes
 from ncekit.data.recordings import Recording
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import duration
-from ncekit.modalities import Known
+from ncekit.modalities.kinds import AnySequence
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
 from ncekit.nn.sequences import SequenceNetwork, SequenceObjective
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
-from ncekit.settings.units import Unit
 
 MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
 
@@ -27,7 +26,7 @@ MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
 class Plan:
     """The settings with every default filled in. `window` and `horizon` are in frames."""
 
-    domain: Known
+    domain: AnySequence
     width: Annotated[int, Meta(ge=8, le=2048)]
     window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)]
     horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
@@ -35,10 +34,6 @@ class Plan:
     num_noise: Annotated[int, Meta(ge=1)] | None
     batch_size: Annotated[int, Meta(ge=2, le=4096)]
     learning_rate: float
-
-    def filled(self, unit: Unit) -> Unit:
-        """Fill in a unit's defaults. A window's length is half of the context's memory."""
-        return unit.filled(self.domain.defaults.memory / 2, self.domain.frame_seconds)
 
 
 @dataclass(frozen=True)
@@ -57,7 +52,7 @@ class Modules:
         return list(self.given())
 
 
-def make_plan(settings: CPCSettings, domain: Known, recordings: Sequence[Recording]) -> Plan:
+def make_plan(settings: CPCSettings, domain: AnySequence, recordings: Sequence[Recording]) -> Plan:
     """Fill in the sizes that the settings leave open, and refuse those that don't suit the data."""
     preset, frame = domain.defaults, domain.frame_seconds
     lengths = np.sort([stop - start for x in recordings for start, stop in domain.runs(x)])

@@ -113,7 +113,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         self.coverage = self.skips.share * (1.0 if read > 0.95 * whole else read / whole)
         metrics = CPCMetrics(*self.common_metrics(verdict), chart, coverage=self.coverage)
         modules = Modules(**self.modules)
-        return CPCEncoder(plan, modules, reach, objective, self.untrained, surprise, metrics)
+        return CPCEncoder(metrics, plan, modules, reach, objective, self.untrained, surprise)
 
     def describe(self) -> dict[str, str]:
         plan, loss, frame = self.plan, self.objective.loss, self.plan.domain.frame_seconds
@@ -141,7 +141,8 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
     def _hold_out(self, stretches: Stretches) -> tuple[Stretches, Stretches]:
         """Split into training and held-out parts, with copies of a recording counted as one."""
         decoded, gather = self.decoded, processes.current().all_gather
-        originals = decoded[copies.find_and_report([self.recordings[n] for n in decoded])]
+        recordings = [self.recordings[n] for n in decoded]
+        originals = decoded[copies.report(recordings, self.plan.domain.originals(recordings))]
         merged = replace(stretches, recording=originals[decoded.searchsorted(stretches.recording)])
         training, held_out = windows.hold_out(windows.usable(merged), self.plan.window, self.rng)
         # One process may hold out a recording whose copy was dealt to another.

@@ -13,12 +13,12 @@ import torch
 from ncekit.data.frames import Block
 from ncekit.data.outputs import check_output
 from ncekit.data.pooling import rows_of
-from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.recordings import Floats, Ints, Recording, Skips, as_dates
 from ncekit.errors import InputError
 from ncekit.evaluation.surprises import SurprisePlot, Surprising, envelope, remark, stretches
 from ncekit.features.destinations import TableOutput
-from ncekit.features.passes import Parts, ResumablePass, Written
-from ncekit.features.spool import Place, as_dates
+from ncekit.features.passes import Parts, Written
+from ncekit.features.writing import write_rows
 from ncekit.files import check_apart, check_file, replacing
 from ncekit.methods.cpc.encoder import CPCEncoder
 from ncekit.nn.surprise import RunState
@@ -56,16 +56,16 @@ def surprise(fitted: CPCEncoder, recordings: Sequence[Recording], skips: Skips) 
 def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
     """The page goes beside `output`, with .html after its name."""
     check_output(output)
-    domain, skips = fitted.plan.domain, Skips(strict)
-    archive, frame = ResumablePass.of(data, domain.READS, None), domain.frame_seconds
+    domain = fitted.modality
+    frame = domain.frame_seconds
     if (page := output.with_name(f"{output.name}.html")).is_dir():
         raise InputError(f"{page}: is a folder, and the page goes there. Choose another name.")
     check_file(page)
-    check_apart([page], archive.files)
+    check_apart([page], domain.files(data))
     recordings: list[Recording] = []
     top: list[_Top] = []
 
-    def noted(batch: list[Recording], first: int) -> Iterator[Block]:
+    def noted(batch: Sequence[Recording], first: int, skips: Skips) -> Iterator[Block]:
         for number, own in groupby(surprise(fitted, batch, skips), lambda x: x.recording):
             yield from (blocks := list(own))
             frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
@@ -74,13 +74,13 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
                 found = [(*x, track) for x in stretches(frames, track.surprise, fitted.plan.window)]
                 top[:] = heapq.nlargest(LISTED, top + found, key=lambda x: x[0])
 
-    def work(files: Any) -> tuple[list[Place], Parts]:
-        first, batch = len(recordings), fitted.index(files, skips)
+    def compute(batch: Sequence[Recording], skips: Skips) -> Parts:
+        first = len(recordings)
         recordings.extend(batch)
-        rows = rows_of(noted(batch, first), batch, Unit("frame"), domain)
-        return Place.of(batch), (x.named(surprise=x.values) for x in rows)
+        rows = rows_of(noted(batch, first, skips), batch, Unit("frame"), domain)
+        return (x.named(surprise=x.values) for x in rows)
 
-    written = archive.write(work, TableOutput(output), skips)
+    written = write_rows(domain, fitted.options, data, TableOutput(output), compute, None, strict)
 
     listed = [_listed(recordings[x.number], a * frame, b * frame, peak) for peak, a, b, x in top]
     tracks = list({x.number: x for *_, x in top}.values())[:OVERVIEWS]

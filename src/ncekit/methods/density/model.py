@@ -10,7 +10,7 @@ from sklearn.utils import InputTags, Tags
 from torch import nn
 
 from ncekit.data.outputs import InMemory, check_output, write_table
-from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, shown
+from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES, Table, read_table
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
@@ -119,7 +119,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         return tags
 
     def _write_scores(self, paths: list[Path], output: Path) -> Written:
-        archive, skips = ResumablePass.of(paths, {*SUFFIXES, OTHER_LOGS}, None), Skips(self.strict)
+        found, skips = find_files(paths, {*SUFFIXES, OTHER_LOGS}), Skips(self.strict)
 
         def parts(files: list[Path]) -> Parts:
             for number, file in enumerate(files):
@@ -131,7 +131,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         def work(files: list[Path]) -> tuple[list[Place], Parts]:
             return [Place(shown(file)) for file in files], parts(files)
 
-        return archive.write(work, TableOutput(output), skips)
+        return ResumablePass(paths, found, None).write(work, TableOutput(output), skips)
 
     def _write_samples(self, n: int, seed: int, output: PathLike) -> float:
         check_output(Path(output))

@@ -10,10 +10,10 @@ from torch import Tensor
 from ncekit.data.images.cache import ImageCache
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.recordings import Ints
+from ncekit.encoders.images import embedded
 from ncekit.evaluation import checks, images
 from ncekit.evaluation.prediction import directions
 from ncekit.losses import Stats
-from ncekit.methods.images.encoder import embedded
 from ncekit.nn.images.network import ImageNetwork
 from ncekit.nn.images.objective import ImageObjective
 from ncekit.training.record import Run

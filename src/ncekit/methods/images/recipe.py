@@ -11,10 +11,11 @@ from ncekit import processes
 from ncekit.data.images import cache as images
 from ncekit.data.images import sources
 from ncekit.data.recordings import Ints
+from ncekit.encoders.images import as_tensor, embedded
 from ncekit.errors import InputError
 from ncekit.evaluation.images import ImageMetrics
 from ncekit.methods.images import assessment
-from ncekit.methods.images.encoder import Layout, TrainedImageEncoder, as_tensor, embedded
+from ncekit.methods.images.encoder import Layout, TrainedImageEncoder
 from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.nn.images.network import GridNetwork
 from ncekit.nn.images.objective import ImageObjective

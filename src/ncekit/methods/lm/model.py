@@ -12,7 +12,7 @@ from ncekit.data.outputs import InMemory, check_output, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
 from ncekit.files import PathLike, check_file, replacing
-from ncekit.methods.lm.network import Scored, TrainedLanguageModel
+from ncekit.methods.lm.network import Scored, TrainedLanguageModel, columns_of
 from ncekit.methods.lm.recipe import LanguageModelRecipe
 from ncekit.methods.model import Model
 from ncekit.settings.rules import Between, check
@@ -43,8 +43,9 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
 
     def write_scores(self, X: Any, output: PathLike) -> Scored:
         """Stream the lines' scores to a .npz, .parquet or .csv file."""
-        found = sources.find(X, TableOptions.of(self))
-        return self._checked().write(X, found, self.layout, Path(output), self.strict)
+        return self._checked().write(
+            X, TableOptions.of(self), self.layout, Path(output), self.strict
+        )
 
     def sample(
         self, n: int = 1, *, seed: int | None = None, prompt: str = "", temperature: float = 1.0
@@ -78,7 +79,9 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
         found = sources.find(X, TableOptions.of(self))
-        parts = [x for source in found for x in self._checked().scores(source, self.layout)]
+        parts = [
+            columns_of(x) for source in found for x in self._checked().sums(source, self.layout)
+        ]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:

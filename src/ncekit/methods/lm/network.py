@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,20 +13,24 @@ from torch import Tensor
 
 from ncekit import folder
 from ncekit.data.outputs import Columns
+from ncekit.data.recordings import Numbers, Recording, Skips
 from ncekit.data.text.layout import is_wrapped, joined
 from ncekit.data.text.numbering import END, UNKNOWN
 from ncekit.data.text.sources import Source
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import Vocabulary
-from ncekit.encoders.text import write_lines
 from ncekit.errors import warn
 from ncekit.evaluation.language import LanguageMetrics
-from ncekit.features.passes import Written
+from ncekit.features.destinations import TableOutput
+from ncekit.features.passes import Parts, Written
+from ncekit.features.writing import write_rows
 from ncekit.folder.network import StoredNetwork
 from ncekit.methods.corpus import stored_vocabulary
+from ncekit.modalities.text import Text
 from ncekit.nn.language import LanguageNetwork
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.progress import progress
+from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import Layout
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors
@@ -51,8 +55,8 @@ class TrainedLanguageModel(StoredNetwork):
     metrics: LanguageMetrics
 
     @torch.no_grad()
-    def scores(self, source: Source, layout: Layout) -> Iterator[Columns]:
-        """For each line, the sums over its tokens."""
+    def sums(self, source: Source, layout: Layout) -> Iterator[Numbers]:
+        """Give each line's log-probability, tokens and unknown tokens, as (lines, 3)."""
         state, last, done, carried = None, END, 0, np.zeros(3)
         for block in self.vocabulary.numberer().blocks(source.lines(), is_wrapped(source, layout)):
             ids = torch.tensor(np.append(last, block.ids), device=self.network.head.weight.device)
@@ -68,20 +72,21 @@ class TrainedLanguageModel(StoredNetwork):
             )
             sums[0] += carried
             last, done, carried = int(ids[-1]), block.lines, sums[-1]
-            tokens, unknown = sums[:-1, 1:].T.astype(np.int64)
-            yield {"log_probability": sums[:-1, 0], "tokens": tokens, "unknown": unknown}
+            yield sums[:-1]
 
     def write(
-        self, data: Any, found: list[Source], layout: Layout, output: Path, strict: bool
+        self, data: Any, options: TableOptions, layout: Layout, output: Path, strict: bool
     ) -> Scored:
+        """Write each line's scores, and return their totals."""
         totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
 
-        def columns(source: Source) -> Iterator[Columns]:
-            for part in self.scores(source, layout):
-                totals[source.name] += [values.sum() for values in part.values()]
-                yield part
+        def compute(recordings: Sequence[Recording], skips: Skips) -> Parts:
+            for block in Text().blocks(recordings, skips, lambda x: self.sums(x, layout)):
+                totals[recordings[block.recording].name] += block.values.sum(0)
+                rows = {"row": block.first + np.arange(len(block.values))}
+                yield block.recording, rows | columns_of(block.values)
 
-        written = write_lines(data, found, output, columns, None, strict, False)
+        written = write_rows(Text(), options, data, TableOutput(output), compute, None, strict)
         whole = [x for name, x in totals.items() if name not in written.skipped]
         log, tokens, unknown = np.sum(whole, 0).tolist()
         if unknown > MANY_UNKNOWN * tokens:
@@ -121,6 +126,12 @@ class TrainedLanguageModel(StoredNetwork):
         return cls(
             vocabulary, network.to(choose_device(device)).eval(), stored.findings(LanguageMetrics)
         )
+
+
+def columns_of(sums: Any) -> Columns:
+    """Name the three sums of each line."""
+    tokens, unknown = sums[:, 1:].T.astype(np.int64)
+    return {"log_probability": sums[:, 0], "tokens": tokens, "unknown": unknown}
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """A trained sentence encoder, and its form in a model folder."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import torch
 from msgspec import Meta
@@ -12,11 +12,10 @@ from ncekit.data.recordings import Ints
 from ncekit.data.text.numbering import Numberer
 from ncekit.data.text.subwords import pieces_of
 from ncekit.data.text.tokens import Tokenizer
-from ncekit.encoders.text import Lookup, TextEncoder
+from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.evaluation.words import WordMetrics
 from ncekit.methods.corpus import stored_vocabulary
 from ncekit.nn.sentences import FADINGS, SentenceEncoder, normalised
-from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.training.task import Tensors
 
 
@@ -28,7 +27,7 @@ class _Layout:
 
 
 @dataclass(frozen=True)
-class SentenceVectors(TextEncoder):
+class SentenceVectors(WordSumEncoder):
     """The vocabulary has the words with a vector of their own. All words have subwords."""
 
     INSIDE, FADINGS = "sentences", FADINGS
@@ -40,9 +39,15 @@ class SentenceVectors(TextEncoder):
     def buckets(self) -> int:
         return len(self.encoder.table) - len(self.vocabulary)
 
-    def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
+    @property
+    def module(self) -> SentenceEncoder:
+        return self.encoder
+
+    def before_training(self) -> Self:
         rows, width = self.encoder.table.shape
-        encoder = self.encoder if trained else SentenceEncoder.new(rows, width, self.seed)
+        return replace(self, encoder=SentenceEncoder.new(rows, width, self.seed))
+
+    def reader(self) -> tuple[Numberer, Lookup]:
         words, numbers = [""], dict[str, int]()
 
         def number(word: str) -> int:
@@ -52,7 +57,7 @@ class SentenceVectors(TextEncoder):
 
         def lookup(ids: Ints) -> Tensor:
             pieces = pieces_of([words[n] for n in ids], self.vocabulary.numbers, self.buckets)
-            return encoder.words(torch.from_numpy(pieces))
+            return self.encoder.words(torch.from_numpy(pieces))
 
         return Numberer(self.vocabulary.tokenizer, number), lookup
 
@@ -72,4 +77,4 @@ class SentenceVectors(TextEncoder):
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
-        return cls(stored.findings(WordMetrics), vocabulary, DEFAULT_OPTIONS, encoder, layout.seed)
+        return cls(stored.findings(WordMetrics), vocabulary, encoder, layout.seed)

@@ -103,10 +103,10 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
             "That is about prediction only. To see if the features help with your labels, "
             "run ncekit probe.",
         )
-        size, options = len(vocabulary), TableOptions.of(self.settings)
+        size = len(vocabulary)
         near = words.neighbours(vocabulary.words, encoder.words(self.pieces[:size]).numpy())
         metrics = words.WordMetrics(*self.common_metrics(verdict), near)
-        return SentenceVectors(metrics, vocabulary, options, encoder, self.seed)
+        return SentenceVectors(metrics, vocabulary, encoder, self.seed)
 
     def describe(self) -> dict[str, str]:
         whole = windows.usable(self.documents.stretches)

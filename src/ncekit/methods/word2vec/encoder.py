@@ -1,30 +1,29 @@
 """Trained word vectors: looking them up, and their forms on disk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import torch
 from msgspec import Meta
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit import folder
 from ncekit.data.recordings import Ints
 from ncekit.data.text.numbering import UNKNOWN, Numberer
 from ncekit.data.text.tokens import Tokenizer
-from ncekit.encoders.text import Lookup, TextEncoder
+from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.words import WordMetrics
 from ncekit.files import check_file, replacing
 from ncekit.methods.corpus import stored_vocabulary
 from ncekit.nn.sentences import hashed_vectors
 from ncekit.settings.rules import Between, check
-from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.training.task import Tensors
 
 
@@ -35,7 +34,7 @@ class _Layout:
 
 
 @dataclass(frozen=True)
-class WordVectors(TextEncoder):
+class WordVectors(WordSumEncoder):
     """A line's embedding is the mean vector of its known words."""
 
     INSIDE, FADINGS = "vectors", (1.0,)
@@ -49,10 +48,20 @@ class WordVectors(TextEncoder):
         """The first real word's number. Text with its own <unk> keeps it as one."""
         return UNKNOWN + (not self.table[UNKNOWN].any())
 
-    def reader(self, trained: bool) -> tuple[Numberer, Lookup]:
+    @property
+    def module(self) -> nn.Module:
+        module: nn.Module = nn.Embedding.from_pretrained(self.table[self.first :].clone())
+        return module
+
+    def before_training(self) -> Self:
+        rows, width = self.table.shape
+        return replace(self, table=first_vectors(np.arange(rows), width, self.seed))
+
+    def reader(self) -> tuple[Numberer, Lookup]:
         def lookup(ids: Ints) -> Tensor:
-            own = self.table[ids] if trained else first_vectors(ids, self.table.shape[1], self.seed)
-            return F.pad(own, (0, 1), value=1.0) * torch.from_numpy(ids > UNKNOWN)[:, None]
+            return (
+                F.pad(self.table[ids], (0, 1), value=1.0) * torch.from_numpy(ids > UNKNOWN)[:, None]
+            )
 
         return self.vocabulary.numberer(), lookup
 
@@ -111,7 +120,7 @@ class WordVectors(TextEncoder):
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))
-        return cls(stored.findings(WordMetrics), vocabulary, DEFAULT_OPTIONS, table, layout.seed)
+        return cls(stored.findings(WordMetrics), vocabulary, table, layout.seed)
 
     @cached_property
     def _units(self) -> Tensor:

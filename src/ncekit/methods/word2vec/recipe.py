@@ -12,7 +12,6 @@ from ncekit.evaluation import checks, words
 from ncekit.methods.corpus import read_lines
 from ncekit.methods.recipe import Recipe
 from ncekit.methods.word2vec.encoder import WordVectors
-from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import Word2VecSettings
 from ncekit.training.loop import Budget
 from ncekit.training.task import Task
@@ -63,7 +62,7 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
         known = torch.from_numpy(self.corpus.counts > 0)[:, None]
         known[0] = False
         vectors = torch.from_numpy(inputs).where(known, 0)
-        return WordVectors(metrics, vocabulary, TableOptions.of(self.settings), vectors, self.seed)
+        return WordVectors(metrics, vocabulary, vectors, self.seed)
 
     def describe(self) -> dict[str, str]:
         settings, epochs = self.settings, self.run.steps / self.task.epoch_steps

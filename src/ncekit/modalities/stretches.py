@@ -9,26 +9,25 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import Block, FrameReader
-from ncekit.data.labels import Labels
+from ncekit.data.labels import Labels, Rows
 from ncekit.data.pooling import frame_ranges, moments, picks, runs_of, spans_within
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, shown
 from ncekit.data.spelling import listed
 from ncekit.data.stretches import TimeColumns
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.splits import Examples
+from ncekit.evaluation.splits import MAX_NUMBERS, Examples
+from ncekit.modalities.base import Labelled
 from ncekit.settings.units import Unit
 
-MAX_NUMBERS = 1 << 26
 # In frames.
 END_TOLERANCE, LATE = 2.5, 50
 
 
-def make_examples(
-    labels: Labels, recordings: Sequence[Recording], unit: Unit, reader: FrameReader, width: int
-) -> Examples:
-    """The units in each labelled stretch of `recordings`, thinned if they are too many to hold."""
-    frame = reader.frame_seconds
-    owners, starts, ends = locate(labels, recordings, frame)
+def make_examples(labelled: Labelled, unit: Unit, reader: FrameReader, width: int) -> Examples:
+    """Cut each labelled stretch into units, and thin them if they are too many to hold."""
+    labels, recordings, frame = labelled.labels, labelled.recordings, reader.frame_seconds
+    assert labelled.stretches
+    owners, starts, ends = labelled.stretches
     rows = np.flatnonzero(owners >= 0)
     runs = {number: runs_of(reader, recordings[number]) for number in set(owners[rows])}
     parts = [spans_within(unit, starts[x], ends[x], runs[owners[x]], frame) for x in rows]
@@ -46,14 +45,21 @@ def make_examples(
         label, spans = label[kept], spans[kept]
     group, test = (x if x is None else x[label] for x in (labels.group, labels.test))
     return Examples(
-        labels.values[label], label, owners[label], spans[:, 0], spans[:, 1], group, test
+        labels.values[label],
+        label,
+        owners[label],
+        spans[:, 0],
+        spans[:, 1],
+        group,
+        test,
+        owners[label],
     )
 
 
 def locate(
     labels: Labels, recordings: Sequence[Recording], frame: float
 ) -> tuple[Ints, Numbers, Numbers]:
-    """Each row's recording or −1, and its start and end in seconds within that."""
+    """Find each row's recording or −1, and its start and end in seconds within that."""
     rows = np.flatnonzero((owners := owners_of(labels, recordings)) >= 0)
     lengths = np.array([recording.seconds for recording in recordings])[owners]
     starts, ends = labels.start, labels.end
@@ -98,38 +104,37 @@ def without_foreign_times(labels: Labels, recordings: Sequence[Recording]) -> La
     return replace(labels, time_columns=TimeColumns(), dated=False, start=start, end=end)
 
 
-def _rows(labels: Labels, rows: Iterable[Any]) -> str:
+def _rows(labels: Rows, rows: Iterable[Any]) -> str:
     table = labels.table
     files = [""] * len(table) if table.files is None else [f" of {x}" for x in table.files]
     return listed(f"row {table.lines[row]}{files[row]}" for row in rows)
 
 
 def owners_of(labels: Labels, recordings: Sequence[Recording]) -> Ints:
-    """Each row's recording, or −1 if its file couldn't be read."""
+    """Find each row's recording, or −1 if its file couldn't be read."""
     numbers: dict[str, dict[str | None, int]] = defaultdict(dict)
     for number, recording in enumerate(recordings):
         numbers[recording.name][recording.part] = number
     files, owners = [numbers[shown(file)] for file in labels.files], []
     for row, (file, part) in enumerate(zip(labels.file, labels.part, strict=True)):
         known = files[file]
-        if len(known) > 1 and part not in known:
-            some = ", ".join(map(str, list(known)[:5]))
+        if part not in known and (len(known) > 1 or (part and any(known))):
+            some = f"{len(known):,} recording{'s' * (len(known) > 1)} ({listed(map(str, known))})"
             wrong = f", and none is {part!r}" if part else ""
             raise labels.table.error(
                 row,
                 "path",
-                f"holds {len(known):,} recordings ({some}, ...){wrong}. "
-                "Name one in a recording column.",
+                f"holds {some}{wrong}. Name one in a recording column.",
             )
         owners.append(known.get(part, next(iter(known.values()), -1)))
     return np.array(owners)
 
 
 def gather(blocks: Iterable[Block], examples: Examples, unit: Unit, frame_seconds: float) -> Floats:
-    """(examples, width), from the frames of the recordings that they lie in."""
+    """Pool the recordings' frames into the examples' features, (examples, width)."""
     ranges = frame_ranges(np.stack([examples.start, examples.end], 1), frame_seconds)
-    order = examples.recording.argsort(kind="stable")
-    owners = examples.recording[order]
+    order = examples.source.argsort(kind="stable")
+    owners = examples.source[order]
     features = np.zeros(0, np.float32)
     for number, own in groupby(blocks, lambda block: block.recording):
         rows = order[owners.searchsorted(number) : owners.searchsorted(number, side="right")]

@@ -1,4 +1,4 @@
-"""The `inspect` command's twin."""
+"""Showing what the readers see in some files, without training."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -6,29 +6,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncekit.data import audio, stretches, tables
+from ncekit.data import stretches, tables
 from ncekit.data.annotations.reading import count_marks
-from ncekit.data.images import sources as images
 from ncekit.data.labels import Labels, Request, Rows
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
-from ncekit.data.series import sources as series
-from ncekit.data.text import sources as text
+from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
 from ncekit.files import PathLike
-from ncekit.inspection.findings import FileFindings, Inspection, LabelFindings
-from ncekit.inspection.readers import Inspector
 from ncekit.modalities import kinds
-from ncekit.settings.cpc import Kind
+from ncekit.modalities.base import Modality
+from ncekit.modalities.findings import FileFindings, Inspection, LabelFindings
+from ncekit.modalities.kinds import KINDS, WRITTEN
+from ncekit.modalities.sequences import SequenceModality
+from ncekit.settings.classic import ClassicSettings
+from ncekit.settings.cpc import CPCSettings, Kind
 from ncekit.settings.rules import check, check_fields
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.tables import TableOptions
 
-SUFFIXES = {
-    "audio": audio.SUFFIXES,
-    "series": series.VOTES,
-    "image": images.SUFFIXES,
-    "text": text.SUFFIXES,
-}
 RESERVED = {"path", "text", "recording", "split", ""}
 MAX_TARGETS = 8
 
@@ -62,20 +57,22 @@ def inspect(
         raise InputError("inspect takes files and folders. Give their paths.")
     if not (files := list_files(paths)):
         raise InputError(f"{paths[0]}: holds no files. Check the path.")
-    options = TableOptions.of(reading)
-    found = Inspection(kind or kinds.kind_of(paths, SUFFIXES, options))
-    inspector = Inspector(found, reading, skips := Skips(strict=False, batched=True))
-    for name, own in _by_kind(files, {*map(Path, paths)}, found, kind, options).items():
+    settled, options = CPCSettings(kind=kind, **settings), TableOptions.of(reading)
+    main, skips = kinds.kind_of(paths, settled), Skips(strict=False, batched=True)
+    found, read = Inspection(main.name()), dict[type[Modality], Modality]()
+    for other, own in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():
         with suppress(NothingReadError):
-            getattr(inspector, f"read_{name}")(own)
+            read[other] = other.inspect(own, settled, skips, found)
     if labels is not None:
         home = None if recordings is None else Path(recordings)
-        if found.kind in kinds.WRITTEN and Path(labels) not in map(Path, paths):
+        if main in WRITTEN and Path(labels) not in map(Path, paths):
             options = options.for_named()
         for name in [target] if target else _targets(Path(labels), options):
-            rows = inspector.read_labels(
-                Path(labels), Request(name, None, options=options, recordings=home)
+            request = Request(name, None, options=options, recordings=home)
+            modality = read.get(main) or Named.of(ClassicSettings()).modality_for(
+                labels, request, skips
             )
+            rows = modality.labelled(labels, request, skips).labels
             found.labels.append(_label_findings(name, rows, found))
     found.skipped, found.causes = skips.paths, skips.causes
     return found
@@ -85,29 +82,30 @@ def _by_kind(
     files: list[Path],
     named: set[Path],
     found: Inspection,
-    forced: str | None,
+    forced: bool,
     options: TableOptions,
-) -> dict[str, list[Path]]:
+) -> dict[type[Modality], list[Path]]:
     """Sort the files by kind. Labels among them, and files of no kind, go straight to `found`."""
-    groups = defaultdict(list)
+    groups, main = defaultdict(list), KINDS[found.kind]
     for file in files:
-        kind = kinds.kind_of_file(file, SUFFIXES, options)
-        if kind in kinds.WRITTEN and (rows := _labels_in(file, found.kind, options)) is not None:
+        kind = kinds.kind_of_file(file, options)
+        if kind in WRITTEN and (rows := _labels_in(file, main, options)) is not None:
             found.files.append(FileFindings(shown(file), "labels", rows))
-        elif forced and (file in named or (kind in kinds.WRITTEN and forced in kinds.WRITTEN)):
-            groups[forced].append(file)
+        elif forced and (file in named or (kind in WRITTEN and main in WRITTEN)):
+            groups[main].append(file)
         elif kind or file in named:
-            groups[kind or found.kind].append(file)
+            groups[kind or main].append(file)
         else:
             found.others.append(shown(file))
     return groups
 
 
-def _labels_in(file: Path, kind: str, options: TableOptions) -> int | None:
-    """How many rows or marks it has, if it lists files or marks sound, and so is no data itself."""
+def _labels_in(file: Path, kind: type[Modality], options: TableOptions) -> int | None:
+    """Count its rows or marks, if it lists files or marks sound, and so is no data itself."""
     with suppress(InputError):
         if (
-            kind == "audio"
+            issubclass(kind, SequenceModality)
+            and kind not in WRITTEN
             and (count := count_marks(file, Request("label", options=options))) is not None
         ):
             return count
@@ -117,7 +115,7 @@ def _labels_in(file: Path, kind: str, options: TableOptions) -> int | None:
 
 
 def _targets(labels: Path, options: TableOptions) -> list[str]:
-    """`label`, unless it is a table that lacks it and has other columns of labels."""
+    """Return `label`, unless it is a table that lacks it and has other columns of labels."""
     with suppress(InputError):
         table = tables.read_quietly(labels, ("path", "text"), options)
         taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}

@@ -10,7 +10,7 @@ from ncekit.data.frames import Block
 from ncekit.data.readouts import Sliding
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
 from ncekit.evaluation.events import find_events
-from ncekit.evaluation.probe import Fit
+from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.timeline import Timeline
 from ncekit.labelling.head import read_out
 from ncekit.labelling.marks import Marks
@@ -33,7 +33,7 @@ class Windows:
 
 
 class _Top:
-    """The windows with the highest keys, of all that it is shown."""
+    """Keeps the windows with the highest keys, of all that it is shown."""
 
     def __init__(self, most: int) -> None:
         self.most, self.least, self.seen, self.held = most, -np.inf, 0, 0
@@ -56,8 +56,8 @@ class _Top:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One set of features. It passes over the recordings, and holds a bounded sample of them."""
+class WindowDetector:
+    """Trains and tests a detector on one encoder's frames, with a bounded sample of windows."""
 
     blocks: Callable[[Sequence[int]], Iterator[Block]]
     frame: float
@@ -77,7 +77,7 @@ class Trial:
         return min(MAX_WINDOWS, MAX_NUMBERS // (2 * self.width))
 
     def sample(self) -> tuple[Windows, bool]:
-        """Marked windows and background at random, and whether that is all of the background."""
+        """Draw marked and background windows at random, and say if that is all the background."""
         rng, marked, background = np.random.default_rng(0), _Top(self.most), _Top(self.most)
         for block, places in self._pooled(range(len(self.timeline.seconds))):
             windows = self._examples(block, places)
@@ -88,7 +88,7 @@ class Trial:
         return Windows.join([marked.windows(), background.windows()]), background.seen <= self.most
 
     def mine_hard_negatives(self, windows: Windows) -> Windows:
-        """With the background that fools it most, which a sample of a long archive would miss."""
+        """Add the background that fools it most, which a sample of a long archive would miss."""
         estimators, hardest = self._estimators(windows), _Top(round(HARD_SHARE * self.most))
         for block, places in self._pooled(range(len(self.timeline.seconds))):
             own = self._examples(block, places)
@@ -97,7 +97,7 @@ class Trial:
         return Windows.join([windows, hardest.windows()])
 
     def events(self, windows: Windows) -> Any:
-        """In the held-out time, each part by the estimator that hasn't seen it."""
+        """Find events in the held-out time, each part by the estimator that hasn't seen it."""
         estimators = self._estimators(windows)
         scores = (
             block.holding(self._scores(estimators, block.values, places))
@@ -120,7 +120,7 @@ class Trial:
         return Windows(block.values[rows][chosen], kinds, places[rows][chosen])
 
     def _estimators(self, windows: Windows) -> list[Any]:
-        """One for each fold, or None where it has nothing to tell apart."""
+        """Fit an estimator for each fold, or None where it has nothing to tell apart."""
         folds = (self.timeline.trains(fold, windows.places) for fold in range(self.timeline.count))
         parts = map(windows.take, folds)
         return [self.fit(x.values, x.kinds) if len(set(x.kinds)) > 1 else None for x in parts]

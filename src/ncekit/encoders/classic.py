@@ -1,0 +1,106 @@
+"""Encoders that need no training: a modality's own frames, and an image's pixels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from ncekit import folder
+from ncekit.data.frames import Block, read_blocks
+from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.images import ImageEncoder
+from ncekit.encoders.sequences import SequenceEncoder
+from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.modalities.base import Modality
+from ncekit.modalities.images import CLASSIC_SIDE, Images
+from ncekit.modalities.kinds import AnySequence
+from ncekit.modalities.sequences import SequenceModality, in_time
+
+
+@dataclass(frozen=True)
+class Frames(SequenceEncoder):
+    """A modality's classic frames, such as log-mel. A subclass may pass them through `layers`."""
+
+    INSIDE, METRICS = "frames", ClassicMetrics
+
+    base: SequenceModality
+
+    @classmethod
+    def for_data(cls, modality: Modality, recordings: Sequence[Recording], dense: bool) -> Self:
+        base = in_time(modality, cls.INSIDE)
+        encoder = cls(ClassicMetrics.of("", {}), base)
+        return cls(ClassicMetrics.of(encoder.title, encoder.modality.describe()), base)
+
+    @cached_property
+    def modality(self) -> SequenceModality:
+        return self.base.classic()
+
+    @property
+    def title(self) -> str:
+        return f"classic {self.base.CLASSIC_TITLE} features"
+
+    @property
+    def width(self) -> int:
+        return int(self.reference(torch.zeros(1, self.modality.channels)).shape[1])
+
+    def layers(self) -> list[nn.Module]:
+        return []
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        runner = self.runner()
+        for block in read_blocks(self.modality, recordings, skips, "Embedding"):
+            yield block.holding(runner.push(torch.from_numpy(block.values), block.last))
+
+    def layout(self) -> Any:
+        return self.base
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        return cls(stored.findings(ClassicMetrics), stored.section("network", AnySequence))
+
+
+@dataclass(frozen=True)
+class Pixels(ImageEncoder):
+    """An image's colours on a coarse grid."""
+
+    INSIDE, METRICS = "pixels", ClassicMetrics
+    title = "classic pixel features"
+
+    images: Images
+
+    @classmethod
+    def for_data(cls, modality: Images, recordings: Sequence[Recording], dense: bool) -> Self:
+        about = {
+            "Input": f"{modality.size} by {modality.size} pixels, averaged to {CLASSIC_SIDE} a side"
+        }
+        return cls(ClassicMetrics.of(cls.title, about), modality)
+
+    @property
+    def modality(self) -> Images:
+        return self.images
+
+    @property
+    def module(self) -> nn.Module:
+        return _Averages(self.images.size)
+
+    def layout(self) -> Images:
+        return self.images
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        return cls(stored.findings(ClassicMetrics), stored.section("network", Images))
+
+
+class _Averages(nn.Module):
+    """Adaptive average pooling as two matrix products, which ONNX can do at any size."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.shares = nn.Buffer(F.adaptive_avg_pool1d(torch.eye(size), CLASSIC_SIDE))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return (self.shares.T @ images @ self.shares).flatten(1)

@@ -1,0 +1,69 @@
+"""Encoders of images."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ncekit.data.frames import Block
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.readouts import Readout
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.base import Encoder
+from ncekit.export import images as onnx
+from ncekit.export.writing import Exported
+from ncekit.modalities.images import Images
+
+PIXELS_AT_ONCE = 1 << 17
+
+
+@dataclass(frozen=True)
+class ImageEncoder(Encoder):
+    """Its `module` maps images (n, 3, size, size), where white is 1, to their features."""
+
+    @property
+    def modality(self) -> Images:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        return int(
+            embedded(self.module, np.zeros((1, *[self.modality.size] * 2, 3), "f2")).shape[1]
+        )
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return self.modality.blocks(recordings, skips, partial(embedded, self.module))
+
+    def export(
+        self,
+        path: Path,
+        name: str,
+        layers: Sequence[nn.Module] = (),
+        pooling: Readout | None = None,
+        **notes: Any,
+    ) -> Exported:
+        network = nn.Sequential(copy.deepcopy(self.module).cpu(), *layers)
+        notes = {key: note for key, note in notes.items() if key != "threshold"}
+        return onnx.write(path, network, self.modality.size, name, notes)
+
+
+def as_tensor(pixels: Pixels) -> torch.Tensor:
+    """Turn (images, size, size, 3) to (images, 3, size, size), in float32."""
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
+
+
+@torch.no_grad()
+def embedded(network: nn.Module, pixels: Pixels | torch.Tensor) -> Floats:
+    """Run the network on a few images at a time, wherever it is."""
+    images = pixels if isinstance(pixels, torch.Tensor) else as_tensor(pixels)
+    pieces, device = (
+        images.split(max(1, PIXELS_AT_ONCE // images.shape[-1] ** 2)),
+        next(network.buffers()).device,
+    )
+    return torch.cat([network(x.to(device)).cpu() for x in pieces]).numpy()

@@ -1,0 +1,92 @@
+"""Encoders of data that runs in time, which can also stream and be exported frame by frame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from ncekit.data.readouts import Reading, Readout
+from ncekit.data.recordings import Floats
+from ncekit.encoders.base import Encoder
+from ncekit.export import writing
+from ncekit.export.writing import Exported
+from ncekit.modalities.sequences import SequenceModality, in_time
+
+
+class Runner(Protocol):
+    """Takes one recording's frames as they come, and keeps the state between them."""
+
+    @property
+    def lag(self) -> int:
+        """How many frames must follow one before its features come."""
+
+    @property
+    def waiting(self) -> int:
+        """How many frames have given no features yet."""
+
+    def push(self, frames: torch.Tensor, last: bool) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class SequenceEncoder(Encoder):
+    @property
+    def modality(self) -> SequenceModality:
+        raise NotImplementedError
+
+    @property
+    def steady_width(self) -> int:
+        """How many of the last features sum up a recording so far, and say nothing of a moment."""
+        return 0
+
+    def layers(self) -> list[nn.Module]:
+        """Return the modules from the modality's frames to features, as ONNX can run them."""
+        raise NotImplementedError
+
+    def runner(self) -> Runner:
+        """Begin a recording in PyTorch."""
+        return _Stateless(nn.Sequential(*self.layers()))
+
+    def reference(self, frames: torch.Tensor) -> Floats:
+        """Compute a whole recording's features on the CPU, to check an export by."""
+        return self.runner().push(frames, last=True)
+
+    def export(
+        self,
+        path: Path,
+        name: str,
+        layers: Sequence[nn.Module] = (),
+        pooling: Readout | None = None,
+        **notes: Any,
+    ) -> Exported:
+        readout = pooling or Readout(self.width)
+        modules = [*self.layers(), readout, *layers]
+
+        @torch.no_grad()
+        def expected(frames: Floats) -> Floats:
+            rows = readout(self.reference(torch.from_numpy(frames)), Reading(readout).state)[0]
+            return _Stateless(nn.Sequential(*layers)).push(torch.from_numpy(rows), last=True)
+
+        notes = self.modality.notes() | ({"lag": readout.lag} if pooling else {}) | notes
+        return writing.write(path, self.modality.frontend, modules, name, notes, expected)
+
+
+def of_sequences(encoder: Encoder, what: str) -> SequenceEncoder:
+    """Return the encoder if its data runs in time, which `what` needs."""
+    in_time(encoder.modality, what)
+    assert isinstance(encoder, SequenceEncoder)
+    return encoder
+
+
+@dataclass(frozen=True)
+class _Stateless:
+    module: nn.Module
+    lag: int = 0
+    waiting: int = 0
+
+    @torch.no_grad()
+    def push(self, frames: torch.Tensor, last: bool) -> Floats:
+        features: Floats = self.module(frames).numpy()
+        return features

@@ -1,0 +1,103 @@
+"""Opening a SOURCE of features: a model, its folder, or the name of an untrained encoder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from ncekit import catalogue, folder
+from ncekit.data.labels import Request
+from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.base import Encoder, Source
+from ncekit.errors import InputError
+from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.folder import network
+from ncekit.modalities.base import Modality
+from ncekit.modalities.kinds import check_settings, kind_of, labelled_data
+from ncekit.settings.classic import ClassicSettings
+from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.tables import TableOptions
+
+
+@dataclass(frozen=True)
+class Named(Source):
+    """An encoder that needs no training, before it has met data. `classic` suits any kind."""
+
+    INSIDE, METRICS = "named", ClassicMetrics
+
+    settings: ClassicSettings
+
+    @classmethod
+    def of(cls, settings: ClassicSettings) -> Self:
+        return cls(ClassicMetrics.of(f"{settings.name} features", {}), settings)
+
+    def modality_for(self, labels: Any, request: Request, skips: Skips) -> Modality:
+        data = labelled_data(labels, request)
+        options = request.options if data is labels else request.options.for_named()
+        modality = self.reading(options)._read(data, skips)[0]
+        return modality.without([request.target, request.group or request.target])
+
+    def bind(
+        self, modality: Modality, recordings: Sequence[Recording], dense: bool = False
+    ) -> Encoder:
+        name = modality.CLASSIC if self.settings.name == catalogue.CLASSIC else self.settings.name
+        kind = catalogue.find(catalogue.NETWORKS[name].location)
+        encoder: Encoder = kind.for_data(modality, recordings, dense)
+        return encoder
+
+    def encoder_for(self, data: Any, skips: Skips) -> Encoder:
+        return self.bind(*self._read(data, skips), dense=True).reading(
+            TableOptions.of(self.settings)
+        )
+
+    def reading(self, options: TableOptions) -> Self:
+        given = {name: value for name, value in vars(options).items() if value is not None}
+        return replace(self, settings=replace(self.settings, **given))
+
+    def layout(self) -> ClassicSettings:
+        return self.settings
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        if (settings := stored.section("network", ClassicSettings)).name not in catalogue.sources():
+            raise folder.damaged(stored.path / folder.CONFIG, f"{settings.name!r} is unknown here")
+        return cls(stored.findings(ClassicMetrics), settings)
+
+    def kind_of(self, data: Any) -> type[Modality]:
+        return kind_of(data, self._as_for_cpc())
+
+    def _read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
+        check_settings(kind := self.kind_of(data), settings := self._as_for_cpc())
+        return kind.from_data(settings, data, skips)
+
+    def _as_for_cpc(self) -> CPCSettings:
+        return CPCSettings(**{x: y for x, y in vars(self.settings).items() if x != "name"})
+
+
+def is_name(source: Any) -> bool:
+    """Whether it names an encoder. A folder of the same name comes first."""
+    is_text = isinstance(source, str | os.PathLike)
+    return is_text and str(source) in catalogue.sources() and not Path(source).is_dir()
+
+
+def open_source(source: Any, device: str) -> Source:
+    """Open a name or a folder, or take the source from a model that is in memory."""
+    if is_name(source):
+        return Named.of(ClassicSettings(name=str(source)))
+    if isinstance(source, str | os.PathLike):
+        return restore_source(folder.read(Path(source)), device)
+    if not isinstance(found := getattr(source, "_source", lambda: None)(), Source):
+        raise InputError(f"A {type(source).__name__} has no features. Probe a model such as CPC.")
+    return found
+
+
+def restore_source(stored: folder.Stored, device: str, **own: nn.Module) -> Source:
+    """Restore the encoder of a model, or the one inside a classifier."""
+    if not issubclass(network.class_inside(stored), Source):
+        inside = catalogue.NETWORKS[stored.inside]
+        raise InputError(f"{stored.path}: holds {inside.noun}, which has no features. {inside.use}")
+    source: Source = network.restore(stored, device, **own)
+    return source

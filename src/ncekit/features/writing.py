@@ -1,0 +1,65 @@
+"""The one writer of rows that are computed from recordings, such as embeddings and labels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.frames import dense
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.base import Encoder
+from ncekit.features.destinations import TableOutput
+from ncekit.features.passes import Parts, ResumablePass, Written
+from ncekit.features.spool import Place
+from ncekit.modalities.base import Modality
+from ncekit.settings.tables import TableOptions
+from ncekit.settings.units import Unit
+
+Compute = Callable[[Sequence[Recording], Skips], Parts]
+
+
+def transform(encoder: Encoder, data: Any, unit: Unit) -> Floats:
+    """Return the embeddings. An unreadable file is an error, so that rows match inputs."""
+    rows = encoder.rows(encoder.index(data, skips := Skips(strict=True)), skips, unit)
+    return np.concatenate([dense(x.values) for x in rows])
+
+
+def write_embeddings(
+    encoder: Encoder, data: Any, output: Path, unit: Unit, strict: bool, resume: bool
+) -> Written:
+    def compute(recordings: Sequence[Recording], skips: Skips) -> Parts:
+        return (x.named(embedding=dense(x.values)) for x in encoder.rows(recordings, skips, unit))
+
+    identity = encoder.fingerprint() + repr(encoder.modality.filled(unit))
+    reading = encoder.modality, encoder.options
+    return write_rows(*reading, data, TableOutput(output), compute, identity, strict, resume)
+
+
+def write_rows(
+    modality: Modality,
+    options: TableOptions,
+    data: Any,
+    output: TableOutput,
+    compute: Compute,
+    identity: str | None,
+    strict: bool,
+    resume: bool = False,
+) -> Written:
+    """Pass over the data once, in bounded memory, and write what `compute` makes of it.
+
+    `identity` stands for what `compute` does. Without one, the pass can't be resumed.
+    """
+    data = list(data) if isinstance(data, Iterator) else data
+    files, skips = modality.files(data), Skips(strict)
+    dropped = () if modality.numbers_rows(files) else ("row",)
+
+    def work(batch: Any) -> tuple[list[Place], Parts]:
+        parts = compute(recordings := modality.index(batch, skips, options), skips)
+        kept = (
+            (n, {name: x for name, x in part.items() if name not in dropped}) for n, part in parts
+        )
+        return Place.of(recordings), kept
+
+    identity = identity and identity + repr(TableOptions.of(options))
+    return ResumablePass(data, files, identity).write(work, output, skips, resume)

@@ -1,1 +1,0 @@
-"""Showing what the readers see in some data, with no training."""

@@ -1,0 +1,84 @@
+"""The encoders that a probe compares: the first source, its baselines, and any others."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ncekit import catalogue
+from ncekit.data.labels import Request
+from ncekit.data.recordings import Skips
+from ncekit.encoders.base import Encoder, Source
+from ncekit.encoders.sources import Named, open_source
+from ncekit.errors import InputError
+from ncekit.evaluation.linear import Fit
+from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED
+from ncekit.labelling.task import Candidate
+from ncekit.modalities.base import Labelled
+from ncekit.settings.classic import ClassicSettings
+from ncekit.settings.cpc import Features
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The sources of a probe, each under the name that the user gave it."""
+
+    first: Source
+    name: str
+    others: Mapping[str, Source]
+
+    @classmethod
+    def open(cls, first: Any, others: Sequence[Any], device: str) -> "Sources":
+        opened: dict[str, Source] = {}
+        for other in others:
+            name, number = _name(other), 1
+            while name in (*opened, TRAINED, UNTRAINED) and not isinstance(other, str):
+                name = f"{_name(other)} {(number := number + 1)}"
+            opened[name] = open_source(other, device)
+        return cls(open_source(first, device), _name(first), opened)
+
+    def read(
+        self, labels: Any, request: Request, features: Features, given: Fit | None, skips: Skips
+    ) -> tuple[Labelled, dict[str, Candidate]]:
+        """Read the labels and their recordings, and make a candidate of each encoder."""
+        modality = self.first.modality_for(labels, request, skips)
+        labelled = modality.labelled(labels, request, skips)
+
+        def bind(name: str, source: Source) -> Encoder:
+            try:
+                return source.bind(modality, labelled.recordings)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from error
+
+        def candidate(encoder: Encoder, title: str) -> Candidate:
+            recordings = labelled.recordings
+            if not encoder.modality.reads_like(modality):
+                recordings = encoder.modality.labelled(labels, request, skips).recordings
+            if [x.title for x in recordings] != [x.title for x in labelled.recordings]:
+                raise InputError(
+                    f"The {title} find other recordings than the first source. Probe them alone."
+                )
+            return Candidate(encoder, title, recordings, given)
+
+        first = bind(self.name, self.first).select(features)
+        untrained = first.before_training()
+        found = {TRAINED if untrained else self.name: candidate(first, first.title)}
+        if untrained:
+            found[UNTRAINED] = candidate(untrained, "untrained network")
+        if first.INSIDE != modality.CLASSIC:
+            classic = bind(CLASSIC, Named.of(ClassicSettings()))
+            found[CLASSIC] = candidate(classic, classic.title)
+        for name, source in self.others.items():
+            encoder = bind(name, source)
+            if name in found and found[name].encoder.fingerprint() == encoder.fingerprint():
+                continue
+            title = encoder.title if name in catalogue.sources() else f"features of {name}"
+            found[f"./{name}" if name in found else name] = candidate(encoder, title)
+        return labelled, found
+
+
+def _name(source: Any) -> str:
+    """A path or a name stands as it is. A model in memory goes by its `name`, or else its class."""
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return str(getattr(source, "name", type(source).__name__))

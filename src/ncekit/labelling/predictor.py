@@ -1,0 +1,189 @@
+"""An encoder with an estimator on top: from recordings to scores, labels and events."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from ncekit import folder
+from ncekit.data.frames import Block
+from ncekit.data.labels import BACKGROUND
+from ncekit.data.outputs import Columns
+from ncekit.data.pooling import Rows, lowest, rows_of
+from ncekit.data.readouts import Readout
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.base import Encoder
+from ncekit.errors import InputError
+from ncekit.evaluation.events import find_events
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.linear import Linear, as_linear
+from ncekit.features.passes import Parts
+from ncekit.labelling.head import Head, read_out
+from ncekit.modalities.sequences import SequenceModality, in_time
+from ncekit.settings.rules import check
+from ncekit.settings.units import Per, Threshold, Unit
+from ncekit.training.task import Tensors, under
+
+
+@dataclass(frozen=True)
+class Predictor:
+    encoder: Encoder
+    head: Head
+    estimator: Any
+
+    @classmethod
+    def restore(cls, stored: folder.Stored, encoder: Encoder) -> Self:
+        encoder = encoder.select((head := stored.section("head", Head)).features)
+        shape = (len(head.classes or [0]), encoder.modality.row_width(encoder.width, head.unit))
+        weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
+        if weight.shape != shape or bias.shape != shape[:1]:
+            raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
+        classes = np.array(head.classes) if head.classes else None
+        return cls(encoder, head, Linear(weight.float().numpy(), bias.float().numpy(), classes))
+
+    @property
+    def classes(self) -> Array | None:
+        return None if self.head.classes is None else np.array(self.head.classes)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.head.classes is not None and hasattr(self.estimator, "predict_proba")
+
+    @property
+    def sequences(self) -> SequenceModality:
+        return in_time(self.encoder.modality, "Finding events")
+
+    def pooling(self) -> Readout:
+        """Return how frames are pooled as they come, so that each gets a score."""
+        return self.head.readout(
+            self.encoder.width, getattr(self.encoder.modality, "frame_seconds", 1)
+        )
+
+    def scores(self, features: Floats) -> Floats:
+        """Score rows of features, as (rows, classes), or (rows, 1) for a regression."""
+        if not features.shape[0]:  # Not every estimator takes no rows.
+            return np.zeros((0, len(self.head.classes or [0])), np.float32)
+        if self.has_probabilities:
+            return np.asarray(self.estimator.predict_proba(features), np.float32)
+        predictions, classes = self.estimator.predict(features)[:, None], self.classes
+        return np.asarray(predictions if classes is None else predictions == classes, np.float32)
+
+    def columns(self, scores: Floats) -> Columns:
+        """Turn scores into an output's `label` and `probability`."""
+        if (classes := self.classes) is None:
+            return {"label": scores[:, 0]}
+        best = scores.argmax(1)
+        if self.head.threshold is not None:
+            best = (1 + scores[:, 1:].argmax(1)) * (scores[:, 1:].max(1) >= self.head.threshold)
+        labels = {"label": classes[best]}
+        if self.has_probabilities:
+            labels["probability"] = scores[np.arange(len(best)), best]
+        return labels
+
+    def weights(self) -> Tensors:
+        if (linear := as_linear(self.estimator)) is None:
+            raise InputError(
+                f"A {type(self.estimator).__name__} can't be stored without pickle. Use "
+                "the default estimator or a plain linear one, or save the model and probe it again."
+            )
+        return {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+
+    def layers(self) -> list[nn.Module]:
+        """Return the estimator as modules that give its scores."""
+        weights = under("head", self.weights())
+        layer = nn.utils.skip_init(nn.Linear, *weights["weight"].shape[::-1])
+        layer.load_state_dict(weights)
+        return [layer, nn.Softmax(1)] if self.head.classes else [layer]
+
+    def fingerprint(self) -> str:
+        """An estimator that isn't linear is known by its scores for fixed features."""
+        if linear := as_linear(self.estimator):
+            parts = [linear.weight, linear.bias]
+        else:
+            width = self.encoder.modality.row_width(self.encoder.width, self.head.unit)
+            parts = [self.scores(np.random.default_rng(0).normal(0, 0.1, (64, width)).astype("f4"))]
+        digest = hashlib.sha256(b"".join(x.tobytes() for x in parts)).hexdigest()
+        return digest + repr(self.head) + self.encoder.fingerprint()
+
+    def at(self, threshold: float | None) -> Self:
+        """Return the same detector with another threshold."""
+        check("threshold", threshold, Threshold)
+        if threshold is None:
+            return self
+        if self.head.threshold is None:
+            raise InputError(
+                "threshold is for events. Add --per event, or probe with --background."
+            )
+        return replace(self, head=replace(self.head, threshold=float(threshold)))
+
+    def unit(self, per: Per | None, window: float | None, hop: float | None) -> Unit:
+        """Return the unit that was asked for, with the probed one's values as defaults."""
+        probed = self.head.unit
+        per = per or (probed.per if self.head.threshold is None else "item")
+        if per == "window" and not window:
+            window, hop = probed.window, hop or probed.hop
+        unit = self.encoder.modality.filled(Unit(per, window, hop))
+        if per == "frame" and probed.per == "item":
+            raise InputError(
+                "This classifier was probed on items, so it can't label frames. "
+                "Use --per window, or probe again with --per frame."
+            )
+        return unit
+
+    def rows(self, recordings: Sequence[Recording], skips: Skips, unit: Unit) -> Iterator[Rows]:
+        """Score each unit. A detector gives a unit the scores of its likeliest frame."""
+        if self.head.threshold is not None:
+            frames = self.frames(recordings, skips)
+            yield from rows_of(frames, recordings, unit, self.sequences, lowest)
+        elif "frame" in (unit.per, self.head.unit.per):
+            for rows in rows_of(self.frames(recordings, skips), recordings, unit, self.sequences):
+                # The means come first, and the deviations aren't wanted.
+                yield replace(rows, values=rows.values[:, : len(self.head.classes or [0])])
+        else:
+            for rows in self.encoder.rows(recordings, skips, unit):
+                yield replace(rows, values=self.scores(rows.values))
+
+    def frames(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        """Score each frame."""
+        pooled = read_out(self.encoder.blocks(recordings, skips), self.pooling())
+        return (block.holding(self.scores(block.values)) for block in pooled)
+
+    def event_finder(self, window: float | None, threshold: float | None) -> "EventFinder":
+        check("threshold", threshold, Threshold)
+        modality, head = self.sequences, self.head
+        if not self.has_probabilities:
+            raise InputError("Events need classes with probabilities. Use --per window.")
+        if window and (head.threshold is not None or head.unit.per == "frame"):
+            raise InputError("This classifier has a window of its own for events. Drop --window.")
+        if window or head.unit.per == "item":
+            head = replace(head, unit=modality.filled(Unit("window", window)))
+        least = next(x for x in (threshold, head.threshold, 0.5) if x is not None)
+        return EventFinder(replace(self, head=head), least)
+
+
+@dataclass(frozen=True)
+class EventFinder:
+    predictor: Predictor
+    threshold: float
+
+    def columns(self, recordings: Sequence[Recording], skips: Skips) -> Parts:
+        """Find each recording's events, in order of time."""
+        classes, frame = self.predictor.classes, self.predictor.sequences.frame_seconds
+        assert classes is not None
+        wanted = np.flatnonzero(np.char.lower(classes.astype(str)) != BACKGROUND)
+        frames, blocks = self.predictor.head.frames(frame), self.predictor.frames(recordings, skips)
+        for number, scored in groupby(blocks, lambda block: block.recording):
+            tracks = (block.holding(block.values[:, wanted]) for block in scored)
+            events = find_events(tracks, frame, frames, self.threshold)
+            end = np.minimum(events["end"], recordings[number].seconds)
+            times = {"start": events["start"].round(9), "end": end.round(9)}
+            labels = {
+                "label": classes[wanted[events["kind"]]],
+                "probability": events["probability"],
+            }
+            yield number, times | labels

@@ -1,0 +1,74 @@
+"""Features that need no training, as a scikit-learn transformer."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from torch import nn
+
+from ncekit import catalogue, folder
+from ncekit.data.recordings import Skips
+from ncekit.encoders.base import Encoder, Source
+from ncekit.encoders.sources import Named, restore_source
+from ncekit.errors import InputError
+from ncekit.files import PathLike
+from ncekit.methods.transformer import AnyTransformer
+from ncekit.settings.classic import ClassicSettings
+from ncekit.settings.rules import check_fields
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[misc]
+    """The classic features of any kind of data. `ncekit.load("classic")` gives one.
+
+    They are log-mel frames for sound, summary statistics for series, pixels for images and TF-IDF
+    for text. The rate, channels, size or words come from the data that `fit` is given, or else
+    from the first that it embeds, so later data gets the same columns.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Take the rate, channels, size or words from `X`. Nothing is trained."""
+        self._met: Encoder = self._named().encoder_for(X, Skips(self.strict))
+        self._fitted: Source = self._met
+        return self
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a model folder, which `ncekit.load` reads."""
+        config = {"model": catalogue.CLASSIC, "settings": folder.settings_of(self, ClassicSettings)}
+        with folder.claimed(Path(path), overwrite):
+            getattr(self, "_met", self._source()).store(Path(path), config, {})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _source(self) -> Source:
+        """Return what a probe takes. Unless it was fitted, that suits the labels' data."""
+        return self._fitted if hasattr(self, "_fitted") else self._named()
+
+    def _named(self) -> Named:
+        check_fields(self, ClassicSettings)
+        return Named.of(folder.settings_of(self, ClassicSettings))
+
+    def _encoder(self, X: Any = None) -> Encoder:
+        if X is not None and not hasattr(self, "_met"):
+            self._met = self._named().encoder_for(X, Skips(self.strict))
+        elif X is not None and not hasattr(self, "_fitted"):
+            # Data that is plainly of another kind starts afresh. Doubtful data is of this kind.
+            with suppress(InputError):
+                if not isinstance(self._met.modality, self._named().kind_of(X)):
+                    self._met = self._named().encoder_for(X, Skips(self.strict))
+        if not hasattr(self, "_met"):
+            raise InputError(
+                f"{self.name} takes its rate, channels or size from data, and has met none. "
+                "Call fit on an example, or make a classifier with probe and use that."
+            )
+        return self._met
+
+    @classmethod
+    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+        model = cls(**vars(stored.section("settings", ClassicSettings)))
+        if isinstance(source := restore_source(stored, device, **own), Encoder):
+            model._fitted = model._met = source
+        return model

@@ -1,0 +1,136 @@
+"""The `Modality` type: all that the rest of ncekit knows about a kind of data."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import msgspec
+
+from ncekit.data import fingerprints
+from ncekit.data.frames import Block
+from ncekit.data.labels import Request
+from ncekit.data.labels import Rows as LabelRows
+from ncekit.data.pooling import Rows
+from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in, stamp
+from ncekit.evaluation.splits import Examples
+from ncekit.modalities.findings import Inspection
+from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.tables import TableOptions
+from ncekit.settings.units import Unit
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Labels, with the recordings that they are about."""
+
+    labels: LabelRows
+    recordings: list[Recording]
+    stretches: tuple[Ints, Numbers, Numbers] | None = None
+    """For data in time: each label's recording or −1, and its start and end in seconds."""
+
+
+class Modality(msgspec.Struct, tag_field="kind", dict=True):
+    """A kind of data, set up for one model. Its fields are all that the model stores about input.
+
+    Data is read as recordings, and an encoder turns each recording into frames of features. A frame
+    is a moment of sound or of a series, or else a whole image or line of text.
+    """
+
+    NOUN: ClassVar[str]
+    ITEM: ClassVar[str]
+    """What a probe holds out whole, such as a recording."""
+    SUFFIXES: ClassVar[Collection[str]]
+    """Of the files that are of this kind and no other."""
+    SETTINGS: ClassVar[set[str]]
+    """Those of CPC that it takes, among the ones that not every kind does."""
+    CLASSIC: ClassVar[str]
+    """The catalogue's name for the encoder of its classic features."""
+    CPC_RECIPE: ClassVar[str]
+    PENALTY: ClassVar[float]
+    """On a linear probe's weights, as scikit-learn's 1 / C."""
+
+    @classmethod
+    def from_data(
+        cls, settings: CPCSettings, data: Any, skips: Skips
+    ) -> tuple[Self, list[Recording]]:
+        """Read data that no model has met, and set the modality up to suit it."""
+        raise NotImplementedError
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        """Do as `from_data`, and add to `found` what the files are like."""
+        raise NotImplementedError
+
+    @classmethod
+    def suffixes_in(cls, folder: Path) -> Collection[str]:
+        """Return the suffixes of the files that it takes from this folder."""
+        return cls.SUFFIXES
+
+    @classmethod
+    def name(cls) -> str:
+        """Return its name in the catalogue, as `--kind` takes it."""
+        return str(cls.__struct_config__.tag)
+
+    def files(self, data: Any) -> list[Path]:
+        """List the files in `data`. Arrays and the like have none."""
+        paths = map(Path, paths_in(data) or [])
+        return [file for path in paths for file in find_files([path], self.suffixes_in(path))]
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        """Find the recordings in `data`. Their content may be read only later."""
+        raise NotImplementedError
+
+    def fingerprint(self, recording: Recording) -> str | None:
+        """Return text that changes when the recording does, or None to keep it out of the cache."""
+        if isinstance(source := recording.source, Path):
+            return repr((str(source.resolve()), stamp(source)))
+        return fingerprints.of_data(source)
+
+    def reads_like(self, other: "Modality") -> bool:
+        """Whether the recordings that `other` has found serve this one too."""
+        return True
+
+    def without(self, columns: Collection[str]) -> Self:
+        """Return a modality that takes none of these columns as input, since they are labels."""
+        return self
+
+    def filled(self, unit: Unit) -> Unit:
+        """Check that the unit applies, and fill in its defaults."""
+        raise NotImplementedError
+
+    def rows(
+        self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
+    ) -> Iterator[Rows]:
+        """Turn an encoder's frames into one row for each unit."""
+        raise NotImplementedError
+
+    def row_width(self, frame_width: int, unit: Unit) -> int:
+        return frame_width
+
+    def numbers_rows(self, files: Sequence[Path]) -> bool:
+        """Whether an output for these files keeps the `row` column of `rows`."""
+        return True
+
+    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+        """Read labels in any form that this kind has, and find their recordings."""
+        raise NotImplementedError
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        """Make a probe's examples, few enough that their features of this `width` fit in memory."""
+        raise NotImplementedError
+
+    def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Any:
+        """Make the examples' features, (examples, width), from the frames of their recordings."""
+        raise NotImplementedError
+
+    def unit_to_predict(self, unit: Unit, labelled: Labelled, examples: Examples) -> Unit:
+        """Return what a classifier of these examples should label by default."""
+        return unit
+
+    @property
+    def gap(self) -> float:
+        """How far apart a training and a test example of one recording must be."""
+        return 1.0

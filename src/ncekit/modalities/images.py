@@ -1,0 +1,141 @@
+"""Images as a kind of data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from ncekit.data.frames import Block
+from ncekit.data.images import cache, sources
+from ncekit.data.images.classes import read_image_labels
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.sources import Picture
+from ncekit.data.labels import Request
+from ncekit.data.recordings import Floats, Ints, NothingReadError, Recording, Skips, shown, stamp
+from ncekit.data.shards import consecutive
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.splits import MAX_NUMBERS, Examples
+from ncekit.modalities.base import Labelled
+from ncekit.modalities.findings import FileFindings, Inspection
+from ncekit.modalities.items import ItemModality
+from ncekit.progress import progress
+from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.images import MAX_SIZE, MIN_SIZE, ImageSettings
+from ncekit.settings.rules import names_of
+from ncekit.settings.tables import TableOptions
+from ncekit.settings.units import Unit
+
+SIZES, CLASSIC_SIDE = (32, 64), 16
+HELD_BYTES, INSPECTED_BYTES = 1 << 28, 1 << 29
+
+
+class Images(ItemModality, tag="image"):
+    """A recording's source is its list of pictures, which are resized to a square."""
+
+    size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
+
+    NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = (
+        "images",
+        "image",
+        sources.SUFFIXES,
+        "pixels",
+        "images",
+    )
+    SETTINGS = {"encoder"} | names_of(ImageSettings)
+
+    @classmethod
+    def from_data(cls, settings: Any, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
+        pictures = sources.find(data, skips)
+        size = int(settings.size or SIZES[sources.usual_side(pictures) > sum(SIZES) / 2])
+        if size % 8:
+            raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
+        return cls(size), _recordings(pictures)
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        images, recordings = cls.from_data(settings, files, skips)
+        pictures, first = (
+            [x for recording in recordings for x in recording.source],
+            dict[bytes, str](),
+        )
+        some = cache.sample(pictures, images.size, len(pictures), INSPECTED_BYTES)
+        if len(some) < len(pictures):
+            warn(f"Looked for damage and copies in {len(some):,} of the {len(pictures):,} images.")
+        for numbers, pixels in images._decoded(some, skips, "Reading"):
+            for picture, image in zip(map(some.__getitem__, numbers), pixels, strict=True):
+                name = picture.name + ("" if picture.row is None else f", row {picture.row}")
+                if (original := first.setdefault(cache.fingerprint(image), name)) != name:
+                    found.copies[name] = original
+        readable = (x for x in recordings if x.name not in skips.causes)
+        found.files += [FileFindings(x.name, cls.name(), rows=len(x.source)) for x in readable]
+        return images
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        return _recordings(sources.find(data, skips))
+
+    def fingerprint(self, recording: Recording) -> str:
+        path = recording.source[0].source  # Labels name only files.
+        return repr((str(path.absolute()), stamp(path)))
+
+    def numbers_rows(self, files: Sequence[Path]) -> bool:
+        return not files or any(file.suffix.lower() == ".npy" for file in files)
+
+    def blocks(
+        self, recordings: Sequence[Recording], skips: Skips, embed: Callable[[Pixels], Floats]
+    ) -> Iterator[Block]:
+        """Decode this process's share of the images, and `embed` them many at a time."""
+        share = consecutive(recordings)
+        pictures = [picture for number in share for picture in recordings[number].source]
+        owners = np.repeat(share, [len(recordings[number].source) for number in share])
+        for numbers, pixels in self._decoded(pictures, skips, "Embedding"):
+            values, stop = embed(pixels), 0
+            for owner, same in groupby(owners[numbers].tolist()):
+                start, stop = stop, stop + len(list(same))
+                yield Block(owner, pictures[numbers[start]].row or 0, values[start:stop])
+
+    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+        """There is a recording for each row of the labels."""
+        labels = read_image_labels(source, request)
+        pictures = [Picture(shown(file), file) for file in labels.files]
+        return Labelled(labels, _recordings([pictures[number] for number in labels.file]))
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        """This decodes the images to find copies. It holds what fits, for the encoders to share."""
+        chosen = np.arange(len(labelled.recordings))
+        if len(chosen) > (most := MAX_NUMBERS // max(width, 3 * CLASSIC_SIDE**2)):
+            warn(
+                f"{labelled.labels.table.name}: the probe takes {most:,} of its images, at random."
+            )
+            chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:most])
+        pictures, rows, contents = [labelled.recordings[n].source[0] for n in chosen], [], []
+        for numbers, pixels in self._decoded(pictures, skips, "Reading"):
+            for number, image in zip(numbers, pixels, strict=True):
+                rows.append(chosen[number])
+                contents.append(cache.fingerprint(image))
+                if len(rows) * image.nbytes <= HELD_BYTES:
+                    labelled.recordings[rows[-1]].source[0] = pictures[number]._replace(held=image)
+        if not rows:
+            raise NothingReadError
+        return self._examples(labelled.labels, np.array(rows), np.array(rows), contents)
+
+    def _decoded(
+        self, pictures: Sequence[Picture], skips: Skips, title: str
+    ) -> Iterator[tuple[Ints, Pixels]]:
+        with progress(title) as update:
+            for numbers, pixels in sources.decoded(pictures, self.size, skips):
+                yield numbers, pixels
+                update((numbers[-1] + 1) / len(pictures))
+
+
+def _recordings(pictures: Sequence[Picture]) -> list[Recording]:
+    """Group the pictures by the file or the array that they lie in."""
+    groups: list[list[Picture]] = []
+    for picture in pictures:
+        groups += [[]] * (not picture.row)
+        groups[-1].append(picture)
+    return [Recording(group[0].name, group, 1.0, len(group)) for group in groups]

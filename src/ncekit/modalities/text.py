@@ -1,0 +1,89 @@
+"""Text as a kind of data."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ncekit.data.frames import Block
+from ncekit.data.labels import Request, labelled_rows, read_label_table
+from ncekit.data.recordings import Recording, Skips
+from ncekit.data.shards import consecutive
+from ncekit.data.text import sources
+from ncekit.data.text.tokens import Tokenizer
+from ncekit.evaluation.splits import Examples
+from ncekit.modalities.base import Labelled
+from ncekit.modalities.findings import FileFindings, Inspection
+from ncekit.modalities.items import ItemModality
+from ncekit.progress import progress
+from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.rules import names_of
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
+from ncekit.settings.text import TextSettings
+from ncekit.settings.units import Unit
+
+WORDS = Tokenizer(tokenised=False, lower=True)
+
+
+class Text(ItemModality, tag="text"):
+    """A recording's source is a file, a table's column or a list, and each line is an item."""
+
+    NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = "text", "line", sources.SUFFIXES, "tf-idf", "text"
+    SETTINGS = {"window", "negatives_from", "num_noise"} | names_of(TextSettings)
+
+    @classmethod
+    def from_data(
+        cls, settings: CPCSettings, data: Any, skips: Skips
+    ) -> tuple[Self, list[Recording]]:
+        return cls(), cls().index(data, skips, TableOptions.of(settings))
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        for recording in cls.from_data(settings, files, skips)[1]:
+            with skips.tolerating(recording.name):
+                lines = sum(line[-1] == "\n" for line in recording.source.lines())
+                found.files.append(FileFindings(recording.name, cls.name(), rows=lines))
+        return cls()
+
+    @classmethod
+    def suffixes_in(cls, folder: Path) -> Collection[str]:
+        return sources.suffixes_in(folder)
+
+    def files(self, data: Any) -> list[Path]:
+        return [x.path for x in sources.find(data, DEFAULT_OPTIONS) if isinstance(x, sources.File)]
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        return [Recording(source.name, source, 1.0, 1.0) for source in sources.find(data, options)]
+
+    def fingerprint(self, recording: Recording) -> None:
+        """Text is embedded sooner than its encoder is fingerprinted, so it is never cached."""
+
+    def blocks(
+        self,
+        recordings: Sequence[Recording],
+        skips: Skips,
+        compute: Callable[[sources.Source], Iterable[Any]],
+    ) -> Iterator[Block]:
+        """Embed this process's share of the text. `compute` gives rows for a source's lines."""
+        with progress("Embedding") as update:
+            for number in (share := consecutive(recordings)):
+                with skips.tolerating(recordings[number].name, alone=len(recordings) == 1):
+                    done = 0
+                    for values in compute(recordings[number].source):
+                        yield Block(number, done, values)
+                        done += values.shape[0]
+                        part = number - share.start + 1 - 1 / (1 + done / 1e5)
+                        update(part / len(share), f"line {done:,}")
+
+    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+        """There is one recording, with a line for each row of the labels."""
+        labels = labelled_rows(read_label_table(source, "text", request), request)
+        lines = sources.Rows(labels.table.name, sources.texts_of(labels.table))
+        return Labelled(labels, [Recording(lines.name, lines, 1.0, 1.0)])
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        words = [tuple(WORDS.tokens(line)) for line in labelled.recordings[0].source.rows]
+        return self._examples(labelled.labels, rows := np.arange(len(words)), 0 * rows, words)

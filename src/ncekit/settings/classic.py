@@ -1,0 +1,41 @@
+"""Settings of features that need no training."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from ncekit.catalogue import CLASSIC
+from ncekit.settings.cpc import Kind
+from ncekit.settings.images import MAX_SIZE, MIN_SIZE
+from ncekit.settings.rules import Between
+from ncekit.settings.series import SeriesSettings, TimeUnit
+from ncekit.settings.tables import TableOptions
+
+
+@dataclass(kw_only=True, eq=False)
+class ClassicSettings(SeriesSettings):
+    """All but `name` mean what they do for CPC."""
+
+    name: str = CLASSIC
+    kind: Kind | None = None
+    rate: Annotated[float | None, Between(1e-12, 1e12)] = None
+    band: Any = None
+    size: Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)] = None
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class DataOptions(TableOptions):
+    """With the options that apply only where no fitted model says how to read the data."""
+
+    kind: Kind | None = None
+    """The kind of data, for classic features. Default: inferred from the files."""
+    columns: Any = None
+    """A series' channels, for classic features, as A,B. Default: found."""
+    ignore: Any = None
+    """Columns to leave out, for classic features, as C,D."""
+    time: Any = None
+    """The time column, for classic features, or a date and a time as A,B, or none."""
+    time_unit: TimeUnit | None = None
+    """Of a time column of numbers, for classic features."""
+    recording: Any = None
+    """The columns that name the trial or device, for classic features, as A,B, or none."""
