@@ -16,7 +16,7 @@ from ncekit.data.text.vocabulary import Vocabulary
 from ncekit.encoders.base import Encoder
 from ncekit.evaluation.words import WordMetrics
 from ncekit.modalities.text import Text
-from ncekit.nn.sentences import sums
+from ncekit.nn.sentences import sentence_sums
 
 Lookup = Callable[[Ints], Tensor]
 
@@ -70,7 +70,7 @@ class WordSumEncoder(TextEncoder):
             lengths = np.bincount(rows, minlength=block.lines - done + 1)
             distinct, which = np.unique(ids, return_inverse=True)
             given = torch.from_numpy(which), torch.from_numpy(lengths)
-            totals = sums(lookup(distinct), *given, self.FADINGS, earlier)
+            totals = sentence_sums(lookup(distinct), *given, self.FADINGS, earlier)
             totals[0] += carried
             earlier = int(lengths[-1]) + earlier * (len(lengths) == 1)
             carried, done = totals[-1], block.lines

@@ -20,7 +20,9 @@ STEADY = Check(
 )
 
 
-def of_sound(clips: Iterable[Array], rate: int, band: tuple[float, float] | None = None) -> Check:
+def check_sound(
+    clips: Iterable[Array], rate: int, band: tuple[float, float] | None = None
+) -> Check:
     """Check that sound changes more than steady sound would, within `band` if there is one."""
     if band:
         clips = (_band_pass(clip, rate, *band) for clip in clips if len(clip))
@@ -29,7 +31,7 @@ def of_sound(clips: Iterable[Array], rate: int, band: tuple[float, float] | None
     return Check("change", "pass", f"The input swings {decibels:.1f} dB more than steady sound.")
 
 
-def of_series(clips: Iterable[Array]) -> Check:
+def check_series(clips: Iterable[Array]) -> Check:
     """Check that a series isn't steady noise, which has no rhythm and is Gaussian once whitened."""
     traits = [
         [_kurtosis_and_line(x) for x in clip.T[:: 1 + clip.shape[1] // MAX_CHANNELS].astype(float)]

@@ -11,7 +11,7 @@ from numpy import fft
 
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.steadiness import MAX_CHANNELS, STEADY, of_series
+from ncekit.evaluation.steadiness import MAX_CHANNELS, STEADY, check_series
 
 Clips = Sequence[Array]
 """Stretches of one channel."""
@@ -45,7 +45,7 @@ def is_stretched_noise(clips: Iterable[Array]) -> bool:
             continue
         if any(map(_is_noise, _readings(channel))) or _is_smoothed_noise(channel):
             found = True
-        elif not (_is_noise(channel) or of_series(x[:, None] for x in channel) is STEADY):
+        elif not (_is_noise(channel) or check_series(x[:, None] for x in channel) is STEADY):
             return False
     return found
 

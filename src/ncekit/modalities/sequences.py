@@ -186,7 +186,7 @@ class SequenceModality(Modality):
 
     def encoder(self, width: int) -> nn.Module:
         """Make CPC's network from frames to latents."""
-        return FrameEncoder.before(width, self.channels)
+        return FrameEncoder(self.channels, width)
 
     def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
         """Return what to subtract from each of the frames' channels, and what to divide it by."""

@@ -198,7 +198,7 @@ class Series(SequenceModality, tag="series"):
         return Summary(*structs.astuple(self))
 
     def change(self, stretches: Sequence[Stretch]) -> Check:
-        return steadiness.of_series(np.concatenate([*self._standard(*x, 0)]) for x in stretches)
+        return steadiness.check_series(np.concatenate([*self._standard(*x, 0)]) for x in stretches)
 
     def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
         clips = (np.concatenate([*self._standard(*x, 0)]) for x in stretches)

@@ -121,7 +121,7 @@ class Sound(SequenceModality, tag="audio"):
 
     def change(self, stretches: Sequence[Stretch]) -> Check:
         clips = (np.concatenate([np.zeros((0, 1)), *self.signal(x)[1]])[:, 0] for x in stretches)
-        return steadiness.of_sound(clips, self.rate, self.band)
+        return steadiness.check_sound(clips, self.rate, self.band)
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats]]:
         return ["sound"], (x[:, None] for x in audio.samples(stretch[0], self.rate, *stretch[1:]))

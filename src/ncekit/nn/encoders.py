@@ -4,9 +4,11 @@ from torch import nn
 
 
 class FrameEncoder(nn.Sequential):
-    """A small network that sees each frame alone."""
+    """A small network that encodes each frame alone, sized to suit a context of that width."""
 
-    def __init__(self, channels: int, hidden: int, width: int) -> None:
+    def __init__(self, channels: int, context_width: int) -> None:
+        unit = max(2, context_width // 9)
+        hidden, width = 8 * unit, 3 * unit
         super().__init__(
             nn.Linear(channels, hidden),
             nn.LayerNorm(hidden),
@@ -17,9 +19,3 @@ class FrameEncoder(nn.Sequential):
             nn.Linear(hidden, width),
             nn.LayerNorm(width, elementwise_affine=False),
         )
-
-    @classmethod
-    def before(cls, width: int, channels: int) -> "FrameEncoder":
-        """One whose sizes suit a context of `width`."""
-        unit = max(2, width // 9)
-        return cls(channels, 8 * unit, 3 * unit)

@@ -90,7 +90,7 @@ class SentenceObjective(nn.Module):
         """Score the same pairs as `forecast` by their shared words. Rare words count most."""
         words, which = self._words(ids)
         words = words * (len(ids) / which.bincount()).log()[:, None]
-        totals = sums(words, which, lengths.flatten(), [1.0]).view(*lengths.shape, -1)
+        totals = sentence_sums(words, which, lengths.flatten(), [1.0]).view(*lengths.shape, -1)
         keys = totals[torch.arange(len(lengths)), (lengths > 0).sum(1) - 1]
         return F.normalize(totals.sum(1) - keys) @ F.normalize(keys).T
 
@@ -101,11 +101,11 @@ class SentenceObjective(nn.Module):
 
     def _latents(self, words: Tensor, which: Tensor, lengths: Tensor) -> Tensor:
         words = words * F.dropout(torch.ones_like(words[:, :1]), WORD_DROPOUT, self.training)
-        vectors = normalised(sums(words, which, lengths.flatten(), FADINGS))
+        vectors = normalised(sentence_sums(words, which, lengths.flatten(), FADINGS))
         return F.layer_norm(self.project(vectors), [CONTEXT]).view(*lengths.shape, -1)
 
 
-def sums(
+def sentence_sums(
     words: Tensor, which: Tensor, lengths: Tensor, fadings: Sequence[float], earlier: int = 0
 ) -> Tensor:
     """Sum `words[which]` within each sentence, once for each decay: (sentences, fadings, width).
@@ -121,7 +121,7 @@ def sums(
 
 
 def normalised(totals: Tensor) -> Tensor:
-    """Normalise each of a sentence's `sums`, and join them into one vector."""
+    """Normalise each of a sentence's `sentence_sums`, and join them into one vector."""
     return F.layer_norm(totals, totals.shape[2:]).flatten(1)
 
 
