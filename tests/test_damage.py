@@ -76,7 +76,7 @@ def test_tables(suffix, tmp_path):
     writers.get(suffix, lambda path: np.save(path, ROWS))(path)
 
     def numbers(path):
-        reasons = numeric.choose(table := read_table(path), [], [])
+        reasons = numeric.choose_columns(table := read_table(path), [], [])
         return np.nan_to_num(numeric.matrix(table, [x for x in reasons if not reasons[x]]))
 
     check_all(path, numbers)

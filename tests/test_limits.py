@@ -86,7 +86,7 @@ def test_an_array_cant_claim_more_than_it_holds(tmp_path):
 def test_text_that_unpacks_without_end(tmp_path):
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(b"word " * 10**7))
     with pytest.raises(InputError, match="200 times its size"):
-        all(sources.File(path, TableOptions()).lines())
+        all(sources.TextFile(path, TableOptions()).lines())
 
 
 @pytest.mark.parametrize("rate", [1, 800_000])

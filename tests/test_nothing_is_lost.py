@@ -126,7 +126,7 @@ def test_a_folder_that_cant_be_written_is_refused_before_any_work(run, tmp_path,
 
 
 def test_two_runs_never_share_a_model_folder(run, sounds, tmp_path):
-    with folder.claimed(tmp_path / "m", overwrite=False):
+    with folder.claim(tmp_path / "m", overwrite=False):
         for flag in ("--resume", "--overwrite"):
             assert (
                 "another run is writing"

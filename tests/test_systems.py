@@ -97,7 +97,7 @@ def test_a_temporary_file_stays_open_for_as_long_as_its_logs_are_used(tmp_path, 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(indexing, "MEMORY_BYTES", 0)
     logs = [Log(np.arange(9.0), x, 1.0) for x in np.random.default_rng(0).normal(size=(3, 9, 2))]
-    last = indexing.keep(Recording("log", log, 1.0, 9.0) for log in logs)[-1]
+    last = indexing.spill_to_disk(Recording("log", log, 1.0, 9.0) for log in logs)[-1]
     gc.collect()
     assert len(list(tmp_path.iterdir())) == 1
     np.testing.assert_array_equal(last.log.values, logs[-1].values)

@@ -31,7 +31,7 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        raise unwritable(path, error) from error
+        raise write_error(path, error) from error
     finally:
         if temporary.exists():
             temporary.unlink()
@@ -50,7 +50,7 @@ def locked(file: Path, output: Path) -> Iterator[None]:
             f"{output}: another run is writing it. Wait for that, or choose another name."
         ) from None
     except OSError as error:
-        raise unwritable(output, error) from error
+        raise write_error(output, error) from error
     with held:
         try:
             yield
@@ -63,7 +63,7 @@ def locked(file: Path, output: Path) -> Iterator[None]:
                     file.unlink()
 
 
-def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Fail if writing `outputs` would replace any of `inputs`."""
     for file, output in same_files(outputs, inputs).items():
         which = "also an input" if file == output else f"the same file as the input {file}"
@@ -73,9 +73,9 @@ def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         )
 
 
-def check_file(path: Path) -> None:
+def check_output_file(path: Path) -> None:
     """Fail now, before the work, if a file can't be written there, or would harm a model."""
-    check_apart([path], list(model_files))
+    check_not_inputs([path], list(model_files))
     check_writable(path.parent)
 
 
@@ -96,7 +96,7 @@ def _file_id(path: PathLike) -> tuple[int, int | str] | None:
     return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))
 
 
-def check_within(folder: Path, file: Path) -> None:
+def check_inside_folder(folder: Path, file: Path) -> None:
     """Fail if `file` is a link that leads out of `folder`."""
     if not file.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{file}: is a link out of its folder. Put the file itself in its place.")
@@ -111,10 +111,10 @@ def check_writable(folder: Path) -> None:
         probe.touch(exist_ok=False)
         probe.unlink(missing_ok=True)
     except OSError as error:
-        raise unwritable(folder, error) from error
+        raise write_error(folder, error) from error
 
 
-def unwritable(path: Path, error: OSError) -> InputError:
+def write_error(path: Path, error: OSError) -> InputError:
     """Make the error that says why `path` can't be written, and what to do."""
     is_held = getattr(error, "winerror", None) in (5, 32)  # Windows replaces no open file.
     return InputError(

@@ -8,7 +8,7 @@ from typing import Any
 
 from ncekit.data import stretches, tables
 from ncekit.data.annotations.reading import count_marks
-from ncekit.data.labels import Labels, Request, Rows
+from ncekit.data.labels import LabelledRows, LabelRequest, Labels
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
@@ -68,7 +68,7 @@ def inspect(
         if main in WRITTEN and Path(labels) not in map(Path, paths):
             options = options.for_named()
         for name in [target] if target else _targets(Path(labels), options):
-            request = Request(name, None, options=options, recordings=home)
+            request = LabelRequest(name, None, options=options, recordings=home)
             modality = read.get(main) or Named.of(ClassicSettings()).modality_for(
                 labels, request, skips
             )
@@ -106,18 +106,18 @@ def _labels_in(file: Path, kind: type[Modality], options: TableOptions) -> int |
         if (
             issubclass(kind, SequenceModality)
             and kind not in WRITTEN
-            and (count := count_marks(file, Request("label", options=options))) is not None
+            and (count := count_marks(file, LabelRequest("label", options=options))) is not None
         ):
             return count
         if kinds.has_column(file, "path", options):
-            return len(tables.read_quietly(file, "path", options))
+            return len(tables.read_table(file, "path", options, quiet=True))
     return None
 
 
 def _targets(labels: Path, options: TableOptions) -> list[str]:
     """Return `label`, unless it is a table that lacks it and has other columns of labels."""
     with suppress(InputError):
-        table = tables.read_quietly(labels, ("path", "text"), options)
+        table = tables.read_table(labels, ("path", "text"), options, quiet=True)
         taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}
         if not table.has("label"):
             free = [x for x in table.header if tables.cells.key(x) not in taken]
@@ -125,7 +125,7 @@ def _targets(labels: Path, options: TableOptions) -> list[str]:
     return ["label"]
 
 
-def _label_findings(target: str, rows: Rows, found: Inspection) -> LabelFindings:
+def _label_findings(target: str, rows: LabelledRows, found: Inspection) -> LabelFindings:
     unlabelled = None
     if isinstance(rows, Labels):
         data = {Path(x.path).resolve() for x in found.files if x.kind == found.kind}

@@ -35,7 +35,7 @@ def load(
     return restore(folder.read(Path(path)), device, **own)
 
 
-def restore(stored: folder.Stored, device: str, **own: nn.Module) -> Any:
+def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
     if stored.kind != folder.CLASSIFIER:
         method = catalogue.METHODS.get(stored.kind)
         return catalogue.find(method.model if method else CLASSIC)._restore(stored, device, **own)

@@ -11,8 +11,8 @@ from sounds import write
 from ncekit import InputError, InputWarning
 from ncekit.data.annotations import audacity, raven
 from ncekit.data.annotations.reading import read
-from ncekit.data.labels import Request
-from ncekit.data.outputs import as_text
+from ncekit.data.labels import LabelRequest
+from ncekit.data.outputs import escape_formulas
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -46,7 +46,7 @@ def save(name, text, encoding="utf-8"):
 
 
 def marks(source, target="label", **options):
-    labels = read(source, Request(target, **options), {".wav"})
+    labels = read(source, LabelRequest(target, **options), {".wav"})
     names = [labels.files[n].name for n in labels.file]
     return list(zip(names, labels.start, labels.end, labels.values, strict=True))
 
@@ -110,7 +110,9 @@ def test_a_name_that_fits_none_or_two_is_refused():
 def test_twins_are_told_apart_by_their_folders():
     for site in ("north", "south"):
         write(Path(f"sound/{site}/c.wav"), np.zeros(10))
-    labels = read(Path(save("marks/south/c.txt", TRACK)).parents[1], Request("label"), {".wav"})
+    labels = read(
+        Path(save("marks/south/c.txt", TRACK)).parents[1], LabelRequest("label"), {".wav"}
+    )
     assert labels.files == [Path("sound/south/c.wav")]
 
 
@@ -189,7 +191,7 @@ def test_a_mistyped_first_mark_is_no_title(line):
     "name", ["path", "start", "Begin Time (s)", "NA", "007", '"hoo"', "a, b; c", "-ve", "'=x", "#1"]
 )
 def test_a_name_survives_being_written_for_either_program(name):
-    guarded = as_text(np.array([name]))[0]
+    guarded = escape_formulas(np.array([name]))[0]
     cells = dict.fromkeys(raven.HEADER[3:], 1.0) | {raven.FILE: "a.wav", raven.PATH: "a.wav"}
     for text in (
         audacity.write([(1, 1, guarded)]),
@@ -211,7 +213,7 @@ def test_measurements_are_no_names_but_a_column_of_codes_may_be():
 )
 def test_marks_keep_to_their_own_site(mark, sound):
     def read_all():
-        labels = read("survey", Request("label"), {".wav"})
+        labels = read("survey", LabelRequest("label"), {".wav"})
         return sorted((labels.values[n], labels.files[x]) for n, x in enumerate(labels.file))
 
     sounds = {x: Path("survey", sound.format(x), "c.wav") for x in ("north", "south")}

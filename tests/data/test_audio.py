@@ -8,7 +8,7 @@ from sounds import RATE, cut_in_half, speech, write
 
 from ncekit import InputError, InputWarning
 from ncekit.data import audio
-from ncekit.data.cutting import cut
+from ncekit.data.cutting import cut_frames
 from ncekit.data.recordings import Skips
 
 SUFFIXES = ["wav", "flac", "ogg", "mp3", "aiff", "m4a"]
@@ -28,7 +28,7 @@ def save(path, samples):
 
 
 def read(path, rate=RATE, *times):
-    (recording,) = audio.index(path, None, Skips(strict=True))
+    (recording,) = audio.find_recordings(path, None, Skips(strict=True))
     return np.concatenate(list(audio.samples(recording, rate, *times)))
 
 
@@ -112,7 +112,7 @@ def test_folders_are_searched_in_order_and_say_what_is_left_out(tmp_path):
     (tmp_path / "notes.txt").touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)
     with pytest.warns(InputWarning, match=r"left out 1 .*\.txt"):
-        found = audio.index([tmp_path / "c.wav", tmp_path], None, Skips(strict=True))
+        found = audio.find_recordings([tmp_path / "c.wav", tmp_path], None, Skips(strict=True))
     assert [r.source for r in found] == [
         tmp_path / x for x in ("c.wav", "a/z.flac", "b.WAV", "c.wav")
     ]
@@ -126,6 +126,6 @@ def test_blocks_of_any_size_are_cut_into_the_frames_of_the_whole(seed):
     samples = np.arange(1, total + 1, dtype=np.float32)
     blocks = np.split(samples, np.sort(rng.integers(total, size=rng.integers(40))))
     view = np.lib.stride_tricks.sliding_window_view
-    got = np.concatenate([view(part, span)[::hop] for part in cut(blocks, hop, span, lead)])
+    got = np.concatenate([view(part, span)[::hop] for part in cut_frames(blocks, hop, span, lead)])
     places = np.arange(max(1, (total + hop // 2) // hop))[:, None] * hop - lead + np.arange(span)
     np.testing.assert_array_equal(got, np.where((places >= 0) & (places < total), places + 1, 0))

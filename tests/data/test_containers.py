@@ -67,7 +67,7 @@ def read(tmp_path):
     def read(content, strict=False):
         (path := tmp_path / "take.wav").write_bytes(content)
         with warnings.catch_warnings(record=True, action="always", category=InputWarning) as said:
-            (recording,) = audio.index(path, None, Skips(strict))
+            (recording,) = audio.find_recordings(path, None, Skips(strict))
             whole = np.concatenate([*audio.samples(recording, RATE)])
         assert recording.seconds * RATE == pytest.approx(len(whole), abs=1)
         if {x.rate for x in recording.segments} == {RATE}:
@@ -134,7 +134,7 @@ def test_joined_m4a_files_are_both_read(tmp_path):
     (tmp_path / "1.m4a").write_bytes(one)
     (tmp_path / "2.m4a").write_bytes(one + one)
     with pytest.warns(InputWarning, match="2 parts"):
-        found = audio.index(tmp_path, None, Skips(True))
+        found = audio.find_recordings(tmp_path, None, Skips(True))
     single, double = (np.concatenate([*audio.samples(x, RATE)]) for x in found)
     np.testing.assert_array_equal(double, np.tile(single, 2))
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def originals(data):
-    return copies.original_sounds(audio.index(data, RATE, Skips(strict=True))).tolist()
+    return copies.original_sounds(audio.find_recordings(data, RATE, Skips(strict=True))).tolist()
 
 
 @pytest.mark.parametrize("silence", [0, 9])

@@ -14,7 +14,7 @@ import xlsxwriter
 from ncekit import InputError, InputWarning
 from ncekit.data.recordings import Skips
 from ncekit.data.series import indexing, sources
-from ncekit.data.tables import Known, numeric, read_quietly, read_table
+from ncekit.data.tables import FittedLayout, numeric, read_table
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.tables import TableOptions
 
@@ -62,7 +62,9 @@ def series(data, **settings):
     settings = SeriesSettings(**settings)
     found = sources.find(data, TableOptions.of(settings))
     roles = indexing.choose_roles(found, settings)
-    return roles, indexing.keep(x.recording for x in indexing.read(found, roles, 1.0, Skips(True)))
+    return roles, indexing.spill_to_disk(
+        x.recording for x in indexing.read(found, roles, 1.0, Skips(True))
+    )
 
 
 def assert_clean(data, dated=True, **settings):
@@ -80,7 +82,7 @@ def test_any_settings_units_and_footer_give_the_same_body(settings, rows, tmp_pa
     for units in UNITS.values():
         text = f"{SETTINGS[settings]}{header}\n{units}{body}{rng.choice(FOOTERS)}"
         text = text.replace(",", rng.choice([",", ";", "\t", ", "]))
-        table = read_quietly(written(tmp_path, text))
+        table = read_table(written(tmp_path, text), quiet=True)
         assert table.header == list(LOG), text[:400]
         np.testing.assert_array_equal(numeric.matrix(table, ["flow", "heat"]), VALUES[:rows])
         lines = enumerate(text.splitlines(), 1)
@@ -146,7 +148,10 @@ def test_a_start_time_and_rate_above_bare_numbers_need_the_header_row(width, tmp
     )
     with pytest.raises(InputError, match=r"row 1: .*--header-row"):
         read_table(path)
-    for options, known in [(TableOptions(header_row=2), None), (TableOptions(), Known([], 2))]:
+    for options, known in [
+        (TableOptions(header_row=2), None),
+        (TableOptions(), FittedLayout([], 2)),
+    ]:
         assert len(read_table(path, None, options, known)) == N
     assert len(read_table(path, options=TableOptions(header_row=0))) == N + 2
 
@@ -154,7 +159,7 @@ def test_a_start_time_and_rate_above_bare_numbers_need_the_header_row(width, tmp
 def test_a_models_columns_choose_between_two_rows_of_names(tmp_path):
     path = written(tmp_path, LOG.to_csv(index=False).replace("\n", "\nZeit,Fluss,Hitze\n", 1))
     assert read_table(path).header == list(LOG)
-    assert read_table(path, known=Known(["Fluss"])).header == ["Zeit", "Fluss", "Hitze"]
+    assert read_table(path, known=FittedLayout(["Fluss"])).header == ["Zeit", "Fluss", "Hitze"]
     assert read_table(path, options=TableOptions(header_row=1)).numbers("flow")[0] == VALUES[0, 0]
 
 
@@ -162,7 +167,9 @@ def test_a_models_columns_choose_between_two_rows_of_names(tmp_path):
 def test_a_hash_begins_a_comment_unless_the_row_is_full(rows, tmp_path):
     tags = np.random.default_rng(0).choice(["#12", "# 12", "#", "#N/A", "plain"], rows)
     text = pd.DataFrame(VALUES[:rows], pd.Index(tags, name="tag"), ["a", "b"]).to_csv()
-    table = read_quietly(written(tmp_path, text.replace("\n", "\n# note\n# a, b, c, d\n", 3)))
+    table = read_table(
+        written(tmp_path, text.replace("\n", "\n# note\n# a, b, c, d\n", 3)), quiet=True
+    )
     assert table.cells("tag") == list(tags)
     assert (
         len(
@@ -419,7 +426,7 @@ def test_the_sheet_is_found_or_else_asked_for(tmp_path):
     with pytest.raises(InputError, match=r"sheet 'Data' has 301.*--sheet"):
         read_table(path)
     assert_clean(path, sheet="data")
-    assert len(read_table(path, known=Known(["flow"]))) == N
+    assert len(read_table(path, known=FittedLayout(["flow"]))) == N
     with pytest.raises(InputError, match="one of: Setup, Data"):
         series(path, sheet="Dat")
 

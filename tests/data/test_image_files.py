@@ -16,7 +16,7 @@ GREY = COLOUR[..., 1]
 
 def read(data, size=32):
     found = sources.find(data, skips := Skips(strict=True))
-    return np.concatenate([x for _, x in sources.decoded(found, size, skips)]).astype(float)
+    return np.concatenate([x for _, x in sources.decode(found, size, skips)]).astype(float)
 
 
 def blocks(pixels):
@@ -75,7 +75,10 @@ def test_a_damaged_file_is_skipped_and_a_copy_is_kept_once(tmp_path, suffix):
         Image.fromarray(COLOUR).save(tmp_path / f"{name}.{suffix}")
     cut_in_half(tmp_path / f"b.{suffix}")
     found = sources.find(tmp_path, skips := Skips(strict=False))
-    with pytest.warns(InputWarning, match="isn't a whole"), cache.cached(found, 32, skips) as kept:
+    with (
+        pytest.warns(InputWarning, match="isn't a whole"),
+        cache.cache_images(found, 32, skips) as kept,
+    ):
         np.testing.assert_array_equal(kept.read(np.array([0])), read(tmp_path / f"a.{suffix}"))
     assert (len(kept), kept.copies, skips.paths) == (1, 1, [str(tmp_path / f"b.{suffix}")])
 

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from ncekit import InputError
-from ncekit.data.labels import Request, read_labels
-from ncekit.data.outputs import InMemory, write_table
+from ncekit.data.labels import LabelRequest, read_labels
+from ncekit.data.outputs import InMemoryTable, write_table
 from ncekit.settings.tables import TableOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
@@ -24,7 +24,7 @@ def read(tmp_path):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return read_labels(
-            tmp_path / name, Request(target, options=TableOptions(encoding), **request)
+            tmp_path / name, LabelRequest(target, options=TableOptions(encoding), **request)
         )
 
     return read
@@ -76,7 +76,7 @@ def test_spreadsheets_parquet_and_data_frames_read_alike(read, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert_clean(read(None, "labels.parquet"))
     assert_clean(read(None, "labels.xlsx"))
-    assert_clean(read_labels(frame, Request("bird")))
+    assert_clean(read_labels(frame, LabelRequest("bird")))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -163,7 +163,7 @@ def test_written_labels_read_back_as_they_were_spelled(read, tmp_path, names, su
     (tmp_path / "-a.wav").touch()
     names = names.split() * 3
     columns = {"path": np.array(["-a.wav"] * len(names)), "bird": np.array(names)}
-    write_table(tmp_path / f"out.{suffix}", InMemory(columns))
+    write_table(tmp_path / f"out.{suffix}", InMemoryTable(columns))
     labels = read(None, f"out.{suffix}", group="bird")
     assert labels.values.tolist() == labels.group.tolist() == names
 

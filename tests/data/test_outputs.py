@@ -8,7 +8,7 @@ from ncekit.features import spool
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import ResumablePass
 
-PLACES = [spool.Place(name) for name in ("a,é", "broken", "=1+1")]
+PLACES = [spool.ItemInfo(name) for name in ("a,é", "broken", "=1+1")]
 VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
 
 

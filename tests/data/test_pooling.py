@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ncekit.data.frames import Block
-from ncekit.data.pooling import frame_ranges, moments, picks, spans_within
+from ncekit.data.pooling import frame_ranges, pool_first, pool_moments, spans_within
 from ncekit.settings.units import Unit
 
 
@@ -17,8 +17,8 @@ def test_streamed_statistics_equal_numpys(seed):
     ranges = np.sort(rng.integers(110, size=(40, 2)))
     parts = [frames[min(a, 99) : max(b, a + 1)].astype(float) for a, b in ranges]
     for pool, expected in (
-        (moments, [np.r_[x.mean(0), x.std(0)] for x in parts]),
-        (picks, [x[0] for x in parts]),
+        (pool_moments, [np.r_[x.mean(0), x.std(0)] for x in parts]),
+        (pool_first, [x[0] for x in parts]),
     ):
         which, values = map(np.concatenate, zip(*pool(blocks, ranges), strict=True))
         np.testing.assert_allclose(values[which.argsort()], expected, atol=1e-5)

@@ -22,7 +22,7 @@ def read(data, **settings):
     found = sources.find(data, TableOptions())
     roles = indexing.choose_roles(found, SeriesSettings(**settings))
     parts = indexing.read(found, roles, 1.0, Skips(strict=True))
-    return roles, indexing.keep(x.recording for x in parts)
+    return roles, indexing.spill_to_disk(x.recording for x in parts)
 
 
 def saved(tmp_path, frame, **options):

@@ -14,7 +14,7 @@ def test_shares_cover_the_archive_once(seed, monkeypatch):
     recordings, runs, covered = [SimpleNamespace(seconds=x) for x in lengths], [], []
     for rank in range(size):
         monkeypatch.setattr(processes, "_groups", [processes.ProcessGroup(rank, size)])
-        runs += shards.consecutive(recordings)
+        runs += shards.consecutive_share(recordings)
         covered.append(np.zeros(len(lengths)))
         for number, start, stop in shards.balanced_share(
             [(n, 0, x) for n, x in enumerate(lengths)]

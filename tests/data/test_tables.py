@@ -31,7 +31,7 @@ def read(tmp_path):
 
 
 def used(table):
-    return [name for name, why in numeric.choose(table, [], []).items() if not why]
+    return [name for name, why in numeric.choose_columns(table, [], []).items() if not why]
 
 
 FORMS = {

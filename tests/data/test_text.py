@@ -7,8 +7,8 @@ from texts import documents
 
 from ncekit import InputError, InputWarning
 from ncekit.data.recordings import Skips
-from ncekit.data.text import layout, numbering, sources
-from ncekit.data.text.corpus import Choice, read_corpus
+from ncekit.data.text import layout, sources, vocabulary
+from ncekit.data.text.corpus import VocabularyRule, read_corpus
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import TextSettings
@@ -25,7 +25,7 @@ def file(tmp_path, content, name="a.txt"):
 def lines(source, wrapped=False):
     """Each line's tokens, by way of their numbers."""
     known = {"<eos>": 0}
-    numberer = numbering.Numberer(RAW, lambda token: known.setdefault(token, len(known)))
+    numberer = vocabulary.TokenNumberer(RAW, lambda token: known.setdefault(token, len(known)))
     blocks = list(numberer.blocks(source.lines(), wrapped))
     ids, rows = (np.concatenate([getattr(x, name) for x in blocks]) for name in ("ids", "rows"))
     return [" ".join(np.array(list(known))[ids[rows == n]]) for n in range(blocks[-1].lines)]
@@ -80,7 +80,7 @@ def test_pieces_and_blocks_of_any_size_cut_nothing_off(tmp_path, monkeypatch, si
     whole = lines(source, wrapped)
     assert [x.count("<eos>") for x in whole] == ([0, 1, 0, 0, 1] if wrapped else [1] * 5)
     monkeypatch.setattr(sources, "MAX_PIECE", size)
-    monkeypatch.setattr(numbering, "BLOCK", size - 6)
+    monkeypatch.setattr(vocabulary, "BLOCK", size - 6)
     assert lines(source, wrapped) == whole
 
 
@@ -129,7 +129,7 @@ def test_a_limit_is_shared_out_by_size(tmp_path):
         def read(source, numberer):
             return np.array_split(next(numberer.blocks(source.lines())).ids, 100)
 
-        with read_corpus(found, RAW, read, Skips(True), Choice(1), limit) as corpus:
+        with read_corpus(found, RAW, read, Skips(True), VocabularyRule(1), limit) as corpus:
             return corpus.counts[2:].tolist()
 
     assert counts(1100) == [900, 100]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ncekit import InputError
-from ncekit.data.tables import numeric, read_quietly
+from ncekit.data.tables import numeric, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 TRIALS = int(os.environ.get("NCEKIT_TRIALS", 40))
@@ -32,12 +32,12 @@ def check(text, tmp_path):
     for _ in range(TRIALS):
         lines = text.splitlines()[: rng.choice([30, 300])]
         path.write_text("\n".join(lines) + "\n")
-        clean = read_quietly(path)
-        names = [name for name, why in numeric.choose(clean, [], []).items() if not why]
+        clean = read_table(path, quiet=True)
+        names = [name for name, why in numeric.choose_columns(clean, [], []).items() if not why]
         line = damage(lines, max(";, ", key=lines[0].count), rng)
         path.write_text("\n".join(lines) + "\n")
         try:
-            table = read_quietly(path)
+            table = read_table(path, quiet=True)
             values = numeric.matrix(table, names)
         except InputError as error:
             assert re.search(rf"row {line}\b", str(error)), lines[line - 1]

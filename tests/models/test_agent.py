@@ -14,7 +14,7 @@ from sklearn.base import clone
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data.environments import observations, sources
-from ncekit.data.environments.actions import Actions
+from ncekit.data.environments.actions import ActionSpace
 from ncekit.methods.agent import recipe, task
 from ncekit.methods.agent.policy import Policy
 
@@ -63,12 +63,12 @@ def test_an_image_is_the_same_with_its_channels_first_or_last():
     image = np.random.default_rng(0).integers(0, 255, (128, 96, 3), np.uint8)
     expected = image.reshape(64, 2, 48, 2, 3).mean((1, 3)).ravel()
     for form in (image, image.transpose(2, 0, 1)):
-        parts = observations.describe(spaces.Box(0, 255, form.shape, np.uint8), True)
+        parts = observations.observation_parts(spaces.Box(0, 255, form.shape, np.uint8), True)
         np.testing.assert_allclose(observations.flatten(parts, form), expected)
 
 
 def test_plain_actions_span_the_bounds():
-    actions = Actions.of(spaces.Box(np.float32([0, -8]), np.float32([1, 2])))
+    actions = ActionSpace.of(spaces.Box(np.float32([0, -8]), np.float32([1, 2])))
     assert [actions.convert(np.full(2, x)).tolist() for x in (-1, 1)] == [[0, -8], [1, 2]]
 
 

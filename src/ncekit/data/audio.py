@@ -20,7 +20,7 @@ SUFFIXES = {
 BLOCK, MAX_CHANNELS = 1 << 19, 64
 
 
-def index(data: Any, rate: int | None, skips: Skips) -> list[Recording]:
+def find_recordings(data: Any, rate: int | None, skips: Skips) -> list[Recording]:
     """Find and measure the recordings in paths, a `path` column, or arrays at `rate`."""
     items = _paths_or_arrays(data)
     if not all(isinstance(item, str | os.PathLike) for item in items):

@@ -40,7 +40,7 @@ class Stretches:
 
 
 @dataclass(frozen=True)
-class Cache:
+class FrameCache:
     """Frames, (frames, channels), and where each recording's lie among them."""
 
     frames: RowFile
@@ -48,9 +48,9 @@ class Cache:
 
 
 @contextmanager
-def cached(
+def cache_frames(
     reader: FrameReader, recordings: Sequence[Recording], seconds: float, skips: Skips
-) -> Iterator[Cache]:
+) -> Iterator[FrameCache]:
     """Decode up to `seconds` of this process's share of the recordings into a temporary file."""
     frame = reader.frame_seconds
     spans = [(n, *run) for n, recording in enumerate(recordings) for run in reader.runs(recording)]
@@ -70,4 +70,4 @@ def cached(
         skips.pool()
         if not runs:
             raise NothingReadError
-        yield Cache(file, Stretches(*np.array(runs, np.int64).T))
+        yield FrameCache(file, Stretches(*np.array(runs, np.int64).T))

@@ -55,7 +55,7 @@ def report(recordings: Sequence[Recording], originals: Ints) -> Ints:
 
 
 def _copied_sounds(sounds: Sequence[Recording]) -> Iterator[tuple[int, int]]:
-    """Each copy's number and its original's. Only sounds with like sketches are compared."""
+    """Yield each copy's number and its original's. Only like sketches are compared in full."""
     distinct, sketches = list[int](), np.zeros((SKETCH_BITS // 64, len(sounds)), np.uint64)
     for number, sound in enumerate(sounds):
         with suppress(InputError):  # Whatever goes on to use the file reports it.
@@ -72,18 +72,21 @@ def _copied_sounds(sounds: Sequence[Recording]) -> Iterator[tuple[int, int]]:
 
 
 def _sketch(sound: Recording) -> NDArray[np.uint64]:
-    """Signs of Fourier coefficients. Unrelated sounds share half, even if they hum alike."""
-    samples = next(filter(np.any, _pieces(sound, SKETCH_RATE, SKETCH_SECONDS)), np.zeros(1))
+    """Hash a sound to the signs of its Fourier coefficients.
+
+    Unrelated sounds share half of them, even if they hum alike.
+    """
+    samples = next(filter(np.any, _blocks(sound, SKETCH_RATE, SKETCH_SECONDS)), np.zeros(1))
     padded = np.pad(samples * np.hanning(len(samples)), (0, -len(samples) % SKETCH_BITS))
     coefficients = np.fft.rfft(padded.reshape(-1, SKETCH_BITS).sum(0))[: SKETCH_BITS // 2]
     return np.packbits(coefficients.view(float) > 0).view(np.uint64)
 
 
 def _same_waveform(a: Recording, b: Recording) -> bool:
-    """Whether one is a multiple of the other, with little left over at any moment."""
+    """Whether one sound is a multiple of the other, with little left over at any moment."""
     lossy = a.rate != b.rate or any(x.name.lower().endswith(LOSSY) for x in (a, b))
     rate, tolerance = int(min(a.rate, b.rate)), CODING if lossy else ROUNDING
-    for x, y in zip(*(_pieces(x, rate, PIECE_SAMPLES // rate) for x in (a, b)), strict=False):
+    for x, y in zip(*(_blocks(x, rate, PIECE_SAMPLES // rate) for x in (a, b)), strict=False):
         x, y = x[: len(y)], y[: len(x)]
         residue = x - y * (x @ y) / max(y @ y, 1e-30)
         moments = np.arange(0, len(x), round(MOMENT_SECONDS * rate))
@@ -94,7 +97,7 @@ def _same_waveform(a: Recording, b: Recording) -> bool:
     return True
 
 
-def _pieces(sound: Recording, rate: int, seconds: int) -> Iterator[Numbers]:
-    """Each ends with a zero, so that none is empty."""
+def _blocks(sound: Recording, rate: int, seconds: int) -> Iterator[Numbers]:
+    """Yield blocks of `seconds` at `rate`. Each ends with a zero, so that none is empty."""
     for start in np.arange(0, sound.seconds, seconds):
         yield np.concatenate([*audio.samples(sound, rate, start, start + seconds), np.zeros(1)])

@@ -7,7 +7,7 @@ import numpy as np
 from ncekit.data.recordings import Floats
 
 
-class Cutter:
+class FrameCutter:
     """Cuts a stream of samples into blocks that hold whole frames.
 
     Frame t covers `span` samples from t × hop − lead, with zeros outside the recording.
@@ -43,12 +43,12 @@ class Cutter:
         return block
 
 
-def cut(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Floats]:
+def cut_frames(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iterator[Floats]:
     """Cut a whole recording into blocks of whole frames.
 
     The last frames join those before them, so that a short clip is one block.
     """
-    cutter, held = Cutter(hop, span, lead), np.zeros(0, np.float32)
+    cutter, held = FrameCutter(hop, span, lead), np.zeros(0, np.float32)
     for block in blocks:
         if len(ready := cutter.push(held)):
             yield ready

@@ -14,7 +14,7 @@ PILE_WIDTH = 0.05
 
 
 @dataclass(frozen=True)
-class Free:
+class FreeColumn:
     """A column that the density models. Training spreads each value evenly over `step`."""
 
     name: str
@@ -46,7 +46,7 @@ class DegenerateColumns:
     """A table's columns, divided into the free ones and those that depend on them."""
 
     names: list[str]
-    free: list[Free]
+    free: list[FreeColumn]
     tied: list[TiedColumn]
 
     def free_part(self, rows: Numbers) -> Numbers:
@@ -110,7 +110,7 @@ def find_degenerate(rows: Numbers, names: list[str]) -> DegenerateColumns:
     return DegenerateColumns(names, [_free_column(names[n], rows[:, n]) for n in free], tied)
 
 
-def _free_column(name: str, column: Numbers) -> Free:
+def _free_column(name: str, column: Numbers) -> FreeColumn:
     values, counts = np.unique(column, return_counts=True)
     step, grid, gaps = 0.0, None, np.diff(values)
     beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
@@ -126,10 +126,10 @@ def _free_column(name: str, column: Numbers) -> Free:
         step, grid, piles = width, None, values[piled].tolist()
     low = 0.0 if values[0] >= 0 else None
     high = next((top for top in (1.0, 100.0) if low == 0 and values[-1] <= top), None)
-    return Free(name, step, grid, piles, low, high)
+    return FreeColumn(name, step, grid, piles, low, high)
 
 
-def _snap_to_data(x: Numbers, column: Free) -> Numbers:
+def _snap_to_data(x: Numbers, column: FreeColumn) -> Numbers:
     """Move values onto a column's grid and piles, and within its bounds."""
     if column.grid is not None:
         x = column.grid + ((x - column.grid) / column.step).round() * column.step

@@ -6,7 +6,7 @@ import numpy as np
 import soxr
 
 from ncekit.data import audio
-from ncekit.data.cutting import Cutter
+from ncekit.data.cutting import FrameCutter
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.errors import InputError
 
@@ -28,7 +28,7 @@ class Feed(Protocol):
 class SoundFeed:
     """Live sound, which is mixed to mono, resampled from `given` to `rate` and cut to frames."""
 
-    def __init__(self, given: float, rate: int, cutter: Cutter) -> None:
+    def __init__(self, given: float, rate: int, cutter: FrameCutter) -> None:
         self.given, self.rate, self.cutter = given, rate, cutter
         self.resampler = None if given == rate else soxr.ResampleStream(given, rate, 1)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.arrays import to_numpy
-from ncekit.data.recordings import stamp
+from ncekit.data.recordings import file_stamp
 
 HASHED_BYTES = 1 << 26
 
@@ -27,7 +27,7 @@ def of_files(files: Iterable[Path]) -> Iterator[str]:
     """Yield each file's fingerprint: by content for the first 64 MB, then by size and time."""
     left = HASHED_BYTES
     for file in files:
-        size, changed = stamp(file)
+        size, changed = file_stamp(file)
         fingerprint = f"{size} {changed}"
         if not os.path.isfile(file):  # noqa: PTH113
             # A pipe can be read only once, and gives something new each time.

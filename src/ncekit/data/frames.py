@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ncekit.data.recordings import Floats, Recording, Skips
-from ncekit.data.shards import consecutive
+from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
@@ -15,7 +15,7 @@ MAX_DENSE_WIDTH = 1 << 14
 
 
 class FrameReader(Protocol):
-    """What a modality gives the layers above: any stretch of a recording, as frames."""
+    """Reads any stretch of a recording as frames, whatever kind of data it is."""
 
     @property
     def frame_seconds(self) -> float: ...
@@ -24,14 +24,16 @@ class FrameReader(Protocol):
     def channels(self) -> int: ...
 
     def runs(self, recording: Recording) -> list[tuple[float, float]]:
-        """The start and end of each stretch between gaps."""
+        """Return the start and end of each stretch between gaps, in seconds."""
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        """Blocks of shape (frames, channels), from within one run."""
+        """Yield blocks of shape (frames, channels), from within one run."""
 
 
 @dataclass(frozen=True)
 class Block:
+    """Consecutive frames of one recording, from its frame `first` on."""
+
     recording: int
     first: int
     values: Floats
@@ -41,6 +43,7 @@ class Block:
     """Whether it ends one."""
 
     def holding(self, values: Floats) -> "Block":
+        """Return a block in the same place, with other values."""
         return replace(self, values=values)
 
 
@@ -68,22 +71,24 @@ def dense(values: Any) -> Floats:
 def read_blocks(
     reader: FrameReader, recordings: Sequence[Recording], skips: Skips, title: str
 ) -> Iterator[Block]:
-    """This process's recordings. One that fails is cut short, and is named in `skips`."""
-    own = consecutive(recordings)
-    total, done = sum(recordings[number].seconds for number in own), 0.0
+    """Yield the frames of this process's recordings, with progress under `title`.
+
+    A recording that fails is cut short, and is named in `skips`.
+    """
+    share = consecutive_share(recordings)
+    total, done = sum(recordings[number].seconds for number in share), 0.0
     with progress(title) as update:
-        for number in own:
+        for number in share:
             recording = recordings[number]
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
-                for block in _blocks(reader, number, recording):
+                for block in _recording_blocks(reader, number, recording):
                     yield block
-                    update(
-                        (done + (block.first + len(block.values)) * reader.frame_seconds) / total
-                    )
+                    seconds = (block.first + len(block.values)) * reader.frame_seconds
+                    update((done + seconds) / total)
             done += recording.seconds
 
 
-def _blocks(reader: FrameReader, number: int, recording: Recording) -> Iterator[Block]:
+def _recording_blocks(reader: FrameReader, number: int, recording: Recording) -> Iterator[Block]:
     for start, stop in reader.runs(recording):
         blocks, first = reader.frames(recording, start, stop), round(start / reader.frame_seconds)
         if (values := next(blocks, None)) is None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ncekit.data import stretches
 from ncekit.data.arrays import read_npz_columns
 from ncekit.data.outputs import unescape_formula
-from ncekit.data.spelling import listed, normalise_name, unify_spellings
+from ncekit.data.spelling import normalise_name, short_list, unify_spellings
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError, warn
@@ -31,7 +31,7 @@ MAX_LEVELS = 20
 
 
 @dataclass(frozen=True)
-class Request:
+class LabelRequest:
     """Which columns to read from a labels table, and how to interpret them."""
 
     target: str
@@ -52,7 +52,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     """The labelled rows of a table. Each array has one entry for each of them."""
 
     table: Table
@@ -63,7 +63,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Labels(Rows):
+class Labels(LabelledRows):
     """Labelled rows, each with the stretch of a recording that it is about."""
 
     files: list[Path]
@@ -78,14 +78,14 @@ class Labels(Rows):
     """Infinite where the label runs to the recording's end."""
 
 
-def read_labels(source: Any, request: Request) -> Labels:
+def read_labels(source: Any, request: LabelRequest) -> Labels:
     """Read a labels table from a file or a data frame."""
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     table = read_label_table(source, "path", request)
     return labels_from_table(table, request.recordings or folder, request)
 
 
-def read_label_table(source: Any, required: str, request: Request) -> Table:
+def read_label_table(source: Any, required: str, request: LabelRequest) -> Table:
     """Read a table, such as one that `predict` wrote, and undo any escaping of its names."""
     suffix = Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else None
     if suffix == ".npz":
@@ -104,12 +104,12 @@ def unescape_columns(table: Table, names: list[str]) -> Table:
             columns[table.find(name)] = pa.array(map(unescape_formula, table.cells(name)))
             guarded |= found
     if guarded:
-        pairs = listed(f"{x!r} as {unescape_formula(x)!r}" for x in sorted(guarded))
+        pairs = short_list(f"{x!r} as {unescape_formula(x)!r}" for x in sorted(guarded))
         warn(f"{table.name}: read {pairs}, since that apostrophe is for spreadsheets.")
     return replace(table, columns=columns)
 
 
-def labels_from_table(whole: Table, folder: Path | None, request: Request) -> Labels:
+def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) -> Labels:
     """Read each row's label, recording and times. Paths are relative to `folder`.
 
     With no `folder`, the paths are the names of recordings that have been read already.
@@ -147,7 +147,7 @@ def labels_from_table(whole: Table, folder: Path | None, request: Request) -> La
     return labels
 
 
-def labelled_rows(whole: Table, request: Request, quiet: bool = False) -> Rows:
+def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> LabelledRows:
     """Select the rows that have a label. With `quiet`, leaving out the rest gives no warning."""
     target, group = request.target, request.group
     place, written = f"{whole.name}, column {target}", whole.cells(target)
@@ -164,10 +164,10 @@ def labelled_rows(whole: Table, request: Request, quiet: bool = False) -> Rows:
             warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
         values = _parse_labels(table, target, place, request.regression)
     groups = None if group is None else _parse_groups(table, group)
-    return Rows(table, values, values.dtype.kind == "f", groups, _parse_split(table))
+    return LabelledRows(table, values, values.dtype.kind == "f", groups, _parse_split(table))
 
 
-def _missing_labels(counts: Counter[str], place: str, request: Request) -> set[str]:
+def _missing_labels(counts: Counter[str], place: str, request: LabelRequest) -> set[str]:
     """Return the cells that hold no label, and warn of how NA and the like were read."""
     blanks = {x for x in counts if not normalise_name(x)}
     words = {x for x in counts if cells.is_blank(x)} - blanks
@@ -176,7 +176,7 @@ def _missing_labels(counts: Counter[str], place: str, request: Request) -> set[s
         words &= cells.MISSING  # Among classes, "none" and "-" are classes.
     if not words:
         return blanks
-    found = listed(f"{x!r} ({counts[x]:,})" for x in sorted(words))
+    found = short_list(f"{x!r} ({counts[x]:,})" for x in sorted(words))
     is_code = words == {"NA"} and max(map(len, others), default=0) == 2
     if request.literal or (is_code and all(x.isalpha() and x.isupper() for x in others)):
         warn(f"{place}: took {found} as a class. If it means no label, leave it empty.")
@@ -201,15 +201,15 @@ def _parse_labels(table: Table, column: str, place: str, regression: bool) -> ND
         elif ((numbers := table.numbers(column)) % 1).any():
             if repeated and len(distinct) <= MAX_LEVELS:
                 warn(
-                    f"{place}: took {listed(sorted(distinct))} as measurements, for a regression. "
-                    "If they name classes, put a letter before each."
+                    f"{place}: took {short_list(sorted(distinct))} as measurements, for a "
+                    "regression. If they name classes, put a letter before each."
                 )
             return np.array(numbers, np.float64)
         elif all(map(ORDINARY_NUMBER.fullmatch, distinct)) and np.abs(numbers).max() < 2**53:
             pairs = sorted(set(zip(written, numbers.astype(np.int64).tolist(), strict=True)))
             changed = [f"{x!r} as {y}" for x, y in pairs if x != str(y)]
             if changed and not pa.types.is_floating(table.array(column).type):
-                warn(f"{place}: read {listed(changed)}.")
+                warn(f"{place}: read {short_list(changed)}.")
             return numbers.astype(np.int64)
     return np.array(unify_spellings(written, place))
 
@@ -236,7 +236,7 @@ def _event_classes(written: list[str], place: str) -> NDArray[np.str_]:
     """Return the labels as text, with `BACKGROUND` for each spelling of "nothing here"."""
     nothing = {x for x in set(written) if normalise_name(x).casefold() in ("", BACKGROUND, NO_CALL)}
     if others := sorted(nothing - {"", BACKGROUND}):
-        warn(f"{place}: took {listed(map(repr, others))} as the background.")
+        warn(f"{place}: took {short_list(map(repr, others))} as the background.")
     if all(re.fullmatch(r"-?\d+\.0", x) for x in set(written) - nothing):  # Saved as floats.
         written = [x.removesuffix(".0") for x in written]
     return np.array(unify_spellings([BACKGROUND if x in nothing else x for x in written], place))
@@ -247,7 +247,7 @@ def _parse_groups(table: Table, column: str) -> NDArray[np.str_]:
     for row in [row for row, cell in enumerate(written) if not normalise_name(cell)][:1]:
         raise table.error(row, column, "is empty. Fill it in.")
     if words := sorted(cells.MISSING.intersection(written)):
-        warn(f"{place}: took {listed(map(repr, words))} as the name of a group.")
+        warn(f"{place}: took {short_list(map(repr, words))} as the name of a group.")
     return np.array(written if cells.key(column) == "path" else unify_spellings(written, place))
 
 

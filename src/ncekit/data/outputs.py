@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.errors import InputError
-from ncekit.files import check_file, replacing
+from ncekit.files import check_output_file, replacing
 
 Columns = dict[str, NDArray[Any]]
 # Text that already begins with apostrophes gets one more, so that `unescape_formula` can undo it.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-class Chunked(Protocol):
+class ChunkedTable(Protocol):
     """A table that is read a chunk of rows at a time."""
 
     @property
@@ -33,7 +33,7 @@ class Chunked(Protocol):
 
 
 @dataclass(frozen=True)
-class InMemory:
+class InMemoryTable:
     """A table of arrays that are all in memory, and so form a single chunk."""
 
     columns: Columns
@@ -54,27 +54,27 @@ def check_output(path: Path) -> None:
     """Fail now, before the work, unless a table can be written at this path."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise InputError(f"{path}: name a file that ends in {', '.join(_WRITERS)}.")
-    check_file(path)
+    check_output_file(path)
 
 
-def write_table(path: Path, table: Chunked) -> None:
+def write_table(path: Path, table: ChunkedTable) -> None:
     """Write a table in the format of the path's suffix, whole or not at all."""
     with replacing(path) as temporary:
         write_as(path.suffix, temporary, table)
 
 
-def write_as(suffix: str, file: Path, table: Chunked) -> None:
+def write_as(suffix: str, file: Path, table: ChunkedTable) -> None:
     """Write straight to `file`, in the format of `suffix`."""
     _WRITERS[suffix.lower()](file, table)
 
 
-def _row_chunks(table: Chunked) -> Iterator[Columns]:
+def _row_chunks(table: ChunkedTable) -> Iterator[Columns]:
     names = list(table.examples)
     for chunks in zip(*map(table.chunks, names), strict=True):
         yield dict(zip(names, chunks, strict=True))
 
 
-def _write_npz(path: Path, source: Chunked) -> None:
+def _write_npz(path: Path, source: ChunkedTable) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, example in source.examples.items():
             header = np.lib.format.header_data_from_array_1_0(example)
@@ -85,7 +85,7 @@ def _write_npz(path: Path, source: Chunked) -> None:
                     member.write(chunk.tobytes())
 
 
-def _write_parquet(path: Path, source: Chunked) -> None:
+def _write_parquet(path: Path, source: ChunkedTable) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
@@ -103,7 +103,7 @@ def _write_parquet(path: Path, source: Chunked) -> None:
             writer.write_table(table(columns))
 
 
-def _write_csv(path: Path, source: Chunked) -> None:
+def _write_csv(path: Path, source: ChunkedTable) -> None:
     import pyarrow as pa
     from pyarrow.csv import CSVWriter
 
@@ -113,15 +113,15 @@ def _write_csv(path: Path, source: Chunked) -> None:
             if x.ndim == 2:
                 flat |= {f"{name}_{number}": column for number, column in enumerate(x.T.copy())}
             else:
-                flat[name] = as_text(x) if x.dtype.kind == "U" else x
-        return pa.table(list(flat.values()), as_text(np.array(list(flat))).tolist())
+                flat[name] = escape_formulas(x) if x.dtype.kind == "U" else x
+        return pa.table(list(flat.values()), escape_formulas(np.array(list(flat))).tolist())
 
     with CSVWriter(str(path), table(source.examples).schema) as writer:
         for columns in _row_chunks(source):
             writer.write_table(table(columns))
 
 
-def as_text(cells: NDArray[np.str_]) -> NDArray[np.str_]:
+def escape_formulas(cells: NDArray[np.str_]) -> NDArray[np.str_]:
     """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
     distinct, which = np.unique(cells, return_inverse=True)
     return np.array([f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct], str)[which]

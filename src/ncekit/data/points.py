@@ -16,8 +16,8 @@ def read_points(data: Any) -> Numbers:
     """Read points as (n, ...) in float64. Those that miss a value are left out, with a warning."""
     if isinstance(data, str | os.PathLike) or hasattr(data, "columns"):
         table = read_table(data)
-        names = [name for name, why in numeric.choose(table, [], []).items() if not why]
-        return numeric.complete(table.name, numeric.matrix(table, names), names, MIN_POINTS)
+        names = [name for name, why in numeric.choose_columns(table, [], []).items() if not why]
+        return numeric.complete_rows(table.name, numeric.matrix(table, names), names, MIN_POINTS)
     try:
         values = data.detach().cpu().double() if hasattr(data, "detach") else data
         points = np.asarray(values, float)
@@ -29,4 +29,4 @@ def read_points(data: Any) -> Numbers:
     if np.isinf(rows).any():
         raise InputError(f"Data point {np.isinf(rows).any(1).argmax()} is infinite. Leave it out.")
     names = [str(number) for number in range(rows.shape[1])]
-    return numeric.complete("the data", rows, names, MIN_POINTS).reshape(-1, *points.shape[1:])
+    return numeric.complete_rows("the data", rows, names, MIN_POINTS).reshape(-1, *points.shape[1:])

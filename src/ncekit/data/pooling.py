@@ -17,7 +17,7 @@ Spans = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Rows:
+class PooledRows:
     """Some rows of one recording, with their columns of times."""
 
     recording: int
@@ -63,7 +63,7 @@ def frame_ranges(spans: Spans, frame_seconds: float) -> Ints:
     return np.ceil(spans / frame_seconds - 0.5 - 1e-6).astype(np.int64)
 
 
-def moments(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
+def pool_moments(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
     """Pool the mean and deviation over ranges of one recording's frames.
 
     Yields the indices of some ranges, and a row for each.
@@ -102,7 +102,7 @@ def _sums(frames: Floats) -> NDArray[np.float64]:
     return np.concatenate([[len(frames)], frames.sum(0, dtype=np.float64), squares])
 
 
-def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
+def pool_first(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
     """Take the first frame of each range. Yields indices of ranges, and a row for each."""
     starts, opened = ranges[:, 0], -1
     for block in blocks:
@@ -114,7 +114,7 @@ def picks(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]
         yield which, block.values[np.full(len(which), -1)]
 
 
-def lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
+def pool_lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
     """Take each range's frame with the lowest first value. Yields indices and their rows."""
     blocks = list(blocks)
     frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
@@ -125,32 +125,32 @@ def lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats
     yield np.arange(len(ranges)), values[rows]
 
 
-def runs_of(reader: FrameReader, recording: Recording) -> Spans:
+def recording_runs(reader: FrameReader, recording: Recording) -> Spans:
     """Return a recording's stretches between gaps. The last ends where the recording does."""
     runs = np.array(reader.runs(recording))
     runs[-1, 1] = max(recording.seconds, runs[-1, 0] + 1e-9)
     return runs
 
 
-def rows_of(
+def pool_rows(
     blocks: Iterable[Block],
     recordings: Sequence[Recording],
     unit: Unit,
     reader: FrameReader,
-    pool: Callable[[Iterable[Block], Ints], Iterator[tuple[Ints, Floats]]] = moments,
-) -> Iterator[Rows]:
+    pool: Callable[[Iterable[Block], Ints], Iterator[tuple[Ints, Floats]]] = pool_moments,
+) -> Iterator[PooledRows]:
     """Pool the frames of each item or window into a row, or yield each frame as it is."""
     frame = reader.frame_seconds
     for number, group in groupby(blocks, lambda block: block.recording):
         if unit.per == "frame":
             for block in group:
                 centres = (block.first + np.arange(len(block.values)) + 0.5) * frame
-                yield Rows(number, {"time": centres.round(9)}, block.values)
+                yield PooledRows(number, {"time": centres.round(9)}, block.values)
             continue
-        runs = runs_of(reader, recordings[number])
+        runs = recording_runs(reader, recordings[number])
         spans = spans_within(unit, 0.0, runs[-1, 1], runs, frame)
         for which, values in pool(group, frame_ranges(spans, frame)):
             start, end = spans[which].round(9).T
             times = {"start": start, "end": end} if unit.per == "window" else {}
             if len(which):
-                yield Rows(number, times, values)
+                yield PooledRows(number, times, values)

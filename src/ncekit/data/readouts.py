@@ -26,7 +26,7 @@ class Readout:
         return self(np.zeros((0, self.width), np.float32), state)[0]
 
 
-class SoFar(Readout):
+class CumulativeMoments(Readout):
     """The mean and deviation of all frames so far. The last row is the whole item's."""
 
     def __init__(self, width: int) -> None:
@@ -37,7 +37,7 @@ class SoFar(Readout):
         return _moments(sums[1:]), sums[-1:]
 
 
-class Sliding(Readout):
+class SlidingMoments(Readout):
     """The mean and deviation of the `frames` frames around each one, or of fewer at the ends."""
 
     def __init__(self, width: int, frames: int) -> None:
@@ -56,7 +56,7 @@ class Sliding(Readout):
         return _moments(sums), seen[-self.frames :]
 
 
-class Reading:
+class ReadoutStream:
     """One run of frames through a readout, with its lag removed: row t is about frame t."""
 
     def __init__(self, readout: Readout) -> None:

@@ -27,7 +27,7 @@ OTHER_LOGS = "loggers' text files"
 
 @dataclass(frozen=True)
 class Log:
-    """A series' rows."""
+    """The rows of one series, in time order."""
 
     times: Numbers
     """Seconds from the first row, rising."""
@@ -39,6 +39,8 @@ class Log:
 
 @dataclass(frozen=True)
 class Recording:
+    """One sound or series: its source, its own rate, and its length."""
+
     name: str
     source: Any
     """Whatever its modality reads it from, such as a path, samples or a `Log`."""
@@ -58,11 +60,14 @@ class Recording:
 
     @property
     def log(self) -> Log:
+        """The rows, if it is a series."""
         assert isinstance(self.source, Log)
         return self.source
 
 
 class NothingReadError(InputError):
+    """Every file was skipped."""
+
     def __init__(self) -> None:
         super().__init__("None of the files could be read. See the causes above.")
 
@@ -93,7 +98,7 @@ class Skips:
             self._note(name, str(error))
 
     def pool(self) -> None:
-        """Learn what the team's other processes have skipped."""
+        """Learn what the other processes have skipped."""
         for causes in processes.current().all_gather(dict(self.causes)):
             for name, cause in causes.items():
                 self._note(name, cause)
@@ -105,7 +110,7 @@ class Skips:
 
 
 def shown(path: Path) -> str:
-    """Names that aren't valid text must still fit in tables and messages."""
+    """Return a path as valid text, which tables and messages need even if its name isn't."""
     return os.fsencode(path).decode(errors="replace")
 
 
@@ -114,8 +119,8 @@ def as_dates(seconds: Numbers) -> NDArray[np.datetime64]:
     return np.round(1e6 * seconds).astype("datetime64[us]")
 
 
-def stamp(file: Path) -> tuple[int, int]:
-    """Its size and when it was changed, or zeros if it can't be read."""
+def file_stamp(file: Path) -> tuple[int, int]:
+    """Return a file's size and its time of change in nanoseconds, or zeros if it is unreadable."""
     try:
         status = file.stat()
     except OSError:
@@ -124,7 +129,7 @@ def stamp(file: Path) -> tuple[int, int]:
 
 
 def paths_in(data: Any) -> list[PathLike] | None:
-    """A path, a list of them or a data frame's `path` column. None for any other data."""
+    """Return the paths in a path, a list of them or a `path` column, or None for other data."""
     if hasattr(data, "columns"):
         data = data["path"] if "path" in data.columns else []
     items = [data] if isinstance(data, str | os.PathLike) else data
@@ -134,7 +139,7 @@ def paths_in(data: Any) -> list[PathLike] | None:
 
 
 def list_files(paths: Iterable[PathLike]) -> list[Path]:
-    """The files as given, and all under each folder."""
+    """List the given files, and all files under the given folders."""
     found = []
     for path in map(Path, paths):
         if not os.path.lexists(path):
@@ -144,7 +149,7 @@ def list_files(paths: Iterable[PathLike]) -> list[Path]:
 
 
 def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Path]:
-    """Files as given, and those with `suffixes` under each folder, sorted."""
+    """List the given files, and those with `suffixes` under each given folder, sorted."""
     found = []
     for path in map(Path, paths):
         files = list_files([path])
@@ -183,7 +188,10 @@ def holds_numbers(file: Path) -> bool:
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Follows links, but not in circles. Hidden names, such as macOS's `._a.wav`, aren't data."""
+    """Yield the files under a folder, following links, but not in circles.
+
+    Hidden names, such as macOS's `._a.wav`, aren't data.
+    """
     if (real := folder.resolve()) in above:
         return
     try:

@@ -22,7 +22,7 @@ def distinct_row_ids(rows: Numbers) -> Ints:
     return which
 
 
-def places(rows: Numbers, rng: np.random.Generator) -> Numbers:
+def shuffled_positions(rows: Numbers, rng: np.random.Generator) -> Numbers:
     """Return each row's position from 0 to 1 in a random order that keeps copies together."""
     which = distinct_row_ids(rows)
     return np.asarray(rng.permutation(which.max() + 1)[which] / (which.max() + 1))

@@ -12,7 +12,7 @@ from ncekit.data.recordings import Recording
 Span = tuple[int, float, float]
 
 
-def consecutive(recordings: Sequence[Recording]) -> range:
+def consecutive_share(recordings: Sequence[Recording]) -> range:
     """Return the numbers of this process's recordings.
 
     Each process gets whole recordings in a row, of about equal total length, so that their outputs

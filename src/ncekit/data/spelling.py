@@ -33,16 +33,17 @@ def unify_spellings(names: Sequence[str], place: str) -> list[str]:
     spelled = {name: usual.setdefault(_spelling_key(name), name) for name in order}
     merged = [f"{_quoted(x)} as {_quoted(y)} ({counts[x]:,})" for x, y in spelled.items() if x != y]
     if merged:
-        warn(f"{place}: read {listed(merged)}.")
+        warn(f"{place}: read {short_list(merged)}.")
     outlines = defaultdict(list)
     for name in usual.values():
         outlines[_lookalike_key(name)].append(name)
     if alike := [" and ".join(map(_quoted, x)) for x in outlines.values() if len(x) > 1]:
-        warn(f"{place}: {listed(alike)} look alike, and stay apart. If they are one, spell it so.")
+        pairs = short_list(alike)
+        warn(f"{place}: {pairs} look alike, and stay apart. If they are one, spell it so.")
     return [spelled[name] for name in names]
 
 
-def listed(items: Iterable[object]) -> str:
+def short_list(items: Iterable[object]) -> str:
     """Join the first few items with commas, and say how many more there are."""
     texts = list(map(str, items))
     more = f" and {len(texts) - LISTED:,} more" if len(texts) > LISTED else ""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.data.recordings import Numbers
-from ncekit.data.spelling import listed
+from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, dates
 from ncekit.errors import InputError, warn
 
@@ -120,7 +120,7 @@ def read_times(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbe
             written = table.take(gaps).cells(column)
             if words := sorted(set(written) - {""}):
                 warn(
-                    f"{table.name}, column {column}: took {listed(map(repr, words))} "
+                    f"{table.name}, column {column}: took {short_list(map(repr, words))} "
                     f"({sum(map(bool, written)):,}) as blank, and so as the recording's own limit."
                 )
     start = np.nan_to_num(start, nan=-np.inf if dated else 0)

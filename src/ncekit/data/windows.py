@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.cache import Cache, Stretches
+from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.recordings import Floats, Ints
 
 HELD_OUT_SHARE, MAX_SHARE = 0.1, 0.25
@@ -44,10 +44,10 @@ def hold_out(
         return stretches.take(np.flatnonzero(~chosen)), stretches.take(np.flatnonzero(chosen))
     heads = stretches.length - tails
     training = stretches.part(0 * heads, heads - np.minimum(window, tails))
-    return usable(training), usable(stretches.part(heads, tails))
+    return predictable(training), predictable(stretches.part(heads, tails))
 
 
-def usable(stretches: Stretches) -> Stretches:
+def predictable(stretches: Stretches) -> Stretches:
     """Keep the stretches that have something to predict, which takes two frames or more."""
     return stretches.take(np.flatnonzero(stretches.length >= 2))
 
@@ -77,7 +77,7 @@ def tile(stretches: Stretches, most: int, window: int, rng: np.random.Generator)
     return chosen.part((picks - (ends - counts)[which]) * window, np.minimum(chosen.length, window))
 
 
-def load(cache: Cache, places: Stretches, window: int) -> Windows:
+def load(cache: FrameCache, places: Stretches, window: int) -> Windows:
     """Read windows from the cache, and pad the short ones to `window` frames."""
     frames = np.empty((len(places), window, *cache.frames.row.shape), np.float32)
     for row, offset, length in zip(frames, places.offset, places.length, strict=True):
@@ -86,7 +86,7 @@ def load(cache: Cache, places: Stretches, window: int) -> Windows:
     return Windows(frames, np.arange(window) < places.length[:, None], places)
 
 
-def at_pace(batch: Windows, paces: NDArray[np.float64], window: int, slices: int) -> Windows:
+def change_speed(batch: Windows, paces: NDArray[np.float64], window: int, slices: int) -> Windows:
     """Play each window faster or slower by its pace. A frame is `slices` moments side by side."""
     count, time, channels = batch.frames.shape
     moments = batch.frames.reshape(count, time * slices, channels // slices)

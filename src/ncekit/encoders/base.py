@@ -11,8 +11,8 @@ import safetensors.torch
 from torch import nn
 
 from ncekit.data.frames import Block
-from ncekit.data.labels import Request
-from ncekit.data.pooling import Rows
+from ncekit.data.labels import LabelRequest
+from ncekit.data.pooling import PooledRows
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
@@ -34,7 +34,7 @@ class Source(StoredNetwork):
 
     metrics: Probed
 
-    def modality_for(self, labels: Any, request: Request, skips: Skips) -> Modality:
+    def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
         """Return the modality that reads these labels and their data."""
         raise NotImplementedError
 
@@ -124,7 +124,9 @@ class Encoder(Source):
     def index(self, data: Any, skips: Skips) -> list[Recording]:
         return self.modality.index(data, skips, self.options)
 
-    def rows(self, recordings: Sequence[Recording], skips: Skips, unit: Unit) -> Iterator[Rows]:
+    def rows(
+        self, recordings: Sequence[Recording], skips: Skips, unit: Unit
+    ) -> Iterator[PooledRows]:
         """Compute one row of features for each item, window or frame."""
         unit = self.modality.filled(unit)
         return self.modality.rows(self.blocks(recordings, skips), recordings, unit)
@@ -137,7 +139,7 @@ class Encoder(Source):
             )
         return self if options == self.options else replace(self, options=options)
 
-    def modality_for(self, labels: Any, request: Request, skips: Skips) -> Modality:
+    def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
         return self.reading(request.options).modality
 
     def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":

@@ -59,7 +59,7 @@ class Frames(SequenceEncoder):
         return self.base
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         return cls(stored.findings(ClassicMetrics), stored.section("network", AnySequence))
 
 
@@ -91,7 +91,7 @@ class Pixels(ImageEncoder):
         return self.images
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         return cls(stored.findings(ClassicMetrics), stored.section("network", Images))
 
 

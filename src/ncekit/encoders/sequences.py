@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from ncekit.data.readouts import Reading, Readout
+from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats
 from ncekit.encoders.base import Encoder
 from ncekit.export import writing
@@ -66,7 +66,9 @@ class SequenceEncoder(Encoder):
 
         @torch.no_grad()
         def expected(frames: Floats) -> Floats:
-            rows = readout(self.reference(torch.from_numpy(frames)), Reading(readout).state)[0]
+            rows = readout(self.reference(torch.from_numpy(frames)), ReadoutStream(readout).state)[
+                0
+            ]
             return _Stateless(nn.Sequential(*layers)).push(torch.from_numpy(rows), last=True)
 
         notes = self.modality.notes() | ({"lag": readout.lag} if pooling else {}) | notes

@@ -9,7 +9,7 @@ from typing import Any, Self
 from torch import nn
 
 from ncekit import catalogue, folder
-from ncekit.data.labels import Request
+from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Source
 from ncekit.errors import InputError
@@ -34,7 +34,7 @@ class Named(Source):
     def of(cls, settings: ClassicSettings) -> Self:
         return cls(ClassicMetrics.of(f"{settings.name} features", {}), settings)
 
-    def modality_for(self, labels: Any, request: Request, skips: Skips) -> Modality:
+    def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
         data = labelled_data(labels, request)
         options = request.options if data is labels else request.options.for_named()
         modality = self.reading(options)._read(data, skips)[0]
@@ -61,7 +61,7 @@ class Named(Source):
         return self.settings
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         if (settings := stored.section("network", ClassicSettings)).name not in catalogue.sources():
             raise folder.damaged(stored.path / folder.CONFIG, f"{settings.name!r} is unknown here")
         return cls(stored.findings(ClassicMetrics), settings)
@@ -94,7 +94,7 @@ def open_source(source: Any, device: str) -> Source:
     return found
 
 
-def restore_source(stored: folder.Stored, device: str, **own: nn.Module) -> Source:
+def restore_source(stored: folder.StoredModel, device: str, **own: nn.Module) -> Source:
     """Restore the encoder of a model, or the one inside a classifier."""
     if not issubclass(network.class_inside(stored), Source):
         inside = catalogue.NETWORKS[stored.inside]

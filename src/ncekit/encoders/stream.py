@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import torch
 
-from ncekit.data.readouts import Reading, Readout
+from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.sequences import Runner, of_sequences
@@ -48,7 +48,9 @@ class Stream:
             graph = Compiled(encoder.layers(), (self._modality.channels,), encoder.width)
             self._new_runner = partial(_OnnxRunner, graph)
         self._begin()
-        example = Reading(self._readout).push(np.zeros((1, encoder.width), np.float32), last=True)
+        example = ReadoutStream(self._readout).push(
+            np.zeros((1, encoder.width), np.float32), last=True
+        )
         self._nothing = finish(example)[:0]
 
     @property
@@ -78,7 +80,7 @@ class Stream:
         return rows
 
     def _begin(self) -> None:
-        self._feed, self._reading = self._modality.feed(self._rate), Reading(self._readout)
+        self._feed, self._reading = self._modality.feed(self._rate), ReadoutStream(self._readout)
         self._runner = self._new_runner()
 
     @torch.inference_mode()

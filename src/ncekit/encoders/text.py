@@ -10,9 +10,8 @@ from torch import Tensor
 
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
-from ncekit.data.text.numbering import END, Numberer
 from ncekit.data.text.sources import Line
-from ncekit.data.text.vocabulary import Vocabulary
+from ncekit.data.text.vocabulary import END, TokenNumberer, Vocabulary
 from ncekit.encoders.base import Encoder
 from ncekit.evaluation.words import WordMetrics
 from ncekit.modalities.text import Text
@@ -52,7 +51,7 @@ class WordSumEncoder(TextEncoder):
     def words(self) -> list[str]:
         return self.vocabulary.words
 
-    def reader(self) -> tuple[Numberer, Lookup]:
+    def reader(self) -> tuple[TokenNumberer, Lookup]:
         """Return the maps from text to numbers, and from those to word vectors."""
         raise NotImplementedError
 

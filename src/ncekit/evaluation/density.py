@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.degenerate import Free
+from ncekit.data.degenerate import FreeColumn
 from ncekit.evaluation.checks import Check, Verdict, conclude, training
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.metrics import Metrics
@@ -100,7 +100,7 @@ def give_verdict(run: Run, tried: HeldOutFit, final: HeldOutFit, notes: list[str
     return conclude(checks, gain.finding, "Find outliers with ncekit score, or use ncekit sample.")
 
 
-def make_plots(columns: list[Free], data: Array, model: Array, noise: Array) -> DensityPlots:
+def make_plots(columns: list[FreeColumn], data: Array, model: Array, noise: Array) -> DensityPlots:
     """Make a histogram of each column, and scatter plots of the most dependent pairs.
 
     The rows must be in random order.
@@ -121,7 +121,7 @@ def make_plots(columns: list[Free], data: Array, model: Array, noise: Array) -> 
     return DensityPlots(histograms, scatters)
 
 
-def _edges(values: Array, column: Free) -> Array:
+def _edges(values: Array, column: FreeColumn) -> Array:
     """Choose a column's histogram bins, leaving out its extreme values."""
     low, high = np.quantile(values, [0.002, 0.998], method="nearest")
     low, high = (values.min(), values.max()) if low == high else (low, high)

@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto, helper
 from torch import nn
 
-from ncekit.data.readouts import Readout, Sliding, SoFar
+from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import Changes, LogMel, Samples, Waveform
@@ -191,7 +191,7 @@ def _(readout: Readout, g: Graph, x: str) -> Any:
 
 
 @apply.register
-def _(readout: Sliding, g: Graph, x: str) -> Any:
+def _(readout: SlidingMoments, g: Graph, x: str) -> Any:
     width, frames = readout.width, readout.frames
     seen = g.Concat(g.recall(frames, width + 1), _counted(g, x), axis=0)
     g.carry(g.rows(seen, -frames))
@@ -201,7 +201,7 @@ def _(readout: Sliding, g: Graph, x: str) -> Any:
 
 
 @apply.register
-def _(readout: SoFar, g: Graph, x: str) -> Any:
+def _(readout: CumulativeMoments, g: Graph, x: str) -> Any:
     """Its state is the mean, the variance and the count, which lose little in float32."""
     sizes = [readout.width, readout.width, 1]
     state = g.Cast(g.recall(1, sum(sizes)), to=DOUBLE)

@@ -11,7 +11,7 @@ import torch
 
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, need_extra
-from ncekit.files import check_file, replacing
+from ncekit.files import check_output_file, replacing
 from ncekit.nn.frontends import Frontend
 
 TOLERANCE, TRIAL_FRAMES, CHUNK_SECONDS = 1e-4, 200, 0.1
@@ -33,7 +33,7 @@ def check_path(path: Path) -> None:
     need_extra("onnx", "export", *PACKAGES)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path}: name a file that ends in .onnx.")
-    check_file(path)
+    check_output_file(path)
 
 
 def keep(path: Path, content: bytes, rows: Floats, expected: Floats) -> float:

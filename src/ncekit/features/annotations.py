@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.annotations import audacity, raven
-from ncekit.data.outputs import Columns, InMemory, as_text
+from ncekit.data.outputs import Columns, InMemoryTable, escape_formulas
 from ncekit.data.recordings import shown
 from ncekit.data.tables import cells
 from ncekit.errors import InputError
 from ncekit.features.destinations import TableOutput
-from ncekit.features.spool import Spooled
-from ncekit.files import check_apart, check_writable, model_files
+from ncekit.features.spool import SpooledTable
+from ncekit.files import check_not_inputs, check_writable, model_files
 from ncekit.settings.units import Format
 
 ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
@@ -24,9 +24,9 @@ ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
 class RankedOutput(TableOutput):
     """A table of events, in order of falling probability."""
 
-    def write(self, table: Spooled) -> None:
+    def write(self, table: SpooledTable) -> None:
         order = _by_falling_probability(columns := table.whole())
-        self._write_table(InMemory({x: y[order] for x, y in columns.items()}))
+        self._write_table(InMemoryTable({x: y[order] for x, y in columns.items()}))
 
 
 class AnnotationOutput(TableOutput):
@@ -89,17 +89,17 @@ class AnnotationOutput(TableOutput):
         targets = list(self.targets.values())
         if folder := next((path for path in targets if path.is_dir()), None):
             raise InputError(f"{folder}: is a folder, and a file goes there. Choose another name.")
-        check_apart(targets, list(model_files))
+        check_not_inputs(targets, list(model_files))
         check_writable(self.path.parent)
         return targets
 
-    def write(self, table: Spooled) -> None:
+    def write(self, table: SpooledTable) -> None:
         events, places = table.whole(), table.places
         if len({x.name for x in places}) < len({(x.name, x.part) for x in places}):
             raise InputError("Annotations are for files of one recording each. Write a .csv.")
         owners = np.arange(len(places)).repeat(table.counts)
         names, which = np.unique(events["label"].astype(str), return_inverse=True)
-        labels = as_text(np.array([_one_line(x) for x in names], str))[which]
+        labels = escape_formulas(np.array([_one_line(x) for x in names], str))[which]
         rows: dict[Path, list[int]] = {self.targets[x.name]: [] for x in places}
         for row in _by_falling_probability(events) if self.form == "raven" else range(len(owners)):
             rows[self.targets[places[owners[row]].name]].append(row)
@@ -113,7 +113,7 @@ class AnnotationOutput(TableOutput):
                 raven.END: offset + events["end"][row],
                 raven.LOW: float(self.band[0]),
                 raven.HIGH: float(self.band[1]),
-                raven.FILE: as_text(np.array([_one_line(shown(Path(source.name)))]))[0],
+                raven.FILE: escape_formulas(np.array([_one_line(shown(Path(source.name)))]))[0],
                 raven.PATH: _one_line(shown(source)),
                 raven.OFFSET: events["start"][row],
                 self.target: labels[row],

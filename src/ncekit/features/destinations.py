@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ncekit.data.outputs import Chunked, check_output, write_as
-from ncekit.data.recordings import stamp
+from ncekit.data.outputs import ChunkedTable, check_output, write_as
+from ncekit.data.recordings import file_stamp
 from ncekit.errors import InputError, warn
 from ncekit.features import receipts
-from ncekit.features.spool import Spooled
-from ncekit.files import PARTIAL, check_apart, replacing, same_files
+from ncekit.features.spool import SpooledTable
+from ncekit.files import PARTIAL, check_not_inputs, replacing, same_files
 
 # In an unfinished run's folder: the files, each as it then was, that the run has leave to replace.
 REPLACEABLE = "replaceable.txt"
@@ -39,7 +39,7 @@ class TableOutput:
         check_output(self.path)
         return [self.path]
 
-    def write(self, table: Spooled) -> None:
+    def write(self, table: SpooledTable) -> None:
         """Write the finished rows to the output."""
         self._write_table(table)
 
@@ -54,9 +54,9 @@ class TableOutput:
         """
         earlier = self.earlier(inputs)
         found = same_files(earlier, inputs)
-        check_apart(earlier, given)
-        if found and _hash_of_inputs(given) not in receipts.read(self.path, existing(earlier)):
-            check_apart(earlier, found)
+        check_not_inputs(earlier, given)
+        if found and _hash_of_inputs(given) not in receipts.read(self.path, _existing(earlier)):
+            check_not_inputs(earlier, found)
         if found:
             warn(f"{self.path}: is the output of an earlier run, so it isn't read as input.")
         return set(found)
@@ -66,7 +66,7 @@ class TableOutput:
 
         If not, fail unless they may be replaced.
         """
-        if not (files := existing(files)):
+        if not (files := _existing(files)):
             return False
         notes = receipts.read(self.path, files) if resume else set()
         if notes & {_hash(key, self.identity) for key in keys}:
@@ -90,13 +90,13 @@ class TableOutput:
 
     def begin(self, files: Sequence[Path]) -> None:
         """Note the files that this run may replace, so that a resumed run may too."""
-        states = [f"{self._file_state(x, x)}\n" for x in existing(files)]
+        states = [f"{self._file_state(x, x)}\n" for x in _existing(files)]
         (self.waiting / REPLACEABLE).write_text("".join(states), "ascii")
 
     def finish(self, files: Sequence[Path], key: str, given: Sequence[Path]) -> None:
         """Write a receipt that says which run made these files."""
         notes = [_hash(key, self.identity), _hash_of_inputs(given)]
-        receipts.write(self.path, existing(files), notes)
+        receipts.write(self.path, _existing(files), notes)
 
     @contextmanager
     def _replacing(self, path: Path, within: Path | None = None) -> Iterator[Path]:
@@ -106,7 +106,7 @@ class TableOutput:
             with (self.waiting / REPLACEABLE).open("a", encoding="ascii") as ledger:
                 ledger.write(f"{self._file_state(path, temporary)}\n")
 
-    def _write_table(self, table: Chunked) -> None:
+    def _write_table(self, table: ChunkedTable) -> None:
         with self._replacing(self.path, self.waiting) as temporary:
             write_as(self.path.suffix, temporary, table)
 
@@ -114,13 +114,13 @@ class TableOutput:
         """Return the files that exist, and that the unfinished run may not replace."""
         ledger = self.waiting / REPLACEABLE
         allowed = set(ledger.read_text("ascii", "ignore").split() if ledger.exists() else ())
-        return [x for x in existing(files) if self._file_state(x, x) not in allowed]
+        return [x for x in _existing(files) if self._file_state(x, x) not in allowed]
 
     def _file_state(self, path: Path, content: Path) -> str:
-        return _hash(os.path.relpath(path, self.path), stamp(content))
+        return _hash(os.path.relpath(path, self.path), file_stamp(content))
 
 
-def existing(files: Sequence[Path]) -> list[Path]:
+def _existing(files: Sequence[Path]) -> list[Path]:
     return [x for x in dict.fromkeys(files) if os.path.isfile(x)]  # noqa: PTH113
 
 

@@ -18,24 +18,27 @@ import numpy as np
 from ncekit import processes
 from ncekit.data import fingerprints
 from ncekit.data.outputs import Columns
-from ncekit.data.recordings import NothingReadError, Skips, paths_in, shown, stamp
+from ncekit.data.recordings import NothingReadError, Skips, file_stamp, paths_in, shown
 from ncekit.errors import InputError, warn
 from ncekit.features.destinations import TableOutput
-from ncekit.features.spool import Place, Spool
-from ncekit.files import check_apart, locked, unwritable
+from ncekit.features.spool import ItemInfo, Spool
+from ncekit.files import check_not_inputs, locked, write_error
 from ncekit.progress import progress, stage
 
 # For each process: the input that is indexed at once.
 BATCH_BYTES, BATCH_FILES = 1 << 27, 4000
 COMMIT_SECONDS = 3.0
 Parts = Iterable[tuple[int, Columns]]
-Work = Callable[[Any], tuple[list[Place], Parts]]
+Work = Callable[[Any], tuple[list[ItemInfo], Parts]]
 """From a batch to its recordings, and to the columns of each by its number among them."""
 
 
 @dataclass(frozen=True)
 class Written:
-    """With no recordings if the output was finished already, or is another process's to write."""
+    """How much was written to an output, and which files were skipped.
+
+    It has no recordings if the output was finished already, or is another process's to write.
+    """
 
     rows: int
     recordings: int
@@ -44,6 +47,8 @@ class Written:
 
 @dataclass(frozen=True)
 class ResumablePass:
+    """A pass over the input in batches of files, which a later run can resume."""
+
     data: Any
     """As it was given. Input that is no files is one batch, which no later run can take over."""
     files: list[Path]
@@ -52,7 +57,10 @@ class ResumablePass:
 
     @cached_property
     def keys(self) -> list[str]:
-        """For each file: it, those before it, and all else that decides their rows. Or ""."""
+        """For each file, a hash of it, those before it and all else that decides their rows.
+
+        Each is "" if the pass can't be resumed.
+        """
         if self.identity is None:
             return [""] * max(1, len(self.files))
         digest, keys = hashlib.sha256(self.identity.encode()), []
@@ -62,10 +70,13 @@ class ResumablePass:
         return keys or [""]
 
     def write(self, work: Work, output: TableOutput, skips: Skips, resume: bool = False) -> Written:
-        """Nothing is read or written until it is sure that the output harms no input."""
-        own = processes.current()
+        """Run `work` on each batch, and write its rows to the output.
+
+        Nothing is read or written until it is sure that the output harms no input.
+        """
+        group = processes.current()
         given = list(map(Path, paths_in(self.data) or self.files)) if self.files else []
-        earlier = own.broadcast(output.leave_out(self.files, given) if own.writes else set())
+        earlier = group.broadcast(output.leave_out(self.files, given) if group.writes else set())
         files = [file for file in self.files if file not in earlier]
         if self.files and not files:
             raise InputError(f"{given[0]}: holds nothing to read but the output. Check the path.")
@@ -74,21 +85,21 @@ class ResumablePass:
     def _write(
         self, work: Work, output: TableOutput, skips: Skips, resume: bool, given: list[Path]
     ) -> Written:
-        own, skips.batched = processes.current(), len(self.files) > 1
-        if not own.writes:
-            if not own.broadcast(False):
+        group, skips.batched = processes.current(), len(self.files) > 1
+        if not group.writes:
+            if not group.broadcast(False):
                 self._run(work, output, skips, None)
             return Written(0, 0, [])
         targets = output.prepare(self.files)
-        check_apart(targets, self.files)
+        check_not_inputs(targets, self.files)
         # A run that skipped files isn't finished for one that may skip none.
-        key = self._last_key()
+        key = self._run_key()
         whole, lacking = (f"{key} {x}" for x in ("whole", "lacking"))
         accepted = [whole] if skips.strict else [whole, lacking]
-        if own.broadcast(output.is_finished(targets, accepted, resume)):
+        if group.broadcast(output.is_finished(targets, accepted, resume)):
             warn(f"{output.path}: is finished, and is left as it is.")
             return Written(0, 0, [])
-        with _spooling(output) as spool:
+        with _open_spool(output) as spool:
             output.begin(targets)
             if spool.recover(self.keys if resume and self.files else [], skips.strict) and resume:
                 warn(f"{output.path}: the input or the settings changed, so some is done again.")
@@ -101,16 +112,17 @@ class ResumablePass:
             output.finish(targets, lacking if skips.causes else whole, given)
         return Written(table.rows, len(table.places), skips.paths)
 
-    def _last_key(self) -> str:
-        """Stands for all that decides the rows. If that isn't known, no other run has it."""
+    def _run_key(self) -> str:
+        """Return a key for all that decides the rows. If that isn't known, the key is unique."""
         if not self.files and self.identity is not None:
             return f"{self.identity} {fingerprints.of_data(self.data) or secrets.token_hex()}"
         return self.keys[-1] or secrets.token_hex()
 
     def _run(self, work: Work, output: TableOutput, skips: Skips, spool: Spool | None) -> None:
-        first = processes.current().broadcast(spool.done if spool else 0)
-        sizes = [max(1, stamp(file)[0]) for file in self.files] or [1]
-        edges, size = np.cumsum([0, *sizes]), processes.current().size
+        group = processes.current()
+        first = group.broadcast(spool.done if spool else 0)
+        sizes = [max(1, file_stamp(file)[0]) for file in self.files] or [1]
+        edges, size = np.cumsum([0, *sizes]), group.size
         with progress("Embedding", edges[first] / edges[-1]) as update:
             while first < len(sizes):
                 full = int(edges.searchsorted(edges[first] + size * BATCH_BYTES))
@@ -120,27 +132,25 @@ class ResumablePass:
                         places, parts = work(self.files[first:stop] or self.data)
                     except NothingReadError:
                         places, parts = [], []
-                    parts = _then(
-                        processes.current().collect(parts, output.path.parent), skips.pool
-                    )
+                    parts = _followed_by(group.collect(parts, output.path.parent), skips.pool)
                     if spool is None:
                         deque(parts, 0)
                     else:
-                        self._keep(spool, stop, places, parts, skips)
+                        self._spool_batch(spool, stop, places, parts, skips)
                 first = stop
 
-    def _keep(
-        self, spool: Spool, stop: int, places: list[Place], parts: Parts, skips: Skips
+    def _spool_batch(
+        self, spool: Spool, stop: int, places: list[ItemInfo], parts: Parts, skips: Skips
     ) -> None:
-        """Commit at the batch's end, and between its files every few seconds.
+        """Spool a batch's rows, and commit at its end and between files every few seconds.
 
-        A team can't do the latter, since it learns only at the end which files failed.
+        Several processes commit only at the end, since only then do they learn which files failed.
         """
 
-        def commit(done: int, own: list[Place]) -> None:
+        def commit(done: int, finished: list[ItemInfo]) -> None:
             names = map(shown, self.files[spool.done : done])
             skipped = {name: skips.causes[name] for name in names if name in skips.causes}
-            spool.commit(done, self.keys[done - 1], own, skipped)
+            spool.commit(done, self.keys[done - 1], finished, skipped)
 
         homes, home = [], spool.done
         for place in places if processes.current().size == 1 and self.files else []:
@@ -155,14 +165,14 @@ class ResumablePass:
         commit(stop, places[first:])
 
 
-def _then(parts: Parts, finish: Callable[[], None]) -> Parts:
+def _followed_by(parts: Parts, finish: Callable[[], None]) -> Parts:
     yield from parts
     finish()
 
 
 @contextmanager
-def _spooling(output: TableOutput) -> Iterator[Spool]:
-    """The spool outlives a failure if it holds work that another run can use."""
+def _open_spool(output: TableOutput) -> Iterator[Spool]:
+    """Lock and open an output's spool. It outlives a failure if another run can use its work."""
     spool = Spool(output.waiting)
     try:
         spool.folder.mkdir(parents=True, exist_ok=True)
@@ -179,7 +189,7 @@ def _spooling(output: TableOutput) -> Iterator[Spool]:
                 if not useful:
                     shutil.rmtree(spool.folder, ignore_errors=True)
     except OSError as error:
-        raise unwritable(output.path, error) from error
+        raise write_error(output.path, error) from error
     finally:
         with suppress(OSError):  # On Windows, the lock's file outlasts the rest.
             spool.folder.rmdir()

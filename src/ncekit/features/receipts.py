@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ncekit.data import fingerprints
-from ncekit.data.recordings import stamp
+from ncekit.data.recordings import file_stamp
 from ncekit.features import store
 
 MAX_RECEIPTS = 10_000
@@ -33,7 +33,8 @@ def write(output: Path, files: Collection[Path], notes: Collection[str]) -> None
         known = receipt.read_text("ascii", "ignore").split() if receipt.exists() else []
         receipt.write_text("\n".join({*known, *notes}), "ascii")
         if len(receipts := list(receipt.parent.glob("*.receipt"))) > MAX_RECEIPTS:
-            for oldest in sorted(receipts, key=lambda x: stamp(x)[1])[: -MAX_RECEIPTS * 9 // 10]:
+            receipts.sort(key=lambda x: file_stamp(x)[1])
+            for oldest in receipts[: -MAX_RECEIPTS * 9 // 10]:
                 oldest.unlink()
 
 

@@ -18,16 +18,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data.outputs import Columns
-from ncekit.data.recordings import Recording, Skips, as_dates, stamp
+from ncekit.data.recordings import Recording, Skips, as_dates, file_stamp
 
 CHUNK_BYTES = 1 << 24
 JOURNAL, TIMES = "journal.jsonl", ("time", "start", "end")
-Kinds = dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")], list[int]]]
+ColumnTypes = dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")], list[int]]]
 """Each column's type, and the shape of one of its rows."""
 
 
 @dataclass(frozen=True)
-class Place:
+class ItemInfo:
     """What an output says about a recording."""
 
     name: str
@@ -36,21 +36,21 @@ class Place:
     origin: float | None = None
 
     @classmethod
-    def of(cls, recordings: Sequence[Recording]) -> list["Place"]:
+    def of(cls, recordings: Sequence[Recording]) -> list["ItemInfo"]:
         return [cls(x.name, x.seconds, x.part, x.origin) for x in recordings]
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """A line of the journal, for some files whose rows are safely on disk."""
 
     done: int
     """How many of the input's files are finished with it."""
     key: str
     """Stands for all that decided its rows and those before."""
-    places: list[Place]
+    places: list[ItemInfo]
     counts: list[Annotated[int, msgspec.Meta(ge=0)]]
-    columns: Kinds
+    columns: ColumnTypes
     skipped: dict[str, str]
 
 
@@ -59,8 +59,8 @@ class Spool:
     """A folder with a file for each column of an unfinished output, and its journal."""
 
     folder: Path
-    entries: list[Entry] = field(default_factory=list)
-    _kinds: Kinds = field(default_factory=dict)
+    entries: list[JournalEntry] = field(default_factory=list)
+    _kinds: ColumnTypes = field(default_factory=dict)
     _counts: Counter[int] = field(default_factory=Counter)
     _open: dict[str, IO[bytes]] = field(default_factory=dict)
 
@@ -78,13 +78,13 @@ class Spool:
         lines = journal.read_bytes().splitlines() if journal.exists() else []
         for line in lines:
             try:
-                entry = msgspec.json.decode(line, type=Entry)
+                entry = msgspec.json.decode(line, type=JournalEntry)
             except msgspec.DecodeError:  # It was cut off.
                 break
             sizes = self._sizes(rows + sum(entry.counts), entry.columns).items()
             is_same = 0 < entry.done <= len(keys) and keys[entry.done - 1] == entry.key
             is_same = is_same and not (strict and entry.skipped)
-            if not is_same or any(stamp(file)[0] < size for file, size in sizes):
+            if not is_same or any(file_stamp(file)[0] < size for file, size in sizes):
                 break
             self.entries.append(entry)
             rows, self._kinds = rows + sum(entry.counts), dict(entry.columns)
@@ -104,13 +104,13 @@ class Spool:
             self._open[name].write(values.tobytes())
         self._counts[number] += len(values)
 
-    def commit(self, done: int, key: str, places: list[Place], skipped: dict[str, str]) -> None:
+    def commit(self, done: int, key: str, places: list[ItemInfo], skipped: dict[str, str]) -> None:
         """Flush the added rows to disk, and then record them in the journal."""
         for file in self._open.values():
             file.flush()
             os.fsync(file.fileno())
         counts = [self._counts.pop(number, 0) for number in range(len(places))]
-        entry = Entry(done, key, places, counts, dict(self._kinds), skipped)
+        entry = JournalEntry(done, key, places, counts, dict(self._kinds), skipped)
         with (self.folder / JOURNAL).open("ab") as journal:
             journal.write(b"\n" * bool(self.entries) + msgspec.json.encode(entry, enc_hook=float))
         self.entries.append(entry)
@@ -121,7 +121,7 @@ class Spool:
             with suppress(OSError):  # All that counts was flushed when it was committed.
                 self._open.popitem()[1].close()
 
-    def table(self, skips: Skips) -> "Spooled":
+    def table(self, skips: Skips) -> "SpooledTable":
         """Return the committed rows, less those of the recordings that were skipped."""
         places = [place for entry in self.entries for place in entry.places]
         counts = [count for entry in self.entries for count in entry.counts]
@@ -129,24 +129,24 @@ class Spool:
             name: (self._file(name), np.empty((0, *shape), kind))
             for name, (kind, shape) in self._kinds.items()
         }
-        return Spooled(places, counts, [x.name not in skips.causes for x in places], stored)
+        return SpooledTable(places, counts, [x.name not in skips.causes for x in places], stored)
 
     def _file(self, name: str) -> Path:
         return self.folder / f"{name.encode().hex()}.column"
 
-    def _sizes(self, rows: int, kinds: Kinds) -> dict[Path, int]:
+    def _sizes(self, rows: int, kinds: ColumnTypes) -> dict[Path, int]:
         return {
             self._file(name): rows * np.dtype(kind).itemsize * math.prod(shape)
             for name, (kind, shape) in kinds.items()
         }
 
 
-class Spooled:
+class SpooledTable:
     """The rows of the recordings that were read whole, after columns that name each one's."""
 
     def __init__(
         self,
-        places: list[Place],
+        places: list[ItemInfo],
         counts: list[int],
         kept: list[bool],
         stored: dict[str, tuple[Path, NDArray[Any]]],

@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 
 from ncekit.data import fingerprints
 from ncekit.data.frames import Block
-from ncekit.data.recordings import Recording, Skips, stamp
+from ncekit.data.recordings import Recording, Skips, file_stamp
 from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.files import PARTIAL
@@ -36,7 +36,7 @@ def place() -> Path:
 def sizes() -> dict[Path, int]:
     """Return the size of each file in the cache, the oldest first."""
     files = [*place().glob(f"*{SUFFIX}"), *place().glob(f".*{SUFFIX}*{PARTIAL}")]
-    return {file: stamp(file)[0] for file in sorted(files, key=lambda x: stamp(x)[1])}
+    return {file: file_stamp(file)[0] for file in sorted(files, key=lambda x: file_stamp(x)[1])}
 
 
 class FeatureStore:

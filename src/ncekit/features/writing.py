@@ -11,7 +11,7 @@ from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
-from ncekit.features.spool import Place
+from ncekit.features.spool import ItemInfo
 from ncekit.modalities.base import Modality
 from ncekit.settings.tables import TableOptions
 from ncekit.settings.units import Unit
@@ -54,12 +54,12 @@ def write_rows(
     files, skips = modality.files(data), Skips(strict)
     dropped = () if modality.numbers_rows(files) else ("row",)
 
-    def work(batch: Any) -> tuple[list[Place], Parts]:
+    def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
         parts = compute(recordings := modality.index(batch, skips, options), skips)
         kept = (
             (n, {name: x for name, x in part.items() if name not in dropped}) for n, part in parts
         )
-        return Place.of(recordings), kept
+        return ItemInfo.of(recordings), kept
 
     identity = identity and identity + repr(TableOptions.of(options))
     return ResumablePass(data, files, identity).write(work, output, skips, resume)

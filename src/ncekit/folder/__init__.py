@@ -2,9 +2,9 @@
 
 from ncekit.folder.encoding import check_storable, check_vocabulary, settings_of
 from ncekit.folder.names import CHECKPOINT, CLASSIFIER, CONFIG, FILES, WEIGHTS
-from ncekit.folder.reading import Stored, damaged, read
+from ncekit.folder.reading import StoredModel, damaged, read
 from ncekit.folder.recognising import is_finished
-from ncekit.folder.writing import check_destination, claimed, write, write_findings
+from ncekit.folder.writing import check_destination, claim, write, write_report
 
 __all__ = [
     "CHECKPOINT",
@@ -12,15 +12,15 @@ __all__ = [
     "CONFIG",
     "FILES",
     "WEIGHTS",
-    "Stored",
+    "StoredModel",
     "check_destination",
     "check_storable",
     "check_vocabulary",
-    "claimed",
+    "claim",
     "damaged",
     "is_finished",
     "read",
     "settings_of",
     "write",
-    "write_findings",
+    "write_report",
 ]

@@ -24,7 +24,7 @@ def encode(value: Any) -> bytes:
         raise _unstorable_error(error) from error
 
 
-def as_loaded(value: Any, kind: type[T]) -> T:
+def round_trip(value: Any, kind: type[T]) -> T:
     """Encode a value and decode it as `kind`, so that this fails if loading would."""
     try:
         return msgspec.json.decode(encode(value), type=kind, strict=False)
@@ -35,7 +35,7 @@ def as_loaded(value: Any, kind: type[T]) -> T:
 def settings_of(model: Any, declaration: type[T]) -> T:
     """Collect a model's values into a dataclass of settings, as they would be loaded."""
     names = [field.name for field in fields(declaration)]  # type: ignore[arg-type]
-    return as_loaded({name: getattr(model, name) for name in names}, declaration)
+    return round_trip({name: getattr(model, name) for name in names}, declaration)
 
 
 def check_storable(layout: Any, names: list[str]) -> None:
@@ -45,7 +45,7 @@ def check_storable(layout: Any, names: list[str]) -> None:
             f"The column name {longest[:40]!r}... has {len(longest):,} characters, and a model can "
             f"hold {MAX_NAME:,}. Shorten it, or check that the header is the row of names."
         )
-    as_loaded(layout, type(layout))
+    round_trip(layout, type(layout))
     check_size(CONFIG, len(msgspec.json.format(encode([layout, names]))))
 
 
@@ -68,10 +68,10 @@ def check_size(name: str, size: int) -> None:
 def encode_metrics(metrics: Metrics) -> bytes:
     """Encode metrics as JSON. NaN and infinity become text where null can't stand for them."""
     try:
-        as_loaded(metrics, type(metrics))
+        round_trip(metrics, type(metrics))
     except InputError:
         spelled = _nan_as_text(msgspec.to_builtins(metrics, enc_hook=_to_builtin))
-        as_loaded(spelled, type(metrics))
+        round_trip(spelled, type(metrics))
         return encode(spelled)
     return encode(metrics)
 

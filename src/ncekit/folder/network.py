@@ -35,7 +35,7 @@ class StoredNetwork:
         return self
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         raise NotImplementedError
 
     def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
@@ -44,12 +44,12 @@ class StoredNetwork:
         folder.write(path, config, self.weights() | more, self.metrics, self.words())
 
 
-def class_inside(stored: folder.Stored) -> type[StoredNetwork]:
+def class_inside(stored: folder.StoredModel) -> type[StoredNetwork]:
     kind: type[StoredNetwork] = catalogue.find(catalogue.NETWORKS[stored.inside].location)
     return kind
 
 
-def restore(stored: folder.Stored, device: str, **own: nn.Module) -> Any:
+def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
     kind = class_inside(stored)
     stored.check_modules([name for name in own if name in kind.OWN], list(own))
     return kind.restore(stored, device, **own)

@@ -16,7 +16,7 @@ from torch import Tensor
 from ncekit.catalogue import CLASSIC, METHODS, NETWORKS
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
-from ncekit.files import check_within, model_files
+from ncekit.files import check_inside_folder, model_files
 from ncekit.folder.names import (
     CLASSIFIER,
     CONFIG,
@@ -28,7 +28,7 @@ from ncekit.folder.names import (
     VOCABULARY,
     WEIGHTS,
 )
-from ncekit.folder.recognising import BYTE_ORDER_MARK, holds_run, is_own, latest
+from ncekit.folder.recognising import BYTE_ORDER_MARK, current_file, holds_run, is_model_config
 from ncekit.training.checkpoint import differences, metadata
 from ncekit.training.task import Tensors
 
@@ -38,7 +38,9 @@ M = TypeVar("M", bound=Metrics)
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredModel:
+    """The checked contents of a model folder."""
+
     path: Path
     config: dict[str, Any]
     weights: Tensors
@@ -56,6 +58,7 @@ class Stored:
         return self.section("inside", str)
 
     def matrix(self, name: str, rows: int) -> Tensor:
+        """Return a matrix of weights, which must have a row for each of `rows` words."""
         values = self.weights.get(name)
         if (
             values is None
@@ -66,7 +69,8 @@ class Stored:
             raise damaged(self.path / WEIGHTS, f"{name} doesn't fit the vocabulary")
         return values.float()
 
-    def holding(self, *networks: str) -> "Stored":
+    def holding(self, *networks: str) -> "StoredModel":
+        """Return this model, or fail unless it has one of these kinds of network."""
         if self.inside not in networks:
             needed = ", or ".join(NETWORKS[name].noun for name in networks)
             raise InputError(
@@ -76,7 +80,7 @@ class Stored:
         return self
 
     def check_modules(self, needed: Sequence[str], given: Sequence[str]) -> None:
-        """Both name the user's own modules: those that it was fitted with, and those passed now."""
+        """Fail unless the user's modules that are `given` are those that it was fitted with."""
         if set(needed) != set(given):
             arguments = "".join(f", {name}=..." for name in needed)
             raise InputError(
@@ -86,7 +90,10 @@ class Stored:
 
     @contextmanager
     def filling(self, own: bool) -> Iterator[None]:
-        """For loading its weights into modules, of which some may be the user's `own`."""
+        """Explain a failure to load the weights within the block.
+
+        With `own`, some of the modules are the user's, and so are the likely cause.
+        """
         try:
             yield
         except RuntimeError as error:
@@ -99,7 +106,8 @@ class Stored:
             raise damaged(self.path / CONFIG, cause) from error
 
     def findings(self, kind: type[M]) -> M:
-        metrics = _decoded(self.path / METRICS, self.metrics, kind)
+        """Decode the metrics, and check that they can be shown."""
+        metrics = _decode_json(self.path / METRICS, self.metrics, kind)
         try:
             metrics.facts()
             metrics.findings()
@@ -111,6 +119,7 @@ class Stored:
         return metrics
 
     def section(self, name: str, kind: type[T]) -> T:
+        """Decode one entry of the configuration as this type."""
         try:
             return msgspec.convert(self.config.get(name), kind)
         except msgspec.ValidationError as error:
@@ -118,22 +127,24 @@ class Stored:
 
 
 def damaged(path: Path, cause: object) -> InputError:
+    """Make the error for a model's file that is damaged."""
     return InputError(f"{path}: is damaged ({cause}). {REMEDY}")
 
 
-def read(path: Path) -> Stored:
-    if not latest(path, CONFIG).is_file():
+def read(path: Path) -> StoredModel:
+    """Read a model folder, and check its format, sizes and checksums. No code is run."""
+    if not current_file(path, CONFIG).is_file():
         if holds_run(path):
             raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
         raise InputError(f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit.")
-    config = _decoded(path / CONFIG, _bytes(path, CONFIG), dict)
+    config = _decode_json(path / CONFIG, _read_bytes(path, CONFIG), dict)
     version = config.get("format")
     if type(version) is int and version > FORMAT:
         raise InputError(
             f"{path}: has format {version}, from a newer ncekit, and this one reads up to "
             f"{FORMAT}. Upgrade ncekit."
         )
-    if not is_own(config):
+    if not is_model_config(config):
         raise InputError(
             f"{path}: isn't a model: its {CONFIG} is another program's, or is damaged. "
             "Give a folder made by fit."
@@ -144,23 +155,23 @@ def read(path: Path) -> Stored:
                 f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "
                 f"{CONFIG} was edited, undo that."
             )
-    content, words = _checked(path, WEIGHTS, config.get("sha256")), None
+    content, words = _read_verified(path, WEIGHTS, config.get("sha256")), None
     _check_unedited(path, config, content)
     if "vocabulary_sha256" in config:
-        text = _checked(path, VOCABULARY, config["vocabulary_sha256"])
-        words = _decoded(path / VOCABULARY, text, list[str])
+        text = _read_verified(path, VOCABULARY, config["vocabulary_sha256"])
+        words = _decode_json(path / VOCABULARY, text, list[str])
     try:
         weights = safetensors.torch.load(content)
     except SafetensorError as error:
         raise damaged(path / WEIGHTS, error) from error
     model_files.update(path.absolute() / name for name in FILES)
-    return Stored(path, config, weights, _bytes(path, METRICS), words)
+    return StoredModel(path, config, weights, _read_bytes(path, METRICS), words)
 
 
 def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
-    """Early models have no copy of the configuration in their weights, and get fewer checks."""
+    """Compare the configuration with its copy in the weights, which early models lack."""
     if copy := metadata(io.BytesIO(weights)).get(CONFIG):
-        saved = _decoded(path / WEIGHTS, copy.encode(), dict)
+        saved = _decode_json(path / WEIGHTS, copy.encode(), dict)
         for name, before, now in differences(saved, {x: config.get(x) for x in DECISIVE}):
             raise InputError(
                 f"{path / CONFIG}: is damaged or was edited: {name} is {now!r:.60}, and was saved "
@@ -171,16 +182,16 @@ def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
         raise damaged(path / CONFIG, f"{config['model']} doesn't make {NETWORKS[inside].noun}")
 
 
-def _checked(path: Path, name: str, checksum: Any) -> bytes:
-    if hashlib.sha256(content := _bytes(path, name)).hexdigest() != checksum:
+def _read_verified(path: Path, name: str, checksum: Any) -> bytes:
+    if hashlib.sha256(content := _read_bytes(path, name)).hexdigest() != checksum:
         raise damaged(path / name, f"its checksum isn't the one in {CONFIG}")
     return content
 
 
-def _bytes(path: Path, name: str) -> bytes:
-    if not (file := latest(path, name)).is_file():
+def _read_bytes(path: Path, name: str) -> bytes:
+    if not (file := current_file(path, name)).is_file():
         raise InputError(f"{file}: is missing. {REMEDY}")
-    check_within(path, file)
+    check_inside_folder(path, file)
     try:
         if file.stat().st_size > MAX_BYTES[name]:
             raise damaged(file, f"it is over the limit of {MAX_BYTES[name] // 10**6:,} MB")
@@ -189,7 +200,7 @@ def _bytes(path: Path, name: str) -> bytes:
         raise InputError(f"{file}: {error.strerror}. Check its permissions.") from error
 
 
-def _decoded(file: Path, content: bytes, kind: type[T]) -> T:
+def _decode_json(file: Path, content: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(content.removeprefix(BYTE_ORDER_MARK), type=kind, strict=False)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:

@@ -13,12 +13,12 @@ from ncekit.training.checkpoint import is_checkpoint
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-def latest(path: Path, name: str) -> Path:
+def current_file(path: Path, name: str) -> Path:
     """Return the path of a model's file, which a killed writer may have left staged."""
     return path / NEXT / name if (path / NEXT / name).exists() else path / name
 
 
-def own_config(file: Path) -> dict[str, Any]:
+def read_model_config(file: Path) -> dict[str, Any]:
     """Read a configuration, or return an empty one if the file isn't a model's."""
     try:
         if not file.is_file() or file.stat().st_size > MAX_BYTES[CONFIG]:
@@ -27,10 +27,10 @@ def own_config(file: Path) -> dict[str, Any]:
         config = msgspec.json.decode(content, type=dict[str, Any])
     except (OSError, ValueError, RecursionError):
         return {}
-    return config if is_own(config) else {}
+    return config if is_model_config(config) else {}
 
 
-def is_own(config: dict[str, Any]) -> bool:
+def is_model_config(config: dict[str, Any]) -> bool:
     """Whether a configuration has the keys that ncekit writes."""
     version = config.get("format")
     return type(version) is int and version > 0 and {"model", "inside", "sha256"} <= set(config)
@@ -38,7 +38,7 @@ def is_own(config: dict[str, Any]) -> bool:
 
 def holds_model(path: Path) -> bool:
     """Whether the folder holds a model or a classifier."""
-    return bool(own_config(latest(path, CONFIG)))
+    return bool(read_model_config(current_file(path, CONFIG)))
 
 
 def holds_run(path: Path) -> bool:
@@ -60,7 +60,7 @@ def foreign_entry(path: Path) -> str | None:
     model, run = holds_model(path), holds_run(path)
     waiting, lock = path / NEXT, path / LOCK
     ours = dict.fromkeys(FILES, model) | {
-        CONFIG: bool(own_config(path / CONFIG)),
+        CONFIG: bool(read_model_config(path / CONFIG)),
         CHECKPOINT: run,
         NEXT: model and waiting.is_dir() and set(os.listdir(waiting)) <= set(FILES),  # noqa: PTH208
         LOCK: LOCK in names and _is_empty_file(lock),

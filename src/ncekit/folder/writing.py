@@ -17,14 +17,14 @@ from ncekit.evaluation.metrics import Metrics
 from ncekit.files import (
     PARTIAL,
     TRIAL,
-    check_apart,
-    check_within,
+    check_inside_folder,
+    check_not_inputs,
     check_writable,
     locked,
     same_files,
-    unwritable,
+    write_error,
 )
-from ncekit.folder.encoding import as_loaded, check_size, encode, encode_metrics
+from ncekit.folder.encoding import check_size, encode, encode_metrics, round_trip
 from ncekit.folder.names import (
     CHECKPOINT,
     CONFIG,
@@ -39,11 +39,11 @@ from ncekit.folder.names import (
     WEIGHTS,
 )
 from ncekit.folder.recognising import (
+    current_file,
     foreign_entry,
     holds_model,
     holds_run,
-    latest,
-    own_config,
+    read_model_config,
 )
 from ncekit.report import render
 from ncekit.training.task import Tensors, snapshot
@@ -56,7 +56,7 @@ def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ())
     """
     if any(map(holds_model, same_files([path], sources))):
         raise InputError(f"{path}: is the model itself. Give the classifier its own folder.")
-    check_apart([path / name for name in FILES], sources)
+    check_not_inputs([path / name for name in FILES], sources)
     if (real := Path(os.path.realpath(path))).exists():
         if not real.is_dir():
             raise InputError(f"{path}: is a file, and a model is a folder. Choose another name.")
@@ -76,7 +76,7 @@ def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ())
 
 
 @contextmanager
-def claimed(path: Path, overwrite: bool) -> Iterator[None]:
+def claim(path: Path, overwrite: bool) -> Iterator[None]:
     """Lock a model folder against every other run. All writing happens within this block."""
     check_destination(path, overwrite=True)
     is_new = not path.exists()
@@ -107,7 +107,7 @@ def write(
     Dataclasses in `config` are checked too.
     """
     for section in filter(is_dataclass, config.values()):
-        as_loaded(section, type(section))
+        round_trip(section, type(section))
     config, files = {"format": FORMAT, **config}, _report_files(metrics)
     if words is not None:
         files[VOCABULARY] = encode(words)
@@ -116,15 +116,15 @@ def write(
     files[WEIGHTS] = safetensors.torch.save(snapshot(weights), {CONFIG: copy})
     config["sha256"] = hashlib.sha256(files[WEIGHTS]).hexdigest()
     files[CONFIG] = msgspec.json.format(encode(config)) + b"\n"
-    had_words = "vocabulary_sha256" in own_config(latest(path, CONFIG))
+    had_words = "vocabulary_sha256" in read_model_config(current_file(path, CONFIG))
     _write_atomically(path, files)
     if had_words and words is None:
         (path / VOCABULARY).unlink(missing_ok=True)
 
 
-def write_findings(path: Path, metrics: Metrics) -> None:
+def write_report(path: Path, metrics: Metrics) -> None:
     """Replace the metrics and the report of a stored model."""
-    with claimed(path, overwrite=True):
+    with claim(path, overwrite=True):
         _write_atomically(path, _report_files(metrics))
 
 
@@ -157,7 +157,7 @@ def _write_atomically(path: Path, files: dict[str, bytes]) -> None:
         staged.replace(path / NEXT)
         _finish_staged_write(path)
     except OSError as error:
-        raise unwritable(path, error) from error
+        raise write_error(path, error) from error
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 
@@ -168,7 +168,7 @@ def _finish_staged_write(path: Path) -> None:
     The configuration goes last, since other programs take it as the sign of a model.
     """
     if (waiting := path / NEXT).exists():
-        check_within(path, waiting)
+        check_inside_folder(path, waiting)
         for file in sorted(waiting.iterdir(), key=lambda file: file.name == CONFIG):
             file.replace(path / file.name)
         waiting.rmdir()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ncekit.data.recordings import Numbers
-from ncekit.data.repeats import places
+from ncekit.data.repeats import shuffled_positions
 from ncekit.data.tables import Table, numeric, read_table
 from ncekit.errors import InputError, warn
 
@@ -42,13 +42,13 @@ def make_pairs(x: Numbers, y: Numbers, names: list[str], rng: np.random.Generato
         raise InputError(f"x has {len(x):,} rows and y has {len(y):,}. They must be pairs.")
     if len(names) > MAX_COLUMNS:
         raise InputError(f"x and y have {len(names):,} columns, and the most is {MAX_COLUMNS:,}.")
-    rows = numeric.complete("x and y", np.hstack([x, y]), names, MIN_PAIRS)
+    rows = numeric.complete_rows("x and y", np.hstack([x, y]), names, MIN_PAIRS)
     if len(rows) > MAX_PAIRS:
         warn(f"Using {MAX_PAIRS:,} of the {len(rows):,} pairs, drawn at random.")
         rows = rows[rng.permutation(len(rows))[:MAX_PAIRS]]
     if constant := [names[number] for number in np.flatnonzero(np.ptp(rows, 0) == 0)]:
         warn(f"Constant, and so without information: {', '.join(constant)}.")
-    where = places(rows, rng)
+    where = shuffled_positions(rows, rng)
     order = where.argsort(kind="stable")
     middle, untied, tied = np.empty_like(rows), np.empty_like(rows), 0
     for number, column in enumerate(rows[order].T):
@@ -63,7 +63,7 @@ def make_pairs(x: Numbers, y: Numbers, names: list[str], rng: np.random.Generato
 def read_side(name: str, data: Any) -> tuple[Numbers, list[str]]:
     """Read an array, a data frame or a table's path, as numbers and their columns' names."""
     table = read_table(data)
-    columns = [column for column, why in numeric.choose(table, [], []).items() if not why]
+    columns = [column for column, why in numeric.choose_columns(table, [], []).items() if not why]
     if len(table.header) == 1 or not table.named:
         columns = table.header
     return numeric.matrix(table, columns), [f"{column} of {name}" for column in columns]
@@ -71,7 +71,9 @@ def read_side(name: str, data: Any) -> tuple[Numbers, list[str]]:
 
 def sides_of(table: Table, x: str, y: str) -> tuple[Numbers, Numbers, list[str]]:
     """Take x, y and their columns' names from a table. Each list is written as "a,b"."""
-    left, right = ([table.header[table.find(n)] for n in numeric.names(given)] for given in (x, y))
+    left, right = (
+        [table.header[table.find(n)] for n in numeric.split_names(given)] for given in (x, y)
+    )
     if not left or not right:
         raise InputError("Name at least one column for each of --x and --y.")
     if both := [name for name in left if name in right]:

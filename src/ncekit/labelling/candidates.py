@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ncekit import catalogue
-from ncekit.data.labels import Request
+from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.encoders.base import Encoder, Source
 from ncekit.encoders.sources import Named, open_source
@@ -38,7 +38,12 @@ class Sources:
         return cls(open_source(first, device), _name(first), opened)
 
     def read(
-        self, labels: Any, request: Request, features: Features, given: Fit | None, skips: Skips
+        self,
+        labels: Any,
+        request: LabelRequest,
+        features: Features,
+        given: Fit | None,
+        skips: Skips,
     ) -> tuple[Labelled, dict[str, Candidate]]:
         """Read the labels and their recordings, and make a candidate of each encoder."""
         modality = self.first.modality_for(labels, request, skips)

@@ -185,7 +185,7 @@ class Classifier:
             {"model": folder.CLASSIFIER, "head": self._predictor.head},
             self._predictor.weights(),
         )
-        with folder.claimed(path, overwrite):
+        with folder.claim(path, overwrite):
             self._predictor.encoder.store(path, config, weights)
 
     def _scores(self, X: Any, per: Per | None, window: float | None, hop: float | None) -> Array:

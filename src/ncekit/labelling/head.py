@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from ncekit.data.frames import Block
-from ncekit.data.readouts import Reading, Readout, Sliding, SoFar
+from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.errors import InputError
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Unit
@@ -41,12 +41,12 @@ class Head:
 
     def readout(self, width: int, frame_seconds: float) -> Readout:
         if self.unit.per != "window":
-            return Readout(width) if self.unit.per == "frame" else SoFar(width)
+            return Readout(width) if self.unit.per == "frame" else CumulativeMoments(width)
         if (frames := self.frames(frame_seconds)) * width > MAX_NUMBERS:
             raise InputError(
                 f"A window of {frames:,} frames is too long to slide. Use --per window."
             )
-        return Sliding(width, frames)
+        return SlidingMoments(width, frames)
 
 
 def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:
@@ -54,7 +54,7 @@ def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:
     size = max(PIECE, 2 * readout.state_shape[0])
     for block in blocks:
         if block.fresh:
-            reading, first, opening = Reading(readout), block.first, block.first
+            reading, first, opening = ReadoutStream(readout), block.first, block.first
         pieces = np.split(block.values, range(size, len(block.values), size))
         for group in range(0, len(pieces), 64):
             own = pieces[group : group + 64]

@@ -14,7 +14,7 @@ from ncekit import folder
 from ncekit.data.frames import Block
 from ncekit.data.labels import BACKGROUND
 from ncekit.data.outputs import Columns
-from ncekit.data.pooling import Rows, lowest, rows_of
+from ncekit.data.pooling import PooledRows, pool_lowest, pool_rows
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
@@ -37,7 +37,7 @@ class Predictor:
     estimator: Any
 
     @classmethod
-    def restore(cls, stored: folder.Stored, encoder: Encoder) -> Self:
+    def restore(cls, stored: folder.StoredModel, encoder: Encoder) -> Self:
         encoder = encoder.select((head := stored.section("head", Head)).features)
         shape = (len(head.classes or [0]), encoder.modality.row_width(encoder.width, head.unit))
         weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
@@ -135,13 +135,15 @@ class Predictor:
             )
         return unit
 
-    def rows(self, recordings: Sequence[Recording], skips: Skips, unit: Unit) -> Iterator[Rows]:
+    def rows(
+        self, recordings: Sequence[Recording], skips: Skips, unit: Unit
+    ) -> Iterator[PooledRows]:
         """Score each unit. A detector gives a unit the scores of its likeliest frame."""
         if self.head.threshold is not None:
             frames = self.frames(recordings, skips)
-            yield from rows_of(frames, recordings, unit, self.sequences, lowest)
+            yield from pool_rows(frames, recordings, unit, self.sequences, pool_lowest)
         elif "frame" in (unit.per, self.head.unit.per):
-            for rows in rows_of(self.frames(recordings, skips), recordings, unit, self.sequences):
+            for rows in pool_rows(self.frames(recordings, skips), recordings, unit, self.sequences):
                 # The means come first, and the deviations aren't wanted.
                 yield replace(rows, values=rows.values[:, : len(self.head.classes or [0])])
         else:

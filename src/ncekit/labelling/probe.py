@@ -10,7 +10,7 @@ from typing import Any
 from sklearn.base import clone, is_regressor
 
 from ncekit import folder
-from ncekit.data.labels import Request
+from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
@@ -117,7 +117,9 @@ def probe(
     check("keep", keep, Keep)
     unit, skips = Unit("window" if background else per, window, hop), Skips(strict)
     home = None if recordings is None else Path(recordings)
-    request = Request(target, group, regression, background, DataOptions(encoding, **reading), home)
+    request = LabelRequest(
+        target, group, regression, background, DataOptions(encoding, **reading), home
+    )
     question = Question(target, "event" if background else per, features, group)
     given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
@@ -145,7 +147,7 @@ def probe(
     ]
     if isinstance(model, str | os.PathLike) and not is_name(model):
         try:
-            folder.write_findings(Path(model), sources.first.metrics)
+            folder.write_report(Path(model), sources.first.metrics)
         except InputError as error:
             warn(f"The model's report isn't updated. {error}")
     encoder = candidates[kept].encoder

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import Block
-from ncekit.data.readouts import Sliding
+from ncekit.data.readouts import SlidingMoments
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
 from ncekit.evaluation.events import find_events
 from ncekit.evaluation.linear import Fit
@@ -106,7 +106,7 @@ class WindowDetector:
         return find_events(scores, self.frame, self.frames, 0)
 
     def _pooled(self, numbers: Sequence[int]) -> Iterator[tuple[Block, Numbers]]:
-        for block in read_out(self.blocks(numbers), Sliding(self.width, self.frames)):
+        for block in read_out(self.blocks(numbers), SlidingMoments(self.width, self.frames)):
             block.values.reshape(-1, 2, self.width)[..., self.width - self.ignored :] = 0
             times = (block.first + np.arange(len(block.values)) + 0.5) * self.frame
             offset, end = self.timeline.offsets, self.timeline.seconds[block.recording]

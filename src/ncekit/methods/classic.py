@@ -37,7 +37,7 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, which `ncekit.load` reads."""
         config = {"model": catalogue.CLASSIC, "settings": folder.settings_of(self, ClassicSettings)}
-        with folder.claimed(Path(path), overwrite):
+        with folder.claim(Path(path), overwrite):
             getattr(self, "_met", self._source()).store(Path(path), config, {})
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -67,7 +67,7 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
         return self._met
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def _restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         model = cls(**vars(stored.section("settings", ClassicSettings)))
         if isinstance(source := restore_source(stored, device, **own), Encoder):
             model._fitted = model._met = source

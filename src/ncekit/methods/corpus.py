@@ -6,11 +6,10 @@ from typing import Any
 from ncekit import folder
 from ncekit.data.recordings import Ints
 from ncekit.data.text import sources
-from ncekit.data.text.corpus import Choice, Corpus, read_corpus
+from ncekit.data.text.corpus import Corpus, VocabularyRule, read_corpus
 from ncekit.data.text.layout import is_wrapped
-from ncekit.data.text.numbering import Numberer
 from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
+from ncekit.data.text.vocabulary import SPECIALS, TokenNumberer, Vocabulary
 from ncekit.errors import InputError
 from ncekit.methods.recipe import Recipe
 from ncekit.settings.tables import TableOptions
@@ -18,11 +17,11 @@ from ncekit.settings.tables import TableOptions
 MIN_TOKENS = 100
 
 
-def read_lines(recipe: Recipe[Any, Any], choice: Choice, limit: float) -> Corpus:
+def read_lines(recipe: Recipe[Any, Any], choice: VocabularyRule, limit: float) -> Corpus:
     """Read up to `limit` tokens of a recipe's data, line by line, for a model of words."""
     settings = recipe.settings
 
-    def read(source: sources.Source, numberer: Numberer) -> Iterator[Ints]:
+    def read(source: sources.Source, numberer: TokenNumberer) -> Iterator[Ints]:
         wrapped = is_wrapped(source, settings.layout)
         return (block.ids for block in numberer.blocks(source.lines(), wrapped))
 
@@ -38,7 +37,7 @@ def read_lines(recipe: Recipe[Any, Any], choice: Choice, limit: float) -> Corpus
     return corpus
 
 
-def stored_vocabulary(stored: folder.Stored, tokenizer: Tokenizer) -> Vocabulary:
+def stored_vocabulary(stored: folder.StoredModel, tokenizer: Tokenizer) -> Vocabulary:
     """Return a model folder's vocabulary. A folder without one is damaged."""
     if stored.words is None or stored.words[: len(SPECIALS)] != SPECIALS:
         raise folder.damaged(stored.path / folder.CONFIG, "it names no vocabulary")

@@ -62,7 +62,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         """Write the model folder, which `ncekit.load` reads."""
         self._checked()
         check_fields(self, self._settings())
-        with folder.claimed(Path(path), overwrite):
+        with folder.claim(Path(path), overwrite):
             self._write(Path(path), finished=True)
 
     @property
@@ -100,7 +100,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             doubt = "" if data and self._data else f" {UNCHECKED} {RESTART}"
             warn(f"{path}: its run is finished, and is left as it is.{doubt}")
             return
-        with folder.claimed(path, overwrite or resume) if own.writes else nullcontext():
+        with folder.claim(path, overwrite or resume) if own.writes else nullcontext():
             self._fitted, self._data = self._recipe(X).fit(path / folder.CHECKPOINT, resume), data
             if own.writes:
                 self._write(path, self._fitted.metrics.run.ending != "interrupted")
@@ -135,7 +135,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         modules = {name: module for name, module in given.items() if module is not None}
         return copy.deepcopy(modules)
 
-    def _finished(self, path: Path, data: str | None, overwrite: bool) -> folder.Stored | None:
+    def _finished(self, path: Path, data: str | None, overwrite: bool) -> folder.StoredModel | None:
         """The model that this same fit has left there. Another is an error, unless `overwrite`."""
         own = processes.current()
         stored = own.broadcast(
@@ -147,7 +147,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             return None
         raise InputError(f"{path}: holds a finished model {cause}. Choose a new folder. {RESTART}")
 
-    def _difference(self, stored: folder.Stored, data: str | None) -> str | None:
+    def _difference(self, stored: folder.StoredModel, data: str | None) -> str | None:
         """How the fit that made a stored model differs from this one, in words."""
         if stored.kind != self._method():
             return f"of another kind ({stored.kind})"
@@ -178,7 +178,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         return catalogue.find(catalogue.METHODS[cls._method()].settings)
 
     @classmethod
-    def _restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> Self:
+    def _restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         fitted = trained.restore(stored, device, **own)
         settings = vars(stored.section("settings", cls._settings()))
         model = cls(**settings | ({"device": device} if "device" in settings else {}), **own)

@@ -9,10 +9,10 @@ import msgspec
 
 from ncekit.data import fingerprints
 from ncekit.data.frames import Block
-from ncekit.data.labels import Request
-from ncekit.data.labels import Rows as LabelRows
-from ncekit.data.pooling import Rows
-from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in, stamp
+from ncekit.data.labels import LabelledRows as LabelRows
+from ncekit.data.labels import LabelRequest
+from ncekit.data.pooling import PooledRows
+from ncekit.data.recordings import Ints, Numbers, Recording, Skips, file_stamp, find_files, paths_in
 from ncekit.evaluation.splits import Examples
 from ncekit.modalities.findings import Inspection
 from ncekit.settings.cpc import CPCSettings
@@ -86,7 +86,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     def fingerprint(self, recording: Recording) -> str | None:
         """Return text that changes when the recording does, or None to keep it out of the cache."""
         if isinstance(source := recording.source, Path):
-            return repr((str(source.resolve()), stamp(source)))
+            return repr((str(source.resolve()), file_stamp(source)))
         return fingerprints.of_data(source)
 
     def reads_like(self, other: "Modality") -> bool:
@@ -103,7 +103,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
 
     def rows(
         self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
-    ) -> Iterator[Rows]:
+    ) -> Iterator[PooledRows]:
         """Turn an encoder's frames into one row for each unit."""
         raise NotImplementedError
 
@@ -114,7 +114,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Whether an output for these files keeps the `row` column of `rows`."""
         return True
 
-    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         """Read labels in any form that this kind has, and find their recordings."""
         raise NotImplementedError
 

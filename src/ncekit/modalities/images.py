@@ -13,9 +13,17 @@ from ncekit.data.images import cache, sources
 from ncekit.data.images.classes import read_image_labels
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.sources import Picture
-from ncekit.data.labels import Request
-from ncekit.data.recordings import Floats, Ints, NothingReadError, Recording, Skips, shown, stamp
-from ncekit.data.shards import consecutive
+from ncekit.data.labels import LabelRequest
+from ncekit.data.recordings import (
+    Floats,
+    Ints,
+    NothingReadError,
+    Recording,
+    Skips,
+    file_stamp,
+    shown,
+)
+from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import MAX_NUMBERS, Examples
 from ncekit.modalities.base import Labelled
@@ -80,7 +88,7 @@ class Images(ItemModality, tag="image"):
 
     def fingerprint(self, recording: Recording) -> str:
         path = recording.source[0].source  # Labels name only files.
-        return repr((str(path.absolute()), stamp(path)))
+        return repr((str(path.absolute()), file_stamp(path)))
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return not files or any(file.suffix.lower() == ".npy" for file in files)
@@ -89,7 +97,7 @@ class Images(ItemModality, tag="image"):
         self, recordings: Sequence[Recording], skips: Skips, embed: Callable[[Pixels], Floats]
     ) -> Iterator[Block]:
         """Decode this process's share of the images, and `embed` them many at a time."""
-        share = consecutive(recordings)
+        share = consecutive_share(recordings)
         pictures = [picture for number in share for picture in recordings[number].source]
         owners = np.repeat(share, [len(recordings[number].source) for number in share])
         for numbers, pixels in self._decoded(pictures, skips, "Embedding"):
@@ -98,7 +106,7 @@ class Images(ItemModality, tag="image"):
                 start, stop = stop, stop + len(list(same))
                 yield Block(owner, pictures[numbers[start]].row or 0, values[start:stop])
 
-    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         """There is a recording for each row of the labels."""
         labels = read_image_labels(source, request)
         pictures = [Picture(shown(file), file) for file in labels.files]
@@ -127,7 +135,7 @@ class Images(ItemModality, tag="image"):
         self, pictures: Sequence[Picture], skips: Skips, title: str
     ) -> Iterator[tuple[Ints, Pixels]]:
         with progress(title) as update:
-            for numbers, pixels in sources.decoded(pictures, self.size, skips):
+            for numbers, pixels in sources.decode(pictures, self.size, skips):
                 yield numbers, pixels
                 update((numbers[-1] + 1) / len(pictures))
 

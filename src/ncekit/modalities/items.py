@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import Block, stack
-from ncekit.data.labels import Rows as LabelRows
-from ncekit.data.pooling import Rows
+from ncekit.data.labels import LabelledRows as LabelRows
+from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, Recording
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples
@@ -29,9 +29,9 @@ class ItemModality(Modality):
 
     def rows(
         self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
-    ) -> Iterator[Rows]:
+    ) -> Iterator[PooledRows]:
         for x in blocks:
-            yield Rows(x.recording, {"row": x.first + np.arange(x.values.shape[0])}, x.values)
+            yield PooledRows(x.recording, {"row": x.first + np.arange(x.values.shape[0])}, x.values)
 
     def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Any:
         return stack([block.values for block in blocks])

@@ -15,10 +15,10 @@ from ncekit import catalogue
 from ncekit.data import tables
 from ncekit.data.annotations import reading as annotations
 from ncekit.data.images import sources as images
-from ncekit.data.labels import Request
-from ncekit.data.recordings import holds_numbers, list_files, paths_in, stamp
+from ncekit.data.labels import LabelRequest
+from ncekit.data.recordings import file_stamp, holds_numbers, list_files, paths_in
 from ncekit.data.text import sources as text
-from ncekit.data.text.tokens import sample
+from ncekit.data.text.tokens import first_lines
 from ncekit.errors import InputError
 from ncekit.modalities.base import Modality
 from ncekit.modalities.sequences import SequenceModality
@@ -69,7 +69,7 @@ def check_settings(kind: type[Modality], settings: CPCSettings) -> None:
             )
 
 
-def labelled_data(source: Any, request: Request) -> Any:
+def labelled_data(source: Any, request: LabelRequest) -> Any:
     """Return the data that labels are about: the files that they name, or else they themselves."""
     is_path = isinstance(source, str | os.PathLike)
     if not is_path and "path" not in map(
@@ -88,7 +88,7 @@ def labelled_data(source: Any, request: Request) -> Any:
         return source
 
 
-def lists_files(path: Path, request: Request) -> bool:
+def lists_files(path: Path, request: LabelRequest) -> bool:
     """Whether it is a table with a `path` column, and with no `text` column."""
     options = request.options
     return has_column(path, "path", options) and not has_column(path, "text", options)
@@ -106,14 +106,14 @@ def _kind_of_most(files: Sequence[Path], options: TableOptions) -> type[Modality
             return SERIES
     if kind not in WRITTEN:
         return kind
-    return TEXT if _is_text(max(votes[kind], key=stamp), options) else SERIES
+    return TEXT if _is_text(max(votes[kind], key=file_stamp), options) else SERIES
 
 
 def _is_text(path: Path, options: TableOptions) -> bool:
     """Whether a table has a `text` column, or another file has more words than numbers."""
     if path.suffix.lower() not in text.SUFFIXES:
         return has_column(path, "text", options)
-    lines = [str(x)[:500] for x in sample(text.File(path, options)) if str(x).strip()]
+    lines = [str(x)[:500] for x in first_lines(text.TextFile(path, options)) if str(x).strip()]
     later = lines[len(lines) // 2 :]
     numbers = sum(2 * sum(map(str.isdigit, x)) > sum(map(str.isalpha, x)) for x in later)
     return numbers <= len(later) / 2
@@ -123,8 +123,8 @@ def has_column(path: Path, name: str, options: TableOptions) -> bool:
     """Whether a table's header has this name. Only the top of a text file is read."""
     if path.suffix.lower() in (".parquet", *tables.WORKBOOKS):
         with suppress(InputError):
-            return tables.read_quietly(path, name, options).has(name)
+            return tables.read_table(path, name, options, quiet=True).has(name)
         return False
-    lines = sample(text.File(path, options))[: 5 + (options.header_row or 0)]
+    lines = first_lines(text.TextFile(path, options))[: 5 + (options.header_row or 0)]
     cell = re.compile(rf"(^|[,;\t|])\W*{name}\W*($|[,;\t|])", re.IGNORECASE)
     return any(cell.search(str(line)[:2000]) for line in lines)

@@ -12,8 +12,8 @@ from ncekit.data import copies, fingerprints
 from ncekit.data.annotations import reading as annotations
 from ncekit.data.feeds import Feed
 from ncekit.data.frames import Block
-from ncekit.data.labels import Labels, Request
-from ncekit.data.pooling import Rows, rows_of
+from ncekit.data.labels import LabelRequest, Labels
+from ncekit.data.pooling import PooledRows, pool_rows
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.checks import Check
@@ -136,21 +136,21 @@ class SequenceModality(Modality):
 
     def rows(
         self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
-    ) -> Iterator[Rows]:
-        return rows_of(blocks, recordings, unit, self)
+    ) -> Iterator[PooledRows]:
+        return pool_rows(blocks, recordings, unit, self)
 
     def row_width(self, frame_width: int, unit: Unit) -> int:
         """An item or a window is pooled into its frames' means and deviations."""
         return frame_width * (1 if unit.per == "frame" else 2)
 
-    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         labels, found = self._read_labels(source, request, skips)
         found = [x for x in found if x.name not in skips.causes]
         labels = stretches.without_foreign_times(labels, found)
         return Labelled(labels, found, stretches.locate(labels, found, self.frame_seconds))
 
     def _read_labels(
-        self, source: Any, request: Request, skips: Skips
+        self, source: Any, request: LabelRequest, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
         labels = annotations.read(source, request, self.suffixes_in(Path()))
         return labels, self.index(labels.files, skips, request.options.for_named())

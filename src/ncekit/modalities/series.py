@@ -14,7 +14,7 @@ from msgspec import Meta, structs
 from torch import nn
 
 from ncekit.data import copies, fingerprints
-from ncekit.data.labels import Labels, Request
+from ncekit.data.labels import LabelRequest, Labels
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.series import grid, indexing, marks, sources, survey
 from ncekit.data.series.feed import SeriesFeed
@@ -67,11 +67,11 @@ class Series(SequenceModality, tag="series"):
         found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
         roles = indexing.choose_roles(found, settings)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips)
-        recordings = indexing.keep(x.recording for x in parts)
+        recordings = indexing.spill_to_disk(x.recording for x in parts)
         usual = survey.usual_rate(recordings)
         rate = float(settings.rate or usual)
-        recordings = survey.at_a_usable_rate(recordings, rate, min(rate, usual), skips)
-        seen = survey.survey(recordings, rate)
+        recordings = survey.drop_too_slow(recordings, rate, min(rate, usual), skips)
+        seen = survey.measure_series(recordings, rate)
         if flat := [name for name, x in zip(roles.channels, seen.scales, strict=True) if not x]:
             warn(f"These channels never change, and teach nothing: {', '.join(flat)}.")
         hop, span = _sizes(seen, settings.frame and settings.frame * rate)
@@ -93,7 +93,7 @@ class Series(SequenceModality, tag="series"):
             rows[name] = len(content) if isinstance(content, Table) else rows[name] + len(part.rows)
             return part.recording
 
-        recordings = indexing.keep(map(counted, indexing.read(logs, roles, 1.0, skips)))
+        recordings = indexing.spill_to_disk(map(counted, indexing.read(logs, roles, 1.0, skips)))
         by_file = groupby(recordings, lambda recording: recording.name)
         found.files += [log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
         ones = [1.0] * len(roles.channels)
@@ -123,18 +123,18 @@ class Series(SequenceModality, tag="series"):
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         found = sources.find(data, self.roles.filled(options), self.roles.known)
         parts = indexing.read(found, self.roles, self.rate, skips)
-        return self._usable(indexing.keep(x.recording for x in parts), skips)
+        return self._usable(indexing.spill_to_disk(x.recording for x in parts), skips)
 
     def _read_labels(
-        self, source: Any, request: Request, skips: Skips
+        self, source: Any, request: LabelRequest, skips: Skips
     ) -> tuple[Labels, list[Recording]]:
-        if request.recordings or not marks.are_inside(source, self.roles.filled(request.options)):
+        if request.recordings or not marks.are_inline(source, self.roles.filled(request.options)):
             return super()._read_labels(source, request, skips)
         labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
         return labels, self._usable(recordings, skips)
 
     def _usable(self, recordings: list[Recording], skips: Skips) -> list[Recording]:
-        return survey.at_a_usable_rate(recordings, self.rate, self.rate / self.upsampling, skips)
+        return survey.drop_too_slow(recordings, self.rate, self.rate / self.upsampling, skips)
 
     @property
     def _hop_seconds(self) -> float:
@@ -218,7 +218,7 @@ class Summary(Series):
         return Samples(self.centres, self.scales)
 
 
-def _sizes(seen: survey.Survey, given: float | None) -> tuple[int, int]:
+def _sizes(seen: survey.SeriesStats, given: float | None) -> tuple[int, int]:
     """The hop and the span. Both are longer where the data is smooth, and where there is much."""
     wanted = max(seen.rows / 150_000, seen.smoothness / 4)
     most = min(seen.length / 24, 32, 512 / len(seen.centres))

@@ -11,7 +11,7 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit.data import audio, copies
-from ncekit.data.cutting import Cutter, cut
+from ncekit.data.cutting import FrameCutter, cut_frames
 from ncekit.data.feeds import SoundFeed
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.errors import InputError
@@ -57,14 +57,14 @@ class Sound(SequenceModality, tag="audio"):
         if (band := parse_band(settings.band)) and settings.preset == "paper":
             raise InputError("The paper preset hears the whole waveform. Drop --band or --preset.")
         given = round(settings.rate) if settings.rate else None
-        recordings, seconds = audio.index(data, given, skips), Counter[float]()
+        recordings, seconds = audio.find_recordings(data, given, skips), Counter[float]()
         for recording in recordings:
             seconds[recording.rate] += round(1000 * recording.seconds)
         usual = 16_000 if settings.preset == "paper" else seconds.most_common(1)[0][0]
         return cls(settings.preset, given or max(MIN_RATE, int(usual)), band), recordings
 
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
-        return audio.index(data, self.rate, skips)
+        return audio.find_recordings(data, self.rate, skips)
 
     @cached_property
     def frontend(self) -> Frontend:
@@ -99,13 +99,15 @@ class Sound(SequenceModality, tag="audio"):
         # An m4a's last packet runs a little past its length, and a last piece takes all of it.
         end = None if stop >= recording.seconds else stop
         blocks = audio.samples(recording, self.rate, start, end)
-        for samples in cut(blocks, front.hop, front.span, front.lead):
+        for samples in cut_frames(blocks, front.hop, front.span, front.lead):
             yield front(torch.from_numpy(samples)).numpy()
 
     def feed(self, rate: float | None) -> SoundFeed:
         check("rate", rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
         front = self.frontend
-        return SoundFeed(rate or self.rate, self.rate, Cutter(front.hop, front.span, front.lead))
+        return SoundFeed(
+            rate or self.rate, self.rate, FrameCutter(front.hop, front.span, front.lead)
+        )
 
     def classic(self) -> "Sound":
         return Sound("fast", self.rate, self.band)

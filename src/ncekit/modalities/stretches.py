@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import Block, FrameReader
-from ncekit.data.labels import Labels, Rows
-from ncekit.data.pooling import frame_ranges, moments, picks, runs_of, spans_within
+from ncekit.data.labels import LabelledRows, Labels
+from ncekit.data.pooling import frame_ranges, pool_first, pool_moments, recording_runs, spans_within
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, shown
-from ncekit.data.spelling import listed
+from ncekit.data.spelling import short_list
 from ncekit.data.stretches import TimeColumns
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import MAX_NUMBERS, Examples
@@ -29,7 +29,7 @@ def make_examples(labelled: Labelled, unit: Unit, reader: FrameReader, width: in
     assert labelled.stretches
     owners, starts, ends = labelled.stretches
     rows = np.flatnonzero(owners >= 0)
-    runs = {number: runs_of(reader, recordings[number]) for number in set(owners[rows])}
+    runs = {number: recording_runs(reader, recordings[number]) for number in set(owners[rows])}
     parts = [spans_within(unit, starts[x], ends[x], runs[owners[x]], frame) for x in rows]
     label, spans = rows.repeat([len(part) for part in parts]), np.concatenate(parts)
     if not len(label):
@@ -104,10 +104,10 @@ def without_foreign_times(labels: Labels, recordings: Sequence[Recording]) -> La
     return replace(labels, time_columns=TimeColumns(), dated=False, start=start, end=end)
 
 
-def _rows(labels: Rows, rows: Iterable[Any]) -> str:
+def _rows(labels: LabelledRows, rows: Iterable[Any]) -> str:
     table = labels.table
     files = [""] * len(table) if table.files is None else [f" of {x}" for x in table.files]
-    return listed(f"row {table.lines[row]}{files[row]}" for row in rows)
+    return short_list(f"row {table.lines[row]}{files[row]}" for row in rows)
 
 
 def owners_of(labels: Labels, recordings: Sequence[Recording]) -> Ints:
@@ -119,7 +119,7 @@ def owners_of(labels: Labels, recordings: Sequence[Recording]) -> Ints:
     for row, (file, part) in enumerate(zip(labels.file, labels.part, strict=True)):
         known = files[file]
         if part not in known and (len(known) > 1 or (part and any(known))):
-            some = f"{len(known):,} recording{'s' * (len(known) > 1)} ({listed(map(str, known))})"
+            some = f"{len(known):,} recording{'s' * (len(known) > 1)} ({short_list(known)})"
             wrong = f", and none is {part!r}" if part else ""
             raise labels.table.error(
                 row,
@@ -138,7 +138,9 @@ def gather(blocks: Iterable[Block], examples: Examples, unit: Unit, frame_second
     features = np.zeros(0, np.float32)
     for number, own in groupby(blocks, lambda block: block.recording):
         rows = order[owners.searchsorted(number) : owners.searchsorted(number, side="right")]
-        for which, values in (picks if unit.per == "frame" else moments)(own, ranges[rows]):
+        for which, values in (pool_first if unit.per == "frame" else pool_moments)(
+            own, ranges[rows]
+        ):
             if not len(features):
                 features = np.zeros((len(order), values.shape[1]), np.float32)
             features[rows[which]] = values

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from ncekit.data.frames import Block
-from ncekit.data.labels import Request, labelled_rows, read_label_table
+from ncekit.data.labels import LabelRequest, labelled_rows, read_label_table
 from ncekit.data.recordings import Recording, Skips
-from ncekit.data.shards import consecutive
+from ncekit.data.shards import consecutive_share
 from ncekit.data.text import sources
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.evaluation.splits import Examples
@@ -53,7 +53,9 @@ class Text(ItemModality, tag="text"):
         return sources.suffixes_in(folder)
 
     def files(self, data: Any) -> list[Path]:
-        return [x.path for x in sources.find(data, DEFAULT_OPTIONS) if isinstance(x, sources.File)]
+        return [
+            x.path for x in sources.find(data, DEFAULT_OPTIONS) if isinstance(x, sources.TextFile)
+        ]
 
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         return [Recording(source.name, source, 1.0, 1.0) for source in sources.find(data, options)]
@@ -69,7 +71,7 @@ class Text(ItemModality, tag="text"):
     ) -> Iterator[Block]:
         """Embed this process's share of the text. `compute` gives rows for a source's lines."""
         with progress("Embedding") as update:
-            for number in (share := consecutive(recordings)):
+            for number in (share := consecutive_share(recordings)):
                 with skips.tolerating(recordings[number].name, alone=len(recordings) == 1):
                     done = 0
                     for values in compute(recordings[number].source):
@@ -78,10 +80,10 @@ class Text(ItemModality, tag="text"):
                         part = number - share.start + 1 - 1 / (1 + done / 1e5)
                         update(part / len(share), f"line {done:,}")
 
-    def labelled(self, source: Any, request: Request, skips: Skips) -> Labelled:
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         """There is one recording, with a line for each row of the labels."""
         labels = labelled_rows(read_label_table(source, "text", request), request)
-        lines = sources.Rows(labels.table.name, sources.texts_of(labels.table))
+        lines = sources.TextRows(labels.table.name, sources.text_column(labels.table))
         return Labelled(labels, [Recording(lines.name, lines, 1.0, 1.0)])
 
     def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:

@@ -11,7 +11,7 @@ from safetensors.torch import save
 
 from ncekit import processes
 from ncekit.errors import InputError
-from ncekit.files import check_within, replacing
+from ncekit.files import check_inside_folder, replacing
 from ncekit.training.record import Run
 from ncekit.training.task import Task, Tensors, prefixed, under
 
@@ -96,7 +96,7 @@ class Checkpoint:
             ) from error
 
     def _read(self) -> tuple[LoopState, Tensors]:
-        check_within(self.path.parent, self.path)
+        check_inside_folder(self.path.parent, self.path)
         with safe_open(self.path, "pt") as file:
             notes = {k: msgspec.json.decode(v) for k, v in (file.metadata() or {}).items()}
             self._check(notes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncekit.data import stretches
 from ncekit.data.annotations.marks import Annotation, Mark, quoted
-from ncekit.data.labels import NO_CALL, Request
+from ncekit.data.labels import NO_CALL, LabelRequest
 from ncekit.data.outputs import unescape_formula
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells
@@ -23,7 +23,7 @@ USUAL = ("Annotation", "Species", "Common Name", "common_name", "Class", "Type",
 MEASUREMENT = re.compile(r"^(begin|end|pfc) |\btime\b|\)$|^(confidence|score|probability)$")
 
 
-def read(table: Table, request: Request) -> Annotation:
+def read(table: Table, request: LabelRequest) -> Annotation:
     """Read the marks of a selection table. A selection with several views counts once."""
     files = [unescape_formula(x) for x in _first_filled(table, FILES)]
     # BirdNET gives a recording with no calls one row, whose times mean nothing.

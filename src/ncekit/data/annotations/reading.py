@@ -16,14 +16,14 @@ from ncekit.data.annotations.marks import Annotation, Mark
 from ncekit.data.annotations.matching import NoRecordingError, RecordingFinder
 from ncekit.data.labels import (
     BACKGROUND,
+    LabelRequest,
     Labels,
-    Request,
     labels_from_table,
     read_labels,
     unescape_columns,
 )
 from ncekit.data.recordings import walk
-from ncekit.data.spelling import listed, normalise_name
+from ncekit.data.spelling import normalise_name, short_list
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.data.tables.reading import decode_text, read_bytes
@@ -36,7 +36,7 @@ HEAD_LINES = 200
 MatchedMark = tuple[Mark, Path, Path]
 
 
-def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
+def read(source: Any, request: LabelRequest, suffixes: Collection[str]) -> Labels:
     """Read a labels table, or annotations of recordings that have these suffixes."""
     if not isinstance(source, str | os.PathLike):
         return read_labels(source, request)
@@ -52,13 +52,13 @@ def read(source: Any, request: Request, suffixes: Collection[str]) -> Labels:
     return labels_from_table(table, Path(), replace(request, literal=True))
 
 
-def count_marks(path: Path, request: Request) -> int | None:
+def count_marks(path: Path, request: LabelRequest) -> int | None:
     """Count the marks in a file. Return None if it isn't an annotation file."""
     annotation = _read_file(path, request)
     return None if annotation is None else len(annotation.marks)
 
 
-def _read_file(path: Path, request: Request) -> Annotation | None:
+def _read_file(path: Path, request: LabelRequest) -> Annotation | None:
     """Read one annotation file. Return None for a labels table, or for any other file."""
     if path.suffix.lower() not in TRACKS:
         try:
@@ -80,7 +80,7 @@ def _read_file(path: Path, request: Request) -> Annotation | None:
 
 
 def _read_folder(
-    folder: Path, request: Request, finder: RecordingFinder
+    folder: Path, request: LabelRequest, finder: RecordingFinder
 ) -> Iterator[tuple[Path, Annotation]]:
     """Read a folder's .txt files, then its tables of marks for recordings not yet covered."""
     files = sorted(x for x in walk(folder) if x.suffix.lower() in TRACKS - {*finder.suffixes})
@@ -106,11 +106,11 @@ def _read_folder(
             continue
         yield file, annotation
     for cause, names in left.items():
-        warn(f"{folder}: left out {listed(names)}: {cause}.")
+        warn(f"{folder}: left out {short_list(names)}: {cause}.")
 
 
 def _match_recordings(
-    path: Path, found: dict[Path, Annotation], finder: RecordingFinder, request: Request
+    path: Path, found: dict[Path, Annotation], finder: RecordingFinder, request: LabelRequest
 ) -> list[MatchedMark]:
     """Pair each mark with its recording. For a detector, unmarked ones become background."""
     placed, checked, notes = [], dict[Path, Path](), defaultdict[str, Counter[str]](Counter)
@@ -121,14 +121,14 @@ def _match_recordings(
         for note in annotation.notes:
             notes[note][file.name] += 1
     for note, counts in notes.items():
-        warn(f"{path}: {note} ({counts.total():,}, in {listed(counts)}).")
+        warn(f"{path}: {note} ({counts.total():,}, in {short_list(counts)}).")
     if not placed:
         raise InputError(f"{path}: has no marks. Give labels from Audacity or Raven, or a table.")
     marked = {recording for _, _, recording in placed}
     if not (empty := {x: file for x, file in checked.items() if x not in marked}):
         return placed
 
-    about = f"{path}: {listed(x.name for x in empty)} had no marks"
+    about = f"{path}: {short_list(x.name for x in empty)} had no marks"
     if not request.background:
         warn(f"{about}, and went unused. With --background, such a recording is background.")
         return placed
@@ -140,7 +140,7 @@ def _match_recordings(
     return placed + [(replace(nothing, group=str(x)), file, x) for x, file in empty.items()]
 
 
-def _labels_table(path: Path, placed: list[MatchedMark], request: Request) -> Table:
+def _labels_table(path: Path, placed: list[MatchedMark], request: LabelRequest) -> Table:
     marks, files, recordings = zip(*placed, strict=True)
     labels = [mark.label for mark in marks]
     if request.background and (unnamed := sum(not normalise_name(x) for x in labels)):

@@ -13,7 +13,7 @@ MAX_OUTPUTS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Actions:
+class ActionSpace:
     """An action space, in which each number runs from `low` to `high`. Integers are choices."""
 
     shape: tuple[int, ...]
@@ -36,7 +36,7 @@ class Actions:
             )
 
     @classmethod
-    def of(cls, space: Space[Any]) -> "Actions":
+    def of(cls, space: Space[Any]) -> "ActionSpace":
         """Describe one of Gymnasium's spaces, or fail if an agent can't use it."""
         bounds: tuple[Any, Any]
         if isinstance(space, spaces.Discrete):

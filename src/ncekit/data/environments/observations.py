@@ -93,7 +93,7 @@ def flatten(parts: Sequence[Part], observation: Any) -> Floats:
     return np.concatenate([part.read(observation) for part in parts])
 
 
-def describe(space: Space[Any], strict: bool) -> list[Part]:
+def observation_parts(space: Space[Any], strict: bool) -> list[Part]:
     """List the parts that an agent can use. Others, such as text, are named and left out."""
     parts, others = [], []
     for path, leaf in _leaves(space, []):

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Env, spaces, wrappers
 
-from ncekit.data.environments.actions import Actions
+from ncekit.data.environments.actions import ActionSpace
 from ncekit.data.environments.observations import Part, flatten
 from ncekit.errors import InputError
 
@@ -22,7 +22,7 @@ PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "popgym-": "popgym",
 EPISODE_STEPS = 5000
 
 
-def maker(source: Any) -> Callable[[], Environment]:
+def environment_factory(source: Any) -> Callable[[], Environment]:
     """Return a function that makes environments, from an ID, one to copy, or such a function."""
     if isinstance(source, str):
         return partial(_make_by_id, source)
@@ -33,16 +33,17 @@ def maker(source: Any) -> Callable[[], Environment]:
     return partial(_check_environment, source)
 
 
-def plain(environment: Environment, parts: Sequence[Part], actions: Actions) -> Environment:
+def wrap(environment: Environment, parts: Sequence[Part], actions: ActionSpace) -> Environment:
     """Wrap an environment to have vector observations, plain actions, and episodes that end."""
     if environment.spec is None or environment.spec.max_episode_steps is None:
         environment = wrappers.TimeLimit(environment, EPISODE_STEPS)
-    environment = wrappers.TransformObservation(environment, partial(flatten, parts), space(parts))
+    space = flat_space(parts)
+    environment = wrappers.TransformObservation(environment, partial(flatten, parts), space)
     environment = wrappers.TransformAction(environment, actions.convert, actions.plain())
     return wrappers.TransformReward(environment, _check_reward)
 
 
-def space(parts: Sequence[Part]) -> spaces.Box:
+def flat_space(parts: Sequence[Part]) -> spaces.Box:
     """Return the space of the flattened observations."""
     return spaces.Box(-np.inf, np.inf, (sum(math.prod(part.seen) for part in parts),))
 

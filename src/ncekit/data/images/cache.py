@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.images.decoding import Pixels
-from ncekit.data.images.sources import Picture, decoded
-from ncekit.data.recordings import Ints, NothingReadError, Skips, stamp
+from ncekit.data.images.sources import Picture, decode
+from ncekit.data.recordings import Ints, NothingReadError, Skips, file_stamp
 from ncekit.data.scratch import MAX_BYTES, RowFile
 from ncekit.progress import progress
 
@@ -40,17 +40,17 @@ def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -
     most = min(most, MAX_BYTES // (PIXEL_BYTES * size**2))
     order = np.random.default_rng(0).permutation(len(pictures))[: int(most)]
     sources = (pictures[n].source for n in order)
-    sizes = np.cumsum([stamp(x)[0] if isinstance(x, Path) else 0 for x in sources])
+    sizes = np.cumsum([file_stamp(x)[0] if isinstance(x, Path) else 0 for x in sources])
     return [pictures[n] for n in np.sort(order[: 1 + sizes.searchsorted(volume)])]
 
 
 @contextmanager
-def cached(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[ImageCache]:
+def cache_images(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[ImageCache]:
     """Decode the images into a temporary file, and leave out exact copies."""
     names, count = dict[bytes, str](), 0
     with RowFile(np.float16, size, size, 3) as file:
         with progress("Reading") as update:
-            for numbers, pixels in decoded(pictures, size, skips):
+            for numbers, pixels in decode(pictures, size, skips):
                 for number, image in zip(numbers, pixels, strict=True):
                     if (key := fingerprint(image)) not in names:
                         name, row = pictures[number].name, pictures[number].row

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ncekit.data.images.sources import SUFFIXES
-from ncekit.data.labels import SPLIT_IS_TEST, Labels, Request, labels_from_table, read_labels
+from ncekit.data.labels import SPLIT_IS_TEST, LabelRequest, Labels, labels_from_table, read_labels
 from ncekit.data.recordings import find_files
 from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
@@ -14,7 +14,7 @@ from ncekit.errors import InputError, warn
 VALIDATION = {"val", "valid", "validation"}
 
 
-def read_image_labels(source: Any, request: Request) -> Labels:
+def read_image_labels(source: Any, request: LabelRequest) -> Labels:
     """Read a labels table, or a folder that has a folder for each class."""
     if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
         table = class_table(folder, request.target)

@@ -19,7 +19,7 @@ MOST_FRACTION, MOST = 8, 60_000
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
     """Open an image file. Any failure to decode it within the block is an `InputError`."""
     try:
         with Image.open(path, formats=FORMATS) as image:
@@ -38,7 +38,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
 
 def from_file(path: Path, size: int) -> Pixels:
     """Decode an image file, upright, to (size, size, 3)."""
-    with opened(path) as image:
+    with open_image(path) as image:
         if image.format == "TIFF" and getattr(image, "is_animated", False):
             warn(f"{path}: has several pages, and only the first is read.")
         image.draft(None, (2 * size, 2 * size))  # A JPEG decodes at up to an eighth of its size.

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from ncekit.data.arrays import read_npy
+from ncekit.data.arrays import read_npy, to_numpy
 from ncekit.data.images import decoding
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.recordings import Ints, NothingReadError, Skips, find_files, paths_in, shown
@@ -23,6 +23,8 @@ SHAPES = "Give one array of (images, height, width), with or without 1, 3 or 4 c
 
 
 class Picture(NamedTuple):
+    """One image, which is decoded only when it is needed."""
+
     name: str
     source: Any
     """A path, an image of Pillow's, or an array."""
@@ -32,6 +34,7 @@ class Picture(NamedTuple):
     """Its pixels, if they have been decoded and kept."""
 
     def pixels(self, size: int) -> Pixels:
+        """Decode it to (size, size, 3)."""
         if isinstance(self.source, Path):
             return decoding.from_file(self.source, size)
         if isinstance(self.source, Image.Image):
@@ -39,54 +42,54 @@ class Picture(NamedTuple):
         return decoding.from_array(self._array(), size)
 
     def side(self) -> int:
-        """The longer one, in pixels."""
+        """Return its longer side, in pixels."""
         if isinstance(self.source, Path):
-            with decoding.opened(self.source) as image:
+            with decoding.open_image(self.source) as image:
                 return max(image.size)
-        return max(
-            self.source.size if isinstance(self.source, Image.Image) else self._array().shape
-        )
+        is_pillow = isinstance(self.source, Image.Image)
+        return int(max(self.source.size if is_pillow else self._array().shape))
 
     def _array(self) -> Any:
         return self.source if self.row is None else self.source[self.row]
 
 
 def find(data: Any, skips: Skips) -> list[Picture]:
-    """In paths, a `path` column, one array of images, or a list of arrays or Pillow's images."""
+    """List the images in paths, a `path` column, an array, or a list of arrays or Pillow images."""
     if (paths := paths_in(data)) is not None:
         files, found = find_files(paths, SUFFIXES), []
         for file in files:
             with skips.tolerating(name := shown(file), alone=len(files) == 1):
                 is_array = file.suffix.lower() == ".npy"
-                found += _stack(name, read_npy(file)) if is_array else [Picture(name, file)]
+                found += _unstack(name, read_npy(file)) if is_array else [Picture(name, file)]
         if not found:
             raise NothingReadError
         return found
     if hasattr(data, "columns"):
         raise InputError("The data frame has no paths of images. Give it a path column.")
     if isinstance(data, list | tuple) and data:
-        return [_single(f"image {number}", x) for number, x in enumerate(data)]
-    return _stack("the array", data)
+        return [_one_picture(f"image {number}", x) for number, x in enumerate(data)]
+    return _unstack("the array", data)
 
 
 def holds_images(data: Any) -> bool:
-    """Whether data that is no files can only be images."""
+    """Whether data in memory can only be images."""
     first = data[0] if isinstance(data, list | tuple) and data else None
     many, one = (getattr(x, "ndim", 0) for x in (data, first))
     return isinstance(first, Image.Image) or many == 4 or one == 3
 
 
 def usual_side(pictures: Sequence[Picture]) -> float:
+    """Return the median longer side of a sample of the images, in pixels."""
     sides = []
-    with _unwarned():
+    with _ignore_size_warning():
         for picture in pictures[:: 1 + len(pictures) // SURVEYED]:
             with suppress(InputError):
                 sides.append(picture.side())
     return float(np.median(sides or [0]))
 
 
-def decoded(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tuple[Ints, Pixels]]:
-    """A chunk at a time: the numbers of the readable ones, and (images, size, size, 3)."""
+def decode(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tuple[Ints, Pixels]]:
+    """Decode in threads, and yield the readable images' numbers and (images, size, size, 3)."""
     step = max(MAX_THREADS, CHUNK_PIXELS // size**2)
     with ThreadPoolExecutor(min(MAX_THREADS, torch.get_num_threads())) as pool:
         for first in range(0, len(pictures), step):
@@ -95,7 +98,7 @@ def decoded(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tu
             if len(held) == len(chunk):
                 yield first + np.arange(len(chunk)), np.stack(held)
                 continue
-            with _unwarned():
+            with _ignore_size_warning():
                 jobs = [pool.submit(x.pixels, size) for x in chunk]
                 for number, job in enumerate(jobs, first):
                     with skips.tolerating(pictures[number].name, alone=len(pictures) == 1):
@@ -104,28 +107,28 @@ def decoded(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tu
                 yield np.array(list(done)), np.stack(list(done.values()))
 
 
-def _unwarned() -> Any:
-    """Pillow warns of a large image long before it refuses one."""
+def _ignore_size_warning() -> Any:
+    """Silence Pillow, which warns of a large image long before it refuses one."""
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
-def _numbers(name: str, data: Any) -> Any:
-    values = np.asarray(data.detach().cpu() if isinstance(data, torch.Tensor) else data)
+def _numeric_array(name: str, data: Any) -> Any:
+    values = to_numpy(name, data)
     if values.dtype.kind not in "buif":
         raise InputError(f"{name}: doesn't hold numbers. {SHAPES}")
     return values
 
 
-def _single(name: str, data: Any) -> Picture:
+def _one_picture(name: str, data: Any) -> Picture:
     if not isinstance(data, Image.Image):
-        data = _numbers(name, data)
+        data = _numeric_array(name, data)
         if not decoding.is_image(data.shape):
             raise InputError(f"{name}: has shape {data.shape}, which is no image's. {SHAPES}")
     return Picture(name, data)
 
 
-def _stack(name: str, data: Any) -> list[Picture]:
-    values = _numbers(name, data)
+def _unstack(name: str, data: Any) -> list[Picture]:
+    values = _numeric_array(name, data)
     # (height, width, 3) is one image in colour, and not many that are three pixels wide.
     one = values.ndim == 3 and values.shape[-1] <= 4
     if one or not (decoding.is_image(values.shape[1:]) and len(values)):

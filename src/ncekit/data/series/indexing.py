@@ -67,9 +67,9 @@ def survey_columns(
 
 def _infer_roles(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
     if isinstance(content, Cases):
-        longest, ignored = max(content.values, key=len), numeric.names(settings.ignore)
+        longest, ignored = max(content.values, key=len), numeric.split_names(settings.ignore)
         content = Table.from_columns(content.name, dict(enumerate(longest.T)), named=False)
-        wanted = numeric.names(settings.columns) or content.header
+        wanted = numeric.split_names(settings.columns) or content.header
         settings = replace(settings, columns=[x for x in wanted if x not in ignored])
     if not len(content):
         raise InputError(f"{content.name}: has no rows. Give a series.")
@@ -110,7 +110,7 @@ def _report_odd_rows(table: Table, repairs: Repairs, alone: bool) -> None:
         repairs[note.replace("{}", "{} rows")] += len(rows) or 1
 
 
-def keep(recordings: Iterator[Recording]) -> list[Recording]:
+def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
     """Collect recordings, and move those past `MEMORY_BYTES` to a mapped temporary file.
 
     The file vanishes with them.

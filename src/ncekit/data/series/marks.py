@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels import Labels, Request, labels_from_table
+from ncekit.data.labels import LabelRequest, Labels, labels_from_table
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.keys import group_codes
 from ncekit.data.series.roles import Roles
-from ncekit.data.tables import Table, cells, read_quietly
+from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError
 from ncekit.settings.tables import TableOptions
 
 
-def are_inside(source: Any, options: TableOptions) -> bool:
+def are_inline(source: Any, options: TableOptions) -> bool:
     """Whether the source is itself series, and not a labels table that lists them."""
     if hasattr(source, "columns"):
         return "path" not in (cells.key(str(name)) for name in source.columns)
@@ -30,13 +30,13 @@ def are_inside(source: Any, options: TableOptions) -> bool:
     if Path(source).suffix.lower() == ".npz":  # As predict writes them.
         return False
     try:
-        return not read_quietly(source, "path", options).has("path")
+        return not read_table(source, "path", options, quiet=True).has("path")
     except InputError:
         return True
 
 
 def read(
-    source: Any, roles: Roles, rate: float, request: Request, skips: Skips
+    source: Any, roles: Roles, rate: float, request: LabelRequest, skips: Skips
 ) -> tuple[Labels, list[Recording]]:
     """Read series and their labels, with a row for each stretch in which the label is constant."""
     target, group = request.target, request.group
@@ -65,7 +65,7 @@ def read(
             lines.append(table.lines)
             yield recording
 
-    kept = indexing.keep(recordings())
+    kept = indexing.spill_to_disk(recordings())
     name = str(source) if isinstance(source, str | os.PathLike) else "the series"
     table = Table.from_columns(name, columns, np.concatenate(lines))
     return labels_from_table(table, None, request), kept

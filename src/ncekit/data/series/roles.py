@@ -9,7 +9,7 @@ import numpy as np
 from ncekit.data.series import clock, keys
 from ncekit.data.series.logs import MANY_ROWS
 from ncekit.data.spelling import prose_list
-from ncekit.data.tables import Known, Table, numeric
+from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.errors import InputError
 from ncekit.settings.series import SeriesSettings, TimeUnit
 from ncekit.settings.tables import DateOrder, TableOptions
@@ -45,9 +45,9 @@ class Roles:
             raise InputError(f"The channels must be among columns 0 to {self.unnamed - 1}.")
 
     @property
-    def known(self) -> Known:
+    def known(self) -> FittedLayout:
         """What the fit's table tells about the layout of a new one."""
-        return Known([] if self.unnamed else self.channels, self.header_row, self.sheet)
+        return FittedLayout([] if self.unnamed else self.channels, self.header_row, self.sheet)
 
     def filled(self, options: TableOptions) -> TableOptions:
         """Complete the options for new logs, which have the fit's encoding by default."""
@@ -111,7 +111,7 @@ def check_width(name: str, channels: int, rows: int) -> None:
 
 
 def _resolve_columns(table: Table, given: str | Sequence[str | int] | None) -> list[str]:
-    names = numeric.names(given)
+    names = numeric.split_names(given)
     if [x.casefold() for x in names] == ["none"] and not table.has("none"):
         return []
     return [table.header[table.find(name)] for name in names]

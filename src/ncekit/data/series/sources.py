@@ -11,9 +11,9 @@ import numpy as np
 
 from ncekit.data import tables
 from ncekit.data.arrays import as_items, read_npy, to_numpy
-from ncekit.data.recordings import OTHER_LOGS, Skips, find_files, shown, stamp
+from ncekit.data.recordings import OTHER_LOGS, Skips, file_stamp, find_files, shown
 from ncekit.data.series.cases import Cases, from_array, read_ts
-from ncekit.data.tables import Known, Table, read_quietly
+from ncekit.data.tables import FittedLayout, Table, read_table
 from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.table import UNNAMED
 from ncekit.errors import InputError, warn
@@ -34,7 +34,7 @@ class Source:
     read: Callable[[], Table | Cases]
 
 
-def find(data: Any, options: TableOptions, known: Known | None = None) -> list[Source]:
+def find(data: Any, options: TableOptions, known: FittedLayout | None = None) -> list[Source]:
     """List the sources in paths, a `path` column, a data frame, an array or a list of those."""
     if hasattr(data, "columns"):
         if "path" not in data.columns:
@@ -46,7 +46,7 @@ def find(data: Any, options: TableOptions, known: Known | None = None) -> list[S
         raise InputError("No series were given. Pass files, folders, data frames or arrays.")
     if all(isinstance(item, str | os.PathLike) for item in items):
         files, read = find_files(items, SUFFIXES), partial(_read_file, options=options, known=known)
-        return [Source(shown(x), stamp(x)[0], partial(read, x)) for x in files]
+        return [Source(shown(x), file_stamp(x)[0], partial(read, x)) for x in files]
     if all(map(np.isscalar, items)):
         return [_in_memory("the array", items, options)]
     return [_in_memory(f"series {number}", item, options) for number, item in enumerate(items)]
@@ -73,16 +73,16 @@ def _in_memory(name: str, item: Any, options: TableOptions) -> Source:
     if any(levels) or kind not in "iu":
         unnamed = ["time"] if kind in "Mm" else [f"{UNNAMED}{n}" for n in range(len(levels))]
         item = item.reset_index(names=[a or b for a, b in zip(levels, unnamed, strict=True)])
-    return Source(name, len(item), partial(read_quietly, item, None, options))
+    return Source(name, len(item), partial(read_table, item, None, options, quiet=True))
 
 
-def _read_file(path: Path, options: TableOptions, known: Known | None) -> Table | Cases:
+def _read_file(path: Path, options: TableOptions, known: FittedLayout | None) -> Table | Cases:
     if path.suffix.lower() == ".ts":
         return read_ts(path, options.encoding)
     if path.suffix.lower() == ".npy" and (array := read_npy(path)).ndim == 3:
         check_shape(str(path), array.size, 1)
         return from_array(str(path), np.array(array))
-    table = read_quietly(path, None, options, known)
+    table = read_table(path, None, options, known, quiet=True)
     if table.has("path"):
         raise InputError(f"{path}: has a path column, so it lists recordings. Give it to probe.")
     return table

@@ -17,7 +17,7 @@ MAX_UPSAMPLING, MAX_SLOWER = 1000, 50
 
 
 @dataclass(frozen=True)
-class Survey:
+class SeriesStats:
     """The sizes, scales and smoothness of a set of series."""
 
     rows: int
@@ -43,7 +43,7 @@ def usual_rate(recordings: Sequence[Recording]) -> float:
     return rate
 
 
-def at_a_usable_rate(
+def drop_too_slow(
     recordings: list[Recording], rate: float, slowest: float, skips: Skips
 ) -> list[Recording]:
     """Leave out the files that are far slower than `slowest`, the rate of the training data.
@@ -70,7 +70,7 @@ def at_a_usable_rate(
     return kept
 
 
-def survey(recordings: Sequence[Recording], rate: float) -> Survey:
+def measure_series(recordings: Sequence[Recording], rate: float) -> SeriesStats:
     """Estimate the statistics from random pieces of all the recordings, resampled to `rate`."""
     if rate > MAX_UPSAMPLING * usual_rate(recordings):
         raise InputError(
@@ -93,8 +93,8 @@ def survey(recordings: Sequence[Recording], rate: float) -> Survey:
         pieces = [np.nan_to_num((x - centres) / divisors) for x in pieces]
         changes = _robust_std(np.concatenate([np.diff(x, axis=0, prepend=x[:1]) for x in pieces]))
     ordered = np.sort(lengths)
-    length = ordered[ordered.cumsum().searchsorted(lengths.sum() / 2)]
-    return Survey(int(lengths.sum()), int(length), _smoothness(pieces), centres, scales, changes)
+    length = int(ordered[ordered.cumsum().searchsorted(lengths.sum() / 2)])
+    return SeriesStats(int(lengths.sum()), length, _smoothness(pieces), centres, scales, changes)
 
 
 def _robust_std(values: Numbers) -> Numbers:

@@ -28,7 +28,7 @@ CLOCK_NAME = re.compile(r"(date|(date\W?)?time( ?stamps?)?)( ?[(\[].*)?")
 
 
 @dataclass(frozen=True)
-class Known:
+class FittedLayout:
     """The layout of the table that a model was fitted on.
 
     It settles what a new file leaves open.
@@ -48,7 +48,7 @@ class HeaderHints:
     """From 1, or 0 for none."""
     required: Sequence[str] = ()
     """Names of which it has at least one."""
-    known: Known = field(default_factory=Known)
+    known: FittedLayout = field(default_factory=FittedLayout)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _names_all(row: Row, names: Sequence[str]) -> bool:
     return bool(names) and set(map(cells.key, names)) <= set(map(cells.key, row))
 
 
-def _is_as_fitted(rows: Sequence[Row], profile: BodyProfile, known: Known) -> bool:
+def _is_as_fitted(rows: Sequence[Row], profile: BodyProfile, known: FittedLayout) -> bool:
     """Whether the --header-row that the model was fitted with suits this file too."""
     if known.header_row is None or known.header_row >= len(rows):
         return False
@@ -139,7 +139,7 @@ def _named_header(rows: Sequence[Row], profile: BodyProfile, required: Sequence[
 
 
 def _infer_header(
-    name: str, rows: Sequence[Row], profile: BodyProfile, known: Known, spaced: bool
+    name: str, rows: Sequence[Row], profile: BodyProfile, known: FittedLayout, spaced: bool
 ) -> int | None:
     """Find the header's row by the rule at the top of this module."""
     if not profile.typed:

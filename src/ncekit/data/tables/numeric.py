@@ -19,13 +19,13 @@ ID_NAME = re.compile(
 )
 
 
-def names(given: str | Sequence[str | int] | None) -> list[str]:
+def split_names(given: str | Sequence[str | int] | None) -> list[str]:
     """Return the column names in "a,b" or in a list."""
     parts = given.split(",") if isinstance(given, str) else given or []
     return [name for part in parts if (name := str(part).strip())]
 
 
-def choose(table: Table, wanted: Sequence[str], ignored: Sequence[str]) -> dict[str, str]:
+def choose_columns(table: Table, wanted: Sequence[str], ignored: Sequence[str]) -> dict[str, str]:
     """Map each column in question to "" if it is to be used, or else to the reason why not."""
     skipped = {table.find(name) for name in ignored}
     places = [table.find(name) for name in wanted] or range(len(table.header))
@@ -56,7 +56,7 @@ def matrix(table: Table, columns: Sequence[str]) -> Numbers:
         return np.stack(list(pool.map(table.numbers, columns)), 1)
 
 
-def complete(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:
+def complete_rows(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:
     """Keep the rows that miss no value, and fail if there are fewer than `least`."""
     gaps = np.isnan(values)
     whole = gaps.sum(1) == 0

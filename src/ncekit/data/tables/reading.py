@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ncekit.data.arrays import read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
-from ncekit.data.tables.header import HeaderHints, Known
+from ncekit.data.tables.header import FittedLayout, HeaderHints
 from ncekit.data.tables.limits import check_bytes, check_shape
 from ncekit.data.tables.table import UNNAMED, Table
 from ncekit.data.tables.workbook import read_workbook
@@ -29,27 +29,16 @@ def read_table(
     source: Any,
     required: str | Sequence[str] | None = None,
     options: TableOptions = DEFAULT_OPTIONS,
-    known: Known | None = None,
+    known: FittedLayout | None = None,
+    quiet: bool = False,
 ) -> Table:
     """Read delimited text, a workbook, Parquet, .npy, an array or a data frame.
-
-    A warning names the rows that aren't data.
 
     Args:
         required: A column that a file's header must have, or several of which it must have one.
         known: The table that a model was fitted on, if this one is for that model.
+        quiet: Give no warning of the rows that aren't data. They are in the table's `notes`.
     """
-    (table := read_quietly(source, required, options, known)).announce()
-    return table
-
-
-def read_quietly(
-    source: Any,
-    required: str | Sequence[str] | None = None,
-    options: TableOptions = DEFAULT_OPTIONS,
-    known: Known | None = None,
-) -> Table:
-    """Like `read_table`, but leave it to the caller to tell the user of the table's notes."""
     if hasattr(source, "columns"):
         table = _from_frame(source)
     elif not isinstance(source, str | os.PathLike):
@@ -57,11 +46,14 @@ def read_quietly(
     elif (path := Path(source)).suffix.lower() == ".npy":
         table = _from_array(str(path), read_npy(path))
     else:
-        known, names = known or Known(), [required] if isinstance(required, str) else required
+        known = known or FittedLayout()
+        names = [required] if isinstance(required, str) else required
         # What the model was fitted with is only a hint, since new files may be laid out otherwise.
         row = None if options.header_row == known.header_row else options.header_row
         sheet = None if options.sheet == known.sheet else options.sheet
         table = _from_file(path, HeaderHints(row, names or (), known), sheet, options.encoding)
+    if not quiet:
+        table.announce()
     return replace(table, options=options)
 
 

@@ -8,21 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ncekit.data.recordings import Ints, NothingReadError, Skips, stamp
+from ncekit.data.recordings import Ints, NothingReadError, Skips, file_stamp
 from ncekit.data.scratch import RowFile
-from ncekit.data.text.numbering import END, UNKNOWN, Numberer
-from ncekit.data.text.sources import File, Source
+from ncekit.data.text.sources import Source, TextFile
 from ncekit.data.text.tokens import Tokenizer, is_punctuation
-from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
+from ncekit.data.text.vocabulary import END, SPECIALS, UNKNOWN, TokenNumberer, Vocabulary
 from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 
 MAX_DISTINCT, MAX_WORDS, SCAN = 5_000_000, 2_000_000, 1 << 22
-Reader = Callable[[Source, Numberer], Iterator[Ints]]
+Reader = Callable[[Source, TokenNumberer], Iterator[Ints]]
 
 
 @dataclass(frozen=True)
-class Choice:
+class VocabularyRule:
     """Which tokens the vocabulary gets. The others become <unk>."""
 
     min_count: int | None
@@ -72,7 +71,7 @@ def read_corpus(
     tokenizer: Tokenizer,
     reader: Reader,
     skips: Skips,
-    choice: Choice,
+    choice: VocabularyRule,
     limit: float = math.inf,
 ) -> Iterator[Corpus]:
     """Read up to about `limit` tokens, to which each file contributes in line with its size."""
@@ -83,8 +82,8 @@ def read_corpus(
             return numbers.setdefault(token, len(numbers))
         return numbers.get(token, UNKNOWN)
 
-    numberer, digest, cut = Numberer(tokenizer, number), hashlib.sha256(), False
-    sizes = np.array([1 + stamp(x.path)[0] if isinstance(x, File) else 1 for x in sources])
+    numberer, digest, cut = TokenNumberer(tokenizer, number), hashlib.sha256(), False
+    sizes = np.array([1 + file_stamp(x.path)[0] if isinstance(x, TextFile) else 1 for x in sources])
     left = sizes[::-1].cumsum()[::-1]
     with RowFile(np.int32) as file:
         with progress("Reading") as update:
@@ -119,7 +118,7 @@ def read_corpus(
 
 
 def _build_vocabulary(
-    tokenizer: Tokenizer, words: list[str], counts: Ints, choice: Choice
+    tokenizer: Tokenizer, words: list[str], counts: Ints, choice: VocabularyRule
 ) -> tuple[Vocabulary, Ints]:
     """Choose the vocabulary, and map the order in which words were met to its order."""
     least = choice.min_count or (1 if counts[UNKNOWN] else 2)

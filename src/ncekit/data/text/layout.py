@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from icu4py.breakers import SentenceBreaker
 
-from ncekit.data.text.sources import File, Line, Source
-from ncekit.data.text.tokens import sample
+from ncekit.data.text.sources import Line, Source, TextFile
+from ncekit.data.text.tokens import first_lines
 from ncekit.errors import warn
 from ncekit.settings.text import Layout
 
@@ -19,9 +19,9 @@ SPACELESS = re.compile("(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9fff])")
 
 def is_wrapped(source: Source, layout: Layout) -> bool:
     """Whether a file's lines stop at a margin, and mostly in the middle of a sentence."""
-    if type(source) is not File or layout != "auto":
-        return type(source) is File and layout == "wrapped"
-    lines = [x.rstrip() for x in sample(source) if isinstance(x, str) and x.strip()]
+    if type(source) is not TextFile or layout != "auto":
+        return type(source) is TextFile and layout == "wrapped"
+    lines = [x.rstrip() for x in first_lines(source) if isinstance(x, str) and x.strip()]
     if len(lines) < 3 or (width := np.quantile(list(map(len, lines)), 0.95)) > MAX_WIDTH:
         return False
     full = [line for line in lines if len(line) > 0.75 * width]
@@ -37,11 +37,11 @@ def sentences(source: Source, layout: Layout) -> Iterator[Line | None]:
     A file is a document. If it isn't wrapped, a blank line after several others ends one too.
     Rows of a table or a list are documents, unless most have only one sentence.
     """
-    if type(source) is File:
+    if type(source) is TextFile:
         for block in _paragraph_blocks(source, is_wrapped(source, layout)):
             yield from _split_sentences(block) if block else [None]
         return
-    many = [len(_split_sentences(x)) > 1 for x in sample(source) if isinstance(x, str)]
+    many = [len(_split_sentences(x)) > 1 for x in first_lines(source) if isinstance(x, str)]
     if not (apart := sum(many) > len(many) / 2):
         warn(f"{source.name}: most rows are one sentence, so each is taken to follow the last.")
     for line in source.lines():
@@ -51,7 +51,7 @@ def sentences(source: Source, layout: Layout) -> Iterator[Line | None]:
             yield line
 
 
-def joined(tokens: list[str]) -> str:
+def join_tokens(tokens: list[str]) -> str:
     """Join tokens with spaces, except between characters of scripts that use none."""
     return SPACELESS.sub("", "\n".join(tokens)).replace("\n", " ")
 

@@ -25,7 +25,7 @@ Line = str | list[str]
 
 
 @dataclass(frozen=True)
-class File:
+class TextFile:
     """A text file, which may be compressed with gzip."""
 
     path: Path
@@ -67,7 +67,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TextRows:
     """Texts in memory. Each counts as one line, whatever line breaks it holds."""
 
     name: str
@@ -78,21 +78,21 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class TextColumn(File):
+class TextColumn(TextFile):
     """The `text` column of a table in a file."""
 
     def lines(self) -> Iterator[Line]:
         table = tables.read_table(self.path, "text", self.options)
-        return Rows(self.name, texts_of(table)).lines()
+        return TextRows(self.name, text_column(table)).lines()
 
 
-Source = File | Rows
+Source = TextFile | TextRows
 
 
 def find(data: Any, options: TableOptions) -> list[Source]:
     """List the sources in paths, a data frame's `text` column, strings, or lists of tokens."""
     if hasattr(data, "columns"):
-        return [Rows("the data frame", texts_of(tables.read_table(data)))]
+        return [TextRows("the data frame", text_column(tables.read_table(data)))]
     whole = isinstance(data, str | os.PathLike) or not isinstance(data, Iterable)
     if not (items := [data] if whole else list(data)):
         raise InputError("No text was given. Pass files, folders or strings.")
@@ -100,8 +100,8 @@ def find(data: Any, options: TableOptions) -> list[Source]:
         # A folder's tables are usually its labels.
         files = [x for path in map(Path, items) for x in find_files([path], suffixes_in(path))]
         kinds = dict.fromkeys(tables.SUFFIXES, TextColumn)
-        return [kinds.get(x.suffix.lower(), File)(x, options) for x in files]
-    return [Rows("the text", [_check_line(number, item) for number, item in enumerate(items)])]
+        return [kinds.get(x.suffix.lower(), TextFile)(x, options) for x in files]
+    return [TextRows("the text", [_check_line(number, item) for number, item in enumerate(items)])]
 
 
 def is_text(data: Any) -> bool:
@@ -116,7 +116,7 @@ def is_text(data: Any) -> bool:
     return isinstance(first, list | tuple) and bool(first) and isinstance(first[0], str)
 
 
-def texts_of(table: tables.Table) -> list[str]:
+def text_column(table: tables.Table) -> list[str]:
     """Return the `text` column as it is written, since a text may well be "NA"."""
     return ["" if x is None else str(x) for x in table.array("text").to_pylist()]
 

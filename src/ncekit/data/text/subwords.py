@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 MAX_NGRAMS, IDEOGRAPHS = 24, "\u2e80"
 
 
-def pieces_of(words: Sequence[str], known: Mapping[str, int], buckets: int) -> NDArray[np.int32]:
+def subword_ids(words: Sequence[str], known: Mapping[str, int], buckets: int) -> NDArray[np.int32]:
     """Return each word's rows in a table of the known words and then `buckets` n-grams.
 
     The shape is (words, 1 + `MAX_NGRAMS`), with −1 for none.

@@ -35,7 +35,7 @@ class Tokenizer:
         tokenised = settings.tokens == "spaces"
         if settings.tokens == "auto":
             step = -(-len(sources) // SAMPLE_SOURCES)
-            lines = [line for source in sources[::step] for line in sample(source)]
+            lines = [line for source in sources[::step] for line in first_lines(source)]
             texts = [line for line in lines if isinstance(line, str)]
             chunks = [x for text in texts for x in text.split()[:SAMPLE_CHUNKS]]
             ends = sum(bool(re.search(r"\w{2}\.\s*$", x[-20:])) for x in texts)
@@ -81,7 +81,7 @@ def is_punctuation(token: str) -> bool:
     return all(unicodedata.category(c)[0] == "P" or c == "`" for c in token)
 
 
-def sample(source: Source) -> list[Line]:
+def first_lines(source: Source) -> list[Line]:
     """Return a source's first lines, or none if it is unreadable, which a full read reports."""
     with suppress(InputError):
         lines, size = [], 0

@@ -50,7 +50,7 @@ class TrainedAgent(StoredNetwork):
         }
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         need_extra("agent", "An agent", "sb3_contrib")
         from ncekit.methods.agent.policy import PolicySpec
 

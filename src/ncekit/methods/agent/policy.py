@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 from ncekit.data.environments import sources
-from ncekit.data.environments.actions import Actions
+from ncekit.data.environments.actions import ActionSpace
 from ncekit.data.environments.observations import Part, check_size, flatten
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
@@ -25,7 +25,7 @@ class PolicySpec:
     """The observations, actions and width of a policy, as a model folder stores them."""
 
     observations: list[Part]
-    actions: Actions
+    actions: ActionSpace
     width: int
 
     def __post_init__(self) -> None:
@@ -50,7 +50,7 @@ class PolicySpec:
 
     def build(self) -> "Policy":
         """Return a policy with new weights."""
-        spaces = sources.space(self.observations), self.actions.plain()
+        spaces = sources.flat_space(self.observations), self.actions.plain()
         return Policy(*spaces, lambda _: 0.0, **self.policy_kwargs())
 
 

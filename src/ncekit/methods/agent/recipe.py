@@ -10,7 +10,7 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from ncekit.data.environments import observations, sources
-from ncekit.data.environments.actions import Actions
+from ncekit.data.environments.actions import ActionSpace
 from ncekit.data.recordings import Floats
 from ncekit.evaluation import returns
 from ncekit.methods.agent.network import TrainedAgent
@@ -30,7 +30,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     """Recurrent PPO with CPC as an auxiliary loss. The data is an environment, or its maker."""
 
     def read(self) -> None:
-        make = sources.maker(self.data)
+        make = sources.environment_factory(self.data)
         # What an environment prints would spoil the JSON on standard output.
         self.enter(redirect_stdout(sys.stderr))
         self.enter(torch.enable_grad())
@@ -38,10 +38,10 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
         self.resources.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         np.random.seed(self.seed)  # noqa: NPY002
         first = self.enter(closing(make()))
-        parts = observations.describe(first.observation_space, self.settings.strict)
-        self.spec = PolicySpec(parts, Actions.of(first.action_space), int(self.settings.width))
+        parts = observations.observation_parts(first.observation_space, self.settings.strict)
+        self.spec = PolicySpec(parts, ActionSpace.of(first.action_space), int(self.settings.width))
         made = [first, *(self.enter(closing(make())) for _ in range(COPIES - 1))]
-        self.copies = [sources.plain(x, parts, self.spec.actions) for x in made]
+        self.copies = [sources.wrap(x, parts, self.spec.actions) for x in made]
         self.name = first.spec.id if first.spec else type(first.unwrapped).__name__
         self.goal = first.spec.reward_threshold if first.spec else None
 
@@ -77,7 +77,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
             "Model": f"recurrent PPO with {cpc if self.task.cpc else 'no CPC'}; {size}",
             "Task": f"{self.name}; {self.task.ppo.num_timesteps:,} environment steps",
             "Input": ", ".join(part.describe() for part in self.spec.observations),
-            "Actions": self.spec.actions.describe(),
+            "ActionSpace": self.spec.actions.describe(),
         }
 
 

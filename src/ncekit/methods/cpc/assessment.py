@@ -8,7 +8,7 @@ import torch
 from numpy.random import Generator
 
 from ncekit.data import windows
-from ncekit.data.cache import Cache, Stretches
+from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.recordings import Floats, Recording
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.cpc import CPCEvidence, PredictionVerdict, give_verdict
@@ -41,7 +41,7 @@ class SplitData:
     """Recordings with their decoded frames, split into training and held-out stretches."""
 
     recordings: Sequence[Recording]
-    cache: Cache
+    cache: FrameCache
     training: Stretches
     held_out: Stretches
 

@@ -120,7 +120,7 @@ class CPCEncoder(SequenceEncoder):
         )
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **modules: nn.Module) -> "CPCEncoder":
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> "CPCEncoder":
         place, own = choose_device(device), Modules(**modules)
         layout = stored.section("network", _Layout)
         stored.check_modules(layout.own_modules, own.names())

@@ -13,7 +13,7 @@ import torch
 
 from ncekit import processes
 from ncekit.data import copies, windows
-from ncekit.data.cache import Stretches, cached
+from ncekit.data.cache import Stretches, cache_frames
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
@@ -54,7 +54,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
 
         most = self.read_limit(plan.batch_size * plan.window, READ_A_MINUTE, MAX_STEPS)
         seconds = max(MIN_READ, most) * domain.frame_seconds
-        self.cache = self.enter(cached(domain, self.recordings, seconds, self.skips))
+        self.cache = self.enter(cache_frames(domain, self.recordings, seconds, self.skips))
         stretches = self.cache.stretches
         self.decoded = np.unique(np.concatenate(gather(stretches.recording)))
         parts = self._hold_out(stretches)
@@ -144,7 +144,9 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         recordings = [self.recordings[n] for n in decoded]
         originals = decoded[copies.report(recordings, self.plan.domain.originals(recordings))]
         merged = replace(stretches, recording=originals[decoded.searchsorted(stretches.recording)])
-        training, held_out = windows.hold_out(windows.usable(merged), self.plan.window, self.rng)
+        training, held_out = windows.hold_out(
+            windows.predictable(merged), self.plan.window, self.rng
+        )
         # One process may hold out a recording whose copy was dealt to another.
         unseen = np.concatenate(gather(np.setdiff1d(held_out.recording, training.recording)))
         leaks = np.isin(training.recording, np.intersect1d(unseen, originals[originals != decoded]))
@@ -158,7 +160,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         lengths = np.ceil(window * paces).astype(np.int64)
         places = windows.draw(part, size, lengths, rng, together)
         batch = windows.load(self.cache, places, lengths.max())
-        batch = windows.at_pace(batch, paces, window, pace[1])
+        batch = windows.change_speed(batch, paces, window, pace[1])
         return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
 
 

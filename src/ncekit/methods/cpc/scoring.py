@@ -12,14 +12,14 @@ import torch
 
 from ncekit.data.frames import Block
 from ncekit.data.outputs import check_output
-from ncekit.data.pooling import rows_of
+from ncekit.data.pooling import pool_rows
 from ncekit.data.recordings import Floats, Ints, Recording, Skips, as_dates
 from ncekit.errors import InputError
 from ncekit.evaluation.surprises import SurprisePlot, Surprising, envelope, remark, stretches
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, Written
 from ncekit.features.writing import write_rows
-from ncekit.files import check_apart, check_file, replacing
+from ncekit.files import check_not_inputs, check_output_file, replacing
 from ncekit.methods.cpc.encoder import CPCEncoder
 from ncekit.nn.surprise import RunState
 from ncekit.report import render_page
@@ -60,8 +60,8 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
     frame = domain.frame_seconds
     if (page := output.with_name(f"{output.name}.html")).is_dir():
         raise InputError(f"{page}: is a folder, and the page goes there. Choose another name.")
-    check_file(page)
-    check_apart([page], domain.files(data))
+    check_output_file(page)
+    check_not_inputs([page], domain.files(data))
     recordings: list[Recording] = []
     top: list[_Top] = []
 
@@ -77,7 +77,7 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
     def compute(batch: Sequence[Recording], skips: Skips) -> Parts:
         first = len(recordings)
         recordings.extend(batch)
-        rows = rows_of(noted(batch, first, skips), batch, Unit("frame"), domain)
+        rows = pool_rows(noted(batch, first, skips), batch, Unit("frame"), domain)
         return (x.named(surprise=x.values) for x in rows)
 
     written = write_rows(domain, fitted.options, data, TableOutput(output), compute, None, strict)

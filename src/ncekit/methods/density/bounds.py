@@ -33,7 +33,7 @@ def _parse_support(support: Any, table: Table, names: list[str]) -> Any:
     """Return `(low, high)` from such a pair, a dict of pairs by column, or the flag's text."""
     try:
         if isinstance(support, str):
-            parts = (part.rpartition("=") for part in numeric.names(support))
+            parts = (part.rpartition("=") for part in numeric.split_names(support))
             support = {
                 name.strip(): [float(x) if x.strip() else None for x in ends.split(":")]
                 for name, _, ends in parts

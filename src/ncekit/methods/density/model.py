@@ -9,12 +9,12 @@ from sklearn.base import DensityMixin
 from sklearn.utils import InputTags, Tags
 from torch import nn
 
-from ncekit.data.outputs import InMemory, check_output, write_table
+from ncekit.data.outputs import InMemoryTable, check_output, write_table
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES, Table, read_table
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
-from ncekit.features.spool import Place
+from ncekit.features.spool import ItemInfo
 from ncekit.files import PathLike
 from ncekit.methods.density.network import TrainedDensity
 from ncekit.methods.density.recipe import DensityRecipe
@@ -128,15 +128,15 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
                     rows = np.arange(len(scores))
                     yield number, {"row": rows, "log_density": scores, "percentile": percentiles}
 
-        def work(files: list[Path]) -> tuple[list[Place], Parts]:
-            return [Place(shown(file)) for file in files], parts(files)
+        def work(files: list[Path]) -> tuple[list[ItemInfo], Parts]:
+            return [ItemInfo(shown(file)) for file in files], parts(files)
 
         return ResumablePass(paths, found, None).write(work, TableOutput(output), skips)
 
     def _write_samples(self, n: int, seed: int, output: PathLike) -> float:
         check_output(Path(output))
         rows, effective = self.sample(n, seed=seed, return_ess=True)
-        write_table(Path(output), InMemory(dict(zip(self.columns_, rows.T, strict=True))))
+        write_table(Path(output), InMemoryTable(dict(zip(self.columns_, rows.T, strict=True))))
         return float(effective)
 
     def _table(self, X: Any) -> Table:

@@ -10,7 +10,7 @@ from msgspec import Meta
 from ncekit import folder
 from ncekit.data.degenerate import DegenerateColumns
 from ncekit.data.recordings import Numbers
-from ncekit.data.tables import Known, Table, numeric
+from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.density import DensityMetrics
 from ncekit.folder.network import StoredNetwork
@@ -43,9 +43,9 @@ class DensitySpec:
     sheet: str | None = None
 
     @property
-    def known(self) -> Known:
+    def known(self) -> FittedLayout:
         """What helps the reader to find the same columns in another table."""
-        return Known(self.quirks.names if self.named else [], self.header_row, self.sheet)
+        return FittedLayout(self.quirks.names if self.named else [], self.header_row, self.sheet)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class TrainedDensity(StoredNetwork):
         return prefixed("energy", self.energy.state_dict()) | {"quantiles": quantiles}
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **modules: torch.nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
         plan = stored.section("network", DensitySpec)
         columns, weights = plan.quirks, under("energy", stored.weights)
         width, names = len(columns.free), [x.name for x in columns.free]

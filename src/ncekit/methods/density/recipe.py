@@ -9,7 +9,7 @@ from torch import Tensor
 from ncekit import folder, processes
 from ncekit.data.degenerate import DegenerateColumns, find_degenerate
 from ncekit.data.recordings import Numbers
-from ncekit.data.repeats import places
+from ncekit.data.repeats import shuffled_positions
 from ncekit.data.tables import Table, numeric, read_table
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import density
@@ -47,7 +47,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
         self.bounds = find_bounds(self.settings.support, table, self.rows, self.columns)
         free = self.columns.free_part(self.rows)
         self.resolution = torch.tensor([x.step for x in self.columns.free], dtype=torch.float64)
-        self.places = places(self.rows, self.rng)
+        self.places = shuffled_positions(self.rows, self.rng)
         self.is_held_out = unseen = self.places < min(HELD_OUT_SHARE, MAX_HELD_OUT / len(free))
         self.training, self.held_out = (torch.from_numpy(free[x]) for x in (~unseen, unseen))
         self.batch_size = int(self.settings.batch_size or BATCH)
@@ -144,7 +144,8 @@ def _numeric_rows(
     settings: DensitySettings, table: Table
 ) -> tuple[Numbers, DegenerateColumns, list[str]]:
     """Return the chosen columns' complete rows, which columns are degenerate, and notes on both."""
-    reasons = numeric.choose(table, numeric.names(settings.columns), numeric.names(settings.ignore))
+    wanted, ignored = map(numeric.split_names, (settings.columns, settings.ignore))
+    reasons = numeric.choose_columns(table, wanted, ignored)
     names = [name for name, why in reasons.items() if not why]
     if not 1 <= len(names) <= MAX_COLUMNS:
         raise InputError(
@@ -152,7 +153,7 @@ def _numeric_rows(
             "Choose them with --columns."
         )
     least = max(MIN_ROWS, 2 * len(names))
-    rows = numeric.complete(table.name, numeric.matrix(table, names), names, least)
+    rows = numeric.complete_rows(table.name, numeric.matrix(table, names), names, least)
     columns = find_degenerate(rows, names)
     if not columns.free:
         raise InputError(f"{table.name}: every column is constant, so there is nothing to model.")

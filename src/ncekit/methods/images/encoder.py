@@ -60,7 +60,9 @@ class TrainedImageEncoder(ImageEncoder):
         return prefixed("network", trained) | prefixed("untrained", untrained)
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: nn.Module) -> "TrainedImageEncoder":
+    def restore(
+        cls, stored: folder.StoredModel, device: str, **own: nn.Module
+    ) -> "TrainedImageEncoder":
         place, plan = choose_device(device), stored.section("network", Layout)
         stored.check_modules(["encoder"] * (not plan.width), list(own))
         with seeded(0):

@@ -55,7 +55,7 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         self.layout = Layout(is_grid, size, None if "encoder" in self.modules else width)
 
         self.sampled = images.sample(self.found, size, READ_IMAGES * minutes, READ_BYTES * minutes)
-        self.cache = self.enter(images.cached(self.sampled, size, self.skips))
+        self.cache = self.enter(images.cache_images(self.sampled, size, self.skips))
         if (count := len(self.cache)) < MIN_IMAGES:
             raise InputError(
                 f"There {'is 1 distinct image' if count == 1 else f'are {count} distinct images'}, "

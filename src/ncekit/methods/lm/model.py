@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 from torch import nn
 
-from ncekit.data.outputs import InMemory, check_output, write_table
+from ncekit.data.outputs import InMemoryTable, check_output, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
-from ncekit.files import PathLike, check_file, replacing
+from ncekit.files import PathLike, check_output_file, replacing
 from ncekit.methods.lm.network import Scored, TrainedLanguageModel, columns_of
 from ncekit.methods.lm.recipe import LanguageModelRecipe
 from ncekit.methods.model import Model
@@ -71,9 +71,9 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         if output.suffix.lower() != ".txt":
             check_output(output)
             lines = np.array(self.sample(n, seed=seed, **options))
-            write_table(output, InMemory({"text": lines}))
+            write_table(output, InMemoryTable({"text": lines}))
             return
-        check_file(output)
+        check_output_file(output)
         with replacing(output) as temporary:
             temporary.write_text("\n".join([*self.sample(n, seed=seed, **options), ""]), "utf-8")
 

@@ -14,11 +14,10 @@ from torch import Tensor
 from ncekit import folder
 from ncekit.data.outputs import Columns
 from ncekit.data.recordings import Numbers, Recording, Skips
-from ncekit.data.text.layout import is_wrapped, joined
-from ncekit.data.text.numbering import END, UNKNOWN
+from ncekit.data.text.layout import is_wrapped, join_tokens
 from ncekit.data.text.sources import Source
 from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import Vocabulary
+from ncekit.data.text.vocabulary import END, UNKNOWN, Vocabulary
 from ncekit.errors import warn
 from ncekit.evaluation.language import LanguageMetrics
 from ncekit.features.destinations import TableOutput
@@ -113,7 +112,7 @@ class TrainedLanguageModel(StoredNetwork):
 
     @classmethod
     def restore(
-        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+        cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module
     ) -> "TrainedLanguageModel":
         vocabulary = stored_vocabulary(stored, stored.section("network", Tokenizer))
         width = stored.matrix("head.weight", len(vocabulary)).shape[1]
@@ -164,4 +163,4 @@ def sample(
                     lines[row].append(vocabulary.words[number])
                 hidden, state = network(ids[going].to(device), state[going.to(device)])
             update(first / count)
-    return list(map(joined, lines))
+    return list(map(join_tokens, lines))

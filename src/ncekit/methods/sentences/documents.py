@@ -10,8 +10,8 @@ from ncekit.data.cache import Stretches
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.text.corpus import Corpus
 from ncekit.data.text.layout import sentences
-from ncekit.data.text.numbering import BLOCK, END, Numberer
 from ncekit.data.text.sources import Source
+from ncekit.data.text.vocabulary import BLOCK, END, TokenNumberer
 from ncekit.settings.text import Layout
 from ncekit.training.gradient import Batch
 
@@ -19,7 +19,7 @@ MAX_WORDS, SCAN, SUBSAMPLE, PAIRS = 64, 1 << 22, 1e-3, 4096
 DISTANCES = [1, 1, 1, 2, 2, 3]
 
 
-def read_sentences(layout: Layout, source: Source, numberer: Numberer) -> Iterator[Ints]:
+def read_sentences(layout: Layout, source: Source, numberer: TokenNumberer) -> Iterator[Ints]:
     """Yield blocks of token numbers, with `END` after each sentence and another after a document.
 
     A sentence of over `MAX_WORDS` words is cut into several.

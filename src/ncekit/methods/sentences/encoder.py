@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ncekit import folder
 from ncekit.data.recordings import Ints
-from ncekit.data.text.numbering import Numberer
-from ncekit.data.text.subwords import pieces_of
+from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
+from ncekit.data.text.vocabulary import TokenNumberer
 from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.evaluation.words import WordMetrics
 from ncekit.methods.corpus import stored_vocabulary
@@ -47,7 +47,7 @@ class SentenceVectors(WordSumEncoder):
         rows, width = self.encoder.table.shape
         return replace(self, encoder=SentenceEncoder.new(rows, width, self.seed))
 
-    def reader(self) -> tuple[Numberer, Lookup]:
+    def reader(self) -> tuple[TokenNumberer, Lookup]:
         words, numbers = [""], dict[str, int]()
 
         def number(word: str) -> int:
@@ -56,10 +56,10 @@ class SentenceVectors(WordSumEncoder):
             return numbers[word]
 
         def lookup(ids: Ints) -> Tensor:
-            pieces = pieces_of([words[n] for n in ids], self.vocabulary.numbers, self.buckets)
+            pieces = subword_ids([words[n] for n in ids], self.vocabulary.numbers, self.buckets)
             return self.encoder.words(torch.from_numpy(pieces))
 
-        return Numberer(self.vocabulary.tokenizer, number), lookup
+        return TokenNumberer(self.vocabulary.tokenizer, number), lookup
 
     def finish(self, totals: Tensor) -> Tensor:
         return normalised(totals)
@@ -72,7 +72,7 @@ class SentenceVectors(WordSumEncoder):
 
     @classmethod
     def restore(
-        cls, stored: folder.Stored, device: str, **own: torch.nn.Module
+        cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module
     ) -> "SentenceVectors":
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)

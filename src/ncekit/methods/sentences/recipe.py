@@ -11,8 +11,8 @@ from ncekit import folder, processes
 from ncekit.data import windows
 from ncekit.data.cache import Stretches
 from ncekit.data.text import sources
-from ncekit.data.text.corpus import Choice, read_corpus
-from ncekit.data.text.subwords import pieces_of
+from ncekit.data.text.corpus import VocabularyRule, read_corpus
+from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
@@ -50,7 +50,9 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         minutes = settings.minutes or (settings.steps or MAX_STEPS) / 500
         limit = max(MIN_READ, READ_A_MINUTE * minutes)
         reader = partial(read_sentences, settings.layout)
-        corpus = self.enter(read_corpus(found, tokenizer, reader, self.skips, Choice(1), limit))
+        corpus = self.enter(
+            read_corpus(found, tokenizer, reader, self.skips, VocabularyRule(1), limit)
+        )
         self.corpus, self.documents = corpus, Documents.of(corpus)
         self.training, self.held_out = _split(self.documents.stretches, self.window, self.rng)
         common = min(MAX_WORDS, int((corpus.counts[len(SPECIALS) :] >= MIN_COUNT).sum()))
@@ -60,7 +62,7 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         all_words, width = self.corpus.vocabulary.words, int(self.settings.width or WIDTH) // 2
         folder.check_vocabulary(self.vocabulary.words, width)
         buckets = int(np.clip(len(all_words), *BUCKETS))
-        self.pieces = torch.from_numpy(pieces_of(all_words, self.vocabulary.numbers, buckets))
+        self.pieces = torch.from_numpy(subword_ids(all_words, self.vocabulary.numbers, buckets))
         self.encoder = SentenceEncoder.new(len(self.vocabulary) + buckets, width, self.seed)
         self.negatives = negatives = self.settings.negatives_from or "batch"
         usual_noise = NUM_NOISE if negatives in ("batch", "recording") else None
@@ -109,7 +111,7 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         return SentenceVectors(metrics, vocabulary, encoder, self.seed)
 
     def describe(self) -> dict[str, str]:
-        whole = windows.usable(self.documents.stretches)
+        whole = windows.predictable(self.documents.stretches)
         return {
             "Model": f"CPC on text; {self.encoder.table.numel():,} parameters",
             "Words": f"{len(self.vocabulary) - len(SPECIALS):,} with a vector of their own, and "
@@ -142,7 +144,7 @@ def _sizes(settings: CPCSettings) -> tuple[int, int, int]:
 
 def _split(whole: Stretches, window: int, rng: np.random.Generator) -> tuple[Stretches, Stretches]:
     """Split documents into training and held-out parts, or refuse if they are too few."""
-    if len(usable := windows.usable(whole)):
+    if len(usable := windows.predictable(whole)):
         training, held_out = windows.hold_out(usable, window, rng)
         if len(training) and len(held_out):
             return training, held_out

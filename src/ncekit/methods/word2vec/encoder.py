@@ -15,12 +15,12 @@ from torch.nn import functional as F
 
 from ncekit import folder
 from ncekit.data.recordings import Ints
-from ncekit.data.text.numbering import UNKNOWN, Numberer
 from ncekit.data.text.tokens import Tokenizer
+from ncekit.data.text.vocabulary import UNKNOWN, TokenNumberer
 from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.words import WordMetrics
-from ncekit.files import check_file, replacing
+from ncekit.files import check_output_file, replacing
 from ncekit.methods.corpus import stored_vocabulary
 from ncekit.nn.sentences import hashed_vectors
 from ncekit.settings.rules import Between, check
@@ -57,7 +57,7 @@ class WordVectors(WordSumEncoder):
         rows, width = self.table.shape
         return replace(self, table=first_vectors(np.arange(rows), width, self.seed))
 
-    def reader(self) -> tuple[Numberer, Lookup]:
+    def reader(self) -> tuple[TokenNumberer, Lookup]:
         def lookup(ids: Ints) -> Tensor:
             return (
                 F.pad(self.table[ids], (0, 1), value=1.0) * torch.from_numpy(ids > UNKNOWN)[:, None]
@@ -92,7 +92,7 @@ class WordVectors(WordSumEncoder):
         """Gives how many words it wrote."""
         if (suffix := path.suffix.lower()) not in (".vec", ".txt", ".bin") or path.is_dir():
             raise InputError(f"{path}: name a file that ends in .vec for text, or .bin for binary.")
-        check_file(path)
+        check_output_file(path)
         words, rows = self.vocabulary.words[self.first :], self.table[self.first :].numpy()
         if spaced := [word for word in words if word.split() != [word]]:
             raise InputError(
@@ -116,7 +116,9 @@ class WordVectors(WordSumEncoder):
         return {"vectors": self.table}
 
     @classmethod
-    def restore(cls, stored: folder.Stored, device: str, **own: torch.nn.Module) -> "WordVectors":
+    def restore(
+        cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module
+    ) -> "WordVectors":
         layout = stored.section("network", _Layout)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))

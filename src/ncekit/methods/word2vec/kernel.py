@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from ncekit.data.text.numbering import END
+from ncekit.data.text.vocabulary import END
 from ncekit.methods.word2vec.simd import add, dot, put
 
 # The rows of `scratch`: the input vector of a turn, and the update to it.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from ncekit.data.text.corpus import Choice
+from ncekit.data.text.corpus import VocabularyRule
 from ncekit.errors import need_extra
 from ncekit.evaluation import checks, words
 from ncekit.methods.corpus import read_lines
@@ -25,7 +25,9 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
     def read(self) -> None:
         need_extra("word2vec", "word2vec", "numba")
         limit = max(MIN_READ, READ_A_MINUTE * (self.settings.minutes or math.inf))
-        self.corpus = read_lines(self, Choice(self.settings.min_count, words_only=True), limit)
+        self.corpus = read_lines(
+            self, VocabularyRule(self.settings.min_count, words_only=True), limit
+        )
 
     def build_task(self) -> Task:
         from ncekit.methods.word2vec.task import Word2VecTask
