@@ -1,4 +1,4 @@
-"""Every method, modality and kind of network, by name.
+"""Every method, modality, encoder and other kind of network, by name.
 
 The command line, the package's exports and the model folder all follow from these tables. Classes
 are named and not imported, so that `--help` loads no PyTorch and `embed` no scikit-learn.
@@ -90,13 +90,14 @@ METHODS = {
         alone=True,
     ),
 }
+# Each name is its class's tag, and a value of --kind.
 MODALITIES = {
     "audio": "modalities.sound:Sound",
     "series": "modalities.series:Series",
     "image": "modalities.images:Images",
     "text": "modalities.text:Text",
 }
-# What a model folder can have inside.
+# Every encoder, and whatever else a model folder can hold. Each name is its class's INSIDE.
 NETWORKS = {
     "sequences": Network("methods.cpc.encoder:CPCEncoder", "a model of sound or series"),
     "images": Network("methods.images.encoder:TrainedImageEncoder", "a model of images"),

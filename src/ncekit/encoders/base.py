@@ -49,7 +49,11 @@ class Source(StoredNetwork):
 
 @dataclass(frozen=True)
 class Encoder(Source):
-    """Gives features for the recordings of one modality, in frames."""
+    """Gives features for the recordings of one modality, in frames.
+
+    One that needs no training has a class method, `for_data(modality, recordings, dense)`, which
+    makes it for that data. `dense` asks for rows narrow enough to write out as an array.
+    """
 
     options: TableOptions = field(default=DEFAULT_OPTIONS, kw_only=True)
     features: Features = field(default="c", kw_only=True)

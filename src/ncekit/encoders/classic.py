@@ -23,7 +23,10 @@ from ncekit.modalities.sequences import SequenceModality, in_time
 
 @dataclass(frozen=True)
 class Frames(SequenceEncoder):
-    """A modality's classic frames, such as log-mel. A subclass may pass them through `layers`."""
+    """A modality's classic frames, such as log-mel.
+
+    A subclass passes them through `layers`, and sets its own `INSIDE` and `title`.
+    """
 
     INSIDE, METRICS = "frames", ClassicMetrics
 

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 from torch import nn
 
 from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments
+from ncekit.errors import InputError
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import Changes, LogMel, Samples, Waveform
@@ -21,7 +22,7 @@ FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 @singledispatch
 def apply(module: object, g: Graph, x: str) -> Any:
     """The name of what `module` makes of the value named `x`."""
-    raise NotImplementedError(type(module))
+    raise InputError(f"{type(module).__name__} has no form in ONNX. Use this model in PyTorch.")
 
 
 @apply.register
@@ -112,7 +113,7 @@ def _(layers: nn.Sequential, g: Graph, x: str) -> Any:
 
 @apply.register
 def _(layer: nn.Linear, g: Graph, x: str) -> Any:
-    return g.Gemm(x, layer.weight, layer.bias, transB=1)
+    return g.Gemm(x, *layer.parameters(), transB=1)
 
 
 @apply.register

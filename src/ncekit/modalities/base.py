@@ -38,15 +38,17 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """
 
     NOUN: ClassVar[str]
+    """What messages call the data, such as "sound"."""
     ITEM: ClassVar[str]
     """What a probe holds out whole, such as a recording."""
     SUFFIXES: ClassVar[Collection[str]]
-    """Of the files that are of this kind and no other."""
+    """The file suffixes that mark this kind and no other, in lower case and with the dot."""
     SETTINGS: ClassVar[set[str]]
-    """Those of CPC that it takes, among the ones that not every kind does."""
+    """The CPC settings that it takes. One that only other kinds list is refused."""
     CLASSIC: ClassVar[str]
     """The catalogue's name for the encoder of its classic features."""
     CPC_RECIPE: ClassVar[str]
+    """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
     PENALTY: ClassVar[float]
     """On a linear probe's weights, as scikit-learn's 1 / C."""
 

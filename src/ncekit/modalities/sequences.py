@@ -1,7 +1,8 @@
-"""What kinds of data that run in time share, such as sound and series."""
+"""The base of every kind of data that is a sequence of samples, such as sound and series."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -32,7 +33,7 @@ Stretch = tuple[Recording, float, float]
 
 @dataclass(frozen=True)
 class Preset:
-    """The defaults of CPC that suit a kind of data."""
+    """The defaults of CPC that suit a kind of data. `window` and `horizon` are in seconds."""
 
     width: int
     window: float
@@ -50,7 +51,8 @@ class Preset:
 class SequenceModality(Modality):
     """Reads a recording as samples, which its front end turns into frames.
 
-    A new kind gives `from_data`, `index`, `frames`, `frontend` and `defaults`.
+    A new kind gives a tag, `NOUN`, `SUFFIXES`, `rate`, `from_data`, `index`, `frames`, `frontend`
+    and `defaults`. docs/extending.md has an example.
     """
 
     ITEM, CLASSIC, CPC_RECIPE, PENALTY = "recording", "frames", "sequences", 1.0
@@ -70,12 +72,15 @@ class SequenceModality(Modality):
 
         @property
         def rate(self) -> float:
-            """Samples a second, which is a field of every such modality."""
+            """Samples a second: a field, or a constant such as 1 for data that has no clock."""
 
     # Reading
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        """Read part of one run, as blocks of shape (frames, channels)."""
+        """Read from `start` to `stop` seconds, within one run, as blocks of (frames, channels).
+
+        The blocks are the front end's output, and hold at least one frame in all.
+        """
         raise NotImplementedError
 
     @property
@@ -213,9 +218,9 @@ class SequenceModality(Modality):
         cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
     ) -> Self:
         modality, recordings = cls.from_data(settings, files, skips)
-        found.files += [
-            FileFindings(x.name, cls.name(), None, x.seconds, x.rate) for x in recordings
-        ]
+        for (name, rate), parts in groupby(recordings, lambda x: (x.name, x.rate)):
+            seconds = sum(part.seconds for part in parts)
+            found.files.append(FileFindings(name, cls.name(), None, seconds, rate))
         found.copies |= copies.by_name(recordings, modality.originals(recordings))
         return modality
 
