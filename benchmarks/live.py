@@ -1,4 +1,4 @@
-"""`stream()` and exported graphs on one core, in chunks of 100 ms, against the whole recording."""
+"""`stream()` on each engine, and exported graphs, on one core in chunks of 100 ms."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from common import budget, header, parser, row, size, some, timed
 
 import ncekit
 
+ENGINES = ("torch", "onnx")
 ROUNDS, SECONDS = size((5, 60), (1, 1))
 
 
@@ -51,7 +52,8 @@ def main(folder: Path, work: Path) -> None:
     )
     options.intra_op_num_threads = 1
     torch.set_num_threads(1)
-    header("", "`stream()`, times real time", "Difference", "ONNX", "Difference", "MB")
+    ways = [*(f"`stream()` on {engine}" for engine in ENGINES), "The ONNX file"]
+    header("Times real time", *(x for way in ways for x in (way, "Difference")), "MB")
     for rate in some((8000, 16_000, 48_000)):
         soundfile.write(path := work / "a.wav", soxr.resample(speech, 16_000, rate), rate)
         sound, model = (
@@ -69,11 +71,10 @@ def main(folder: Path, work: Path) -> None:
         ):
             expected, weight = whole([sound], per="frame"), own.export(work / "a.onnx").bytes
             session = onnxruntime.InferenceSession(work / "a.onnx", options)
-            live, exported = (
-                judged(expected, streamed, own.stream(), sound, rate),
-                judged(expected, in_onnx, session, sound),
-            )
-            row(f"{name}, {rate // 1000} kHz", *live, *exported, f"{weight / 1e6:.1f}")
+            calls = [(streamed, own.stream(engine=engine), sound, rate) for engine in ENGINES]
+            calls.append((in_onnx, session, sound))
+            cells = [cell for call in calls for cell in judged(expected, *call)]
+            row(f"{name}, {rate // 1000} kHz", *cells, f"{weight / 1e6:.1f}")
 
 
 if __name__ == "__main__":
