@@ -102,7 +102,7 @@ def show_exported(exported: Exported, path: Path, as_json: bool) -> None:
     chunk = exported.chunk
     each, how = ("second of input", f", in chunks of {duration(chunk)}") if chunk else ("image", "")
     summary = (
-        f"Wrote {path}: {exported.bytes / 1e6:.2f} MB. In onnxruntime it is within "
+        f"Wrote {path}: {exported.bytes / 1e6:.3g} MB. In onnxruntime it is within "
         f"{exported.difference:.1g} of PyTorch. Each {each} takes "
         f"{duration(exported.cost)} of one core{how}."
     )

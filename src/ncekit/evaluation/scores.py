@@ -239,7 +239,10 @@ class ClassicMetrics(Probed):
 
     @classmethod
     def of(cls, title: str, about: dict[str, str]) -> Self:
-        summary, advice = "These features need no training.", "To score them, run ncekit probe."
+        summary, advice = (
+            "These features need no training.",
+            "A probe says how well they serve some labels.",
+        )
         return cls(
             {"Model": title} | about, Run(), "", Verdict("untrained", summary, advice, []), []
         )

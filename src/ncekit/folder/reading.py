@@ -13,7 +13,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ncekit.catalogue import CLASSIC, METHODS, NETWORKS
+from ncekit.catalogue import CLASSIC, METHODS, NETWORKS, sources
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
 from ncekit.files import check_inside_folder, model_files
@@ -136,7 +136,10 @@ def read(path: Path) -> StoredModel:
     if not current_file(path, CONFIG).is_file():
         if holds_run(path):
             raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
-        raise InputError(f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit.")
+        raise InputError(
+            f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit. "
+            f"Only probe and embed also take {' or '.join(sources())}."
+        )
     config = _decode_json(path / CONFIG, _read_bytes(path, CONFIG), dict)
     version = config.get("format")
     if type(version) is int and version > FORMAT:

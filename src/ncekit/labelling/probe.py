@@ -136,7 +136,7 @@ def probe(
             break
     scores = task.compare(trials, {name: x.title for name, x in candidates.items()})
     choice = choose_best(task, trials, scores) if keep == "best" else None
-    scores = scores.concluded(labelled.labels.table.name, choice)
+    scores = scores.concluded(Path(labelled.labels.table.name).name, choice)
     kept = choice.kept if choice else scores.first
     head, fitted = task.fit(trials[kept])
     head = head if threshold is None else replace(head, threshold=float(threshold))
