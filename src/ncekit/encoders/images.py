@@ -62,8 +62,6 @@ def as_tensor(pixels: Pixels) -> torch.Tensor:
 def embedded(network: nn.Module, pixels: Pixels | torch.Tensor) -> Floats:
     """Run the network on a few images at a time, wherever it is."""
     images = pixels if isinstance(pixels, torch.Tensor) else as_tensor(pixels)
-    pieces, device = (
-        images.split(max(1, PIXELS_AT_ONCE // images.shape[-1] ** 2)),
-        next(network.buffers()).device,
-    )
+    pieces = images.split(max(1, PIXELS_AT_ONCE // images.shape[-1] ** 2))
+    device = next(network.buffers()).device
     return torch.cat([network(x.to(device)).cpu() for x in pieces]).numpy()

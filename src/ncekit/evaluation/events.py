@@ -42,10 +42,8 @@ def _peaks(track: Array, frames: int, least: float) -> Array:
     padded = np.pad(track.astype(float), 1)
     peaks, about = find_peaks(padded, height=least, prominence=0)
     tall = about["prominences"] > padded[peaks] / 2
-    heights, bases = (
-        padded[peaks[tall]],
-        (about["left_bases"][tall], about["right_bases"][tall]),
-    )
+    heights = padded[peaks[tall]]
+    bases = (about["left_bases"][tall], about["right_bases"][tall])
     left, right = peak_widths(padded, peaks[tall], 0.5, (heights, *bases))[2:]
     firsts, stops = np.ceil(left).astype(int) - 1, np.floor(right).astype(int)
     short = np.maximum(0, frames - (stops - firsts))

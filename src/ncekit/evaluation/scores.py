@@ -239,10 +239,8 @@ class ClassicMetrics(Probed):
 
     @classmethod
     def of(cls, title: str, about: dict[str, str]) -> Self:
-        summary, advice = (
-            "These features need no training.",
-            "A probe says how well they serve some labels.",
-        )
+        summary = "These features need no training."
+        advice = "A probe says how well they serve some labels."
         return cls(
             {"Model": title} | about, Run(), "", Verdict("untrained", summary, advice, []), []
         )

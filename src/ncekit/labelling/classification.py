@@ -65,10 +65,8 @@ class Classification:
             return FeatureTrial(candidate, features, fit, self.test.run(features, fit, update))
 
     def compare(self, trials: Mapping[str, FeatureTrial], titles: dict[str, str]) -> ProbeScores:
-        outcomes, first = (
-            {name: x.outcome for name, x in trials.items()},
-            next(iter(trials.values())),
-        )
+        outcomes = {name: x.outcome for name, x in trials.items()}
+        first = next(iter(trials.values()))
         return self.test.compare(self.question, outcomes, first.features, titles)
 
     def validate(self, trials: Mapping[str, FeatureTrial], fold: int) -> dict[str, float] | None:
@@ -99,10 +97,8 @@ class Classification:
         return CrossValidation(examples, split, self.regression)
 
     def _check(self, values: Array) -> None:
-        place, count = (
-            f"{self.labelled.labels.table.name}, column {self.question.target}",
-            len(np.unique(values)),
-        )
+        place = f"{self.labelled.labels.table.name}, column {self.question.target}"
+        count = len(np.unique(values))
         if count < 2:
             raise InputError(
                 f"{place}: every label is '{values[0]}'. Label some that differ or, in recordings, "

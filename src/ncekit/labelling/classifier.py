@@ -135,10 +135,8 @@ class Classifier:
         if per == "event" or (per is None and (annotating or head.threshold is not None)):
             if hop:
                 raise InputError("hop doesn't apply per event. Drop it, or add --per window.")
-            columns, band = (
-                predictor.event_finder(window, threshold).columns,
-                predictor.sequences.hearing,
-            )
+            columns = predictor.event_finder(window, threshold).columns
+            band = predictor.sequences.hearing
             destination = events_output(path, format, head.target, band, overwrite)
         elif annotating:
             raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
@@ -170,10 +168,8 @@ class Classifier:
     def export(self, path: PathLike) -> Exported:
         """Write and check an ONNX file, from samples or images to their scores."""
         predictor, head = self._predictor, self._predictor.head
-        name, notes = (
-            "probability" if head.classes else "value",
-            {"classes": head.classes, "threshold": head.threshold},
-        )
+        name = "probability" if head.classes else "value"
+        notes = {"classes": head.classes, "threshold": head.threshold}
         return predictor.encoder.export(
             Path(path), name, predictor.layers(), predictor.pooling(), **notes
         )
@@ -181,10 +177,8 @@ class Classifier:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
         folder.check_destination(path := Path(path), overwrite, self._sources)
-        config, weights = (
-            {"model": folder.CLASSIFIER, "head": self._predictor.head},
-            self._predictor.weights(),
-        )
+        config = {"model": folder.CLASSIFIER, "head": self._predictor.head}
+        weights = self._predictor.weights()
         with folder.claim(path, overwrite):
             self._predictor.encoder.store(path, config, weights)
 

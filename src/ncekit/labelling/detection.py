@@ -57,10 +57,8 @@ class Detection:
         )
         self.used, owners = marked[distinct], np.where(rows, moved[marked.searchsorted(owners)], -1)
         recordings = [labelled.recordings[number] for number in self.used]
-        self.names, seconds = (
-            [x.title for x in recordings],
-            np.array([x.seconds for x in recordings]),
-        )
+        self.names = [x.title for x in recordings]
+        seconds = np.array([x.seconds for x in recordings])
 
         memory, stretches = modality.defaults.memory, (owners, starts, ends)
         windows = unit.window, memory / 2

@@ -45,13 +45,11 @@ class Images(ItemModality, tag="image"):
 
     size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
 
-    NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = (
-        "images",
-        "image",
-        sources.SUFFIXES,
-        "pixels",
-        "images",
-    )
+    NOUN = "images"
+    ITEM = "image"
+    SUFFIXES = sources.SUFFIXES
+    CLASSIC = "pixels"
+    CPC_RECIPE = "images"
     SETTINGS = {"encoder"} | names_of(ImageSettings)
 
     @classmethod
@@ -67,10 +65,8 @@ class Images(ItemModality, tag="image"):
         cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
     ) -> Self:
         images, recordings = cls.from_data(settings, files, skips)
-        pictures, first = (
-            [x for recording in recordings for x in recording.source],
-            dict[bytes, str](),
-        )
+        pictures = [x for recording in recordings for x in recording.source]
+        first = dict[bytes, str]()
         some = cache.sample(pictures, images.size, len(pictures), INSPECTED_BYTES)
         if len(some) < len(pictures):
             warn(f"Looked for damage and copies in {len(some):,} of the {len(pictures):,} images.")

@@ -55,10 +55,8 @@ def _dot(builder: Any, first: list[Any], second: list[Any], total: Any) -> Any:
         before = sums.get(size := vector.type.count)
         sums[size] = product if before is None else builder.fadd(before, product, flags=FAST)
     for size, vector in sums.items():
-        kind, name = (
-            ir.FunctionType(FLOAT, [FLOAT, vector.type]),
-            f"llvm.vector.reduce.fadd.v{size}f32",
-        )
+        kind = ir.FunctionType(FLOAT, [FLOAT, vector.type])
+        name = f"llvm.vector.reduce.fadd.v{size}f32"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
         total = builder.call(reduce, [total, vector], fastmath=FAST)
     return total
