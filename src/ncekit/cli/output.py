@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ncekit.export.writing import Exported
     from ncekit.features.passes import Written
     from ncekit.labelling.probe import ProbeResult
-    from ncekit.methods.cpc.scoring import Scored
-    from ncekit.methods.lm.network import Scored as ScoredLines
+    from ncekit.methods.cpc.scoring import SurpriseScores
+    from ncekit.methods.lm.network import LineScores
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
 
@@ -109,7 +109,7 @@ def show_exported(exported: Exported, path: Path, as_json: bool) -> None:
     show_summary(summary, asdict(exported), as_json)
 
 
-def show_scored(scored: Scored, path: Path, as_json: bool) -> None:
+def show_scored(scored: SurpriseScores, path: Path, as_json: bool) -> None:
     from ncekit.evaluation.metrics import duration
     from ncekit.evaluation.surprises import remark
 
@@ -128,7 +128,7 @@ def show_scored(scored: Scored, path: Path, as_json: bool) -> None:
     say(f"{remark(scored.stretches)} The pictures are in {scored.page}.")
 
 
-def show_perplexity(scored: ScoredLines, path: Path, as_json: bool) -> None:
+def show_perplexity(scored: LineScores, path: Path, as_json: bool) -> None:
     show_written(scored, path, as_json)
     if not as_json and scored.perplexity is not None:
         say(

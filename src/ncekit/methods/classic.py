@@ -67,8 +67,8 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
         return self._met
 
     @classmethod
-    def _restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+    def _restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         model = cls(**vars(stored.section("settings", ClassicSettings)))
-        if isinstance(source := restore_source(stored, device, **own), Encoder):
+        if isinstance(source := restore_source(stored, device, **modules), Encoder):
             model._fitted = model._met = source
         return model

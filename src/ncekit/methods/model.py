@@ -29,7 +29,7 @@ F = TypeVar("F", bound=trained.StoredNetwork)
 
 
 class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
-    """A model is also a dataclass of the settings that the catalogue names, with a `_recipe`."""
+    """The base of every trainable model. A subclass is a dataclass of settings with a `_recipe`."""
 
     _fitted: F
     _data: str | None = None
@@ -44,10 +44,18 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         resume: bool = False,
         overwrite: bool = False,
     ) -> Self:
-        """Train on `X`. With `output`, keep checkpoints in that folder, and then the model.
+        """Train the model.
 
-        `resume` continues an interrupted run there, and loads a finished one as it is. Either
-        must have had the same data and settings.
+        Args:
+            X: The data. The model's class says which forms it takes.
+            y: Ignored. It is there for scikit-learn.
+            output: A folder that gets checkpoints during training, and then the model.
+            resume: Continue an interrupted run in `output`, or load a finished one as it is.
+                Either must have had the same data and settings.
+            overwrite: Replace a model that is already in `output`.
+
+        Returns:
+            The model itself.
         """
         check_fields(self, self._settings())
         if output is None:
@@ -59,7 +67,12 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model folder, which `ncekit.load` reads."""
+        """Write the trained model to a folder, which `ncekit.load` reads.
+
+        Args:
+            path: The folder.
+            overwrite: Replace a model that is already there.
+        """
         self._checked()
         check_fields(self, self._settings())
         with folder.claim(Path(path), overwrite):
@@ -67,13 +80,14 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     @property
     def verdict_(self) -> Verdict:
+        """Whether training worked: an `outcome`, and the `checks` on held-out data behind it."""
         return self._checked().metrics.verdict
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Tags:
-        """An item is a path, a text or a whole array, and never a row of numbers."""
+        """Tell scikit-learn that an item is a path, a text or a whole array, and not a row."""
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.string = False, True
         return tags
@@ -83,30 +97,33 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         raise NotImplementedError
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
-        """From a folder in `X` to the suffixes of the files that a fit takes from it."""
+        """Return a function from a folder in `X` to the suffixes of the files read from it."""
         return lambda _: ()
 
     def _fit_into(self, path: Path, X: Any, resume: bool, overwrite: bool) -> None:
-        own = processes.current()
+        """Fit with checkpoints in `path`, or with `resume` load the finished model from it."""
+        group = processes.current()
         folder.settings_of(self, self._settings())
-        files = self._files(X) if own.writes else []
-        if own.writes:
+        files = self._files(X) if group.writes else []
+        if group.writes:
             folder.check_destination(path, overwrite or resume, files or ())
         given = X if files is None else list(fingerprints.of_files(files))
-        data = own.broadcast(fingerprints.of_data(given))
+        data = group.broadcast(fingerprints.of_data(given))
         if resume and (stored := self._finished(path, data, overwrite)):
-            self._fitted = trained.restore(stored, getattr(self, "device", "cpu"), **self._own())
+            self._fitted = trained.restore(
+                stored, getattr(self, "device", "cpu"), **self._modules()
+            )
             self._data = stored.section("data", str | None)  # type: ignore[arg-type]
             doubt = "" if data and self._data else f" {UNCHECKED} {RESTART}"
             warn(f"{path}: its run is finished, and is left as it is.{doubt}")
             return
-        with folder.claim(path, overwrite or resume) if own.writes else nullcontext():
+        with folder.claim(path, overwrite or resume) if group.writes else nullcontext():
             self._fitted, self._data = self._recipe(X).fit(path / folder.CHECKPOINT, resume), data
-            if own.writes:
+            if group.writes:
                 self._write(path, self._fitted.metrics.run.ending != "interrupted")
 
     def _files(self, X: Any) -> list[Path] | None:
-        """Those that a fit on `X` reads. None if it is no files."""
+        """Return the files that a fit on `X` reads, or None if `X` isn't files."""
         paths = None if catalogue.METHODS[self._method()].takes == "environment" else paths_in(X)
         if paths is None or not all(map(os.path.exists, paths)):
             return None
@@ -122,6 +139,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         return files
 
     def _checked(self) -> F:
+        """Return the trained network, set to read with the current options. Raise if unfitted."""
         check_is_fitted(self)
         return self._fitted.reading(TableOptions.of(self))
 
@@ -129,18 +147,17 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         """Return the network, for a probe."""
         return self._checked()
 
-    def _own(self) -> dict[str, nn.Module]:
-        """Copies of the user's modules."""
+    def _modules(self) -> dict[str, nn.Module]:
+        """Return copies of the user's modules, by the part that each replaces."""
         given = {name: getattr(self, name, None) for name in ("encoder", "context", "predictor")}
         modules = {name: module for name, module in given.items() if module is not None}
         return copy.deepcopy(modules)
 
     def _finished(self, path: Path, data: str | None, overwrite: bool) -> folder.StoredModel | None:
-        """The model that this same fit has left there. Another is an error, unless `overwrite`."""
-        own = processes.current()
-        stored = own.broadcast(
-            folder.read(path) if own.writes and folder.is_finished(path) else None
-        )
+        """Return this same fit's finished model, if any. Refuse another, unless `overwrite`."""
+        group = processes.current()
+        is_finished = group.writes and folder.is_finished(path)
+        stored = group.broadcast(folder.read(path) if is_finished else None)
         if stored is None or not (cause := self._difference(stored, data)):
             return stored
         if overwrite:
@@ -148,7 +165,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         raise InputError(f"{path}: holds a finished model {cause}. Choose a new folder. {RESTART}")
 
     def _difference(self, stored: folder.StoredModel, data: str | None) -> str | None:
-        """How the fit that made a stored model differs from this one, in words."""
+        """Say how the fit that made a stored model differs from this one, if it does."""
         if stored.kind != self._method():
             return f"of another kind ({stored.kind})"
         kind = self._settings()
@@ -169,19 +186,21 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
 
     @classmethod
     def _method(cls) -> str:
-        """Its name in the catalogue. A user's subclass goes by its parent's."""
+        """Return the method's name in the catalogue. A user's subclass has its parent's."""
         names = {method.name: name for name, method in catalogue.METHODS.items()}
         return next(names[x.__name__] for x in cls.__mro__ if x.__name__ in names)
 
     @classmethod
     def _settings(cls) -> Any:
+        """Return the dataclass that declares the method's settings."""
         return catalogue.find(catalogue.METHODS[cls._method()].settings)
 
     @classmethod
-    def _restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
-        fitted = trained.restore(stored, device, **own)
+    def _restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        """Build a trained model from its folder's contents."""
+        fitted = trained.restore(stored, device, **modules)
         settings = vars(stored.section("settings", cls._settings()))
-        model = cls(**settings | ({"device": device} if "device" in settings else {}), **own)
+        model = cls(**settings | ({"device": device} if "device" in settings else {}), **modules)
         try:
             check_fields(model, cls._settings())
         except InputError as error:

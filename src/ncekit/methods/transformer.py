@@ -36,14 +36,28 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
         super().__init_subclass__(**options | {"auto_wrap_output_keys": None})
 
     def transform(self, X: Any) -> Floats:
-        """Return an embedding for each image or line, as (items, width).
+        """Compute an embedding for each image or line.
 
-        An unreadable file is an error, so that rows match inputs.
+        Args:
+            X: Data in any form that `fit` takes. An unreadable file is an error, so that rows
+                match inputs.
+
+        Returns:
+            An array (items, width), or the data frame that `set_output` asked for.
         """
         return self._as_output(writing.transform(self._encoder(X), X, Unit()), X)
 
     def embed(self, X: Any, output: PathLike, *, resume: bool = False) -> Written:
-        """Write the embeddings, with their paths, to a .npz, .parquet or .csv file."""
+        """Write each item's embedding, with its path, to a file, in bounded memory.
+
+        Args:
+            X: Data in any form that `fit` takes.
+            output: A .npz, .parquet or .csv file.
+            resume: Continue an interrupted call that had the same files and output.
+
+        Returns:
+            The numbers of `rows` and `recordings` written, and the files that were `skipped`.
+        """
         return writing.write_embeddings(
             self._encoder(X), X, Path(output), Unit(), self.strict, resume
         )
@@ -63,14 +77,28 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
         return self._encoder().metrics.skipped
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """The names of an item's features: the class's name in lower case, and a number from 0."""
+        """Name the columns that `transform` gives for an item.
+
+        Args:
+            input_features: Ignored. It is there for scikit-learn.
+
+        Returns:
+            The class's name in lower case with a number from 0, such as "cpc0", for each column.
+        """
         encoder = self._encoder()
-        return np.array(
-            self._feature_names(encoder.modality.row_width(encoder.width, Unit())), object
-        )
+        width = encoder.modality.row_width(encoder.width, Unit())
+        return np.array(self._feature_names(width), object)
 
     def set_output(self, *, transform: Container | None = None) -> Self:
-        """Make `transform` return a "pandas" or "polars" data frame, or by "default" an array."""
+        """Choose the container that `transform` returns.
+
+        Args:
+            transform: "pandas" or "polars" for a data frame, "default" for an array, or None to
+                leave the choice as it is.
+
+        Returns:
+            The model itself.
+        """
         if transform is not None:
             check("transform", transform, Container)
             self._sklearn_output_config = {"transform": transform}  # `clone` copies this name.
@@ -85,7 +113,7 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
         return [f"{type(self).__name__.lower()}{number}" for number in range(width)]
 
     def _as_output(self, rows: Floats, X: Any) -> Floats:
-        """`rows` in the chosen container. They keep `X`'s index if there is one for each."""
+        """Put `rows` in the chosen container, with `X`'s index if there is a row for each entry."""
         chosen = getattr(self, "_sklearn_output_config", {})
         container = chosen.get("transform", get_config()["transform_output"])
         if container == "default":
@@ -109,9 +137,18 @@ class AnyTransformer(Transformer):
         window: float | None = None,
         hop: float | None = None,
     ) -> Floats:
-        """Return an embedding for each item, window or frame, as (rows, width).
+        """Compute an embedding for each item, window or frame.
 
-        An unreadable file is an error, so that rows match inputs.
+        Args:
+            X: Data in any form that `fit` takes. An unreadable file is an error, so that rows
+                match inputs.
+            per: What a row covers. "window" and "frame" are for sound and series.
+            features: For CPC on sound and series, "c" gives contexts and "z" gives latents.
+            window: With `per="window"`, its length in seconds. Default: the model's.
+            hop: The seconds from one window to the next. Default: `window`.
+
+        Returns:
+            An array (rows, width), or the data frame that `set_output` asked for.
         """
         encoder = self._encoder(X).select(features)
         return self._as_output(writing.transform(encoder, X, Unit(per, window, hop)), X)
@@ -127,12 +164,33 @@ class AnyTransformer(Transformer):
         hop: float | None = None,
         resume: bool = False,
     ) -> Written:
-        """Write the embeddings, with their paths and times, to a .npz, .parquet or .csv file."""
+        """Write embeddings, with their paths and times, to a file, in bounded memory.
+
+        Args:
+            X: Data in any form that `fit` takes.
+            output: A .npz, .parquet or .csv file.
+            per: What a row covers. "window" and "frame" are for sound and series.
+            features: For CPC on sound and series, "c" gives contexts and "z" gives latents.
+            window: With `per="window"`, its length in seconds. Default: the model's.
+            hop: The seconds from one window to the next. Default: `window`.
+            resume: Continue an interrupted call that had the same files and output.
+
+        Returns:
+            The numbers of `rows` and `recordings` written, and the files that were `skipped`.
+        """
         encoder, unit = self._encoder(X).select(features), Unit(per, window, hop)
         return writing.write_embeddings(encoder, X, Path(output), unit, self.strict, resume)
 
     def export(self, path: PathLike, *, features: Features = "c") -> Exported:
-        """Write and check an ONNX file, from samples or images to their embeddings."""
+        """Write an ONNX file from samples or images to embeddings, and check it against PyTorch.
+
+        Args:
+            path: The .onnx file.
+            features: For CPC on sound and series, "c" gives contexts and "z" gives latents.
+
+        Returns:
+            The file's size in `bytes`, its largest `difference` from PyTorch, and its time `cost`.
+        """
         return self._encoder().select(features).export(Path(path), "embedding")
 
     def stream(
@@ -142,7 +200,11 @@ class AnyTransformer(Transformer):
 
         Args:
             rate: The input's samples a second. Default: the model's.
+            features: For CPC, "c" gives contexts and "z" gives latents.
             engine: "onnx" is quicker on small chunks, and needs the extra of that name.
+
+        Returns:
+            A stream, whose `push` takes a chunk and returns the rows of the frames it completes.
         """
         return Stream(self._encoder().select(features), rate, engine)
 

@@ -1,4 +1,4 @@
-"""From recordings to a network's frames, with reading and the network running side by side."""
+"""Running a CPC network over recordings, while the next ones are being read."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,12 +25,14 @@ MAX_WORKERS, MAX_PADDING = 4, 0.15
 @dataclass(frozen=True)
 class _Job:
     work: Callable[[], list[Block]]
-    in_turn: bool
+    sequential: bool
     """Whether it must wait for the job before it."""
 
 
 @dataclass(frozen=True)
 class Embedder:
+    """Turns recordings into blocks of a network's features, in bounded memory."""
+
     network: SequenceNetwork
     plan: Plan
     reach: Reach
@@ -39,21 +41,21 @@ class Embedder:
     """"all" is the standardised input, the contexts and the latents, side by side."""
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
-        """Blocks of features, in order."""
+        """Yield blocks of features, in the recordings' order."""
         self.network.eval()
         frames = read_blocks(self.plan.domain, recordings, skips, "Embedding")
         run = _in_threads if self.network.mean.is_cpu else _in_this_thread
         return run(self._jobs(frames))
 
     def _jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
-        """Short recordings many to a job, and a long one in several that pass on its state."""
+        """Yield jobs: one for many short recordings, and several in sequence for a long one."""
         size = JOB_NUMBERS // max(self.plan.width, 256)
         clips: list[Block] = []
         frames = 0
         for block in _joined(blocks, size):
             whole = block.fresh and block.last and not self.windowed
             if clips and (not whole or frames + len(block.values) > size):
-                yield _Job(partial(self._together, clips), in_turn=False)
+                yield _Job(partial(self._embed_clips, clips), sequential=False)
                 clips, frames = [], 0
             if whole:
                 clips.append(block)
@@ -63,19 +65,20 @@ class Embedder:
                 run, opening = self.run(), block.first
                 inputs: list[Floats] = []
             prepared = run.prepare(self._tensor(block))
-            work = partial(self._continue, run, opening, inputs, block, prepared)
-            yield _Job(work, in_turn=not block.fresh or self.windowed)
-        yield _Job(partial(self._together, clips), in_turn=False)
+            work = partial(self._embed_block, run, opening, inputs, block, prepared)
+            yield _Job(work, sequential=not block.fresh or self.windowed)
+        yield _Job(partial(self._embed_clips, clips), sequential=False)
 
-    def _together(self, clips: Sequence[Block]) -> list[Block]:
+    def _embed_clips(self, clips: Sequence[Block]) -> list[Block]:
+        """Embed whole short recordings in padded batches."""
         done = {}
-        for batch in _like_lengths(clips):
+        for batch in _batches_by_length(clips):
             outputs = run_padded(self.network, list(map(self._tensor, batch)))
-            for clip, *own in zip(batch, *outputs, strict=True):
-                done[id(clip)] = clip.holding(self._chosen(clip.values, *own))
+            for clip, *pair in zip(batch, *outputs, strict=True):
+                done[id(clip)] = clip.holding(self._features(clip.values, *pair))
         return [done[id(clip)] for clip in clips]
 
-    def _continue(
+    def _embed_block(
         self,
         run: StatefulRun | WindowedRun,
         opening: int,
@@ -83,23 +86,24 @@ class Embedder:
         block: Block,
         prepared: torch.Tensor,
     ) -> list[Block]:
-        """`waiting` holds the run's input that has given no features yet."""
+        """Embed a long recording's next block. `waiting` is input that has no features yet."""
         inputs = np.concatenate([*waiting, block.values]) if waiting else block.values
         first = block.first + len(block.values) - len(inputs)
         contexts, latents = run.push(prepared, block.last)
         waiting[:] = [inputs[len(contexts) :]] * (len(contexts) < len(inputs))
-        values = self._chosen(inputs[: len(contexts)], contexts, latents)
+        values = self._features(inputs[: len(contexts)], contexts, latents)
         return [Block(block.recording, first, values, first == opening, block.last)] * bool(
             len(values)
         )
 
     def run(self) -> StatefulRun | WindowedRun:
+        """Begin a pass over one unbroken recording, which carries the network's state."""
         if self.windowed:
             return WindowedRun(self.network, self.reach, self.plan.window)
         return StatefulRun(self.network, self.reach)
 
-    def _chosen(self, inputs: Floats, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
-        """As many frames as `inputs` has."""
+    def _features(self, inputs: Floats, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
+        """Return the chosen features, cut to as many frames as `inputs` has."""
         if self.features != "all":
             return (contexts if self.features == "c" else latents)[: len(inputs)].cpu().numpy()
         standard = self.network.standardise(torch.from_numpy(inputs).to(latents.device))
@@ -110,7 +114,7 @@ class Embedder:
 
 
 def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:
-    """Each run's blocks, joined until they have `size` frames."""
+    """Join each unbroken run's blocks until they have `size` frames."""
     parts: list[Block] = []
     for block in blocks:
         parts = [block] if block.fresh else [*parts, block]
@@ -120,8 +124,8 @@ def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:
             parts = []
 
 
-def _like_lengths(clips: Iterable[Block]) -> Iterator[list[Block]]:
-    """Batches that need little padding."""
+def _batches_by_length(clips: Iterable[Block]) -> Iterator[list[Block]]:
+    """Group clips of similar lengths, so that a batch needs little padding."""
     batch: list[Block] = []
     frames = 0
     for clip in sorted(clips, key=lambda clip: -len(clip.values)):
@@ -160,7 +164,7 @@ def _in_threads(jobs: Iterator[_Job]) -> Iterator[Block]:
     try:
         with ThreadPoolExecutor(workers + 1, initializer=set_up) as pool:
             while (job := pool.submit(lambda: next(jobs, None)).result()) is not None:
-                pending.append(pool.submit(after, list(pending) if job.in_turn else [], job))
+                pending.append(pool.submit(after, list(pending) if job.sequential else [], job))
                 while pending and (len(pending) > workers or pending[0].done()):
                     yield from pending.popleft().result()
             while pending:

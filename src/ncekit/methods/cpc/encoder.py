@@ -30,7 +30,7 @@ from ncekit.training.task import Tensors, prefixed, under
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _CPCSpec:
     plan: Plan
     own_modules: list[Literal["encoder", "context", "predictor"]]
     behind: Annotated[int, Meta(ge=0)]
@@ -44,7 +44,7 @@ class CPCEncoder(SequenceEncoder):
     INSIDE, METRICS, OWN = "sequences", CPCMetrics, ("encoder", "context", "predictor")
 
     plan: Plan
-    own: Modules
+    custom: Modules
     reach: Reach
     objective: SequenceObjective
     untrained: SequenceNetwork
@@ -61,7 +61,7 @@ class CPCEncoder(SequenceEncoder):
 
     @property
     def has_user_code(self) -> bool:
-        return self.own.encoder is not None or self.own.context is not None
+        return self.custom.encoder is not None or self.custom.context is not None
 
     @property
     def width(self) -> int:
@@ -108,8 +108,8 @@ class CPCEncoder(SequenceEncoder):
     def fingerprint(self) -> str:
         return super().fingerprint() + repr(self.module)
 
-    def layout(self) -> _Layout:
-        return _Layout(self.plan, self.own.names(), **vars(self.reach))  # type: ignore[arg-type]
+    def layout(self) -> _CPCSpec:
+        return _CPCSpec(self.plan, self.custom.names(), **vars(self.reach))  # type: ignore[arg-type]
 
     def weights(self) -> Tensors:
         return (
@@ -121,16 +121,16 @@ class CPCEncoder(SequenceEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> "CPCEncoder":
-        place, own = choose_device(device), Modules(**modules)
-        layout = stored.section("network", _Layout)
-        stored.check_modules(layout.own_modules, own.names())
+        place, custom = choose_device(device), Modules(**modules)
+        layout = stored.section("network", _CPCSpec)
+        stored.check_modules(layout.own_modules, custom.names())
         check_size(layout.plan)
         with seeded(0):
-            objective = build(layout.plan, own).eval()
+            objective = build(layout.plan, custom).eval()
         untrained = copy.deepcopy(objective.network)
         overlap = layout.plan.domain.overlap + layout.behind
         surprise = Surprise(objective, layout.plan.window, overlap)
-        with stored.filling(own=bool(own.names())):
+        with stored.filling(own=bool(custom.names())):
             surprise.load_state_dict(under("surprise", stored.weights))
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
@@ -139,7 +139,7 @@ class CPCEncoder(SequenceEncoder):
         return cls(
             stored.findings(CPCMetrics),
             layout.plan,
-            own,
+            custom,
             reach,
             objective.to(place),
             untrained.to(place),

@@ -45,6 +45,10 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
             images, from patches (n, 3, size / 4, size / 4) to (n, width) or (n, width, h, w).
         context: From latents to contexts (batch, time, width), or to a tuple that begins with them.
         predictor: From a context to a latent. Each frame ahead gets its own copy.
+
+    Example:
+        >>> model = CPC(minutes=5).fit("recordings/", output="model")  # doctest: +SKIP
+        >>> embeddings = model.transform("new_recordings/")  # doctest: +SKIP
     """
 
     encoder: nn.Module | None = None
@@ -52,16 +56,33 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
     predictor: nn.Module | None = None
 
     def surprise(self, X: Any) -> Floats:
-        """For each frame, −log of the share of held-out frames that are as odd."""
+        """Score how unexpected each frame of sound or series is.
+
+        Args:
+            X: Data in any form that `fit` takes. An unreadable file is an error.
+
+        Returns:
+            For each frame of each recording in turn, −log of the share of held-out frames that
+            were at least as unexpected.
+        """
         fitted, skips = self._in_time(), Skips(strict=True)
         blocks = scoring.surprise(fitted, fitted.index(X, skips), skips)
         return np.concatenate([block.values for block in blocks])
 
-    def write_surprise(self, X: Any, output: PathLike) -> scoring.Scored:
-        """Stream it to a file, and list and draw the stretches that stand out."""
+    def write_surprise(self, X: Any, output: PathLike) -> scoring.SurpriseScores:
+        """Write each frame's surprise to a file, and a page of the stretches that stand out.
+
+        Args:
+            X: Data in any form that `fit` takes.
+            output: A .npz, .parquet or .csv file. The page gets its name with .html added.
+
+        Returns:
+            The number of `rows`, the `stretches` from the most surprising down, and the `page`.
+        """
         return scoring.write(self._in_time(), X, Path(output), self.strict)
 
     def _in_time(self) -> CPCEncoder:
+        """Return the trained encoder. Refuse if it isn't of sound or series."""
         encoder = of_sequences(self._checked(), "Surprise")
         assert isinstance(encoder, CPCEncoder)
         return encoder
@@ -71,4 +92,4 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
 
     def _recipe(self, X: Any) -> Recipe[Any, Encoder]:
         check_settings(kind := kind_of(X, self), self)
-        return RECIPES[kind.CPC_RECIPE](self, X, self._own(), modality=kind)
+        return RECIPES[kind.CPC_RECIPE](self, X, self._modules(), modality=kind)

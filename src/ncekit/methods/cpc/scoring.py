@@ -29,7 +29,9 @@ LISTED, OVERVIEWS, CLOSE_UPS, BINS, CHANNELS = 10, 3, 6, 600, 4
 
 
 @dataclass(frozen=True)
-class Scored(Written):
+class SurpriseScores(Written):
+    """What `write_surprise` wrote, with the stretches that stand out and the page's path."""
+
     stretches: list[Surprising]
     """The most surprising first."""
     page: str
@@ -37,6 +39,8 @@ class Scored(Written):
 
 @dataclass(frozen=True)
 class _Track:
+    """The surprise of each frame of one recording."""
+
     number: int
     frames: Ints
     surprise: Floats
@@ -46,6 +50,7 @@ _Top = tuple[float, int, int, _Track]
 
 
 def surprise(fitted: CPCEncoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+    """Yield blocks of each frame's surprise, in the recordings' order."""
     device, past = fitted.objective.network.mean.device, RunState()
     for block in fitted.embedder("all").blocks(recordings, skips):
         past = RunState() if block.fresh else past
@@ -53,8 +58,8 @@ def surprise(fitted: CPCEncoder, recordings: Sequence[Recording], skips: Skips) 
         yield block.holding(values.cpu().numpy())
 
 
-def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
-    """The page goes beside `output`, with .html after its name."""
+def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> SurpriseScores:
+    """Write each frame's surprise to `output`, and a page beside it, with .html added."""
     check_output(output)
     domain = fitted.modality
     frame = domain.frame_seconds
@@ -66,8 +71,8 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
     top: list[_Top] = []
 
     def noted(batch: Sequence[Recording], first: int, skips: Skips) -> Iterator[Block]:
-        for number, own in groupby(surprise(fitted, batch, skips), lambda x: x.recording):
-            yield from (blocks := list(own))
+        for number, group in groupby(surprise(fitted, batch, skips), lambda x: x.recording):
+            yield from (blocks := list(group))
             frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
             track = _Track(first + number, frames, np.concatenate([x.values for x in blocks]))
             if batch[number].name not in skips.causes:
@@ -82,17 +87,17 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
 
     written = write_rows(domain, fitted.options, data, TableOutput(output), compute, None, strict)
 
-    listed = [_listed(recordings[x.number], a * frame, b * frame, peak) for peak, a, b, x in top]
+    listed = [_locate(recordings[x.number], a * frame, b * frame, peak) for peak, a, b, x in top]
     tracks = list({x.number: x for *_, x in top}.values())[:OVERVIEWS]
     places = {x.number: stretch.place() for (*_, x), stretch in zip(top, listed, strict=True)}
     overviews = [
-        _picture(fitted, recordings, top, x, 0, x.frames[-1] + 1, places[x.number]) for x in tracks
+        _plot(fitted, recordings, top, x, 0, x.frames[-1] + 1, places[x.number]) for x in tracks
     ]
     close_ups = []
     for rank, (_, first, stop, track) in enumerate(top[:CLOSE_UPS], 1):
         margin = max(stop - first, 2 * fitted.plan.window)
         ends = max(0, first - margin), min(stop + margin, track.frames[-1] + 1)
-        close_ups.append(_picture(fitted, recordings, top, track, *ends, f"Stretch {rank}"))
+        close_ups.append(_plot(fitted, recordings, top, track, *ends, f"Stretch {rank}"))
     content = {
         "written": written,
         "stretches": listed,
@@ -102,10 +107,11 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Scored:
     }
     with replacing(page) as temporary:
         temporary.write_bytes(render_page("surprise.html", **content).encode())
-    return Scored(**vars(written), stretches=listed, page=str(page))
+    return SurpriseScores(**vars(written), stretches=listed, page=str(page))
 
 
-def _listed(recording: Recording, start: float, end: float, peak: float) -> Surprising:
+def _locate(recording: Recording, start: float, end: float, peak: float) -> Surprising:
+    """Describe a surprising stretch by its recording and its times."""
     timestamp = None
     if recording.origin is not None:
         timestamp = str(as_dates(np.array(recording.origin + start)).item())
@@ -115,7 +121,7 @@ def _listed(recording: Recording, start: float, end: float, peak: float) -> Surp
     )
 
 
-def _picture(
+def _plot(
     fitted: CPCEncoder,
     recordings: Sequence[Recording],
     top: list[_Top],
@@ -124,6 +130,7 @@ def _picture(
     stop: int,
     title: str,
 ) -> SurprisePlot:
+    """Gather what draws a recording's signal and surprise from frame `first` to `stop`."""
     domain, recording = fitted.plan.domain, recordings[track.number]
     frame, rate = domain.frame_seconds, domain.rate
     start, end = first * frame, stop * frame
@@ -154,15 +161,15 @@ def _picture(
     marked = [
         (n, clock(np.array([a, b]) * frame)) for n, (_, a, b, x) in enumerate(top, 1) if x is track
     ]
-    shown = _telling(low, high, scores)
+    shown = _notable_channels(low, high, scores)
     times = clock(start + (np.arange(bins) + 0.5) * (end - start) / bins)
     return SurprisePlot(
         title, times, [names[n] for n in shown], low[:, shown], high[:, shown], scores, marked
     )
 
 
-def _telling(low: Floats, high: Floats, scores: Floats) -> list[int]:
-    """The few channels whose level or movement differs most where the surprise is high."""
+def _notable_channels(low: Floats, high: Floats, scores: Floats) -> list[int]:
+    """Choose the few channels whose level or movement differs most where surprise is high."""
     low, high, weights = np.nan_to_num(low), np.nan_to_num(high), np.nan_to_num(scores) ** 2
     traits = np.stack([low, high, np.abs(np.diff(high, axis=0, prepend=high[:1]))])
     traits = (traits - traits.mean(1, keepdims=True)) / (traits.std(1, keepdims=True) + 1e-30)

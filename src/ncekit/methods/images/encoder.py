@@ -18,7 +18,9 @@ from ncekit.training.task import Tensors, prefixed, under
 
 
 @dataclass(frozen=True)
-class Layout:
+class ImageNetworkSpec:
+    """The kind and sizes of a network of images, as a model folder stores them."""
+
     grid: bool
     """Whether each patch is encoded alone."""
     size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
@@ -31,9 +33,11 @@ class Layout:
 
 @dataclass(frozen=True)
 class TrainedImageEncoder(ImageEncoder):
+    """A trained network of images, with a copy from before training as its baseline."""
+
     INSIDE, METRICS, OWN = "images", ImageMetrics, ("encoder",)
 
-    plan: Layout
+    plan: ImageNetworkSpec
     network: ImageNetwork
     untrained: ImageNetwork
 
@@ -52,7 +56,7 @@ class TrainedImageEncoder(ImageEncoder):
     def before_training(self) -> Self:
         return replace(self, network=self.untrained)
 
-    def layout(self) -> Layout:
+    def layout(self) -> ImageNetworkSpec:
         return self.plan
 
     def weights(self) -> Tensors:
@@ -60,15 +64,13 @@ class TrainedImageEncoder(ImageEncoder):
         return prefixed("network", trained) | prefixed("untrained", untrained)
 
     @classmethod
-    def restore(
-        cls, stored: folder.StoredModel, device: str, **own: nn.Module
-    ) -> "TrainedImageEncoder":
-        place, plan = choose_device(device), stored.section("network", Layout)
-        stored.check_modules(["encoder"] * (not plan.width), list(own))
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        place, plan = choose_device(device), stored.section("network", ImageNetworkSpec)
+        stored.check_modules(["encoder"] * (not plan.width), list(modules))
         with seeded(0):
-            network = plan.build(own.get("encoder")).eval()
+            network = plan.build(modules.get("encoder")).eval()
         untrained = copy.deepcopy(network)
-        with stored.filling(own=bool(own)):
+        with stored.filling(own=bool(modules)):
             network.load_state_dict(under("network", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
         return cls(stored.findings(ImageMetrics), plan, network.to(place), untrained.to(place))

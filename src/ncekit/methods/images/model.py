@@ -20,8 +20,9 @@ from ncekit.settings.images import ViewSettings
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ImageModel(ViewSettings, Transformer, Model[TrainedImageEncoder]):
-    """The arguments are the flags of `ncekit fit`, and an encoder of your own, which is copied.
+    """The base of the methods for images. A subclass names its loss in `_OBJECTIVE`.
 
+    The arguments are the flags of `ncekit fit`, and an encoder of your own, which is copied.
     Data is paths of files or folders, a data frame with a `path` column, a list of arrays or of
     Pillow's images, or one array of (images, height, width), with or without channels.
 
@@ -34,11 +35,18 @@ class ImageModel(ViewSettings, Transformer, Model[TrainedImageEncoder]):
     encoder: nn.Module | None = None
 
     def export(self, path: PathLike) -> Exported:
-        """Write an ONNX file from images to their embeddings, and check it."""
+        """Write an ONNX file from images to their embeddings, and check it against PyTorch.
+
+        Args:
+            path: The .onnx file.
+
+        Returns:
+            The file's size in `bytes`, its largest `difference` from PyTorch, and its time `cost`.
+        """
         return self._checked().export(Path(path), "embedding")
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
         return lambda _: sources.SUFFIXES
 
     def _recipe(self, X: Any) -> ImageRecipe:
-        return ImageRecipe(self, X, self._own(), objective_type=self._OBJECTIVE)
+        return ImageRecipe(self, X, self._modules(), objective_type=self._OBJECTIVE)

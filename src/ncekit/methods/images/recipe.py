@@ -15,7 +15,7 @@ from ncekit.encoders.images import as_tensor, embedded
 from ncekit.errors import InputError
 from ncekit.evaluation.images import ImageMetrics
 from ncekit.methods.images import assessment
-from ncekit.methods.images.encoder import Layout, TrainedImageEncoder
+from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
 from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.nn.images.network import GridNetwork
 from ncekit.nn.images.objective import ImageObjective
@@ -52,7 +52,7 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
             raise InputError("width is for the built-in encoder. With your own, drop it.")
         width = int(settings.width or WIDTH * (2 if minutes >= LONG_MINUTES else 1))
         is_grid = self.objective_type.NETWORK is GridNetwork
-        self.layout = Layout(is_grid, size, None if "encoder" in self.modules else width)
+        self.spec = ImageNetworkSpec(is_grid, size, None if "encoder" in self.modules else width)
 
         self.sampled = images.sample(self.found, size, READ_IMAGES * minutes, READ_BYTES * minutes)
         self.cache = self.enter(images.cache_images(self.sampled, size, self.skips))
@@ -69,7 +69,7 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         self.unseen = self._batches(self.held_out[: max(HELD_OUT[0], HELD_PIXELS // size**2)])
 
     def build_task(self) -> GradientTask:
-        self.network = network = self.layout.build(self.modules.get("encoder"))
+        self.network = network = self.spec.build(self.modules.get("encoder"))
         maps = network.fit_input(as_tensor(self.cache.read(self.sample)))
         network.fit_batch_norm(self._batches(self.sample), everywhere=False)
         network.load_state_dict(processes.current().broadcast(network.state_dict()))
@@ -99,10 +99,10 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         verdict = assessment.verdict(networks, self.run, task, cat(seen), cat(self.unseen))
         neighbours = assessment.neighbours(networks, self.cache, self.training, self.held_out)
         metrics = ImageMetrics(*self.common_metrics(verdict), neighbours)
-        return TrainedImageEncoder(metrics, self.layout, self.network, self.untrained)
+        return TrainedImageEncoder(metrics, self.spec, self.network, self.untrained)
 
     def describe(self) -> dict[str, str]:
-        custom, size = ", with the user's encoder" * ("encoder" in self.modules), self.layout.size
+        custom, size = ", with the user's encoder" * ("encoder" in self.modules), self.spec.size
         return {
             "Model": f"{self.objective.TITLE}{custom}; {count_parameters(self.network)}",
             "Input": f"{size} by {size} pixels; flips: {self.settings.flips}; "

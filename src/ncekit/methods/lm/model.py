@@ -12,7 +12,7 @@ from ncekit.data.outputs import InMemoryTable, check_output, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
 from ncekit.files import PathLike, check_output_file, replacing
-from ncekit.methods.lm.network import Scored, TrainedLanguageModel, columns_of
+from ncekit.methods.lm.network import LineScores, TrainedLanguageModel, columns_of
 from ncekit.methods.lm.recipe import LanguageModelRecipe
 from ncekit.methods.model import Model
 from ncekit.settings.rules import Between, check
@@ -27,30 +27,74 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
     The arguments are the flags of `ncekit fit lm`. Data is paths of files or folders, a data frame
     with a `text` column, or a list of lines, each a string or a list of tokens. Every figure that
     it gives comes from the full softmax.
+
+    Example:
+        >>> model = LanguageModel(minutes=5).fit("train.txt")  # doctest: +SKIP
+        >>> model.perplexity("test.txt")  # doctest: +SKIP
     """
 
     def score_samples(self, X: Any) -> Numbers:
-        """Each line's log-probability, with its line end, given the lines before it in its file."""
+        """Compute each line's log-probability, given the lines before it in its file.
+
+        Args:
+            X: Data in any form that `fit` takes.
+
+        Returns:
+            An array (lines,), in nats. A line's end counts as one of its tokens.
+        """
         return self._scores(X, "log_probability")[0]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-probability of a token."""
+        """Compute the mean log-probability of a token.
+
+        Args:
+            X: Data in any form that `fit` takes.
+            y: Ignored. It is there for scikit-learn.
+
+        Returns:
+            The mean, in nats. Higher is better.
+        """
         logs, tokens = self._scores(X, "log_probability", "tokens")
         return float(logs.sum() / max(tokens.sum(), 1))
 
     def perplexity(self, X: Any) -> float:
+        """Compute the perplexity of a text, with line ends counted as tokens.
+
+        Args:
+            X: Data in any form that `fit` takes.
+
+        Returns:
+            exp(−`score(X)`). Lower is better.
+        """
         return float(np.exp(-self.score(X)))
 
-    def write_scores(self, X: Any, output: PathLike) -> Scored:
-        """Stream the lines' scores to a .npz, .parquet or .csv file."""
-        return self._checked().write(
-            X, TableOptions.of(self), self.layout, Path(output), self.strict
-        )
+    def write_scores(self, X: Any, output: PathLike) -> LineScores:
+        """Write each line's log-probability and counts of tokens to a file, in bounded memory.
+
+        Args:
+            X: Data in any form that `fit` takes.
+            output: A .npz, .parquet or .csv file.
+
+        Returns:
+            The number of `rows`, and the whole text's `perplexity`, `tokens` and `unknown` tokens.
+        """
+        options = TableOptions.of(self)
+        return self._checked().write(X, options, self.layout, Path(output), self.strict)
 
     def sample(
         self, n: int = 1, *, seed: int | None = None, prompt: str = "", temperature: float = 1.0
     ) -> list[str]:
-        """New lines that begin with `prompt`. A lower `temperature` makes them more usual."""
+        """Generate new lines of text.
+
+        Args:
+            n: How many lines.
+            seed: Decides the draw. Default: the model's seed.
+            prompt: The words that each line begins with.
+            temperature: Divides the log-probabilities. A lower one gives more usual words.
+
+        Returns:
+            The lines.
+        """
         check("n", n, Annotated[int, Between(1, 10**7)])
         check("seed", seed, Annotated[int | None, Between(0)])
         check("temperature", temperature, Annotated[float, Between(0.01, 100)])
@@ -59,12 +103,12 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
 
     @property
     def vocabulary_(self) -> list[str]:
-        """<eos>, <unk>, and then the words, the commonest first."""
+        """The tokens by number: <eos>, <unk>, and then the words, the commonest first."""
         return list(self._checked().vocabulary.words)
 
     @property
     def module_(self) -> nn.Module:
-        """Token numbers (batch, time) and a state, to what its `head` takes and the next state."""
+        """The network, from tokens (batch, time) and a state to `head`'s input and a state."""
         return self._checked().network
 
     def _write_samples(self, n: int, seed: int, output: Path, **options: Any) -> None:
@@ -78,10 +122,8 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
             temporary.write_text("\n".join([*self.sample(n, seed=seed, **options), ""]), "utf-8")
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
-        found = sources.find(X, TableOptions.of(self))
-        parts = [
-            columns_of(x) for source in found for x in self._checked().sums(source, self.layout)
-        ]
+        found, model = sources.find(X, TableOptions.of(self)), self._checked()
+        parts = [columns_of(x) for source in found for x in model.sums(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:

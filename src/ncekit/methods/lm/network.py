@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -38,7 +38,9 @@ PIECE, MAX_TOKENS, MAX_SCORES, MANY_UNKNOWN = 8192, 300, 1 << 22, 0.25
 
 
 @dataclass(frozen=True)
-class Scored(Written):
+class LineScores(Written):
+    """What `write_scores` wrote, with totals over the whole text."""
+
     perplexity: float | None
     tokens: int
     unknown: int
@@ -47,6 +49,8 @@ class Scored(Written):
 
 @dataclass(frozen=True)
 class TrainedLanguageModel(StoredNetwork):
+    """A trained LSTM with its vocabulary and metrics, as a model folder holds it."""
+
     INSIDE, METRICS = "lm", LanguageMetrics
 
     vocabulary: Vocabulary
@@ -61,9 +65,9 @@ class TrainedLanguageModel(StoredNetwork):
             ids = torch.tensor(np.append(last, block.ids), device=self.network.head.weight.device)
             logs = np.zeros(len(block.ids))
             for first in range(0, len(logs), PIECE):
-                own = ids[first : first + PIECE + 1]
-                hidden, state = self.network(own[None, :-1], state)
-                logs[first : first + PIECE] = self.network.head.log_prob(hidden[0], own[1:]).cpu()
+                chunk = ids[first : first + PIECE + 1]
+                hidden, state = self.network(chunk[None, :-1], state)
+                logs[first : first + PIECE] = self.network.head.log_prob(hidden[0], chunk[1:]).cpu()
             values = (logs, np.ones(len(logs)), block.ids == UNKNOWN)
             size = block.lines - done + 1
             sums = np.stack(
@@ -75,7 +79,7 @@ class TrainedLanguageModel(StoredNetwork):
 
     def write(
         self, data: Any, options: TableOptions, layout: Layout, output: Path, strict: bool
-    ) -> Scored:
+    ) -> LineScores:
         """Write each line's scores, and return their totals."""
         totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
 
@@ -94,7 +98,7 @@ class TrainedLanguageModel(StoredNetwork):
                 f"perplexity look better. Its text was {self.vocabulary.tokenizer.describe()}."
             )
         perplexity = math.exp(-log / tokens) if tokens else None
-        return Scored(
+        return LineScores(
             **vars(written), perplexity=perplexity, tokens=int(tokens), unknown=int(unknown)
         )
 
@@ -111,9 +115,7 @@ class TrainedLanguageModel(StoredNetwork):
         return dict(self.network.state_dict())
 
     @classmethod
-    def restore(
-        cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module
-    ) -> "TrainedLanguageModel":
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
         vocabulary = stored_vocabulary(stored, stored.section("network", Tokenizer))
         width = stored.matrix("head.weight", len(vocabulary)).shape[1]
         with seeded(0):
@@ -142,7 +144,7 @@ def sample(
     prompt: str = "",
     temperature: float = 1.0,
 ) -> list[str]:
-    """Each line is drawn by itself, and is cut at `MAX_TOKENS`."""
+    """Draw `count` independent lines that begin with `prompt`, of up to `MAX_TOKENS` each."""
     device, opening = network.head.weight.device, vocabulary.tokenizer.tokens(prompt)
     start = torch.tensor([[END, *vocabulary.numberer().line(prompt)]], device=device)
     lines, size = [list(opening) for _ in range(count)], max(1, MAX_SCORES // len(vocabulary))

@@ -20,7 +20,7 @@ from ncekit.training.task import Tensors
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _SentenceSpec:
     tokenizer: Tokenizer
     buckets: Annotated[int, Meta(ge=1)]
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
@@ -28,7 +28,7 @@ class _Layout:
 
 @dataclass(frozen=True)
 class SentenceVectors(WordSumEncoder):
-    """The vocabulary has the words with a vector of their own. All words have subwords."""
+    """Embeds a line from its words' subwords, and the vectors of the words in the vocabulary."""
 
     INSIDE, FADINGS = "sentences", FADINGS
 
@@ -64,17 +64,15 @@ class SentenceVectors(WordSumEncoder):
     def finish(self, totals: Tensor) -> Tensor:
         return normalised(totals)
 
-    def layout(self) -> _Layout:
-        return _Layout(self.vocabulary.tokenizer, self.buckets, self.seed)
+    def layout(self) -> _SentenceSpec:
+        return _SentenceSpec(self.vocabulary.tokenizer, self.buckets, self.seed)
 
     def weights(self) -> Tensors:
         return {"table": self.encoder.table.detach()}
 
     @classmethod
-    def restore(
-        cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module
-    ) -> "SentenceVectors":
-        layout = stored.section("network", _Layout)
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
+        layout = stored.section("network", _SentenceSpec)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
         return cls(stored.findings(WordMetrics), vocabulary, encoder, layout.seed)

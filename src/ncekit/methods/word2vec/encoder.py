@@ -28,14 +28,14 @@ from ncekit.training.task import Tensors
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _VectorSpec:
     tokenizer: Tokenizer
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
 class WordVectors(WordSumEncoder):
-    """A line's embedding is the mean vector of its known words."""
+    """Trained word vectors. A line's embedding is the mean vector of its known words."""
 
     INSIDE, FADINGS = "vectors", (1.0,)
 
@@ -69,6 +69,7 @@ class WordVectors(WordSumEncoder):
         return totals[:, 0, :-1] / totals[:, 0, -1:].clamp(min=1)
 
     def number(self, word: str) -> int:
+        """Return a word's row in the table. An unknown word is an error that suggests others."""
         numbers, normal = self.vocabulary.numbers, self.vocabulary.tokenizer.normal(str(word))
         if (number := numbers.get(word, numbers.get(normal, 0))) < self.first:
             close = get_close_matches(normal.lower(), self.vocabulary.words[self.first : 50_000])
@@ -79,17 +80,20 @@ class WordVectors(WordSumEncoder):
     def nearest(
         self, plus: Sequence[str], minus: Sequence[str], count: int
     ) -> list[tuple[str, float]]:
+        """Return the other words nearest to the sum of `plus` less `minus`, with their cosines."""
         check("n", count, Annotated[int, Between(1)])
         added, taken = ([self.number(word) for word in words] for words in (plus, minus))
-        query = F.normalize(self._units[added].sum(0) - self._units[taken].sum(0), dim=0)
-        cosines = self._units @ query
+        query = F.normalize(
+            self._unit_vectors[added].sum(0) - self._unit_vectors[taken].sum(0), dim=0
+        )
+        cosines = self._unit_vectors @ query
         cosines[[*range(self.first), *added, *taken]] = -torch.inf
         best = cosines.topk(min(int(count), int(cosines.isfinite().sum())))
         words = (self.vocabulary.words[n] for n in best.indices.tolist())
         return list(zip(words, best.values.tolist(), strict=True))
 
     def write_vectors(self, path: Path) -> int:
-        """Gives how many words it wrote."""
+        """Write word2vec's text or binary format, and return the number of words."""
         if (suffix := path.suffix.lower()) not in (".vec", ".txt", ".bin") or path.is_dir():
             raise InputError(f"{path}: name a file that ends in .vec for text, or .bin for binary.")
         check_output_file(path)
@@ -109,25 +113,24 @@ class WordVectors(WordSumEncoder):
                 file.write(word.encode(errors="replace") + b" " + values + b"\n")
         return len(words)
 
-    def layout(self) -> _Layout:
-        return _Layout(self.vocabulary.tokenizer, self.seed)
+    def layout(self) -> _VectorSpec:
+        return _VectorSpec(self.vocabulary.tokenizer, self.seed)
 
     def weights(self) -> Tensors:
         return {"vectors": self.table}
 
     @classmethod
-    def restore(
-        cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module
-    ) -> "WordVectors":
-        layout = stored.section("network", _Layout)
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
+        layout = stored.section("network", _VectorSpec)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))
         return cls(stored.findings(WordMetrics), vocabulary, table, layout.seed)
 
     @cached_property
-    def _units(self) -> Tensor:
+    def _unit_vectors(self) -> Tensor:
         return F.normalize(self.table)
 
 
 def first_vectors(ids: Ints, width: int, seed: int) -> Tensor:
+    """Return these words' initial vectors, which depend only on their numbers and the seed."""
     return hashed_vectors(np.asarray(ids), width, seed) / width

@@ -22,30 +22,55 @@ class Word2Vec(Word2VecSettings, Transformer, Model[WordVectors]):
     The arguments are the flags of `ncekit fit word2vec`. Data is paths of files or folders, a data
     frame with a `text` column, or a list of lines, each a string or a list of tokens. A line's
     embedding is the mean vector of its known words, and `module_` is an `nn.Embedding`.
+
+    Example:
+        >>> model = Word2Vec(width=100).fit("books/")  # doctest: +SKIP
+        >>> model.nearest("whale", 5)  # doctest: +SKIP
     """
 
     def nearest(
         self, words: str | Sequence[str], n: int = 10, *, minus: str | Sequence[str] = ()
     ) -> list[tuple[str, float]]:
-        """Other words nearest to the sum of `words` less that of `minus`, with their cosines."""
+        """Find the words nearest to a word, or to a sum of words.
+
+        Args:
+            words: A word, or several whose unit vectors are added.
+            n: How many to find.
+            minus: A word, or several, whose unit vectors are subtracted.
+
+        Returns:
+            Pairs of a word and its cosine similarity, the nearest first, without the given words.
+        """
         plus, minus = ([x] if isinstance(x, str) else x for x in (words, minus))
         return self._checked().nearest(plus, minus, n)
 
     def analogy(self, a: str, b: str, c: str, n: int = 10) -> list[tuple[str, float]]:
-        """`a` is to `b` as `c` is to what?"""
+        """Complete the analogy "`a` is to `b` as `c` is to what?" with the `n` best words.
+
+        Returns:
+            Pairs of a word and its cosine similarity, the nearest first, without the given words.
+
+        Example:
+            >>> model.analogy("man", "king", "woman", n=1)  # doctest: +SKIP
+        """
         return self.nearest([b, c], n, minus=a)
 
     def export(self, path: PathLike) -> None:
-        """Write word2vec's text format to a .vec file, or its binary format to a .bin file."""
+        """Write the vectors in one of word2vec's formats, which gensim and others read.
+
+        Args:
+            path: A .vec file for the text format, or a .bin file for the binary one.
+        """
         self._checked().write_vectors(Path(path))
 
     @property
     def vocabulary_(self) -> list[str]:
+        """The words that have a vector, the commonest first."""
         return self._checked().vocabulary.words[self._fitted.first :]
 
     @property
     def vectors_(self) -> Floats:
-        """(words, width), in the order of `vocabulary_`."""
+        """The word vectors, (words, width), in the order of `vocabulary_`."""
         return self._checked().table[self._fitted.first :].numpy()
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
