@@ -77,7 +77,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
             "Model": f"recurrent PPO with {cpc if self.task.cpc else 'no CPC'}; {size}",
             "Task": f"{self.name}; {self.task.ppo.num_timesteps:,} environment steps",
             "Input": ", ".join(part.describe() for part in self.spec.observations),
-            "ActionSpace": self.spec.actions.describe(),
+            "Actions": self.spec.actions.describe(),
         }
 
 
