@@ -231,3 +231,24 @@ def test_a_second_probe_takes_its_features_from_the_cache(corpus, model, monkeyp
     monkeypatch.setattr("ncekit.modalities.sound.Sound.frames", None)
     again = ncekit.probe(model, corpus / "labels.csv", "word")
     assert (again.value, again.baselines) == (first.value, first.baselines)
+
+
+@pytest.mark.parametrize("each", [1, 2, 3])
+def test_too_few_labels_keep_the_first_source_and_say_so(each):
+    table = pl.DataFrame(labelled(30))
+    table = table.with_columns(
+        pl.col("text").str.reverse(),
+        split=pl.Series(["train"] * 3 * each + ["test"] * (30 - 3 * each)),
+    )
+    result = ncekit.probe(ncekit.load(MODELS / "word2vec"), table, "topic", keep="best")
+    assert result.baselines["classic"] > result.value
+    assert ("too few labels" in result.summary) == (result.kept == "Word2Vec") == (each < 3)
+
+
+def test_a_compared_source_s_name_stays_text_in_the_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("m", "a&lt;b"):
+        shutil.copytree(MODELS / "word2vec", name)
+    ncekit.probe("m", pl.DataFrame(labelled(30)), "topic", compare=["a&lt;b"])
+    page = Path("m/report.html").read_text("utf-8")
+    assert "a&amp;lt;b" in page and "a&lt;b" not in page

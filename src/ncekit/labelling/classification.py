@@ -21,6 +21,8 @@ from ncekit.progress import progress
 from ncekit.settings.units import Unit
 
 MAX_CLASSES = 1000
+MIN_TO_CHOOSE = 3
+"""The training labels that a usual class needs, for a choice between sources to mean anything."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ class Classification:
 
     def validate(self, trials: Mapping[str, FeatureTrial], fold: int) -> dict[str, float] | None:
         rows = self.test.split.folds[fold][0]
+        firsts = rows[np.unique(self.test.examples.label[rows], return_index=True)[1]]
+        if np.median(np.bincount(self.test.classes[firsts])) < MIN_TO_CHOOSE:
+            return None
         try:
             inner = self._cross_validation(replace(self.test.examples.take(rows), test=None))
         except InputError:
