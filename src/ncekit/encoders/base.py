@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import safetensors.torch
 from torch import nn
 
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelRequest
-from ncekit.data.pooling import PooledRows
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
@@ -24,7 +23,6 @@ from ncekit.modalities.base import Modality
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
-from ncekit.settings.units import Unit
 from ncekit.training.task import snapshot
 
 
@@ -47,6 +45,14 @@ class Source(StoredNetwork):
         raise NotImplementedError
 
 
+class Part(NamedTuple):
+    """An encoder whose features are some `columns` of another's frames."""
+
+    name: str
+    encoder: "Encoder"
+    columns: slice
+
+
 @dataclass(frozen=True)
 class Encoder(Source):
     """Gives features for the recordings of one modality, in frames.
@@ -54,6 +60,9 @@ class Encoder(Source):
     One that needs no training has a class method, `for_data(modality, recordings, dense)`, which
     makes it for that data. `dense` asks for rows narrow enough to write out as an array.
     """
+
+    is_pretrained: ClassVar[bool] = False
+    """Whether it is someone's large network, so slow that all its features are worth caching."""
 
     options: TableOptions = field(default=DEFAULT_OPTIONS, kw_only=True)
     features: Features = field(default="c", kw_only=True)
@@ -84,6 +93,26 @@ class Encoder(Source):
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         """Compute the recordings' frames of features, in order and in bounded memory."""
         raise NotImplementedError
+
+    def parts(self) -> list[Part]:
+        """List the sets of features that lie side by side in a frame, with the default first.
+
+        A pretrained network gives several layers in one pass, for the labels to choose from.
+        """
+        return [Part("", self, slice(0, self.width))]
+
+    def whole(self) -> tuple[str, slice] | None:
+        """Return the fingerprint of an encoder that has this one as a part, and its columns."""
+        return None
+
+    @property
+    def parameters(self) -> int:
+        """How many weights it has."""
+        return sum(x.numel() for x in self.weights().values())
+
+    def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
+        """Time a sample, to tell how long `blocks` would take. It is 0 for a quick encoder."""
+        return 0.0
 
     def before_training(self) -> "Encoder | None":
         """Return the same network with its first weights, or None if nothing was trained."""
@@ -127,13 +156,6 @@ class Encoder(Source):
 
     def index(self, data: Any, skips: Skips) -> list[Recording]:
         return self.modality.index(data, skips, self.options)
-
-    def rows(
-        self, recordings: Sequence[Recording], skips: Skips, unit: Unit
-    ) -> Iterator[PooledRows]:
-        """Compute one row of features for each item, window or frame."""
-        unit = self.modality.filled(unit)
-        return self.modality.rows(self.blocks(recordings, skips), recordings, unit)
 
     def reading(self, options: TableOptions) -> Self:
         for name in options.about_columns():

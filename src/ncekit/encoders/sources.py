@@ -19,6 +19,7 @@ from ncekit.modalities.base import Modality
 from ncekit.modalities.kinds import check_settings, kind_of, labelled_data
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.sources import AS_IT_COMES, SourceOptions
 from ncekit.settings.tables import TableOptions
 
 
@@ -83,7 +84,7 @@ def is_name(source: Any) -> bool:
     return is_text and str(source) in catalogue.sources() and not Path(source).is_dir()
 
 
-def open_source(source: Any, device: str) -> Source:
+def open_source(source: Any, device: str, options: SourceOptions = AS_IT_COMES) -> Source:
     """Open a name or a folder, or take the source from a model that is in memory."""
     if is_name(source):
         return Named.of(ClassicSettings(name=str(source)))

@@ -16,13 +16,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
+from ncekit import processes
 from ncekit.data import fingerprints
 from ncekit.data.frames import Block
+from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Recording, Skips, file_stamp
 from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.files import PARTIAL
 from ncekit.progress import progress, stage
+from ncekit.settings.units import Unit
 
 MAX_BYTES, SUFFIX = 10**10, ".features"
 # Raise it when the same model starts to give other features, or the files' form changes.
@@ -37,6 +40,21 @@ def sizes() -> dict[Path, int]:
     """Return the size of each file in the cache, the oldest first."""
     files = [*place().glob(f"*{SUFFIX}"), *place().glob(f".*{SUFFIX}*{PARTIAL}")]
     return {file: file_stamp(file)[0] for file in sorted(files, key=lambda x: file_stamp(x)[1])}
+
+
+def blocks_of(encoder: Encoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+    """Give the recordings' frames of features. Those of a pretrained encoder are cached."""
+    if not encoder.is_pretrained or processes.current().size > 1:
+        return encoder.blocks(recordings, skips)
+    return FeatureStore(encoder, recordings, skips).blocks(range(len(recordings)), "Embedding")
+
+
+def rows_of(
+    encoder: Encoder, recordings: Sequence[Recording], skips: Skips, unit: Unit
+) -> Iterator[PooledRows]:
+    """Give one row of features for each item, window or frame."""
+    unit = encoder.modality.filled(unit)
+    return encoder.modality.rows(blocks_of(encoder, recordings, skips), recordings, unit)
 
 
 class FeatureStore:

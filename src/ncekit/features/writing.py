@@ -12,6 +12,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
 from ncekit.features.spool import ItemInfo
+from ncekit.features.store import rows_of
 from ncekit.modalities.base import Modality
 from ncekit.settings.tables import TableOptions
 from ncekit.settings.units import Unit
@@ -21,7 +22,7 @@ Compute = Callable[[Sequence[Recording], Skips], Parts]
 
 def transform(encoder: Encoder, data: Any, unit: Unit) -> Floats:
     """Return the embeddings. An unreadable file is an error, so that rows match inputs."""
-    rows = encoder.rows(encoder.index(data, skips := Skips(strict=True)), skips, unit)
+    rows = rows_of(encoder, encoder.index(data, skips := Skips(strict=True)), skips, unit)
     return np.concatenate([dense(x.values) for x in rows])
 
 
@@ -29,7 +30,9 @@ def write_embeddings(
     encoder: Encoder, data: Any, output: Path, unit: Unit, strict: bool, resume: bool
 ) -> Written:
     def compute(recordings: Sequence[Recording], skips: Skips) -> Parts:
-        return (x.named(embedding=dense(x.values)) for x in encoder.rows(recordings, skips, unit))
+        return (
+            x.named(embedding=dense(x.values)) for x in rows_of(encoder, recordings, skips, unit)
+        )
 
     identity = encoder.fingerprint() + repr(encoder.modality.filled(unit))
     reading = encoder.modality, encoder.options

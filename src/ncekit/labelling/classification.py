@@ -13,7 +13,7 @@ from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.probe import CrossValidation, Outcome
 from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.splits import Examples, make_split
-from ncekit.features.store import FeatureStore
+from ncekit.features.store import FeatureStore, blocks_of
 from ncekit.labelling.head import Head
 from ncekit.labelling.task import Candidate, SkippedError
 from ncekit.modalities.base import Labelled
@@ -55,7 +55,7 @@ class Classification:
 
         def compute() -> Any:
             features = encoder.modality.gather(
-                encoder.blocks(recordings, self.skips), examples, self.unit
+                blocks_of(encoder, recordings, self.skips), examples, self.unit
             )
             SkippedError.check(recordings, self.skips)
             return features

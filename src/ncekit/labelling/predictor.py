@@ -23,6 +23,7 @@ from ncekit.evaluation.events import find_events
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
 from ncekit.features.passes import Parts
+from ncekit.features.store import blocks_of, rows_of
 from ncekit.labelling.head import Head, read_out
 from ncekit.modalities.sequences import SequenceModality, in_time
 from ncekit.settings.rules import check
@@ -147,12 +148,12 @@ class Predictor:
                 # The means come first, and the deviations aren't wanted.
                 yield replace(rows, values=rows.values[:, : len(self.head.classes or [0])])
         else:
-            for rows in self.encoder.rows(recordings, skips, unit):
+            for rows in rows_of(self.encoder, recordings, skips, unit):
                 yield replace(rows, values=self.scores(rows.values))
 
     def frames(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         """Score each frame."""
-        pooled = read_out(self.encoder.blocks(recordings, skips), self.pooling())
+        pooled = read_out(blocks_of(self.encoder, recordings, skips), self.pooling())
         return (block.holding(self.scores(block.values)) for block in pooled)
 
     def event_finder(self, window: float | None, threshold: float | None) -> "EventFinder":

@@ -49,6 +49,8 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """The catalogue's name for the encoder of its classic features."""
     CPC_RECIPE: ClassVar[str]
     """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
+    PRETRAINED: ClassVar[str | None] = None
+    """The pretrained source that suits it best, if there is one."""
     PENALTY: ClassVar[float]
     """On a linear probe's weights, as scikit-learn's 1 / C."""
 

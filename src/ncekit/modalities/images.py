@@ -49,6 +49,7 @@ class Images(ItemModality, tag="image"):
     ITEM = "image"
     SUFFIXES = sources.SUFFIXES
     CLASSIC = "pixels"
+    PRETRAINED = "hf:facebook/dinov2-small"
     CPC_RECIPE = "images"
     SETTINGS = {"encoder"} | names_of(ImageSettings)
 

@@ -39,6 +39,7 @@ class Sound(SequenceModality, tag="audio"):
     """In Hz."""
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "sound", audio.SUFFIXES, "log-mel"
+    PRETRAINED = "hf:openai/whisper-tiny"
     SETTINGS = SequenceModality.SETTINGS | {"preset", "band"}
 
     def __post_init__(self) -> None:

@@ -30,6 +30,7 @@ class Text(ItemModality, tag="text"):
     """A recording's source is a file, a table's column or a list, and each line is an item."""
 
     NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = "text", "line", sources.SUFFIXES, "tf-idf", "text"
+    PRETRAINED = "hf:sentence-transformers/all-MiniLM-L6-v2"
     SETTINGS = {"window", "negatives_from", "num_noise"} | names_of(TextSettings)
 
     @classmethod
