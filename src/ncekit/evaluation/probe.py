@@ -38,7 +38,7 @@ class CrossValidation:
 
     def __init__(self, examples: Examples, split: Split, regression: bool) -> None:
         self.examples, self.split, self.regression = examples, split, regression
-        self.tested = np.concatenate([test for _, test in split.folds])
+        self.tested = np.concatenate([np.zeros(0, int), *(test for _, test in split.folds)])
         self.truth = examples.values[self.tested]
         self.classes = np.unique(
             examples.values * 0 if regression else examples.values, return_inverse=True
@@ -46,6 +46,8 @@ class CrossValidation:
 
     def run(self, features: Any, fit: Fit, report: Callable[[float], None]) -> Outcome:
         """Predict every test row, and score each point of the learning curve."""
+        if not self.split.folds:
+            return Outcome(self.truth, {})
         rounds = (self.split.folds, *self.draws.values())
         total, done = sum(len(train) for folds in rounds for train, _ in folds), 0
 

@@ -1,6 +1,7 @@
 """The probe's task for labels of items, windows or frames: classification, or regression."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +13,10 @@ from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.probe import CrossValidation, Outcome
 from ncekit.evaluation.scores import ProbeScores, Question
-from ncekit.evaluation.splits import Examples, make_split
+from ncekit.evaluation.splits import Examples, Split, make_split
 from ncekit.features.store import FeatureStore, blocks_of
 from ncekit.labelling.head import Head
-from ncekit.labelling.task import Candidate, SkippedError
+from ncekit.labelling.task import Candidate, Evidence, SkippedError
 from ncekit.modalities.base import Labelled
 from ncekit.progress import progress
 from ncekit.settings.units import Unit
@@ -38,7 +39,13 @@ class Classification:
     """The first candidate's modality decides what the examples are."""
 
     def __init__(
-        self, first: Candidate, labelled: Labelled, question: Question, unit: Unit, skips: Skips
+        self,
+        first: Candidate,
+        labelled: Labelled,
+        question: Question,
+        unit: Unit,
+        skips: Skips,
+        must_score: bool = True,
     ) -> None:
         self.modality, self.labelled = first.encoder.modality, labelled
         self.question, self.unit, self.skips = question, self.modality.filled(unit), skips
@@ -46,7 +53,15 @@ class Classification:
         examples = self.modality.examples(labelled, self.unit, first.encoder.width, skips)
         self.used, sources = np.unique(examples.source, return_inverse=True)
         self._check(examples.values)
-        self.test = self._cross_validation(replace(examples, source=sources))
+        examples = replace(examples, source=sources)
+        try:
+            self.test = self._cross_validation(examples)
+        except InputError:
+            if must_score:
+                raise
+            self.test = CrossValidation(
+                examples, Split([], examples.recording, ""), self.regression
+            )
         self.folds = len(self.test.split.folds)
 
     def run(self, candidate: Candidate) -> FeatureTrial:
@@ -88,13 +103,22 @@ class Classification:
         predictions = np.stack([trial.outcome.predictions for trial in chosen])
         return self.test.estimate(predictions[folds, np.arange(len(folds))])
 
-    def fit(self, trial: FeatureTrial) -> tuple[Head, Any]:
+    def fit(self, trial: FeatureTrial, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
         examples, encoder = self.test.examples, trial.candidate.encoder
         classes = None if self.regression else np.unique(examples.values).tolist()
         unit = encoder.modality.unit_to_predict(self.unit, self.labelled, examples)
-        return Head(self.question.target, encoder.features, unit, classes), trial.fit(
-            trial.features, examples.values
-        )
+        head = Head(self.question.target, encoder.features, unit, classes)
+        fitted = trial.fit(trial.features, examples.values)
+        if not calibrate or classes is None:
+            return head, fitted, None
+        held_out = np.full((len(examples.values), len(classes)), np.nan)
+        with suppress(InputError):
+            for train, test in self._cross_validation(replace(examples, test=None)).split.folds:
+                part = trial.fit(trial.features[train], examples.values[train])
+                if len(part.classes_) == len(classes) and hasattr(part, "predict_proba"):
+                    held_out[test] = part.predict_proba(trial.features[test])
+        recordings = [trial.candidate.recordings[number] for number in self.used]
+        return head, fitted, Evidence(examples, recordings, trial.features, held_out)
 
     def _cross_validation(self, examples: Examples) -> CrossValidation:
         group, modality = self.question.group, self.modality

@@ -118,14 +118,14 @@ class Detection:
         ]
         return detection.average_precision(np.concatenate(events), self.marks.events, self.timeline)
 
-    def fit(self, trial: DetectorTrial) -> tuple[Head, Any]:
+    def fit(self, trial: DetectorTrial, calibrate: bool) -> tuple[Head, Any, None]:
         marks = self.timeline.tested_part(self.marks.events)
         threshold = detection.Ranking.of(trial.events, marks).best_threshold(len(marks))
         unit, classes = Unit("window", self.marks.window), [BACKGROUND, *self.marks.classes]
         head = Head(
             self.question.target, trial.candidate.encoder.features, unit, [*classes], threshold
         )
-        return head, trial.detector.fit(trial.windows.values, trial.windows.kinds)
+        return head, trial.detector.fit(trial.windows.values, trial.windows.kinds), None
 
 
 def _check_hearing(labels: Labels, low: float, high: float) -> None:

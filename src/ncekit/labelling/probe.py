@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,12 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.scores import Confusion, Curve, Question
+from ncekit.evaluation.scores import Confusion, Curve
 from ncekit.evaluation.scores import Detection as DetectionScores
 from ncekit.files import PathLike
 from ncekit.labelling.candidates import Sources
-from ncekit.labelling.classification import Classification
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.detection import Detection
-from ncekit.labelling.predictor import Predictor
-from ncekit.labelling.task import SkippedError, Task, choose_best
+from ncekit.labelling.selection import select
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
@@ -120,26 +116,23 @@ def probe(
     request = LabelRequest(
         target, group, regression, background, DataOptions(encoding, **reading), home
     )
-    question = Question(target, "event" if background else per, features, group)
     given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
     sources = Sources.open(model, others, device)
 
-    while True:
-        labelled, candidates = sources.read(labels, request, features, given, skips)
-        first = next(iter(candidates.values()))
-        task: Task[Any] = (Detection if background else Classification)(
-            first, labelled, question, unit, skips
-        )
-        with suppress(SkippedError):
-            trials = {name: task.run(candidate) for name, candidate in candidates.items()}
-            break
-    scores = task.compare(trials, {name: x.title for name, x in candidates.items()})
-    choice = choose_best(task, trials, scores) if keep == "best" else None
-    scores = scores.concluded(Path(labelled.labels.table.name).name, choice)
-    kept = choice.kept if choice else scores.first
-    head, fitted = task.fit(trials[kept])
-    head = head if threshold is None else replace(head, threshold=float(threshold))
+    found = select(
+        sources,
+        labels,
+        request,
+        unit,
+        skips,
+        keep=keep,
+        features=features,
+        given=given,
+        threshold=threshold,
+    )
+    scores, predictor = found.scores, found.predictor
+    assert scores
 
     sources.first.metrics.add(scores)
     paths = [
@@ -150,11 +143,6 @@ def probe(
             folder.write_report(Path(model), sources.first.metrics)
         except InputError as error:
             warn(f"The model's report isn't updated. {error}")
-    encoder = candidates[kept].encoder
-    about = encoder.metrics.about | {
-        "Predicts": f"{head.describe()}, from the {candidates[kept].title}"
-    }
-    encoder = replace(encoder, metrics=replace(encoder.metrics, about=about, probes=[scores]))
     score = scores.scores[scores.first]
     return ProbeResult(
         metric=scores.metric,
@@ -168,9 +156,9 @@ def probe(
         curve=scores.curve,
         detection=scores.detection,
         skipped=skips.paths,
-        classifier=Classifier(Predictor(encoder, head, fitted), paths),
-        kept=sources.name if kept == scores.first else kept,
-        kept_value=(choice.score if choice else score).value,
+        classifier=Classifier(predictor, paths),
+        kept=found.kept,
+        kept_value=(scores.choice.score if scores.choice else score).value,
     )
 
 

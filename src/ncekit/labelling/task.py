@@ -6,9 +6,10 @@ from typing import Any, Protocol, TypeVar
 
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder
-from ncekit.evaluation.intervals import Estimate
+from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Choice, ProbeScores
+from ncekit.evaluation.splits import Examples
 from ncekit.labelling.head import Head
 from ncekit.progress import progress
 
@@ -25,6 +26,19 @@ class Candidate:
     """The labelled ones, as its own modality reads them."""
     given: Fit | None
     """The user's estimator."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The labelled examples as the kept classifier sees them."""
+
+    examples: Examples
+    recordings: list[Recording]
+    """Those that `examples.source` counts."""
+    features: Any
+    """(examples, width), dense or sparse."""
+    held_out: Array
+    """(examples, classes): probabilities from fits that didn't see the example, or else NaN."""
 
 
 class Task(Protocol[Trial]):
@@ -44,7 +58,7 @@ class Task(Protocol[Trial]):
     def combined(self, chosen: list[Trial]) -> Estimate:
         """Score the predictions that come from the trial chosen for each fold."""
 
-    def fit(self, trial: Trial) -> tuple[Head, Any]:
+    def fit(self, trial: Trial, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
         """Fit the head and the estimator on all the labels."""
 
 
