@@ -11,6 +11,7 @@ from ncekit import cli
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = ["ncekit", "ncekit.losses", "ncekit.nn", "ncekit.sb3"]
 RESULTS = [
+    "job.label:LabelResult",
     "labelling.probe:ProbeResult",
     "labelling.classifier:Classifier",
     "methods.classic:Classic",

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ncekit.inference.estimate import estimate
     from ncekit.inference.information import mutual_information
     from ncekit.inspection import inspect
+    from ncekit.job.label import label
     from ncekit.labelling.probe import probe
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
@@ -35,6 +36,7 @@ __all__ = [
     "estimate",
     "fit_noise",
     "inspect",
+    "label",
     "load",
     "mutual_information",
     "probe",
@@ -46,6 +48,7 @@ _HOMES = {
     "estimate": "inference.estimate:estimate",
     "fit_noise": "noise.fitting:fit_noise",
     "inspect": "inspection:inspect",
+    "label": "job.label:label",
     "load": "loading:load",
     "mutual_information": "inference.information:mutual_information",
     "probe": "labelling.probe:probe",

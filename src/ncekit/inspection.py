@@ -118,11 +118,15 @@ def _targets(labels: Path, options: TableOptions) -> list[str]:
     """Return `label`, unless it is a table that lacks it and has other columns of labels."""
     with suppress(InputError):
         table = tables.read_table(labels, ("path", "text"), options, quiet=True)
-        taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}
         if not table.has("label"):
-            free = [x for x in table.header if tables.cells.key(x) not in taken]
-            return [x for x in free if any(table.text(x))][:MAX_TARGETS] or ["label"]
+            return label_columns(table)[:MAX_TARGETS] or ["label"]
     return ["label"]
+
+
+def label_columns(table: tables.Table) -> list[str]:
+    """List a table's columns that have some values and no other role, so may hold labels."""
+    taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}
+    return [x for x in table.header if tables.cells.key(x) not in taken and any(table.text(x))]
 
 
 def _label_findings(target: str, rows: LabelledRows, found: Inspection) -> LabelFindings:

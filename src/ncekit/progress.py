@@ -65,3 +65,8 @@ def progress(title: str | None, done: float = 0.0) -> Iterator[Callable[..., Non
 
     with bar if live else nullcontext():
         yield update
+
+
+def announce(text: str) -> None:
+    """Say on standard error what long work is about to begin."""
+    Console(stderr=True).print(text, markup=False, highlight=False, soft_wrap=True)

@@ -16,7 +16,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from ncekit import __version__, catalogue
-from ncekit.cli import cache, demo, features, fit, inspection, output, statistics, text
+from ncekit.cli import cache, demo, features, fit, inspection, label, output, statistics, text
 from ncekit.errors import InputError, InputWarning
 
 COMMANDS: list[Callable[..., None]] = [
@@ -46,6 +46,7 @@ def build() -> App:
     for place, name in enumerate(catalogue.METHODS):
         methods.command(fit.command(name), name=name, sort_key=place)
     app.command(demo.demo, sort_key=0)
+    app.command(label.label, sort_key=0.25)
     app.command(inspection.inspect, sort_key=0.5)
     app.command(methods)
     for place, function in enumerate(COMMANDS, 2):

@@ -119,7 +119,9 @@ def probe(
 
 
 def predict(
-    classifier: Annotated[Path, Parameter(help="A folder made by probe -o.")],
+    classifier: Annotated[
+        Path, Parameter(help="A folder made by probe -o, or the classifier of label.")
+    ],
     data: Data,
     /,
     *,

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.float64]
 Ints = NDArray[np.int64]
+LABEL_OUTPUT = ("classifier", "predictions.csv", "report.html")
 OTHER_LOGS = "loggers' text files"
 """Among suffixes, it stands for files of numbers under any other, if a folder has more of those."""
 
@@ -148,11 +149,13 @@ def list_files(paths: Iterable[PathLike]) -> list[Path]:
     return found
 
 
-def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Path]:
+def find_files(
+    paths: Iterable[PathLike], suffixes: Collection[str], without: Collection[Path] = ()
+) -> list[Path]:
     """List the given files, and those with `suffixes` under each given folder, sorted."""
     found = []
     for path in map(Path, paths):
-        files = list_files([path])
+        files = [file for file in list_files([path]) if file not in without]
         if not path.is_dir():
             found += files
             continue
@@ -190,7 +193,7 @@ def holds_numbers(file: Path) -> bool:
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Yield the files under a folder, following links, but not in circles.
 
-    Hidden names, such as macOS's `._a.wav`, aren't data.
+    Hidden names, such as macOS's `._a.wav`, aren't data, and nor is the output of `label`.
     """
     if (real := folder.resolve()) in above:
         return
@@ -198,6 +201,8 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Check its permissions.") from error
+    if {entry.name for entry in entries} >= set(LABEL_OUTPUT):
+        entries = [entry for entry in entries if entry.name not in LABEL_OUTPUT]
     for entry in entries:
         if entry.is_dir():
             yield from walk(folder / entry.name, above | {real})

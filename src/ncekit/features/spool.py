@@ -22,7 +22,9 @@ from ncekit.data.recordings import Recording, Skips, as_dates, file_stamp
 
 CHUNK_BYTES = 1 << 24
 JOURNAL, TIMES = "journal.jsonl", ("time", "start", "end")
-ColumnTypes = dict[str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>][fiU][0-9]+$")], list[int]]]
+ColumnTypes = dict[
+    str, tuple[Annotated[str, msgspec.Meta(pattern="^[<>|][bfiU][0-9]+$")], list[int]]
+]
 """Each column's type, and the shape of one of its rows."""
 
 

@@ -39,7 +39,7 @@ class Event:
 
 
 class Classifier:
-    """Labels recordings, images or lines of text. It comes from `ncekit.probe` or `ncekit.load`.
+    """Labels recordings, images or lines of text. It comes from `label`, `probe` or `load`.
 
     `X` is any data that the probed model takes. For sound and series, `per`, `window` and `hop`
     default to the unit that it was probed on. One that was probed with `background` is a detector:
@@ -145,7 +145,7 @@ class Classifier:
             unit = predictor.unit(per, window, hop)
 
             def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
-                rows = predictor.rows(recordings, skips, unit)
+                rows = predictor.rows(recordings, skips, unit, flag=True)
                 return (x.named(**predictor.columns(x.values)) for x in rows)
 
         identity = predictor.fingerprint() + repr((per, window, hop, threshold, annotating))

@@ -1,7 +1,7 @@
 """An encoder with an estimator on top: from recordings to scores, labels and events."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Self
@@ -24,6 +24,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
 from ncekit.features.passes import Parts
 from ncekit.features.store import blocks_of, rows_of
+from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head, read_out
 from ncekit.modalities.sequences import SequenceModality, in_time
 from ncekit.settings.rules import check
@@ -36,6 +37,8 @@ class Predictor:
     encoder: Encoder
     head: Head
     estimator: Any
+    familiar: Familiarity | None = None
+    """What the labelled examples were like, if outputs are to flag the items that aren't."""
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, encoder: Encoder) -> Self:
@@ -45,7 +48,8 @@ class Predictor:
         if weight.shape != shape or bias.shape != shape[:1]:
             raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
         classes = np.array(head.classes) if head.classes else None
-        return cls(encoder, head, Linear(weight.float().numpy(), bias.float().numpy(), classes))
+        linear = Linear(weight.float().numpy(), bias.float().numpy(), classes)
+        return cls(encoder, head, linear, Familiarity.restore(stored, shape[1]))
 
     @property
     def classes(self) -> Array | None:
@@ -75,15 +79,18 @@ class Predictor:
         return np.asarray(predictions if classes is None else predictions == classes, np.float32)
 
     def columns(self, scores: Floats) -> Columns:
-        """Turn scores into an output's `label` and `probability`."""
+        """Turn scores into an output's `label` and `probability`, and flags into `unfamiliar`."""
         if (classes := self.classes) is None:
             return {"label": scores[:, 0]}
+        scores, flags = np.split(scores, [len(classes)], 1)
         best = scores.argmax(1)
         if self.head.threshold is not None:
             best = (1 + scores[:, 1:].argmax(1)) * (scores[:, 1:].max(1) >= self.head.threshold)
         labels = {"label": classes[best]}
         if self.has_probabilities:
             labels["probability"] = scores[np.arange(len(best)), best]
+        if flags.shape[1]:
+            labels["unfamiliar"] = flags[:, 0] > 0.5
         return labels
 
     def weights(self) -> Tensors:
@@ -92,7 +99,8 @@ class Predictor:
                 f"A {type(self.estimator).__name__} can't be stored without pickle. Use "
                 "the default estimator or a plain linear one, or save the model and probe it again."
             )
-        return {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+        head = {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+        return head | (self.familiar.weights() if self.familiar else {})
 
     def layers(self) -> list[nn.Module]:
         """Return the estimator as modules that give its scores."""
@@ -108,6 +116,7 @@ class Predictor:
         else:
             width = self.encoder.modality.row_width(self.encoder.width, self.head.unit)
             parts = [self.scores(np.random.default_rng(0).normal(0, 0.1, (64, width)).astype("f4"))]
+        parts += [x.numpy() for x in self.familiar.weights().values()] if self.familiar else []
         digest = hashlib.sha256(b"".join(x.tobytes() for x in parts)).hexdigest()
         return digest + repr(self.head) + self.encoder.fingerprint()
 
@@ -137,24 +146,39 @@ class Predictor:
         return unit
 
     def rows(
-        self, recordings: Sequence[Recording], skips: Skips, unit: Unit
+        self, recordings: Sequence[Recording], skips: Skips, unit: Unit, flag: bool = False
     ) -> Iterator[PooledRows]:
-        """Score each unit. A detector gives a unit the scores of its likeliest frame."""
+        """Score each unit. A detector gives a unit the scores of its likeliest frame.
+
+        With `flag`, a predictor that can tell adds a column: the share of it that is unfamiliar.
+        """
+        flag = flag and self.familiar is not None
+        score = self._scores_and_flags if flag else self.scores
         if self.head.threshold is not None:
             frames = self.frames(recordings, skips)
             yield from pool_rows(frames, recordings, unit, self.sequences, pool_lowest)
         elif "frame" in (unit.per, self.head.unit.per):
-            for rows in pool_rows(self.frames(recordings, skips), recordings, unit, self.sequences):
+            frames = self.frames(recordings, skips, score)
+            for rows in pool_rows(frames, recordings, unit, self.sequences):
                 # The means come first, and the deviations aren't wanted.
-                yield replace(rows, values=rows.values[:, : len(self.head.classes or [0])])
+                yield replace(rows, values=rows.values[:, : len(self.head.classes or [0]) + flag])
         else:
             for rows in rows_of(self.encoder, recordings, skips, unit):
-                yield replace(rows, values=self.scores(rows.values))
+                yield replace(rows, values=score(rows.values))
 
-    def frames(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+    def _scores_and_flags(self, features: Floats) -> Floats:
+        assert self.familiar
+        return np.column_stack([self.scores(features), self.familiar.is_unfamiliar(features)])
+
+    def frames(
+        self,
+        recordings: Sequence[Recording],
+        skips: Skips,
+        score: Callable[[Floats], Floats] | None = None,
+    ) -> Iterator[Block]:
         """Score each frame."""
         pooled = read_out(blocks_of(self.encoder, recordings, skips), self.pooling())
-        return (block.holding(self.scores(block.values)) for block in pooled)
+        return (block.holding((score or self.scores)(block.values)) for block in pooled)
 
     def event_finder(self, window: float | None, threshold: float | None) -> "EventFinder":
         check("threshold", threshold, Threshold)

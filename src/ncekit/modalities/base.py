@@ -15,6 +15,7 @@ from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips, file_stamp, find_files, paths_in
 from ncekit.evaluation.splits import Examples
 from ncekit.modalities.findings import Inspection
+from ncekit.report.previews import Place, Preview
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.tables import TableOptions
 from ncekit.settings.units import Unit
@@ -51,6 +52,10 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
     PRETRAINED: ClassVar[str | None] = None
     """The pretrained source that suits it best, if there is one."""
+    METHOD: ClassVar[str] = "cpc"
+    """The catalogue's name for the method that learns the most from it in a minute."""
+    CLASSIC_LEADS: ClassVar[bool] = False
+    """Whether its classic features usually beat what that method learns."""
     PENALTY: ClassVar[float]
     """On a linear probe's weights, as scikit-learn's 1 / C."""
 
@@ -100,6 +105,18 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     def without(self, columns: Collection[str]) -> Self:
         """Return a modality that takes none of these columns as input, since they are labels."""
         return self
+
+    def reading_settings(self) -> dict[str, Any]:
+        """Return the settings that make a fit take the same input as this modality."""
+        return {}
+
+    def doubt_pretrained(self) -> str:
+        """Say why the usual pretrained source may not suit this data, if it may not."""
+        return ""
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        """Make a small likeness of each of these places in a recording, for a report."""
+        return [Preview() for _ in places]
 
     def filled(self, unit: Unit) -> Unit:
         """Check that the unit applies, and fill in its defaults."""

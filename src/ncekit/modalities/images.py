@@ -30,6 +30,7 @@ from ncekit.modalities.base import Labelled
 from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.modalities.items import ItemModality
 from ncekit.progress import progress
+from ncekit.report.previews import IMAGE_SIDE, Place, Preview
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE, ImageSettings
 from ncekit.settings.rules import names_of
@@ -51,6 +52,7 @@ class Images(ItemModality, tag="image"):
     CLASSIC = "pixels"
     PRETRAINED = "hf:facebook/dinov2-small"
     CPC_RECIPE = "images"
+    METHOD = "simclr"
     SETTINGS = {"encoder"} | names_of(ImageSettings)
 
     @classmethod
@@ -89,6 +91,11 @@ class Images(ItemModality, tag="image"):
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return not files or any(file.suffix.lower() == ".npy" for file in files)
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        pictures = recording.source
+        shown = (pictures[place.row if len(pictures) > 1 else 0] for place in places)
+        return [Preview.of_image(picture.pixels(IMAGE_SIDE)) for picture in shown]
 
     def blocks(
         self, recordings: Sequence[Recording], skips: Skips, embed: Callable[[Pixels], Floats]

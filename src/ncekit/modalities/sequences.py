@@ -24,9 +24,11 @@ from ncekit.modalities.base import Labelled, Modality
 from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend
+from ncekit.report.previews import Place, Preview
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
 from ncekit.settings.units import Unit
 
+PREVIEW_MEMORIES = 2
 Stretch = tuple[Recording, float, float]
 """A recording, and a start and an end in seconds."""
 
@@ -223,6 +225,16 @@ class SequenceModality(Modality):
             found.files.append(FileFindings(name, cls.name(), None, seconds, rate))
         found.copies |= copies.by_name(recordings, modality.originals(recordings))
         return modality
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        longest = PREVIEW_MEMORIES * self.defaults.memory
+        ends = (min(x.end, x.start + longest, recording.seconds) for x in places)
+        return [
+            self._preview((recording, x.start, end)) for x, end in zip(places, ends, strict=True)
+        ]
+
+    def _preview(self, stretch: Stretch) -> Preview:
+        return Preview.of_channels(np.concatenate([*self.signal(stretch)[1]]))
 
     def title(self) -> str:
         return self.name()

@@ -117,6 +117,9 @@ class Series(SequenceModality, tag="series"):
         centres, scales, changes = ([*compress(x, kept)] for x in lists)
         return structs.replace(self, roles=roles, centres=centres, scales=scales, changes=changes)
 
+    def reading_settings(self) -> dict[str, Any]:
+        return {"columns": self.roles.channels}
+
     def _content(self, recording: Recording) -> str | None:
         return fingerprints.of_data(recording.log.values.astype(np.float32))
 

@@ -21,10 +21,12 @@ from ncekit.evaluation.metrics import duration
 from ncekit.modalities.sequences import Preset, SequenceModality, Stretch
 from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
+from ncekit.report.previews import Preview
 from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
 from ncekit.settings.rules import Between, check
 from ncekit.settings.tables import TableOptions
 
+MAX_AUDIBLE_RATE = 48_000
 # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
 FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
 PAPER = Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, memory=2.0)
@@ -91,6 +93,15 @@ class Sound(SequenceModality, tag="audio"):
     @property
     def hearing(self) -> tuple[float, float]:
         return self.band or (0.0, self.rate / 2)
+
+    def doubt_pretrained(self) -> str:
+        if self.rate <= MAX_AUDIBLE_RATE:
+            return ""
+        return f"it was made for speech, and sound at {self.rate:,} Hz may be ultrasound"
+
+    def _preview(self, stretch: Stretch) -> Preview:
+        samples = np.concatenate([*self.signal(stretch)[1]])[:, 0]
+        return Preview.of_sound(samples, self.rate, playable=self.rate <= MAX_AUDIBLE_RATE)
 
     def originals(self, recordings: Sequence[Recording]) -> Ints:
         return copies.original_sounds(recordings)

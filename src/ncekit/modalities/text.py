@@ -17,6 +17,7 @@ from ncekit.modalities.base import Labelled
 from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.modalities.items import ItemModality
 from ncekit.progress import progress
+from ncekit.report.previews import Place, Preview
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.rules import names_of
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
@@ -31,6 +32,7 @@ class Text(ItemModality, tag="text"):
 
     NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = "text", "line", sources.SUFFIXES, "tf-idf", "text"
     PRETRAINED = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    METHOD, CLASSIC_LEADS = "word2vec", True
     SETTINGS = {"window", "negatives_from", "num_noise"} | names_of(TextSettings)
 
     @classmethod
@@ -63,6 +65,16 @@ class Text(ItemModality, tag="text"):
 
     def fingerprint(self, recording: Recording) -> None:
         """Text is embedded sooner than its encoder is fingerprinted, so it is never cached."""
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        wanted, found, row = {place.row for place in places}, dict[int, str](), 0
+        for piece in recording.source.lines():
+            if row in wanted:
+                found.setdefault(row, piece if isinstance(piece, str) else " ".join(piece))
+            if len(found) == len(wanted):
+                break
+            row += not isinstance(piece, str) or piece.endswith("\n")
+        return [Preview.of_text(found.get(place.row, "")) for place in places]
 
     def blocks(
         self,

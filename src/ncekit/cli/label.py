@@ -1,0 +1,122 @@
+"""The command that does the whole job."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from ncekit.cli.features import AS_FOUND, LABELS
+from ncekit.cli.flags import Data, DataReading, Device, Json, Strict
+from ncekit.cli.output import counted, print_json, say
+from ncekit.settings.units import Per
+
+if TYPE_CHECKING:
+    from ncekit.job.label import LabelResult
+
+FOLDER = "The folder to write, with classifier/, predictions.csv and report.html."
+
+
+def label(
+    data: Data,
+    /,
+    *,
+    labels: Annotated[Path, Parameter(help=LABELS)],
+    output: Annotated[Path, Parameter(alias="-o", help=FOLDER)],
+    target: str | None = None,
+    minutes: float = 1.0,
+    no_pretrained: bool = False,
+    layer: int | None = None,
+    per: Per | None = None,
+    window: float | None = None,
+    group: str | None = None,
+    background: bool = False,
+    regression: bool = False,
+    recordings: Path | None = None,
+    reading: DataReading = AS_FOUND,
+    seed: int = 0,
+    device: Device = "auto",
+    strict: Strict = False,
+    overwrite: bool = False,
+    json: Json = False,
+) -> None:
+    """Label all your data from a few labels, and report how good the result is.
+
+    Parameters
+    ----------
+    target
+        The column to predict. Default: label, or else the only one that it can be.
+    minutes
+        The most to spend on training, or 0 for none. A pretrained model's time is extra.
+    no_pretrained
+        Try no pretrained model, and so download nothing.
+    layer
+        The pretrained model's layer. Default: the labels choose.
+    per
+        What gets a label. Default: windows if the labels are of long stretches, or else items.
+    window
+        Seconds in a window. Default: 1 for sound.
+    group
+        A column, such as speaker or site, whose values are held out whole.
+    background
+        Take the unmarked time as one more class, and write the events that are found.
+    regression
+        Treat whole numbers as a continuous target.
+    recordings
+        The folder of the recordings that the labels name. Default: near the labels, or in DATA.
+    seed
+        For the training.
+    overwrite
+        Replace an earlier output. Other files in its folder stay.
+    """
+    import ncekit
+
+    result = ncekit.label(
+        data,
+        labels,
+        target,
+        output=output,
+        minutes=minutes,
+        no_pretrained=no_pretrained,
+        layer=layer,
+        per=per,
+        window=window,
+        group=group,
+        background=background,
+        regression=regression,
+        recordings=recordings,
+        **vars(reading),
+        seed=seed,
+        device=device,
+        strict=strict,
+        overwrite=overwrite,
+    )
+    if json:
+        large = ("predictions", "classifier", "report")
+        print_json({name: x for name, x in vars(result).items() if name not in large})
+    else:
+        _show(result, output)
+
+
+def _show(result: LabelResult, output: Path) -> None:
+    predictor = result.classifier._predictor
+    for scores in predictor.encoder.metrics.probes:
+        say(f"{scores.question.target}: {scores.labels:,} labels, tested by {scores.split}")
+        width = max(map(len, scores.names.values()))
+        for name, score in scores.scores.items():
+            mark = "  kept" if scores.choice and name == scores.choice.kept else ""
+            say(mark, f"  {scores.names[name]:<{width}}  {scores.show(score.value):>6}  ")
+        say()
+    if not result.baselines:
+        say(f"the {predictor.encoder.title}, by default", f"{'Kept':<9}")
+    for note in result.notes:
+        say(note, f"{'Note':<9}")
+    if result.skipped:
+        say(counted(len(result.skipped), "file"), f"{'Skipped':<9}")
+    flagged = "" if result.unfamiliar is None else f", {result.unfamiliar:,} of them unfamiliar"
+    say(f"{output / 'predictions.csv'}: {counted(result.rows, 'row')}{flagged}", f"{'Wrote':<9}")
+    say()
+    say(result.summary)
+    say(f"Open {output / 'report.html'} to see which ones to check.", f"{'Next':<9}")
+    say(f"For new data: ncekit predict {output / 'classifier'} DATA -o new.csv", " " * 9)

@@ -1,0 +1,193 @@
+"""The whole job in one call: inspect, try every source of features, choose, and label."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from ncekit.data.labels import LabelRequest
+from ncekit.data.recordings import Skips, paths_in
+from ncekit.evaluation.splits import units_of
+from ncekit.files import PathLike
+from ncekit.job import advice, destination, predictions
+from ncekit.job.findings import Findings
+from ncekit.job.inputs import Inputs
+from ncekit.job.sources import Lineup
+from ncekit.labelling.classifier import Classifier
+from ncekit.labelling.familiarity import Familiarity
+from ncekit.labelling.predictor import Predictor
+from ncekit.labelling.selection import Selection, select
+from ncekit.report import render_page
+from ncekit.settings.classic import DataOptions
+from ncekit.settings.rules import Between, check, check_fields
+from ncekit.settings.sources import SourceOptions
+from ncekit.settings.training import RunSettings
+from ncekit.settings.units import Per
+from ncekit.training.hardware import choose_device
+
+
+@dataclass(frozen=True)
+class LabelResult:
+    """What `label` found and made."""
+
+    metric: str
+    """"accuracy" or "average_precision", from 0 to 1, or "r2"."""
+    value: float | None
+    """The held-out score of the whole procedure, or None if no label could be held out."""
+    interval: tuple[float, float] | None
+    """95%, with recordings or groups as the independent draws."""
+    kept: str
+    """The name of the classifier's source."""
+    baselines: dict[str, float]
+    """The held-out score of each source that was tried, the kept one too."""
+    summary: str
+    """One sentence on how good the labels are, and what to do."""
+    notes: list[str]
+    """What was left out or is in doubt, such as a pretrained model that couldn't be had."""
+    rows: int
+    unfamiliar: int | None
+    """How many rows are unlike any class. None for events and for a regression."""
+    skipped: list[str]
+    predictions: Any = field(repr=False)
+    """The rows of predictions.csv as a `pyarrow.Table`, which has `to_pandas` and `to_pylist`."""
+    classifier: Classifier = field(repr=False)
+    """Fitted on every labelled row, the test rows too."""
+    report: str = field(repr=False)
+    """The HTML of report.html."""
+
+
+def label(
+    data: Any,
+    labels: Any,
+    target: str | None = None,
+    *,
+    output: PathLike | None = None,
+    minutes: float = 1.0,
+    no_pretrained: bool = False,
+    layer: int | None = None,
+    per: Per | None = None,
+    window: float | None = None,
+    group: str | None = None,
+    background: bool = False,
+    regression: bool = False,
+    recordings: PathLike | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    strict: bool = False,
+    overwrite: bool = False,
+    **reading: Any,
+) -> LabelResult:
+    """Label all of some sound, series, images or text from a few labels, and say how well.
+
+    It tries a pretrained model, classic features and a network that it trains on the data. The
+    labels choose among them, on rows that take no part in the score.
+
+    Args:
+        data: Files, or folders to search recursively, or anything else that `CPC.fit` takes. It
+            may hold the labelled files, and need not.
+        labels: Anything that `probe` takes as labels.
+        target: The column to predict. Default: `label`, or else the only one that it can be.
+        output: A folder for `classifier/`, `predictions.csv` and `report.html`. Without one,
+            they are only in the result.
+        minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
+        no_pretrained: Try no pretrained model, and so download nothing.
+        layer: The pretrained model's layer. Default: the labels choose.
+        per: Whether each "item", "window" or "frame" gets a label. Default: windows if the labels
+            are of long stretches, and otherwise items.
+        window: Seconds in a window.
+        group: A column, such as the speaker, whose values are held out whole.
+        background: Take unmarked time in the labelled recordings as one more class, and write the
+            events that are found.
+        regression: Treat whole numbers as a continuous target.
+        recordings: The folder of the recordings that the labels name. Default: near the labels,
+            or else in `data`.
+        seed: For the training.
+        device: Where networks run.
+        strict: Stop at an unreadable file instead of skipping it.
+        overwrite: Replace an earlier output. Other files in its folder stay.
+        reading: The flags that say how to read: `kind`, `columns`, `ignore`, `time`, `time_unit`,
+            `date_order`, `recording`, `encoding`, `header_row` and `sheet`.
+
+    Example:
+        >>> result = label("recordings", "labels.csv", "word", output="labelled")  # doctest: +SKIP
+        >>> print(result.summary)  # doctest: +SKIP
+    """
+    check("minutes", minutes, Annotated[float, Between(0)])
+    check("per", per, Per | None)
+    check_fields(RunSettings(minutes=minutes or None, seed=seed), RunSettings)
+    check_fields(SourceOptions(layer), SourceOptions)
+    choose_device(device)
+    home, skips = None if recordings is None else Path(recordings), Skips(strict)
+    options = DataOptions(**reading)
+    request = LabelRequest(target or "label", group, regression, background, options, home)
+    given = [Path(x) for x in (*(paths_in(data) or ()), labels) if isinstance(x, str | os.PathLike)]
+
+    with ExitStack() as stack:
+        work = Path(
+            stack.enter_context(tempfile.TemporaryDirectory())
+            if output is None
+            else stack.enter_context(destination.staged(Path(output), overwrite, given))
+        )
+        inputs = Inputs.read(data, labels, request, skips, guess_target=target is None)
+        unit = inputs.unit(per, window)
+        inputs.check(unit, skips)
+
+        lineup = Lineup(inputs, device)
+        lineup.add_pretrained(not no_pretrained, layer)
+        lineup.add_trained(minutes, seed, strict)
+        sources, request = lineup.sources()
+        unlabelled = None if background or inputs.labelled.labels.regression else inputs.data
+        found = select(
+            sources,
+            labels,
+            request,
+            unit,
+            skips,
+            unlabelled=unlabelled,
+            calibrate=True,
+            must_score=False,
+        )
+
+        classifier = Classifier(_with_familiarity(found), given)
+        classifier.save(work / destination.CLASSIFIER)
+        skipped = predictions.write(classifier, inputs, work / destination.PREDICTIONS, strict)
+        table = predictions.read(work / destination.PREDICTIONS, classifier.classes_)
+        causes = {name: f"{name}: couldn't be read." for name in skipped} | skips.causes
+        findings = Findings.of(inputs, found, table, lineup.notes, causes)
+        page = render_page("label.html", findings=findings, advice=advice)
+        (work / destination.REPORT).write_bytes(page.encode(errors="replace"))
+    return _result(findings, found, table, classifier, page)
+
+
+def _with_familiarity(found: Selection) -> Predictor:
+    if (evidence := found.evidence) is None:
+        return found.predictor
+    examples = evidence.examples
+    units = units_of(examples.recording, examples.group)
+    deviations = evidence.features.shape[1] - found.predictor.encoder.width
+    familiar = Familiarity.fit(evidence.features, examples.values, units, deviations)
+    return replace(found.predictor, familiar=familiar)
+
+
+def _result(
+    findings: Findings, found: Selection, table: Any, classifier: Classifier, page: str
+) -> LabelResult:
+    scores, score = findings.scores, findings.score
+    unscored = "r2" if classifier.classes_ is None else "accuracy"
+    return LabelResult(
+        metric=scores.metric if scores else unscored,
+        value=score.value if score else None,
+        interval=(score.low, score.high) if score else None,
+        kept=found.kept,
+        baselines={name: x.value for name, x in scores.scores.items()} if scores else {},
+        summary=advice.headline(findings).sentence,
+        notes=findings.notes,
+        rows=findings.rows,
+        unfamiliar=findings.unfamiliar,
+        skipped=list(findings.skipped),
+        predictions=table,
+        classifier=classifier,
+        report=page,
+    )

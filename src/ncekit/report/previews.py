@@ -1,0 +1,87 @@
+"""Small likenesses of items, by which the reader of a report can judge their labels."""
+
+import io
+import math
+from base64 import b64encode
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+IMAGE_SIDE, WIDTH, HEIGHT, MAX_CHARACTERS = 96, 320, 128, 240
+DECIBELS, PLAYED_RATE = 60, 22_050
+COLOURS = ("#1f63b5", "#d9730d", "#2a9d62", "#cc3d4e", "#8659c9", "#3d4450")
+
+
+class Place(NamedTuple):
+    """Where an item lies in its recording: between two times in seconds, or in a row."""
+
+    start: float = 0.0
+    end: float = math.inf
+    row: int = 0
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Any of some text, a picture and a sound. The last two are data URLs."""
+
+    text: str = ""
+    picture: str = ""
+    sound: str = ""
+
+    @classmethod
+    def of_text(cls, text: str) -> Self:
+        text = " ".join(text.split())
+        return cls(text[:MAX_CHARACTERS] + "…" * (len(text) > MAX_CHARACTERS))
+
+    @classmethod
+    def of_image(cls, pixels: NDArray[Any]) -> Self:
+        """Show (height, width, 3) values of any type, from their darkest to their brightest."""
+        values = pixels.astype(np.float32) - min(float(pixels.min()), 0)
+        most = 255 if pixels.dtype == np.uint8 else max(float(values.max()), 1e-6)
+        return cls(picture=_jpeg(Image.fromarray((255 * values / most).astype(np.uint8))))
+
+    @classmethod
+    def of_channels(cls, samples: NDArray[Any]) -> Self:
+        """Draw the first few channels of (time, channels), each in a lane of its own."""
+        image, samples = Image.new("RGB", (2 * WIDTH, 2 * HEIGHT), "#f4f6f9"), samples.T
+        lanes = np.nan_to_num(samples[: len(COLOURS), :: 1 + samples.shape[1] // (8 * WIDTH)])
+        across, tall = np.linspace(0, image.width, lanes.shape[1]), image.height / len(lanes)
+        for number, values in enumerate(lanes):
+            heights = (values.max() - values) / (np.ptp(values) or 1)
+            points = np.stack([across, tall * (number + 0.1 + 0.8 * heights)], 1)
+            ImageDraw.Draw(image).line(points.ravel().tolist(), COLOURS[number], 3)
+        return cls(picture=_jpeg(image.reduce(2)))
+
+    @classmethod
+    def of_sound(cls, samples: NDArray[Any], rate: int, playable: bool) -> Self:
+        """Draw the spectrogram of mono samples and, if they are `playable`, embed them too."""
+        import soundfile
+        import soxr
+        from matplotlib import colormaps
+
+        size = 2 * HEIGHT
+        padded = np.pad(samples, size // 2)
+        starts = np.linspace(0, len(samples), WIDTH).astype(int)
+        spectra = np.abs(np.fft.rfft(padded[starts[:, None] + np.arange(size)] * np.hanning(size)))
+        levels = 20 * np.log10(spectra.T[:0:-1] + 1e-6)
+        shades = ((levels - max(levels.max(), -DECIBELS)) / DECIBELS + 1).clip(0, 1)
+        picture = _jpeg(Image.fromarray(colormaps["magma"](shades, bytes=True)[..., :3]))
+        if not playable:
+            return cls(picture=picture)
+        played, file = min(rate, PLAYED_RATE), io.BytesIO()
+        soundfile.write(
+            file, soxr.resample(samples, rate, played).clip(-1, 1), played, format="FLAC"
+        )
+        return cls(picture=picture, sound=_data_url("audio/flac", file))
+
+
+def _jpeg(image: Image.Image) -> str:
+    image.save(file := io.BytesIO(), "JPEG", quality=85)
+    return _data_url("image/jpeg", file)
+
+
+def _data_url(kind: str, file: io.BytesIO) -> str:
+    return f"data:{kind};base64,{b64encode(file.getvalue()).decode()}"
