@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from ncekit import InputError, InputWarning
 from ncekit.evaluation.intervals import proportion
 from ncekit.evaluation.linear import fit_linear
-from ncekit.evaluation.probe import CrossValidation
+from ncekit.evaluation.probe import CrossValidation, Outcome
 from ncekit.evaluation.scores import Question
 from ncekit.evaluation.splits import Examples, make_split
 
@@ -98,7 +98,10 @@ def compare(y, strengths, regression=False):
     fit = partial(fit_linear, regression=regression)
     noise = rng.normal(size=(len(y), 1))
     features = [(noise + strength * y[:, None]).astype(np.float32) for strength in strengths]
-    trials = [probe.run(x, fit, lambda done: None) for x in features]
+    trials = [
+        Outcome(probe.predict(x, fit, probe.split.folds), probe.curve(x, fit, lambda done: None))
+        for x in features
+    ]
     named = dict(zip(("trained", "untrained", "classic"), trials, strict=True))
     titles = {"trained": "trained network", "untrained": "untrained network"}
     titles["classic"] = "classic log-mel features"

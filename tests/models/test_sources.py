@@ -16,9 +16,8 @@ from texts import labelled
 
 import ncekit
 from ncekit import InputError
-from ncekit.evaluation.intervals import Estimate
-from ncekit.evaluation.scores import ProbeScores
-from ncekit.labelling.task import choose_best
+from ncekit.labelling.choice import HIGHEST, choose
+from ncekit.labelling.task import Procedure
 
 pytestmark = pytest.mark.usefixtures("hasty")
 MODELS = STORED / "format-1"
@@ -193,17 +192,12 @@ def test_choosing_among_equals_is_not_credited_with_the_luckiest():
     class Guessing:
         folds = 5
 
-        def validate(self, trials, fold):
-            return {name: np.delete(x, fold, 0).mean() for name, x in trials.items()}
+        def validate(self, number, fold, rule):
+            return [np.delete(right[number], [] if fold is None else fold, 0).mean()]
 
-        def combined(self, chosen):
-            return Estimate(np.mean([x[fold] for fold, x in enumerate(chosen)]), 0, 1)
-
-    trials = {str(number): x for number, x in enumerate(right)}
-    values = {name: Estimate(x.mean(), 0, 1) for name, x in trials.items()}
-    scores = ProbeScores(None, "accuracy", {}, values, {}, "unclear", "", "", 0, 0)
-    choice = choose_best(Guessing(), trials, scores)
-    assert choice.kept == scores.best and choice.score.value < values[scores.best].value - 0.02
+    chosen = choose(Guessing(), [Procedure([n] * 5, n) for n in range(40)], HIGHEST)
+    score = np.mean([right[number, fold] for fold, number in enumerate(chosen.folds)])
+    assert chosen.kept == right.mean((1, 2)).argmax() and score < right[chosen.kept].mean() - 0.02
 
 
 @pytest.mark.parametrize("files", [1, 3])

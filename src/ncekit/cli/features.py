@@ -47,6 +47,7 @@ def probe(
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     compare: list[str] | None = None,
     keep: Keep = "first",
+    unlabelled: list[Path] | None = None,
     per: Per = "item",
     window: Window = None,
     hop: Hop = None,
@@ -74,6 +75,8 @@ def probe(
         Another source to score on the same split. Repeat it for more.
     keep
         Whose features the classifier gets: the first source's, or the best on the training rows.
+    unlabelled
+        A file or folder to propagate labels through, which may hold the labelled files. Repeatable.
     per
         One example for each label, or for each window or frame within it.
     group
@@ -100,6 +103,7 @@ def probe(
         target,
         compare=compare or (),
         keep=keep,
+        unlabelled=unlabelled,
         per=per,
         window=window,
         hop=hop,

@@ -15,7 +15,7 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
 from ncekit.errors import InputError
-from ncekit.evaluation.linear import Fit, fit_linear
+from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
 from ncekit.evaluation.scores import Probed
 from ncekit.export.writing import Exported
 from ncekit.folder.network import StoredNetwork
@@ -135,6 +135,8 @@ class Encoder(Source):
 
     def head_fit(self, regression: bool, given: Fit | None) -> Fit:
         """Return how a probe fits an estimator to these features. The user may have `given` one."""
+        if self.is_pretrained:
+            return given or partial(fit_pretrained, regression=regression)
         return given or partial(fit_linear, regression=regression, penalty=self.modality.PENALTY)
 
     def export(

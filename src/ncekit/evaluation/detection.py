@@ -143,9 +143,14 @@ def compare(
 
 def average_precision(events: Array, marks: Array, timeline: Timeline) -> Estimate:
     """Score the events that lie in the timeline's held-out time."""
+    draws = precisions(events, marks, timeline)
+    return _widened(_estimate(draws), len(timeline.tested_part(marks)))
+
+
+def precisions(events: Array, marks: Array, timeline: Timeline) -> Array:
+    """Return the average precision in the held-out time, and then in each bootstrap sample."""
     events, marks = map(timeline.tested_part, (events, marks))
-    draws = Ranking.of(events, marks).precisions(marks, timeline, _resamples(marks, timeline))
-    return _widened(_estimate(draws), len(marks))
+    return Ranking.of(events, marks).precisions(marks, timeline, _resamples(marks, timeline))
 
 
 def _resamples(marks: Array, timeline: Timeline) -> Array:

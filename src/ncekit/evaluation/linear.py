@@ -22,23 +22,52 @@ class Linear:
     weight: Array
     bias: Array
     classes_: Array | None
+    sharpness: float = 1.0
+    """What calibration has multiplied the weight and the bias by."""
+
+    def scores(self, x: Array) -> Array:
+        return np.asarray(x @ self.weight.T + self.bias)
+
+    def sharpened(self, sharpness: float) -> "Linear":
+        """Return the same classifier with another sharpness, which is 1 / temperature."""
+        change = float(sharpness / self.sharpness)
+        return Linear(change * self.weight, change * self.bias, self.classes_, sharpness)
 
     def predict(self, x: Array) -> Array:
-        scores = x @ self.weight.T + self.bias
+        scores = self.scores(x)
         return np.asarray(
             scores[:, 0] if self.classes_ is None else self.classes_[scores.argmax(1)]
         )
 
     def predict_proba(self, x: Array) -> Array:
-        scores = x @ self.weight.T + self.bias
+        scores = self.scores(x)
         odds = np.exp(scores - scores.max(1, keepdims=True))
         return np.asarray(odds / odds.sum(1, keepdims=True))
 
 
-def fit_linear(x: Array, y: Array, regression: bool, penalty: float = 1.0) -> Linear:
-    """`penalty` is for logistic regression, where it is scikit-learn's 1 / C."""
+def standardisation(x: Array) -> tuple[Array, Array]:
+    """Return each column's mean and deviation. A constant column's deviation is infinite."""
     mean, scale = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
     scale[scale <= 1e-6 * np.maximum(np.abs(mean), 1)] = np.inf
+    return mean, scale
+
+
+def fit_pretrained(x: Array, y: Array, regression: bool) -> Linear:
+    """Fit the head that suits a large network's features.
+
+    They share a scale, which a few labels tell better than each column's own. They are also many,
+    so the penalty grows with the rows: by their square root, which suited each task that was tried.
+    """
+    return fit_linear(x, y, regression, penalty=len(y) ** 0.5, share_scale=True)
+
+
+def fit_linear(
+    x: Array, y: Array, regression: bool, penalty: float = 1.0, share_scale: bool = False
+) -> Linear:
+    """`penalty` is for logistic regression, where it is scikit-learn's 1 / C."""
+    mean, scale = standardisation(x)
+    if share_scale:
+        scale = np.hypot(scale, np.median(x.std(0)))
     standard = (x - mean.astype(np.float32)) / scale.astype(np.float32)
     classes = None
     if regression:
@@ -75,8 +104,7 @@ def calibrated(machine: Any, x: Any, y: Array) -> Linear:
         scale = max(
             np.geomspace(0.25, 8, 31), key=lambda s: log_softmax(s * scores, 1)[truth].sum()
         )
-    whole = fitted(np.arange(len(y)))
-    return Linear(float(scale) * whole.weight, float(scale) * whole.bias, whole.classes_)
+    return fitted(np.arange(len(y))).sharpened(float(scale))
 
 
 def as_linear(estimator: Any) -> Linear | None:

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
+from ncekit.evaluation.calibration import UNKNOWN, best_sharpness, brier, class_scores
 from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.intervals import Array, Estimate, proportion, ratio
 from ncekit.evaluation.linear import Fit
@@ -23,6 +25,7 @@ from ncekit.evaluation.splits import Examples, Split
 Folds = list[tuple[Array, Array]]
 CURVE_SIZES = (1, 2, 5, 10, 20, 50, 100, 500)
 CURVE_DRAWS, CURVE_ROWS, CURVE_TESTS = 5, 4000, 10_000
+RESAMPLES, MAX_CLUSTERS, ENOUGH_CLUSTERS, MAX_SCORES = 200, 2000, 10, 200_000
 
 
 @dataclass(frozen=True)
@@ -44,30 +47,74 @@ class CrossValidation:
             examples.values * 0 if regression else examples.values, return_inverse=True
         )[1]
 
-    def run(self, features: Any, fit: Fit, report: Callable[[float], None]) -> Outcome:
-        """Predict every test row, and score each point of the learning curve."""
-        if not self.split.folds:
-            return Outcome(self.truth, {})
-        rounds = (self.split.folds, *self.draws.values())
-        total, done = sum(len(train) for folds in rounds for train, _ in folds), 0
+    def curve(self, features: Any, fit: Fit, report: Callable[[float], None]) -> dict[int, float]:
+        """Score each point of the learning curve."""
+        total, done = sum(len(train) for folds in self.draws.values() for train, _ in folds), 0
 
         def counted(x: Any, y: Array) -> Any:
             nonlocal done
             report((done := done + len(y)) / total)
             return fit(x, y)
 
-        predictions, curve = self._predict(features, counted, self.split.folds), {}
+        curve = {}
         for size, folds in self.draws.items():
             # A user's estimator may need more rows, as nearest neighbours do.
             with suppress(ValueError):
-                curve[size] = self.score(features, counted, folds)
-        return Outcome(predictions, curve)
+                gains, totals = self.gains(features, counted, folds)
+                curve[size] = float(gains.sum() / totals.sum())
+        return curve
 
-    def score(self, features: Any, fit: Fit, folds: Folds) -> float:
-        """Return the accuracy or R² on these folds' test rows."""
+    def gains(self, features: Any, fit: Fit, folds: Folds) -> tuple[Array, Array]:
+        """Return two arrays over these folds' test rows, whose sums give the accuracy or R²."""
         truth = self.examples.values[np.concatenate([test for _, test in folds])]
-        gains, totals = self._gains(self._predict(features, fit, folds), truth)
-        return float(gains.sum() / totals.sum())
+        return self._gains(self.predict(features, fit, folds), truth)
+
+    def class_scores(self, features: Any, fit: Fit, folds: Folds) -> Array:
+        """Score these folds' test rows for every class, as (rows, classes)."""
+        classes, parts = np.unique(self.examples.values), []
+        for train, test in folds:
+            if ((values := self.examples.values[train]) == values[0]).all():
+                parts.append(np.tile(np.where(classes == values[0], 0, UNKNOWN), (len(test), 1)))
+            else:
+                parts.append(class_scores(fit(features[train], values), features[test], classes))
+        return np.concatenate(parts)
+
+    def sharpness(self, scores: Array, rows: Array) -> float:
+        """Find the factor that calibrates these rows' held-out scores."""
+        some = np.random.default_rng(0).permutation(len(rows))[: MAX_SCORES // scores.shape[1]]
+        labels = len(np.unique(self.examples.label[rows]))
+        return best_sharpness(scores[some], self.classes[rows[some]], labels)
+
+    def validate(self, features: Any, fit: Fit, folds: Folds, smooth: bool) -> Array:
+        """Return the score on these folds, and then on bootstrap samples of their clusters.
+
+        A `smooth` score of classes is 1 less the Brier error of their calibrated probabilities.
+        """
+        rows = np.concatenate([test for _, test in folds])
+        if smooth and not self.regression:
+            scores = self.class_scores(features, fit, folds)
+            gains = 1 - brier(softmax(self.sharpness(scores, rows) * scores, 1), self.classes[rows])
+            totals = np.ones(len(rows))
+        else:
+            gains, totals = self.gains(features, fit, folds)
+        clusters = np.unique(self.split.clusters[rows], return_inverse=True)[1] % MAX_CLUSTERS
+        weights = np.random.default_rng(0).exponential(size=(1 + RESAMPLES, clusters.max() + 1))
+        weights[0] = 1
+        gained, total = (weights @ np.bincount(clusters, x) for x in (gains, totals))
+        return np.asarray(gained / total)
+
+    def bounded(self, trained: int, tested: int) -> Folds:
+        """Take folds until enough rows and clusters are tested, and thin their training rows."""
+        rng, rows = np.random.default_rng(0), np.zeros(0, int)
+        folds: Folds = []
+        for train, test in self.split.folds:
+            folds.append(
+                (np.sort(rng.permutation(train)[:trained]), np.sort(rng.permutation(test)[:tested]))
+            )
+            rows = np.append(rows, folds[-1][1])
+            if len(rows) >= tested and len(np.unique(self.split.clusters[rows])) >= ENOUGH_CLUSTERS:
+                break
+        return folds
 
     def estimate(self, predictions: Array) -> Estimate:
         """Return the accuracy or R² of a prediction for each test row, with its interval."""
@@ -99,7 +146,7 @@ class CrossValidation:
                 "The probe isn't clearly better than always giving the same answer. "
                 "Check the labels, or add more."
             )
-        confusion = None if self.regression else self._confusion(trials[first].predictions)
+        confusion = self.confusion(trials[first].predictions)
         colours = self.examples.values if self.regression else self.examples.values.astype(str)
         sizes = [n for n in self.draws if all(n in trial.curve for trial in trials.values())]
         return ProbeScores(
@@ -125,7 +172,8 @@ class CrossValidation:
             map=make_map(features, colours),
         )
 
-    def _predict(self, features: Any, fit: Fit, folds: Folds) -> Array:
+    def predict(self, features: Any, fit: Fit, folds: Folds) -> Array:
+        """Predict these folds' test rows."""
         parts = []
         for train, test in folds:
             if ((values := self.examples.values[train]) == values[0]).all():
@@ -141,7 +189,9 @@ class CrossValidation:
         spread = (truth - truth.mean()) ** 2 + 1e-12 * self.examples.values.var()
         return spread - (predictions - truth) ** 2, spread
 
-    def _confusion(self, predictions: Array) -> Confusion:
+    def confusion(self, predictions: Array) -> Confusion | None:
+        if self.regression:
+            return None
         classes = np.unique(self.examples.values)
         cells = classes.searchsorted(self.truth) * len(classes) + classes.searchsorted(predictions)
         counts = np.bincount(cells, minlength=len(classes) ** 2).reshape(len(classes), -1)

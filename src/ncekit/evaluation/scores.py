@@ -14,6 +14,8 @@ from ncekit.settings.units import PerPrediction
 from ncekit.training.record import Run
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
+NOTABLE = 0.05
+UNCHECKED = "These are the defaults, which couldn't be checked with so few labels."
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,69 @@ class Choice:
     """The held-out score of choosing within the training rows and then fitting."""
     validated: bool
     """False if the labels were too few to choose by."""
+    confusion: Confusion | None = None
+    """Of the same held-out predictions as `score`."""
+
+
+@dataclass(frozen=True)
+class Propagation:
+    """What became of the unlabelled data."""
+
+    outcome: Literal["kept", "not kept", "many labels", "little data", "no classes"]
+    """With the last three, propagation wasn't tried."""
+    items: int = 0
+    """The unlabelled items, windows or frames."""
+    used: int = 0
+    """Those in the graph: all, or a random sample."""
+    transductive: bool = False
+    """Whether the test items are among them. Their labels are never used."""
+    unreached: int = 0
+    """Those in the graph that no label clearly reached."""
+
+    def describe(self) -> str:
+        if self.outcome == "no classes":
+            return "Only classes can be propagated, so the unlabelled data wasn't used."
+        if self.outcome == "many labels":
+            return "With so many labels, the unlabelled data would add little, and wasn't used."
+        items = f"{self.items:,} unlabelled examples"
+        if self.outcome == "little data":
+            return f"The {items} are too few to propagate labels through."
+        items = f"a random {self.used:,} of the {items}" if self.used < self.items else items
+        sentences = [
+            f"Labels were propagated through {items}."
+            if self.outcome == "kept"
+            else f"Propagating labels through {items} wasn't kept."
+        ]
+        if self.unreached >= NOTABLE * self.used:
+            sentences.append(
+                f"No label clearly reached {self.unreached:,} of them, which lie between classes "
+                "or are of a class that has no label."
+            )
+        if self.transductive:
+            sentences.append(
+                "The test items are among them, without their labels, so a score with propagation "
+                "is transductive: it is for this data, and new data may score lower."
+            )
+        return " ".join(sentences)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How the classifier uses its source."""
+
+    layer: str | None
+    """The name of the kept part, if the source has several."""
+    propagation: Propagation | None
+    validated: bool
+    """False if the labels were too few to choose these by, so that they are the defaults."""
+
+    def describe(self) -> str:
+        sentences = [
+            f"The classifier uses {self.layer}." if self.layer else "",
+            self.propagation.describe() if self.propagation else "",
+            "" if self.validated else UNCHECKED,
+        ]
+        return " ".join(filter(None, sentences))
 
 
 @dataclass(frozen=True)
@@ -134,6 +199,7 @@ class ProbeScores:
     source: str = ""
     """Where the labels came from."""
     choice: Choice | None = None
+    usage: Usage | None = None
 
     @property
     def first(self) -> str:
@@ -172,10 +238,11 @@ class ProbeScores:
             f"rows alone, the held-out {self.title} is {value} ({low} to {high})."
         )
 
-    def concluded(self, source: str, choice: Choice | None) -> "ProbeScores":
+    def concluded(self, source: str, choice: Choice | None, usage: Usage) -> "ProbeScores":
         """Return the scores with the labels' name, and with what was kept in the summary."""
-        done = replace(self, source=source, choice=choice)
-        return replace(done, summary=f"{self.summary} {done.keeping}".strip())
+        done = replace(self, source=source, choice=choice, usage=usage)
+        sentences = self.summary, done.keeping, usage.describe()
+        return replace(done, summary=" ".join(filter(None, sentences)))
 
     @property
     def title(self) -> str:

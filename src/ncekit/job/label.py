@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips, paths_in
+from ncekit.evaluation.scores import Propagation
 from ncekit.evaluation.splits import units_of
 from ncekit.files import PathLike
 from ncekit.job import advice, destination, predictions
@@ -40,6 +41,10 @@ class LabelResult:
     """95%, with recordings or groups as the independent draws."""
     kept: str
     """The name of the classifier's source."""
+    layer: str | None
+    """The layer of a pretrained source that the classifier has, such as "layer 4"."""
+    propagation: Propagation | None
+    """Whether labels were propagated through the data, so that the score is transductive."""
     baselines: dict[str, float]
     """The held-out score of each source that was tried, the kept one too."""
     summary: str
@@ -155,7 +160,8 @@ def label(
         skipped = predictions.write(classifier, inputs, work / destination.PREDICTIONS, strict)
         table = predictions.read(work / destination.PREDICTIONS, classifier.classes_)
         causes = {name: f"{name}: couldn't be read." for name in skipped} | skips.causes
-        findings = Findings.of(inputs, found, table, lineup.notes, causes)
+        notes = [*lineup.notes, *filter(None, [found.usage.describe()])]
+        findings = Findings.of(inputs, found, table, notes, causes)
         page = render_page("label.html", findings=findings, advice=advice)
         (work / destination.REPORT).write_bytes(page.encode(errors="replace"))
     return _result(findings, found, table, classifier, page)
@@ -181,6 +187,8 @@ def _result(
         value=score.value if score else None,
         interval=(score.low, score.high) if score else None,
         kept=found.kept,
+        layer=found.usage.layer,
+        propagation=found.usage.propagation,
         baselines={name: x.value for name, x in scores.scores.items()} if scores else {},
         summary=advice.headline(findings).sentence,
         notes=findings.notes,

@@ -7,14 +7,14 @@ from typing import Any
 
 from ncekit import catalogue
 from ncekit.data.labels import LabelRequest
-from ncekit.data.recordings import Skips
+from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Source
 from ncekit.encoders.sources import Named, open_source
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED
 from ncekit.labelling.task import Candidate
-from ncekit.modalities.base import Labelled
+from ncekit.modalities.base import Labelled, Modality
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import Features
 
@@ -44,6 +44,7 @@ class Sources:
         features: Features,
         given: Fit | None,
         skips: Skips,
+        unlabelled: Any = None,
     ) -> tuple[Labelled, dict[str, Candidate]]:
         """Read the labels and their recordings, and make a candidate of each encoder."""
         modality = self.first.modality_for(labels, request, skips)
@@ -55,15 +56,22 @@ class Sources:
             except InputError as error:
                 raise InputError(f"{name}: {error}") from error
 
+        def index(reader: Modality) -> list[Recording]:
+            options = request.options.for_named()
+            return [] if unlabelled is None else reader.index(unlabelled, skips, options)
+
+        indexed = index(modality)
+
         def candidate(encoder: Encoder, title: str) -> Candidate:
-            recordings = labelled.recordings
+            recordings, others = labelled.recordings, indexed
             if not encoder.modality.reads_like(modality):
                 recordings = encoder.modality.labelled(labels, request, skips).recordings
+                others = index(encoder.modality)
             if [x.title for x in recordings] != [x.title for x in labelled.recordings]:
                 raise InputError(
                     f"The {title} find other recordings than the first source. Probe them alone."
                 )
-            return Candidate(encoder, title, recordings, given)
+            return Candidate(encoder, title, recordings, given, others)
 
         first = bind(self.name, self.first).select(features)
         untrained = first.before_training()
@@ -77,7 +85,8 @@ class Sources:
             encoder = bind(name, source)
             if name in found and found[name].encoder.fingerprint() == encoder.fingerprint():
                 continue
-            title = encoder.title if name in catalogue.sources() else f"features of {name}"
+            titled = name in (TRAINED, *catalogue.sources()) or encoder.is_pretrained
+            title = encoder.title if titled else f"features of {name}"
             found[f"./{name}" if name in found else name] = candidate(encoder, title)
         return labelled, found
 

@@ -3,36 +3,54 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from ncekit.data.recordings import Skips
+from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.base import Encoder, Part
 from ncekit.errors import InputError
+from ncekit.evaluation.calibration import UNKNOWN, cautious_sharpness, class_scores
 from ncekit.evaluation.intervals import Array, Estimate
-from ncekit.evaluation.linear import Fit
+from ncekit.evaluation.linear import Fit, Linear
 from ncekit.evaluation.probe import CrossValidation, Outcome
-from ncekit.evaluation.scores import ProbeScores, Question
+from ncekit.evaluation.scores import Confusion, ProbeScores, Propagation, Question
 from ncekit.evaluation.splits import Examples, Split, make_split
-from ncekit.features.store import FeatureStore, blocks_of
+from ncekit.features.store import FeatureStore, blocks_of, rows_of
 from ncekit.labelling.head import Head
-from ncekit.labelling.task import Candidate, Evidence, SkippedError
+from ncekit.labelling.task import Candidate, Evidence, Procedure, Rule, SkippedError, Variant
+from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS, VALIDATION_ROWS, Graphs, Pool
 from ncekit.modalities.base import Labelled
-from ncekit.progress import progress
+from ncekit.progress import progress, stage
 from ncekit.settings.units import Unit
 
 MAX_CLASSES = 1000
 MIN_TO_CHOOSE = 3
 """The training labels that a usual class needs, for a choice between sources to mean anything."""
+FEW_LABELS, MANY_LABELS = 20, 100
+"""In a usual class: up to the first, propagation may be the default, and up to the second tried."""
 
 
-@dataclass(frozen=True)
-class FeatureTrial:
+@dataclass(frozen=True, eq=False)
+class FeatureVariant(Variant):
     candidate: Candidate
     features: Any
     """(examples, width)."""
-    fit: Fit
-    outcome: Outcome
+    plain: Fit
+    """Fits the labelled rows alone."""
+    graphs: Graphs | None = None
+    """Of the unlabelled data, if it was read."""
+    propagates: bool = False
+
+    @property
+    def fit(self) -> Fit:
+        return self.graphs.whole.fit if self.graphs and self.propagates else self.plain
+
+    @property
+    def quick_fit(self) -> Fit:
+        return self.graphs.quick.fit if self.graphs and self.propagates else self.plain
 
 
 class Classification:
@@ -57,16 +75,101 @@ class Classification:
         try:
             self.test = self._cross_validation(examples)
         except InputError:
-            if must_score:
+            if must_score or question.group:
                 raise
             self.test = CrossValidation(
                 examples, Split([], examples.recording, ""), self.regression
             )
         self.folds = len(self.test.split.folds)
+        self.classes = int(self.test.classes.max()) + 1
+        self._inner, self._predict = cache(self._split_again), cache(self._predict_fold)
+        self._validations: dict[object, Array] = {}
 
-    def run(self, candidate: Candidate) -> FeatureTrial:
+    def variants(self, candidate: Candidate) -> list[FeatureVariant]:
+        encoder, features = candidate.encoder, self._features(candidate)
+        labels = self._labels_a_class(0 if self.folds == 1 else None)
+        tried = candidate.unlabelled and not self.regression and labels <= MANY_LABELS
+        pool = self._pool(candidate) if tried else None
+        ways = [False]
+        if pool and pool.size >= MIN_ROWS_A_CLASS * self.classes:
+            default = self.modality.PROPAGATES and labels <= FEW_LABELS
+            ways = [default, not default]
+        variants = []
+        for part in encoder.parts():
+            columns = self._columns(encoder, part)
+            fit = part.encoder.head_fit(self.regression, candidate.given)
+            graphs = Graphs(pool, columns, self.classes) if pool else None
+            own = features[:, columns]
+            variants += [FeatureVariant(part, candidate, own, fit, graphs, x) for x in ways]
+        return variants
+
+    def validate(self, variant: FeatureVariant, fold: int | None, rule: Rule) -> Array | None:
+        if self._labels_a_class(fold) < MIN_TO_CHOOSE or (inner := self._inner(fold)) is None:
+            return None
+        rows = self._training(fold)
+        limits = min(rule.trained, len(rows)), min(rule.tested, len(rows))
+        if (key := (variant, fold, rule.smooth, limits)) not in self._validations:
+            self._validations[key] = inner.validate(
+                variant.features[rows], variant.quick_fit, inner.bounded(*limits), rule.smooth
+            )
+        return self._validations[key]
+
+    def compare(
+        self, trials: Mapping[str, Procedure[FeatureVariant]], titles: dict[str, str]
+    ) -> ProbeScores:
+        outcomes = {}
+        for name, trial in trials.items():
+            with progress(f"Probing the {titles[name]}") as update:
+                with stage(None, update, 0, 0.5):
+                    predictions = self._predictions(trial)
+                with stage(None, update, 0.5, 1), progress("Curve") as report:
+                    curve = self.test.curve(trial.kept.features, trial.kept.quick_fit, report)
+            outcomes[name] = Outcome(predictions, curve)
+        first = next(iter(trials.values())).kept
+        return self.test.compare(self.question, outcomes, first.features, titles)
+
+    def score(self, procedure: Procedure[FeatureVariant]) -> tuple[Estimate, Confusion | None]:
+        predictions = self._predictions(procedure)
+        return self.test.estimate(predictions), self.test.confusion(predictions)
+
+    def fit(self, variant: FeatureVariant, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
+        examples, encoder = self.test.examples, variant.part.encoder
+        classes = None if self.regression else np.unique(examples.values).tolist()
+        head = Head(self.question.target, encoder.features, self._unit_to_predict(encoder), classes)
+        fitted = variant.fit(variant.features, examples.values)
+        if not (calibrate and classes and isinstance(fitted, Linear)):
+            return head, fitted, None
+        sharpness, held_out = self._calibration(variant, fitted)
+        recordings = self._recordings(variant.candidate)
+        evidence = Evidence(examples, recordings, variant.features, held_out)
+        return head, fitted.sharpened(sharpness), evidence
+
+    def propagation(self, variant: FeatureVariant) -> Propagation | None:
+        if not variant.candidate.unlabelled:
+            return None
+        if variant.graphs is None:
+            return Propagation("no classes" if self.regression else "many labels")
+        pool, examples, tested = variant.graphs.pool, self.test.examples, self.test.tested
+        if pool.size < MIN_ROWS_A_CLASS * self.classes:
+            return Propagation("little data", pool.total)
+        graph, recordings = variant.graphs.whole, self._recordings(variant.candidate)
+        some = np.random.default_rng(0).permutation(tested)[:VALIDATION_ROWS]
+        transductive = len(tested) > 0 and bool(
+            pool.shares_a_file([recordings[x] for x in np.unique(examples.source[tested])])
+            # Among few features, the odd row looks like a copy by chance.
+            or graph.holds(variant.features[some]).mean() > 0.05
+        )
+        if not variant.propagates:
+            return Propagation("not kept", pool.total, pool.size, transductive)
+        unreached = int((graph.spread(variant.features, examples.values).trust < 0.5).sum())
+        return Propagation("kept", pool.total, pool.size, transductive, unreached)
+
+    def _recordings(self, candidate: Candidate) -> list[Recording]:
+        return [candidate.recordings[number] for number in self.used]
+
+    def _features(self, candidate: Candidate) -> Any:
         encoder, examples = candidate.encoder, self.test.examples
-        recordings = [candidate.recordings[number] for number in self.used]
+        recordings = self._recordings(candidate)
 
         def compute() -> Any:
             features = encoder.modality.gather(
@@ -76,49 +179,69 @@ class Classification:
             return features
 
         spans = (self.unit.per, examples.source, examples.start, examples.end)
-        features = FeatureStore(encoder, recordings, self.skips).array(spans, compute)
-        fit = encoder.head_fit(self.regression, candidate.given)
-        with progress(f"Probing the {candidate.title}") as update:
-            return FeatureTrial(candidate, features, fit, self.test.run(features, fit, update))
+        return FeatureStore(encoder, recordings, self.skips).array(spans, compute)
 
-    def compare(self, trials: Mapping[str, FeatureTrial], titles: dict[str, str]) -> ProbeScores:
-        outcomes = {name: x.outcome for name, x in trials.items()}
-        first = next(iter(trials.values()))
-        return self.test.compare(self.question, outcomes, first.features, titles)
+    def _pool(self, candidate: Candidate) -> Pool:
+        """Read the unlabelled data in the units that the classifier will label."""
+        encoder, recordings = candidate.encoder, candidate.unlabelled
+        rows = rows_of(encoder, recordings, self.skips, self._unit_to_predict(encoder))
+        return Pool.draw((x.values for x in rows), recordings, self.classes)
 
-    def validate(self, trials: Mapping[str, FeatureTrial], fold: int) -> dict[str, float] | None:
-        rows = self.test.split.folds[fold][0]
+    def _unit_to_predict(self, encoder: Encoder) -> Unit:
+        return encoder.modality.unit_to_predict(self.unit, self.labelled, self.test.examples)
+
+    def _columns(self, encoder: Encoder, part: Part) -> Array | slice:
+        """Find a part's columns in a pooled row, which holds several statistics of a frame."""
+        if part.encoder.width == encoder.width:
+            return slice(None)
+        columns = np.arange(encoder.modality.row_width(encoder.width, self.unit))
+        return columns.reshape(-1, encoder.width)[:, part.columns].ravel()
+
+    def _training(self, fold: int | None) -> Array:
+        return np.arange(len(self.test.classes)) if fold is None else self.test.split.folds[fold][0]
+
+    def _labels_a_class(self, fold: int | None) -> float:
+        rows = self._training(fold)
         firsts = rows[np.unique(self.test.examples.label[rows], return_index=True)[1]]
-        if np.median(np.bincount(self.test.classes[firsts])) < MIN_TO_CHOOSE:
-            return None
-        try:
-            inner = self._cross_validation(replace(self.test.examples.take(rows), test=None))
-        except InputError:
-            return None
-        folds = inner.split.folds
-        return {name: inner.score(x.features[rows], x.fit, folds) for name, x in trials.items()}
+        return float(np.median(np.bincount(self.test.classes[firsts])))
 
-    def combined(self, chosen: list[FeatureTrial]) -> Estimate:
-        folds = np.repeat(range(self.folds), [len(test) for _, test in self.test.split.folds])
-        predictions = np.stack([trial.outcome.predictions for trial in chosen])
-        return self.test.estimate(predictions[folds, np.arange(len(folds))])
-
-    def fit(self, trial: FeatureTrial, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
-        examples, encoder = self.test.examples, trial.candidate.encoder
-        classes = None if self.regression else np.unique(examples.values).tolist()
-        unit = encoder.modality.unit_to_predict(self.unit, self.labelled, examples)
-        head = Head(self.question.target, encoder.features, unit, classes)
-        fitted = trial.fit(trial.features, examples.values)
-        if not calibrate or classes is None:
-            return head, fitted, None
-        held_out = np.full((len(examples.values), len(classes)), np.nan)
+    def _split_again(self, fold: int | None) -> CrossValidation | None:
+        """Cross-validate a fold's training rows, or all rows. None if they can't be split."""
+        examples = replace(self.test.examples.take(self._training(fold)), test=None)
         with suppress(InputError):
-            for train, test in self._cross_validation(replace(examples, test=None)).split.folds:
-                part = trial.fit(trial.features[train], examples.values[train])
-                if len(part.classes_) == len(classes) and hasattr(part, "predict_proba"):
-                    held_out[test] = part.predict_proba(trial.features[test])
-        recordings = [trial.candidate.recordings[number] for number in self.used]
-        return head, fitted, Evidence(examples, recordings, trial.features, held_out)
+            if self.regression or len(np.unique(examples.values)) > 1:
+                return self._cross_validation(examples)
+        return None
+
+    def _predict_fold(self, variant: FeatureVariant, fold: int) -> Array:
+        return self.test.predict(variant.features, variant.fit, [self.test.split.folds[fold]])
+
+    def _predictions(self, procedure: Procedure[FeatureVariant]) -> Array:
+        parts = []
+        with progress("Testing") as update:
+            for fold, variant in enumerate(procedure.folds):
+                parts.append(self._predict(variant, fold))
+                update((fold + 1) / self.folds)
+        return np.concatenate(parts)
+
+    def _calibration(self, variant: FeatureVariant, fitted: Linear) -> tuple[float, Array]:
+        """Return the sharpness that real labels bear out, and their held-out probabilities."""
+        held_out = np.full((len(self.test.classes), self.classes), np.nan)
+        if inner := self._inner(None):
+            with progress("Calibrating"):
+                scores = inner.class_scores(variant.features, variant.fit, inner.split.folds)
+            # A row whose class was missing from its fold's training rows tells nothing.
+            fair = scores[np.arange(len(scores)), inner.classes[inner.tested]] > UNKNOWN
+            if fair.sum() >= self.classes:
+                scores, rows = scores[fair], inner.tested[fair]
+                sharpness = inner.sharpness(scores, rows)
+                held_out[rows] = softmax(sharpness * scores, 1)
+                return sharpness, held_out
+        graphs, features = variant.graphs, variant.features
+        if graphs and graphs.pool.size:
+            features = graphs.pool.rows[:, graphs.columns]
+        scores = class_scores(fitted, features, np.unique(self.test.examples.values))
+        return cautious_sharpness(scores), held_out
 
     def _cross_validation(self, examples: Examples) -> CrossValidation:
         group, modality = self.question.group, self.modality

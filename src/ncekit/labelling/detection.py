@@ -1,15 +1,17 @@
 """The probe's task for marked events: to find them among all other time, as a detector will."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ncekit.data import copies
 from ncekit.data.labels import BACKGROUND, Labels
-from ncekit.data.recordings import Skips
+from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.base import Part
 from ncekit.encoders.sequences import of_sequences
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import detection
@@ -17,11 +19,12 @@ from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.timeline import make_timeline
-from ncekit.features.store import FeatureStore
+from ncekit.features.store import FeatureStore, blocks_of
+from ncekit.labelling.choice import VARIANTS
 from ncekit.labelling.head import Head
 from ncekit.labelling.marks import Marks
-from ncekit.labelling.task import Candidate, SkippedError
-from ncekit.labelling.windows import WindowDetector, Windows
+from ncekit.labelling.task import Candidate, Procedure, Rule, SkippedError, Variant
+from ncekit.labelling.windows import MAX_WINDOWS, WindowDetector, Windows
 from ncekit.modalities.base import Labelled
 from ncekit.settings.units import Unit
 
@@ -29,14 +32,26 @@ from ncekit.settings.units import Unit
 PENALTY = 30.0
 
 
-@dataclass(frozen=True)
-class DetectorTrial:
-    candidate: Candidate
+@dataclass(frozen=True, eq=False)
+class DetectorVariant(Variant):
     detector: WindowDetector
-    windows: Windows
-    """Those that it learns from."""
-    events: Array
-    """Those that it found in the held-out time."""
+    sample: Windows
+    """Random windows. Of one layer among several, only as many as validation takes."""
+    whole: bool
+    """Whether the sample is all that `detector.sample` gave."""
+    complete: bool
+    """Whether that was all the background."""
+
+    @cached_property
+    def windows(self) -> Windows:
+        """Those that it learns from."""
+        windows = self.sample if self.whole else self.detector.sample()[0]
+        return windows if self.complete else self.detector.mine_hard_negatives(windows)
+
+    @cached_property
+    def events(self) -> Array:
+        """Those that it finds in the held-out time."""
+        return np.asarray(self.detector.events(self.windows))
 
 
 class Detection:
@@ -71,9 +86,55 @@ class Detection:
         self.folds, skips.batched = self.timeline.count, len(recordings) > 1
         _check_hearing(labels, *modality.hearing)
 
-    def run(self, candidate: Candidate) -> DetectorTrial:
-        encoder = of_sequences(candidate.encoder, "--background")
+    def variants(self, candidate: Candidate) -> list[DetectorVariant]:
         recordings = [candidate.recordings[number] for number in self.used]
+        if len(parts := candidate.encoder.parts()) > 1:
+            # One pass fills the cache, in which each part finds its columns.
+            deque(blocks_of(candidate.encoder, recordings, self.skips), 0)
+        return [self._variant(candidate, x, recordings, whole=len(parts) == 1) for x in parts]
+
+    def validate(self, variant: DetectorVariant, fold: int | None, rule: Rule) -> Array | None:
+        marks = self.marks.events
+        if (inner := self.timeline if fold is None else self.timeline.within(fold, marks)) is None:
+            return None
+        if rule.trained < MAX_WINDOWS:
+            windows = _thinned(variant.sample, rule.trained)
+        elif fold is None:
+            return detection.precisions(variant.events, marks, inner)
+        else:
+            windows = variant.windows
+        if fold is not None:
+            windows = windows.take(self.timeline.trains(fold, windows.places))
+        events = replace(variant.detector, timeline=inner).events(windows)
+        return detection.precisions(events, marks, inner)
+
+    def compare(
+        self, trials: Mapping[str, Procedure[DetectorVariant]], titles: dict[str, str]
+    ) -> ProbeScores:
+        events, marks = {name: self._events(x) for name, x in trials.items()}, self.marks
+        return detection.compare(
+            self.question, events, marks.events, self.timeline, self.names, marks.classes, titles
+        )
+
+    def score(self, procedure: Procedure[DetectorVariant]) -> tuple[Estimate, None]:
+        events = self._events(procedure)
+        return detection.average_precision(events, self.marks.events, self.timeline), None
+
+    def fit(self, variant: DetectorVariant, calibrate: bool) -> tuple[Head, Any, None]:
+        marks = self.timeline.tested_part(self.marks.events)
+        threshold = detection.Ranking.of(variant.events, marks).best_threshold(len(marks))
+        unit, classes = Unit("window", self.marks.window), [BACKGROUND, *self.marks.classes]
+        features = variant.part.encoder.features
+        head = Head(self.question.target, features, unit, [*classes], threshold)
+        return head, variant.detector.fit(variant.windows.values, variant.windows.kinds), None
+
+    def propagation(self, variant: DetectorVariant) -> None:
+        """A detector learns from all the time in the labelled recordings, and from no other."""
+
+    def _variant(
+        self, candidate: Candidate, part: Part, recordings: list[Recording], whole: bool
+    ) -> DetectorVariant:
+        encoder = of_sequences(part.encoder, "--background")
         store = FeatureStore(encoder, recordings, self.skips)
         detector = WindowDetector(
             partial(store.blocks, title=f"Probing the {candidate.title}"),
@@ -93,39 +154,22 @@ class Detection:
                 f"{self.labels.table.name}: has no whole window of {name!r}. "
                 "Shorten --window, or mark more."
             )
-        windows = windows if complete else detector.mine_hard_negatives(windows)
-        return DetectorTrial(candidate, detector, windows, detector.events(windows))
+        sample = windows if whole else _thinned(windows, VARIANTS.trained)
+        return DetectorVariant(part, detector, sample, whole, complete)
 
-    def compare(self, trials: Mapping[str, DetectorTrial], titles: dict[str, str]) -> ProbeScores:
-        events, marks = {name: trial.events for name, trial in trials.items()}, self.marks
-        return detection.compare(
-            self.question, events, marks.events, self.timeline, self.names, marks.classes, titles
-        )
+    def _events(self, procedure: Procedure[DetectorVariant]) -> Array:
+        if len(set(procedure.folds)) == 1:
+            return procedure.folds[0].events
+        folds = enumerate(x.events for x in procedure.folds)
+        return np.concatenate([x[self.timeline.fold_of(x) == fold] for fold, x in folds])
 
-    def validate(self, trials: Mapping[str, DetectorTrial], fold: int) -> dict[str, float] | None:
-        if (inner := self.timeline.within(fold, self.marks.events)) is None:
-            return None
-        values = {}
-        for name, trial in trials.items():
-            windows = trial.windows.take(self.timeline.trains(fold, trial.windows.places))
-            events = replace(trial.detector, timeline=inner).events(windows)
-            values[name] = detection.average_precision(events, self.marks.events, inner).value
-        return values
 
-    def combined(self, chosen: list[DetectorTrial]) -> Estimate:
-        events = [
-            x.events[self.timeline.fold_of(x.events) == fold] for fold, x in enumerate(chosen)
-        ]
-        return detection.average_precision(np.concatenate(events), self.marks.events, self.timeline)
-
-    def fit(self, trial: DetectorTrial, calibrate: bool) -> tuple[Head, Any, None]:
-        marks = self.timeline.tested_part(self.marks.events)
-        threshold = detection.Ranking.of(trial.events, marks).best_threshold(len(marks))
-        unit, classes = Unit("window", self.marks.window), [BACKGROUND, *self.marks.classes]
-        head = Head(
-            self.question.target, trial.candidate.encoder.features, unit, [*classes], threshold
-        )
-        return head, trial.detector.fit(trial.windows.values, trial.windows.kinds), None
+def _thinned(windows: Windows, most: int) -> Windows:
+    """Keep random windows, of which up to half are marked."""
+    order = np.random.default_rng(0).permutation(len(windows.kinds))
+    marked = order[windows.kinds[order] > 0][: most // 2]
+    background = order[windows.kinds[order] == 0][: most - len(marked)]
+    return windows.take(np.sort(np.append(marked, background)))
 
 
 def _check_hearing(labels: Labels, low: float, high: float) -> None:

@@ -13,7 +13,7 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.scores import Confusion, Curve
+from ncekit.evaluation.scores import Confusion, Curve, Propagation
 from ncekit.evaluation.scores import Detection as DetectionScores
 from ncekit.files import PathLike
 from ncekit.labelling.candidates import Sources
@@ -51,6 +51,12 @@ class ProbeResult:
     """The name of the classifier's source."""
     kept_value: float
     """The held-out score of choosing that source and fitting the classifier."""
+    layer: str | None = None
+    """The layer of a pretrained source that the classifier has, such as "layer 4"."""
+    propagation: Propagation | None = None
+    """With `unlabelled`: whether propagation was kept, and whether the score is transductive."""
+    validated: bool = True
+    """False if the labels were too few to choose by, so that the classifier has the defaults."""
 
 
 def probe(
@@ -60,6 +66,7 @@ def probe(
     *,
     compare: Sequence[Any] = (),
     keep: Keep = "first",
+    unlabelled: Any = None,
     per: Per = "item",
     window: float | None = None,
     hop: float | None = None,
@@ -90,6 +97,8 @@ def probe(
         compare: More sources, to be scored on the same split.
         keep: Whose features the classifier gets: the "first" source's, or the "best" of all by
             validation within the training rows.
+        unlabelled: More data of the same kind, in any form that `predict` takes, which may include
+            the labelled files. Labels are propagated through it where that helps.
         per: Whether each label gives one example, or one for each "window" or "frame" within it.
         group: A column, such as the speaker, whose values are held out whole.
         regression: Treat whole numbers as a continuous target.
@@ -110,6 +119,11 @@ def probe(
     """
     regression = regression or (estimator is not None and is_regressor(estimator))
     _check_options(background, threshold, per, hop, regression, estimator)
+    if unlabelled is not None and (background or regression or estimator is not None):
+        raise InputError(
+            "Labels are propagated between classes, by the probe's own classifier. "
+            "Drop --unlabelled, or else --background, --regression and any estimator."
+        )
     check("keep", keep, Keep)
     unit, skips = Unit("window" if background else per, window, hop), Skips(strict)
     home = None if recordings is None else Path(recordings)
@@ -130,6 +144,7 @@ def probe(
         features=features,
         given=given,
         threshold=threshold,
+        unlabelled=unlabelled,
     )
     scores, predictor = found.scores, found.predictor
     assert scores
@@ -159,6 +174,9 @@ def probe(
         classifier=Classifier(predictor, paths),
         kept=found.kept,
         kept_value=(scores.choice.score if scores.choice else score).value,
+        layer=found.usage.layer,
+        propagation=found.usage.propagation,
+        validated=found.usage.validated and (not scores.choice or scores.choice.validated),
     )
 
 

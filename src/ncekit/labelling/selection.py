@@ -3,17 +3,18 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import ProbeScores, Question
+from ncekit.evaluation.scores import Choice, ProbeScores, Question, Usage
 from ncekit.labelling.candidates import Sources
+from ncekit.labelling.choice import HIGHEST, PROVEN, VARIANTS, choose
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.detection import Detection
 from ncekit.labelling.predictor import Predictor
-from ncekit.labelling.task import Evidence, SkippedError, Task, choose_best
+from ncekit.labelling.task import Candidate, Evidence, Procedure, SkippedError, Task, V
 from ncekit.modalities.base import Labelled
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Keep, PerPrediction, Unit
@@ -30,6 +31,7 @@ class Selection:
     """Fitted on every labelled row. Its encoder's metrics hold the scores."""
     kept: str
     """The name of the predictor's source."""
+    usage: Usage
     labelled: Labelled
     evidence: Evidence | None
     """Given for a calibrated classifier of items, windows or frames."""
@@ -42,7 +44,7 @@ def select(
     unit: Unit,
     skips: Skips,
     *,
-    keep: Keep = "best",
+    keep: Keep | Literal["proven"] = "proven",
     features: Features = "c",
     given: Fit | None = None,
     threshold: float | None = None,
@@ -53,8 +55,9 @@ def select(
     """Score each source on one split of the labels, choose one, and fit its classifier.
 
     Args:
-        sources: The first is the default, which is left only on evidence.
+        sources: The first is the default.
         unit: With `request.background`, a window.
+        keep: With "proven", the first source is left only on evidence.
         given: The user's estimator.
         threshold: For a detector. Default: the best on the held-out marks.
         unlabelled: Data that the labels may be propagated through. It may hold the labelled files.
@@ -63,8 +66,9 @@ def select(
     """
     per: PerPrediction = "event" if request.background else unit.per
     question = Question(request.target, per, features, request.group)
+    unlabelled = None if request.background else unlabelled
     while True:
-        labelled, candidates = sources.read(labels, request, features, given, skips)
+        labelled, candidates = sources.read(labels, request, features, given, skips, unlabelled)
         first = next(iter(candidates.values()))
         task: Task[Any] = (
             Detection(first, labelled, question, unit, skips)
@@ -74,24 +78,39 @@ def select(
         if not task.folds:
             candidates = {next(iter(candidates)): first}
         with suppress(SkippedError):
-            trials = {name: task.run(candidate) for name, candidate in candidates.items()}
+            trials = {name: _best_variant(task, x) for name, x in candidates.items()}
             break
-    scores, kept = None, next(iter(trials))
-    summary = (
-        "No label can be held out, so nothing could be checked. "
-        f"The classifier has the default, the {first.title}."
-    )
+    rule = PROVEN if keep == "proven" else HIGHEST
+    chosen = choose(task, [*trials.values()][: 1 if keep == "first" else None], rule)
+    kept = next(name for name, trial in trials.items() if trial.kept is chosen.kept)
+    part, title = chosen.kept.part, candidates[kept].title
+    layer = part.name or None
+    usage = Usage(layer, task.propagation(chosen.kept), trials[kept].validated)
+
     if task.folds:
         scores = task.compare(trials, {name: x.title for name, x in candidates.items()})
-        choice = choose_best(task, trials, scores) if keep == "best" else None
-        scores = scores.concluded(Path(labelled.labels.table.name).name, choice)
-        kept, summary = choice.kept if choice else kept, scores.summary
-    head, fitted, evidence = task.fit(trials[kept], calibrate)
-    head = head if threshold is None else replace(head, threshold=float(threshold))
+        score, confusion = task.score(chosen)
+        # With one source, all that there was to choose is in `usage`.
+        choice = Choice(kept, score, chosen.validated or len(trials) == 1, confusion)
+        source = Path(labelled.labels.table.name).name
+        scores = scores.concluded(source, None if keep == "first" else choice, usage)
+        summary = scores.summary
+    else:
+        scores = None
+        summary = (
+            "No label can be held out, so there is no score, and the confidences are a guess. "
+            f"The classifier has the {title}. {usage.describe()}"
+        ).strip()
 
-    encoder, title = candidates[kept].encoder, candidates[kept].title
-    about = encoder.metrics.about | {"Predicts": f"{head.describe()}, from the {title}"}
-    metrics = replace(encoder.metrics, about=about, probes=[scores] if scores else [])
-    predictor = Predictor(replace(encoder, metrics=metrics), head, fitted)
+    head, fitted, evidence = task.fit(chosen.kept, calibrate)
+    head = head if threshold is None else replace(head, threshold=float(threshold))
+    about = part.encoder.metrics.about | {"Predicts": f"{head.describe()}, from the {title}"}
+    metrics = replace(part.encoder.metrics, about=about, probes=[scores] if scores else [])
+    predictor = Predictor(replace(part.encoder, metrics=metrics), head, fitted)
     name = sources.name if kept == next(iter(trials)) else kept
-    return Selection(scores, summary, predictor, name, labelled, evidence)
+    return Selection(scores, summary, predictor, name, usage, labelled, evidence)
+
+
+def _best_variant(task: Task[V], candidate: Candidate) -> Procedure[V]:
+    options = [Procedure([x] * task.folds, x) for x in task.variants(candidate)]
+    return choose(task, options, VARIANTS)

@@ -1,19 +1,17 @@
-"""What a probe asks of each encoder, and how it chooses the one to keep."""
+"""What a probe asks of each encoder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
 
 from ncekit.data.recordings import Recording, Skips
-from ncekit.encoders.base import Encoder
+from ncekit.encoders.base import Encoder, Part
 from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import Choice, ProbeScores
+from ncekit.evaluation.scores import Confusion, ProbeScores, Propagation
 from ncekit.evaluation.splits import Examples
 from ncekit.labelling.head import Head
-from ncekit.progress import progress
-
-Trial = TypeVar("Trial")
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,44 @@ class Candidate:
     """The labelled ones, as its own modality reads them."""
     given: Fit | None
     """The user's estimator."""
+    unlabelled: list[Recording] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One way to use a candidate. Each task adds what it needs to fit and test one."""
+
+    part: Part
+
+
+V = TypeVar("V", bound=Variant)
+
+
+@dataclass(frozen=True)
+class Procedure(Generic[V]):
+    """The variant that each fold's training rows chose, and the one for the classifier."""
+
+    folds: Sequence[V]
+    kept: V
+    validated: bool = True
+    """False if there was a choice, and the labels were too few to make it by."""
+
+    def at(self, fold: int | None) -> V:
+        return self.kept if fold is None else self.folds[fold]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How options are validated, and what it takes to displace the default."""
+
+    margin: float
+    """The lead that is needed, in standard errors."""
+    smooth: bool
+    """Whether classes are scored by their probabilities, which varies less than accuracy."""
+    tested: int = sys.maxsize
+    """The rows that are enough to validate on."""
+    trained: int = sys.maxsize
+    """The most rows that a fit gets."""
 
 
 @dataclass(frozen=True)
@@ -41,25 +77,33 @@ class Evidence:
     """(examples, classes): probabilities from fits that didn't see the example, or else NaN."""
 
 
-class Task(Protocol[Trial]):
+class Task(Protocol[V]):
     """Classification or detection, on one split of the labels that all candidates share."""
 
     @property
     def folds(self) -> int: ...
 
-    def run(self, candidate: Candidate) -> Trial:
-        """Compute the candidate's features, and test them on every fold."""
+    def variants(self, candidate: Candidate) -> list[V]:
+        """Compute the candidate's features, and list the ways to use them, the default first."""
 
-    def compare(self, trials: Mapping[str, Trial], titles: dict[str, str]) -> ProbeScores: ...
+    def validate(self, variant: V, fold: int | None, rule: Rule) -> Array | None:
+        """Score a variant within one fold's training rows, or within all rows for None.
 
-    def validate(self, trials: Mapping[str, Trial], fold: int) -> dict[str, float] | None:
-        """Score each candidate within one fold's training rows. None if those are too few."""
+        Returns the score, and then its value on bootstrap samples that all variants share. Returns
+        None if the labels are too few.
+        """
 
-    def combined(self, chosen: list[Trial]) -> Estimate:
-        """Score the predictions that come from the trial chosen for each fold."""
+    def compare(self, trials: Mapping[str, Procedure[V]], titles: dict[str, str]) -> ProbeScores:
+        """Test each procedure, and compare the first with the others."""
 
-    def fit(self, trial: Trial, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
+    def score(self, procedure: Procedure[V]) -> tuple[Estimate, Confusion | None]:
+        """Score the predictions that come from the variant chosen for each fold."""
+
+    def fit(self, variant: V, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
         """Fit the head and the estimator on all the labels."""
+
+    def propagation(self, variant: V) -> Propagation | None:
+        """Tell what became of the unlabelled data, if there was any."""
 
 
 class SkippedError(Exception):
@@ -69,22 +113,3 @@ class SkippedError(Exception):
     def check(cls, recordings: list[Recording], skips: Skips) -> None:
         if any(recording.name in skips.causes for recording in recordings):
             raise cls
-
-
-def choose_best(task: Task[Trial], trials: Mapping[str, Trial], scores: ProbeScores) -> Choice:
-    """Choose within each fold's training rows, so that its test rows score the choosing too.
-
-    A tie goes to the earlier candidate, as does a choice with too few labels to validate.
-    """
-    if len(trials) == 1:
-        return Choice(scores.first, scores.scores[scores.first], validated=True)
-    chosen = []
-    with progress("Choosing") as update:
-        for fold in range(task.folds):
-            if (values := task.validate(trials, fold)) is None:
-                return Choice(scores.first, scores.scores[scores.first], validated=False)
-            chosen.append(max(values, key=values.__getitem__))
-            update((fold + 1) / task.folds)
-    # After cross-validation, every row is a training row of the classifier.
-    kept = chosen[0] if task.folds == 1 else scores.best
-    return Choice(kept, task.combined([trials[name] for name in chosen]), validated=True)

@@ -1,0 +1,87 @@
+"""An encoder's features of unlabelled data, for labels to be propagated through."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.frames import stack
+from ncekit.data.recordings import Recording
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.propagation import Graph
+
+MAX_ROWS, MAX_NUMBERS, MAX_SCORES = 100_000, 80_000_000, 1 << 23
+"""The most rows, features of all rows, and rows times classes. More are sampled at random."""
+VALIDATION_ROWS, MIN_ROWS_A_CLASS = 4000, 10
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A random sample of the unlabelled rows, which is all of them if they fit."""
+
+    rows: Any
+    total: int
+    files: set[tuple[Path, str | None]] = field(repr=False)
+
+    @classmethod
+    def draw(cls, parts: Iterable[Any], recordings: Sequence[Recording], classes: int) -> "Pool":
+        """Sample rows as they come, by keeping those that draw the lowest random keys."""
+        rng, total, held, most, limit = np.random.default_rng(0), 0, 0, MAX_ROWS, 1.0
+        kept: list[tuple[Any, Array]] = []
+
+        def thin() -> float:
+            keys = np.concatenate([x for _, x in kept])
+            highest = np.partition(keys, most - 1)[most - 1]
+            for number, (rows, own) in enumerate(kept):
+                if (own > highest).any():
+                    kept[number] = rows[own <= highest], own[own <= highest]
+            return float(highest)
+
+        for rows in parts:
+            width = rows.shape[1] if isinstance(rows, np.ndarray) else 1
+            most = min(MAX_ROWS, MAX_NUMBERS // width, MAX_SCORES // classes)
+            keys, total = rng.random(rows.shape[0]), total + rows.shape[0]
+            if (wanted := keys <= limit).any():
+                kept.append((rows[wanted], keys[wanted]))
+            if (held := held + wanted.sum()) > 1.25 * most:
+                limit, held = thin(), most
+        if held > most:
+            thin()
+        sample = stack([rows for rows, _ in kept]) if kept else np.zeros((0, 0))
+        return cls(sample, total, _files(recordings))
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.shape[0])
+
+    def shares_a_file(self, recordings: Sequence[Recording]) -> bool:
+        return not self.files.isdisjoint(_files(recordings))
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """The graphs over some columns of a pool. Each is built when it is first used."""
+
+    pool: Pool
+    columns: Array | slice
+    classes: int
+
+    @cached_property
+    def whole(self) -> Graph:
+        return Graph(self.pool.rows[:, self.columns], self.classes)
+
+    @cached_property
+    def quick(self) -> Graph:
+        """That of a sample, for the many fits of validation and of learning curves."""
+        if self.pool.size <= (most := max(VALIDATION_ROWS, 4 * MIN_ROWS_A_CLASS * self.classes)):
+            return self.whole
+        sample = np.random.default_rng(0).permutation(self.pool.size)[:most]
+        return Graph(self.pool.rows[sample][:, self.columns], self.classes)
+
+
+def _files(recordings: Sequence[Recording]) -> set[tuple[Path, str | None]]:
+    paths = ((Path(x.name), x.part) for x in recordings)
+    return {(path.resolve(), part) for path, part in paths if path.is_file()}
