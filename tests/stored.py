@@ -22,6 +22,8 @@ ANSWERS = {
     "moco": lambda model: model.transform(IMAGES),
     "deep-infomax": lambda model: model.transform(IMAGES),
     "image-classifier": lambda model: model.predict_proba(IMAGES),
+    "sound-student": lambda model: model.transform([CHIRP])[0],
+    "image-student": lambda model: model.transform(IMAGES),
     "agent": lambda model: model.act({"x": CHIRP[:2], "n": 1, "eye": IMAGES[0]})[1][0].ravel(),
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
     "classic": lambda model: model.transform(LINES),

@@ -17,6 +17,7 @@ RUNS = {
     "agents": 3,
     "commands DATA": 11,
     "density DATA": 4,
+    "distil DATA --teacher classic": 5,
     "estimation": 9,
     "events DATA": 3,
     "images DATA --only quality speed memory long": 9,

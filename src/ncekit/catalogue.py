@@ -40,7 +40,7 @@ METHODS = {
         "methods.cpc.model:CPC",
         "settings.cpc:CPCSettings",
         "Learn features of sound, series, images or text by prediction.",
-        ("sequences", "images", "sentences"),
+        ("sequences", "images", "sentences", "sound-student", "image-student"),
     ),
     "simclr": Method(
         "methods.images.simclr:SimCLR",
@@ -101,6 +101,8 @@ MODALITIES = {
 NETWORKS = {
     "sequences": Network("methods.cpc.encoder:CPCEncoder", "a model of sound or series"),
     "images": Network("methods.images.encoder:TrainedImageEncoder", "a model of images"),
+    "sound-student": Network("methods.student.encoders:SoundStudent", "a student of sound"),
+    "image-student": Network("methods.student.encoders:ImageStudent", "a student of images"),
     "sentences": Network("methods.sentences.encoder:SentenceVectors", "a model of sentences"),
     "vectors": Network("methods.word2vec.encoder:WordVectors", "word vectors"),
     "lm": Network("methods.lm.network:TrainedLanguageModel", "a language model", use="Use score."),

@@ -34,14 +34,13 @@ def score(
 ) -> None:
     """Give each row's log-density, each frame's surprise, or each line's log-probability."""
     from ncekit import folder, loading
+    from ncekit.folder.network import class_inside
     from ncekit.methods.cpc import scoring
     from ncekit.methods.cpc.encoder import CPCEncoder
 
-    stored = folder.read(model).holding("sequences", "density", "lm")
-    if stored.inside == "sequences":
-        scored = scoring.write(
-            CPCEncoder.restore(stored, device).reading(reading), data, output, strict
-        )
+    stored = folder.read(model).holding("sequences", "sound-student", "density", "lm")
+    if issubclass(kind := class_inside(stored), CPCEncoder):
+        scored = scoring.write(kind.restore(stored, device).reading(reading), data, output, strict)
         out.show_scored(scored, output, json)
         return
     own = loading.restore(stored, device)

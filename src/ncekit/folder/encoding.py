@@ -11,6 +11,7 @@ import torch
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
 from ncekit.folder.names import CONFIG, MAX_BYTES, VOCABULARY, WEIGHTS
+from ncekit.settings.sources import source_name
 
 MAX_NAME = 10_000
 T = TypeVar("T")
@@ -33,9 +34,14 @@ def round_trip(value: Any, kind: type[T]) -> T:
 
 
 def settings_of(model: Any, declaration: type[T]) -> T:
-    """Collect a model's values into a dataclass of settings, as they would be loaded."""
+    """Collect a model's values into a dataclass of settings, as they would be loaded.
+
+    A value that is itself a model, such as a teacher, is stored by its name alone.
+    """
     names = [field.name for field in fields(declaration)]  # type: ignore[arg-type]
-    return round_trip({name: getattr(model, name) for name in names}, declaration)
+    values = {name: getattr(model, name) for name in names}
+    named = {name: source_name(x) for name, x in values.items() if hasattr(x, "_source")}
+    return round_trip(values | named, declaration)
 
 
 def check_storable(layout: Any, names: list[str]) -> None:

@@ -1,6 +1,5 @@
 """The encoders that a probe compares: the first source, its baselines, and any others."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from ncekit.labelling.task import Candidate
 from ncekit.modalities.base import Labelled, Modality
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import Features
+from ncekit.settings.sources import source_name
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Sources:
     def open(cls, first: Any, others: Sequence[Any], device: str) -> "Sources":
         opened: dict[str, Source] = {}
         for other in others:
-            name, number = _name(other), 1
+            name, number = source_name(other), 1
             while name in (*opened, TRAINED, UNTRAINED) and not isinstance(other, str):
-                name = f"{_name(other)} {(number := number + 1)}"
+                name = f"{source_name(other)} {(number := number + 1)}"
             opened[name] = open_source(other, device)
-        return cls(open_source(first, device), _name(first), opened)
+        return cls(open_source(first, device), source_name(first), opened)
 
     def read(
         self,
@@ -89,10 +89,3 @@ class Sources:
             title = encoder.title if titled else f"features of {name}"
             found[f"./{name}" if name in found else name] = candidate(encoder, title)
         return labelled, found
-
-
-def _name(source: Any) -> str:
-    """A path or a name stands as it is. A model in memory goes by its `name`, or else its class."""
-    if isinstance(source, str | os.PathLike):
-        return str(source)
-    return str(getattr(source, "name", type(source).__name__))

@@ -100,7 +100,7 @@ class Recipe(ABC, Generic[S, F]):
         """Enter a context, such as a temporary file, until the fit ends."""
         return self.resources.enter_context(resource)
 
-    def read_limit(self, per_step: int, per_minute: int, usual_steps: int) -> float:
+    def read_limit(self, per_step: float, per_minute: int, usual_steps: int) -> float:
         """Return about how many frames or tokens the budget can get through, at these rates."""
         steps, minutes = self.settings.steps, self.settings.minutes
         steps_allow = per_step * (steps or (math.inf if minutes else usual_steps))

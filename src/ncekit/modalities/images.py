@@ -31,7 +31,7 @@ from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.modalities.items import ItemModality
 from ncekit.progress import progress
 from ncekit.report.previews import IMAGE_SIDE, Place, Preview
-from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.cpc import CPCSettings, TeacherSettings
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE, ImageSettings
 from ncekit.settings.rules import names_of
 from ncekit.settings.tables import TableOptions
@@ -53,7 +53,7 @@ class Images(ItemModality, tag="image"):
     PRETRAINED = "hf:facebook/dinov2-small"
     CPC_RECIPE = "images"
     METHOD = "simclr"
-    SETTINGS = {"encoder"} | names_of(ImageSettings)
+    SETTINGS = {"encoder"} | names_of(ImageSettings) | names_of(TeacherSettings)
 
     @classmethod
     def from_data(cls, settings: Any, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:

@@ -22,8 +22,8 @@ from ncekit.modalities.sequences import Preset, SequenceModality, Stretch
 from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
 from ncekit.report.previews import Preview
-from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, parse_band
-from ncekit.settings.rules import Between, check
+from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, TeacherSettings, parse_band
+from ncekit.settings.rules import Between, check, names_of
 from ncekit.settings.tables import TableOptions
 
 MAX_AUDIBLE_RATE = 48_000
@@ -42,7 +42,7 @@ class Sound(SequenceModality, tag="audio"):
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "sound", audio.SUFFIXES, "log-mel"
     PRETRAINED = "hf:openai/whisper-tiny"
-    SETTINGS = SequenceModality.SETTINGS | {"preset", "band"}
+    SETTINGS = SequenceModality.SETTINGS | {"preset", "band"} | names_of(TeacherSettings)
 
     def __post_init__(self) -> None:
         if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:

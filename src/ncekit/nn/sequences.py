@@ -59,14 +59,17 @@ class SequenceObjective(nn.Module):
         self.register_buffer("state", state)
 
     def forward(self, frames: Tensor, mask: Tensor, recordings: Tensor) -> Tensor:
+        loss: Tensor = self.loss(*self.run(frames), mask=mask, recordings=recordings)
+        return loss
+
+    def run(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the contexts and latents. Training carries some state over, and adds dropout."""
         latents = self.network.encode(frames)
         contexts, state = self.network.summarise(latents, self.state if self.training else None)
         if self.training and state is not None and isinstance(self.network.context, Recurrent):
             self.state = self.network.context.next_initial_state(state)
         # One mask serves the whole batch: drawing one for each row takes 7% of a step.
-        contexts = contexts * self.dropout(torch.ones_like(contexts[0]))
-        loss: Tensor = self.loss(contexts, latents, mask=mask, recordings=recordings)
-        return loss
+        return contexts * self.dropout(torch.ones_like(contexts[0])), latents
 
     def forecast(self, frames: Tensor, anchors: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
         """Return the changing and steady predictions from `anchors`, the latents and contexts."""

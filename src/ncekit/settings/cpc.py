@@ -14,15 +14,29 @@ from ncekit.settings.training import TrainingSettings
 
 if TYPE_CHECKING:
     Kind = str
+    SourceName = Any  # In Python, a teacher may also be a path or a model.
 else:
     Kind = Literal[(*MODALITIES,)]
+    SourceName = str
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
 Features = Literal["c", "z"]
 MIN_RATE, MAX_RATE = 1000, 768_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CPCSettings(ImageSettings, TextSettings, SeriesSettings, TrainingSettings):
+class TeacherSettings:
+    teacher: SourceName | None = None
+    """A SOURCE whose features to learn, such as hf:openai/whisper-tiny. For sound and images."""
+    layer: Annotated[int | None, Between(0, 1000)] = None
+    """The layer of an hf: teacher, where 0 is its input. Default: the last."""
+    source_rate: Annotated[float | None, Between(MIN_RATE, MAX_RATE)] = None
+    """The samples a second that an onnx: teacher of sound takes, if it doesn't say."""
+    source_window: Annotated[float | None, Between(0.01, 600)] = None
+    """The seconds of sound that an onnx: teacher takes at once, if it doesn't say."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CPCSettings(TeacherSettings, ImageSettings, TextSettings, SeriesSettings, TrainingSettings):
     kind: Kind | None = None
     """The kind of data. Default: inferred from the files."""
     preset: Literal["fast", "paper"] = "fast"

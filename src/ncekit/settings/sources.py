@@ -1,5 +1,6 @@
 """How to use a pretrained source of features."""
 
+import os
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -17,3 +18,10 @@ class SourceOptions:
 
 
 AS_IT_COMES = SourceOptions()
+
+
+def source_name(source: object) -> str:
+    """Return a path or a name as it is. A model in memory goes by its `name`, or else its class."""
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return str(getattr(source, "name", type(source).__name__))

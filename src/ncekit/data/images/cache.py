@@ -23,12 +23,17 @@ class ImageCache:
 
     file: RowFile
     size: int
-    names: list[str]
+    pictures: list[Picture]
     copies: int
     digest: str
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.pictures)
+
+    def name(self, number: int) -> str:
+        """Return what a report calls an image."""
+        picture = self.pictures[number]
+        return picture.name if picture.row is None else f"{picture.name}, row {picture.row}"
 
     def read(self, numbers: Ints) -> Pixels:
         """Return the images with these numbers, (images, size, size, 3)."""
@@ -47,21 +52,20 @@ def sample(pictures: Sequence[Picture], size: int, most: float, volume: float) -
 @contextmanager
 def cache_images(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[ImageCache]:
     """Decode the images into a temporary file, and leave out exact copies."""
-    names, count = dict[bytes, str](), 0
+    kept, count = dict[bytes, Picture](), 0
     with RowFile(np.float16, size, size, 3) as file:
         with progress("Reading") as update:
             for numbers, pixels in decode(pictures, size, skips):
                 for number, image in zip(numbers, pixels, strict=True):
-                    if (key := fingerprint(image)) not in names:
-                        name, row = pictures[number].name, pictures[number].row
-                        names[key] = name if row is None else f"{name}, row {row}"
+                    if (key := fingerprint(image)) not in kept:
+                        kept[key] = pictures[number]
                         file.append(image[None])
                 count += len(numbers)
                 update((numbers[-1] + 1) / len(pictures))
-        if not names:
+        if not kept:
             raise NothingReadError
-        digest = hashlib.sha256(b"".join(names)).hexdigest()[:8]
-        yield ImageCache(file, size, list(names.values()), count - len(names), digest)
+        digest = hashlib.sha256(b"".join(kept)).hexdigest()[:8]
+        yield ImageCache(file, size, list(kept.values()), count - len(kept), digest)
 
 
 def fingerprint(image: Pixels) -> bytes:

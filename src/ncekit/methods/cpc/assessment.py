@@ -88,7 +88,7 @@ def assess(
         candidates=candidates,
         training_accuracy=float(seen_hits.sum() / max(targets.targets(seen.mask)[1].sum(), 1)),
         directions=min(directions(x[unseen.mask]) for x in (forecast.contexts, forecast.latents)),
-        change=_check_change(domain, data, rng),
+        change=check_change(domain, data, rng),
         overlap_seconds=overlap * frame,
         sees_targets=overlap >= plan.horizon,
         run=run,
@@ -98,7 +98,7 @@ def assess(
     return give_verdict(evidence), make_map(means, sides)
 
 
-def _check_change(domain: SequenceModality, data: SplitData, rng: Generator) -> Check:
+def check_change(domain: SequenceModality, data: SplitData, rng: Generator) -> Check:
     """Check that the input changes in a way that could be learned, unlike steady noise."""
     frame = domain.frame_seconds
 

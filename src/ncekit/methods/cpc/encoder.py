@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.sequences import Runner, SequenceEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.cpc import CPCMetrics
+from ncekit.evaluation.scores import Probed
 from ncekit.methods.cpc.embedding import Embedder
 from ncekit.methods.cpc.plan import Modules, Plan, build, check_size
 from ncekit.modalities.sequences import SequenceModality
@@ -41,7 +42,8 @@ class _CPCSpec:
 class CPCEncoder(SequenceEncoder):
     """Gives a frame's context, or with `features="z"` its latent."""
 
-    INSIDE, METRICS, OWN = "sequences", CPCMetrics, ("encoder", "context", "predictor")
+    INSIDE, OWN = "sequences", ("encoder", "context", "predictor")
+    METRICS: ClassVar[type[Probed]] = CPCMetrics
 
     plan: Plan
     custom: Modules
@@ -67,6 +69,10 @@ class CPCEncoder(SequenceEncoder):
     def width(self) -> int:
         loss = self.objective.loss
         return loss.context_width if self.features == "c" else loss.latent_width
+
+    @property
+    def parameters(self) -> int:
+        return sum(x.numel() for x in self.module.parameters())
 
     @property
     def steady_width(self) -> int:
@@ -137,7 +143,7 @@ class CPCEncoder(SequenceEncoder):
             untrained.load_state_dict(under("untrained", stored.weights))
         reach = Reach(layout.behind, layout.ahead)
         return cls(
-            stored.findings(CPCMetrics),
+            stored.findings(cls.METRICS),
             layout.plan,
             custom,
             reach,

@@ -11,6 +11,7 @@ from torch import nn
 from ncekit.data.recordings import Floats, Skips
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.sequences import of_sequences
+from ncekit.errors import InputError
 from ncekit.files import PathLike
 from ncekit.methods.cpc import scoring
 from ncekit.methods.cpc.encoder import CPCEncoder
@@ -19,14 +20,21 @@ from ncekit.methods.images.grid import GridRecipe
 from ncekit.methods.model import Model
 from ncekit.methods.recipe import Recipe
 from ncekit.methods.sentences.recipe import SentenceRecipe
+from ncekit.methods.student.images import ImageStudentRecipe
+from ncekit.methods.student.sound import SoundStudentRecipe
 from ncekit.methods.transformer import AnyTransformer
 from ncekit.modalities.kinds import check_settings, kind_of
-from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.cpc import CPCSettings, TeacherSettings
+from ncekit.settings.rules import names_of
 
 RECIPES: dict[str, type[Recipe[Any, Encoder]]] = {
     "sequences": SequenceRecipe,
     "images": GridRecipe,
     "text": SentenceRecipe,
+}
+STUDENTS: dict[str, type[Recipe[Any, Encoder]]] = {
+    "sequences": SoundStudentRecipe,
+    "images": ImageStudentRecipe,
 }
 
 
@@ -39,6 +47,9 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
     or a list of arrays, each (samples,) or (samples, channels) at `rate`. Series may also be data
     frames, or one array of (cases, time, channels). Text may be strings, or a `text` column.
     Images may be arrays, or Pillow's.
+
+    With `teacher`, a SOURCE or a fitted model of sound or images, the network learns that one's
+    features instead, and keeps none of its weights.
 
     Args:
         encoder: From frames (batch, time, channels) to latents (batch, time, width). For
@@ -92,4 +103,9 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
 
     def _recipe(self, X: Any) -> Recipe[Any, Encoder]:
         check_settings(kind := kind_of(X, self), self)
-        return RECIPES[kind.CPC_RECIPE](self, X, self._modules(), modality=kind)
+        given = sorted(x for x in names_of(TeacherSettings) if getattr(self, x) is not None)
+        if given and "teacher" not in given:
+            raise InputError(f"{given[0]} is a setting of a teacher. Add --teacher, or drop it.")
+        return (STUDENTS if given else RECIPES)[kind.CPC_RECIPE](
+            self, X, self._modules(), modality=kind
+        )

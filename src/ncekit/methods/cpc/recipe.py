@@ -41,6 +41,12 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
     modality: type[SequenceModality] = field(kw_only=True)
 
     def read(self) -> None:
+        self.find()
+        most = self.read_limit(self.plan.batch_size * self.plan.window, READ_A_MINUTE, MAX_STEPS)
+        self.decode(max(MIN_READ, most))
+
+    def find(self) -> None:
+        """Find the recordings, and plan and build the network."""
         settings, gather = self.settings, processes.current().all_gather
         domain, self.recordings = self.modality.from_data(settings, self.data, self.skips)
         if len(set(gather(tuple(x.seconds for x in self.recordings)))) > 1:
@@ -52,8 +58,10 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         self.objective = build(plan, Modules(**self.modules))
         self.reach = measure_reach(copy.deepcopy(self.objective.network), plan.window)
 
-        most = self.read_limit(plan.batch_size * plan.window, READ_A_MINUTE, MAX_STEPS)
-        seconds = max(MIN_READ, most) * domain.frame_seconds
+    def decode(self, frames: float) -> None:
+        """Decode up to so many frames, and split them into training and held-out parts."""
+        domain, gather = self.plan.domain, processes.current().all_gather
+        seconds = frames * domain.frame_seconds
         self.cache = self.enter(cache_frames(domain, self.recordings, seconds, self.skips))
         stretches = self.cache.stretches
         self.decoded = np.unique(np.concatenate(gather(stretches.recording)))
@@ -81,9 +89,18 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
 
         count = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
         held_out = [self._batch(self.held_out, (0.0, 1), self.rng) for _ in range(count)]
-        draw = partial(self._batch, self.training, domain.pace)
-        options = self.task_options(plan.learning_rate, domain.defaults.weight_decay)
-        return GradientTask(self.objective, draw, held_out, **options)
+        return self.make_task(partial(self._batch, self.training, domain.pace), held_out)
+
+    def make_task(self, *batches: Any) -> GradientTask:
+        """Make the task, from the function that draws a batch and the held-out batches."""
+        options = self.task_options(self.plan.learning_rate, self.plan.domain.defaults.weight_decay)
+        return GradientTask(self.objective, *batches, **options)
+
+    def make_batch(self, places: Stretches, paces: Any, slices: int) -> Batch:
+        """Return these windows' frames at these speeds, their mask, and recordings' numbers."""
+        batch = windows.load(self.cache, places, places.length.max())
+        batch = windows.change_speed(batch, paces, self.plan.window, slices)
+        return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
 
     def usual_budget(self) -> Budget:
         frames = int(self.frame_counts[:, 0].mean())
@@ -107,13 +124,18 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         data = SplitData(self.recordings, self.cache, self.training, self.held_out)
         verdict, chart = assess(objective, plan, reach, self.run, data)
         surprise = calibrate(objective, plan, reach, data)
-        self.readable = [x for x in self.recordings if x.name not in self.skips.causes]
-        whole = sum(stop - start for x in self.readable for start, stop in plan.domain.runs(x))
-        read = float(self.lengths.sum()) * plan.domain.frame_seconds
-        self.coverage = self.skips.share * (1.0 if read > 0.95 * whole else read / whole)
+        self.measure_coverage()
         metrics = CPCMetrics(*self.common_metrics(verdict), chart, coverage=self.coverage)
         modules = Modules(**self.modules)
         return CPCEncoder(metrics, plan, modules, reach, objective, self.untrained, surprise)
+
+    def measure_coverage(self) -> None:
+        """Note which recordings could be read, and the share of their time that was."""
+        domain = self.plan.domain
+        self.readable = [x for x in self.recordings if x.name not in self.skips.causes]
+        whole = sum(stop - start for x in self.readable for start, stop in domain.runs(x))
+        read = float(self.lengths.sum()) * domain.frame_seconds
+        self.coverage = self.skips.share * (1.0 if read > 0.95 * whole else read / whole)
 
     def describe(self) -> dict[str, str]:
         plan, loss, frame = self.plan, self.objective.loss, self.plan.domain.frame_seconds
@@ -153,15 +175,12 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out
 
     def _batch(self, part: Stretches, pace: tuple[float, int], rng: np.random.Generator) -> Batch:
-        """Draw windows at random speeds. Return their frames, mask and recordings' numbers."""
+        """Draw windows at random speeds."""
         window, size = self.plan.window, self.plan.batch_size
         together = SAME_RECORDING if self.plan.negatives_from == "recording" else 1
         paces = np.exp(pace[0] * rng.uniform(-1, 1, size))
         lengths = np.ceil(window * paces).astype(np.int64)
-        places = windows.draw(part, size, lengths, rng, together)
-        batch = windows.load(self.cache, places, lengths.max())
-        batch = windows.change_speed(batch, paces, window, pace[1])
-        return [torch.from_numpy(x) for x in (batch.frames, batch.mask, places.recording)]
+        return self.make_batch(windows.draw(part, size, lengths, rng, together), paces, pace[1])
 
 
 def _sketch(frames: Floats) -> str:

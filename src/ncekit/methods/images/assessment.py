@@ -34,24 +34,28 @@ def verdict(
     networks: list[ImageNetwork], run: Run, task: checks.Check, seen: Tensor, unseen: Tensor
 ) -> checks.Verdict:
     """Compare the trained and the untrained network on training and held-out images."""
-    network, untrained = networks
-    sets = [_halves(x, network) for x in (seen[:SEEN], unseen)]
-
-    def pairings(by: ImageNetwork) -> np.ndarray:
-        return images.pairings(*(np.stack([embedded(by, x) for x in parts]) for parts in sets))
-
-    spread = directions(embedded(network, unseen))
+    spread = directions(embedded(networks[0], unseen))
     return checks.conclude(
         [
             checks.training(run),
             checks.collapse(spread, "images aren't blank or alike"),
-            *images.check_halves(pairings(network), pairings(untrained)),
+            *check_halves(networks, seen, unseen),
             task,
         ],
         "On held-out images the model knows which parts belong together, better than before "
         "training.",
         "To see if the features help with your labels, run ncekit probe.",
     )
+
+
+def check_halves(networks: list[ImageNetwork], seen: Tensor, unseen: Tensor) -> list[checks.Check]:
+    """Check that the first network matches images' halves, and better than the second."""
+    sets = [_halves(x, networks[0]) for x in (seen[:SEEN], unseen)]
+
+    def pairings(by: ImageNetwork) -> np.ndarray:
+        return images.pairings(*(np.stack([embedded(by, x) for x in parts]) for parts in sets))
+
+    return images.check_halves(*map(pairings, networks))
 
 
 def neighbours(
@@ -67,7 +71,7 @@ def neighbours(
         pixels = (cache.read(np.array([number]))[0].astype(np.float32) - low) / (high - low)
         image, file = Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8)), io.BytesIO()
         image.resize((THUMBNAIL, THUMBNAIL)).save(file, "JPEG", quality=85)
-        return images.Thumbnail(cache.names[number], file.getvalue())
+        return images.Thumbnail(cache.name(number), file.getvalue())
 
     return [
         images.Neighbours(thumbnail(number), *([thumbnail(n) for n in row] for row in rows))

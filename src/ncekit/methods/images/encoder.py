@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from msgspec import Meta
 from torch import nn
@@ -10,6 +10,7 @@ from torch import nn
 from ncekit import folder
 from ncekit.encoders.images import ImageEncoder
 from ncekit.evaluation.images import ImageMetrics
+from ncekit.evaluation.scores import Probed
 from ncekit.modalities.images import Images
 from ncekit.nn.images.network import GridNetwork, ImageNetwork
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE
@@ -35,7 +36,9 @@ class ImageNetworkSpec:
 class TrainedImageEncoder(ImageEncoder):
     """A trained network of images, with a copy from before training as its baseline."""
 
-    INSIDE, METRICS, OWN = "images", ImageMetrics, ("encoder",)
+    INSIDE, OWN = "images", ("encoder",)
+    METRICS: ClassVar[type[Probed]] = ImageMetrics
+    SPEC: ClassVar[type[ImageNetworkSpec]] = ImageNetworkSpec
 
     plan: ImageNetworkSpec
     network: ImageNetwork
@@ -53,6 +56,10 @@ class TrainedImageEncoder(ImageEncoder):
     def has_user_code(self) -> bool:
         return self.plan.width is None
 
+    @property
+    def parameters(self) -> int:
+        return sum(x.numel() for x in self.module.parameters())
+
     def before_training(self) -> Self:
         return replace(self, network=self.untrained)
 
@@ -65,7 +72,7 @@ class TrainedImageEncoder(ImageEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
-        place, plan = choose_device(device), stored.section("network", ImageNetworkSpec)
+        place, plan = choose_device(device), stored.section("network", cls.SPEC)
         stored.check_modules(["encoder"] * (not plan.width), list(modules))
         with seeded(0):
             network = plan.build(modules.get("encoder")).eval()
@@ -73,4 +80,4 @@ class TrainedImageEncoder(ImageEncoder):
         with stored.filling(own=bool(modules)):
             network.load_state_dict(under("network", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
-        return cls(stored.findings(ImageMetrics), plan, network.to(place), untrained.to(place))
+        return cls(stored.findings(cls.METRICS), plan, network.to(place), untrained.to(place))

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, cat
@@ -21,14 +22,14 @@ from ncekit.nn.images.network import GridNetwork
 from ncekit.nn.images.objective import ImageObjective
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.images import ViewSettings
-from ncekit.training.gradient import GradientTask
+from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.loop import Budget
 from ncekit.training.orthogonal import OrthogonalTask
 
-WIDTH, SIZES = 256, (32, 64)
+SIZES = (32, 64)
 LEARNING_RATE, CUSTOM_RATE, MATRIX_RATE, WEIGHT_DECAY = 3e-3, 2e-4, 6, 0.05
 PASSES, MIN_STEPS, MAX_STEPS = 40, 300, 2000
-# A budget this long would outlast what the usual width can learn, and gets twice that.
+# A budget this long would outlast what the usual width can learn, and gets the second of `WIDTHS`.
 LONG_MINUTES = 15
 MIN_IMAGES, HELD_OUT = 8, (32, 512)
 SAMPLE_PIXELS, STEP_PIXELS, HELD_PIXELS = 1 << 20, 1 << 20, 1 << 22
@@ -40,21 +41,32 @@ READ_IMAGES, READ_BYTES, STEPS_A_MINUTE = 30_000, 1e9, 700
 class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
     """Trains an encoder on augmented views of images. Methods differ only in their objective."""
 
+    SPEC: ClassVar[type[ImageNetworkSpec]] = ImageNetworkSpec
+    WIDTHS: ClassVar[tuple[int, int]] = (256, 512)
+
     objective_type: type[ImageObjective] = field(kw_only=True)
 
     def read(self) -> None:
+        self.find()
+        self.decode(READ_IMAGES * self.minutes)
+
+    def find(self) -> None:
+        """Find the images, and choose the network's sizes."""
         settings, self.found = self.settings, sources.find(self.data, self.skips)
-        minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
+        self.minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
         size = int(settings.size or SIZES[sources.usual_side(self.found) > sum(SIZES) / 2])
         if size % 8:
             raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
         if "encoder" in self.modules and settings.width:
             raise InputError("width is for the built-in encoder. With your own, drop it.")
-        width = int(settings.width or WIDTH * (2 if minutes >= LONG_MINUTES else 1))
+        width = int(settings.width or self.WIDTHS[self.minutes >= LONG_MINUTES])
         is_grid = self.objective_type.NETWORK is GridNetwork
-        self.spec = ImageNetworkSpec(is_grid, size, None if "encoder" in self.modules else width)
+        self.spec = self.SPEC(is_grid, size, None if "encoder" in self.modules else width)
 
-        self.sampled = images.sample(self.found, size, READ_IMAGES * minutes, READ_BYTES * minutes)
+    def decode(self, most: float) -> None:
+        """Decode up to so many images, and split them into training and held-out parts."""
+        settings, size = self.settings, self.spec.size
+        self.sampled = images.sample(self.found, size, most, READ_BYTES * self.minutes)
         self.cache = self.enter(images.cache_images(self.sampled, size, self.skips))
         if (count := len(self.cache)) < MIN_IMAGES:
             raise InputError(
@@ -66,7 +78,8 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         usual = min(self.objective_type.BATCH_SIZE, max(8, STEP_PIXELS // size**2))
         self.batch_size = min(int(settings.batch_size or usual), len(self.training))
         self.sample = self.training[: max(8, SAMPLE_PIXELS // size**2)]
-        self.unseen = self._batches(self.held_out[: max(HELD_OUT[0], HELD_PIXELS // size**2)])
+        self.validated = self.held_out[: max(HELD_OUT[0], HELD_PIXELS // size**2)]
+        self.unseen = self._batches(self.validated)
 
     def build_task(self) -> GradientTask:
         self.network = network = self.spec.build(self.modules.get("encoder"))
@@ -74,16 +87,24 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         network.fit_batch_norm(self._batches(self.sample), everywhere=False)
         network.load_state_dict(processes.current().broadcast(network.state_dict()))
         self.untrained = copy.deepcopy(network).to(self.device)
-        self.objective = self.objective_type(network, maps, self.settings, len(self.training))
+        self.objective = self.make_objective(maps)
 
-        def draw(rng: np.random.Generator) -> list[Tensor]:
-            return self._batches(rng.choice(self.training, self.batch_size, replace=False))
+        def draw(rng: np.random.Generator) -> Batch:
+            return self.make_batch(rng.choice(self.training, self.batch_size, replace=False))
 
-        parts = self.objective, draw, [[batch] for batch in self.unseen]
+        parts = self.objective, draw, list(map(self.make_batch, self._parts(self.validated)))
         if "encoder" in self.modules:  # Muon's long strides would wipe out what it already knows.
             return GradientTask(*parts, **self.task_options(CUSTOM_RATE, WEIGHT_DECAY))
         options = self.task_options(LEARNING_RATE, WEIGHT_DECAY)
         return OrthogonalTask(*parts, matrix_rate=MATRIX_RATE, **options)
+
+    def make_objective(self, maps: list[Tensor]) -> Any:
+        """Make the module from a batch to its loss, given an example of the encoder's maps."""
+        return self.objective_type(self.network, maps, self.settings, len(self.training))
+
+    def make_batch(self, numbers: Ints) -> Batch:
+        """Return the objective's arguments for the images with these numbers."""
+        return [as_tensor(self.cache.read(numbers))]
 
     def usual_budget(self) -> Budget:
         steps = math.ceil(PASSES * len(self.training) / self.batch_size)
@@ -118,5 +139,7 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
 
     def _batches(self, numbers: Ints) -> list[Tensor]:
         """Read the images with these numbers, in batches of about `batch_size`."""
-        parts = np.array_split(numbers, max(1, len(numbers) // self.batch_size))
-        return [as_tensor(self.cache.read(part)) for part in parts]
+        return [as_tensor(self.cache.read(part)) for part in self._parts(numbers)]
+
+    def _parts(self, numbers: Ints) -> list[Ints]:
+        return np.array_split(numbers, max(1, len(numbers) // self.batch_size))

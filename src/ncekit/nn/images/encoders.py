@@ -35,10 +35,10 @@ class Whitening(nn.Module):
 class ImageEncoder(nn.Module):
     """A small convolutional network, which returns the feature map of each stage.
 
-    Stages halve the side until about 4 is left, and the last one widens.
+    Stages halve the side until about 4 is left, and the last one widens, with a `kernel` that wide.
     """
 
-    def __init__(self, size: int, width: int) -> None:
+    def __init__(self, size: int, width: int, kernel: int = 1) -> None:
         super().__init__()
         halvings = range((size // 8).bit_length() - 1, 0, -1)
         widths = [2 * FILTERS, *(max(width >> n, min(width, 2 * FILTERS)) for n in halvings)]
@@ -50,7 +50,7 @@ class ImageEncoder(nn.Module):
         self.stages.append(
             _stage(nn.Conv2d(widths[-2], widths[-1], 3, 1, 1, bias=False), nn.MaxPool2d(2))
         )
-        self.stages.append(_stage(nn.Conv2d(widths[-1], width, 1, bias=False)))
+        self.stages.append(_stage(nn.Conv2d(widths[-1], width, kernel, 1, kernel // 2, bias=False)))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> list[Tensor]:

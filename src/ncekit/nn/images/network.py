@@ -94,6 +94,17 @@ class ImageNetwork(nn.Module):
         return maps.mean((2, 3)) if self.is_custom else pooled(maps, 2).flatten(1)
 
 
+class StudentNetwork(ImageNetwork):
+    """An image network that sees more of an image at once, as a teacher's features do."""
+
+    @property
+    def side(self) -> int:
+        return self.size if self.is_custom else 3 * self.size // 4
+
+    def _encoder(self, width: int) -> nn.Module:
+        return ImageEncoder(self.size, width, kernel=3)
+
+
 class GridNetwork(ImageNetwork):
     """An image network whose map is a grid of half-overlapping patches, each encoded alone."""
 

@@ -1,0 +1,1 @@
+"""Distillation by contrast: our own small networks, trained against a teacher's features."""
