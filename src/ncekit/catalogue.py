@@ -113,9 +113,16 @@ NETWORKS = {
     "frames": Network("encoders.classic:Frames", "classic features of sound or series"),
     "pixels": Network("encoders.classic:Pixels", "classic features of images"),
     "tf-idf": Network("encoders.tf_idf:TfIdf", "classic features of text"),
+    "pretrained sound": Network("encoders.pretrained.sound:PretrainedSound", "a model of sound"),
+    "pretrained images": Network(
+        "encoders.pretrained.images:PretrainedImages", "a model of images"
+    ),
+    "pretrained text": Network("encoders.pretrained.text:PretrainedText", "a model of text"),
     "named": Network("encoders.sources:Named", "features that have met no data"),
 }
 CLASSIC = "classic"
+PRETRAINED = ("hf:", "onnx:")
+"""How the name of a pretrained SOURCE begins."""
 
 
 def sources() -> list[str]:

@@ -7,11 +7,12 @@ from torch import nn
 
 from ncekit import catalogue, folder
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.sources import is_name, open_source, restore_source
+from ncekit.encoders.sources import check_options, is_name, open_source, restore_source
 from ncekit.errors import InputError
 from ncekit.files import PathLike
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.predictor import Predictor
+from ncekit.settings.sources import SourceOptions
 
 CLASSIC = "methods.classic:Classic"
 
@@ -23,13 +24,21 @@ def load(
     encoder: nn.Module | None = None,
     context: nn.Module | None = None,
     predictor: nn.Module | None = None,
+    layer: int | None = None,
+    source_rate: float | None = None,
+    source_window: float | None = None,
 ) -> Any:
-    """Open the model or classifier in a folder, or "classic". No code in a folder is ever run.
+    """Open a model or a classifier in a folder, or "classic", "hf:NAME" or "onnx:FILE".
+
+    No code in a folder or on the hub is ever run. `layer` is for a pretrained source, and
+    `source_rate` and `source_window` give what an ONNX file of sound doesn't say.
 
     For a model with your own modules, pass them again, and they are filled with their weights.
     """
+    check_options(options := SourceOptions(layer, source_rate, source_window), [path])
     if is_name(path):
-        return catalogue.find(CLASSIC)(name=str(path))
+        (model := catalogue.find(CLASSIC)(name=str(path), **vars(options)))._named(device)
+        return model
     given = {"encoder": encoder, "context": context, "predictor": predictor}
     own = {name: module for name, module in given.items() if module is not None}
     return restore(folder.read(Path(path)), device, **own)
@@ -46,7 +55,8 @@ def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
 
 def load_classifier(path: PathLike, device: str) -> Classifier:
     if is_name(path) or (stored := folder.read(Path(path))).kind != folder.CLASSIFIER:
-        open_source(path, "cpu")  # A model without features gets other advice.
+        if not is_name(path):
+            open_source(path, "cpu")  # A model without features gets other advice.
         raise InputError(
             f"{path}: is a model with no labels yet. Make a classifier first: "
             f"ncekit probe {path} LABELS --target COLUMN -o CLASSIFIER"

@@ -15,6 +15,7 @@ from ncekit.cli.flags import (
     Json,
     Layer,
     Overwrite,
+    Pretrained,
     Reading,
     Resume,
     Source,
@@ -23,6 +24,7 @@ from ncekit.cli.flags import (
     Window,
 )
 from ncekit.settings.classic import DataOptions
+from ncekit.settings.sources import AS_IT_COMES
 from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.settings.units import Format, Keep, Per, PerPrediction, Unit
 
@@ -57,6 +59,7 @@ def probe(
     background: bool = False,
     threshold: float | None = None,
     recordings: Path | None = None,
+    pretrained: Pretrained = AS_IT_COMES,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
@@ -113,6 +116,7 @@ def probe(
         background=background,
         threshold=threshold,
         recordings=recordings,
+        **vars(pretrained),
         **vars(reading),
         strict=strict,
         device=device,
@@ -185,6 +189,7 @@ def embed(
     window: Window = None,
     hop: Hop = None,
     features: Layer = "c",
+    pretrained: Pretrained = AS_IT_COMES,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
@@ -199,10 +204,12 @@ def embed(
         One row for each recording, window or frame.
     """
     from ncekit.data.recordings import Skips
-    from ncekit.encoders.sources import open_source
+    from ncekit.encoders.sources import check_options, open_source
     from ncekit.features.writing import write_embeddings
 
-    encoder = open_source(model, device).reading(reading).encoder_for(data, Skips(strict))
+    check_options(pretrained, [model])
+    source = open_source(model, device, pretrained)
+    encoder = source.reading(reading).encoder_for(data, Skips(strict))
     unit = Unit(per, window, hop)
     written = write_embeddings(encoder.select(features), data, output, unit, strict, resume)
     out.show_written(written, output, json)

@@ -7,12 +7,13 @@ from cyclopts import Parameter
 
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.cpc import Features
+from ncekit.settings.sources import SourceOptions
 from ncekit.settings.tables import TableOptions
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]
 Source = Annotated[
-    str, Parameter(help="A model folder, or classic for features that need no training.")
+    str, Parameter(help="A model folder, classic, or a pretrained hf:NAME or onnx:FILE.")
 ]
 Table = Annotated[Path, Parameter(alias="-o", help="The file to write: .npz, .parquet or .csv.")]
 Window = Annotated[
@@ -33,4 +34,5 @@ Resume = Annotated[
 ]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 DataReading = Annotated[DataOptions, Parameter(name="*")]
+Pretrained = Annotated[SourceOptions, Parameter(name="*")]
 Reading = Annotated[TableOptions, Parameter(name="*")]

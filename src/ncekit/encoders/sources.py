@@ -19,8 +19,11 @@ from ncekit.modalities.base import Modality
 from ncekit.modalities.kinds import check_settings, kind_of, labelled_data
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import CPCSettings
+from ncekit.settings.rules import check_fields, names_of
 from ncekit.settings.sources import AS_IT_COMES, SourceOptions
 from ncekit.settings.tables import TableOptions
+
+PRETRAINED = "encoders.pretrained.source:Pretrained"
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,13 @@ class Named(Source):
             raise folder.damaged(stored.path / folder.CONFIG, f"{settings.name!r} is unknown here")
         return cls(stored.findings(ClassicMetrics), settings)
 
+    def without_data(self) -> Encoder:
+        """Return the encoder, if it needn't meet data first."""
+        raise InputError(
+            f"{self.settings.name} takes its rate, channels or size from data, and has met none. "
+            "Call fit on an example, or make a classifier with probe and use that."
+        )
+
     def kind_of(self, data: Any) -> type[Modality]:
         return kind_of(data, self._as_for_cpc())
 
@@ -75,19 +85,40 @@ class Named(Source):
         return kind.from_data(settings, data, skips)
 
     def _as_for_cpc(self) -> CPCSettings:
-        return CPCSettings(**{x: y for x, y in vars(self.settings).items() if x != "name"})
+        shared = names_of(CPCSettings) - set(vars(AS_IT_COMES))
+        return CPCSettings(**{x: y for x, y in vars(self.settings).items() if x in shared})
 
 
 def is_name(source: Any) -> bool:
     """Whether it names an encoder. A folder of the same name comes first."""
-    is_text = isinstance(source, str | os.PathLike)
-    return is_text and str(source) in catalogue.sources() and not Path(source).is_dir()
+    if not isinstance(source, str | os.PathLike) or os.path.isdir(source):  # noqa: PTH112
+        return False
+    return str(source) in catalogue.sources() or str(source).startswith(catalogue.PRETRAINED)
+
+
+def check_options(options: SourceOptions, sources: Sequence[Any]) -> None:
+    """Refuse options that none of these sources would use."""
+    check_fields(options, SourceOptions)
+    names = [str(source) for source in sources if is_name(source)]
+    for option, value in vars(options).items():
+        users = catalogue.PRETRAINED if option == "layer" else ("onnx:",)
+        if value is not None and not any(name.startswith(users) for name in names):
+            raise InputError(f"{option} is for a source that begins {' or '.join(users)}. Drop it.")
+
+
+def open_named(settings: ClassicSettings, device: str) -> Named:
+    """Open the source that the settings name. A pretrained one may have to be downloaded."""
+    if not settings.name.startswith(catalogue.PRETRAINED):
+        return Named.of(settings)
+    named: Named = catalogue.find(PRETRAINED).open(settings, device)
+    return named
 
 
 def open_source(source: Any, device: str, options: SourceOptions = AS_IT_COMES) -> Source:
     """Open a name or a folder, or take the source from a model that is in memory."""
     if is_name(source):
-        return Named.of(ClassicSettings(name=str(source)))
+        check_fields(options, SourceOptions)
+        return open_named(ClassicSettings(name=str(source), **vars(options)), device)
     if isinstance(source, str | os.PathLike):
         return restore_source(folder.read(Path(source)), device)
     if not isinstance(found := getattr(source, "_source", lambda: None)(), Source):

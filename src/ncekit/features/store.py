@@ -69,6 +69,8 @@ class FeatureStore:
         self.keeping = all(keys) and not encoder.has_user_code
         identity = VERSION + (encoder.fingerprint() if self.keeping else secrets.token_hex())
         self.keys = [f"{identity} {key}" for key in keys]
+        whole, self.columns = (self.keeping and encoder.whole()) or (secrets.token_hex(), slice(0))
+        self.wider_keys = [f"{VERSION}{whole} {key}" for key in keys]
         self.folder, self.spare, self.room = place(), dict[Path, int](), 0
         if self.keeping:
             with suppress(OSError):
@@ -89,6 +91,8 @@ class FeatureStore:
     def blocks(self, numbers: Sequence[int], title: str) -> Iterator[Block]:
         """Give these recordings' frames in order, rounded to float16 whether kept or not."""
         files = {number: self._file(self.keys[number]) for number in numbers}
+        wider = {n: file for n in numbers if (file := self._file(self.wider_keys[n])).exists()}
+        files |= wider
         for file in files.values():
             self.spare.pop(file, None)
         total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
@@ -98,7 +102,9 @@ class FeatureStore:
                     seconds = sum(self.recordings[n].seconds for n in own)
                     with stage(None, update, done / total, (done := done + seconds) / total):
                         if known:
-                            yield from self._read(files[own[0]], own[0])
+                            columns = self.columns if own[0] in wider else slice(None)
+                            for block in self._read(files[own[0]], own[0]):
+                                yield block.holding(block.values[:, columns])
                             continue
                         blocks = self.encoder.blocks([self.recordings[n] for n in own], self.skips)
                         for order, same in groupby(blocks, lambda block: block.recording):

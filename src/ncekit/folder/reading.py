@@ -138,7 +138,7 @@ def read(path: Path) -> StoredModel:
             raise InputError(f"{path}: its run is unfinished. Repeat the fit with --resume.")
         raise InputError(
             f"{path}: isn't a model: it has no {CONFIG}. Give a folder made by fit. "
-            f"Only probe and embed also take {' or '.join(sources())}."
+            f"Only probe and embed also take {', '.join(sources())}, hf:NAME or onnx:FILE."
         )
     config = _decode_json(path / CONFIG, _read_bytes(path, CONFIG), dict)
     version = config.get("format")

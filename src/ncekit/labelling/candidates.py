@@ -8,7 +8,7 @@ from ncekit import catalogue
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Source
-from ncekit.encoders.sources import Named, open_source
+from ncekit.encoders.sources import Named, check_options, open_source
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED
@@ -16,7 +16,7 @@ from ncekit.labelling.task import Candidate
 from ncekit.modalities.base import Labelled, Modality
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import Features
-from ncekit.settings.sources import source_name
+from ncekit.settings.sources import AS_IT_COMES, SourceOptions, source_name
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,17 @@ class Sources:
     others: Mapping[str, Source]
 
     @classmethod
-    def open(cls, first: Any, others: Sequence[Any], device: str) -> "Sources":
+    def open(
+        cls, first: Any, others: Sequence[Any], device: str, options: SourceOptions = AS_IT_COMES
+    ) -> "Sources":
+        check_options(options, [first, *others])
         opened: dict[str, Source] = {}
         for other in others:
             name, number = source_name(other), 1
             while name in (*opened, TRAINED, UNTRAINED) and not isinstance(other, str):
                 name = f"{source_name(other)} {(number := number + 1)}"
-            opened[name] = open_source(other, device)
-        return cls(open_source(first, device), source_name(first), opened)
+            opened[name] = open_source(other, device, options)
+        return cls(open_source(first, device, options), source_name(first), opened)
 
     def read(
         self,

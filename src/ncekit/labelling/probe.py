@@ -22,6 +22,7 @@ from ncekit.labelling.selection import select
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
+from ncekit.settings.sources import SourceOptions
 from ncekit.settings.units import Keep, Per, Threshold, Unit
 
 
@@ -67,6 +68,9 @@ def probe(
     compare: Sequence[Any] = (),
     keep: Keep = "first",
     unlabelled: Any = None,
+    layer: int | None = None,
+    source_rate: float | None = None,
+    source_window: float | None = None,
     per: Per = "item",
     window: float | None = None,
     hop: float | None = None,
@@ -88,7 +92,8 @@ def probe(
     joins the model's report: at once for a folder, and at its next `save` otherwise.
 
     Args:
-        model: The first source of features: a fitted model, its folder, or "classic".
+        model: The first source of features: a fitted model, its folder, "classic", "hf:NAME"
+            or "onnx:FILE".
         labels: A table or data frame with a `path` column, and optionally `start`, `end`, `split`.
             Or an Audacity label track, a Raven selection table, or a folder of them.
             Or series that hold their labels: logs with the `target` column, or a `.ts` file.
@@ -99,6 +104,9 @@ def probe(
             validation within the training rows.
         unlabelled: More data of the same kind, in any form that `predict` takes, which may include
             the labelled files. Labels are propagated through it where that helps.
+        layer: The layer of a pretrained source. Default: chosen on the training rows.
+        source_rate: The samples a second that an ONNX encoder takes, if its file doesn't say.
+        source_window: The seconds that it takes at once, likewise.
         per: Whether each label gives one example, or one for each "window" or "frame" within it.
         group: A column, such as the speaker, whose values are held out whole.
         regression: Treat whole numbers as a continuous target.
@@ -132,7 +140,7 @@ def probe(
     )
     given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
-    sources = Sources.open(model, others, device)
+    sources = Sources.open(model, others, device, SourceOptions(layer, source_rate, source_window))
 
     found = select(
         sources,

@@ -11,7 +11,7 @@ from torch import nn
 from ncekit import catalogue, folder
 from ncekit.data.recordings import Skips
 from ncekit.encoders.base import Encoder, Source
-from ncekit.encoders.sources import Named, restore_source
+from ncekit.encoders.sources import Named, open_named, restore_source
 from ncekit.errors import InputError
 from ncekit.files import PathLike
 from ncekit.methods.transformer import AnyTransformer
@@ -21,11 +21,12 @@ from ncekit.settings.rules import check_fields
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[misc]
-    """The classic features of any kind of data. `ncekit.load("classic")` gives one.
+    """Features that need no training. `ncekit.load` gives one for "classic", "hf:…" or "onnx:…".
 
-    They are log-mel frames for sound, summary statistics for series, pixels for images and TF-IDF
-    for text. The rate, channels, size or words come from the data that `fit` is given, or else
-    from the first that it embeds, so later data gets the same columns.
+    The classic ones are log-mel frames for sound, summary statistics for series, pixels for images
+    and TF-IDF for text. The rate, channels, size or words come from the data that `fit` is given,
+    or else from the first that it embeds, so later data gets the same columns. A pretrained model
+    has its own rate, which arrays of samples must have too.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -38,7 +39,7 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
         """Write a model folder, which `ncekit.load` reads."""
         config = {"model": catalogue.CLASSIC, "settings": folder.settings_of(self, ClassicSettings)}
         with folder.claim(Path(path), overwrite):
-            getattr(self, "_met", self._source()).store(Path(path), config, {})
+            (self._met if hasattr(self, "_met") else self._source()).store(Path(path), config, {})
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -47,9 +48,12 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
         """Return what a probe takes. Unless it was fitted, that suits the labels' data."""
         return self._fitted if hasattr(self, "_fitted") else self._named()
 
-    def _named(self) -> Named:
+    def _named(self, device: str = "auto") -> Named:
         check_fields(self, ClassicSettings)
-        return Named.of(folder.settings_of(self, ClassicSettings))
+        settings = folder.settings_of(self, ClassicSettings)
+        if not hasattr(self, "_opened") or vars(self._opened.settings) != vars(settings):
+            self._opened: Named = open_named(settings, device)
+        return self._opened
 
     def _encoder(self, X: Any = None) -> Encoder:
         if X is not None and not hasattr(self, "_met"):
@@ -57,14 +61,9 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
         elif X is not None and not hasattr(self, "_fitted"):
             # Data that is plainly of another kind starts afresh. Doubtful data is of this kind.
             with suppress(InputError):
-                if not isinstance(self._met.modality, self._named().kind_of(X)):
+                if self._met.modality.name() != self._named().kind_of(X).name():
                     self._met = self._named().encoder_for(X, Skips(self.strict))
-        if not hasattr(self, "_met"):
-            raise InputError(
-                f"{self.name} takes its rate, channels or size from data, and has met none. "
-                "Call fit on an example, or make a classifier with probe and use that."
-            )
-        return self._met
+        return self._met if hasattr(self, "_met") else self._named().without_data()
 
     @classmethod
     def _restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from msgspec import Meta
 
+from ncekit.data import fingerprints
 from ncekit.data.frames import Block
 from ncekit.data.images import cache, sources
 from ncekit.data.images.classes import read_image_labels
@@ -85,9 +86,11 @@ class Images(ItemModality, tag="image"):
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         return _recordings(sources.find(data, skips))
 
-    def fingerprint(self, recording: Recording) -> str:
-        path = recording.source[0].source  # Labels name only files.
-        return repr((str(path.absolute()), file_stamp(path)))
+    def fingerprint(self, recording: Recording) -> str | None:
+        if isinstance(source := recording.source[0].source, Path):
+            return repr((str(source.resolve()), file_stamp(source)))
+        is_array = isinstance(source, np.ndarray)
+        return fingerprints.of_data([len(recording.source), source]) if is_array else None
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return not files or any(file.suffix.lower() == ".npy" for file in files)

@@ -64,8 +64,9 @@ class Text(ItemModality, tag="text"):
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         return [Recording(source.name, source, 1.0, 1.0) for source in sources.find(data, options)]
 
-    def fingerprint(self, recording: Recording) -> None:
-        """Text is embedded sooner than its encoder is fingerprinted, so it is never cached."""
+    def fingerprint(self, recording: Recording) -> str | None:
+        """Text is embedded sooner than its encoder is fingerprinted, so it isn't cached."""
+        return None
 
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
         wanted, found, row = {place.row for place in places}, dict[int, str](), 0

@@ -8,12 +8,13 @@ from ncekit.settings.cpc import Kind
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE
 from ncekit.settings.rules import Between
 from ncekit.settings.series import SeriesSettings, TimeUnit
+from ncekit.settings.sources import Layer, Rate, Window
 from ncekit.settings.tables import TableOptions
 
 
 @dataclass(kw_only=True, eq=False)
 class ClassicSettings(SeriesSettings):
-    """All but `name` mean what they do for CPC."""
+    """`name` is a SOURCE. The last three are its `SourceOptions`, and the rest are as for CPC."""
 
     name: str = CLASSIC
     kind: Kind | None = None
@@ -21,6 +22,9 @@ class ClassicSettings(SeriesSettings):
     band: Any = None
     size: Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)] = None
     strict: bool = False
+    layer: Layer = None
+    source_rate: Rate = None
+    source_window: Window = None
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,18 @@ from typing import Annotated
 
 from ncekit.settings.rules import Between
 
+Layer = Annotated[int | None, Between(0, 1000)]
+Rate = Annotated[float | None, Between(1000, 768_000)]
+Window = Annotated[float | None, Between(0.01, 600)]
+
 
 @dataclass(frozen=True)
 class SourceOptions:
-    layer: Annotated[int | None, Between(0, 1000)] = None
-    """The layer of an hf: source, where 0 is its input. Default: labels choose, or the last."""
-    source_rate: Annotated[float | None, Between(1000, 768_000)] = None
+    layer: Layer = None
+    """The layer of a pretrained source, from 0. Default: chosen by labels, or else the last."""
+    source_rate: Rate = None
     """The samples a second that an onnx: source of sound takes, if it doesn't say."""
-    source_window: Annotated[float | None, Between(0.01, 600)] = None
+    source_window: Window = None
     """The seconds of sound that an onnx: source takes at once, if it doesn't say."""
 
 

@@ -1,0 +1,116 @@
+"""What the pretrained encoders of every kind of data share."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import msgspec
+from torch import nn
+
+from ncekit import folder
+from ncekit.data.recordings import Recording
+from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.pretrained.hub import HubNetwork
+from ncekit.encoders.pretrained.network import Card, Network, trial_batch
+from ncekit.encoders.pretrained.onnx import OnnxNetwork
+from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.training.hardware import choose_device
+from ncekit.training.task import Tensors, under
+
+PREFIX = "pretrained"
+
+
+@dataclass(frozen=True)
+class PretrainedEncoder(Encoder):
+    """A frame holds the network's layers in use, side by side."""
+
+    METRICS, is_pretrained = ClassicMetrics, True
+
+    network: Network
+
+    @classmethod
+    def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
+        """Make the encoder that suits these recordings, of which there may be none."""
+        return cls(ClassicMetrics.of("", {}), network)._described()
+
+    @property
+    def card(self) -> Card:
+        return self.network.card
+
+    @property
+    def title(self) -> str:
+        return f"features of {self.card.name}"
+
+    @property
+    def width(self) -> int:
+        return sum(self.card.widths[layer] for layer in self.card.layers)
+
+    @property
+    def module(self) -> nn.Module:
+        return self.network.module
+
+    def parts(self) -> list[Part]:
+        if len(self.card.layers) == 1:
+            return super().parts()
+        return [
+            Part(f"layer {n}", replace(self, network=self.network.at(n))._described(), columns)
+            for n, columns in self._columns(self.card.layers).items()
+        ]
+
+    def whole(self) -> tuple[str, slice] | None:
+        first, *others = self.card.layers
+        if others or first not in self.card.tried:
+            return None
+        return self._fingerprint(self.card.tried), self._columns(self.card.tried)[first]
+
+    def fingerprint(self) -> str:
+        return self._fingerprint(self.card.layers)
+
+    def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
+        self.network(*trial_batch(self.card.input))  # The first call sets things up.
+        began = time.perf_counter()
+        share = self.rehearse(recordings)
+        return (time.perf_counter() - began) / share
+
+    def rehearse(self, recordings: Sequence[Recording]) -> float:
+        """Do a little work like that for these recordings, and return its share of the whole."""
+        raise NotImplementedError
+
+    def layout(self) -> Any:
+        return self.card
+
+    def weights(self) -> Tensors:
+        return {f"{PREFIX}.{name}": x for name, x in self.network.tensors.items()}
+
+    @classmethod
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+        network = restore_network(stored, stored.section("network", Card), device)
+        return cls(stored.findings(ClassicMetrics), network)
+
+    def _described(self) -> Self:
+        card = self.card
+        about = {
+            "Revision": card.revision,
+            "Layer": f"{', '.join(map(str, card.layers))} of {len(card.widths) - 1}",
+        }
+        return replace(self, metrics=ClassicMetrics.of(self.title, about))
+
+    def _columns(self, layers: Sequence[int]) -> dict[int, slice]:
+        edges = pairwise(accumulate((self.card.widths[n] for n in layers), initial=0))
+        return {layer: slice(*ends) for layer, ends in zip(layers, edges, strict=True)}
+
+    def _fingerprint(self, layers: Sequence[int]) -> str:
+        card = self.card
+        parts = [card.revision, card.config, card.input, layers, self.modality]
+        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
+
+
+def restore_network(stored: folder.StoredModel, card: Card, device: str) -> Network:
+    tensors = under(PREFIX, stored.weights)
+    if not (tensors and card.layers and max(card.layers + card.tried) < len(card.widths)):
+        raise folder.damaged(stored.path / folder.CONFIG, "its layers don't fit the weights")
+    kind = OnnxNetwork if card.config is None else HubNetwork
+    return kind(card, tensors, choose_device("cpu" if card.config is None else device))

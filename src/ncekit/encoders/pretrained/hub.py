@@ -1,0 +1,205 @@
+"""`hf:NAME`: a model of `transformers`, from the hub or a folder. None of its code is run."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ncekit.data import fingerprints
+from ncekit.encoders.pretrained import preprocessing
+from ncekit.encoders.pretrained.download import fetch
+from ncekit.encoders.pretrained.layers import BLOCKS, Layers, UnpaddedWhisper
+from ncekit.encoders.pretrained.network import (
+    TOKENIZER,
+    Card,
+    ImageInput,
+    Network,
+    SoundInput,
+    TextInput,
+    as_tensor,
+    trial_batch,
+    width_of,
+)
+from ncekit.errors import InputError, need_extra
+from ncekit.losses.engine.products import has_bfloat16
+from ncekit.training.hardware import seeded
+
+SETTINGS = ("config.json", "preprocessor_config.json")
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+TEXT_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"),
+    *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
+)
+BLOCK = re.compile(rf"(?:^|\.)(?:{'|'.join(BLOCKS)})\.(\d+)\.")
+UNUSED = re.compile(r"(?:^|\.)(decoder|text_model|pooler|lm_head|proj_out|masked_spec_embed)\b")
+"""Parts that have no say in an encoder's states."""
+CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
+"""Entries of a configuration that could name code to fetch and run."""
+# Whisper never met speech that starts or stops dead, so it gets silence on both sides.
+WHISPER_MARGINS, WAVEFORM_MARGINS, WINDOW_SECONDS = (10, 30), (25, 25), 10
+SMALL_SIDE = 0.7
+"""Of a model's usual side. Thumbnails then take half the time, for a few points of accuracy."""
+
+
+class HubNetwork(Network):
+    """Its tensors keep their names from the hub, which every version of `transformers` reads."""
+
+    def needs(self, tensor: str, layer: int) -> bool:
+        block = BLOCK.search(tensor)
+        return not block or int(block[1]) < layer or layer == len(self.card.widths) - 1
+
+    def build(self) -> nn.Module:
+        card = self.card
+        with _library(card.name) as transformers, seeded(0):
+            config = _config(transformers, card.config or {})
+            model, loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+                None,
+                config=config,
+                state_dict={name: x for name, x in self.tensors.items() if name != TOKENIZER},
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+        deepest = max(card.layers, default=len(card.widths) - 1)
+        for name in sorted(loaded["missing_keys"]):
+            if self.needs(name, deepest) and not UNUSED.search(name):
+                raise unsuitable(card.name, f"its weights lack {name}")
+        model = model.get_encoder() if config.is_encoder_decoder else model
+        model = UnpaddedWhisper(model) if config.model_type == "whisper" else model
+        layers = Layers(getattr(model, "vision_model", model), card.layers)
+        return layers.to(self.device).eval().requires_grad_(False)
+
+    def __call__(self, *batch: Tensor) -> list[Tensor]:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
+            return super().__call__(*batch)
+
+
+def open_model(name: str, device: torch.device) -> HubNetwork:
+    """Open a folder, or download a model. An unsuitable one is refused before its weights come."""
+    source, is_local = f"hf:{name}", Path(name).expanduser().is_dir()
+    need_extra("pretrained", source, "transformers")
+    home = Path(name).expanduser() if is_local else fetch(name, SETTINGS)
+    if not (settings := preprocessing.read_json(home / "config.json")).get("model_type"):
+        raise unsuitable(source, "it has no config.json that names a model of transformers")
+    with _library(source) as transformers:
+        config = _config(transformers, settings)
+        takes = transformers.MODEL_MAPPING[type(config)].main_input_name
+        if hasattr(config, "vision_config") and config.model_type in ("clip", "siglip"):
+            config, takes = config.vision_config, "pixel_values"
+        if takes not in ("input_ids", "pixel_values") and not _takes_samples(config):
+            raise unsuitable(source, f"ncekit can't prepare the input of {config.model_type}")
+        if not is_local:
+            home = fetch(name, [*SETTINGS, *WEIGHTS, *TEXT_FILES * (takes == "input_ids")])
+        if not (files := sorted(file for x in WEIGHTS for file in home.glob(x))):
+            raise unsuitable(source, "it has no model.safetensors, and a pickle could run code")
+        tensors = {
+            key: x
+            for file in files
+            for key, x in safetensors.torch.load_file(file).items()
+            if not UNUSED.search(key)
+        }
+        form: SoundInput | ImageInput | TextInput
+        if takes == "input_ids":
+            tokenizer = transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=False)
+            tensors[TOKENIZER] = as_tensor(tokenizer.backend_tokenizer.to_str().encode())
+            positions = getattr(config, "max_position_embeddings", 514) - 2
+            form = preprocessing.of_text(home, min(positions, tokenizer.model_max_length))
+        elif takes == "pixel_values":
+            form = _image_input(home, config, tensors)
+        else:
+            form = _sound_input(home, config)
+        revision = _digest(home, files) if is_local else home.name
+        network = HubNetwork(Card(source, revision, form, settings), tensors, device)
+        widths = tuple(map(width_of, network(*trial_batch(form))))
+    card = replace(network.card, widths=widths, tried=_worth_trying(len(widths) - 1, form))
+    return replace(network, card=card).at(len(widths) - 1)
+
+
+def unsuitable(source: str, cause: str) -> InputError:
+    return InputError(
+        f"{source}: can't serve as an encoder: {cause}. Choose one such as hf:openai/whisper-tiny, "
+        "hf:facebook/dinov2-small or hf:sentence-transformers/all-MiniLM-L6-v2, or use onnx:FILE."
+    )
+
+
+@contextmanager
+def _library(source: str) -> Iterator[Any]:
+    """Give `transformers`, silenced within the block, and put its many errors in one line."""
+    need_extra("pretrained", source, "transformers")
+    import transformers
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda bar, args, named: bar(*args, **named | {"disable": True}))
+    try:
+        yield transformers
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise unsuitable(source, f"{cause or type(error).__name__:.160}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
+
+
+def _config(transformers: Any, settings: dict[str, Any]) -> Any:
+    def without_code(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {name: without_code(x) for name, x in value.items() if not CODE.search(name)}
+
+    if (kind := settings["model_type"]) not in transformers.CONFIG_MAPPING:
+        raise ValueError(f"transformers lacks {kind!r}, and a model's own code is never run")
+    no_decoder = {"decoder_layers": 0} if "decoder_layers" in settings else {}
+    return transformers.CONFIG_MAPPING[kind].from_dict(without_code(settings) | no_decoder)
+
+
+def _takes_samples(config: Any) -> bool:
+    return config.model_type == "whisper" or hasattr(config, "conv_stride")
+
+
+def _sound_input(home: Path, config: Any) -> SoundInput:
+    if config.model_type == "whisper":
+        rate, hop = UnpaddedWhisper.RATE, UnpaddedWhisper.HOP
+        room = config.max_source_positions - sum(WHISPER_MARGINS)
+        window = min(WINDOW_SECONDS * rate // hop, room)
+        return SoundInput(rate, hop, window, WHISPER_MARGINS, "margins")
+    given = preprocessing.read_json(home / "preprocessor_config.json")
+    rate, hop, span = given.get("sampling_rate", 16_000), math.prod(config.conv_stride), 1
+    for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
+        span = (span - 1) * stride + kernel
+    window, standardise = min(WINDOW_SECONDS * rate // hop, 1000), given.get("do_normalize", True)
+    return SoundInput(rate, hop, window, WAVEFORM_MARGINS, "none", max(span - hop, 0), standardise)
+
+
+def _image_input(home: Path, config: Any, tensors: dict[str, Tensor]) -> ImageInput:
+    size, mean, std = preprocessing.of_images(home, getattr(config, "image_size", 224))
+    # Convolutions take any size, as does a transformer whose positions were made for another.
+    is_flexible = getattr(config, "image_size", None) != size
+    step = getattr(config, "patch_size", 32)
+    small = max(16, step * round(SMALL_SIDE * size / step)) if is_flexible else size
+    has_token = any(re.search("cls_token|class_embedding", name) for name in tensors)
+    return ImageInput(size, small, mean, std, has_token)
+
+
+def _worth_trying(depth: int, form: SoundInput | ImageInput | TextInput) -> tuple[int, ...]:
+    """List up to five layers, with the one that is usually best first."""
+    quarters = [math.ceil(depth * quarter / 4) for quarter in (4, 3, 2, 1)]
+    if isinstance(form, TextInput):  # The last is shaped to its training task, and transfers worse.
+        quarters = [max(depth - 1, min(depth, 1)), depth, quarters[2]]
+    return tuple(dict.fromkeys(quarters + [0] * isinstance(form, SoundInput)))
+
+
+def _digest(home: Path, weights: list[Path]) -> str:
+    files = [*weights, *filter(Path.is_file, (home / name for name in TEXT_FILES))]
+    return hashlib.sha256(json.dumps([*map(fingerprints.of_content, files)]).encode()).hexdigest()

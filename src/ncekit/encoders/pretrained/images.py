@@ -1,0 +1,101 @@
+"""Feeding images to a pretrained network."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncekit import folder
+from ncekit.data.frames import Block
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.sources import usual_side
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.images import ImageEncoder, as_tensor
+from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_network
+from ncekit.encoders.pretrained.network import Card, ImageInput, Network, Side
+from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.modalities.images import SIZES, Images
+
+PIXELS_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Layout:
+    card: Card
+    decoded: Side
+
+
+@dataclass(frozen=True)
+class PretrainedImages(PretrainedEncoder, ImageEncoder):
+    """The whole image is resized to a square, and nothing is cropped."""
+
+    INSIDE = "pretrained images"
+
+    decoded: int
+    """The side that images are read at. Thumbnails are read as they are, and enlarged smoothly."""
+
+    @classmethod
+    def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
+        form = network.card.input
+        assert isinstance(form, ImageInput)
+        side = usual_side([x for recording in recordings for x in recording.source])
+        decoded = min(x for x in (*SIZES, form.size) if x >= side > 0 or x == form.size)
+        return cls(ClassicMetrics.of("", {}), network, decoded)._described()
+
+    @property
+    def modality(self) -> Images:
+        return Images(self.decoded)
+
+    @property
+    def module(self) -> nn.Module:
+        return _Pooled(self.card, self.decoded, self.network.module)
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return self.modality.blocks(recordings, skips, self._embed)
+
+    def rehearse(self, recordings: Sequence[Recording]) -> float:
+        self._embed(np.zeros((8, self.decoded, self.decoded, 3), np.float16))
+        return 8 / sum(len(recording.source) for recording in recordings)
+
+    def layout(self) -> Layout:
+        return Layout(self.card, self.decoded)
+
+    @classmethod
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+        layout = stored.section("network", Layout)
+        network = restore_network(stored, layout.card, device)
+        return cls(stored.findings(ClassicMetrics), network, layout.decoded)
+
+    def _embed(self, pixels: Pixels) -> Floats:
+        pooled = _Pooled(self.card, self.decoded, self.network)
+        batches = as_tensor(pixels).split(max(1, PIXELS_AT_ONCE // pooled.side**2))
+        return torch.cat([pooled(batch) for batch in batches]).numpy()
+
+
+class _Pooled(nn.Module):
+    """Maps images, where white is 1, to a vector for each layer, side by side."""
+
+    def __init__(self, card: Card, decoded: int, network: nn.Module | Network) -> None:
+        super().__init__()
+        form = card.input
+        assert isinstance(form, ImageInput)
+        self.network, self.side = network, form.size if decoded == form.size else form.small_size
+        self.by_token = [form.class_token and n == len(card.widths) - 1 for n in card.layers]
+        self.mean = nn.Buffer(torch.tensor(form.mean).float()[:, None, None])
+        self.std = nn.Buffer(torch.tensor(form.std).float()[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-1] != self.side:
+            images = F.interpolate(images, (self.side, self.side), mode="bicubic").clamp(0, 1)
+        layers = self.network((images - self.mean) / self.std)
+        return torch.cat(list(map(_pool, layers, self.by_token)), 1)
+
+
+def _pool(states: Tensor, by_token: bool) -> Tensor:
+    if states.ndim == 3:
+        return states[:, 0] if by_token else states.mean(1)
+    return states.mean((2, 3)) if states.ndim == 4 else states

@@ -1,0 +1,129 @@
+"""A pretrained network, and all that must be known to feed it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from msgspec import Meta, Struct
+from torch import Tensor, nn
+
+from ncekit.errors import InputError
+from ncekit.settings.cpc import MAX_RATE, MIN_RATE
+from ncekit.settings.images import MAX_SIZE, MIN_SIZE
+from ncekit.training.task import Tensors
+
+Count = Annotated[int, Meta(ge=0, le=1 << 24)]
+Length = Annotated[int, Meta(ge=1, le=1 << 24)]
+Side = Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE)]
+TOKENIZER = "tokenizer"
+
+
+class SoundInput(Struct, tag="audio", frozen=True):
+    """The network takes samples, (batch, time). Lengths but `hop` are in frames."""
+
+    rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+    hop: Length
+    """The samples in a frame."""
+    window: Length
+    """The most that one call gives features for."""
+    margins: tuple[Count, Count] = (0, 0)
+    """What it also hears before and after those."""
+    padding: Literal["none", "margins", "window"] = "none"
+    """What silence fills, where the recording has ended."""
+    overhang: Count = 0
+    """The samples that the last frame needs beyond its hop."""
+    standardise: bool = False
+
+
+class ImageInput(Struct, tag="image", frozen=True):
+    """The network takes (batch, 3, size, size), less `mean` and over `std`, where white was 1."""
+
+    size: Side
+    small_size: Side
+    """The side for images that are much smaller than `size`."""
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[float, float, float] = (1, 1, 1)
+    class_token: bool = False
+    """Whether the last layer's first token stands for the image."""
+
+
+class TextInput(Struct, tag="text", frozen=True):
+    """The network takes tokens' numbers and their mask, each (batch, tokens)."""
+
+    limit: Length
+    pooling: Literal["mean", "cls", "max", "lasttoken"] = "mean"
+    unit_length: bool = False
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    """The SOURCE that it was opened as."""
+    revision: str
+    """Its commit on the hub, or the SHA-256 digest of a local model."""
+    input: SoundInput | ImageInput | TextInput
+    config: dict[str, Any] | None
+    """The configuration for `transformers`, or None for an ONNX graph."""
+    widths: tuple[Length, ...] = ()
+    """Of every layer. Layer 0 is the input of the first block, or a graph's first output."""
+    layers: tuple[Count, ...] = ()
+    """The layers in use."""
+    tried: tuple[Count, ...] = ()
+    """The layers that a probe computes in one pass, to choose from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Weights, from which the module is built only when some features aren't in the cache."""
+
+    card: Card
+    tensors: Tensors
+    device: torch.device
+
+    def build(self) -> nn.Module:
+        """Make a module that maps a batch to a list with the states of each layer in use."""
+        raise NotImplementedError
+
+    def needs(self, tensor: str, layer: int) -> bool:
+        """Whether a tensor with this name takes part in computing the layer."""
+        return True
+
+    @cached_property
+    def module(self) -> nn.Module:
+        return self.build()
+
+    @torch.inference_mode()
+    def __call__(self, *batch: Tensor) -> list[Tensor]:
+        return [x.cpu() for x in self.module(*(x.to(self.device) for x in batch))]
+
+    def at(self, *layers: int) -> Self:
+        """Return the network that gives these layers, without the weights beyond them."""
+        if (deepest := max(layers)) >= (count := len(self.card.widths)):
+            known = "only layer 0" if count == 1 else f"layers 0 to {count - 1}"
+            raise InputError(f"{self.card.name}: has {known}, and no {deepest}. Change --layer.")
+        tensors = {name: x for name, x in self.tensors.items() if self.needs(name, deepest)}
+        return replace(self, card=replace(self.card, layers=layers), tensors=tensors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "module"}
+
+
+def as_tensor(content: bytes) -> Tensor:
+    """Hold a file's bytes as a tensor, so that they are stored and checked with the weights."""
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
+def width_of(states: Tensor) -> int:
+    """States are (batch, width), (batch, positions, width) or (batch, width, rows, columns)."""
+    return states.shape[1 if states.ndim == 4 else -1]
+
+
+def trial_batch(form: SoundInput | ImageInput | TextInput) -> tuple[Tensor, ...]:
+    """Make a small input, to see what a network gives."""
+    if isinstance(form, SoundInput):
+        frames = form.window if form.padding == "window" else min(form.window, 10)
+        return (torch.zeros(1, frames * form.hop + form.overhang),)
+    if isinstance(form, ImageInput):
+        return (torch.zeros(1, 3, form.small_size, form.small_size),)
+    return torch.full((1, 4), 5), torch.ones(1, 4, dtype=torch.int64)

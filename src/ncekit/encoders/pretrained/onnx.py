@@ -1,0 +1,202 @@
+"""`onnx:FILE`: anyone's encoder of sound, images or text, as an ONNX graph."""
+
+import hashlib
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ncekit.encoders.pretrained import preprocessing
+from ncekit.encoders.pretrained.network import (
+    TOKENIZER,
+    Card,
+    ImageInput,
+    Network,
+    SoundInput,
+    TextInput,
+    as_tensor,
+    trial_batch,
+    width_of,
+)
+from ncekit.errors import InputError, need_extra, warn
+from ncekit.export.writing import PACKAGES
+
+GRAPH, MIN_FRAMES = "graph", 10
+RATE_KEYS, WINDOW_KEYS = (
+    ("sample_rate", "sampling_rate", "rate", "sr"),
+    ("window", "window_seconds"),
+)
+FEATURES = re.compile("embed|feature|hidden", re.IGNORECASE)
+TYPES = {"float": "f4", "float16": "f2", "double": "f8", "int64": "i8", "int32": "i4"}
+
+
+class OnnxNetwork(Network):
+    """Its layers are the graph's outputs."""
+
+    def build(self) -> nn.Module:
+        return _Graph(_session(self.card.name, self.tensors[GRAPH].numpy().tobytes()), self.card)
+
+
+class _Graph(nn.Module):
+    def __init__(self, session: Any, card: Card) -> None:
+        super().__init__()
+        self.session, self.card = session, card
+        names = [x.name for x in _outputs(session)]
+        self.names = [names[layer] for layer in card.layers] or names
+
+    def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        if torch.jit.is_tracing():
+            raise RuntimeError(f"{self.card.name} is a graph already")
+        if mask is None and (
+            len(shape := self.session.get_inputs()[0].shape) == 1 or shape[0] == 1
+        ):
+            rows = zip(*(self._run(x[None], None) for x in values), strict=True)
+            return [torch.cat(layer) for layer in rows]
+        return self._run(values, mask)
+
+    def _run(self, values: Tensor, mask: Tensor | None) -> list[Tensor]:
+        first, *others = self.session.get_inputs()
+        if values.ndim == 4 and first.shape[-1] == 3:
+            values = values.permute(0, 2, 3, 1)
+        elif len(first.shape) != values.ndim:
+            values = (
+                values[0] if len(first.shape) == 1 else values.unsqueeze(first.shape.index(1, 1))
+            )
+        feed = {first.name: _typed(values, first)}
+        for other in others:  # A mask, the types of tokens, or the state of one of our exports.
+            is_fixed = all(isinstance(size, int) for size in other.shape)
+            blank = torch.zeros(other.shape) if is_fixed else torch.zeros_like(values)
+            given = (blank + 1 if mask is None else mask) if "mask" in other.name else blank
+            feed[other.name] = _typed(given, other)
+        try:
+            layers = [torch.from_numpy(x).float() for x in self.session.run(self.names, feed)]
+        except Exception as error:  # onnxruntime's errors have no base class.
+            raise _unsuitable(self.card.name, f"it fails on its input ({error!s:.200})") from error
+        return [x[None] for x in layers] if len(first.shape) == 1 else layers
+
+
+def open_graph(path: str, rate: float | None, window: float | None) -> OnnxNetwork:
+    """Open a graph. The shape of its first input tells which kind of data it takes."""
+    source, file = f"onnx:{path}", Path(path).expanduser()
+    need_extra("onnx", source, *PACKAGES)
+    import onnx
+
+    if not file.is_file():
+        raise InputError(f"{source}: there is no such file. Check the path.")
+    try:
+        content = onnx.load(file, format="protobuf").SerializeToString()
+    except Exception as error:
+        raise _unsuitable(source, "it isn't a whole ONNX file of under 2 GB") from error
+    session, tensors = _session(source, content), {GRAPH: as_tensor(content)}
+    if not session.get_inputs() or not (outputs := _outputs(session)):
+        raise _unsuitable(source, "it needs an input, and an output of numbers")
+    first, notes = session.get_inputs()[0], dict(session.get_modelmeta().custom_metadata_map)
+    notes |= json.loads(notes.get("ncekit", "{}")) | ({"ours": True} if "ncekit" in notes else {})
+    # Hubs keep a graph in a folder of its own, below the files that say how to feed it.
+    home = file.absolute().parent
+    home = home.parent if home.name == "onnx" else home
+    form: SoundInput | ImageInput | TextInput
+    if first.name == "input_ids":
+        if not (tokenizer := home / "tokenizer.json").is_file():
+            raise InputError(f"{source}: takes tokens. Put its tokenizer.json in {home}.")
+        tensors[TOKENIZER], form = (
+            as_tensor(tokenizer.read_bytes()),
+            preprocessing.of_text(home, 256),
+        )
+    elif len(first.shape) == 4 and 3 in (first.shape[1], first.shape[3]):
+        form = _image_input(source, home, first.shape[2], "ours" in notes)
+    elif len(first.shape) in (1, 2) or (len(first.shape) == 3 and 1 in first.shape[1:]):
+        form = _sound_input(source, first.shape[len(first.shape) > 1 :], notes, rate, window)
+    else:
+        raise _unsuitable(source, f"its input has the shape {first.shape}")
+    revision = hashlib.sha256(b"".join(x.numpy().tobytes() for x in tensors.values())).hexdigest()
+    network = OnnxNetwork(Card(source, revision, form, None), tensors, torch.device("cpu"))
+    layers = network(*trial_batch(form))
+    named = [number for number, x in enumerate(outputs) if FEATURES.search(x.name)]
+    usual = (named or range(len(outputs)))[-1]
+    widths = [x.shape[-1] if isinstance(form, SoundInput) else width_of(x) for x in layers]
+    if isinstance(form, SoundInput):
+        form = _framed(form, max(x.numel() // x.shape[-1] for x in layers))
+    card = replace(network.card, input=form, widths=tuple(widths), tried=(usual,))
+    return replace(network, card=card).at(usual)
+
+
+def _sound_input(
+    source: str, shape: list[Any], notes: dict[str, Any], rate: float | None, window: float | None
+) -> SoundInput:
+    def noted(keys: tuple[str, ...]) -> float | None:
+        found = [str(notes[key]) for key in keys if key in notes]
+        return next((float(x) for x in found if re.fullmatch(r"\d+\.?\d*", x)), None)
+
+    if not (rate := rate or noted(RATE_KEYS)):
+        raise InputError(
+            f"{source}: doesn't say what sample rate it takes. Give it, as in --source-rate 32000."
+        )
+    fixed = max((size for size in shape if isinstance(size, int) and size > 1), default=0)
+    seconds = window or (fixed / rate if fixed else noted(WINDOW_KEYS))
+    if not seconds:
+        raise InputError(
+            f"{source}: doesn't say how many seconds it hears at once. "
+            "Give them, as in --source-window 5."
+        )
+    if fixed and round(seconds * rate) != fixed:
+        raise InputError(
+            f"{source}: takes {fixed:,} samples, which is {fixed / rate:g} s at {rate:g} Hz. "
+            "Drop --source-window, or change --source-rate."
+        )
+    return SoundInput(round(rate), 1, round(seconds * rate), padding="window")
+
+
+def _framed(form: SoundInput, frames: int) -> SoundInput:
+    """Cut the window into about so many equal frames.
+
+    There are at least ten, so that a window which is partly silence counts only for its sound.
+    """
+    frames = max(frames, MIN_FRAMES)
+    counts = [n for n in range(1, 4 * frames) if form.window % n == 0]
+    count = min(counts, key=lambda n: abs(np.log(n / frames)))
+    return SoundInput(form.rate, form.window // count, count, padding="window")
+
+
+def _image_input(source: str, home: Path, side: Any, is_ours: bool) -> ImageInput:
+    if not (is_ours or (home / "preprocessor_config.json").is_file()):
+        warn(
+            f"{source}: gets colours from 0 to 1. If it needs others, put a "
+            f"preprocessor_config.json with image_mean and image_std in {home}."
+        )
+    size, mean, std = preprocessing.of_images(home, 224)
+    size = side if isinstance(side, int) else size
+    return ImageInput(size, size, mean, std)
+
+
+def _session(source: str, content: bytes) -> Any:
+    need_extra("onnx", source, "onnxruntime")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    try:
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise _unsuitable(source, f"onnxruntime refuses it ({error!s:.200})") from error
+
+
+def _outputs(session: Any) -> list[Any]:
+    numbers = [x for x in session.get_outputs() if re.search("float|double", x.type)]
+    return [x for x in numbers if not x.name.endswith("_state") or "hidden" in x.name]
+
+
+def _typed(values: Tensor, node: Any) -> Any:
+    return values.numpy().astype(TYPES.get(node.type.removeprefix("tensor(")[:-1], "f4"))
+
+
+def _unsuitable(source: str, cause: str) -> InputError:
+    return InputError(
+        f"{source}: can't serve as an encoder: {' '.join(cause.split())}. Give a graph that takes "
+        "samples as (batch, time), images as (batch, 3, height, width), or input_ids."
+    )

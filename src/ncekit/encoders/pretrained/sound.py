@@ -1,0 +1,139 @@
+"""Feeding sound of any length to a pretrained network."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from ncekit.data.frames import Block, read_blocks
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.pretrained.encoder import PretrainedEncoder
+from ncekit.encoders.pretrained.network import Network, SoundInput
+from ncekit.encoders.sequences import SequenceEncoder
+from ncekit.errors import InputError, warn
+from ncekit.modalities.sound import Sound
+from ncekit.nn.frontends import Frontend, Waveform
+from ncekit.settings.tables import TableOptions
+
+SORTED_SECONDS, BATCH_SECONDS = 200, 24
+ULTRASONIC_RATE = 80_000
+
+
+class Samples(Sound, tag="audio"):
+    """Sound as frames of `hop` samples."""
+
+    hop: int = 1
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        return Waveform(self.hop, 0)
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        self.check_hearing(recordings := super().index(data, skips, options))
+        return recordings
+
+    def check_hearing(self, recordings: Sequence[Recording]) -> None:
+        if (rate := max((x.rate for x in recordings), default=0)) > max(ULTRASONIC_RATE, self.rate):
+            warn(
+                f"Sound at {rate / 1e3:g} kHz may hold ultrasound, and this pretrained model hears "
+                f"only up to {self.rate / 2e3:g} kHz. For what lies above, use classic or fit cpc."
+            )
+
+
+@dataclass(frozen=True)
+class Window:
+    block: Block
+    """Its values are the frames of samples to hear, with any margins."""
+    kept: slice
+    """The frames that it gives features for."""
+
+
+@dataclass(frozen=True)
+class PretrainedSound(PretrainedEncoder, SequenceEncoder):
+    """Only windows of equal length share a batch, so a clip's features never depend on others."""
+
+    INSIDE = "pretrained sound"
+
+    @classmethod
+    def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
+        (encoder := super().of(network, recordings)).modality.check_hearing(recordings)
+        return encoder
+
+    @property
+    def form(self) -> SoundInput:
+        assert isinstance(self.card.input, SoundInput)
+        return self.card.input
+
+    @cached_property
+    def modality(self) -> Samples:
+        return Samples("fast", self.form.rate, hop=self.form.hop)
+
+    def layers(self) -> list[nn.Module]:
+        raise InputError(
+            f"{self.card.name} hears whole windows, so it can't stream or be exported. Distil it "
+            f"into a network that can: ncekit fit cpc DATA -o MODEL --teacher {self.card.name}"
+        )
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        waiting, frames = [], 0
+        for window in self._windows(read_blocks(self.modality, recordings, skips, "Embedding")):
+            waiting.append(window)
+            frames += len(window.block.values)
+            if frames * self.modality.frame_seconds > SORTED_SECONDS:
+                yield from self._embed(waiting)
+                waiting, frames = [], 0
+        yield from self._embed(waiting)
+
+    def rehearse(self, recordings: Sequence[Recording]) -> float:
+        frames = np.array([x.seconds for x in recordings]) / self.modality.frame_seconds
+        windows = np.ceil(frames / self.form.window).sum()
+        silence = np.zeros((int(np.ceil(frames.sum() / windows)), self.form.hop), np.float32)
+        count = max(1, round(8 / (len(silence) * self.modality.frame_seconds)))
+        self._embed(list(self._windows(Block(n, 0, silence) for n in range(count))))
+        return float(count / windows)
+
+    def _windows(self, blocks: Iterable[Block]) -> Iterator[Window]:
+        """Recut frames of samples into windows, whose margins come from their neighbours."""
+        form, (before, after) = self.form, self.form.margins
+        for block in blocks:
+            if block.fresh:
+                held, first, lead = block.values[:0], block.first, 0
+            held = np.concatenate([held, block.values])
+            while (left := len(held) - lead) > (0 if block.last else form.window + after):
+                count = min(left, form.window)
+                heard, start = held[: lead + count + after], lead
+                if form.padding != "none":
+                    start, room = before, (form.window if form.padding == "window" else count)
+                    silence = before - lead, lead + room + after - len(heard)
+                    heard = np.pad(heard, (silence, (0, 0)))
+                part = Block(block.recording, first, heard, first == 0, count == left)
+                yield Window(part, slice(start, start + count))
+                held, first = held[max(0, lead + count - before) :], first + count
+                lead = min(before, lead + count)
+
+    def _embed(self, windows: Sequence[Window]) -> list[Block]:
+        by_length, done = defaultdict(list), {}
+        for number, window in enumerate(windows):
+            by_length[len(window.block.values)].append(number)
+        for length, numbers in by_length.items():
+            size = max(1, int(BATCH_SECONDS / (length * self.modality.frame_seconds)))
+            for batch in np.split(np.array(numbers), range(size, len(numbers), size)):
+                features = self._features(np.stack([windows[n].block.values for n in batch]))
+                done |= {n: x[windows[n].kept] for n, x in zip(batch, features, strict=True)}
+        return [replace(x.block, values=done[number]) for number, x in enumerate(windows)]
+
+    def _features(self, heard: Floats) -> Floats:
+        """Map (batch, frames, hop) to (batch, frames, width)."""
+        samples, count = torch.from_numpy(heard).flatten(1), heard.shape[1]
+        if self.form.standardise:
+            samples = nn.functional.layer_norm(samples, samples.shape[1:], eps=1e-7)
+        layers = self.network(nn.functional.pad(samples, (0, self.form.overhang)))
+        centres = (torch.arange(count) + 0.5) / count
+        # A graph may give one vector for a window, or frames of its own length.
+        layers = [x.reshape(len(x), -1, x.shape[-1]) for x in layers]
+        return torch.cat([x[:, (centres * x.shape[1]).long()] for x in layers], 2).numpy()
