@@ -56,7 +56,7 @@ class Teacher:
         try:
             encoder = source.bind(modality, recordings).parts()[0].encoder
         except InputError as error:
-            cause = str(error).replace("the labels are for", "the data is").rstrip(".")
+            cause = str(error).replace("the labels are for", "the data is").partition(". ")[0].rstrip(".")
             raise InputError(
                 f"{name} can't teach here: {cause}. "
                 f"A teacher of {modality.NOUN} is {modality.PRETRAINED}."
