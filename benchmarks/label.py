@@ -17,6 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import soundfile
 from common import TINY, header, parser, row, size, some
 
 import ncekit
@@ -91,6 +92,9 @@ SETS = {
 }
 
 
+PARTS = [*SETS, "unfamiliar"]
+
+
 def draw(work: Work, count: int | None, seed: int) -> pd.DataFrame:
     training = work.labels[work.labels["split"] == "train"]
     if count is None:
@@ -149,20 +153,55 @@ def measure(work: Work, options: dict[str, Any], draws: int, sizes: list[str] | 
             )
 
 
+def write_noise(folder: Path, rng: np.random.Generator) -> None:
+    """Silence, white and brown noise, and tones, as long as spoken digits and at their rate."""
+    for number in range(size(80, 4)):
+        times = np.arange(rng.integers(2500, 6000)) / 8000
+        white = rng.normal(0, 10 ** rng.uniform(-2.5, -1), len(times))
+        tone = 0.2 * np.sin(2 * np.pi * rng.uniform(200, 3000) * times)
+        sound = [white / 1000, white, white.cumsum() / 30, tone][number % 4]
+        soundfile.write(folder / f"{number}.wav", sound, 8000)
+
+
+def unfamiliar(folder: Path, no_pretrained: bool, draws: int) -> None:
+    """The share flagged of the test part and of noise, when three digits have no label."""
+    header("Labels a class", "Labelled digits", "Digits with no label", "Noise and silence")
+    [work] = listed(folder, "digit", ())
+    digits = work.labels.set_index("path")["label"]
+    with tempfile.TemporaryDirectory() as noise:
+        write_noise(Path(noise), np.random.default_rng(0))
+        for count in some(size((1, 2, 5, 10, 20, 100), (3,))):
+            shares = []
+            for seed in range(draws):
+                absent = np.random.default_rng(seed).permutation(digits.unique())[: size(3, 0)]
+                known = draw(work, count, seed).drop(columns="split")
+                known = known[~known["label"].isin(absent)]
+                result = ncekit.label(
+                    [folder / "test", noise], known, minutes=0, no_pretrained=no_pretrained
+                )
+                said = result.predictions.to_pandas()
+                truth = said["path"].map(digits)
+                kinds = truth.notna() & ~truth.isin(absent), truth.isin(absent), truth.isna()
+                shares.append([said["unfamiliar"][x].sum() / max(1, x.sum()) for x in kinds])
+            row(count, *(f"{100 * x:.0f}%" for x in np.mean(shares, 0)))
+
+
 def main() -> None:
     command = parser(__doc__)
-    command.add_argument("--only", nargs="+", choices=SETS, default=list(SETS))
+    command.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     command.add_argument("--labels", nargs="+", help="only these sizes, such as 10 or all")
     command.add_argument("--draws", type=int, default=size(5, 1))
     command.add_argument("--minutes", type=float, default=size(1, 0.001))
     command.add_argument("--no-pretrained", action="store_true", default=TINY)
     arguments = command.parse_args()
     options = {"minutes": arguments.minutes, "no_pretrained": arguments.no_pretrained}
-    warnings.simplefilter("once", ncekit.InputWarning)
-    header("Work", "Labels a class", "`label`", "Its range", *COLUMNS, "Kept")
-    for name in arguments.only:
+    if sets := [name for name in arguments.only if name in SETS]:
+        header("Work", "Labels a class", "`label`", "Its range", *COLUMNS, "Kept")
+    for name in sets:
         for work in SETS[name](arguments.data.absolute() / name):
             measure(work, options, arguments.draws, arguments.labels)
+    if "unfamiliar" in arguments.only:
+        unfamiliar(arguments.data.absolute() / "digits", arguments.no_pretrained, arguments.draws)
 
 
 if __name__ == "__main__":

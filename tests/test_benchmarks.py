@@ -23,7 +23,7 @@ RUNS = {
     "images DATA --only quality speed memory long": 9,
     "information": 3,
     "kills DATA": 2,
-    "label DATA --only digits sentences activity": 3,
+    "label DATA --only sentences activity unfamiliar": 3,
     "live DATA": 2,
     "losses speed": 1,
     "losses memory": 1,

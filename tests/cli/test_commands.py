@@ -130,6 +130,7 @@ def test_the_demo_does_the_whole_job(run, tmp_path, monkeypatch):
     monkeypatch.setattr(synthetic, "write_corpus", lambda x, *_, **__: write_corpus(x, 3, 2, 1))
     assert run("demo", "-o", tmp_path / "demo").status == 0
     assert len(pl.read_csv(tmp_path / "demo/predictions.csv")) == 48
+    assert len(pl.read_csv(tmp_path / "demo/labelled/predictions.csv")) == 48
     assert "holds other files" in run("demo", "-o", tmp_path).err
 
 

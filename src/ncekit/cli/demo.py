@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ncekit.cli import features, fit
+from ncekit.cli import features, fit, label
 from ncekit.cli.output import say
 from ncekit.errors import InputError
 from ncekit.settings.cpc import CPCSettings
@@ -15,7 +15,7 @@ MINUTES = 0.5
 
 
 def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")) -> None:
-    """Generate speech-like sound, then fit, probe, predict and write the report.
+    """Generate speech-like sound, label it in one command, and then do that step by step.
 
     Parameters
     ----------
@@ -33,6 +33,19 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
     say(f"Making 960 recordings of 8 invented words by 10 voices in {recordings}, and 80 labels.")
     labels = write_corpus(output, speakers=10, takes=12, labelled=1)
 
+    labelled, options = output / "labelled", f"--minutes {MINUTES / 2} --no-pretrained"
+    _announce(f"label {recordings} --labels {labels} --target word -o {labelled} {options}")
+    label.label(
+        [recordings],
+        labels=labels,
+        target="word",
+        output=labelled,
+        minutes=MINUTES / 2,
+        no_pretrained=True,
+        overwrite=True,
+    )
+    say()
+    say("The same job can be done step by step, which also gives a model to use again.")
     _announce(f"fit cpc {recordings} -o {model} --minutes {MINUTES}")
     fit.command("cpc")(
         [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
@@ -47,7 +60,7 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
     say("And NCE itself: a small network learns a density of two bumps, and normalises itself.")
     reference.main(output / "reference.png")
     say()
-    say(f"Open {model / 'report.html'} in a browser.")
+    say(f"Open {labelled / 'report.html'} and {model / 'report.html'} in a browser.")
 
 
 def _announce(command: str) -> None:

@@ -5,9 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ncekit.evaluation.intervals import Estimate
+from ncekit.evaluation.scores import ProbeScores
 from ncekit.job.findings import Findings
 
-# A score is good if even the low end of its interval is, and fair if its estimate is.
+# The scores from which labels are fit for use, and for a draft.
 GOOD, FAIR = 0.85, 0.7
 # Twice the share of ordinary items that may be flagged.
 MANY_UNFAMILIAR = 0.1
@@ -28,51 +30,44 @@ def headline(findings: Findings) -> Headline:
             "With so few labels the score couldn't be checked, so treat these as a first guess: "
             "label at least five of each class, in different files, and run this again.",
         )
-    value, low, high = (round(100 * x) for x in (score.value, score.low, score.high))
-    if scores.metric == "accuracy":
-        most = "Nearly all" if value == 100 else f"About {value} in 100"
-        found = f"{most} of these labels should be right (likely {low} to {high})"
-    elif scores.metric == "r2":
-        found = f"These values explain about {max(value, 0)}% of how {findings.target} varies"
-    else:
-        found = f"The {noun}s were found with an average precision of {value}% ({low} to {high})"
-    if score.low <= _guess(findings) and findings.is_validated:
-        return Headline(
-            "no",
-            f"{found}, which isn't clearly better than guessing, so don't use them yet: check your "
-            "labels, add more, and run this again.",
-        )
+    found, flagged = _in_words(findings, scores, score), findings.unfamiliar or 0
     if not findings.is_validated:
         return Headline(
             "unclear",
             f"{found}, but with so few labels that couldn't be checked properly: label at least "
             "five of each class, and run this again.",
         )
-    if (findings.unfamiliar or 0) > MANY_UNFAMILIAR * findings.rows:
+    remedy = "label more" + " or allow a pretrained model" * findings.lacks_pretrained
+    if score.low <= _guess(findings):
+        return Headline(
+            "no",
+            f"{found}, which isn't clearly better than guessing, so don't use them yet: check your "
+            f"labels, {remedy}, and run this again.",
+        )
+    if score.value < FAIR:
+        return Headline("no", f"{found}, so don't rely on them yet: {remedy}, and run this again.")
+    if flagged > MANY_UNFAMILIAR * findings.rows:
         return Headline(
             "unclear",
-            f"{found} where a {noun} is like yours, but {findings.unfamiliar:,} of "
-            f"{findings.rows:,} are like none: label some of those, and run this again.",
+            f"{found}, apart from the {flagged:,} {noun}s that are unlike any class: set those "
+            "aside, or label some of them and run this again.",
         )
-    if score.low >= GOOD:
-        check = (
-            f", after a look at the {findings.unfamiliar:,} unfamiliar"
-            if findings.unfamiliar
-            else ""
-        )
-        return Headline("yes", f"{found}, so you can use them{check}.")
-    if score.value >= GOOD:
-        return Headline(
-            "yes", f"{found}, so use them, and label some more if you need to be surer."
-        )
-    use = "use them as a draft" if score.value >= FAIR else "don't rely on them yet"
-    return Headline(
-        "unclear" if score.value >= FAIR else "no",
-        f"{found}, so {use}: correct some of those with the lowest probability, add them to your "
-        "labels, and run this again."
-        if scores.metric != "r2"
-        else f"{found}, so {use}: label more, and run this again.",
-    )
+    if score.value < GOOD:
+        return Headline("unclear", f"{found}, so use them as a draft, and {remedy} to do better.")
+    if score.low < GOOD:
+        return Headline("yes", f"{found}, so you can use them, and label more to be surer.")
+    check = f", after a look at the {flagged:,} flagged as unfamiliar" * bool(flagged)
+    return Headline("yes", f"{found}, so you can use them{check}.")
+
+
+def _in_words(findings: Findings, scores: ProbeScores, score: Estimate) -> str:
+    value, low, high = (round(100 * x) for x in (score.value, score.low, score.high))
+    if scores.metric == "r2":
+        return f"These values explain about {max(value, 0)}% of how {findings.target} varies"
+    if scores.metric == "average_precision":
+        return f"These events score {value} out of 100 for finding your marks without false alarms"
+    most = "Nearly all" if value == 100 else f"About {value} in 100"
+    return f"{most} of these labels should be right (likely {low} to {high})"
 
 
 def more_labels(findings: Findings) -> str:

@@ -1,25 +1,29 @@
 """What the job found, for its report: counts by class, doubtful labels and unfamiliar items."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ncekit.data.recordings import Recording
+from ncekit.data.tables import Table
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.scores import ProbeScores
 from ncekit.job import predictions
 from ncekit.job.inputs import Inputs
+from ncekit.job.sources import Lineup
 from ncekit.labelling.selection import Selection
 from ncekit.modalities.base import Modality
 from ncekit.report.previews import Place, Preview
 
-SHOWN = 12
+SHOWN, MIN_LABELS = 12, 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class Item:
     line: str = ""
     """Where that label is written."""
     preview: Preview = field(default_factory=Preview)
+
+    @property
+    def short_name(self) -> str:
+        """Its file and that file's folder, which are enough to find it."""
+        parts = PurePath(self.name).parts
+        return self.name if len(parts) <= 3 else str(PurePath("…", *parts[-2:]))
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,8 @@ class Findings:
     """None if nothing could be held out. Its confusions are those of the kept source."""
     kept: str
     """What to call the kept source."""
+    usage: str
+    """Which layer it uses, and what became of the unlabelled data."""
     classes: list[ClassCount]
     unfamiliar: int | None
     """None if the classifier can't tell."""
@@ -66,6 +78,8 @@ class Findings:
     suspects: list[Item] | None
     """Labels that the other labels contradict, the likeliest mistake first. None if unchecked."""
     notes: list[str]
+    lacks_pretrained: bool
+    """Whether a pretrained model suits the data, and wasn't tried."""
     facts: dict[str, str]
     skipped: dict[str, str]
 
@@ -75,7 +89,7 @@ class Findings:
         inputs: Inputs,
         found: Selection,
         table: pa.Table,
-        notes: list[str],
+        lineup: Lineup,
         skipped: dict[str, str],
     ) -> "Findings":
         head, encoder, labels = found.predictor.head, found.predictor.encoder, found.labelled.labels
@@ -86,9 +100,7 @@ class Findings:
         noun = inputs.modality.ITEM if head.unit.per == "item" else head.unit.per
         scores = found.scores
         if scores and scores.choice:
-            scores = replace(
-                scores, confusion=getattr(scores.choice, "confusion", None) or scores.confusion
-            )
+            scores = replace(scores, confusion=scores.choice.confusion)
         return cls(
             target=head.target,
             noun="event" if head.threshold is not None else noun,
@@ -96,11 +108,13 @@ class Findings:
             labels=len(labels.values),
             scores=scores,
             kept=scores.names[scores.choice.kept] if scores and scores.choice else encoder.title,
+            usage=found.usage.describe(),
             classes=[ClassCount(str(name), *(x[name] for x in counts)) for name in classes],
             unfamiliar=None if flagged is None else len(flagged),
             unfamiliar_items=[] if flagged is None else _unfamiliar(inputs, flagged),
             suspects=_suspects(found),
-            notes=notes,
+            notes=lineup.notes,
+            lacks_pretrained=lineup.lacks_pretrained,
             facts=encoder.metrics.about,
             skipped=skipped,
         )
@@ -112,8 +126,11 @@ class Findings:
 
     @property
     def is_validated(self) -> bool:
-        """Whether the labels were enough to choose between the sources."""
-        return bool(self.scores and self.scores.choice and self.scores.choice.validated)
+        """Whether the labels were enough for the choice and the score to mean much."""
+        is_few = bool(self.classes) and np.median([x.labels for x in self.classes]) < MIN_LABELS
+        return (
+            bool(self.scores and self.scores.choice and self.scores.choice.validated) and not is_few
+        )
 
 
 def _count(table: pa.Table) -> Counter[Any]:
@@ -153,13 +170,18 @@ def _suspects(found: Selection) -> list[Item] | None:
         recording = evidence.recordings[examples.source[first]]
         place = Place(examples.start[own].min(), examples.end[own].max(), row)
         where = _times(place, recording) if found.labelled.stretches else ""
-        line = f"row {table.lines[row]}" + (
-            "" if table.files is None else f" of {table.files[row]}"
-        )
+        line = _line(table, row)
         said, given = str(classes[means[number].argmax()]), str(examples.values[first])
         items.append(Item(recording.title, where, said, means[number].max(), given, line))
         places.append((recording, place))
     return _with_previews(found.predictor.encoder.modality, items, places)
+
+
+def _line(table: Table, row: int) -> str:
+    """Say where a label is written, unless it is a folder's name or lies in one of its logs."""
+    if table.files is not None:
+        return f"row {table.lines[row]} of {table.files[row]}"
+    return "" if os.path.isdir(table.name) else f"row {table.lines[row]}"  # noqa: PTH112
 
 
 def _times(place: Place, recording: Recording) -> str:

@@ -82,16 +82,15 @@ class Inputs:
         """Whether the labels are a table that lists files, which a row or a sheet is then about."""
         return _lists_files(self.labels, self.request)
 
-    def check(self, unit: Unit, skips: Skips) -> None:
-        """Make the examples and the folds as the real trial will, to meet its errors now."""
+    def rehearse(self, unit: Unit, skips: Skips) -> int:
+        """Split the labels as the real trial will, to meet its errors now, and count the folds."""
         request, recordings = self.request, self.labelled.recordings
         classic = Named.of(ClassicSettings()).bind(self.modality, recordings)
         candidate = Candidate(classic, classic.title, recordings, None)
         question = Question(request.target, unit.per, "c", request.group)
         if request.background:
-            Detection(candidate, self.labelled, question, unit, skips)
-        else:
-            Classification(candidate, self.labelled, question, unit, skips, must_score=False)
+            return Detection(candidate, self.labelled, question, unit, skips).folds
+        return Classification(candidate, self.labelled, question, unit, skips, False).folds
 
     def unit(self, per: Per | None, window: float | None) -> Unit:
         """Return what gets a label. By default, long labelled stretches are cut into windows."""
@@ -163,11 +162,8 @@ def _only_target(labels: Any, request: LabelRequest) -> str | None:
         if not files:
             return None
         labels = files[0]
-    try:
-        table = tables.read_table(labels, ("path", "text"), request.options, quiet=True)
-    except InputError:
-        return None
-    if table.has(request.target):
+    table = _read_table(labels, request)
+    if table is None or table.has(request.target):
         return None
     group = tables.cells.key(request.group or "")
     columns = [x for x in label_columns(table) if tables.cells.key(x) != group]
@@ -179,6 +175,14 @@ def _only_target(labels: Any, request: LabelRequest) -> str | None:
             f"{prose_list(columns)}. Name one, as in --target {columns[0]}."
         )
     return next(iter(columns), None)
+
+
+def _read_table(labels: Any, request: LabelRequest) -> tables.Table | None:
+    """Read a table that lists files or holds text, or else a log."""
+    for required in (("path", "text"), None):
+        with suppress(InputError):
+            return tables.read_table(labels, required, request.options, quiet=True)
+    return None
 
 
 def _holds_classes(cells: list[str]) -> bool:

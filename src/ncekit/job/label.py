@@ -137,13 +137,13 @@ def label(
         )
         inputs = Inputs.read(data, labels, request, skips, guess_target=target is None)
         unit = inputs.unit(per, window)
-        inputs.check(unit, skips)
+        can_compare = inputs.rehearse(unit, skips) > 0
 
         lineup = Lineup(inputs, device)
         lineup.add_pretrained(not no_pretrained, layer)
-        lineup.add_trained(minutes, seed, strict)
+        lineup.add_trained(minutes, seed, strict, can_compare)
         sources, request = lineup.sources()
-        unlabelled = None if background or inputs.labelled.labels.regression else inputs.data
+        unlabelled = None if inputs.labelled.labels.regression else inputs.data
         found = select(
             sources,
             labels,
@@ -160,8 +160,7 @@ def label(
         skipped = predictions.write(classifier, inputs, work / destination.PREDICTIONS, strict)
         table = predictions.read(work / destination.PREDICTIONS, classifier.classes_)
         causes = {name: f"{name}: couldn't be read." for name in skipped} | skips.causes
-        notes = [*lineup.notes, *filter(None, [found.usage.describe()])]
-        findings = Findings.of(inputs, found, table, notes, causes)
+        findings = Findings.of(inputs, found, table, lineup, causes)
         page = render_page("label.html", findings=findings, advice=advice)
         (work / destination.REPORT).write_bytes(page.encode(errors="replace"))
     return _result(findings, found, table, classifier, page)
@@ -174,7 +173,7 @@ def _with_familiarity(found: Selection) -> Predictor:
     units = units_of(examples.recording, examples.group)
     deviations = evidence.features.shape[1] - found.predictor.encoder.width
     familiar = Familiarity.fit(evidence.features, examples.values, units, deviations)
-    return replace(found.predictor, familiar=familiar)
+    return replace(found.predictor.as_stored(), familiar=familiar)
 
 
 def _result(
@@ -191,7 +190,7 @@ def _result(
         propagation=found.usage.propagation,
         baselines={name: x.value for name, x in scores.scores.items()} if scores else {},
         summary=advice.headline(findings).sentence,
-        notes=findings.notes,
+        notes=[*filter(None, [*findings.notes, findings.usage])],
         rows=findings.rows,
         unfamiliar=findings.unfamiliar,
         skipped=list(findings.skipped),

@@ -58,10 +58,13 @@ class Lineup:
             self._warn(f"The pretrained model is kept only if the labels favour it: {doubt}.")
         (self.trailing if doubt else self.leading)[name] = source
 
-    def add_trained(self, minutes: float, seed: int, strict: bool) -> None:
+    def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:
         """Train our own network on the data, with no labels."""
         if not minutes:
             self.notes.append("No network was trained, because of --minutes 0.")
+            return
+        if not can_compare and (self.leading or self.inputs.modality.CLASSIC_LEADS):
+            self.notes.append("No network was trained, as the labels are too few to compare it.")
             return
         run = {"minutes": minutes, "seed": seed, "strict": strict, "device": self.device}
         try:
@@ -83,6 +86,12 @@ class Lineup:
         if name == TRAINED:  # It has the options about columns already.
             request = replace(request, options=TableOptions.of(request.options))
         return Sources(first, name, {x: y for x, y in others if x != CLASSIC}), request
+
+    @property
+    def lacks_pretrained(self) -> bool:
+        """Whether a pretrained model suits the data, and isn't among the sources."""
+        name = self.inputs.modality.PRETRAINED
+        return bool(name) and name not in self.leading | self.trailing
 
     def _warn(self, note: str) -> None:
         self.notes.append(note)

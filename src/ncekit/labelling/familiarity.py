@@ -143,7 +143,7 @@ class Prototypes(Familiarity):
 
 def _with_logs(features: Floats, floors: Floats) -> Floats:
     means, spreads = np.split(features, [features.shape[1] - len(floors)], 1)
-    return np.concatenate([means, np.log(np.abs(spreads) + floors)], 1, dtype=np.float32)
+    return np.asarray(np.concatenate([means, np.log(np.abs(spreads) + floors)], 1), np.float32)
 
 
 def _sample(classes: Array, most: int) -> Array:
@@ -169,7 +169,7 @@ def _cluster_means(x: Floats, most: int) -> Floats:
     for _ in range(5):
         nearest = (np.square(means).sum(1) - 2 * x @ means.T).argmin(1)
         means = np.stack([x[nearest == number].mean(0) for number in np.unique(nearest)])
-    return means
+    return np.asarray(means)
 
 
 def _upper_limit(values: Array, share: float) -> float:

@@ -102,6 +102,13 @@ class Predictor:
         head = {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
         return head | (self.familiar.weights() if self.familiar else {})
 
+    def as_stored(self) -> Self:
+        """Return it with its weights laid out as after loading, which decides how sums round."""
+        weight, bias = (
+            self.weights()[f"head.{x}"].contiguous().numpy() for x in ("weight", "bias")
+        )
+        return replace(self, estimator=Linear(weight, bias, self.classes))
+
     def layers(self) -> list[nn.Module]:
         """Return the estimator as modules that give its scores."""
         weights = under("head", self.weights())
