@@ -17,7 +17,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.encoders.sources import open_source
 from ncekit.errors import InputError
 from ncekit.evaluation.checks import Check, Verdict
-from ncekit.evaluation.metrics import duration
+from ncekit.evaluation.metrics import duration, unit_for
 from ncekit.evaluation.students import Comparison, Cost, Features, judge
 from ncekit.features.store import blocks_of
 from ncekit.modalities.base import Modality
@@ -85,7 +85,8 @@ class Teacher:
         """
         if total / speed > WORTH_SAYING:
             cached = ", or less where it is cached" * self.encoder.is_pretrained
-            took = duration(float(f"{total / speed:.2g}"))
+            unit = unit_for(total / speed)[1]
+            took = duration(unit * float(f"{total / speed / unit:.2g}"))
             announce(f"Before training, {self.name} goes through {what}: about {took}{cached}.")
         first, done = 0, 0.0
         with progress("Teacher") as update:
