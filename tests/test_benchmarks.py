@@ -15,6 +15,7 @@ FOLDER = Path(__file__).parents[1] / "benchmarks"
 RUNS = {
     "ablations DATA": 3,
     "agents": 3,
+    "choosing": 1,
     "commands DATA": 11,
     "density DATA": 4,
     "distil DATA --teacher classic": 5,

@@ -10,7 +10,7 @@ from ncekit.progress import progress
 
 HIGHEST = Rule(margin=0, smooth=False)
 """For `--keep best`: the highest score wins."""
-PROVEN = Rule(margin=0.5, smooth=True, tested=4000)
+PROVEN = Rule(margin=0.5, smooth=True, tested=1500)
 """Between sources, where the first has been put first for a reason."""
 VARIANTS = Rule(margin=1, smooth=True, tested=1500, trained=2000)
 """Between the layers of one source, with and without propagation."""

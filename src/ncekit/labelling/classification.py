@@ -29,7 +29,7 @@ from ncekit.settings.units import Unit
 MAX_CLASSES = 1000
 MIN_TO_CHOOSE = 3
 """The training labels that a usual class needs, for a choice between sources to mean anything."""
-FEW_LABELS, MANY_LABELS = 20, 100
+FEW_LABELS, MANY_LABELS = 20, 50
 """In a usual class: up to the first, propagation may be the default, and up to the second tried."""
 
 
@@ -152,12 +152,13 @@ class Classification:
         pool, examples, tested = variant.graphs.pool, self.test.examples, self.test.tested
         if pool.size < MIN_ROWS_A_CLASS * self.classes:
             return Propagation("little data", pool.total)
-        graph, recordings = variant.graphs.whole, self._recordings(variant.candidate)
+        graph = variant.graphs.whole if variant.propagates else variant.graphs.quick
+        recordings = self._recordings(variant.candidate)
         some = np.random.default_rng(0).permutation(tested)[:VALIDATION_ROWS]
         transductive = len(tested) > 0 and bool(
             pool.shares_a_file([recordings[x] for x in np.unique(examples.source[tested])])
             # Among few features, the odd row looks like a copy by chance.
-            or graph.holds(variant.features[some]).mean() > 0.05
+            or graph.holds(variant.features[some]).mean() > 0.05 * graph.size / pool.size
         )
         if not variant.propagates:
             return Propagation("not kept", pool.total, pool.size, transductive)
