@@ -68,6 +68,19 @@ class Mistake:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """One class's held-out marks and false alarms at the detector's threshold.
+
+    Each list has an entry for each independent part of the held-out time, such as a recording.
+    """
+
+    marks: list[int]
+    hits: list[int]
+    false_alarms: list[int]
+    hours: list[float]
+
+
+@dataclass(frozen=True)
 class Detection:
     """How a detector did in the held-out time, at the threshold that did best there."""
 

@@ -1,7 +1,7 @@
 """What a classifier knows about its labels, and how it pools frames to score each of them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
@@ -10,6 +10,7 @@ from msgspec import Meta
 from ncekit.data.frames import Block
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.errors import InputError
+from ncekit.evaluation.scores import Tally
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Unit
 
@@ -26,6 +27,10 @@ class Head:
     """None for a regression."""
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
     """A detector has one. Its first class is the background."""
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """How a detector did on each class, which counts are corrected by. Early ones have none."""
+    bands: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The usual lowest and highest frequency of each class whose marks had them, in Hz."""
 
     def describe(self) -> str:
         if self.threshold is not None:
