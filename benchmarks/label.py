@@ -5,7 +5,6 @@ training sees no labels, so each set trains once, and the draws share that netwo
 """
 
 import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

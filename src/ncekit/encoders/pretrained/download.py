@@ -19,7 +19,7 @@ def fetch(name: str, patterns: Sequence[str]) -> Path:
     repository, _, revision = name.partition("@")
     wanted: dict[str, Any] = {"revision": revision or None, "allow_patterns": list(patterns)}
 
-    class Silent(tqdm):
+    class Silent(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **named: Any) -> None:
             super().__init__(*args, **named | {"disable": True})
 

@@ -50,7 +50,7 @@ class _Graph(nn.Module):
         self.names = [names[layer] for layer in card.layers] or names
 
     def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        if torch.jit.is_tracing():
+        if torch.onnx.is_in_onnx_export():
             raise RuntimeError(f"{self.card.name} is a graph already")
         if mask is None and (
             len(shape := self.session.get_inputs()[0].shape) == 1 or shape[0] == 1

@@ -44,4 +44,4 @@ def of_text(home: Path, limit: int) -> TextInput:
     named = [x for x in POOLINGS.values() if x == modes.get("pooling_mode")]
     flagged = [x for key, x in POOLINGS.items() if modes.get(f"pooling_mode_{key}")]
     limit = read_json(home / "sentence_bert_config.json").get("max_seq_length") or limit
-    return TextInput(limit, [*named, *flagged, "mean"][0], "Normalize" in steps)
+    return TextInput(limit, [*named, *flagged, POOLINGS["mean_tokens"]][0], "Normalize" in steps)

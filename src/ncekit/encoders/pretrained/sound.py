@@ -117,7 +117,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
                 lead = min(before, lead + count)
 
     def _embed(self, windows: Sequence[Window]) -> list[Block]:
-        by_length, done = defaultdict(list), {}
+        by_length, done = defaultdict(list), dict[int, Floats]()
         for number, window in enumerate(windows):
             by_length[len(window.block.values)].append(number)
         for length, numbers in by_length.items():

@@ -56,9 +56,9 @@ class Teacher:
         try:
             encoder = source.bind(modality, recordings).parts()[0].encoder
         except InputError as error:
-            cause = str(error).replace("the labels are for", "the data is").partition(". ")[0].rstrip(".")
+            cause = str(error).replace("the labels are for", "the data is").partition(". ")[0]
             raise InputError(
-                f"{name} can't teach here: {cause}. "
+                f"{name} can't teach here: {cause.rstrip('.')}. "
                 f"A teacher of {modality.NOUN} is {modality.PRETRAINED}."
             ) from error
         return cls(name, options, encoder)
