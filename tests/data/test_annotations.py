@@ -68,6 +68,22 @@ def test_marks_read_alike_however_they_were_saved(text, change):
     assert marks(save("sound/a.txt", change(text))) == MARKS
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", TRACK.replace("-1.000000", "900")),
+        ("a.txt", VIEWS),
+        ("a.csv", "start,end,call,low,high\n1.5,2.25,owl,400,900\n"),
+        ("a.csv", "Start,End,Low,High\n1.5,2.25,400,900\n"),
+        ("marks.csv", "path,start,end,label,low,high\na.wav,1.5,2.25,owl,400,900\n"),
+    ],
+)
+def test_a_mark_keeps_its_frequencies(name, text):
+    labels = read(save(f"sound/{name}", text), LabelRequest("label", background=True), {".wav"})
+    assert [labels.table.numbers(x)[0] for x in ("low", "high")] == [400, 900]
+    assert labels.values[0] == ("owl" if "owl" in text else "event")
+
+
 def test_a_track_may_be_typed_with_spaces():
     assert marks(save("sound/a.txt", "1.5 2.25  owl\n3 barn owl")) == MARKS
 
@@ -194,7 +210,7 @@ def test_a_name_survives_being_written_for_either_program(name):
     guarded = escape_formulas(np.array([name]))[0]
     cells = dict.fromkeys(raven.HEADER[3:], 1.0) | {raven.FILE: "a.wav", raven.PATH: "a.wav"}
     for text in (
-        audacity.write([(1, 1, guarded)]),
+        audacity.write([(1, 1, guarded, None)]),
         raven.write([cells | {"label": guarded}], ["label"]),
     ):
         assert marks(save("sound/a.txt", text)) == [("a.wav", 1, 1, name)]

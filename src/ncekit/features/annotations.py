@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ncekit.data.annotations import audacity, raven
+from ncekit.data.annotations.marks import Band
 from ncekit.data.outputs import Columns, InMemoryTable, escape_formulas
 from ncekit.data.recordings import shown
 from ncekit.data.tables import cells
@@ -32,14 +33,21 @@ class RankedOutput(TableOutput):
 class AnnotationOutput(TableOutput):
     """Events for Audacity or Raven: one .txt file, or a folder with one for each recording.
 
-    People correct these files in place, so they are replaced only with `overwrite`.
+    People correct these files in place, so they are replaced only with `overwrite`. An event gets
+    the frequencies that `bands` has for its label. Raven needs some, so others get all `hearing`.
     """
 
     def __init__(
-        self, path: Path, form: Format, target: str, band: tuple[float, float], overwrite: bool
+        self,
+        path: Path,
+        form: Format,
+        target: str,
+        hearing: Band,
+        bands: Mapping[str, Band],
+        overwrite: bool,
     ) -> None:
         super().__init__(path)
-        self.form, self.band, self.overwrite = form, band, overwrite
+        self.form, self.hearing, self.bands, self.overwrite = form, hearing, bands, overwrite
         taken = {*map(cells.key, raven.HEADER), "probability"}
         self.target = "label" if cells.key(target) in taken else _one_line(target)
         self.targets: dict[str, Path] = {}
@@ -100,6 +108,7 @@ class AnnotationOutput(TableOutput):
         owners = np.arange(len(places)).repeat(table.counts)
         names, which = np.unique(events["label"].astype(str), return_inverse=True)
         labels = escape_formulas(np.array([_one_line(x) for x in names], str))[which]
+        bands = [self.bands.get(name) for name in names]
         rows: dict[Path, list[int]] = {self.targets[x.name]: [] for x in places}
         for row in _by_falling_probability(events) if self.form == "raven" else range(len(owners)):
             rows[self.targets[places[owners[row]].name]].append(row)
@@ -108,11 +117,12 @@ class AnnotationOutput(TableOutput):
 
         def selection(row: int) -> dict[str, object]:
             source, offset = self.sources[places[owners[row]].name], before[owners[row]]
+            low, high = bands[which[row]] or self.hearing
             return {
                 raven.BEGIN: offset + events["start"][row],
                 raven.END: offset + events["end"][row],
-                raven.LOW: float(self.band[0]),
-                raven.HIGH: float(self.band[1]),
+                raven.LOW: float(low),
+                raven.HIGH: float(high),
                 raven.FILE: escape_formulas(np.array([_one_line(shown(Path(source.name)))]))[0],
                 raven.PATH: _one_line(shown(source)),
                 raven.OFFSET: events["start"][row],
@@ -130,7 +140,8 @@ class AnnotationOutput(TableOutput):
                 text = raven.write(map(selection, numbers), [self.target, "Probability"])
             else:
                 text = audacity.write(
-                    (events["start"][n], events["end"][n], labels[n]) for n in numbers
+                    (events["start"][n], events["end"][n], labels[n], bands[which[n]])
+                    for n in numbers
                 )
             with self._replacing(path) as temporary:
                 temporary.write_bytes(text.encode())
@@ -153,12 +164,19 @@ class AnnotationOutput(TableOutput):
 
 
 def events_output(
-    path: Path, form: Format | None, target: str, band: tuple[float, float], overwrite: bool
+    path: Path,
+    form: Format | None,
+    target: str,
+    hearing: Band,
+    bands: Mapping[str, Band],
+    overwrite: bool,
 ) -> TableOutput:
     """Choose the kind of output for events, by `form` or else by the path's ending."""
     if form is None and path.suffix.lower() == ".txt":
         form = "raven" if path.stem.lower().endswith("selections") else "audacity"
-    return AnnotationOutput(path, form, target, band, overwrite) if form else RankedOutput(path)
+    if form is None:
+        return RankedOutput(path)
+    return AnnotationOutput(path, form, target, hearing, bands, overwrite)
 
 
 def _absolute_paths(files: Sequence[Path]) -> dict[str, Path]:

@@ -136,8 +136,8 @@ class Classifier:
             if hop:
                 raise InputError("hop doesn't apply per event. Drop it, or add --per window.")
             columns = predictor.event_finder(window, threshold).columns
-            band = predictor.sequences.hearing
-            destination = events_output(path, format, head.target, band, overwrite)
+            hearing = predictor.sequences.hearing
+            destination = events_output(path, format, head.target, hearing, head.bands, overwrite)
         elif annotating:
             raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
         else:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data import stretches
-from ncekit.data.annotations.marks import Annotation, Mark, quoted
+from ncekit.data.annotations.marks import Annotation, Band, Mark, quoted
 from ncekit.data.labels import NO_CALL
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError
@@ -71,9 +71,14 @@ def read(name: str, text: str) -> Annotation | None:
     return Annotation(list(marks), notes=notes)
 
 
-def write(events: Iterable[tuple[float, float, str]]) -> str:
-    """Format events, each a start, an end and a label, as the text of a label track."""
-    return "".join(f"{start:.6f}\t{end:.6f}\t{quoted(label)}\n" for start, end, label in events)
+def write(events: Iterable[tuple[float, float, str, Band | None]]) -> str:
+    """Format events, each a start, an end, a label and perhaps a band, as a label track."""
+    lines = []
+    for start, end, label, band in events:
+        lines.append(f"{start:.6f}\t{end:.6f}\t{quoted(label)}\n")
+        if band:
+            lines.append(f"\\\t{band[0]:.6f}\t{band[1]:.6f}\n")
+    return "".join(lines)
 
 
 def _split_cells(line: str, separator: str) -> list[str]:

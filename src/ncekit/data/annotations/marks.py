@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
+Band = tuple[float, float]
+"""The lowest and the highest frequency, in Hz."""
+
 
 @dataclass(frozen=True)
 class Mark:

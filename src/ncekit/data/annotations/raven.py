@@ -42,7 +42,7 @@ def read(table: Table, request: LabelRequest) -> Annotation:
     start = _starts_in_files(table, begin, files)
     label, group = _label_column(table, columns, request.target), request.group_column
     labels, groups = (table.cells(x) if x else [""] * len(table) for x in (label, group))
-    low, high = (table.numbers(x) if table.has(x) else begin * np.nan for x in (LOW, HIGH))
+    low, high = (table.numbers(x) if table.has(x) else begin * np.nan for x in _bounds(table))
     timing, splits = (start, end + (start - begin)), _first_filled(table, ["split"])
     marks = map(Mark, table.lines.tolist(), *timing, labels, low, high, files, groups, splits)
     return Annotation(_merge_views(marks, _first_filled(table, ["Selection"])), checked)
@@ -68,6 +68,12 @@ def _first_filled(table: Table, columns: Sequence[str]) -> list[str]:
     return [next(filter(None, row), "") for row in zip(*present, [""] * len(table), strict=True)]
 
 
+def _bounds(table: Table) -> tuple[str, str]:
+    """Name the columns of frequencies: Raven's, or else those of a labels table."""
+    is_plain = table.has("low") and table.has("high") and not table.has(LOW)
+    return ("low", "high") if is_plain else (LOW, HIGH)
+
+
 def _starts_in_files(table: Table, begin: Any, files: list[str]) -> Any:
     """Return each selection's start within its own file.
 
@@ -88,6 +94,7 @@ def _label_column(table: Table, times: TimeColumns, target: str) -> str | None:
     if table.has(target):
         return target
     others = [x for x in table.header if x and x not in times.names]
+    others = [x for x in others if cells.key(x) not in map(cells.key, _bounds(table))]
     if len(others) == 1 and not table.has(BEGIN):  # A label track with a header.
         return others[0]
     if cells.key(target) != "label":
