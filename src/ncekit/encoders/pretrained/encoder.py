@@ -14,7 +14,7 @@ from ncekit import folder
 from ncekit.data.recordings import Recording
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.pretrained.hub import HubNetwork
-from ncekit.encoders.pretrained.network import Card, Network, trial_batch
+from ncekit.encoders.pretrained.network import Card, Network
 from ncekit.encoders.pretrained.onnx import OnnxNetwork
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.training.hardware import choose_device
@@ -70,7 +70,7 @@ class PretrainedEncoder(Encoder):
         return self._fingerprint(self.card.layers)
 
     def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
-        self.network(*trial_batch(self.card.input))  # The first call sets things up.
+        self.network.rehearse()  # The first call sets things up.
         began = time.perf_counter()
         share = self.rehearse(recordings)
         return (time.perf_counter() - began) / share

@@ -26,7 +26,6 @@ from ncekit.encoders.pretrained.network import (
     SoundInput,
     TextInput,
     as_tensor,
-    trial_batch,
     width_of,
 )
 from ncekit.errors import InputError, need_extra
@@ -35,8 +34,9 @@ from ncekit.training.hardware import seeded
 
 SETTINGS = ("config.json", "preprocessor_config.json")
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
 TEXT_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"),
+    *(*VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
     *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
 )
 BLOCK = re.compile(rf"(?:^|\.)(?:{'|'.join(BLOCKS)})\.(\d+)\.")
@@ -67,7 +67,10 @@ class HubNetwork(Network):
                 state_dict={name: x for name, x in self.tensors.items() if name != TOKENIZER},
                 dtype=torch.float32,
                 output_loading_info=True,
+                ignore_mismatched_sizes=True,  # They are refused below, in plainer words.
             )
+        if loaded["mismatched_keys"]:
+            raise unsuitable(card.name, "its weights don't fit its config.json")
         deepest = max(card.layers, default=len(card.widths) - 1)
         for name in sorted(loaded["missing_keys"]):
             if self.needs(name, deepest) and not UNUSED.search(name):
@@ -108,6 +111,9 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
         }
         form: SoundInput | ImageInput | TextInput
         if takes == "input_ids":
+            # With no files, the library would make a tokenizer to which every word is unknown.
+            if not any((home / file).is_file() for file in VOCABULARIES):
+                raise unsuitable(source, "it has no tokenizer.json")
             tokenizer = transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=False)
             tensors[TOKENIZER] = as_tensor(tokenizer.backend_tokenizer.to_str().encode())
             positions = getattr(config, "max_position_embeddings", 514) - 2
@@ -118,7 +124,7 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
             form = _sound_input(home, config)
         revision = _digest(home, files) if is_local else home.name
         network = HubNetwork(Card(source, revision, form, settings), tensors, device)
-        widths = tuple(map(width_of, network(*trial_batch(form))))
+        widths = tuple(map(width_of, network.rehearse()))
     card = replace(network.card, widths=widths, tried=_worth_trying(len(widths) - 1, form))
     return replace(network, card=card).at(len(widths) - 1)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,7 +18,9 @@ from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.images import ImageEncoder, as_tensor
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_network
 from ncekit.encoders.pretrained.network import Card, ImageInput, Network, Side
+from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.export.writing import Exported
 from ncekit.modalities.images import SIZES, Images
 
 PIXELS_AT_ONCE = 1 << 18
@@ -60,6 +63,14 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     def rehearse(self, recordings: Sequence[Recording]) -> float:
         self._embed(np.zeros((8, self.decoded, self.decoded, 3), np.float16))
         return 8 / sum(len(recording.source) for recording in recordings)
+
+    def export(self, path: Path, *args: Any, **notes: Any) -> Exported:
+        if self.card.config is None:
+            raise InputError(
+                f"{self.card.name} is a graph already, and can't be exported again. "
+                "Use it from Python, or with ncekit predict."
+            )
+        return super().export(path, *args, **notes)
 
     def layout(self) -> Layout:
         return Layout(self.card, self.decoded)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-BLOCKS = ("layers", "layer", "blocks", "block", "stages")
+BLOCKS = ("layers", "layer", "blocks", "block", "stages", "h")
 """What models call their list of blocks."""
 
 

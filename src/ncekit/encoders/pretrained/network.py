@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
+import msgspec
 import torch
 from msgspec import Meta, Struct
 from torch import Tensor, nn
@@ -97,6 +98,23 @@ class Network:
     def __call__(self, *batch: Tensor) -> list[Tensor]:
         return [x.cpu() for x in self.module(*(x.to(self.device) for x in batch))]
 
+    def rehearse(self) -> list[Tensor]:
+        """Return the states for a small input, having checked that a folder could hold its form."""
+        form = self.card.input
+        try:
+            msgspec.convert(msgspec.to_builtins(form), type(form))
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"{self.card.name}: its input is past ncekit's limits ({error}). "
+                "Check any --source-rate and --source-window, or choose another model."
+            ) from error
+        if isinstance(form, SoundInput):
+            frames = form.window if form.padding == "window" else min(form.window, 10)
+            return self(torch.zeros(1, frames * form.hop + form.overhang))
+        if isinstance(form, ImageInput):
+            return self(torch.zeros(1, 3, form.small_size, form.small_size))
+        return self(torch.full((1, 4), 5), torch.ones(1, 4, dtype=torch.int64))
+
     def at(self, *layers: int) -> Self:
         """Return the network that gives these layers, without the weights beyond them."""
         if (deepest := max(layers)) >= (count := len(self.card.widths)):
@@ -117,13 +135,3 @@ def as_tensor(content: bytes) -> Tensor:
 def width_of(states: Tensor) -> int:
     """States are (batch, width), (batch, positions, width) or (batch, width, rows, columns)."""
     return states.shape[1 if states.ndim == 4 else -1]
-
-
-def trial_batch(form: SoundInput | ImageInput | TextInput) -> tuple[Tensor, ...]:
-    """Make a small input, to see what a network gives."""
-    if isinstance(form, SoundInput):
-        frames = form.window if form.padding == "window" else min(form.window, 10)
-        return (torch.zeros(1, frames * form.hop + form.overhang),)
-    if isinstance(form, ImageInput):
-        return (torch.zeros(1, 3, form.small_size, form.small_size),)
-    return torch.full((1, 4), 5), torch.ones(1, 4, dtype=torch.int64)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.encoders.pretrained import preprocessing
 from ncekit.encoders.pretrained.network import (
@@ -20,7 +21,6 @@ from ncekit.encoders.pretrained.network import (
     SoundInput,
     TextInput,
     as_tensor,
-    trial_batch,
     width_of,
 )
 from ncekit.errors import InputError, need_extra, warn
@@ -50,14 +50,13 @@ class _Graph(nn.Module):
         self.names = [names[layer] for layer in card.layers] or names
 
     def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        if torch.onnx.is_in_onnx_export():
-            raise RuntimeError(f"{self.card.name} is a graph already")
-        if mask is None and (
-            len(shape := self.session.get_inputs()[0].shape) == 1 or shape[0] == 1
-        ):
-            rows = zip(*(self._run(x[None], None) for x in values), strict=True)
-            return [torch.cat(layer) for layer in rows]
-        return self._run(values, mask)
+        first, *others = self.session.get_inputs()
+        takes_batches = len(first.shape) > 1 and first.shape[0] != 1
+        if takes_batches and (mask is None or any("mask" in x.name for x in others)):
+            return self._run(values, mask)
+        rows = values if mask is None else map(torch.masked_select, values, mask.bool())
+        layers = zip(*(self._run(row[None], None) for row in rows), strict=True)
+        return [pad_sequence([x[0] for x in layer], batch_first=True) for layer in layers]
 
     def _run(self, values: Tensor, mask: Tensor | None) -> list[Tensor]:
         first, *others = self.session.get_inputs()
@@ -104,10 +103,8 @@ def open_graph(path: str, rate: float | None, window: float | None) -> OnnxNetwo
     if first.name == "input_ids":
         if not (tokenizer := home / "tokenizer.json").is_file():
             raise InputError(f"{source}: takes tokens. Put its tokenizer.json in {home}.")
-        tensors[TOKENIZER], form = (
-            as_tensor(tokenizer.read_bytes()),
-            preprocessing.of_text(home, 256),
-        )
+        tensors[TOKENIZER] = as_tensor(tokenizer.read_bytes())
+        form = preprocessing.of_text(home, 256)
     elif len(first.shape) == 4 and 3 in (first.shape[1], first.shape[3]):
         form = _image_input(source, home, first.shape[2], "ours" in notes)
     elif len(first.shape) in (1, 2) or (len(first.shape) == 3 and 1 in first.shape[1:]):
@@ -116,7 +113,7 @@ def open_graph(path: str, rate: float | None, window: float | None) -> OnnxNetwo
         raise _unsuitable(source, f"its input has the shape {first.shape}")
     revision = hashlib.sha256(b"".join(x.numpy().tobytes() for x in tensors.values())).hexdigest()
     network = OnnxNetwork(Card(source, revision, form, None), tensors, torch.device("cpu"))
-    layers = network(*trial_batch(form))
+    layers = network.rehearse()
     named = [number for number, x in enumerate(outputs) if FEATURES.search(x.name)]
     usual = (named or range(len(outputs)))[-1]
     widths = [x.shape[-1] if isinstance(form, SoundInput) else width_of(x) for x in layers]

@@ -1,0 +1,132 @@
+"""Pretrained sources in each command, and the classifiers that hold them."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+from pictures import stripes, write_classes
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sounds import speech, write
+from texts import labelled
+
+import ncekit
+from ncekit import InputError
+from ncekit.encoders.pretrained.network import Network
+from ncekit.modalities.images import Images
+from ncekit.modalities.sound import Sound
+from ncekit.modalities.text import Text
+
+pytestmark = pytest.mark.usefixtures("hasty")
+MODALITIES = {"whisper": Sound, "vit": Images, "bert": Text}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_task(kind):
+    """Write 12 labelled items for this kind of model. Gives the data and the labels."""
+    if kind == "bert":
+        pl.DataFrame(labelled(12)).rename({"topic": "label"}).write_csv("lines.csv")
+        return "lines.csv", "lines.csv"
+    if kind in ("vit", "dinov2", "resnet"):
+        return (write_classes(Path("photos"), 12),) * 2
+    for n in range(12):
+        write(Path(f"clips/{n:02}.wav"), np.sin(np.arange(2000) * (0.2 + n % 2 + n / 200)) / 2)
+    table = {"path": [f"clips/{n:02}.wav" for n in range(12)], "label": ["low", "high"] * 6}
+    pl.DataFrame(table).write_csv("labels.csv")
+    return "clips", "labels.csv"
+
+
+@pytest.mark.parametrize("kind", ["whisper", "wav2vec2", "resnet", "bert"])
+def test_a_probe_caches_its_layers_and_its_classifier_needs_nothing_else(
+    tiny, kind, run, kept, monkeypatch
+):
+    source, (data, labels) = f"hf:{shutil.copytree(tiny(kind), 'model')}", write_task(kind)
+    result = run("probe", source, labels, "-o", "classifier", "--json")
+    assert result.status == 0, result.err
+    layer, calls, call = result.json["layer"].split()[-1], [], Network.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr(Network, "__call__", lambda *x: calls.append(x) or call(*x))
+        assert run("predict", "classifier", data, "-o", "cached.csv").status == 0
+        assert not calls
+    assert run("embed", source, data, "--layer", layer, "-o", "cached.npz").status == 0
+    shutil.rmtree(kept)
+    assert run("embed", source, data, "--layer", layer, "-o", "fresh.npz").status == 0
+    cached, fresh = (np.load(f"{name}.npz")["embedding"] for name in ("cached", "fresh"))
+    np.testing.assert_allclose(cached, fresh, atol=1e-3)
+    for folder in (kept, "model"):
+        shutil.rmtree(folder)
+    assert run("predict", Path("classifier").rename("moved"), data, "-o", "fresh.csv").status == 0
+    cached, fresh = map(pl.read_csv, ("cached.csv", "fresh.csv"))
+    assert len(fresh) == 12 and fresh["label"].equals(cached["label"])
+    assert source in run("info", "moved").out
+
+
+@pytest.mark.parametrize("kind", MODALITIES)
+def test_label_tries_the_pretrained_model_at_the_layer_that_is_asked_for(tiny, kind, monkeypatch):
+    monkeypatch.setattr(MODALITIES[kind], "PRETRAINED", source := f"hf:{tiny(kind)}")
+    result = ncekit.label(*write_task(kind), minutes=0, layer=1)
+    assert source in result.baselines and len(result.predictions) == 12
+
+
+@pytest.mark.parametrize("kind", ["vit", "dinov2", "resnet"])
+def test_a_classifier_of_images_exports(tiny, kind):
+    classifier = ncekit.probe(f"hf:{tiny(kind)}", write_task(kind)[1], layer=2).classifier
+    classifier.export("classifier.onnx")
+    images = stripes(5, seed=1)[0]
+    given = {"images": images.transpose(0, 3, 1, 2).astype("f4") / 255}
+    [got] = onnxruntime.InferenceSession("classifier.onnx").run(None, given)
+    np.testing.assert_allclose(got, classifier.predict_proba(images), atol=2e-2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("whisper", "--teacher hf:"), ("bert", "Use it from Python")]
+)
+def test_what_cannot_be_exported_says_what_to_do(tiny, run, kind, message):
+    ncekit.load(f"hf:{tiny(kind)}").save("model")
+    result = run("export", "model", "-o", "model.onnx")
+    assert result.status == 2 and message in result.err
+
+
+def test_sound_cannot_stream(tiny):
+    with pytest.raises(InputError, match="can't stream"):
+        ncekit.load(f"hf:{tiny('whisper')}").stream()
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "message"),
+    [
+        ("whisper", "vit", "such as hf:facebook/dinov2-small"),
+        ("vit", "bert", "such as hf:sentence-transformers/all-MiniLM-L6-v2"),
+        ("bert", "whisper", "such as hf:openai/whisper-tiny"),
+    ],
+)
+def test_a_model_of_other_data_is_refused_with_one_that_suits(tiny, run, model, data, message):
+    source, (data, labels) = f"hf:{tiny(model)}", write_task(data)
+    for result in (run("probe", source, labels), run("embed", source, data, "-o", "a.npz")):
+        assert result.status == 2 and message in result.err, result.err
+
+
+def test_a_source_is_a_transformer_of_scikit_learn(tiny):
+    model, table = ncekit.load(f"hf:{tiny('bert')}", layer=1), labelled(12)
+    pipeline = clone(make_pipeline(model, LogisticRegression())).fit(table["text"], table["topic"])
+    copy = pickle.loads(pickle.dumps(pipeline))
+    np.testing.assert_array_equal(copy[0].transform(["whale"]), model.transform(["whale"]))
+    assert len(copy[0].get_feature_names_out()) == 8
+
+
+def test_a_pretrained_model_teaches_a_student(tiny):
+    for seed in range(4):
+        write(Path(f"clips/{seed}.wav"), speech(3, seed))
+    student = ncekit.CPC(teacher=f"hf:{tiny('whisper')}", layer=2, steps=2, width=8, batch_size=4)
+    student.fit("clips").save("student")
+    assert "pretrained" not in str(Path("student/model.safetensors").read_bytes())
+    assert ncekit.load("student").transform("clips").shape[0] == 4

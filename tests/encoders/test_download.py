@@ -1,0 +1,117 @@
+"""Getting models from the hub, which all but one of these tests replace with a mock."""
+
+import hashlib
+import shutil
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import httpx2
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub.utils._http import default_client_factory
+from pretrained import states_of, write_json
+from sounds import speech
+
+import ncekit
+from ncekit import InputError, errors
+from ncekit.encoders.pretrained import download
+
+NAME, COMMIT, LINES = "someone/tiny", "c0ffee" + "0" * 34, ["The sailor rows."]
+
+
+@pytest.fixture
+def hub(tiny, tmp_path, monkeypatch):
+    """Offers `hub.folder` as NAME while it is `online`, and lists the files that it `sent`."""
+    hub = SimpleNamespace(online=True, sent=[])
+    hub.folder = shutil.copytree(tiny("bert"), tmp_path / "hub")
+
+    def answer(request):
+        if not hub.online:
+            raise httpx2.ConnectError("Name or service not known")
+        if f"/{NAME}" not in (path := request.url.path):
+            return httpx2.Response(401, headers={"X-Error-Code": "RepoNotFound"})
+        files = {x.name: x.read_bytes() for x in hub.folder.iterdir()}
+        tags = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+        if "/tree/" in path:
+            tree = [
+                {"type": "file", "path": x, "size": len(files[x]), "oid": tags[x]} for x in files
+            ]
+            return httpx2.Response(200, json=tree)
+        if "/resolve/" not in path:
+            return httpx2.Response(200, json={"id": NAME, "sha": COMMIT})
+        name = path.rpartition("/")[2]
+        hub.sent += [name] * (request.method == "GET")
+        headers = {"X-Repo-Commit": COMMIT, "ETag": tags[name]}
+        return httpx2.Response(200, headers=headers, content=files[name])
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "downloads"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(download, "ANNOUNCED_BYTES", 5000)
+    transport = httpx2.MockTransport(answer)
+    huggingface_hub.set_client_factory(lambda: httpx2.Client(transport=transport))
+    yield hub
+    huggingface_hub.set_client_factory(default_client_factory)
+
+
+def test_a_download_is_announced_happens_once_and_then_serves_offline(hub, tmp_path, capsys):
+    for name in ("pytorch_model.bin", "own.py"):
+        (hub.folder / name).write_text("unwanted")
+    ncekit.load(f"hf:{NAME}").save(tmp_path / "saved")
+    assert f"Downloading hf:{NAME}, 0 MB." in capsys.readouterr().err
+    assert COMMIT in (tmp_path / "saved/config.json").read_text()
+    wanted = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    for hub.online in (True, False):
+        assert ncekit.load(f"hf:{NAME}").transform(LINES).shape == (1, 8)
+        assert (sorted(hub.sent), capsys.readouterr().err) == (wanted, "")
+
+
+def test_an_unsuitable_model_is_refused_before_its_weights_come(hub):
+    write_json(hub.folder / "config.json", model_type="encodec")
+    with pytest.raises(InputError, match="can't serve as an encoder"):
+        ncekit.load(f"hf:{NAME}")
+    assert hub.sent == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("name", "online", "message"),
+    [
+        (NAME, False, "(Name or service not known). Connect to the network"),
+        ("someone/else", True, "neither a folder nor a model"),
+        ("./no/such/folder", False, "neither a folder nor a model"),
+        ("", False, "names nothing"),
+    ],
+)
+def test_a_model_that_cannot_be_had_gets_one_line(hub, run, tmp_path, name, online, message):
+    hub.online = online
+    (tmp_path / "a.txt").write_text(LINES[0])
+    run("--version")  # This takes what the library printed while saving.
+    result = run("embed", f"hf:{name}", tmp_path / "a.txt", "-o", tmp_path / "a.npz")
+    assert (result.status, result.err.count("\n")) == (2, 1) and message in result.err
+
+
+def test_without_the_extra_one_line_says_how_to_install_it(hub, monkeypatch):
+    monkeypatch.setattr(errors, "find_spec", lambda x: x != "transformers" and find_spec(x))
+    with pytest.raises(InputError, match=rf'^hf:{NAME} needs an extra.*install "\.\[pretrained]"$'):
+        ncekit.load(f"hf:{NAME}")
+    assert not hub.sent
+
+
+def test_the_real_whisper_gives_its_own_states_without_the_padding(tmp_path):
+    try:
+        folder = download.fetch("openai/whisper-tiny", ["config.json", "model.safetensors"])
+    except InputError as error:
+        pytest.skip(str(error))
+    # The library takes only sound that fills its table of positions, so this one's is cut short.
+    model = transformers.WhisperModel.from_pretrained(folder, decoder_layers=0)
+    positions = model.encoder.embed_positions
+    positions.weight.data, model.config.max_source_positions = positions.weight[:90].clone(), 90
+    model.save_pretrained(tmp_path)
+    clip = speech(2)
+    extract = transformers.WhisperFeatureExtractor()
+    mel = extract(np.pad(clip, (3200, 9600)), sampling_rate=16_000, padding="longest")
+    expected = states_of(tmp_path, input_features=torch.tensor(np.array(mel.input_features)))[-1]
+    got = ncekit.load("hf:openai/whisper-tiny", device="cpu").transform([clip], per="frame")
+    np.testing.assert_allclose(got, expected[0, 10:60], atol=5e-3, rtol=2e-3)
