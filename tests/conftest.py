@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 import ncekit
 from ncekit.cli import main
 from ncekit.data.synthetic import write_corpus
+from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps, probe
 from ncekit.losses import engine
 from ncekit.losses.engine import sweep
@@ -33,6 +34,12 @@ def kept(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("kept")
     monkeypatch.setenv("NCEKIT_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def float32(monkeypatch):
+    """Pretrained models' results are compared closely, whatever the processor."""
+    monkeypatch.setattr(hub, "has_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,6 +32,10 @@ ANSWERS = {
     "series-label": lambda model: model._predictor.familiar.measures(CHIRP[None, :8])[0],
     "image-classic": lambda model: model.predict_proba(IMAGES),
     "text-classic": lambda model: model.predict_proba(LINES),
+    "sound-pretrained": lambda model: model.predict_proba([CHIRP])[0],
+    "image-pretrained": lambda model: model.predict_proba(IMAGES),
+    "text-pretrained": lambda model: model.predict_proba(LINES),
+    "sound-onnx": lambda model: model.predict_proba([CHIRP])[0],
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
 }

@@ -68,9 +68,13 @@ def test_a_download_is_announced_happens_once_and_then_serves_offline(hub, tmp_p
         assert (sorted(hub.sent), capsys.readouterr().err) == (wanted, "")
 
 
-def test_an_unsuitable_model_is_refused_before_its_weights_come(hub):
-    write_json(hub.folder / "config.json", model_type="encodec")
-    with pytest.raises(InputError, match="can't serve as an encoder"):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"model_type": "encodec"}, "can't prepare"), ({"vocab_size": 10**9}, "the limit is 2,000")],
+)
+def test_an_unsuitable_model_is_refused_before_its_weights_come(hub, change, message):
+    write_json(hub.folder / "config.json", **change)
+    with pytest.raises(InputError, match=message):
         ncekit.load(f"hf:{NAME}")
     assert hub.sent == ["config.json"]
 

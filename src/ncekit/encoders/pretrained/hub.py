@@ -29,6 +29,7 @@ from ncekit.encoders.pretrained.network import (
     width_of,
 )
 from ncekit.errors import InputError, need_extra
+from ncekit.folder import names
 from ncekit.losses.engine.products import has_bfloat16
 from ncekit.training.hardware import seeded
 
@@ -46,6 +47,8 @@ CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
 """Entries of a configuration that could name code to fetch and run."""
 # Whisper never met speech that starts or stops dead, so it gets silence on both sides.
 WHISPER_MARGINS, WAVEFORM_MARGINS, WINDOW_SECONDS = (10, 30), (25, 25), 10
+MAX_PARAMETERS = names.MAX_BYTES[names.WEIGHTS] // 4
+"""What a classifier's folder can hold."""
 SMALL_SIDE = 0.7
 """Of a model's usual side. Thumbnails then take half the time, for a few points of accuracy."""
 
@@ -167,7 +170,12 @@ def _config(transformers: Any, settings: dict[str, Any]) -> Any:
     if (kind := settings["model_type"]) not in transformers.CONFIG_MAPPING:
         raise ValueError(f"transformers lacks {kind!r}, and a model's own code is never run")
     no_decoder = {"decoder_layers": 0} if "decoder_layers" in settings else {}
-    return transformers.CONFIG_MAPPING[kind].from_dict(without_code(settings) | no_decoder)
+    config = transformers.CONFIG_MAPPING[kind].from_dict(without_code(settings) | no_decoder)
+    with torch.device("meta"):
+        count = transformers.MODEL_MAPPING[type(config)](config).num_parameters()
+    if count > MAX_PARAMETERS:
+        raise ValueError(f"it has {count:,} weights, and the limit is {MAX_PARAMETERS:,}")
+    return config
 
 
 def _takes_samples(config: Any) -> bool:
