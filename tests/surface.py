@@ -12,6 +12,8 @@ PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = ["ncekit", "ncekit.losses", "ncekit.nn", "ncekit.sb3"]
 RESULTS = [
     "job.label:LabelResult",
+    "counting.count:CountResult",
+    "counting.notes:Total",
     "labelling.probe:ProbeResult",
     "labelling.classifier:Classifier",
     "methods.classic:Classic",

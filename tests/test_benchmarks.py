@@ -17,6 +17,7 @@ RUNS = {
     "agents": 3,
     "choosing": 1,
     "commands DATA": 11,
+    "counts": 1,
     "density DATA": 4,
     "distil DATA --teacher classic": 5,
     "estimation": 9,

@@ -36,6 +36,7 @@ def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
     for seed in range(2):
         sound, starts = field(12, seed)
         write(Path(f"field/{seed}.wav"), sound)
+        write(Path(f"survey/site{seed}/20240531_235958.wav"), sound[: len(sound) // 3])
         Path(f"marks/{seed}.txt").write_text("".join(f"{x}\t{x + 0.3}\towl\n" for x in starts))
     Path("books").mkdir()
     for number, text in enumerate(documents(9, 30)):

@@ -6,6 +6,7 @@ from ncekit import catalogue
 from ncekit.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
+    from ncekit.counting.count import count
     from ncekit.inference.estimate import estimate
     from ncekit.inference.information import mutual_information
     from ncekit.inspection import inspect
@@ -33,6 +34,7 @@ __all__ = [
     "MoCo",
     "SimCLR",
     "Word2Vec",
+    "count",
     "estimate",
     "fit_noise",
     "inspect",
@@ -45,6 +47,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
+    "count": "counting.count:count",
     "estimate": "inference.estimate:estimate",
     "fit_noise": "noise.fitting:fit_noise",
     "inspect": "inspection:inspect",

@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from detectors import detector, whistles
+from sounds import write
 from stored import STORED
 
 import ncekit
@@ -62,6 +64,8 @@ def drawn(tmp_path_factory):
         series = np.random.default_rng(0).normal(0, 0.5, (200, 2))
         series[100:110] += 9
         ncekit.load(STORED / "format-1/series").write_surprise(series, folder / "surprise.csv")
+        sound = write(folder / "20240531_053000.wav", whistles(2, [(0.5, "owl")]))
+        ncekit.count(detector(), sound, folder / "counts.csv")
     return drawings, "".join(x.read_text(encoding="utf-8") for x in folder.rglob("*.html"))
 
 

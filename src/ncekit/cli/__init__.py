@@ -16,12 +16,24 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from ncekit import __version__, catalogue
-from ncekit.cli import cache, demo, features, fit, inspection, label, output, statistics, text
+from ncekit.cli import (
+    cache,
+    count,
+    demo,
+    features,
+    fit,
+    inspection,
+    label,
+    output,
+    statistics,
+    text,
+)
 from ncekit.errors import InputError, InputWarning
 
 COMMANDS: list[Callable[..., None]] = [
     features.probe,
     features.predict,
+    count.count,
     features.embed,
     features.export,
     text.nearest,

@@ -182,7 +182,8 @@ def _open_spool(output: TableOutput) -> Iterator[Spool]:
                 with closing(spool):
                     yield spool
             except BaseException:
-                if useful := any(entry.key and entry.places for entry in spool.entries):
+                resumable = (entry for entry in spool.entries if entry.key)
+                if useful := any(y.name not in x.skipped for x in resumable for y in x.places):
                     warn(f"{output.path}: is unfinished. Repeat the command with --resume.")
                 raise
             finally:

@@ -8,6 +8,7 @@ from ncekit.settings.rules import Between, check_fields
 
 Per = Literal["item", "window", "frame"]
 PerPrediction = Literal["item", "window", "frame", "event"]
+By = Literal["recording", "folder", "day", "hour"]
 Keep = Literal["first", "best"]
 Format = Literal["audacity", "raven"]
 Threshold = Annotated[float | None, Between(0, 1)]
