@@ -55,6 +55,7 @@ def spellings(file):
         *[("score", x) for x in ("series", "density", "lm")],
         *[("embed", x) for x in ("series", "word2vec", "simclr")],
         *[("predict", x) for x in ("classifier", "detector", "text-classifier")],
+        ("count", "detector"),
     ],
 )
 def test_no_spelling_of_an_input_is_taken_as_the_output(command, model, run, tmp_path):
