@@ -11,7 +11,8 @@ from ncekit.encoders.sources import check_options, is_name, open_source, restore
 from ncekit.errors import InputError
 from ncekit.files import PathLike
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.predictor import Predictor
+from ncekit.labelling.detection.frames import predictor_for
+from ncekit.labelling.head import Head
 from ncekit.settings.sources import SourceOptions
 
 CLASSIC = "methods.classic:Classic"
@@ -50,7 +51,7 @@ def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
         return catalogue.find(method.model if method else CLASSIC)._restore(stored, device, **own)
     if not isinstance(encoder := restore_source(stored, device, **own), Encoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
-    return Classifier(Predictor.restore(stored, encoder))
+    return Classifier(predictor_for(stored.section("head", Head)).restore(stored, encoder))
 
 
 def load_classifier(path: PathLike, device: str) -> Classifier:

@@ -10,7 +10,7 @@ from sounds import RATE, TINY, contents, cut_in_half, field, speech, write
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.features import store as keeping
-from ncekit.labelling import windows
+from ncekit.labelling.detection import windows
 from ncekit.methods.cpc.encoder import CPCEncoder
 
 

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from ncekit.cli import output as out
 from ncekit.cli.flags import (
+    Checked,
     Data,
     DataReading,
     Device,
@@ -14,6 +15,7 @@ from ncekit.cli.flags import (
     Hop,
     Json,
     Layer,
+    Overlap,
     Overwrite,
     Pretrained,
     Reading,
@@ -57,6 +59,8 @@ def probe(
     group: str | None = None,
     regression: bool = False,
     background: bool = False,
+    checked: Checked = None,
+    overlap: Overlap = None,
     threshold: float | None = None,
     recordings: Path | None = None,
     pretrained: Pretrained = AS_IT_COMES,
@@ -114,6 +118,8 @@ def probe(
         group=group,
         regression=regression,
         background=background,
+        checked=checked,
+        overlap=overlap,
         threshold=threshold,
         recordings=recordings,
         **vars(pretrained),

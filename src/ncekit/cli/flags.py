@@ -36,3 +36,17 @@ Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 DataReading = Annotated[DataOptions, Parameter(name="*")]
 Pretrained = Annotated[SourceOptions, Parameter(name="*")]
 Reading = Annotated[TableOptions, Parameter(name="*")]
+Checked = Annotated[
+    Path | None,
+    Parameter(
+        help="With --background, the stretches in which every event is marked: a table with path, "
+        "start and end, or regions from Audacity or Raven. No other time is taken for background."
+    ),
+]
+Overlap = Annotated[
+    float | None,
+    Parameter(
+        help="With --background, the share of their joint span that makes an event a hit on a "
+        "mark, or 0 for any. Default: 0.3."
+    ),
+]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from ncekit.cli.features import AS_FOUND, LABELS
-from ncekit.cli.flags import Data, DataReading, Device, Json, Strict
+from ncekit.cli.flags import Checked, Data, DataReading, Device, Json, Overlap, Strict
 from ncekit.cli.output import counted, print_json, say
 from ncekit.settings.units import Per
 
@@ -32,6 +32,8 @@ def label(
     window: float | None = None,
     group: str | None = None,
     background: bool = False,
+    checked: Checked = None,
+    overlap: Overlap = None,
     regression: bool = False,
     recordings: Path | None = None,
     reading: DataReading = AS_FOUND,
@@ -84,6 +86,8 @@ def label(
         window=window,
         group=group,
         background=background,
+        checked=checked,
+        overlap=overlap,
         regression=regression,
         recordings=recordings,
         **vars(reading),

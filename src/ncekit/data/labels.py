@@ -44,6 +44,8 @@ class LabelRequest:
     """Where to look for those that annotations belong to."""
     literal: bool = False
     """Whether NA and the like are names, as on a mark or a folder, and not missing values."""
+    checked: Any = None
+    """With `background`: the stretches in which every event is marked, if that isn't everywhere."""
 
     @property
     def group_column(self) -> str | None:

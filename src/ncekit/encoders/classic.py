@@ -1,7 +1,7 @@
 """Encoders that need no training: a modality's own frames, and an image's pixels."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,6 +49,15 @@ class Frames(SequenceEncoder):
     @property
     def width(self) -> int:
         return int(self.reference(torch.zeros(1, self.modality.channels)).shape[1])
+
+    def resolving(self, seconds: float, band: tuple[float, float] | None) -> Self:
+        if self.layers() or (base := self.modality.resolving(seconds, band)) == self.modality:
+            return self
+        metrics = replace(self.metrics, about=self.metrics.about | base.describe())
+        return replace(self, metrics=metrics, base=base)
+
+    def vary(self, features: torch.Tensor, background: torch.Tensor) -> torch.Tensor:
+        return features if self.layers() else self.modality.frontend.vary(features, background)
 
     def layers(self) -> list[nn.Module]:
         return []

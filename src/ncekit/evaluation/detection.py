@@ -2,166 +2,178 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.intervals import Array, Estimate, wilson
-from ncekit.evaluation.scores import Detection, Mistake, ProbeScores, Question, Tradeoff
+from ncekit.evaluation.matching import Matching, Ranking
+from ncekit.evaluation.scores import ClassScores, Detection, Mistake, ProbeScores, Question, Tally
+from ncekit.evaluation.splits import FOLDS
 from ncekit.evaluation.timeline import Timeline
 
-# The share of their joint span that an event and a mark must have in common.
-OVERLAP = 0.3
-RESAMPLES, MAX_CLUSTERS, MAX_POINTS, LISTED = 1000, 200, 100, 10
+RESAMPLES, MAX_CLUSTERS, LISTED = 1000, 200, 10
+# Confident events in unmarked time are worth a warning from this count, and this share of the marks.
+OVERLOOKED, OVERLOOKED_SHARE = 3, 0.05
 
 
 @dataclass(frozen=True)
-class Ranking:
-    """Events, the likeliest first, and the mark that each one found or −1."""
+class Judge:
+    """Scores the events that lie in the timeline's held-out time."""
 
-    events: Array
-    marks: Array
+    all_marks: Array
+    timeline: Timeline
+    matching: Matching
+    names: Sequence[str]
+    """Of the recordings."""
+    classes: Sequence[str]
 
-    @classmethod
-    def of(cls, events: Array, marks: Array) -> "Ranking":
-        """A mark is found once. A second event on it is a false alarm."""
-        events = events[(-events["probability"]).argsort(kind="stable")]
-        found = np.full(len(events), -1)
-        order = np.lexsort((events["start"], events["kind"], events["recording"]))
-        kinds = max(events["kind"].max(initial=0), marks["kind"].max()) + 1
-        tracks = (events["recording"] * kinds + events["kind"])[order]
-        for number, mark in enumerate(marks):
-            track = mark["recording"] * kinds + mark["kind"]
-            own = order[tracks.searchsorted(track) : tracks.searchsorted(track, "right")]
-            start, end = events["start"][own], events["end"][own]
-            shared = np.minimum(end, mark["end"]) - np.maximum(start, mark["start"])
-            joint = np.maximum(end, mark["end"]) - np.minimum(start, mark["start"])
-            if len(free := own[(shared >= OVERLAP * joint) & (found[own] < 0)]):
-                found[free.min()] = number
-        # A tie is no credit: its false alarms come first.
-        order = np.lexsort((found >= 0, -events["probability"]))
-        return cls(events[order], found[order])
+    @cached_property
+    def marks(self) -> Array:
+        """The held-out ones."""
+        return self.timeline.tested_part(self.all_marks)
 
-    def precisions(self, marks: Array, timeline: Timeline, weights: Array) -> Array:
-        """Average precision, as a mean over the classes, for each row of the clusters' weights."""
-        clusters, of_marks = (
-            timeline.cluster(timeline.places(x)) % weights.shape[1] for x in (self.events, marks)
-        )
-        sums, counts = np.zeros((2, len(weights)))
-        for kind in np.unique(marks["kind"]):
-            own = self.events["kind"] == kind
-            hits = self.marks[own] >= 0
-            false = np.zeros((hits.sum() + 1, weights.shape[1]))
-            np.add.at(false, (hits.cumsum()[~hits], clusters[own][~hits]), 1)
-            gains = weights[:, of_marks[self.marks[own][hits]]]
-            said = gains.cumsum(1) + weights @ false.cumsum(0)[:-1].T
-            total = weights[:, of_marks[marks["kind"] == kind]].sum(1)
-            sums += (gains * gains.cumsum(1) / np.maximum(said, 1)).sum(1) / np.maximum(total, 1)
-            counts += total > 0
-        return np.asarray(sums / np.where(counts, counts, np.nan))
+    def rank(self, events: Array) -> Ranking:
+        return Ranking.of(self.timeline.tested_part(events), self.marks, self.matching)
 
-    def tradeoff(self, marks: int, hours: float) -> Tradeoff:
-        """At each threshold just low enough to find another mark."""
-        hits = np.flatnonzero(self.marks >= 0)
-        points = np.unique(np.linspace(0, len(hits) - 1, min(len(hits), MAX_POINTS)).astype(int))
-        return Tradeoff(
-            self.events["probability"][hits[points]].tolist(),
-            ((points + 1) / marks).tolist(),
-            ((hits[points] - points) / hours).tolist(),
-        )
+    def precisions(self, events: Array) -> Array:
+        """Return the average precision, and then its value in each bootstrap sample."""
+        return self.rank(events).precisions(self.marks, self.timeline, self._resamples())
 
-    def best_threshold(self, marks: int) -> float:
-        """That with the highest F1, halfway in log-odds to the next event below, and rounded."""
-        hits = (self.marks >= 0).cumsum()
-        if not hits.any():
-            return 0.5
-        last = int((hits / (np.arange(1, len(hits) + 1) + marks)).argmax())
-        high, low = np.append(self.events["probability"], 0)[last : last + 2].clip(1e-6, 1 - 1e-6)
-        odds = np.sqrt(high / (1 - high) * low / (1 - low))
-        rounded = (float(f"{odds / (1 + odds):.{digits}g}") for digits in range(2, 9))
-        return next((x for x in rounded if low < x <= high), float(high))
+    def average_precision(self, events: Array) -> Estimate:
+        return _widened(_estimate(self.precisions(events)), len(self.marks))
 
+    def threshold(self, events: Array) -> float:
+        return self.rank(events).best_threshold(len(self.marks))
 
-def compare(
-    question: Question,
-    events: Mapping[str, Array],
-    marks: Array,
-    timeline: Timeline,
-    names: Sequence[str],
-    classes: Sequence[str],
-    titles: dict[str, str],
-) -> ProbeScores:
-    """Compare the events that the first set of features found in the held-out time with others'."""
-    labels, marks, (first, *others) = len(marks), timeline.tested_part(marks), events
-    rankings = {name: Ranking.of(own, marks) for name, own in events.items()}
-    weights = _resamples(marks, timeline)
-    draws = {name: x.precisions(marks, timeline, weights) for name, x in rankings.items()}
-    scores = {name: _widened(_estimate(x), len(marks)) for name, x in draws.items()}
-    leads = {name: _estimate(draws[first] - draws[name]) for name in others}
-    helped, summary = conclude(leads, titles)
+    def outcomes(self, events: Array, threshold: float) -> tuple[Array, Array, Array]:
+        """Return the hits and the false alarms, the likeliest first, and the missed marks."""
+        ranking = self.rank(events)
+        said = ranking.take(ranking.events["probability"] >= threshold)
+        right = said.marks >= 0
+        return said.events[right], said.events[~right], np.delete(self.marks, said.marks[right])
 
-    ranking, hours = rankings[first], float(timeline.seconds[timeline.tested].sum()) / 3600
-    threshold = ranking.best_threshold(len(marks))
-    said = ranking.events["probability"] >= threshold
-    hits, alarms = ranking.marks[said & (ranking.marks >= 0)], said & (ranking.marks < 0)
-    if len(hits) < alarms.sum() or len(hits) < len(marks) / 4:
-        helped = "no" if helped == "no" else "unclear"
-        summary = (
-            "The detector misses most marks, or is more often wrong than right. Check that every "
-            "event in these recordings is marked, mark more, or fit with --band."
+    def compare(
+        self,
+        question: Question,
+        events: Mapping[str, Array],
+        details: Detection,
+        titles: dict[str, str],
+    ) -> ProbeScores:
+        """Compare the events that the first set of features found with the others'."""
+        (first, *others), tested = events, len(self.marks)
+        draws = {name: self.precisions(own) for name, own in events.items()}
+        leads = {name: _estimate(draws[first] - draws[name]) for name in others}
+        helped, summary = conclude(leads, titles)
+        alarms = round(details.false_alarms_per_hour * details.hours)
+        if round(details.recall * tested) < max(alarms, tested / 4):
+            helped = "no" if helped == "no" else "unclear"
+            summary = (
+                "The detector misses most marks, or is more often wrong than right. Check that "
+                "every event in these recordings is marked, mark more, or fit with --band."
+            )
+        return ProbeScores(
+            question=question,
+            metric="average_precision",
+            names=titles,
+            scores={name: _widened(_estimate(x), tested) for name, x in draws.items()},
+            leads=leads,
+            helped=helped,
+            summary=summary,
+            split=self.timeline.method,
+            labels=len(self.all_marks),
+            tested=tested,
+            detection=details,
         )
 
-    def listed(rows: Array) -> list[Mistake]:
+    def details(self, events: Mapping[str, Array]) -> Detection:
+        """Describe the first's events at their best threshold, beside the others' tradeoffs."""
+        own, hours = next(iter(events.values())), float(self.timeline.tested_seconds.sum()) / 3600
+        hits, alarms, misses = self.outcomes(own, threshold := self.threshold(own))
+        ranking, count = self.rank(own), len(self.marks)
+        return Detection(
+            threshold=threshold,
+            recall=len(hits) / count,
+            false_alarms_per_hour=len(alarms) / hours,
+            hours=hours,
+            tradeoffs={name: self.rank(x).tradeoff(count, hours) for name, x in events.items()},
+            false_alarms=self._listed(alarms),
+            misses=self._listed(misses),
+            classes={name: self._of_class(ranking, n) for n, name in enumerate(self.classes)},
+        )
+
+    def tallies(self, events: Array, threshold: float) -> dict[str, Tally]:
+        """Count each class's outcomes in each independent part of the held-out time."""
+        _, alarms, misses = self.outcomes(events, threshold)
+        parts = self.timeline.clusters % MAX_CLUSTERS
+        hours = np.bincount(parts, self.timeline.tested_seconds) / 3600
+
+        def count(rows: Array, kind: int) -> Array:
+            own = self._clusters(rows[rows["kind"] == kind]) % MAX_CLUSTERS
+            return np.asarray(np.bincount(own, minlength=len(hours))[hours > 0])
+
+        tallies = {}
+        for kind, name in enumerate(self.classes):
+            marks, missed, false = (count(x, kind) for x in (self.marks, misses, alarms))
+            columns = marks, marks - missed, false, hours[hours > 0]
+            tallies[name] = Tally(*(x.tolist() for x in columns))
+        return tallies
+
+    def overlooked(self, events: Array) -> int:
+        """Count the events that touch no mark and are as likely as a usual hit, if they're many."""
+        hits, alarms, _ = self.outcomes(events, self.threshold(events))
+        if 2 * len(hits) < len(self.marks):
+            return 0
+        confident = alarms[alarms["probability"] >= np.median(hits["probability"])]
+        marks, count = self.all_marks, 0
+        for recording in np.unique(confident["recording"]):
+            own, near = (x[x["recording"] == recording] for x in (confident, marks))
+            begun = np.sort(near["start"]).searchsorted(own["end"])
+            count += np.count_nonzero(begun == np.sort(near["end"]).searchsorted(own["start"]))
+        return int(count) * (count >= max(OVERLOOKED, OVERLOOKED_SHARE * len(self.marks)))
+
+    def _of_class(self, ranking: Ranking, kind: int) -> ClassScores:
+        """Its precision and recall are in parts of the time, each at the other parts' threshold."""
+        own, marked = ranking.take(ranking.events["kind"] == kind), self.marks["kind"] == kind
+        if not (count := int(marked.sum())):
+            return ClassScores(0, None, None, None, None)
+        right = own.marks >= 0
+        average = float((right.cumsum() / np.arange(1, len(right) + 1))[right].sum() / count)
+        of_marks, of_events = self._clusters(self.marks), self._clusters(own.events)
+        if len(present := np.unique(of_marks[marked])) < 2:
+            return ClassScores(count, average, own.best_threshold(count), None, None)
+        of_events[right] = of_marks[own.marks[right]]
+        folds = min(FOLDS, len(present))
+        of_marks, of_events = (present.searchsorted(x) % folds for x in (of_marks, of_events))
+        thresholds = [
+            own.take(of_events != n).best_threshold(int((of_marks[marked] != n).sum()))
+            for n in range(folds)
+        ]
+        said = own.events["probability"] >= np.array(thresholds)[of_events]
+        hits = int((said & right).sum())
+        precision = hits / int(said.sum()) if said.any() else None
+        return ClassScores(count, average, own.best_threshold(count), precision, hits / count)
+
+    def _listed(self, rows: Array) -> list[Mistake]:
         return [
-            Mistake(names[recording], round(max(start, 0), 6), round(end, 6), classes[kind])
-            for recording, kind, start, end, _ in rows[:LISTED].tolist()
+            Mistake(self.names[number], round(max(start, 0), 6), round(end, 6), self.classes[kind])
+            for number, kind, start, end, _ in rows[:LISTED].tolist()
         ]
 
-    detection = Detection(
-        threshold=threshold,
-        recall=len(hits) / len(marks),
-        false_alarms_per_hour=float(alarms.sum() / hours),
-        hours=hours,
-        tradeoffs={name: x.tradeoff(len(marks), hours) for name, x in rankings.items()},
-        false_alarms=listed(ranking.events[alarms]),
-        misses=listed(np.delete(marks, hits)),
-    )
-    return ProbeScores(
-        question=question,
-        metric="average_precision",
-        names=titles,
-        scores=scores,
-        leads=leads,
-        helped=helped,
-        summary=summary,
-        split=timeline.method,
-        labels=labels,
-        tested=len(marks),
-        detection=detection,
-    )
+    def _clusters(self, events: Array) -> Array:
+        return self.timeline.cluster(self.timeline.places(events))
 
-
-def average_precision(events: Array, marks: Array, timeline: Timeline) -> Estimate:
-    """Score the events that lie in the timeline's held-out time."""
-    draws = precisions(events, marks, timeline)
-    return _widened(_estimate(draws), len(timeline.tested_part(marks)))
-
-
-def precisions(events: Array, marks: Array, timeline: Timeline) -> Array:
-    """Return the average precision in the held-out time, and then in each bootstrap sample."""
-    events, marks = map(timeline.tested_part, (events, marks))
-    return Ranking.of(events, marks).precisions(marks, timeline, _resamples(marks, timeline))
-
-
-def _resamples(marks: Array, timeline: Timeline) -> Array:
-    """Return weights for the clusters: a row of ones, and then a row for each bootstrap sample."""
-    count = min(MAX_CLUSTERS, int(timeline.clusters.max()) + 1)
-    places = np.append(timeline.offsets[timeline.tested], timeline.places(marks))
-    present = np.unique(timeline.cluster(places) % count)
-    weights = np.ones((1 + RESAMPLES, count))
-    shares = np.full(len(present), 1 / len(present))
-    weights[1:, present] = np.random.default_rng(0).multinomial(len(present), shares, RESAMPLES)
-    return weights
+    def _resamples(self) -> Array:
+        """Return weights for the clusters: a row of ones, and a row for each bootstrap sample."""
+        timeline = self.timeline
+        count = min(MAX_CLUSTERS, int(timeline.clusters.max()) + 1)
+        places = np.append(timeline.offsets[timeline.tested], timeline.places(self.marks))
+        present = np.unique(timeline.cluster(places) % count)
+        weights, rng = np.ones((1 + RESAMPLES, count)), np.random.default_rng(0)
+        shares = np.full(len(present), 1 / len(present))
+        weights[1:, present] = rng.multinomial(len(present), shares, RESAMPLES)
+        return weights
 
 
 def _estimate(draws: Array) -> Estimate:

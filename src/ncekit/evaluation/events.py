@@ -7,7 +7,7 @@ import numpy as np
 from ncekit.data.frames import Block
 from ncekit.evaluation.intervals import Array
 
-MIN_PROBABILITY = 1e-6
+MIN_PROBABILITY, PIECE = 1e-6, 1 << 16
 EVENT = np.dtype(
     [("recording", int), ("kind", int), ("start", float), ("end", float), ("probability", "f4")]
 )
@@ -20,19 +20,47 @@ def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, leas
     `frames` or more where it can. Of two that touch, the higher stays. So the threshold `least`
     only chooses among them, and never moves one.
     """
-    found = [np.zeros(0, EVENT)]
-    run: list[Block] = []
+    found, least = [np.zeros(0, EVENT)], max(least, MIN_PROBABILITY)
+    tracks: list[_Track] = []
     for block in blocks:
-        run = [block] if block.fresh else [*run, block]
-        if not block.last:
-            continue
-        for kind, track in enumerate(np.concatenate([x.values for x in run]).T):
-            spans = _peaks(track, frames, max(least, MIN_PROBABILITY))
-            found.append(events := np.zeros(len(spans), EVENT))
-            events["recording"], events["kind"] = block.recording, kind
-            events["start"], events["end"] = (run[0].first + spans[:, :2].T) * frame_seconds
-            events["probability"] = spans[:, 2]
+        if block.fresh:
+            tracks = [_Track(block.first, frames, least) for _ in block.values.T]
+        for kind, track in enumerate(tracks):
+            if len(spans := track.push(block.values[:, kind], block.last)):
+                found.append(events := np.zeros(len(spans), EVENT))
+                events["recording"], events["kind"] = block.recording, kind
+                events["start"], events["end"] = spans[:, :2].T * frame_seconds
+                events["probability"] = spans[:, 2]
     return np.sort(np.concatenate(found), order=["recording", "start"])
+
+
+class _Track:
+    """One class's probabilities, searched in pieces that end in lulls, which no event crosses."""
+
+    def __init__(self, first: int, frames: int, least: float) -> None:
+        self.first, self.frames, self.least = first, frames, least
+        self.parts: list[Array] = []
+        self.held, self.enough = 0, PIECE
+
+    def push(self, values: Array, last: bool) -> Array:
+        """Return the events that can no longer change, as `_peaks` does."""
+        self.parts.append(values.copy())
+        self.held += len(values)
+        if not last and self.held < self.enough:
+            return np.zeros((0, 3))
+        track = np.concatenate(self.parts)
+        cut = len(track) if last else self._last_lull(track)
+        spans = _peaks(track[:cut], self.frames, self.least)
+        spans[:, :2] += self.first
+        self.parts, self.first, self.held = [track[cut:]], self.first + cut, len(track) - cut
+        self.enough = max(PIECE, 2 * self.held)
+        return spans
+
+    def _last_lull(self, track: Array) -> int:
+        """Find the last frame that is well clear of any that an event could hold, or else 0."""
+        loud = np.concatenate([[-1], np.flatnonzero(track >= self.least / 2), [len(track)]])
+        lulls = np.flatnonzero(np.diff(loud) > 2 * (self.frames + 2))
+        return int(loud[lulls[-1] + 1]) - self.frames - 2 if len(lulls) else 0
 
 
 def _peaks(track: Array, frames: int, least: float) -> Array:

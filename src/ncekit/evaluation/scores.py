@@ -3,7 +3,9 @@
 import math
 from dataclasses import asdict, astuple, dataclass, field, replace
 from operator import attrgetter
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
 
 from ncekit.evaluation.checks import Verdict
 from ncekit.evaluation.intervals import Estimate
@@ -15,6 +17,8 @@ from ncekit.training.record import Run
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
 NOTABLE = 0.05
+# A page that is made from stored metrics must load nothing from elsewhere.
+DATA_URL = "^(data:(image|audio)/|$)"
 UNCHECKED = "These are the defaults, which couldn't be checked with so few labels."
 
 
@@ -24,6 +28,10 @@ class Question:
     per: PerPrediction
     features: Features
     group: str | None
+    overlap: float | None = None
+    """The share of their joint span that makes an event a hit on a mark, if the user gave one."""
+    threshold: float | None = None
+    """The user's, for a detector to keep."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,42 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class ClassScores:
+    """How a detector did on one class. A figure is None if the held-out marks can't give it."""
+
+    marks: int
+    """The held-out ones."""
+    average_precision: float | None
+    threshold: float | None
+    """The one with the best F1 for this class alone."""
+    precision: float | None
+    """With each part of the held-out time judged at the threshold that the other parts chose."""
+    recall: float | None
+
+    def cells(self) -> list[str]:
+        forms = zip(("{:,}", "{:.3f}", "{:g}", "{:.0%}", "{:.0%}"), astuple(self), strict=True)
+        return ["–" if value is None else form.format(value) for form, value in forms]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A held-out event or a missed mark, as a report shows it."""
+
+    outcome: str
+    """"hit", "miss" or "false alarm"."""
+    place: str
+    start: float
+    end: float
+    label: str
+    probability: float
+    box: tuple[float, float]
+    """Where it starts and ends, as shares of the picture's width."""
+    picture: Annotated[str, Meta(pattern=DATA_URL)]
+    sound: Annotated[str, Meta(pattern=DATA_URL)]
+    caption: str
+
+
+@dataclass(frozen=True)
 class Detection:
     """How a detector did in the held-out time, at the threshold that did best there."""
 
@@ -92,6 +136,7 @@ class Detection:
     false_alarms: list[Mistake]
     """The likeliest few."""
     misses: list[Mistake]
+    classes: dict[str, ClassScores] = field(default_factory=dict)
 
     def describe(self) -> str:
         alarms = float(f"{self.false_alarms_per_hour:.2g}")
@@ -126,6 +171,8 @@ class Choice:
     """False if the labels were too few to choose by."""
     confusion: Confusion | None = None
     """Of the same held-out predictions as `score`."""
+    detection: Detection | None = None
+    """Of the kept detector."""
 
 
 @dataclass(frozen=True)
@@ -179,10 +226,13 @@ class Usage:
     propagation: Propagation | None
     validated: bool
     """False if the labels were too few to choose these by, so that they are the defaults."""
+    head: str = ""
+    """How a detector reads the features, in words."""
 
     def describe(self) -> str:
         sentences = [
             f"The classifier uses {self.layer}." if self.layer else "",
+            self.head,
             self.propagation.describe() if self.propagation else "",
             "" if self.validated else UNCHECKED,
         ]
@@ -213,10 +263,16 @@ class ProbeScores:
     """Where the labels came from."""
     choice: Choice | None = None
     usage: Usage | None = None
+    gallery: list[Exhibit] = field(default_factory=list)
+    """Of the kept detector."""
 
     @property
     def first(self) -> str:
         return next(iter(self.scores))
+
+    @property
+    def kept_detection(self) -> Detection | None:
+        return (self.choice and self.choice.detection) or self.detection
 
     @property
     def best(self) -> str:
@@ -291,9 +347,13 @@ class Probed(Metrics):
     probes: list[ProbeScores] = field(default_factory=list, kw_only=True)
 
     def add(self, probe: ProbeScores) -> None:
-        """Keep `probe` beside the earlier ones. It replaces only an exact repeat."""
+        """Keep `probe` beside the earlier ones. It replaces only an exact repeat.
+
+        Only the latest keeps its gallery, which is large.
+        """
         same = attrgetter("question", "source", "scores", "choice")
-        self.probes = [x for x in self.probes if same(x) != same(probe)] + [probe]
+        earlier = [replace(x, gallery=[]) for x in self.probes if same(x) != same(probe)]
+        self.probes = [*earlier, probe]
 
     def findings(self) -> list[tuple[str, str]]:
         def line(probe: ProbeScores) -> str:

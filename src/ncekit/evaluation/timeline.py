@@ -28,6 +28,8 @@ class Timeline:
     """Pieces with the same number are of one recording or group."""
     gap: float
     method: str
+    checked: Array
+    """Whether all the events in each piece are marked. No other is tested, or is background."""
 
     @property
     def count(self) -> int:
@@ -36,27 +38,40 @@ class Timeline:
     @property
     def tested(self) -> list[int]:
         """The recordings that have some held-out time."""
-        owners = self.offsets.searchsorted(self.edges[self.folds != NEVER], "right") - 1
-        return [int(number) for number in np.unique(owners)]
+        return self._recordings(self.folds != NEVER)
+
+    @property
+    def tested_seconds(self) -> Array:
+        """How much of each piece is tested."""
+        ends = (self.offsets + self.seconds)[self._owners(self.edges)]
+        lengths = np.minimum(np.append(self.edges[1:], np.inf), ends) - self.edges
+        return np.asarray(lengths.clip(0) * (self.checked & (self.folds != NEVER)))
+
+    def recordings_of(self, fold: int) -> list[int]:
+        return self._recordings(self.folds == fold)
 
     def places(self, events: Array) -> Array:
         """Return the places of the events' centres."""
         return np.asarray(self.offsets[events["recording"]] + (events["start"] + events["end"]) / 2)
 
     def fold(self, places: Array) -> Array:
-        return self.folds[self.edges.searchsorted(places, "right") - 1]
+        return self.folds[self._pieces(places)]
+
+    def is_checked(self, places: Array) -> Array:
+        return self.checked[self._pieces(places)]
 
     def fold_of(self, events: Array) -> Array:
         return self.fold(self.places(events))
 
     def tested_part(self, events: Array) -> Array:
         """Return the events, or marks, that lie in held-out time."""
-        return np.asarray(events[self.fold_of(events) != NEVER])
+        pieces = self._pieces(self.places(events))
+        return np.asarray(events[self.checked[pieces] & (self.folds[pieces] != NEVER)])
 
     def within(self, fold: int, marks: Array) -> "Timeline | None":
         """Split one fold's training time into folds of its own. None if it has too few marks."""
-        pieces = self.edges.searchsorted(self.places(marks), "right") - 1
-        pieces = pieces[self.folds[pieces] != fold]
+        pieces = self._pieces(self.places(marks))
+        pieces = pieces[self.checked[pieces] & (self.folds[pieces] != fold)]
         units = self.units if len(set(self.units[pieces])) > 1 else np.arange(len(self.edges))
         if len(marked := np.unique(units[pieces])) < 2:
             return None
@@ -65,14 +80,23 @@ class Timeline:
         return replace(self, folds=np.where(self.folds == fold, NEVER, folds))
 
     def cluster(self, places: Array) -> Array:
-        return self.clusters[self.edges.searchsorted(places, "right") - 1]
+        return self.clusters[self._pieces(places)]
 
     def trains(self, fold: int, places: Array) -> Array:
         """Whether each place is clear of all that the fold holds out."""
-        owners = self.offsets.searchsorted(places, "right") - 1
+        owners = self._owners(places)
         first, last = self.offsets[owners], (self.offsets + self.seconds)[owners]
         near = [self.fold((places + x).clip(first, last)) for x in (-self.gap, 0, self.gap)]
         return np.asarray((np.array(near) != fold).all(0))
+
+    def _pieces(self, places: Array) -> Array:
+        return np.asarray(self.edges.searchsorted(places, "right") - 1)
+
+    def _owners(self, places: Array) -> Array:
+        return np.asarray(self.offsets.searchsorted(places, "right") - 1)
+
+    def _recordings(self, pieces: Array) -> list[int]:
+        return [int(x) for x in np.unique(self._owners(self.edges[pieces & self.checked]))]
 
 
 def make_timeline(
@@ -83,18 +107,24 @@ def make_timeline(
     test: Array | None,
     noun: str,
     gap: float,
+    checked: Array | None = None,
 ) -> Timeline:
     """Whole recordings or groups are held out or, if all marks are in one, stretches of time.
 
     `owners`, `groups` and `test` are the recording, group and side of each row of the labels.
+    `checked` has the stretches in which all events are marked, if that isn't everywhere.
     """
     offsets = np.cumsum(seconds + 1) - (seconds + 1)
-    units = np.zeros(len(seconds), int)
+    units = np.full(len(seconds), -1)
     units[owners] = units_of(owners, groups)
+    units[units < 0] = units.max() + 1 + np.arange(np.count_nonzero(units < 0))
+    bounds = np.array([[0.0], [np.inf]])
+    if checked is not None:
+        marks, bounds = _within_checked(marks, checked, offsets, seconds)
     marked = np.isin(np.arange(units.max() + 1), units[marks["recording"]])
     centres = np.unique(offsets[marks["recording"]] + (marks["start"] + marks["end"]) / 2)
     cuts = (centres[1:] + centres[:-1]) / 2
-    edges = np.union1d(offsets, cuts)
+    edges = np.unique(np.concatenate([offsets, cuts, bounds[np.isfinite(bounds)]]))
     own = units[offsets.searchsorted(edges, "right") - 1]
     nearest = cuts.searchsorted(edges, "right")
 
@@ -112,7 +142,34 @@ def make_timeline(
     else:
         raise InputError("One mark can't be both learned and tested. Mark at least a few.")
     enough = marked[np.unique(own[folds != NEVER])].sum() >= MIN_CLUSTERS
-    return Timeline(offsets, seconds, edges, folds, own if enough else nearest, own, gap, method)
+    clusters = own if enough else nearest
+    return Timeline(offsets, seconds, edges, folds, clusters, own, gap, method, _in(bounds, edges))
+
+
+def _within_checked(
+    marks: Array, checked: Array, offsets: Array, seconds: Array
+) -> tuple[Array, Array]:
+    """Return the marks that can be tested, and the places where checked time starts and ends."""
+
+    def bounds(rows: Array) -> Array:
+        ends = np.array([rows["start"], rows["end"]]).clip(0, seconds[rows["recording"]])
+        return np.asarray(offsets[rows["recording"]] + ends)
+
+    if (inside := _in(bounds(checked), bounds(marks).mean(0))).any():
+        if outside := np.count_nonzero(~inside):
+            warn(f"{outside:,} marks lie outside the checked time. They teach, and aren't tested.")
+        return marks[inside], bounds(checked)
+    warn(
+        "No mark lies in the checked time, so the marks are tested on their own. The score is too "
+        "high if they are clearer than other events."
+    )
+    return marks, np.hstack([bounds(checked), bounds(marks)])
+
+
+def _in(bounds: Array, places: Array) -> Array:
+    """Whether each place lies in any of the stretches, whose starts and ends are `bounds`."""
+    begun, ended = (np.sort(x).searchsorted(places, "right") for x in bounds)
+    return np.asarray(begun > ended)
 
 
 def _is_usable(units: Array, test: Array, marked: Array, noun: str) -> bool:

@@ -8,11 +8,12 @@ import torch
 from onnx import TensorProto, helper
 from torch import nn
 
-from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments
+from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
 from ncekit.errors import InputError
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.frontends import Changes, LogMel, Samples, Waveform
+from ncekit.nn.labeller import Dilations, Shares
 from ncekit.nn.sequences import SequenceNetwork
 from ncekit.nn.waveform import WaveformEncoder
 
@@ -213,6 +214,33 @@ def _(readout: CumulativeMoments, g: Graph, x: str) -> Any:
     mean, variance, count = _moments(g, sums, readout.width)
     g.carry(g.rows(g.Concat(mean, variance, count, axis=1), -1))
     return g.Concat(mean, g.Sqrt(variance), axis=1)
+
+
+@apply.register
+def _(readout: Surroundings, g: Graph, x: str) -> Any:
+    seen = g.Concat(g.recall(*readout.state_shape), apply(readout.each, g, x), axis=0)
+    g.carry(g.rows(seen, -2 * readout.lag))
+    return apply(readout.around, g, seen)
+
+
+@apply.register
+def _(network: Dilations, g: Graph, x: str) -> Any:
+    if (step := network.context.step) > 1:
+        x = g.AveragePool(g.Unsqueeze(g.Transpose(x), [0]), kernel_shape=[step])
+        x = g.Transpose(g.Squeeze(x, [0]))
+    x = apply(network.first, g, g.Relu(x))
+    for level, taps in enumerate(network.taps):
+        gap, normal = step << level, apply(network.norm, g, x)
+        seen = g.rows(normal, 0, -2 * gap), g.rows(normal, gap, -gap), g.rows(normal, 2 * gap)
+        x = g.Add(g.rows(x, gap, -gap), g.Relu(apply(taps, g, g.Concat(*seen, axis=1))))
+    return apply(network.last, g, apply(network.norm, g, x))
+
+
+@apply.register
+def _(shares: Shares, g: Graph, x: str) -> Any:
+    own = g.Neg(g.Softplus(g.Neg(x)))
+    nothing = g.Exp(g.ReduceSum(g.Sub(own, x), [1]))
+    return g.Concat(nothing, g.Mul(g.Sub(1.0, nothing), g.Softmax(own)), axis=1)
 
 
 def _counted(g: Graph, x: str) -> Any:

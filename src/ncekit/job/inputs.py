@@ -22,7 +22,7 @@ from ncekit.evaluation.splits import Examples
 from ncekit.files import same_files
 from ncekit.inspection import label_columns
 from ncekit.labelling.classification import MAX_CLASSES, Classification
-from ncekit.labelling.detection import Detection
+from ncekit.labelling.detection.task import Detection
 from ncekit.labelling.task import Candidate
 from ncekit.modalities import kinds
 from ncekit.modalities.base import Labelled, Modality

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips, paths_in
-from ncekit.evaluation.scores import Propagation
+from ncekit.evaluation.scores import ClassScores, Propagation
 from ncekit.evaluation.splits import units_of
 from ncekit.files import PathLike
 from ncekit.job import advice, destination, predictions
@@ -19,6 +19,7 @@ from ncekit.job.sources import Lineup
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.predictor import Predictor
+from ncekit.labelling.probe import check_detection
 from ncekit.labelling.selection import Selection, select
 from ncekit.report import render_page
 from ncekit.settings.classic import DataOptions
@@ -55,6 +56,8 @@ class LabelResult:
     unfamiliar: int | None
     """How many rows are unlike any class. None for events and for a regression."""
     skipped: list[str]
+    classes: dict[str, ClassScores] | None = field(repr=False)
+    """For each class of events: average precision, a threshold, precision and recall."""
     predictions: Any = field(repr=False)
     """The rows of predictions.csv as a `pyarrow.Table`, which has `to_pandas` and `to_pylist`."""
     classifier: Classifier = field(repr=False)
@@ -76,6 +79,8 @@ def label(
     window: float | None = None,
     group: str | None = None,
     background: bool = False,
+    checked: Any = None,
+    overlap: float | None = None,
     regression: bool = False,
     recordings: PathLike | None = None,
     seed: int = 0,
@@ -104,7 +109,9 @@ def label(
         window: Seconds in a window.
         group: A column, such as the speaker, whose values are held out whole.
         background: Take unmarked time in the labelled recordings as one more class, and write the
-            events that are found.
+            events that are found. Recordings that the labels don't name are only searched.
+        checked: With `background`, the stretches in which every event is marked, as for `probe`.
+        overlap: The share of their joint span that makes an event a hit on a mark. Default: 0.3.
         regression: Treat whole numbers as a continuous target.
         recordings: The folder of the recordings that the labels name. Default: near the labels,
             or else in `data`.
@@ -121,13 +128,20 @@ def label(
     """
     check("minutes", minutes, Annotated[float, Between(0)])
     check("per", per, Per | None)
+    check_detection(background, checked, overlap)
     check_fields(RunSettings(minutes=minutes or None, seed=seed), RunSettings)
     check_fields(SourceOptions(layer), SourceOptions)
     choose_device(device)
     home, skips = None if recordings is None else Path(recordings), Skips(strict)
     options = DataOptions(**reading)
-    request = LabelRequest(target or "label", group, regression, background, options, home)
-    given = [Path(x) for x in (*(paths_in(data) or ()), labels) if isinstance(x, str | os.PathLike)]
+    request = LabelRequest(
+        target or "label", group, regression, background, options, home, checked=checked
+    )
+    given = [
+        Path(x)
+        for x in (*(paths_in(data) or ()), labels, checked)
+        if isinstance(x, str | os.PathLike)
+    ]
 
     with ExitStack() as stack:
         work = Path(
@@ -150,6 +164,7 @@ def label(
             request,
             unit,
             skips,
+            overlap=overlap,
             unlabelled=unlabelled,
             calibrate=True,
             must_score=False,
@@ -194,6 +209,7 @@ def _result(
         rows=findings.rows,
         unfamiliar=findings.unfamiliar,
         skipped=list(findings.skipped),
+        classes=scores.kept_detection.classes if scores and scores.kept_detection else None,
         predictions=table,
         classifier=classifier,
         report=page,

@@ -14,6 +14,12 @@ PROVEN = Rule(margin=0.5, smooth=True, tested=1500)
 """Between sources, where the first has been put first for a reason."""
 VARIANTS = Rule(margin=1, smooth=True, tested=1500, trained=2000)
 """Between the layers of one source, with and without propagation."""
+HEADS = Rule(margin=0.5, smooth=True)
+"""Between a detector's heads."""
+
+
+def choose_variant(task: Task[V], variants: Sequence[V]) -> Procedure[V]:
+    return choose(task, [Procedure([x] * task.folds, x) for x in variants], VARIANTS)
 
 
 def choose(task: Task[V], options: Sequence[Procedure[V]], rule: Rule) -> Procedure[V]:

@@ -13,14 +13,23 @@ from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Part
 from ncekit.errors import InputError
 from ncekit.evaluation.calibration import UNKNOWN, cautious_sharpness, class_scores
-from ncekit.evaluation.intervals import Array, Estimate
+from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit, Linear
 from ncekit.evaluation.probe import CrossValidation, Outcome
-from ncekit.evaluation.scores import Confusion, ProbeScores, Propagation, Question
+from ncekit.evaluation.scores import ProbeScores, Propagation, Question
 from ncekit.evaluation.splits import Examples, Split, make_split
 from ncekit.features.store import FeatureStore, blocks_of, rows_of
+from ncekit.labelling.choice import choose_variant
 from ncekit.labelling.head import Head
-from ncekit.labelling.task import Candidate, Evidence, Procedure, Rule, SkippedError, Variant
+from ncekit.labelling.task import (
+    Candidate,
+    Evidence,
+    Procedure,
+    Rule,
+    SkippedError,
+    Tested,
+    Variant,
+)
 from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS, VALIDATION_ROWS, Graphs, Pool
 from ncekit.modalities.base import Labelled
 from ncekit.progress import progress, stage
@@ -85,7 +94,7 @@ class Classification:
         self._inner, self._predict = cache(self._split_again), cache(self._predict_fold)
         self._validations: dict[object, Array] = {}
 
-    def variants(self, candidate: Candidate) -> list[FeatureVariant]:
+    def best(self, candidate: Candidate) -> Procedure[FeatureVariant]:
         encoder, features = candidate.encoder, self._features(candidate)
         labels = self._labels_a_class(0 if self.folds == 1 else None)
         tried = candidate.unlabelled and not self.regression and labels <= MANY_LABELS
@@ -101,7 +110,7 @@ class Classification:
             graphs = Graphs(pool, columns, self.classes) if pool else None
             own = features[:, columns]
             variants += [FeatureVariant(part, candidate, own, fit, graphs, x) for x in ways]
-        return variants
+        return choose_variant(self, variants)
 
     def validate(self, variant: FeatureVariant, fold: int | None, rule: Rule) -> Array | None:
         if self._labels_a_class(fold) < MIN_TO_CHOOSE or (inner := self._inner(fold)) is None:
@@ -128,9 +137,9 @@ class Classification:
         first = next(iter(trials.values())).kept
         return self.test.compare(self.question, outcomes, first.features, titles)
 
-    def score(self, procedure: Procedure[FeatureVariant]) -> tuple[Estimate, Confusion | None]:
+    def score(self, procedure: Procedure[FeatureVariant]) -> Tested:
         predictions = self._predictions(procedure)
-        return self.test.estimate(predictions), self.test.confusion(predictions)
+        return Tested(self.test.estimate(predictions), self.test.confusion(predictions))
 
     def fit(self, variant: FeatureVariant, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
         examples, encoder = self.test.examples, variant.part.encoder

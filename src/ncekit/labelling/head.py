@@ -10,12 +10,13 @@ from msgspec import Meta
 from ncekit.data.frames import Block
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.errors import InputError
+from ncekit.evaluation.metrics import duration
 from ncekit.evaluation.scores import Tally
+from ncekit.nn.labeller import Context
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Unit
 
-# Frames that are pooled at once: few enough to stay in the processor's cache.
-PIECE, MAX_NUMBERS = 64, 1 << 24
+MAX_NUMBERS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Head:
     """How a detector did on each class, which counts are corrected by. Early ones have none."""
     bands: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The usual lowest and highest frequency of each class whose marks had them, in Hz."""
+    context: Context | None = None
+    """A detector has one if a small network labels its frames. Otherwise it scores windows."""
 
     def describe(self) -> str:
         if self.threshold is not None:
@@ -39,6 +42,14 @@ class Head:
         kind = f"one of {len(self.classes)} classes" if self.classes else "a number"
         each = f"window of {self.unit.window:g} s" if self.unit.window else self.unit.per
         return f"{self.target}, {kind}, for each {each}"
+
+    def method(self, frame_seconds: float) -> str:
+        """Say how a detector reads its features."""
+        if self.context:
+            frame, reach = duration(frame_seconds), duration(self.context.lag * frame_seconds)
+            return f"The detector labels each frame of {frame}, from the {reach} on either side."
+        window = duration(self.unit.window or 0)
+        return "" if self.threshold is None else f"The detector scores windows of {window}."
 
     def frames(self, frame_seconds: float) -> int:
         """In its window, if it has one."""
@@ -56,7 +67,7 @@ class Head:
 
 def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:
     """The same frames, pooled."""
-    size = max(PIECE, 2 * readout.state_shape[0])
+    size = max(readout.PIECE, 2 * readout.state_shape[0])
     for block in blocks:
         if block.fresh:
             reading, first, opening = ReadoutStream(readout), block.first, block.first

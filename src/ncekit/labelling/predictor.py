@@ -1,7 +1,7 @@
 """An encoder with an estimator on top: from recordings to scores, labels and events."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Self
@@ -184,8 +184,20 @@ class Predictor:
         score: Callable[[Floats], Floats] | None = None,
     ) -> Iterator[Block]:
         """Score each frame."""
-        pooled = read_out(blocks_of(self.encoder, recordings, skips), self.pooling())
+        pooled = self.pooled(recordings, skips)
         return (block.holding((score or self.scores)(block.values)) for block in pooled)
+
+    def pooled(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return read_out(blocks_of(self.encoder, recordings, skips), self.pooling())
+
+    def tracks(self, pooled: Iterable[Block], columns: Array) -> Iterator[Block]:
+        """Give the probabilities in which to find events, for the classes in these columns."""
+        return (block.holding(self.scores(block.values)[:, columns]) for block in pooled)
+
+    @property
+    def shortest(self) -> int:
+        """The fewest frames in an event."""
+        return self.head.frames(self.sequences.frame_seconds)
 
     def event_finder(self, window: float | None, threshold: float | None) -> "EventFinder":
         check("threshold", threshold, Threshold)
@@ -210,10 +222,10 @@ class EventFinder:
         classes, frame = self.predictor.classes, self.predictor.sequences.frame_seconds
         assert classes is not None
         wanted = np.flatnonzero(np.char.lower(classes.astype(str)) != BACKGROUND)
-        frames, blocks = self.predictor.head.frames(frame), self.predictor.frames(recordings, skips)
-        for number, scored in groupby(blocks, lambda block: block.recording):
-            tracks = (block.holding(block.values[:, wanted]) for block in scored)
-            events = find_events(tracks, frame, frames, self.threshold)
+        blocks = self.predictor.pooled(recordings, skips)
+        for number, pooled in groupby(blocks, lambda block: block.recording):
+            tracks = self.predictor.tracks(pooled, wanted)
+            events = find_events(tracks, frame, self.predictor.shortest, self.threshold)
             end = np.minimum(events["end"], recordings[number].seconds)
             times = {"start": events["start"].round(9), "end": end.round(9)}
             labels = {

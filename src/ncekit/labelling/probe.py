@@ -13,7 +13,7 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.scores import Confusion, Curve, Propagation
+from ncekit.evaluation.scores import ClassScores, Confusion, Curve, Propagation
 from ncekit.evaluation.scores import Detection as DetectionScores
 from ncekit.files import PathLike
 from ncekit.labelling.candidates import Sources
@@ -58,6 +58,8 @@ class ProbeResult:
     """With `unlabelled`: whether propagation was kept, and whether the score is transductive."""
     validated: bool = True
     """False if the labels were too few to choose by, so that the classifier has the defaults."""
+    classes: dict[str, ClassScores] | None = field(default=None, repr=False)
+    """For each class of the kept detector: average precision, a threshold, precision and recall."""
 
 
 def probe(
@@ -79,6 +81,8 @@ def probe(
     regression: bool = False,
     background: bool = False,
     threshold: float | None = None,
+    checked: Any = None,
+    overlap: float | None = None,
     recordings: PathLike | None = None,
     estimator: Any = None,
     encoding: str | None = None,
@@ -113,6 +117,10 @@ def probe(
         background: Take all unmarked time in the labelled recordings as one more class, and make
             a detector of events. `window` then defaults to the length of a usual mark.
         threshold: For the detector to keep. Default: the best on the held-out marks.
+        checked: The stretches in which every event is marked, as a table with `path`, `start` and
+            `end`, or as regions from Audacity or Raven. No other time is taken for background.
+        overlap: The share of their joint span that makes an event a hit on a mark, or 0 for any.
+            Default: 0.3.
         recordings: The folder of the recordings that the labels name. Default: near the labels.
         estimator: Any scikit-learn estimator. Default: standardised logistic or ridge regression.
             TF-IDF always has a linear support-vector machine or ridge regression.
@@ -127,6 +135,7 @@ def probe(
     """
     regression = regression or (estimator is not None and is_regressor(estimator))
     _check_options(background, threshold, per, hop, regression, estimator)
+    check_detection(background, checked, overlap)
     if unlabelled is not None and (background or regression or estimator is not None):
         raise InputError(
             "Labels are propagated between classes, by the probe's own classifier. "
@@ -135,9 +144,8 @@ def probe(
     check("keep", keep, Keep)
     unit, skips = Unit("window" if background else per, window, hop), Skips(strict)
     home = None if recordings is None else Path(recordings)
-    request = LabelRequest(
-        target, group, regression, background, DataOptions(encoding, **reading), home
-    )
+    options = DataOptions(encoding, **reading)
+    request = LabelRequest(target, group, regression, background, options, home, checked=checked)
     given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
     sources = Sources.open(model, others, device, SourceOptions(layer, source_rate, source_window))
@@ -152,6 +160,7 @@ def probe(
         features=features,
         given=given,
         threshold=threshold,
+        overlap=overlap,
         unlabelled=unlabelled,
     )
     scores, predictor = found.scores, found.predictor
@@ -159,7 +168,9 @@ def probe(
 
     sources.first.metrics.add(scores)
     paths = [
-        Path(x).absolute() for x in (model, *others, labels) if isinstance(x, str | os.PathLike)
+        Path(x).absolute()
+        for x in (model, *others, labels, checked)
+        if isinstance(x, str | os.PathLike)
     ]
     if isinstance(model, str | os.PathLike) and not is_name(model):
         try:
@@ -185,7 +196,15 @@ def probe(
         layer=found.usage.layer,
         propagation=found.usage.propagation,
         validated=found.usage.validated and (not scores.choice or scores.choice.validated),
+        classes=scores.kept_detection.classes if scores.kept_detection else None,
     )
+
+
+def check_detection(background: bool, checked: Any, overlap: float | None) -> None:
+    check("overlap", overlap, Threshold)
+    for name, value in (("checked", checked), ("overlap", overlap)):
+        if value is not None and not background:
+            raise InputError(f"{name} is for a detector of events. Add --background.")
 
 
 def _check_options(

@@ -10,11 +10,12 @@ from ncekit.data.recordings import Skips
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Choice, ProbeScores, Question, Usage
 from ncekit.labelling.candidates import Sources
-from ncekit.labelling.choice import HIGHEST, PROVEN, VARIANTS, choose
+from ncekit.labelling.choice import HIGHEST, PROVEN, choose
 from ncekit.labelling.classification import Classification
-from ncekit.labelling.detection import Detection
+from ncekit.labelling.detection.frames import predictor_for
+from ncekit.labelling.detection.task import Detection
 from ncekit.labelling.predictor import Predictor
-from ncekit.labelling.task import Candidate, Evidence, Procedure, SkippedError, Task, V
+from ncekit.labelling.task import Evidence, SkippedError, Task
 from ncekit.modalities.base import Labelled
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Keep, PerPrediction, Unit
@@ -48,6 +49,7 @@ def select(
     features: Features = "c",
     given: Fit | None = None,
     threshold: float | None = None,
+    overlap: float | None = None,
     unlabelled: Any = None,
     calibrate: bool = False,
     must_score: bool = True,
@@ -60,12 +62,13 @@ def select(
         keep: With "proven", the first source is left only on evidence.
         given: The user's estimator.
         threshold: For a detector. Default: the best on the held-out marks.
+        overlap: The share of their joint span that makes an event a hit on a mark.
         unlabelled: Data that the labels may be propagated through. It may hold the labelled files.
         calibrate: Scale the classifier's probabilities to match its accuracy on held-out rows.
         must_score: Refuse labels of which none can be held out. Otherwise, fit the default.
     """
     per: PerPrediction = "event" if request.background else unit.per
-    question = Question(request.target, per, features, request.group)
+    question = Question(request.target, per, features, request.group, overlap, threshold)
     unlabelled = None if request.background else unlabelled
     while True:
         labelled, candidates = sources.read(labels, request, features, given, skips, unlabelled)
@@ -78,20 +81,24 @@ def select(
         if not task.folds:
             candidates = {next(iter(candidates)): first}
         with suppress(SkippedError):
-            trials = {name: _best_variant(task, x) for name, x in candidates.items()}
+            trials = {name: task.best(x) for name, x in candidates.items()}
             break
     rule = PROVEN if keep == "proven" else HIGHEST
     chosen = choose(task, [*trials.values()][: 1 if keep == "first" else None], rule)
     kept = next(name for name, trial in trials.items() if trial.kept is chosen.kept)
     part, title = chosen.kept.part, candidates[kept].title
     layer = part.name or None
-    usage = Usage(layer, task.propagation(chosen.kept), trials[kept].validated)
+    head, fitted, evidence = task.fit(chosen.kept, calibrate)
+    method = head.method(getattr(part.encoder.modality, "frame_seconds", 1))
+    usage = Usage(layer, task.propagation(chosen.kept), trials[kept].validated, method)
 
     if task.folds:
         scores = task.compare(trials, {name: x.title for name, x in candidates.items()})
-        score, confusion = task.score(chosen)
+        tested = task.score(chosen)
         # With one source, all that there was to choose is in `usage`.
-        choice = Choice(kept, score, chosen.validated or len(trials) == 1, confusion)
+        validated = chosen.validated or len(trials) == 1
+        choice = Choice(kept, tested.score, validated, tested.confusion, tested.detection)
+        scores = replace(scores, gallery=tested.gallery)
         source = Path(labelled.labels.table.name).name
         scores = scores.concluded(source, None if keep == "first" else choice, usage)
         summary = scores.summary
@@ -102,15 +109,8 @@ def select(
             f"The classifier has the {title}. {usage.describe()}"
         ).strip()
 
-    head, fitted, evidence = task.fit(chosen.kept, calibrate)
-    head = head if threshold is None else replace(head, threshold=float(threshold))
     about = part.encoder.metrics.about | {"Predicts": f"{head.describe()}, from the {title}"}
     metrics = replace(part.encoder.metrics, about=about, probes=[scores] if scores else [])
-    predictor = Predictor(replace(part.encoder, metrics=metrics), head, fitted)
+    predictor = predictor_for(head)(replace(part.encoder, metrics=metrics), head, fitted)
     name = sources.name if kept == next(iter(trials)) else kept
     return Selection(scores, summary, predictor, name, usage, labelled, evidence)
-
-
-def _best_variant(task: Task[V], candidate: Candidate) -> Procedure[V]:
-    options = [Procedure([x] * task.folds, x) for x in task.variants(candidate)]
-    return choose(task, options, VARIANTS)

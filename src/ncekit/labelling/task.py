@@ -9,7 +9,7 @@ from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Part
 from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import Confusion, ProbeScores, Propagation
+from ncekit.evaluation.scores import Confusion, Detection, Exhibit, ProbeScores, Propagation
 from ncekit.evaluation.splits import Examples
 from ncekit.labelling.head import Head
 
@@ -77,14 +77,24 @@ class Evidence:
     """(examples, classes): probabilities from fits that didn't see the example, or else NaN."""
 
 
+@dataclass(frozen=True)
+class Tested:
+    """How a procedure did on the held-out labels."""
+
+    score: Estimate
+    confusion: Confusion | None = None
+    detection: Detection | None = None
+    gallery: list[Exhibit] = field(default_factory=list)
+
+
 class Task(Protocol[V]):
     """Classification or detection, on one split of the labels that all candidates share."""
 
     @property
     def folds(self) -> int: ...
 
-    def variants(self, candidate: Candidate) -> list[V]:
-        """Compute the candidate's features, and list the ways to use them, the default first."""
+    def best(self, candidate: Candidate) -> Procedure[V]:
+        """Compute the candidate's features, and choose among the ways to use them."""
 
     def validate(self, variant: V, fold: int | None, rule: Rule) -> Array | None:
         """Score a variant within one fold's training rows, or within all rows for None.
@@ -96,7 +106,7 @@ class Task(Protocol[V]):
     def compare(self, trials: Mapping[str, Procedure[V]], titles: dict[str, str]) -> ProbeScores:
         """Test each procedure, and compare the first with the others."""
 
-    def score(self, procedure: Procedure[V]) -> tuple[Estimate, Confusion | None]:
+    def score(self, procedure: Procedure[V]) -> Tested:
         """Score the predictions that come from the variant chosen for each fold."""
 
     def fit(self, variant: V, calibrate: bool) -> tuple[Head, Any, Evidence | None]:

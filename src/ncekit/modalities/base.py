@@ -29,6 +29,8 @@ class Labelled:
     recordings: list[Recording]
     stretches: tuple[Ints, Numbers, Numbers] | None = None
     """For data in time: each label's recording or −1, and its start and end in seconds."""
+    checked: tuple[Ints, Numbers, Numbers] | None = None
+    """The same for the stretches in which every event is marked, if that isn't everywhere."""
 
 
 class Modality(msgspec.Struct, tag_field="kind", dict=True):

@@ -11,6 +11,7 @@ from torch import nn
 
 from ncekit.data import copies, fingerprints
 from ncekit.data.annotations import reading as annotations
+from ncekit.data.annotations.checked import read_checked
 from ncekit.data.feeds import Feed
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelRequest, Labels
@@ -120,6 +121,10 @@ class SequenceModality(Modality):
         """Return the modality whose frames are the features that one would use without training."""
         return self
 
+    def resolving(self, seconds: float, band: tuple[float, float] | None) -> "SequenceModality":
+        """Return the classic modality that suits events of this length, and of this band in Hz."""
+        return self
+
     def originals(self, recordings: Sequence[Recording]) -> Ints:
         """Give each recording the number of the first with the same content."""
         first = dict[object, int]()
@@ -154,7 +159,14 @@ class SequenceModality(Modality):
         labels, found = self._read_labels(source, request, skips)
         found = [x for x in found if x.name not in skips.causes]
         labels = stretches.without_foreign_times(labels, found)
-        return Labelled(labels, found, stretches.locate(labels, found, self.frame_seconds))
+        located = stretches.locate(labels, found, self.frame_seconds)
+        if request.checked is None:
+            return Labelled(labels, found, located)
+        checked = read_checked(request, self.suffixes_in(Path()), labels.files)
+        if more := sorted({*checked.files} - {*labels.files}):
+            found += self.index(more, skips, request.options.for_named())
+        spans = stretches.locate(checked, found, self.frame_seconds)
+        return Labelled(labels, found, located, spans)
 
     def _read_labels(
         self, source: Any, request: LabelRequest, skips: Skips
@@ -226,9 +238,13 @@ class SequenceModality(Modality):
         found.copies |= copies.by_name(recordings, modality.originals(recordings))
         return modality
 
+    @property
+    def previewed(self) -> float:
+        """The most seconds in a preview."""
+        return PREVIEW_MEMORIES * self.defaults.memory
+
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
-        longest = PREVIEW_MEMORIES * self.defaults.memory
-        ends = (min(x.end, x.start + longest, recording.seconds) for x in places)
+        ends = (min(x.end, x.start + self.previewed, recording.seconds) for x in places)
         return [
             self._preview((recording, x.start, end)) for x, end in zip(places, ends, strict=True)
         ]

@@ -1,5 +1,6 @@
 """Sound as a kind of data: its frames, and the presets of CPC for it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from ncekit.data import audio, copies
 from ncekit.data.cutting import FrameCutter, cut_frames
 from ncekit.data.feeds import SoundFeed
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 from ncekit.evaluation import steadiness
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.metrics import duration
@@ -27,6 +28,7 @@ from ncekit.settings.rules import Between, check, names_of
 from ncekit.settings.tables import TableOptions
 
 MAX_AUDIBLE_RATE = 48_000
+FRAMES_AN_EVENT = 8
 # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
 FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
 PAPER = Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, memory=2.0)
@@ -39,12 +41,18 @@ class Sound(SequenceModality, tag="audio"):
     rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
     band: tuple[float, float] | None = None
     """In Hz."""
+    slowing: Annotated[int, Meta(ge=1)] = 1
+    """How many times shorter than usual the frames are."""
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "sound", audio.SUFFIXES, "log-mel"
     PRETRAINED = "hf:openai/whisper-tiny"
     SETTINGS = SequenceModality.SETTINGS | {"preset", "band"} | names_of(TeacherSettings)
 
     def __post_init__(self) -> None:
+        if self.rate < MIN_RATE * self.slowing:
+            raise InputError(
+                f"Sound at {self.rate:,} Hz has no frames {self.slowing} times shorter."
+            )
         if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:
             low, high = self.band
             raise InputError(
@@ -64,16 +72,27 @@ class Sound(SequenceModality, tag="audio"):
         for recording in recordings:
             seconds[recording.rate] += round(1000 * recording.seconds)
         usual = 16_000 if settings.preset == "paper" else seconds.most_common(1)[0][0]
-        return cls(settings.preset, given or max(MIN_RATE, int(usual)), band), recordings
+        sound = cls(settings.preset, given or max(MIN_RATE, int(usual)), band)
+        return sound, sound._noting_ultrasound(recordings)
 
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
-        return audio.find_recordings(data, self.rate, skips)
+        return self._noting_ultrasound(audio.find_recordings(data, self.rate, skips))
+
+    def _noting_ultrasound(self, recordings: list[Recording]) -> list[Recording]:
+        most = max(MAX_AUDIBLE_RATE, self.rate / (2 * LogMel.TOP))
+        if rates := [x.rate for x in recordings if x.rate > most]:
+            warn(
+                f"{len(rates):,} of {len(recordings):,} recordings have up to {max(rates):,g} "
+                f"samples a second, and are read at {self.rate:,}, so any ultrasound above "
+                f"{self.rate / 2:,g} Hz is left out. To keep it, fit with --rate {max(rates):g}."
+            )
+        return recordings
 
     @cached_property
     def frontend(self) -> Frontend:
         if self.preset == "paper":
             return Waveform(WaveformEncoder.HOP, WaveformEncoder.HISTORY)
-        return LogMel(self.rate, self.band)
+        return LogMel(self.rate, self.band, self.slowing)
 
     @property
     def defaults(self) -> Preset:
@@ -101,7 +120,7 @@ class Sound(SequenceModality, tag="audio"):
 
     def _preview(self, stretch: Stretch) -> Preview:
         samples = np.concatenate([*self.signal(stretch)[1]])[:, 0]
-        return Preview.of_sound(samples, self.rate, playable=self.rate <= MAX_AUDIBLE_RATE)
+        return Preview.of_sound(samples, self.rate, self.hearing)
 
     def originals(self, recordings: Sequence[Recording]) -> Ints:
         return copies.original_sounds(recordings)
@@ -122,7 +141,17 @@ class Sound(SequenceModality, tag="audio"):
         )
 
     def classic(self) -> "Sound":
-        return Sound("fast", self.rate, self.band)
+        return Sound("fast", self.rate, self.band, self.slowing)
+
+    def resolving(self, seconds: float, band: tuple[float, float] | None) -> "Sound":
+        """Halve the frames until an event has enough of them. A band of the user's own stays."""
+        slowing, shorter = self.slowing, self.frame_seconds * FRAMES_AN_EVENT / seconds
+        while slowing < self.slowing * shorter and self.rate >= 2 * slowing * MIN_RATE:
+            slowing *= 2
+        if band and not self.band:
+            low, high = math.floor(band[0]), math.ceil(min(band[1], LogMel.TOP * self.rate))
+            return Sound("fast", self.rate, (low, high) if low < high else None, slowing)
+        return Sound("fast", self.rate, self.band, slowing)
 
     def encoder(self, width: int) -> nn.Module:
         return WaveformEncoder(2 * width) if self.preset == "paper" else super().encoder(width)

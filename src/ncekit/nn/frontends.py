@@ -26,28 +26,40 @@ class Frontend(nn.Module):
         noise = torch.randn(*self.shape, count, generator=torch.Generator().manual_seed(0))
         return (0.1 * noise * torch.linspace(0, 20, count).sin()).t().contiguous()
 
+    def vary(self, frames: Tensor, background: Tensor) -> Tensor:
+        """Change (crops, frames, width) at random, in ways that leave their events what they are."""
+        return frames
+
 
 class LogMel(Frontend):
     """Log power in mel bands, from 25 ms windows 10 ms apart, two windows to a frame.
 
     Frames of 20 ms teach more in a minute than frames of 10 ms: each step covers twice the sound,
     and the same horizon needs half the predictors.
+
+    With `slowing`, it hears the sound as if it were played so many times slower: the windows are
+    shorter and closer, and the bands are spread more evenly.
     """
 
     STACK = 2
     FLOOR = 1e-9  # Above the rounding noise of 16 bits, so that bit depth doesn't show.
     BOTTOM = 20.0
     TOP = 0.46  # Of the rate. Above this, resamplers and codecs differ.
+    # For `vary`: deviations of the pitch in bands, and of the log power's level, tilt and bends.
+    SHIFT, GAINS = 2.0, (1.0, 0.5, 0.3, 0.3)
 
     taper: Tensor
     filters: Tensor
 
-    def __init__(self, rate: int, band: tuple[float, float] | None = None) -> None:
+    def __init__(
+        self, rate: float, band: tuple[float, float] | None = None, slowing: int = 1
+    ) -> None:
         super().__init__()
-        low, high = band or (self.BOTTOM, self.TOP * rate)
+        rate, most = rate / slowing, 40 if rate <= 24_000 else 64
+        low, high = (x / slowing for x in band) if band else (self.BOTTOM, self.TOP * rate)
         self.stride, length = round(rate * 0.010), round(rate * 0.025)
         self.size = 1 << (length - 1).bit_length()
-        bands = min(40 if rate <= 24_000 else 64, self.size // 4)
+        bands = min(most, self.size // 4)
         if band:
             bands = min(bands, max(2, round((high - low) * self.size / rate)))
         self.hop, self.span = self.STACK * self.stride, (self.STACK - 1) * self.stride + length
@@ -61,6 +73,20 @@ class LogMel(Frontend):
         parts = torch.view_as_real(torch.fft.rfft(windows, self.size)).flatten(1).square_()
         # Each filter weight stands twice, for a bin's real and imaginary parts.
         return (parts @ self.filters).add_(self.FLOOR).log_().reshape(-1, self.width)
+
+    def vary(self, frames: Tensor, background: Tensor) -> Tensor:
+        """Shift the pitch, sink some crops into the background, and change the gain of the bands."""
+        count, bands = len(frames), torch.arange(self.width // self.STACK)
+        taken = (bands + self.SHIFT * torch.randn(count, 1, 1)).clamp(0, len(bands) - 1)
+        windows = (
+            frames.reshape(count, -1, len(bands)) @ (1 - (taken - bands[:, None]).abs()).relu()
+        )
+        sunk, shares = torch.randperm(count)[: len(background)], torch.rand(len(background), 1, 1)
+        noise = background.reshape(windows[sunk].shape) + (0.9 * shares).log()
+        windows[sunk] = torch.logaddexp(windows[sunk] + (-0.9 * shares).log1p(), noise)
+        waves = torch.cos(torch.arange(4)[:, None] * torch.linspace(0, math.pi, len(bands)))
+        gains = (torch.randn(count, 1, 4) * torch.tensor(self.GAINS)) @ waves
+        return (windows + gains).reshape(frames.shape)
 
 
 class Waveform(Frontend):
@@ -128,7 +154,7 @@ class Samples(Changes):
         return torch.cat([standard[1:], standard.diff(dim=0).abs()], 1)
 
 
-def _mel_filters(rate: int, size: int, bands: int, low: float, high: float) -> Tensor:
+def _mel_filters(rate: float, size: int, bands: int, low: float, high: float) -> Tensor:
     """Triangles of unit sum, evenly spaced in mels, and never narrower than a bin."""
     mels = torch.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2)
     edges = 700 * mels.expm1() * size / rate

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 IMAGE_SIDE, WIDTH, HEIGHT, MAX_CHARACTERS = 96, 320, 128, 240
-DECIBELS, PLAYED_RATE = 60, 22_050
+DECIBELS, PLAYED_RATE, MAX_PLAYED, MAX_AUDIBLE, SLOWING = 60, 24_000, 10, 24_000, 10
 COLOURS = ("#1f63b5", "#d9730d", "#2a9d62", "#cc3d4e", "#8659c9", "#3d4450")
 
 
@@ -25,11 +25,12 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Preview:
-    """Any of some text, a picture and a sound. The last two are data URLs."""
+    """Any of some text, a picture and a sound. The picture and the sound are data URLs."""
 
     text: str = ""
     picture: str = ""
     sound: str = ""
+    caption: str = ""
 
     @classmethod
     def of_text(cls, text: str) -> Self:
@@ -56,26 +57,32 @@ class Preview:
         return cls(picture=_jpeg(image.reduce(2)))
 
     @classmethod
-    def of_sound(cls, samples: NDArray[Any], rate: int, playable: bool) -> Self:
-        """Draw the spectrogram of mono samples and, if they are `playable`, embed them too."""
+    def of_sound(cls, samples: NDArray[Any], rate: int, band: tuple[float, float]) -> Self:
+        """Draw the spectrogram of mono samples within a band, and embed them to be played.
+
+        They are played at one loudness, and slowed if the band may hold ultrasound.
+        """
         import soundfile
         import soxr
         from matplotlib import colormaps
 
-        size = 2 * HEIGHT
-        padded = np.pad(samples, size // 2)
-        starts = np.linspace(0, len(samples), WIDTH).astype(int)
-        spectra = np.abs(np.fft.rfft(padded[starts[:, None] + np.arange(size)] * np.hanning(size)))
-        levels = 20 * np.log10(spectra.T[:0:-1] + 1e-6)
-        shades = ((levels - max(levels.max(), -DECIBELS)) / DECIBELS + 1).clip(0, 1)
+        size = int(np.clip(2 ** round(math.log2(1 + 8 * len(samples) / WIDTH)), 64, 2048))
+        padded, starts = np.pad(samples, size // 2), np.linspace(0, len(samples), WIDTH).astype(int)
+        windows = padded[starts[:, None] + np.arange(size)] * np.hanning(size)
+        bins = np.rint(np.linspace(band[1], band[0], HEIGHT) * 4 * size / rate).astype(int)
+        levels = 20 * np.log10(np.abs(np.fft.rfft(windows, 4 * size)).T[bins] + 1e-6)
+        top = max(levels.max(), -DECIBELS)
+        span = np.clip(top - np.quantile(levels, 0.2), DECIBELS / 2, DECIBELS)
+        shades = ((levels - top) / span + 1).clip(0, 1)
         picture = _jpeg(Image.fromarray(colormaps["magma"](shades, bytes=True)[..., :3]))
-        if not playable:
-            return cls(picture=picture)
-        played, file = min(rate, PLAYED_RATE), io.BytesIO()
-        soundfile.write(
-            file, soxr.resample(samples, rate, played).clip(-1, 1), played, format="FLAC"
-        )
-        return cls(picture=picture, sound=_data_url("audio/flac", file))
+
+        slowing, file = SLOWING if band[1] > MAX_AUDIBLE else 1, io.BytesIO()
+        played = soxr.resample(samples[: MAX_PLAYED * rate // slowing], rate / slowing, PLAYED_RATE)
+        played = np.pad(played * 0.7 / np.abs(played).max(initial=0.01), PLAYED_RATE // 10)
+        soundfile.write(file, played, PLAYED_RATE, format="MP3")
+        caption = f"{band[0] / 1000:.3g} to {band[1] / 1000:.3g} kHz"
+        caption += f", played {slowing} times slower" * (slowing > 1)
+        return cls(picture=picture, sound=_data_url("audio/mpeg", file), caption=caption)
 
 
 def _jpeg(image: Image.Image) -> str:

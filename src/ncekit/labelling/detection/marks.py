@@ -1,6 +1,7 @@
 """From labels to a detector's marks, and to the windows that it learns from."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,18 +10,26 @@ from ncekit.data.recordings import Ints, Numbers
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.events import EVENT
 from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.matching import Matching
 
 # A window is an example if it has this much of a mark, and background if it has at most that much.
 INSIDE, OUTSIDE = 0.75, 0.25
 MAX_FRAMES = 3000
+SPARE = 2**0.5
 
 
 @dataclass(frozen=True)
 class Marks:
     events: Array
-    """In order of recording. None is shorter than the window, as no event that is found is."""
+    """In order of recording. A point is as long as its class's usual mark."""
     classes: list[str]
     window: float
+    """The user's, or else the usual length of the shortest class."""
+    longest: float
+    """The usual length of the longest class."""
+    kinds: Ints
+    frequencies: Numbers
+    """(2, marks): the lowest and highest of each mark that has them. `kinds` has their classes."""
 
     @classmethod
     def of(
@@ -28,14 +37,10 @@ class Marks:
         labels: Labels,
         stretches: tuple[Ints, Numbers, Numbers],
         seconds: float,
-        frame: float,
-        windows: tuple[float | None, float],
+        window: float | None,
+        for_points: float,
     ) -> "Marks":
-        """`seconds` is the recordings' length in all, and `stretches` is what `locate` gives.
-
-        The window is the first of `windows`, or the usual length of the shortest class, or for
-        points alone the second.
-        """
+        """`seconds` is the recordings' length in all, and `stretches` is what `locate` gives."""
         owners, starts, ends = stretches
         rows = (owners >= 0) & (labels.values != BACKGROUND)
         if _covered(owners[rows], starts[rows], ends[rows]) > 0.98 * seconds:
@@ -46,9 +51,8 @@ class Marks:
         lengths = (ends - starts)[rows]
         own = [lengths[(kinds == kind) & (lengths > 0)] for kind in range(len(classes))]
         usual = [float(np.median(x)) if len(x) else 0.0 for x in own]
-        window = windows[0] or min(filter(None, usual), default=windows[1])
-        window = frame * int(np.clip(round(window / frame), 1, MAX_FRAMES))
-        wanted = np.maximum(window, np.where(lengths > 0, lengths, np.array(usual)[kinds]))
+        window = window or min(filter(None, usual), default=for_points)
+        wanted = np.where(lengths > 0, lengths, np.maximum(window, np.array(usual)[kinds]))
         events, more = np.zeros(len(kinds), EVENT), (wanted - lengths) / 2
         events["recording"], events["kind"] = owners[rows], kinds
         events["start"], events["end"] = starts[rows] - more, ends[rows] + more
@@ -58,7 +62,39 @@ class Marks:
                 f"{labels.table.name}: {merged:,} of {len(events):,} marks cover nearly the same "
                 "time as another of their class, and are merged with it."
             )
-        return cls(distinct, classes.tolist(), round(window, 9))
+        low, high = (_hertz(labels, column)[rows] for column in ("low", "high"))
+        bounded = (low >= 0) & (high > low)
+        frequencies = np.array([low[bounded], high[bounded]])
+        longest = max(window, *usual)
+        return cls(distinct, classes.tolist(), window, longest, kinds[bounded], frequencies)
+
+    @property
+    def bands(self) -> dict[str, tuple[float, float]]:
+        """The usual frequencies of each class whose marks have them."""
+        usual = {n: np.median(self.frequencies[:, self.kinds == n], 1) for n in set(self.kinds)}
+        return {self.classes[n]: (float(x[0]), float(x[1])) for n, x in sorted(usual.items())}
+
+    @property
+    def band(self) -> tuple[float, float] | None:
+        """All the marks' frequencies with room to spare, if those of every class are known."""
+        if len(self.bands) < len(self.classes):
+            return None
+        return float(self.frequencies.min() / SPARE), float(self.frequencies.max() * SPARE)
+
+    def check_hearing(self, name: str, low: float, high: float) -> None:
+        bottom, top = self.frequencies
+        if outside := np.count_nonzero((top < low) | (bottom > high)):
+            warn(
+                f"{name}: {outside:,} marks lie outside the model's {low:,g} to {high:,g} Hz. "
+                "Fit it again with another --band or --rate."
+            )
+
+    def in_frames(self, frame: float) -> "Marks":
+        """Round the window to whole frames, and lengthen the marks that are shorter than it."""
+        window = round(frame * int(np.clip(round(self.window / frame), 1, MAX_FRAMES)), 9)
+        events = self.events.copy()
+        events["start"], events["end"] = Matching(shortest=window).ends(events)
+        return replace(self, events=events, window=window)
 
     def examples(self, recording: int, centres: Numbers) -> tuple[Ints, Ints]:
         """Which windows with these rising centres are examples, and of what: 0 or 1 + the class.
@@ -77,6 +113,13 @@ class Marks:
             pairs.append(near[shared / self.window >= INSIDE] * count + 1 + kind)
         pairs.append(np.flatnonzero(most <= OUTSIDE) * count)
         return np.divmod(np.unique(np.concatenate(pairs)), count)
+
+
+def _hertz(labels: Labels, column: str) -> Numbers:
+    """Read a column of frequencies. One that is missing, or holds something else, gives NaN."""
+    with suppress(InputError):
+        return np.asarray(labels.table.numbers(column))
+    return np.full(len(labels.values), np.nan)
 
 
 def _covered(owners: Ints, starts: Numbers, ends: Numbers) -> float:

@@ -1,7 +1,8 @@
-"""A detector's training and testing on one set of features, in bounded memory."""
+"""The head that scores sliding windows: its training and testing, in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from ncekit.data.frames import Block
 from ncekit.data.readouts import SlidingMoments
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
 from ncekit.evaluation.events import find_events
+from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.timeline import Timeline
+from ncekit.labelling.detection.features import Features
+from ncekit.labelling.detection.marks import Marks
 from ncekit.labelling.head import read_out
-from ncekit.labelling.marks import Marks
 
 STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.2
 
@@ -30,6 +33,13 @@ class Windows:
 
     def take(self, rows: Any) -> "Windows":
         return Windows(*(column[rows] for column in vars(self).values()))
+
+    def thinned(self, most: int) -> "Windows":
+        """Keep random windows, of which up to half are marked."""
+        order = np.random.default_rng(0).permutation(len(self.kinds))
+        marked = order[self.kinds[order] > 0][: most // 2]
+        background = order[self.kinds[order] == 0][: most - len(marked)]
+        return self.take(np.sort(np.append(marked, background)))
 
 
 class _Top:
@@ -59,22 +69,22 @@ class _Top:
 class WindowDetector:
     """Trains and tests a detector on one encoder's frames, with a bounded sample of windows."""
 
-    blocks: Callable[[Sequence[int]], Iterator[Block]]
-    frame: float
-    width: int
-    ignored: int
-    """How many of the last features to leave out."""
+    features: Features
     marks: Marks
     timeline: Timeline
     fit: Fit
 
+    @cached_property
+    def windowed(self) -> Marks:
+        return self.marks.in_frames(self.features.frame)
+
     @property
     def frames(self) -> int:
-        return max(1, round(self.marks.window / self.frame))
+        return round(self.windowed.window / self.features.frame)
 
     @property
     def most(self) -> int:
-        return min(MAX_WINDOWS, MAX_NUMBERS // (2 * self.width))
+        return min(MAX_WINDOWS, MAX_NUMBERS // (2 * self.features.encoder.width))
 
     def sample(self) -> tuple[Windows, bool]:
         """Draw marked and background windows at random, and say if that is all the background."""
@@ -96,19 +106,21 @@ class WindowDetector:
             hardest.add(own, self._scores(estimators, own.values, own.places).sum(1))
         return Windows.join([windows, hardest.windows()])
 
-    def events(self, windows: Windows) -> Any:
+    def events(self, windows: Windows) -> Array:
         """Find events in the held-out time, each part by the estimator that hasn't seen it."""
         estimators = self._estimators(windows)
         scores = (
             block.holding(self._scores(estimators, block.values, places))
             for block, places in self._pooled(self.timeline.tested)
         )
-        return find_events(scores, self.frame, self.frames, 0)
+        return find_events(scores, self.features.frame, self.frames, 0)
 
     def _pooled(self, numbers: Sequence[int]) -> Iterator[tuple[Block, Numbers]]:
-        for block in read_out(self.blocks(numbers), SlidingMoments(self.width, self.frames)):
-            block.values.reshape(-1, 2, self.width)[..., self.width - self.ignored :] = 0
-            times = (block.first + np.arange(len(block.values)) + 0.5) * self.frame
+        width, ignored = self.features.encoder.width, self.features.encoder.steady_width
+        for block in read_out(self.features.blocks(numbers), SlidingMoments(width, self.frames)):
+            # A running mean tells a recording's start, and one site from another, and not an event.
+            block.values.reshape(-1, 2, width)[..., width - ignored :] = 0
+            times = (block.first + np.arange(len(block.values)) + 0.5) * self.features.frame
             offset, end = self.timeline.offsets, self.timeline.seconds[block.recording]
             yield block, offset[block.recording] + np.minimum(times, end)
 
@@ -116,7 +128,9 @@ class WindowDetector:
         step = max(1, self.frames // STEPS_A_WINDOW)
         rows = slice(-block.first % step, None, step)
         times = places[rows] - self.timeline.offsets[block.recording]
-        chosen, kinds = self.marks.examples(block.recording, times)
+        chosen, kinds = self.windowed.examples(block.recording, times)
+        known = (kinds > 0) | self.timeline.is_checked(places[rows][chosen])
+        chosen, kinds = chosen[known], kinds[known]
         return Windows(block.values[rows][chosen], kinds, places[rows][chosen])
 
     def _estimators(self, windows: Windows) -> list[Any]:

@@ -1,0 +1,84 @@
+"""A small network that says, for each frame of any features, which classes are present."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from msgspec import Meta
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+PROJECTED, HIDDEN = 64, 32
+MAX_STEP, MAX_DEPTH = 201, 7
+
+
+@dataclass(frozen=True)
+class Context:
+    """How much a labeller sees around a frame."""
+
+    step: Annotated[int, Meta(ge=1, le=MAX_STEP)]
+    """The frames that it averages into one step. It is odd, so that a step has a middle."""
+    depth: Annotated[int, Meta(ge=1, le=MAX_DEPTH)]
+
+    @property
+    def reach(self) -> int:
+        """The steps that it sees to each side."""
+        return int(2**self.depth - 1)
+
+    @property
+    def lag(self) -> int:
+        """The frames that it sees to each side."""
+        return self.reach * self.step + self.step // 2
+
+
+class FrameLabeller(nn.Module):
+    """`each` maps a frame on its own, and `around` gives a logit for each class from its results.
+
+    `each` is linear, so that averaging frames before it, as training does to save memory, is the
+    same as averaging after it, as a stream does. Outside a recording, its results count as zeros.
+    """
+
+    def __init__(self, width: int, classes: int, context: Context) -> None:
+        super().__init__()
+        self.each = nn.Linear(width, PROJECTED)
+        self.around = Dilations(classes, context)
+
+
+class Dilations(nn.Module):
+    """Residual convolutions of three taps, each with twice the spacing of the one before."""
+
+    def __init__(self, classes: int, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self.first = nn.Linear(PROJECTED, HIDDEN)
+        self.norm = nn.LayerNorm(HIDDEN, elementwise_affine=False)
+        self.taps = nn.ModuleList(nn.Linear(3 * HIDDEN, HIDDEN) for _ in range(context.depth))
+        self.last = nn.Linear(HIDDEN, classes)
+        nn.init.constant_(self.last.bias, -2)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """Map (frames, PROJECTED) to logits, for all but `context.lag` frames at each end."""
+        step = self.context.step
+        return self.of_steps(frames.unfold(0, step, 1).mean(2), step)
+
+    def of_steps(self, steps: Tensor, spacing: int = 1) -> Tensor:
+        """The same for (..., rows, PROJECTED) averages, where a step is `spacing` rows."""
+        x = self.first(steps.relu())
+        for level, taps in enumerate(self.taps):
+            gap, normal = spacing << level, self.norm(x)
+            seen = normal[..., : -2 * gap, :], normal[..., gap:-gap, :], normal[..., 2 * gap :, :]
+            x = x[..., gap:-gap, :] + taps(torch.cat(seen, -1)).relu()
+        logits: Tensor = self.last(self.norm(x))
+        return logits
+
+
+class Shares(nn.Module):
+    """Turns each class's own logit into probabilities that sum to 1, with the background's first.
+
+    The background's is the chance that no class is present, and the classes divide the rest.
+    """
+
+    def forward(self, logits: Tensor) -> Tensor:
+        own = F.logsigmoid(logits)
+        nothing = (own - logits).sum(1, keepdim=True).exp()
+        return torch.cat([nothing, (1 - nothing) * own.softmax(1)], 1)
