@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from ncekit.cli.features import AS_FOUND, LABELS
 from ncekit.cli.flags import Checked, Data, DataReading, Device, Json, Overlap, Strict
-from ncekit.cli.output import counted, print_json, say
+from ncekit.cli.output import counted, print_json, say, show_classes
 from ncekit.settings.units import Per
 
 if TYPE_CHECKING:
@@ -112,6 +112,8 @@ def _show(result: LabelResult, output: Path) -> None:
             mark = "  kept" if scores.choice and name == scores.choice.kept else ""
             say(mark, f"  {scores.names[name]:<{width}}  {scores.show(score.value):>6}  ")
         say()
+    if result.classes:
+        show_classes(result.classes)
     if not result.baselines:
         say(f"the {predictor.encoder.title}, by default", f"{'Kept':<9}")
     for note in result.notes:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from ncekit.evaluation.metrics import Metrics
-    from ncekit.evaluation.scores import Detection, ProbeScores
+    from ncekit.evaluation.scores import ClassScores, Detection, ProbeScores
     from ncekit.export.writing import Exported
     from ncekit.features.passes import Written
     from ncekit.labelling.probe import ProbeResult
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ncekit.methods.lm.network import LineScores
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
+
+CLASS_TITLES = ["marks", "average precision", "threshold", "precision", "recall"]
 
 
 def say(text: str = "", lead: str = "") -> None:
@@ -172,8 +174,9 @@ def _show_scores(probe: ProbeScores) -> None:
                 f"  {name:<{named}}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout
             )
         say()
-    if probe.detection:
-        _show_tradeoff(probe.detection)
+    if detection := probe.kept_detection:
+        show_classes(detection.classes)
+        _show_tradeoff(detection)
     if mistakes := probe.confusion and probe.confusion.mistakes(3):
         say(
             "Commonest mistakes: "
@@ -186,9 +189,20 @@ def _show_scores(probe: ProbeScores) -> None:
 def _show_tradeoff(detection: Detection) -> None:
     rows = {"threshold": "g", "marks found": ".0%", "false alarms an hour": ",.1f"}
     for (title, form), *values in zip(rows.items(), *detection.choices(), strict=True):
-        _print(f"  {title:<20}" + "".join(f"{x:>9{form}}" for x in values), sys.stdout)
+        _print(f"  {title:<20}" + "".join(f" {x:>10{form}}" for x in values), sys.stdout)
     say()
     say(detection.describe())
+
+
+def show_classes(classes: dict[str, ClassScores]) -> None:
+    named = max(map(len, ["class", *classes]))
+    for name, cells in [
+        ("class", CLASS_TITLES),
+        *((name, x.cells()) for name, x in classes.items()),
+    ]:
+        row = (f"{x:>{len(title) + 3}}" for x, title in zip(cells, CLASS_TITLES, strict=True))
+        _print(f"  {name:<{named}}" + "".join(row), sys.stdout)
+    say()
 
 
 def counted(number: int, noun: str) -> str:

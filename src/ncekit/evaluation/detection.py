@@ -14,7 +14,7 @@ from ncekit.evaluation.splits import FOLDS
 from ncekit.evaluation.timeline import Timeline
 
 RESAMPLES, MAX_CLUSTERS, LISTED = 1000, 200, 10
-# Confident events in unmarked time are worth a warning from this count, and this share of the marks.
+# Confident events in unmarked time get a warning from this count, and this share of the marks.
 OVERLOOKED, OVERLOOKED_SHARE = 3, 0.05
 
 
@@ -130,8 +130,8 @@ class Judge:
         for recording in np.unique(confident["recording"]):
             own, near = (x[x["recording"] == recording] for x in (confident, marks))
             begun = np.sort(near["start"]).searchsorted(own["end"])
-            count += np.count_nonzero(begun == np.sort(near["end"]).searchsorted(own["start"]))
-        return int(count) * (count >= max(OVERLOOKED, OVERLOOKED_SHARE * len(self.marks)))
+            count += int((begun == np.sort(near["end"]).searchsorted(own["start"])).sum())
+        return count * (count >= max(OVERLOOKED, OVERLOOKED_SHARE * len(self.marks)))
 
     def _of_class(self, ranking: Ranking, kind: int) -> ClassScores:
         """Its precision and recall are in parts of the time, each at the other parts' threshold."""

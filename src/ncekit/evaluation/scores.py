@@ -123,6 +123,11 @@ class Exhibit:
     sound: Annotated[str, Meta(pattern=DATA_URL)]
     caption: str
 
+    @property
+    def where(self) -> str:
+        name = "/".join(self.place.replace("\\", "/").split("/")[-2:])
+        return f"{name}, {duration(self.end - self.start)} from {self.start:,.3f} s"
+
 
 @dataclass(frozen=True)
 class Detection:

@@ -50,9 +50,7 @@ class Sound(SequenceModality, tag="audio"):
 
     def __post_init__(self) -> None:
         if self.rate < MIN_RATE * self.slowing:
-            raise InputError(
-                f"Sound at {self.rate:,} Hz has no frames {self.slowing} times shorter."
-            )
+            raise InputError(f"Sound at {self.rate:,} Hz can't be slowed {self.slowing} times.")
         if self.band and not 0 <= self.band[0] < self.band[1] <= self.rate / 2:
             low, high = self.band
             raise InputError(

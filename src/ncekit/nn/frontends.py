@@ -27,7 +27,7 @@ class Frontend(nn.Module):
         return (0.1 * noise * torch.linspace(0, 20, count).sin()).t().contiguous()
 
     def vary(self, frames: Tensor, background: Tensor) -> Tensor:
-        """Change (crops, frames, width) at random, in ways that leave their events what they are."""
+        """Change (crops, frames, width) at random, in ways that keep their labels."""
         return frames
 
 
@@ -75,12 +75,11 @@ class LogMel(Frontend):
         return (parts @ self.filters).add_(self.FLOOR).log_().reshape(-1, self.width)
 
     def vary(self, frames: Tensor, background: Tensor) -> Tensor:
-        """Shift the pitch, sink some crops into the background, and change the gain of the bands."""
+        """Shift the pitch, sink some crops into the background, and change the bands' gains."""
         count, bands = len(frames), torch.arange(self.width // self.STACK)
         taken = (bands + self.SHIFT * torch.randn(count, 1, 1)).clamp(0, len(bands) - 1)
-        windows = (
-            frames.reshape(count, -1, len(bands)) @ (1 - (taken - bands[:, None]).abs()).relu()
-        )
+        shifting = (1 - (taken - bands[:, None]).abs()).relu()
+        windows = frames.reshape(count, -1, len(bands)) @ shifting
         sunk, shares = torch.randperm(count)[: len(background)], torch.rand(len(background), 1, 1)
         noise = background.reshape(windows[sunk].shape) + (0.9 * shares).log()
         windows[sunk] = torch.logaddexp(windows[sunk] + (-0.9 * shares).log1p(), noise)

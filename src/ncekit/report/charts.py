@@ -125,8 +125,8 @@ def curve(axes: Axes, probe: ProbeScores) -> None:
 
 
 @chart
-def tradeoff(axes: Axes, detection: Detection) -> None:
-    """Plot recall against false alarms an hour, and mark the chosen threshold."""
+def tradeoff(axes: Axes, detection: Detection, kept: Detection) -> None:
+    """Plot recall against false alarms an hour, and mark the `kept` detector's threshold."""
     one, colours = 1 / detection.hours, _colours(detection.tradeoffs)
     rates = (x for points in detection.tradeoffs.values() for x in points.false_alarms_per_hour)
     most = max([10 * one, *rates])
@@ -135,7 +135,7 @@ def tradeoff(axes: Axes, detection: Detection) -> None:
         axes.step(
             alarms, recall + recall[-1:], where="post", color=colours[name], label=label(name, 24)
         )
-    chosen = detection.false_alarms_per_hour, detection.recall
+    chosen = kept.false_alarms_per_hour, kept.recall
     axes.plot(*chosen, "o", color="black", markersize=6, label="chosen threshold", clip_on=False)
     axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
     axes.set(xlabel="false alarms an hour", ylabel="marks found")

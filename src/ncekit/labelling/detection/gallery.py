@@ -1,4 +1,4 @@
-"""Some of a detector's hits, misses and false alarms, for the reader of a report to see and hear."""
+"""Some of a detector's hits, misses and false alarms, for a report to show and play."""
 
 from contextlib import suppress
 

@@ -41,11 +41,10 @@ def train(tape: Tape, allowed: Array, context: Context, vary: Vary, ignored: int
             values = vary(*(torch.from_numpy(tape.values[x]) for x in (rows, crops.background())))
             steps = labeller.each((values - mean) * gain) * torch.from_numpy(seen)
             rows, seen = (x[:, context.reach : -context.reach] for x in (rows, seen))
-            wanted = (tape.targets[rows], tape.weights[rows] * seen)
+            targets = torch.from_numpy(tape.targets[rows]).float()
+            weights = torch.from_numpy(tape.weights[rows] * seen).float()
             losses = F.binary_cross_entropy_with_logits(
-                labeller.around.of_steps(steps),
-                *(torch.from_numpy(x).float() for x in wanted),
-                reduction="none",
+                labeller.around.of_steps(steps), targets, weights, reduction="none"
             ).sum(2)
             optimiser.zero_grad()
             losses.mean().backward()  # type: ignore[no-untyped-call]

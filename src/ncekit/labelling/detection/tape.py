@@ -91,7 +91,7 @@ class Recorder:
         known = self.timeline.is_checked(places) | targets.any(1)
         weights = known[:, None].repeat(classes, 1).astype(np.uint8)
         close = (kinds[1:] == kinds[:-1]) & (firsts[1:] - stops[:-1] <= GAP)
-        close &= np.minimum(*np.diff([firsts[:-1], firsts[1:]], axis=0), np.diff(stops)) > GAP
+        close &= np.minimum(np.diff(firsts), np.diff(stops)) > GAP
         for number in np.flatnonzero(close):
             first = (stops[number] + firsts[number + 1] - GAP) // 2
             rows = slice(*positions.searchsorted([first, first + GAP]))
