@@ -4,9 +4,6 @@ The scores are worked out here from the events that a user gets, and not by the 
 """
 
 import os
-import resource
-import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,6 +12,7 @@ import numpy as np
 import pandas as pd
 import soundfile
 from common import TINY, header, parser, row, size, timed
+from scale import cost
 
 import ncekit
 
@@ -87,7 +85,7 @@ def finch(data: Path, work: Path, whole_job: bool) -> None:
 
 def bats(data: Path, work: Path, whole_job: bool) -> None:
     """Each detector learns from eight recordings, and searches the other two."""
-    marks = read_marks(data / "bats")
+    marks = read_marks(data / "bats").drop(columns="split", errors="ignore")
     folds, found = pd.factorize(marks["path"])[0] % size(5, 2), {}
     for fold in np.unique(folds):
         for name, (result, _) in detectors(marks[folds != fold], False).items():
@@ -104,7 +102,7 @@ def spoken(data: Path, work: Path, whole_job: bool) -> None:
         np.random.default_rng(0),
     )
     header("A spoken digit, from new speakers", "Digit", "Average precision", "F1")
-    for digit in size((2, 5, 9), (2,)):
+    for digit in size((2, 5, 9), (7,)):
         rows = []
         for number, (speaker, own) in enumerate(clips.groupby("speaker")):
             wanted, parts, path = own["digit"] == digit, [], work / f"{digit}-{speaker}.flac"
@@ -135,17 +133,9 @@ def scan(data: Path, work: Path, whole_job: bool) -> None:
         with soundfile.SoundFile(long := work / "long.wav", "w", rate, 1) as file:
             for first in range(0, total := round(hours * 3600 * rate), len(song)):
                 file.write(song[: total - first])
-        command = ["predict", work / "finch", long, "-o", events := work / f"{hours}.parquet"]
-        _, seconds = timed(
-            lambda x: subprocess.check_output(x), [sys.executable, "-m", "ncekit", *command]
-        )
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-        row(
-            hours,
-            f"{len(pd.read_parquet(events)):,}",
-            f"{hours * 3600 / seconds:,.0f}",
-            f"{peak:,.0f}",
-        )
+        seconds, peak, _ = cost("predict", work / "finch", long, "-o", events := work / "e.parquet")
+        count, speed = len(pd.read_parquet(events)), hours * 3600 / seconds
+        row(hours, f"{count:,}", f"{speed:,.0f}", f"{peak:,.0f}")
 
 
 if __name__ == "__main__":

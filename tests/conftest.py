@@ -17,6 +17,7 @@ from ncekit.cli import main
 from ncekit.data.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps, probe
+from ncekit.labelling.detection import lessons
 from ncekit.losses import engine
 from ncekit.losses.engine import sweep
 from ncekit.methods.cpc import assessment
@@ -43,9 +44,10 @@ def float32(monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def small_maps():
+def small_maps_and_short_lessons():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(maps, "MAX_POINTS", 32)
+        patch.setattr(lessons, "UPDATES", 3)
         yield
 
 

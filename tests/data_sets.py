@@ -9,7 +9,7 @@ from sounds import write
 
 
 def write_all(folder):
-    for write_set in (digits, speech, activity, ucr, nab, cifar, tables, text):
+    for write_set in (digits, calls, speech, activity, ucr, nab, cifar, tables, text):
         write_set(folder, np.random.default_rng(0))
     return folder
 
@@ -34,9 +34,21 @@ def digits(folder, rng):
     for take in range(12):
         for digit in (1, 7):
             split = "test" if take < 4 else "train"
-            rows.append((f"{split}/{digit}_{take}.wav", digit, split))
+            rows.append((f"{split}/{digit}_{take}.wav", digit, take % 4, split))
             write(folder / "digits" / rows[-1][0], tone(300 * digit, 0.5, 8000, rng), 8000)
-    write_table(folder / "digits/labels.csv", rows, "path digit split")
+    write_table(folder / "digits/labels.csv", rows, "path digit speaker split")
+
+
+def calls(folder, rng):
+    for name in ("finch", "bats"):
+        rows = []
+        for number in range(4):
+            split, sound = "test" if number % 2 else "train", tone(0, 2, 8000, rng)
+            for start in (0.4, 1.2):
+                sound[round(8000 * start) :][:1600] = tone(900, 0.2, 8000, rng)
+                rows.append((f"{split}/{number}.flac", start, start + 0.2, "call", split))
+            write(folder / name / rows[-1][0], sound, 8000)
+        write_table(folder / name / "labels.csv", rows, "path start end label split")
 
 
 def speech(folder, rng):

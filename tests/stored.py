@@ -13,6 +13,7 @@ ANSWERS = {
     "paper": lambda model: model.transform([CHIRP])[0],
     "classifier": lambda model: model.predict_proba([CHIRP])[0],
     "detector": lambda model: model.predict_proba([CHIRP], per="frame")[:, 1],
+    "frame-detector": lambda model: model.predict_proba([CHIRP], per="frame")[::4],
     "lm": lambda model: model.score_samples(LINES),
     "word2vec": lambda model: model.transform(LINES),
     "text-cpc": lambda model: model.transform(LINES),

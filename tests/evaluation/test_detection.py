@@ -3,8 +3,10 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.frames import Block
-from ncekit.evaluation.detection import Ranking
+from ncekit.evaluation import events as finding
+from ncekit.evaluation.detection import Judge
 from ncekit.evaluation.events import EVENT, find_events
+from ncekit.evaluation.matching import Matching, Ranking
 from ncekit.evaluation.timeline import make_timeline
 
 
@@ -19,9 +21,12 @@ def timeline(marks, count=1, groups=None):
     return make_timeline(np.full(count, 1e3), marks, marks["recording"], groups, None, "site", 2.0)
 
 
-def precision(found, marks):
-    line = timeline(marks)
-    return Ranking.of(found, marks).precisions(marks, line, np.ones((1, 1)))[0]
+def judge(marks, *matching):
+    return Judge(marks, timeline(marks), Matching(*matching), ["night"], ["owl"])
+
+
+def precision(found, marks, *matching):
+    return judge(marks, *matching).average_precision(found).value
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -31,6 +36,8 @@ def test_average_precision_is_scikit_learns_and_misses_count(seed):
     scores = (rng.random(200) + 0.4 * true) / 2
     found, expected = events(starts + 0.3, scores), average_precision_score(true, scores)
     assert precision(found, events(starts[true])) == pytest.approx(expected)
+    [own] = judge(events(starts[true])).details({"": found}).classes.values()
+    assert own.average_precision == pytest.approx(expected)
     twice = np.append(starts[true], 700 + 3.0 * np.arange(true.sum()))
     assert precision(found, events(twice)) == pytest.approx(expected / 2)
 
@@ -43,12 +50,12 @@ def test_ties_repeats_and_sprawl_earn_nothing():
 
 
 def test_the_threshold_parts_the_hits_from_the_false_alarms():
-    ranking = Ranking.of(events([10, 20, 30], [0.9, 0.31, 0.3]), events([10.0, 20.0]))
+    ranking = Ranking.of(events([10, 20, 30], [0.9, 0.31, 0.3]), events([10.0, 20.0]), Matching())
     assert 0.3 < ranking.best_threshold(2) <= 0.31
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_events_never_touch_and_a_threshold_only_chooses_among_them(seed):
+def test_events_never_touch_and_a_threshold_only_chooses_among_them(seed, monkeypatch):
     track = np.convolve(np.random.default_rng(seed).random(900) ** 8, np.hanning(9), "same") / 4
 
     def found(least, size):
@@ -59,7 +66,9 @@ def test_events_never_touch_and_a_threshold_only_chooses_among_them(seed):
     every = found(0, 900)
     assert (every["start"][1:] > every["end"][:-1]).all()
     assert every["probability"].max() == np.float32(track.max())
-    np.testing.assert_array_equal(found(0.2, 7), every[every["probability"] >= 0.2])
+    monkeypatch.setattr(finding, "PIECE", 20)
+    for least in (0, 0.05, 0.2):
+        np.testing.assert_array_equal(found(least, 7), every[every["probability"] >= least])
 
 
 def test_a_plateau_is_one_event_with_its_own_ends():
@@ -80,3 +89,44 @@ def test_no_fold_trains_near_what_it_tests(count):
             assert not set(tested // 1001) & set(trained // 1001)
         else:
             assert np.abs(tested[:, None] - trained).min() >= 2
+
+
+@pytest.mark.parametrize("overlap", [0, 0.3])
+def test_merging_and_splitting_both_cost(overlap):
+    marks = events([10.0, 11.1, 20])
+    merged = np.append(events([10], 0.9, length=2.1), events([20], 0.8))
+    assert precision(merged, marks, overlap) == pytest.approx(2 / 3)
+    split = np.append(events([10, 10.55], 0.9, length=0.45), events([11.1, 20], 0.8))
+    assert precision(split, marks, overlap) == pytest.approx((1 / 2 + 2 / 3 + 3 / 4) / 3)
+
+
+@pytest.mark.parametrize(("shift", "most"), [(0.2, 0.66), (0.5, 0.33), (0.9, 0.05)])
+def test_the_overlap_decides_what_is_a_hit(shift, most):
+    marks = events([10.0, 20.0])
+    found = events(marks["start"] + shift, 0.9)
+    assert [precision(found, marks, x) for x in (0, most, most + 0.01)] == [1, 1, 0]
+    assert precision(events(marks["end"], 0.9), marks, 0) == 0
+
+
+def test_precision_and_recall_come_from_marks_that_did_not_choose_the_threshold():
+    """The best threshold on all the marks is perfect, and only the faintest mark reveals it."""
+    starts = 100.0 * np.arange(1, 6)
+    found = events([*starts, 150], [0.9, 0.9, 0.9, 0.9, 0.2, 0.1])
+    [own] = judge(events(starts)).details({"": found}).classes.values()
+    assert 0.1 < own.threshold <= 0.2
+    assert (own.average_precision, own.recall) == (1, 0.8)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tallies_add_up_to_what_was_checked(seed):
+    rng = np.random.default_rng(seed)
+    starts, owners = 10.0 * np.arange(1, 99), rng.integers(0, 3, 98)
+    marked, said = rng.random((2, 98)) < 0.5
+    marks, found = (events(starts[x], 0.9, owners[x]) for x in (marked, said))
+    checked = events([5.0, 5.0, 5.0, 205.0], 0, [0, 1, 2, 2], length=400)
+    with pytest.warns(UserWarning, match="outside the checked time"):
+        line = make_timeline(np.full(3, 1e3), marks, owners[marked], None, None, "", 2, checked)
+    tally = Judge(marks, line, Matching(), [], ["owl"]).tallies(found, 0.5)["owl"]
+    inside = starts < np.where(owners == 2, 605, 405)
+    expected = [(x & inside).sum() for x in (marked, marked & said, said & ~marked)]
+    assert [sum(x) for x in vars(tally).values()] == pytest.approx([*expected, 1400 / 3600])

@@ -20,6 +20,10 @@ class Context:
     """The frames that it averages into one step. It is odd, so that a step has a middle."""
     depth: Annotated[int, Meta(ge=1, le=MAX_DEPTH)]
 
+    def __post_init__(self) -> None:
+        if self.step % 2 == 0:
+            raise ValueError("step must be odd")
+
     @property
     def reach(self) -> int:
         """The steps that it sees to each side."""
