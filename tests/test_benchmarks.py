@@ -22,7 +22,7 @@ RUNS = {
     "distil DATA --teacher classic": 5,
     "estimation": 9,
     "events DATA": 3,
-    "field DATA": 9,
+    "field DATA": 7,
     "images DATA --only quality speed memory long": 9,
     "information": 3,
     "kills DATA": 2,

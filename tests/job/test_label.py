@@ -83,7 +83,7 @@ def test_a_wrong_label_is_the_first_that_the_report_names():
     table.write_csv("data/labels.csv")
     result = ncekit.label("data", "data/labels.csv", minutes=0, no_pretrained=True)
     first = result.report.partition('id="mistakes"')[2].split('class="card"')[1]
-    assert "05.wav · row 7" in first and "data:audio/flac" in first
+    assert "05.wav · row 7" in first and "data:audio/mpeg" in first
     assert set(result.predictions["label"].to_pylist()) == set(PITCHES)
 
 

@@ -95,7 +95,7 @@ def test_a_head_that_does_not_fit_is_refused(result, tmp_path, change):
     config = json.loads((tmp_path / "config.json").read_text("utf-8"))
     config["head"]["context"] |= change
     (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(InputError, match="config.json"):
+    with pytest.raises(InputError, match=r"config\.json"):
         ncekit.load(tmp_path)
 
 
@@ -155,8 +155,9 @@ def test_training_sees_nothing_of_the_rows_that_are_held_out():
 
 @pytest.fixture
 def partly(tmp_path):
-    """Four songs, in which only the low notes before 1.2 s are marked."""
-    marks = write_songs(tmp_path, count=4).query("label == 'low' and start < 1.2")
+    """Eight songs, each with a mark on one of its two low phrases."""
+    marks = write_songs(tmp_path, count=8).query("label == 'low'")
+    marks = marks[(marks["start"] > 1.2) == marks["path"].str.contains(r"[1357]\.wav")]
     return marks.groupby("path", as_index=False).agg({"start": "min", "end": "max", "label": "min"})
 
 
@@ -168,19 +169,20 @@ def test_missing_marks_get_a_warning(partly):
 @pytest.mark.parametrize("form", ["table", "semicolons", "audacity"])
 def test_unchecked_time_is_not_background(partly, form, tmp_path, run):
     write(tmp_path / "quiet.wav", np.random.default_rng(0).normal(0, 0.01, 2 * RATE), RATE)
-    stretches, checked = {**dict.fromkeys("0123", 1.2), "quiet": 2}, tmp_path / "checked.csv"
-    lines = ["path,start,end", *(f"./{name}.wav,0,{end}" for name, end in stretches.items())]
+    stretches = {n: ("0,1.2", "1.2,4")[n % 2] for n in range(8)} | {"quiet": "0,2"}
+    lines = ["path,start,end", *(f"./{name}.wav,{ends}" for name, ends in stretches.items())]
+    checked = tmp_path / "checked.csv"
     if form == "semicolons":
         lines = [x.replace(",", ";").replace("1.2", "1,2").replace("end", "END") for x in lines]
     checked.write_text("\n".join(lines))
     if form == "audacity":
         (checked := tmp_path / "checked").mkdir()
-        for name, end in stretches.items():
-            (checked / f"{name}.txt").write_text(f"0\t{end}\t\n")
+        for name, ends in stretches.items():
+            (checked / f"{name}.txt").write_text(ends.replace(",", "\t") + "\t\n")
     partly.to_csv(marks := tmp_path / "marks.csv", index=False)
     found = run("probe", "classic", marks, "--background", "--checked", checked, "--json").json
     assert found["value"] == found["classes"]["low"]["average_precision"] == 1
-    assert 3600 * found["detection"]["hours"] == pytest.approx(4 * 1.2 + 2)
+    assert 3600 * found["detection"]["hours"] == pytest.approx(4 * 4 + 2)
 
 
 @pytest.mark.parametrize(

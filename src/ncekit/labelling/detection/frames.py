@@ -63,7 +63,7 @@ class FrameDetector:
         encoder = self.features.encoder
         return train(self.tape, allowed, self.context, encoder.vary, encoder.steady_width)
 
-    def events(self, timeline: Timeline, fold: int, allowed: Array | bool = True) -> Array:
+    def events(self, timeline: Timeline, fold: int, allowed: Array | bool) -> Array:
         """Find the events in what one fold holds out, having learned from other `allowed` rows."""
         allowed = timeline.trains(fold, self.tape.places) & allowed
         if not allowed[self.tape.centres].any():
@@ -86,8 +86,9 @@ class FramePredictor(Predictor):
         damaged = folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
         if not head.context or head.threshold is None or len(head.classes or []) < 2:
             raise damaged
+        sizes = encoder.width, len(head.classes or []) - 1
         with torch.device("meta"):
-            labeller = FrameLabeller(encoder.width, len(head.classes or []) - 1, head.context)
+            labeller = FrameLabeller(*sizes, head.context)
         weights = {name: x.float() for name, x in under("head", stored.weights).items()}
         try:
             labeller.load_state_dict(weights, assign=True)

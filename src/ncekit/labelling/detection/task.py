@@ -90,6 +90,7 @@ class Detection:
         if candidate.given or self.unit.window or not self._has_room(windows.kept):
             return windows
         frames = ByFrames.beside(windows)
+        _ = frames.validation  # It takes long, so it shows its own progress before the choice's.
         return choose(self, [windows, Procedure([frames] * self.folds, frames)], HEADS)
 
     def validate(self, variant: Detector, fold: int | None, rule: Rule) -> Array | None:
@@ -115,7 +116,7 @@ class Detection:
         if count := self.judge.overlooked(events):
             warn(
                 f"{self.labels.table.name}: {count:,} events in the unmarked time are as confident "
-                "as a usual marked one, so marks may be missing. The report shows some. Mark "
+                "as many marked ones, so marks may be missing. The report shows some. Mark "
                 "them, or give the stretches that you checked with --checked."
             )
         return Tested(

@@ -13,6 +13,7 @@ from ncekit.labelling.detection.frames import FrameDetector
 from ncekit.labelling.detection.windows import WindowDetector, Windows
 from ncekit.labelling.task import Procedure, Variant
 from ncekit.nn.labeller import Context
+from ncekit.progress import progress, stage
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +105,17 @@ class ByFrames(Detector):
         return self.kept.fit()
 
     def _tested(self) -> Array:
-        return np.concatenate([x.events(self.timeline, n) for n, x in enumerate(self.folds)])
+        return _cross_validate(self.folds, self.timeline, True)
 
     def _validated(self, inner: Timeline) -> Array:
         allowed = self.timeline.trains(0, self.kept.tape.places)
-        return np.concatenate([self.kept.events(inner, n, allowed) for n in range(inner.count)])
+        return _cross_validate([self.kept] * inner.count, inner, allowed)
+
+
+def _cross_validate(folds: list[FrameDetector], timeline: Timeline, allowed: Array | bool) -> Array:
+    events = []
+    with progress(f"Labelling frames of the {folds[0].features.title}") as update:
+        for fold, detector in enumerate(folds):
+            with stage(None, update, fold / len(folds), (fold + 1) / len(folds)):
+                events.append(detector.events(timeline, fold, allowed))
+    return np.concatenate(events)
