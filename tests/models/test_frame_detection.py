@@ -163,7 +163,7 @@ def partly(tmp_path):
 
 def test_missing_marks_get_a_warning(partly):
     with pytest.warns(InputWarning, match="marks may be missing.*--checked"):
-        assert ncekit.probe("classic", partly, background=True).value < 0.9
+        assert ncekit.probe("classic", partly, background=True, window=0.26).value < 0.9
 
 
 @pytest.mark.parametrize("form", ["table", "semicolons", "audacity"])

@@ -121,11 +121,11 @@ class Judge:
         return tallies
 
     def overlooked(self, events: Array) -> int:
-        """Count the events that touch no mark and are as likely as many hits, if they are many."""
+        """Count the events that touch no mark and are as likely as a usual hit, if many do."""
         hits, alarms, _ = self.outcomes(events, self.threshold(events))
         if 2 * len(hits) < len(self.marks):
             return 0
-        confident = alarms[alarms["probability"] >= np.quantile(hits["probability"], 0.25)]
+        confident = alarms[alarms["probability"] >= np.median(hits["probability"])]
         marks, count = self.all_marks, 0
         for recording in np.unique(confident["recording"]):
             own, near = (x[x["recording"] == recording] for x in (confident, marks))

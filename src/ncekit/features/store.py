@@ -79,6 +79,11 @@ class FeatureStore:
                 used = sum(self.spare.values())
                 self.room = min(MAX_BYTES, (shutil.disk_usage(self.folder).free + used) // 4) - used
 
+    def lacking(self) -> list[Recording]:
+        """List the recordings whose frames it would have to compute."""
+        keys = zip(self.recordings, self.keys, self.wider_keys, strict=True)
+        return [x for x, *own in keys if not any(self._file(key).exists() for key in own)]
+
     def array(self, key: Any, compute: Callable[[], Any]) -> Any:
         """Return what `compute` makes of all the recordings. `key` is all else that decides it."""
         if (file := self._file(f"{self.keys} {fingerprints.of_data(key)}")).exists():

@@ -5,11 +5,13 @@ from typing import Any
 
 from ncekit import catalogue
 from ncekit.data.labels import LabelRequest
+from ncekit.data.recordings import Skips
 from ncekit.encoders.base import Encoder, Source
 from ncekit.encoders.sources import Named, open_source
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.metrics import duration
 from ncekit.evaluation.scores import CLASSIC, TRAINED
+from ncekit.features.store import FeatureStore
 from ncekit.job.inputs import Inputs
 from ncekit.labelling.candidates import Sources
 from ncekit.progress import announce
@@ -45,7 +47,9 @@ class Lineup:
             return
         try:
             source = open_source(name, self.device, SourceOptions(layer))
-            seconds = source.bind(modality, recordings).estimate_seconds(recordings)
+            encoder = source.bind(modality, recordings)
+            lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
+            seconds = encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
             if layer is not None:
                 raise

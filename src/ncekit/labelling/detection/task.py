@@ -116,7 +116,7 @@ class Detection:
         if count := self.judge.overlooked(events):
             warn(
                 f"{self.labels.table.name}: {count:,} events in the unmarked time are as confident "
-                "as many marked ones, so marks may be missing. The report shows some. Mark "
+                "as a usual marked one, so marks may be missing. The report shows some. Mark "
                 "them, or give the stretches that you checked with --checked."
             )
         return Tested(
