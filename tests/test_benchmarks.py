@@ -9,6 +9,7 @@ from pathlib import Path
 import data_sets
 import pytest
 import torch
+from tiny_models import write_model
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 # Each command line, and the rows of figures that it prints.
@@ -33,6 +34,7 @@ RUNS = {
     "losses error": 2,
     "paper_step": 4,
     "peers": 5,
+    "pretrained DATA --model DATA/whisper": 2,
     "quality DATA": 4,
     "scale DATA": 24,
     "series DATA": 8,
@@ -53,7 +55,8 @@ SHORTENED = {
 
 @pytest.fixture(scope="module")
 def tiny_data(tmp_path_factory):
-    return data_sets.write_all(tmp_path_factory.mktemp("data"))
+    write_model((folder := tmp_path_factory.mktemp("data")) / "whisper", "whisper")
+    return data_sets.write_all(folder)
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +81,7 @@ def run_tiny(tiny_data, hasty, monkeypatch, capsys):
         monkeypatch.setattr(f"ncekit.{name}", value)
 
     def run(name, *arguments):
-        words = [str(tiny_data if word == "DATA" else word) for word in arguments]
+        words = [word.replace("DATA", str(tiny_data)) for word in arguments]
         monkeypatch.setattr(sys, "argv", [name, *words])
         runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
         rows = []

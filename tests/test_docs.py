@@ -9,6 +9,7 @@ import pytest
 from pictures import write_classes
 from sounds import field, speech, write
 from texts import documents, labelled
+from tiny_models import write_graph, write_model
 
 from ncekit.data.synthetic import write_corpus
 from ncekit.inference import critics
@@ -23,6 +24,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+STAND_INS = {
+    "openai/whisper-tiny": "whisper",
+    "facebook/dinov2-small": "dinov2",
+    "sentence-transformers/all-MiniLM-L6-v2": "bert",
+}
 
 
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
@@ -51,6 +57,11 @@ def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
     pump = {"when": when, "flow": np.sin(rows / 4), "heat": np.cos(rows / 9), "state": state}
     pl.DataFrame(pump).write_csv("pump.csv")
     write_classes(Path("photos"), 24)
+    for model, kind in STAND_INS.items():  # A folder comes before the hub's model of its name.
+        if any(f"hf:{model}" in code for _, code in BLOCK.findall(TEXTS[name])):
+            write_model(Path(model), kind)
+    if "birds.onnx" in TEXTS[name]:
+        write_graph("birds.onnx", lambda x: x[:, 1000:1004], {"audio": ["n", "time"]})
     names = {}
     for language, code in BLOCK.findall(TEXTS[name]):
         if language == "python":
@@ -74,7 +85,7 @@ def test_links_lead_somewhere(name):
     ("pages", "settings"),
     [
         (
-            ["series.md", "text.md", "images.md"],
+            ["series.md", "text.md", "images.md", "distilling.md"],
             [CPCSettings, MoCoSettings, LanguageSettings, Word2VecSettings],
         ),
         (["density.md"], [DensitySettings]),

@@ -148,7 +148,11 @@ def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, soun
             yield Block(0, 1, np.ones((1, 2), "f4"), False, True)
 
         encoder = SimpleNamespace(
-            modality=Sound("fast", 8000), has_user_code=False, fingerprint=str, blocks=compute
+            modality=Sound("fast", 8000),
+            has_user_code=False,
+            fingerprint=str,
+            whole=lambda: None,
+            blocks=compute,
         )
         blocks = store.FeatureStore(encoder, [recording], Skips(True)).blocks([0], "Reading")
         return [block.first for block in blocks], len(asked)

@@ -11,6 +11,7 @@ import ncekit
 from ncekit.cli import demo
 from ncekit.data import synthetic
 from ncekit.data.synthetic import write_corpus
+from ncekit.encoders.pretrained import hub
 from ncekit.settings.cpc import CPCSettings
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -125,9 +126,10 @@ def test_every_setting_is_a_flag_and_a_constructor_argument(run):
         assert ncekit.CPC().get_params()[field.name] == field.default
 
 
-def test_the_demo_does_the_whole_job(run, tmp_path, monkeypatch):
+def test_the_demo_does_the_whole_job_with_no_download(run, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "MINUTES", 0.02)
     monkeypatch.setattr(synthetic, "write_corpus", lambda x, *_, **__: write_corpus(x, 3, 2, 1))
+    monkeypatch.setattr(hub, "fetch", lambda name, _: pytest.fail(f"it downloads {name}"))
     assert run("demo", "-o", tmp_path / "demo").status == 0
     assert len(pl.read_csv(tmp_path / "demo/predictions.csv")) == 48
     assert len(pl.read_csv(tmp_path / "demo/labelled/predictions.csv")) == 48

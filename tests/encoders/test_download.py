@@ -12,8 +12,8 @@ import pytest
 import torch
 import transformers
 from huggingface_hub.utils._http import default_client_factory
-from pretrained import states_of, write_json
 from sounds import speech
+from tiny_models import states_of, write_json
 
 import ncekit
 from ncekit import InputError, errors

@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 import transformers
 from pictures import stripes
-from pretrained import MEAN, STD, states_of, write_json
 from sounds import speech, write
 from texts import labelled
+from tiny_models import MEAN, STD, states_of, write_json
 
 import ncekit
 from ncekit import InputError, InputWarning

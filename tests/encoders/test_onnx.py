@@ -1,48 +1,20 @@
 """`onnx:` sources give what their graphs give."""
 
 import shutil
-import warnings
 from importlib.util import find_spec
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from pictures import stripes, write_classes
-from pretrained import MEAN, STD, write_json
 from sounds import speech, write
 from stored import CHIRP, STORED
-from torch import nn
+from tiny_models import MEAN, STD, write_graph, write_json
 
 import ncekit
 from ncekit import InputError, InputWarning, errors
 
 SOUND, IMAGES = speech(2.5), stripes(3)[0]
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-def graph(path, function, inputs, outputs=("embedding",), **notes):
-    """Write a function as a graph. In the shapes of `inputs`, a string is a size that may vary."""
-    trial = [
-        torch.ones([x if isinstance(x, int) else 800 for x in shape], dtype=kind)
-        for name, shape in inputs.items()
-        for kind in [torch.int64 if name.endswith(("ids", "mask")) else torch.float32]
-    ]
-    axes = {x: {n: y for n, y in enumerate(inputs[x]) if isinstance(y, str)} for x in inputs}
-    names = {"input_names": list(inputs), "output_names": list(outputs), "dynamic_axes": axes}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(Function(function), tuple(trial), path, dynamo=False, **names)
-    onnx.helper.set_model_props(model := onnx.load(path), notes)
-    onnx.save(model, path)
-    return f"onnx:{path}"
 
 
 def extremes(samples):
@@ -61,7 +33,7 @@ def extremes(samples):
 )
 def test_sound_is_heard_in_windows_however_the_graph_takes_them(tmp_path, shape, notes, options):
     function = (lambda x: extremes(x[:, 0])) if len(shape) == 3 else extremes
-    source = graph(tmp_path / "a.onnx", function, {"audio": shape}, **notes)
+    source = write_graph(tmp_path / "a.onnx", function, {"audio": shape}, **notes)
     frames = ncekit.load(source, **options).transform([SOUND], per="frame")
     windows = torch.tensor(np.pad(SOUND, (0, 4000))).reshape(3, 8000)
     # Half of the last window is silence, which gives no frames.
@@ -70,14 +42,14 @@ def test_sound_is_heard_in_windows_however_the_graph_takes_them(tmp_path, shape,
 
 def test_a_graphs_own_frames_keep_their_times(tmp_path):
     function, shape = (lambda x: extremes(x.reshape(-1, 40, 200))), {"audio": ["n", 8000]}
-    model = ncekit.load(graph(tmp_path / "a.onnx", function, shape, rate="8000"))
+    model = ncekit.load(write_graph(tmp_path / "a.onnx", function, shape, rate="8000"))
     expected = extremes(torch.tensor(SOUND).reshape(-1, 200))
     np.testing.assert_allclose(model.transform([SOUND], per="frame"), expected, atol=1e-3)
 
 
 def test_the_output_that_is_named_as_features_is_the_default_layer(tmp_path):
     function, shape = (lambda x: (extremes(x), x[:, :5])), {"audio": ["n", 8000]}
-    source = graph(tmp_path / "a.onnx", function, shape, ["embedding", "logits"], rate="8000")
+    source = write_graph(tmp_path / "a.onnx", function, shape, ["embedding", "logits"], rate="8000")
     widths = [
         ncekit.load(source, layer=n).transform([SOUND], per="frame").shape[1] for n in (None, 1)
     ]
@@ -90,7 +62,7 @@ def test_the_output_that_is_named_as_features_is_the_default_layer(tmp_path):
     ("shape", "axes"), [(["n", 3, 32, 32], (2, 3)), ([1, 32, 32, 3], (1, 2))], ids=["first", "last"]
 )
 def test_images_are_scaled_as_the_file_beside_the_graph_says(tmp_path, shape, axes):
-    source = graph(tmp_path / "a.onnx", lambda x: x.amax(axes), {"pixels": shape})
+    source = write_graph(tmp_path / "a.onnx", lambda x: x.amax(axes), {"pixels": shape})
     with pytest.warns(InputWarning, match="colours from 0 to 1"):
         plain = ncekit.load(source).transform(IMAGES)
     np.testing.assert_allclose(plain, IMAGES.max((1, 2)) / 255, atol=2e-3)
@@ -114,7 +86,7 @@ def test_a_line_is_the_mean_of_its_tokens_whatever_shares_its_batch(tiny, tmp_pa
 
     (tmp_path / "onnx").mkdir()
     shapes = {name: [rows, "tokens"] for name in inputs}
-    source = graph(tmp_path / "onnx/a.onnx", function, shapes, ["last_hidden_state"])
+    source = write_graph(tmp_path / "onnx/a.onnx", function, shapes, ["last_hidden_state"])
     with pytest.raises(InputError, match=r"Put its tokenizer\.json in"):
         ncekit.load(source)
     shutil.copy(tiny("bert") / "tokenizer.json", tmp_path)
@@ -156,7 +128,7 @@ def test_an_unsuitable_graph_is_refused_in_one_line(tmp_path, run, shape, flags,
     file, sound = tmp_path / "a.onnx", write(tmp_path / "a.wav", SOUND)
     write_json(tmp_path / "preprocessor_config.json")
     if isinstance(shape, list):
-        graph(file, extremes, {"x": shape})
+        write_graph(file, extremes, {"x": shape})
     elif shape is not None:
         file.write_bytes(shape)
     result = run("embed", f"onnx:{file}", sound, "-o", tmp_path / "a.npz", *flags)
@@ -165,7 +137,9 @@ def test_an_unsuitable_graph_is_refused_in_one_line(tmp_path, run, shape, flags,
 
 def test_a_classifier_holds_its_graph_and_cannot_be_exported_again(tmp_path, kept):
     write_json(tmp_path / "preprocessor_config.json")
-    source = graph(tmp_path / "a.onnx", lambda x: x.amax((2, 3)), {"pixels": ["n", 3, 32, 32]})
+    source = write_graph(
+        tmp_path / "a.onnx", lambda x: x.amax((2, 3)), {"pixels": ["n", 3, 32, 32]}
+    )
     ncekit.probe(source, write_classes(tmp_path / "photos", 12)).classifier.save(tmp_path / "saved")
     expected = ncekit.load(tmp_path / "saved").predict_proba(IMAGES)
     (tmp_path / "a.onnx").unlink()

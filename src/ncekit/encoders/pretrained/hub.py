@@ -62,7 +62,7 @@ class HubNetwork(Network):
 
     def build(self) -> nn.Module:
         card = self.card
-        with _library(card.name) as transformers, seeded(0):
+        with _library(card.name) as transformers:
             config = _config(transformers, card.config or {})
             model, loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(
                 None,
@@ -150,7 +150,8 @@ def _library(source: str) -> Iterator[Any]:
     logging.set_verbosity_error()
     hook = logging.set_tqdm_hook(lambda bar, args, named: bar(*args, **named | {"disable": True}))
     try:
-        yield transformers
+        with seeded(0):  # Making a model draws weights, and the caller's seed mustn't move.
+            yield transformers
     except InputError:
         raise
     except Exception as error:

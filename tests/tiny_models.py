@@ -1,9 +1,11 @@
-"""Tiny models of `transformers` with random weights, saved as the hub keeps them."""
+"""Tiny pretrained sources: random models of `transformers`, and ONNX graphs."""
 
 import json
 import re
 import string
+import warnings
 
+import onnx
 import torch
 import transformers
 from texts import TOPICS
@@ -59,6 +61,8 @@ def write_model(folder, kind):
         architecture(architecture.config_class(**settings)).save_pretrained(folder)
     if kind in ("bert", "gpt2", "t5"):
         transformers.BertTokenizer({x: n for n, x in enumerate(TOKENS)}).save_pretrained(folder)
+    elif kind == "whisper":
+        write_json(folder / "preprocessor_config.json", chunk_length=2)
     elif kind in ("vit", "dinov2", "resnet", "clip"):
         write_json(folder / "preprocessor_config.json", size=32, image_mean=MEAN, image_std=STD)
     return folder
@@ -77,3 +81,28 @@ def states_of(folder, **inputs):
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     output = getattr(model, "vision_model", model)(**inputs, output_hidden_states=True)
     return [*output.hidden_states[:-1], output.last_hidden_state]
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def write_graph(path, function, inputs, outputs=("embedding",), **notes):
+    """Write a function as a graph. In the shapes of `inputs`, a string is a size that may vary."""
+    trial = [
+        torch.ones([x if isinstance(x, int) else 800 for x in shape], dtype=kind)
+        for name, shape in inputs.items()
+        for kind in [torch.int64 if name.endswith(("ids", "mask")) else torch.float32]
+    ]
+    axes = {x: {n: y for n, y in enumerate(inputs[x]) if isinstance(y, str)} for x in inputs}
+    names = {"input_names": list(inputs), "output_names": list(outputs), "dynamic_axes": axes}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(Function(function), tuple(trial), path, dynamo=False, **names)
+    onnx.helper.set_model_props(model := onnx.load(path), notes)
+    onnx.save(model, path)
+    return f"onnx:{path}"
