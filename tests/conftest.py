@@ -4,35 +4,40 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import shortcuts
 import torch
 from filelock import FileLock
-from matplotlib.figure import Figure
 
 import ncekit
-from ncekit.cli import main
+from ncekit import cli
 from ncekit.data.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
-from ncekit.evaluation import maps, probe
+from ncekit.evaluation import maps
 from ncekit.labelling.detection import lessons
 from ncekit.losses import engine
 from ncekit.losses.engine import sweep
-from ncekit.methods.cpc import assessment
+from ncekit.nn.surprise import Surprise
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection walks all of PyTorch.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
 def kept(tmp_path_factory, monkeypatch):
     """The folder of kept features, which is never the user's."""
-    folder = tmp_path_factory.mktemp("kept")
+    # Not pytest's numbered folders, since making one lists all those before it.
+    (parent := tmp_path_factory.getbasetemp() / "kept").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=parent))
     monkeypatch.setenv("NCEKIT_CACHE", str(folder))
     return folder
 
@@ -51,25 +56,36 @@ def small_maps_and_short_lessons():
         yield
 
 
-@pytest.fixture(autouse=True)
-def blank_charts(request, monkeypatch):
-    """Only the report's tests wait for charts to be turned into SVG."""
+@pytest.fixture(scope="session", autouse=True)
+def one_parser():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cli, "build", cache(cli.build))
+        yield
 
-    def blank(figure, file, *, save=Figure.savefig, **options):
-        return (
-            file.write("<svg></svg>") if hasattr(file, "write") else save(figure, file, **options)
-        )
 
-    if request.path.parent.name != "report":
-        monkeypatch.setattr(Figure, "savefig", blank)
+@pytest.fixture(scope="module", autouse=True)
+def plain_reports(request):
+    """Only the report's tests wait for its pictures."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "report":
+            shortcuts.plain_reports(patch.setattr)
+        yield
 
 
 @pytest.fixture
 def hasty(monkeypatch):
-    """For tests that don't look at a fit's verdict."""
-    for name in ("JUDGED_FRAMES", "LINEAR_FRAMES"):
-        monkeypatch.setattr(assessment, name, 512)
-    monkeypatch.setattr(probe, "CURVE_SIZES", (2,))
+    shortcuts.take(shortcuts.HASTY, monkeypatch.setattr)
+
+
+@pytest.fixture
+def no_surprise(monkeypatch):
+    """A fit ends by setting the scale of `score`, which has no part in its verdict."""
+    monkeypatch.setattr(Surprise, "calibrate", lambda *_: None)
+
+
+@pytest.fixture
+def sketchy(monkeypatch):
+    shortcuts.take(shortcuts.SKETCHY, monkeypatch.setattr)
 
 
 @pytest.fixture(scope="session")
@@ -110,7 +126,7 @@ def data():
 def run(capsys):
     def run(*arguments):
         try:
-            main([str(argument) for argument in arguments])
+            cli.main([str(argument) for argument in arguments])
             status = 0
         except SystemExit as stop:
             status = stop.code
@@ -148,6 +164,8 @@ def launch():
     """Starts Python with these arguments, with gloo kept to loopback."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     pipes, processes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}, []
 
     def launch(*arguments):

@@ -40,17 +40,6 @@ RUNS = {
     "series DATA": 8,
     "text DATA --only layer perplexity word2vec sentences long": 8,
 }
-# Work that no setting makes smaller.
-SHORTENED = {
-    "inference.critics.STEPS": 3,
-    "inference.information.FOLDS": 3,
-    "methods.agent.task.ROLLOUT": 32,
-    "methods.agent.recipe.FIRST_PLAY": 64,
-    "methods.density.energy.MIN_Z_SAMPLES": 256,
-    "methods.density.energy.MAX_Z_SAMPLES": 256,
-    "methods.density.recipe.VALIDATION_ROWS": 64,
-    "methods.density.recipe.SHOWN_SAMPLES": 64,
-}
 
 
 @pytest.fixture(scope="module")
@@ -72,13 +61,9 @@ def benchmarks(monkeypatch):
 
 
 @pytest.fixture
-def run_tiny(tiny_data, hasty, monkeypatch, capsys):
+def run_tiny(tiny_data, sketchy, monkeypatch, capsys):
     """Runs a benchmark's command line, and gives the cells of its rows of figures."""
     monkeypatch.setenv("NCEKIT_TINY", "1")
-    for name in SHORTENED:  # First, or a module that imports a constant would keep the short one.
-        import_module(f"ncekit.{name.rpartition('.')[0]}")
-    for name, value in SHORTENED.items():
-        monkeypatch.setattr(f"ncekit.{name}", value)
 
     def run(name, *arguments):
         words = [word.replace("DATA", str(tiny_data)) for word in arguments]

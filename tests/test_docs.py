@@ -1,6 +1,8 @@
 import dataclasses
 import re
 import shlex
+import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,6 @@ from texts import documents, labelled
 from tiny_models import write_graph, write_model
 
 from ncekit.data.synthetic import write_corpus
-from ncekit.inference import critics
 from ncekit.settings.agent import AgentSettings
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
@@ -31,11 +32,7 @@ STAND_INS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
-def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
-    monkeypatch.chdir(write_corpus(tmp_path, speakers=2, takes=2, labelled=2).parent)
-    monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
-    monkeypatch.setattr(critics, "STEPS", 3)
+def write_files():
     for file in ("a.wav", "b.flac"):
         write(Path(file), speech(1))
     Path("marks").mkdir()
@@ -57,6 +54,21 @@ def test_the_examples_run(name, run, hasty, tmp_path, monkeypatch):
     pump = {"when": when, "flow": np.sin(rows / 4), "heat": np.cos(rows / 9), "state": state}
     pl.DataFrame(pump).write_csv("pump.csv")
     write_classes(Path("photos"), 24)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A folder with all that the examples name."""
+    folder = tmp_path_factory.mktemp("examples")
+    with chdir(write_corpus(folder, speakers=2, takes=2, labelled=2).parent):
+        write_files()
+    return folder
+
+
+@pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
+def test_the_examples_run(name, run, files, sketchy, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
+    monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
     for model, kind in STAND_INS.items():  # A folder comes before the hub's model of its name.
         if any(f"hf:{model}" in code for _, code in BLOCK.findall(TEXTS[name])):
             write_model(Path(model), kind)

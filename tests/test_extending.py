@@ -32,8 +32,9 @@ import os, sys
 os.chdir(sys.argv[1])
 os.environ["NCEKIT_CACHE"] = "cache"
 sys.path.insert(0, os.path.abspath("src"))
-import matplotlib.figure, ncekit.cli
-matplotlib.figure.Figure.savefig = lambda _, file, **options: file.write("<svg></svg>")
+import ncekit.cli, shortcuts
+shortcuts.take(shortcuts.HASTY)
+shortcuts.plain_reports()
 for line in sys.argv[2:]:
     try:
         ncekit.cli.main([*line.split(), "--json"])

@@ -13,7 +13,7 @@ from ncekit.data.synthetic import write_corpus
 # Each start takes long, so one makes three fits. In the second, Ctrl-C reaches only one process.
 FITS = """
 import signal, sys
-import ncekit
+import ncekit, shortcuts
 from ncekit import processes
 from ncekit.training.gradient import GradientTask
 
@@ -22,6 +22,8 @@ def stopping(task, number, progress, step=GradientTask.step):
         signal.raise_signal(signal.SIGINT)
     return step(task, number, progress)
 
+shortcuts.take(shortcuts.HASTY)
+shortcuts.plain_reports()
 GradientTask.step, endings = stopping, []
 with processes.joined():
     for output in sys.argv[2:]:

@@ -116,7 +116,7 @@ def test_our_own_exports_serve_as_sources(tmp_path):
         (["n", 8000], ["--source-rate", 8000, "--source-window", 2], "takes 8,000 samples"),
         (["n", 40, 100], [], "its input has the shape"),
         (["n", 3, 16, 16], [], "a model of images"),
-        (["n", 3, 600, 600], [], "past ncekit's limits"),
+        (["n", 3, 8, 8], [], "past ncekit's limits"),
         (["n", 3, 32, 48], [], "can't serve"),
         (b"no graph", [], "can't serve as an encoder"),
         (b"", [], "can't serve as an encoder"),

@@ -12,6 +12,7 @@ from ncekit.evaluation.cpc import CPCEvidence, give_verdict
 from ncekit.evaluation.steadiness import MIN_CHANGE_DB, change
 from ncekit.training.record import Run
 
+pytestmark = pytest.mark.usefixtures("no_surprise")
 TIME = np.arange(3 * RATE) / RATE
 
 

@@ -26,7 +26,7 @@ from ncekit.modalities.text import Text
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.units import Unit
 
-pytestmark = pytest.mark.usefixtures("hasty", "no_maps")
+pytestmark = pytest.mark.usefixtures("hasty")
 RNG, CLASSES = np.random.default_rng(0), np.arange(900) % 3
 NOISE = RNG.normal(size=(900, 12))
 CLEAR = NOISE + 4 * np.eye(12)[CLASSES]
@@ -35,11 +35,6 @@ CIGARS = np.c_[np.eye(3)[CLASSES], RNG.uniform(-3, 3, (900, 3))] @ NOISE[:6] + N
 # The classes differ a little, and unrelated clusters much.
 CLUSTERS = RNG.normal(size=(25, 60))[RNG.integers(25, size=900)] + RNG.normal(0, 0.2, (900, 60))
 MISLEADING = np.c_[np.eye(3)[CLASSES] + NOISE[:, :3] / 20, CLUSTERS]
-
-
-@pytest.fixture
-def no_maps(monkeypatch):
-    monkeypatch.setattr("ncekit.evaluation.probe.make_map", lambda *_: None)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from ncekit.data import audio
 from ncekit.methods.cpc import embedding
 from ncekit.training.gradient import GradientTask
 
+pytestmark = pytest.mark.usefixtures("hasty")
 CLIPS = [speech(1, seed) for seed in range(12)]
 
 

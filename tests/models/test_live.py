@@ -17,6 +17,7 @@ import ncekit
 from ncekit import InputError
 from ncekit.export import operators
 
+pytestmark = pytest.mark.usefixtures("hasty")
 STORED = Path(__file__).parent / "stored/format-1"
 SOUND = speech(1.5)
 SERIES = np.random.default_rng(0).normal(size=(150, 2)).cumsum(0).astype(np.float32)

@@ -30,7 +30,7 @@ def fitted():
     return ncekit.CPC(steps=200, **SMALL).fit(log(machine(12_000)))
 
 
-def test_a_cycle_of_changing_pace_is_learned():
+def test_a_cycle_of_changing_pace_is_learned(no_surprise):
     paces = np.random.default_rng(0).uniform(0.6, 3, 60)
     series = [machine(200, n, pace) for n, pace in enumerate(paces)]
     assert ncekit.CPC(kind="series", steps=300, **SMALL).fit(series).verdict_.outcome == "learned"
@@ -45,7 +45,7 @@ def test_the_model_comes_back(fitted, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["white", "walk", "colours"])
-def test_noise_is_never_learned(kind):
+def test_noise_is_never_learned(kind, no_surprise):
     rng = np.random.default_rng(0)
     poles = {"white": [0] * 40, "walk": [1] * 40, "colours": rng.uniform(-0.95, 0.95, 40)}[kind]
     series = [lfilter([1], [1, -pole], rng.normal(size=(500, 2)), axis=0) for pole in poles]

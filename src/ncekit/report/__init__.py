@@ -1,8 +1,12 @@
 """Rendering a model's metrics as one offline HTML page. Nothing is computed here."""
 
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from ncekit.evaluation.metrics import Metrics, duration
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 
 def render(metrics: Metrics) -> str:
@@ -13,15 +17,20 @@ def render(metrics: Metrics) -> str:
 def render_page(name: str, **content: Any) -> str:
     """Fill the template `name` in `pages/`, which can call the functions of `charts`."""
     # Imported here, so that commands which write no report don't wait for matplotlib.
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
     from ncekit.report import charts
 
-    pages = Environment(
+    return _pages().get_template(name).render(duration=duration, charts=charts, **content)
+
+
+@cache
+def _pages() -> "Environment":
+    """Return the templates, each of which is then compiled only once."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    return Environment(
         loader=PackageLoader("ncekit.report", "pages"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return pages.get_template(name).render(duration=duration, charts=charts, **content)

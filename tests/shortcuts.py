@@ -1,0 +1,47 @@
+"""Constants that tests make smaller, in their own process or in those that they start."""
+
+from pkgutil import resolve_name
+
+# For tests that don't look at a fit's verdict, or at a probe's last digits.
+HASTY = {
+    "methods.cpc.assessment.JUDGED_FRAMES": 512,
+    "methods.cpc.assessment.LINEAR_FRAMES": 512,
+    "methods.cpc.recipe.VALIDATION_FRAMES": 512,
+    "evaluation.probe.CURVE_SIZES": (2,),
+    "evaluation.probe.CURVE_DRAWS": 2,
+    "evaluation.linear.MAX_ITERATIONS": 10,
+}
+# For tests that ask only whether the work runs.
+SKETCHY = HASTY | {
+    "evaluation.linear.MAX_ITERATIONS": 1,
+    "inference.critics.STEPS": 3,
+    "inference.information.FOLDS": 3,
+    "methods.agent.task.ROLLOUT": 32,
+    "methods.agent.recipe.FIRST_PLAY": 64,
+    "methods.density.energy.MIN_Z_SAMPLES": 256,
+    "methods.density.energy.MAX_Z_SAMPLES": 256,
+    "methods.density.recipe.VALIDATION_ROWS": 64,
+    "methods.density.recipe.SHOWN_SAMPLES": 64,
+}
+
+
+def take(shortcuts, assign=setattr):
+    # All are imported first, or a module that imports a constant would keep the short one.
+    modules = [resolve_name(f"ncekit.{name.rpartition('.')[0]}") for name in shortcuts]
+    for module, (name, value) in zip(modules, shortcuts.items(), strict=True):
+        assign(module, name.rpartition(".")[2], value)
+
+
+def plain_reports(assign=setattr):
+    """Charts are drawn but not turned into SVG, a map is two columns, and previews sound rough."""
+    from matplotlib.figure import Figure
+    from sklearn.manifold import TSNE
+
+    def blank(figure, file, *, save=Figure.savefig, **options):
+        return (
+            file.write("<svg></svg>") if hasattr(file, "write") else save(figure, file, **options)
+        )
+
+    assign(Figure, "savefig", blank)
+    assign(TSNE, "fit_transform", lambda _, x: x[:, :2])
+    take({"report.previews.PLAYED_RATE": 8000}, assign)
