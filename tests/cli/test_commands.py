@@ -126,7 +126,7 @@ def test_every_setting_is_a_flag_and_a_constructor_argument(run):
         assert ncekit.CPC().get_params()[field.name] == field.default
 
 
-def test_the_demo_does_the_whole_job_with_no_download(run, tmp_path, monkeypatch):
+def test_the_demo_does_the_whole_job_with_no_download(run, sketchy, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "MINUTES", 0.02)
     monkeypatch.setattr(synthetic, "write_corpus", lambda x, *_, **__: write_corpus(x, 3, 2, 1))
     monkeypatch.setattr(hub, "fetch", lambda name, _: pytest.fail(f"it downloads {name}"))
