@@ -118,7 +118,8 @@ class Sound(SequenceModality, tag="audio"):
 
     def _preview(self, stretch: Stretch) -> Preview:
         samples = np.concatenate([*self.signal(stretch)[1]])[:, 0]
-        return Preview.of_sound(samples, self.rate, self.hearing)
+        low, high = self.hearing
+        return Preview.of_sound(samples, self.rate, (low, min(high, low + stretch[0].rate / 2)))
 
     def originals(self, recordings: Sequence[Recording]) -> Ints:
         return copies.original_sounds(recordings)

@@ -139,8 +139,9 @@ def tradeoff(axes: Axes, detection: Detection, kept: Detection) -> None:
     axes.plot(*chosen, "o", color="black", markersize=6, label="chosen threshold", clip_on=False)
     axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
     axes.set(xlabel="false alarms an hour", ylabel="marks found")
+    axes.set_xticks([0, *least * 10 ** np.arange(np.log10(2 * most / least))])
     axes.set(xlim=(-least / 20, 2 * most), ylim=(0, 1.03))
-    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.xaxis.set_major_formatter("{x:,.9g}")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(loc="lower right")
 

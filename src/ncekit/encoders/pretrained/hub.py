@@ -49,8 +49,8 @@ CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
 WHISPER_MARGINS, WAVEFORM_MARGINS, WINDOW_SECONDS = (10, 30), (25, 25), 10
 MAX_PARAMETERS = names.MAX_BYTES[names.WEIGHTS] // 4
 """What a classifier's folder can hold."""
-SMALL_SIDE = 0.7
-"""Of a model's usual side. Thumbnails then take half the time, for a few points of accuracy."""
+SMALL_SIDE = 0.75
+"""Of a model's usual side. Thumbnails then take 60% of the time, for a few points of accuracy."""
 
 
 class HubNetwork(Network):

@@ -45,7 +45,7 @@ class FrameDetector:
 
     @property
     def context(self) -> Context:
-        """It resolves the shortest class, and sees the whole of the longest from any part of it."""
+        """It resolves the shortest class, and sees the whole of a long mark from any part of it."""
         frames = self.marks.window / self.features.frame
         step = min(MAX_STEP, 2 * int(frames / STEPS_A_MARK / 2) + 1)
         depth = math.ceil(math.log2(self.marks.longest / self.features.frame / step))

@@ -47,7 +47,7 @@ def train(tape: Tape, allowed: Array, context: Context, vary: Vary, ignored: int
                 labeller.around.of_steps(steps), targets, weights, reduction="none"
             ).sum(2)
             optimiser.zero_grad()
-            losses.mean().backward()  # type: ignore[no-untyped-call]
+            losses.mean().backward()
             nn.utils.clip_grad_norm_(labeller.parameters(), 1.0)
             optimiser.step()
             schedule.step()

@@ -26,7 +26,7 @@ class Marks:
     window: float
     """The user's, or else the usual length of the shortest class."""
     longest: float
-    """The usual length of the longest class."""
+    """The length that nine in ten marks of every class are within."""
     kinds: Ints
     frequencies: Numbers
     """(2, marks): the lowest and highest of each mark that has them. `kinds` has their classes."""
@@ -65,7 +65,7 @@ class Marks:
         low, high = (_hertz(labels, column)[rows] for column in ("low", "high"))
         bounded = (low >= 0) & (high > low)
         frequencies = np.array([low[bounded], high[bounded]])
-        longest = max(window, *usual)
+        longest = max(window, *(float(np.quantile(wanted[kinds == n], 0.9)) for n in set(kinds)))
         return cls(distinct, classes.tolist(), window, longest, kinds[bounded], frequencies)
 
     @property
