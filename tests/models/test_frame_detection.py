@@ -72,6 +72,7 @@ def test_it_is_stored_streamed_and_exported_whole(result, tmp_path):
     stream = loaded.stream()
     rows = [*map(stream.push, np.split(sound, [3, 4, 900, 20_000])), stream.flush()]
     np.testing.assert_allclose(np.concatenate(rows), whole, atol=1e-4)
+    assert len(whole) * stream.frame_seconds == pytest.approx(len(sound) / loaded.rate_)
     assert loaded.export(tmp_path / "d.onnx").difference < 1e-4
     page = (tmp_path / "d/report.html").read_text("utf-8")
     assert "data:audio/mpeg" in page and ("times slower" in page) == (loaded.rate_ > 48_000)
@@ -197,6 +198,16 @@ def test_unchecked_time_is_not_background(partly, form, tmp_path, run):
 def test_bad_options_are_refused(partly, options, message):
     with pytest.raises(InputError, match=message):
         ncekit.probe("classic", partly, **options)
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_the_marks_set_the_band_unless_they_are_in_kilohertz(unit, tmp_path, recwarn):
+    marks = write_songs(tmp_path, count=2)
+    marks[["low", "high"]] /= unit
+    detector = ncekit.probe("classic", marks, background=True, window=0.08).classifier
+    is_doubted = any("are in Hz" in str(x.message) for x in recwarn)
+    expected = ((0, 4000), True) if unit > 1 else ((424, 3680), False)
+    assert (detector._predictor.sequences.hearing, is_doubted) == expected
 
 
 def test_ultrasound_is_never_dropped_in_silence(tmp_path):

@@ -59,6 +59,11 @@ class Stream:
         return self._engine
 
     @property
+    def frame_seconds(self) -> float:
+        """The time from one row to the next."""
+        return self._modality.frame_seconds
+
+    @property
     def delay(self) -> float:
         """The most seconds of input from a frame's time until `push` gives its row."""
         front, frames = self._modality.frontend, self._runner.lag + self._readout.lag

@@ -29,6 +29,8 @@ from ncekit.settings.tables import TableOptions
 
 MAX_AUDIBLE_RATE = 48_000
 FRAMES_AN_EVENT = 8
+# In Hz: about eight bins of the usual window's spectrum.
+MIN_BAND = 250
 # An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
 FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
 PAPER = Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, memory=2.0)
@@ -147,10 +149,17 @@ class Sound(SequenceModality, tag="audio"):
         slowing, shorter = self.slowing, self.frame_seconds * FRAMES_AN_EVENT / seconds
         while slowing < self.slowing * shorter and self.rate >= 2 * slowing * MIN_RATE:
             slowing *= 2
-        if band and not self.band:
-            low, high = math.floor(band[0]), math.ceil(min(band[1], LogMel.TOP * self.rate))
-            return Sound("fast", self.rate, (low, high) if low < high else None, slowing)
-        return Sound("fast", self.rate, self.band, slowing)
+        whole = Sound("fast", self.rate, self.band, slowing)
+        if self.band or not band:
+            return whole
+        low, high = math.floor(band[0]), math.ceil(min(band[1], LogMel.TOP * self.rate))
+        if high - low < MIN_BAND * slowing:
+            warn(
+                "The marks' frequencies span too little of what the recordings hold, so classic "
+                "features take all of it. Check that `low` and `high` are in Hz."
+            )
+            return whole
+        return Sound("fast", self.rate, (low, high), slowing)
 
     def encoder(self, width: int) -> nn.Module:
         return WaveformEncoder(2 * width) if self.preset == "paper" else super().encoder(width)

@@ -25,6 +25,8 @@ from ncekit.settings.text import TextSettings
 from ncekit.settings.units import Unit
 
 WORDS = Tokenizer(tokenised=False, lower=True)
+# Where the lines are uncounted, the progress bar takes it that so many remain.
+USUAL_LINES = 100_000
 
 
 class Text(ItemModality, tag="text"):
@@ -88,12 +90,16 @@ class Text(ItemModality, tag="text"):
         with progress("Embedding") as update:
             for number in (share := consecutive_share(recordings)):
                 with skips.tolerating(recordings[number].name, alone=len(recordings) == 1):
-                    done = 0
+                    done, total = 0, self.count_lines(recordings[number])
                     for values in compute(recordings[number].source):
                         yield Block(number, done, values)
                         done += values.shape[0]
-                        part = number - share.start + 1 - 1 / (1 + done / 1e5)
-                        update(part / len(share), f"line {done:,}")
+                        part = done / (total or done + USUAL_LINES)
+                        update((number - share.start + part) / len(share), f"line {done:,}")
+
+    def count_lines(self, recording: Recording) -> int | None:
+        """Count them for the progress bar, if that is quick beside embedding them."""
+        return None
 
     def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         """There is one recording, with a line for each row of the labels."""

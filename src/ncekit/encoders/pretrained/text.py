@@ -38,6 +38,10 @@ class CachedText(Text, tag="text"):
             return None
         return digest.hexdigest()
 
+    def count_lines(self, recording: Recording) -> int | None:
+        is_repeatable = self.fingerprint(recording) is not None
+        return sum(1 for _ in _whole(recording.source.lines())) if is_repeatable else None
+
 
 @dataclass(frozen=True)
 class PretrainedText(PretrainedEncoder, TextEncoder):
