@@ -33,6 +33,7 @@ def choose(task: Task[V], options: Sequence[Procedure[V]], rule: Rule) -> Proced
     # After cross-validation, every row is a training row of the classifier.
     decisions = [0] if task.folds == 1 else [*range(task.folds), None]
     chosen: list[V] = []
+    margin = rule.margin and max(rule.margin, task.least_margin)
     with progress("Choosing") as update:
         for fold in decisions:
             variants, scores = [option.at(fold) for option in options], []
@@ -41,7 +42,7 @@ def choose(task: Task[V], options: Sequence[Procedure[V]], rule: Rule) -> Proced
                     return Procedure(default.folds, default.kept, validated=False)
                 scores.append(score)
                 update((len(chosen) + len(scores) / len(variants)) / len(decisions))
-            chosen.append(variants[winner(np.array(scores), rule.margin)])
+            chosen.append(variants[winner(np.array(scores), margin)])
     return Procedure(chosen[: task.folds], chosen[-1], validated=True)
 
 

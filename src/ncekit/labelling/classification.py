@@ -38,6 +38,8 @@ from ncekit.settings.units import Unit
 MAX_CLASSES = 1000
 MIN_TO_CHOOSE = 3
 """The training labels that a usual class needs, for a choice between sources to mean anything."""
+CAUTION = 10
+"""Over the root of the labels, the least margin. The fewer they are, the more of a lead is luck."""
 FEW_LABELS, MANY_LABELS = 20, 50
 """In a usual class: up to the first, propagation may be the default, and up to the second tried."""
 
@@ -90,6 +92,7 @@ class Classification:
                 examples, Split([], examples.recording, ""), self.regression
             )
         self.folds = len(self.test.split.folds)
+        self.least_margin = CAUTION / len(np.unique(examples.label)) ** 0.5
         self.classes = int(self.test.classes.max()) + 1
         self._inner, self._predict = cache(self._split_again), cache(self._predict_fold)
         self._validations: dict[object, Array] = {}

@@ -93,6 +93,10 @@ class Task(Protocol[V]):
     @property
     def folds(self) -> int: ...
 
+    @property
+    def least_margin(self) -> float:
+        """The standard errors that a lead needs with so many labels, under any rule that asks."""
+
     def best(self, candidate: Candidate) -> Procedure[V]:
         """Compute the candidate's features, and choose among the ways to use them."""
 

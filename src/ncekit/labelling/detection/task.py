@@ -42,6 +42,9 @@ MIN_FRAMES, PERFECT = 2, 0.995
 class Detection:
     """The marks set the scale: the length of a window, and the frames of classic features."""
 
+    least_margin = 0.0
+    """No source or head is usually the best for events, so few marks ask for no more caution."""
+
     def __init__(
         self,
         first: Candidate,
