@@ -130,3 +130,23 @@ def test_tallies_add_up_to_what_was_checked(seed):
     inside = starts < np.where(owners == 2, 605, 405)
     expected = [(x & inside).sum() for x in (marked, marked & said, said & ~marked)]
     assert [sum(x) for x in vars(tally).values()] == pytest.approx([*expected, 1400 / 3600])
+
+
+@pytest.mark.parametrize("seconds", [1.0, 5.0, 60.0])
+def test_every_fold_of_one_recording_trains_and_keeps_its_gap(seconds):
+    starts = seconds * np.sort(np.random.default_rng(0).uniform(0, 0.99, 50) ** 4)
+    marks = events(starts, length=seconds / 1000)
+    line = make_timeline(np.array([seconds]), marks, marks["recording"], None, None, "", 2.0)
+    places = np.linspace(0, seconds, 2000)
+    for fold in range(line.count):
+        tested, trained = places[line.fold(places) == fold], places[line.trains(fold, places)]
+        assert np.abs(tested[:, None] - trained).min(initial=np.inf) >= line.gap
+        assert line.trains(fold, line.places(marks)).any()
+
+
+def test_a_split_stands_where_only_its_test_part_is_checked():
+    marks, checked = events([10.0] * 4, 0, range(4)), events([0.0, 0], 0, [2, 3], length=50)
+    test = np.arange(4) > 1
+    with pytest.warns(UserWarning, match="2 marks lie outside"):
+        line = make_timeline(np.full(4, 50.0), marks, np.arange(4), None, test, "", 2, checked)
+    assert (line.count, line.tested) == (1, [2, 3])

@@ -63,6 +63,15 @@ def test_close_calls_and_two_classes_at_once_are_separate_events(result):
     assert {name: x.marks for name, x in result.classes.items()} == {"high": 12, "low": 12}
 
 
+def test_no_unit_is_background_where_two_classes_sound_at_once(result):
+    detector = result.classifier
+    sound, marks = song(9, detector.rate_)
+    both = marks.groupby("label")["start"].min().max() + 200 / detector.rate_
+    frames = detector.predict([sound], per="frame")
+    assert frames[round(both / detector.stream().frame_seconds)] != "background" == frames[0]
+    assert detector.predict([sound])[0] != "background"
+
+
 def test_it_is_stored_streamed_and_exported_whole(result, tmp_path):
     result.classifier.save(tmp_path / "d")
     loaded, sound = ncekit.load(tmp_path / "d"), song(9)[0]
@@ -208,6 +217,32 @@ def test_the_marks_set_the_band_unless_they_are_in_kilohertz(unit, tmp_path, rec
     is_doubted = any("are in Hz" in str(x.message) for x in recwarn)
     expected = ((0, 4000), True) if unit > 1 else ((424, 3680), False)
     assert (detector._predictor.sequences.hearing, is_doubted) == expected
+
+
+def test_a_stray_mark_with_frequencies_sets_no_band(tmp_path):
+    marks = write_songs(tmp_path, count=2).query("label == 'high'").reset_index(drop=True)
+    marks.loc[1:, ["low", "high"]] = np.nan
+    detector = ncekit.probe("classic", marks, background=True, window=0.08).classifier
+    assert detector._predictor.sequences.hearing == (0, RATE / 2)
+
+
+def test_checked_columns_that_are_not_times_are_named(partly):
+    checked = partly[["path"]].assign(von=0, bis=2)
+    with pytest.warns(InputWarning, match="checked throughout.*von, bis"):
+        ncekit.probe("classic", partly, background=True, checked=checked, window=0.26)
+
+
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+def test_a_log_keeps_its_background_beside_a_checked_one_and_its_gap_is_not_time(tmp_path):
+    rows, rng = np.arange(1000), np.random.default_rng(0)
+    fault = (rows % 200 // 20 == 5) * 1
+    log = pd.DataFrame({"time": rows + 9000 * (rows >= 500), "flow": rng.normal(0, 0.1 + fault)})
+    log.assign(label=fault).to_csv(marked := tmp_path / "marked.csv", index=False)
+    log.assign(flow=rng.normal(0, 0.1, 1000)).to_csv(quiet := tmp_path / "quiet.csv", index=False)
+    checked = pd.DataFrame({"path": [str(marked), str(quiet)]})
+    result = ncekit.probe("classic", marked, background=True, checked=checked)
+    assert list(result.classes) == ["1"]
+    assert 3600 * result.detection.hours == pytest.approx(2000, rel=0.01)
 
 
 def test_ultrasound_is_never_dropped_in_silence(tmp_path):

@@ -69,10 +69,12 @@ class Ranking:
             hits = self.marks[own] >= 0
             false = np.zeros((hits.sum() + 1, weights.shape[1]))
             np.add.at(false, (hits.cumsum()[~hits], clusters[own][~hits]), 1)
-            gains = weights[:, of_marks[self.marks[own][hits]]]
-            said = gains.cumsum(1) + weights @ false.cumsum(0)[:-1].T
-            total = weights[:, of_marks[marks["kind"] == kind]].sum(1)
-            sums += (gains * gains.cumsum(1) / np.maximum(said, 1)).sum(1) / np.maximum(total, 1)
+            falses, found = false.cumsum(0)[:-1].T, of_marks[self.marks[own][hits]]
+            total = weights @ np.bincount(of_marks[marks["kind"] == kind], minlength=len(falses))
+            for rows in np.array_split(np.arange(len(weights)), 1 + len(found) // 500):
+                right = (gains := weights[rows][:, found]).cumsum(1)
+                said = np.maximum(right + weights[rows] @ falses, 1)
+                sums[rows] += (gains * right / said).sum(1) / np.maximum(total[rows], 1)
             counts += total > 0
         return np.asarray(sums / np.where(counts, counts, np.nan))
 

@@ -86,8 +86,9 @@ class Timeline:
         """Whether each place is clear of all that the fold holds out."""
         owners = self._owners(places)
         first, last = self.offsets[owners], (self.offsets + self.seconds)[owners]
-        near = [self.fold((places + x).clip(first, last)) for x in (-self.gap, 0, self.gap)]
-        return np.asarray((np.array(near) != fold).all(0))
+        low, high = (self._pieces((places + x).clip(first, last)) for x in (-self.gap, self.gap))
+        held = np.append(0, (self.folds == fold).cumsum())
+        return np.asarray(held[high + 1] == held[low])
 
     def _pieces(self, places: Array) -> Array:
         return np.asarray(self.edges.searchsorted(places, "right") - 1)
@@ -108,27 +109,34 @@ def make_timeline(
     noun: str,
     gap: float,
     checked: Array | None = None,
+    breaks: Array | None = None,
 ) -> Timeline:
     """Whole recordings or groups are held out or, if all marks are in one, stretches of time.
 
     `owners`, `groups` and `test` are the recording, group and side of each row of the labels.
-    `checked` has the stretches in which all events are marked, if that isn't everywhere.
+    `checked` has the stretches in which all events are marked, if that isn't everywhere, and
+    `breaks` those that hold no data.
     """
     offsets = np.cumsum(seconds + 1) - (seconds + 1)
     units = np.full(len(seconds), -1)
     units[owners] = units_of(owners, groups)
     units[units < 0] = units.max() + 1 + np.arange(np.count_nonzero(units < 0))
-    bounds = np.array([[0.0], [np.inf]])
+    taught = np.isin(np.arange(units.max() + 1), units[marks["recording"]])
+    # In a short recording, the usual gaps would leave a fold nothing to learn from.
+    gap = min(gap, float(seconds[taught[units]].sum()) / (4 * FOLDS))
+    bounds, empty = np.array([[0.0], [np.inf]]), np.zeros((2, 0))
     if checked is not None:
         marks, bounds = _within_checked(marks, checked, offsets, seconds)
+    if breaks is not None:
+        empty = _bounds(breaks, offsets, seconds)
     marked = np.isin(np.arange(units.max() + 1), units[marks["recording"]])
     centres = np.unique(offsets[marks["recording"]] + (marks["start"] + marks["end"]) / 2)
     cuts = (centres[1:] + centres[:-1]) / 2
-    edges = np.unique(np.concatenate([offsets, cuts, bounds[np.isfinite(bounds)]]))
+    edges = np.unique(np.concatenate([offsets, cuts, bounds[np.isfinite(bounds)], *empty]))
     own = units[offsets.searchsorted(edges, "right") - 1]
     nearest = cuts.searchsorted(edges, "right")
 
-    if test is not None and _is_usable(units[owners], test, marked, noun):
+    if test is not None and _is_usable(units[owners], test, taught, marked, noun):
         folds = np.where(np.isin(own, units[owners][test]), 0, NEVER)
         method = "the table's train and test split"
     elif marked.sum() > 1:
@@ -142,28 +150,31 @@ def make_timeline(
     else:
         raise InputError("One mark can't be both learned and tested. Mark at least a few.")
     enough = marked[np.unique(own[folds != NEVER])].sum() >= MIN_CLUSTERS
-    clusters = own if enough else nearest
-    return Timeline(offsets, seconds, edges, folds, clusters, own, gap, method, _in(bounds, edges))
+    clusters, known = own if enough else nearest, _in(bounds, edges) & ~_in(empty, edges)
+    return Timeline(offsets, seconds, edges, folds, clusters, own, gap, method, known)
+
+
+def _bounds(stretches: Array, offsets: Array, seconds: Array) -> Array:
+    """Return (2, stretches): the places where they start and end."""
+    owners = stretches["recording"]
+    ends = np.array([stretches["start"], stretches["end"]]).clip(0, seconds[owners])
+    return np.asarray(offsets[owners] + ends)
 
 
 def _within_checked(
     marks: Array, checked: Array, offsets: Array, seconds: Array
 ) -> tuple[Array, Array]:
     """Return the marks that can be tested, and the places where checked time starts and ends."""
-
-    def bounds(rows: Array) -> Array:
-        ends = np.array([rows["start"], rows["end"]]).clip(0, seconds[rows["recording"]])
-        return np.asarray(offsets[rows["recording"]] + ends)
-
-    if (inside := _in(bounds(checked), bounds(marks).mean(0))).any():
+    bounds, spans = (_bounds(x, offsets, seconds) for x in (checked, marks))
+    if (inside := _in(bounds, spans.mean(0))).any():
         if outside := np.count_nonzero(~inside):
             warn(f"{outside:,} marks lie outside the checked time. They teach, and aren't tested.")
-        return marks[inside], bounds(checked)
+        return marks[inside], bounds
     warn(
         "No mark lies in the checked time, so the marks are tested on their own. The score is too "
         "high if they are clearer than other events."
     )
-    return marks, np.hstack([bounds(checked), bounds(marks)])
+    return marks, np.hstack([bounds, spans])
 
 
 def _in(bounds: Array, places: Array) -> Array:
@@ -172,10 +183,11 @@ def _in(bounds: Array, places: Array) -> Array:
     return np.asarray(begun > ended)
 
 
-def _is_usable(units: Array, test: Array, marked: Array, noun: str) -> bool:
+def _is_usable(units: Array, test: Array, taught: Array, marked: Array, noun: str) -> bool:
+    """`taught` says which units have any marks, and `marked` which have some that can be tested."""
     if np.intersect1d(units[test], units[~test]).size:
         warn(f"The split column puts a {noun} on both sides, so the probe cross-validates.")
-    elif not (marked[units[test]].any() and marked[units[~test]].any()):
+    elif not (marked[units[test]].any() and taught[units[~test]].any()):
         warn("The split column has marks on only one side, so the probe cross-validates.")
     else:
         return True

@@ -78,6 +78,10 @@ class Predictor:
         predictions, classes = self.estimator.predict(features)[:, None], self.classes
         return np.asarray(predictions if classes is None else predictions == classes, np.float32)
 
+    def presence(self, scores: Floats) -> Floats:
+        """Return what a detector compares with its threshold, for each row."""
+        return np.asarray(scores[:, 1:].max(1))
+
     def columns(self, scores: Floats) -> Columns:
         """Turn scores into an output's `label` and `probability`, and flags into `unfamiliar`."""
         if (classes := self.classes) is None:
@@ -85,7 +89,7 @@ class Predictor:
         scores, flags = np.split(scores, [len(classes)], 1)
         best = scores.argmax(1)
         if self.head.threshold is not None:
-            best = (1 + scores[:, 1:].argmax(1)) * (scores[:, 1:].max(1) >= self.head.threshold)
+            best = (1 + scores[:, 1:].argmax(1)) * (self.presence(scores) >= self.head.threshold)
         labels = {"label": classes[best]}
         if self.has_probabilities:
             labels["probability"] = scores[np.arange(len(best)), best]

@@ -84,7 +84,8 @@ class Sound(SequenceModality, tag="audio"):
             warn(
                 f"{len(rates):,} of {len(recordings):,} recordings have up to {max(rates):,g} "
                 f"samples a second, and are read at {self.rate:,}, so any ultrasound above "
-                f"{self.rate / 2:,g} Hz is left out. To keep it, fit with --rate {max(rates):g}."
+                f"{self.rate / 2:,g} Hz is left out. To keep it, fit a model with --rate "
+                f"{max(rates):g}, or use classic features on those recordings alone."
             )
         return recordings
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ncekit.data.annotations import reading
 from ncekit.data.labels import BACKGROUND, LabelRequest, Labels, labels_from_table, read_label_table
+from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 
 
 def read_checked(request: LabelRequest, suffixes: Collection[str], known: Sequence[Path]) -> Labels:
@@ -28,7 +29,15 @@ def read_checked(request: LabelRequest, suffixes: Collection[str], known: Sequen
         found = replace(found, end=np.where(nothing, 0, found.end))
     else:
         table = _without_labels(read_label_table(source, "path", own))
+        if not len(table):
+            raise InputError(f"{table.name}: has no rows. List the stretches that you checked.")
         found = labels_from_table(table, own.recordings or (path.parent if path else Path()), own)
+        others = [x for x in table.header if cells.key(x) not in ("path", "recording", "label")]
+        if others and not found.time_columns.names:
+            warn(
+                f"{table.name}: has no columns called start and end, so every recording in it "
+                f"counts as checked throughout, whatever is in {short_list(others)}."
+            )
     if not (found.end > found.start).any():
         raise InputError(f"{found.table.name}: has no checked time. Give each row a start and end.")
     spellings = {file.resolve(): file for file in known}

@@ -106,6 +106,10 @@ class FramePredictor(Predictor):
     def scores(self, features: Floats) -> Floats:
         return np.asarray(Shares()(torch.from_numpy(features)))
 
+    def presence(self, scores: Floats) -> Floats:
+        """Classes that sound at once share the probability that the background leaves."""
+        return 1 - scores[:, 0]
+
     def tracks(self, pooled: Iterable[Block], columns: Array) -> Iterator[Block]:
         """Each class has its own probability, so that two at once take nothing from each other."""
         return _tracks(pooled)

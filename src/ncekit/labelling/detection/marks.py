@@ -15,7 +15,8 @@ from ncekit.evaluation.matching import Matching
 # A window is an example if it has this much of a mark, and background if it has at most that much.
 INSIDE, OUTSIDE = 0.75, 0.25
 MAX_FRAMES = 3000
-SPARE = 2**0.5
+# The share of marks that must have frequencies to set a band, and the factor that widens it.
+BOUNDED, SPARE = 0.8, 2**0.5
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ class Marks:
 
     @property
     def band(self) -> tuple[float, float] | None:
-        """All the marks' frequencies with room to spare, if those of every class are known."""
-        if len(self.bands) < len(self.classes):
+        """All the marks' frequencies with room to spare, if most marks of every class have them."""
+        count = len(self.classes)
+        known, marks = (np.bincount(x, minlength=count) for x in (self.kinds, self.events["kind"]))
+        if (known < BOUNDED * marks).any():
             return None
         return float(self.frequencies.min() / SPARE), float(self.frequencies.max() * SPARE)
 

@@ -88,8 +88,7 @@ class Recorder:
         for low, high, kind in zip(lows, highs, kinds, strict=True):
             targets[low:high, kind] = True
         places = self._places(positions)
-        known = self.timeline.is_checked(places) | targets.any(1)
-        weights = known[:, None].repeat(classes, 1).astype(np.uint8)
+        weights = (self.timeline.is_checked(places)[:, None] | targets).astype(np.uint8)
         close = (kinds[1:] == kinds[:-1]) & (firsts[1:] - stops[:-1] <= GAP)
         close &= np.minimum(np.diff(firsts), np.diff(stops)) > GAP
         for number in np.flatnonzero(close):

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -61,13 +62,15 @@ class Detection:
         seconds, rows = np.array([x.seconds for x in recordings]), owners >= 0
 
         memory, stretches = encoder.modality.defaults.memory, (owners, *labelled.stretches[1:])
-        self.marks = Marks.of(labels, stretches, seconds.sum(), unit.window, memory / 2)
+        named = seconds[np.unique(owners[rows])].sum()
+        self.marks = Marks.of(labels, stretches, named, unit.window, memory / 2)
         modality = encoder.resolving(self.marks.window, self.marks.band).modality
         window = self.marks.in_frames(modality.frame_seconds).window
         groups, test = (x if x is None else x[rows] for x in (labels.group, labels.test))
         noun, events = question.group or modality.ITEM, self.marks.events
+        breaks = _breaks([modality.runs(x) for x in recordings])
         self.timeline = make_timeline(
-            seconds, events, owners[rows], groups, test, noun, memory + window, checked
+            seconds, events, owners[rows], groups, test, noun, memory + window, checked, breaks
         )
         self.folds, skips.batched = self.timeline.count, len(recordings) > 1
         self.inner = self.timeline.within(0, events) if self.folds == 1 else None
@@ -175,6 +178,12 @@ class Detection:
     def _events(self, procedure: Procedure[Detector]) -> Array:
         folds = enumerate(x.events for x in procedure.folds)
         return np.concatenate([x[self.timeline.fold_of(x) == fold] for fold, x in folds])
+
+
+def _breaks(runs: list[list[tuple[float, float]]]) -> Array:
+    """List the stretches between each recording's runs."""
+    rows = [(n, 0, a[1], b[0], 0) for n, own in enumerate(runs) for a, b in pairwise(own)]
+    return np.array(rows, EVENT)
 
 
 def _distinct(labelled: Labelled, originals: Any) -> tuple[Array, Array, Array | None]:
