@@ -38,13 +38,15 @@ from ncekit.settings.units import Unit
 PENALTY = 30.0
 # Labelling frames is tried where a usual mark has so many, and windows score under this.
 MIN_FRAMES, PERFECT = 2, 0.995
+# Over the root of the marks, the least margin for frames, whose network is erratic with few.
+CAUTION = 5
 
 
 class Detection:
     """The marks set the scale: the length of a window, and the frames of classic features."""
 
     least_margin = 0.0
-    """No source or head is usually the best for events, so few marks ask for no more caution."""
+    """No source is usually the best for events, so few marks ask for no more caution."""
 
     def __init__(
         self,
@@ -97,7 +99,9 @@ class Detection:
             return windows
         frames = ByFrames.beside(windows)
         _ = frames.validation  # It takes long, so it shows its own progress before the choice's.
-        return choose(self, [windows, Procedure([frames] * self.folds, frames)], HEADS)
+        taught = len(self.marks.events) - len(self.judge.marks) * (self.folds == 1)
+        rule = replace(HEADS, margin=max(HEADS.margin, CAUTION / taught**0.5))
+        return choose(self, [windows, Procedure([frames] * self.folds, frames)], rule)
 
     def validate(self, variant: Detector, fold: int | None, rule: Rule) -> Array | None:
         inner = self.timeline if fold is None else self.timeline.within(fold, self.marks.events)
