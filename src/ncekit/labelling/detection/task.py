@@ -36,17 +36,16 @@ from ncekit.settings.units import Unit
 
 # Thirty times scikit-learn's penalty. Less fits the events that an annotator has overlooked.
 PENALTY = 30.0
-# Labelling frames is tried where a usual mark has so many, and windows score under this.
-MIN_FRAMES, PERFECT = 2, 0.995
-# Over the root of the marks, the least margin for frames, whose network is erratic with few.
-CAUTION = 5
+# Labelling frames is tried where there are so many marks to learn from, a usual one has so many
+# frames, and windows score under this. With fewer marks, the network wins validation by luck.
+MIN_MARKS, MIN_FRAMES, PERFECT = 15, 2, 0.995
 
 
 class Detection:
     """The marks set the scale: the length of a window, and the frames of classic features."""
 
     least_margin = 0.0
-    """No source is usually the best for events, so few marks ask for no more caution."""
+    """No source or head is usually the best for events, so few marks ask for no more caution."""
 
     def __init__(
         self,
@@ -99,9 +98,7 @@ class Detection:
             return windows
         frames = ByFrames.beside(windows)
         _ = frames.validation  # It takes long, so it shows its own progress before the choice's.
-        taught = len(self.marks.events) - len(self.judge.marks) * (self.folds == 1)
-        rule = replace(HEADS, margin=max(HEADS.margin, CAUTION / taught**0.5))
-        return choose(self, [windows, Procedure([frames] * self.folds, frames)], rule)
+        return choose(self, [windows, Procedure([frames] * self.folds, frames)], HEADS)
 
     def validate(self, variant: Detector, fold: int | None, rule: Rule) -> Array | None:
         inner = self.timeline if fold is None else self.timeline.within(fold, self.marks.events)
@@ -174,7 +171,8 @@ class Detection:
 
     def _has_room(self, windows: Detector) -> bool:
         """Whether labelling frames could do better, and the marks could show it."""
-        if self.marks.window < MIN_FRAMES * windows.features.frame:
+        taught = len(self.marks.events) - len(self.judge.marks) * (self.folds == 1)
+        if taught < MIN_MARKS or self.marks.window < MIN_FRAMES * windows.features.frame:
             return False
         score = self.validate(windows, 0 if self.folds == 1 else None, HEADS)
         return score is not None and bool(score[0] < PERFECT)
