@@ -36,9 +36,8 @@ from ncekit.settings.units import Unit
 
 # Thirty times scikit-learn's penalty. Less fits the events that an annotator has overlooked.
 PENALTY = 30.0
-# Labelling frames is tried where there are so many marks to learn from, a usual one has so many
-# frames, and windows score under this. With fewer marks, the network wins validation by luck.
-MIN_MARKS, MIN_FRAMES, PERFECT = 15, 2, 0.995
+# Labelling frames is tried where a usual mark has so many, and windows score under this.
+MIN_FRAMES, PERFECT = 2, 0.995
 
 
 class Detection:
@@ -171,8 +170,7 @@ class Detection:
 
     def _has_room(self, windows: Detector) -> bool:
         """Whether labelling frames could do better, and the marks could show it."""
-        taught = len(self.marks.events) - len(self.judge.marks) * (self.folds == 1)
-        if taught < MIN_MARKS or self.marks.window < MIN_FRAMES * windows.features.frame:
+        if self.marks.window < MIN_FRAMES * windows.features.frame:
             return False
         score = self.validate(windows, 0 if self.folds == 1 else None, HEADS)
         return score is not None and bool(score[0] < PERFECT)
