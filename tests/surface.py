@@ -70,7 +70,7 @@ def commands(app, prefix):
 def flag(argument):
     if argument.is_positional_only():
         return f"`{argument.name.upper()}`"
-    names = "/".join(x for x in argument.names if not x.startswith(("--no-", "--empty-")))
+    names = "/".join(x for x in argument.names if x not in argument.negatives)
     default, choices = argument.field_info.default, argument.get_choices()
     value = "" if argument.required or default is None or default is False else f"={default}"
     return f"`{names}{value}{' (' + ', '.join(choices) + ')' if choices else ''}`"
