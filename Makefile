@@ -26,5 +26,5 @@ suite:
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable ".[agent,m4a,onnx,pretrained,word2vec,dev]"
+	$(PIP) --editable ".[agent,m4a,onnx,pretrained,review,word2vec,dev]"
 	touch $@

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from ncekit.inference.information import mutual_information
     from ncekit.inspection import inspect
     from ncekit.job.label import label
+    from ncekit.labelling.active.suggest import suggest
     from ncekit.labelling.probe import probe
+    from ncekit.labelling.search.search import search
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
     from ncekit.methods.cpc.model import CPC
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from ncekit.methods.lm.model import LanguageModel
     from ncekit.methods.word2vec.model import Word2Vec
     from ncekit.noise.fitting import fit_noise
+    from ncekit.reviewing.review import review
 
 __all__ = [
     "CPC",
@@ -42,6 +45,9 @@ __all__ = [
     "load",
     "mutual_information",
     "probe",
+    "review",
+    "search",
+    "suggest",
 ]
 __version__ = "0.1.0"
 
@@ -55,6 +61,9 @@ _HOMES = {
     "load": "loading:load",
     "mutual_information": "inference.information:mutual_information",
     "probe": "labelling.probe:probe",
+    "review": "reviewing.review:review",
+    "search": "labelling.search.search:search",
+    "suggest": "labelling.active.suggest:suggest",
 }
 
 

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncekit.data import stretches, tables
+from ncekit.data import tables
 from ncekit.data.annotations.reading import count_marks
 from ncekit.data.labels import LabelledRows, LabelRequest, Labels
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
+from ncekit.data.targets import label_columns
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
 from ncekit.files import PathLike
@@ -24,7 +25,6 @@ from ncekit.settings.rules import check, check_fields
 from ncekit.settings.series import SeriesSettings
 from ncekit.settings.tables import TableOptions
 
-RESERVED = {"path", "text", "recording", "split", ""}
 MAX_TARGETS = 8
 
 
@@ -121,12 +121,6 @@ def _targets(labels: Path, options: TableOptions) -> list[str]:
         if not table.has("label"):
             return label_columns(table)[:MAX_TARGETS] or ["label"]
     return ["label"]
-
-
-def label_columns(table: tables.Table) -> list[str]:
-    """List a table's columns that have some values and no other role, so may hold labels."""
-    taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}
-    return [x for x in table.header if tables.cells.key(x) not in taken and any(table.text(x))]
 
 
 def _label_findings(target: str, rows: LabelledRows, found: Inspection) -> LabelFindings:

@@ -21,6 +21,7 @@ from ncekit.cli import (
     count,
     demo,
     features,
+    finding,
     fit,
     inspection,
     label,
@@ -31,6 +32,9 @@ from ncekit.cli import (
 from ncekit.errors import InputError, InputWarning
 
 COMMANDS: list[Callable[..., None]] = [
+    finding.review,
+    finding.suggest,
+    finding.search,
     features.probe,
     features.predict,
     count.count,

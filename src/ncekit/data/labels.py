@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from ncekit.data import stretches
 from ncekit.data.arrays import read_npz_columns
 from ncekit.data.outputs import unescape_formula
-from ncekit.data.spelling import normalise_name, short_list, unify_spellings
+from ncekit.data.spelling import normalise_name, short_list, spelling_key, unify_spellings
 from ncekit.data.stretches import TimeColumns
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError, warn
@@ -22,12 +23,15 @@ from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 SPLIT_IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
 BACKGROUND = "background"
+CHOSEN, RANDOM = "chosen", "random"
+"""The column that says how each row came to be labelled, and its word for a random draw."""
+BY_MODEL = SUGGESTED, SIMILAR, PREDICTED = "suggested", "similar", "predicted"
 # What BirdNET writes for a recording in which it found nothing.
 NO_CALL = "nocall"
 # As a program writes a number, and so unlike 007, +1, (1) or 1E3.
 ORDINARY_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+([eE][+-]?\d+)?)*")
 DECIMAL = re.compile(r"(\d+)[.,](\d+)")
-MAX_LEVELS = 20
+MAX_LEVELS, MAX_CLASSES = 20, 1000
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class LabelledRows:
     regression: bool
     group: NDArray[np.str_] | None
     test: NDArray[np.bool_] | None
+    sampled: NDArray[np.bool_] | None
+    """Whether each was drawn at random. None unless a model chose some of the others."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,8 @@ def read_label_table(source: Any, required: str, request: LabelRequest) -> Table
     table = read_table(source, required, request.options)
     if suffix in (None, ".parquet"):  # No spreadsheet opens these, so an apostrophe is the user's.
         return table
-    return unescape_columns(table, [request.target, request.group or "path", "path", "recording"])
+    names = [request.target, request.group or required, required, "recording"]
+    return unescape_columns(table, names)
 
 
 def unescape_columns(table: Table, names: list[str]) -> Table:
@@ -123,7 +130,7 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
         files = list(map(Path, names))
     else:
         files, file = _resolve_files(table, folder)
-    parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
+    parts = _parts(table, [files[number] for number in file])
     others = [request.target, request.group or ""]
     columns = stretches.choose_columns(table, others, request.background)
     try:
@@ -146,6 +153,11 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
     )
     if not request.background:  # A detector merges its marks, and counts those.
         _warn_of_repeats(labels)
+    elif labels.sampled is not None and request.checked is None:
+        warn(
+            f"{table.name}: a model chose these stretches, so the time between them may hold "
+            "events too, which --background takes for none. Drop it, or add --checked."
+        )
     return labels
 
 
@@ -166,7 +178,21 @@ def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> L
             warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
         values = _parse_labels(table, target, place, request.regression)
     groups = None if group is None else _parse_groups(table, group)
-    return LabelledRows(table, values, values.dtype.kind == "f", groups, _parse_split(table))
+    test, sampled = _parse_split(table), _parse_chosen(table)
+    return LabelledRows(table, values, values.dtype.kind == "f", groups, test, sampled)
+
+
+def class_named(name: str, classes: Sequence[str]) -> str:
+    """Turn what someone typed to one of these classes, or to a new name that a table can hold."""
+    if not (name := normalise_name(name)) or not name.isprintable():
+        raise InputError("Give the class a name, in letters or digits.")
+    if known := [x for x in classes if spelling_key(x) == spelling_key(name)]:
+        return known[0]
+    if name in cells.MISSING:
+        raise InputError(f"In a table, {name} means that there is no label. Choose a longer name.")
+    if cells.looks_numeric(name) and not re.fullmatch(r"-?\d{1,15}", name):
+        raise InputError(f"In a table, {name} would be a measurement. Put a letter before it.")
+    return name
 
 
 def _missing_labels(counts: Counter[str], place: str, request: LabelRequest) -> set[str]:
@@ -271,6 +297,14 @@ def _resolve_files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.i
     return list(files.values()), np.array([numbers[real[cell]] for cell in written])
 
 
+def _parts(table: Table, files: list[Path]) -> list[str]:
+    """Name what each row is about within its file: a recording, or a row of an array."""
+    if table.has("recording"):
+        return table.names(["recording"])
+    rows = table.names(["row"]) if table.has("row") else [""] * len(table)
+    return [x * (file.suffix.lower() == ".npy") for x, file in zip(rows, files, strict=True)]
+
+
 def _warn_of_repeats(labels: Labels) -> None:
     """Warn of rows that label the same stretch as an earlier row."""
     first: dict[Any, int] = {}
@@ -283,6 +317,13 @@ def _warn_of_repeats(labels: Labels) -> None:
             f"{table.name}: {len(rows):,} rows, from row {table.lines[rows[0]]}{where} on, label "
             f"the same thing as an earlier row, {differing:,} of them differently. All are used."
         )
+
+
+def _parse_chosen(table: Table) -> NDArray[np.bool_] | None:
+    ways = np.array(
+        [cell.casefold() for cell in table.cells(CHOSEN)] if table.has(CHOSEN) else [""]
+    )
+    return np.asarray(ways == RANDOM) if np.isin(ways, BY_MODEL).any() else None
 
 
 def _parse_split(table: Table) -> NDArray[np.bool_] | None:

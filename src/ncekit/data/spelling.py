@@ -30,7 +30,7 @@ def unify_spellings(names: Sequence[str], place: str) -> list[str]:
     """Give each name its commonest plain spelling, and warn of others that only look alike."""
     counts, usual = Counter(names), dict[str, str]()
     order = sorted(counts, key=lambda name: (name != normalise_name(name), -counts[name]))
-    spelled = {name: usual.setdefault(_spelling_key(name), name) for name in order}
+    spelled = {name: usual.setdefault(spelling_key(name), name) for name in order}
     merged = [f"{_quoted(x)} as {_quoted(y)} ({counts[x]:,})" for x, y in spelled.items() if x != y]
     if merged:
         warn(f"{place}: read {short_list(merged)}.")
@@ -55,7 +55,7 @@ def prose_list(names: Sequence[str]) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
 
 
-def _spelling_key(name: str) -> str:
+def spelling_key(name: str) -> str:
     """Return a key that the spellings of one name share.
 
     Case tells short symbols, such as phones, apart.

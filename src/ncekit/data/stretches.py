@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ncekit.data.recordings import Numbers
+from ncekit.data.recordings import Numbers, as_dates
 from ncekit.data.spelling import short_list
-from ncekit.data.tables import Table, cells, dates
+from ncekit.data.tables import Table, cells, dates, decimals
 from ncekit.errors import InputError, warn
 
 # In order of preference. A word in two roles is the end only after the start that it goes with.
@@ -140,6 +140,24 @@ def read_seconds(table: Table, column: str) -> Numbers:
     if (unit := _unit(column) or UNITS.get(_words(table.units.get(column, "")))) in (None, 1):
         return values
     return np.where([":" in x for x in table.text(column)], values, values * (unit or 1))
+
+
+def time_cells(
+    table: Table, columns: TimeColumns, start: float, end: float, origin: float | None
+) -> dict[str, str]:
+    """Write a stretch in these columns, as `read_times` reads it. With an `origin`, as dates."""
+    times = {columns.start: start, columns.end: end, columns.duration: end - start}
+    written = dict.fromkeys(columns.names, "")
+    for name in written if np.isfinite(end) else ():
+        if origin is not None and name != columns.duration:
+            date = as_dates(np.array(origin + times[name]))
+            written[name] = str(date).replace("T", " ").removesuffix(".000000")
+            continue
+        unit = _unit(name) or UNITS.get(_words(table.units.get(name, ""))) or 1
+        number = np.format_float_positional(times[name] / unit, 6 + 4 * (unit > 1), trim="-")
+        number += "0" * decimals.is_unclear(number)  # Or 1.125 might be taken for 1125.
+        written[name] = number.replace(".", ",") if table.decimal_comma else number
+    return written
 
 
 def _words(name: str) -> str:

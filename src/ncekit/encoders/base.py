@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import safetensors.torch
 from torch import nn
 
@@ -44,6 +45,19 @@ class Source(StoredNetwork):
         """Return the encoder that embeds this data."""
         raise NotImplementedError
 
+    def kind_of(self, data: Any) -> type[Modality]:
+        """Return the kind of data that it takes this to be."""
+        raise NotImplementedError
+
+    def open_data(
+        self, data: Any, skips: Skips, labels: Sequence[str] = ()
+    ) -> tuple["Encoder", list[Recording]]:
+        """Find the data's recordings, and the encoder that labels of them would get.
+
+        `labels` name the columns that are never input.
+        """
+        raise NotImplementedError
+
 
 class Part(NamedTuple):
     """An encoder whose features are some `columns` of another's frames."""
@@ -51,6 +65,12 @@ class Part(NamedTuple):
     name: str
     encoder: "Encoder"
     columns: slice
+
+    def in_rows(self, frame_width: int, row_width: int) -> Any:
+        """Find its columns in a pooled row, which holds several statistics of a frame."""
+        if self.encoder.width == frame_width:
+            return slice(None)
+        return np.arange(row_width).reshape(-1, frame_width)[:, self.columns].ravel()
 
 
 @dataclass(frozen=True)
@@ -63,6 +83,10 @@ class Encoder(Source):
 
     is_pretrained: ClassVar[bool] = False
     """Whether it is someone's large network, so slow that all its features are worth caching."""
+    is_quick: ClassVar[bool] = False
+    """Whether it embeds a probe's examples sooner than it can be fingerprinted."""
+    is_sparse: ClassVar[bool] = False
+    """Whether its frames are the rows of a sparse matrix."""
 
     options: TableOptions = field(default=DEFAULT_OPTIONS, kw_only=True)
     features: Features = field(default="c", kw_only=True)
@@ -113,6 +137,10 @@ class Encoder(Source):
     def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
         """Time a sample, to tell how long `blocks` would take. It is 0 for a quick encoder."""
         return 0.0
+
+    def resolving(self, seconds: float, band: tuple[float, float] | None) -> Self:
+        """Return the encoder to use for events of this length and band, if it can adapt to them."""
+        return self
 
     def before_training(self) -> "Encoder | None":
         """Return the same network with its first weights, or None if nothing was trained."""
@@ -179,3 +207,12 @@ class Encoder(Source):
 
     def encoder_for(self, data: Any, skips: Skips) -> "Encoder":
         return self
+
+    def kind_of(self, data: Any) -> type[Modality]:
+        return type(self.modality)
+
+    def open_data(
+        self, data: Any, skips: Skips, labels: Sequence[str] = ()
+    ) -> tuple["Encoder", list[Recording]]:
+        recordings = self.index(data, skips)
+        return self.bind(self.modality, recordings), recordings

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -40,10 +40,6 @@ class SequenceEncoder(Encoder):
     def steady_width(self) -> int:
         """How many of the last features sum up a recording so far, and say nothing of a moment."""
         return 0
-
-    def resolving(self, seconds: float, band: tuple[float, float] | None) -> Self:
-        """Return the encoder to use for events of this length and band, if it can adapt to them."""
-        return self
 
     def vary(self, features: torch.Tensor, background: torch.Tensor) -> torch.Tensor:
         """Change (crops, frames, width) at random, as other recordings of their events might be.

@@ -57,6 +57,15 @@ class Named(Source):
             TableOptions.of(self.settings)
         )
 
+    def open_data(
+        self, data: Any, skips: Skips, labels: Sequence[str] = ()
+    ) -> tuple[Encoder, list[Recording]]:
+        whole, recordings = self._read(data, skips)
+        encoder = self.bind(whole.without(labels), recordings)
+        encoder = encoder.reading(TableOptions.of(self.settings))
+        is_read = encoder.modality.reads_like(whole)
+        return encoder, recordings if is_read else encoder.index(data, skips)
+
     def reading(self, options: TableOptions) -> Self:
         given = {name: value for name, value in vars(options).items() if value is not None}
         return replace(self, settings=replace(self.settings, **given))

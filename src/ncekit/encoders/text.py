@@ -22,6 +22,8 @@ Lookup = Callable[[Ints], Tensor]
 
 @dataclass(frozen=True)
 class TextEncoder(Encoder):
+    is_quick = True
+
     @property
     def modality(self) -> Text:
         return Text()

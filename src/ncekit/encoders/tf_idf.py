@@ -36,7 +36,7 @@ class TfIdf(TextEncoder):
     """Gives sparse rows of unit length: 1 + log(count), times the term's inverse frequency."""
 
     INSIDE, METRICS = "tf-idf", ClassicMetrics
-    title = "classic TF-IDF features"
+    title, is_sparse = "classic TF-IDF features", True
 
     terms: list[str]
     idf: Floats
@@ -58,7 +58,7 @@ class TfIdf(TextEncoder):
     def bind(self, modality: Modality, recordings: Sequence[Recording]) -> Self:
         """Take the terms of the new labels' text."""
         super().bind(modality, recordings)
-        return self.for_data(modality, recordings, dense=False)
+        return self.for_data(modality, recordings, dense=False).reading(self.options)
 
     def vectors(self, lines: Iterable[Line]) -> Iterator[Any]:
         rows = _terms(lines)

@@ -78,7 +78,7 @@ def fit_linear(
     else:
         classes, numbers = np.unique(y, return_inverse=True)
         rows = torch.from_numpy(standard).float()
-        weight, bias = _logistic(rows, torch.from_numpy(numbers), penalty)
+        weight, bias = logistic(rows, torch.from_numpy(numbers), penalty)
     weight = weight / scale
     return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
 
@@ -126,7 +126,7 @@ def as_linear(estimator: Any) -> Linear | None:
     return Linear(weight.astype(np.float32), bias.astype(np.float32), classes)
 
 
-def _logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, Array]:
+def logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, Array]:
     """Minimises the summed cross-entropy plus ½ strength ‖weight‖², as scikit-learn does.
 
     Learned features are strongly correlated, which slows L-BFGS many times over. So it works in

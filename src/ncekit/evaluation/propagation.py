@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ncekit.evaluation.axes import AXES, Axes, gram_of
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import Linear, standardisation
+from ncekit.evaluation.linear import Linear
 from ncekit.evaluation.neighbours import nearest, neighbours
 
-AXES, AXES_ROWS = 256, 5000
 NEIGHBOURS = 20
 RETENTION, ITERATIONS = 0.99, 30
 """The share of a label that survives each step through the graph, and the solver's steps."""
@@ -43,13 +43,9 @@ class Graph:
 
     def __init__(self, rows: Any, classes: int) -> None:
         self.size = rows.shape[0]
-        self.projection, self.offset = _principal_axes(rows)
-        self.points = self._project(rows)
-        self.gram = _gram(self.points)
-        # Halfway to whitening: the leading axes, such as a voice's, no longer drown the rest.
-        variances = self.gram.diagonal() / self.size
-        self.stretch = ((variances + 1e-3 * variances.mean() + 1e-12) ** -0.25).astype(np.float32)
-        self.directions = self._directions(self.points)
+        self.axes = Axes(rows)
+        self.points, self.gram = self.axes.points, self.axes.gram
+        self.directions = self.axes.directions(self.points)
         # A row's neighbours must be fewer than its class.
         self.count = int(np.clip(self.size // (4 * classes), 3, NEIGHBOURS))
         links = self._links(neighbours(self.directions, self.count))
@@ -60,7 +56,7 @@ class Graph:
     def fit(self, x: Any, y: Array) -> Linear:
         """Fit a linear classifier to these labels and to those that they spread to."""
         classes, numbers = np.unique(y, return_inverse=True)
-        own = self._project(x)
+        own = self.axes.project(x)
         near, seeds = self._near(own, numbers)
         spread = self._spread(near, numbers[seeds], len(classes))
         # An unlabelled copy of a labelled row gives way to it.
@@ -68,33 +64,35 @@ class Graph:
         others[near[self._is_copy(own[seeds], near), 0]] = False
         points = np.concatenate([self.points[others], own])
         trust = np.append(spread.trust[others], np.ones(len(own))).astype(np.float32)
-        gram = self.gram - _gram(self.points[~others]) + _gram(own)
+        gram = self.gram - gram_of(self.points[~others]) + gram_of(own)
         weight, bias = _discriminant(
             points, gram, np.append(spread.classes[others], numbers), trust, len(own)
         )
         return Linear(
-            (weight @ self.projection.T).astype(np.float32),
-            (bias - weight @ self.offset).astype(np.float32),
+            (weight @ self.axes.projection.T).astype(np.float32),
+            (bias - weight @ self.axes.offset).astype(np.float32),
             classes,
         )
 
     def spread(self, x: Any, y: Array) -> Spread:
         """Diffuse these labels. Classes are numbered in sorted order."""
         classes, numbers = np.unique(y, return_inverse=True)
-        near, seeds = self._near(self._project(x), numbers)
+        near, seeds = self._near(self.axes.project(x), numbers)
         return self._spread(near, numbers[seeds], len(classes))
 
     def holds(self, x: Any) -> Array:
         """Tell whether each of these rows is among the unlabelled ones."""
-        points = self._project(x)
-        return self._is_copy(points, nearest(self._directions(points), self.directions, self.count))
+        points = self.axes.project(x)
+        return self._is_copy(
+            points, nearest(self.axes.directions(points), self.directions, self.count)
+        )
 
     def _near(self, points: Array, classes: Array) -> tuple[Array, Array]:
         """Return the neighbours of the labelled rows, or of a sample of each class, and which."""
         order = np.lexsort((np.random.default_rng(0).random(len(classes)), classes))
         ranks = np.arange(len(order)) - classes[order].searchsorted(classes[order])
         seeds = order[ranks.argsort(kind="stable")[:MAX_SEEDS]]
-        return nearest(self._directions(points[seeds]), self.directions, self.count), seeds
+        return nearest(self.axes.directions(points[seeds]), self.directions, self.count), seeds
 
     def _spread(self, near: Array, classes: Array, count: int) -> Spread:
         sources = self._links(near).T @ np.eye(count, dtype=np.float32)[classes]
@@ -114,32 +112,11 @@ class Graph:
         starts = self.count * np.arange(len(near) + 1)
         return sparse.csr_array((weights, near.flatten(), starts), (len(near), self.size))
 
-    def _project(self, rows: Any) -> Array:
-        return np.asarray(rows @ self.projection - self.offset, np.float32)
-
-    def _directions(self, points: Array) -> Array:
-        points = points * self.stretch
-        return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12))
-
     def _is_copy(self, points: Array, near: Array) -> Array:
         """Tell whether each point's first neighbour is the point itself, but for rounding."""
         first, last = (np.linalg.norm(points - self.points[near[:, n]], axis=1) for n in (0, -1))
         usual = np.sqrt(self.gram.trace() / self.size)
         return np.asarray(first <= COPY * last + 1e-5 * usual)
-
-
-def _principal_axes(rows: Any) -> tuple[Array, Array]:
-    """Return a projection and an offset to subtract. Sparse rows keep their own scales."""
-    from sklearn.utils.extmath import randomized_svd
-
-    sample = rows[np.random.default_rng(0).permutation(rows.shape[0])[:AXES_ROWS]]
-    mean, scale = np.asarray(sample.mean(0)).ravel(), np.ones(rows.shape[1])
-    if isinstance(sample, np.ndarray):
-        mean, scale = standardisation(sample)
-        sample = ((sample - mean) / scale).astype(np.float32)
-    count = min(AXES, rows.shape[1], rows.shape[0] // 4)
-    projection = (randomized_svd(sample, count, n_iter=2, random_state=0)[2] / scale).T
-    return np.ascontiguousarray(projection, np.float32), (mean @ projection).astype(np.float32)
 
 
 def _diffuse(links: Any, sources: Array) -> Array:
@@ -176,7 +153,7 @@ def _discriminant(
     """
     count, doubted = int(classes.max()) + 1, trust < 1
     ridge = (SHRINKAGE * gram.trace() / AXES + 1e-6) * np.eye(len(gram))
-    trusted = gram - _gram(points[doubted] * np.sqrt(1 - trust[doubted, None]))
+    trusted = gram - gram_of(points[doubted] * np.sqrt(1 - trust[doubted, None]))
     for _ in range(ROUNDS):
         members = sparse.csr_array((trust, (classes, np.arange(len(trust)))), (count, len(trust)))
         sizes = members.sum(1).astype(float)
@@ -191,7 +168,3 @@ def _discriminant(
     scatter = gram - len(points) * np.outer(centre, centre) + ridge
     change = np.linalg.solve(scatter, (points[doubted] - centre).T @ excess).T
     return weight - change, bias - shift + change @ centre
-
-
-def _gram(points: Array) -> Array:
-    return np.asarray(points.T @ points, float)

@@ -1,6 +1,6 @@
 """Which rows a probe trains on, and which it is tested on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ FOLDS = 5
 MAX_NUMBERS = 1 << 26
 """In the features of all a probe's examples."""
 MIN_CLUSTERS, CLUSTER_GAPS = 5, 5
+MIN_SAMPLE = 10
+"""The labels drawn at random that are enough to test on."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Examples:
     test: Array | None
     source: Array
     """The recording that its features come from."""
+    sampled: Array | None = None
+    """Whether it was drawn at random, if a model chose some of the others."""
 
     def take(self, rows: Array) -> "Examples":
         columns: list[Any] = [x if x is None else x[rows] for x in vars(self).values()]
@@ -71,7 +75,31 @@ def make_split(
         return Split(
             folds, _clusters(examples, units, test, gap), "the table's train and test split"
         )
+    return _on_random_sample(_folds(examples, units, regression, group_name, gap, noun), examples)
 
+
+def _on_random_sample(split: Split, examples: Examples) -> Split:
+    """Test only what was drawn at random, since a model chooses unusually hard or easy items."""
+    if (sampled := examples.sampled) is None:
+        return split
+    if (count := len(np.unique(examples.label[sampled]))) < MIN_SAMPLE:
+        warn(
+            "A model chose what to label, so the score is biased. For a fair one, also label "
+            f"{MIN_SAMPLE} or more items at random, as ncekit review offers."
+        )
+        return replace(split, method=f"{split.method}, biased since a model chose the labels")
+    folds = [(train, test[sampled[test]]) for train, test in split.folds if sampled[test].any()]
+    return Split(folds, split.clusters, f"{split.method}, on the {count:,} labels drawn at random")
+
+
+def _folds(
+    examples: Examples,
+    units: Array,
+    regression: bool,
+    group_name: str | None,
+    gap: float,
+    noun: str,
+) -> Split:
     count = len(np.unique(units))
     everything = np.ones(len(units), bool)
     if count == 1 and group_name:

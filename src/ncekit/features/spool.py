@@ -42,6 +42,23 @@ class ItemInfo:
         return [cls(x.name, x.seconds, x.part, x.origin) for x in recordings]
 
 
+def with_places(places: list[ItemInfo], columns: Columns) -> Columns:
+    """Make a small output with a row for each of these recordings, from its further columns."""
+    origins = np.array([x.origin for x in places], np.float64)
+    if not np.isnan(origins).all():
+        columns = columns | {"timestamp": as_dates(origins + columns.get("start", 0))}
+    return _names(places) | columns
+
+
+def _names(places: list[ItemInfo]) -> Columns:
+    names: Columns = {"path": np.array([x.name for x in places])}
+    if any(x.part is not None for x in places):
+        parts = [x.part or "" for x in places]
+        whole = all(x.isdecimal() and len(x) < 18 and x == str(int(x)) for x in parts)
+        names["recording"] = np.array(parts).astype(np.int64 if whole else str)
+    return names
+
+
 @dataclass(frozen=True)
 class JournalEntry:
     """A line of the journal, for some files whose rows are safely on disk."""
@@ -158,11 +175,7 @@ class SpooledTable:
         self._ends = np.cumsum(counts, dtype=np.int64)
         self.counts = np.array(counts, np.int64)[self._kept]
         self.rows = int(self.counts.sum())
-        self._about: Columns = {"path": np.array([x.name for x in places])}
-        if any(x.part is not None for x in places):
-            parts = [x.part or "" for x in places]
-            whole = all(x.isdecimal() and len(x) < 18 and x == str(int(x)) for x in parts)
-            self._about["recording"] = np.array(parts).astype(np.int64 if whole else str)
+        self._about = _names(places)
         self._origins = np.array([x.origin for x in places], np.float64)
         empty = {name: example for name, (_, example) in stored.items()}
         self.examples = {name: x[:0] for name, x in self._about.items()}

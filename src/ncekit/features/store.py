@@ -1,18 +1,20 @@
-"""The one cache of features, kept between probes in the user's cache folder."""
+"""The one cache of features, kept between commands in the user's cache folder."""
 
 import hashlib
 import os
 import secrets
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
@@ -57,6 +59,24 @@ def rows_of(
     return encoder.modality.rows(blocks_of(encoder, recordings, skips), recordings, unit)
 
 
+@dataclass
+class Space:
+    """The bytes that the cache may still take, and the files that can make way, oldest first."""
+
+    room: int
+    spare: dict[Path, int]
+
+    def take(self, size: int, in_use: Container[Path]) -> bool:
+        while self.room <= size and self.spare:
+            freed = self.spare.pop(oldest := next(iter(self.spare)))
+            if oldest not in in_use:
+                self.room += freed
+                with suppress(OSError):
+                    oldest.unlink()
+        self.room -= size
+        return self.room > 0
+
+
 class FeatureStore:
     """Gives one encoder's features for some recordings, and computes only what it hasn't kept.
 
@@ -71,13 +91,16 @@ class FeatureStore:
         self.keys = [f"{identity} {key}" for key in keys]
         whole, self.columns = (self.keeping and encoder.whole()) or (secrets.token_hex(), slice(0))
         self.wider_keys = [f"{VERSION}{whole} {key}" for key in keys]
-        self.folder, self.spare, self.room = place(), dict[Path, int](), 0
-        if self.keeping:
-            with suppress(OSError):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                self.spare = sizes()
-                used = sum(self.spare.values())
-                self.room = min(MAX_BYTES, (shutil.disk_usage(self.folder).free + used) // 4) - used
+        self.folder, self.in_use = place(), set[Path]()
+
+    @cached_property
+    def space(self) -> Space:
+        """Listing a full cache is slow, so it is done only when something is to be added."""
+        with suppress(OSError):
+            used = sum((spare := sizes()).values())
+            free = shutil.disk_usage(self.folder).free
+            return Space(min(MAX_BYTES, (free + used) // 4) - used, spare)
+        return Space(0, {})
 
     def lacking(self) -> list[Recording]:
         """List the recordings whose frames it would have to compute."""
@@ -94,12 +117,18 @@ class FeatureStore:
         return values
 
     def blocks(self, numbers: Sequence[int], title: str) -> Iterator[Block]:
-        """Give these recordings' frames in order, rounded to float16 whether kept or not."""
+        """Give these recordings' frames in order, rounded to float16 whether kept or not.
+
+        Sparse frames are never kept.
+        """
+        if self.encoder.is_sparse:
+            blocks = self.encoder.blocks([self.recordings[n] for n in numbers], self.skips)
+            yield from (replace(x, recording=numbers[x.recording]) for x in blocks)
+            return
         files = {number: self._file(self.keys[number]) for number in numbers}
         wider = {n: file for n in numbers if (file := self._file(self.wider_keys[n])).exists()}
         files |= wider
-        for file in files.values():
-            self.spare.pop(file, None)
+        self.in_use.update(files.values())
         total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
         with progress(title) as update:
             for known, group in groupby(numbers, lambda n: files[n].exists()):
@@ -122,7 +151,9 @@ class FeatureStore:
             with path.open("rb") as file:
                 while len(head := np.load(file)):
                     first, fresh, last = head.tolist()
-                    yield Block(number, first, np.load(file).astype("f4"), bool(fresh), bool(last))
+                    # NumPy is several times slower at widening float16.
+                    values = torch.from_numpy(np.load(file)).float().numpy()
+                    yield Block(number, first, values, bool(fresh), bool(last))
         except (OSError, ValueError, EOFError) as error:
             path.unlink(missing_ok=True)
             raise InputError(f"{path}: was damaged, and is removed. Run this again.") from error
@@ -132,14 +163,18 @@ class FeatureStore:
     ) -> Iterator[Block]:
         """Pass on one recording's blocks as numbers of this `kind`, and write them to a file."""
         draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}{PARTIAL}")
+        self.in_use.add(draft)
         keeping, most = self.keeping, np.finfo(kind).max
         try:
             with suppress(OSError):
-                draft.touch()
+                if keeping:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    draft.touch()
             for block in blocks:
                 values = block.values.clip(-most, most).astype(kind, copy=False)
                 head = [block.first, block.fresh, block.last]
-                keeping = keeping and self._make_room(values.nbytes) and _add(draft, head, values)
+                keeping = keeping and self.space.take(values.nbytes, self.in_use)
+                keeping = keeping and _add(draft, head, values)
                 yield replace(block, recording=number, values=np.asarray(values, np.float32))
             if (
                 keeping
@@ -151,14 +186,6 @@ class FeatureStore:
         finally:
             with suppress(OSError):
                 draft.unlink()
-
-    def _make_room(self, size: int) -> bool:
-        while self.room <= size and self.spare:
-            self.room += self.spare.pop(oldest := next(iter(self.spare)))
-            with suppress(OSError):
-                oldest.unlink()
-        self.room -= size
-        return self.room > 0
 
     def _file(self, key: str) -> Path:
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}{SUFFIX}"

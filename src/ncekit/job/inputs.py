@@ -3,16 +3,14 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ncekit.data import tables
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Recording, Skips, find_files, list_files, paths_in
-from ncekit.data.spelling import prose_list
+from ncekit.data.targets import only_target
 from ncekit.data.text.sources import is_text
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError, warn
@@ -20,8 +18,7 @@ from ncekit.evaluation.metrics import duration
 from ncekit.evaluation.scores import Question
 from ncekit.evaluation.splits import Examples
 from ncekit.files import same_files
-from ncekit.inspection import label_columns
-from ncekit.labelling.classification import MAX_CLASSES, Classification
+from ncekit.labelling.classification import Classification
 from ncekit.labelling.detection.task import Detection
 from ncekit.labelling.task import Candidate
 from ncekit.modalities import kinds
@@ -73,7 +70,7 @@ class Inputs:
         try:
             return attempt(request)
         except InputError:
-            if not guess_target or not (target := _only_target(labels, request)):
+            if not guess_target or not (target := only_target(labels, request)):
                 raise
         return attempt(replace(request, target=target))
 
@@ -153,39 +150,3 @@ def _read_labels(
                 there = replace(request, recordings=folder)
                 return there, modality.labelled(labels, there, skips)
         raise
-
-
-def _only_target(labels: Any, request: LabelRequest) -> str | None:
-    """Return the one column that can hold the labels, in a table that lacks the usual one."""
-    if isinstance(labels, str | os.PathLike):
-        files = [x for x in list_files([labels]) if x.suffix.lower() in tables.SUFFIXES]
-        if not files:
-            return None
-        labels = files[0]
-    table = _read_table(labels, request)
-    if table is None or table.has(request.target):
-        return None
-    group = tables.cells.key(request.group or "")
-    columns = [x for x in label_columns(table) if tables.cells.key(x) != group]
-    if not (table.has("path") or table.has("text")):
-        columns = [x for x in columns if _holds_classes(table.text(x))]
-    if len(columns) > 1:
-        raise InputError(
-            f"{table.name}: has no column called {request.target}, and the labels may be in any of "
-            f"{prose_list(columns)}. Name one, as in --target {columns[0]}."
-        )
-    return next(iter(columns), None)
-
-
-def _read_table(labels: Any, request: LabelRequest) -> tables.Table | None:
-    """Read a table that lists files or holds text, or else a log."""
-    for required in (("path", "text"), None):
-        with suppress(InputError):
-            return tables.read_table(labels, required, request.options, quiet=True)
-    return None
-
-
-def _holds_classes(cells: list[str]) -> bool:
-    """Whether a log's column has few values, which last for some rows, unlike a channel's."""
-    changes = sum(a != b for a, b in pairwise(cells))
-    return len(set(cells)) <= MAX_CLASSES and changes <= len(cells) / 10

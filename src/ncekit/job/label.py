@@ -3,22 +3,19 @@
 import os
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips, paths_in
 from ncekit.evaluation.scores import ClassScores, Propagation
-from ncekit.evaluation.splits import units_of
 from ncekit.files import PathLike
 from ncekit.job import advice, destination, predictions
 from ncekit.job.findings import Findings
 from ncekit.job.inputs import Inputs
 from ncekit.job.sources import Lineup
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.familiarity import Familiarity
-from ncekit.labelling.predictor import Predictor
 from ncekit.labelling.probe import check_detection
 from ncekit.labelling.selection import Selection, select
 from ncekit.report import render_page
@@ -170,7 +167,7 @@ def label(
             must_score=False,
         )
 
-        classifier = Classifier(_with_familiarity(found), given)
+        classifier = Classifier(found.flagging(), given)
         classifier.save(work / destination.CLASSIFIER)
         skipped = predictions.write(classifier, inputs, work / destination.PREDICTIONS, strict)
         table = predictions.read(work / destination.PREDICTIONS, classifier.classes_)
@@ -179,16 +176,6 @@ def label(
         page = render_page("label.html", findings=findings, advice=advice)
         (work / destination.REPORT).write_bytes(page.encode(errors="replace"))
     return _result(findings, found, table, classifier, page)
-
-
-def _with_familiarity(found: Selection) -> Predictor:
-    if (evidence := found.evidence) is None:
-        return found.predictor
-    examples = evidence.examples
-    units = units_of(examples.recording, examples.group)
-    deviations = evidence.features.shape[1] - found.predictor.encoder.width
-    familiar = Familiarity.fit(evidence.features, examples.values, units, deviations)
-    return replace(found.predictor.as_stored(), familiar=familiar)
 
 
 def _result(

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.labels import MAX_CLASSES
 from ncekit.data.recordings import Recording, Skips
-from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.evaluation.calibration import UNKNOWN, cautious_sharpness, class_scores
 from ncekit.evaluation.intervals import Array
@@ -35,7 +36,6 @@ from ncekit.modalities.base import Labelled
 from ncekit.progress import progress, stage
 from ncekit.settings.units import Unit
 
-MAX_CLASSES = 1000
 MIN_TO_CHOOSE = 3
 """The training labels that a usual class needs, for a choice between sources to mean anything."""
 CAUTION = 10
@@ -108,7 +108,7 @@ class Classification:
             ways = [default, not default]
         variants = []
         for part in encoder.parts():
-            columns = self._columns(encoder, part)
+            columns = part.in_rows(encoder.width, features.shape[1])
             fit = part.encoder.head_fit(self.regression, candidate.given)
             graphs = Graphs(pool, columns, self.classes) if pool else None
             own = features[:, columns]
@@ -191,6 +191,8 @@ class Classification:
             SkippedError.check(recordings, self.skips)
             return features
 
+        if encoder.is_quick:
+            return compute()
         spans = (self.unit.per, examples.source, examples.start, examples.end)
         return FeatureStore(encoder, recordings, self.skips).array(spans, compute)
 
@@ -203,13 +205,6 @@ class Classification:
     def _unit_to_predict(self, encoder: Encoder) -> Unit:
         return encoder.modality.unit_to_predict(self.unit, self.labelled, self.test.examples)
 
-    def _columns(self, encoder: Encoder, part: Part) -> Array | slice:
-        """Find a part's columns in a pooled row, which holds several statistics of a frame."""
-        if part.encoder.width == encoder.width:
-            return slice(None)
-        columns = np.arange(encoder.modality.row_width(encoder.width, self.unit))
-        return columns.reshape(-1, encoder.width)[:, part.columns].ravel()
-
     def _training(self, fold: int | None) -> Array:
         return np.arange(len(self.test.classes)) if fold is None else self.test.split.folds[fold][0]
 
@@ -220,7 +215,7 @@ class Classification:
 
     def _split_again(self, fold: int | None) -> CrossValidation | None:
         """Cross-validate a fold's training rows, or all rows. None if they can't be split."""
-        examples = replace(self.test.examples.take(self._training(fold)), test=None)
+        examples = replace(self.test.examples.take(self._training(fold)), test=None, sampled=None)
         with suppress(InputError):
             if self.regression or len(np.unique(examples.values)) > 1:
                 return self._cross_validation(examples)

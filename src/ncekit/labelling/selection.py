@@ -9,11 +9,13 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Choice, ProbeScores, Question, Usage
+from ncekit.evaluation.splits import units_of
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.choice import HIGHEST, PROVEN, choose
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.detection.frames import predictor_for
 from ncekit.labelling.detection.task import Detection
+from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.predictor import Predictor
 from ncekit.labelling.task import Evidence, SkippedError, Task
 from ncekit.modalities.base import Labelled
@@ -36,6 +38,16 @@ class Selection:
     labelled: Labelled
     evidence: Evidence | None
     """Given for a calibrated classifier of items, windows or frames."""
+
+    def flagging(self) -> Predictor:
+        """Return the predictor, able to flag unfamiliar items if there is evidence to tell by."""
+        if (evidence := self.evidence) is None:
+            return self.predictor
+        examples = evidence.examples
+        units = units_of(examples.recording, examples.group)
+        deviations = evidence.features.shape[1] - self.predictor.encoder.width
+        familiar = Familiarity.fit(evidence.features, examples.values, units, deviations)
+        return replace(self.predictor.as_stored(), familiar=familiar)
 
 
 def select(

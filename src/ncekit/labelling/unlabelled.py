@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import stack
 from ncekit.data.recordings import Recording
+from ncekit.data.sampling import RowSample
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.propagation import Graph
 
@@ -28,30 +28,11 @@ class Pool:
 
     @classmethod
     def draw(cls, parts: Iterable[Any], recordings: Sequence[Recording], classes: int) -> "Pool":
-        """Sample rows as they come, by keeping those that draw the lowest random keys."""
-        rng, total, held, most, limit = np.random.default_rng(0), 0, 0, MAX_ROWS, 1.0
-        kept: list[tuple[Any, Array]] = []
-
-        def thin() -> float:
-            keys = np.concatenate([x for _, x in kept])
-            highest = np.partition(keys, most - 1)[most - 1]
-            for number, (rows, own) in enumerate(kept):
-                if (own > highest).any():
-                    kept[number] = rows[own <= highest], own[own <= highest]
-            return float(highest)
-
+        sample = RowSample()
         for rows in parts:
             width = rows.shape[1] if isinstance(rows, np.ndarray) else 1
-            most = min(MAX_ROWS, MAX_NUMBERS // width, MAX_SCORES // classes)
-            keys, total = rng.random(rows.shape[0]), total + rows.shape[0]
-            if (wanted := keys <= limit).any():
-                kept.append((rows[wanted], keys[wanted]))
-            if (held := held + wanted.sum()) > 1.25 * most:
-                limit, held = thin(), most
-        if held > most:
-            thin()
-        sample = stack([rows for rows, _ in kept]) if kept else np.zeros((0, 0))
-        return cls(sample, total, _files(recordings))
+            sample.add([rows], min(MAX_ROWS, MAX_NUMBERS // width, MAX_SCORES // classes))
+        return cls(next(iter(sample.arrays()), np.zeros((0, 0))), sample.total, _files(recordings))
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from ncekit.data import fingerprints
+from ncekit.data.entries import Spot, file_key
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelledRows as LabelRows
 from ncekit.data.labels import LabelRequest
@@ -16,6 +17,7 @@ from ncekit.data.recordings import Ints, Numbers, Recording, Skips, file_stamp, 
 from ncekit.evaluation.splits import Examples
 from ncekit.modalities.findings import Inspection
 from ncekit.report.previews import Place, Preview
+from ncekit.report.views import View
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.tables import TableOptions
 from ncekit.settings.units import Unit
@@ -48,6 +50,10 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """The file suffixes that mark this kind and no other, in lower case and with the dot."""
     SETTINGS: ClassVar[set[str]]
     """The CPC settings that it takes. One that only other kinds list is refused."""
+    KEY: ClassVar[str] = "path"
+    """The column by which a labels table names an item."""
+    PART: ClassVar[str] = "recording"
+    """The column that tells apart the items in one file."""
     CLASSIC: ClassVar[str]
     """The catalogue's name for the encoder of its classic features."""
     CPC_RECIPE: ClassVar[str]
@@ -122,6 +128,31 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Make a small likeness of each of these places in a recording, for a report."""
         return [Preview() for _ in places]
 
+    def view(self, recording: Recording, place: Place) -> View:
+        """Show a place in full, with what lies around it, for someone who is to label it."""
+        return View()
+
+    def held(self, recording: Recording) -> Recording:
+        """Return the recording in a form in which any place is quick to view."""
+        return recording
+
+    def spots(self, recording: Recording, places: Sequence[Place]) -> list[Spot]:
+        """Say how a labels table names each of these places in a recording."""
+        name = file_key(recording.name)
+        return [Spot(name, recording.part or "", x.start, x.end) for x in places]
+
+    def names(self, recording: Recording) -> Iterable[str]:
+        """Give the names of all the spots in a recording."""
+        return [file_key(recording.name)]
+
+    def named(self, names: Sequence[str], skips: Skips, options: TableOptions) -> list[Recording]:
+        """Find the recordings of the spots that have these names."""
+        return self.index(list(map(Path, names)), skips, options)
+
+    def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
+        """Choose what gets a label. `lengths` are the labels' so far: infinite for whole items."""
+        return Unit()
+
     def filled(self, unit: Unit) -> Unit:
         """Check that the unit applies, and fill in its defaults."""
         raise NotImplementedError
@@ -136,7 +167,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         return frame_width
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
-        """Whether an output for these files keeps the `row` column of `rows`."""
+        """Whether an output for these files has a `row` column."""
         return True
 
     def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Meta
 
 from ncekit.data import fingerprints
+from ncekit.data.entries import Spot, file_key
 from ncekit.data.frames import Block
 from ncekit.data.images import cache, sources
 from ncekit.data.images.classes import read_image_labels
@@ -22,7 +23,6 @@ from ncekit.data.recordings import (
     Recording,
     Skips,
     file_stamp,
-    shown,
 )
 from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError, warn
@@ -31,7 +31,9 @@ from ncekit.modalities.base import Labelled
 from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.modalities.items import ItemModality
 from ncekit.progress import progress
+from ncekit.report import views
 from ncekit.report.previews import IMAGE_SIDE, Place, Preview
+from ncekit.report.views import View
 from ncekit.settings.cpc import CPCSettings, TeacherSettings
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE, ImageSettings
 from ncekit.settings.rules import names_of
@@ -48,7 +50,7 @@ class Images(ItemModality, tag="image"):
     size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
 
     NOUN = "images"
-    ITEM = "image"
+    ITEM, PART = "image", "row"
     SUFFIXES = sources.SUFFIXES
     CLASSIC = "pixels"
     PRETRAINED = "hf:facebook/dinov2-small"
@@ -87,10 +89,12 @@ class Images(ItemModality, tag="image"):
         return _recordings(sources.find(data, skips))
 
     def fingerprint(self, recording: Recording) -> str | None:
-        if isinstance(source := recording.source[0].source, Path):
+        if isinstance(source := (first := recording.source[0]).source, Path):
             return repr((str(source.resolve()), file_stamp(source)))
-        is_array = isinstance(source, np.ndarray)
-        return fingerprints.of_data([len(recording.source), source]) if is_array else None
+        if not isinstance(source, np.ndarray):
+            return None
+        is_one_row = first.row is not None and len(recording.source) == 1
+        return fingerprints.of_data([first.row, source[first.row] if is_one_row else source])
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return not files or any(file.suffix.lower() == ".npy" for file in files)
@@ -99,6 +103,13 @@ class Images(ItemModality, tag="image"):
         pictures = recording.source
         shown = (pictures[place.row if len(pictures) > 1 else 0] for place in places)
         return [Preview.of_image(picture.pixels(IMAGE_SIDE)) for picture in shown]
+
+    def view(self, recording: Recording, place: Place) -> View:
+        return View.of_image(recording.source[place.row].image(views.IMAGE_SIDE))
+
+    def spots(self, recording: Recording, places: Sequence[Place]) -> list[Spot]:
+        name, is_array = file_key(recording.name), recording.source[0].row is not None
+        return [Spot(name, str(place.row) * is_array) for place in places]
 
     def blocks(
         self, recordings: Sequence[Recording], skips: Skips, embed: Callable[[Pixels], Floats]
@@ -116,8 +127,13 @@ class Images(ItemModality, tag="image"):
     def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         """There is a recording for each row of the labels."""
         labels = read_image_labels(source, request)
-        pictures = [Picture(shown(file), file) for file in labels.files]
-        return Labelled(labels, _recordings([pictures[number] for number in labels.file]))
+        files, pictures = [sources.in_file(file) for file in labels.files], []
+        for row, (number, part) in enumerate(zip(labels.file, labels.part, strict=True)):
+            if len(held := files[number]) > 1 and not (part.isdecimal() and int(part) < len(held)):
+                problem = f"holds {len(held):,} images. Give one's number, from 0, as its row."
+                raise labels.table.error(row, "path", problem)
+            pictures.append(held[int(part) if len(held) > 1 else 0])
+        return Labelled(labels, [Recording(x.name, [x], 1.0, 1) for x in pictures])
 
     def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
         """This decodes the images to find copies. It holds what fits, for the encoders to share."""

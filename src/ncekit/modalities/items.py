@@ -46,6 +46,7 @@ class ItemModality(Modality):
             raise InputError(
                 f"{labels.table.name}: every {self.ITEM} is the same. Label some that differ."
             )
-        group, test = (x if x is None else x[rows] for x in (labels.group, labels.test))
+        roles = labels.group, labels.test, labels.sampled
+        group, test, sampled = (x if x is None else x[rows] for x in roles)
         ends = np.zeros(len(rows)), np.ones(len(rows))
-        return Examples(labels.values[rows], rows, originals, *ends, group, test, sources)
+        return Examples(labels.values[rows], rows, originals, *ends, group, test, sources, sampled)

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from functools import reduce
@@ -16,10 +16,11 @@ from ncekit.data import tables
 from ncekit.data.annotations import reading as annotations
 from ncekit.data.images import sources as images
 from ncekit.data.labels import LabelRequest
-from ncekit.data.recordings import file_stamp, holds_numbers, list_files, paths_in
+from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
 from ncekit.data.text import sources as text
 from ncekit.data.text.tokens import first_lines
 from ncekit.errors import InputError
+from ncekit.files import same_files
 from ncekit.modalities.base import Modality
 from ncekit.modalities.sequences import SequenceModality
 from ncekit.settings.cpc import CPCSettings
@@ -67,6 +68,22 @@ def check_settings(kind: type[Modality], settings: CPCSettings) -> None:
                 f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.NOUN}. "
                 "Drop it."
             )
+
+
+def without_files(data: Any, others: Sequence[Path], kind: Callable[[Any], type[Modality]]) -> Any:
+    """Keep tables of labels or results out of the data, if they lie in its folders.
+
+    `kind` tells what kind of data some files are.
+    """
+    paths = [] if text.is_text(data) else list(map(Path, paths_in(data) or ()))
+    folders = [path for path in paths if path.is_dir()]
+    inside = [x for x in others if any(x.resolve().is_relative_to(y.resolve()) for y in folders)]
+    if not (apart := set(same_files(inside, list_files(folders) if inside else []))):
+        return data
+    if not (files := [file for file in list_files(paths) if file not in apart]):
+        raise InputError(f"{folders[0]}: holds nothing but {inside[0].name}. Check the path.")
+    suffixes_in = kind(files).suffixes_in
+    return [file for path in paths for file in find_files([path], suffixes_in(path), apart)]
 
 
 def labelled_data(source: Any, request: LabelRequest) -> Any:

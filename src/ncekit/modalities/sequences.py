@@ -26,10 +26,15 @@ from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend
 from ncekit.report.previews import Place, Preview
+from ncekit.report.views import View
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
 from ncekit.settings.units import Unit
 
 PREVIEW_MEMORIES = 2
+LONG_MEMORIES = 3
+"""A recording that is longer than this is labelled in windows."""
+CONTEXT, VIEW_MEMORIES = 1.5, 15
+"""A view's margins, as a share of what it is about, and the longest view."""
 Stretch = tuple[Recording, float, float]
 """A recording, and a start and an end in seconds."""
 
@@ -155,6 +160,9 @@ class SequenceModality(Modality):
         """An item or a window is pooled into its frames' means and deviations."""
         return frame_width * (1 if unit.per == "frame" else 2)
 
+    def numbers_rows(self, files: Sequence[Path]) -> bool:
+        return False
+
     def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
         labels, found = self._read_labels(source, request, skips)
         found = [x for x in found if x.name not in skips.causes]
@@ -192,6 +200,20 @@ class SequenceModality(Modality):
             usual = float(np.median(examples.end - examples.start))
             return Unit("window", max(float(f"{usual:.2g}"), self.frame_seconds))
         return unit
+
+    def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
+        """Follow the labels so far. With none, long recordings get windows."""
+        default = self.filled(Unit("window"))
+        if not len(lengths):
+            is_long = usual_seconds(recordings, 0.5) > LONG_MEMORIES * self.defaults.memory
+            are_cases = 2 * sum(x.part is not None for x in recordings) > len(recordings)
+            are_cases = are_cases and len({round(x.seconds, 6) for x in recordings}) == 1
+            return default if is_long and not are_cases else Unit()
+        low, usual, high = np.quantile(lengths.round(6), [0.25, 0.5, 0.75], method="lower").tolist()
+        if usual == np.inf:
+            return Unit()
+        window = usual if low == high else min(float(f"{usual:.2g}"), default.window or usual)
+        return Unit("window", window) if window else default
 
     @property
     def gap(self) -> float:
@@ -252,6 +274,17 @@ class SequenceModality(Modality):
     def _preview(self, stretch: Stretch) -> Preview:
         return Preview.of_channels(np.concatenate([*self.signal(stretch)[1]]))
 
+    def view(self, recording: Recording, place: Place) -> View:
+        start, end = min(place.start, recording.seconds), min(place.end, recording.seconds)
+        longest = VIEW_MEMORIES * self.defaults.memory
+        margin = np.clip((longest - end + start) / 2, 0, CONTEXT * (end - start))
+        start = max(0.0, start - margin)
+        return self._view((recording, start, min(end + margin, start + longest, recording.seconds)))
+
+    def _view(self, stretch: Stretch) -> View:
+        names, blocks = self.signal(stretch)
+        return View.of_channels(*stretch[1:], names, np.concatenate([*blocks]))
+
     def title(self) -> str:
         return self.name()
 
@@ -267,6 +300,12 @@ class SequenceModality(Modality):
         """Return the channels' names, and blocks of (time, channels) at `rate`, to draw."""
         blocks = (x.repeat(self.frontend.hop, 0) for x in self.frames(*stretch))
         return list(map(str, range(self.channels))), blocks
+
+
+def usual_seconds(recordings: Sequence[Recording], share: float) -> float:
+    """Return the length up to which recordings hold this share of all the time."""
+    seconds = np.sort([x.seconds for x in recordings])
+    return float(seconds[seconds.cumsum().searchsorted(share * seconds.sum())])
 
 
 def in_time(modality: Modality, what: str) -> SequenceModality:

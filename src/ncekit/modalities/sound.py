@@ -23,6 +23,7 @@ from ncekit.modalities.sequences import Preset, SequenceModality, Stretch
 from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
 from ncekit.report.previews import Preview
+from ncekit.report.views import View
 from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, TeacherSettings, parse_band
 from ncekit.settings.rules import Between, check, names_of
 from ncekit.settings.tables import TableOptions
@@ -123,6 +124,13 @@ class Sound(SequenceModality, tag="audio"):
         samples = np.concatenate([*self.signal(stretch)[1]])[:, 0]
         low, high = self.hearing
         return Preview.of_sound(samples, self.rate, (low, min(high, low + stretch[0].rate / 2)))
+
+    def _view(self, stretch: Stretch) -> View:
+        """Sound is shown at its own rate, whatever part of it the model hears."""
+        recording, start, end = stretch
+        rate = round(recording.rate)
+        samples = np.concatenate([np.zeros(0, "f4"), *audio.samples(recording, rate, start, end)])
+        return View.of_sound(start, end, samples, rate, self.band or (0.0, rate / 2))
 
     def originals(self, recordings: Sequence[Recording]) -> Ints:
         return copies.original_sounds(recordings)

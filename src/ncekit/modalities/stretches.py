@@ -43,7 +43,8 @@ def make_examples(labelled: Labelled, unit: Unit, reader: FrameReader, width: in
         warn(f"The probe uses {most:,} of the {len(label):,} labelled {unit.per}s, at random.")
         kept = np.sort(np.random.default_rng(0).permutation(len(label))[:most])
         label, spans = label[kept], spans[kept]
-    group, test = (x if x is None else x[label] for x in (labels.group, labels.test))
+    roles = labels.group, labels.test, labels.sampled
+    group, test, sampled = (x if x is None else x[label] for x in roles)
     return Examples(
         labels.values[label],
         label,
@@ -53,6 +54,7 @@ def make_examples(labelled: Labelled, unit: Unit, reader: FrameReader, width: in
         group,
         test,
         owners[label],
+        sampled,
     )
 
 

@@ -1,23 +1,29 @@
 """Text as a kind of data."""
 
+import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from ncekit.data.entries import Spot, text_key
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelRequest, labelled_rows, read_label_table
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.shards import consecutive_share
 from ncekit.data.text import sources
 from ncekit.data.text.tokens import Tokenizer
+from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples
 from ncekit.modalities.base import Labelled
 from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.modalities.items import ItemModality
 from ncekit.progress import progress
 from ncekit.report.previews import Place, Preview
+from ncekit.report.views import View
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.rules import names_of
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
@@ -27,12 +33,18 @@ from ncekit.settings.units import Unit
 WORDS = Tokenizer(tokenised=False, lower=True)
 # Where the lines are uncounted, the progress bar takes it that so many remain.
 USUAL_LINES = 100_000
+LINES_AT_ONCE, CONTEXT_LINES = 1024, 2
+
+
+class HeldLines(sources.TextRows):
+    """Rows that are each one stripped string."""
 
 
 class Text(ItemModality, tag="text"):
     """A recording's source is a file, a table's column or a list, and each line is an item."""
 
     NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = "text", "line", sources.SUFFIXES, "tf-idf", "text"
+    KEY = "text"
     PRETRAINED = "hf:sentence-transformers/all-MiniLM-L6-v2"
     METHOD, CLASSIC_LEADS = "word2vec", True
     PROPAGATES = False  # Neighbouring lines share a topic, which is seldom what is labelled.
@@ -67,18 +79,45 @@ class Text(ItemModality, tag="text"):
         return [Recording(source.name, source, 1.0, 1.0) for source in sources.find(data, options)]
 
     def fingerprint(self, recording: Recording) -> str | None:
-        """Text is embedded sooner than its encoder is fingerprinted, so it isn't cached."""
-        return None
+        """Text is known by its lines, so that the same lines in another file share the cache."""
+        source, digest = recording.source, hashlib.sha256()
+        if isinstance(source, sources.TextFile) and not source.path.is_file():
+            return None  # A pipe can be read only once.
+        try:
+            lines = source.lines()
+            while some := list(islice(lines, LINES_AT_ONCE)):
+                digest.update("\0".join(map(str, some)).encode(errors="replace") + b"\0")
+        except InputError:
+            return None
+        return digest.hexdigest()
 
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
-        wanted, found, row = {place.row for place in places}, dict[int, str](), 0
-        for piece in recording.source.lines():
-            if row in wanted:
-                found.setdefault(row, piece if isinstance(piece, str) else " ".join(piece))
-            if len(found) == len(wanted):
-                break
-            row += not isinstance(piece, str) or piece.endswith("\n")
-        return [Preview.of_text(found.get(place.row, "")) for place in places]
+        return [Preview.of_text(spot.name) for spot in self.spots(recording, places)]
+
+    def view(self, recording: Recording, place: Place) -> View:
+        first, last = max(0, place.row - CONTEXT_LINES), place.row + CONTEXT_LINES
+        lines = self.held(recording).source.rows[first : last + 1]
+        return View.of_text(lines, place.row - first)
+
+    def held(self, recording: Recording) -> Recording:
+        if isinstance(source := recording.source, HeldLines):
+            return recording
+        lines = list(sources.whole_lines(source.lines()))
+        return replace(recording, source=HeldLines(source.name, lines))
+
+    def spots(self, recording: Recording, places: Sequence[Place]) -> list[Spot]:
+        if isinstance(recording.source, HeldLines):
+            return [Spot(text_key(str(recording.source.rows[x.row]))) for x in places]
+        wanted = {place.row for place in places}
+        lines = islice(sources.whole_lines(recording.source.lines()), max(wanted, default=-1) + 1)
+        found = {row: line for row, line in enumerate(lines) if row in wanted}
+        return [Spot(text_key(found.get(place.row, ""))) for place in places]
+
+    def names(self, recording: Recording) -> Iterable[str]:
+        return map(text_key, self.held(recording).source.rows)
+
+    def named(self, names: Sequence[str], skips: Skips, options: TableOptions) -> list[Recording]:
+        return [Recording("the labels", HeldLines("the labels", names), 1.0, 1.0)]
 
     def blocks(
         self,

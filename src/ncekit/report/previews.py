@@ -2,7 +2,6 @@
 
 import io
 import math
-from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from ncekit.report import media
+
 IMAGE_SIDE, WIDTH, HEIGHT, MAX_CHARACTERS = 96, 320, 128, 240
-DECIBELS, PLAYED_RATE, MAX_PLAYED, MAX_AUDIBLE, SLOWING = 60, 24_000, 10, 24_000, 10
+PLAYED_RATE, MAX_PLAYED = 24_000, 10
 COLOURS = ("#1f63b5", "#d9730d", "#2a9d62", "#cc3d4e", "#8659c9", "#3d4450")
 
 
@@ -42,7 +43,7 @@ class Preview:
         """Show (height, width, 3) values of any type, from their darkest to their brightest."""
         values = pixels.astype(np.float32) - min(float(pixels.min()), 0)
         most = 255 if pixels.dtype == np.uint8 else max(float(values.max()), 1e-6)
-        return cls(picture=_jpeg(Image.fromarray((255 * values / most).astype(np.uint8))))
+        return cls(picture=media.jpeg(Image.fromarray((255 * values / most).astype(np.uint8))))
 
     @classmethod
     def of_channels(cls, samples: NDArray[Any]) -> Self:
@@ -54,7 +55,7 @@ class Preview:
             heights = (values.max() - values) / (np.ptp(values) or 1)
             points = np.stack([across, tall * (number + 0.1 + 0.8 * heights)], 1)
             ImageDraw.Draw(image).line(points.ravel().tolist(), COLOURS[number], 3)
-        return cls(picture=_jpeg(image.reduce(2)))
+        return cls(picture=media.jpeg(image.reduce(2)))
 
     @classmethod
     def of_sound(cls, samples: NDArray[Any], rate: int, band: tuple[float, float]) -> Self:
@@ -63,32 +64,11 @@ class Preview:
         They are played at one loudness, and slowed if the band may hold ultrasound.
         """
         import soundfile
-        import soxr
-        from matplotlib import colormaps
 
-        size = int(np.clip(2 ** round(math.log2(1 + 8 * len(samples) / WIDTH)), 64, 2048))
-        padded, starts = np.pad(samples, size // 2), np.linspace(0, len(samples), WIDTH).astype(int)
-        windows = padded[starts[:, None] + np.arange(size)] * np.hanning(size)
-        bins = np.rint(np.linspace(band[1], band[0], HEIGHT) * 4 * size / rate).astype(int)
-        levels = 20 * np.log10(np.abs(np.fft.rfft(windows, 4 * size)).T[bins] + 1e-6)
-        top = max(levels.max(), -DECIBELS)
-        span = np.clip(top - np.quantile(levels, 0.2), DECIBELS / 2, DECIBELS)
-        shades = ((levels - top) / span + 1).clip(0, 1)
-        picture = _jpeg(Image.fromarray(colormaps["magma"](shades, bytes=True)[..., :3]))
-
-        slowing, file = SLOWING if band[1] > MAX_AUDIBLE else 1, io.BytesIO()
-        played = soxr.resample(samples[: MAX_PLAYED * rate // slowing], rate / slowing, PLAYED_RATE)
-        played = np.pad(played * 0.7 / np.abs(played).max(initial=0.01), PLAYED_RATE // 10)
-        soundfile.write(file, played, PLAYED_RATE, format="MP3")
+        slowing, file = media.slowing_for(band), io.BytesIO()
+        played = media.audible(samples[: MAX_PLAYED * rate // slowing], rate / slowing, PLAYED_RATE)
+        soundfile.write(file, np.pad(played, PLAYED_RATE // 10), PLAYED_RATE, format="MP3")
+        picture = media.jpeg(media.spectrogram(samples, rate, band, WIDTH, HEIGHT))
         caption = f"{band[0] / 1000:.3g} to {band[1] / 1000:.3g} kHz"
         caption += f", played {slowing} times slower" * (slowing > 1)
-        return cls(picture=picture, sound=_data_url("audio/mpeg", file), caption=caption)
-
-
-def _jpeg(image: Image.Image) -> str:
-    image.save(file := io.BytesIO(), "JPEG", quality=85)
-    return _data_url("image/jpeg", file)
-
-
-def _data_url(kind: str, file: io.BytesIO) -> str:
-    return f"data:{kind};base64,{b64encode(file.getvalue()).decode()}"
+        return cls(picture=picture, sound=media.data_url("audio/mpeg", file), caption=caption)

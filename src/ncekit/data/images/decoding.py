@@ -74,6 +74,26 @@ def from_array(values: NDArray[Any], size: int) -> Pixels:
     return _to_square(values, white, size)
 
 
+def to_show(source: Any, most: int) -> Image.Image:
+    """Convert an array or one of Pillow's images to RGB, with up to `most` pixels a side.
+
+    What has more than 8 bits is shown from its darkest to its brightest.
+    """
+    if not isinstance(source, Image.Image):
+        is_planar = source.ndim == 3 and source.shape[-1] not in (1, 3, 4)
+        height, width = source.shape[is_planar:][:2]
+        pixels = from_array(source, min(most, max(height, width)))
+    elif source.mode[0] in "FI" or source.has_transparency_data:
+        (width, height), pixels = source.size, from_image(source, min(most, max(source.size)))
+    else:
+        (image := source.convert("RGB")).thumbnail((most, most), Image.Resampling.BILINEAR)
+        return image
+    values = pixels.astype(np.float32) - min(float(pixels.min()), 0)
+    image = Image.fromarray((255 * values / max(float(values.max()), 1e-6)).astype(np.uint8))
+    shrink = image.width / max(width, height)
+    return image.resize((max(1, round(width * shrink)), max(1, round(height * shrink))))
+
+
 def is_image(shape: tuple[int, ...]) -> bool:
     """Whether an array of this shape can be one image."""
     channels = len(shape) == 3 and bool({shape[0], shape[-1]} & {1, 3, 4})

@@ -41,6 +41,14 @@ class Picture(NamedTuple):
             return decoding.from_image(ImageOps.exif_transpose(self.source), size)
         return decoding.from_array(self._array(), size)
 
+    def image(self, most: int) -> Image.Image:
+        """Decode it to be looked at, in its own shape, with up to `most` pixels a side."""
+        if isinstance(self.source, Path):
+            with decoding.open_image(self.source) as image:
+                image.draft(None, (most, most))
+                return decoding.to_show(ImageOps.exif_transpose(image), most)
+        return decoding.to_show(self.source if self.row is None else self._array(), most)
+
     def side(self) -> int:
         """Return its longer side, in pixels."""
         if isinstance(self.source, Path):
@@ -58,9 +66,8 @@ def find(data: Any, skips: Skips) -> list[Picture]:
     if (paths := paths_in(data)) is not None:
         files, found = find_files(paths, SUFFIXES), []
         for file in files:
-            with skips.tolerating(name := shown(file), alone=len(files) == 1):
-                is_array = file.suffix.lower() == ".npy"
-                found += _unstack(name, read_npy(file)) if is_array else [Picture(name, file)]
+            with skips.tolerating(shown(file), alone=len(files) == 1):
+                found += in_file(file)
         if not found:
             raise NothingReadError
         return found
@@ -69,6 +76,12 @@ def find(data: Any, skips: Skips) -> list[Picture]:
     if isinstance(data, list | tuple) and data:
         return [_one_picture(f"image {number}", x) for number, x in enumerate(data)]
     return _unstack("the array", data)
+
+
+def in_file(file: Path) -> list[Picture]:
+    """List the one image in a file, or the many in a .npy file."""
+    is_array = file.suffix.lower() == ".npy"
+    return _unstack(shown(file), read_npy(file)) if is_array else [Picture(shown(file), file)]
 
 
 def holds_images(data: Any) -> bool:

@@ -121,6 +121,16 @@ def text_column(table: tables.Table) -> list[str]:
     return ["" if x is None else str(x) for x in table.array("text").to_pylist()]
 
 
+def whole_lines(lines: Iterable[Line]) -> Iterator[str]:
+    """Join the pieces of each line, and strip it."""
+    pieces = []
+    for line in lines:
+        pieces.append(line if isinstance(line, str) else " ".join(line) + "\n")
+        if pieces[-1].endswith("\n"):
+            yield "".join(pieces).strip()
+            pieces = []
+
+
 def suffixes_in(path: Path) -> set[str]:
     """Return the suffixes to read under a path. Tables count only if it has no text files."""
     has_text = any(file.suffix.lower() in SUFFIXES for file in list_files([path]))

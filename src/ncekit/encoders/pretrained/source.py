@@ -61,14 +61,19 @@ class Pretrained(Named):
         return type(self.plain).of(network, recordings)
 
     def encoder_for(self, data: Any, skips: Skips) -> Encoder:
-        kind = type(self.plain.modality)
-        with suppress(InputError):  # Strings that name no files may be lines of text.
-            kind = self.kind_of(data) if paths_in(data) or is_text(data) else kind
-        self._check(kind, f"{self.settings.name}: the data is")
+        self._check_data(data)
         encoder = self.plain.reading(TableOptions.of(self.settings))
         if isinstance(encoder, PretrainedImages):  # Only their size depends on the data.
             return encoder.of(self.network, encoder.index(data, skips))
         return encoder
+
+    def open_data(
+        self, data: Any, skips: Skips, labels: Sequence[str] = ()
+    ) -> tuple[Encoder, list[Recording]]:
+        self._check_data(data)
+        options = TableOptions.of(self.settings)
+        recordings = self.plain.reading(options).index(data, skips)
+        return self.bind(self.plain.modality, recordings).reading(options), recordings
 
     @cached_property
     def plain(self) -> PretrainedEncoder:
@@ -80,6 +85,12 @@ class Pretrained(Named):
 
     def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
         self.plain.store(path, config, more)
+
+    def _check_data(self, data: Any) -> None:
+        kind = type(self.plain.modality)
+        with suppress(InputError):  # Strings that name no files may be lines of text.
+            kind = self.kind_of(data) if paths_in(data) or is_text(data) else kind
+        self._check(kind, f"{self.settings.name}: the data is")
 
     def _check(self, kind: type[Modality], subject: str) -> None:
         if kind.name() != (own := self.plain.modality).name():

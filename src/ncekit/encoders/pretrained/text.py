@@ -1,6 +1,5 @@
 """Feeding lines of any length to a pretrained network."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,40 +13,29 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.data.recordings import Floats, Recording
-from ncekit.data.text.sources import Line, TextFile
+from ncekit.data.text.sources import Line, whole_lines
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import TOKENIZER, TextInput
 from ncekit.encoders.text import TextEncoder
-from ncekit.errors import InputError, need_extra
+from ncekit.errors import need_extra
 from ncekit.modalities.text import Text
 
 SORTED_LINES, SORTED_CHARACTERS, BATCH_TOKENS = 1024, 1 << 18, 1024
 
 
-class CachedText(Text, tag="text"):
-    """Text that is known by its lines, so that the same lines in another file share the cache."""
-
-    def fingerprint(self, recording: Recording) -> str | None:
-        source, digest = recording.source, hashlib.sha256()
-        if isinstance(source, TextFile) and not source.path.is_file():
-            return None  # A pipe can be read only once.
-        try:
-            for line in source.lines():
-                digest.update(repr(line).encode())
-        except InputError:
-            return None
-        return digest.hexdigest()
+class CountedText(Text, tag="text"):
+    """Text whose lines are counted first, which is quick beside a large network's work."""
 
     def count_lines(self, recording: Recording) -> int | None:
         is_repeatable = self.fingerprint(recording) is not None
-        return sum(1 for _ in _whole(recording.source.lines())) if is_repeatable else None
+        return sum(1 for _ in whole_lines(recording.source.lines())) if is_repeatable else None
 
 
 @dataclass(frozen=True)
 class PretrainedText(PretrainedEncoder, TextEncoder):
     """A line past the network's limit is cut into windows, whose embeddings are averaged."""
 
-    INSIDE = "pretrained text"
+    INSIDE, is_quick = "pretrained text", False
 
     @property
     def form(self) -> TextInput:
@@ -56,7 +44,7 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
 
     @property
     def modality(self) -> Text:
-        return CachedText()
+        return CountedText()
 
     @property
     def parameters(self) -> int:
@@ -64,7 +52,7 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
 
     def vectors(self, lines: Iterable[Line]) -> Iterator[Floats]:
         texts, size = [], 0
-        for text in _whole(lines):
+        for text in whole_lines(lines):
             texts.append(text)
             if (size := size + len(text)) > SORTED_CHARACTERS or len(texts) == SORTED_LINES:
                 yield self._embed(texts)
@@ -72,9 +60,9 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
         yield self._embed(texts)
 
     def rehearse(self, recordings: Sequence[Recording]) -> float:
-        some = [x[:2000] for x in islice(_whole(recordings[0].source.lines()), 64)]
+        some = [x[:2000] for x in islice(whole_lines(recordings[0].source.lines()), 64)]
         self._embed(some)
-        total = sum(len(text) + 8 for x in recordings for text in _whole(x.source.lines()))
+        total = sum(len(text) + 8 for x in recordings for text in whole_lines(x.source.lines()))
         return (1 + sum(len(text) + 8 for text in some)) / (1 + total)
 
     @cached_property
@@ -128,13 +116,3 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
             case "max":
                 return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
-
-def _whole(lines: Iterable[Line]) -> Iterator[str]:
-    """Join the pieces of each line."""
-    pieces = []
-    for line in lines:
-        pieces.append(line if isinstance(line, str) else " ".join(line) + "\n")
-        if pieces[-1].endswith("\n"):
-            yield "".join(pieces).strip()
-            pieces = []

@@ -1,0 +1,172 @@
+"""The items that can be labelled, each with its features, and which of them some labels cover."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.entries import Entry, Spot
+from ncekit.data.labels import BACKGROUND, RANDOM
+from ncekit.data.pooling import PooledRows
+from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
+from ncekit.data.sampling import RowSample
+from ncekit.encoders.base import Encoder, Part
+from ncekit.evaluation.splits import Examples
+from ncekit.features.store import FeatureStore
+from ncekit.report.previews import Place
+from ncekit.settings.units import Unit
+
+MAX_ITEMS, MAX_NUMBERS = 250_000, 1 << 27
+"""The most items, and features of them all. Of more, a random sample is taken."""
+MAX_EXAMPLES, MAX_AN_ENTRY = 10_000, 20
+Claims = dict[int, Entry]
+"""For each item that has a label, the entry that gives it."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """An item is a recording, a window of one, an image or a line. Equal lines count once."""
+
+    recordings: Sequence[Recording]
+    owners: Ints
+    places: list[Place]
+    spots: list[Spot]
+    rows: Any
+    """(items, width), dense or sparse."""
+    total: int
+    """How many there were before any sampling."""
+
+    @classmethod
+    def embed(
+        cls,
+        encoder: Encoder,
+        part: Part | None,
+        recordings: Sequence[Recording],
+        unit: Unit,
+        entries: Sequence[Entry],
+        skips: Skips,
+    ) -> "Items":
+        """Pool one part of the encoder's features, or all. Sampling spares what is labelled."""
+        labelled = defaultdict[tuple[str, str], list[tuple[float, float]]](list)
+        for entry in entries:
+            labelled[entry.spot[:2]].append(entry.spot[2:])
+        spans = {key: np.array(x) for key, x in labelled.items()}
+        sample, seen = RowSample(), set[Spot]()
+        for rows in _pooled(encoder, part, recordings, unit, skips):
+            places = _places(rows)
+            spots = encoder.modality.spots(recordings[rows.recording], places)
+            fresh = [n for n, x in enumerate(spots) if x.name and not _is_repeat(x, seen)]
+            about = np.fromiter(((rows.recording, places[n], spots[n]) for n in fresh), object)
+            favoured = [_touches(spots[n], spans.get(spots[n][:2])) for n in fresh]
+            width = 1 if encoder.is_sparse else rows.values.shape[1]
+            sample.add([rows.values[fresh], about], min(MAX_ITEMS, MAX_NUMBERS // width), favoured)
+        values, about = sample.arrays() or np.zeros((2, 0))
+        kept = [n for n, x in enumerate(about) if recordings[x[0]].name not in skips.causes]
+        if not kept:
+            raise NothingReadError
+        owners, places, spots = map(list, zip(*about[kept], strict=True))
+        values = values if len(kept) == len(about) else values[kept]
+        total = sample.total - len(about) + len(kept)
+        return cls(recordings, np.array(owners), places, spots, values, total)
+
+    def __len__(self) -> int:
+        return len(self.spots)
+
+    def has(self, spot: Spot) -> bool:
+        """Whether any item lies in the spot's recording."""
+        return spot[:2] in self._members
+
+    def covered(self, spot: Spot) -> list[int]:
+        """List the items that a spot covers half of, or else the one that it overlaps most."""
+        if (known := self._covered.get(spot)) is not None:
+            return known
+        members = self._members.get(spot[:2], [])
+        if len(members) > 1 or (members and self.spots[members[0]].end < np.inf):
+            starts, ends = self._spans[members[0] : members[-1] + 1].T
+            overlaps = np.minimum(ends, spot.end) - np.maximum(starts, spot.start)
+            found = np.flatnonzero(2 * overlaps > ends - starts)
+            if (
+                not len(found)
+                and overlaps.max() >= 0
+                and (overlaps.max() or spot.start == spot.end)
+            ):
+                found = overlaps.argmax(keepdims=True)
+            members = (members[0] + found).tolist()
+        return self._covered.setdefault(spot, members)
+
+    def claims(self, entries: Iterable[Entry]) -> Claims:
+        """A later label wins an item, unless it only says that nothing is there."""
+        labelled = sorted((x for x in entries if x.label), key=lambda x: x.label != BACKGROUND)
+        return {item: entry for entry in labelled for item in self.covered(entry.spot)}
+
+    def examples(self, claims: Claims) -> Examples:
+        """Make examples of the labelled items, or of a sample. `source` has each one's item."""
+        numbers, counts = dict[Entry, int](), defaultdict[Entry, int](int)
+        items: list[int] = []
+        for item in np.random.default_rng(0).permutation(sorted(claims)).tolist():
+            counts[entry := claims[item]] += 1
+            if counts[entry] <= MAX_AN_ENTRY and len(items) < MAX_EXAMPLES:
+                items.append(item)
+        items.sort()
+        entries, (starts, ends) = [claims[item] for item in items], self._spans[items].T
+        return Examples(
+            values=np.array([entry.label for entry in entries], str),
+            label=np.array([numbers.setdefault(entry, len(numbers)) for entry in entries], int),
+            recording=np.array([self._members[self.spots[x][:2]][0] for x in items], int),
+            start=starts,
+            end=np.where(np.isfinite(ends), ends, 1),
+            group=None,
+            test=None,
+            source=np.array(items, int),
+            sampled=np.array([entry.chosen == RANDOM for entry in entries], bool),
+        )
+
+    @cached_property
+    def _members(self) -> dict[tuple[str, str], list[int]]:
+        """The items of each recording, which are consecutive."""
+        members = defaultdict(list)
+        for item, spot in enumerate(self.spots):
+            members[spot[:2]].append(item)
+        return dict(members)
+
+    @cached_property
+    def _spans(self) -> Any:
+        return np.array([spot[2:] for spot in self.spots])
+
+    @cached_property
+    def _covered(self) -> dict[Spot, list[int]]:
+        return {}
+
+
+def _pooled(
+    encoder: Encoder, part: Part | None, recordings: Sequence[Recording], unit: Unit, skips: Skips
+) -> Iterator[PooledRows]:
+    """All the layers are cached, so that other labels can choose another at no cost."""
+    blocks = FeatureStore(encoder, recordings, skips).blocks(range(len(recordings)), "Embedding")
+    if part and part.encoder is not encoder:
+        blocks = (x.holding(x.values[:, part.columns]) for x in blocks)
+    return encoder.modality.rows(blocks, recordings, unit)
+
+
+def _places(rows: PooledRows) -> list[Place]:
+    if "start" in rows.times:
+        return list(map(Place, *(rows.times[x].round(6).tolist() for x in ("start", "end"))))
+    return [Place(row=row) for row in rows.times.get("row", np.zeros(1, int)).tolist()]
+
+
+def _is_repeat(spot: Spot, seen: set[Spot]) -> bool:
+    """Note a whole item, and tell whether it was there already."""
+    count = len(seen)
+    if spot.end == np.inf:
+        seen.add(spot)
+    return spot.end == np.inf and len(seen) == count
+
+
+def _touches(spot: Spot, spans: Any) -> bool:
+    """Whether it meets any of (spans, 2), if there are some."""
+    return spans is not None and bool(
+        ((spans[:, 0] <= spot.end) & (spans[:, 1] >= spot.start)).any()
+    )

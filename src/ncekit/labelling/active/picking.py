@@ -1,0 +1,147 @@
+"""Choosing the items whose labels would teach a linear classifier the most.
+
+There are three kinds of pick, and each allows for those before it, so that a round is diverse.
+
+- A typical item most lowers the classifier's variance over the data.
+- A novel item is the centre of the largest group that lies far from every label.
+- A telling item most moves a plain classifier towards the best guesses for all the items. It is one
+  that this classifier doubts or gets wrong, and that many others resemble.
+"""
+
+from collections.abc import Collection, Iterator
+from itertools import count
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.linear import logistic
+from ncekit.labelling.active.learner import Beliefs, Learner
+
+TARGETS = 2000
+"""The items over which a pick's worth is summed."""
+ROUND, TYPICAL, NOVEL = 10, 4, 9
+"""A first round is all typical. In later ones, these picks are typical and novel."""
+NOISE, BIAS, SIZE = 0.3, 0.3, 14.0
+"""For points of unit size: a label's variance, a constant feature, and a fit's scale for them."""
+SHARPNESS, CURVATURE = 2.0, 0.3
+REFITS = 50
+"""The plain classifier is fitted again whenever its labels have grown by one part in so many."""
+
+
+class Picker:
+    def __init__(self, learner: Learner) -> None:
+        self._learner, axes = learner, learner.axes
+        self._size = np.sqrt(axes.gram.trace() / len(axes.points)) + 1e-12
+        self._points = self._scaled(axes.points)
+        targets = self._points[:TARGETS]
+        self._scatter = targets.T @ targets / len(targets)
+        self._directions = axes.directions(axes.points)
+        self._likeness = self._directions[:TARGETS] @ self._directions[:TARGETS].T
+
+    def picks(self, beliefs: Beliefs, passed: Collection[int] = ()) -> Iterator[int]:
+        """Yield items of the learner's pool, the best first, until all are labelled or `passed`."""
+        learner, pool, examples = self._learner, self._learner.pool, beliefs.examples
+        seen = np.union1d(examples.source, np.array(list(passed), int))
+        known = learner.axes.project(learner.workspace.items.rows[seen]) if len(seen) else None
+        design = _Design(
+            self._points, self._scatter, None if known is None else self._scaled(known)
+        )
+        nearest = np.zeros(len(self._likeness), np.float32)
+        if known is not None:
+            nearest = (self._directions[:TARGETS] @ learner.axes.directions(known).T).max(1)
+        student = None
+        if beliefs.guesses is not None:
+            points = self._scaled(
+                learner.axes.project(learner.workspace.items.rows[examples.source])
+            )
+            classes = np.searchsorted(beliefs.classes, examples.values)
+            student = _Student(self._points, beliefs.guesses[pool], points, classes)
+        free = ~np.isin(pool, seen)
+        for number in count(len(seen)):
+            if not free.any():
+                return
+            turn = number % ROUND if student else (TYPICAL, NOVEL)[number % 2]
+            if number < ROUND or turn == TYPICAL or (turn == NOVEL and not free[:TARGETS].any()):
+                worth = design.coverage()
+            elif turn == NOVEL:
+                worth = self._novelty(nearest)
+            else:
+                assert student
+                worth = student.gains(design)
+            free[best := int(np.where(free, worth, -np.inf).argmax())] = False
+            yield int(pool[best])
+            design.add(best)
+            nearest = np.maximum(nearest, self._directions[:TARGETS] @ self._directions[best])
+            if student:
+                student.add(best)
+
+    def _scaled(self, points: Array) -> Array:
+        return np.column_stack([points / self._size, np.full(len(points), BIAS)]).astype(np.float32)
+
+    def _novelty(self, nearest: Array) -> Array:
+        """Sum how much nearer each target would be to a label, the remote ones above all."""
+        worth = np.full(len(self._points), -1.0)
+        closer = np.maximum(self._likeness - nearest, 0)
+        worth[: len(nearest)] = closer**2 @ (1 - nearest) ** 2
+        return worth
+
+
+class _Design:
+    """The uncertainty of a Bayesian linear model, as labels are added."""
+
+    def __init__(self, points: Array, scatter: Array, known: Array | None) -> None:
+        precision = np.eye(points.shape[1]) + (0 if known is None else known.T @ known / NOISE)
+        self._points = points
+        self.steps = points @ np.linalg.inv(precision).astype(np.float32)
+        """Over `variances`, how an error of 1 at each point would move the weights."""
+        self._spread = self.steps @ scatter
+
+    @property
+    def variances(self) -> Array:
+        return np.asarray(np.einsum("nd,nd->n", self.steps, self._points) + NOISE)
+
+    def coverage(self) -> Array:
+        """Tell how much each point's label would lower the mean variance of the targets."""
+        return np.asarray(np.einsum("nd,nd->n", self._spread, self.steps) / self.variances)
+
+    def add(self, point: int) -> None:
+        shared = torch.from_numpy(self.steps @ self._points[point])
+        shared /= shared[point].item() + NOISE
+        for rows in map(torch.from_numpy, (self.steps, self._spread)):
+            rows.addr_(shared, rows[point].clone(), alpha=-1)
+
+
+class _Student:
+    """A plain classifier of the labels and the picks, which are taken to be as guessed."""
+
+    def __init__(self, points: Array, guesses: Array, known: Array, classes: Array) -> None:
+        self._points, self._guesses, self._fitted = points, guesses, 0
+        self._known, self._classes = list(known), list(classes)
+        self._wanted = np.eye(classes.max() + 1, dtype=np.float32)[guesses]
+
+    def add(self, point: int) -> None:
+        self._known.append(self._points[point])
+        self._classes.append(self._guesses[point])
+
+    def gains(self, design: _Design) -> Array:
+        """Estimate how much each point's label would lower the targets' loss, to second order."""
+        if len(self._known) - self._fitted > self._fitted // REFITS:
+            self._fit()
+        slope = (
+            np.einsum("nc,nc->n", design.steps @ self._gradient, self._errors) / design.variances
+        )
+        return np.asarray(slope - CURVATURE * design.coverage() * np.square(self._errors).sum(1))
+
+    def _fit(self) -> None:
+        self._fitted, known = len(self._known), np.array(self._known)[:, :-1]
+        centre, classes = known.mean(0), torch.tensor(self._classes)
+        weight, bias = logistic(
+            torch.from_numpy(SIZE * (known - centre)), classes, self._fitted**0.5
+        )
+        weight = (SIZE * weight.T).astype(np.float32)
+        scores = self._points[:, :-1] @ weight + (bias - centre @ weight).astype(np.float32)
+        self._errors = self._wanted - softmax(scores, 1)
+        missed = (self._wanted - softmax(SHARPNESS * scores, 1))[:TARGETS]
+        self._gradient = self._points[:TARGETS].T @ missed / len(missed)

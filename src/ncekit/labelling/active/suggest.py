@@ -1,0 +1,192 @@
+"""`suggest`: what to label next, as a table to fill in."""
+
+import os
+import warnings
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+
+from ncekit.data import tables
+from ncekit.data.entries import Entry, entries_of, read_entries
+from ncekit.data.labels import CHOSEN, SUGGESTED, Labels, read_label_table
+from ncekit.data.labels_file import LabelsFile, Naming, check_editable
+from ncekit.data.outputs import InMemoryTable, check_output, write_table
+from ncekit.data.recordings import list_files
+from ncekit.errors import InputError, warn
+from ncekit.files import PathLike, check_not_inputs
+from ncekit.labelling.active.learner import POOL_ITEMS, Learner
+from ncekit.labelling.active.picking import Picker
+from ncekit.labelling.active.workspace import (
+    PerItem,
+    Workspace,
+    is_listing,
+    naming_for,
+    request_for,
+)
+from ncekit.labelling.opening import OpenData
+from ncekit.progress import progress
+from ncekit.settings.classic import DataOptions
+from ncekit.settings.rules import Between, check
+from ncekit.settings.sources import SourceOptions
+
+MAX_SUGGESTIONS = 5000
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    """What `suggest` chose."""
+
+    table: Any = field(repr=False)
+    """A `pyarrow.Table` with an empty label in each row, the most useful first, and whole paths."""
+    items: int
+    """How many items it chose among."""
+    labelled: int
+    """How many items had a label."""
+    classes: list[str]
+    skipped: list[str]
+
+
+def suggest(
+    source: Any,
+    data: Any,
+    labels: Any = None,
+    *,
+    n: int = 10,
+    output: PathLike | None = None,
+    append: bool = False,
+    target: str | None = None,
+    per: PerItem | None = None,
+    window: float | None = None,
+    layer: int | None = None,
+    source_rate: float | None = None,
+    source_window: float | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    overwrite: bool = False,
+    **reading: Any,
+) -> Suggestions:
+    """Choose the items whose labels would help the most.
+
+    With no labels they are typical items that cover the data. With some, they are also items in
+    doubt, and items far from every label, which may be of a class that has none.
+
+    Args:
+        source: A fitted model, its folder, "classic", "hf:NAME" or "onnx:FILE".
+        data: Files, or folders to search recursively, or lines of text.
+        labels: The labels so far, in any form that `probe` takes. Earlier suggestions that were
+            left empty aren't made again.
+        n: How many to suggest. Rounds of about 10 do better than one large round.
+        output: A .csv, .parquet or .npz file to write. Its paths are relative to its folder.
+        append: Add the rows to `output`, a .csv or .tsv file, which is then also the default
+            `labels`.
+        target: The column of labels. Default: `label`, or else the only one that it can be.
+        per: Whether each "item" or each "window" gets a label. Default: as in the labels, or else
+            windows for long recordings.
+        window: Seconds in a window.
+        layer: The layer of a pretrained source. Default: the labels choose.
+        source_rate: The samples a second that an ONNX encoder takes, if its file doesn't say.
+        source_window: The seconds that it takes at once, likewise.
+        device: Where a network runs.
+        strict: Stop at an unreadable file instead of skipping it.
+        overwrite: Replace an output that holds labels which `labels` lack.
+        reading: The flags that say how to read, as for `label`.
+
+    Example:
+        >>> suggest("classic", "recordings", output="labels.csv", append=True)  # doctest: +SKIP
+    """
+    check("n", n, Annotated[int, Between(1, MAX_SUGGESTIONS)])
+    path, options = None if output is None else Path(output), DataOptions(**reading)
+    if append and path:
+        check_editable(path)
+        labels = path if labels is None and path.exists() else labels
+    elif append:
+        raise InputError("append adds rows to the output. Name one with -o.")
+    elif path:
+        check_output(path)
+    is_named = isinstance(labels, str | os.PathLike)
+    if is_named and not (append and Path(labels) == path):
+        _check_spared(list_files([labels]), None if append else path)
+    request = request_for(labels, target, data, options)
+    apart = [Path(x) for x in (output, labels if is_listing(labels, request) else None) if x]
+    pretrained, columns = SourceOptions(layer, source_rate, source_window), [request.target]
+    opened = OpenData.of(source, data, pretrained, options, device, strict, apart, columns)
+    naming = naming_for(opened, data, request)
+    is_absent = labels is None or (is_named and not Path(labels).exists())
+    entries = [] if is_absent else _read(labels, naming, opened)
+    if path and not append:
+        opened.check_output(path)
+        _check_replaceable(path, naming, entries, overwrite)
+
+    workspace = Workspace.of(opened, entries, per, window)
+    items, claims = workspace.items, workspace.items.claims(entries)
+    passed = {item for x in entries if x.chosen for item in items.covered(x.spot)} | {*claims}
+    learner = Learner(workspace, max(POOL_ITEMS, 2 * n + len(passed)))
+    beliefs, picks = learner.learn(claims), []
+    with progress("Choosing") as update:
+        for item in islice(Picker(learner).picks(beliefs, passed), n):
+            picks.append(item)
+            update(len(picks) / n)
+    if not picks:
+        raise InputError("Every item has a label, or was suggested before. Add more data.")
+    if len(picks) < n:
+        warn(f"Only {len(picks):,} items are left to suggest.")
+
+    table = workspace.columns(picks)
+    table |= {request.target: np.full(len(picks), "", "U1"), CHOSEN: np.full(len(picks), SUGGESTED)}
+    if path and append:
+        file = LabelsFile(path, naming)
+        for spot in (items.spots[item] for item in picks):
+            file.replace(
+                next((x for x in file.at(spot) if not x.label), None), Entry(spot, "", SUGGESTED)
+            )
+        file.save()
+    elif path:
+        names = np.array([naming.cell(name, path.parent) for name in table[naming.key].tolist()])
+        write_table(path, InMemoryTable(table | {naming.key: names}))
+    offered, skipped = int(workspace.offered.sum()), opened.skips.paths
+    return Suggestions(pa.table(table), offered, len(claims), beliefs.classes, skipped)
+
+
+def _check_spared(files: list[Path], output: Path | None) -> None:
+    try:
+        check_not_inputs([output] if output else [], files)
+    except InputError as error:
+        raise InputError(f"{error} To add the suggestions to it, use --append.") from error
+
+
+def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
+    """Read a table of any state, or else labels in a form of the data's own, such as marks."""
+    is_named, request, table = isinstance(labels, str | os.PathLike), naming.request, None
+    if is_named and Path(labels).is_file() and not Path(labels).stat().st_size:
+        return []
+    is_table = not is_named or Path(labels).suffix.lower() in {*tables.SUFFIXES, ".npz", ".txt"}
+    with suppress(InputError) if naming.key == "path" else nullcontext():
+        table = read_label_table(labels, naming.key, request) if is_table else None
+    if table is not None and table.has(naming.key):
+        if request.target != "label":
+            table.find(request.target)
+        home = naming.home(table, Path(labels).parent if is_named else Path())
+        return read_entries(table, naming.key, home, request, naming.origins)
+    found = opened.encoder.modality.labelled(labels, request, opened.skips).labels
+    assert isinstance(found, Labels)
+    return entries_of(found, naming.origins)
+
+
+def _check_replaceable(path: Path, naming: Naming, entries: list[Entry], overwrite: bool) -> None:
+    """Refuse to replace an earlier round whose labels are nowhere else."""
+    if overwrite or not path.exists():
+        return
+    earlier, known = list[Entry](), {entry.spot for entry in entries if entry.label}
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        table = read_label_table(path, naming.key, naming.request)
+        earlier = read_entries(table, naming.key, path.parent, naming.request, naming.origins)
+    if lost := sum(bool(x.label) and x.spot not in known for x in earlier):
+        raise InputError(
+            f"{path}: holds {lost:,} labels, which would be lost. Add to it with --append, choose "
+            "another name, or replace it with --overwrite."
+        )

@@ -1,0 +1,163 @@
+"""From a source, some data and the labels so far to the items that are to be labelled."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ncekit.data.entries import Entry, file_key, origins_of
+from ncekit.data.labels import BACKGROUND, LabelRequest
+from ncekit.data.labels_file import MAX_CELL, Naming
+from ncekit.data.outputs import Columns
+from ncekit.data.recordings import Recording, paths_in
+from ncekit.data.targets import only_target
+from ncekit.encoders.base import Encoder, Part
+from ncekit.errors import warn
+from ncekit.evaluation.metrics import duration
+from ncekit.files import same_files
+from ncekit.labelling.active.items import Items
+from ncekit.labelling.active.validation import Validation
+from ncekit.labelling.opening import OpenData
+from ncekit.modalities import kinds
+from ncekit.modalities.sequences import SequenceModality, in_time
+from ncekit.settings.rules import check
+from ncekit.settings.tables import TableOptions
+from ncekit.settings.units import Unit
+
+PerItem = Literal["item", "window"]
+
+
+def request_for(labels: Any, target: str | None, data: Any, options: TableOptions) -> LabelRequest:
+    """Say how to read the labels. A header's row and a sheet are the data's, unless it is them."""
+    is_path = isinstance(labels, str | os.PathLike)
+    is_data = is_path and same_files([Path(labels)], map(Path, paths_in(data) or ()))
+    options = TableOptions.of(options if is_data else options.for_named())
+    request = LabelRequest(target or "label", options=options)
+    if target or labels is None or (is_path and not os.path.exists(labels)):  # noqa: PTH110
+        return request
+    return replace(request, target=only_target(labels, request) or request.target)
+
+
+def is_listing(labels: Any, request: LabelRequest) -> bool:
+    """Whether the labels are a file that lists others, and so is no data itself."""
+    is_file = isinstance(labels, str | os.PathLike) and Path(labels).is_file()
+    return is_file and (not Path(labels).stat().st_size or kinds.lists_files(Path(labels), request))
+
+
+def naming_for(opened: OpenData, given: Any, request: LabelRequest) -> Naming:
+    """`given` is the data as the user named it."""
+    modality = opened.encoder.modality
+    folders = [Path(x) for x in paths_in(given) or () if os.path.isdir(x)]  # noqa: PTH112
+    return Naming(modality.KEY, modality.PART, request, origins_of(opened.recordings), folders)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    opened: OpenData
+    encoder: Encoder
+    """With all its layers."""
+    part: Part
+    """The layer that the items' features come from."""
+    unit: Unit
+    items: Items
+    offered: Any
+    """Whether each item may be shown. Others are only learned from, as labels outside the data."""
+
+    @classmethod
+    def of(
+        cls, opened: OpenData, entries: Sequence[Entry], per: PerItem | None, window: float | None
+    ) -> "Workspace":
+        check("per", per, PerItem | None)
+        skips, entries = opened.skips, [x for x in entries if x.label]
+        encoder, unit = _encoder_and_unit(opened, entries, per, window)
+        offered = len(recordings := _held(opened))
+        recordings += _outside(opened, recordings, entries)
+        part = _choose_layer(encoder, recordings, unit, entries, opened)
+        items = Items.embed(encoder, part, recordings, unit, entries, skips)
+        if len(items) < items.total:
+            warn(f"Of the {items.total:,} items, a random {len(items):,} are used.")
+        fits = np.array([len(spot.name) <= MAX_CELL for spot in items.spots])
+        if not fits.all():
+            warn(f"Left out {(~fits).sum():,} lines of over {MAX_CELL:,} characters. Split them.")
+        return cls(opened, encoder, part, unit, items, fits & (items.owners < offered))
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether a label can be about a stretch of time."""
+        return isinstance(self.encoder.modality, SequenceModality)
+
+    def columns(self, items: Sequence[int]) -> Columns:
+        """Name these items as a labels table does."""
+        spots, modality = [self.items.spots[item] for item in items], self.encoder.modality
+        columns: Columns = {modality.KEY: np.array([spot.name for spot in spots])}
+        if any(spot.part for spot in spots):
+            columns[modality.PART] = np.array([spot.part for spot in spots])
+        if self.unit.per == "window":
+            columns["start"], columns["end"] = np.array([spot[2:] for spot in spots]).T
+        return columns
+
+
+def _encoder_and_unit(
+    opened: OpenData, entries: Sequence[Entry], per: PerItem | None, window: float | None
+) -> tuple[Encoder, Unit]:
+    """Choose what gets a label, and give classic features frames that are short enough for it."""
+    encoder, events = opened.encoder, [x for x in entries if x.label != BACKGROUND] or entries
+    if per or window:
+        unit = Unit(per or "window", window)
+    else:
+        lengths = np.array([x.spot.end - x.spot.start for x in events])
+        unit = encoder.modality.unit_to_label(opened.recordings, lengths)
+    if unit.window:
+        encoder = encoder.resolving(unit.window, None)
+    if unit.window and not (per or window):
+        seconds = max(unit.window, in_time(encoder.modality, "A window").frame_seconds)
+        unit = Unit("window", seconds)
+        warn(
+            f"Each window of {duration(seconds)} gets a label. For another length, add --window, "
+            "and for whole recordings, --per item."
+        )
+    return encoder, encoder.modality.filled(unit)
+
+
+def _held(opened: OpenData) -> list[Recording]:
+    """Return each of the data's recordings once."""
+    found = dict[object, Recording]()
+    for recording in opened.recordings:
+        with opened.skips.tolerating(recording.name, alone=len(opened.recordings) == 1):
+            key = (file_key(recording.name), recording.part)
+            found.setdefault(key, opened.encoder.modality.held(recording))
+    return list(found.values())
+
+
+def _outside(
+    opened: OpenData, recordings: Sequence[Recording], entries: Sequence[Entry]
+) -> list[Recording]:
+    """Find what the labels are about, where the data lacks it."""
+    modality, names = opened.encoder.modality, dict.fromkeys(x.spot.name for x in entries)
+    for recording in recordings if names else ():
+        for name in modality.names(recording):
+            names.pop(name, None)
+    return modality.named(list(names), opened.skips, opened.encoder.options) if names else []
+
+
+def _choose_layer(
+    encoder: Encoder,
+    recordings: Sequence[Recording],
+    unit: Unit,
+    entries: Sequence[Entry],
+    opened: OpenData,
+) -> Part:
+    parts, modality, names = encoder.parts(), encoder.modality, {x.spot.name for x in entries}
+    if len(parts) == 1 or not names:
+        return parts[0]
+    labelled = [x for x in recordings if not names.isdisjoint(modality.names(x))]
+    items = Items.embed(encoder, None, labelled, unit, entries, opened.skips)
+    examples = items.examples(items.claims(entries))
+    if not (validation := Validation.of(examples, modality)):
+        return parts[0]
+    rows, fit = items.rows[examples.source], encoder.head_fit(False, None)
+    columns = [part.in_rows(encoder.width, rows.shape[1]) for part in parts]
+    return parts[validation.choose([validation.held_out(rows[:, x], fit) for x in columns])]

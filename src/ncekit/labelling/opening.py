@@ -1,0 +1,45 @@
+"""Opening a source on unlabelled data, as `search`, `suggest` and `review` begin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.sources import check_options, open_source
+from ncekit.files import check_not_inputs
+from ncekit.modalities.kinds import without_files
+from ncekit.settings.sources import SourceOptions
+from ncekit.settings.tables import TableOptions
+
+
+@dataclass(frozen=True)
+class OpenData:
+    data: Any
+    """As it was given, or its files if some had to be left out."""
+    encoder: Encoder
+    """With all the layers that labels may choose from."""
+    recordings: list[Recording]
+    skips: Skips
+
+    @classmethod
+    def of(
+        cls,
+        source: Any,
+        data: Any,
+        options: SourceOptions,
+        reading: TableOptions,
+        device: str,
+        strict: bool,
+        apart: Sequence[Path] = (),
+        labels: Sequence[str] = (),
+    ) -> "OpenData":
+        """`apart` are files that aren't data, and `labels` columns that aren't input."""
+        check_options(options, [source])
+        opened, skips = open_source(source, device, options).reading(reading), Skips(strict)
+        data = without_files(data, apart, opened.kind_of)
+        return cls(data, *opened.open_data(data, skips, labels), skips)
+
+    def check_output(self, output: Path) -> None:
+        check_not_inputs([output], map(Path, dict.fromkeys(x.name for x in self.recordings)))

@@ -1,0 +1,193 @@
+"""`search`: the items, or stretches of long recordings, that are most like an example."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ncekit.data.frames import Block
+from ncekit.data.outputs import Columns, InMemoryTable, check_output, write_table
+from ncekit.data.recordings import Floats, NothingReadError, Recording
+from ncekit.data.sampling import RowSample
+from ncekit.encoders.base import Encoder
+from ncekit.errors import warn
+from ncekit.features.spool import ItemInfo, with_places
+from ncekit.features.store import FeatureStore
+from ncekit.files import PathLike, check_not_inputs
+from ncekit.labelling.opening import OpenData
+from ncekit.labelling.search.example import Example
+from ncekit.labelling.search.hits import Hit, apart, best
+from ncekit.labelling.search.similarity import ItemMatcher, Scale, Scores, StretchMatcher
+from ncekit.modalities.sequences import SequenceModality, in_time, usual_seconds
+from ncekit.report.previews import Place
+from ncekit.settings.classic import DataOptions
+from ncekit.settings.rules import Between, check
+from ncekit.settings.sources import SourceOptions
+from ncekit.settings.units import Unit
+
+MAX_HITS = 100_000
+SHORTER = 3
+"""An example is sought within recordings if nearly all of them are so many times longer."""
+SAMPLED_FRAMES, SAMPLED_RECORDINGS, SAMPLED_SECONDS = 4096, (16, 400), 2000
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What `search` found."""
+
+    table: Any = field(repr=False)
+    """The hits as a `pyarrow.Table`, the most similar first."""
+    recordings: int
+    """How many files, or recordings within files, were searched."""
+    skipped: list[str]
+
+
+def search(
+    source: Any,
+    data: Any,
+    like: Any,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    part: str | int | None = None,
+    n: int = 20,
+    per: Literal["item", "window"] | None = None,
+    output: PathLike | None = None,
+    layer: int | None = None,
+    source_rate: float | None = None,
+    source_window: float | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    **reading: Any,
+) -> SearchResult:
+    """Find the items, or stretches of long recordings, that are most like an example.
+
+    Features are cached, so a second search of the same files is quick.
+
+    Args:
+        source: A fitted model, its folder, "classic", "hf:NAME" or "onnx:FILE".
+        data: Files, or folders to search recursively, or anything else that `CPC.fit` takes.
+        like: The example: a file, an array, an image, or some words.
+        start: Where the example begins in its recording, in seconds.
+        end: Where it ends.
+        part: The example's recording or row, in a file that holds many.
+        n: How many hits to give. Stretches never overlap.
+        per: Whether hits are whole items, or windows as long as the example. Default: windows
+            with `start` or `end`, or if the recordings are much longer than the example.
+        output: A .csv, .parquet or .npz file to write the hits to.
+        layer: The layer of a pretrained source. Default: the last.
+        source_rate: The samples a second that an ONNX encoder takes, if its file doesn't say.
+        source_window: The seconds that it takes at once, likewise.
+        device: Where a network runs.
+        strict: Stop at an unreadable file instead of skipping it.
+        reading: The flags that say how to read, as for `label`.
+
+    Example:
+        >>> found = search("classic", "field", "owl.wav", start=1.2, end=1.5)  # doctest: +SKIP
+        >>> found.table.to_pylist()[0]  # doctest: +SKIP
+    """
+    check("n", n, Annotated[int, Between(1, MAX_HITS)])
+    check("per", per, Literal["item", "window"] | None)
+    for name, value in (("start", start), ("end", end)):
+        check(name, value, Annotated[float | None, Between(0)])
+    outputs = [] if output is None else [Path(output)]
+    for path in outputs:
+        check_output(path)
+        check_not_inputs([path], [Path(like)] if isinstance(like, str | os.PathLike) else [])
+    options = SourceOptions(layer, source_rate, source_window)
+    opened = OpenData.of(source, data, options, DataOptions(**reading), device, strict, outputs)
+    for path in outputs:
+        opened.check_output(path)
+    encoder, recordings, skips = opened.encoder.parts()[0].encoder, opened.recordings, opened.skips
+    example = Example.find(encoder, like, None if part is None else str(part), start, end)
+
+    if per == "window" or (per is None and _lies_within(example, encoder, recordings)):
+        store = FeatureStore(encoder.resolving(example.seconds, None), recordings, skips)
+        hits, columns = _stretches(store, example, n)
+    else:
+        hits, columns = _items(FeatureStore(encoder, recordings, skips), example, n)
+    if not hits:
+        raise NothingReadError
+    if len(hits) < n:
+        warn(f"The data holds only {len(hits):,} of the {n:,} hits that were asked for.")
+    columns = with_places(ItemInfo.of([recordings[x.recording] for x in hits]), columns)
+    columns["similarity"] = np.array([x.similarity for x in hits]).clip(-1, 1).round(6)
+    for path in outputs:
+        write_table(path, InMemoryTable(columns))
+    searched = sum(x.name not in skips.causes for x in recordings)
+    return SearchResult(pa.table(columns), searched, skips.paths)
+
+
+def _lies_within(example: Example, encoder: Encoder, recordings: Sequence[Recording]) -> bool:
+    is_short = SHORTER * example.seconds < usual_seconds(recordings, 0.1)
+    return example.is_stretch or (isinstance(encoder.modality, SequenceModality) and is_short)
+
+
+def _items(store: FeatureStore, example: Example, count: int) -> tuple[list[Hit], Columns]:
+    encoder, recordings, modality = store.encoder, store.recordings, store.encoder.modality
+    rows, width = example.rows(encoder), encoder.width
+    matcher = ItemMatcher(rows, None if encoder.is_sparse else _scale(store))
+    scores = (
+        Scores(
+            x.recording, x.times.get("row", np.zeros(1, int)), matcher.scores(x.values[:, :width])
+        )
+        for x in modality.rows(_all_blocks(store), recordings, Unit())
+    )
+    hits = _readable(best(scores, count), store)
+    columns: Columns = {}
+    if modality.numbers_rows([Path(x.name) for x in recordings]):
+        columns["row"] = np.array([x.position for x in hits])
+    if modality.KEY != "path":
+        places = defaultdict[int, list[Place]](list)
+        for hit in hits:
+            places[hit.recording].append(Place(row=hit.position))
+        spots = {n: iter(modality.spots(recordings[n], x)) for n, x in places.items()}
+        columns[modality.KEY] = np.array([next(spots[x.recording]).name for x in hits])
+    return hits, columns
+
+
+def _stretches(store: FeatureStore, example: Example, count: int) -> tuple[list[Hit], Columns]:
+    frames, first, length = example.frames(store.encoder)
+    matcher = StretchMatcher(frames, first, length, _scale(store))
+    # Each hit rules out this many stretches at most.
+    overlapped = 2 * (length // matcher.cell) + 1
+    candidates = _readable(best(matcher.scan(_all_blocks(store)), count * overlapped), store)
+    hits = list(islice(apart(candidates, length), count))
+    frame = in_time(store.encoder.modality, "A search of windows").frame_seconds
+    starts = np.array([x.position for x in hits])
+    ends = np.minimum(
+        (starts + length) * frame, [store.recordings[x.recording].seconds for x in hits]
+    )
+    return hits, {"start": (starts * frame).round(9), "end": ends.round(9)}
+
+
+def _all_blocks(store: FeatureStore) -> Iterator[Block]:
+    return store.blocks(range(len(store.recordings)), "Searching")
+
+
+def _readable(hits: list[Hit], store: FeatureStore) -> list[Hit]:
+    """Leave out those of a recording that failed part of the way through."""
+    return [x for x in hits if store.recordings[x.recording].name not in store.skips.causes]
+
+
+def _scale(store: FeatureStore) -> Scale:
+    """Learn what is usual from frames of some of the recordings."""
+
+    def sample() -> Floats:
+        order, rows = np.random.default_rng(0).permutation(len(store.recordings)), RowSample()
+        seconds = np.cumsum([store.recordings[number].seconds for number in order])
+        count = np.clip(seconds.searchsorted(SAMPLED_SECONDS), *SAMPLED_RECORDINGS)
+        for block in store.blocks(sorted(order[:count].tolist()), "Embedding"):
+            rows.add([block.values], SAMPLED_FRAMES)
+        if not (arrays := rows.arrays()):
+            raise NothingReadError
+        return np.asarray(arrays[0])
+
+    return Scale(torch.from_numpy(store.array("a sample of frames", sample)))

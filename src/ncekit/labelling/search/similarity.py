@@ -1,0 +1,140 @@
+"""How alike an example is to whole items, or to each stretch of a recording."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Floats, Ints
+
+AXES, NUMBERS = 64, 384
+"""For a stretch: the principal axes of a frame, and about the numbers that describe it all."""
+MIN_PARTS, MAX_PARTS, MIN_STEPS = 6, 32, 8
+MARGIN = 0.25
+"""The share of an example's length that is also compared on either side of it."""
+TILE = 4096
+
+
+class Scores(NamedTuple):
+    """Similarities within one recording, each for a row or for a stretch's first frame."""
+
+    recording: int
+    positions: Ints
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What is usual in the data, so that it counts for nothing in a similarity."""
+
+    sample: Tensor
+    """Frames of the data."""
+
+    @property
+    def mean(self) -> Tensor:
+        """Drawn towards 0, or the only item of some data would have no direction."""
+        return self.sample.sum(0) / (len(self.sample) + 1)
+
+    @property
+    def spread(self) -> Tensor:
+        deviations = (self.sample - self.mean).square().mean(0).sqrt()
+        return deviations + 0.05 * deviations.mean() + 1e-9
+
+    def half_whitening(self) -> Tensor:
+        """Return the map to the leading axes, in which the first no longer drown the rest."""
+        standard = (self.sample - self.mean) / self.spread
+        variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(standard))
+        stretched: Tensor = axes * (variances.clamp(min=0) + 0.01) ** -0.25
+        return stretched[:, -AXES:].float() / self.spread[:, None]
+
+
+class ItemMatcher:
+    """The cosine between mean frames. Dense ones are standardised first."""
+
+    def __init__(self, example: Any, scale: Scale | None) -> None:
+        """`example` has a row for each of its items."""
+        self._usual = scale and (scale.mean, scale.spread)
+        mean = np.asarray(example.mean(0), np.float32).reshape(1, -1)
+        self._query = F.normalize(self._standard(mean))[0]
+
+    def scores(self, rows: Any) -> Floats:
+        if self._usual is None:  # Sparse rows have unit length.
+            return np.asarray(rows @ self._query.numpy())
+        standard = self._standard(rows)
+        return np.asarray(standard @ self._query / (standard.norm(dim=1) + 1e-12))
+
+    def _standard(self, rows: Floats) -> Tensor:
+        values = torch.from_numpy(rows)
+        return (values - self._usual[0]).div_(self._usual[1]) if self._usual else values
+
+
+class StretchMatcher:
+    """The cosine between two stretches, each cut into a few parts that keep their order.
+
+    Frames are first averaged into cells, and a stretch may begin at any cell.
+    """
+
+    def __init__(self, frames: Floats, first: int, count: int, scale: Scale) -> None:
+        """The example is `count` of these frames, from `first` on. The others are its context."""
+        self._mean, self._axes = scale.mean, scale.half_whitening()
+        parts = int(np.clip(NUMBERS // self._axes.shape[1], MIN_PARTS, MAX_PARTS))
+        self.cell = max(1, count // max(MIN_STEPS, parts))
+        inner, room = round(count / self.cell), min(first, len(frames) - first - count)
+        self._margin = min(round(MARGIN * inner), room // self.cell)
+        self._size = inner + 2 * self._margin
+        self._part = -(-self._size // parts)
+        starts = np.linspace(0, self._size - self._part, min(parts, self._size))
+        self._starts = starts.round().astype(int).tolist()
+        taken = first + self.cell * -self._margin + np.arange(self._size * self.cell)
+        cells = self._cells(torch.from_numpy(frames[taken.clip(max=len(frames) - 1)]))
+        self._query = (query := self._parts(cells)[self._starts]) / (query.norm() + 1e-12)
+
+    def scan(self, blocks: Iterable[Block]) -> Iterator[Scores]:
+        """Score the stretch that begins at each cell. A run's edges stand in for what it lacks."""
+        for block in blocks:
+            frames = torch.from_numpy(block.values)
+            if block.fresh:
+                left, position = frames[:0], block.first
+                held, is_scored = self._project(frames[:1]).repeat(self._margin, 1), False
+            frames = torch.cat([left, frames]) if len(left) else frames
+            if block.last and (lacking := -len(frames) % self.cell):
+                frames = _extended(frames, lacking)
+            whole = len(frames) - len(frames) % self.cell
+            held, left = torch.cat([held, self._cells(frames[:whole])]), frames[whole:]
+            if block.last:
+                held = _extended(
+                    held, max(self._margin, 0 if is_scored else self._size - len(held))
+                )
+            while (count := min(TILE, len(held) - self._size + 1)) > 0:
+                scores = self._scores(held[: count + self._size - 1])
+                yield Scores(block.recording, position + self.cell * np.arange(count), scores)
+                held, position, is_scored = held[count:], position + count * self.cell, True
+
+    def _project(self, frames: Tensor) -> Tensor:
+        return torch.addmm(-self._mean @ self._axes, frames, self._axes)
+
+    def _cells(self, frames: Tensor) -> Tensor:
+        return self._project(
+            frames.unflatten(0, (-1, self.cell)).mean(1) if self.cell > 1 else frames
+        )
+
+    def _parts(self, cells: Tensor) -> Tensor:
+        """Sum the part that begins at each cell."""
+        count = len(cells) - self._part + 1
+        return sum((cells[n : n + count] for n in range(1, self._part)), cells[:count])
+
+    def _scores(self, cells: Tensor) -> Floats:
+        parts, count = self._parts(cells), len(cells) - self._size + 1
+        products, squares = (self._query @ parts.T).numpy(), parts.norm(dim=1).square().numpy()
+        product = sum(products[n, start : start + count] for n, start in enumerate(self._starts))
+        square = sum(squares[start : start + count] for start in self._starts)
+        return np.asarray(product / np.sqrt(square + 1e-24), np.float32)
+
+
+def _extended(rows: Tensor, count: int) -> Tensor:
+    return torch.cat([rows, rows[-1:].repeat(count, 1)])

@@ -1,0 +1,1 @@
+"""The local page in which people label their data."""

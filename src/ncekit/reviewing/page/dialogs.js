@@ -1,0 +1,61 @@
+// Naming a class, and saving the classifier.
+
+import { $ } from "./dom.js";
+import { call } from "./server.js";
+
+for (const button of document.querySelectorAll("[data-close]")) {
+  button.onclick = () => button.closest("dialog").close();
+}
+// Or Enter would press the button that opened it, and not accept a guess.
+for (const dialog of document.querySelectorAll("dialog")) {
+  dialog.addEventListener("close", () => document.activeElement.closest("dialog[open]") || document.activeElement.blur());
+}
+
+/** Ask for a name. The dialog stays open, with the cause, if `confirm` or `onlyAdd` fails. */
+export function askName({ title, hint, button, old, confirm, onlyAdd }) {
+  const dialog = $("#naming");
+  const attempt = async (action) => {
+    try {
+      await action($("#name").value, $("#old").value);
+      dialog.close();
+    } catch (error) {
+      $("#naming .error").textContent = error.message;
+    }
+  };
+  $("#naming-title").textContent = title;
+  $("#naming .hint").textContent = hint;
+  $("#naming .error").textContent = $("#name").value = "";
+  $("#confirm").textContent = button;
+  $("#old").hidden = old === undefined;
+  $("#old").value = old;
+  $("#only-add").hidden = !onlyAdd;
+  $("#only-add").onclick = () => attempt(onlyAdd);
+  $("#naming form").onsubmit = (event) => {
+    event.preventDefault();
+    attempt(confirm);
+  };
+  dialog.showModal();
+  $("#name").focus();
+}
+
+export async function saveClassifier(folder, overwrite = false) {
+  const say = (title, text, { command = "", canReplace = false, isBusy = false } = {}) => {
+    $("#saving-title").textContent = title;
+    $("#saving-title").classList.toggle("busy", isBusy);
+    $("#saving p").textContent = text;
+    Object.assign($("#saving code"), { textContent: command, hidden: !command });
+    $("#replace").hidden = !canReplace;
+    if (!$("#saving").open) $("#saving").showModal();
+    $("#saving [data-close]").focus();
+  };
+  $("#replace").onclick = () => saveClassifier(folder, true);
+  say("Saving the classifier…", "It is trained again with more care, which may take a minute. You can close this and go on.", { isBusy: true });
+  try {
+    const { summary } = await call("save", { overwrite });
+    if (!summary) return say("Replace the classifier?", `${folder} already holds one.`, { canReplace: true });
+    const quoted = /^[\w./-]+$/.test(folder) ? folder : `"${folder}"`;
+    say("The classifier is saved", `${summary} To label any data with it, run:`, { command: `ncekit predict ${quoted} DATA -o predictions.csv` });
+  } catch (error) {
+    say("The classifier wasn't saved", error.message);
+  }
+}

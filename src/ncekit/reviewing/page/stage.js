@@ -1,0 +1,44 @@
+// The middle of the page: an item, or the reason why there is none.
+
+import { $, element } from "./dom.js";
+import * as player from "./player.js";
+import { Timeline } from "./timeline.js";
+
+export let timeline = null;
+
+function reset(item) {
+  timeline = null;
+  player.load(item?.view);
+  $("#title").textContent = [item?.title.replace(/^.+([\\/][^\\/]+[\\/][^\\/]+)$/, "…$1"), item?.view?.note].filter(Boolean).join(" · ");
+  $("#title").title = item?.title ?? "";
+  $("#span").textContent = "";
+  $("#card").dataset.item = item?.number ?? "";
+}
+
+export function showState(heading, text, ...buttons) {
+  reset(null);
+  $("#stage").replaceChildren(state(heading, text, ...buttons));
+}
+
+function state(heading, text, ...buttons) {
+  return element("div", { className: "state" }, element("h2", {}, heading), element("p", {}, text), element("menu", {}, ...buttons));
+}
+
+export function showItem(item) {
+  reset(item);
+  const { view } = item;
+  let node;
+  if (!view) {
+    node = state("This one can't be shown", `${item.error} Skip it to go on.`);
+  } else if (item.span) {
+    timeline = new Timeline(item, (text) => ($("#span").textContent = text));
+    node = timeline.node;
+  } else if (view.picture) {
+    node = element("img", { className: "picture", src: view.picture, alt: item.title });
+  } else {
+    const around = (lines) => lines.map((line) => element("p", { dir: "auto" }, line));
+    const own = element("blockquote", { dir: "auto", tabIndex: 0 }, view.text);
+    node = element("div", { className: "lines" }, ...around(view.before), own, ...around(view.after));
+  }
+  $("#stage").replaceChildren(node);
+}
