@@ -4,7 +4,6 @@ import csv
 import json
 import multiprocessing
 import os
-import resource
 import shutil
 import tempfile
 import threading
@@ -22,17 +21,16 @@ import pandas as pd
 import soundfile
 from common import header, parser, row, size, timed
 from playwright.sync_api import sync_playwright
+from scale import cost
 
 import ncekit
 
 VECTORS, WIDTH, ITEMS = size((1_000_000, 384, 100_000), (2000, 8, 200))
 DECISIONS, KILLS, KNOWN = size((100, 50, (0, 1000)), (3, 1, (0,)))
 FRAME, FILES = 0.02, 16
-# A fresh process for each measurement, which forks from one that has done the imports.
+# Each server forks from one that has done the imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["ncekit.reviewing.review", "ncekit.reviewing.server", "ncekit.labelling.search.search"]
-)
+PROCESSES.set_forkserver_preload(["ncekit.reviewing.review", "ncekit.reviewing.server"])
 TIMER = """key => new Promise(done => {
   const began = performance.now();
   const finish = () => done(performance.now() - began);
@@ -68,12 +66,8 @@ def write_text(data: Path, work: Path) -> None:
     ncekit.Word2Vec(steps=2, width=WIDTH).fit(list(lines)).save(work / "words")
 
 
-def measure_search(*arguments: Any, **options: Any) -> tuple[float, float]:
-    seconds = timed(ncekit.search, *arguments, **options)[1]
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def million(data: Path, work: Path, marks: pd.DataFrame) -> None:
+    """The first search embeds. Later ones are timed in this process, and as a whole command."""
     write_text(data, work)
     sound = work / "cpc", work / "sound", work / "sound/0.wav"
     searches = {
@@ -81,14 +75,18 @@ def million(data: Path, work: Path, marks: pd.DataFrame) -> None:
         "Sound, an example of 0.08 s": (sound, {"start": 1, "end": 1.08}),
         "Lines of text": ((work / "words", work / "lines.txt", "a fine film"), {}),
     }
-    header(f"{VECTORS:,} vectors", "First search, s", "Later ones, s", "Peak memory, MB")
-    for name, (arguments, options) in searches.items():
-        runs = []
-        for _ in range(size(4, 2)):
-            with PROCESSES.Pool(1) as pool:
-                runs.append(pool.apply(measure_search, arguments, options))
-        seconds, memory = np.array(runs).T
-        row(name, f"{seconds[0]:.1f}", f"{np.median(seconds[1:]):.2f}", f"{memory.max():.0f}")
+    header(f"{VECTORS:,} vectors", "First, s", "Later, s", "With start-up, s", "Peak MB")
+    for name, ((source, files, like), times) in searches.items():
+        runs = [timed(ncekit.search, source, files, like, **times)[1] for _ in range(size(4, 2))]
+        options = [f"--{flag}={value}" for flag, value in times.items()]
+        whole = cost("search", source, files, "--like", like, *options, "-o", work / "hits.csv")
+        row(
+            name,
+            f"{runs[0]:.1f}",
+            f"{np.median(runs[1:]):.2f}",
+            f"{whole[0]:.1f}",
+            f"{whole[1]:.0f}",
+        )
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from texts import documents, labelled
 from tiny_models import write_graph, write_model
 
 from ncekit.data.synthetic import write_corpus
+from ncekit.reviewing import server
 from ncekit.settings.agent import AgentSettings
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.density import DensitySettings
@@ -69,6 +70,7 @@ def files(tmp_path_factory):
 def test_the_examples_run(name, run, files, sketchy, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
+    monkeypatch.setattr(server, "serve", lambda *_: None)  # Or the page would wait for Ctrl-C.
     for model, kind in STAND_INS.items():  # A folder comes before the hub's model of its name.
         if any(f"hf:{model}" in code for _, code in BLOCK.findall(TEXTS[name])):
             write_model(Path(model), kind)

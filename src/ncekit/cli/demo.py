@@ -61,6 +61,8 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
     reference.main(output / "reference.png")
     say()
     say(f"Open {labelled / 'report.html'} and {model / 'report.html'} in a browser.")
+    say("To label these recordings yourself, in a page, with the extra `review`:")
+    say(f"ncekit review {model} {recordings} --labels {output / 'mine.csv'}", "  ")
 
 
 def _announce(command: str) -> None:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import standardisation
+from ncekit.evaluation.linear import Linear, logistic, standardisation
 
 AXES, AXES_ROWS = 256, 5000
 
@@ -23,6 +24,14 @@ class Axes:
 
     def project(self, rows: Any) -> Array:
         return np.asarray(rows @ self.projection - self.offset, np.float32)
+
+    def fit(self, x: Any, y: Array, penalty: float) -> Linear:
+        """Fit a logistic regression within the axes, which is quicker than on all the features."""
+        points, (classes, numbers) = self.project(x), np.unique(y, return_inverse=True)
+        centre = points.mean(0)
+        weight, bias = logistic(torch.from_numpy(points - centre), torch.tensor(numbers), penalty)
+        bias = bias - weight @ (centre + self.offset)
+        return Linear((weight @ self.projection.T).astype("f4"), bias.astype("f4"), classes)
 
     def directions(self, points: Array) -> Array:
         """Turn projected rows to unit length, after half whitening."""

@@ -8,6 +8,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+from threadpoolctl import threadpool_limits
+
 from ncekit import folder
 from ncekit.data.labels_file import LabelsFile, check_editable
 from ncekit.errors import InputError, need_extra, warn
@@ -110,7 +112,8 @@ def review(
 
         app = server.make_app(session, token := secrets.token_urlsafe(18), save)
         on_ready(f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
-        with suppress(KeyboardInterrupt):
+        # NumPy's idle threads would spin against PyTorch's, and against the browser.
+        with suppress(KeyboardInterrupt), threadpool_limits(1, "blas"):
             server.serve(app, listener)
 
 

@@ -121,7 +121,7 @@ def empty_rows(columns: Sequence[Any]) -> Any:
 
 def _footer_start(top: Preamble, rows: Mapping[int, Row], count: int) -> int:
     """Find where the footer begins: at totals, a line of text, or a gap before a summary."""
-    profile, end = top.profile, count
+    profile, end, names = top.profile, count, list(map(cells.key, top.names))
     for number in reversed(range(count)[-MAX_FOOTER:]):
         row = rows[number]
         opening = cells.key(next(filter(None, row), "")).rstrip(":")
@@ -129,6 +129,9 @@ def _footer_start(top: Preamble, rows: Mapping[int, Row], count: int) -> int:
         titled = 0 in profile.typed and bool(row) and cells.kind(row[0]) == "word"
         has_values = profile.tally(row).values > 0
         total = opening in TOTALS and has_values and profile.column(0).count(row[0]) < 2
+        total = total and not any(
+            x for x, y in zip(row[1:], names[1:], strict=False) if y == "path"
+        )
         if is_empty(row) or total or _is_message(top, row):
             end = number
         elif not profile.typed or (has_values and not (titled and opening[0].isalpha())):

@@ -1,6 +1,7 @@
 """A classifier that is quick to fit again, and what it makes of every item."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from ncekit.labelling.classification import FEW_LABELS, MANY_LABELS, MIN_TO_CHOO
 from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS
 
 POOL_ITEMS, USUAL_CLASSES, TILE = 6000, 10, 1 << 14
+QUICK_EXAMPLES = 500
+"""More examples are fitted within the leading principal axes."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ class Learner:
         """List the ways to fit, with the default first, by the same rules as a probe."""
         encoder, labels = self.workspace.part.encoder, labels_a_class(examples)
         plain, graph = encoder.head_fit(False, None), self._graph
+        if (count := len(examples.values)) > QUICK_EXAMPLES and not encoder.is_sparse:
+            # As `head_fit` has it, for which a pretrained model's features are about half as large.
+            penalty = 2 * count**0.5 if encoder.is_pretrained else encoder.modality.PENALTY
+            plain = partial(self.axes.fit, penalty=penalty)
         if not graph or graph.size < MIN_ROWS_A_CLASS * classes or labels > MANY_LABELS:
             return [plain]
         is_default = encoder.modality.PROPAGATES and labels <= FEW_LABELS

@@ -34,7 +34,7 @@ class Example:
     ) -> "Example":
         found = encoder.index([like], Skips(strict=True))
         names, row = [x.part for x in found], None
-        if part in names:
+        if part is not None and part in names:
             found = [found[names.index(part)]]
         elif part is not None and len(found) == 1 and part.isdecimal() and names == [None]:
             row = int(part)

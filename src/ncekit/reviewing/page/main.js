@@ -84,7 +84,7 @@ async function send(name, body = {}, onReply = () => {}) {
   document.body.ariaBusy = isBusy = true;
   try {
     const reply = await call(name, { queue, ...body });
-    const isSame = reply.item && reply.item.number === item?.number && name === "class";
+    const isSame = reply.item && reply.item.number === item?.number && ["class", "next"].includes(name);
     ({ summary, item } = reply);
     queue = body.queue ?? queue;
     replies++;
@@ -99,13 +99,18 @@ async function send(name, body = {}, onReply = () => {}) {
   }
 }
 
-/** Make an action that shows its failure, and then the item as it now is. */
+/** After a refusal, show the item as it now is. */
+async function showAgain(error) {
+  if (item && !(error instanceof Offline)) await send("next", { show: item.number }).catch(() => {});
+}
+
+/** Make an action that shows its failure. */
 function attempt(action) {
   return async (...given) => {
     try {
       await action(...given);
     } catch (error) {
-      if (item && !(error instanceof Offline)) await send("next", { show: item.number }).catch(() => {});
+      await showAgain(error);
       showProblem(error.message);
       say("Not saved", true);
       if (!summary) stage.showState("The page couldn't load", "Reload it once ncekit review is running.");
@@ -160,7 +165,8 @@ function nextQueue(step) {
 function name() {
   const add = (typed) => send("class", { name: typed, show: item?.number }, (reply) => say(`Added ${reply.label}`));
   const hint = "Type a new name, or a few letters to find one that you have.";
-  if (item) askName({ title: "Label it as…", hint, button: "Label it", confirm: decide, onlyAdd: add });
+  const confirm = (typed) => decide(typed)?.catch((error) => showAgain(error).then(() => Promise.reject(error)));
+  if (item) askName({ title: "Label it as…", hint, button: "Label it", confirm, onlyAdd: add });
   else askName({ title: "Add a class", hint, button: "Add", confirm: add });
 }
 

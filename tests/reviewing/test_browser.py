@@ -1,0 +1,221 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+from sounds import write
+from texts import labelled
+
+import ncekit
+
+pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+NAMES = ["<img src=x onerror=alert(1)>", "=1+1"]
+RNG = np.random.default_rng(0)
+
+
+def tone(side, seconds=0.3, rate=8000):
+    times = np.arange(round(seconds * rate)) / rate
+    return 0.3 * np.sin(rate * (0.4 + 1.2 * side) * times) + RNG.normal(0, 0.02, len(times))
+
+
+# Each writes 40 items of two classes, and a file's name begins with its class.
+def sound():
+    for n in range(40):
+        write(Path(f"data/{n % 2}<i>{n}.wav"), tone(n % 2), 8000)
+
+
+def series():
+    for n in range(40):
+        levels = {"<b>a</b>": RNG.normal(0, 1, 40) + 5 * (n % 2), "b": RNG.normal(0, 1, 40)}
+        pd.DataFrame(levels).to_csv(f"data/{n % 2}<i>{n}.csv", index=False)
+
+
+def images():
+    for n in range(40):
+        pixels = RNG.integers(0, 100, (20, 30, 3)) + 120 * (n % 2)
+        Image.fromarray(pixels.astype(np.uint8)).save(f"data/{n % 2}<i>{n}.png")
+
+
+def text():
+    table = pd.DataFrame(labelled(120)).drop_duplicates("text")
+    for side, topic in enumerate(["sea", "farm"]):
+        lines = "<i>" + table[table["topic"] == topic]["text"][:20] + f" {topic} {topic}\n"
+        Path(f"data/{side}<i>.txt").write_text("".join(lines))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("there is no chromium on the PATH to open the page in")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_tab(browser, serve):
+    """Opens a served page. No script in it may fail, and it may ask no other address."""
+    context, faults = browser.new_context(viewport={"width": 1280, "height": 640}), []
+    context.set_default_timeout(30_000)
+    expect.set_options(timeout=30_000)
+
+    def open_tab(served):
+        tab = context.new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("dialog", faults.append)
+        tab.on("console", lambda x: "Content Security" in x.text and faults.append(x.text))
+        tab.on("request", lambda x: x.url.startswith((served.root, "data:")) or faults.append(x))
+        tab.goto(served.address)
+        tab.wait_for_selector("#card[data-item]")
+        return tab
+
+    Path("data").mkdir()
+    yield open_tab
+    context.close()
+    assert not faults
+
+
+def press(tab, *keys):
+    for key in keys:
+        tab.keyboard.press(key)
+        tab.wait_for_function("() => document.body.ariaBusy === 'false'")
+
+
+def type_name(tab, key, name):
+    press(tab, key)
+    tab.keyboard.insert_text(name)
+    press(tab, "Enter")
+    expect(tab.locator("#naming")).to_be_hidden()
+
+
+def side_of(path):
+    return int(Path(path).name[0])
+
+
+@pytest.mark.parametrize("kind", [sound, series, images, text])
+def test_a_whole_round_from_the_keyboard(kind, serve, open_tab):
+    kind()
+    tab = open_tab(served := serve("classic", "data", "labels.csv", per="item"))
+    expect(tab.locator("#classes")).to_contain_text("No classes yet")
+    keys = {}
+
+    def side():
+        return side_of(tab.get_attribute("#title", "title"))
+
+    def label():
+        if (own := side()) in keys:
+            return press(tab, keys[own])
+        keys[own] = str(len(keys) + 1)
+        return type_name(tab, "n", NAMES[own])
+
+    for _ in range(8):
+        label()
+    served.trained()
+    expect(tab.locator("#fairness")).to_have_text("biased")
+    first = tab.get_attribute("#card", "data-item")
+    press(tab, "s")
+    assert tab.get_attribute("#card", "data-item") != first
+    press(tab, "z")
+    press(tab, keys[1 - side()], "z")
+    assert tab.get_attribute("#card", "data-item") == first
+    assert len(pd.read_csv("labels.csv")) == 8
+
+    press(tab, "q")
+    for _ in range(10):
+        expect(tab.locator("#accept")).to_be_hidden()
+        label()
+    served.trained()
+    expect(tab.locator("#fairness")).to_have_text("fair")
+    press(tab, "q", "Enter", "Enter", "m", "Enter")
+    expect(tab.locator("#totals")).to_contain_text("21 labels")
+    press(tab, "Shift+Q")
+    expect(tab.locator("#stage")).to_contain_text("No likely mistakes")
+
+    assert not tab.locator("#stage i, #title i, #stage b, #classes img").count()
+    size = tab.evaluate(
+        "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
+    )
+    assert size == [1280, 640]
+    press(tab, "Control+s")
+    expect(tab.locator("#saving")).to_contain_text("10 labels drawn at random")
+    table = pd.read_csv("labels.csv")
+    assert table["chosen"].value_counts().to_dict() == {
+        "random": 10, "suggested": 8, "predicted": 2, "similar": 1
+    }  # fmt: skip
+    assert set(table["label"]) == {NAMES[0], "'" + NAMES[1]}
+    ncekit.load("labels-classifier").label("data", "all.parquet")
+    said = pd.read_parquet("all.parquet")
+    assert (said["label"] == [NAMES[side_of(x)] for x in said["path"]]).mean() > 0.9
+
+
+def test_edges_are_dragged_and_nudged_and_ultrasound_is_played_slowly(serve, open_tab):
+    write(Path("data/a.wav"), tone(1, 0.5, 250_000), 250_000)
+    tab = open_tab(served := serve("classic", "data", "labels.csv", window=0.02))
+    expect(tab.locator("#speed")).to_have_value("10× slower")
+    item = served("next", show=int(tab.get_attribute("#card", "data-item")))["item"]
+    (start, end), length = item["span"], item["view"]["end"] - item["view"]["start"]
+    tab.evaluate("""() => {
+        const start = AudioBufferSourceNode.prototype.start;
+        AudioBufferSourceNode.prototype.start = function (...times) {
+            window.played = times[2] / this.playbackRate.value;
+            start.apply(this, times);
+        };
+    }""")
+    press(tab, "Space")
+    assert tab.wait_for_function("() => window.played").json_value() == pytest.approx(0.2)
+
+    area, edge = (tab.locator(x).first.bounding_box() for x in (".area", ".edge"))
+    tab.mouse.move(edge["x"] + edge["width"] / 2, edge["y"] + 50)
+    tab.mouse.down()
+    tab.mouse.move(edge["x"] + edge["width"] / 2 + area["width"] * 0.005 / length, edge["y"] + 60)
+    tab.mouse.up()
+    press(tab, *["Shift+ArrowLeft"] * 10)
+    type_name(tab, "n", "bat")
+    press(tab, "0")
+    table = pd.read_csv("labels.csv")
+    assert list(table) == ["path", "start", "end", "label", "chosen"]
+    assert table["label"].tolist() == ["bat", "background"]
+    expected = [start + 0.005, end - length / 20]
+    np.testing.assert_allclose(table.loc[0, ["start", "end"]].astype(float), expected, atol=6e-4)
+
+    tab.get_by_label("Rename bat").click()
+    tab.keyboard.insert_text("pipistrelle")
+    press(tab, "Enter", "1")
+    assert pd.read_csv("labels.csv")["label"].tolist() == [
+        "pipistrelle",
+        "background",
+        "pipistrelle",
+    ]
+
+
+def test_the_page_says_what_went_wrong(serve, open_tab):
+    images()
+    served = serve("classic", "data", "labels.csv")
+    other, tab = open_tab(served), open_tab(served)
+    type_name(other, "n", "first")
+    press(tab, "n")
+    tab.keyboard.insert_text("second")
+    press(tab, "Enter")
+    expect(tab.locator("#naming")).to_contain_text("labelled first elsewhere")
+    press(tab, "Enter")
+    assert pd.read_csv("labels.csv")["label"].tolist() == ["second"]
+
+    older = Path("labels.csv").read_bytes()
+    press(tab, "1")
+    Path("labels.csv").write_bytes(older)
+    expect(tab.locator("#restored")).to_be_visible()
+    assert len(pd.read_csv("labels.csv")) == 2
+
+    for file in Path("data").iterdir():
+        file.write_bytes(b"damaged")
+    press(tab, "s")
+    expect(tab.locator("#stage")).to_contain_text("can't be shown")
+    light = tab.evaluate(colour := "getComputedStyle(document.body).backgroundColor")
+    tab.emulate_media(color_scheme="dark")
+    assert tab.evaluate(colour) != light
+    served.stop()
+    press(tab, "1")
+    expect(tab.locator("#status")).to_have_text("Not saved")
+    expect(tab.locator("#problem")).to_contain_text("has stopped")
