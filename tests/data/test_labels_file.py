@@ -28,6 +28,10 @@ TABLES = {
     "dates": "path,start,end,label\na.wav,2024-05-01T00:00:10,2024-05-01T00:00:20,owl\n",
     "the day first": "path,start,end,label\na.wav,13/05/2024 00:10,13/05/2024 00:20,owl\n",
     "spaces": "path label note\na.wav owl x\n",
+    "R's row names": '"path","label"\n"1","a.wav","owl"\n',
+    "odd quotes": 'path,label,note\na.wav,owl,"big" one\n',
+    "a note that is a number": "Path;Label;Note\na.wav;owl;see it\na.wav;wren;1,5\n",
+    "rows with no label": "path,label,split\na.wav,owl,test\na.wav,,\ngone.wav,,\n,,a note\n",
     "short rows": "path,label,note\na.wav,owl\n",
 }
 NAMES = ["owl", "barn owl", "=1+1", "-", "a,b;c", '"', "<b>x</b>", "鳥", "'@x", "#1", "total"]
@@ -77,10 +81,13 @@ def test_an_entry_that_is_added_and_removed_leaves_the_bytes_as_they_were():
     assert Path("labels.csv").read_bytes() == content
 
 
-@pytest.mark.parametrize("text", [*NAMES, "NA", "# a comment", "---", "12", "text", "Total: 4"])
-def test_any_line_of_text_reads_back(text):
+@pytest.mark.parametrize(
+    "text", [*NAMES, "NA", "# a comment", "---", "12", "1.5", "text", "Total", "Sum:"]
+)
+@pytest.mark.parametrize("label", ["a", "1"])
+def test_any_line_of_text_reads_back(text, label):
     file = opened("text")
-    entries = [Entry(Spot(x), "a", "suggested") for x in ("first", text, "last")]
+    entries = [Entry(Spot(x), label, "suggested") for x in ("one line", "a second", text, "last")]
     for count, entry in enumerate(entries, 1):
         file.replace(None, entry)
         file.save()

@@ -1,4 +1,5 @@
 import os
+import shutil
 from itertools import combinations
 from pathlib import Path
 
@@ -195,5 +196,15 @@ def test_the_output_never_replaces_the_data(run):
     before = Path("a.csv").read_bytes()
     assert run("search", "classic", "a.csv", "--like", "a whale sinks", "-o", "a.csv").status == 2
     assert Path("a.csv").read_bytes() == before
-    result = run("search", "classic", "a.csv", "--like", "whale", "--end", 1, "-o", "b.csv")
+    shutil.copy("a.csv", "b.csv")
+    for command in (
+        ["search", "classic", ".", "--like", "a whale sinks"],
+        ["suggest", "classic", "."],
+    ):
+        assert run(*command, "-o", "a.csv").status == 2 and Path("a.csv").read_bytes() == before
+    assert (
+        "None of the"
+        in run("search", "classic", "a.csv", "--like", "two odd zebras", "-o", "c.csv").err
+    )
+    result = run("search", "classic", "a.csv", "--like", "whale", "--end", 1, "-o", "c.csv")
     assert "is for sound and series" in result.err

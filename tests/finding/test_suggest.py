@@ -135,6 +135,11 @@ def test_labels_are_never_replaced_unasked(run):
         result = run(*command, *flags)
         assert result.status == 2 and "--append" in result.err
         assert Path("a.csv").read_bytes() == before
+    for text in (before.replace(b"label", b"species"), before.replace(b".png", b".gone"), b"a\n1"):
+        Path("b.csv").write_bytes(text)
+        assert run(*command[:-1], "b.csv").status == 2 and Path("b.csv").read_bytes() == text
     shutil.copy("a.csv", "all.csv")
     assert not run(*command, "--labels", "all.csv").status
     assert {*pd.read_csv("a.csv")["path"]}.isdisjoint(pd.read_csv("all.csv")["path"])
+    assert not run(*command, "--labels", "all.csv", "--append").status
+    assert pd.concat(map(pd.read_csv, ["a.csv", "all.csv"]))["path"].nunique() == 9

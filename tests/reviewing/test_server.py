@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pictures import write_classes
+from sounds import speech, write
 from texts import labelled
 
 import ncekit
@@ -135,6 +136,31 @@ def test_a_spreadsheet_that_saves_an_older_table_loses_nothing(page, serve, seed
         assert on_disk() == known and pd.read_csv("labels.csv")["note"].count() == 3
     page("undo", decisions=page("summary")["restored"])
     assert on_disk() == dict(zip(sheet["text"], sheet["label"], strict=True))
+
+
+def test_typing_what_the_page_wrote_into_an_older_copy_loses_nothing(serve):
+    Path("lines.txt").write_text("\n".join(TOPICS))
+    ncekit.suggest("classic", "lines.txt", n=4, output="labels.csv")
+    sheet, page = pd.read_csv("labels.csv", dtype=str), serve("classic", "lines.txt", "labels.csv")
+    for text in sheet["text"]:
+        page("decide", item=[*TOPICS].index(text), label="a")
+    sheet.assign(label=[None, None, None, "a"]).to_csv("labels.csv", index=False)
+    assert page("summary")["labels"] == 4
+
+
+def test_stretches_are_moved_added_beside_one_another_and_edited_elsewhere(serve):
+    write(Path("a.wav"), speech(8))
+    page = serve("classic", "a.wav", "labels.csv", window=1)
+    page("decide", item=3, label="a", span=[3.1, 3.3])
+    page("decide", item=3, label="a", span=[3.2, 3.4], seen="a")
+    item = page("decide", item=3, label="b", span=[3.6, 3.9], seen="a", show=3)["item"]
+    assert item["marks"] == [{"label": "a", "start": 3.2, "end": 3.4}]
+    page.trained()
+    Path("labels.csv").write_text(edited := Path("labels.csv").read_text().replace("3.6", "3.65"))
+    assert page("summary")["labels"] == 2 and Path("labels.csv").read_text() == edited
+    number = page("decide", item=5, label="a")["decision"]
+    page.trained()
+    assert not page("undo", decisions=[number], show=5)["item"]["guess"]
 
 
 def test_edits_to_the_latest_table_stand(page):

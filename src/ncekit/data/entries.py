@@ -32,6 +32,9 @@ class Spot(NamedTuple):
     start: float = 0.0
     end: float = math.inf
 
+    def overlaps(self, other: "Spot") -> bool:
+        return self[:2] == other[:2] and self.start < other.end and other.start < self.end
+
     def between(self, start: float, end: float) -> "Spot":
         return Spot(self.name, self.part, *(round(float(x), DIGITS) for x in (start, end)))
 
@@ -80,10 +83,7 @@ def read_entries(
     if key == "text":
         spots = [Spot(text_key(text)) for text in table.cells(key)]
     else:
-        # Every row gets a label, so that none is left out.
-        name, column = "every row", pa.array(["labelled"] * len(table))
-        filled = replace(table, header=[*table.header, name], columns=[*table.columns, column])
-        spots = _spots(labels_from_table(filled, folder, replace(request, target=name)), origins)
+        spots = _file_spots(table, set(labels), folder, request, origins)
     ways = table.cells(CHOSEN) if table.has(CHOSEN) else [""] * len(table)
     found = zip(spots, table.lines.tolist(), ways, strict=True)
     return [Entry(spot, labels.get(line, ""), way.casefold()) for spot, line, way in found]
@@ -92,6 +92,26 @@ def read_entries(
 def entries_of(labels: Labels, origins: Origins) -> list[Entry]:
     """Make entries of labels in any form, such as marks from Audacity."""
     return list(map(Entry, _spots(labels, origins), _classes(labels.values, labels.table)))
+
+
+def _file_spots(
+    table: Table, labelled: set[int], folder: Path, request: LabelRequest, origins: Origins
+) -> list[Spot]:
+    """A row that has neither a label nor a file, such as a note, gets a spot with no name."""
+    paths, lines = table.cells("path"), table.lines.tolist()
+    files = {x for x in set(paths) if os.path.isfile(folder / x.replace("\\", "/"))}  # noqa: PTH113
+    rows = [n for n, path in enumerate(paths) if path in files or lines[n] in labelled]
+    spots, name = [Spot("")] * len(table), "every row"
+    if rows:
+        # Every row gets a label, so that none is left out, and none needs a side of a split.
+        some = table.take(rows)
+        header = ["" if cells.key(x) == "split" else x for x in some.header]
+        columns = [*some.columns, pa.array(["labelled"] * len(rows))]
+        filled = replace(some, header=[*header, name], columns=columns)
+        found = _spots(labels_from_table(filled, folder, replace(request, target=name)), origins)
+        for row, spot in zip(rows, found, strict=True):
+            spots[row] = spot
+    return spots
 
 
 def _spots(labels: Labels, origins: Origins) -> list[Spot]:

@@ -89,6 +89,7 @@ class LabelsFile:
         self._rows: dict[Spot, list[Record]] = defaultdict(list)
         for row, entry in self._entries.items():
             self._rows[entry.spot].append(row)
+        self._has_sides = table.has("split") and any(table.text("split"))
         self._times, self._dated = _time_columns(table)
 
     @property
@@ -116,6 +117,8 @@ class LabelsFile:
         if not self._text.has(target := self._naming.request.target):
             self._text.add_column(target)
         values = {CHOSEN: new.chosen} if old is None or old.chosen != new.chosen else {}
+        if self._has_sides and not self._text.get(row, "split").strip():
+            values["split"] = "train"  # Every label needs a side if some have one.
         self._text.set(row, {target: _escaped(new.label)} | values)
         self._entries[row] = new
         self._rows[new.spot].append(row)
@@ -133,16 +136,16 @@ class LabelsFile:
             temporary.write_bytes(content)
             stamp = file_stamp(temporary)
             if real.exists():
+                if not real.stat().st_mode & 0o222:
+                    raise InputError(f"{self.path}: is read-only. Allow writing, or use a copy.")
                 shutil.copymode(real, temporary)
             if (now := file_stamp(real))[0] and now != self.stamp:
                 raise InputError(f"{self.path}: another program has just changed it. Try again.")
         self.stamp = stamp
 
     def _names_of(self, spot: Spot) -> dict[str, str]:
-        naming, table = self._naming, self._table
+        naming = self._naming
         values = {naming.key: naming.cell(spot.name, self._home), naming.part: spot.part}
-        if table.has("split") and len(table) and table.take([0]).text("split")[0]:
-            values["split"] = "train"  # Every row needs a side if some have one.
         return {name: _escaped(value) for name, value in values.items()}
 
     def _times_of(self, spot: Spot) -> dict[str, str]:

@@ -11,7 +11,7 @@ from ncekit.data.recordings import list_files
 from ncekit.data.spelling import prose_list
 from ncekit.errors import InputError
 
-RESERVED = {"path", "text", "recording", "split", CHOSEN, ""}
+RESERVED = {"path", "text", "recording", "row", "split", CHOSEN, "similarity", ""}
 
 
 def label_columns(table: tables.Table) -> list[str]:

@@ -9,9 +9,14 @@ from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.sources import check_options, open_source
 from ncekit.files import check_not_inputs
-from ncekit.modalities.kinds import without_files
+from ncekit.modalities.kinds import has_column, without_files
 from ncekit.settings.sources import SourceOptions
-from ncekit.settings.tables import TableOptions
+from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
+
+
+def is_result(path: Path, column: str) -> bool:
+    """Whether a file is an earlier output, which has this column, and not a part of the data."""
+    return path.is_file() and path.suffix != ".npz" and has_column(path, column, DEFAULT_OPTIONS)
 
 
 @dataclass(frozen=True)

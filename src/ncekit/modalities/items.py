@@ -23,7 +23,7 @@ class ItemModality(Modality):
     def filled(self, unit: Unit) -> Unit:
         if unit.per != "item":
             raise InputError(
-                f"There is a row for each {self.ITEM}, and no {unit.per}s. Drop --per."
+                f"There is a row for each {self.ITEM}, and no {unit.per}s. Drop --per and --window."
             )
         return unit
 

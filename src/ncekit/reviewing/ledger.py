@@ -98,25 +98,31 @@ class Ledger:
             raise
 
     def _restore(self) -> None:
-        earlier = {x.before for decision in self.decisions.values() for x in decision}
-        lost = []
+        entries, lost = self.file.entries, []
+        ours = {x for decision in self.decisions.values() for change in decision for x in change}
+        theirs = [entry for entry in entries if entry.chosen and entry not in ours]
         for number, decision in reversed(self.decisions.items()):
-            if any(self._shows(change, earlier) for change in decision):
+            if self._proves(decision[0], theirs):
                 break
-            lost.append(number)
-        entries = self.file.entries
+            # A renaming that shows anywhere was seen, and other rows were changed back on purpose.
+            if len(decision) == 1 or not any(x in self.file.at(x.spot) for _, x in decision):
+                lost.append(number)
         restored = [number for number in reversed(lost) if self._repeat(self.decisions[number])]
         if self.file.entries != entries:
             self._save()
             self.restored = restored
 
-    def _shows(self, change: Change, earlier: set[Entry | None]) -> bool:
-        """Whether the table proves that it was read after this change."""
-        before, after = change
-        rows = self.file.at(after.spot)
-        if before is None or before.chosen != after.chosen:
-            return any(row.chosen == after.chosen for row in rows)
-        return after in rows and after not in earlier
+    def _proves(self, change: Change, theirs: list[Entry]) -> bool:
+        """Whether the table was read after this change, as it has what only the page writes.
+
+        A label proves nothing, since someone may have typed the same. `theirs` are the page's rows
+        that have been edited elsewhere, perhaps in their times.
+        """
+        before, (spot, _, chosen) = change
+        if before and before.chosen == chosen:
+            return False
+        moved = (x for x in theirs if x.label and x.spot.overlaps(spot))
+        return any(row.chosen == chosen for row in (*self.file.at(spot), *moved))
 
     def _repeat(self, decision: Decision) -> bool:
         """Make a decision again, where the table is still as it was before."""

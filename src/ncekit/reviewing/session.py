@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.entries import Entry, Spot
-from ncekit.data.labels import BACKGROUND, MAX_CLASSES, class_named
+from ncekit.data.labels import BACKGROUND, BY_MODEL, MAX_CLASSES, SUGGESTED, class_named
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import MIN_SAMPLE
 from ncekit.labelling.active.learner import Learner
@@ -86,7 +86,10 @@ class Session:
         old = old or next((x for x in self._ledger.file.at(spot) if not x.label), None)
         spot = old.spot if old else spot
         spot = self._moved(ask.item, spot, *ask.span) if ask.span else spot
-        chosen = old.chosen if old and old.label else ask.queue.kind.replace(MISTAKES, "suggested")
+        old = old if old and (old.spot == spot or old.spot.overlaps(spot)) else None
+        # A correction keeps its row's origin, and so does a row with the user's own words there.
+        is_kept = old and (old.label or old.chosen not in ("", *BY_MODEL))
+        chosen = old.chosen if old and is_kept else ask.queue.kind.replace(MISTAKES, SUGGESTED)
         number = self._ledger.record([Change(old, Entry(spot, label, chosen))])
         if ask.queue.kind == MISTAKES or ask.span:
             self._settled.add(ask.item)
@@ -146,8 +149,10 @@ class Session:
         if number is not None:
             # A guess would sway the labels that are meant to test it.
             beliefs = None if ask.queue.kind == "random" else self.trainer.lesson.beliefs
-            item = describe(self.workspace, number, self.claims, beliefs)
-            item.guess *= item.guess in self._classes  # It may have just been renamed.
+            item = describe(
+                self.workspace, number, self.claims.get(number), self._labelled, beliefs
+            )
+            item.guess *= item.guess in self._counts  # It may have just been renamed or undone.
         return Reply(self.summary(), item, decision, label)
 
     def _ranks(self, queue: Queue) -> np.ndarray:
@@ -162,7 +167,7 @@ class Session:
         self.trainer.request(self.claims, self._skipped | self._settled)
 
     def _count(self) -> None:
-        entries = [entry for entry in self._ledger.file.entries if entry.label]
+        self._labelled = entries = [entry for entry in self._ledger.file.entries if entry.label]
         self.claims = self.workspace.items.claims(entries)
         self._counts = Counter(entry.label for entry in entries)
         self._sampled = sum(entry.chosen == "random" for entry in entries)

@@ -2,8 +2,8 @@
 
 import math
 
+from ncekit.data.entries import Entry
 from ncekit.errors import InputError
-from ncekit.labelling.active.items import Claims
 from ncekit.labelling.active.learner import Beliefs
 from ncekit.labelling.active.workspace import Workspace
 from ncekit.report.previews import Place
@@ -13,8 +13,17 @@ MAX_WINDOWS, MAX_MARKS = 8, 40
 """A label of up to so many windows is shown whole, and so many other labels are drawn."""
 
 
-def describe(workspace: Workspace, number: int, claims: Claims, beliefs: Beliefs | None) -> Item:
-    items, entry = workspace.items, claims.get(number)
+def describe(
+    workspace: Workspace,
+    number: int,
+    entry: Entry | None,
+    entries: list[Entry],
+    beliefs: Beliefs | None,
+) -> Item:
+    """`entry` is the item's label among all the `entries`, if it has one."""
+    items = workspace.items
+    if beliefs and not entry and number in beliefs.examples.source:
+        beliefs = None  # They still hold a label of it that has been undone.
     recording, place = items.recordings[items.owners[number]], items.places[number]
     part = items.spots[number].part
     row = f", row {place.row}" * bool(not workspace.is_timed and (part or place.row))
@@ -35,8 +44,7 @@ def describe(workspace: Workspace, number: int, claims: Claims, beliefs: Beliefs
         item.error = str(error)
         return item
     if view.start is not None and view.end is not None:
-        near = items.covered(items.spots[number].between(view.start, view.end))
-        others = dict.fromkeys(claims[x] for x in near if claims.get(x, entry) != entry)
+        shown = items.spots[number].between(view.start, view.end)
+        others = [x for x in entries if x.spot.overlaps(shown) and x != entry][:MAX_MARKS]
         item.marks = [Mark(x.label, x.spot.start, min(x.spot.end, view.end)) for x in others]
-        del item.marks[MAX_MARKS:]
     return item

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ncekit.data.tables import cells
 from ncekit.data.tables.cells import Row
-from ncekit.data.tables.header import Preamble
+from ncekit.data.tables.header import Preamble, names_an_item
 from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.profile import is_empty
 from ncekit.data.tables.table import UNNAMED, Table, to_texts
@@ -121,7 +121,7 @@ def empty_rows(columns: Sequence[Any]) -> Any:
 
 def _footer_start(top: Preamble, rows: Mapping[int, Row], count: int) -> int:
     """Find where the footer begins: at totals, a line of text, or a gap before a summary."""
-    profile, end, names = top.profile, count, list(map(cells.key, top.names))
+    profile, end = top.profile, count
     for number in reversed(range(count)[-MAX_FOOTER:]):
         row = rows[number]
         opening = cells.key(next(filter(None, row), "")).rstrip(":")
@@ -129,9 +129,7 @@ def _footer_start(top: Preamble, rows: Mapping[int, Row], count: int) -> int:
         titled = 0 in profile.typed and bool(row) and cells.kind(row[0]) == "word"
         has_values = profile.tally(row).values > 0
         total = opening in TOTALS and has_values and profile.column(0).count(row[0]) < 2
-        total = total and not any(
-            x for x, y in zip(row[1:], names[1:], strict=False) if y == "path"
-        )
+        total = total and not names_an_item(top.names, row)
         if is_empty(row) or total or _is_message(top, row):
             end = number
         elif not profile.typed or (has_values and not (titled and opening[0].isalpha())):

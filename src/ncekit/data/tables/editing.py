@@ -40,6 +40,8 @@ class EditableTable:
         above = self._records[: int(table.lines[0]) - 1] if len(table) else self._records
         given = (table.options.header_row or 1) - 1
         self._header = next(x for x in above[given:] if names_any(self._cells(x), [key]))
+        if table.index and cells.key(self._cells(self._header)[0]):  # R gives row names no name.
+            self._header.text = f'""{self.separator}{self._header.text}'
         self._names = list(map(cells.key, self._cells(self._header)))
 
     def text(self) -> str:
@@ -47,6 +49,9 @@ class EditableTable:
 
     def has(self, column: str) -> bool:
         return cells.key(column) in self._names
+
+    def get(self, row: Record, column: str) -> str:
+        return dict(zip(self._names, self._cells(row), strict=False)).get(cells.key(column), "")
 
     def set(self, row: Record, values: Mapping[str, str]) -> None:
         """Write these cells of a row. A column that the table lacks is added, if it has a value."""
@@ -74,11 +79,12 @@ class EditableTable:
 
     def add_column(self, name: str) -> None:
         rows = {row: self._cells(row) for row in [self._header, *self.rows]}
-        width = max(map(len, rows.values()))
-        self.separator = self._usual_separator if self.separator == NONE else self.separator
+        width, is_single = max(map(len, rows.values())), self.separator == NONE
+        self.separator = self._usual_separator if is_single else self.separator
         for row, written in rows.items():
-            added = name if row is self._header else ""
-            row.text = self._line([*written, *[""] * (width - len(written)), added])
+            kept = self._line(written) if is_single else row.text
+            added = self._line(["", *[""] * (width - len(written)), name * (row is self._header)])
+            row.text = kept.rstrip("\r\n") + added.removeprefix('""')
         self._names = list(map(cells.key, self._cells(self._header)))
 
     def _split(self, lines: list[str]) -> Iterator[Record]:

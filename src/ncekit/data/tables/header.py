@@ -111,6 +111,12 @@ def names_any(row: Row, names: Sequence[str]) -> bool:
     return not set(map(cells.key, names)).isdisjoint(map(cells.key, row))
 
 
+def names_an_item(header: Row, row: Row) -> bool:
+    """Whether a row of a table of labels has a file or a line of text, and so is data."""
+    named = dict(zip(map(cells.key, header), row, strict=False))
+    return "." in named.get("path", "") or bool(named.get("text") and sum(map(bool, row)) > 1)
+
+
 def _names_all(row: Row, names: Sequence[str]) -> bool:
     return bool(names) and set(map(cells.key, names)) <= set(map(cells.key, row))
 
@@ -262,6 +268,9 @@ def _body_start(rows: Sequence[Row], profile: BodyProfile, header: int | None) -
     if header is None:
         full = (n for n, row in enumerate(rows) if len(row) >= profile.width and any(row))
         return next((n for n in full if profile.is_data(rows[n]) or not profile.typed), 0)
+    below = rows[header + 1 : header + 2]
+    if below and names_an_item(rows[header], below[0]) and not _are_units(below[0]):
+        return header + 1
     first = header + 1 + _count_settings(rows[header + 1 :], profile)
     for number, row in enumerate(rows[first:], first):
         values, words = profile.tally(row)

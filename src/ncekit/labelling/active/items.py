@@ -83,7 +83,8 @@ class Items:
         """List the items that a spot covers half of, or else the one that it overlaps most."""
         if (known := self._covered.get(spot)) is not None:
             return known
-        members = self._members.get(spot[:2], [])
+        # A file of one recording needs no part, and a table may use that column for its own ends.
+        members = self._members.get(spot[:2]) or self._members.get((spot.name, ""), [])
         if len(members) > 1 or (members and self.spots[members[0]].end < np.inf):
             starts, ends = self._spans[members[0] : members[-1] + 1].T
             overlaps = np.minimum(ends, spot.end) - np.maximum(starts, spot.start)

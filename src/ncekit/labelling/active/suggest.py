@@ -17,8 +17,9 @@ from ncekit.data.labels import CHOSEN, SUGGESTED, Labels, read_label_table
 from ncekit.data.labels_file import LabelsFile, Naming, check_editable
 from ncekit.data.outputs import InMemoryTable, check_output, write_table
 from ncekit.data.recordings import list_files
+from ncekit.data.targets import label_columns
 from ncekit.errors import InputError, warn
-from ncekit.files import PathLike, check_not_inputs
+from ncekit.files import PathLike, same_files
 from ncekit.labelling.active.learner import POOL_ITEMS, Learner
 from ncekit.labelling.active.picking import Picker
 from ncekit.labelling.active.workspace import (
@@ -28,7 +29,7 @@ from ncekit.labelling.active.workspace import (
     naming_for,
     request_for,
 )
-from ncekit.labelling.opening import OpenData
+from ncekit.labelling.opening import OpenData, is_result
 from ncekit.progress import progress
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.rules import Between, check
@@ -82,8 +83,7 @@ def suggest(
             left empty aren't made again.
         n: How many to suggest. Rounds of about 10 do better than one large round.
         output: A .csv, .parquet or .npz file to write. Its paths are relative to its folder.
-        append: Add the rows to `output`, a .csv or .tsv file, which is then also the default
-            `labels`.
+        append: Add the rows to `output`, a .csv or .tsv file, whose labels then count too.
         target: The column of labels. Default: `label`, or else the only one that it can be.
         per: Whether each "item" or each "window" gets a label. Default: as in the labels, or else
             windows for long recordings.
@@ -101,26 +101,22 @@ def suggest(
     """
     check("n", n, Annotated[int, Between(1, MAX_SUGGESTIONS)])
     path, options = None if output is None else Path(output), DataOptions(**reading)
-    if append and path:
-        check_editable(path)
-        labels = path if labels is None and path.exists() else labels
-    elif append:
+    if append and not path:
         raise InputError("append adds rows to the output. Name one with -o.")
-    elif path:
-        check_output(path)
-    is_named = isinstance(labels, str | os.PathLike)
-    if is_named and not (append and Path(labels) == path):
-        _check_spared(list_files([labels]), None if append else path)
-    request = request_for(labels, target, data, options)
-    apart = [Path(x) for x in (output, labels if is_listing(labels, request) else None) if x]
+    if path:
+        (check_editable if append else check_output)(path)
+    tables_so_far = _tables_so_far(labels, path, append)
+    request = request_for(next(iter(tables_so_far), None), target, data, options)
+    apart = [Path(x) for x in tables_so_far if is_listing(x, request)]
+    apart += [path] if path and not append and is_result(path, CHOSEN) else []
     pretrained, columns = SourceOptions(layer, source_rate, source_window), [request.target]
     opened = OpenData.of(source, data, pretrained, options, device, strict, apart, columns)
     naming = naming_for(opened, data, request)
-    is_absent = labels is None or (is_named and not Path(labels).exists())
-    entries = [] if is_absent else _read(labels, naming, opened)
+    entries = [entry for x in tables_so_far for entry in _read(x, naming, opened)]
     if path and not append:
         opened.check_output(path)
-        _check_replaceable(path, naming, entries, overwrite)
+        if path.exists() and not overwrite:
+            _check_replaceable(path, naming, entries)
 
     workspace = Workspace.of(opened, entries, per, window)
     items, claims = workspace.items, workspace.items.claims(entries)
@@ -134,7 +130,7 @@ def suggest(
     if not picks:
         raise InputError("Every item has a label, or was suggested before. Add more data.")
     if len(picks) < n:
-        warn(f"Only {len(picks):,} items are left to suggest.")
+        warn(f"The items that were left to suggest number only {len(picks):,}.")
 
     table = workspace.columns(picks)
     table |= {request.target: np.full(len(picks), "", "U1"), CHOSEN: np.full(len(picks), SUGGESTED)}
@@ -152,11 +148,18 @@ def suggest(
     return Suggestions(pa.table(table), offered, len(claims), beliefs.classes, skipped)
 
 
-def _check_spared(files: list[Path], output: Path | None) -> None:
-    try:
-        check_not_inputs([output] if output else [], files)
-    except InputError as error:
-        raise InputError(f"{error} To add the suggestions to it, use --append.") from error
+def _tables_so_far(labels: Any, output: Path | None, append: bool) -> list[Any]:
+    """List the labels that were given, and an output that is to be added to."""
+    is_named = isinstance(labels, str | os.PathLike)
+    is_output = is_named and output and output.resolve() == Path(labels).resolve()
+    files = list_files([labels]) if is_named and not (append and is_output) else []
+    if output and not append and same_files([output], files):
+        raise InputError(
+            f"{output}: holds the labels, which would be lost. Add to it with --append, or choose "
+            "another name."
+        )
+    found = [] if labels is None or is_output else [labels]
+    return found + ([output] if append and output and output.exists() else [])
 
 
 def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
@@ -168,7 +171,7 @@ def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
     with suppress(InputError) if naming.key == "path" else nullcontext():
         table = read_label_table(labels, naming.key, request) if is_table else None
     if table is not None and table.has(naming.key):
-        if request.target != "label":
+        if len(table) and request.target != "label":
             table.find(request.target)
         home = naming.home(table, Path(labels).parent if is_named else Path())
         return read_entries(table, naming.key, home, request, naming.origins)
@@ -177,16 +180,16 @@ def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
     return entries_of(found, naming.origins)
 
 
-def _check_replaceable(path: Path, naming: Naming, entries: list[Entry], overwrite: bool) -> None:
-    """Refuse to replace an earlier round whose labels are nowhere else."""
-    if overwrite or not path.exists():
-        return
-    earlier, known = list[Entry](), {entry.spot for entry in entries if entry.label}
+def _check_replaceable(path: Path, naming: Naming, entries: list[Entry]) -> None:
+    """Replace only an earlier round, and only if any labels in it are among the `entries` too."""
+    request, known = naming.request, {entry.spot for entry in entries if entry.label}
     with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        table = read_label_table(path, naming.key, naming.request)
-        earlier = read_entries(table, naming.key, path.parent, naming.request, naming.origins)
-    if lost := sum(bool(x.label) and x.spot not in known for x in earlier):
-        raise InputError(
-            f"{path}: holds {lost:,} labels, which would be lost. Add to it with --append, choose "
-            "another name, or replace it with --overwrite."
-        )
+        table = read_label_table(path, naming.key, request)
+        earlier = read_entries(table, naming.key, path.parent, request, naming.origins)
+        others = {*map(tables.cells.key, label_columns(table))} - {tables.cells.key(request.target)}
+        if not others and all(x.spot in known for x in earlier if x.label):
+            return
+    raise InputError(
+        f"{path}: holds labels or other work, which would be lost. Add to it with --append, choose "
+        "another name, or replace it with --overwrite."
+    )

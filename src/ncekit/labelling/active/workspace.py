@@ -38,7 +38,9 @@ def request_for(labels: Any, target: str | None, data: Any, options: TableOption
     request = LabelRequest(target or "label", options=options)
     if target or labels is None or (is_path and not os.path.exists(labels)):  # noqa: PTH110
         return request
-    return replace(request, target=only_target(labels, request) or request.target)
+    if guess := only_target(labels, request):
+        warn(f"Took the column {guess} for the labels. For another, or a new one, add --target.")
+    return replace(request, target=guess or request.target)
 
 
 def is_listing(labels: Any, request: LabelRequest) -> bool:
@@ -79,6 +81,11 @@ class Workspace:
         items = Items.embed(encoder, part, recordings, unit, entries, skips)
         if len(items) < items.total:
             warn(f"Of the {items.total:,} items, a random {len(items):,} are used.")
+        if unused := [x.spot for x in entries if not items.covered(x.spot)]:
+            warn(
+                f"{len(unused):,} labels, such as one for {unused[0].name[:200]}, lie in no item "
+                "that could be read, and aren't learned from. Check their times and recordings."
+            )
         fits = np.array([len(spot.name) <= MAX_CELL for spot in items.spots])
         if not fits.all():
             warn(f"Left out {(~fits).sum():,} lines of over {MAX_CELL:,} characters. Split them.")
@@ -105,14 +112,14 @@ def _encoder_and_unit(
 ) -> tuple[Encoder, Unit]:
     """Choose what gets a label, and give classic features frames that are short enough for it."""
     encoder, events = opened.encoder, [x for x in entries if x.label != BACKGROUND] or entries
-    if per or window:
+    if is_given := per is not None or window is not None:
         unit = Unit(per or "window", window)
     else:
         lengths = np.array([x.spot.end - x.spot.start for x in events])
         unit = encoder.modality.unit_to_label(opened.recordings, lengths)
     if unit.window:
         encoder = encoder.resolving(unit.window, None)
-    if unit.window and not (per or window):
+    if unit.window and not is_given:
         seconds = max(unit.window, in_time(encoder.modality, "A window").frame_seconds)
         unit = Unit("window", seconds)
         warn(

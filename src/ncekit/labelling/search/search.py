@@ -17,11 +17,11 @@ from ncekit.data.outputs import Columns, InMemoryTable, check_output, write_tabl
 from ncekit.data.recordings import Floats, NothingReadError, Recording
 from ncekit.data.sampling import RowSample
 from ncekit.encoders.base import Encoder
-from ncekit.errors import warn
+from ncekit.errors import InputError, warn
 from ncekit.features.spool import ItemInfo, with_places
 from ncekit.features.store import FeatureStore
 from ncekit.files import PathLike, check_not_inputs
-from ncekit.labelling.opening import OpenData
+from ncekit.labelling.opening import OpenData, is_result
 from ncekit.labelling.search.example import Example
 from ncekit.labelling.search.hits import Hit, apart, best
 from ncekit.labelling.search.similarity import ItemMatcher, Scale, Scores, StretchMatcher
@@ -101,8 +101,9 @@ def search(
     for path in outputs:
         check_output(path)
         check_not_inputs([path], [Path(like)] if isinstance(like, str | os.PathLike) else [])
+    earlier = [path for path in outputs if is_result(path, "similarity")]
     options = SourceOptions(layer, source_rate, source_window)
-    opened = OpenData.of(source, data, options, DataOptions(**reading), device, strict, outputs)
+    opened = OpenData.of(source, data, options, DataOptions(**reading), device, strict, earlier)
     for path in outputs:
         opened.check_output(path)
     encoder, recordings, skips = opened.encoder.parts()[0].encoder, opened.recordings, opened.skips
@@ -133,6 +134,8 @@ def _lies_within(example: Example, encoder: Encoder, recordings: Sequence[Record
 def _items(store: FeatureStore, example: Example, count: int) -> tuple[list[Hit], Columns]:
     encoder, recordings, modality = store.encoder, store.recordings, store.encoder.modality
     rows, width = example.rows(encoder), encoder.width
+    if encoder.is_sparse and not rows.nnz:
+        raise InputError("None of the example's words is in the data. Give other words.")
     matcher = ItemMatcher(rows, None if encoder.is_sparse else _scale(store))
     scores = (
         Scores(
