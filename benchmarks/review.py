@@ -128,11 +128,13 @@ def page(data: Path, work: Path, marks: pd.DataFrame) -> None:
                 start = time.perf_counter() - began
                 (tab := browser.new_page()).goto(address)
                 tab.wait_for_selector("#stage img")
+                at_start = caller(address)("summary")["training_seconds"]
                 for _ in range(DECISIONS):
                     waits.append(tab.evaluate(TIMER, "Enter"))
                     time.sleep(0.3)
                     trainings.add(caller(address)("summary")["training_seconds"])
                 tab.close()
+            trainings = trainings - {at_start} or trainings
             usual, slow = np.quantile(waits, [0.5, 0.95])
             retraining = f"{np.median(list(trainings)):.2f}, and {max(trainings):.2f} at most"
             name = f"{max(known, 20):,} labels to begin with"
