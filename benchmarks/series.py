@@ -1,4 +1,4 @@
-"""Series: probes on `activity` and `ucr`, anomalies in `nab`, and the speed of reading.
+"""Series: probes on `activity` and `ucr`, and the speed of reading.
 
 MiniRocket's columns need `pip install aeon`, and are left empty without it.
 """
@@ -14,16 +14,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from common import budget, header, metrics, parser, row, size, some, timed
-from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import RidgeClassifierCV
-from sklearn.metrics import average_precision_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ncekit
 from ncekit.data.recordings import Skips
 
-NAMES = ("Summary statistics", "Untrained", "Trained", "MiniRocket")
+NAMES = ("Summary statistics", "Untrained", "Trained", "`rocket`", "aeon's MiniRocket")
 WINDOW = 2.56
 FEW, DRAWS, ROWS = size((10, 20, 10**6), (2, 1, 500))
 
@@ -34,7 +32,8 @@ def ridge() -> object:
 
 def probed(model: ncekit.CPC, labels: object, target: str, **options: object) -> list[float]:
     result = ncekit.probe(model, labels, target, **options)
-    return [result.baselines["classic"], result.baselines["untrained"], result.value]
+    rocket = ncekit.probe("rocket", labels, target).value
+    return [result.baselines["classic"], result.baselines["untrained"], result.value, rocket]
 
 
 def by_ridge(sets: list[np.ndarray], y: np.ndarray, known: np.ndarray, test: np.ndarray) -> list:
@@ -113,50 +112,6 @@ def ucr(folder: Path) -> None:
     show("Mean", list(np.mean(table, 0)))
 
 
-def nab(folder: Path) -> None:
-    """Each is fitted on the whole series, with no labels. Rivals get their best length."""
-    windows, lengths = (
-        pd.read_csv(folder / "anomalies.csv", parse_dates=["start", "end"]),
-        some((1, 8, 32, 128, 512)),
-    )
-    names, ours, rivals = [], [], []
-    for path, own in windows.groupby("path"):
-        series = pd.read_csv(folder / path, parse_dates=["timestamp"])
-        times, x = series["timestamp"], series["value"]
-        truth = np.any([times.between(a, b) for a, b in zip(own.start, own.end, strict=True)], 0)
-        with tempfile.TemporaryDirectory() as work:
-            model = ncekit.CPC(**budget()).fit(folder / path)
-            model.write_surprise(folder / path, Path(work) / "s.parquet")
-            scores = pd.read_parquet(Path(work) / "s.parquet")
-        seconds = (times - times.min()).dt.total_seconds()
-        found = np.interp(seconds, scores["time"], scores["surprise"])
-        z, forest = [], []
-        for length in lengths:
-            past = x.shift().rolling(4 * length, min_periods=2)
-            z.append(((x - past.mean()) / (past.std() + 1e-9)).abs().fillna(0))
-            lags = np.lib.stride_tricks.sliding_window_view(
-                np.pad(x, (length - 1, 0), "edge"), length
-            )
-            forest.append(-IsolationForest(random_state=0).fit(lags).score_samples(lags))
-        names.append(Path(path).stem)
-        ours.append([truth.mean(), average_precision_score(truth, found)])
-        rivals.append([[average_precision_score(truth, s) for s in kind] for kind in (z, forest)])
-    a, b = np.mean(rivals, 0).argmax(1)
-    header(
-        "`nab`",
-        "Chance",
-        f"z-score over {4 * lengths[a]:,}",
-        f"Isolation forest on {lengths[b]}",
-        "ncekit",
-    )
-    table = [
-        [chance, z[a], forest[b], own]
-        for (chance, own), (z, forest) in zip(ours, rivals, strict=True)
-    ]
-    for name, figures in zip([*names, "Mean"], [*table, np.mean(table, 0)], strict=True):
-        row(name, *(f"{x:.3f}" for x in figures))
-
-
 def reading(_: Path) -> None:
     """From the file to mended rows, beside polars, which leaves dates as text."""
     header("A million rows of six channels", "polars, s", "ncekit", "Ratio")
@@ -180,7 +135,7 @@ def reading(_: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    parts = {part.__name__: part for part in (activity, ucr, nab, reading)}
+    parts = {part.__name__: part for part in (activity, ucr, reading)}
     options = parser(__doc__)
     options.add_argument("--only", choices=parts)
     arguments = options.parse_args()

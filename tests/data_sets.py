@@ -9,7 +9,7 @@ from sounds import write
 
 
 def write_all(folder):
-    for write_set in (digits, calls, speech, activity, ucr, nab, cifar, tables, text):
+    for write_set in (digits, calls, speech, activity, ucr, nab, faults, cifar, tables, text):
         write_set(folder, np.random.default_rng(0))
     return folder
 
@@ -91,6 +91,16 @@ def nab(folder, rng):
     write_table(
         folder / "nab/anomalies.csv", [("series/a.csv", *times[[400, 420]])], "path start end"
     )
+
+
+def faults(folder, rng):
+    values, is_fault = rng.normal(size=(330, 2)), np.arange(330) > 300
+    table = pd.DataFrame(values + 5 * is_fault[:, None], columns=["flow", "heat"])
+    table.insert(0, "datetime", pd.date_range("2020-01-01", periods=330, freq="s"))
+    (folder / "skab/valve").mkdir(parents=True)
+    table = table.assign(anomaly=1.0 * is_fault, changepoint=0.0)
+    table.to_csv(folder / "skab/valve/0.csv", sep=";", index=False)
+    write_text(folder / "ucr_anomaly/001_a_150_301_329.txt", map(str, table["flow"]))
 
 
 def cifar(folder, _):

@@ -7,6 +7,7 @@ HASTY = {
     "methods.cpc.assessment.JUDGED_FRAMES": 512,
     "methods.cpc.assessment.LINEAR_FRAMES": 512,
     "methods.cpc.recipe.VALIDATION_FRAMES": 512,
+    "monitoring.contrast.STEPS": 2,
     "evaluation.probe.CURVE_SIZES": (2,),
     "evaluation.probe.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,

@@ -33,13 +33,14 @@ RUNS = {
     "losses speed": 1,
     "losses memory": 1,
     "losses error": 2,
+    "monitor DATA": 11,
     "paper_step": 4,
     "peers": 5,
     "pretrained DATA --model DATA/whisper": 2,
     "quality DATA": 4,
     "review DATA": 5,
     "scale DATA": 24,
-    "series DATA": 8,
+    "series DATA": 6,
     "text DATA --only layer perplexity word2vec sentences long": 8,
 }
 

@@ -111,6 +111,7 @@ NETWORKS = {
         "methods.agent.network:TrainedAgent", "an agent", use="Play it from Python, with act."
     ),
     "frames": Network("encoders.classic:Frames", "classic features of sound or series"),
+    "rocket": Network("encoders.rocket:Rocket", "MiniRocket features of series", named=True),
     "pixels": Network("encoders.classic:Pixels", "classic features of images"),
     "tf-idf": Network("encoders.tf_idf:TfIdf", "classic features of text"),
     "pretrained sound": Network("encoders.pretrained.sound:PretrainedSound", "a model of sound"),

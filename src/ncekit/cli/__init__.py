@@ -26,6 +26,7 @@ from ncekit.cli import (
     inspection,
     label,
     output,
+    scoring,
     statistics,
     text,
 )
@@ -41,7 +42,9 @@ COMMANDS: list[Callable[..., None]] = [
     features.embed,
     features.export,
     text.nearest,
-    statistics.score,
+    scoring.score,
+    scoring.calibrate,
+    scoring.watch,
     statistics.sample,
     statistics.mi,
     fit.info,

@@ -13,7 +13,7 @@ from ncekit.settings.tables import TableOptions
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]
 Source = Annotated[
-    str, Parameter(help="A model folder, classic, or a pretrained hf:NAME or onnx:FILE.")
+    str, Parameter(help="A model folder, classic, rocket, or a pretrained hf:NAME or onnx:FILE.")
 ]
 Table = Annotated[Path, Parameter(alias="-o", help="The file to write: .npz, .parquet or .csv.")]
 Window = Annotated[

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ncekit.export.writing import Exported
     from ncekit.features.passes import Written
     from ncekit.labelling.probe import ProbeResult
-    from ncekit.methods.cpc.scoring import SurpriseScores
     from ncekit.methods.lm.network import LineScores
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
@@ -109,25 +108,6 @@ def show_exported(exported: Exported, path: Path, as_json: bool) -> None:
         f"{duration(exported.cost)} of one core{how}."
     )
     show_summary(summary, asdict(exported), as_json)
-
-
-def show_scored(scored: SurpriseScores, path: Path, as_json: bool) -> None:
-    from ncekit.evaluation.metrics import duration
-    from ncekit.evaluation.surprises import remark
-
-    show_written(scored, path, as_json)
-    if as_json:
-        return
-    say()
-    if not scored.stretches:
-        say(remark([]))
-        return
-    _print(f"  {'surprise':>8}  {'start':<20}{'lasts':<11}where", sys.stdout)
-    for x in scored.stretches:
-        start, length = x.timestamp or f"{x.start:.10g} s", duration(x.end - x.start)
-        _print(f"  {x.surprise:>8.1f}  {start:<19} {length:<11}{x.place()}", sys.stdout)
-    say()
-    say(f"{remark(scored.stretches)} The pictures are in {scored.page}.")
 
 
 def show_perplexity(scored: LineScores, path: Path, as_json: bool) -> None:

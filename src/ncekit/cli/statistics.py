@@ -1,4 +1,4 @@
-"""The commands for outliers, densities and information."""
+"""The commands for samples and for information."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,52 +8,14 @@ from cyclopts import Parameter
 
 from ncekit.cli import output as out
 from ncekit.cli.flags import (
-    Data,
-    Device,
     Folder,
     Json,
     Reading,
     Seed,
-    Strict,
     Table,
 )
 from ncekit.settings.information import Method
 from ncekit.settings.tables import DEFAULT_OPTIONS
-
-
-def score(
-    model: Folder,
-    data: Data,
-    /,
-    *,
-    output: Table,
-    reading: Reading = DEFAULT_OPTIONS,
-    device: Device = "auto",
-    strict: Strict = False,
-    json: Json = False,
-) -> None:
-    """Give each row's log-density, each frame's surprise, or each line's log-probability."""
-    from ncekit import folder, loading
-    from ncekit.folder.network import class_inside
-    from ncekit.methods.cpc import scoring
-    from ncekit.methods.cpc.encoder import CPCEncoder
-
-    stored = folder.read(model).holding("sequences", "sound-student", "density", "lm")
-    if issubclass(kind := class_inside(stored), CPCEncoder):
-        scored = scoring.write(kind.restore(stored, device).reading(reading), data, output, strict)
-        out.show_scored(scored, output, json)
-        return
-    own = loading.restore(stored, device)
-    own.set_params(
-        encoding=reading.encoding or (own.encoding if stored.inside == "density" else "utf-8"),
-        header_row=reading.header_row,
-        sheet=reading.sheet,
-        strict=strict,
-    )
-    if stored.inside == "lm":
-        out.show_perplexity(own.write_scores(data, output), output, json)
-    else:
-        out.show_written(own._write_scores(data, output), output, json)
 
 
 def sample(

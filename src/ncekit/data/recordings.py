@@ -36,6 +36,13 @@ class Log:
     """(rows, channels). NaN only in a channel that has no values at all."""
     step: float
     """The usual time between rows."""
+    missing: NDArray[np.bool_] | None = None
+    """Which of the values were filled in, if any were."""
+
+    def as_read(self, rows: slice = slice(None)) -> Numbers:
+        """Return these rows' values, with NaN where they were missing."""
+        values = self.values[rows]
+        return values if self.missing is None else np.where(self.missing[rows], np.nan, values)
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class Recording:
     """When it began, in seconds since 1970, if it has dates."""
     segments: tuple["Segment", ...] = ()
     """Where a sound file's samples lie."""
+    columns: tuple[str, ...] = ()
+    """The header of a series' table."""
 
     @property
     def title(self) -> str:

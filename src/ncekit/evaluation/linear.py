@@ -12,6 +12,8 @@ from ncekit.evaluation.intervals import Array
 Fit = Callable[[Array, Array], Any]
 """Fits an estimator to features and labels, and returns it."""
 MAX_ITERATIONS = 300
+RIDGE_PENALTY, RIDGE_ODDS = 0.05, 8.0
+"""For each feature, and the log-odds that a perfect fit of a class's indicator stands for."""
 MANY_ROWS, MIN_CALIBRATION = 2000, 10
 
 
@@ -81,6 +83,22 @@ def fit_linear(
         weight, bias = logistic(rows, torch.from_numpy(numbers), penalty)
     weight = weight / scale
     return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
+
+
+def fit_ridge(x: Array, y: Array, regression: bool, columns: int) -> Linear:
+    """Fit ridge regression to the first `columns` features, and for classes to their indicators."""
+    mean, scale = standardisation(x[:, :columns])
+    rows = torch.from_numpy((x[:, :columns] - mean.astype("f4")) / scale.astype("f4"))
+    classes, numbers = (None, y) if regression else np.unique(y, return_inverse=True)
+    wanted = y[:, None] if classes is None else RIDGE_ODDS * np.eye(len(classes))[numbers]
+    targets, is_wide = torch.from_numpy(wanted - wanted.mean(0)), len(y) < columns
+    gram = (rows @ rows.T if is_wide else rows.T @ rows).double()
+    gram.diagonal().add_(RIDGE_PENALTY * columns)
+    given = targets if is_wide else (rows.T @ targets.float()).double()
+    solved = torch.cholesky_solve(given, torch.linalg.cholesky(gram)).float()
+    weight = (rows.T @ solved if is_wide else solved).T.numpy() / scale
+    padded = np.pad(weight, ((0, 0), (0, x.shape[1] - columns))).astype(np.float32)
+    return Linear(padded, (wanted.mean(0) - weight @ mean).astype(np.float32), classes)
 
 
 def calibrated(machine: Any, x: Any, y: Array) -> Linear:

@@ -60,6 +60,9 @@ class SurprisePlot:
     surprise: Array
     marked: list[tuple[int, Array]]
     """Each stretch's rank, and its two ends in the unit of `times`."""
+    threshold: float = STANDS_OUT
+    ranges: Array | None = None
+    """(2, channels): each one's normal range."""
 
 
 def stretches(frames: Array, surprise: Array, reach: int) -> list[tuple[float, int, int]]:

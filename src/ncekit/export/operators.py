@@ -12,8 +12,9 @@ from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments, Sur
 from ncekit.errors import InputError
 from ncekit.export.graph import Graph, floats
 from ncekit.nn.contexts import Recurrent
-from ncekit.nn.frontends import Changes, LogMel, Samples, Waveform
+from ncekit.nn.frontends import Changes, LogMel, Samples, Spans, Waveform
 from ncekit.nn.labeller import Dilations, Shares
+from ncekit.nn.rocket import Kernels
 from ncekit.nn.sequences import SequenceNetwork
 from ncekit.nn.waveform import WaveformEncoder
 
@@ -86,6 +87,19 @@ def _(front: Changes, g: Graph, x: str) -> Any:
     level = g.Mul(g.Asinh(g.Div(g.ReduceMean(spans, axes=[2]), front.KNEE)), front.KNEE)
     size = g.Log(g.Add(g.ReduceMean(g.Mul(steps, steps), axes=[2]), front.FLOOR))
     return g.Flatten(g.Concat(level, g.Asinh(steps), size, axis=2))
+
+
+@apply.register
+def _(front: Spans, g: Graph, x: str) -> Any:
+    return g.Flatten(_spans(g, _standardised(front, g, x), front.hop, front.span))
+
+
+@apply.register
+def _(layer: Kernels, g: Graph, x: str) -> Any:
+    samples = g.Gather(g.Reshape(x, [0, -1, layer.channels]), layer.taps, axis=1)
+    outputs = g.MatMul(g.Reshape(samples, [0, 0, 0, -1]), layer.kernels)
+    excess = g.Sub(g.Unsqueeze(outputs, [3]), layer.biases[:, None])
+    return g.Flatten(g.ReduceMean(g.Clip(excess, 0.0, 1.0), axes=[2]))
 
 
 def _standardised(front: Changes, g: Graph, x: str) -> Any:

@@ -153,6 +153,7 @@ def label(
         lineup = Lineup(inputs, device)
         lineup.add_pretrained(not no_pretrained, layer)
         lineup.add_trained(minutes, seed, strict, can_compare)
+        lineup.add_untrained()
         sources, request = lineup.sources()
         unlabelled = None if inputs.labelled.labels.regression else inputs.data
         found = select(

@@ -82,6 +82,11 @@ class Lineup:
         trails = self.inputs.modality.CLASSIC_LEADS or verdict.outcome == "failed"
         (self.trailing if trails else self.leading)[TRAINED] = encoder
 
+    def add_untrained(self) -> None:
+        """Add the features that need no training and aren't the classic ones."""
+        for name in (modality := self.inputs.modality).UNTRAINED:
+            self.leading[name] = Named.of(ClassicSettings(name=name, kind=modality.name()))
+
     def sources(self) -> tuple[Sources, LabelRequest]:
         """Return the sources, the default first, and the request that reads labels for it."""
         classic = Named.of(ClassicSettings(kind=self.inputs.modality.name()))

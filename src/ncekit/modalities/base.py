@@ -60,6 +60,8 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
     PRETRAINED: ClassVar[str | None] = None
     """The pretrained source that suits it best, if there is one."""
+    UNTRAINED: ClassVar[tuple[str, ...]] = ()
+    """More sources that need no training and suit it, the likeliest to be best first."""
     METHOD: ClassVar[str] = "cpc"
     """The catalogue's name for the method that learns the most from it in a minute."""
     CLASSIC_LEADS: ClassVar[bool] = False

@@ -19,6 +19,7 @@ from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.series import grid, indexing, marks, sources, survey
 from ncekit.data.series.feed import SeriesFeed
 from ncekit.data.series.roles import Roles
+from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import steadiness, stretching
@@ -51,7 +52,8 @@ class Series(SequenceModality, tag="series"):
     """How many times the rate is the training data's."""
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "series", sources.VOTES, "summary"
-    SETTINGS = SequenceModality.SETTINGS | {"frame"} | names_of(SeriesSettings)
+    UNTRAINED = ("rocket",)
+    SETTINGS = SequenceModality.SETTINGS | {"frame", "rows", "between"} | names_of(SeriesSettings)
 
     def __post_init__(self) -> None:
         sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
@@ -66,7 +68,8 @@ class Series(SequenceModality, tag="series"):
     ) -> tuple[Self, list[Recording]]:
         found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
         roles = indexing.choose_roles(found, settings)
-        parts = indexing.read(found, roles, settings.rate or 1.0, skips)
+        chosen = Selection.parse(settings.rows, settings.between, roles.date_order)
+        parts = indexing.read(found, roles, settings.rate or 1.0, skips, chosen)
         recordings = indexing.spill_to_disk(x.recording for x in parts)
         usual = survey.usual_rate(recordings)
         rate = float(settings.rate or usual)
@@ -123,10 +126,20 @@ class Series(SequenceModality, tag="series"):
     def _content(self, recording: Recording) -> str | None:
         return fingerprints.of_data(recording.log.values.astype(np.float32))
 
-    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+    def index(
+        self, data: Any, skips: Skips, options: TableOptions, chosen: Selection = WHOLE
+    ) -> list[Recording]:
         found = sources.find(data, self.roles.filled(options), self.roles.known)
-        parts = indexing.read(found, self.roles, self.rate, skips)
+        parts = indexing.read(found, self.roles, self.rate, skips, chosen)
         return self._usable(indexing.spill_to_disk(x.recording for x in parts), skips)
+
+    def index_rows(self, data: Any, skips: Skips, options: TableOptions) -> list[indexing.Indexed]:
+        """Keep each recording with its table. A channel that a table lacks is taken as empty."""
+        found = sources.find(data, self.roles.filled(options), self.roles.known)
+        found = [sources.with_channels(source, self.roles) for source in found]
+        parts = list(indexing.read(found, self.roles, self.rate, skips))
+        names = {x.name for x in self._usable([part.recording for part in parts], skips)}
+        return [part for part in parts if part.recording.name in names]
 
     def _read_labels(
         self, source: Any, request: LabelRequest, skips: Skips

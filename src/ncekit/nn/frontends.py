@@ -153,6 +153,19 @@ class Samples(Changes):
         return torch.cat([standard[1:], standard.diff(dim=0).abs()], 1)
 
 
+class Spans(Changes):
+    """For each frame of a series: all the samples of its span."""
+
+    def __init__(
+        self, hop: int, span: int, centres: Sequence[float], scales: Sequence[float]
+    ) -> None:
+        super().__init__(hop, span, centres, scales, [])
+        self.width = span * len(centres)
+
+    def forward(self, samples: Tensor) -> Tensor:
+        return self.standardise(samples).unfold(0, self.span, self.hop).mT.flatten(1)
+
+
 def _mel_filters(rate: float, size: int, bands: int, low: float, high: float) -> Tensor:
     """Triangles of unit sum, evenly spaced in mels, and never narrower than a bin."""
     mels = torch.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2)

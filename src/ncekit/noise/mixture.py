@@ -122,7 +122,7 @@ def fit_mixture(rows: Tensor, rng: np.random.Generator) -> Mixture:
 
     best = fit_gaussian(rows)
     for count in _counts_to_try(rows)[1:]:
-        if criterion(candidate := _em(rows, count, 1e-6, 1e-4, rng)) <= criterion(best):
+        if criterion(candidate := fit_components(rows, count, 1e-6, 1e-4, rng)) <= criterion(best):
             break
         best = candidate
     return best
@@ -143,7 +143,7 @@ def fit_bag(rows: Tensor, members: int, rng: np.random.Generator, floor: float =
     bags: list[list[Mixture]] = []
     scores: list[float] = []
     for count in _counts_to_try(rows):
-        bag = [_em(rows[order[:size]], count, floor, 1e-2, rng) for order in orders]
+        bag = [fit_components(rows[order[:size]], count, floor, 1e-2, rng) for order in orders]
         unseen = rows.new_full((members, len(rows)), -math.inf)
         for logs, member, order in zip(unseen, bag, orders, strict=True):
             logs[order[size:]] = member(rows[order[size:]])
@@ -177,7 +177,7 @@ def _min_rows(width: int) -> int:
     return max(6, width + 2)
 
 
-def _em(
+def fit_components(
     rows: Tensor, count: int, floor: float, tolerance: float, rng: np.random.Generator
 ) -> Mixture:
     """Fit `count` components by expectation-maximisation, and drop those with too few rows."""

@@ -17,7 +17,7 @@ from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import unit_for
 from ncekit.evaluation.returns import Returns, TrainingCurve
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Detection, ProbeScores
-from ncekit.evaluation.surprises import STANDS_OUT, SurprisePlot
+from ncekit.evaluation.surprises import SurprisePlot
 from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label
 from ncekit.training.record import Run
 
@@ -209,21 +209,23 @@ def surprise(axes: Axes, picture: SurprisePlot, width: float) -> None:
     figure, count, times = axes.get_figure(root=True), len(picture.channels), picture.times
     assert figure is not None
     figure.clear()
-    figure.set(size_inches=(width, 1.5 + 0.75 * count), layout_engine="constrained")
+    figure.set(size_inches=(width, 1.5 + 0.9 * count), layout_engine="constrained")
     *rows, last = figure.subplots(count + 1, sharex=True)
     panels = zip(rows, picture.channels, picture.low.T, picture.high.T, strict=True)
     for row, name, low, high in panels:
         row.fill_between(times, low, high, color=BLUE, linewidth=0.7)
-        row.set_ylabel(label(name, 12))
+        row.set_title(label(name, 40), loc="left", fontsize=9, pad=2)
+    for row, ends in zip(rows, () if picture.ranges is None else picture.ranges.T, strict=False):
+        row.axhspan(*ends, color=PALETTE[2], alpha=0.15, linewidth=0, zorder=0)
     last.plot(times, picture.surprise, color=ORANGE, linewidth=1)
-    last.axhline(STANDS_OUT, color=GREY, linestyle=":", linewidth=1)
+    last.axhline(picture.threshold, color=GREY, linestyle=":", linewidth=1)
     last.set(ylabel="surprise", ylim=(0, None))
     for rank, (start, end) in picture.marked:
         if end > times[0] and start < times[-1]:
             for row in (*rows, last):
                 row.axvspan(start, end, color=ORANGE, alpha=0.25, linewidth=1, zorder=0)
             place = (max(start, times[0]), 1)
-            rows[0].annotate(rank, place, xycoords=("data", "axes fraction"), va="bottom")
+            last.annotate(rank, place, xycoords=("data", "axes fraction"), va="bottom")
     last.set_xlim(times[0], times[-1])
     if times.dtype.kind == "M":
         last.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))

@@ -49,6 +49,10 @@ class CPCSettings(TeacherSettings, ImageSettings, TextSettings, SeriesSettings, 
     """The frequencies of sound to use, as LOW,HIGH in Hz. Default: all."""
     frame: Annotated[float | None, Between(1e-12)] = None
     """Seconds from one frame of a series to the next. Default: follows the data."""
+    rows: str | None = None
+    """The data rows of each log to learn from, as 0:400. They count from 0, and 400 is left out."""
+    between: Any = None
+    """The times of each log to learn from, as two dates or seconds: 2024-05-01,2024-05-07."""
     window: Annotated[float | None, Between(1e-12)] = None
     """Seconds, or sentences, in a training example. Default: the preset's, or less if short."""
     horizon: Annotated[float | None, Between(1e-12)] = None

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ncekit.data.recordings import Ints, Log, NothingReadError, Recording, Skips
+from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs, clean_log
 from ncekit.data.series.parts import split_cases, split_table
 from ncekit.data.series.roles import Roles, infer_roles
+from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.series.sources import Source
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError, warn
@@ -31,8 +32,14 @@ class Indexed:
 
     recording: Recording
     content: Table | Cases
-    rows: Ints
-    """The table's row, or the case's number, for each row of the recording's log."""
+    given: Ints
+    """The table's row, or the case's number, for each row that the recording was given."""
+    kept: Ints
+    """One of those for each row of its log."""
+
+    @property
+    def rows(self) -> Ints:
+        return self.given[self.kept]
 
 
 def choose_roles(sources: list[Source], settings: SeriesSettings) -> Roles:
@@ -80,7 +87,9 @@ def _infer_roles(content: Table | Cases, settings: SeriesSettings) -> tuple[Role
         raise
 
 
-def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> Iterator[Indexed]:
+def read(
+    sources: Sequence[Source], roles: Roles, rate: float, skips: Skips, chosen: Selection = WHOLE
+) -> Iterator[Indexed]:
     """Yield each source's recordings. Rows with no time column are 1 / `rate` apart."""
     repairs: Repairs = Counter()
     count = 0
@@ -89,7 +98,7 @@ def read(sources: Sequence[Source], roles: Roles, rate: float, skips: Skips) -> 
             with skips.tolerating(source.name, alone=len(sources) == 1):
                 if isinstance(content := source.read(), Table):
                     _report_odd_rows(content, repairs, alone=len(sources) == 1)
-                found = list(_split_and_clean(source.name, content, roles, rate, repairs))
+                found = list(_split_and_clean(source.name, content, roles, rate, repairs, chosen))
                 del content
                 count += len(found)
                 yield from found
@@ -123,7 +132,9 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
             if (held := held + log.times.nbytes + log.values.nbytes) > MEMORY_BYTES:
                 places[number] = (file.tell() // 8, *log.values.shape)
                 file.writelines(np.ascontiguousarray(x).data for x in (log.times, log.values))
-                recording = replace(recording, source=Log(np.zeros(0), np.zeros(0), log.step))
+                recording = replace(
+                    recording, source=replace(log, times=np.zeros(0), values=np.zeros(0))
+                )
             kept.append(recording)
         if not places:
             return kept
@@ -134,23 +145,33 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
     whole = np.frombuffer(mapping, np.float64)
     for number, (first, rows, width) in places.items():
         times, values = np.split(whole[first : first + rows * (1 + width)], [rows])
-        log = Log(times, values.reshape(rows, width), kept[number].log.step)
+        log = replace(kept[number].log, times=times, values=values.reshape(rows, width))
         kept[number] = replace(kept[number], source=log)
     return kept
 
 
 def _split_and_clean(
-    name: str, content: Table | Cases, roles: Roles, rate: float, repairs: Repairs
+    name: str,
+    content: Table | Cases,
+    roles: Roles,
+    rate: float,
+    repairs: Repairs,
+    chosen: Selection,
 ) -> Iterator[Indexed]:
     if isinstance(content, Cases):
         parts = split_cases(content, roles)
     else:
         parts = split_table(content, roles, repairs)
-    count = 0
+    count, header = 0, tuple(content.header) if isinstance(content, Table) and content.named else ()
     for part, rows, values, times, dated in parts:
         if (values > MAX_VALUE).any() or (values < -MAX_VALUE).any():
             raise InputError(f"{name}: has values that are infinite or huge. Make them NaN.")
         times = np.arange(len(rows)) / rate if times is None else times
+        if chosen != WHOLE:
+            numbers = rows if isinstance(content, Table) else np.arange(len(rows))
+            if not (taken := chosen.of(name, numbers, times, dated)).any():
+                continue
+            rows, values, times = rows[taken], values[taken], times[taken]
         cleaned = clean_log(times, values, repairs)
         if cleaned is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
             continue
@@ -162,8 +183,9 @@ def _split_and_clean(
         log, origin = cleaned.log, cleaned.origin if dated else None
         log_rate = 1 / log.step if log.step > 0 else rate
         seconds = float(log.times[-1]) + 1 / log_rate
-        recording = Recording(name, log, log_rate, seconds, part, origin)
+        recording = Recording(name, log, log_rate, seconds, part, origin, columns=header)
         count += 1
-        yield Indexed(recording, content, rows[cleaned.rows])
+        yield Indexed(recording, content, rows, cleaned.rows)
     if not count:
-        raise InputError(f"{name}: has no rows. Check the file.")
+        where = " within --rows or --between" * (chosen != WHOLE)
+        raise InputError(f"{name}: has no rows{where}. Check the file.")

@@ -59,7 +59,9 @@ def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog |
     uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
     repairs["interpolated at {} uneven steps in time"] += int(uneven.sum())
     repairs["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
-    return CleanedLog(Log(times - times[0], values, step), float(times[0]), rows)
+    return CleanedLog(
+        Log(times - times[0], values, step, holes if holes.any() else None), float(times[0]), rows
+    )
 
 
 def _without_strays(times: Numbers) -> range:

@@ -10,7 +10,7 @@ from ncekit.data.series import clock, keys
 from ncekit.data.series.logs import MANY_ROWS
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import FittedLayout, Table, numeric
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 from ncekit.settings.series import SeriesSettings, TimeUnit
 from ncekit.settings.tables import DateOrder, TableOptions
 
@@ -19,6 +19,7 @@ LABEL = re.compile(
     r"(.* )?(label|labels|class|target|activity|category|anomaly|outlier|fault|failure|gesture)"
     r"( (id|code|type))?|split|year|month|day|weekday|hour|minute"
 )
+LABEL_WORD = re.compile(r"\b(label|anomal|outlier|fault|attack|truth|changepoint)")
 # Whole numbers are a code if they have this few values, and change in this few rows.
 MAX_CODES, CODE_CHANGES = 64, 0.02
 
@@ -85,6 +86,11 @@ def infer_roles(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str
         numeric.report_left_out(table, reasons)
     channels = [name for name, why in reasons.items() if not why]
     check_width(table.name, len(channels), len(table))
+    if flags := [x for x in channels if not wanted and _may_be_labels(table, x)]:
+        warn(
+            f"{table.name}: took {prose_list(flags)} for channels, though by name or by having "
+            "two values they may be labels. If they are, leave them out with --ignore."
+        )
     roles = Roles(
         channels,
         unnamed=0 if table.named else len(table.header),
@@ -115,6 +121,15 @@ def _resolve_columns(table: Table, given: str | Sequence[str | int] | None) -> l
     if [x.casefold() for x in names] == ["none"] and not table.has("none"):
         return []
     return [table.header[table.find(name)] for name in names]
+
+
+def _may_be_labels(table: Table, column: str) -> bool:
+    numbers = table.numbers(column)
+    if not len(known := numbers[~np.isnan(numbers)]) or len(table.header) == 1:
+        return False
+    words, ends = " ".join(clock.name_words(column)), (known.min(), known.max())
+    is_flag = ends[0] < ends[1] and len(known) >= MANY_ROWS and np.isin(known, ends).all()
+    return bool(is_flag or LABEL_WORD.search(words))
 
 
 def _why_not_channel(table: Table, column: str) -> str:

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ncekit.data import tables
 from ncekit.data.arrays import as_items, read_npy, to_numpy
 from ncekit.data.recordings import OTHER_LOGS, Skips, file_stamp, find_files, shown
 from ncekit.data.series.cases import Cases, from_array, read_ts
+from ncekit.data.series.roles import Roles
+from ncekit.data.spelling import short_list
 from ncekit.data.tables import FittedLayout, Table, read_table
 from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.table import UNNAMED
@@ -50,6 +53,22 @@ def find(data: Any, options: TableOptions, known: FittedLayout | None = None) ->
     if all(map(np.isscalar, items)):
         return [_in_memory("the array", items, options)]
     return [_in_memory(f"series {number}", item, options) for number, item in enumerate(items)]
+
+
+def with_channels(source: Source, roles: Roles) -> Source:
+    """Give a table an empty column for each channel that it lacks, if it has some of them."""
+
+    def read() -> Table | Cases:
+        if not isinstance(table := source.read(), Table) or roles.unnamed or not table.named:
+            return table
+        lacking = [name for name in roles.channels if not table.has(name)]
+        if not 0 < len(lacking) < len(roles.channels):
+            return table
+        warn(f"{source.name}: has no column {short_list(lacking)}. The other channels are watched.")
+        empty = [pa.nulls(len(table), pa.float64())] * len(lacking)
+        return replace(table, header=table.header + lacking, columns=table.columns + empty)
+
+    return replace(source, read=read)
 
 
 def sample(found: list[Source], skips: Skips) -> list[Source]:

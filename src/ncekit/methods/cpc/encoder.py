@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit import folder
+from ncekit.data.cache import Stretches
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.sequences import Runner, SequenceEncoder
@@ -20,6 +21,9 @@ from ncekit.evaluation.scores import Probed
 from ncekit.methods.cpc.embedding import Embedder
 from ncekit.methods.cpc.plan import Modules, Plan, build, check_size
 from ncekit.modalities.sequences import SequenceModality
+from ncekit.modalities.series import Series
+from ncekit.monitoring.calibration import calibrate
+from ncekit.monitoring.monitor import Monitor, MonitorSpec, Network
 from ncekit.nn.contexts import Recurrent
 from ncekit.nn.running import StatefulRun, WindowedRun
 from ncekit.nn.sequences import Reach, SequenceNetwork, SequenceObjective
@@ -36,6 +40,7 @@ class _CPCSpec:
     own_modules: list[Literal["encoder", "context", "predictor"]]
     behind: Annotated[int, Meta(ge=0)]
     ahead: Annotated[int, Meta(ge=0)]
+    monitor: MonitorSpec | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,9 @@ class CPCEncoder(SequenceEncoder):
     objective: SequenceObjective
     untrained: SequenceNetwork
     """The network as it was before its first step: the probe's baseline."""
-    surprise: Surprise
+    surprise: Surprise | None
+    monitor: Monitor | None = field(default=None, kw_only=True)
+    """What scores new data. A series has a monitor, unless it was fitted before there were any."""
 
     @property
     def modality(self) -> SequenceModality:
@@ -111,18 +118,29 @@ class CPCEncoder(SequenceEncoder):
         contexts, latents = copy.deepcopy(self.module).cpu().eval()(frames[None])
         return np.asarray((contexts if self.features == "c" else latents)[0])
 
+    def calibrated(self, recordings: Sequence[Recording], held_out: Stretches | None) -> Self:
+        """Return it with a monitor of these normal series, of which training saw all but some."""
+        assert isinstance(self.modality, Series)
+        network = Network(self.modality, self.objective.eval(), self.reach)
+        monitor = calibrate(network, recordings, held_out, uses_network=not self.has_user_code)
+        return replace(self, surprise=None, monitor=monitor)
+
     def fingerprint(self) -> str:
         return super().fingerprint() + repr(self.module)
 
     def layout(self) -> _CPCSpec:
-        return _CPCSpec(self.plan, self.custom.names(), **vars(self.reach))  # type: ignore[arg-type]
+        names: Any = self.custom.names()
+        return _CPCSpec(
+            self.plan, names, **vars(self.reach), monitor=self.monitor and self.monitor.spec
+        )
 
     def weights(self) -> Tensors:
         return (
             prefixed("network", self.objective.network.state_dict())
             | prefixed("loss", self.objective.loss.state_dict())
             | prefixed("untrained", self.untrained.state_dict())
-            | prefixed("surprise", self.surprise.state_dict())
+            | prefixed("surprise", self.surprise.state_dict() if self.surprise else {})
+            | prefixed("monitor", self.monitor.weights() if self.monitor else {})
         )
 
     @classmethod
@@ -134,23 +152,21 @@ class CPCEncoder(SequenceEncoder):
         with seeded(0):
             objective = build(layout.plan, custom).eval()
         untrained = copy.deepcopy(objective.network)
-        overlap = layout.plan.domain.overlap + layout.behind
-        surprise = Surprise(objective, layout.plan.window, overlap)
+        domain, reach = layout.plan.domain, Reach(layout.behind, layout.ahead)
+        surprise, monitor = None, None
         with stored.filling(own=bool(custom.names())):
-            surprise.load_state_dict(under("surprise", stored.weights))
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
-        reach = Reach(layout.behind, layout.ahead)
-        return cls(
-            stored.findings(cls.METRICS),
-            layout.plan,
-            custom,
-            reach,
-            objective.to(place),
-            untrained.to(place),
-            surprise.to(place),
-        )
+            if layout.monitor and isinstance(domain, Series):
+                network = Network(domain, objective, reach)
+                monitor = Monitor.restore(layout.monitor, network, under("monitor", stored.weights))
+            else:
+                surprise = Surprise(objective, layout.plan.window, domain.overlap + layout.behind)
+                surprise.to(place).load_state_dict(under("surprise", stored.weights))
+        networks = objective.to(place), untrained.to(place)
+        metrics = stored.findings(cls.METRICS)
+        return cls(metrics, layout.plan, custom, reach, *networks, surprise, monitor=monitor)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """Contrastive predictive coding, as a scikit-learn transformer."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import nn
 
 from ncekit.data.recordings import Floats, Skips
+from ncekit.data.series.selection import Selection
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.sequences import of_sequences
 from ncekit.errors import InputError
+from ncekit.evaluation.metrics import duration
 from ncekit.files import PathLike
 from ncekit.methods.cpc import scoring
 from ncekit.methods.cpc.encoder import CPCEncoder
@@ -24,9 +27,16 @@ from ncekit.methods.student.images import ImageStudentRecipe
 from ncekit.methods.student.sound import SoundStudentRecipe
 from ncekit.methods.transformer import AnyTransformer
 from ncekit.modalities.kinds import check_settings, kind_of
+from ncekit.modalities.series import Series
+from ncekit.monitoring import scoring as monitored
+from ncekit.monitoring.alarms import Alarm, Promise
+from ncekit.monitoring.monitor import Monitor
+from ncekit.monitoring.scoring import PerScore, SurpriseScores
+from ncekit.monitoring.watching import watch
 from ncekit.settings.cpc import CPCSettings, TeacherSettings
-from ncekit.settings.rules import names_of
+from ncekit.settings.rules import check, names_of
 
+MIN_NORMAL_ROWS = 30
 RECIPES: dict[str, type[Recipe[Any, Encoder]]] = {
     "sequences": SequenceRecipe,
     "images": GridRecipe,
@@ -73,24 +83,99 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
             X: Data in any form that `fit` takes. An unreadable file is an error.
 
         Returns:
-            For each frame of each recording in turn, −log of the share of held-out frames that
-            were at least as unexpected.
+            For each frame of each recording in turn, −log of the share of held-out data that
+            was at least as unexpected.
         """
         fitted, skips = self._in_time(), Skips(strict=True)
+        if fitted.monitor:
+            return monitored.surprise(fitted.monitor, X, fitted.options)
         blocks = scoring.surprise(fitted, fitted.index(X, skips), skips)
         return np.concatenate([block.values for block in blocks])
 
-    def write_surprise(self, X: Any, output: PathLike) -> scoring.SurpriseScores:
-        """Write each frame's surprise to a file, and a page of the stretches that stand out.
+    def write_surprise(
+        self,
+        X: Any,
+        output: PathLike,
+        *,
+        per: PerScore = "frame",
+        labels: Any = None,
+        false_alarms_per_day: float | None = None,
+    ) -> SurpriseScores:
+        """Write surprise and alarms to a file, and a page of the stretches that stand out.
+
+        The last three arguments are for series.
 
         Args:
             X: Data in any form that `fit` takes.
             output: A .npz, .parquet or .csv file. The page gets its name with .html added.
+            per: Whether the file has a row for each "frame", or for each "row" of the input.
+            labels: Known faults, to measure the scores by, beside the usual detectors. They are a
+                column of the logs, or a table or data frame with `start` and `end`.
+            false_alarms_per_day: What normal data may raise, which sets the threshold. Default:
+                one in 20,000 rows, or in five times the normal data if that is more.
 
         Returns:
-            The number of `rows`, the `stretches` from the most surprising down, and the `page`.
+            The number of `rows`, the `threshold`, the `alarms`, the `stretches` from the most
+            surprising down, and the `page`. With labels, also `value`, `baselines` and `events`.
         """
-        return scoring.write(self._in_time(), X, Path(output), self.strict)
+        check("per", per, PerScore)
+        fitted, path = self._in_time(), Path(output)
+        if not fitted.monitor and per == "frame" and labels is false_alarms_per_day is None:
+            return scoring.write(fitted, X, path, self.strict)
+        monitor = self._monitor("--per row, --labels and --false-alarms-per-day are")
+        promise, window = Promise.of(monitor, false_alarms_per_day), fitted.plan.window
+        run = monitored.Scoring(monitor, window, promise, per, fitted.options, labels)
+        return run.write(X, path, self.strict)
+
+    def calibrate(self, X: Any, *, rows: str | None = None, between: Any = None) -> Self:
+        """Return a copy that takes other series as normal. The network isn't trained again.
+
+        Args:
+            X: Normal series, in any form that `fit` takes.
+            rows: The data rows of each log to use, as "0:400".
+            between: The times of each log to use, as two dates or two numbers of seconds.
+        """
+        fitted, skips = self._in_time(), Skips(self.strict)
+        if not isinstance(series := fitted.modality, Series):
+            raise InputError(f"calibrate is for series, and this is a model of {series.NOUN}.")
+        chosen = Selection.parse(rows, between, self.date_order or series.roles.date_order)
+        recordings = series.index(X, skips, fitted.options, chosen)
+        if (count := sum(len(x.log.times) for x in recordings)) < MIN_NORMAL_ROWS:
+            raise InputError(f"There are {count} normal rows. Give at least {MIN_NORMAL_ROWS}.")
+        fitted = fitted.calibrated(recordings, None)
+        seconds = duration(sum(recording.seconds for recording in recordings))
+        about = fitted.metrics.about | {"Normal": f"calibrated afresh, on {seconds} of series"}
+        model = copy.copy(self)
+        model._fitted, model._data = (
+            replace(fitted, metrics=replace(fitted.metrics, about=about)),
+            None,
+        )
+        return model
+
+    def watch(
+        self, lines: Iterable[str], *, false_alarms_per_day: float | None = None
+    ) -> Iterator[Alarm]:
+        """Follow a live log, in constant memory, and yield each alarm as it begins.
+
+        Args:
+            lines: The log's text, with or without its header. Each string is one or more whole
+                lines, and many at once are much quicker. A bad line is skipped with a warning.
+            false_alarms_per_day: As for `write_surprise`, whose alarms these are.
+        """
+        promise = Promise.of(monitor := self._monitor("watch is"), false_alarms_per_day)
+        return watch(monitor, (x.splitlines() for x in lines), promise, self._in_time().options)
+
+    def _monitor(self, subject: str) -> Monitor:
+        if monitor := (fitted := self._in_time()).monitor:
+            return monitor
+        if not isinstance(fitted.modality, Series):
+            raise InputError(
+                f"{subject} for series, and this is a model of {fitted.modality.NOUN}."
+            )
+        raise InputError(
+            f"{subject} for a model with a monitor, and this one is older. Give it one, with no "
+            "training: ncekit calibrate MODEL NORMAL_DATA -o NEW_MODEL"
+        )
 
     def _in_time(self) -> CPCEncoder:
         """Return the trained encoder. Refuse if it isn't of sound or series."""

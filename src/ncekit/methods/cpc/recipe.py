@@ -23,6 +23,7 @@ from ncekit.methods.cpc.encoder import CPCEncoder
 from ncekit.methods.cpc.plan import Modules, build, make_plan
 from ncekit.methods.recipe import Recipe, count_parameters
 from ncekit.modalities.sequences import SequenceModality
+from ncekit.modalities.series import Series
 from ncekit.nn.sequences import measure_reach
 from ncekit.settings.cpc import CPCSettings
 from ncekit.training.checkpoint import CONTENT
@@ -123,11 +124,13 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         objective, plan, reach = self.objective.eval(), self.plan, self.reach
         data = SplitData(self.recordings, self.cache, self.training, self.held_out)
         verdict, chart = assess(objective, plan, reach, self.run, data)
-        surprise = calibrate(objective, plan, reach, data)
         self.measure_coverage()
         metrics = CPCMetrics(*self.common_metrics(verdict), chart, coverage=self.coverage)
         modules = Modules(**self.modules)
-        return CPCEncoder(metrics, plan, modules, reach, objective, self.untrained, surprise)
+        fitted = CPCEncoder(metrics, plan, modules, reach, objective, self.untrained, None)
+        if isinstance(plan.domain, Series):
+            return fitted.calibrated(self.recordings, self.held_out)
+        return replace(fitted, surprise=calibrate(objective, plan, reach, data))
 
     def measure_coverage(self) -> None:
         """Note which recordings could be read, and the share of their time that was."""

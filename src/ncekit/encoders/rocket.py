@@ -1,0 +1,131 @@
+"""MiniRocket's features of series, which need no training."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Annotated, Any, Self
+
+import numpy as np
+import torch
+from msgspec import Meta, structs
+from torch import nn
+
+from ncekit import folder
+from ncekit.data.frames import Block, read_blocks
+from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.sequences import SequenceEncoder
+from ncekit.errors import InputError
+from ncekit.evaluation.linear import Fit, fit_ridge
+from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.modalities.base import Modality
+from ncekit.modalities.sequences import usual_seconds
+from ncekit.modalities.series import Series
+from ncekit.nn.frontends import Changes, Spans
+from ncekit.nn.rocket import TAPS, Kernels, span_of
+from ncekit.training.task import Tensors, prefixed, under
+
+MAX_WIDEST, MAX_FRAME = 256, 1 << 15
+SAMPLED_PIECES, PIECE_FRAMES, BLOCK_FRAMES = 64, 16, 1024
+
+
+class Reaching(Series):
+    """The same series, with frames that reach back as far as the widest kernel."""
+
+    widest: int = 1
+
+    @cached_property
+    def frontend(self) -> Changes:
+        return Spans(self.hop, span_of(self.hop, self.widest), self.centres, self.scales)
+
+
+@dataclass(frozen=True)
+class Layout:
+    series: Series
+    widest: Annotated[int, Meta(ge=1, le=MAX_WIDEST)]
+    """The largest dilation."""
+
+
+@dataclass(frozen=True)
+class Rocket(SequenceEncoder):
+    """The mean of an item's frames is MiniRocket's share of positive values."""
+
+    INSIDE, METRICS = "rocket", ClassicMetrics
+    title = "MiniRocket features"
+
+    sizes: Layout
+    kernels: Kernels
+
+    @classmethod
+    def for_data(cls, modality: Modality, recordings: Sequence[Recording], dense: bool) -> Self:
+        """The widest kernel spans a short recording, or else a window of a long one."""
+        if not isinstance(modality, Series):
+            raise InputError(f"rocket is for series, and this is {modality.NOUN}. Use classic.")
+        series, count = Series(*structs.astuple(modality)[:8]), len(modality.centres)
+        seconds = series.unit_to_label(recordings, np.zeros(0)).window or usual_seconds(
+            recordings, 0.5
+        )
+        most = min(MAX_WIDEST, MAX_FRAME // count // TAPS)
+        widest = int(np.clip((seconds * series.rate - 1) // (TAPS - 1), 1, most))
+        about = {
+            "Columns": series.roles.describe(),
+            "Kernels": f"up to {span_of(1, widest)} samples long",
+        }
+        encoder = cls(
+            ClassicMetrics.of(cls.title, about),
+            Layout(series, widest),
+            Kernels(count, series.hop, widest),
+        )
+        encoder.kernels.fit(encoder._sample(recordings, rng := np.random.default_rng(0)), rng)
+        return encoder
+
+    @cached_property
+    def modality(self) -> Reaching:
+        return Reaching(*structs.astuple(self.sizes.series), self.sizes.widest)
+
+    @property
+    def width(self) -> int:
+        return self.kernels.biases.numel()
+
+    def layers(self) -> list[nn.Module]:
+        return [self.kernels]
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        for block in read_blocks(self.modality, recordings, skips, "Embedding"):
+            pieces = torch.from_numpy(block.values).split(BLOCK_FRAMES)
+            for number, piece in enumerate(pieces):
+                ends = block.fresh and not number, block.last and piece is pieces[-1]
+                first = block.first + number * BLOCK_FRAMES
+                yield Block(block.recording, first, self.kernels(piece).numpy(), *ends)
+
+    def head_fit(self, regression: bool, given: Fit | None) -> Fit:
+        """Ridge regression on the means alone, as the method has it."""
+        return given or partial(fit_ridge, regression=regression, columns=self.width)
+
+    def layout(self) -> Layout:
+        return self.sizes
+
+    def weights(self) -> Tensors:
+        return prefixed("rocket", self.kernels.state_dict())
+
+    @classmethod
+    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+        layout = stored.section("network", Layout)
+        kernels = Kernels(len(layout.series.centres), layout.series.hop, layout.widest)
+        with stored.filling(own=False):
+            kernels.load_state_dict(under("rocket", stored.weights))
+        return cls(stored.findings(ClassicMetrics), layout, kernels)
+
+    def _sample(self, recordings: Sequence[Recording], rng: np.random.Generator) -> torch.Tensor:
+        """Take frames from all over the data, each with the past that it would have."""
+        modality, frame = self.modality, self.modality.frame_seconds
+        runs = [(x, *run) for x in recordings for run in modality.runs(x)]
+        lengths, frames = np.array([stop - start for _, start, stop in runs]), list[Any]()
+        length = modality.frontend.span / modality.rate + PIECE_FRAMES * frame
+        for number in rng.choice(len(runs), SAMPLED_PIECES, p=lengths / lengths.sum()):
+            recording, start, stop = runs[number]
+            start += frame * int(rng.uniform(0, max(0, stop - start - 2 * length)) / frame)
+            found = np.concatenate(
+                [*modality.frames(recording, start, min(stop, start + 2 * length))]
+            )
+            frames.append(found[rng.integers(len(found), size=PIECE_FRAMES)])
+        return torch.from_numpy(np.concatenate(frames))

@@ -1,0 +1,213 @@
+"""From rows to their surprise, and to alarms that keep a promise and give their reason."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from ncekit.data.recordings import Floats, Ints, Numbers, as_dates
+from ncekit.errors import warn
+from ncekit.evaluation.metrics import duration
+from ncekit.monitoring.calibration import chunks
+from ncekit.monitoring.monitor import Monitor, MonitorRun
+from ncekit.monitoring.ticks import Ticker
+from ncekit.settings.rules import Between, check
+
+USUAL_LENGTHS, USUAL_TICKS = 5, 20_000
+"""By default, a false alarm takes so many times the normal data, and at least so many ticks."""
+FEWEST_ALARMS = 20
+"""The false alarms that the normal data must be long enough for, to bear out a promise."""
+BROKEN = 30.0
+"""The surprise of a sensor that is stuck or dead, which is above every threshold."""
+NAMED, NAMED_SHARE, DWARFS = 3, 0.5, 1.0
+CAUSES = {
+    "level": "its level is unusual",
+    "relation": "it disagrees with the other channels",
+    "step": "it changed in an unusual way",
+    "noise": "it is noisier or quieter than usual",
+    "shape": "its shape is new",
+    "network": "the pattern of the channels is new",
+    "stuck": "it is stuck",
+    "dead": "it has stopped reporting",
+}
+MIN_ROWS, FAR_ABOVE, LEAST_SHARE = 100, 10, 0.1
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """A stretch of rows whose surprise is above the threshold."""
+
+    path: str
+    recording: str | None
+    row: int
+    """Its first, counted among the data rows of its file from 0."""
+    start: float
+    timestamp: str | None
+    """Its start in seconds from the recording's own, and as a date if the recording has them."""
+    channel: str
+    channels: list[str]
+    """The first channel behind it as it began, and then up to three in all."""
+    cause: str
+    """"level", "relation", "step", "noise", "shape", "network", "stuck" or "dead"."""
+    surprise: float
+    """The highest in it, or from `watch` that of its first row."""
+    end: float | None = None
+    """None from `watch`, which tells of an alarm as it begins."""
+
+    def place(self) -> str:
+        """Name the file and, if it holds several, the recording."""
+        return self.path + ("" if self.recording is None else f", recording {self.recording}")
+
+    def reason(self) -> str:
+        """Say in words what was wrong."""
+        others = f" (also {', '.join(self.channels[1:])})" * (len(self.channels) > 1)
+        return f"{self.channel}: {CAUSES[self.cause]}{others}"
+
+
+@dataclass(frozen=True)
+class Promise:
+    """A threshold of surprise, and the false alarms a day that it stands for."""
+
+    threshold: float
+    per_day: float
+    doubt: str
+    """Why the normal data can't bear it out, if it can't."""
+
+    @classmethod
+    def of(cls, monitor: Monitor, per_day: float | None) -> "Promise":
+        """With a number that the normal data can't bear out, this warns."""
+        check("false_alarms_per_day", per_day, Annotated[float | None, Between(1e-9, 1e9)])
+        usual = min(1 / USUAL_LENGTHS, monitor.spec.ticks / USUAL_TICKS)
+        alarms, doubt = usual if per_day is None else per_day * monitor.days, ""
+        if alarms < FEWEST_ALARMS:
+            have, needed = (86_400 * monitor.days * x for x in (1, FEWEST_ALARMS / alarms))
+            doubt = (
+                f"There is too little normal data to promise {alarms / monitor.days:.3g} false "
+                f"alarms a day: that takes {duration(needed)}, and there is {duration(have)}. The "
+                "threshold is extrapolated. For a sure one, give more to ncekit calibrate."
+            )
+        if doubt and per_day is not None:
+            warn(doubt)
+        threshold = monitor.tail.surprise(np.array([monitor.tail.level(alarms)]))[0]
+        return cls(float(min(threshold, np.float32(BROKEN - 1))), alarms / monitor.days, doubt)
+
+    def excess(self, rows: int, raised: int, alarms: int, days: float) -> str:
+        """Say so if far more is in alarm than normal data would be."""
+        share, promised = raised / max(rows, 1), self.per_day * days
+        is_long = share > max(LEAST_SHARE, min(FAR_ABOVE * math.exp(-self.threshold), 0.7))
+        if rows < MIN_ROWS or not (is_long or alarms > 10 + 4 * promised):
+            return ""
+        return (
+            f"The share of alarms is far above the promise: {share:.0%} of the rows, in {alarms:,} "
+            f"where normal data would raise about {promised:.2g}. Either there is a fault, or the "
+            "normal state has drifted. If it has, give recent normal data to ncekit calibrate."
+        )
+
+
+class Verdicts(NamedTuple):
+    """For each row."""
+
+    surprise: Floats
+    channel: Ints
+    """The number of the channel behind an alarm, or −1 where there is none."""
+
+
+class Origin(NamedTuple):
+    """Where some rows come from, and when that began in seconds since 1970, if it has dates."""
+
+    path: str
+    recording: str | None
+    began: float | None
+
+
+class Watcher:
+    """Follows one recording. Rows in pieces of any size give the same alarms."""
+
+    def __init__(self, monitor: Monitor, threshold: float, origin: Origin) -> None:
+        self._monitor, self._threshold, self._origin = monitor, np.float32(threshold), origin
+        self._ticker, self._run = Ticker(monitor.network.series), MonitorRun(monitor)
+        self._names = monitor.network.series.roles.channels
+        self._last = Verdicts(np.zeros(1, np.float32), np.full(1, -1))
+        self._state = np.zeros((1, 1 + 2 * len(self._names)), bool)
+        self._named = set[int]()
+
+    def push(
+        self, times: Numbers, values: Numbers, rows: Ints
+    ) -> tuple[Verdicts, dict[int, Alarm]]:
+        """Also return the alarms that begin, by their places among these rows.
+
+        `times` are in seconds from the recording's start, and `rows` are the rows' numbers.
+        """
+        verdicts, alarms, done = [], {}, 0
+        for piece in chunks(slice(0, len(times)), values.shape[1]):
+            for ticks in self._ticker.push(times[piece], values[piece]):
+                if ticks.fresh:
+                    self._run, self._state = MonitorRun(self._monitor), self._state & False
+                known = [self._last]
+                if len(ticks.values):
+                    found, onsets = self._judge(ticks.values, np.unique(ticks.rows.clip(0)))
+                    for tick, (channels, cause) in onsets.items():
+                        place = done + int(ticks.rows.searchsorted(tick))
+                        about = rows[place], times[place], found.surprise[tick]
+                        alarms[place] = self._alarm(*about, channels, cause)
+                    known.append(found)
+                every = [np.concatenate(x) for x in zip(*known, strict=True)]
+                verdicts.append([x[ticks.rows + 1] for x in every])
+                self._last, done = Verdicts(*(x[-1:] for x in every)), done + len(ticks.rows)
+        return Verdicts(*map(np.concatenate, zip(*verdicts, strict=True))), alarms
+
+    def _judge(
+        self, ticks: Numbers, ends: Ints
+    ) -> tuple[Verdicts, dict[int, tuple[list[int], str]]]:
+        """Score ticks. An alarm can begin only at `ends`, which are those of real rows."""
+        evidence, is_stuck, is_dead = self._run.push(ticks)
+        surprise, is_broken = self._monitor.tail.surprise(evidence.scores), is_stuck | is_dead
+        is_high, has_broken = surprise > self._threshold, is_broken.any(1)
+        channel = np.where(has_broken, is_broken.argmax(1), -1)
+        channel = np.where(is_high, evidence.channels.argmax(1), channel)
+        # Within an alarm, a channel that comes to dwarf all the others is news too.
+        parts = evidence.channels
+        others = parts.sum(1, keepdims=True) - parts
+        dwarfs = is_high[:, None] & (parts > DWARFS * others)
+        states = np.concatenate([self._state, np.column_stack([is_high, is_broken, dwarfs])[ends]])
+        onsets = {}
+        for number in np.flatnonzero((states[1:] & ~states[:-1]).any(1)):
+            tick, is_new = int(ends[number]), states[number + 1] & ~states[number]
+            if not states[number].any():
+                self._named = set()
+            if broken := np.flatnonzero(is_new[1 : 1 + len(self._names)]).tolist():
+                channels, cause = broken, "stuck" if is_stuck[tick, broken[0]] else "dead"
+            else:
+                order, sign = (-parts[tick]).argsort(kind="stable"), evidence.signs[tick]
+                channels = order[parts[tick, order] >= NAMED_SHARE * parts[tick].max()].tolist()
+                cause = "network" if sign < 0 else self._monitor.signs[sign].kind
+            if not self._named.issuperset(broken or channels[:1]):
+                onsets[tick] = channels[:NAMED], cause
+            self._named.update(broken or channels[:1])
+        self._state = states[-1:]
+        return Verdicts(np.maximum(surprise, np.float32(BROKEN) * has_broken), channel), onsets
+
+    def _alarm(
+        self, row: int, time: float, surprise: float, channels: list[int], cause: str
+    ) -> Alarm:
+        path, recording, began = self._origin
+        stamp = None if began is None else str(as_dates(np.array(began + time)).item())
+        names, start = [self._names[number] for number in channels], round(float(time), 9)
+        return Alarm(
+            path, recording, int(row), start, stamp, names[0], names, cause, float(surprise)
+        )
+
+
+def completed(alarms: dict[int, Alarm], verdicts: Verdicts, ends: Numbers) -> list[Alarm]:
+    """Give a whole recording's alarms their ends and peaks. `ends` has each row's, in seconds."""
+    quiet = np.append(np.flatnonzero(verdicts.channel < 0), len(ends))
+    stops = {first: quiet[quiet.searchsorted(first)] for first in alarms}
+    return [
+        replace(
+            alarm,
+            end=round(float(ends[stops[n] - 1]), 9),
+            surprise=float(verdicts.surprise[n : stops[n]].max()),
+        )
+        for n, alarm in alarms.items()
+    ]

@@ -1,0 +1,152 @@
+"""How well scores and alarms match known faults, beside the usual detectors.
+
+There is no point adjustment: each row counts for itself, and an alarm only for where it begins.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score
+
+from ncekit.data import stretches
+from ncekit.data.entries import file_key
+from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.series.indexing import Indexed
+from ncekit.data.spelling import short_list
+from ncekit.data.tables import Table, cells, read_table
+from ncekit.errors import InputError, warn
+from ncekit.monitoring.alarms import Promise
+from ncekit.monitoring.monitor import Monitor
+from ncekit.monitoring.rivals import LENGTHS, RIVALS, Rival
+from ncekit.progress import progress
+from ncekit.settings.tables import TableOptions
+
+OURS, LATE = "ncekit", 16
+"""An alarm may begin so many rows after a fault's last."""
+NORMAL = {"0", "0.0", "false", "f", "no", "n", "normal", "nominal", "ok", "good", "healthy", "none"}
+
+
+@dataclass(frozen=True)
+class EventScores:
+    faults: int
+    found: int
+    """The faults within which an alarm begins."""
+    false_alarms: int
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One recording's rows, in order of time."""
+
+    values: Numbers
+    is_fault: Numbers
+    surprise: Floats
+    is_raised: Numbers
+
+
+class Faults:
+    """Labels of faults: a column of the logs, or a table of stretches."""
+
+    def __init__(self, labels: Any, monitor: Monitor, options: TableOptions) -> None:
+        self._column, self._used = None, set[int]()
+        is_named = isinstance(labels, str | os.PathLike)
+        if is_named and not os.path.isfile(labels):  # noqa: PTH113
+            self._column = str(labels)
+            if cells.key(self._column) in map(cells.key, monitor.network.series.roles.channels):
+                raise InputError(
+                    f"{labels} is one of the model's channels, so the scores would give the answer "
+                    f"away. Fit again with --ignore {labels}."
+                )
+            return
+        self._table = table = read_table(labels, None, options.for_named())
+        if not (columns := stretches.choose_columns(table, (), points=True)).start:
+            raise InputError(f"{table.name}: needs each fault's start and end.")
+        self._dated, self._starts, self._ends = stretches.read_times(table, columns)
+        home = Path(labels).parent if is_named else Path()
+        paths = [x.replace("\\", "/") for x in table.cells("path")] if table.has("path") else None
+        self._paths = paths and [(file_key(str(home / x)), Path(x).name) for x in paths]
+        self._parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
+
+    def of(self, found: Indexed) -> Numbers:
+        """Tell whether each row of a recording's log is within a fault."""
+        recording, times = found.recording, found.recording.log.times
+        if self._column is not None:
+            if not isinstance(table := found.content, Table) or not table.has(self._column):
+                raise InputError(
+                    f"{recording.name}: has no column {self._column!r}, nor is that a file. "
+                    "Give --labels a column of the logs, or a table of faults."
+                )
+            return _read_flags(table, self._column)[found.rows]
+        if self._dated and recording.origin is None:
+            raise InputError(
+                f"{self._table.name}: has dates, and {recording.name} has none. Give seconds."
+            )
+        times, is_fault = times + (recording.origin or 0) * self._dated, np.zeros(len(times), bool)
+        key, name = file_key(recording.name), Path(recording.name).name
+        for row, (start, end) in enumerate(zip(self._starts, self._ends, strict=True)):
+            path, short = self._paths[row] if self._paths else (key, name)
+            # A path that leads nowhere may still name the file.
+            is_file = path == key or (short == name and not Path(path).is_file())
+            if is_file and self._parts[row] in ("", recording.part or self._parts[row]):
+                first, stop = times.searchsorted([start - 1e-6, end + 1e-6])
+                is_fault[first : max(stop, first + (start == end))] = True
+                self._used.update([row] * bool(first < len(times) and stop))
+        return is_fault
+
+    def finish(self) -> None:
+        if self._column is None and (unused := len(self._table) - len(self._used)):
+            warn(f"{self._table.name}: {unused:,} of its faults lie outside the data.")
+
+
+def _read_flags(table: Table, column: str) -> Numbers:
+    written = np.array([x.casefold().replace(",", ".") for x in table.text(column)])
+    distinct = set(written.tolist()) - {""}
+    if len(distinct) > 1 and not distinct & NORMAL and "" not in written:
+        raise InputError(
+            f"{table.name}, column {column}: has {short_list(sorted(distinct))}, and none says "
+            "that a row is normal. Write 0 for normal rows, and 1 for faults."
+        )
+    return np.asarray(~np.isin(written, ["", *NORMAL]))
+
+
+def judge(monitor: Monitor, promise: Promise, scored: Sequence[Scored]) -> dict[str, Any]:
+    """Each rival gets the length of window that does best on these labels, which flatters it."""
+    truth, sample = np.concatenate([x.is_fault for x in scored]), monitor.sample
+    if truth.all() or not truth.any():
+        what = "every row" if truth.any() else "no row"
+        warn(f"The labels mark {what} as a fault, so nothing can be measured. Check --labels.")
+        return {}
+    runs = [np.nan_to_num(monitor.channels.standardise(x.values)) for x in scored]
+    events = {OURS: _events(scored, [x.is_raised for x in scored])}
+    allowed = promise.per_day * monitor.days * len(sample.ticks) / monitor.spec.ticks
+    lengths, baselines = [x for x in LENGTHS if x == 1 or 4 * x <= len(sample.ticks)], {}
+    with progress("Comparing") as update:
+        for number, name in enumerate(RIVALS):
+            best: Any = (-1.0,)
+            for rival in (Rival(name, length) for length in lengths):
+                scores = rival.scores(sample.ticks.astype(float), sample.ages, runs)
+                tried = float(average_precision_score(truth, np.concatenate(scores))), rival, scores
+                best = max(best, tried, key=lambda x: x[0])
+            baselines[name] = best[0]
+            events[name] = _events(scored, best[1].raised(sample, best[2], allowed))
+            update((number + 1) / len(RIVALS))
+    value = float(average_precision_score(truth, np.concatenate([x.surprise for x in scored])))
+    found = {"value": value, "chance": float(truth.mean()), "baselines": baselines}
+    return found | {"metric": "average_precision", "events": events}
+
+
+def _events(scored: Sequence[Scored], raised: Sequence[Numbers]) -> EventScores:
+    faults = found = false_alarms = 0
+    for recording, is_raised in zip(scored, raised, strict=True):
+        edges = np.flatnonzero(np.diff(recording.is_fault, prepend=False, append=False))
+        onsets = np.flatnonzero(np.diff(is_raised.astype(int), prepend=0) > 0)
+        firsts, stops = edges[::2], edges[1::2] + LATE
+        latest = firsts.searchsorted(onsets, "right") - 1
+        is_true = (latest >= 0) & (onsets < np.append(stops, 0)[latest])
+        faults, found = faults + len(firsts), found + len(set(latest[is_true]))
+        false_alarms += int((~is_true).sum())
+    return EventScores(faults, found, false_alarms)

@@ -1,0 +1,165 @@
+"""Signs of a fault in each channel: numbers that stay near 0 while it behaves as usual."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.signal import lfilter
+
+from ncekit.data.recordings import Floats, Ints, Numbers
+
+SPANS = {
+    "level": (1, 4, 16, 64, 256),
+    "relation": (1, 4, 16, 64),
+    "step": (1, 4, 16, 64),
+    "noise": (16, 64),
+    "shape": (32, 128, 512),
+}
+"""For each kind of sign: the ticks over which it is averaged, or that a shape lasts."""
+MIN_SPANS = 6
+"""A sign is used only if the normal data is so many times as long."""
+LAGS, PARTS, NEIGHBOURS = 8, 16, 4
+MAX_SHAPES, MIN_SHAPES, ALL_SHAPES = 2048, 128, 1 << 13
+SHRINKAGE, QUIET = 0.01, 0.1
+
+
+class Sign(NamedTuple):
+    kind: str
+    span: int
+
+
+def signs_for(ticks: int, channels: int) -> list[Sign]:
+    """List the signs that so much normal data can support."""
+    kinds = [kind for kind in SPANS if kind != "relation" or channels > 1]
+    return [Sign(x, n) for x in kinds for n in SPANS[x] if n == 1 or MIN_SPANS * n <= ticks]
+
+
+@dataclass(frozen=True)
+class Usual:
+    """What the standardised channels are usually like."""
+
+    means: Numbers
+    covariance: Numbers
+    predictors: Numbers
+    """(channels, LAGS + 1): from a channel's past, and 1, to its next value."""
+    errors: Numbers
+    """(2, channels): the deviation of that prediction's error, and its mean log square."""
+    shapes: Floats
+    """(lengths, channels, shapes, PARTS): stretches, less their means."""
+    bounds: Numbers
+    """(2, channels): the lowest and the highest value, a deviation further out."""
+
+    @classmethod
+    def fit(cls, ticks: Numbers, ages: Ints, signs: list[Sign]) -> Self:
+        """`ticks` has no NaN. `ages` counts the ticks before each that belong with it."""
+        channels, rng = ticks.shape[1], np.random.default_rng(0)
+        covariance = np.cov(ticks.T, bias=True).reshape(channels, channels)
+        rows = rng.permutation(np.flatnonzero(ages >= LAGS))[:20_000]
+        predictors, errors = np.zeros((channels, LAGS + 1)), np.ones((2, channels))
+        for channel, values in enumerate(ticks.T if len(rows) else ()):
+            past = np.column_stack([values[rows[:, None] - np.arange(LAGS, 0, -1)], 0 * rows + 1])
+            ridge = 1e-5 * len(rows) * np.eye(LAGS + 1)
+            predictors[channel] = np.linalg.solve(past.T @ past + ridge, past.T @ values[rows])
+            error = values[rows] - past @ predictors[channel]
+            spread = error.std() + 1e-4
+            errors[:, channel] = spread, np.log(np.square(error / spread) + QUIET).mean()
+        lengths = [span for kind, span in signs if kind == "shape"]
+        count = int(np.clip(ALL_SHAPES // channels, MIN_SHAPES, MAX_SHAPES))
+        shapes = np.zeros((len(lengths), channels, min(count, len(ticks)), PARTS), np.float32)
+        for bank, length in zip(shapes, lengths, strict=True):
+            if len(ends := np.flatnonzero(ages >= length - 1)):
+                bank[:] = _shapes(ticks, np.resize(rng.permutation(ends), bank.shape[1]), length)
+        bounds = np.stack([ticks.min(0) - 1, ticks.max(0) + 1])
+        return cls(ticks.mean(0), covariance, predictors, errors, shapes, bounds)
+
+
+class RunningMeans:
+    """Means that fade over a span of ticks. They begin at 0, and take NaN for 0 but pass it on."""
+
+    def __init__(self) -> None:
+        self._states: dict[Sign, Any] = {}
+
+    def push(self, sign: Sign, values: Numbers) -> Numbers:
+        if sign.span == 1:
+            return values
+        kept, missing = 1 - 1 / sign.span, np.isnan(values)
+        state = self._states.get(sign, np.zeros((1, values.shape[1])))
+        known = np.where(missing, 0, values)
+        means, self._states[sign] = lfilter([1 - kept], [1, -kept], known, axis=0, zi=state)
+        return np.where(missing, np.nan, means)
+
+
+class SignRun:
+    """The signs of one unbroken run. Each is NaN until it has enough past, and where masked."""
+
+    def __init__(self, usual: Usual, signs: list[Sign]) -> None:
+        self._usual, self._signs, self._means = usual, signs, RunningMeans()
+        channels, self._lengths = len(usual.means), [n for kind, n in signs if kind == "shape"]
+        self._past, self._age = np.full((max([LAGS, *self._lengths]), channels), np.nan), 0
+        self._distances = {length: np.full((1, channels), np.nan) for length in self._lengths}
+
+    def push(self, ticks: Numbers) -> Floats:
+        """Map standardised (ticks, channels) to (ticks, signs, channels)."""
+        usual, seen = self._usual, np.concatenate([self._past, ticks])
+        past = sliding_window_view(seen[len(self._past) - LAGS : -1], LAGS, 0)
+        expected = np.einsum("tcl,cl->tc", past, usual.predictors[:, :-1]) + usual.predictors[:, -1]
+        levels, steps = ticks - usual.means, (ticks - expected) / usual.errors[0]
+        noise = np.log(np.square(steps) + QUIET) - usual.errors[1]
+        bases = {"level": levels, "relation": self._unexplained(levels), "step": steps}
+        # A wild value shows in the other signs, and would prolong its alarm by a shape's length.
+        tame = np.where((seen < usual.bounds[0]) | (seen > usual.bounds[1]), np.nan, seen)
+        signs = [
+            self._novelty(tame, len(ticks), sign.span)
+            if sign.kind == "shape"
+            else self._means.push(sign, bases.get(sign.kind, noise))
+            for sign in self._signs
+        ]
+        self._past, self._age = seen[-len(self._past) :], self._age + len(ticks)
+        return np.stack(signs, 1, dtype=np.float32)
+
+    def _unexplained(self, levels: Numbers) -> Numbers:
+        """Measure each level against what the other channels that are present would predict."""
+        found, present = np.full_like(levels, np.nan), ~np.isnan(levels)
+        patterns, which = present[:1], np.zeros(len(levels), int)
+        if (present != patterns).any():
+            patterns, which = np.unique(present, axis=0, return_inverse=True)
+        for number, pattern in enumerate(patterns):
+            covariance = self._usual.covariance[np.ix_(pattern, pattern)]
+            precision = np.linalg.inv(covariance + SHRINKAGE * np.eye(len(covariance)))
+            cells = np.ix_(which.ravel() == number, pattern)
+            found[cells] = levels[cells] @ precision / np.sqrt(precision.diagonal())
+        return found
+
+    def _novelty(self, seen: Numbers, count: int, length: int) -> Numbers:
+        """Measure how far each channel's latest stretch is from its nearest usual shapes."""
+        is_due = (self._age + 1 + np.arange(count)) % (length // PARTS) == 0
+        distances = self._distances[length]
+        if is_due.any():
+            shapes = _shapes(seen, len(self._past) + np.flatnonzero(is_due), length)
+            bank = self._usual.shapes[self._lengths.index(length)]
+            distances = np.concatenate([distances, _distances(shapes, bank).T])
+        self._distances[length] = distances[-1:]
+        return distances[is_due.cumsum()]
+
+
+def _shapes(ticks: Numbers, ends: Ints, length: int) -> Numbers:
+    """Cut out (channels, ends, PARTS): the means of the parts of a stretch, less their own mean."""
+    missing = np.isnan(ticks)
+    sums, gaps = (np.pad(x.cumsum(0), ((1, 0), (0, 0))) for x in (np.nan_to_num(ticks), missing))
+    edges = ends[:, None] + 1 - length // PARTS * np.arange(PARTS, -1, -1)
+    parts = np.diff(sums[edges], axis=1) / (length // PARTS)
+    parts += np.where(gaps[ends + 1] > gaps[ends + 1 - length], np.nan, 0)[:, None]
+    return np.asarray((parts - parts.mean(1, keepdims=True)).transpose(2, 0, 1))
+
+
+def _distances(shapes: Numbers, bank: Floats) -> Numbers:
+    keys, count = torch.from_numpy(bank).double(), min(NEIGHBOURS, bank.shape[1])
+    pieces = torch.from_numpy(shapes).split(max(1, (1 << 19) // bank[..., 0].size), 1)
+    squares = keys.square().sum(2)[:, None]
+    found = []
+    for piece in pieces:
+        nearest = torch.baddbmm(squares, piece, keys.mT, alpha=-2).topk(count, largest=False).values
+        found.append((nearest + piece.square().sum(2, keepdim=True)).clamp(min=0).sqrt().mean(2))
+    return torch.cat(found, 1).numpy()

@@ -1,0 +1,92 @@
+"""Alarms from a live feed, in constant memory."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.series.lines import NAME, LineReader, Rows
+from ncekit.errors import InputError, warn
+from ncekit.monitoring.alarms import Alarm, Origin, Promise, Watcher
+from ncekit.monitoring.monitor import Monitor
+from ncekit.settings.tables import TableOptions
+
+MAX_RECORDINGS, REVIEWED_ROWS = 1000, 2000
+
+
+@dataclass
+class LiveClock:
+    """Turns one recording's time stamps to rising seconds from its first."""
+
+    period: float
+    first: float = math.nan
+    stamp: float = math.nan
+    time: float = -math.inf
+    values: Numbers = field(default_factory=lambda: np.zeros(0))
+    is_coarse: bool = False
+    """Whether the last stamp had several rows."""
+
+    def push(self, stamps: Numbers | None, values: Numbers) -> tuple[Ints, Numbers]:
+        """Return the rows that aren't repeats or empty, and their times."""
+        rows, times = [], []
+        for row in np.flatnonzero(~np.isnan(values).all(1)).tolist():
+            if stamps is None:
+                self.time = self.time + self.period if self.time > -math.inf else 0.0
+            elif (stamp := float(stamps[row])) != self.stamp:
+                self.first = stamp if math.isnan(self.first) else self.first
+                least = (
+                    self.time + self.period if self.is_coarse and stamp > self.stamp else -math.inf
+                )
+                self.time, self.stamp, self.is_coarse = max(stamp - self.first, least), stamp, False
+            elif np.array_equal(values[row], self.values, equal_nan=True):
+                continue
+            else:
+                self.time, self.is_coarse = self.time + self.period, True
+            self.values = values[row]
+            rows.append(row)
+            times.append(self.time)
+        return np.array(rows, int), np.array(times)
+
+
+def watch(
+    monitor: Monitor, batches: Iterable[Sequence[str]], promise: Promise, options: TableOptions
+) -> Iterator[Alarm]:
+    """Yield each alarm as soon as the batch of lines that holds its first row has come."""
+    series = monitor.network.series
+    reader = LineReader(series.roles, monitor.spec.header, options)
+    followed: dict[str | None, tuple[LiveClock, Watcher | None]] = {}
+    counts, has_warned = np.zeros(3, int), False
+
+    def follow(name: str | None, rows: Rows) -> Iterator[Alarm]:
+        own = np.flatnonzero([x == name for x in rows.recordings])
+        clock, watcher = followed.pop(name, (LiveClock(1 / series.rate), None))
+        kept, times = clock.push(None if rows.times is None else rows.times[own], rows.values[own])
+        if len(own := own[kept]):
+            origin = Origin(NAME, name, clock.first if rows.dated else None)
+            watcher = watcher or Watcher(monitor, promise.threshold, origin)
+            verdicts, alarms = watcher.push(times, rows.values[own], rows.numbers[own])
+            counts[:] += len(own), np.count_nonzero(verdicts.channel >= 0), len(alarms)
+            yield from alarms.values()
+        followed[name] = clock, watcher
+        if len(followed) > MAX_RECORDINGS:
+            del followed[next(iter(followed))]
+
+    for rows in (rows for lines in batches for rows in reader.push(lines)):
+        alarms = [x for name in dict.fromkeys(rows.recordings) for x in follow(name, rows)]
+        yield from sorted(alarms, key=lambda alarm: alarm.row)
+        if counts[0] >= REVIEWED_ROWS:
+            excess = promise.excess(*counts.tolist(), counts[0] / series.rate / 86_400)
+            if excess and not has_warned:
+                warn(excess)
+            counts[:], has_warned = 0, bool(excess)
+    if not has_warned and (
+        excess := promise.excess(*counts.tolist(), counts[0] / series.rate / 86_400)
+    ):
+        warn(excess)
+    if reader.skipped and not reader.rows:
+        raise InputError(
+            f"No line of {NAME} was a row of the model's columns. Begin with a header that names "
+            f"them: {', '.join(series.roles.channels[:12])}."
+        )

@@ -1,0 +1,100 @@
+"""Each part against a naive twin, and in pieces of any size."""
+
+from itertools import pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+from sklearn.linear_model import LinearRegression
+
+from ncekit.monitoring import signs
+from ncekit.monitoring.holds import HoldCounter
+from ncekit.monitoring.judging import Scored, _events
+from ncekit.monitoring.tail import PeakHold, Tail
+from ncekit.monitoring.ticks import Ticker
+
+
+def pieces(count, rng):
+    return [slice(*x) for x in pairwise([0, *np.unique(rng.integers(1, count, 12)), count])]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ticks_are_the_same_in_pieces_and_lie_on_the_line_between_rows(seed):
+    rng, series = np.random.default_rng(seed), SimpleNamespace(rate=2, upsampling=1, centres=[0])
+    times = rng.choice([0.1, 0.5, 0.5, 0.5, 1, 1.5, 9], 200).cumsum()
+
+    def run(parts):
+        ticker, ticks, at_rows, starts = Ticker(series), [], [], []
+        for found in (x for part in parts for x in ticker.push(times[part], times[part, None])):
+            starts += [len(ticks)] * found.fresh
+            at_rows += (len(ticks) + found.rows).tolist()
+            ticks += found.values[:, 0].tolist()
+        return ticks, at_rows, starts
+
+    ticks, at_rows, starts = whole = run([slice(None)])
+    assert run(pieces(200, rng)) == whole
+    assert len(starts) == 1 + np.sum(np.diff(times) > 5)
+    assert np.all((times - np.take(ticks, at_rows) >= 0) & (times - np.take(ticks, at_rows) < 0.35))
+    steps = np.delete(np.diff(ticks), np.array(starts[1:]) - 1)
+    assert steps.min() >= 0.35 and steps.max() < 0.75
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_holds_and_silences_are_counted(seed):
+    rng, counter = np.random.default_rng(seed), HoldCounter(1)
+    values = np.append(1, rng.choice([1, 1, 1, 2, np.nan], 200))
+    found = np.concatenate([np.hstack(counter.push(values[x, None])) for x in pieces(201, rng)])
+    held, unchanged, silent = np.nan, 0, 0
+    for value, row in zip(values, found, strict=True):
+        silent = silent + 1 if np.isnan(value) else 0
+        held, unchanged = (held, unchanged + 1) if silent or value == held else (value, 0)
+        assert row.tolist() == [held, unchanged, silent]
+
+
+def test_signs_match_their_definitions_in_pieces_and_with_a_channel_masked():
+    rng = np.random.default_rng(0)
+    ticks = lfilter([0.4], [1, -0.9], rng.normal(size=(900, 3)), axis=0) @ rng.normal(size=(3, 3))
+    wanted = signs.signs_for(600, 3)
+    usual = signs.Usual.fit(ticks[:600], np.arange(600), wanted)
+    new, run = ticks[600:].copy(), signs.SignRun(usual, wanted)
+    new[200:, 2] = np.nan
+    found = np.concatenate([run.push(new[x]) for x in pieces(300, rng)])
+    np.testing.assert_allclose(found, signs.SignRun(usual, wanted).push(new), atol=1e-5)
+    found = dict(zip(wanted, found.transpose(1, 0, 2), strict=True))
+    assert all(np.isnan(x[204:, 2]).all() and np.isfinite(x[64:, :2]).all() for x in found.values())
+    for rows, others in ((slice(200), [1, 2]), (slice(200, None), [1])):
+        fitted = LinearRegression().fit(ticks[:600, others], ticks[:600, 0])
+        left = new[rows, 0] - fitted.predict(new[rows][:, others])
+        assert np.corrcoef(left, found["relation", 1][rows, 0])[0, 1] > 0.99
+    shape = new[68:100, 1].reshape(16, 2).mean(1)
+    nearest = np.sort(np.linalg.norm(usual.shapes[0, 1] - (shape - shape.mean()), axis=1))[:4]
+    assert found["shape", 32][99, 1] == pytest.approx(nearest.mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize("memory", [0, 0.99])
+def test_a_level_is_risen_through_as_often_as_was_asked_however_rows_depend(memory):
+    def scores(seed, count):
+        noise = lfilter([1], [1, -memory], np.random.default_rng(seed).normal(size=count))
+        return PeakHold().push(np.log(1 + np.square(noise / noise.std()))[:, None])[:, 0]
+
+    def rises(values, level):
+        return np.sum(np.diff((values > level).astype(int), prepend=0) > 0)
+
+    tail, later = Tail.fit([normal := scores(0, 100_000)]), scores(1, 1_000_000)
+    for alarms in (45, 100):
+        assert rises(normal, tail.level(alarms) - 1e-9) == pytest.approx(alarms, abs=1)
+        assert 0.5 < rises(later, tail.level(alarms)) / (10 * alarms) < 2
+    assert np.mean(tail.surprise(later) > np.log(20)) == pytest.approx(0.05, rel=0.3)
+
+
+def test_an_alarm_counts_only_for_where_it_begins():
+    is_fault = np.isin(np.arange(1000) // 100, [2, 5, 8])
+
+    def events(*spans):
+        raised = np.any([(np.arange(1000) >= a) & (np.arange(1000) < b) for a, b in spans], 0)
+        return [*vars(_events([Scored(None, is_fault, None, None)], [raised])).values()]
+
+    assert events((0, 1000)) == [3, 0, 1]
+    assert events((250, 1000)) == [3, 1, 0]
+    assert events((210, 220), (230, 240), (400, 410), (605, 610)) == [3, 2, 1]
