@@ -27,6 +27,8 @@ ANSWERS = {
     "image-student": lambda model: model.transform(IMAGES),
     "agent": lambda model: model.act({"x": CHIRP[:2], "n": 1, "eye": IMAGES[0]})[1][0].ravel(),
     "series": lambda model: model.surprise(CHIRP[:80].reshape(40, 2)),
+    "monitor": lambda model: model.surprise(CHIRP[:400].reshape(200, 2))[::4],
+    "rocket": lambda model: model.transform([CHIRP[:80].reshape(40, 2)])[0, ::100],
     "classic": lambda model: model.transform(LINES),
     "sound-classic": lambda model: model.predict_proba([CHIRP])[0],
     "series-classic": lambda model: model.predict_proba([CHIRP[:80].reshape(40, 2)], per="item")[0],

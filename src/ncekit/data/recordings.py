@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 LABEL_OUTPUT = ("classifier", "predictions.csv", "report.html")
 OTHER_LOGS = "loggers' text files"
 """Among suffixes, it stands for files of numbers under any other, if a folder has more of those."""

@@ -80,7 +80,7 @@ class Rocket(SequenceEncoder):
 
     @cached_property
     def modality(self) -> Reaching:
-        return Reaching(*structs.astuple(self.sizes.series), self.sizes.widest)
+        return Reaching(**structs.asdict(self.sizes.series), widest=self.sizes.widest)
 
     @property
     def width(self) -> int:

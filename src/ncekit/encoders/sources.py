@@ -10,13 +10,13 @@ from torch import nn
 
 from ncekit import catalogue, folder
 from ncekit.data.labels import LabelRequest
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.encoders.base import Encoder, Source
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.folder import network
 from ncekit.modalities.base import Modality
-from ncekit.modalities.kinds import check_settings, kind_of, labelled_data
+from ncekit.modalities.kinds import KINDS, check_settings, kind_of, labelled_data
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import CPCSettings
 from ncekit.settings.rules import check_fields, names_of
@@ -87,7 +87,8 @@ class Named(Source):
         )
 
     def kind_of(self, data: Any) -> type[Modality]:
-        return kind_of(data, self._as_for_cpc())
+        own = [kind for kind in KINDS.values() if self.settings.name in kind.UNTRAINED]
+        return own[0] if own and not paths_in(data) else kind_of(data, self._as_for_cpc())
 
     def _read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
         check_settings(kind := self.kind_of(data), settings := self._as_for_cpc())

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ncekit.data.cache import Stretches
-from ncekit.data.recordings import Floats, Ints, Numbers, Recording
+from ncekit.data.recordings import Floats, Ints, Mask, Numbers, Recording
 from ncekit.monitoring import contrast as contrasts
 from ncekit.monitoring.contrast import Contrast, ContrastRun, NetworkRun
 from ncekit.monitoring.holds import HoldCounter
@@ -45,7 +45,7 @@ class NormalData:
     longest: Numbers
     edges: Ints
     """Where each run begins, and the last one ends."""
-    is_unseen: Numbers
+    is_unseen: Mask
     """Whether the network was trained without each tick."""
 
     @classmethod
@@ -105,7 +105,8 @@ def calibrate(
             combiner, pieces = Combiner(weighing, signs), chunks(run, ticks.shape[1])
             scores.append(np.concatenate([combiner.push(own[x], joint[x]).scores for x in pieces]))
     components = len(contrast.noise.means) if contrast else 0
-    spec = MonitorSpec(len(ticks), components, list(max((x.columns for x in recordings), key=len)))
+    header = max((x.columns for x in recordings), key=len)
+    spec = MonitorSpec(len(ticks), components, list(header))
     usual = Usual.fit(filled := np.nan_to_num(ticks), ages, signs)
     size = min(MAX_SAMPLE, SAMPLE_NUMBERS // ticks.shape[1])
     sample = _sample(filled, ages, size)
@@ -148,7 +149,7 @@ def _pieces(recordings: Sequence[Recording], most: int, rate: float) -> list[tup
     return joined
 
 
-def _within(frames: Numbers, recording: int, stretches: Stretches | None) -> Numbers:
+def _within(frames: Numbers, recording: int, stretches: Stretches | None) -> Mask:
     found = np.full(len(frames), stretches is None)
     for number in np.flatnonzero(stretches.recording == recording) if stretches else ():
         assert stretches
@@ -180,7 +181,7 @@ def _signs_within(
     return np.concatenate(found)
 
 
-def _is_known(data: NormalData) -> Numbers:
+def _is_known(data: NormalData) -> Mask:
     """Choose the ticks that the context's density learns from, so that others can test it."""
     if 0 < np.mean(data.is_unseen) < 0.5:
         return np.asarray(~data.is_unseen)
@@ -188,7 +189,7 @@ def _is_known(data: NormalData) -> Numbers:
 
 
 def _fit_contrast(network: Network, data: NormalData, rng: np.random.Generator) -> Contrast | None:
-    is_known, hop, frames = _is_known(data), network.series.hop, []
+    is_known, hop, frames = _is_known(data), network.series.hop, list[Sequence[torch.Tensor]]()
     if min(is_known.sum(), (~is_known).sum()) < MIN_FRAMES * hop:
         return None
     size = hop * contrasts.MAX_FRAMES // PIECES

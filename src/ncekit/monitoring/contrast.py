@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.modalities.series import Series
 from ncekit.monitoring.signs import RunningMeans, Sign
 from ncekit.nn.ratio import Ratio, RatioObjective
@@ -119,7 +119,7 @@ class ContrastRun:
         self._settling = hop * (network.ahead + SETTLING)
         self._last, self._age, self._masked_at = np.full((1, 2), np.nan), 0, 0
 
-    def push(self, held: Numbers, is_masked: Numbers) -> Numbers:
+    def push(self, held: Numbers, is_masked: Mask) -> Numbers:
         """`held` are ticks in which a missing value is the one before. Returns (ticks, 2)."""
         ages, measures = self._age + 1 + np.arange(len(held)), self._last
         if frames := self._network.push(held):

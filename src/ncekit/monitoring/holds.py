@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncekit.data.recordings import Numbers
+from ncekit.data.recordings import Mask, Numbers
 
 TIMES, MORE = 3, 10
 """A hold or a silence is a fault at this many times the longest normal one, and so many ticks."""
@@ -25,7 +25,7 @@ class Holds(NamedTuple):
         """Return (2, channels): the longest of both, as far as the channel had begun."""
         return np.stack([np.where(np.isnan(self.held), 0, x).max(0) for x in self[1:]])
 
-    def faults(self, longest: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    def faults(self, longest: Numbers) -> tuple[Mask, Mask, Mask]:
         """Tell where a sensor is stuck, where it has just gone silent, and where to mask it."""
         limits, has_begun = TIMES * longest + MORE, ~np.isnan(self.held)
         is_missing = self.silent > longest[1]
@@ -41,7 +41,7 @@ class HoldCounter:
     def push(self, ticks: Numbers) -> Holds:
         last, numbers = self._last, np.arange(1, len(ticks) + 1)[:, None]
 
-        def since(happens: Numbers, before: Numbers) -> Numbers:
+        def since(happens: Mask, before: Numbers) -> Numbers:
             return np.asarray(numbers - np.maximum.accumulate(np.where(happens, numbers, -before)))
 
         silent, seen = since(~np.isnan(ticks), last.silent), np.concatenate([last.held, ticks])

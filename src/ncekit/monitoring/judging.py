@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score
 
 from ncekit.data import stretches
 from ncekit.data.entries import file_key
-from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, read_table
@@ -43,9 +43,9 @@ class Scored:
     """One recording's rows, in order of time."""
 
     values: Numbers
-    is_fault: Numbers
+    is_fault: Mask
     surprise: Floats
-    is_raised: Numbers
+    is_raised: Mask
 
 
 class Faults:
@@ -67,11 +67,11 @@ class Faults:
             raise InputError(f"{table.name}: needs each fault's start and end.")
         self._dated, self._starts, self._ends = stretches.read_times(table, columns)
         home = Path(labels).parent if is_named else Path()
-        paths = [x.replace("\\", "/") for x in table.cells("path")] if table.has("path") else None
-        self._paths = paths and [(file_key(str(home / x)), Path(x).name) for x in paths]
+        paths = [x.replace("\\", "/") for x in table.cells("path")] if table.has("path") else []
+        self._paths = [(file_key(str(home / x)), Path(x).name) for x in paths]
         self._parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
 
-    def of(self, found: Indexed) -> Numbers:
+    def of(self, found: Indexed) -> Mask:
         """Tell whether each row of a recording's log is within a fault."""
         recording, times = found.recording, found.recording.log.times
         if self._column is not None:
@@ -102,7 +102,7 @@ class Faults:
             warn(f"{self._table.name}: {unused:,} of its faults lie outside the data.")
 
 
-def _read_flags(table: Table, column: str) -> Numbers:
+def _read_flags(table: Table, column: str) -> Mask:
     written = np.array([x.casefold().replace(",", ".") for x in table.text(column)])
     distinct = set(written.tolist()) - {""}
     if len(distinct) > 1 and not distinct & NORMAL and "" not in written:
@@ -139,7 +139,7 @@ def judge(monitor: Monitor, promise: Promise, scored: Sequence[Scored]) -> dict[
     return found | {"metric": "average_precision", "events": events}
 
 
-def _events(scored: Sequence[Scored], raised: Sequence[Numbers]) -> EventScores:
+def _events(scored: Sequence[Scored], raised: Sequence[Mask]) -> EventScores:
     faults = found = false_alarms = 0
     for recording, is_raised in zip(scored, raised, strict=True):
         edges = np.flatnonzero(np.diff(recording.is_fault, prepend=False, append=False))

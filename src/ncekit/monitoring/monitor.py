@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from msgspec import Meta
 
-from ncekit.data.recordings import Floats, Ints, Numbers
+from ncekit.data.recordings import Floats, Ints, Mask, Numbers
 from ncekit.modalities.series import Series
 from ncekit.monitoring import contrast as contrasts
 from ncekit.monitoring.contrast import Contrast, ContrastRun, NetworkRun
@@ -176,7 +176,7 @@ class MonitorRun:
             monitor.contrast, NetworkRun(*monitor.network), series.hop
         )
 
-    def push(self, ticks: Numbers) -> tuple[Evidence, Numbers, Numbers]:
+    def push(self, ticks: Numbers) -> tuple[Evidence, Mask, Mask]:
         """Also tell where a sensor is stuck, and where it is dead, each as (ticks, channels)."""
         channels, holds = self._monitor.channels, self._holds.push(ticks)
         is_stuck, is_dead, is_masked = holds.faults(channels.longest)

@@ -8,7 +8,7 @@ import torch
 from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest
 
-from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.recordings import Ints, Mask, Numbers
 from ncekit.monitoring.calibration import folds, without
 from ncekit.monitoring.monitor import Sample
 from ncekit.monitoring.tail import PeakHold, Tail
@@ -70,7 +70,7 @@ class Rival:
             found.append(scores.repeat(stride)[: len(run)])
         return found
 
-    def raised(self, sample: Sample, scores: Sequence[Numbers], alarms: float) -> list[Numbers]:
+    def raised(self, sample: Sample, scores: Sequence[Numbers], alarms: float) -> list[Mask]:
         """Tell which rows are in alarm, with a threshold that is set as ours is.
 
         `alarms` are the false ones to allow in as much data as the sample.

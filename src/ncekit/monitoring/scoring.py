@@ -183,4 +183,5 @@ def _row_numbers(found: Indexed) -> Ints:
 def _standing_for(found: Indexed) -> Ints:
     """Give each row of the input its row of the log. One that was left out takes the one before."""
     order = found.kept.argsort()
-    return order[(found.kept[order].searchsorted(np.arange(len(found.given)), "right") - 1).clip(0)]
+    places = found.kept[order].searchsorted(np.arange(len(found.given)), "right") - 1
+    return np.asarray(order[places.clip(0)])

@@ -141,7 +141,7 @@ class SignRun:
             bank = self._usual.shapes[self._lengths.index(length)]
             distances = np.concatenate([distances, _distances(shapes, bank).T])
         self._distances[length] = distances[-1:]
-        return distances[is_due.cumsum()]
+        return np.asarray(distances[is_due.cumsum()])
 
 
 def _shapes(ticks: Numbers, ends: Ints, length: int) -> Numbers:

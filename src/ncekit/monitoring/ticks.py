@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.recordings import Ints, Mask, Numbers
 from ncekit.data.series.logs import MIN_GAP
 from ncekit.modalities.series import Series
 
@@ -54,7 +54,7 @@ class Ticker:
                 start = rows[first] if number else 0
                 yield Ticks(ticks[start : rows[stop - 1] + 1], number > 0, rows[first:stop] - start)
 
-    def _taken(self, times: Numbers) -> np.ndarray:
+    def _taken(self, times: Numbers) -> Mask:
         soonest, last = SOONEST / self._rate, self._time
         taken = np.abs(np.diff(times, prepend=last)) >= soonest
         for row, time in enumerate([] if taken.all() else times.tolist()):

@@ -59,6 +59,10 @@ def watch(
     followed: dict[str | None, tuple[LiveClock, Watcher | None]] = {}
     counts, has_warned = np.zeros(3, int), False
 
+    def excess() -> str:
+        rows, raised, alarms = counts.tolist()
+        return promise.excess(rows, raised, alarms, rows / series.rate / 86_400)
+
     def follow(name: str | None, rows: Rows) -> Iterator[Alarm]:
         own = np.flatnonzero([x == name for x in rows.recordings])
         clock, watcher = followed.pop(name, (LiveClock(1 / series.rate), None))
@@ -77,14 +81,11 @@ def watch(
         alarms = [x for name in dict.fromkeys(rows.recordings) for x in follow(name, rows)]
         yield from sorted(alarms, key=lambda alarm: alarm.row)
         if counts[0] >= REVIEWED_ROWS:
-            excess = promise.excess(*counts.tolist(), counts[0] / series.rate / 86_400)
-            if excess and not has_warned:
-                warn(excess)
-            counts[:], has_warned = 0, bool(excess)
-    if not has_warned and (
-        excess := promise.excess(*counts.tolist(), counts[0] / series.rate / 86_400)
-    ):
-        warn(excess)
+            if (note := excess()) and not has_warned:
+                warn(note)
+            counts[:], has_warned = 0, bool(note)
+    if not has_warned and (note := excess()):
+        warn(note)
     if reader.skipped and not reader.rows:
         raise InputError(
             f"No line of {NAME} was a row of the model's columns. Begin with a header that names "

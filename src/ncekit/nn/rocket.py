@@ -61,7 +61,7 @@ class Kernels(nn.Module):
 
     def _convolve(self, frames: Tensor) -> Tensor:
         """Return (dilations, frames, hop, KERNELS)."""
-        samples = frames.unflatten(1, (-1, self.channels))[:, self.taps].flatten(3)
+        samples: Tensor = frames.unflatten(1, (-1, self.channels))[:, self.taps].flatten(3)
         return samples.transpose(0, 1) @ self.kernels[:, None]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.recordings import Ints, Mask, Numbers
 from ncekit.data.tables import Table, cells, dates
 from ncekit.errors import InputError
 from ncekit.settings.tables import DateOrder, TableOptions
@@ -34,7 +34,7 @@ class Selection:
             )
         return cls(ends) if between is None else cls(ends, *_read_times(between, order))
 
-    def of(self, name: str, rows: Ints, times: Numbers, dated: bool) -> Numbers:
+    def of(self, name: str, rows: Ints, times: Numbers, dated: bool) -> Mask:
         """Tell which of a recording's rows are chosen."""
         taken = (rows >= self.rows[0]) & (rows < self.rows[1])
         if self.dated and not dated:

@@ -130,9 +130,8 @@ class CPCEncoder(SequenceEncoder):
 
     def layout(self) -> _CPCSpec:
         names: Any = self.custom.names()
-        return _CPCSpec(
-            self.plan, names, **vars(self.reach), monitor=self.monitor and self.monitor.spec
-        )
+        monitor = self.monitor.spec if self.monitor else None
+        return _CPCSpec(self.plan, names, **vars(self.reach), monitor=monitor)
 
     def weights(self) -> Tensors:
         return (

@@ -55,4 +55,6 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Surprise
     content = {"written": written, "stretches": listed, "remark": remark(listed)}
     Gallery(domain, window, top).write(page, "surprise.html", **content)
     alarms = [stretch for stretch in listed if stretch.surprise > STANDS_OUT]
-    return SurpriseScores(*vars(written).values(), listed, str(page), STANDS_OUT, alarms)
+    return SurpriseScores(
+        **vars(written), stretches=listed, page=str(page), threshold=STANDS_OUT, alarms=alarms
+    )
