@@ -34,6 +34,7 @@ class Generated(TextEncoder):
     """Gives the line "item number n" a point of cluster n. A higher layer has less noise."""
 
     INSIDE, is_pretrained, title = "tf-idf", True, "generated features"
+    has_user_code = True  # So that the cache plays no part.
     layers: tuple[int, ...]
 
     @property

@@ -150,6 +150,7 @@ def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, soun
         encoder = SimpleNamespace(
             modality=Sound("fast", 8000),
             has_user_code=False,
+            is_sparse=False,
             fingerprint=str,
             whole=lambda: None,
             blocks=compute,

@@ -57,10 +57,52 @@ def test_the_other_channels_are_watched_without_one(pump, lose):
     assert "heat" in next(x for x in alarms if x.row >= 600).channels
 
 
+@pytest.mark.parametrize("mess", ["all dead", "dead over a gap", "stuck with holes", "early spike"])
+def test_an_untidy_fault_is_one_alarm(pump, mess):
+    table = plant(800, 1)
+    if mess == "all dead":
+        table.iloc[600:, 1:] = np.nan
+    elif mess == "dead over a gap":
+        table = table.assign(heat=table["heat"][:600]).drop(range(605, 640))
+    elif mess == "stuck with holes":
+        table.loc[600:, "heat"] = np.where(np.arange(200) % 50 == 49, np.nan, table["heat"][599])
+    else:
+        table.loc[600, "time"] += pd.Timedelta("0.6s")
+        table.loc[601, "flow"] += 10
+    rows, result = scored(pump, table.reset_index(drop=True))
+    onsets = np.flatnonzero(np.diff(rows["alarm"].astype(int)) > 0) + 1
+    assert len(onsets) == 1 and 600 < onsets[0] == result.alarms[0].row < 630
+    assert len(result.alarms) <= 1 + (mess == "stuck with holes")
+
+
+@pytest.mark.parametrize(
+    "words", [("0.00", "1.00"), ("no fault", "fault"), ("", "leak"), ("good run", "bad run")]
+)
+def test_a_blank_label_does_not_turn_the_others_to_faults(pump, words, monkeypatch):
+    monkeypatch.setattr("ncekit.monitoring.judging.RIVALS", {})
+    labels = [words[n >= 80] for n in range(99)] + [""]
+    if words[0] == "good run":
+        with pytest.raises(ncekit.InputError, match="none says that a row is normal"):
+            scored(pump, plant(100).assign(state=labels), labels="state")
+    else:
+        assert scored(pump, plant(100).assign(state=labels), labels="state")[1].chance == 0.19
+
+
+def test_a_table_of_faults_may_name_files_and_whole_days(pump, monkeypatch):
+    monkeypatch.setattr("ncekit.monitoring.judging.RIVALS", {})
+    table = plant(100)
+    table.assign(time=table["time"] - pd.Timedelta("30s")).to_csv("a.csv", index=False)
+    Path("f.csv").write_text(
+        "File,start,end\na.csv,2024-05-01,2024-05-01\nb.csv,2024-04-30,2024-04-30"
+    )
+    assert scored(pump, "a.csv", labels="f.csv")[1].chance == 0.7
+
+
 def test_the_promise_is_kept_on_new_normal_data(pump):
     rows, result = scored(pump, plant(43_200, 5), false_alarms_per_day=300)
     assert 75 <= len(result.alarms) <= 300 and not result.notes
-    assert len(result.alarms) == np.sum(np.diff(rows["alarm"].astype(int), prepend=0) > 0)
+    rises = np.sum(np.diff(rows["alarm"].astype(int), prepend=0) > 0)
+    assert rises <= len(result.alarms) <= 1.05 * rises  # Another channel may take an alarm over.
     assert np.mean(rows["surprise"] > np.log(10)) == pytest.approx(0.1, abs=0.04)
 
 

@@ -22,6 +22,11 @@ def troubled():
     return table.drop([50, 300, 301, *range(800, 900)])
 
 
+def outage(table):
+    table.loc[1300:1400, table.columns[1:]] = np.nan
+    return table
+
+
 def told(alarms):
     return [(x.row, x.start, x.timestamp, x.channels, x.cause, x.recording) for x in alarms]
 
@@ -33,6 +38,10 @@ FORMS = {
     ),
     "other order": lambda x: x.iloc[:, ::-1].assign(note="a b").to_csv(index=False, sep="\t"),
     "a channel less": lambda x: x.drop(columns="current").to_csv(index=False),
+    "a renamed clock": lambda x: x.rename(columns={"time": "Stamp"}).to_csv(index=False),
+    "trailing commas": lambda x: x.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "an outage": lambda x: outage(x).to_csv(index=False),
+    "an outage and no clock": lambda x: outage(x).iloc[:, 1:].to_csv(index=False, na_rep="NA"),
     "no clock": lambda x: x.drop(columns="time").to_csv(index=False),
     "seconds": lambda x: x.assign(time=x.index + 7.5).to_csv(index=False, sep=" ", na_rep="NaN"),
     "over midnight": lambda x: x.assign(
@@ -58,16 +67,25 @@ def test_bad_lines_repeated_headers_and_a_missing_header_change_nothing(pump):
     expected = told(model.watch(["\n".join([header, *lines])]))
     assert told(model.watch(["\n".join(lines)])) == expected
     junk = ["", "Battery low", lines[5][:25], lines[5] + ",1,2", "\0\xff", '"', header]
-    junk += [
-        lines[5].replace(",", ",x", 1),
-        "yesterday,1,2,3,4",
-        ",1,2,3,4",
-        lines[5][:20] + "inf,1,1,1",
-    ]
+    junk += ["yesterday,1,2,3,4", ",1,2,3,4", "WARNING: low flow", lines[5][:20] + "WARN,flow,late"]
     for place, line in zip(range(1300, 0, -110), junk, strict=False):
         lines.insert(place, line)
     with pytest.warns(ncekit.InputWarning, match="Skipped the input"):
-        assert told(model.watch(["\n".join(["My logger", header, *lines])])) == expected
+        assert told(model.watch(["\n".join(["Pump 3 flow log", header, *lines])])) == expected
+
+
+@pytest.mark.parametrize("text", ["ERR", "inf", "1e308"])
+def test_a_sensor_that_prints_errors_is_dead_and_hides_no_other(pump, text):
+    model, table = ncekit.load(pump), troubled()
+    expected = told(model.watch([table.to_csv(index=False)]))
+    with pytest.warns(ncekit.InputWarning, match=f"column shake: took '{text}' as missing"):
+        assert told(model.watch([table.to_csv(index=False, na_rep=text)])) == expected
+
+
+def test_another_rate_is_warned_of_and_one_fault_is_one_alarm(pump):
+    table = troubled()[:400].assign(time=pd.date_range("2024-05-01", periods=400, freq="10s"))
+    with pytest.warns(ncekit.InputWarning, match="a row every 10 s"):
+        assert len(list(ncekit.load(pump).watch([table.to_csv(index=False)]))) == 1
 
 
 def test_each_device_is_followed_by_itself(hasty):

@@ -6,10 +6,11 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ncekit.data.recordings import Floats, Ints, Numbers, as_dates
+from ncekit.data.recordings import Floats, Ints, Mask, Numbers, as_dates
 from ncekit.errors import warn
 from ncekit.evaluation.metrics import duration
 from ncekit.monitoring.calibration import chunks
+from ncekit.monitoring.holds import HoldCounter, Outages
 from ncekit.monitoring.monitor import Monitor, MonitorRun
 from ncekit.monitoring.ticks import Ticker
 from ncekit.settings.rules import Between, check
@@ -126,8 +127,13 @@ class Watcher:
 
     def __init__(self, monitor: Monitor, threshold: float, origin: Origin) -> None:
         self._monitor, self._threshold, self._origin = monitor, np.float32(threshold), origin
-        self._ticker, self._run = Ticker(monitor.network.series), MonitorRun(monitor)
-        self._names = monitor.network.series.roles.channels
+        self._names, channels = monitor.network.series.roles.channels, monitor.channels
+        bounds = channels.scaling[0] + channels.scaling[1] * monitor.usual.bounds
+        self._ticker, self._holds = (
+            Ticker(monitor.network.series, bounds),
+            HoldCounter(len(bounds[0])),
+        )
+        self._run, self._outages = MonitorRun(monitor, self._holds), Outages(channels.longest)
         self._last = Verdicts(np.zeros(1, np.float32), np.full(1, -1))
         self._state = np.zeros((1, 1 + 2 * len(self._names)), bool)
         self._named = set[int]()
@@ -143,7 +149,7 @@ class Watcher:
         for piece in chunks(slice(0, len(times)), values.shape[1]):
             for ticks in self._ticker.push(times[piece], values[piece]):
                 if ticks.fresh:
-                    self._run, self._state = MonitorRun(self._monitor), self._state & False
+                    self._run = MonitorRun(self._monitor, self._holds)
                 known = [self._last]
                 if len(ticks.values):
                     found, onsets = self._judge(ticks.values, np.unique(ticks.rows.clip(0)))
@@ -156,6 +162,12 @@ class Watcher:
                 verdicts.append([x[ticks.rows + 1] for x in every])
                 self._last, done = Verdicts(*(x[-1:] for x in every)), done + len(ticks.rows)
         return Verdicts(*map(np.concatenate, zip(*verdicts, strict=True))), alarms
+
+    def push_outages(self, times: Numbers, is_empty: Mask, rows: Ints) -> tuple[Mask, list[Alarm]]:
+        """Of all the rows, with or without values, find those in which all is dead."""
+        ages, channels = self._outages.push(is_empty), [*range(len(self._names))][:NAMED]
+        onsets = np.flatnonzero(ages == 1)
+        return ages > 0, [self._alarm(rows[n], times[n], BROKEN, channels, "dead") for n in onsets]
 
     def _judge(
         self, ticks: Numbers, ends: Ints

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.modalities.series import Series
 from ncekit.monitoring.signs import RunningMeans, Sign
+from ncekit.nn.cpc_loss import steady_width
 from ncekit.nn.ratio import Ratio, RatioObjective
 from ncekit.nn.running import StatefulRun
 from ncekit.nn.sequences import Reach, SequenceObjective
@@ -46,13 +47,20 @@ class Contrast(nn.Module):
     def fit(cls, contexts: Tensor, latents: Tensor, rng: np.random.Generator) -> "Contrast":
         """Learn from frames of normal data. It uses PyTorch's global generator."""
         centre = contexts.mean(0)
-        axes = torch.linalg.eigh((contexts - centre).T.cov().double())[1][:, -AXES:].float()
+        # The running mean in the last channels takes a hundred frames to settle after a start.
+        changing = contexts - centre
+        changing[:, len(centre) - steady_width(len(centre)) :] = 0
+        axes = torch.linalg.eigh(changing.T.cov().double())[1][:, -AXES:].float()
         projection = axes / (((contexts - centre) @ axes).std(0) + 1e-6)
         points = (contexts - centre) @ projection
         count = int(np.clip(len(points) // FRAMES_A_COMPONENT, 1, MAX_COMPONENTS))
         noise = fit_components(points.double(), count, FLOOR, 1e-2, rng).requires_grad_(False)
         contrast = cls(contexts.shape[1], latents.shape[1], len(noise.means))
-        contrast.noise, contrast.centre, contrast.projection = noise, centre, projection
+        contrast.noise, contrast.centre, contrast.projection = (
+            noise,
+            centre,
+            projection.contiguous(),
+        )
         contrast.latents = latents[rng.integers(len(latents), size=BANK)]
         objective = RatioObjective(contrast.ratio)
         optimiser = torch.optim.AdamW(objective.learner.parameters(), 1e-2, weight_decay=0.3)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncekit.data.recordings import Mask, Numbers
+from ncekit.data.recordings import Ints, Mask, Numbers
 
 TIMES, MORE = 3, 10
 """A hold or a silence is a fault at this many times the longest normal one, and so many ticks."""
@@ -29,7 +29,9 @@ class Holds(NamedTuple):
         """Tell where a sensor is stuck, where it has just gone silent, and where to mask it."""
         limits, has_begun = TIMES * longest + MORE, ~np.isnan(self.held)
         is_missing = self.silent > longest[1]
-        is_stuck = (self.unchanged - self.silent > limits[0]) & ~is_missing & has_begun
+        is_stuck = (
+            (self.unchanged - self.silent > limits[0]) & (self.silent <= limits[1]) & has_begun
+        )
         is_dead = (self.silent > limits[1]) & (self.silent <= limits[1] + NOTICE) & has_begun
         return is_stuck, is_dead, is_stuck | is_missing | ~has_begun
 
@@ -50,3 +52,17 @@ class HoldCounter:
         holds = Holds(held, since(changes, last.unchanged), silent)
         self._last = Holds(*(x[-1:] for x in holds))
         return holds
+
+
+class Outages:
+    """Counts the rows in which every channel is silent. They make no ticks."""
+
+    def __init__(self, longest: Numbers) -> None:
+        self._limit, self._silent = TIMES * longest[1].min() + MORE, 0
+
+    def push(self, is_empty: Mask) -> Ints:
+        """Return for how many rows an outage has been in alarm, or 0."""
+        numbers = np.arange(1, len(is_empty) + 1)
+        silent = numbers - np.maximum.accumulate(np.where(is_empty, -self._silent, numbers))
+        self._silent = silent[-1]
+        return np.asarray((silent - self._limit).clip(0) * (silent <= self._limit + NOTICE), int)

@@ -4,6 +4,7 @@ There is no point adjustment: each row counts for itself, and an alarm only for 
 """
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from ncekit.data.entries import file_key
 from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
-from ncekit.data.tables import Table, cells, read_table
+from ncekit.data.tables import Table, cells, dates, read_table
 from ncekit.errors import InputError, warn
 from ncekit.monitoring.alarms import Promise
 from ncekit.monitoring.monitor import Monitor
@@ -27,7 +28,10 @@ from ncekit.settings.tables import TableOptions
 
 OURS, LATE = "ncekit", 16
 """An alarm may begin so many rows after a fault's last."""
-NORMAL = {"0", "0.0", "false", "f", "no", "n", "normal", "nominal", "ok", "good", "healthy", "none"}
+NORMAL = re.compile(
+    r"[+-]?0+([.,]0*)?|false|f|n|normal|nominal|ok|good|healthy|none|(no|not|non)([\W_].*)?"
+)
+FILE_COLUMNS = ("path", "file", "filename")
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,12 @@ class Faults:
         if not (columns := stretches.choose_columns(table, (), points=True)).start:
             raise InputError(f"{table.name}: needs each fault's start and end.")
         self._dated, self._starts, self._ends = stretches.read_times(table, columns)
+        if self._dated:  # A date alone stands for all of its day.
+            is_day = np.array([":" not in x for x in table.cells(columns.names[-1])])
+            self._ends = self._ends + (dates.DAY - 1e-3) * (is_day & (not columns.duration))
+        files = list(filter(table.has, FILE_COLUMNS))
         home = Path(labels).parent if is_named else Path()
-        paths = [x.replace("\\", "/") for x in table.cells("path")] if table.has("path") else []
+        paths = [x.replace("\\", "/") for x in table.cells(files[0])] if files else []
         self._paths = [(file_key(str(home / x)), Path(x).name) for x in paths]
         self._parts = table.names(["recording"]) if table.has("recording") else [""] * len(table)
 
@@ -103,14 +111,15 @@ class Faults:
 
 
 def _read_flags(table: Table, column: str) -> Mask:
-    written = np.array([x.casefold().replace(",", ".") for x in table.text(column)])
-    distinct = set(written.tolist()) - {""}
-    if len(distinct) > 1 and not distinct & NORMAL and "" not in written:
+    """A blank cell is normal. If no other is, the blanks must be the most, or the only others."""
+    names, which = np.unique([x.casefold() for x in table.text(column)], return_inverse=True)
+    is_normal, is_blank = np.array([bool(NORMAL.fullmatch(x)) for x in names]), names == ""
+    if (~is_blank).sum() > 1 and not is_normal.any() and is_blank[which].mean() < 0.5:
         raise InputError(
-            f"{table.name}, column {column}: has {short_list(sorted(distinct))}, and none says "
+            f"{table.name}, column {column}: has {short_list(names[~is_blank])}, and none says "
             "that a row is normal. Write 0 for normal rows, and 1 for faults."
         )
-    return np.asarray(~np.isin(written, ["", *NORMAL]))
+    return np.asarray(~(is_normal | is_blank)[which])
 
 
 def judge(monitor: Monitor, promise: Promise, scored: Sequence[Scored]) -> dict[str, Any]:

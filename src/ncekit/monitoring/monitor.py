@@ -163,14 +163,11 @@ class Combiner:
 
 
 class MonitorRun:
-    """Scores one unbroken run of ticks, in pieces of any size."""
+    """Scores one unbroken run of ticks, in pieces of any size. `holds` go on over gaps."""
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, holds: HoldCounter) -> None:
         self._monitor, series = monitor, monitor.network.series
-        self._holds, self._signs = (
-            HoldCounter(len(series.centres)),
-            SignRun(monitor.usual, monitor.signs),
-        )
+        self._holds, self._signs = holds, SignRun(monitor.usual, monitor.signs)
         self._combiner, self._means = Combiner(monitor.weighing, monitor.signs), RunningMeans()
         self._contrast = monitor.contrast and ContrastRun(
             monitor.contrast, NetworkRun(*monitor.network), series.hop

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,7 +22,7 @@ from ncekit.files import check_not_inputs
 from ncekit.modalities.kinds import without_files
 from ncekit.modalities.series import Series
 from ncekit.monitoring import pictures
-from ncekit.monitoring.alarms import Alarm, Origin, Promise, Verdicts, Watcher, completed
+from ncekit.monitoring.alarms import BROKEN, Alarm, Origin, Promise, Verdicts, Watcher, completed
 from ncekit.monitoring.judging import EventScores, Faults, Scored, judge
 from ncekit.monitoring.monitor import Monitor
 from ncekit.monitoring.pictures import Gallery, Highlight, Track
@@ -57,12 +57,23 @@ class SurpriseScores(Written):
     """For those and "ncekit": the `faults`, how many were `found`, and the `false_alarms`."""
 
 
-def follow(monitor: Monitor, found: Indexed, threshold: float) -> tuple[Verdicts, list[Alarm]]:
-    """Score the rows of one recording's log, in order of time."""
-    recording, log = found.recording, found.recording.log
+def follow(
+    monitor: Monitor, found: Indexed, threshold: float
+) -> tuple[Verdicts, list[Alarm], Ints]:
+    """Score the rows of one recording's log, in order of time.
+
+    Also return the given rows that aren't in the log, and lie in an outage.
+    """
+    recording, log, numbers = found.recording, found.recording.log, _row_numbers(found)
     watcher = Watcher(monitor, threshold, Origin(recording.name, recording.part, recording.origin))
-    verdicts, alarms = watcher.push(log.times, log.as_read(), _row_numbers(found)[found.kept])
-    return verdicts, completed(alarms, verdicts, log.times + 1 / recording.rate)
+    verdicts, begun = watcher.push(log.times, log.as_read(), numbers[found.kept])
+    alarms = completed(begun, verdicts, log.times + 1 / recording.rate)
+    rows, times = np.append(found.kept, found.empty[0]), np.append(log.times, found.empty[1])
+    rows, times = rows[order := times.argsort(kind="stable")], times[order]
+    is_dead, outages = watcher.push_outages(times, order >= len(log.times), numbers[rows])
+    ends = times[np.diff(is_dead, append=False) & is_dead] + 1 / recording.rate
+    alarms += [replace(x, end=round(float(end), 9)) for x, end in zip(outages, ends, strict=True)]
+    return verdicts, sorted(alarms, key=lambda alarm: alarm.start), rows[is_dead]
 
 
 def by_frame(series: Series, found: Indexed, surprise: Floats) -> tuple[Ints, Ints]:
@@ -143,7 +154,7 @@ class Scoring:
     def _score(self, found: Indexed) -> Columns:
         series, recording, frame = self._series, found.recording, self._series.frame_seconds
         is_fault = self._faults.of(found) if self._faults else None
-        verdicts, alarms = follow(self.monitor, found, self.promise.threshold)
+        verdicts, alarms, dead = follow(self.monitor, found, self.promise.threshold)
         is_raised = verdicts.channel >= 0
         if is_fault is not None:
             self._scored.append(
@@ -160,15 +171,14 @@ class Scoring:
         self._drawn = pictures.highest(self._drawn + drawn)
 
         columns: Columns = {"time": ((frames + 0.5) * frame).round(9)}
+        surprise, channel = verdicts.surprise[rows], verdicts.channel[rows]
         if self.per == "row":
             rows = _standing_for(found)
-            columns = {"row": _row_numbers(found), "time": recording.log.times[rows].round(9)}
-        names = np.array([*series.roles.channels, ""])[verdicts.channel[rows]]
-        return columns | {
-            "surprise": verdicts.surprise[rows],
-            "alarm": is_raised[rows],
-            "channel": names,
-        }
+            times, surprise, channel = (x[rows] for x in (recording.log.times, *verdicts))
+            times[found.empty[0]], surprise[dead], channel[dead] = found.empty[1], BROKEN, 0
+            columns = {"row": _row_numbers(found), "time": times.round(9)}
+        names = np.array([*series.roles.channels, ""])[channel]
+        return columns | {"surprise": surprise, "alarm": channel >= 0, "channel": names}
 
 
 def worst(alarms: list[Alarm]) -> list[Alarm]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,14 +24,18 @@ class Ticks(NamedTuple):
 
 
 class Ticker:
-    """A few lost rows are interpolated, and of a faster log only some rows are taken."""
+    """A few lost rows are interpolated, and of a faster log only some rows are taken.
 
-    def __init__(self, series: Series) -> None:
+    A row with a value beyond `bounds`, which are (2, channels), is always taken.
+    """
+
+    def __init__(self, series: Series, bounds: Any = (-np.inf, np.inf)) -> None:
+        self._bounds = bounds
         self._rate, self._gap = series.rate, (MIN_GAP + 0.5) * series.upsampling
         self._time, self._values = -np.inf, np.zeros((1, len(series.centres)))
 
     def push(self, times: Numbers, values: Numbers) -> Iterator[Ticks]:
-        taken = self._taken(times)
+        taken = self._taken(times, ((values < self._bounds[0]) | (values > self._bounds[1])).any(1))
         steps = np.diff(times[taken], prepend=self._time) * self._rate
         is_fresh = (steps > self._gap) | (steps < 0)
         counts = np.where(is_fresh, 1, np.maximum(1, np.round(steps.clip(0, self._gap)))).astype(
@@ -54,11 +58,11 @@ class Ticker:
                 start = rows[first] if number else 0
                 yield Ticks(ticks[start : rows[stop - 1] + 1], number > 0, rows[first:stop] - start)
 
-    def _taken(self, times: Numbers) -> Mask:
+    def _taken(self, times: Numbers, is_wild: Mask) -> Mask:
         soonest, last = SOONEST / self._rate, self._time
         taken = np.abs(np.diff(times, prepend=last)) >= soonest
         for row, time in enumerate([] if taken.all() else times.tolist()):
-            if is_due := abs(time - last) >= soonest:
+            if is_due := abs(time - last) >= soonest or is_wild[row]:
                 last = time
             taken[row] = is_due
         return taken

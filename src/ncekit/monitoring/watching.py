@@ -13,7 +13,7 @@ from ncekit.monitoring.alarms import Alarm, Origin, Promise, Watcher
 from ncekit.monitoring.monitor import Monitor
 from ncekit.settings.tables import TableOptions
 
-MAX_RECORDINGS, REVIEWED_ROWS = 1000, 2000
+MAX_RECORDINGS, REVIEWED_ROWS, PACED_ROWS = 1000, 2000, 30
 
 
 @dataclass
@@ -27,11 +27,14 @@ class LiveClock:
     values: Numbers = field(default_factory=lambda: np.zeros(0))
     is_coarse: bool = False
     """Whether the last stamp had several rows."""
+    opening: list[float] = field(default_factory=list)
+    """The first few times."""
 
     def push(self, stamps: Numbers | None, values: Numbers) -> tuple[Ints, Numbers]:
-        """Return the rows that aren't repeats or empty, and their times."""
+        """Return the rows that aren't repeats, from the first that has a value, and their times."""
         rows, times = [], []
-        for row in np.flatnonzero(~np.isnan(values).all(1)).tolist():
+        has_begun = np.maximum.accumulate(~np.isnan(values).all(1)) | (self.time > -math.inf)
+        for row in np.flatnonzero(has_begun).tolist():
             if stamps is None:
                 self.time = self.time + self.period if self.time > -math.inf else 0.0
             elif (stamp := float(stamps[row])) != self.stamp:
@@ -47,7 +50,21 @@ class LiveClock:
             self.values = values[row]
             rows.append(row)
             times.append(self.time)
+        self._check_pace(times)
         return np.array(rows, int), np.array(times)
+
+    def _check_pace(self, times: list[float]) -> None:
+        if len(self.opening) < PACED_ROWS:
+            self.opening += times[: PACED_ROWS - len(self.opening)]
+            is_known = len(self.opening) == PACED_ROWS
+            if (
+                is_known
+                and not 0.67 < (step := np.median(np.diff(self.opening))) / self.period < 1.5
+            ):
+                warn(
+                    f"{NAME}: has a row every {step:.3g} s, and the model's data had one every "
+                    f"{self.period:.3g} s. For alarms that can be trusted, fit at this rate."
+                )
 
 
 def watch(
@@ -70,9 +87,14 @@ def watch(
         if len(own := own[kept]):
             origin = Origin(NAME, name, clock.first if rows.dated else None)
             watcher = watcher or Watcher(monitor, promise.threshold, origin)
-            verdicts, alarms = watcher.push(times, rows.values[own], rows.numbers[own])
-            counts[:] += len(own), np.count_nonzero(verdicts.channel >= 0), len(alarms)
-            yield from alarms.values()
+            is_empty = np.isnan(rows.values[own]).all(1)
+            yield from watcher.push_outages(times, is_empty, rows.numbers[own])[1]
+            if len(own := own[~is_empty]):
+                verdicts, alarms = watcher.push(
+                    times[~is_empty], rows.values[own], rows.numbers[own]
+                )
+                counts[:] += len(own), np.count_nonzero(verdicts.channel >= 0), len(alarms)
+                yield from alarms.values()
         followed[name] = clock, watcher
         if len(followed) > MAX_RECORDINGS:
             del followed[next(iter(followed))]

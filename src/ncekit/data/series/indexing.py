@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
+from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, Skips
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs, clean_log
 from ncekit.data.series.parts import split_cases, split_table
@@ -36,6 +36,8 @@ class Indexed:
     """The table's row, or the case's number, for each row that the recording was given."""
     kept: Ints
     """One of those for each row of its log."""
+    empty: tuple[Ints, Numbers]
+    """Those that have a time and no values, and those times in seconds from the log's start."""
 
     @property
     def rows(self) -> Ints:
@@ -185,7 +187,10 @@ def _split_and_clean(
         seconds = float(log.times[-1]) + 1 / log_rate
         recording = Recording(name, log, log_rate, seconds, part, origin, columns=header)
         count += 1
-        yield Indexed(recording, content, rows, cleaned.rows)
+        blank = np.flatnonzero(np.isnan(values).all(1) & (times > cleaned.origin))
+        yield Indexed(
+            recording, content, rows, cleaned.rows, (blank, times[blank] - cleaned.origin)
+        )
     if not count:
         where = " within --rows or --between" * (chosen != WHOLE)
         raise InputError(f"{name}: has no rows{where}. Check the file.")

@@ -2,7 +2,9 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from ncekit.data.series import clock
 from ncekit.data.series.indexing import MAX_VALUE
 from ncekit.data.series.roles import Roles
 from ncekit.data.spelling import short_list
-from ncekit.data.tables import Table, cells, numeric
+from ncekit.data.tables import Table, cells
 from ncekit.data.tables.cells import Row
 from ncekit.data.tables.delimited import NONE, SEPARATORS
 from ncekit.errors import InputError, warn
@@ -21,6 +23,7 @@ from ncekit.settings.tables import TableOptions
 
 NAME, CONTEXT, WARNED = "the input", 8, 10
 """What messages call it, the earlier rows that help to read a clock, and the bad lines to name."""
+HUGE = re.compile(r"(?i)e\+?0*([3-9]\d|[1-9]\d\d)|\d{30}|inf")
 
 
 class Rows(NamedTuple):
@@ -38,8 +41,10 @@ class LineReader:
     def __init__(self, roles: Roles, header: Sequence[str], options: TableOptions) -> None:
         self._roles, self._options, self._fitted = roles, options, list(header)
         self._header: list[str] = []
+        self._offered: tuple[int, str] | None = None
+        """A line that names channels, and its number. It is a header if a row like it follows."""
         self._separator, self._context = "", list[tuple[int, Row]]()
-        self._lines = self.rows = self.skipped = 0
+        self._lines = self.rows = self.skipped = self._garbled = 0
         self._last = math.nan
 
     def push(self, lines: Sequence[str]) -> Iterator[Rows]:
@@ -48,47 +53,78 @@ class LineReader:
             self._lines += 1
             if not (line := line.strip("\ufeff\r\n")).strip(" \t,;|"):
                 continue
-            row = _split(line, self._separator) if self._header else []
-            if row != self._header and len(row) == len(self._header) and self._has_values(row):
+            row = _split(line, self._separator, len(self._header)) if self._header else []
+            if not self._offered and self._fits(row, self._header):
                 waiting.append((self._lines, row))
                 continue
             yield from self._read(waiting)
             waiting = [(self._lines, row)] if (row := self._lay_out(line)) else []
         yield from self._read(waiting)
 
-    def _has_values(self, row: Row) -> bool:
-        return any(cell[:1].isdecimal() or cells.kind(cell) in ("number", "moment") for cell in row)
+    def _fits(self, row: Row, header: Row) -> bool:
+        has_values = any(x[:1].isdecimal() or cells.kind(x) in ("number", "moment") for x in row)
+        has_values = has_values or all(x in cells.MISSING - {""} for x in row)
+        return has_values and len(row) == len(header) > 0 and row != header
+
+    def _names_channels(self, row: Row) -> bool:
+        if self._roles.unnamed:
+            return len(row) == self._roles.unnamed and not self._fits(row, [""] * len(row))
+        is_named = {*map(cells.key, row)} & {*map(cells.key, self._roles.channels)}
+        return bool(is_named) and "moment" not in map(cells.kind, row)
+
+    def _heads(self, header: Row, row: Row) -> bool:
+        """Whether a row has the header's width, and a value under one of its channels."""
+        channels = {*map(cells.key, self._roles.channels)}
+        under = [x for name, x in zip(header, row, strict=False) if cells.key(name) in channels]
+        has_values = not {"number", "blank"}.isdisjoint(map(cells.kind, under))
+        return has_values and self._fits(row, header)
 
     def _lay_out(self, line: str) -> Row:
-        """Take a line for a header, or for the first row, which is returned, or else skip it."""
-        roles = self._roles
-        rows = {separator: _split(line, separator) for separator in SEPARATORS + NONE}
-        channels = {*map(cells.key, roles.channels)} if not roles.unnamed else set()
-        for separator, row in rows.items():
-            is_header = bool(channels & {*map(cells.key, row)})
-            if roles.unnamed and len(row) == roles.unnamed and not self._has_values(row):
-                return []
-            if is_header and (len(row) > 1 or separator == NONE):
-                self._begin(row, separator)
-                return []
+        """Find the columns that a line is a row of, and return it. Or else hold it, or skip it."""
+        roles, offered, self._offered = self._roles, self._offered, None
+        for separator in SEPARATORS + NONE if offered and not roles.unnamed else "":
+            assert offered
+            header = _split(offered[1], separator, 0)
+            row = _split(line, separator, len(header))
+            is_split = len(header) > 1 or separator == NONE
+            if is_split and self._heads(header, row):
+                return self._begin(header, separator, row)
+        if offered and not roles.unnamed:
+            self._skip(_no_row(*offered))
         known = [self._fitted, [*roles.time, *roles.channels], roles.channels]
         known = [list(map(str, range(roles.unnamed)))] if roles.unnamed else known
-        for header in () if self._header else known:
-            for separator, row in rows.items():
-                is_row = len(row) == len(header) and (len(row) > 1 or separator == NONE)
-                if is_row and self._has_values(row):
-                    self._begin(header, separator)
-                    return row
-        self._skip(f"{NAME}, line {self._lines}: {line[:60]!r} is no row of the model's columns.")
+        for header in [self._header] if self._header else known:
+            for separator in self._separator or SEPARATORS + NONE:
+                row = _split(line, separator, len(header))
+                words = [*map(cells.kind, row)].count("word") * (not self._header)
+                is_split = len(row) > 1 or separator == NONE
+                if is_split and self._fits(row, header) and 2 * words <= len(row):
+                    if not (self._header or roles.unnamed):
+                        warn(f"{NAME}: has no header, and is read as {', '.join(header)}.")
+                    return row if self._header else self._begin(header, separator, row)
+        if any(self._names_channels(_split(line, x, 0)) for x in SEPARATORS + NONE):
+            self._offered = self._lines, line
+        else:
+            self._skip(_no_row(self._lines, line))
         return []
 
-    def _begin(self, header: list[str], separator: str) -> None:
-        if (header, separator) == (self._header, self._separator):
-            return
-        self._header, self._separator, self._context = header, separator, []
-        present = {*map(cells.key, header)}
-        if lacking := [x for x in self._roles.channels if cells.key(x) not in present]:
-            warn(f"{NAME}: has no column {short_list(lacking)}. The other channels are watched.")
+    def _begin(self, header: Row, separator: str, row: Row) -> Row:
+        """Use these columns from `row` on. A clock may have another name than it had."""
+        roles, present = self._roles, {*map(cells.key, header)}
+        clocks = [n for n, cell in enumerate(row) if cells.kind(cell) == "moment"]
+        if len(clocks) == len(roles.time) and not present & {*map(cells.key, roles.time)}:
+            renamed = dict(zip(clocks, roles.time, strict=True))
+            header = [renamed.get(n, name) for n, name in enumerate(header)]
+        if (header, separator) != (self._header, self._separator):
+            self._header, self._separator, self._context = header, separator, []
+            present = {*map(cells.key, header)}
+            if lacking := [x for x in roles.channels if cells.key(x) not in present]:
+                warn(
+                    f"{NAME}: has no column {short_list(lacking)}. The other channels are watched."
+                )
+            if lacking := [x for x in roles.time if cells.key(x) not in present]:
+                warn(f"{NAME}: has no column {lacking[0]}, so its rows are taken as evenly spaced.")
+        return row
 
     def _read(self, rows: list[tuple[int, Row]]) -> Iterator[Rows]:
         """Halve the rows until any bad one is alone."""
@@ -117,11 +153,7 @@ class LineReader:
         table = Table(
             NAME, self._header, columns, np.array(lines), comma or None, options=self._options
         )
-        values = np.full((len(rows), len(roles.channels)), math.nan)
-        present = [table.has(name) for name in roles.channels]
-        values[:, present] = numeric.matrix(table, list(filter(table.has, roles.channels)))
-        if (np.abs(values) > MAX_VALUE).any():
-            raise InputError(f"{NAME}, line {lines[-1]}: has a value that is huge.")
+        values = np.stack([self._numbers(table, name, known) for name in roles.channels], 1)
         owners = list(filter(table.has, roles.recording))
         names: list[str | None] = [*table.names(owners)] if owners else [None] * len(rows)
         times, dated = None, False
@@ -135,6 +167,22 @@ class LineReader:
             self._last = times[-1]
         return Rows(self.rows + np.arange(len(new)), names[known:], times, dated, values[known:])
 
+    def _numbers(self, table: Table, name: str, known: int) -> Numbers:
+        """Read a channel. Where a sensor prints an error in place of a number, it is missing."""
+        if not table.has(name):
+            return np.full(len(table), math.nan)
+        with suppress(InputError):
+            if not (np.abs(values := table.numbers(name)) > MAX_VALUE).any():
+                return values
+        texts = table.cells(name)
+        kept = [x if cells.kind(x) == "number" and not HUGE.search(x) else None for x in texts]
+        for line, text, number in list(zip(table.lines, texts, kept, strict=True))[known:]:
+            if number is None and not cells.is_blank(text):
+                self._garbled += 1
+                if self._garbled <= WARNED or math.log10(self._garbled).is_integer():
+                    warn(f"{NAME}, line {line}, column {name}: took {text[:60]!r} as missing.")
+        return table.with_column(name, pa.array(kept, pa.string())).numbers(name)
+
     def _skip(self, cause: str) -> None:
         self.skipped += 1
         if self.skipped <= WARNED or math.log10(self.skipped).is_integer():
@@ -144,10 +192,18 @@ class LineReader:
             )
 
 
-def _split(line: str, separator: str) -> Row:
+def _no_row(number: int, line: str) -> str:
+    return f"{NAME}, line {number}: {line[:60]!r} is no row of the model's columns."
+
+
+def _split(line: str, separator: str, width: int) -> Row:
+    """Split a line, and drop the empty cells at its end that lie beyond `width`."""
     if separator == " ":
         return line.split()
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+        row = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
     except csv.Error:
         return []
+    while len(row) > width and not row[-1]:
+        row.pop()
+    return row
