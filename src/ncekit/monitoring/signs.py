@@ -1,5 +1,6 @@
 """Signs of a fault in each channel: numbers that stay near 0 while it behaves as usual."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -76,10 +77,14 @@ class Usual:
 
 
 class RunningMeans:
-    """Means that fade over a span of ticks. They begin at 0, and take NaN for 0 but pass it on."""
+    """Means that fade over a span of ticks. They begin at 0, and take NaN for 0 but pass it on.
+
+    They are halved at first, since a start in the middle of a cycle can double their swing.
+    """
 
     def __init__(self) -> None:
         self._states: dict[Sign, Any] = {}
+        self._ages = Counter[Sign]()
 
     def push(self, sign: Sign, values: Numbers) -> Numbers:
         if sign.span == 1:
@@ -88,7 +93,9 @@ class RunningMeans:
         state = self._states.get(sign, np.zeros((1, values.shape[1])))
         known = np.where(missing, 0, values)
         means, self._states[sign] = lfilter([1 - kept], [1, -kept], known, axis=0, zi=state)
-        return np.where(missing, np.nan, means)
+        ages = self._ages[sign] + np.arange(1, len(values) + 1)[:, None]
+        self._ages[sign] += len(values)
+        return np.where(missing, np.nan, means / (1 + kept**ages))
 
 
 class SignRun:
