@@ -26,7 +26,7 @@ FalseAlarms = Annotated[
     float | None,
     Parameter(
         help="For series: how many alarms a day normal data may raise, which sets the threshold. "
-        "Default: one in 20,000 rows, or in five times the normal data if that is more."
+        "Default: one in 100,000 rows, or in five times the normal data if that is less."
     ),
 ]
 IN_TIME = "sequences", "sound-student"

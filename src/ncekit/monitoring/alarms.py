@@ -15,8 +15,8 @@ from ncekit.monitoring.monitor import Monitor, MonitorRun
 from ncekit.monitoring.ticks import Ticker
 from ncekit.settings.rules import Between, check
 
-USUAL_LENGTHS, USUAL_TICKS = 5, 20_000
-"""By default, a false alarm takes so many times the normal data, and at least so many ticks."""
+USUAL_LENGTHS, USUAL_TICKS = 5, 100_000
+"""By default, a false alarm takes so many times the normal data, and at most so many ticks."""
 FEWEST_ALARMS = 20
 """The false alarms that the normal data must be long enough for, to bear out a promise."""
 BROKEN = 30.0
@@ -79,7 +79,7 @@ class Promise:
     def of(cls, monitor: Monitor, per_day: float | None) -> "Promise":
         """With a number that the normal data can't bear out, this warns."""
         check("false_alarms_per_day", per_day, Annotated[float | None, Between(1e-9, 1e9)])
-        usual = min(1 / USUAL_LENGTHS, monitor.spec.ticks / USUAL_TICKS)
+        usual = max(1 / USUAL_LENGTHS, monitor.spec.ticks / USUAL_TICKS)
         alarms, doubt = usual if per_day is None else per_day * monitor.days, ""
         if alarms < FEWEST_ALARMS:
             have, needed = (86_400 * monitor.days * x for x in (1, FEWEST_ALARMS / alarms))
