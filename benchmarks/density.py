@@ -1,5 +1,6 @@
 """Densities: the reference experiment, `Density` on its data, and `Density` on wine."""
 
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 import torch
 from common import budget, header, parser, row, size, some, timed
+from scale import cost
 from sklearn.mixture import GaussianMixture
 
 import ncekit
@@ -67,8 +69,24 @@ def wine(folder: Path) -> None:
         row(path.stem, *figures, f"{ours - mixture:+.2f}", f"{seconds:.0f}")
 
 
+def scoring(folder: Path) -> None:
+    """The whole command, on rows drawn from a model of red wine."""
+    header("`score`, 11 columns of CSV", "Seconds", "Peak MB")
+    table = pl.read_csv(folder / "winequality-red.csv", infer_schema_length=None).drop("quality")
+    with tempfile.TemporaryDirectory() as name:
+        work, model = Path(name), ncekit.Density(**budget()).fit(table)
+        model.save(work / "model")
+        rows = pl.DataFrame(model.sample(size(20_000, 10)), model.columns_)
+        for copies in (50, 500):
+            pl.concat([rows] * copies).write_csv(work / "rows.csv", float_precision=5)
+            found = cost("score", work / "model", work / "rows.csv", "-o", work / "scores.parquet")
+            row(f"{len(rows) * copies:,} rows", f"{found[0]:.0f}", f"{found[1]:.0f}")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    data = parser(__doc__).parse_args().data
-    two_bumps()
-    wine(data / "tables")
+    parts = {"bumps": lambda _: two_bumps(), "wine": wine, "scoring": scoring}
+    (flags := parser(__doc__)).add_argument("--only", nargs="+", choices=parts, default=parts)
+    given = flags.parse_args()
+    for part in given.only:
+        parts[part](given.data / "tables")

@@ -5,6 +5,7 @@ import pandas as pd
 import texts
 from pictures import stripes
 from PIL import Image
+from regression_tables import write_tables
 from sounds import write
 
 
@@ -114,9 +115,8 @@ def cifar(folder, _):
 
 
 def tables(folder, rng):
-    rows = np.c_[rng.normal(size=(60, 2)), rng.integers(3, 9, 60)]
-    write_table(folder / "tables/winequality-red.csv", rows, "density alcohol quality")
-    write_table(folder / "tables/other.csv", [("not", "wine")], "a b")
+    (folder / "tables").mkdir(exist_ok=True)
+    write_tables(folder / "tables", rng)
 
 
 def text(folder, _):

@@ -15,8 +15,8 @@ HASTY = {
 # For tests that ask only whether the work runs.
 SKETCHY = HASTY | {
     "evaluation.linear.MAX_ITERATIONS": 1,
-    "inference.critics.STEPS": 3,
-    "inference.information.FOLDS": 3,
+    "inference.information.critics.STEPS": 3,
+    "inference.information.learned.FOLDS": 3,
     "methods.agent.task.ROLLOUT": 32,
     "methods.agent.recipe.FIRST_PLAY": 64,
     "methods.density.energy.MIN_Z_SAMPLES": 256,

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from ncekit import cli
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
-MODULES = ["ncekit", "ncekit.losses", "ncekit.nn", "ncekit.sb3"]
+MODULES = ["ncekit", "ncekit.families", "ncekit.losses", "ncekit.nn", "ncekit.sb3"]
 RESULTS = [
     "job.label:LabelResult",
     "counting.count:CountResult",
@@ -30,13 +30,16 @@ RESULTS = [
     "monitoring.alarms:Alarm",
     "monitoring.judging:EventScores",
     "export.writing:Exported",
-    "inference.result:EstimateResult",
-    "inference.information:InformationResult",
+    "inference.estimation.result:EstimateResult",
+    "inference.estimation.hypotheses:Significance",
+    "inference.information.measure:InformationResult",
+    "inference.information.ranking:ColumnRanking",
+    "inference.information.ranking:ColumnInformation",
 ]
 OPENING = """# Reference
 
 Every command, flag, name and argument that is kept from one release to the next. **All else is
-private**, whatever it is called: import only from these four modules.
+private**, whatever it is called: import only from these five modules.
 `--help` and Python's `help` say more about each.
 """
 

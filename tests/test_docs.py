@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pictures import write_classes
+from regression_tables import write_tables
 from sounds import field, speech, write
 from texts import documents, labelled
 from tiny_models import write_graph, write_model
@@ -55,6 +56,7 @@ def write_files():
     pump = {"when": when, "flow": np.sin(rows / 4), "heat": np.cos(rows / 9), "state": state}
     pl.DataFrame(pump).write_csv("pump.csv")
     write_classes(Path("photos"), 24)
+    write_tables(Path(), np.random.default_rng(0))
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Learning by contrast: noise-contrastive estimation and contrastive predictive coding."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ncekit import catalogue
@@ -7,8 +8,9 @@ from ncekit.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from ncekit.counting.count import count
-    from ncekit.inference.estimate import estimate
-    from ncekit.inference.information import mutual_information
+    from ncekit.inference.estimation.estimate import estimate
+    from ncekit.inference.information.measure import mutual_information
+    from ncekit.inference.information.ranking import rank_columns
     from ncekit.inspection import inspect
     from ncekit.job.label import label
     from ncekit.labelling.active.suggest import suggest
@@ -45,6 +47,7 @@ __all__ = [
     "load",
     "mutual_information",
     "probe",
+    "rank_columns",
     "review",
     "search",
     "suggest",
@@ -54,13 +57,14 @@ __version__ = "0.1.0"
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
     "count": "counting.count:count",
-    "estimate": "inference.estimate:estimate",
+    "estimate": "inference.estimation.estimate:estimate",
     "fit_noise": "noise.fitting:fit_noise",
     "inspect": "inspection:inspect",
     "label": "job.label:label",
     "load": "loading:load",
-    "mutual_information": "inference.information:mutual_information",
+    "mutual_information": "inference.information.measure:mutual_information",
     "probe": "labelling.probe:probe",
+    "rank_columns": "inference.information.ranking:rank_columns",
     "review": "reviewing.review:review",
     "search": "labelling.search.search:search",
     "suggest": "labelling.active.suggest:suggest",
@@ -68,6 +72,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "families":
+        return import_module("ncekit.families")
     homes = _HOMES | {x.name: x.model for x in catalogue.METHODS.values()}
     if name not in homes:
         raise AttributeError(f"module 'ncekit' has no attribute {name!r}")

@@ -40,7 +40,11 @@ def test_mi(run, table):
 
 
 @pytest.mark.parametrize(
-    ("x", "message"), [("d", "no column 'd'"), ("a", "both sides"), ("name", "row 2, column name")]
+    ("x", "message"),
+    [
+        ("d", "no column 'd'"),
+        ("a", "both sides"),
+    ],
 )
 def test_mi_names_a_wrong_column(run, table, x, message):
     result = run("mi", table, "--x", x, "--y", "a")

@@ -162,7 +162,7 @@ def test_poor_noise_is_diagnosed(noise, message):
         ({"initial_params": "zero"}, "must be numbers"),
         ({"data": [1.0, 2.0]}, "at least"),
         ({"data": np.r_[DATA, np.inf]}, "1000 is infinite"),
-        ({"data": np.c_[DATA, 2 * DATA]}, "linear function"),
+        ({"data": np.c_[DATA, 2 * DATA], "log_density": lambda x, p: x @ p}, "linear function"),
         ({"num_noise": 0}, "num_noise"),
         ({"conditional": True, "log_z": 0}, "no Z"),
     ],
@@ -179,3 +179,28 @@ def test_it_is_repeatable_and_leaves_the_global_seed_alone():
         a, b, c = (ncekit.estimate(gaussian, [0, 0], DATA, seed=seed).log_z for seed in (0, 0, 1))
     assert a == b != c
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_a_constant_and_a_density_with_no_finite_z_are_named():
+    with pytest.warns(InputWarning, match=r"params\[2\] only adds a constant.*duplicates log Z"):
+        ncekit.estimate(lambda x, p: gaussian(x, p) + p[2], [0.0, 0.0, 0.0], DATA)
+    with pytest.warns(InputWarning) as caught:
+        ncekit.estimate(lambda x, p: gaussian(x, p) + p[2] * x**3, [0.0, 0.0, 0.0], DATA)
+    assert "can't be normalised" in str(caught[-1].message)
+
+
+def test_the_criterion_and_the_nested_test_choose_the_right_model():
+    def fitted(size, **options):
+        def model(x, p):
+            return torch.stack([-(x**2), x, x.sin()][:size], 1) @ p
+
+        return ncekit.estimate(model, [0.1, 0, 0][:size], DATA, **options)
+
+    small, right, large = map(fitted, (1, 2, 3))
+    assert right.criterion < min(small.criterion, large.criterion)
+    assert small.fit_p_value < 1e-6 < 0.01 < right.fit_p_value
+    assert large.compare(right).p_value == pytest.approx(
+        large.wald("params[2] = 0").p_value, abs=0.05
+    )
+    with pytest.raises(InputError, match="different noise"):
+        right.compare(fitted(3, seed=1))

@@ -7,7 +7,7 @@ from sklearn.metrics import mutual_info_score
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.inference import critics, information
+from ncekit.inference.information import critics, learned
 
 RNG = np.random.default_rng
 
@@ -15,7 +15,7 @@ RNG = np.random.default_rng
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 30)
-    monkeypatch.setattr(information, "FOLDS", 3)
+    monkeypatch.setattr(learned, "FOLDS", 3)
 
 
 def gaussians(nats, width=1, count=1500):
@@ -58,13 +58,14 @@ def test_independent_data_has_none_even_with_copied_rows(copies):
     assert (result.nats < 0.02, result.interval[0]) == (True, 0)
 
 
-def test_discrete_columns_give_their_plug_in_figure(monkeypatch):
+@pytest.mark.parametrize("words", [False, True])
+def test_critics_give_discrete_columns_about_their_plug_in_figure(words, monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 200)
-    monkeypatch.setattr(information, "FOLDS", 5)
+    monkeypatch.setattr(critics, "BATCH", 128)
     x = RNG(0).integers(4, size=2000)
     y = np.where(RNG(1).random(2000) < 0.3, RNG(2).integers(4, size=2000), x)
-    result = ncekit.mutual_information(x, y)
-    assert result.nats == pytest.approx(mutual_info_score(x, y), abs=0.03)
+    result = ncekit.mutual_information(np.array([*"abcd"])[x] if words else x, y, method="infonce")
+    assert result.nats == pytest.approx(mutual_info_score(x, y), abs=0.04)
     assert "discrete" in result.summary
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -16,6 +16,11 @@ from ncekit.cli.flags import (
 )
 from ncekit.settings.information import Method
 from ncekit.settings.tables import DEFAULT_OPTIONS
+
+if TYPE_CHECKING:
+    from ncekit.inference.information.ranking import ColumnInformation
+
+BAR = 24
 
 
 def sample(
@@ -57,29 +62,66 @@ def mi(
     table: Path,
     /,
     *,
-    x: str,
     y: str,
+    x: str | None = None,
+    given: str | None = None,
     method: Method = "auto",
+    chart: Path | None = None,
     seed: Seed = 0,
     reading: Reading = DEFAULT_OPTIONS,
     json: Json = False,
 ) -> None:
-    """Measure the mutual information between two sets of columns.
+    """Measure the mutual information between two sets of columns, or rank all by what they tell.
 
     Parameters
     ----------
     table
         CSV, TSV, xlsx, Parquet or .npy, with one independent pair in each row.
-    x
-        Columns, as A,B.
     y
-        Other columns, as C,D.
+        Columns of numbers or words, as A,B.
+    x
+        Other columns, as C,D. Without it, every other column is measured alone, and ranked.
+    given
+        Columns to hold fixed. The result is then what x tells of y beyond what these do.
     method
-        auto is an InfoNCE bound or, near that bound's cap, a difference of fitted entropies.
+        auto counts where at most one column is continuous. Otherwise it is an InfoNCE bound or,
+        near that bound's cap, a difference of fitted entropies.
+    chart
+        Without --x: a .png, .svg or .pdf file to draw the ranking in.
     """
     from ncekit.data.tables import read_table
-    from ncekit.inference.information import measure
-    from ncekit.inference.pairs import sides_of
+    from ncekit.errors import InputError
+    from ncekit.inference.information.measure import measure
+    from ncekit.inference.information.ranking import rank_columns
+    from ncekit.inference.information.sides import sides_of
+    from ncekit.report import figures
 
-    result = measure(*sides_of(read_table(table, options=reading), x, y), method, seed)
-    out.show_summary(result.summary, asdict(result), json)
+    if x is not None and chart:
+        raise InputError("--chart draws the ranking of all columns. Drop it, or drop --x.")
+    if x is None and method not in ("auto", "counts"):
+        raise InputError(f"Columns are ranked by counts. To use {method}, name some with --x.")
+    if chart:
+        figures.check_path(chart)
+    content = read_table(table, options=reading)
+    if x is not None:
+        left, right, third = sides_of(content, x, y, given)
+        result = measure(left, right, third, method, seed)
+        out.show_summary(result.summary, asdict(result), json)
+        return
+    ranking = rank_columns(content, y, given=given, seed=seed)
+    if chart:
+        ranking.plot(chart)
+    if not json:
+        _list(ranking.columns)
+    out.show_summary(ranking.summary + f" Wrote {chart}." * bool(chart), asdict(ranking), json)
+
+
+def _list(columns: "list[ColumnInformation]") -> None:
+    width = min(30, max(6, *(len(x.name) for x in columns)))
+    out.say(lead=f"  {'column':<{width}}   nats  95% interval         p     rows")
+    for x in columns:
+        bar = "#" * round(BAR * x.nats / max(columns[0].nats, 0.01))
+        figures = "{:.3f}  {:.3f} to {:.3f}   ".format(x.nats, *x.interval)
+        figures += f"{x.p_value:.3f}{x.pairs:>9,}  {bar}"
+        out.say(lead=f"  {x.name:<{width}}  {x.note or figures}".rstrip())
+    out.say()

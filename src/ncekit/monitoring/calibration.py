@@ -199,7 +199,7 @@ def _fit_contrast(network: Network, data: NormalData, rng: np.random.Generator) 
         if is_known[start] and sum(len(x) for x, _ in frames) < contrasts.MAX_FRAMES:
             held = data.held[start : min(stop, start + size)]
             if found := NetworkRun(*network).push(held):
-                kept = is_known[start + hop - 1 :: hop][: len(found[0])].copy()
+                kept = torch.tensor(is_known[start + hop - 1 :: hop][: len(found[0])].copy())
                 frames.append((found[1][kept], found[2][kept]))
     if sum(len(contexts) for contexts, _ in frames) < MIN_FRAMES:
         return None

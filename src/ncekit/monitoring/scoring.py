@@ -174,7 +174,8 @@ class Scoring:
         surprise, channel = verdicts.surprise[rows], verdicts.channel[rows]
         if self.per == "row":
             rows = _standing_for(found)
-            times, surprise, channel = (x[rows] for x in (recording.log.times, *verdicts))
+            times = recording.log.times[rows]
+            surprise, channel = verdicts.surprise[rows], verdicts.channel[rows]
             times[found.empty[0]], surprise[dead], channel[dead] = found.empty[1], BROKEN, 0
             columns = {"row": _row_numbers(found), "time": times.round(9)}
         names = np.array([*series.roles.channels, ""])[channel]

@@ -87,7 +87,7 @@ def watch(
         if len(own := own[kept]):
             origin = Origin(NAME, name, clock.first if rows.dated else None)
             watcher = watcher or Watcher(monitor, promise.threshold, origin)
-            is_empty = np.isnan(rows.values[own]).all(1)
+            is_empty = np.asarray(np.isnan(rows.values[own]).all(1))
             yield from watcher.push_outages(times, is_empty, rows.numbers[own])[1]
             if len(own := own[~is_empty]):
                 verdicts, alarms = watcher.push(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.losses import nce
+from ncekit.losses.engine.products import rectified
 
 MEMBERS = 4
 # The ratio is bounded, so Z is finite and its estimate has a finite variance.
@@ -40,6 +41,17 @@ class Ratio(nn.Module):
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = torch.baddbmm(bias, x.relu_() if layer else x, weight)
         return CEILING - F.softplus(CEILING - x[..., 0].float())
+
+    @torch.no_grad()
+    def quick_mean(self, rows: Tensor) -> Tensor:
+        """Return the members' mean, one at a time so that each stays in the processor's cache."""
+        logs, rows = self.biases[-1][:, 0].repeat(1, len(rows)), rows.float()
+        for member in range(MEMBERS) if self.weights[-1].any() else ():
+            x = rows
+            for layer in range(len(self.weights) - 1):
+                x = rectified(x, self.weights[layer][member], self.biases[layer][member, 0])
+            logs[member] += x @ self.weights[-1][member, :, 0]
+        return (CEILING - F.softplus(CEILING - logs)).mean(0)
 
 
 class RatioObjective(nn.Module):

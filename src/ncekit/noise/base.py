@@ -1,6 +1,6 @@
 """The base class of the noise distributions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,10 @@ class Noise(nn.Module):
     def log_prob(self, rows: Tensor) -> Tensor:
         result: Tensor = self(rows)
         return result
+
+    def quick(self) -> Callable[[Tensor], Tensor]:
+        """Return `log_prob` for many rows, without gradients and perhaps to only six digits."""
+        return self
 
     @torch.no_grad()
     def sample(self, shape: Sequence[int] = ()) -> Tensor:

@@ -64,7 +64,7 @@ def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int 
     torch.Size([8, 5])
     """
     check("kind", kind, Kind)
-    points = torch.from_numpy(read_points(data))
+    points = torch.from_numpy(read_points(data)[0])
     rows = points.reshape(len(points), -1)
     with seeded(seed) as rng:
         noise = fit(rows, "mixture" if kind == "auto" else kind, kind == "auto", support, rng)

@@ -2,15 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ncekit.noise.base import Noise
 
-PIECE = 1 << 20
+PIECE, IN_CACHE = 1 << 20, 1 << 17
 COMPONENT_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 # Each of a bag's members sees this share of the rows, and at most this many.
 SHARE, MAX_ROWS = 0.75, 6000
@@ -70,6 +71,33 @@ class Mixture(Noise):
             white = torch.addmm(shifts, piece, side_by_side).view(-1, count, width)
             parts.append((log_peaks - white.square().sum(2) / 2).logsumexp(1))
         return torch.cat(parts) - width * math.log(2 * math.pi) / 2
+
+    @torch.no_grad()
+    def quick(self) -> Callable[[Tensor], Tensor]:
+        """Each component's log-density is linear in the products of pairs of columns and 1."""
+        factors, (count, width) = self.factors(), self.means.shape
+        if count <= width:
+            return self
+        affine = torch.cat([factors, -self.means[:, None] @ factors], 1)
+        first, second = _triangle(width + 1)
+        weights = (affine @ affine.mT)[:, first, second] * ((first == second) / 2 - 1)
+        weights[:, -1] += self.log_peaks(factors) - width * math.log(2 * math.pi) / 2
+        weights = (weights / math.log(2)).T.contiguous()
+
+        def log_prob(rows: Tensor) -> Tensor:
+            padded, parts = F.pad(rows, (0, 1), value=1.0).T.contiguous(), []
+            for piece in (padded[first] * padded[second]).T.split(max(64, IN_CACHE // count)):
+                bits = (piece @ weights).float()
+                peaks = bits.amax(1, keepdim=True)
+                parts.append(
+                    bits.sub_(peaks).clamp_(min=-60).exp2_().sum(1).log2_().double() + peaks[:, 0]
+                )
+            logs = torch.cat(parts) * math.log(2)
+            if (is_huge := ~logs.isfinite()).any():
+                logs[is_huge] = self(rows[is_huge])
+            return logs
+
+        return log_prob
 
     def draw(self, count: int) -> Tensor:
         which = self.logits.softmax(0).multinomial(count, replacement=True)

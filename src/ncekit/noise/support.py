@@ -47,7 +47,7 @@ class Box:
 
     def holds(self, rows: Tensor) -> Tensor:
         """Tell whether each row lies within the bounds."""
-        return ((rows >= self.low) & (rows <= self.high)).all(1)
+        return ((rows >= self.low) & (rows <= self.high)).all(-1)
 
     def take(self, columns: Tensor) -> "Box":
         return Box(self.low[columns], self.high[columns])

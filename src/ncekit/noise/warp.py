@@ -34,6 +34,17 @@ class Warp(nn.Module):
         bends = self.weights[1:] / self.scales * (1 + self._offsets(rows).square()).rsqrt()
         return (self.weights[0] + bends.sum(1)).log().sum(1)
 
+    def with_log_det(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both at once, by logarithms, which are several times quicker than asinh."""
+        columns = rows.T.contiguous()
+        warped, slopes = self.weights[0, :, None] * columns + self.shift.T, self.weights[0, :, None]
+        for anchor, scale, weight in zip(self.anchors, self.scales, self.weights[1:], strict=True):
+            offsets = (columns - anchor[:, None]).div_(scale[:, None])
+            roots = offsets.square().add_(1).sqrt_()
+            warped.addcmul_(offsets.abs().add_(roots).log_().copysign_(offsets), weight[:, None])
+            slopes = slopes.addcdiv((weight / scale)[:, None], roots)
+        return warped.T, slopes.log_().sum(0)
+
     def inverse(self, warped: Tensor) -> Tensor:
         middle, unit = self.anchors[1], self.scales[1]
         # Bisection on asinh of the distance keeps the precision relative, however far out.

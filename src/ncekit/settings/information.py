@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-Method = Literal["auto", "infonce", "nwj", "dv", "smile", "entropy"]
+Method = Literal["auto", "counts", "infonce", "nwj", "dv", "smile", "entropy"]

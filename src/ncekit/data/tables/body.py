@@ -28,7 +28,9 @@ MESSAGES = "left out {} as a line of text"
 HASHES = "kept {} as data, despite the # at the start"
 
 
-def from_rows(name: str, top: Preamble, rows: Sequence[Row], cut: bool = False) -> Table:
+def from_rows(
+    name: str, top: Preamble, rows: Sequence[Row], cut: bool = False, skipped: int = 0
+) -> Table:
     """Make a table from rows of any lengths. With `cut`, the file ended within the last."""
     check_shape(name, sum(map(any, rows)), width := len(top.names))
     ragged = {n: row for n, row in enumerate(rows) if len(row) != width}
@@ -36,18 +38,23 @@ def from_rows(name: str, top: Preamble, rows: Sequence[Row], cut: bool = False) 
         pa.array([row[n] or None if n < len(row) else None for row in rows], pa.string())
         for n in range(width)
     ]
-    return from_columns(name, top, columns, ragged, cut)
+    return from_columns(name, top, columns, ragged, cut, skipped)
 
 
 def from_columns(
-    name: str, top: Preamble, columns: list[Any], ragged: Mapping[int, Row], cut: bool = False
+    name: str,
+    top: Preamble,
+    columns: list[Any],
+    ragged: Mapping[int, Row],
+    cut: bool = False,
+    skipped: int = 0,
 ) -> Table:
     """Make a table from columns, and leave out and note the rows that aren't data.
 
     Only the few rows that may not be data are looked at one by one. `ragged` has the rows that
     aren't as wide as the header.
     """
-    count, first = len(columns[0]), len(top.rows) + 1
+    count, first = len(columns[0]), len(top.rows) + 1 + skipped
     numbers = np.union1d(_suspect_rows(top, columns), [*ragged, *range(count)[-MAX_FOOTER:]])
     numbers = numbers.astype(np.int64)
     texts = (_texts_at(column, numbers) for column in columns)

@@ -29,8 +29,11 @@ LINE = rb"[^\r\n]*(?:\r\n|\r|\n|$)"
 MARKERS = {"#", "##", "%", "//", "!"}
 
 
-def read_delimited(name: str, utf8: bytes, wanted: HeaderHints) -> Table:
-    """Read a table from delimited text, and find its separator, header and decimal mark."""
+def read_delimited(name: str, utf8: bytes, wanted: HeaderHints, skipped: int = 0) -> Table:
+    """Read a table from delimited text, and find its separator, header and decimal mark.
+
+    So many rows of the file may have been `skipped` between the header and the first of these.
+    """
     count = HEAD + (wanted.row or 0)
     size = next(re.finditer(rb"(?:%b){,%d}" % (LINE, count), utf8)).end()
     lines = list(io.StringIO(utf8[:size].decode(), newline=""))
@@ -45,11 +48,11 @@ def read_delimited(name: str, utf8: bytes, wanted: HeaderHints) -> Table:
         comma = _uses_comma(head[len(top.rows) :][:SAMPLE], separator)
         is_long = len(head) > 5 * SAMPLE and len(head) == len(lines)
         if is_long and (columns := _arrow_read(utf8, separator, top, lines, bool(wanted.required))):
-            table = body.from_columns(name, top, columns, {})
+            table = body.from_columns(name, top, columns, {}, False, skipped)
         else:
             rows = list(islice(_parse_rows(name, utf8.decode(), separator), len(top.rows), None))
             cut = bool(top.profile.typed) and is_long and not utf8.endswith((b"\n", b"\r"))
-            table = body.from_rows(name, top, rows, cut)
+            table = body.from_rows(name, top, rows, cut, skipped)
     except csv.Error as error:
         raise InputError(
             f"{name}: isn't a well-formed table ({error}). Check its quotes, or save it as Parquet."

@@ -14,14 +14,14 @@ from ncekit.errors import InputError, warn
 
 SAMPLE, MANY_ROWS = 200, 100_000
 ID_NAME = re.compile(
-    r"(?i:|unnamed: \d+|#|no\.?|nr\.?|row|index|idx|key|(.*[\W_])?u?u?id)"
+    r"(?i:|unnamed: \d+|#|no\.?|nr\.?|row|rownames|index|idx|key|(.*[\W_])?u?u?id)"
     r"|(?i:id[\W_].*)|.*[a-z]I[dD]"
 )
 
 
 def split_names(given: str | Sequence[str | int] | None) -> list[str]:
     """Return the column names in "a,b" or in a list."""
-    parts = given.split(",") if isinstance(given, str) else given or []
+    parts = str(given).split(",") if isinstance(given, str | int) else given or []
     return [name for part in parts if (name := str(part).strip())]
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -42,25 +42,40 @@ def read_table(
     if hasattr(source, "columns"):
         table = _from_frame(source)
     elif not isinstance(source, str | os.PathLike):
-        table = _from_array("the array", source)
+        table = from_array("the array", source)
     elif (path := Path(source)).suffix.lower() == ".npy":
-        table = _from_array(str(path), read_npy(path))
+        table = from_array(str(path), read_npy(path))
     else:
         known = known or FittedLayout()
-        names = [required] if isinstance(required, str) else required
-        # What the model was fitted with is only a hint, since new files may be laid out otherwise.
-        row = None if options.header_row == known.header_row else options.header_row
         sheet = None if options.sheet == known.sheet else options.sheet
-        table = _from_file(path, HeaderHints(row, names or (), known), sheet, options.encoding)
+        table = _from_file(path, hints_for(required, options, known), sheet, options.encoding)
     if not quiet:
         table.announce()
     return replace(table, options=options)
 
 
+def hints_for(
+    required: str | Sequence[str] | None, options: TableOptions, known: FittedLayout
+) -> HeaderHints:
+    """What a model was fitted with is only a hint, since new files may be laid out otherwise."""
+    row = None if options.header_row == known.header_row else options.header_row
+    return HeaderHints(row, [required] if isinstance(required, str) else required or (), known)
+
+
+def form_of(path: Path, opening: bytes) -> Literal["parquet", "workbook", "text"]:
+    if (suffix := path.suffix.lower()) == ".parquet" or opening.startswith(PARQUET_START + b"\x15"):
+        return "parquet"
+    is_workbook = opening.startswith(WORKBOOK_STARTS) or suffix in WORKBOOKS - {".xls"}
+    return "workbook" if is_workbook else "text"
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path}: isn't a whole {path.suffix} file of plain values. Save it again.")
+
+
 def _from_file(path: Path, wanted: HeaderHints, sheet: str | None, encoding: str | None) -> Table:
-    name, content, suffix = str(path), read_bytes(path), path.suffix.lower()
-    is_parquet = suffix == ".parquet" or content.startswith(PARQUET_START + b"\x15")
-    if not (is_parquet or content.startswith(WORKBOOK_STARTS) or suffix in WORKBOOKS - {".xls"}):
+    name, content = str(path), read_bytes(path)
+    if (form := form_of(path, content)) == "text":
         if not (encoding in (None, "utf-8") and content.isascii()):  # Skipping it saves a quarter.
             content = decode_text(name, content, encoding).encode(errors="replace")
         if content.count(b"\0", 0, 200) > 20:
@@ -69,15 +84,13 @@ def _from_file(path: Path, wanted: HeaderHints, sheet: str | None, encoding: str
         pa.default_memory_pool().release_unused()
         return table
     try:
-        if is_parquet:
+        if form == "parquet":
             return _from_parquet(name, content)
         return read_workbook(name, content, wanted, sheet)
     except (InputError, MemoryError, KeyboardInterrupt):
         raise
     except BaseException as error:  # Each library has several errors for a damaged file.
-        raise InputError(
-            f"{path}: isn't a whole {path.suffix} file of plain values. Save it again."
-        ) from error
+        raise damaged(path) from error
 
 
 def read_bytes(path: Path) -> bytes:
@@ -106,7 +119,7 @@ def encoding_error(name: str, encoding: str, cause: object) -> InputError:
     return InputError(f"{name}: can't be read as {encoding} ({cause}). {remedy}.")
 
 
-def _from_array(name: str, source: Any) -> Table:
+def from_array(name: str, source: Any) -> Table:
     array = to_numpy(name, source)
     if hasattr(source, "toarray") or array.dtype.kind == "c":
         what = "Complex" if array.dtype.kind == "c" else "Sparse"
@@ -140,7 +153,11 @@ def _from_parquet(name: str, content: bytes) -> Table:
     check_shape(name, file.metadata.num_rows, file.metadata.num_columns)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     check_bytes(name, sum(group.total_byte_size for group in groups), " when unpacked")
-    (table := file.read()).validate(full=True)
+    return from_arrow(name, file.read())
+
+
+def from_arrow(name: str, table: Any) -> Table:
+    table.validate(full=True)
     # pandas stores an index with no name last, and CSV would have it first.
     columns = dict(zip(table.column_names, table.columns, strict=True))
     levels = [columns.pop(x) for x in table.column_names if re.fullmatch(r"__index_level_\d+__", x)]

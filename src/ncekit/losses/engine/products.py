@@ -38,6 +38,16 @@ def add_product(
     (total.copy_ if fresh else total.add_)(result)
 
 
+def rectified(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Compute `relu(x @ weight + bias)`, in one pass where the route allows. It has no gradient."""
+    if not (x.is_cpu and x.dtype == torch.float32 and _is_amd()):
+        return torch.addmm(bias, x, weight).relu_()
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(
+        x, weight.T.contiguous(), bias, "relu", [], ""
+    )
+    return result
+
+
 def exp_(x: Tensor) -> Tensor:
     """Exponentiate in place. On AMD, MKL's exp takes three times as long as PyTorch's exp2."""
     if x.is_cpu and x.dtype == torch.float32 and _is_amd():

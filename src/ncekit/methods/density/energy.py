@@ -40,6 +40,19 @@ class Energy(nn.Module):
         logs = [self.noise_alone(x) + self.log_ratio(self.warp(x)) for x in chunks]
         return torch.cat(logs) - self.log_z
 
+    def scorer(self) -> Callable[[Tensor], Tensor]:
+        """Return what `forward` does, made for speed and without gradients."""
+        noise = self.noise.quick()
+
+        @torch.no_grad()
+        def score(rows: Tensor) -> Tensor:
+            warped, log_dets = self.warp.with_log_det(rows)
+            ratios = [self.ratio.quick_mean(x.contiguous()) for x in warped.split(CHUNK // 2)]
+            logs = noise(warped) + log_dets + torch.cat(ratios) + self.penalties(warped)
+            return (logs - self.log_z).masked_fill(logs.isnan(), -math.inf)
+
+        return score
+
     def noise_alone(self, rows: Tensor) -> Tensor:
         """Return each row's log-density under the noise, in the data's units."""
         return self.noise.log_prob(self.warp(rows)) + self.warp.log_det(rows)

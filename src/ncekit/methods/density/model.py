@@ -1,5 +1,6 @@
 """A neural energy model for a table, as a scikit-learn density estimator."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,8 @@ from torch import nn
 
 from ncekit.data.outputs import InMemoryTable, check_output, write_table
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
-from ncekit.data.tables import SUFFIXES, Table, read_table
+from ncekit.data.tables import SUFFIXES
+from ncekit.data.tables.pieces import read_pieces
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
 from ncekit.features.spool import ItemInfo
@@ -47,7 +49,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         Returns:
             An array (rows,), with NaN for a row that misses a value.
         """
-        return self._checked().score(self._table(X))[0]
+        return np.concatenate([scores for scores, _ in self._scores(X)])
 
     def score(self, X: Any, y: Any = None) -> float:
         """Compute the mean log-density of the rows that miss no value.
@@ -71,7 +73,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
             An array (rows,) of how many in 100 held-out rows score lower. Outliers are near 0, and
             a row that misses a value is NaN.
         """
-        return self._checked().score(self._table(X))[1]
+        return np.concatenate([percentiles for _, percentiles in self._scores(X)])
 
     def sample(self, n: int = 1, *, seed: int | None = None, return_ess: bool = False) -> Any:
         """Draw new rows from the density.
@@ -124,9 +126,10 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         def parts(files: list[Path]) -> Parts:
             for number, file in enumerate(files):
                 with skips.tolerating(shown(file), alone=len(files) == 1):
-                    scores, percentiles = self._checked().score(self._table(file))
-                    rows = np.arange(len(scores))
-                    yield number, {"row": rows, "log_density": scores, "percentile": percentiles}
+                    done = 0
+                    for scores, ranks in self._scores(file):
+                        rows = np.arange(done, done := done + len(scores))
+                        yield number, {"row": rows, "log_density": scores, "percentile": ranks}
 
         def work(files: list[Path]) -> tuple[list[ItemInfo], Parts]:
             return [ItemInfo(shown(file)) for file in files], parts(files)
@@ -139,8 +142,9 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         write_table(Path(output), InMemoryTable(dict(zip(self.columns_, rows.T, strict=True))))
         return float(effective)
 
-    def _table(self, X: Any) -> Table:
-        return read_table(X, None, TableOptions.of(self), self._checked().plan.known)
+    def _scores(self, X: Any) -> Iterator[tuple[Numbers, Numbers]]:
+        fitted = self._checked()
+        return fitted.scores(read_pieces(X, TableOptions.of(self), fitted.plan.known))
 
     def _recipe(self, X: Any) -> DensityRecipe:
         return DensityRecipe(self, X)

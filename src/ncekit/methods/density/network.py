@@ -1,5 +1,6 @@
 """A fitted density: scoring, sampling, and its form in a model folder."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -11,6 +12,7 @@ from ncekit import folder
 from ncekit.data.degenerate import DegenerateColumns
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import FittedLayout, Table, numeric
+from ncekit.data.tables.pieces import Piece
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.density import DensityMetrics
 from ncekit.folder.network import StoredNetwork
@@ -23,7 +25,7 @@ from ncekit.progress import progress
 from ncekit.training.hardware import seeded
 from ncekit.training.task import Tensors, prefixed, under
 
-MAX_COLUMNS, MAX_SAMPLE_NUMBERS, ROWS_AT_ONCE = 256, 1 << 27, 1 << 15
+MAX_COLUMNS, MAX_SAMPLE_NUMBERS, ROWS_AT_ONCE = 256, 1 << 27, 1 << 13
 
 
 @dataclass(frozen=True)
@@ -60,27 +62,31 @@ class TrainedDensity(StoredNetwork):
     """Of the held-out rows' scores, evenly spaced in probability."""
     metrics: DensityMetrics
 
-    @torch.no_grad()
-    def score(self, table: Table) -> tuple[Numbers, Numbers]:
-        """Return each row's log-density and percentile. Both are NaN if it misses a value."""
-        columns, rows = self.plan.quirks, numeric.matrix(table, self._columns(table))
-        free = columns.free_part(rows)
-        complete, scores = np.flatnonzero(~np.isnan(free).any(1)), np.full(len(rows), np.nan)
+    def scores(self, pieces: Iterable[Piece]) -> Iterator[tuple[Numbers, Numbers]]:
+        """Yield the rows' log-densities and percentiles. Both are NaN where a value is missing."""
+        columns, score, name = self.plan.quirks, self.energy.scorer(), ""
+        count = gaps = breaks = first_break = 0
         with progress("Scoring") as update:
-            for first in range(0, len(complete), ROWS_AT_ONCE):
-                piece = complete[first : first + ROWS_AT_ONCE]
-                logs = self.energy(torch.from_numpy(free[piece]))
-                scores[piece] = logs.masked_fill(logs.isnan(), -torch.inf)
-                update((first + len(piece)) / len(complete))
-        if gaps := len(rows) - len(complete):
-            warn(f"{table.name}: {gaps:,} of {len(rows):,} rows miss a value, and score NaN.")
-        if (broken := columns.broken(rows)).any():
+            for table, share in pieces:
+                rows, name = numeric.matrix(table, self._columns(table)), table.name
+                free = columns.free_part(rows)
+                complete, scores = ~np.isnan(free).any(1), np.full(len(rows), np.nan)
+                if complete.any():
+                    parts = torch.from_numpy(free[complete]).split(ROWS_AT_ONCE)
+                    scores[complete] = torch.cat(list(map(score, parts)))
+                if (broken := columns.broken(rows)).any() and not breaks:
+                    first_break = table.lines[broken.argmax()]
+                count, gaps = count + len(rows), gaps + int((~complete).sum())
+                breaks += int(broken.sum())
+                update(min(share, 1))
+                yield scores, np.where(broken, 0.0, self._percentiles(scores))
+        if gaps:
+            warn(f"{name}: {gaps:,} of {count:,} rows miss a value, and score NaN.")
+        if breaks:
             warn(
-                f"{table.name}: in {broken.sum():,} rows, from row {table.lines[broken.argmax()]}, "
-                "a column that was constant or a function of others no longer is. They get "
-                "percentile 0."
+                f"{name}: in {breaks:,} rows, from row {first_break}, a column that was constant "
+                "or a function of others no longer is. They get percentile 0."
             )
-        return scores, np.where(broken, 0.0, self._percentiles(scores))
 
     def sample(self, count: int, seed: int) -> tuple[Numbers, float]:
         """Return `count` new rows with every column, and their effective sample size."""

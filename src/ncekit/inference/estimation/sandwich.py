@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ncekit.inference.derivatives import gradient, hessian, jacobian
-from ncekit.inference.newton import Solution
-from ncekit.inference.objective import NCEObjective
+from ncekit.inference.estimation.derivatives import gradient, hessian, jacobian
+from ncekit.inference.estimation.newton import Solution
+from ncekit.inference.estimation.objective import Objective
 from ncekit.noise.base import Noise
 
 MAX_NOISE_PARAMETERS = 1500
 
 
-def covariance(objective: NCEObjective, solution: Solution, noise: Noise | None) -> Tensor:
-    """Compute the sandwich covariance of the estimate.
+def score_variance(objective: Objective, solution: Solution, noise: Noise | None) -> Tensor:
+    """Compute Var(ψ), along the solution's axes.
 
     ψ is the loss's gradient from one data point and its noise samples. A point also moves noise
     that was fitted to it, and that moves the mean of ψ. That term vanishes for a right model, but a
@@ -25,7 +25,7 @@ def covariance(objective: NCEObjective, solution: Solution, noise: Noise | None)
     scores, couplings = [], []
     for rows in objective.pieces():
         margins = objective.margins(theta, rows)
-        wrong, moves = (-margins.detach()).sigmoid()[..., None], jacobian(margins, theta)
+        wrong, moves = objective.errors(margins)[..., None], jacobian(margins, theta)
         scores.append(-(wrong * moves).sum(1))
         if noise is not None and params:
             # How ψ responds to log p_noise: in the logit, and for noise also in where it falls.
@@ -37,8 +37,14 @@ def covariance(objective: NCEObjective, solution: Solution, noise: Noise | None)
     if noise is not None and params:
         coupling = torch.stack(couplings).sum(0) / len(objective)
         psi += _noise_term(noise, params, objective.points[:, 0], coupling)
-    influence = (psi - psi.mean(0)) @ solution.axes / solution.curvatures @ solution.axes.T
-    return influence.T @ influence / (len(psi) * max(1, len(psi) - len(solution.curvatures)))
+    psi = (psi - psi.mean(0)) @ solution.axes
+    return psi.T @ psi / max(1, len(psi) - len(solution.curvatures))
+
+
+def covariance(solution: Solution, variance: Tensor, count: int) -> Tensor:
+    """Compute the covariance of the estimate from `count` points, with NaN where not identified."""
+    bread, flat = solution.axes / solution.curvatures, solution.unidentified
+    return (bread @ variance @ bread.T / count).masked_fill(flat | flat[:, None], torch.nan)
 
 
 def _noise_term(noise: Noise, params: Sequence[Tensor], data: Tensor, coupling: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from ncekit.inference.derivatives import gradient, hessian, jacobian
-from ncekit.inference.objective import NCEObjective
+from ncekit.errors import InputError
+from ncekit.inference.estimation.derivatives import gradient, hessian, jacobian
+from ncekit.inference.estimation.objective import Objective
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
 FEW_PARAMETERS = 12
@@ -16,7 +16,8 @@ MAX_STEPS, MAX_PASSES, LBFGS_STEPS = 200, 3000, 1000
 # Converged: a full step would change the margins by less than this.
 TOLERANCE = 1e-6
 # A direction that moves the margins less than this, relative to its parts, doesn't move them.
-FLAT = 1e-10
+FLAT = 1e-13
+LEAST_CURVATURE = 1e-10
 LinAlgError: type[Exception] = vars(torch.linalg)["LinAlgError"]
 
 
@@ -35,10 +36,10 @@ class Solution:
     """(parameters,): whether it can change, perhaps with others, and leave all margins alone."""
 
 
-def solve(objective: NCEObjective) -> Solution:
+def solve(objective: Objective, start: Tensor | None = None) -> Solution:
     """Minimise by Newton's method in a trust region, whose radius is a change in the margins."""
-    theta, radius, steps = objective.start(), 1.0, 0
-    if len(theta) > FEW_PARAMETERS:
+    theta, radius, steps = objective.start() if start is None else start, 1.0, 0
+    if len(theta) > FEW_PARAMETERS and start is None:
         theta = _lbfgs(objective, theta)
     loss = _loss(objective, theta)
     radius = max(1.0, loss / objective.points.shape[1])
@@ -49,7 +50,9 @@ def solve(objective: NCEObjective) -> Solution:
         axes = basis @ rotation
         downhill, magnitudes = -grad @ axes, curvatures.abs()
         # On the way to infinity, the gradient is lost in rounding and the curvature nears 0.
-        converged = bool((downhill / magnitudes).norm() < TOLERANCE and (curvatures > FLAT).all())
+        converged = bool(
+            (downhill / magnitudes).norm() < TOLERANCE and (curvatures > LEAST_CURVATURE).all()
+        )
         stuck = radius < TOLERANCE / 100 or steps >= min(MAX_STEPS, MAX_PASSES // len(theta) + 2)
         if converged or stuck:
             return Solution(theta, loss, converged, steps, axes, curvatures, unidentified)
@@ -82,39 +85,38 @@ def _whiten(metric: Tensor) -> tuple[Tensor, Tensor]:
     return basis, vectors[:, flat].norm(dim=1) > 1e-4
 
 
-def _piece_loss(margins: Tensor, count: int) -> Tensor:
-    return -F.logsigmoid(margins).sum() / count
-
-
 @torch.no_grad()
-def _loss(objective: NCEObjective, theta: Tensor) -> float:
+def _loss(objective: Objective, theta: Tensor) -> float:
     """Return the mean loss at `theta`, or infinity where the model is undefined."""
     try:
         pieces = (objective.margins(theta, rows) for rows in objective.pieces())
-        total = sum(float(_piece_loss(margins, len(objective))) for margins in pieces)
+        total = sum(float(objective.cost(margins)) for margins in pieces)
     except (ValueError, LinAlgError):  # Such as a negative scale: step back.
         return math.inf
     return total if math.isfinite(total) else math.inf
 
 
-def _derivatives(objective: NCEObjective, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _derivatives(objective: Objective, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the loss's gradient and Hessian, and the mean square of the margins' gradient."""
     theta, size = theta.clone().requires_grad_(), len(theta)
     grad, (curvature, metric) = theta.new_zeros(size), theta.new_zeros(2, size, size)
     for rows in objective.pieces():
         margins = objective.margins(theta, rows)
         moves = jacobian(margins, theta).flatten(0, 1)
-        grad -= (-margins.detach()).sigmoid().flatten() @ moves / len(objective)
-        curvature += hessian(_piece_loss(margins, len(objective)), [theta])
+        grad -= objective.errors(margins).flatten() @ moves / len(objective)
+        curvature += hessian(objective.cost(margins), [theta])
         # Far out in the noise, a margin can move wildly and still cost nothing.
         moves *= (1 + margins.detach().flatten().clamp(min=0)).reciprocal()[:, None]
         metric += moves.T @ moves / objective.live.numel()
     if not (grad.sum() + curvature.sum() + metric.sum()).isfinite():
-        raise FloatingPointError
+        raise InputError(
+            "The derivatives of log_density aren't finite. Start from other parameters, and keep "
+            "sqrt and log away from 0, even in the unused side of torch.where."
+        )
     return grad, curvature, metric
 
 
-def _lbfgs(objective: NCEObjective, theta: Tensor) -> Tensor:
+def _lbfgs(objective: Objective, theta: Tensor) -> Tensor:
     """Come close to the minimum by L-BFGS. Return `theta` itself if that is no better."""
     from scipy.optimize import minimize
 
@@ -123,7 +125,7 @@ def _lbfgs(objective: NCEObjective, theta: Tensor) -> Tensor:
         total, grad = 0.0, torch.zeros_like(theta)
         try:
             for rows in objective.pieces():
-                loss = _piece_loss(objective.margins(theta, rows), len(objective))
+                loss = objective.cost(objective.margins(theta, rows))
                 total, grad = total + loss.item(), grad + gradient(loss, [theta])
         except (ValueError, LinAlgError):
             total = math.inf

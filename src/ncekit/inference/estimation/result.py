@@ -4,13 +4,20 @@ import math
 import textwrap
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from ncekit.errors import InputError
+from ncekit.evaluation.agreement import Agreement
+from ncekit.files import PathLike
+from ncekit.inference.estimation.hypotheses import Deviance, Significance, wald
 from ncekit.settings.rules import Between, check
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Text(str):
@@ -26,7 +33,7 @@ class EstimateResult:
     Attributes:
         params: The estimates as NumPy arrays, laid out as the initial parameters were.
         standard_errors: Laid out likewise. NaN for a parameter that isn't identified.
-        log_z: The log of the normalising constant. None after conditional NCE.
+        log_z: The log of the normalising constant. None with covariates or `conditional`.
         log_z_error: Its standard error: 0 if it was held fixed, and None if it is unknown.
         converged: Whether the optimiser reached a minimum.
         identified: Whether the data pins down every parameter.
@@ -37,6 +44,10 @@ class EstimateResult:
         loss: The NCE loss at the estimate.
         module: A fitted copy, if the model was a module.
         about: The facts that head the summary.
+        fit_p_value: From a test of the data against the fitted model. Below 0.05, the model is
+            unlikely to be right. NaN if no test can be made.
+        criterion: The information criterion for NCE, on the scale of AIC. Of models that were
+            fitted to the same data against the same noise, the lowest is best.
     """
 
     params: Any
@@ -52,6 +63,62 @@ class EstimateResult:
     loss: float = field(repr=False)
     module: nn.Module | None = field(repr=False)
     about: dict[str, str] = field(repr=False)
+    fit_p_value: float
+    criterion: float
+    _places: dict[str, list[int]] = field(repr=False)
+    _deviance: Deviance = field(repr=False)
+    _agreements: list[Agreement] = field(repr=False)
+
+    def wald(self, equations: str) -> Significance:
+        """Test equations in the parameters, with errors that hold even if the model is wrong.
+
+        Args:
+            equations: Such as "slope[1] = 0", "slope[age] = 2 * b, c = 1" or "exp(a) = 1". An
+                array's name alone stands for each of its entries.
+
+        Returns:
+            The `statistic`, its `df` and the `p_value`, for all the equations together.
+
+        >>> result.wald("slope = 0").p_value  # doctest: +SKIP
+        """
+        check("equations", equations, str)
+        return wald(equations, self._places, self.values, self.covariance)
+
+    def compare(self, other: "EstimateResult") -> Significance:
+        """Test the smaller of two nested models against the larger, by the change in the loss.
+
+        Like a likelihood-ratio test, it takes the larger model to be right.
+
+        Args:
+            other: A fit to the same data, of a model that is a special case of this or holds it.
+
+        Returns:
+            The `statistic`, its `df` and the `p_value`.
+
+        >>> full.compare(simple).p_value  # doctest: +SKIP
+        """
+        if not (isinstance(other, EstimateResult) and self.converged and other.converged):
+            raise InputError("compare needs two results of estimate, both converged.")
+        return self._deviance.test(other._deviance)
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw the data beside what the fitted model expects, to show where they differ.
+
+        Args:
+            path: A file to save it to, ending in .png, .svg or .pdf.
+
+        Returns:
+            A matplotlib figure.
+
+        >>> result.plot("fit.png")  # doctest: +SKIP
+        """
+        from ncekit.report import figures
+
+        if not self._agreements:
+            raise InputError("There is no plot of a point pattern, or after conditional=True.")
+        return figures.agreement(
+            self._agreements, f"Test of fit: {self.about['Test of fit']}", path
+        )
 
     def intervals(self, level: float = 0.95) -> NDArray[np.float64]:
         """Compute confidence intervals from the standard errors, by the normal approximation.

@@ -1,0 +1,1 @@
+"""`estimate`: observations and noise make an objective, whose minimum becomes a result."""

@@ -1,0 +1,123 @@
+"""Mutual information between two sets of columns, perhaps given a third."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from ncekit.errors import InputError, warn
+from ncekit.inference.information import counts
+from ncekit.inference.information.figure import Figure
+from ncekit.inference.information.learned import learn_information
+from ncekit.inference.information.permutation import p_value, shuffled_statistics
+from ncekit.inference.information.sides import Side, paired, read_side, warn_of_rare
+from ncekit.settings.information import Method
+from ncekit.settings.rules import Between, check
+from ncekit.training.hardware import seeded
+
+AT_CAP = 1.0
+"""In nats below log N: where InfoNCE shows mostly its cap."""
+
+
+@dataclass(frozen=True)
+class InformationResult:
+    """A measurement of mutual information, as `mutual_information` returns it.
+
+    Attributes:
+        nats: The mutual information, in nats.
+        interval: A 95% interval for the bound or the estimate. It doesn't allow for a critic that
+            misses something.
+        saturated: Whether the figure is at the most that its method can show, so that there may
+            be far more.
+        kind: "lower bound" or "estimate".
+        method: The name of the method that gave the figure.
+        cap: The most that InfoNCE could show, log N. None for the other methods.
+        pairs: How many pairs were used.
+        summary: The result and its caveats, in sentences.
+        p_value: From a permutation test of whether there is any dependence. It is at least 0.001.
+    """
+
+    nats: float
+    interval: tuple[float, float]
+    saturated: bool
+    kind: Literal["lower bound", "estimate"]
+    method: str
+    cap: float | None
+    pairs: int
+    summary: str
+    p_value: float
+
+
+def mutual_information(
+    x: Any, y: Any, seed: int = 0, *, method: Method = "auto", given: Any = None
+) -> InformationResult:
+    """Measure the mutual information between paired samples of x and y.
+
+    Args:
+        x: An array (n,) or (n, columns), a data frame, or a table's path, of numbers or words.
+        y: The same, with a row for each row of x. The pairs must be independent of each other.
+        seed: Seeds the folds, the critics and the test. The global generators are left alone.
+        method: "counts", "infonce", "nwj", "dv" (Donsker-Varadhan), "smile", or "entropy" for a
+            difference of fitted entropies. "auto" counts where at most one column is continuous.
+            Otherwise it is the better InfoNCE bound of two critics, or "entropy" near its cap.
+        given: More columns. The result is then what x tells of y beyond what these do.
+
+    Returns:
+        An `InformationResult`, with the figure in `nats`, its `interval`, a `p_value` and a
+            `summary`.
+
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    >>> print(mutual_information(x, x + noise).summary)  # doctest: +SKIP
+    """
+    third = [] if given is None else read_side("given", given)
+    return measure(read_side("x", x), read_side("y", y), third, method, seed)
+
+
+def measure(x: Side, y: Side, given: Side, method: Method, seed: int) -> InformationResult:
+    check("method", method, Method)
+    check("seed", seed, Annotated[int, Between(0)])
+    if not x or not y:
+        raise InputError("Name at least one column for each of --x and --y.")
+    with seeded(seed) as rng:
+        x, y, given = paired("x and y", [x, y, given], rng)
+        warn_of_rare(x + y)
+        if constant := [c.name for c in x + y if not np.ptp(c.values) and c.levels != [""]]:
+            warn(f"Constant, and so without information: {', '.join(constant)}.")
+        if method == "counts" or (method == "auto" and counts.suits(x, y, given)):
+            figure = counts.count_information(x, y, given, rng)
+        else:
+            figure = learn_information(x, y, given, method, rng)
+        chance = p_value(shuffled_statistics(x, y, given, rng))
+    return _result(figure, chance, len(x[0].values), bool(given))
+
+
+def _result(found: Figure, chance: float, pairs: int, is_given: bool) -> InformationResult:
+    nats, (low, high) = found.values
+    words = [
+        f"{'At least' if found.is_bound else 'About'} {nats:.3f} nats"
+        + " beyond what is given" * is_given
+        + f" (95% interval {low:.3f} to {high:.3f}), from {pairs:,} pairs.",
+        f"This is a lower bound ({found.method}): a better critic might find more."
+        if found.is_bound
+        else f"This is an estimate ({found.method}), and may err either way.",
+    ]
+    if found.is_tight:
+        words.append("Part of y is as good as a function of x, so there is no limit to the truth.")
+    elif found.near_cap(AT_CAP):
+        words.append(f"It is at its cap of {found.cap:.2f}, so the truth may be far more.")
+    test = f"(p = {chance:.2g}, by permutation)."
+    if chance < 0.05:
+        words.append(f"The dependence is beyond chance {test}")
+    else:
+        words.append(f"{'It may be chance' if low else 'No dependence was found'} {test}")
+    return InformationResult(
+        nats=nats,
+        interval=(low, high),
+        saturated=found.is_tight or found.near_cap(AT_CAP),
+        kind="lower bound" if found.is_bound else "estimate",
+        method=found.method,
+        cap=found.cap,
+        pairs=pairs,
+        summary=" ".join([*words, *found.remarks]),
+        p_value=chance,
+    )

@@ -1,0 +1,121 @@
+"""The columns on each side of a measurement, and their division into cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.recordings import Ints
+from ncekit.data.tables import Table, numeric, read_table
+from ncekit.data.tables.variables import FEW_LEVELS, Variable, complete
+from ncekit.errors import InputError, warn
+
+MIN_PAIRS, MAX_PAIRS, MAX_COLUMNS = 50, 200_000, 1024
+RARE = 5
+"""The levels that have fewer rows count as one."""
+Side = list[Variable]
+
+
+def read_side(name: str, data: Any) -> Side:
+    """Read an array, a data frame or a table's path. Among several columns, IDs are left out."""
+    table = read_table(data)
+    columns = table.header
+    if len(columns) > 1 and table.named:
+        reasons = {x: why_not(table, x) for x in columns if x}
+        if left := [f"{x} ({why})" for x, why in reasons.items() if why]:
+            warn(f"{name}: left out {', '.join(left)}. To use such a column, give it alone.")
+        columns = [column for column, why in reasons.items() if not why]
+    return [Variable(f"{x.name} of {name}", x.values, x.levels) for x in named(table, columns)]
+
+
+def sides_of(table: Table, *lists: str | Sequence[str] | None) -> list[Side]:
+    """Take some lists of columns from a table, each written as "a,b"."""
+    sides = [[table.header[table.find(x)] for x in numeric.split_names(given)] for given in lists]
+    names = [name for side in sides for name in dict.fromkeys(side)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{table.name}: column {twice[0]} is on both sides. Put it on one.")
+    return [named(table, side) for side in sides]
+
+
+def named(table: Table, columns: Sequence[str]) -> Side:
+    """Read columns. Codes such as store_id are categories, and an identifier tells nothing."""
+    side = []
+    for column in (Variable.of(table, name) for name in columns):
+        if column.is_identifier:
+            warn(f"{table.name}: {column.name} is an identifier, so it says nothing of a new row.")
+            column = Variable(column.name, 0 * column.values, [""])
+        side.append(column.as_category() if table.named and column.is_code else column)
+    return side
+
+
+def warn_of_rare(side: Side) -> None:
+    for column in (x for x in side if x.levels):
+        counts = np.bincount(column.values.astype(int))
+        if (share := counts[counts < RARE].sum() / counts.sum()) > 0.25:
+            warn(
+                f"{column.name}: {share:.0%} of the rows are in categories of under {RARE} rows, "
+                f"such as {(column.levels or [])[counts.argmin()]!r}. Those count as one. If it holds "
+                "numbers, write them plainly."
+            )
+
+
+def why_not(table: Table, name: str) -> str:
+    """Say why a column that wasn't asked for isn't measured, or return "" if it is."""
+    why, column = numeric.why_not_measurement(table, name), Variable.of(table, name)
+    if column.is_identifier or why == "an index":
+        return "an identifier"
+    is_counter = why == "an ID" and not column.is_code
+    return "a counter" if is_counter else why * (why == "empty")
+
+
+def paired(place: str, sides: Sequence[Side], rng: np.random.Generator) -> list[Side]:
+    """Keep the rows that are complete on all sides, up to the limit."""
+    columns = [column for side in sides for column in side]
+    if len(lengths := list(dict.fromkeys(len(x.values) for x in columns))) > 1:
+        raise InputError(
+            f"One side has {lengths[0]:,} rows and another has {lengths[1]:,}. They must be pairs."
+        )
+    if len(columns) > MAX_COLUMNS:
+        raise InputError(f"{place} have {len(columns):,} columns, and the most is {MAX_COLUMNS:,}.")
+    columns = complete(place, columns, MIN_PAIRS)
+    if (count := len(columns[0].values)) > MAX_PAIRS:
+        warn(f"Using {MAX_PAIRS:,} of the {count:,} pairs, drawn at random.")
+        rows = rng.permutation(count)[:MAX_PAIRS]
+        columns = [column.take(rows) for column in columns]
+    rest = iter(columns)
+    return [[next(rest) for _ in side] for side in sides]
+
+
+def is_discrete(column: Variable) -> bool:
+    return column.levels is not None or len(np.unique(column.values)) <= FEW_LEVELS
+
+
+def codes_of(column: Variable, most: int | None = None, least: int = RARE) -> Ints:
+    """Number a discrete column's levels. Rare ones, and all but the `most` common, share one."""
+    _, codes, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+    is_kept = (counts >= least) | (column.levels is None)
+    is_kept[(-counts).argsort(kind="stable")[most or len(counts) :]] = False
+    return renumbered(np.where(is_kept[codes], codes, -1))
+
+
+def cells_of(side: Side, count: int, size: float, least: int = RARE) -> Ints:
+    """Number cells of like rows: by the discrete columns, then by halving the others in turn.
+
+    A cell is halved until it has under twice `size` rows, or its rows are the same.
+    """
+    cells, others = np.zeros(count, np.int64), [x.values for x in side if not is_discrete(x)]
+    for column in filter(is_discrete, side):
+        cells = renumbered(cells * count + codes_of(column, least=least))
+    before = -1
+    while before < (before := cells.max()):
+        for values in others:
+            sizes = np.bincount(cells)
+            ordered, ends = values[np.lexsort([values, cells])], sizes.cumsum()
+            middles, tops = ordered[ends - sizes // 2 - 1][cells], ordered[ends - 1][cells]
+            is_upper = (values > middles) | (values == tops)
+            cells = renumbered(2 * cells + (is_upper & (sizes >= 2 * size)[cells]))
+    return cells
+
+
+def renumbered(keys: Ints) -> Ints:
+    return np.unique(keys, return_inverse=True)[1]

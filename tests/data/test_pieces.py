@@ -1,0 +1,64 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from stored import STORED
+
+import ncekit
+from ncekit.data.tables import FittedLayout, pieces, read_table
+from ncekit.settings.tables import DEFAULT_OPTIONS
+
+TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)).round(4), columns=["a", "b"])
+NOTED = TABLE.assign(note=["two\nlines"] * 3000)
+FORMS = {
+    "a.csv": lambda x: TABLE.to_csv(x, index=False),
+    "bare.csv": lambda x: TABLE.to_csv(x, index=False, header=False),
+    "quoted.csv": lambda x: NOTED.to_csv(x, index=False),
+    "excel.csv": lambda x: x.write_bytes(
+        "\ufeffMy table\r\n\r\n".encode()
+        + TABLE.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n").encode()
+    ),
+    "joined.csv": lambda x: x.write_text("\n".join([TABLE.to_csv(index=False)] * 2) + "Total,3\n"),
+    "a.parquet": TABLE.to_parquet,
+    "a.npy": lambda x: np.save(x, TABLE.to_numpy()),
+}
+
+
+@pytest.fixture(autouse=True)
+def small(monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_pieces_hold_the_rows_and_the_warnings_of_the_whole(name, tmp_path):
+    FORMS[name](path := tmp_path / name)
+    found = []
+    for read in (
+        lambda: [read_table(path)],
+        lambda: [x for x, _ in pieces.read_pieces(path, DEFAULT_OPTIONS, FittedLayout())],
+    ):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            tables = read()
+        rows = np.concatenate([np.c_[x.lines, x.numbers(x.header[1])] for x in tables])
+        found.append((rows.tolist(), [str(x.message) for x in caught]))
+    assert len(tables) > 3 and found[0] == found[1]
+
+
+@pytest.mark.parametrize("name", ["density", "flow"])
+def test_a_density_scores_in_pieces_what_its_module_does(name):
+    model, rows = ncekit.load(STORED / "format-1" / name), TABLE.to_numpy(copy=True)
+    rows[:3] = [[1e6, 0], [-1e25, 1e25], [np.nan, 0]]
+    with pytest.warns(ncekit.InputWarning, match="1 of 3,000 rows miss"):
+        scores = model.score_samples(rows)
+    expected = model.module_(torch.tensor(rows)).detach().nan_to_num(-np.inf, neginf=-np.inf)
+    np.testing.assert_allclose(np.delete(scores, 2), np.delete(expected, 2), 1e-5, 1e-5)
+
+
+def test_a_bad_cell_in_a_later_piece_is_named_by_its_row(run, tmp_path):
+    table = TABLE.astype(object)
+    table.iloc[2500, 1] = "oops"
+    table.to_csv(path := tmp_path / "a.csv", index=False, header=False)
+    result = run("score", STORED / "format-1/density", path, "-o", tmp_path / "s.csv")
+    assert "row 2501" in result.err and not (tmp_path / "s.csv").exists()
