@@ -14,19 +14,31 @@ from scipy.stats import bootstrap
 import ncekit
 
 TASKS = [
-    "popgym-RepeatPreviousEasy-v0",
+    "DistractedCartPole-v0",
     "popgym-NoisyPositionOnlyCartPoleMedium-v0",
-    "MiniGrid-DoorKey-6x6-v0",
+    "MiniGrid-DoorKey-5x5-v0",
 ]
+FIRST_SEED = 200
+"""Lower ones were used to choose the design."""
+
+
+class DistractedCartPole(gymnasium.ObservationWrapper):
+    """The four numbers of CartPole's state, among 124 of fresh noise."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (128,))
+
+    def observation(self, state: np.ndarray) -> np.ndarray:
+        return np.append(state, self.np_random.normal(size=124)).astype("f4")
 
 
 def run(task: str, seed: int, steps: int, cpc: bool) -> tuple[float, float, float]:
     """The mean return over the course of training, the return after it, and its seconds."""
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    agent = ncekit.Agent(**budget(steps=steps), seed=seed, **{} if cpc else {"cpc_weight": 0}).fit(
-        task
-    )
+    agent = ncekit.Agent(**budget(steps=steps), seed=seed, **{} if cpc else {"cpc_weight": 0})
+    agent.fit(DistractedCartPole if task == "DistractedCartPole-v0" else task)
     found = metrics(agent)
     during = np.nanmean(np.array(found["curve"]["returns"], float))
     return during, agent.return_, found["run"]["seconds"]
@@ -44,9 +56,8 @@ def compare(options: argparse.Namespace) -> None:
     header("Task", "Return", "Without", "With CPC", "Gain (95% interval)", "Seconds")
     with ProcessPoolExecutor(torch.get_num_threads(), get_context("spawn")) as pool:
         for task in options.tasks:
-            jobs = [
-                (task, n, options.steps, x) for n in range(options.seeds) for x in (False, True)
-            ]
+            seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+            jobs = [(task, n, options.steps, x) for n in seeds for x in (False, True)]
             results = list(size(pool.map, map)(run, *zip(*jobs, strict=True)))
             during, after, seconds = np.reshape(results, (-1, 2, 3)).T
             plain, added = seconds.mean(1)
@@ -72,11 +83,9 @@ def cartpole(_: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cartpole, compare)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "tasks", nargs="*", default=size(TASKS, ["CartPole-v1"]), help="Gymnasium's IDs"
-    )
-    parser.add_argument("--seeds", type=int, default=size(5, 2))
-    parser.add_argument("--steps", type=int, default=1000, help="each has 128 environment steps")
+    parser.add_argument("tasks", nargs="*", default=size(TASKS, TASKS[:1]), help="Gymnasium's IDs")
+    parser.add_argument("--seeds", type=int, default=size(8, 2))
+    parser.add_argument("--steps", type=int, default=400, help="each has 128 environment steps")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     arguments = parser.parse_args()
     for part in arguments.only:

@@ -1,4 +1,4 @@
-"""`info_nce`, forward and backward, beside the naive loss and PyTorch's chunked one."""
+"""Each loss, forward and backward, beside the naive one and PyTorch's chunked cross-entropy."""
 
 import argparse
 import math
@@ -7,33 +7,77 @@ import resource
 import statistics
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from common import TINY, header, row, size, timed
+from torch import Tensor
 from torch.nn import LinearCrossEntropyOptions
 from torch.nn import functional as F
 
-from ncekit.losses import info_nce
-from ncekit.losses.engine.products import _by_onednn
+from ncekit.losses import info_nce, nt_xent, sigmoid_loss
+from ncekit.losses.engine import products
 
-TEMPERATURE = 0.1
-NAIVE_LIMIT, SQUARE, ERROR_PAIRS = size((16_384, 2048, 4096), (64, 64, 64))
-CHUNKS = (64, 128, 256, 512, 1024, 2048)
-Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+TEMPERATURE, BIAS = 0.1, -10.0
+NAIVE_LIMIT, ERROR_PAIRS = size((16_384, 4096), (64, 64))
+CHUNKS = (128, 256, 512, 1024)
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
-def naive(queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+def naive(queries: Tensor, keys: Tensor) -> Tensor:
     return F.cross_entropy(queries / TEMPERATURE @ keys.T, torch.arange(len(queries)))
 
 
-def chunked(queries: torch.Tensor, keys: torch.Tensor, **choices: object) -> torch.Tensor:
+def naive_symmetric(queries: Tensor, keys: Tensor) -> Tensor:
+    """As in CLIP: the scores are made once."""
+    scores, targets = queries / TEMPERATURE @ keys.T, torch.arange(len(queries))
+    return (F.cross_entropy(scores, targets) + F.cross_entropy(scores.T, targets)) / 2
+
+
+def naive_nt_xent(first: Tensor, second: Tensor) -> Tensor:
+    views = F.normalize(torch.cat([first, second]))
+    scores = (views / TEMPERATURE @ views.T).fill_diagonal_(-math.inf)
+    return F.cross_entropy(scores, torch.arange(len(views)).roll(len(first)))
+
+
+def naive_sigmoid(queries: Tensor, keys: Tensor) -> Tensor:
+    signs = torch.full((len(queries), len(keys)), -1, dtype=keys.dtype).fill_diagonal_(1)
+    return -F.logsigmoid(signs * (queries / TEMPERATURE @ keys.T + BIAS)).sum() / len(queries)
+
+
+def chunked(queries: Tensor, keys: Tensor, **choices: object) -> Tensor:
     options = LinearCrossEntropyOptions(chunking_method=None, **choices)
     targets = torch.arange(len(queries))
     return F.linear_cross_entropy(queries / TEMPERATURE, keys, targets, options=options)
 
 
-def ours(queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
-    return info_nce(queries, keys, temperature=TEMPERATURE)
+def chunked_symmetric(queries: Tensor, keys: Tensor, **choices: object) -> Tensor:
+    return (chunked(queries, keys, **choices) + chunked(keys, queries, **choices)) / 2
+
+
+def chunked_nt_xent(first: Tensor, second: Tensor, **choices: object) -> Tensor:
+    """It can't leave out a view's score with itself, so this only stands for its cost."""
+    views = F.normalize(torch.cat([first, second]))
+    return chunked(views, views.roll(len(first), 0), **choices)
+
+
+class Rivals(NamedTuple):
+    ours: Loss
+    naive: Loss
+    chunked: Callable[..., Tensor] | None
+    views: int = 1
+    """The scores' rows for each pair."""
+
+
+one_way = partial(info_nce, temperature=TEMPERATURE)
+LOSSES = {
+    "one-way": Rivals(one_way, naive, chunked),
+    "symmetric": Rivals(partial(one_way, symmetric=True), naive_symmetric, chunked_symmetric),
+    "nt-xent": Rivals(partial(nt_xent, temperature=TEMPERATURE), naive_nt_xent, chunked_nt_xent, 2),
+    "sigmoid": Rivals(
+        partial(sigmoid_loss, temperature=TEMPERATURE, bias=BIAS), naive_sigmoid, None
+    ),
+}
 
 
 def pairs(count: int, width: int, dtype: torch.dtype, length: float = 1) -> list[torch.Tensor]:
@@ -59,37 +103,36 @@ def medians(works: list[Callable[[], object]], seconds: float) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def best_chunked(inputs: list[torch.Tensor]) -> Loss:
+def best_choices(inputs: list[Tensor]) -> dict[str, object]:
     """The chunk size and policy are tried on the first rows, against all keys."""
     policies = ("auto",) if inputs[0].dtype == torch.float32 else ("accurate", "compact")
-    count, sample = len(inputs[0]), [inputs[0][:4096].detach().requires_grad_(), inputs[1]]
-    losses = [
-        partial(chunked, batch_chunk_size=chunk, acc_policy=policy)
-        for chunk in CHUNKS
-        for policy in policies
-        if chunk <= max(count, CHUNKS[0])
+    sample = [inputs[0][: CHUNKS[-1]].detach().requires_grad_(), inputs[1]]
+    tried = [{"batch_chunk_size": x, "acc_policy": y} for x in CHUNKS for y in policies]
+    times = medians([partial(step, partial(chunked, **x), sample) for x in tried], 0.5)
+    return tried[times.index(min(times))]
+
+
+def cases(options: argparse.Namespace) -> list[tuple[str, int, int]]:
+    return [
+        (x, width, n) for x in options.losses for width in options.widths for n in options.sizes
     ]
-    times = medians([partial(step, loss, sample) for loss in losses], min(5, count / 200))
-    return losses[times.index(min(times))]
-
-
-def square_products(dtype: torch.dtype) -> list[Callable[[], object]]:
-    """A product that runs at the machine's best rate, by each library that PyTorch has."""
-    a, b, out = torch.randn(3, SQUARE, SQUARE, dtype=dtype)
-    return [lambda: torch.mm(a, b, out=out)[0, 0].item(), *[partial(_by_onednn, a, b.T)] * a.is_cpu]
 
 
 def speed(options: argparse.Namespace, dtype: torch.dtype) -> None:
-    header("Width", "N", "Naive, ms", "Chunked", "ncekit", "Times faster", "Over 3 products")
-    for width in options.widths:
-        for count in options.sizes:
-            inputs, seconds = pairs(count, width, dtype, options.length), min(60, count / 200 + 1)
-            losses = [ours, best_chunked(inputs), *[naive] * (count <= NAIVE_LIMIT)]
-            own, *peers = medians([partial(step, x, inputs) for x in losses], seconds)
-            bare = min(medians(square_products(dtype), 3)) * 3 * count**2 * width / SQUARE**3
-            times = [f"{1000 * x:,.{2 * (x < 0.1)}f}" for x in (*reversed(peers), own)]
-            ratios = (f"{x:.2f}" for x in (min(peers) / own, own / bare))
-            row(width, f"{count:,}", *["–"] * (3 - len(times)), *times, *ratios)
+    header("Loss", "Width", "N", "Naive, ms", "Chunked", "ncekit", "Times faster")
+    for name, width, count in cases(options):
+        rivals, inputs = LOSSES[name], pairs(count, width, dtype, options.length)
+        losses = {"ours": rivals.ours}
+        if count * rivals.views <= NAIVE_LIMIT:
+            losses["naive"] = rivals.naive
+        if rivals.chunked:
+            losses["chunked"] = partial(rivals.chunked, **best_choices(inputs))
+        works = [partial(step, x, inputs) for x in losses.values()]
+        times = dict(zip(losses, medians(works, options.seconds), strict=True))
+        cells = [times.get(x) for x in ("naive", "chunked", "ours")]
+        ratio = min(filter(None, cells[:2]), default=math.nan) / times["ours"]
+        texts = (f"{1000 * x:,.{2 * (x < 0.1)}f}" if x else "–" for x in cells)
+        row(name, width, f"{count:,}", *texts, f"{ratio:.2f}")
 
 
 def growth(loss: Loss, count: int, width: int, dtype: torch.dtype) -> float:
@@ -110,40 +153,50 @@ def in_new_process(work: Callable[..., float], *arguments: object) -> float:
 
 def memory(options: argparse.Namespace, dtype: torch.dtype) -> None:
     """Resident memory on Linux beyond the inputs and their gradients, each in a new process."""
-    header("Width", "N", "Naive, MB", "Chunked by 256", "ncekit")
-    for width in options.widths:
-        for count in (x for x in options.sizes if x >= NAIVE_LIMIT):
-            losses = [naive] * (count <= NAIVE_LIMIT) + [
-                partial(chunked, batch_chunk_size=256),
-                ours,
-            ]
-            sizes = [f"{in_new_process(growth, x, count, width, dtype):,.0f}" for x in losses]
-            row(width, f"{count:,}", *["–"] * (3 - len(sizes)), *sizes)
+    header("Loss", "Width", "N", "Naive, MB", "Chunked by 256", "ncekit")
+    for name, width, count in cases(options):
+        ours, plain, cut, views = LOSSES[name]
+        losses = [
+            count * views <= NAIVE_LIMIT and plain,
+            cut and partial(cut, batch_chunk_size=256),
+            ours,
+        ]
+        sizes = (
+            f"{in_new_process(growth, x, count, width, dtype):,.0f}" if x else "–" for x in losses
+        )
+        row(name, width, f"{count:,}", *sizes)
 
 
 def error(options: argparse.Namespace, dtype: torch.dtype) -> None:
-    header("Width", f"Error at N = {ERROR_PAIRS:,}", "Loss", "Queries' gradient", "Keys' gradient")
-    for width in options.widths:
-        inputs = pairs(ERROR_PAIRS, width, dtype, options.length)
-        truth = step(naive, [x.double() for x in inputs])
-        for name, loss in (("Naive", naive), ("ncekit", ours)):
-            errors = (
-                math.sqrt((a - b).square().sum() / b.square().sum())
-                for a, b in zip(step(loss, inputs), truth, strict=True)
-            )
-            row(width, name, *(f"{x:.1e}" for x in errors))
+    header(f"Error at N = {ERROR_PAIRS:,}: naive; ncekit", "Loss", "Queries' gradient", "Keys'")
+    for name in options.losses:
+        rivals, inputs = LOSSES[name], pairs(ERROR_PAIRS, options.widths[0], dtype, options.length)
+        truth = step(rivals.naive, [x.double() for x in inputs])
+        found = zip(truth, step(rivals.naive, inputs), step(rivals.ours, inputs), strict=True)
+        row(
+            name,
+            *("; ".join(f"{(x - a).norm() / a.norm():.1e}" for x in both) for a, *both in found),
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["speed", "memory", "error"])
+    parser.add_argument("--losses", choices=LOSSES, nargs="+", default=list(LOSSES))
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--widths", type=int, nargs="+", default=size([128, 512], [8]))
-    sizes = size([256, 1024, 4096, 16_384, 65_536], [64])
-    parser.add_argument("--sizes", type=int, nargs="+", default=sizes)
+    parser.add_argument(
+        "--sizes", type=int, nargs="+", default=size([256, 1024, 4096, 16_384], [64])
+    )
     parser.add_argument("--length", type=float, default=1.0, help="of every vector")
+    parser.add_argument("--seconds", type=float, default=3.0, help="to spend on each row, at least")
+    parser.add_argument(
+        "--same-kernels", action="store_true", help="use the peers' product and exp"
+    )
     arguments = parser.parse_args()
     if arguments.device != "cpu":
         torch.set_default_device(arguments.device)
+    if arguments.same_kernels:
+        products._is_amd = lambda: False
     globals()[arguments.table](arguments, getattr(torch, arguments.dtype))

@@ -29,7 +29,7 @@ PEERS = {
             for name in ("NTXentLoss", "SelfSupervisedLoss", "SupConLoss")
         },
     ),
-    "open_clip": ("open_clip", {"ClipLoss": "open_clip.loss:ClipLoss"}),
+    "open_clip": ("open_clip", {x: f"open_clip.loss:{x}" for x in ("ClipLoss", "SigLipLoss")}),
     "TensorFlow": ("tensorflow", {"tf": "tensorflow"}),
 }
 NAMES = {"torch": torch} | vars(losses)
@@ -38,7 +38,7 @@ PACKAGES = {"open_clip": "open_clip_torch", "TensorFlow": "tensorflow-cpu"}
 rng, N = np.random.default_rng(0), 400
 SHAPES = {"shared": (50, 16), "each": (N, 5, 16), "weight": (30, 16), "bias": 30}
 NUMBERS = {x: rng.normal(size=SHAPES.get(x, (N, 16))) for x in [*"qkab", *SHAPES]}
-NUMBERS["logit_scale"] = np.array(2.0)
+NUMBERS |= {"logit_scale": np.array(2.0), "logit_bias": np.array(-3.0)}
 shares = rng.dirichlet(np.ones(30))
 FIXED = {x: rng.choice(30, n, p=shares) for x, n in (("labels", N), ("targets", N), ("noise", 350))}
 FIXED["log_q"] = np.log(shares)

@@ -21,7 +21,7 @@ from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps
 from ncekit.labelling.detection import lessons
 from ncekit.losses import engine
-from ncekit.losses.engine import sweep
+from ncekit.losses.engine import shared, sweep
 from ncekit.nn.surprise import Surprise
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -148,6 +148,8 @@ def route(request, monkeypatch):
         for name in ("CPU_SIZES", "GPU_SIZES"):
             monkeypatch.setattr(sweep, name, (64, 1000, 8))
         monkeypatch.setattr(sweep, "MIN_ROWS", 3)
+        for name, value in {"CPU_SIDE": 7, "GPU_SIDE": 7, "KEPT": 100}.items():
+            monkeypatch.setattr(shared, name, value)
     return request.param
 
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from twins import outcome
 
 from ncekit import InputError
-from ncekit.losses import Stats, info_nce, nt_xent, sampled_nce
+from ncekit.losses import Stats, info_nce, nt_xent, sampled_nce, sigmoid_loss
 from ncekit.losses.engine import tiled
 
 HALVES = [torch.bfloat16, torch.float16]
@@ -125,11 +125,20 @@ def test_compiles_to_one_graph(reduction, route, device):
     assert stats.bound == pytest.approx(bound, abs=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"reduction": "none"}, {"ids": torch.arange(8192) // 2}])
-def test_memory_is_far_less_than_the_scores(options):
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        (info_nce, {}),
+        (info_nce, {"reduction": "none"}),
+        (info_nce, {"ids": torch.arange(8192) // 2}),
+        (info_nce, {"symmetric": True}),
+        (sigmoid_loss, {}),
+    ],
+)
+def test_memory_is_far_less_than_the_scores(loss, options):
     queries, keys = (torch.randn(8192, 4, requires_grad=True) for _ in range(2))
     with torch.profiler.profile(profile_memory=True) as profile:
-        info_nce(queries, keys, **options).sum().backward()
+        loss(queries, keys, **options).sum().backward()
     held = peak = 0
     for event in sorted(profile.events(), key=lambda event: event.time_range.start):
         peak = max(peak, held := held + event.self_cpu_memory_usage)

@@ -13,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from ncekit import InputError
-from ncekit.losses import Stats, engine, info_nce, nt_xent
+from ncekit.losses import Stats, engine, info_nce, nt_xent, sigmoid_loss
 from ncekit.nn import CPCLoss, KeyQueue
 
 SPLITS = {"even": 6, "uneven": 9, "one has none": 12}
@@ -27,6 +27,9 @@ CASES = {
     "batches": lambda m, a, b, ids, **x: info_nce(a.transpose(0, 1), b.transpose(0, 1), **x),
     "nt_xent": lambda m, a, b, ids, **x: nt_xent(a[:, 0], b[:, 0], **x),
     "labels": lambda m, a, b, ids, **x: nt_xent(a[:, 0], b[:, 0], ids=ids, same_id="positive", **x),
+    "sigmoid": lambda m, a, b, ids, distributed, stats: sigmoid_loss(
+        a[:, 0], b[:, 0], m.temperature, m.encoder.bias[0], distributed=distributed
+    ),
     "cpc": lambda m, a, b, ids, **x: m.cpc(a, b, mask=torch.arange(5) <= ids[:, None] + 1),
 }
 
@@ -90,7 +93,9 @@ def results(tmp_path_factory, launch):
 @pytest.mark.parametrize("case", CASES)
 def test_equals_one_process_with_the_joint_batch(case, split, results):
     for own in results:
-        assert_close(own[case, split], step(case, slice(None), False), equal_nan=case == "cpc")
+        assert_close(
+            own[case, split], step(case, slice(None), False), equal_nan=case in ("cpc", "sigmoid")
+        )
 
 
 def test_a_queue_takes_every_processs_keys(results):

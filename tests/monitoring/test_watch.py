@@ -40,6 +40,7 @@ FORMS = {
     "a channel less": lambda x: x.drop(columns="current").to_csv(index=False),
     "a renamed clock": lambda x: x.rename(columns={"time": "Stamp"}).to_csv(index=False),
     "trailing commas": lambda x: x.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "a row of units": lambda x: x.to_csv(index=False).replace("\n", "\n,l/s,A,K,g\n", 1),
     "an outage": lambda x: outage(x).to_csv(index=False),
     "an outage and no clock": lambda x: outage(x).iloc[:, 1:].to_csv(index=False, na_rep="NA"),
     "no clock": lambda x: x.drop(columns="time").to_csv(index=False),

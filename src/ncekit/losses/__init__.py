@@ -1,6 +1,6 @@
 """Contrastive losses as functions of tensors, on one tiled engine."""
 
-from ncekit.losses.binary import nce
+from ncekit.losses.binary import nce, sigmoid_loss
 from ncekit.losses.bounds import donsker_varadhan_bound, info_nce_bound, nwj_bound, smile_estimate
 from ncekit.losses.sampled import negative_sampling, sampled_nce, sampled_softmax
 from ncekit.losses.softmax import info_nce, nt_xent
@@ -17,5 +17,6 @@ __all__ = [
     "nwj_bound",
     "sampled_nce",
     "sampled_softmax",
+    "sigmoid_loss",
     "smile_estimate",
 ]

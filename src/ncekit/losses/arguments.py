@@ -52,3 +52,37 @@ def as_indices(name: str, given: Tensor, count: int, of: str) -> Tensor:
 def floor_log(log_q: Tensor) -> Tensor:
     """Replace −∞ in log-probabilities by `MIN_LOG`."""
     return log_q.masked_fill(log_q.isneginf(), MIN_LOG)
+
+
+def normalise(vectors: Tensor) -> Tensor:
+    """Scale vectors to length 1.
+
+    Lengths are float32 at least, where half precision would overflow or divide 0 by 0.
+    """
+    dtype = torch.promote_types(vectors.dtype, torch.float32)
+    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True, dtype=dtype)
+    return torch.div(vectors, lengths.masked_fill(lengths == 0, 1)).to(vectors.dtype)
+
+
+def as_targets(targets: Tensor | None, rows: torch.Size, keys: Tensor) -> Tensor:
+    """Return the targets in the shape `rows`. By default, query i has key i."""
+    count = keys.shape[-2]
+    if targets is not None:
+        return expand_to(
+            "targets", as_indices("targets", targets, count, "keys"), rows, keys.device
+        )
+    if rows[-1] > count:
+        raise InputError(f"{rows[-1]} queries have only {count} keys. Give targets.")
+    targets = torch.arange(rows[-1], device=keys.device)
+    return targets.expand(rows) if len(rows) > 1 else targets
+
+
+def check_batch(queries: Tensor, keys: Tensor, may_be_empty: bool) -> None:
+    a, b = queries.shape, keys.shape
+    if len(a) < 2 or len(b) < 2 or a[-1] != b[-1] or (len(b) > 2 and a[:-2] != b[:-2]):
+        raise InputError(
+            "Expected queries (..., N, width) and keys (..., M, width), "
+            f"got {tuple(a)} and {tuple(b)}."
+        )
+    if not (may_be_empty or (queries.numel() and keys.numel())):
+        raise InputError(f"The batch is empty: queries and keys are {tuple(a)} and {tuple(b)}.")

@@ -7,7 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.losses.reduction import Reduction, reduce
+from ncekit.losses.arguments import as_targets, as_temperature, check_batch, normalise, promote
+from ncekit.losses.distributed import Group, all_sum, find_group, gather_keys, joint_loss
+from ncekit.losses.engine import Contrast, evaluate
+from ncekit.losses.reduction import Reduction, check_reduction, reduce
 
 
 def nce(data_log_ratio: Tensor, noise_log_ratio: Tensor, reduction: Reduction = "mean") -> Tensor:
@@ -46,3 +49,51 @@ def nce(data_log_ratio: Tensor, noise_log_ratio: Tensor, reduction: Reduction = 
         log_k - noise.to(dtype)
     ).sum(1)
     return reduce(-log_likelihoods, reduction)
+
+
+def sigmoid_loss(
+    queries: Tensor,
+    keys: Tensor,
+    temperature: float | Tensor = 0.1,
+    bias: float | Tensor = -10.0,
+    reduction: Reduction = "mean",
+    *,
+    cosine: bool = False,
+    distributed: bool | Group = False,
+) -> Tensor:
+    """Compute SigLIP's loss (Zhai et al., 2023), which is binary NCE over all pairs.
+
+    Query i and key i are a true pair, and all others are false. A pair's logit is
+    `query · key / temperature + bias`. The scores are never stored whole.
+
+    Args:
+        queries: (..., N, width). Each index of the leading dimensions is a separate batch.
+        keys: (..., M, width). Any beyond the first N are only false.
+        temperature: A positive number, or a one-element tensor, which gets its gradient.
+        bias: A number, or a one-element tensor, which gets its gradient. The defaults are where
+            SigLIP starts both.
+        reduction: "mean", "sum", or "none" for a loss of shape (..., N).
+        cosine: Scale all vectors to length 1 first.
+        distributed: True or a process group, to use the `keys` of every process.
+
+    Returns:
+        Each query's sum over its pairs, in nats, reduced as asked.
+
+    >>> round(sigmoid_loss(torch.eye(3), torch.eye(3)).item(), 4)
+    0.6932
+    """
+    check_batch(queries, keys, (group := find_group(distributed)) is not None)
+    check_reduction(reduction)
+    queries, keys = promote(queries, keys)
+    queries, keys = (normalise(queries), normalise(keys)) if cosine else (queries, keys)
+    keys = keys.expand(*queries.shape[:-2], -1, -1)
+    targets = as_targets(None, queries.shape[:-1], keys)
+    contrast = Contrast(queries, keys, targets, as_temperature(temperature), binary=True)
+    if (bias := torch.as_tensor(bias, dtype=contrast.sum_dtype, device=keys.device)).numel() != 1:
+        raise InputError(f"bias must be one number, and has shape {tuple(bias.shape)}.")
+    contrast = gather_keys(contrast._replace(bias=bias.reshape(()).expand(keys.shape[:-1])), group)
+    if reduction == "none":
+        return evaluate(contrast, reduction)[0]
+    loss = evaluate(contrast, "sum")[0]
+    count = all_sum(torch.full_like(loss, targets.numel()), group) if reduction == "mean" else 1
+    return joint_loss(loss / count, group)

@@ -7,7 +7,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.losses.arguments import as_indices, as_temperature, expand_to, floor_log, promote
+from ncekit.losses.arguments import (
+    as_targets,
+    as_temperature,
+    check_batch,
+    expand_to,
+    floor_log,
+    normalise,
+    promote,
+)
 from ncekit.losses.distributed import Group, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.reduction import Reduction, check_reduction, reduce
@@ -70,9 +78,9 @@ def info_nce(
         raise InputError("in_batch=False needs negatives, one positive and one direction.")
     queries, keys = promote(queries, keys)
     if cosine:
-        queries, keys = _normalise(queries), _normalise(keys)
+        queries, keys = normalise(queries), normalise(keys)
     rows, count = queries.shape[:-1], keys.shape[-2]
-    contrast = Contrast(queries, keys, _targets(targets, rows, keys), as_temperature(temperature))
+    contrast = Contrast(queries, keys, as_targets(targets, rows, keys), as_temperature(temperature))
 
     shared, per_query = _split_negatives(negatives, queries, keys, cosine)
     size = (*keys.shape[:-2], count + (0 if shared is None else shared.shape[-2]))
@@ -88,6 +96,8 @@ def info_nce(
     if ids is not None:
         ids = expand_to("ids", ids, size, keys.device)
         contrast = _with_ids(contrast, ids[..., :count], same_id)
+    if symmetric and all(x is None for x in (negatives, log_q, group, stats)):
+        return _loss(contrast._replace(two_way=True), reduction, None, None)
     reverse = contrast._replace(queries=keys, keys=queries, extra=None) if symmetric else None
     if bias is not None:
         contrast = contrast._replace(bias=bias[..., :count])
@@ -140,12 +150,13 @@ def nt_xent(
         shapes = f"{tuple(first.shape)} and {tuple(second.shape)}"
         raise InputError(f"Expected two views of one shape, (..., N, width), got {shapes}.")
     _check(first, second, reduction, same_id, group)
-    views = _normalise(torch.cat(promote(first, second), -2))
-    selves = _targets(None, views.shape[:-1], views)
+    views = normalise(torch.cat(promote(first, second), -2))
+    selves = as_targets(None, views.shape[:-1], views)
     partners = selves.roll(first.shape[-2], -1)
     if ids is not None:
         ids = expand_to("ids", ids, first.shape[:-1], views.device).tile(2)
     contrast = Contrast(views, views, partners, as_temperature(temperature), self_keys=selves)
+    contrast = contrast._replace(is_symmetric=group is None)
     return _loss(gather_keys(_with_ids(contrast, ids, same_id), group), reduction, group, stats)
 
 
@@ -156,7 +167,8 @@ def _loss(
     local = "sum" if reduction == "mean" and (group is not None or stats is not None) else reduction
     loss, tallies = evaluate(contrast, local, tally=stats is not None)
     if contrast.keep_same_id:
-        loss = loss + reduce(_target_margin(contrast), local)
+        ways = contrast.directions() if contrast.two_way else [contrast]
+        loss = loss + reduce(torch.stack(list(map(_target_margin, ways))).mean(0), local)
     if stats is not None and tallies is not None:
         stats._add(loss, tallies, group)
     if local != reduction:
@@ -198,40 +210,10 @@ def _with_ids(contrast: Contrast, ids: Tensor | None, same_id: SameId) -> Contra
 def _check(
     queries: Tensor, keys: Tensor, reduction: str, same_id: str, group: Group | None
 ) -> None:
-    a, b = queries.shape, keys.shape
-    if len(a) < 2 or len(b) < 2 or a[-1] != b[-1] or (len(b) > 2 and a[:-2] != b[:-2]):
-        raise InputError(
-            "Expected queries (..., N, width) and keys (..., M, width), "
-            f"got {tuple(a)} and {tuple(b)}."
-        )
-    if group is None and not (queries.numel() and keys.numel()):
-        raise InputError(f"The batch is empty: queries and keys are {tuple(a)} and {tuple(b)}.")
+    check_batch(queries, keys, group is not None)
     if same_id not in ("exclude", "positive"):
         raise InputError(f"same_id must be 'exclude' or 'positive', got {same_id!r}.")
     check_reduction(reduction)
-
-
-def _normalise(vectors: Tensor) -> Tensor:
-    """Scale vectors to length 1.
-
-    Lengths are float32 at least, where half precision would overflow or divide 0 by 0.
-    """
-    dtype = torch.promote_types(vectors.dtype, torch.float32)
-    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True, dtype=dtype)
-    return torch.div(vectors, lengths.masked_fill(lengths == 0, 1)).to(vectors.dtype)
-
-
-def _targets(targets: Tensor | None, rows: torch.Size, keys: Tensor) -> Tensor:
-    """Return the targets in the shape `rows`. By default, query i has key i."""
-    count = keys.shape[-2]
-    if targets is not None:
-        return expand_to(
-            "targets", as_indices("targets", targets, count, "keys"), rows, keys.device
-        )
-    if rows[-1] > count:
-        raise InputError(f"{rows[-1]} queries have only {count} keys. Give targets.")
-    targets = torch.arange(rows[-1], device=keys.device)
-    return targets.expand(rows) if len(rows) > 1 else targets
 
 
 def _split_negatives(
@@ -251,7 +233,7 @@ def _split_negatives(
             f"Expected negatives of shape (K, {width}) or ({each}, K, {width}), "
             f"got {tuple(negatives.shape)}."
         )
-    negatives = (_normalise(negatives) if cosine else negatives).to(keys.dtype)
+    negatives = (normalise(negatives) if cosine else negatives).to(keys.dtype)
     if leading == queries.shape[:-1]:
         return None, negatives
     return negatives.expand(*keys.shape[:-2], -1, -1), None

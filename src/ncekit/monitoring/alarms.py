@@ -100,9 +100,10 @@ class Promise:
         if rows < MIN_ROWS or not (is_long or alarms > 10 + 4 * promised):
             return ""
         return (
-            f"The share of alarms is far above the promise: {share:.0%} of the rows, in {alarms:,} "
-            f"where normal data would raise about {promised:.2g}. Either there is a fault, or the "
-            "normal state has drifted. If it has, give recent normal data to ncekit calibrate."
+            f"The share of alarms is far above the promise: {share:.0%} of the rows are in alarm. "
+            f"Normal data would raise about {promised:.2g} alarms, and this raised {alarms:,}. "
+            "Either there is a fault, or the normal state has drifted. If it has, give recent "
+            "normal data to ncekit calibrate."
         )
 
 

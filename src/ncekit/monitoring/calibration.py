@@ -92,8 +92,8 @@ def calibrate(
         ticks = channels.standardise(data.held)
         signs = signs_for(*ticks.shape)
         own = np.empty((len(ticks), len(signs), ticks.shape[1]), np.float32)
-        for number, fold in enumerate(folds(len(ticks))):
-            usual = Usual.fit(*without(fold, np.nan_to_num(ticks), ages), signs)
+        for number, fold in enumerate(_folds(len(ticks))):
+            usual = Usual.fit(*_without(fold, np.nan_to_num(ticks), ages), signs)
             own[fold] = _signs_within(fold, usual, signs, ticks, data.edges)
             update(0.5 * (number + 1) / FOLDS)
         contrast = _fit_contrast(network, data, rng) if uses_network else None
@@ -113,12 +113,12 @@ def calibrate(
     return Monitor(spec, network, channels, usual, contrast, weighing, Tail.fit(scores), sample)
 
 
-def folds(count: int) -> list[slice]:
+def _folds(count: int) -> list[slice]:
     edges = np.linspace(0, count, min(FOLDS, count) + 1).astype(int).tolist()
     return [slice(*ends) for ends in pairwise(edges)]
 
 
-def without(fold: slice, ticks: Numbers, ages: Ints) -> tuple[Numbers, Ints]:
+def _without(fold: slice, ticks: Numbers, ages: Ints) -> tuple[Numbers, Ints]:
     """Leave out a fold. What follows it begins a run."""
     later = np.minimum(ages[fold.stop :], np.arange(len(ages) - fold.stop))
     if not fold.start and not len(later):

@@ -20,14 +20,14 @@ from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, dates, read_table
 from ncekit.errors import InputError, warn
-from ncekit.monitoring.alarms import Promise
 from ncekit.monitoring.monitor import Monitor
 from ncekit.monitoring.rivals import LENGTHS, RIVALS, Rival
+from ncekit.monitoring.tail import PeakHold
 from ncekit.progress import progress
 from ncekit.settings.tables import TableOptions
 
-OURS, LATE = "ncekit", 16
-"""An alarm may begin so many rows after a fault's last."""
+OURS, THRESHOLDS, LATE = "ncekit", 50, 16
+"""An alarm may begin `LATE` rows after a fault's last."""
 NORMAL = re.compile(
     r"[+-]?0+([.,]0*)?|false|f|n|normal|nominal|ok|good|healthy|none|(no|not|non)([\W_].*)?"
 )
@@ -122,8 +122,8 @@ def _read_flags(table: Table, column: str) -> Mask:
     return np.asarray(~(is_normal | is_blank)[which])
 
 
-def judge(monitor: Monitor, promise: Promise, scored: Sequence[Scored]) -> dict[str, Any]:
-    """Each rival gets the length of window that does best on these labels, which flatters it."""
+def judge(monitor: Monitor, scored: Sequence[Scored]) -> dict[str, Any]:
+    """Each rival gets the window and the threshold that do best on these labels."""
     truth, sample = np.concatenate([x.is_fault for x in scored]), monitor.sample
     if truth.all() or not truth.any():
         what = "every row" if truth.any() else "no row"
@@ -131,21 +131,31 @@ def judge(monitor: Monitor, promise: Promise, scored: Sequence[Scored]) -> dict[
         return {}
     runs = [np.nan_to_num(monitor.channels.standardise(x.values)) for x in scored]
     events = {OURS: _events(scored, [x.is_raised for x in scored])}
-    allowed = promise.per_day * monitor.days * len(sample.ticks) / monitor.spec.ticks
     lengths, baselines = [x for x in LENGTHS if x == 1 or 4 * x <= len(sample.ticks)], {}
     with progress("Comparing") as update:
         for number, name in enumerate(RIVALS):
             best: Any = (-1.0,)
             for rival in (Rival(name, length) for length in lengths):
                 scores = rival.scores(sample.ticks.astype(float), sample.ages, runs)
-                tried = float(average_precision_score(truth, np.concatenate(scores))), rival, scores
+                tried = float(average_precision_score(truth, np.concatenate(scores))), scores
                 best = max(best, tried, key=lambda x: x[0])
             baselines[name] = best[0]
-            events[name] = _events(scored, best[1].raised(sample, best[2], allowed))
+            events[name] = _best_events(scored, best[1])
             update((number + 1) / len(RIVALS))
     value = float(average_precision_score(truth, np.concatenate([x.surprise for x in scored])))
     found = {"value": value, "chance": float(truth.mean()), "baselines": baselines}
     return found | {"metric": "average_precision", "events": events}
+
+
+def _best_events(scored: Sequence[Scored], scores: Sequence[Numbers]) -> EventScores:
+    """Peaks are held as ours are, so that an alarm doesn't flicker."""
+    middle, high = np.quantile(np.concatenate(scores), [0.25, 0.5])
+    logs = (np.log1p(((x - middle) / (high - middle + 1e-12)).clip(0)) for x in scores)
+    held = [PeakHold().push(x[:, None])[:, 0] for x in logs]
+    every = np.concatenate(held)
+    levels = np.quantile(every, 1 - np.geomspace(0.9, 1 / len(every), THRESHOLDS))
+    tried = (_events(scored, [x > level for x in held]) for level in levels)
+    return max(tried, key=lambda x: (x.found - x.false_alarms, x.found))
 
 
 def _events(scored: Sequence[Scored], raised: Sequence[Mask]) -> EventScores:

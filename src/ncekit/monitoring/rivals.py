@@ -8,10 +8,7 @@ import torch
 from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest
 
-from ncekit.data.recordings import Ints, Mask, Numbers
-from ncekit.monitoring.calibration import folds, without
-from ncekit.monitoring.monitor import Sample
-from ncekit.monitoring.tail import PeakHold, Tail
+from ncekit.data.recordings import Ints, Numbers
 
 LENGTHS, PARTS, MAX_WIDTH, MAX_WINDOWS, EXPLAINED = (1, 8, 32, 128), 16, 256, 4000, 0.9
 Score = Callable[[Numbers], Numbers]
@@ -69,27 +66,6 @@ class Rival:
             scores = np.concatenate([score(self._windows(run, ends)) for ends in pieces])
             found.append(scores.repeat(stride)[: len(run)])
         return found
-
-    def raised(self, sample: Sample, scores: Sequence[Numbers], alarms: float) -> list[Mask]:
-        """Tell which rows are in alarm, with a threshold that is set as ours is.
-
-        `alarms` are the false ones to allow in as much data as the sample.
-        """
-        ticks, held_out = sample.ticks.astype(float), []
-        for fold in folds(len(ticks)):
-            run = ticks[(first := max(0, fold.start - self.length)) : fold.stop]
-            held_out.append(
-                self.scores(*without(fold, ticks, sample.ages), [run])[0][fold.start - first :]
-            )
-        # From the median, and in units of the spread, so that every rival's scores fall alike.
-        middle, high = np.quantile(normal := np.concatenate(held_out), [0.5, 0.9])
-
-        def held(x: Numbers) -> Numbers:
-            excess = np.log1p(((x - middle) / (high - middle + 1e-12)).clip(0))
-            return PeakHold().push(excess[:, None])[:, 0]
-
-        level = Tail.fit([held(normal)]).level(alarms)
-        return [held(x) > level for x in scores]
 
     def _windows(self, ticks: Numbers, ends: Ints) -> Numbers:
         """Average each window into a few parts. The first row stands in for any before it."""

@@ -135,7 +135,7 @@ class Scoring:
         measured = {}
         if self._faults:
             self._faults.finish()
-            measured = judge(self.monitor, promise, self._scored)
+            measured = judge(self.monitor, self._scored)
         result = SurpriseScores(
             **vars(written),
             stretches=[x.located(series.frame_seconds) for x in self._stretches],

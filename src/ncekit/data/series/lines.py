@@ -81,16 +81,15 @@ class LineReader:
 
     def _lay_out(self, line: str) -> Row:
         """Find the columns that a line is a row of, and return it. Or else hold it, or skip it."""
-        roles, offered, self._offered = self._roles, self._offered, None
+        roles, offered = self._roles, self._offered
         for separator in SEPARATORS + NONE if offered and not roles.unnamed else "":
             assert offered
             header = _split(offered[1], separator, 0)
             row = _split(line, separator, len(header))
             is_split = len(header) > 1 or separator == NONE
             if is_split and self._heads(header, row):
+                self._offered = None
                 return self._begin(header, separator, row)
-        if offered and not roles.unnamed:
-            self._skip(_no_row(*offered))
         known = [self._fitted, [*roles.time, *roles.channels], roles.channels]
         known = [list(map(str, range(roles.unnamed)))] if roles.unnamed else known
         for header in [self._header] if self._header else known:
@@ -99,14 +98,20 @@ class LineReader:
                 words = [*map(cells.kind, row)].count("word") * (not self._header)
                 is_split = len(row) > 1 or separator == NONE
                 if is_split and self._fits(row, header) and 2 * words <= len(row):
+                    self._offer(None)
                     if not (self._header or roles.unnamed):
                         warn(f"{NAME}: has no header, and is read as {', '.join(header)}.")
                     return row if self._header else self._begin(header, separator, row)
         if any(self._names_channels(_split(line, x, 0)) for x in SEPARATORS + NONE):
-            self._offered = self._lines, line
+            self._offer((self._lines, line))
         else:
             self._skip(_no_row(self._lines, line))
         return []
+
+    def _offer(self, line: tuple[int, str] | None) -> None:
+        if self._offered and not self._roles.unnamed:
+            self._skip(_no_row(*self._offered))
+        self._offered = line
 
     def _begin(self, header: Row, separator: str, row: Row) -> Row:
         """Use these columns from `row` on. A clock may have another name than it had."""

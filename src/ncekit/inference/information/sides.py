@@ -54,8 +54,8 @@ def warn_of_rare(side: Side) -> None:
         if (share := counts[counts < RARE].sum() / counts.sum()) > 0.25:
             warn(
                 f"{column.name}: {share:.0%} of the rows are in categories of under {RARE} rows, "
-                f"such as {(column.levels or [])[counts.argmin()]!r}. Those count as one. If it holds "
-                "numbers, write them plainly."
+                f"such as {(column.levels or [])[counts.argmin()]!r}. Those count as one. If it "
+                "holds numbers, write them plainly."
             )
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ncekit.losses.engine import dense, tiled
+from ncekit.losses.engine import dense, tiled, whole
 from ncekit.losses.engine.contrast import Contrast
 from ncekit.losses.reduction import Reduction
 
@@ -19,7 +19,8 @@ def evaluate(
 
     The tallies are those of `combine_counts`, or None without `tally`.
     """
-    limit = CPU_DENSE if contrast.queries.is_cpu else GPU_DENSE
-    route = dense if contrast.size <= limit else tiled
-    loss: tuple[Tensor, Tensor | None] = route.evaluate(contrast, reduction, weights, tally)
-    return loss
+    if contrast.size > (CPU_DENSE if contrast.queries.is_cpu else GPU_DENSE):
+        return tiled.evaluate(contrast, reduction, weights, tally)
+    if reduction != "none" and weights is None and not tally and whole.suits(contrast):
+        return whole.evaluate(contrast, reduction), None
+    return dense.evaluate(contrast, reduction, weights, tally)

@@ -9,6 +9,8 @@ from torch import Tensor
 
 DIFFERENTIABLE = ("queries", "keys", "temperature", "bias", "extra")
 BY_QUERY = ("queries", "targets", "extra", "self_keys", "query_ids")
+FLAGS = 4
+"""So many of the last fields are no tensors."""
 BY_KEY = ("keys", "bias", "excluded", "key_ids")
 
 
@@ -41,6 +43,13 @@ class Contrast(NamedTuple):
     """Whether such keys stay in the softmax instead, where picking one is right."""
     binary: bool = False
     """Whether each candidate is classified as true or false by itself, with no softmax."""
+    two_way: bool = False
+    """Whether key i also picks query i, and row i has the mean of both losses.
+
+    It goes with the default targets, and with no `bias`, `extra`, `excluded` or `self_keys`.
+    """
+    is_symmetric: bool = False
+    """Whether the keys are the queries: two views of a batch, each of which picks the other."""
 
     @property
     def size(self) -> int:
@@ -51,6 +60,11 @@ class Contrast(NamedTuple):
     def sum_dtype(self) -> torch.dtype:
         """The type of sums and losses."""
         return torch.float64 if self.queries.dtype == torch.float64 else torch.float32
+
+    def directions(self) -> tuple["Contrast", "Contrast"]:
+        """Split a `two_way` contrast."""
+        forth = self._replace(two_way=False)
+        return forth, forth._replace(queries=self.keys, keys=self.queries)
 
     def mask_(self, scores: Tensor) -> None:
         """Set to −∞ the scores (..., N, M) of the keys that `excluded` and the ids leave out."""

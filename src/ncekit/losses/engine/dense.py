@@ -21,6 +21,8 @@ def evaluate(
         tallies = combine_counts([counts], scores.detach().gather(-1, columns))
     if contrast.binary:
         rows = -F.logsigmoid((-scores).scatter(-1, columns, scores.gather(-1, columns))).sum(-1)
+    elif contrast.two_way:
+        rows = sum(scores.log_softmax(axis).diagonal(0, -2, -1) for axis in (-1, -2)) / -2
     elif scores.ndim == 2 and weights is None:
         return F.cross_entropy(scores, targets, reduction=reduction), tallies
     else:

@@ -1,6 +1,7 @@
 """Matrix products and exponentials, by the fastest route that the processor has."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -28,8 +29,8 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 def add_product(
     total: Tensor, a: Tensor, b: Tensor, fresh: bool, scale: Tensor | None = None
 ) -> None:
-    """Add `a @ b * scale` to `total` for batches of matrices, or overwrite it if `fresh`."""
-    if len(a) == 1:
+    """Add `a @ b * scale` to `total`, or overwrite it if `fresh`. They may be batches."""
+    if a.ndim == 3 and len(a) == 1:
         total, a, b = total[0], a[0], b[0]
     if total.dtype == a.dtype and scale is None and not _prefers_onednn(a, b):
         (total.addmm_ if a.ndim == 2 else total.baddbmm_)(a, b, beta=0 if fresh else 1)
@@ -48,22 +49,31 @@ def rectified(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return result
 
 
+def exponential(
+    device: torch.device, dtype: torch.dtype
+) -> tuple[Callable[[Tensor], Tensor], float]:
+    """Return the quickest exp in place, and what its argument must be multiplied by first.
+
+    On AMD, MKL's exp takes three times as long as PyTorch's exp2.
+    """
+    is_slow = device.type == "cpu" and dtype == torch.float32 and _is_amd()
+    return (Tensor.exp2_, 1 / math.log(2)) if is_slow else (Tensor.exp_, 1.0)
+
+
 def exp_(x: Tensor) -> Tensor:
-    """Exponentiate in place. On AMD, MKL's exp takes three times as long as PyTorch's exp2."""
-    if x.is_cpu and x.dtype == torch.float32 and _is_amd():
-        return x.mul_(1 / math.log(2)).exp2_()
-    return x.exp_()
+    function, unit = exponential(x.device, x.dtype)
+    return function(x if unit == 1 else x.mul_(unit))
 
 
 def _prefers_onednn(a: Tensor, b: Tensor) -> bool:
     large = a.ndim == 2 and a.numel() * b.shape[1] >= MIN_WORK
-    return large and a.is_cpu and a.dtype == torch.float32 and _is_amd()
+    return large and a.is_cpu and a.dtype == torch.float32 and _is_amd() and _has_avx512()
 
 
 def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
     """Compute `a @ b` by the oneDNN operator that PyTorch's compiler calls.
 
-    PyTorch otherwise sends float32 to MKL, which is slow on AMD.
+    PyTorch otherwise sends float32 to MKL, which doesn't use AMD's AVX-512.
     """
     if a.stride(1) != 1:
         return _by_onednn(b.T.contiguous(), a.T).T
@@ -76,3 +86,8 @@ def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
 def _is_amd() -> bool:
     name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
     return "AMD" in name and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+@cache
+def _has_avx512() -> bool:
+    return "AVX512" in torch.backends.cpu.get_cpu_capability()

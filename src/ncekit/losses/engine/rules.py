@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncekit.losses.engine.contrast import Contrast
 from ncekit.losses.engine.products import exp_
 
 # The log of the least share that counts. Subnormal numbers would slow everything many times over.
@@ -82,3 +83,13 @@ class BinaryRule:
     def finish(self, positives: Tensor) -> PanelLoss:
         losses = torch.stack(self.sums).sum(0) - F.logsigmoid(positives)
         return PanelLoss(losses, torch.ones_like(losses), -(-positives).sigmoid())
+
+
+def has_small_scores(contrast: Contrast) -> bool:
+    """Tell whether all scores are near 0, as cosines are, so that exp needs no shift."""
+    queries, keys = contrast.queries, contrast.keys
+    plain = contrast.bias is None and contrast.extra is None and contrast.excluded is None
+    if not (plain and keys.is_cpu and min(queries.shape[-2], keys.shape[-2]) > 2 * keys.shape[-1]):
+        return False
+    a, b = (torch.linalg.vector_norm(x, dim=-1).amax().item() for x in (queries, keys))
+    return bool(a * b < -FLOORS[torch.float32] * abs(float(contrast.temperature)))

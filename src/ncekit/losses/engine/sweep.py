@@ -15,7 +15,8 @@ from torch.nn import functional as F
 from ncekit.losses.engine.columns import ColumnIndex
 from ncekit.losses.engine.contrast import BY_KEY, BY_QUERY, DIFFERENTIABLE, Contrast
 from ncekit.losses.engine.products import add_product, has_bfloat16, product
-from ncekit.losses.engine.rules import FLOORS, BinaryRule, PanelLoss, SoftmaxRule
+from ncekit.losses.engine.rules import BinaryRule, PanelLoss, SoftmaxRule, has_small_scores
+from ncekit.losses.engine.shared import SharedSweep, can_share
 from ncekit.losses.engine.tally import combine_counts, count_block
 
 # Scores in a block, scores in a panel, and the rows that make a matrix product efficient.
@@ -47,20 +48,38 @@ def sweep(
     results, device = allocate_results(contrast, wanted, tally), contrast.queries.device
     if device.type == "cpu" and not (dtype == torch.bfloat16 and has_bfloat16(device)):
         dtype = contrast.sum_dtype
+    names = ("losses", "tallies", *DIFFERENTIABLE)
+    found = zip(names, results, (True, tally, *wanted), strict=True)
+    outputs = {name: x.zero_() if name == "temperature" else x for name, x, want in found if want}
     leading = contrast.targets.shape[:-1]
 
     def grouped(x: Tensor) -> Tensor:
-        return x.reshape(math.prod(leading), *x.shape[len(leading) :])
+        return x.reshape(math.prod(leading), *x.shape[len(leading) :]) if x.ndim else x
 
-    names = ("losses", "tallies", *DIFFERENTIABLE)
-    outputs = {
-        name: x.zero_() if name == "temperature" else grouped(x)
-        for name, x, want in zip(names, results, (True, tally, *wanted), strict=True)
-        if want
-    }
     with torch.autocast(device.type, enabled=False):
+        may_share = can_share(contrast) and dtype != torch.float16 and not tally
+        if may_share and SharedSweep(contrast, dtype).run(weights, outputs):
+            return results
+        if contrast.two_way:
+            del results, outputs
+            return _each_way(contrast, weights, dtype, wanted)
         contrast = contrast.map_fields(BY_QUERY + BY_KEY, grouped)
-        _Sweep(contrast, dtype, outputs).run(grouped(weights))
+        _Sweep(contrast, dtype, {x: grouped(y) for x, y in outputs.items()}).run(grouped(weights))
+    return results
+
+
+def _each_way(
+    contrast: Contrast, weights: Tensor, dtype: torch.dtype, wanted: list[bool]
+) -> list[Tensor]:
+    """Sweep the two directions apart, and add up their results."""
+    forth, back = contrast.directions()
+    results = sweep(forth, weights / 2, dtype, wanted, False)
+    losses, _, keys, queries, *rest = sweep(
+        back, weights / 2, dtype, [*wanted[1::-1], *wanted[2:]], False
+    )
+    for total, part in zip(results[2:], (queries, keys, *rest), strict=True):
+        total.add_(part)
+    results[0].lerp_(losses, 0.5)
     return results
 
 
@@ -73,7 +92,7 @@ class _Sweep:
         self.contrast = contrast._replace(keys=contrast.keys.to(narrow))
         self.dtype, self.sum_dtype, self.outputs = dtype, contrast.sum_dtype, outputs
         self.needs_gradients = any(name in outputs for name in DIFFERENTIABLE)
-        self.shift = not _has_small_scores(contrast)
+        self.shift = not has_small_scores(contrast)
         block, panel, rows = CPU_SIZES if contrast.keys.is_cpu else GPU_SIZES
         (groups, count), keys = contrast.targets.shape, contrast.keys.shape[1]
         self.rows = _piece_size(count, max(block // keys, min(rows, max(MIN_ROWS, panel // keys))))
@@ -184,16 +203,6 @@ def _score_gradients(
             block.mul_(result.rescalings[number].to(block.dtype))
         targets.put(block, first, result.at_target)
         yield first, block
-
-
-def _has_small_scores(contrast: Contrast) -> bool:
-    """Tell whether all scores are near 0, as cosines are, so that exp needs no shift."""
-    queries, keys = contrast.queries, contrast.keys
-    plain = contrast.bias is None and contrast.extra is None and contrast.excluded is None
-    if not (plain and keys.is_cpu and min(queries.shape[1], keys.shape[1]) > 2 * keys.shape[2]):
-        return False
-    a, b = (torch.linalg.vector_norm(x, dim=2).amax().item() for x in (queries, keys))
-    return bool(a * b < -FLOORS[torch.float32] * abs(float(contrast.temperature)))
 
 
 def _piece_size(count: int, most: int) -> int:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ncekit.errors import InputError
 from ncekit.losses.engine import dense
-from ncekit.losses.engine.contrast import DIFFERENTIABLE, Contrast
+from ncekit.losses.engine.contrast import DIFFERENTIABLE, FLAGS, Contrast
 from ncekit.losses.engine.sweep import allocate_results, sweep
 from ncekit.losses.reduction import Reduction
 
@@ -50,11 +50,11 @@ class _TiledLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         *fields, weights, ctx.dtype, wanted, ctx.by_row, tally = arguments
-        contrast, ctx.flags, ctx.wanted = Contrast(*fields), fields[-2:], wanted
+        contrast, ctx.flags, ctx.wanted = Contrast(*fields), fields[-FLAGS:], wanted
         now = [x and not ctx.by_row for x in wanted]
         rows, tallies, *gradients = _run_sweep(contrast, weights, ctx.dtype, now, tally)
         ctx.gradients = gradients if any(now) else None
-        ctx.save_for_backward(*fields[:-2], weights)
+        ctx.save_for_backward(*fields[:-FLAGS], weights)
         ctx.mark_non_differentiable(tallies)
         rows, wide = rows * weights, rows.dtype if rows.is_mps else torch.float64
         return rows if ctx.by_row else rows.sum(dtype=wide).to(rows.dtype), tallies
@@ -66,7 +66,7 @@ class _TiledLoss(torch.autograd.Function):
         if torch.compiler.is_compiling():
             gradients = ctx.gradients and [x * upstream for x in ctx.gradients]
         elif torch.is_grad_enabled():
-            gradients = _differentiable_gradients(contrast, weights * upstream, ctx.wanted)
+            gradients = differentiable_gradients(contrast, weights * upstream, ctx.wanted)
         else:
             # They are handed over, not copied, so a second backward pass makes them again.
             gradients, ctx.gradients = ctx.gradients, None
@@ -84,7 +84,7 @@ def _inputs(contrast: Contrast) -> list[Any]:
     return [contrast[position] for position in POSITIONS]
 
 
-def _differentiable_gradients(contrast: Contrast, weights: Tensor, wanted: list[bool]) -> list[Any]:
+def differentiable_gradients(contrast: Contrast, weights: Tensor, wanted: list[bool]) -> list[Any]:
     """Compute the gradients densely and with a graph, for second derivatives."""
     if contrast.size > MAX_SECOND_ORDER:
         raise InputError(
@@ -105,7 +105,7 @@ def _run_sweep(
     """Call `sweep`, through the custom operator if the compiler is tracing."""
     if not torch.compiler.is_compiling():
         return sweep(contrast, weights, dtype, wanted, tally)
-    tensors, flags = list(contrast[:-2]), list(contrast[-2:])
+    tensors, flags = list(contrast[:-FLAGS]), list(contrast[-FLAGS:])
     results: list[Tensor] = _operator(tensors, flags, weights, dtype, wanted, tally)
     return results
 
