@@ -8,7 +8,7 @@ from common import header, row, size, some
 from scipy.special import expit, logit
 
 from ncekit.counting.correction import Correction
-from ncekit.evaluation.scores import Tally
+from ncekit.evaluation.detections import Tally
 
 RUNS = size(1000, 5)
 HOURS = 1 / 6

@@ -8,6 +8,7 @@ import pytest
 from sounds import contents, cut_in_half, speech, write
 
 import ncekit
+from ncekit import cli
 from ncekit.cli import demo
 from ncekit.data import synthetic
 from ncekit.data.synthetic import write_corpus
@@ -124,6 +125,16 @@ def test_every_setting_is_a_flag_and_a_constructor_argument(run):
     for field in dataclasses.fields(CPCSettings):
         assert "--" + field.name.replace("_", "-") in text
         assert ncekit.CPC().get_params()[field.name] == field.default
+
+
+def test_each_command_has_an_example_that_it_takes(run):
+    app = cli.build()
+    names = [[x] for x in app if x[0] != "-"] + [["fit", x] for x in app["fit"] if x[0] != "-"]
+    for name in names:
+        example = run(*name, "--help").out.partition("Example: ncekit")[2].partition("<")[0].split()
+        assert example[: len(name)] == name
+        app.parse_args(example, exit_on_error=False)
+    assert "Monitor a machine" in run("--help").out
 
 
 def test_the_demo_does_the_whole_job_with_no_download(run, sketchy, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ from scipy import stats
 
 from ncekit import InputError
 from ncekit.counting.correction import Correction
-from ncekit.evaluation.scores import Tally
+from ncekit.evaluation.detections import Tally
 
 
 def alike(recordings, marks, hits, false_alarms, hours=1.0):

@@ -13,7 +13,7 @@ from stored import STORED
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.counting.search import Search
-from ncekit.evaluation.scores import Tally
+from ncekit.evaluation.detections import Tally
 from ncekit.features import passes
 
 OWL, WREN = "owl", "=wren<b>"

@@ -89,6 +89,15 @@ def test_transforms_still_work_at_the_size_of_a_usual_batch():
     )
 
 
+def test_batched_gradients_of_a_small_batch():
+    queries, keys = pair(8)
+    found = (
+        torch.autograd.functional.jacobian(lambda x, f=f: f(x, keys), queries, vectorize=True)
+        for f in (info_nce, twins.plain)
+    )
+    assert_close(*found)
+
+
 def siglip(queries, keys, temperature, bias, reduction, cosine):
     queries, keys = (F.normalize(x, dim=-1) if cosine else x for x in (queries, keys))
     logits = queries @ keys.mT / temperature + bias

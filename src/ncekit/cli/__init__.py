@@ -15,41 +15,12 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from ncekit import __version__, catalogue
-from ncekit.cli import (
-    cache,
-    count,
-    demo,
-    features,
-    finding,
-    fit,
-    inspection,
-    label,
-    output,
-    scoring,
-    statistics,
-    text,
-)
+from ncekit import __version__
+from ncekit.cli import commands, count, features, output
 from ncekit.errors import InputError, InputWarning
 
-COMMANDS: list[Callable[..., None]] = [
-    finding.review,
-    finding.suggest,
-    finding.search,
-    features.probe,
-    features.predict,
-    count.count,
-    features.embed,
-    features.export,
-    text.nearest,
-    scoring.score,
-    scoring.calibrate,
-    scoring.watch,
-    statistics.sample,
-    statistics.mi,
-    fit.info,
-    cache.cache,
-]
+SHARED = features.embed, features.predict, count.count
+"""The commands that share out their files under torchrun, besides most of fit's."""
 
 
 def build() -> App:
@@ -59,17 +30,10 @@ def build() -> App:
         version=__version__,
         default_parameter=Parameter(negative=()),
         help_format="plaintext",  # Importing Markdown's parser would take a third of --help's time.
+        help_epilogue="For a command's flags and an example, run: ncekit COMMAND --help",
         result_action="return_value",
     )
-    methods = App(name="fit", help="Train a model on unlabelled data.", sort_key=1)
-    for place, name in enumerate(catalogue.METHODS):
-        methods.command(fit.command(name), name=name, sort_key=place)
-    app.command(demo.demo, sort_key=0)
-    app.command(label.label, sort_key=0.25)
-    app.command(inspection.inspect, sort_key=0.5)
-    app.command(methods)
-    for place, function in enumerate(COMMANDS, 2):
-        app.command(function, sort_key=place)
+    commands.add_all(app)
     return app
 
 
@@ -109,7 +73,7 @@ def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
             nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
             stack.enter_context(redirect_stdout(nowhere))
             stack.enter_context(redirect_stderr(nowhere))
-        if shared := getattr(command, "shared", command in (features.embed, features.predict)):
+        if shared := getattr(command, "shared", command in SHARED):
             stack.enter_context(processes.joined())
         if first or shared:
             command(*bound.args, **bound.kwargs)

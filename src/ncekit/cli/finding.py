@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -11,6 +11,7 @@ from ncekit.cli.features import AS_FOUND, LABELS
 from ncekit.cli.flags import Data, DataReading, Device, Json, Pretrained, Source, Strict, Table
 from ncekit.cli.output import counted, print_json, say
 from ncekit.settings.sources import AS_IT_COMES
+from ncekit.settings.units import PerItem
 
 Count = Annotated[int, Parameter(name=["-n", "--n"], help="How many to give.")]
 Target = Annotated[
@@ -18,7 +19,7 @@ Target = Annotated[
     Parameter(help="The column of labels. Default: label, or else the only one that it can be."),
 ]
 Per = Annotated[
-    Literal["item", "window"] | None,
+    PerItem | None,
     Parameter(help="What gets a label. Default: as in the labels, or windows for long recordings."),
 ]
 Window = Annotated[
@@ -38,7 +39,7 @@ def search(
     end: float | None = None,
     part: str | None = None,
     n: Count = 20,
-    per: Literal["item", "window"] | None = None,
+    per: PerItem | None = None,
     pretrained: Pretrained = AS_IT_COMES,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",

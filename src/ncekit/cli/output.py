@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
+    from ncekit.evaluation.detections import ClassScores, Detection
     from ncekit.evaluation.metrics import Metrics
-    from ncekit.evaluation.scores import ClassScores, Detection, ProbeScores
+    from ncekit.evaluation.scores import ProbeScores
     from ncekit.export.writing import Exported
     from ncekit.features.passes import Written
     from ncekit.labelling.probe import ProbeResult

@@ -14,6 +14,7 @@ from ncekit.counting.clocks import Start, start_of
 from ncekit.data.labels import BACKGROUND
 from ncekit.data.outputs import Columns
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips
+from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.features.passes import Parts
@@ -90,7 +91,8 @@ class Search:
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
                 starts[number] = self._start(recording)
         numbers = list(starts)
-        searched = {n: self._searched(recordings[n], starts[n]) for n in numbers}
+        own = [numbers[place] for place in consecutive_share([recordings[n] for n in numbers])]
+        searched = {n: self._searched(recordings[n], starts[n]) for n in own}
 
         def found() -> Iterator[tuple[int, Columns]]:
             for place, events in self.finder.columns([recordings[n] for n in numbers], skips):

@@ -1,5 +1,6 @@
 """Finding recordings, and keeping count of those that can't be read."""
 
+import mmap
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -39,6 +40,13 @@ class Log:
     """The usual time between rows."""
     missing: NDArray[np.bool_] | None = None
     """Which of the values were filled in, if any were."""
+    mapping: mmap.mmap | None = None
+    """The temporary file that the rows lie in, if they aren't in memory."""
+
+    def release(self) -> None:
+        """Give back the pages of that file that were read, which count as resident memory."""
+        if self.mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+            self.mapping.madvise(mmap.MADV_DONTNEED)
 
     def as_read(self, rows: slice = slice(None)) -> Numbers:
         """Return these rows' values, with NaN where they were missing."""

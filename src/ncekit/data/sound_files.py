@@ -12,7 +12,7 @@ from ncekit.data import containers, m4a
 from ncekit.data.containers.segments import FileBytes, Segment, SegmentFile, skip_tags
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, warn
-from ncekit.settings.cpc import MAX_RATE
+from ncekit.settings.sources import MAX_RATE
 
 # A header's lower rate, or greater length, would make days of work from a small file.
 MIN_RATE, MAX_DAYS = 100, 30

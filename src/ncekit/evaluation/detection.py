@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ncekit.evaluation.conclusions import conclude
+from ncekit.evaluation.detections import ClassScores, Detection, Mistake, Tally
 from ncekit.evaluation.intervals import Array, Estimate, wilson
 from ncekit.evaluation.matching import Matching, Ranking
-from ncekit.evaluation.scores import ClassScores, Detection, Mistake, ProbeScores, Question, Tally
+from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.splits import FOLDS
 from ncekit.evaluation.timeline import Timeline
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ncekit.evaluation.detections import Tradeoff
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.scores import Tradeoff
 from ncekit.evaluation.timeline import Timeline
 
 USUAL, STRICT = 0.3, 0.5

@@ -14,12 +14,7 @@ from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.intervals import Array, Estimate, proportion, ratio
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.maps import make_map
-from ncekit.evaluation.scores import (
-    Confusion,
-    Curve,
-    ProbeScores,
-    Question,
-)
+from ncekit.evaluation.scores import Confusion, Curve, ProbeScores, Question
 from ncekit.evaluation.splits import Examples, Split
 
 Folds = list[tuple[Array, Array]]

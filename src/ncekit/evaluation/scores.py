@@ -1,25 +1,20 @@
 """What a probe found, as it stands in a model's metrics."""
 
-import math
 from dataclasses import asdict, astuple, dataclass, field, replace
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self
-
-from msgspec import Meta
+from typing import Any, Literal, Self
 
 from ncekit.evaluation.checks import Verdict
+from ncekit.evaluation.detections import Detection, Exhibit
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import Metrics, duration
+from ncekit.evaluation.usage import Usage
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import PerPrediction
 from ncekit.training.record import Run
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
-NOTABLE = 0.05
-# A page that is made from stored metrics must load nothing from elsewhere.
-DATA_URL = "^(data:(image|audio)/|$)"
-UNCHECKED = "These are the defaults, which couldn't be checked with so few labels."
 
 
 @dataclass(frozen=True)
@@ -59,113 +54,6 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Tradeoff:
-    """What each of some thresholds gives, from the highest down."""
-
-    thresholds: list[float]
-    recall: list[float]
-    false_alarms_per_hour: list[float]
-
-
-@dataclass(frozen=True)
-class Mistake:
-    place: str
-    start: float
-    end: float
-    label: str
-
-
-@dataclass(frozen=True)
-class Tally:
-    """One class's held-out marks and false alarms at the detector's threshold.
-
-    Each list has an entry for each independent part of the held-out time, such as a recording.
-    """
-
-    marks: list[int]
-    hits: list[int]
-    false_alarms: list[int]
-    hours: list[float]
-
-
-@dataclass(frozen=True)
-class ClassScores:
-    """How a detector did on one class. A figure is None if the held-out marks can't give it."""
-
-    marks: int
-    """The held-out ones."""
-    average_precision: float | None
-    threshold: float | None
-    """The one with the best F1 for this class alone."""
-    precision: float | None
-    """With each part of the held-out time judged at the threshold that the other parts chose."""
-    recall: float | None
-
-    def cells(self) -> list[str]:
-        forms = zip(("{:,}", "{:.3f}", "{:g}", "{:.0%}", "{:.0%}"), astuple(self), strict=True)
-        return ["–" if value is None else form.format(value) for form, value in forms]
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """A held-out event or a missed mark, as a report shows it."""
-
-    outcome: str
-    """"hit", "miss" or "false alarm"."""
-    place: str
-    start: float
-    end: float
-    label: str
-    probability: float
-    box: tuple[float, float]
-    """Where it starts and ends, as shares of the picture's width."""
-    picture: Annotated[str, Meta(pattern=DATA_URL)]
-    sound: Annotated[str, Meta(pattern=DATA_URL)]
-    caption: str
-
-    @property
-    def where(self) -> str:
-        name = "/".join(self.place.replace("\\", "/").split("/")[-2:])
-        return f"{name}, {duration(self.end - self.start)} from {self.start:,.3f} s"
-
-
-@dataclass(frozen=True)
-class Detection:
-    """How a detector did in the held-out time, at the threshold that did best there."""
-
-    threshold: float
-    recall: float
-    false_alarms_per_hour: float
-    hours: float
-    tradeoffs: dict[str, Tradeoff]
-    false_alarms: list[Mistake]
-    """The likeliest few."""
-    misses: list[Mistake]
-    classes: dict[str, ClassScores] = field(default_factory=dict)
-
-    def describe(self) -> str:
-        alarms = float(f"{self.false_alarms_per_hour:.2g}")
-        return (
-            f"At a threshold of {self.threshold:g}, it found {self.recall:.0%} of the marks, with "
-            f"{alarms:,g} false alarms an hour. That threshold did best on these same marks, so "
-            "expect a little less."
-        )
-
-    def choices(self) -> list[tuple[float, float, float]]:
-        """List a few of the first source's thresholds, each with its recall and false alarms."""
-        points = list(zip(*vars(next(iter(self.tradeoffs.values()))).values(), strict=True))
-        wanted = (next((x for x in points if x[1] >= r), None) for r in (0.5, 0.8, 0.9, 0.95))
-        chosen = dict.fromkeys([*filter(None, wanted), *points[-1:]])
-        return [(_rounded_down(x), recall, alarms) for x, recall, alarms in chosen]
-
-
-def _rounded_down(probability: float) -> float:
-    """To two digits of its distance from 0 or 1, so that typing it keeps the same marks."""
-    scale = 10 ** (1 - math.floor(math.log10(max(min(probability, 1 - probability), 1e-5))))
-    return float(math.floor(probability * scale) / scale)
-
-
-@dataclass(frozen=True)
 class Choice:
     """What `--keep best` chose."""
 
@@ -178,70 +66,6 @@ class Choice:
     """Of the same held-out predictions as `score`."""
     detection: Detection | None = None
     """Of the kept detector."""
-
-
-@dataclass(frozen=True)
-class Propagation:
-    """What became of the unlabelled data."""
-
-    outcome: Literal["kept", "not kept", "many labels", "little data", "no classes"]
-    """With the last three, propagation wasn't tried."""
-    items: int = 0
-    """The unlabelled items, windows or frames."""
-    used: int = 0
-    """Those in the graph: all, or a random sample."""
-    transductive: bool = False
-    """Whether the test items are among them. Their labels are never used."""
-    unreached: int = 0
-    """Those in the graph that no label clearly reached."""
-
-    def describe(self) -> str:
-        if self.outcome == "no classes":
-            return "Only classes can be propagated, so the unlabelled data wasn't used."
-        if self.outcome == "many labels":
-            return "With so many labels, the unlabelled data would add little, and wasn't used."
-        items = f"{self.items:,} unlabelled examples"
-        if self.outcome == "little data":
-            return f"The {items} are too few to propagate labels through."
-        items = f"a random {self.used:,} of the {items}" if self.used < self.items else items
-        sentences = [
-            f"Labels were propagated through {items}."
-            if self.outcome == "kept"
-            else f"Propagating labels through {items} wasn't kept."
-        ]
-        if self.unreached >= NOTABLE * self.used:
-            sentences.append(
-                f"No label clearly reached {self.unreached:,} of them, which lie between classes "
-                "or are of a class that has no label."
-            )
-        if self.transductive:
-            sentences.append(
-                "The test items are among them, without their labels, so a score with propagation "
-                "is transductive: it is for this data, and new data may score lower."
-            )
-        return " ".join(sentences)
-
-
-@dataclass(frozen=True)
-class Usage:
-    """How the classifier uses its source."""
-
-    layer: str | None
-    """The name of the kept part, if the source has several."""
-    propagation: Propagation | None
-    validated: bool
-    """False if the labels were too few to choose these by, so that they are the defaults."""
-    head: str = ""
-    """How a detector reads the features, in words."""
-
-    def describe(self) -> str:
-        sentences = [
-            f"The classifier uses {self.layer}." if self.layer else "",
-            self.head,
-            self.propagation.describe() if self.propagation else "",
-            "" if self.validated else UNCHECKED,
-        ]
-        return " ".join(filter(None, sentences))
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Inputs:
         if isinstance(labels, str | os.PathLike):
             list_files([labels])
         given = {name: x for name, x in vars(request.options).items() if x is not None}
-        if _lists_files(labels, request):
+        if kinds.is_listing(labels, request):
             given = {name: x for name, x in given.items() if name not in ("header_row", "sheet")}
         settings = CPCSettings(**given)
         kind, files = _kind_and_files(data, labels, request, settings)
@@ -77,7 +77,7 @@ class Inputs:
     @property
     def are_listed(self) -> bool:
         """Whether the labels are a table that lists files, which a row or a sheet is then about."""
-        return _lists_files(self.labels, self.request)
+        return kinds.is_listing(self.labels, self.request)
 
     def rehearse(self, unit: Unit, skips: Skips) -> int:
         """Split the labels as the real trial will, to meet its errors now, and count the folds."""
@@ -125,17 +125,12 @@ def _kind_and_files(
         return kinds.kind_of(data, settings), data
     if not (files := list_files(paths)):
         raise InputError(f"{paths[0]}: holds no files. Check the path.")
-    apart = set(same_files([Path(labels)], files)) if _lists_files(labels, request) else set()
+    apart = set(same_files([Path(labels)], files)) if kinds.is_listing(labels, request) else set()
     if not (others := [x for x in files if x not in apart]):
         raise InputError(f"{labels}: lists the data. As DATA, give the files or their folder.")
     kind = kinds.kind_of(others, settings)
     folders = [x for x in map(Path, paths) if x not in apart]
     return kind, [file for x in folders for file in find_files([x], kind.suffixes_in(x), apart)]
-
-
-def _lists_files(labels: Any, request: LabelRequest) -> bool:
-    is_file = isinstance(labels, str | os.PathLike) and Path(labels).is_file()
-    return is_file and kinds.lists_files(Path(labels), request)
 
 
 def _read_labels(

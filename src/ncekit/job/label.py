@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips, paths_in
-from ncekit.evaluation.scores import ClassScores, Propagation
+from ncekit.evaluation.detections import ClassScores
+from ncekit.evaluation.usage import Propagation
 from ncekit.files import PathLike
 from ncekit.job import advice, destination, predictions
 from ncekit.job.findings import Findings

@@ -17,8 +17,9 @@ from ncekit.evaluation.calibration import UNKNOWN, cautious_sharpness, class_sco
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit, Linear
 from ncekit.evaluation.probe import CrossValidation, Outcome
-from ncekit.evaluation.scores import ProbeScores, Propagation, Question
+from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.splits import Examples, Split, make_split
+from ncekit.evaluation.usage import Propagation
 from ncekit.features.store import FeatureStore, blocks_of, rows_of
 from ncekit.labelling.choice import choose_variant
 from ncekit.labelling.head import Head

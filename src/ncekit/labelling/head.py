@@ -10,8 +10,8 @@ from msgspec import Meta
 from ncekit.data.frames import Block
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.errors import InputError
+from ncekit.evaluation.detections import Tally
 from ncekit.evaluation.metrics import duration
-from ncekit.evaluation.scores import Tally
 from ncekit.nn.labeller import Context
 from ncekit.settings.cpc import Features
 from ncekit.settings.units import Unit

@@ -13,8 +13,10 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.scores import ClassScores, Confusion, Curve, Propagation
-from ncekit.evaluation.scores import Detection as DetectionScores
+from ncekit.evaluation.detections import ClassScores
+from ncekit.evaluation.detections import Detection as DetectionScores
+from ncekit.evaluation.scores import Confusion, Curve
+from ncekit.evaluation.usage import Propagation
 from ncekit.files import PathLike
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.classifier import Classifier

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import Choice, ProbeScores, Question, Usage
+from ncekit.evaluation.scores import Choice, ProbeScores, Question
 from ncekit.evaluation.splits import units_of
+from ncekit.evaluation.usage import Usage
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.choice import HIGHEST, PROVEN, choose
 from ncekit.labelling.classification import Classification

@@ -7,10 +7,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Part
+from ncekit.evaluation.detections import Detection, Exhibit
 from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import Confusion, Detection, Exhibit, ProbeScores, Propagation
+from ncekit.evaluation.scores import Confusion, ProbeScores
 from ncekit.evaluation.splits import Examples
+from ncekit.evaluation.usage import Propagation
 from ncekit.labelling.head import Head
 
 

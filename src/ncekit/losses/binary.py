@@ -64,7 +64,7 @@ def sigmoid_loss(
     """Compute SigLIP's loss (Zhai et al., 2023), which is binary NCE over all pairs.
 
     Query i and key i are a true pair, and all others are false. A pair's logit is
-    `query · key / temperature + bias`. The scores are never stored whole.
+    `query · key / temperature + bias`. Memory grows with N, and not with its square.
 
     Args:
         queries: (..., N, width). Each index of the leading dimensions is a separate batch.

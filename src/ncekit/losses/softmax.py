@@ -41,7 +41,7 @@ def info_nce(
     distributed: bool | Group = False,
     stats: Stats | None = None,
 ) -> Tensor:
-    """Compute the InfoNCE loss (van den Oord, Li and Vinyals, 2018) without storing the scores.
+    """Compute the InfoNCE loss (van den Oord, Li and Vinyals, 2018) in memory that is linear in N.
 
     It equals `cross_entropy(queries @ keys.T / temperature, targets)`.
 

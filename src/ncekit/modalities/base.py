@@ -58,6 +58,8 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """The catalogue's name for the encoder of its classic features."""
     CPC_RECIPE: ClassVar[str]
     """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
+    IS_TIMED: ClassVar[bool] = False
+    """Whether an item lasts some time, so that a label can be about a stretch of it."""
     PRETRAINED: ClassVar[str | None] = None
     """The pretrained source that suits it best, if there is one."""
     UNTRAINED: ClassVar[tuple[str, ...]] = ()

@@ -145,3 +145,9 @@ def has_column(path: Path, name: str, options: TableOptions) -> bool:
     lines = first_lines(text.TextFile(path, options))[: 5 + (options.header_row or 0)]
     cell = re.compile(rf"(^|[,;\t|])\W*{name}\W*($|[,;\t|])", re.IGNORECASE)
     return any(cell.search(str(line)[:2000]) for line in lines)
+
+
+def is_listing(labels: Any, request: LabelRequest) -> bool:
+    """Whether the labels are a file that lists others, or will, and so is no data itself."""
+    is_file = isinstance(labels, str | os.PathLike) and Path(labels).is_file()
+    return is_file and (not Path(labels).stat().st_size or lists_files(Path(labels), request))

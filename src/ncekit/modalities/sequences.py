@@ -73,6 +73,7 @@ class SequenceModality(Modality):
         "context",
         "predictor",
     }
+    IS_TIMED = True
     CLASSIC_TITLE: ClassVar[str] = "input"
     """What to call the frames of `classic`."""
 

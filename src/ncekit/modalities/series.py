@@ -124,7 +124,9 @@ class Series(SequenceModality, tag="series"):
         return {"columns": self.roles.channels}
 
     def _content(self, recording: Recording) -> str | None:
-        return fingerprints.of_data(recording.log.values.astype(np.float32))
+        values = recording.log.values.astype(np.float32)
+        recording.log.release()
+        return fingerprints.of_data(values)
 
     def index(
         self, data: Any, skips: Skips, options: TableOptions, chosen: Selection = WHOLE

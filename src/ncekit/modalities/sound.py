@@ -24,8 +24,9 @@ from ncekit.nn.frontends import Frontend, LogMel, Waveform
 from ncekit.nn.waveform import WaveformEncoder
 from ncekit.report.previews import Preview
 from ncekit.report.views import View
-from ncekit.settings.cpc import MAX_RATE, MIN_RATE, CPCSettings, TeacherSettings, parse_band
+from ncekit.settings.cpc import CPCSettings, TeacherSettings, parse_band
 from ncekit.settings.rules import Between, check, names_of
+from ncekit.settings.sources import MAX_RATE, MIN_RATE
 from ncekit.settings.tables import TableOptions
 
 MAX_AUDIBLE_RATE = 48_000

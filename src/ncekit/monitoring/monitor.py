@@ -91,7 +91,10 @@ class Monitor:
     @property
     def days(self) -> float:
         """The length of the normal data."""
-        return self.spec.ticks / self.network.series.rate / 86_400
+        return self.days_of(self.spec.ticks)
+
+    def days_of(self, ticks: int) -> float:
+        return ticks / self.network.series.rate / 86_400
 
     def weights(self) -> Tensors:
         parts = {name: getattr(self, name) for name in ("channels", "usual", "tail", "sample")}

@@ -129,7 +129,7 @@ class Scoring:
             return ItemInfo.of([x.recording for x in logs]), enumerate(map(self._score, logs))
 
         written = ResumablePass(data, files, None).write(work, TableOutput(output), skips)
-        days = self._rows / series.rate / 86_400
+        days = self.monitor.days_of(self._rows)
         if excess := promise.excess(self._rows, self._raised, len(self._alarms), days):
             warn(excess)
         measured = {}

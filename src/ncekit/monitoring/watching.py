@@ -78,7 +78,7 @@ def watch(
 
     def excess() -> str:
         rows, raised, alarms = counts.tolist()
-        return promise.excess(rows, raised, alarms, rows / series.rate / 86_400)
+        return promise.excess(rows, raised, alarms, monitor.days_of(rows))
 
     def follow(name: str | None, rows: Rows) -> Iterator[Alarm]:
         own = np.flatnonzero([x == name for x in rows.recordings])

@@ -12,11 +12,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFor
 
 from ncekit.evaluation.cpc import Horizon
 from ncekit.evaluation.density import Histogram, Scatter
+from ncekit.evaluation.detections import Detection
 from ncekit.evaluation.language import LogZ
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import unit_for
 from ncekit.evaluation.returns import Returns, TrainingCurve
-from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Detection, ProbeScores
+from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
 from ncekit.evaluation.surprises import SurprisePlot
 from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label
 from ncekit.training.record import Run

@@ -15,14 +15,9 @@ from ncekit.data.labels_file import LabelsFile, check_editable
 from ncekit.errors import InputError, need_extra, warn
 from ncekit.files import PathLike, check_output_file, locked
 from ncekit.folder.recognising import holds_model
-from ncekit.labelling.active.workspace import (
-    PerItem,
-    Workspace,
-    is_listing,
-    naming_for,
-    request_for,
-)
+from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData
+from ncekit.modalities.kinds import is_listing
 from ncekit.reviewing.ledger import Ledger
 from ncekit.reviewing.messages import Save, Saved
 from ncekit.reviewing.saving import save_classifier
@@ -30,6 +25,7 @@ from ncekit.reviewing.session import Session
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.rules import Between, check
 from ncekit.settings.sources import SourceOptions
+from ncekit.settings.units import PerItem
 
 LOOPBACK = "127.0.0.1"
 

@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.entries import Entry, Spot
-from ncekit.data.labels import BACKGROUND, BY_MODEL, MAX_CLASSES, SUGGESTED, class_named
+from ncekit.data.labels import (
+    BACKGROUND,
+    BY_MODEL,
+    MAX_CLASSES,
+    RANDOM,
+    SIMILAR,
+    SUGGESTED,
+    class_named,
+)
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import MIN_SAMPLE
 from ncekit.labelling.active.learner import Learner
@@ -148,7 +156,7 @@ class Session:
             number = int(ranks.argmax())
         if number is not None:
             # A guess would sway the labels that are meant to test it.
-            beliefs = None if ask.queue.kind == "random" else self.trainer.lesson.beliefs
+            beliefs = None if ask.queue.kind == RANDOM else self.trainer.lesson.beliefs
             item = describe(
                 self.workspace, number, self.claims.get(number), self._labelled, beliefs
             )
@@ -159,7 +167,7 @@ class Session:
         is_wanted = self._is_open.copy()
         if queue.kind == MISTAKES:
             is_wanted = self.workspace.offered & ~is_wanted
-        is_wanted[[*self._skipped, *self._settled, *[queue.anchor] * (queue.kind == "similar")]] = 0
+        is_wanted[[*self._skipped, *self._settled, *[queue.anchor] * (queue.kind == SIMILAR)]] = 0
         return np.where(is_wanted, self._queues.ranks(queue, self.trainer.lesson), -np.inf)
 
     def _changed(self) -> None:
@@ -170,7 +178,7 @@ class Session:
         self._labelled = entries = [entry for entry in self._ledger.file.entries if entry.label]
         self.claims = self.workspace.items.claims(entries)
         self._counts = Counter(entry.label for entry in entries)
-        self._sampled = sum(entry.chosen == "random" for entry in entries)
+        self._sampled = sum(entry.chosen == RANDOM for entry in entries)
         self._classes += sorted(set(self._counts) - set(self._classes))
         self._is_open = self.workspace.offered.copy()
         self._is_open[list(self.claims)] = False
@@ -194,6 +202,6 @@ class Session:
 
     def _check(self, ask: Ask, item: int | None = None) -> None:
         offered, anchor = self.workspace.offered, ask.queue.anchor
-        for number in (ask.show, item, anchor if ask.queue.kind == "similar" else None):
+        for number in (ask.show, item, anchor if ask.queue.kind == SIMILAR else None):
             if number is not None and not (0 <= number < len(offered) and offered[number]):
                 raise InputError("The data has no such item. Reload the page.")

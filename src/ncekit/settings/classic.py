@@ -1,12 +1,11 @@
 """Settings of features that need no training."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from ncekit.catalogue import CLASSIC
-from ncekit.settings.cpc import Kind
-from ncekit.settings.images import MAX_SIZE, MIN_SIZE
-from ncekit.settings.rules import Between
+from ncekit.settings.cpc import Kind, ModelRate
+from ncekit.settings.images import Side
 from ncekit.settings.series import SeriesSettings, TimeUnit
 from ncekit.settings.sources import Layer, Rate, Window
 from ncekit.settings.tables import TableOptions
@@ -18,9 +17,9 @@ class ClassicSettings(SeriesSettings):
 
     name: str = CLASSIC
     kind: Kind | None = None
-    rate: Annotated[float | None, Between(1e-12, 1e12)] = None
+    rate: ModelRate = None
     band: Any = None
-    size: Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)] = None
+    size: Side = None
     strict: bool = False
     layer: Layer = None
     source_rate: Rate = None

@@ -9,6 +9,7 @@ from ncekit.errors import InputError
 from ncekit.settings.images import ImageSettings
 from ncekit.settings.rules import Between
 from ncekit.settings.series import SeriesSettings
+from ncekit.settings.sources import Layer, Rate, Window
 from ncekit.settings.text import TextSettings
 from ncekit.settings.training import TrainingSettings
 
@@ -20,18 +21,18 @@ else:
     SourceName = str
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
 Features = Literal["c", "z"]
-MIN_RATE, MAX_RATE = 1000, 768_000
+ModelRate = Annotated[float | None, Between(1e-12, 1e12)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TeacherSettings:
     teacher: SourceName | None = None
     """A SOURCE whose features to learn, such as hf:openai/whisper-tiny. For sound and images."""
-    layer: Annotated[int | None, Between(0, 1000)] = None
+    layer: Layer = None
     """The layer of an hf: teacher, where 0 is its input. Default: the last."""
-    source_rate: Annotated[float | None, Between(MIN_RATE, MAX_RATE)] = None
+    source_rate: Rate = None
     """The samples a second that an onnx: teacher of sound takes, if it doesn't say."""
-    source_window: Annotated[float | None, Between(0.01, 600)] = None
+    source_window: Window = None
     """The seconds of sound that an onnx: teacher takes at once, if it doesn't say."""
 
 
@@ -43,7 +44,7 @@ class CPCSettings(TeacherSettings, ImageSettings, TextSettings, SeriesSettings, 
     """fast learns the most in a minute. paper is the 2018 waveform model."""
     width: Annotated[int | None, Between(8, 2048)] = None
     """Features in a frame's context. The encoder scales with it. Default: the preset's."""
-    rate: Annotated[float | None, Between(1e-12, 1e12)] = None
+    rate: ModelRate = None
     """The model's sample rate in Hz. Default: the rate that most of the data has."""
     band: Any = None
     """The frequencies of sound to use, as LOW,HIGH in Hz. Default: all."""

@@ -8,11 +8,12 @@ from ncekit.settings.training import TrainingSettings
 
 Flips = Literal["horizontal", "both", "none"]
 MIN_SIZE, MAX_SIZE = 16, 512
+Side = Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ImageSettings:
-    size: Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)] = None
+    size: Side = None
     """The side that images are resized to, a multiple of 8. Default: 64, or 32 if small."""
     flips: Flips = "horizontal"
     """Mirrorings that leave an image's meaning alone: both for microscopes, none for writing."""

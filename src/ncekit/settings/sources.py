@@ -6,8 +6,9 @@ from typing import Annotated
 
 from ncekit.settings.rules import Between
 
+MIN_RATE, MAX_RATE = 1000, 768_000
 Layer = Annotated[int | None, Between(0, 1000)]
-Rate = Annotated[float | None, Between(1000, 768_000)]
+Rate = Annotated[float | None, Between(MIN_RATE, MAX_RATE)]
 Window = Annotated[float | None, Between(0.01, 600)]
 
 

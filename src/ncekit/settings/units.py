@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from ncekit.errors import InputError
 from ncekit.settings.rules import Between, check_fields
 
+PerItem = Literal["item", "window"]
 Per = Literal["item", "window", "frame"]
 PerPrediction = Literal["item", "window", "frame", "event"]
 By = Literal["recording", "folder", "day", "hour"]

@@ -37,6 +37,7 @@ def samples(log: Log, rate: float, first: int, stop: int, lead: int, hop: int) -
     size = hop * max(1, BLOCK_NUMBERS // (hop * merged * values.shape[1]))
     for start in range(first, stop, size):
         yield interpolate(times, values, rate, merged, start - lead, min(start + size, stop))
+        log.release()
 
 
 def rows_per_sample(rate: float, step: float) -> int:

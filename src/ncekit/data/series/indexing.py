@@ -147,7 +147,9 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
     whole = np.frombuffer(mapping, np.float64)
     for number, (first, rows, width) in places.items():
         times, values = np.split(whole[first : first + rows * (1 + width)], [rows])
-        log = replace(kept[number].log, times=times, values=values.reshape(rows, width))
+        log = replace(
+            kept[number].log, times=times, values=values.reshape(rows, width), mapping=mapping
+        )
         kept[number] = replace(kept[number], source=log)
     return kept
 

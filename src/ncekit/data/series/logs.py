@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,11 +33,10 @@ def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog |
 
     Returns None if no row has both a time and a value.
     """
-    known = ~np.isnan(values)
-    kept = known.any(1) if not known.all() else np.ones(len(times), bool)
+    kept = ~np.isnan(values).all(1) if np.isnan(values).any() else np.ones(len(times), bool)
     repairs["left out {} rows with no values"] += int((~kept).sum())
     repairs["left out {} rows with no time"] += int((kept & np.isnan(times)).sum())
-    rows = np.flatnonzero(kept & ~np.isnan(times))
+    rows: Any = np.arange(len(times), dtype=np.int32)[kept & ~np.isnan(times)]
     if not len(rows):
         return None
     if len(rows) < len(times):
@@ -59,6 +59,7 @@ def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog |
     uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
     repairs["interpolated at {} uneven steps in time"] += int(uneven.sum())
     repairs["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
+    del steps
     return CleanedLog(
         Log(times - times[0], values, step, holes if holes.any() else None), float(times[0]), rows
     )
@@ -109,4 +110,4 @@ def usual_step(steps: Numbers) -> float:
     exact = (steps > 0.999 * middle) & (steps < 1.001 * middle)
     whole = np.abs(some / middle - np.round(some / middle)) < 1e-3
     regular = exact if whole.mean() > 0.9 and exact.any() else steps < 2.5 * middle
-    return float(steps[regular].mean())
+    return float((steps if regular.all() else steps[regular]).mean())

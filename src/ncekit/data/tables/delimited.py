@@ -180,6 +180,7 @@ def _arrow_read(
         for place, column in enumerate(columns):
             if place in measured:  # In one piece, NumPy can share it.
                 columns[place] = pa.array(np.asarray(column), from_pandas=True)
+                pa.default_memory_pool().release_unused()
             elif pc.any(blank := pc.equal(column, "")).as_py():
                 columns[place] = pc.if_else(blank, None, column)
         # A row of NA keeps its place and an empty one doesn't, and only text tells them apart.

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from torch import Tensor, nn
 
 from ncekit.errors import InputError
-from ncekit.settings.cpc import MAX_RATE, MIN_RATE
 from ncekit.settings.images import MAX_SIZE, MIN_SIZE
+from ncekit.settings.sources import MAX_RATE, MIN_RATE
 from ncekit.training.task import Tensors
 
 Count = Annotated[int, Meta(ge=0, le=1 << 24)]

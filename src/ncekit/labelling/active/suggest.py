@@ -22,18 +22,14 @@ from ncekit.errors import InputError, warn
 from ncekit.files import PathLike, same_files
 from ncekit.labelling.active.learner import POOL_ITEMS, Learner
 from ncekit.labelling.active.picking import Picker
-from ncekit.labelling.active.workspace import (
-    PerItem,
-    Workspace,
-    is_listing,
-    naming_for,
-    request_for,
-)
+from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData, is_result
+from ncekit.modalities.kinds import is_listing
 from ncekit.progress import progress
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.rules import Between, check
 from ncekit.settings.sources import SourceOptions
+from ncekit.settings.units import PerItem
 
 MAX_SUGGESTIONS = 5000
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +21,10 @@ from ncekit.files import same_files
 from ncekit.labelling.active.items import Items
 from ncekit.labelling.active.validation import Validation
 from ncekit.labelling.opening import OpenData
-from ncekit.modalities import kinds
-from ncekit.modalities.sequences import SequenceModality, in_time
+from ncekit.modalities.sequences import in_time
 from ncekit.settings.rules import check
 from ncekit.settings.tables import TableOptions
-from ncekit.settings.units import Unit
-
-PerItem = Literal["item", "window"]
+from ncekit.settings.units import PerItem, Unit
 
 
 def request_for(labels: Any, target: str | None, data: Any, options: TableOptions) -> LabelRequest:
@@ -41,12 +38,6 @@ def request_for(labels: Any, target: str | None, data: Any, options: TableOption
     if guess := only_target(labels, request):
         warn(f"Took the column {guess} for the labels. For another, or a new one, add --target.")
     return replace(request, target=guess or request.target)
-
-
-def is_listing(labels: Any, request: LabelRequest) -> bool:
-    """Whether the labels are a file that lists others, and so is no data itself."""
-    is_file = isinstance(labels, str | os.PathLike) and Path(labels).is_file()
-    return is_file and (not Path(labels).stat().st_size or kinds.lists_files(Path(labels), request))
 
 
 def naming_for(opened: OpenData, given: Any, request: LabelRequest) -> Naming:
@@ -93,8 +84,7 @@ class Workspace:
 
     @property
     def is_timed(self) -> bool:
-        """Whether a label can be about a stretch of time."""
-        return isinstance(self.encoder.modality, SequenceModality)
+        return self.encoder.modality.IS_TIMED
 
     def columns(self, items: Sequence[int]) -> Columns:
         """Name these items as a labels table does."""

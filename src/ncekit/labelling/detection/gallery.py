@@ -6,8 +6,8 @@ import numpy as np
 
 from ncekit.errors import InputError
 from ncekit.evaluation.detection import Judge
+from ncekit.evaluation.detections import Exhibit
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.scores import Exhibit
 from ncekit.labelling.detection.features import Features
 from ncekit.report.previews import Place
 

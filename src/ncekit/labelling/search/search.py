@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +25,12 @@ from ncekit.labelling.opening import OpenData, is_result
 from ncekit.labelling.search.example import Example
 from ncekit.labelling.search.hits import Hit, apart, best
 from ncekit.labelling.search.similarity import ItemMatcher, Scale, Scores, StretchMatcher
-from ncekit.modalities.sequences import SequenceModality, in_time, usual_seconds
+from ncekit.modalities.sequences import in_time, usual_seconds
 from ncekit.report.previews import Place
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.rules import Between, check
 from ncekit.settings.sources import SourceOptions
-from ncekit.settings.units import Unit
+from ncekit.settings.units import PerItem, Unit
 
 MAX_HITS = 100_000
 SHORTER = 3
@@ -58,7 +58,7 @@ def search(
     end: float | None = None,
     part: str | int | None = None,
     n: int = 20,
-    per: Literal["item", "window"] | None = None,
+    per: PerItem | None = None,
     output: PathLike | None = None,
     layer: int | None = None,
     source_rate: float | None = None,
@@ -94,7 +94,7 @@ def search(
         >>> found.table.to_pylist()[0]  # doctest: +SKIP
     """
     check("n", n, Annotated[int, Between(1, MAX_HITS)])
-    check("per", per, Literal["item", "window"] | None)
+    check("per", per, PerItem | None)
     for name, value in (("start", start), ("end", end)):
         check(name, value, Annotated[float | None, Between(0)])
     outputs = [] if output is None else [Path(output)]
@@ -128,7 +128,7 @@ def search(
 
 def _lies_within(example: Example, encoder: Encoder, recordings: Sequence[Recording]) -> bool:
     is_short = SHORTER * example.seconds < usual_seconds(recordings, 0.1)
-    return example.is_stretch or (isinstance(encoder.modality, SequenceModality) and is_short)
+    return example.is_stretch or (encoder.modality.IS_TIMED and is_short)
 
 
 def _items(store: FeatureStore, example: Example, count: int) -> tuple[list[Hit], Columns]:

@@ -1,6 +1,7 @@
-"""Reading and writing one score of each row, in rows that are cut into blocks."""
+"""Cutting rows into blocks, and reading and writing one score of each row in them."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -38,3 +39,12 @@ class ColumnIndex:
         kind = torch.int16 if block.dtype.itemsize == 2 else block.dtype
         block.view(kind).scatter_(2, local, new.view(kind))
         return old.where(inside, 0)
+
+
+def piece_size(count: int, most: int) -> int:
+    """Return the size of the fewest equal pieces of at most `most`."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    return (slice(first, first + size) for first in range(0, count, size))

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncekit.losses.engine.columns import piece_size, slices
 from ncekit.losses.engine.contrast import Contrast
 from ncekit.losses.engine.products import add_product, exponential, product
 from ncekit.losses.engine.rules import has_small_scores
@@ -39,9 +40,9 @@ class SharedSweep:
     def __init__(self, contrast: Contrast, dtype: torch.dtype) -> None:
         self.contrast, self.dtype, self.wide = contrast, dtype, contrast.sum_dtype
         self.exp_, self.unit = exponential(contrast.queries.device, dtype)
-        self.scale = 1 / float(contrast.temperature)
+        self.scale = float(1 / contrast.temperature)
         side = CPU_SIDE if contrast.keys.is_cpu else GPU_SIDE
-        self.rows = _cut(len(contrast.keys), side)
+        self.rows = [*slices(len(contrast.keys), piece_size(len(contrast.keys), side))]
         self.places = [
             (rows, columns)
             for rows, columns in every_pair(self.rows, repeat=2)
@@ -171,8 +172,3 @@ class SharedSweep:
         queries, keys = self.contrast.queries, self.contrast.keys[: 4 * CPU_SIDE]
         scores = queries[:: 1 + len(queries) // SAMPLED_ROWS].to(self.wide) @ keys.to(self.wide).T
         return float((scores * self.scale).topk(min(3, len(keys))).values[:, -1].median())
-
-
-def _cut(count: int, most: int) -> list[slice]:
-    size = math.ceil(count / math.ceil(count / most))
-    return [slice(first, first + size) for first in range(0, count, size)]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncekit.losses.engine.columns import ColumnIndex
+from ncekit.losses.engine.columns import ColumnIndex, piece_size, slices
 from ncekit.losses.engine.contrast import BY_KEY, BY_QUERY, DIFFERENTIABLE, Contrast
 from ncekit.losses.engine.products import add_product, has_bfloat16, product
 from ncekit.losses.engine.rules import BinaryRule, PanelLoss, SoftmaxRule, has_small_scores
@@ -95,9 +95,9 @@ class _Sweep:
         self.shift = not has_small_scores(contrast)
         block, panel, rows = CPU_SIZES if contrast.keys.is_cpu else GPU_SIZES
         (groups, count), keys = contrast.targets.shape, contrast.keys.shape[1]
-        self.rows = _piece_size(count, max(block // keys, min(rows, max(MIN_ROWS, panel // keys))))
-        self.groups = _piece_size(groups, max(1, block // (count * keys)))
-        self.columns = _piece_size(keys, max(1, block // self.rows))
+        self.rows = piece_size(count, max(block // keys, min(rows, max(MIN_ROWS, panel // keys))))
+        self.groups = piece_size(groups, max(1, block // (count * keys)))
+        self.columns = piece_size(keys, max(1, block // self.rows))
         size = self.groups * self.rows * self.columns
         kept = math.ceil(keys / self.columns) if self.needs_gradients else 1
         self.buffers = [contrast.keys.new_empty(size, dtype=dtype) for _ in range(kept)]
@@ -107,9 +107,9 @@ class _Sweep:
         self.scratch = contrast.keys.new_empty(size * self.widen, dtype=self.sum_dtype)
 
     def run(self, weights: Tensor) -> None:
-        for groups in _slices(len(weights), self.groups):
+        for groups in slices(len(weights), self.groups):
             whole = self.contrast.map_fields(BY_QUERY + BY_KEY, itemgetter(groups))
-            for rows in _slices(weights.shape[1], self.rows):
+            for rows in slices(weights.shape[1], self.rows):
                 panel = whole.map_fields(BY_QUERY, itemgetter((slice(None), rows)))
                 self._run_panel(panel, (groups, rows), weights[groups, rows, None])
 
@@ -142,7 +142,7 @@ class _Sweep:
     ) -> Iterator[tuple[Contrast, int, Tensor, Tensor]]:
         """Yield each block's part of the panel, its first column, its memory, and its scores."""
         count = panel.keys.shape[1]
-        for number, columns in enumerate(_slices(count, self.columns)):
+        for number, columns in enumerate(slices(count, self.columns)):
             part = panel.map_fields(BY_KEY, itemgetter((slice(None), columns)))
             shape = (*panel.targets.shape, part.keys.shape[1])
             out = _view_of(self.buffers[slot := number % len(self.buffers)], shape)
@@ -203,15 +203,6 @@ def _score_gradients(
             block.mul_(result.rescalings[number].to(block.dtype))
         targets.put(block, first, result.at_target)
         yield first, block
-
-
-def _piece_size(count: int, most: int) -> int:
-    """Return the size of the fewest equal pieces of at most `most`."""
-    return math.ceil(count / math.ceil(count / most))
-
-
-def _slices(count: int, size: int) -> Iterator[slice]:
-    return (slice(first, first + size) for first in range(0, count, size))
 
 
 def _view_of(buffer: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -45,7 +45,7 @@ class _WholeLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         queries, keys, temperature, bias, contrast, weight = arguments
-        ctx.contrast, ctx.weight, ctx.scale = contrast, weight, 1 / float(temperature)
+        ctx.contrast, ctx.weight, ctx.scale = contrast, weight, float(1 / temperature)
         scores = queries.new_empty(len(queries), len(keys))
         scores.addmm_(queries, keys.T, beta=0, alpha=ctx.scale)
         if bias is not None:
@@ -59,9 +59,10 @@ class _WholeLoss(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (queries, keys, gradient), contrast = ctx.saved_tensors, ctx.contrast
         wanted = ctx.needs_input_grad[:4]
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(upstream):
             weights = (upstream * ctx.weight).expand(len(queries))
-            return *differentiable_gradients(contrast, weights, [*wanted, False]), None
+            with torch.enable_grad():
+                return *differentiable_gradients(contrast, weights, [*wanted, False]), None
         size = upstream.item() * ctx.weight / (1 + contrast.two_way)
         scale, found = size * ctx.scale, list[Tensor | None]([None] * 6)
         if contrast.is_symmetric:  # One product serves both sides.
