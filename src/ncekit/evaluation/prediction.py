@@ -97,6 +97,7 @@ def linear_hits(
         whitener = _whitener(y - x @ weights)
         guesses, keys = asked @ (weights @ whitener), frames @ whitener
         scores[:, :, step] = guesses @ keys.mT - np.square(keys).sum(2)[:, None] / 2
+        del x, y
     options = (task.hits(s, mask) for s in (scores, scores + marginal[:, None, None]))
     return max(options, key=np.sum)
 
@@ -147,9 +148,12 @@ def directions(vectors: Array) -> float:
 def _past_features(task: PredictionTargets, frames: Array, mask: Array) -> Array:
     """Return (windows, anchors, features): the last frames, the mean so far, and a constant."""
     lags = np.maximum(task.anchors[:, None] - np.arange(PAST), 0)
-    recent = frames[:, lags].reshape(len(frames), len(lags), PAST * frames.shape[2])
-    means = frames.cumsum(1)[:, task.anchors] / (task.anchors[:, None] + 1)
-    return np.concatenate([recent, means, np.ones_like(means[..., :1])], 2, dtype=np.float32)
+    found = np.ones((len(frames), len(lags), (PAST + 1) * frames.shape[2] + 1), np.float32)
+    *recent, means = np.split(found[..., :-1], PAST + 1, 2)
+    for part, places in zip(recent, lags.T, strict=True):
+        part[:] = frames[:, places]
+    np.divide(frames.cumsum(1)[:, task.anchors], task.anchors[:, None] + 1, out=means)
+    return found
 
 
 def _ridged(x: Array) -> Array:

@@ -149,7 +149,7 @@ def _read_numeric(table: Table, column: str, unit: TimeUnit | None) -> Timestamp
         doubt = f"read {column} as a spreadsheet's fractions of a day (or use --time-unit s)"
         return _unwrap(Timestamps((numbers * DAY).round(2), False, assumption=doubt))
     if unit not in (None, "d") or not SERIAL[0] < np.quantile([usual, *known], 0.1) < SERIAL[1]:
-        return Timestamps(numbers * SECONDS[unit or "s"], False)
+        return Timestamps(numbers * SECONDS[unit] if unit else numbers, False)
 
     # A spreadsheet counts days, in which a steady log has a whole number of rows an hour.
     hourly = 1 / (24 * step)

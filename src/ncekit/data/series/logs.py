@@ -41,14 +41,14 @@ def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog |
         return None
     if len(rows) < len(times):
         times, values = times[rows], values[rows]
-    if (backwards := int((np.diff(times) < 0).sum())) > 0:
+    if (backwards := int((times[1:] < times[:-1]).sum())) > 0:
         repairs["sorted the rows, where time ran backwards in {} places"] += backwards
         order = times.argsort(kind="stable")
         times, values, rows = times[order], values[order], rows[order]
     if len(near := _without_strays(times)) < len(times):
         repairs["left out {} rows whose time is far from all others"] += len(times) - len(near)
         times, values, rows = times[near], values[near], rows[near]
-    if (np.diff(times) == 0).any():
+    if (times[1:] == times[:-1]).any():
         times, values, rows = _without_repeats(times, values, rows, repairs, not backwards)
     if (holes := np.isnan(values)).any():
         filled = int(holes[:, ~holes.all(0)].sum())
