@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test types suite
+.PHONY: demo test types suite manual
 
 demo: .venv/.core
 	$(BIN)/ncekit demo
@@ -11,10 +11,13 @@ test: .venv/.extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(MAKE) --jobs 2 types suite
+	$(MAKE) --jobs 2 suite types manual
 
 types:
 	$(BIN)/mypy
+
+manual: .venv/.extras
+	$(BIN)/mkdocs build --strict
 
 suite:
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -116,6 +116,25 @@ def calibration(_: Path) -> None:
         )
 
 
+def joint(_: Path) -> None:
+    header(f"With no covariates, {REPEATS:,} repeats of {ROWS}", "The test of fit rejects")
+    draws = {
+        "Gaussian": lambda rng: rng.normal(size=ROWS),
+        "Gaussian on Student's t(5)": lambda rng: rng.standard_t(5, ROWS),
+    }
+    for name, draw in some(draws.items()):
+        results = (
+            ncekit.estimate(
+                lambda x, p: p[0] * x - p[1] * x**2,
+                [0, 0.5],
+                draw(np.random.default_rng(n)),
+                seed=n,
+            )
+            for n in range(REPEATS)
+        )
+        row(name, f"{np.mean([x.fit_p_value < 0.05 for x in results]):.1%}")
+
+
 def pattern(
     rng: np.random.Generator, intensity: float, interaction: float, radius: float
 ) -> np.ndarray:
@@ -145,7 +164,7 @@ def patterns(_: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    parts = {x.__name__: x for x in (exact, calibration, patterns)}
+    parts = {x.__name__: x for x in (exact, calibration, joint, patterns)}
     (flags := parser(__doc__)).add_argument("--only", nargs="+", choices=parts, default=parts)
     given = flags.parse_args()
     for part in given.only:

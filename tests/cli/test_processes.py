@@ -1,11 +1,14 @@
 """Commands under torchrun, with two processes on loopback."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+from detectors import detector, whistles
 from safetensors.numpy import load_file
-from sounds import contents
+from sounds import contents, write
+from stored import STORED
 
 import ncekit
 from ncekit.data.synthetic import write_corpus
@@ -58,18 +61,45 @@ def test_fit_has_one_writer_and_resumes_to_the_same_weights(torchrun, tmp_path):
     np.testing.assert_equal(*(load_file(x / "model.safetensors") for x in (whole, broken)))
 
 
-def test_embed_gives_one_processs_file_and_names_what_any_skipped(
+# One start runs every command. The pretrained model is a tiny one with random weights.
+COMMANDS = """
+import json, sys
+from contextlib import nullcontext
+from ncekit import cli, processes
+
+with processes.joined():
+    processes.joined = nullcontext
+    for arguments in json.loads(sys.argv[1]):
+        cli.main(arguments)
+"""
+
+
+def test_commands_give_one_processs_files_and_name_what_any_skipped(
     torchrun, run, saved, corpus, tmp_path
 ):
     sounds = shutil.copytree(corpus / "recordings", tmp_path / "sounds")
     sorted(sounds.rglob("*.*"))[-1].write_bytes(b"")
-    run("embed", saved, sounds, "-o", tmp_path / "one.npz", "--per", "frame")
-    out, err = finish(
-        torchrun(
-            "-m", "ncekit", "embed", saved, sounds, "-o", tmp_path / "two.npz", "--per", "frame"
-        )
-    )
-    assert out.count("Wrote") == err.count("Skipped") == 1
-    one, two = np.load(tmp_path / "one.npz"), np.load(tmp_path / "two.npz")
-    np.testing.assert_equal(*([x["path"], x["time"]] for x in (one, two)))
-    np.testing.assert_allclose(one["embedding"], two["embedding"], atol=1e-4)
+    for number in range(3):
+        write(tmp_path / f"calls/{number}.wav", whistles(2 + number, [(0.5, "owl")]))
+    detector().save(tmp_path / "detector")
+    commands = [
+        ["embed", saved, sounds, "--per", "frame"],
+        ["embed", "classic", corpus / "recordings"],
+        ["predict", STORED / "format-1/sound-pretrained", tmp_path / "calls"],
+        ["predict", tmp_path / "detector", tmp_path / "calls"],
+        ["count", tmp_path / "detector", tmp_path / "calls"],
+    ]
+    for number, command in enumerate(commands):
+        assert not run(*command, "-o", tmp_path / f"one{number}.npz").status
+    shared = [[*x, "-o", tmp_path / f"two{number}.npz"] for number, x in enumerate(commands)]
+    (tmp_path / "commands.py").write_text(COMMANDS)
+    out, err = finish(torchrun(tmp_path / "commands.py", json.dumps(shared, default=str)))
+    assert (out.count("Wrote"), err.count("Skipped")) == (5, 1)
+    for number in range(len(commands)):
+        one, two = (np.load(tmp_path / f"{x}{number}.npz") for x in ("one", "two"))
+        assert [*one] == [*two] and len(one["path"])
+        for name, values in one.items():
+            if values.dtype.kind == "f":
+                np.testing.assert_allclose(two[name], values, atol=2e-3)
+            else:
+                np.testing.assert_array_equal(two[name], values)

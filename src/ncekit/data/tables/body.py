@@ -89,7 +89,9 @@ def from_columns(
         x or f"{UNNAMED}{n}" * (column.null_count < count)
         for n, (x, column) in enumerate(zip(top.names, columns, strict=True))
     ]
-    table = Table(name, names, columns, np.arange(first, first + count), named=top.header is not None)
+    table = Table(
+        name, names, columns, np.arange(first, first + count), named=top.header is not None
+    )
     if gone:
         table = table.take(np.delete(np.arange(count), gone))
     return replace(table, units=top.units, notes={x: y for x, y in notes.items() if y})
