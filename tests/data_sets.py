@@ -98,9 +98,9 @@ def faults(folder, rng):
     values, is_fault = rng.normal(size=(330, 2)), np.arange(330) > 300
     table = pd.DataFrame(values + 5 * is_fault[:, None], columns=["flow", "heat"])
     table.insert(0, "datetime", pd.date_range("2020-01-01", periods=330, freq="s"))
-    (folder / "skab/valve").mkdir(parents=True)
+    (folder / "skab/valve1").mkdir(parents=True)
     table = table.assign(anomaly=1.0 * is_fault, changepoint=0.0)
-    table.to_csv(folder / "skab/valve/0.csv", sep=";", index=False)
+    table.to_csv(folder / "skab/valve1/3.csv", sep=";", index=False)
     write_text(folder / "ucr_anomaly/001_a_150_301_329.txt", map(str, table["flow"]))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-TAPS, KERNELS, MAX_DILATIONS, BIASES = 9, 84, 8, 24
+TAPS, KERNELS, MAX_DILATIONS, BIASES = 9, 84, 8, 27
 """Each kernel has so many biases over all its dilations."""
 SOFTNESS = 0.05
 """The width of the step at a bias, in deviations. A hard one would flip with rounding."""
@@ -17,6 +17,9 @@ class Kernels(nn.Module):
 
     A kernel is −1 at six of its nine taps and 2 at the others, summed over a few channels. It ends
     at each of the frame's last `hop` samples in turn, so it looks only back.
+
+    Such kernels can't see a level, which the method gets from padding each case with zeros. Here
+    nothing is padded, so the first set of kernels are running means of random mixes of channels.
     """
 
     taps: Tensor
@@ -29,6 +32,7 @@ class Kernels(nn.Module):
     def __init__(self, channels: int, hop: int, widest: int) -> None:
         super().__init__()
         dilations = np.unique(np.geomspace(1, widest, MAX_DILATIONS).round().astype(int))
+        dilations = np.append(1, dilations)
         back = dilations[:, None, None] * np.arange(TAPS)[::-1] + np.arange(hop)[::-1, None]
         self.channels, count = channels, len(dilations)
         taps = torch.from_numpy(span_of(hop, widest) - 1 - back)
@@ -45,7 +49,9 @@ class Kernels(nn.Module):
         counts = 2 ** rng.uniform(0, np.log2(min(self.channels, TAPS) + 1), shape)
         ranks = rng.random((*shape, self.channels)).argsort(2)
         chosen = torch.from_numpy(ranks < counts.astype(int)[..., None])
-        self.kernels = torch.einsum("kt,dkc->dtck", signs, chosen.float()).flatten(1, 2)
+        kernels = torch.einsum("kt,dkc->dtck", signs, chosen.float())
+        kernels[0] = (chosen[0] * torch.from_numpy(rng.normal(size=chosen.shape[1:]))).T
+        self.kernels = kernels.flatten(1, 2)
         self.kernels /= SOFTNESS * self._convolve(frames).std((1, 2), correction=0)[:, None] + 1e-4
         ordered = self._convolve(frames).flatten(1, 2).sort(1).values
         # Multiples of the golden ratio spread evenly, however many are taken.

@@ -47,7 +47,7 @@ class CPCSettings(TeacherSettings, ImageSettings, TextSettings, SeriesSettings, 
     rate: ModelRate = None
     """The model's sample rate in Hz. Default: the rate that most of the data has."""
     band: Any = None
-    """The frequencies of sound to use, as LOW,HIGH in Hz. Default: all."""
+    """The frequencies of sound to use, as LOW,HIGH in Hz. Default: nearly all."""
     frame: Annotated[float | None, Between(1e-12)] = None
     """Seconds from one frame of a series to the next. Default: follows the data."""
     rows: str | None = None
