@@ -122,9 +122,9 @@ def tables(folder, rng):
 def text(folder, _):
     for seed, name in enumerate(("prose/a", "ptb/train", "ptb/valid", "ptb/test")):
         write_text(folder / f"{name}.txt", texts.documents(100 if seed < 2 else 3, 6, seed))
-    write_table(
-        folder / "sentences/mr.csv", zip(*texts.labelled(30).values(), strict=True), "text label"
-    )
+    for name, count in (("mr", 30), ("trec", 60)):
+        rows = zip(*texts.labelled(count).values(), strict=True)
+        write_table(folder / f"sentences/{name}.csv", rows, "text label")
     pairs = ["sailor\twhale\t9", "sailor\tbarley\t2", "pupil\texam\t8", "pupil\tanchor\t1"]
     for name in ("wordsim353.tsv", "simlex999.txt"):
         write_text(folder / "word_eval" / name, pairs)

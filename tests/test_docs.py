@@ -5,6 +5,7 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import data_sets
 import numpy as np
 import polars as pl
 import pytest
@@ -32,6 +33,13 @@ STAND_INS = {
     "facebook/dinov2-small": "dinov2",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
 }
+WALKED = {
+    "walk-clips.md": [data_sets.digits],
+    "walk-calls.md": [data_sets.calls],
+    "walk-machine.md": [data_sets.faults],
+    "walk-text.md": [data_sets.text, data_sets.cifar],
+}
+"""What stands in for the public data of each walk-through."""
 
 
 def write_files():
@@ -73,8 +81,10 @@ def test_the_examples_run(name, run, files, sketchy, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
     monkeypatch.setattr(server, "serve", lambda *_: None)  # Or the page would wait for Ctrl-C.
+    for write_set in WALKED.get(name, ()):
+        write_set(Path(), np.random.default_rng(0))
     for model, kind in STAND_INS.items():  # A folder comes before the hub's model of its name.
-        if any(f"hf:{model}" in code for _, code in BLOCK.findall(TEXTS[name])):
+        if name in WALKED or any(f"hf:{model}" in code for _, code in BLOCK.findall(TEXTS[name])):
             write_model(Path(model), kind)
     if "birds.onnx" in TEXTS[name]:
         write_graph("birds.onnx", lambda x: x[:, 1000:1004], {"audio": ["n", "time"]})
@@ -89,8 +99,9 @@ def test_the_examples_run(name, run, files, sketchy, tmp_path, monkeypatch):
             assert (program, result.status) == ("ncekit", 0), result.err
 
 
-@pytest.mark.parametrize("name", sorted(PAGES))
-def test_links_lead_somewhere(name):
+def test_the_readmes_links_lead_somewhere():
+    """Building the manual checks those of its own pages."""
+    name = "README.md"
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", TEXTS[name]):
         assert (path := PAGES[name].parent / target).exists()
         if anchor:

@@ -55,7 +55,7 @@ class Variable:
 
     def as_category(self) -> Self:
         levels = np.unique(self.values[~np.isnan(self.values)])
-        codes = np.where(np.isnan(self.values), np.nan, levels.searchsorted(self.values))
+        codes: Numbers = np.where(np.isnan(self.values), np.nan, levels.searchsorted(self.values))
         return replace(self, values=codes, levels=[f"{x:.15g}" for x in levels])
 
     def take(self, rows: np.ndarray) -> Self:
@@ -63,7 +63,7 @@ class Variable:
         if self.levels is None:
             return replace(self, values=self.values[rows])
         kept, codes = np.unique(self.values[rows], return_inverse=True)
-        return replace(self, values=1.0 * codes, levels=[self.levels[int(x)] for x in kept])
+        return replace(self, values=codes.astype(float), levels=[self.levels[int(x)] for x in kept])
 
     def indicators(self) -> dict[str, Numbers]:
         """Give numbers as they are, and a category as 0 or 1 for each level but its first."""

@@ -22,7 +22,8 @@ def evaluate(
     if contrast.binary:
         rows = -F.logsigmoid((-scores).scatter(-1, columns, scores.gather(-1, columns))).sum(-1)
     elif contrast.two_way:
-        rows = sum(scores.log_softmax(axis).diagonal(0, -2, -1) for axis in (-1, -2)) / -2
+        forth, back = (scores.log_softmax(axis).diagonal(0, -2, -1) for axis in (-1, -2))
+        rows = (forth + back) / -2
     elif scores.ndim == 2 and weights is None:
         return F.cross_entropy(scores, targets, reduction=reduction), tallies
     else:
