@@ -18,6 +18,7 @@ TASKS = [
     "popgym-NoisyPositionOnlyCartPoleMedium-v0",
     "MiniGrid-DoorKey-5x5-v0",
 ]
+SIDES = {"Without": {"cpc_weight": 0}, "Default": {}, "`--encoder-rate 3`": {"encoder_rate": 3}}
 FIRST_SEED = 200
 """Lower ones were used to choose the design."""
 
@@ -33,11 +34,11 @@ class DistractedCartPole(gymnasium.ObservationWrapper):
         return np.append(state, self.np_random.normal(size=124)).astype("f4")
 
 
-def run(task: str, seed: int, steps: int, cpc: bool) -> tuple[float, float, float]:
+def run(task: str, seed: int, steps: int, side: str) -> tuple[float, float, float]:
     """The mean return over the course of training, the return after it, and its seconds."""
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    agent = ncekit.Agent(**budget(steps=steps), seed=seed, **{} if cpc else {"cpc_weight": 0})
+    agent = ncekit.Agent(**budget(steps=steps), seed=seed, **SIDES[side])
     agent.fit(DistractedCartPole if task == "DistractedCartPole-v0" else task)
     found = metrics(agent)
     during = np.nanmean(np.array(found["curve"]["returns"], float))
@@ -53,17 +54,17 @@ def gain(without: np.ndarray, beside: np.ndarray) -> str:
 
 
 def compare(options: argparse.Namespace) -> None:
-    header("Task", "Return", "Without", "With CPC", "Gain (95% interval)", "Seconds")
+    header("Task", "Return", *SIDES, "Seconds")
     with ProcessPoolExecutor(torch.get_num_threads(), get_context("spawn")) as pool:
         for task in options.tasks:
             seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
-            jobs = [(task, n, options.steps, x) for n in seeds for x in (False, True)]
+            jobs = [(task, n, options.steps, x) for n in seeds for x in SIDES]
             results = list(size(pool.map, map)(run, *zip(*jobs, strict=True)))
-            during, after, seconds = np.reshape(results, (-1, 2, 3)).T
-            plain, added = seconds.mean(1)
-            cost = f"{plain:.0f}, {added:.0f}: {added / plain - 1:+.0%}"
+            during, after, seconds = np.reshape(results, (-1, len(SIDES), 3)).T
+            cost = ", ".join(f"{x:.0f}" for x in seconds.mean(1))
             for name, values in (("during training", during), ("after it", after)):
-                row(task, name, *(f"{x:.3f}" for x in values.mean(1)), gain(*values), cost)
+                gains = (gain(values[0], x) for x in values[1:])
+                row(task, name, f"{values[0].mean():.3f}", *gains, cost)
             print(f"<!-- each seed: {np.round([during, after], 3).tolist()} -->")
 
 

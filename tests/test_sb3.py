@@ -101,3 +101,14 @@ def test_another_algorithm_and_bad_settings_are_refused():
         CPCCallback().init_callback(other)
     with pytest.raises(InputError, match="weight"):
         CPCCallback(-1)
+
+
+def test_the_encoders_own_optimiser_moves_it_alone_and_needs_weights():
+    def weights(**options):
+        return ppo(batch_size=64).learn(64, CPCCallback(0, **options)).policy.state_dict()
+
+    alone, beside = weights(), weights(encoder_rate=3)
+    moved = {name for name in alone if not torch.equal(alone[name], beside[name])}
+    assert moved == {name for name in alone if "features_extractor" in name}
+    with pytest.raises(InputError, match="features extractor with weights"):
+        ppo("Acrobot-v1").learn(64, CPCCallback(encoder_rate=3))

@@ -26,6 +26,7 @@ from stable_baselines3.common.preprocessing import preprocess_obs  # noqa: E402
 __all__ = ["CPCCallback"]
 
 WIDTH, NUM_NOISE, LEARNING_RATE, MIN_ROW_LENGTH, MIN_ROWS = 32, 63, 3e-3, 32, 6
+ENCODER_DECAY = 1.0
 
 
 class CPCCallback(BaseCallback):
@@ -40,6 +41,9 @@ class CPCCallback(BaseCallback):
             still logs.
         horizon: How many environment steps ahead to predict.
         use_actions: Tell the predictors which actions were taken.
+        encoder_rate: If above 0, CPC also trains the features extractor with an optimiser of its
+            own, at this many times the policy's learning rate. Its weight decay removes the inputs
+            that predict nothing. Try 3 where observations are full of distractors.
         seed: Seeds the predictors and the negatives. The global generators are left alone.
 
     >>> agent = RecurrentPPO("MlpLstmPolicy", "CartPole-v1")  # doctest: +SKIP
@@ -54,13 +58,17 @@ class CPCCallback(BaseCallback):
         horizon: int = HORIZON,
         *,
         use_actions: bool = True,
+        encoder_rate: float = 0.0,
         seed: int = 0,
     ) -> None:
         super().__init__()
         check("weight", weight, Weight)
         check("horizon", horizon, Horizon)
+        check("encoder_rate", encoder_rate, Weight)
         check("seed", seed, Annotated[int, Between(0)])
         self.weight, self.horizon, self.use_actions, self.seed = weight, horizon, use_actions, seed
+        self.encoder_rate = encoder_rate
+        self._encoder_optimiser: torch.optim.Optimizer | None = None
 
     def _init_callback(self) -> None:
         if not isinstance(self.model, RecurrentPPO):
@@ -75,6 +83,17 @@ class CPCCallback(BaseCallback):
             self._head = _Predictors(self._policy.lstm_actor, self.horizon, actions)
         parameters = self._head.to(self.model.device).parameters()
         self._optimiser = torch.optim.Adam(parameters, LEARNING_RATE, fused=True)
+        if self.encoder_rate:
+            if not (own := [p for p in self._encoder.parameters() if p.requires_grad]):
+                raise InputError(
+                    "encoder_rate needs a features extractor with weights, and this policy has none."
+                )
+            self._encoder_optimiser = torch.optim.AdamW(own, weight_decay=ENCODER_DECAY, fused=True)
+
+    @property
+    def _encoder(self) -> nn.Module:
+        encoder: nn.Module = self._policy.pi_features_extractor
+        return encoder
 
     @property
     def _policy(self) -> Any:
@@ -113,6 +132,7 @@ class CPCCallback(BaseCallback):
                 lambda _, given, made: calls.append((given[0], made[0]))
             ),
             self._policy.value_net.register_forward_hook(lambda *_: self._learn(batch, calls)),
+            self._policy.optimizer.register_step_post_hook(lambda *_: self._step_encoder()),
         ):
             yield
 
@@ -130,6 +150,15 @@ class CPCCallback(BaseCallback):
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
+        if self._encoder_optimiser:
+            pairs = zip(sides, wholes, strict=True)
+            total: Any = sum(
+                (whole.grad * torch.cat(parts)).sum()
+                for parts, whole in pairs
+                if whole.grad is not None
+            )
+            own = self._encoder_optimiser.param_groups[0]["params"]
+            self._gradients = torch.autograd.grad(total, own, retain_graph=True, allow_unused=True)
         for parts, whole in zip(sides, wholes, strict=True):
             assert whole.grad is not None
             for part, gradient in zip(parts, whole.grad.chunk(len(parts)), strict=True):
@@ -141,6 +170,15 @@ class CPCCallback(BaseCallback):
         if stats is not None:
             self.logger.record("train/cpc_accuracy", stats.accuracy)
             self.logger.record("train/cpc_chance", 1 / stats.candidates)
+
+    def _step_encoder(self) -> None:
+        """Follow PPO's step with one of the encoder's own, by the gradient of CPC alone."""
+        if self._encoder_optimiser:
+            group = self._encoder_optimiser.param_groups[0]
+            group["lr"] = self.encoder_rate * self._policy.optimizer.param_groups[0]["lr"]
+            for parameter, gradient in zip(group["params"], self._gradients, strict=True):
+                parameter.grad = None if gradient is None else gradient.contiguous()
+            self._encoder_optimiser.step()
 
 
 class _Predictors(nn.Module):

@@ -24,6 +24,8 @@ class AgentSettings(RunSettings):
     """Stop at a part of the observation that can't be used, instead of leaving it out."""
     cpc_weight: Weight = WEIGHT
     """The weight of the CPC loss, beside PPO's. 0 trains without it."""
+    encoder_rate: Weight = 0.0
+    """If above 0, CPC also trains the encoder by itself, at this many times the learning rate."""
     horizon: Horizon = HORIZON
     """How many environment steps ahead CPC predicts."""
     width: Width = 64

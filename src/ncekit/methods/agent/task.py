@@ -73,7 +73,11 @@ class AgentTask:
         )
         ppo.set_logger(Logger(None, []))
         weight, horizon = float(settings.cpc_weight), int(settings.horizon)
-        self.cpc = CPCCallback(weight, horizon, seed=self.seed) if weight else None
+        rate = float(settings.encoder_rate)
+        is_on = weight or rate
+        self.cpc = (
+            CPCCallback(weight, horizon, encoder_rate=rate, seed=self.seed) if is_on else None
+        )
         self.callback = self.cpc or CallbackList([])
         self.callback.init_callback(ppo)
         self.policy = ppo.policy
@@ -132,8 +136,12 @@ class AgentTask:
 
     def _learners(self) -> dict[str, tuple[torch.nn.Module, torch.optim.Optimizer]]:
         """Return each trained module with its optimiser, by its name in a checkpoint."""
-        cpc = {"cpc": (self.cpc._head, self.cpc._optimiser)} if self.cpc else {}
-        return {"policy": (self.policy, self.policy.optimizer), **cpc}
+        found: dict[str, Any] = {"policy": (self.policy, self.policy.optimizer)}
+        if self.cpc:
+            found["cpc"] = self.cpc._head, self.cpc._optimiser
+        if self.cpc and self.cpc._encoder_optimiser:
+            found["encoder"] = self.cpc._encoder, self.cpc._encoder_optimiser
+        return found
 
     def _collect_rollout(self, step: int) -> list[float]:
         """Fill the rollout buffer, and return the returns of the episodes that ended."""
