@@ -30,7 +30,7 @@ RUNS = {
     "information": 3,
     "kills DATA": 2,
     "interruptions DATA": 5,
-    "label DATA --only sentences activity unfamiliar": 3,
+    "label DATA --only sentences activity unfamiliar": 4,
     "live DATA": 2,
     "losses speed": 4,
     "losses memory": 4,

@@ -86,7 +86,7 @@ class CPCCallback(BaseCallback):
         if self.encoder_rate:
             if not (own := [p for p in self._encoder.parameters() if p.requires_grad]):
                 raise InputError(
-                    "encoder_rate needs a features extractor with weights, and this policy has none."
+                    "encoder_rate needs a features extractor with weights, and this has none."
                 )
             self._encoder_optimiser = torch.optim.AdamW(own, weight_decay=ENCODER_DECAY, fused=True)
 

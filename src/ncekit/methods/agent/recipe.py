@@ -73,6 +73,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     def describe(self) -> dict[str, str]:
         settings, size = self.settings, count_parameters(self.task.policy)
         cpc = f"CPC at weight {settings.cpc_weight:g}, up to {settings.horizon} steps ahead"
+        cpc += f", and an encoder rate of {settings.encoder_rate:g}" * bool(settings.encoder_rate)
         return {
             "Model": f"recurrent PPO with {cpc if self.task.cpc else 'no CPC'}; {size}",
             "Task": f"{self.name}; {self.task.ppo.num_timesteps:,} environment steps",
