@@ -19,9 +19,10 @@ def test_a_feature_is_the_share_of_a_dilated_convolution_above_a_quantile():
     frames = torch.from_numpy(samples).unfold(0, span, 3).mT.flatten(1)
     (layer := Kernels(2, 3, 4)).fit(frames, rng)
     shares = layer(frames).mean(0).view(layer.biases.shape)
-    for number, dilation in enumerate([1, 2, 3, 4]):
+    for number, dilation in enumerate([1, 1, 2, 3, 4]):
         taps = layer.kernels[number, :, 17].view(9, 2).numpy()
-        assert sorted(np.sign(taps.sum(1))) == [-1] * 6 + [1] * 3
+        is_mean = (taps == taps[0]).all()
+        assert sorted(np.sign(taps.sum(1))) == [-1] * 6 + [1] * 3 if number else is_mean
         spread = np.kron(taps[::-1].T, np.eye(dilation)[0])
         output = sum(lfilter(spread[n], 1, samples[:, n]) for n in range(2))[span - 3 :]
         expected = (output[:, None] > layer.biases[number, :, 17].numpy() + 0.5).mean(0)

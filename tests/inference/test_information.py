@@ -58,13 +58,13 @@ def test_independent_data_has_none_even_with_copied_rows(copies):
     assert (result.nats < 0.02, result.interval[0]) == (True, 0)
 
 
-@pytest.mark.parametrize("words", [False, True])
-def test_critics_give_discrete_columns_about_their_plug_in_figure(words, monkeypatch):
+def test_discrete_columns_give_their_plug_in_figure_by_counts_and_by_critics(monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 200)
     monkeypatch.setattr(critics, "BATCH", 128)
     x = RNG(0).integers(4, size=2000)
     y = np.where(RNG(1).random(2000) < 0.3, RNG(2).integers(4, size=2000), x)
-    result = ncekit.mutual_information(np.array([*"abcd"])[x] if words else x, y, method="infonce")
+    assert ncekit.mutual_information(x, y).nats == pytest.approx(mutual_info_score(x, y), abs=0.005)
+    result = ncekit.mutual_information(np.array([*"abcd"])[x], y, method="infonce")
     assert result.nats == pytest.approx(mutual_info_score(x, y), abs=0.04)
     assert "discrete" in result.summary
 
