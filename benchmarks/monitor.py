@@ -23,8 +23,8 @@ from sklearn.metrics import average_precision_score
 from threadpoolctl import threadpool_limits
 
 import ncekit
-from ncekit.monitoring import contrast, weighing
-from ncekit.nn.ratio import Ratio
+from ncekit.monitoring import weighing
+from ncekit.nn.ratio import RatioObjective
 
 NORMAL_ROWS, LENGTHS, NEAR = size(400, 150), some((1, 4, 8, 16, 32, 64, 128, 512)), 100
 SETS = ("skab", "nab", "ucr_anomaly")
@@ -159,8 +159,7 @@ def ablation(data: Path) -> None:
         with ExitStack() as stack:
             stack.enter_context(patch.object(weighing.Spreads, "evidence", fewer))
             if "the learned ratio" in left:
-                stack.enter_context(patch.object(Ratio, "forward", lambda _, x: 0 * x[None, :, 0]))
-                stack.enter_context(patch.object(contrast, "STEPS", 0))
+                stack.enter_context(patch.object(RatioObjective, "_update_average", lambda _: None))
             means = [
                 np.mean([measure(x, recalibrated(x)) for x in logs(data, name)]) for name in SETS
             ]
