@@ -1,6 +1,8 @@
 """A fitted density: scoring, sampling, and its form in a model folder."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -66,14 +68,14 @@ class TrainedDensity(StoredNetwork):
         """Yield the rows' log-densities and percentiles. Both are NaN where a value is missing."""
         columns, score, name = self.plan.quirks, self.energy.scorer(), ""
         count = gaps = breaks = first_break = 0
-        with progress("Scoring") as update:
+        with progress("Scoring") as update, _workers() as pool:
             for table, share in pieces:
                 rows, name = numeric.matrix(table, self._columns(table)), table.name
                 free = columns.free_part(rows)
                 complete, scores = ~np.isnan(free).any(1), np.full(len(rows), np.nan)
                 if complete.any():
                     parts = torch.from_numpy(free[complete]).split(ROWS_AT_ONCE)
-                    scores[complete] = torch.cat(list(map(score, parts)))
+                    scores[complete] = torch.cat(list(pool.map(score, parts)))
                 if (broken := columns.broken(rows)).any() and not breaks:
                     first_break = table.lines[broken.argmax()]
                 count, gaps = count + len(rows), gaps + int((~complete).sum())
@@ -151,3 +153,14 @@ class TrainedDensity(StoredNetwork):
         shares = 100 * (np.arange(len(self.quantiles)) + 0.5) / len(self.quantiles)
         below = np.exp(np.minimum(scores - self.quantiles[0], 0))
         return np.asarray(np.interp(scores, self.quantiles, shares) * below)
+
+
+@contextmanager
+def _workers() -> Iterator[ThreadPoolExecutor]:
+    """One thread a core, since pieces that fit the cache are too small to split."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)
