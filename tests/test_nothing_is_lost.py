@@ -165,3 +165,24 @@ def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, soun
     assert (
         run("cache", "--json").json["bytes"] > 0 == run("cache", "--clear", "--json").json["bytes"]
     )
+
+
+def test_features_that_another_run_removes_are_made_again_under_their_own_name(run, sounds):
+    recordings = [Recording(str(n), sounds / f"{n}.wav", 1, 2) for n in (0, 2, 3)]
+
+    def blocks(width, whole=None):
+        encoder = SimpleNamespace(
+            modality=Sound("fast", 8000),
+            has_user_code=False,
+            is_sparse=False,
+            fingerprint=lambda: str(width),
+            whole=lambda: whole,
+            blocks=lambda x, _: (Block(n, 0, np.ones((1, width), "f4")) for n in range(len(x))),
+        )
+        return store.FeatureStore(encoder, recordings, Skips(True)).blocks(range(3), "Reading")
+
+    assert [x.values.shape for x in blocks(4)] == [(1, 4)] * 3
+    next(narrow := blocks(2, whole=("4", slice(2))))
+    run("cache", "--clear")
+    assert [x.values.shape for x in narrow] == [(1, 2)] * 2
+    assert [x.values.shape for x in blocks(4)] == [(1, 4)] * 3

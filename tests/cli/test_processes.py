@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from detectors import detector, whistles
+from pictures import write_classes
 from safetensors.numpy import load_file
 from sounds import contents, write
 from stored import STORED
@@ -82,19 +83,30 @@ def test_commands_give_one_processs_files_and_name_what_any_skipped(
     for number in range(3):
         write(tmp_path / f"calls/{number}.wav", whistles(2 + number, [(0.5, "owl")]))
     detector().save(tmp_path / "detector")
+    write_classes(tmp_path / "pictures", 2)
+    for kind in ("logs", "texts"):
+        (tmp_path / kind).mkdir()
+    for number in range(3):
+        np.save(tmp_path / f"logs/{number}.npy", np.sin(np.arange(200) / (2 + number))[:, None])
+        (tmp_path / f"texts/{number}.txt").write_text("the sailor rows\n" * (1 + number))
     commands = [
         ["embed", saved, sounds, "--per", "frame"],
         ["embed", "classic", corpus / "recordings"],
         ["predict", STORED / "format-1/sound-pretrained", tmp_path / "calls"],
         ["predict", tmp_path / "detector", tmp_path / "calls"],
+        ["predict", tmp_path / "detector", tmp_path / "calls/0.wav"],
+        ["embed", "rocket", tmp_path / "logs"],
+        ["embed", "classic", tmp_path / "pictures"],
+        ["embed", STORED / "format-1/word2vec", tmp_path / "texts"],
         ["count", tmp_path / "detector", tmp_path / "calls"],
     ]
     for number, command in enumerate(commands):
         assert not run(*command, "-o", tmp_path / f"one{number}.npz").status
+    run("cache", "--clear")
     shared = [[*x, "-o", tmp_path / f"two{number}.npz"] for number, x in enumerate(commands)]
     (tmp_path / "commands.py").write_text(COMMANDS)
     out, err = finish(torchrun(tmp_path / "commands.py", json.dumps(shared, default=str)))
-    assert (out.count("Wrote"), err.count("Skipped")) == (5, 1)
+    assert (out.count("Wrote"), err.count("Skipped")) == (len(commands), 1)
     for number in range(len(commands)):
         one, two = (np.load(tmp_path / f"{x}{number}.npz") for x in ("one", "two"))
         assert [*one] == [*two] and len(one["path"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import time
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -25,7 +26,7 @@ NAME, COMMIT, LINES = "someone/tiny", "c0ffee" + "0" * 34, ["The sailor rows."]
 @pytest.fixture
 def hub(tiny, tmp_path, monkeypatch):
     """Offers `hub.folder` as NAME while it is `online`, and lists the files that it `sent`."""
-    hub = SimpleNamespace(online=True, sent=[])
+    hub = SimpleNamespace(online=True, sent=[], breaks=False)
     hub.folder = shutil.copytree(tiny("bert"), tmp_path / "hub")
 
     def answer(request):
@@ -45,7 +46,14 @@ def hub(tiny, tmp_path, monkeypatch):
         name = path.rpartition("/")[2]
         hub.sent += [name] * (request.method == "GET")
         headers = {"X-Repo-Commit": COMMIT, "ETag": tags[name]}
+        if hub.breaks and name == "model.safetensors" and request.method == "GET":
+            return httpx2.Response(200, headers=headers, content=broken_off(files[name]))
         return httpx2.Response(200, headers=headers, content=files[name])
+
+    def broken_off(content):
+        yield content[:100]
+        hub.online = False
+        raise httpx2.ReadError("Connection reset by peer")
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "downloads"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
@@ -66,6 +74,18 @@ def test_a_download_is_announced_happens_once_and_then_serves_offline(hub, tmp_p
     for hub.online in (True, False):
         assert ncekit.load(f"hf:{NAME}").transform(LINES).shape == (1, 8)
         assert (sorted(hub.sent), capsys.readouterr().err) == (wanted, "")
+
+
+def test_a_download_that_breaks_off_says_so_and_the_next_one_is_whole(hub, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    hub.breaks = True
+    for _ in range(2):  # The second time, some of the files are there and the hub isn't.
+        with pytest.raises(InputError, match="can't be downloaded"):
+            ncekit.load(f"hf:{NAME}")
+    hub.breaks, hub.online = False, True
+    np.testing.assert_array_equal(
+        *(ncekit.load(f"hf:{x}").transform(LINES) for x in (NAME, hub.folder))
+    )
 
 
 @pytest.mark.parametrize(

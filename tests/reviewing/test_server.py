@@ -235,5 +235,5 @@ def test_the_command_prints_its_address_survives_a_kill_and_stops_at_ctrl_c(laun
         body = json.dumps({"item": number, "label": f"class {number}"}).encode()
         urlopen(f"{address.replace('?token=', '')}/decide", body).close()
         process.send_signal(stop)
-        assert process.wait() == (0 if number else -stop)
+        assert process.wait(60) == (0 if number else -stop)
     assert pd.read_csv(labels)["label"].tolist() == ["class 0", "class 1"]

@@ -14,7 +14,6 @@ from ncekit.counting.clocks import Start, start_of
 from ncekit.data.labels import BACKGROUND
 from ncekit.data.outputs import Columns
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips
-from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.features.passes import Parts
@@ -91,8 +90,7 @@ class Search:
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
                 starts[number] = self._start(recording)
         numbers = list(starts)
-        own = [numbers[place] for place in consecutive_share([recordings[n] for n in numbers])]
-        searched = {n: self._searched(recordings[n], starts[n]) for n in own}
+        searched = {n: self._searched(recordings[n], starts[n]) for n in numbers}
 
         def found() -> Iterator[tuple[int, Columns]]:
             for place, events in self.finder.columns([recordings[n] for n in numbers], skips):

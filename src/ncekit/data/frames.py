@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from ncekit.data.recordings import Floats, Recording, Skips
-from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
@@ -71,15 +70,13 @@ def dense(values: Any) -> Floats:
 def read_blocks(
     reader: FrameReader, recordings: Sequence[Recording], skips: Skips, title: str
 ) -> Iterator[Block]:
-    """Yield the frames of this process's recordings, with progress under `title`.
+    """Yield the recordings' frames, with progress under `title`.
 
     A recording that fails is cut short, and is named in `skips`.
     """
-    share = consecutive_share(recordings)
-    total, done = sum(recordings[number].seconds for number in share), 0.0
+    total, done = sum(recording.seconds for recording in recordings), 0.0
     with progress(title) as update:
-        for number in share:
-            recording = recordings[number]
+        for number, recording in enumerate(recordings):
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
                 for block in _recording_blocks(reader, number, recording):
                     yield block

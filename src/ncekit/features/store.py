@@ -18,7 +18,6 @@ import torch
 from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
-from ncekit import processes
 from ncekit.data import fingerprints
 from ncekit.data.frames import Block
 from ncekit.data.pooling import PooledRows
@@ -46,7 +45,7 @@ def sizes() -> dict[Path, int]:
 
 def blocks_of(encoder: Encoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
     """Give the recordings' frames of features. Those of a pretrained encoder are cached."""
-    if not encoder.is_pretrained or processes.current().size > 1:
+    if not encoder.is_pretrained:
         return encoder.blocks(recordings, skips)
     return FeatureStore(encoder, recordings, skips).blocks(range(len(recordings)), "Embedding")
 
@@ -125,10 +124,10 @@ class FeatureStore:
             blocks = self.encoder.blocks([self.recordings[n] for n in numbers], self.skips)
             yield from (replace(x, recording=numbers[x.recording]) for x in blocks)
             return
-        files = {number: self._file(self.keys[number]) for number in numbers}
+        homes = {number: self._file(self.keys[number]) for number in numbers}
         wider = {n: file for n in numbers if (file := self._file(self.wider_keys[n])).exists()}
-        files |= wider
-        self.in_use.update(files.values())
+        files = homes | wider  # Another run may yet remove any of them.
+        self.in_use.update(homes.values(), wider.values())
         total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
         with progress(title) as update:
             for known, group in groupby(numbers, lambda n: files[n].exists()):
@@ -142,7 +141,7 @@ class FeatureStore:
                             continue
                         blocks = self.encoder.blocks([self.recordings[n] for n in own], self.skips)
                         for order, same in groupby(blocks, lambda block: block.recording):
-                            yield from self._keep(files[own[order]], same, own[order], np.float16)
+                            yield from self._keep(homes[own[order]], same, own[order], np.float16)
 
     def _read(self, path: Path, number: int) -> Iterator[Block]:
         try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ncekit.data.frames import dense
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.shards import consecutive_share
 from ncekit.encoders.base import Encoder
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
@@ -51,16 +52,19 @@ def write_rows(
 ) -> Written:
     """Pass over the data once, in bounded memory, and write what `compute` makes of it.
 
-    `identity` stands for what `compute` does. Without one, the pass can't be resumed.
+    `identity` stands for what `compute` does. Without one, the pass can't be resumed. Under
+    `torchrun`, each process computes its own share of the recordings.
     """
     data = list(data) if isinstance(data, Iterator) else data
     files, skips = modality.files(data), Skips(strict)
     dropped = () if modality.numbers_rows(files) else ("row",)
 
     def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
-        parts = compute(recordings := modality.index(batch, skips, options), skips)
+        share = consecutive_share(recordings := modality.index(batch, skips, options))
+        parts = compute([recordings[n] for n in share], skips) if share else ()
         kept = (
-            (n, {name: x for name, x in part.items() if name not in dropped}) for n, part in parts
+            (share[n], {name: x for name, x in part.items() if name not in dropped})
+            for n, part in parts
         )
         return ItemInfo.of(recordings), kept
 

@@ -24,7 +24,6 @@ from ncekit.data.recordings import (
     Skips,
     file_stamp,
 )
-from ncekit.data.shards import consecutive_share
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import MAX_NUMBERS, Examples
 from ncekit.modalities.base import Labelled
@@ -114,10 +113,9 @@ class Images(ItemModality, tag="image"):
     def blocks(
         self, recordings: Sequence[Recording], skips: Skips, embed: Callable[[Pixels], Floats]
     ) -> Iterator[Block]:
-        """Decode this process's share of the images, and `embed` them many at a time."""
-        share = consecutive_share(recordings)
-        pictures = [picture for number in share for picture in recordings[number].source]
-        owners = np.repeat(share, [len(recordings[number].source) for number in share])
+        """Decode the images, and `embed` them many at a time."""
+        pictures = [picture for recording in recordings for picture in recording.source]
+        owners = np.arange(len(recordings)).repeat([len(x.source) for x in recordings])
         for numbers, pixels in self._decoded(pictures, skips, "Embedding"):
             values, stop = embed(pixels), 0
             for owner, same in groupby(owners[numbers].tolist()):

@@ -13,7 +13,6 @@ from ncekit.data.entries import Spot, text_key
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelRequest, labelled_rows, read_label_table
 from ncekit.data.recordings import Recording, Skips
-from ncekit.data.shards import consecutive_share
 from ncekit.data.text import sources
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.errors import InputError
@@ -125,16 +124,16 @@ class Text(ItemModality, tag="text"):
         skips: Skips,
         compute: Callable[[sources.Source], Iterable[Any]],
     ) -> Iterator[Block]:
-        """Embed this process's share of the text. `compute` gives rows for a source's lines."""
+        """Embed the text. `compute` gives rows for a source's lines."""
         with progress("Embedding") as update:
-            for number in (share := consecutive_share(recordings)):
-                with skips.tolerating(recordings[number].name, alone=len(recordings) == 1):
-                    done, total = 0, self.count_lines(recordings[number])
-                    for values in compute(recordings[number].source):
+            for number, recording in enumerate(recordings):
+                with skips.tolerating(recording.name, alone=len(recordings) == 1):
+                    done, total = 0, self.count_lines(recording)
+                    for values in compute(recording.source):
                         yield Block(number, done, values)
                         done += values.shape[0]
                         part = done / (total or done + USUAL_LINES)
-                        update((number - share.start + part) / len(share), f"line {done:,}")
+                        update((number + part) / len(recordings), f"line {done:,}")
 
     def count_lines(self, recording: Recording) -> int | None:
         """Count them for the progress bar, if that is quick beside embedding them."""

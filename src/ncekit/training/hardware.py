@@ -1,6 +1,7 @@
-"""Choosing the device and the precision, and seeding without side effects."""
+"""Choosing the device and the precision, sharing out cores, and seeding without side effects."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -46,6 +47,26 @@ def describe(device: torch.device, precision: Precision) -> str:
     """Name the device, the precision and the number of processes, for a summary."""
     size = processes.current().size
     return f"{device.type}, {precision}" + f", {size} processes" * (size > 1)
+
+
+@contextmanager
+def workers(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Yield threads for inference, in each of which PyTorch takes one core.
+
+    On pieces that fit the processor's cache, that beats sharing out each operation.
+    """
+
+    def set_up() -> None:
+        torch.get_num_threads()  # PyTorch gives a new thread its default at the first call.
+        torch.set_num_threads(1)
+        torch.set_grad_enabled(False)
+
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(count, initializer=set_up) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

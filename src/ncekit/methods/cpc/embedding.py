@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -16,6 +16,7 @@ from ncekit.methods.cpc.plan import Plan
 from ncekit.nn.running import StatefulRun, WindowedRun, run_padded
 from ncekit.nn.sequences import Reach, SequenceNetwork
 from ncekit.settings.cpc import Features
+from ncekit.training.hardware import workers
 
 # A job's size in frames times the model's width: about five minutes of sound by default.
 JOB_NUMBERS = 5_000_000
@@ -146,28 +147,19 @@ def _in_this_thread(jobs: Iterator[_Job]) -> Iterator[Block]:
 
 
 def _in_threads(jobs: Iterator[_Job]) -> Iterator[Block]:
-    """Make and run the jobs on threads with a core each, which beats sharing each operation."""
-
-    def set_up() -> None:
-        torch.get_num_threads()  # PyTorch gives a new thread its default at the first call.
-        torch.set_num_threads(1)
-        torch.set_grad_enabled(False)
+    """Make and run the jobs on threads with a core each."""
 
     def after(earlier: list[Future[list[Block]]], job: _Job) -> list[Block]:
         wait(earlier)
         earlier.clear()
         return job.work()
 
-    threads = torch.get_num_threads()
-    workers = min(threads, MAX_WORKERS)
+    count = min(torch.get_num_threads(), MAX_WORKERS)
     pending: deque[Future[list[Block]]] = deque()
-    try:
-        with ThreadPoolExecutor(workers + 1, initializer=set_up) as pool:
-            while (job := pool.submit(lambda: next(jobs, None)).result()) is not None:
-                pending.append(pool.submit(after, list(pending) if job.sequential else [], job))
-                while pending and (len(pending) > workers or pending[0].done()):
-                    yield from pending.popleft().result()
-            while pending:
+    with workers(count + 1) as pool:
+        while (job := pool.submit(lambda: next(jobs, None)).result()) is not None:
+            pending.append(pool.submit(after, list(pending) if job.sequential else [], job))
+            while pending and (len(pending) > count or pending[0].done()):
                 yield from pending.popleft().result()
-    finally:
-        torch.set_num_threads(threads)
+        while pending:
+            yield from pending.popleft().result()

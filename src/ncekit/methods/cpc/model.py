@@ -112,7 +112,7 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
             labels: Known faults, to measure the scores by, beside the usual detectors. They are a
                 column of the logs, or a table or data frame with `start` and `end`.
             false_alarms_per_day: What normal data may raise, which sets the threshold. Default:
-                one in 20,000 rows, or in five times the normal data if that is more.
+                one in 100,000 rows, or in five times the normal data if that is less.
 
         Returns:
             The number of `rows`, the `threshold`, the `alarms`, the `stretches` from the most

@@ -1,8 +1,6 @@
 """A fitted density: scoring, sampling, and its form in a model folder."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -24,7 +22,7 @@ from ncekit.noise.flow import Flow
 from ncekit.noise.mixture import Mixture
 from ncekit.noise.warp import Warp
 from ncekit.progress import progress
-from ncekit.training.hardware import seeded
+from ncekit.training.hardware import seeded, workers
 from ncekit.training.task import Tensors, prefixed, under
 
 MAX_COLUMNS, MAX_SAMPLE_NUMBERS, ROWS_AT_ONCE = 256, 1 << 27, 1 << 13
@@ -68,7 +66,7 @@ class TrainedDensity(StoredNetwork):
         """Yield the rows' log-densities and percentiles. Both are NaN where a value is missing."""
         columns, score, name = self.plan.quirks, self.energy.scorer(), ""
         count = gaps = breaks = first_break = 0
-        with progress("Scoring") as update, _workers() as pool:
+        with progress("Scoring") as update, workers(torch.get_num_threads()) as pool:
             for table, share in pieces:
                 rows, name = numeric.matrix(table, self._columns(table)), table.name
                 free = columns.free_part(rows)
@@ -153,14 +151,3 @@ class TrainedDensity(StoredNetwork):
         shares = 100 * (np.arange(len(self.quantiles)) + 0.5) / len(self.quantiles)
         below = np.exp(np.minimum(scores - self.quantiles[0], 0))
         return np.asarray(np.interp(scores, self.quantiles, shares) * below)
-
-
-@contextmanager
-def _workers() -> Iterator[ThreadPoolExecutor]:
-    """One thread a core, since pieces that fit the cache are too small to split."""
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield pool
-    finally:
-        torch.set_num_threads(threads)
