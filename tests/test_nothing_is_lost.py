@@ -4,17 +4,22 @@ import errno
 import itertools
 import os
 import shutil
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pictures import write_classes
 from sounds import TINY, contents, speech, write
 from stored import CHIRP, STORED
+from texts import documents
 
 import ncekit
 from ncekit import InputError, folder
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.series import indexing
 from ncekit.features import passes, store
 from ncekit.modalities.sound import Sound
 
@@ -112,6 +117,25 @@ def test_a_disk_that_fills_at_any_write_harms_nothing(command, run, sounds, tmp_
         assert result.status == 2 and "No space left" in result.err
         assert {name: (out / name).read_bytes() for name in before} == before
     assert room >= 4
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+@pytest.mark.parametrize("data", ["in", "pictures", "logs", "texts"])
+def test_a_full_temporary_folder_stops_a_fit_and_skips_no_file(
+    data, run, sounds, tmp_path, monkeypatch
+):
+    (sounds / "1.wav").unlink()
+    write_classes(tmp_path / "pictures", 24)
+    for kind in ("logs", "texts"):
+        (tmp_path / kind).mkdir()
+    for number in range(2):
+        np.save(tmp_path / f"logs/{number}.npy", np.sin(np.arange(900) / (2 + number))[:, None])
+        (tmp_path / f"texts/{number}.txt").write_text(documents(2, 30)[number])
+    monkeypatch.setattr(indexing, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("r+b"))  # noqa: SIM115
+    result = run("fit", "cpc", tmp_path / data, "-o", tmp_path / "m")
+    assert result.status == 2 and "Skipped" not in result.err
+    assert "Set TMPDIR" in result.err.splitlines()[-1]
 
 
 def test_a_folder_that_cant_be_written_is_refused_before_any_work(run, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The one exception and the one warning that mean "look at your input"."""
+"""The exception and the warning that mean "look at your input"."""
 
 import warnings
 from importlib.util import find_spec
@@ -6,6 +6,10 @@ from importlib.util import find_spec
 
 class InputError(ValueError):
     """Bad input. The message names the place, the cause and the remedy."""
+
+
+class NoRoomError(InputError):
+    """A full disk. It is no fault of the file being read, so that file is never just skipped."""
 
 
 class InputWarning(UserWarning):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit import processes
-from ncekit.errors import InputError, warn
+from ncekit.errors import InputError, NoRoomError, warn
 from ncekit.files import PathLike
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Skips:
         try:
             yield
         except InputError as error:
-            if self.strict or (alone and not self.batched):
+            if self.strict or (alone and not self.batched) or isinstance(error, NoRoomError):
                 raise
             self._note(name, str(error))
 

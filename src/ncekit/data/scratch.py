@@ -1,15 +1,30 @@
 """Rows of numbers in a temporary file, so that training data needn't fit in memory."""
 
 import tempfile
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.errors import InputError
+from ncekit.errors import NoRoomError
 
 MAX_BYTES = 1 << 30
+
+
+def write_all(file: IO[bytes], arrays: Iterable[NDArray[Any]]) -> None:
+    """Write to a temporary file. If its disk is full, close it and say what to do."""
+    try:
+        file.writelines(np.ascontiguousarray(x).data for x in arrays)
+        file.flush()
+    except OSError as error:
+        with suppress(OSError):  # Closing tries to write the rest again.
+            file.close()
+        raise NoRoomError(
+            f"{tempfile.gettempdir()}: can't hold the decoded input ({error.strerror}). "
+            "Set TMPDIR to a folder with 1 GB free, or more for larger logs."
+        ) from error
 
 
 class RowFile(AbstractContextManager["RowFile"]):
@@ -28,14 +43,8 @@ class RowFile(AbstractContextManager["RowFile"]):
         self.file.close()
 
     def append(self, rows: NDArray[Any]) -> None:
-        """Add rows at the end. A full disk is an `InputError`."""
-        try:
-            self.file.write(rows.astype(self.row.base, copy=False).tobytes())
-        except OSError as error:
-            raise InputError(
-                f"{tempfile.gettempdir()}: can't hold the decoded input ({error.strerror}). "
-                "Set TMPDIR to a folder with 1 GB free."
-            ) from error
+        """Add rows at the end."""
+        write_all(self.file, [rows.astype(self.row.base, copy=False)])
         self.length += len(rows)
 
     def truncate(self, length: int) -> None:

@@ -41,6 +41,9 @@ def staged(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Iterator[Path
                 yield new
                 _check(path, overwrite, inputs)
                 _swap(path, real, new, old)
+            except InputError as error:  # The hidden folder's name would mean nothing to the user.
+                error.args = (str(error).replace(str(new), str(path)),)
+                raise
             finally:
                 _tidy(real, new, old)
     finally:

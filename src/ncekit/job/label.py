@@ -11,7 +11,7 @@ from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips, paths_in
 from ncekit.evaluation.detections import ClassScores
 from ncekit.evaluation.usage import Propagation
-from ncekit.files import PathLike
+from ncekit.files import PathLike, replacing
 from ncekit.job import advice, destination, predictions
 from ncekit.job.findings import Findings
 from ncekit.job.inputs import Inputs
@@ -176,7 +176,8 @@ def label(
         causes = {name: f"{name}: couldn't be read." for name in skipped} | skips.causes
         findings = Findings.of(inputs, found, table, lineup, causes)
         page = render_page("label.html", findings=findings, advice=advice)
-        (work / destination.REPORT).write_bytes(page.encode(errors="replace"))
+        with replacing(work / destination.REPORT) as file:
+            file.write_bytes(page.encode(errors="replace"))
     return _result(findings, found, table, classifier, page)
 
 

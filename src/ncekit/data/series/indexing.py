@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, Skips
+from ncekit.data.scratch import write_all
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs, clean_log
 from ncekit.data.series.parts import split_cases, split_table
@@ -133,14 +134,13 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
             log = recording.log
             if (held := held + log.times.nbytes + log.values.nbytes) > MEMORY_BYTES:
                 places[number] = (file.tell() // 8, *log.values.shape)
-                file.writelines(np.ascontiguousarray(x).data for x in (log.times, log.values))
+                write_all(file, (log.times, log.values))
                 recording = replace(
                     recording, source=replace(log, times=np.zeros(0), values=np.zeros(0))
                 )
             kept.append(recording)
         if not places:
             return kept
-        file.flush()
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         # Only POSIX promises that a map outlives its deleted file, so the file stays open.
         weakref.finalize(mapping, stack.pop_all().close)
