@@ -5,11 +5,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import cycle
 from pathlib import Path
+from typing import IO
+from unittest.mock import patch
 
-import numpy as np
-import polars as pl
 import soundfile
 from common import TINY, header, parser, row, run_tiny, size, timed
 
@@ -21,13 +20,14 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def cost(*arguments: object) -> tuple[float, float, float]:
+def cost(*arguments: object, feed: IO[str] | None = None) -> tuple[float, float, float]:
     """Seconds, and the peak MB of memory and of disk."""
     if TINY:
-        return timed(run_tiny, *arguments)[1], 0, 0
+        with patch("sys.stdin", feed):
+            return timed(run_tiny, *arguments)[1], 0, 0
     began = time.perf_counter()
     command = [sys.executable, "-c", BETWEEN, *map(str, arguments)]
-    process, free = subprocess.Popen(command, stdout=subprocess.PIPE), [free_space()]
+    process, free = subprocess.Popen(command, stdin=feed, stdout=subprocess.PIPE), [free_space()]
     while process.poll() is None:
         time.sleep(0.05)
         free.append(free_space())
@@ -99,97 +99,6 @@ def sound(data: Path, work: Path) -> None:
         measure("`demo`", None, "demo", "-o", work / "demo")
 
 
-def tenfold(name: str, usual: list, larger: list) -> None:
-    a, low, _ = first = cost(*usual)
-    b, high, _ = first if TINY else cost(*larger)
-    row(name, f"{a:.1f}", f"{b:.1f}", f"{low:,.0f}", f"{high:,.0f}")
-
-
-def both(work: Path, about: str, *commands: str) -> None:
-    """In a command, a word that begins with @ is a path within the folder of each size."""
-    header(f"{about}, and ten times that", "Seconds", "× 10", "Peak MB", "× 10")
-    for command in commands:
-        words = command.split()
-        lines = ([work / n / x[1:] if x[0] == "@" else x for x in words] for n in ("1", "10"))
-        name = " ".join(words[: 1 + (words[0] == "fit")])
-        tenfold(f"`{name}`" + f", {words[1][1:]}" * (words[0] == "score"), *lines)
-
-
-def copies(work: Path, files: list[Path], count: int) -> None:
-    """Links to the files in turn, with a label for every eleventh."""
-    for times in (1, 10):
-        names = [f"in/{n // 1000}/{n}{files[0].suffix}" for n in range(times * count)]
-        for name, file in zip(names, cycle(files)):
-            (link := work / str(times) / name).parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(file)
-        rows = [
-            f"{name},{file.parent.name}{file.name[0]}" for name, file in zip(names, cycle(files))
-        ]
-        (work / str(times) / "labels.csv").write_text(
-            "\n".join(["path,label", *rows[:: size(11, 1)]])
-        )
-
-
-def files(data: Path, work: Path) -> None:
-    copies(work, sorted((data / "digits/train").rglob("*.*")), size(10_000, 12))
-    both(
-        work,
-        "10,000 spoken digits, and 910 labels",
-        "fit cpc @in -o @m --steps 100",
-        "embed @m @in -o @e.npz",
-        "probe @m @labels.csv -o @c",
-        "predict @c @in -o @p.csv",
-    )
-
-
-def images(data: Path, work: Path) -> None:
-    copies(work, sorted((data / "cifar/train").rglob("*.jpg")), size(10_000, 12))
-    both(work, "10,000 images", "fit simclr @in -o @m --steps 100", "embed @m @in -o @e.npz")
-
-
-def rows(_: Path, work: Path) -> None:
-    for times in (1, 10):
-        (work / str(times)).mkdir()
-        time_, rng = np.arange(times * size(10**6, 200)) / 50, np.random.default_rng(0)
-        waves = {
-            x: np.sin(time_ * n) ** n + rng.normal(0, 0.1, len(time_))
-            for n, x in enumerate("abc", 1)
-        }
-        pl.DataFrame({"time": time_} | waves).write_csv(
-            work / f"{times}/log.csv", float_precision=4
-        )
-    both(
-        work,
-        "A CSV of a million rows",
-        "fit cpc @log.csv -o @series --steps 100",
-        "embed @series @log.csv -o @e.npz --per window",
-        "score @series @log.csv -o @s.parquet",
-        "fit density @log.csv -o @density --steps 100 --ignore time --noise mixture",
-        "score @density @log.csv -o @s.parquet",
-    )
-
-
-def text(data: Path, work: Path) -> None:
-    lines = (data / "ptb/train.txt").read_text().splitlines(keepends=True)
-    for times in (1, 10):
-        (work / str(times)).mkdir()
-        (work / f"{times}/in.txt").write_text("".join(lines[: times * len(lines) // 10]))
-    both(
-        work,
-        "93,000 words",
-        "fit cpc @in.txt -o @m --steps 50",
-        "embed @m @in.txt -o @e.npz",
-        "fit word2vec @in.txt -o @v",
-        "fit lm @in.txt -o @lm --steps 50",
-        "score @lm @in.txt -o @s.csv",
-    )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sound, files, rows, images, text)}
-    options = parser(__doc__)
-    options.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    given = options.parse_args()
-    for part in given.only:
-        with tempfile.TemporaryDirectory() as name:
-            parts[part](given.data.resolve(), Path(name))
+    with tempfile.TemporaryDirectory() as name:
+        sound(parser(__doc__).parse_args().data.resolve(), Path(name))

@@ -42,8 +42,9 @@ RUNS = {
     "quality DATA": 4,
     "regression DATA": 7,
     "review DATA": 5,
-    "scale DATA": 24,
+    "scale DATA": 8,
     "series DATA": 6,
+    "tenfold DATA": 27,
     "text DATA --only layer perplexity word2vec sentences long": 8,
 }
 
