@@ -114,6 +114,13 @@ def test_counts_that_cannot_be_corrected_are_still_given(tallies, threshold, cau
     assert np.isnan([result.table[x] for x in ESTIMATES]).all() and cause in result.notes[0]
 
 
+@pytest.mark.parametrize(("false_alarms", "is_refuted"), [(1, False), (40, True)])
+def test_more_false_alarms_than_were_found_refute_the_estimate(false_alarms, is_refuted):
+    tally = Tally([10], [8], [false_alarms], [ncekit.count(detector(), "field").hours])
+    notes = ncekit.count(detector(tallies={OWL: tally}), "field").notes
+    assert notes[0].startswith("Don't use the estimates of owl") == is_refuted
+
+
 def test_a_file_with_no_time_is_counted_or_else_named(run):
     write(Path("field/owl.wav"), whistles(2, [(1, OWL)]))
     result = ncekit.count(detector(), "field")

@@ -274,3 +274,41 @@ def test_pandas_categories_keep_their_order_and_a_missing_date_is_missing():
     np.testing.assert_allclose(result.params, plain.params)
     arms = pd.DataFrame({"arm": pd.Categorical(y.cat.codes)})
     assert fit(poisson, COUNTS, arms).names[1:] == ["params[arm=1]", "params[arm=2]"]
+
+
+@pytest.mark.parametrize(("unit", "digits"), [(65, 9), (65_000, 9), (65_000, 0)])
+def test_a_start_far_from_the_data_finds_least_squares(unit, digits):
+    def plain(y, x, p):
+        return -(((y - p[0] - x @ p[1:3]) / p[3]) ** 2) / 2
+
+    y = (unit * (1 + 0.05 * HEIGHTS[:100])).round(digits)
+    found, exact = (
+        ncekit.estimate(plain, [0, 0, 0, 1], y, covariates=X[:100]),
+        sm.OLS(y, DESIGN[:100]).fit(),
+    )
+    assert (abs(found.params[:3] - exact.params) < 0.05 * exact.bse).all()
+
+
+@pytest.mark.parametrize("covariates", [None, X[:, 0]])
+@pytest.mark.parametrize("side", [1, -1])
+def test_data_that_piles_up_at_a_bound_keeps_its_shape(side, covariates):
+    y = RNG(0).gamma(0.1, 1, 400)
+    found = ncekit.estimate(
+        lambda y, *rest: (rest[-1][0] - 1) * (side * y).log() - rest[-1][1] * side * y,
+        [1, 1],
+        side * y,
+        support=(0, None)[::side],
+        covariates=covariates,
+    )
+    assert abs(found.params[0] - stats.gamma.fit(y, floc=0)[0]) < 1.5 * found.standard_errors[0]
+
+
+def test_a_category_is_tested_whole_and_tests_that_make_no_sense_are_named():
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "town": list("pqr" * 133 + "p")})
+    large = ncekit.estimate(poisson, np.zeros(4), COUNTS, covariates=table[["a", "town"]])
+    assert large.wald("town = 0") == large.wald("params[2] = 0, params[3] = 0")
+    with pytest.raises(InputError, match="contradict"):
+        large.wald("a = 0, a = 1")
+    other = ncekit.estimate(poisson, np.zeros(2), COUNTS, covariates=table[["b"]])
+    with pytest.warns(InputWarning, match="Only the smaller model has b"):
+        large.compare(other)

@@ -119,3 +119,11 @@ def test_dates_are_numbers_and_rare_words_are_warned_of(run, tmp_path):
     table.assign(late=days > 150).to_csv(path := tmp_path / "a.csv", index=False)
     assert run("mi", path, "--x", "day", "--y", "late", "--json").json["nats"] > 0.6
     assert "categories of under 5 rows" in run("mi", path, "--x", "share", "--y", "late").err
+
+
+def test_a_ranking_sees_past_a_strong_given_column_and_says_that_bins_understate():
+    z, x, other, noise = RNG(0).normal(size=(4, 1500))
+    table = pd.DataFrame({"z": z, "x": x, "follower": 2 * z + other, "y": 2 * z + 2 * x + noise})
+    ranking = ncekit.rank_columns(table, "y", given="z")
+    assert 0.75 < ranking.columns[0].nats / (np.log(5) / 2) < 1 and ranking.columns[1].nats < 0.02
+    assert "understated" in ranking.summary

@@ -9,9 +9,11 @@ import pytest
 from pictures import write_classes
 from sounds import field, write
 from texts import labelled
+from tiny_models import write_model
 
 import ncekit
 from ncekit import InputError
+from ncekit.encoders.pretrained.sound import PretrainedSound
 from ncekit.job import destination, sources
 from ncekit.modalities.sound import Sound
 from ncekit.training.loop import Budget
@@ -36,15 +38,15 @@ def no_long_work(monkeypatch):
         monkeypatch.setattr(sources, name, lambda *_: pytest.fail("long work began"))
 
 
-def write_beeps(each=8, known=6, rate=8000):
+def write_beeps(each=8, known=6, rate=8000, pitches=PITCHES):
     """Beeps in `data`, and `data/labels.csv` for the first few of each pitch."""
     rng, times, rows = np.random.default_rng(0), np.arange(rate // 4) / rate, []
-    for number in range(2 * each):
-        name, pitch = list(PITCHES.items())[number % 2]
+    for number in range(len(pitches) * each):
+        name, pitch = list(pitches.items())[number % len(pitches)]
         beep = np.sin(2 * np.pi * pitch * rng.uniform(0.95, 1.05) * times) * (times < 0.12)
         write(Path(f"data/{number:02}.wav"), 0.3 * beep + rng.normal(0, 0.01, len(times)), rate)
         rows.append((f"{number:02}.wav", name))
-    table = pl.DataFrame(rows[: 2 * known], ["path", "pitch"], orient="row")
+    table = pl.DataFrame(rows[: len(pitches) * known], ["path", "pitch"], orient="row")
     table.write_csv("data/labels.csv")
     return table
 
@@ -118,6 +120,29 @@ def test_the_pretrained_model_is_the_default_except_for_ultrasound(run, monkeypa
     result = beeps(run, "--minutes", 0, "--json")
     assert result.json["kept"] == kept and "will take about" in result.err
     assert ("ultrasound" in " ".join(result.json["notes"])) == (kept == "classic")
+
+
+@pytest.mark.parametrize("known", [2, 3, 4])
+def test_a_plainly_useless_default_is_left_or_else_named(run, monkeypatch, known):
+    write_beeps(each=8, known=known, pitches={f"p{n}": 200 + 350 * n for n in range(8)})
+    write_model(Path("model"), "whisper")
+    rng = np.random.default_rng(0)
+
+    def noise(self, *given, blocks=PretrainedSound.blocks):
+        return (
+            x.holding(rng.normal(size=x.values.shape).astype("f4")) for x in blocks(self, *given)
+        )
+
+    monkeypatch.setattr(PretrainedSound, "blocks", noise)
+    found = beeps(run, "--minutes", 0, "--pretrained", "hf:model", "--json").json
+    assert (found["kept"] == "classic") == (known > 2)
+    assert ("add --no-pretrained" in found["summary"]) == (known == 2)
+
+
+@pytest.mark.parametrize("flags", [["whisper"], ["hf:a/b", "--no-pretrained"], ["onnx:none.onnx"]])
+def test_a_model_that_was_asked_for_is_never_passed_over(run, flags):
+    write_beeps()
+    assert beeps(run, "--minutes", 0, "--pretrained", *flags).status == 2
 
 
 def write_log(path, seed, target):

@@ -114,7 +114,7 @@ def test_log_q_removes_the_push_against_popular_keys():
         (((3, 4), (3, 5)), {}, r"\(3, 4\) and \(3, 5\)"),
         (((4,), (3, 4)), {}, r"\(4,\) and \(3, 4\)"),
         (((2, 3, 4), (5, 3, 4)), {}, r"\(2, 3, 4\) and \(5, 3, 4\)"),
-        (((4, 4), (3, 4)), {}, "Give targets"),
+        (((4, 4), (3, 4)), {}, "some have no pair"),
         (((3, 4), (3, 4)), {"targets": torch.tensor([0, 1, 3])}, "from 0 to 2"),
         (((3, 4), (3, 4)), {"targets": torch.tensor([0, 1])}, r"shape \(3,\)"),
         (((3, 4), (3, 4)), {"targets": torch.ones(3)}, "whole numbers"),
@@ -132,3 +132,9 @@ def test_log_q_removes_the_push_against_popular_keys():
 def test_bad_input_is_named(shapes, options, message):
     with pytest.raises(InputError, match=message):
         info_nce(*map(torch.randn, shapes), **options)
+
+
+@pytest.mark.parametrize("temperature", [0.1, torch.tensor(0.1)])
+def test_a_temperature_in_the_place_of_targets_is_named(temperature):
+    with pytest.raises(InputError, match="If that is a temperature"):
+        info_nce(torch.ones(2, 3), torch.ones(2, 3), temperature)

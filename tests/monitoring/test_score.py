@@ -119,6 +119,12 @@ def test_drift_is_warned_of_and_calibrate_mends_it_without_training(run, pump):
     assert run("calibrate", pump, "a.csv", "-o", pump, "--overwrite").status == 2
 
 
+def test_a_quiet_log_is_still_drawn_and_the_default_asks_for_no_more_data(pump):
+    result = ncekit.load(pump).write_surprise(plant(60, 5), "s.csv")
+    page = Path(result.page).read_text(encoding="utf-8")
+    assert not result.alarms and "<svg" in page and "too little" not in page
+
+
 def test_an_older_model_gets_a_monitor_from_calibrate(run):
     np.save("a.npy", RNG.normal(size=(300, 2)))
     old = shutil.copytree(STORED / "format-1/series", "old")

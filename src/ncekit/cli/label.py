@@ -26,6 +26,7 @@ def label(
     output: Annotated[Path, Parameter(alias="-o", help=FOLDER)],
     target: str | None = None,
     minutes: float = 1.0,
+    pretrained: str | None = None,
     no_pretrained: bool = False,
     layer: int | None = None,
     per: Per | None = None,
@@ -51,6 +52,8 @@ def label(
         The column to predict. Default: label, or else the only one that it can be.
     minutes
         The most to spend on training, or 0 for none. A pretrained model's time is extra.
+    pretrained
+        The model to try in place of the usual one, as hf:NAME or onnx:FILE.
     no_pretrained
         Try no pretrained model, and so download nothing.
     layer
@@ -80,6 +83,7 @@ def label(
         target,
         output=output,
         minutes=minutes,
+        pretrained=pretrained,
         no_pretrained=no_pretrained,
         layer=layer,
         per=per,

@@ -119,7 +119,8 @@ def calibrate(
     days = adapted._monitor("").days
     summary = (
         f"Wrote {output}, calibrated on {duration(86_400 * days)} of normal data. That bears out a "
-        f"promise of {FEWEST_ALARMS / days:.3g} false alarms a day, or more."
+        f"promise of {FEWEST_ALARMS / days:.3g} false alarms a day, or more. The threshold for "
+        "fewer is extrapolated."
     )
     out.show_summary(
         summary, {"days": days, "fewest_false_alarms_per_day": FEWEST_ALARMS / days}, json
@@ -176,6 +177,7 @@ def _reading(model: CPC, options: TableOptions, strict: bool) -> CPC:
 
 def _show(scored: SurpriseScores, path: Path, as_json: bool) -> None:
     from ncekit.evaluation.surprises import remark
+    from ncekit.monitoring.alarms import in_words
     from ncekit.monitoring.scoring import worst
 
     out.show_written(scored, path, as_json)
@@ -195,9 +197,9 @@ def _show(scored: SurpriseScores, path: Path, as_json: bool) -> None:
         _compare(scored)
     out.say(
         f"{out.counted(len(scored.alarms), 'alarm')}, above a surprise of {scored.threshold:.1f}. "
-        f"Normal data should raise about {scored.false_alarms_per_day:.3g} a day"
+        f"Normal data should raise about {in_words(scored.false_alarms_per_day)}"
         + ", though it was too short to be sure of that"
-        * any("too little" in x for x in scored.notes)
+        * any("is extrapolated" in x for x in scored.notes)
         + f". The pictures are in {scored.page}."
     )
 

@@ -121,9 +121,9 @@ def count(
     result = CountResult(
         len(out.columns["count"]),
         len(out.cells.paths),
-        float(out.cells.hours.sum()),
+        hours := float(out.cells.hours.sum()),
         totals,
-        notes.on_correction(totals, bool(head.tallies), is_own_threshold)
+        notes.on_correction(totals, hours, bool(head.tallies), is_own_threshold)
         + notes.on_times(out.cells, utc_offset),
         written.skipped,
         str(out.page) if output else None,

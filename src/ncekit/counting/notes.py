@@ -39,7 +39,9 @@ class Total:
     false_alarms_per_hour: float | None = None
 
 
-def on_correction(totals: Sequence[Total], has_tallies: bool, is_own_threshold: bool) -> list[str]:
+def on_correction(
+    totals: Sequence[Total], hours: float, has_tallies: bool, is_own_threshold: bool
+) -> list[str]:
     """Say what the estimates assume, or why there are none."""
     if not has_tallies:
         return [
@@ -53,6 +55,13 @@ def on_correction(totals: Sequence[Total], has_tallies: bool, is_own_threshold: 
         ]
     raw = [x for x in totals if x.estimate is None]
     notes = [ASSUMPTIONS] if len(raw) < len(totals) else []
+    if refuted := [x for x in totals if _is_refuted(x, hours)]:
+        notes.insert(
+            0,
+            f"Don't use the estimates of {_labels(refuted)}. The marked recordings imply more "
+            "false alarms than were found here in all, so they had unmarked events or weren't a "
+            "fair sample. Mark every event in some recordings that are chosen at random.",
+        )
     if raw:
         notes.append(
             f"The counts of {_labels(raw)} aren't corrected, since the detector found none of "
@@ -89,6 +98,12 @@ def on_times(cells: Cells, utc_offset: float | None) -> list[str]:
 def in_hours(hours: float) -> str:
     """Say how long was searched. Effort is told in hours, however many days they make."""
     return f"{hours:,.1f} hours" if hours >= 1 else duration(3600 * hours)
+
+
+def _is_refuted(total: Total, hours: float) -> bool:
+    """Whether the count is clearly below what false alarms alone would give."""
+    expected = (total.false_alarms_per_hour or 0) * hours
+    return bool(total.count < expected - 3 * expected**0.5)
 
 
 def _on_zones(cells: Cells, timed: Array, utc_offset: float | None) -> str:

@@ -35,9 +35,10 @@ def only_target(labels: Any, request: LabelRequest) -> str | None:
     if not (table.has("path") or table.has("text")):
         columns = [x for x in columns if _holds_classes(table.text(x))]
     if len(columns) > 1:
+        likeliest = min(columns, key=lambda x: (len(kinds := set(table.text(x))) < 2, len(kinds)))
         raise InputError(
             f"{table.name}: has no column called {request.target}, and the labels may be in any of "
-            f"{prose_list(columns)}. Name one, as in --target {columns[0]}."
+            f"{prose_list(columns)}. Name one, as in --target {likeliest}."
         )
     return next(iter(columns), None)
 

@@ -1,5 +1,6 @@
 """A verdict, and the checks that it rests on."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,6 +49,9 @@ def training(run: Run, kept: str = "") -> Check:
         return Check("training", "fail", "Training diverged.", run.cause)
     if run.ending == "interrupted":
         return Check("training", "note", f"Interrupted. {kept}", "Continue with --resume.")
+    losses = {x.step: x.held_out for x in run.history if x.held_out is not None}
+    if kept == best and losses.get(run.best_step, -math.inf) > losses.get(0, math.inf):
+        return Check("training", "note", f"{kept} But the loss there was lower before training.")
     return Check("training", "pass", kept)
 
 

@@ -44,7 +44,7 @@ class Propagation:
         if self.transductive:
             sentences.append(
                 "The test items are among them, without their labels, so a score with propagation "
-                "is transductive: it is for this data, and new data may score lower."
+                "is for this data, and new data may score lower."
             )
         return " ".join(sentences)
 

@@ -39,4 +39,6 @@ def com_poisson(counts: Any, covariates: Any = None, *, seed: int = 0) -> Estima
         return y * (p["intercept"] + x @ p["slope"]) - p["nu"] * torch.lgamma(y + 1)
 
     start = {"intercept": (data.points.mean() + 1e-3).log(), "slope": np.zeros(x.shape[1]), "nu": 1}
-    return fit_family(Family(log_density, start, torch.Size()), data, seed=seed, support=(0, None))
+    family = Family(log_density, start, torch.Size())
+    family.if_improper = "The counts vary too much for this family. Try a negative binomial."
+    return fit_family(family, data, seed=seed, support=(0, None))

@@ -47,7 +47,9 @@ def strauss(
     check("radius", radius, Annotated[float, Between(1e-300)])
     check("seed", seed, Annotated[int, Between(0)])
     places, kinds, names = _read(points, marks)
-    box = Box.around(places, (places.amin(0), places.amax(0)) if window is None else window)
+    box = Box.around(
+        places, (places.amin(0), places.amax(0)) if window is None else window, "window"
+    )
     # Only a point that is a radius inside has all of its neighbours in view.
     inner = Box(box.low + radius, box.high - radius)
     inside, volume = inner.holds(places), float((inner.high - inner.low).prod())

@@ -35,7 +35,7 @@ def headline(findings: Findings) -> Headline:
         return Headline(
             "unclear",
             f"{found}, but with so few labels that couldn't be checked properly: label at least "
-            "five of each class, and run this again.",
+            f"five of each class{_or_classic(findings, scores, score)}, and run this again.",
         )
     remedy = "label more" + " or allow a pretrained model" * findings.lacks_pretrained
     if score.low <= _guess(findings):
@@ -58,6 +58,14 @@ def headline(findings: Findings) -> Headline:
         return Headline("yes", f"{found}, so you can use them, and label more to be surer.")
     check = f", after a look at the {flagged:,} flagged as unfamiliar" * bool(flagged)
     return Headline("yes", f"{found}, so you can use them{check}.")
+
+
+def _or_classic(findings: Findings, scores: ProbeScores, score: Estimate) -> str:
+    """The default is kept unchecked, even where another source plainly did better."""
+    name, best = max(scores.scores.items(), key=lambda x: x[1].value)
+    if not (findings.keeps_pretrained and best.low > score.value):
+        return ""
+    return f" or, since the {scores.names[name]} did better, add --no-pretrained"
 
 
 def _in_words(findings: Findings, scores: ProbeScores, score: Estimate) -> str:

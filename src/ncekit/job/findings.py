@@ -24,6 +24,8 @@ from ncekit.modalities.base import Modality
 from ncekit.report.previews import Place, Preview
 
 SHOWN, MIN_LABELS = 12, 3
+MIN_LEAD = 0.1
+"""In probability: by how much another class must lead a label, for that to be in doubt."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Findings:
     notes: list[str]
     lacks_pretrained: bool
     """Whether a pretrained model suits the data, and wasn't tried."""
+    keeps_pretrained: bool
     facts: dict[str, str]
     skipped: dict[str, str]
 
@@ -115,6 +118,7 @@ class Findings:
             suspects=_suspects(found),
             notes=lineup.notes,
             lacks_pretrained=lineup.lacks_pretrained,
+            keeps_pretrained=encoder.is_pretrained,
             facts=encoder.metrics.about,
             skipped=skipped,
         )
@@ -165,7 +169,9 @@ def _suspects(found: Selection) -> list[Item] | None:
         means.max(1) - means[np.arange(len(rows)), classes.searchsorted(examples.values[firsts])]
     )
     items, places = [], []
-    for number in np.argsort(-leads, kind="stable")[: min(SHOWN, np.count_nonzero(leads > 0))]:
+    for number in np.argsort(-leads, kind="stable")[
+        : min(SHOWN, np.count_nonzero(leads > MIN_LEAD))
+    ]:
         row, first, own = rows[number], firsts[number], owners == number
         recording = evidence.recordings[examples.source[first]]
         place = Place(examples.start[own].min(), examples.end[own].max(), row)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+from ncekit import catalogue
 from ncekit.data.labels import LabelRequest
 from ncekit.data.recordings import Skips, paths_in
+from ncekit.errors import InputError
 from ncekit.evaluation.detections import ClassScores
 from ncekit.evaluation.usage import Propagation
 from ncekit.files import PathLike, replacing
@@ -71,6 +73,7 @@ def label(
     *,
     output: PathLike | None = None,
     minutes: float = 1.0,
+    pretrained: str | None = None,
     no_pretrained: bool = False,
     layer: int | None = None,
     per: Per | None = None,
@@ -100,6 +103,7 @@ def label(
         output: A folder for `classifier/`, `predictions.csv` and `report.html`. Without one,
             they are only in the result.
         minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
+        pretrained: The model to try in place of the usual one, as "hf:NAME" or "onnx:FILE".
         no_pretrained: Try no pretrained model, and so download nothing.
         layer: The pretrained model's layer. Default: the labels choose.
         per: Whether each "item", "window" or "frame" gets a label. Default: windows if the labels
@@ -126,6 +130,11 @@ def label(
     """
     check("minutes", minutes, Annotated[float, Between(0)])
     check("per", per, Per | None)
+    check("pretrained", pretrained, str | None)
+    if pretrained is not None and (
+        no_pretrained or not pretrained.startswith(catalogue.PRETRAINED)
+    ):
+        raise InputError("pretrained must be hf:NAME or onnx:FILE, and without --no-pretrained.")
     check_detection(background, checked, overlap)
     check_fields(RunSettings(minutes=minutes or None, seed=seed), RunSettings)
     check_fields(SourceOptions(layer), SourceOptions)
@@ -152,7 +161,7 @@ def label(
         can_compare = inputs.rehearse(unit, skips) > 0
 
         lineup = Lineup(inputs, device)
-        lineup.add_pretrained(not no_pretrained, layer)
+        lineup.add_pretrained(not no_pretrained, pretrained, layer)
         lineup.add_trained(minutes, seed, strict, can_compare)
         lineup.add_untrained()
         sources, request = lineup.sources()

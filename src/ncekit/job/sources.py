@@ -34,12 +34,12 @@ class Lineup:
     trailing: dict[str, Source] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def add_pretrained(self, wanted: bool, layer: int | None) -> None:
-        """Open the usual pretrained model for this kind of data, and say how long it will take."""
+    def add_pretrained(self, wanted: bool, own: str | None, layer: int | None) -> None:
+        """Open the user's `own` pretrained model or the usual one, and say how long it takes."""
         modality, recordings = self.inputs.modality, self.inputs.recordings
-        if layer is not None and not (wanted and modality.PRETRAINED):
+        if layer is not None and not (wanted and (own or modality.PRETRAINED)):
             raise InputError("layer is for a pretrained model, and none is used. Drop --layer.")
-        if not (name := modality.PRETRAINED):
+        if not (name := own or modality.PRETRAINED):
             self.notes.append(f"No pretrained model was tried, as none suits {modality.NOUN}.")
             return
         if not wanted:
@@ -51,14 +51,15 @@ class Lineup:
             lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
             seconds = encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
-            if layer is not None:
+            if own or layer is not None:
                 raise
             self._warn(f"No pretrained model was tried, which may cost much accuracy. {error}")
             return
         announce(
             f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
         )
-        if doubt := modality.doubt_pretrained():
+        self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not own)
+        if doubt := "" if own else modality.doubt_pretrained():
             self._warn(f"The pretrained model is kept only if the labels favour it: {doubt}.")
         (self.trailing if doubt else self.leading)[name] = source
 
@@ -99,8 +100,9 @@ class Lineup:
     @property
     def lacks_pretrained(self) -> bool:
         """Whether a pretrained model suits the data, and isn't among the sources."""
-        name = self.inputs.modality.PRETRAINED
-        return bool(name) and name not in self.leading | self.trailing
+        names = self.leading | self.trailing
+        is_tried = any(name.startswith(catalogue.PRETRAINED) for name in names)
+        return bool(self.inputs.modality.PRETRAINED) and not is_tried
 
     def _warn(self, note: str) -> None:
         self.notes.append(note)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -100,7 +100,7 @@ class Classification:
 
     def best(self, candidate: Candidate) -> Procedure[FeatureVariant]:
         encoder, features = candidate.encoder, self._features(candidate)
-        labels = self._labels_a_class(0 if self.folds == 1 else None)
+        labels = self._usable_labels
         tried = candidate.unlabelled and not self.regression and labels <= MANY_LABELS
         pool = self._pool(candidate) if tried else None
         ways = [False]
@@ -117,7 +117,7 @@ class Classification:
         return choose_variant(self, variants)
 
     def validate(self, variant: FeatureVariant, fold: int | None, rule: Rule) -> Array | None:
-        if self._labels_a_class(fold) < MIN_TO_CHOOSE or (inner := self._inner(fold)) is None:
+        if self._usable_labels < MIN_TO_CHOOSE or (inner := self._inner(fold)) is None:
             return None
         rows = self._training(fold)
         limits = min(rule.trained, len(rows)), min(rule.tested, len(rows))
@@ -209,8 +209,10 @@ class Classification:
     def _training(self, fold: int | None) -> Array:
         return np.arange(len(self.test.classes)) if fold is None else self.test.split.folds[fold][0]
 
-    def _labels_a_class(self, fold: int | None) -> float:
-        rows = self._training(fold)
+    @cached_property
+    def _usable_labels(self) -> float:
+        """Count the usual class's labels, among those that the classifier is chosen by."""
+        rows = self._training(0 if self.folds == 1 else None)
         firsts = rows[np.unique(self.test.examples.label[rows], return_index=True)[1]]
         return float(np.median(np.bincount(self.test.classes[firsts])))
 

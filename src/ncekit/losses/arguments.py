@@ -68,11 +68,15 @@ def as_targets(targets: Tensor | None, rows: torch.Size, keys: Tensor) -> Tensor
     """Return the targets in the shape `rows`. By default, query i has key i."""
     count = keys.shape[-2]
     if targets is not None:
+        if not isinstance(targets, Tensor) or (targets.is_floating_point() and not targets.ndim):
+            raise InputError(
+                "targets must be a tensor of whole numbers. If that is a temperature, name it."
+            )
         return expand_to(
             "targets", as_indices("targets", targets, count, "keys"), rows, keys.device
         )
     if rows[-1] > count:
-        raise InputError(f"{rows[-1]} queries have only {count} keys. Give targets.")
+        raise InputError(f"{rows[-1]} queries have only {count} keys, so some have no pair.")
     targets = torch.arange(rows[-1], device=keys.device)
     return targets.expand(rows) if len(rows) > 1 else targets
 

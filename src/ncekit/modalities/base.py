@@ -62,6 +62,8 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """Whether an item lasts some time, so that a label can be about a stretch of it."""
     PRETRAINED: ClassVar[str | None] = None
     """The pretrained source that suits it best, if there is one."""
+    PRETRAINED_LIMIT: ClassVar[str] = ""
+    """What its users should be told of that source."""
     UNTRAINED: ClassVar[tuple[str, ...]] = ()
     """More sources that need no training and suit it, the likeliest to be best first."""
     METHOD: ClassVar[str] = "cpc"

@@ -45,6 +45,10 @@ class Text(ItemModality, tag="text"):
     NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = "text", "line", sources.SUFFIXES, "tf-idf", "text"
     KEY = "text"
     PRETRAINED = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    PRETRAINED_LIMIT = (
+        "The pretrained model knows only English. For other languages, add --pretrained "
+        "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    )
     METHOD, CLASSIC_LEADS = "word2vec", True
     PROPAGATES = False  # Neighbouring lines share a topic, which is seldom what is labelled.
     SETTINGS = {"window", "negatives_from", "num_noise"} | names_of(TextSettings)

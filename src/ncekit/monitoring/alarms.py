@@ -83,13 +83,19 @@ class Promise:
         alarms, doubt = usual if per_day is None else per_day * monitor.days, ""
         if alarms < FEWEST_ALARMS:
             have, needed = (86_400 * monitor.days * x for x in (1, FEWEST_ALARMS / alarms))
+            sure = f"--false-alarms-per-day {FEWEST_ALARMS / monitor.days:.3g} or more"
             doubt = (
                 f"There is too little normal data to promise {alarms / monitor.days:.3g} false "
                 f"alarms a day: that takes {duration(needed)}, and there is {duration(have)}. The "
-                "threshold is extrapolated. For a sure one, give more to ncekit calibrate."
+                f"threshold is extrapolated. For a sure one, give {sure}, or calibrate on more."
             )
-        if doubt and per_day is not None:
-            warn(doubt)
+            if per_day is None:
+                doubt = (
+                    "The default threshold is for a rarer alarm than the normal data could show, "
+                    f"so its rate is extrapolated. For a sure promise, give {sure}."
+                )
+            else:
+                warn(doubt)
         threshold = monitor.tail.surprise(np.array([monitor.tail.level(alarms)]))[0]
         return cls(float(min(threshold, np.float32(BROKEN - 1))), alarms / monitor.days, doubt)
 
@@ -105,6 +111,11 @@ class Promise:
             "Either there is a fault, or the normal state has drifted. If it has, give recent "
             "normal data to ncekit calibrate."
         )
+
+
+def in_words(per_day: float) -> str:
+    """Say how often alarms come."""
+    return f"{per_day:.3g} a day" if per_day >= 1 else f"one in {duration(86_400 / per_day)}"
 
 
 class Verdicts(NamedTuple):

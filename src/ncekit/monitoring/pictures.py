@@ -29,6 +29,10 @@ class Track:
     def highlights(self, window: int) -> list["Highlight"]:
         return [Highlight(*x, self) for x in stretches(self.frames, self.surprise, window)]
 
+    def peak(self) -> "Highlight":
+        frame = int(self.frames[self.surprise.argmax()])
+        return Highlight(float(self.surprise.max()), frame, frame + 1, self)
+
 
 @dataclass(frozen=True)
 class Highlight:
@@ -80,7 +84,7 @@ class Gallery:
                 self._plot(track, 0, track.frames[-1] + 1, track.recording.title, named)
             )
         for rank, x in enumerate(self.highlights[:CLOSE_UPS], 1):
-            margin = max(x.stop - x.first, 2 * self.window)
+            margin = max(x.stop - x.first, self.window // 4 if x.channels else 2 * self.window)
             ends = max(0, x.first - margin), min(x.stop + margin, x.track.frames[-1] + 1)
             title = f"{'Alarm' if x.channels else 'Stretch'} {rank}"
             close_ups.append(self._plot(x.track, *ends, title, x.channels))

@@ -22,7 +22,16 @@ from ncekit.files import check_not_inputs
 from ncekit.modalities.kinds import without_files
 from ncekit.modalities.series import Series
 from ncekit.monitoring import pictures
-from ncekit.monitoring.alarms import BROKEN, Alarm, Origin, Promise, Verdicts, Watcher, completed
+from ncekit.monitoring.alarms import (
+    BROKEN,
+    Alarm,
+    Origin,
+    Promise,
+    Verdicts,
+    Watcher,
+    completed,
+    in_words,
+)
 from ncekit.monitoring.judging import EventScores, Faults, Scored, judge
 from ncekit.monitoring.monitor import Monitor
 from ncekit.monitoring.pictures import Gallery, Highlight, Track
@@ -112,7 +121,7 @@ class Scoring:
         self._series, labels = self.monitor.network.series, self.labels
         self._faults = None if labels is None else Faults(labels, self.monitor, self.options)
         self._alarms, self._scored = list[Alarm](), list[Scored]()
-        self._stretches, self._drawn = list[Highlight](), list[Highlight]()
+        self._stretches, self._drawn, self._peaks = (list[Highlight]() for _ in range(3))
         self._rows = self._raised = 0
 
     def write(self, data: Any, output: Path, strict: bool) -> SurpriseScores:
@@ -146,9 +155,16 @@ class Scoring:
             notes=[*filter(None, [excess, promise.doubt])],
             **measured,
         )
-        drawn, ranges = self._drawn or self._stretches, self.monitor.channels.ranges
+        drawn, ranges = self._drawn or self._stretches or self._peaks, self.monitor.channels.ranges
         gallery = Gallery(series, self.window, drawn, promise.threshold, ranges)
-        gallery.write(page, "alarms.html", result=result, listed=worst(self._alarms), titles=TITLES)
+        gallery.write(
+            page,
+            "alarms.html",
+            result=result,
+            listed=worst(self._alarms),
+            titles=TITLES,
+            how_often=in_words(promise.per_day),
+        )
         return result
 
     def _score(self, found: Indexed) -> Columns:
@@ -166,6 +182,7 @@ class Scoring:
         frames, rows = by_frame(series, found, verdicts.surprise)
         track = Track(recording, frames, verdicts.surprise[rows])
         self._stretches = pictures.highest(self._stretches + track.highlights(self.window))
+        self._peaks = pictures.highest([*self._peaks, track.peak()])[:1]
         spans = [(x, int(x.start / frame), math.ceil((x.end or 0) / frame)) for x in worst(alarms)]
         drawn = [Highlight(x.surprise, a, max(b, a + 1), track, x.channels) for x, a, b in spans]
         self._drawn = pictures.highest(self._drawn + drawn)

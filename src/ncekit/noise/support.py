@@ -24,25 +24,28 @@ class Box:
     high: Tensor
 
     @classmethod
-    def around(cls, rows: Tensor, support: Any) -> "Box":
+    def around(cls, rows: Tensor, support: Any, name: str = "support") -> "Box":
         """Read `(low, high)`, and check that the box holds `rows`.
 
         Each bound is None, a number, or one for each column.
         """
         support = UNBOUNDED if support is None else support
         try:
-            sides = (np.array(x, float).ravel() for x in support)
+            sides = (np.asarray(x, float).ravel() for x in support)
             low, high = (np.where(np.isnan(x), y, x) for x, y in zip(sides, UNBOUNDED, strict=True))
             box = cls(*(torch.tensor(np.broadcast_to(x, rows.shape[1])) for x in (low, high)))
         except (TypeError, ValueError) as error:
             raise InputError(
-                "support must be (low, high), where each is None, a number, or one for each of "
+                f"{name} must be (low, high), where each is None, a number, or one for each of "
                 f"the {rows.shape[1]} columns, not {support!r}."
             ) from error
         if (box.low >= box.high).any():
-            raise InputError(f"support must have its low bound first, unlike {support!r}.")
+            raise InputError(
+                f"{name} must have its low bound first, unlike {support!r}."
+                + " For two columns, that is ((low, low), (high, high))." * (rows.shape[1] == 2)
+            )
         if outside := int((~box.holds(rows)).sum()):
-            raise InputError(f"{outside:,} data points lie outside the support. Widen it.")
+            raise InputError(f"{outside:,} data points lie outside the {name}. Widen it.")
         return box
 
     def holds(self, rows: Tensor) -> Tensor:
@@ -82,8 +85,10 @@ class BoxTransform:
         """Return the transformed rows, and the log of the Jacobian's determinant."""
         x = (rows - self.origin) / self.unit
         log_dets = torch.zeros_like(x)
-        x[:, self.half] = logs = x[:, self.half].clamp(min=MARGIN).log()
-        x[:, self.interval] = z = torch.special.ndtri(x[:, self.interval].clamp(MARGIN, 1 - MARGIN))
+        x = x.where((x > 0) | ~(self.half | self.interval), MARGIN)
+        x = x.where((x < 1) | ~self.interval, 1 - MARGIN)
+        x[:, self.half] = logs = x[:, self.half].log()
+        x[:, self.interval] = z = torch.special.ndtri(x[:, self.interval])
         log_dets[:, self.half] = -logs
         log_dets[:, self.interval] = (z**2 + math.log(2 * math.pi)) / 2
         log_dets = log_dets - (self.unit.abs() * self.scale).log()

@@ -119,6 +119,7 @@ def curve(axes: Axes, probe: ProbeScores) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
     if probe.metric == "accuracy":
         axes.set(xlabel="labels for each class", ylabel="accuracy")
+        axes.locator_params(axis="y", steps=[1, 2, 5, 10])
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     else:
         axes.set(xlabel="labels", ylabel="R²", ylim=(max(-1, axes.get_ylim()[0]), 1.02))

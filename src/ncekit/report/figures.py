@@ -44,7 +44,7 @@ def agreement(panels: Sequence[Agreement], title: str, path: PathLike | None) ->
             is_out = (panel.seen < low - 0.5 * (panel.up == "rows")) | (
                 panel.seen > high + 0.5 * (panel.up == "rows")
             )
-            low = low.clip(0) if panel.up == "rows" else low
+            low = low.clip(0) if panel.up == "rows" or panel.up.startswith("variance") else low
             axes.fill_between(x, low, high, color=LIGHT, label="95% if the model is right")
             axes.plot(x, panel.expected, color=GREY, label="model")
             axes.plot(x[~is_out], panel.seen[~is_out], "o", color=BLUE, label="data")
@@ -52,7 +52,7 @@ def agreement(panels: Sequence[Agreement], title: str, path: PathLike | None) ->
             axes.set(xlabel=label(panel.across, 40), ylabel=label(panel.up, 40))
             axes.locator_params(axis="x", integer=not (x % 1).any())
         handles = figure.axes[0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=4)
+        figure.legend(*handles, loc="outside lower center", ncols=2 if columns == 1 else 4)
         figure.suptitle(title, fontsize=10)
     return figure
 

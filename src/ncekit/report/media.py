@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 DECIBELS, MAX_AUDIBLE, SLOWING = 60, 24_000, 10
+RUMBLE = 16
 WINDOWS = 40
 """About so many of a spectrogram's windows fit side by side in it."""
 
@@ -32,7 +33,8 @@ def spectrogram(
     length = max(2 * size, 4 * height)
     bins = np.rint(np.linspace(band[1], band[0], height) * length / rate).astype(int)
     levels = 20 * np.log10(np.abs(rfft(windows, length).T[bins.clip(max=length // 2)]) + 1e-6)
-    top = max(levels.max(), -DECIBELS)
+    # Wind and traffic are often far louder than a call, so the lowest rows don't set the scale.
+    top = max(levels[: height - height // RUMBLE].max(), -DECIBELS)
     span = np.clip(top - np.quantile(levels[::2, ::2], 0.2), DECIBELS / 2, DECIBELS)
     image = Image.fromarray((255 * ((levels - top) / span + 1).clip(0, 1)).astype(np.uint8))
     image.putpalette(colormaps["magma"](np.arange(256), bytes=True)[:, :3].tobytes())

@@ -93,7 +93,7 @@ def find_header(
         begins = ", ".join(rows[header] if header else next(filter(any, rows)))
         raise InputError(
             f"{name}: needs a header with a column named {wanted.required[0]!r}. "
-            f"It begins: {begins[:100]}."
+            f"It begins: {begins[:100]}. If that column has another name, rename it."
         )
 
     first = _body_start(rows, profile, header)

@@ -41,7 +41,7 @@ def choose_columns(table: Table, wanted: Sequence[str], ignored: Sequence[str]) 
 def report_left_out(table: Table, reasons: dict[str, str]) -> None:
     """Warn of the columns that are left out, and fail if that is all of them."""
     if left := [f"{name} ({x})" for name, x in reasons.items() if x]:
-        warn(f"{table.name}: left out {', '.join(left)}. To use a column, name it in --columns.")
+        warn(f"{table.name}: left out {', '.join(left)}. --columns can name any that has numbers.")
     if all(reasons.values()):
         raise InputError(
             f"{table.name}: has no column of numbers to use. See what ncekit inspect finds in it."

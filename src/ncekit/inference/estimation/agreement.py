@@ -42,8 +42,8 @@ def _counts(name: str, values: Tensor, weights: Tensor, is_sampled: bool) -> Agr
     elif len(places) > MAX_LEVELS or (is_whole and len(places) > BINS):
         ordered = values[:, 0].sort().values
         low, high = (float(ordered[n]) for n in (len(ordered) // 200, -1 - len(ordered) // 200))
-        step = (high - low) / BINS
-        places = low + (max(1, round(step)) if is_whole else step) * torch.arange(BINS + 1).double()
+        step, counter = (high - low) / BINS, torch.arange(BINS + 1).double()
+        places = low + (max(1, round(step)) * counter if is_whole else step * (counter[1:] - 0.5))
     bins = torch.bucketize(values.contiguous(), (places[1:] + places[:-1]) / 2)
     seen = bins[:, 0].bincount(minlength=len(places)).double()
     expected, squares = (

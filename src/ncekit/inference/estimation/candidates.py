@@ -68,7 +68,12 @@ def all_values(y: Tensor, values: Tensor) -> Candidates:
 
 
 def lattice(
-    y: Tensor, covariates: Tensor, span: Range, count: int, last: tuple[Candidates, Tensor] | None
+    y: Tensor,
+    covariates: Tensor,
+    span: Range,
+    count: int,
+    last: tuple[Candidates, Tensor] | None,
+    widening: float = 1.0,
 ) -> Candidates:
     """Take `count` quantiles of a rough regression, evenly spaced, of which y is one.
 
@@ -88,6 +93,7 @@ def lattice(
     real = transform.to_real(spread)[0]
     if last is None:
         centres, scale = _pilot(real, covariates)
+        scale = widening * scale
     else:
         places, odds = transform.to_real(spread_of(last[0].points))[0].view_as(last[1]), last[1]
         centres = (odds * places).sum(1, keepdim=True)

@@ -40,7 +40,7 @@ def result_of(
     theta, is_learned = solution.theta, len(solution.theta) > len(family.start)
     names, plain = (x + ["log Z"] * is_learned for x in (family.names(labels), family.names()))
     covariance = sandwich.covariance(solution, variance, len(objective))
-    errors, deviance = covariance.diagonal().sqrt(), _deviance(fit, checks is not None)
+    errors, deviance = covariance.diagonal().sqrt(), _deviance(fit, labels, checks is not None)
     criterion = deviance.value + 2 * float((variance.diagonal() / solution.curvatures).sum())
     goodness, pictures = checks or (Goodness(), [])
     fixed = objective.log_z if isinstance(objective, Binary) else None
@@ -78,7 +78,7 @@ def result_of(
     )
 
 
-def _deviance(fit: Fit, is_independent: bool) -> Deviance:
+def _deviance(fit: Fit, labels: list[str], is_independent: bool) -> Deviance:
     """A ranking's is shifted by its noise's own, which puts it on the likelihood's scale."""
     objective, loss = fit.objective, fit.solution.loss
     if isinstance(objective, Ranking):
@@ -89,16 +89,19 @@ def _deviance(fit: Fit, is_independent: bool) -> Deviance:
     )
     is_likelihood = is_independent and not isinstance(objective, Neighbours)
     basis = ("" if fit.is_exact else noise) if is_likelihood else None
-    return Deviance(2 * len(objective) * loss, len(fit.solution.curvatures), data, basis)
+    terms = frozenset(x for label in labels for x in label.split(":") if x)
+    return Deviance(2 * len(objective) * loss, len(fit.solution.curvatures), data, basis, terms)
 
 
 def _places(names: list[str], plain: list[str]) -> dict[str, list[int]]:
     """Map all that an equation may call the parameters to their places."""
-    wholes, labels = defaultdict(list), defaultdict(list)
+    wholes, labels, categories = defaultdict(list), defaultdict(list), defaultdict(list)
     for place, name in enumerate(names):
         whole, _, label = name.partition("[")
         wholes[whole].append(place)
         labels[label[:-1]].append(place)
+        if "=" in label and ":" not in label:  # One level of a category.
+            categories[label.partition("=")[0]].append(place)
     bare = {x: y for x, y in labels.items() if len(y) == 1 and x[:1].isalpha()}
     entries = {name: [place] for group in (names, plain) for place, name in enumerate(group)}
-    return entries | {x: y for x, y in (bare | wholes).items() if x not in entries}
+    return entries | {x: y for x, y in (categories | bare | wholes).items() if x not in entries}

@@ -72,7 +72,7 @@ def of_model(fit: Fit, columns: list[str], bounded: bool) -> list[str]:
         notes.append(
             "The fitted density can't be normalised: it doesn't fall off far from the data"
             + f", along column {short_list(columns[n] for n in loose)}" * (len(columns) > 1)
-            + ". Check for a missing term or a wrong sign, or state support=(low, high)."
+            + f". {objective.family.if_improper}"
             + AS_COVARIATES * could_be_given
         )
     elif could_be_given and isinstance(objective, Binary) and (missed := _missed_means(fit)):
@@ -91,6 +91,11 @@ def _of_noise(fit: Fit) -> list[str]:
             "The real outcomes are told from the noise too easily, so the errors are larger than "
             "they need be. Raise num_noise."
         ] * bool(is_easy and fit.solution.converged)
+        notes += [
+            "In some rows the candidates miss part of the model's mass, so the estimates and the "
+            "criterion may differ from maximum likelihood's. That happens if the model fits those "
+            "rows very badly, or if the outcome has a bound and support=(low, high) isn't stated."
+        ] * fit.falls_short
         return notes + ([] if fit.is_exact else _uncovered(objective))
     if not isinstance(objective, Binary):
         return [

@@ -24,6 +24,9 @@ class Family:
     The user's parameters are an array, a dict of arrays, or a module's. Results take the same form.
     """
 
+    if_improper = "Check for a missing term or a wrong sign, or state support=(low, high)."
+    """What to tell the user if the fitted density can't be normalised."""
+
     def __init__(self, log_density: Callable[..., Tensor], initial: Any, shape: torch.Size) -> None:
         self.function, self.shape, self.module = log_density, shape, None
         if isinstance(log_density, nn.Module):
@@ -66,7 +69,8 @@ class Family:
             got = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise InputError(
                 f"log_density must give a tensor of shape ({len(rows)},) for "
-                f"{_shapes(*inputs)}, but gave {got}. Give one number for each point."
+                f"{_shapes(*inputs)}, but gave {got}. Give one number for each point. "
+                "A table of one column has the shape (n, 1), and a column alone (n,)."
             )
         return values.reshape(-1).double()
 
@@ -78,11 +82,13 @@ class Family:
             values = self(rows, self.start.clone().requires_grad_(), x)
         except (TypeError, RuntimeError, IndexError, KeyError) as error:
             form = "(x, params)" if x is None else "(y, x, params)"
-            columns = f" The columns of x are {', '.join(data.covariate_names)}."
+            columns = f" x is a tensor, whose columns are {', '.join(data.covariate_names)}."
             raise InputError(
-                f"log_density failed on {_shapes(data.points[:TRIED], x)}: {error}. It must take "
-                f"{form}, be written in PyTorch, and work for any number of rows, so give whatever "
-                f"differs by row as covariates.{columns * bool(data.covariate_names)}"
+                f"log_density failed on {_shapes(data.points[:TRIED], x)}, the first rows: "
+                f"{error}. It must take {form}, be written in PyTorch, and work for any number of "
+                "rows, so give whatever differs by row as covariates."
+                + columns
+                * bool(data.covariate_names)
             ) from error
         if not values.requires_grad:
             raise InputError("log_density doesn't depend on its parameters. Write it in PyTorch.")

@@ -25,6 +25,8 @@ class Fit:
     """Whether the outcome is a count."""
     is_exact: bool = False
     """Whether the loss is as good as the likelihood, whatever the noise."""
+    falls_short: bool = False
+    """Whether it was meant to be, and the candidates were too few for that."""
 
     @cached_property
     def mistakes(self) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.spelling import short_list
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 from ncekit.inference.estimation.derivatives import jacobian
 from ncekit.inference.estimation.goodness import chi_squared_tail
 
@@ -59,6 +59,8 @@ class Deviance:
     data: str
     noise: str | None
     """Hashes. The noise's is "" if it doesn't matter, and None if the loss is no likelihood."""
+    terms: frozenset[str]
+    """The covariates that its parameters act on, where they have names."""
 
     def test(self, other: "Deviance") -> Significance:
         small, large = sorted([self, other], key=lambda x: x.rank)
@@ -76,6 +78,11 @@ class Deviance:
             )
         if small.rank == large.rank or small.value < large.value - 0.5:
             raise InputError("Neither model is a special case of the other. Compare by criterion.")
+        if large.terms and (apart := sorted(small.terms - large.terms)):
+            warn(
+                f"Only the smaller model has {short_list(apart)}. Unless it is still a special "
+                "case of the larger, this test is wrong: compare by criterion."
+            )
         return Significance._of(max(0.0, small.value - large.value), large.rank - small.rank)
 
 
@@ -128,5 +135,8 @@ def wald(
     if not (scale := spread.diagonal().sqrt()).gt(0).all() or not math.isfinite(spread.sum()):
         raise InputError(f"Each equation of {equations!r} needs parameters that are identified.")
     sizes, vectors = torch.linalg.eigh(spread / scale / scale[:, None])
-    z = (gap.detach() / scale @ vectors / sizes.sqrt())[sizes > 1e-10]
+    gaps_along, is_free = gap.detach() / scale @ vectors, sizes > 1e-10
+    if (gaps_along[~is_free].abs() > 1e-4).any():
+        raise InputError(f"The equations {equations!r} contradict or restate each other. Drop one.")
+    z = gaps_along[is_free] / sizes[is_free].sqrt()
     return Significance._of(float(z @ z), len(z))

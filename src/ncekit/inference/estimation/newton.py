@@ -35,6 +35,10 @@ class Solution:
     unidentified: Tensor
     """(parameters,): whether it can change, perhaps with others, and leave all margins alone."""
 
+    @property
+    def is_sound(self) -> bool:
+        return self.converged and not self.unidentified.any()
+
 
 def solve(objective: Objective, start: Tensor | None = None) -> Solution:
     """Minimise by Newton's method in a trust region, whose radius is a change in the margins."""

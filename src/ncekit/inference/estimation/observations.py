@@ -92,7 +92,7 @@ def _check_paired(data: Any, covariates: Any, outcomes: int, rows: int) -> None:
     if outcomes != rows:
         raise InputError(
             f"The data has {outcomes:,} rows and the covariates have {rows:,}. Give one row of "
-            "covariates for each outcome."
+            "covariates for each outcome, as table[names] and not as the names alone."
         )
     indexes: list[Any] = [getattr(x, "index", None) for x in (data, covariates)]
     if all(hasattr(x, "equals") for x in indexes) and not indexes[0].equals(indexes[1]):

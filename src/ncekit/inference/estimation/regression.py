@@ -23,6 +23,7 @@ EFFORTS, CANDIDATES, LISTED, CHEAP_POINTS, MAX_POINTS = (1, 4, 16), 48, 128, 1 <
 CROWDED, AT_EDGE, UNEVEN = 0.1, 1e-5, 0.01
 """What asks for more: the mean probability of the real outcome among draws, the highest of a last
 value in a list, and the usual difference between the two halves of a lattice."""
+WIDENINGS = (4096, 512, 64, 8)
 
 
 def fit_regression(
@@ -43,8 +44,7 @@ def fit_regression(
     sizes = [min(max(count + 1, CANDIDATES) * effort, most) for effort in EFFORTS]
     if noise is None and rows.shape[1] == 1:
         span = Range.of(rows[:, 0], stated or _own_bounds(family, data), data.levels is not None)
-        listed = _by_list(family, rows[:, 0], x, span, most)
-        return listed or _by_lattice(family, rows[:, 0], x, span, sizes)
+        return _by_default(family, rows[:, 0], x, span, sizes, most)
     box, fit = stated or Box.around(rows, None), None
     _, drawn, words = choose_noise(noise, rows, family.shape, box, rng)
     for size in dict.fromkeys(sizes if noise is None else [count + 1]):
@@ -58,11 +58,37 @@ def fit_regression(
     return fit
 
 
-def _by_list(family: Family, y: Tensor, x: Tensor, span: Range, most: int) -> Fit | None:
-    """Return None if the values are too many to list."""
-    fit = None
+def _by_default(
+    family: Family, y: Tensor, x: Tensor, span: Range, sizes: list[int], most: int
+) -> Fit:
+    """Candidates that lie close to the data don't show a model that starts far off the way back.
+
+    So a fit that gets lost is tried again, on lattices that close in from far wider.
+    """
+
+    def attempt(start: Fit | None) -> Fit:
+        return _by_list(family, y, x, span, most, start) or _by_lattice(
+            family, y, x, span, sizes, start
+        )
+
+    if (fit := attempt(None)).solution.is_sound or span.listed is not None:
+        return fit
+    near, unbounded = None, Range(Box.around(y[:, None], None), is_whole=span.is_whole)
+    with suppress(InputError):
+        for widening in WIDENINGS:
+            found = lattice(y, x, unbounded, CANDIDATES, None, widening)
+            near = _solved(family, x, found, span, near)
+        return again if (again := attempt(near)).solution.is_sound else fit
+    return fit
+
+
+def _by_list(
+    family: Family, y: Tensor, x: Tensor, span: Range, most: int, fit: Fit | None
+) -> Fit | None:
+    """Go on from `fit`, if there is one. Return None if the values are too many to list."""
+    cheap = min(CHEAP_POINTS // len(y), LISTED * EFFORTS[-1])
     for effort in EFFORTS:
-        values = span.every(y, effort, min(max(LISTED * effort, CHEAP_POINTS // len(y)), most))
+        values = span.every(y, effort, min(max(LISTED * effort, cheap), most))
         if values is None:
             return None
         fit = _solved(family, x, found := all_values(y, values), span, fit)
@@ -74,9 +100,11 @@ def _by_list(family: Family, y: Tensor, x: Tensor, span: Range, most: int) -> Fi
     return replace(fit, is_exact=True)
 
 
-def _by_lattice(family: Family, y: Tensor, x: Tensor, span: Range, sizes: list[int]) -> Fit:
+def _by_lattice(
+    family: Family, y: Tensor, x: Tensor, span: Range, sizes: list[int], fit: Fit | None
+) -> Fit:
     """Before a lattice grows, it is laid again where the fitted model has its mass."""
-    fit, last = None, None
+    last = None
     for size in [sizes[0], *dict.fromkeys(sizes)]:
         fit = _solved(family, x, found := lattice(y, x, span, size + size % 2, last), span, fit)
         last = found, (odds := chances(fit.mistakes))
@@ -85,7 +113,7 @@ def _by_lattice(family: Family, y: Tensor, x: Tensor, span: Range, sizes: list[i
         if (2 * odds[:, ::2].sum(1) - 1).square().mean().sqrt() < UNEVEN:
             return replace(fit, is_exact=True)
     assert fit
-    return fit
+    return replace(fit, falls_short=fit.solution.converged)
 
 
 def _solved(family: Family, x: Tensor, found: Candidates, span: Range, last: Fit | None) -> Fit:

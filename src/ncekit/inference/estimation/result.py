@@ -74,7 +74,7 @@ class EstimateResult:
 
         Args:
             equations: Such as "slope[1] = 0", "slope[age] = 2 * b, c = 1" or "exp(a) = 1". An
-                array's name alone stands for each of its entries.
+                array's name alone stands for each of its entries, and a category's for its levels.
 
         Returns:
             The `statistic`, its `df` and the `p_value`, for all the equations together.

@@ -4,10 +4,10 @@ import numpy as np
 
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.inference.information.figure import Figure
-from ncekit.inference.information.permutation import STRATUM, shuffles
+from ncekit.inference.information.permutation import STRATUM, shuffles, without_trends
 from ncekit.inference.information.sides import Side, cells_of, is_discrete, renumbered
 
-ROWS_A_CELL, MAX_BINS, SHUFFLED_ROWS = 10, 48, 1 << 20
+ROWS_A_CELL, MAX_BINS, SHUFFLED_ROWS, GIVEN_SHARE = 10, 48, 1 << 20, 0.35
 
 
 def suits(*sides: Side) -> bool:
@@ -24,12 +24,18 @@ def count_information(x: Side, y: Side, given: Side, rng: np.random.Generator) -
 
     That is as in adjusted mutual information, and leaves the figure right where y follows from x.
     """
-    count, sides = len(x[0].values), (x, y, given)
+    count, is_conditional = len(x[0].values), not all(map(is_discrete, given))
+    if is_conditional:
+        x, y = without_trends([x, y], given, rng)
+    sides = x, y, given
     fixed = np.prod([cells_of(side, count, count).max() + 1.0 for side in sides])
     cut = sum(not all(map(is_discrete, side)) for side in sides)
-    bins = np.clip((count / ROWS_A_CELL / fixed) ** (1 / max(cut, 1)), 2, MAX_BINS)
+    # Once their trends are out, the given columns matter less than the detail of the other two.
+    share = GIVEN_SHARE if is_conditional and cut > 1 else 1
+    power = 1 / max(cut - 1 + share, 1)
+    bins = np.clip((count / ROWS_A_CELL / fixed) ** power, 2, MAX_BINS)
     a, b = (cells_of(side, count, count / bins / 1.4) for side in (x, y))
-    c = cells_of(given, count, count / bins / 1.4, 1)
+    c = cells_of(given, count, count / max(2, bins**share) / 1.4, 1)
     strata = cells_of(given, count, STRATUM, 1)
     b, order = renumbered(b * count + c), strata.argsort(kind="stable")
     a, b, c, strata = (codes[order] for codes in (a, b, c, strata))

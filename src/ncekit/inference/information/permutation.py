@@ -59,6 +59,12 @@ def shuffled_statistics(x: Side, y: Side, given: Side, rng: np.random.Generator)
     return np.asarray(((roots - roots[1:].mean(0)) / (roots[1:].std(0) + 1e-3)).max(1))
 
 
+def without_trends(sides: Sequence[Side], given: Side, rng: np.random.Generator) -> list[Side]:
+    """Take what the given columns explain out of the continuous ones, which loses nothing."""
+    smooth = _orthonormal(_basis(given, rng))
+    return [_detrended(side, smooth)[0] for side in sides]
+
+
 def p_value(statistics: Numbers) -> float:
     """A tie, as is common with a few levels, counts half."""
     gaps = statistics[1:] - statistics[0]

@@ -10,8 +10,7 @@ from ncekit.data.spelling import prose_list, short_list
 from ncekit.data.tables import Table, read_table
 from ncekit.errors import InputError, warn
 from ncekit.files import PathLike
-from ncekit.inference.information import permutation
-from ncekit.inference.information.counts import count_information
+from ncekit.inference.information import counts, permutation
 from ncekit.inference.information.sides import (
     MAX_COLUMNS,
     MAX_PAIRS,
@@ -28,6 +27,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEVEL = 0.05
+BINNED = (
+    " Numbers are cut into bins, so a strong tie is understated, by more than its interval. For a "
+    "closer figure, measure that column alone."
+)
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def rank_columns(
     is_usable = np.isnan([x.values for x in target + fixed]).sum(0) == 0
     is_usable[rng.permutation(len(table))[MAX_PAIRS:]] = False
     names = [x for x in table.header if x and x not in {c.name for c in target + fixed}]
-    found, tests, others = list[ColumnInformation](), [], []
+    found, tests, others, is_binned = list[ColumnInformation](), [], [], False
     with progress("Measuring") as update:
         for number, name in enumerate(names):
             x = [] if (why := why_not(table, name)) else named(table, [name])
@@ -127,8 +130,9 @@ def rank_columns(
                 continue
             a, b, c = ([column.take(rows) for column in side] for side in (x, target, fixed))
             warn_of_rare(a)
+            is_binned = is_binned or not counts.suits(a, b, c)
             tests.append(permutation.shuffled_statistics(a, b, c, rng))
-            figure, raw = count_information(a, b, c, rng), permutation.p_value(tests[-1])
+            figure, raw = counts.count_information(a, b, c, rng), permutation.p_value(tests[-1])
             found.append(ColumnInformation(name, *figure.values, raw, raw, len(rows)))
             update((number + 1) / len(names))
     if not found:
@@ -139,7 +143,8 @@ def rank_columns(
     about = prose_list([x.name for x in target])
     about += f", given {prose_list([x.name for x in fixed])}" if fixed else ""
     found.sort(key=lambda x: (-x.nats, x.p_value))
-    return ColumnRanking(found + others, about, _summary(found, about, min(len(table), MAX_PAIRS)))
+    summary = _summary(found, about, min(len(table), MAX_PAIRS)) + BINNED * is_binned
+    return ColumnRanking(found + others, about, summary)
 
 
 def _summary(found: list[ColumnInformation], about: str, rows: int) -> str:

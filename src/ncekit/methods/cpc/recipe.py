@@ -32,6 +32,7 @@ from ncekit.training.loop import Budget
 
 VALIDATION_FRAMES, SCALING_FRAMES, SAME_RECORDING = 4096, 32_768, 4
 MIN_READ, READ_A_MINUTE = 270_000, 360_000
+STILL_WATCHES = "For alarms, go on to ncekit score anyway: they rest mostly on other signs."
 PASSES, MIN_STEPS, MAX_STEPS, PATIENCE = 40, 300, 2000, 6
 
 
@@ -129,6 +130,10 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         modules = Modules(**self.modules)
         fitted = CPCEncoder(metrics, plan, modules, reach, objective, self.untrained, None)
         if isinstance(plan.domain, Series):
+            if verdict.outcome != "learned":
+                metrics.verdict = replace(
+                    verdict, advice=f"{verdict.advice} {STILL_WATCHES}".strip()
+                )
             return fitted.calibrated(self.recordings, self.held_out)
         return replace(fitted, surprise=calibrate(objective, plan, reach, data))
 
