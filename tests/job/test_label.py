@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pictures import write_classes
+from PIL import Image
 from sounds import field, write
 from texts import labelled
 from tiny_models import write_model
@@ -202,14 +203,18 @@ def test_a_ts_file_holds_its_own_labels():
     assert (table["recording"], table["label"]) == (list("0123"), list("abab"))
 
 
-def test_class_folders_are_labels_and_a_damaged_image_is_named(run):
-    write_classes(Path("photos"), 16)
+def test_class_folders_are_labels_and_a_damaged_or_misfiled_image_is_named(run):
+    for name, grey in {"dark": 40, "light": 200}.items():
+        (folder := Path("photos", name)).mkdir(parents=True)
+        for number in range(8):
+            Image.new("L", (32, 32), grey + number).save(folder / f"{number}.png")
+    Path("photos/dark/3.png").rename("photos/light/misfiled.png")
     write_classes(Path("new"), 3, seed=1)
     Path("new/broken.png").write_bytes(b"no picture")
     result = run("label", "new", "--labels", "photos", "-o", "out", *QUICK, "--json")
     assert result.json["rows"] == 3 and result.json["skipped"] == [str(Path("new/broken.png"))]
     page = Path("out/report.html").read_text("utf-8")
-    assert "broken.png" in page and "data:image/jpeg" in page
+    assert "broken.png" in page and "misfiled.png" in page and "data:image/jpeg" in page
 
 
 def test_lines_of_text_are_labelled_and_one_with_no_known_word_is_unfamiliar():

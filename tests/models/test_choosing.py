@@ -142,7 +142,7 @@ def test_test_items_among_the_unlabelled_never_give_their_labels(monkeypatch):
     honest, other = (
         ncekit.probe(sources, x, unlabelled=lines(range(400))) for x in (labels, wrong)
     )
-    assert honest.propagation.transductive and "transductive" in honest.summary
+    assert honest.propagation.transductive and "new data may score lower" in honest.summary
     assert honest.value > 0.9 and other.value < 0.45 and honest.layer == other.layer
     said = [np.sum(x.confusion.counts, 0).tolist() for x in (honest, other)]
     assert said[0] == said[1]
@@ -179,9 +179,8 @@ def test_the_command_propagates_through_files_and_its_classifier_moves(per, corp
     command = "probe", "classic", corpus / "labels.csv", "--target", "word", "--per", *per
     data = corpus / "recordings"
     found = run(*command, "--unlabelled", data, "-o", tmp_path / "c", "--json").json["propagation"]
-    assert found["transductive"] and "transductive" in (tmp_path / "c/report.html").read_text(
-        "utf-8"
-    )
+    page = (tmp_path / "c/report.html").read_text("utf-8")
+    assert found["transductive"] and "new data may score lower" in page
     assert found["items"] == found["used"] == len(ncekit.load(tmp_path / "c").predict(data))
     missing = run(*command, "--unlabelled", tmp_path / "none")
     assert missing.status == 2 and "none" in missing.err
