@@ -112,8 +112,10 @@ def _by_lattice(
             break
         if (2 * odds[:, ::2].sum(1) - 1).square().mean().sqrt() < UNEVEN:
             return replace(fit, is_exact=True)
+        if not fit.solution.is_sound:  # It may be lost, and would lead the next lattice astray.
+            break
     assert fit
-    return replace(fit, falls_short=fit.solution.converged)
+    return replace(fit, falls_short=fit.solution.is_sound)
 
 
 def _solved(family: Family, x: Tensor, found: Candidates, span: Range, last: Fit | None) -> Fit:
