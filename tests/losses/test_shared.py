@@ -23,11 +23,33 @@ def pair(count, dtype=torch.float32, noise=2):
     return [F.normalize(x).to(dtype) for x in (queries, queries + noise * other)]
 
 
+def naive_symmetric(queries, keys, temperature, reduction, symmetric):
+    both = (twins.plain(*x, temperature, reduction) for x in ((queries, keys), (keys, queries)))
+    return sum(both) / 2
+
+
+def naive_nt_xent(first, second, temperature, reduction):
+    views = F.normalize(torch.cat([first, second]))
+    scores = (views @ views.T / temperature).fill_diagonal_(-torch.inf)
+    return F.cross_entropy(scores, torch.arange(len(views)).roll(len(first)), reduction=reduction)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("temperature", [1.0, 0.07, 0.01])
-@pytest.mark.parametrize("name", ["symmetric", "nt_xent"])
-def test_the_error_is_within_twice_the_naive_losss(name, temperature, dtype, route, device):
-    (loss, twin, options), inputs = LOSSES[name], pair(50, dtype)
+@pytest.mark.parametrize(
+    ("name", "twin"), [("symmetric", naive_symmetric), ("nt_xent", naive_nt_xent)]
+)
+def test_the_error_is_within_twice_the_naive_losss(
+    name, twin, temperature, dtype, route, device, monkeypatch
+):
+    """In a small batch, a few chance roundings would make most of the error."""
+    if route == "blocks":
+        monkeypatch.setattr(sweep, "MIN_ROWS", 100)
+        for side in ("CPU_SIDE", "GPU_SIDE"):
+            monkeypatch.setattr(shared, side, 100)
+        for sizes in ("CPU_SIZES", "GPU_SIZES"):
+            monkeypatch.setattr(sweep, sizes, (10_000, 100_000, 100))
+    (loss, _, options), inputs = LOSSES[name], pair(350, dtype)
     options = options | {"temperature": temperature, "reduction": "none"}
     truth = outcome(twin, *(x.double() for x in inputs), **options)
     ours, naive = (outcome(x, *inputs, **options) for x in (loss, twin))

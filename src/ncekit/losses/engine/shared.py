@@ -155,8 +155,10 @@ class SharedSweep:
 
     def _scores(self, rows: slice, columns: slice) -> Tensor:
         queries, keys = self.contrast.queries[rows], self.contrast.keys[columns].to(self.dtype)
-        # Scaled queries would round, and a narrow tile on the diagonal must be truly symmetric.
-        is_late = self.contrast.is_symmetric and rows == columns and self.dtype != self.wide
+        # A tile on the diagonal must be truly symmetric. Scaled queries would round, which shows
+        # in narrow or large scores.
+        shows = self.dtype != self.wide or self.shift is not None
+        is_late = self.contrast.is_symmetric and rows == columns and shows
         queries = queries if is_late else queries.to(self.wide) * (self.scale * self.unit)
         fits = self.spare is not None and self.spare.shape == (len(queries), len(keys))
         self.spare = product(queries.to(self.dtype), keys.T, self.spare if fits else None)
