@@ -20,7 +20,7 @@ manual: .venv/.extras
 	$(BIN)/mkdocs build --strict
 
 suite:
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

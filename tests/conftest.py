@@ -23,6 +23,7 @@ from ncekit.evaluation import maps
 from ncekit.labelling.detection import lessons
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
+from ncekit.monitoring.pictures import Gallery
 from ncekit.nn.surprise import Surprise
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -87,6 +88,12 @@ def hasty(monkeypatch):
 def no_surprise(monkeypatch):
     """A fit ends by setting the scale of `score`, which has no part in its verdict."""
     monkeypatch.setattr(Surprise, "calibrate", lambda *_: None)
+
+
+@pytest.fixture
+def no_gallery(monkeypatch):
+    """Drawing takes most of the time of a short `score`."""
+    monkeypatch.setattr(Gallery, "write", lambda *_, **__: None)
 
 
 @pytest.fixture

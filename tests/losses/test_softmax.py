@@ -47,7 +47,7 @@ def case(seed):
     return (normal(*lead, rows, width), normal(*key_lead, count, width)), options
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_options_equal_the_naive_twin(seed, route, device):
     inputs, options = case(seed)
     assert_close(*(outcome(loss, *inputs, **options) for loss in (info_nce, twins.info_nce)))

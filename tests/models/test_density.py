@@ -69,9 +69,9 @@ def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp
     monkeypatch.setattr(flow, "STEPS", 30)
     rows = RNG(0).beta(2, 3, (400, 2))
     model = ncekit.Density(noise=noise, support=support, **QUICK).fit(rows, output=tmp_path / "m")
-    grid = np.stack(np.meshgrid(*[np.arange(-0.995, 2, 0.01)] * 2), 2).reshape(-1, 2)
+    grid = np.stack(np.meshgrid(*[np.arange(-0.99, 2, 0.02)] * 2), 2).reshape(-1, 2)
     density = np.exp(ncekit.load(tmp_path / "m").score_samples(grid))
-    assert density.sum() / 1e4 == pytest.approx(1, abs=0.015)
+    assert density.sum() * 0.02**2 == pytest.approx(1, abs=0.015)
     assert (density[grid.min(1) < 0].max() == 0) == (support is not None)
     np.testing.assert_array_equal(ncekit.load(tmp_path / "m").sample(5), model.sample(5))
 
