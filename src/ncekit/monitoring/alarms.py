@@ -157,7 +157,8 @@ class Watcher:
 
         `times` are in seconds from the recording's start, and `rows` are the rows' numbers.
         """
-        verdicts, alarms, done = [], {}, 0
+        verdicts = Verdicts(np.empty(len(times), np.float32), np.empty(len(times), np.int16))
+        alarms, done = {}, 0
         for piece in chunks(slice(0, len(times)), values.shape[1]):
             for ticks in self._ticker.push(times[piece], values[piece]):
                 if ticks.fresh:
@@ -171,9 +172,10 @@ class Watcher:
                         alarms[place] = self._alarm(*about, channels, cause)
                     known.append(found)
                 every = [np.concatenate(x) for x in zip(*known, strict=True)]
-                verdicts.append([x[ticks.rows + 1] for x in every])
+                for total, own in zip(verdicts, every, strict=True):
+                    total[done : done + len(ticks.rows)] = own[ticks.rows + 1]
                 self._last, done = Verdicts(*(x[-1:] for x in every)), done + len(ticks.rows)
-        return Verdicts(*map(np.concatenate, zip(*verdicts, strict=True))), alarms
+        return verdicts, alarms
 
     def push_outages(self, times: Numbers, is_empty: Mask, rows: Ints) -> tuple[Mask, list[Alarm]]:
         """Of all the rows, with or without values, find those in which all is dead."""
@@ -225,8 +227,9 @@ class Watcher:
 
 def completed(alarms: dict[int, Alarm], verdicts: Verdicts, ends: Numbers) -> list[Alarm]:
     """Give a whole recording's alarms their ends and peaks. `ends` has each row's, in seconds."""
-    quiet = np.append(np.flatnonzero(verdicts.channel < 0), len(ends))
-    stops = {first: quiet[quiet.searchsorted(first)] for first in alarms}
+    is_raised = verdicts.channel >= 0
+    quiet = np.flatnonzero(is_raised & np.diff(is_raised, append=False)) + 1
+    stops = {first: quiet[quiet.searchsorted(first, "right")] for first in alarms}
     return [
         replace(
             alarm,

@@ -62,6 +62,7 @@ class NormalData:
                 runs.append(HoldCounter(len(series.centres)).push(ticks.values))
                 unseen.append(_within(frames, number, held_out))
                 done += len(ticks.rows)
+            log.release()
         kept = sorted(sorted(range(len(runs)), key=lambda n: -len(unseen[n]))[:MAX_RUNS])
         return cls(
             np.concatenate([runs[number].held for number in kept]),

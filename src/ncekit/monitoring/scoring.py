@@ -32,6 +32,7 @@ from ncekit.monitoring.alarms import (
     completed,
     in_words,
 )
+from ncekit.monitoring.calibration import chunks
 from ncekit.monitoring.judging import EventScores, Faults, Scored, judge
 from ncekit.monitoring.monitor import Monitor
 from ncekit.monitoring.pictures import Gallery, Highlight, Track
@@ -77,6 +78,8 @@ def follow(
     watcher = Watcher(monitor, threshold, Origin(recording.name, recording.part, recording.origin))
     verdicts, begun = watcher.push(log.times, log.as_read(), numbers[found.kept])
     alarms = completed(begun, verdicts, log.times + 1 / recording.rate)
+    if not len(found.empty[0]):
+        return verdicts, alarms, found.empty[0]
     rows, times = np.append(found.kept, found.empty[0]), np.append(log.times, found.empty[1])
     rows, times = rows[order := times.argsort(kind="stable")], times[order]
     is_dead, outages = watcher.push_outages(times, order >= len(log.times), numbers[rows])
@@ -90,9 +93,13 @@ def by_frame(series: Series, found: Indexed, surprise: Floats) -> tuple[Ints, In
     log = found.recording.log
     runs = grid.runs(log, series.rate, series.hop)
     frames = np.concatenate([np.arange(*run) for run in runs])
-    owners = frames.searchsorted(np.round(log.times * series.rate) // series.hop, "right") - 1
-    rows, order = np.zeros(len(frames), np.int64), surprise.argsort(kind="stable")
-    rows[owners[order]] = order
+    rows, peaks = np.zeros(len(frames), np.int64), np.full(len(frames), -np.inf)
+    for piece in chunks(slice(0, len(surprise)), 1):
+        places = np.round(log.times[piece] * series.rate) // series.hop
+        owners, own = frames.searchsorted(places, "right") - 1, surprise[piece]
+        np.maximum.at(peaks, owners, own)
+        best = np.flatnonzero(own == peaks[owners])
+        rows[owners[best]] = piece.start + best
     return frames, np.maximum.accumulate(rows)
 
 

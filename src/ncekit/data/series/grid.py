@@ -19,6 +19,7 @@ def runs(log: Log, rate: float, hop: int) -> Ints:
     ends = np.flatnonzero(np.diff(log.times) > longest)
     first = np.round(log.times[np.append(0, ends + 1)] * rate) // hop
     last = np.round(log.times[np.append(ends, -1)] * rate)
+    log.release()
     stop = np.maximum(first + 1, (last + 1 + hop // 2) // hop)
     return np.stack([first, np.minimum(stop, np.append(first[1:], np.inf))], 1).astype(np.int64)
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, Skips
 from ncekit.data.scratch import write_all
@@ -139,6 +140,7 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
                     recording, source=replace(log, times=np.zeros(0), values=np.zeros(0))
                 )
             kept.append(recording)
+        pa.default_memory_pool().release_unused()  # Arrow holds on to what the tables took.
         if not places:
             return kept
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

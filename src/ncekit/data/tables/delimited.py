@@ -162,14 +162,17 @@ def _arrow_read(
     loose = any(f"{separator} " in line for line in head[len(top.rows) :])
     if loose or separator in (" ", NONE):
         return None
-    places = range(len(top.names))
+    # Only large blocks go back to the system one at a time, as each column is joined.
+    places, block = range(len(top.names)), max(1 << 20, len(utf8) // 20)
     # Measurements are never held as text, which would double their memory.
     for measured in dict.fromkeys([() if as_text else _measurement_columns(top), ()]):
         types = {str(n): pa.float64() if n in measured else pa.string() for n in places}
         try:
             columns = pyarrow.csv.read_csv(
                 pa.BufferReader(utf8),
-                pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=len(top.rows)),
+                pyarrow.csv.ReadOptions(
+                    column_names=list(types), skip_rows=len(top.rows), block_size=block
+                ),
                 pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=types, null_values=sorted(cells.MISSING), check_utf8=False
