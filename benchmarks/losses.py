@@ -3,6 +3,7 @@
 import argparse
 import math
 import multiprocessing
+import random
 import resource
 import statistics
 from collections.abc import Callable
@@ -96,11 +97,12 @@ def step(loss: Loss, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def medians(works: list[Callable[[], object]], seconds: float) -> list[float]:
-    """They take turns, so that a busy moment falls on all alike."""
-    rounds: list[list[float]] = []
-    while not rounds or sum(map(sum, rounds)) < size(seconds, 0):
-        rounds.append([timed(work)[1] for work in works])
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    """They take turns in random order, so that a busy moment or a cold cache falls on all alike."""
+    times, rng = [list[float]() for _ in works], random.Random(0)
+    while not times[0] or sum(map(sum, times)) < size(seconds, 0):
+        for number in rng.sample(range(len(works)), len(works)):
+            times[number].append(timed(works[number])[1])
+    return [statistics.median(own) for own in times]
 
 
 def best_choices(inputs: list[Tensor]) -> dict[str, object]:

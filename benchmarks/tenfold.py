@@ -33,6 +33,7 @@ def both(work: Path, about: str, *commands: str) -> None:
         costs, words = [once(command, work / str(n)) for n in SIZES], command.split()
         (a, low, _), (b, high, _) = costs[0], costs[-1]
         name = " ".join(words[: 1 + (words[0] == "fit")])
+        name += " --teacher" * ("--teacher" in words)
         name = f"`{name}`" + f", {words[1][1:]}" * (words[0] == "score")
         row(name, f"{a:.1f}", f"{b:.1f}", f"{low:,.0f}", f"{high:,.0f}")
 
@@ -98,9 +99,9 @@ def log(_: Path, work: Path) -> None:
         work,
         "A log of 100,000 rows and 8 channels",
         "fit cpc @log.csv -o @m --rows 0:20000 --steps 100",
-        "calibrate @m @log.csv -o @new",
-        "score @new @log.csv --per row -o @s.parquet",
-        "watch @new < @log.csv",
+        "calibrate @m @log.csv -o @series",
+        "score @series @log.csv --per row -o @s.parquet",
+        "watch @series < @log.csv",
         "mi @log.csv --y c3",
     )
 

@@ -172,9 +172,9 @@ class Watcher:
                         alarms[place] = self._alarm(*about, channels, cause)
                     known.append(found)
                 every = [np.concatenate(x) for x in zip(*known, strict=True)]
-                for total, own in zip(verdicts, every, strict=True):
-                    total[done : done + len(ticks.rows)] = own[ticks.rows + 1]
-                self._last, done = Verdicts(*(x[-1:] for x in every)), done + len(ticks.rows)
+                own = slice(done, done + len(ticks.rows))
+                verdicts.surprise[own], verdicts.channel[own] = (x[ticks.rows + 1] for x in every)
+                self._last, done = Verdicts(*(x[-1:] for x in every)), own.stop
         return verdicts, alarms
 
     def push_outages(self, times: Numbers, is_empty: Mask, rows: Ints) -> tuple[Mask, list[Alarm]]:
