@@ -109,7 +109,7 @@ def calibrate(
     """
     from ncekit import folder, loading
     from ncekit.evaluation.metrics import duration
-    from ncekit.monitoring.alarms import FEWEST_ALARMS
+    from ncekit.monitoring.alarms import FEWEST_ALARMS, least_rate
 
     own = loading.restore(folder.read(model).holding(*IN_TIME), device)
     folder.check_destination(output, overwrite, [model, *data])
@@ -119,7 +119,7 @@ def calibrate(
     days = adapted._monitor("").days
     summary = (
         f"Wrote {output}, calibrated on {duration(86_400 * days)} of normal data. That bears out a "
-        f"promise of {FEWEST_ALARMS / days:.3g} false alarms a day, or more. The threshold for "
+        f"promise of {least_rate(days)} false alarms a day, or more. The threshold for "
         "fewer is extrapolated."
     )
     out.show_summary(

@@ -83,16 +83,19 @@ class Promise:
         alarms, doubt = usual if per_day is None else per_day * monitor.days, ""
         if alarms < FEWEST_ALARMS:
             have, needed = (86_400 * monitor.days * x for x in (1, FEWEST_ALARMS / alarms))
-            sure = f"--false-alarms-per-day {FEWEST_ALARMS / monitor.days:.3g} or more"
+            remedy = (
+                "For a sure one, calibrate on more normal data, or give --false-alarms-per-day "
+                f"{least_rate(monitor.days)} or more."
+            )
             doubt = (
-                f"There is too little normal data to promise {alarms / monitor.days:.3g} false "
-                f"alarms a day: that takes {duration(needed)}, and there is {duration(have)}. The "
-                f"threshold is extrapolated. For a sure one, give {sure}, or calibrate on more."
+                f"There is too little normal data to promise {_plain(alarms / monitor.days)} "
+                f"false alarms a day: that takes {duration(needed)}, and there is "
+                f"{duration(have)}. The threshold is extrapolated. {remedy}"
             )
             if per_day is None:
                 doubt = (
                     "The default threshold is for a rarer alarm than the normal data could show, "
-                    f"so its rate is extrapolated. For a sure promise, give {sure}."
+                    f"so its rate is extrapolated. {remedy}"
                 )
             else:
                 warn(doubt)
@@ -107,15 +110,24 @@ class Promise:
             return ""
         return (
             f"The share of alarms is far above the promise: {share:.0%} of the rows are in alarm. "
-            f"Normal data would raise about {promised:.2g} alarms, and this raised {alarms:,}. "
-            "Either there is a fault, or the normal state has drifted. If it has, give recent "
-            "normal data to ncekit calibrate."
+            f"Normal data would raise about {_plain(promised, 2)} alarms, and this raised "
+            f"{alarms:,}. Either there is a fault, or the normal state has drifted. If it has, "
+            "give recent normal data to ncekit calibrate."
         )
 
 
 def in_words(per_day: float) -> str:
     """Say how often alarms come."""
-    return f"{per_day:.3g} a day" if per_day >= 1 else f"one in {duration(86_400 / per_day)}"
+    return f"{_plain(per_day)} a day" if per_day >= 1 else f"one in {duration(86_400 / per_day)}"
+
+
+def least_rate(days: float) -> str:
+    """Return the fewest false alarms a day that so much normal data can promise, rounded up."""
+    return _plain(1.005 * FEWEST_ALARMS / days)
+
+
+def _plain(number: float, digits: int = 3) -> str:
+    return np.format_float_positional(number, digits, fractional=False, trim="-")
 
 
 class Verdicts(NamedTuple):
