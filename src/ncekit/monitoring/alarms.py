@@ -240,8 +240,8 @@ class Watcher:
 def completed(alarms: dict[int, Alarm], verdicts: Verdicts, ends: Numbers) -> list[Alarm]:
     """Give a whole recording's alarms their ends and peaks. `ends` has each row's, in seconds."""
     is_raised = verdicts.channel >= 0
-    quiet = np.flatnonzero(is_raised & np.diff(is_raised, append=False)) + 1
-    stops = {first: quiet[quiet.searchsorted(first, "right")] for first in alarms}
+    lulls = np.flatnonzero(is_raised & np.diff(is_raised, append=False)) + 1
+    stops = {first: lulls[lulls.searchsorted(first, "right")] for first in alarms}
     return [
         replace(
             alarm,
