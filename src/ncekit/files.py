@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import stat
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +15,8 @@ from ncekit.errors import InputError
 PathLike = str | os.PathLike[str]
 TRIAL = "writable"
 PARTIAL = ".partial"
+PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1.0)
+"""The seconds between attempts to rename a file that another program holds."""
 # The files of the models that this process has loaded. Only a model may replace them.
 model_files: set[Path] = set()
 
@@ -21,20 +25,59 @@ model_files: set[Path] = set()
 def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path to write, and rename it to `path` if the block succeeds.
 
-    The temporary file lies beside `path`, or in the folder `within`.
+    The temporary file lies beside `path`, or in the folder `within`. It gets the permissions of
+    any file that it replaces, and until then is private.
     """
     temporary = (within or path.parent) / (f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            temporary.touch(0o600)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        copy_permissions(path, temporary)
+        rename(temporary, path)
     except OSError as error:
         raise write_error(path, error) from error
     finally:
         if temporary.exists():
+            temporary.chmod(0o600)  # Windows deletes no read-only file.
             temporary.unlink()
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give `new` the mode of `old`, if that exists, and its group and owner where allowed."""
+    if old.exists():
+        status = old.stat()
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)) if hasattr(os, "chown") else ():
+            with suppress(OSError):
+                os.chown(new, *owner)
+        with suppress(PermissionError):  # Memory cards and some network drives have no modes.
+            new.chmod(stat.S_IMODE(status.st_mode))
+
+
+def is_read_only(path: Path) -> bool:
+    """Whether nobody may write the file. `os.access` would always let root."""
+    return not path.stat().st_mode & 0o222
+
+
+def rename(source: Path, target: Path) -> None:
+    """Put `source` in the place of `target`. On Windows, wait out a virus scanner or a viewer."""
+    for pause in PAUSES:
+        try:
+            source.replace(target)
+            return
+        except OSError as error:
+            if not _is_held(error):
+                raise
+        time.sleep(pause)
+    source.replace(target)
+
+
+def _is_held(error: OSError) -> bool:
+    """Whether Windows refused because another program has the file open."""
+    return getattr(error, "winerror", None) in (5, 32, 33)
 
 
 @contextmanager
@@ -116,9 +159,8 @@ def check_writable(folder: Path) -> None:
 
 def write_error(path: Path, error: OSError) -> InputError:
     """Make the error that says why `path` can't be written, and what to do."""
-    is_held = getattr(error, "winerror", None) in (5, 32)  # Windows replaces no open file.
     return InputError(
         f"{path}: can't be written ({error.strerror or error}). "
-        + "If another program has it open, close that. " * is_held
+        + "If another program has it open, close that. " * _is_held(error)
         + "Choose a place with write permission and free space."
     )

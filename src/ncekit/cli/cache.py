@@ -17,10 +17,11 @@ def cache(
 ) -> None:
     """Show the cache's place and size, or clear it."""
     from ncekit.features import store
+    from ncekit.records import cache_folder
 
     if clear:
         for file in store.sizes():
             file.unlink(missing_ok=True)
-    place, size = store.place(), sum(store.sizes().values())
+    place, size = cache_folder(), sum(store.sizes().values())
     summary = f"{place} holds {size / 1e6:,.0f} MB, and at most {store.MAX_BYTES / 1e6:,.0f}."
     out.show_summary(summary, {"path": str(place), "bytes": size, "limit": store.MAX_BYTES}, json)

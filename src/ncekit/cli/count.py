@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from ncekit.cli.flags import Data, Device, Json, Reading, Resume, Strict, Table
+from ncekit.cli.flags import Data, Device, Json, Overwrite, Reading, Resume, Strict, Table
 from ncekit.cli.output import counted, print_json, say
 from ncekit.settings.tables import DEFAULT_OPTIONS
 from ncekit.settings.units import By
@@ -31,6 +31,7 @@ def count(
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Count events by recording, folder, day or hour, corrected for misses and false alarms.
@@ -57,6 +58,7 @@ def count(
         device=device,
         strict=strict,
         resume=resume,
+        overwrite=overwrite,
     )
     if json:
         print_json({name: x for name, x in vars(result).items() if name != "table"})

@@ -6,29 +6,62 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from ncekit.cli import features, fit, label
+from ncekit.cli.flags import Overwrite
 from ncekit.cli.output import say
 from ncekit.errors import InputError
 from ncekit.settings.cpc import CPCSettings
 
 MARKER = ".ncekit-demo"
 MINUTES = 0.5
+WRITTEN = (
+    "recordings/*_?_*.wav",
+    "labels.csv",
+    "predictions.csv",
+    "reference.png",
+    "labelled/predictions.csv",
+    *(
+        f"{folder}/report.html"
+        for folder in ("labelled", "labelled/classifier", "model", "classifier")
+    ),
+)
 
 
-def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")) -> None:
+def demo(
+    *,
+    output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo"),
+    overwrite: Overwrite = False,
+) -> None:
     """Generate speech-like sound, label it in one command, and then do that step by step.
 
     Parameters
     ----------
     output
-        The folder to work in. An earlier demo there is replaced.
+        The folder to work in. An earlier demo there is replaced, unless it was edited.
     """
-    from ncekit.data.synthetic import write_corpus
-    from ncekit.examples import reference
+    from ncekit.output import Output, add_receipt
 
     if output.is_dir() and any(output.iterdir()) and not (output / MARKER).exists():
         raise InputError(f"{output}: holds other files. Give the demo a new folder with -o.")
+    for file in _own_files(output):
+        Output.claim(file, overwrite)
     output.mkdir(parents=True, exist_ok=True)
     (output / MARKER).touch()
+    try:
+        _run(output)
+    finally:
+        for file in _own_files(output):
+            add_receipt(file, file)
+
+
+def _own_files(output: Path) -> list[Path]:
+    """List the files of an earlier demo that a new one replaces."""
+    return [file for pattern in WRITTEN for file in output.glob(pattern) if file.is_file()]
+
+
+def _run(output: Path) -> None:
+    from ncekit.data.synthetic import write_corpus
+    from ncekit.examples import reference
+
     recordings, model, classifier = (output / x for x in ("recordings", "model", "classifier"))
     say(f"Making 960 recordings of 8 invented words by 10 voices in {recordings}, and 80 labels.")
     labels = write_corpus(output, speakers=10, takes=12, labelled=1)
@@ -55,10 +88,10 @@ def demo(*, output: Annotated[Path, Parameter(alias="-o")] = Path("ncekit-demo")
         str(model), labels, target="word", group="speaker", output=classifier, overwrite=True
     )
     _announce(f"predict {classifier} {recordings} -o {output / 'predictions.csv'}")
-    features.predict(classifier, [recordings], output=output / "predictions.csv")
+    features.predict(classifier, [recordings], output=output / "predictions.csv", overwrite=True)
     say()
     say("And NCE itself: a small network learns a density of two bumps, and normalises itself.")
-    reference.main(output / "reference.png")
+    reference.main(output / "reference.png", overwrite=True)
     say()
     say(f"Open {labelled / 'report.html'} and {model / 'report.html'} in a browser.")
     say("To label these recordings yourself, in a page, with the extra `review`:")

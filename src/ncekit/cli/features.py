@@ -12,9 +12,11 @@ from ncekit.cli.flags import (
     DataReading,
     Device,
     Folder,
+    Group,
     Hop,
     Json,
     Layer,
+    NoGroup,
     Overlap,
     Overwrite,
     Pretrained,
@@ -56,7 +58,8 @@ def probe(
     window: Window = None,
     hop: Hop = None,
     features: Layer = "c",
-    group: str | None = None,
+    group: Group = None,
+    no_group: NoGroup = False,
     regression: bool = False,
     background: bool = False,
     checked: Checked = None,
@@ -86,8 +89,6 @@ def probe(
         A file or folder to propagate labels through, which may hold the labelled files. Repeatable.
     per
         One example for each label, or for each window or frame within it.
-    group
-        A column, such as speaker or site, whose values are held out whole.
     regression
         Treat whole numbers as a continuous target.
     background
@@ -116,6 +117,7 @@ def probe(
         hop=hop,
         features=features,
         group=group,
+        no_group=no_group,
         regression=regression,
         background=background,
         checked=checked,
@@ -149,7 +151,7 @@ def predict(
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Label recordings, images or text with a classifier, or find events.
@@ -164,8 +166,6 @@ def predict(
         The least probability of an event. Default: the detector's, or else 0.5.
     format
         Write events for this program. A folder gets a file for each recording.
-    overwrite
-        Replace existing Audacity or Raven files.
     """
     from ncekit.loading import load_classifier
 
@@ -200,6 +200,7 @@ def embed(
     device: Device = "auto",
     strict: Strict = False,
     resume: Resume = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write the features of recordings, images or lines of text.
@@ -211,13 +212,14 @@ def embed(
     """
     from ncekit.data.recordings import Skips
     from ncekit.encoders.sources import check_options, open_source
+    from ncekit.features.destinations import TableOutput
     from ncekit.features.writing import write_embeddings
 
     check_options(pretrained, [model])
     source = open_source(model, device, pretrained)
     encoder = source.reading(reading).encoder_for(data, Skips(strict))
-    unit = Unit(per, window, hop)
-    written = write_embeddings(encoder.select(features), data, output, unit, strict, resume)
+    table, unit = TableOutput(output, overwrite), Unit(per, window, hop)
+    written = write_embeddings(encoder.select(features), data, table, unit, strict, resume)
     out.show_written(written, output, json)
 
 
@@ -229,6 +231,7 @@ def export(
         Path, Parameter(alias="-o", help="The file to write: .onnx, or .vec or .bin.")
     ],
     features: Layer | None = None,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
@@ -236,18 +239,19 @@ def export(
     from ncekit.encoders.sources import open_source
     from ncekit.errors import InputError
     from ncekit.labelling.classifier import Classifier
+    from ncekit.output import Output
 
     loaded = ncekit.load(model, device="cpu")
     if isinstance(loaded, Classifier):
         if features:
             raise InputError(f"{model}: has one set of features. Drop --features.")
-        out.show_exported(loaded.export(output), output, json)
+        out.show_exported(loaded.export(output, overwrite=overwrite), output, json)
         return
     if not hasattr(loaded, "transform"):
         open_source(model, "cpu")  # It says what to do with a model that has no features.
-    encoder = loaded._encoder().select(features or "c")
+    encoder, file = loaded._encoder().select(features or "c"), Output.claim(output, overwrite)
     if isinstance(loaded, ncekit.Word2Vec):
-        count = encoder.write_vectors(output)
+        count = encoder.write_vectors(file)
         out.show_summary(f"Wrote {count:,} words to {output}.", {"words": count}, json)
     else:
-        out.show_exported(encoder.export(output, "embedding"), output, json)
+        out.show_exported(encoder.export(file, "embedding"), output, json)

@@ -8,7 +8,17 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from ncekit.cli.features import AS_FOUND, LABELS
-from ncekit.cli.flags import Data, DataReading, Device, Json, Pretrained, Source, Strict, Table
+from ncekit.cli.flags import (
+    Data,
+    DataReading,
+    Device,
+    Json,
+    Overwrite,
+    Pretrained,
+    Source,
+    Strict,
+    Table,
+)
 from ncekit.cli.output import counted, print_json, say
 from ncekit.settings.sources import AS_IT_COMES
 from ncekit.settings.units import PerItem
@@ -44,6 +54,7 @@ def search(
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Find the items, or stretches of long recordings, most like an example.
@@ -77,6 +88,7 @@ def search(
         **vars(reading),
         device=device,
         strict=strict,
+        overwrite=overwrite,
     )
     if json:
         print_json(_without_table(found))
@@ -103,7 +115,7 @@ def suggest(
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Choose what to label next, and write it as a table to fill in.
@@ -112,8 +124,6 @@ def suggest(
     ----------
     append
         Add the rows to the output, and take the labels so far from it.
-    overwrite
-        Replace an output that holds labels which --labels lacks.
     """
     import ncekit
 
@@ -157,6 +167,7 @@ def review(
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
+    overwrite: bool = False,
 ) -> None:
     """Label your data in a page in your browser, while a classifier learns from you.
 
@@ -168,6 +179,8 @@ def review(
         The port to listen on, for this computer alone. Default: any free one.
     output
         The folder for the page's Save classifier. Default: beside the labels, and named for them.
+    overwrite
+        Let the page replace a model in that folder without asking.
     """
     import ncekit
 
@@ -188,6 +201,7 @@ def review(
         **vars(reading),
         device=device,
         strict=strict,
+        overwrite=overwrite,
         on_ready=announce,
     )
 

@@ -23,7 +23,9 @@ Hop = Annotated[float | None, Parameter(help="Seconds between windows. Default: 
 Layer = Annotated[Features, Parameter(help="c also sums up the past, and z is the frame alone.")]
 Device = Annotated[str, Parameter(help="Such as cpu or cuda. auto is the best one present.")]
 Strict = Annotated[bool, Parameter(help="Stop at an unreadable file instead of skipping it.")]
-Overwrite = Annotated[bool, Parameter(help="Replace an existing model.")]
+Overwrite = Annotated[
+    bool, Parameter(help="Replace a model, or a file that was edited or that ncekit didn't write.")
+]
 Json = Annotated[bool, Parameter(help="Print one JSON object.")]
 NewModel = Annotated[Path, Parameter(alias="-o", help="The model folder to write.")]
 Resume = Annotated[
@@ -36,6 +38,16 @@ Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 DataReading = Annotated[DataOptions, Parameter(name="*")]
 Pretrained = Annotated[SourceOptions, Parameter(name="*")]
 Reading = Annotated[TableOptions, Parameter(name="*")]
+Group = Annotated[
+    str | None,
+    Parameter(
+        help="A column, such as speaker or site, whose values are held out whole. Default: the "
+        "strictest of the columns that group the rows, unless there is a split column."
+    ),
+]
+NoGroup = Annotated[
+    bool, Parameter(help="Hold out by no such column, for the score on known speakers or sites.")
+]
 Checked = Annotated[
     Path | None,
     Parameter(

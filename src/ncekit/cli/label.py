@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from ncekit.cli.features import AS_FOUND, LABELS
-from ncekit.cli.flags import Checked, Data, DataReading, Device, Json, Overlap, Strict
+from ncekit.cli.flags import (
+    Checked,
+    Data,
+    DataReading,
+    Device,
+    Group,
+    Json,
+    NoGroup,
+    Overlap,
+    Strict,
+)
 from ncekit.cli.output import counted, print_json, say, show_classes
 from ncekit.settings.units import Per
 
@@ -31,7 +41,8 @@ def label(
     layer: int | None = None,
     per: Per | None = None,
     window: float | None = None,
-    group: str | None = None,
+    group: Group = None,
+    no_group: NoGroup = False,
     background: bool = False,
     checked: Checked = None,
     overlap: Overlap = None,
@@ -62,8 +73,6 @@ def label(
         What gets a label. Default: windows if the labels are of long stretches, or else items.
     window
         Seconds in a window. Default: 1 for sound.
-    group
-        A column, such as speaker or site, whose values are held out whole.
     background
         Take the unmarked time as one more class, and write the events that are found.
     regression
@@ -89,6 +98,7 @@ def label(
         per=per,
         window=window,
         group=group,
+        no_group=no_group,
         background=background,
         checked=checked,
         overlap=overlap,

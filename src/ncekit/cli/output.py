@@ -39,6 +39,8 @@ def complain(text: str) -> None:
 
 
 def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
+    from ncekit.folder import report_of
+
     verdict, run, facts = metrics.verdict, metrics.run, metrics.facts()
     if as_json:
         print_json(
@@ -58,7 +60,7 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
         return
     for name, fact in [*facts.items(), *metrics.findings()]:
         say(fact, f"{name:<10}")
-    say(str(folder / "report.html"), f"{'Report':<10}")
+    say(str(report_of(folder, metrics)), f"{'Report':<10}")
     say()
     for check in verdict.checks:
         advice = check.advice if check.advice != verdict.advice else ""
@@ -69,6 +71,8 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
 
 
 def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_json: bool) -> None:
+    from ncekit.folder import report_of
+
     predictor = result.classifier._predictor
     [scores] = predictor.encoder.metrics.probes
     if as_json:
@@ -79,7 +83,7 @@ def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_jso
     _show_scores(scores)
     say()
     if home := next((x for x in (model, classifier) if x is not None and x.is_dir()), None):
-        say(str(home / "report.html"), "Report      ")
+        say(str(report_of(home, predictor.encoder.metrics)), "Report      ")
     if result.skipped:
         say(counted(len(result.skipped), "file"), "Skipped     ")
     if classifier is not None:

@@ -45,6 +45,7 @@ def score(
     reading: Reading = DEFAULT_OPTIONS,
     device: Device = "auto",
     strict: Strict = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Give each row's log-density, each frame's surprise, or each line's log-probability.
@@ -67,6 +68,7 @@ def score(
             per=per or "frame",
             labels=labels,
             false_alarms_per_day=false_alarms_per_day,
+            overwrite=overwrite,
         )
         _show(scored, output, json)
         return
@@ -79,9 +81,9 @@ def score(
         strict=strict,
     )
     if stored.inside == "lm":
-        out.show_perplexity(own.write_scores(data, output), output, json)
+        out.show_perplexity(own.write_scores(data, output, overwrite=overwrite), output, json)
     else:
-        out.show_written(own._write_scores(data, output), output, json)
+        out.show_written(own._write_scores(data, output, overwrite), output, json)
 
 
 def calibrate(

@@ -10,6 +10,7 @@ from ncekit.cli import output as out
 from ncekit.cli.flags import (
     Folder,
     Json,
+    Overwrite,
     Reading,
     Seed,
     Table,
@@ -32,6 +33,7 @@ def sample(
     prompt: str = "",
     temperature: float = 1.0,
     seed: Seed = 0,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Draw new rows from a density, or new lines from a language model.
@@ -48,12 +50,12 @@ def sample(
 
     own = loading.restore(stored := folder.read(model).holding("density", "lm"), "cpu")
     if stored.inside == "lm":
-        own._write_samples(n, seed, output, prompt=prompt, temperature=temperature)
+        own._write_samples(n, seed, output, overwrite, prompt=prompt, temperature=temperature)
         out.show_summary(f"Wrote {n:,} lines to {output}.", {"rows": n}, json)
         return
     if prompt or temperature != 1:
         raise InputError("--prompt and --temperature are for a language model. Drop them.")
-    size = own._write_samples(n, seed, output)
+    size = own._write_samples(n, seed, output, overwrite)
     summary = f"Wrote {n:,} rows to {output}. Their effective sample size is {size:,.0f}."
     out.show_summary(summary, {"rows": n, "effective_sample_size": size}, json)
 
@@ -69,6 +71,7 @@ def mi(
     chart: Path | None = None,
     seed: Seed = 0,
     reading: Reading = DEFAULT_OPTIONS,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Measure the mutual information between two sets of columns, or rank all by what they tell.
@@ -100,8 +103,7 @@ def mi(
         raise InputError("--chart draws the ranking of all columns. Drop it, or drop --x.")
     if x is None and method not in ("auto", "counts"):
         raise InputError(f"Columns are ranked by counts. To use {method}, name some with --x.")
-    if chart:
-        figures.check_path(chart)
+    figures.claim_picture(chart, overwrite)
     content = read_table(table, options=reading)
     if x is not None:
         left, right, third = sides_of(content, x, y, given)
@@ -110,7 +112,7 @@ def mi(
         return
     ranking = rank_columns(content, y, given=given, seed=seed)
     if chart:
-        ranking.plot(chart)
+        ranking.plot(chart, overwrite=overwrite)
     if not json:
         _list(ranking.columns)
     out.show_summary(ranking.summary + f" Wrote {chart}." * bool(chart), asdict(ranking), json)

@@ -20,7 +20,7 @@ from ncekit.counting.tables import ESTIMATES, tabulate
 from ncekit.data.recordings import NothingReadError
 from ncekit.errors import InputError
 from ncekit.features.writing import write_rows
-from ncekit.files import PathLike, replacing
+from ncekit.files import PathLike
 from ncekit.labelling.classifier import Classifier
 from ncekit.loading import load_classifier
 from ncekit.report import render_page
@@ -64,6 +64,7 @@ def count(
     device: str = "auto",
     strict: bool = False,
     resume: bool = False,
+    overwrite: bool = False,
 ) -> CountResult:
     """Count a detector's events, and correct the counts for its misses and false alarms.
 
@@ -82,6 +83,7 @@ def count(
         device: Where to run a detector that is given as a folder.
         strict: Stop at a file that would be skipped.
         resume: Continue an interrupted run with the same output.
+        overwrite: Replace a file that was edited, or that ncekit didn't write.
 
     `encoding`, `date_order`, `header_row` and `sheet` say how to read series from tables.
     """
@@ -102,7 +104,7 @@ def count(
 
     with ExitStack() as stack:
         path = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "counts.npz")
-        out = CountOutput(Path(path), keys, search.classes, corrections)
+        out = CountOutput(Path(path), overwrite, keys, search.classes, corrections)
         try:
             written = write_rows(
                 *reading, data, out, search.rows, identity if output else None, strict, resume
@@ -126,12 +128,11 @@ def count(
         notes.on_correction(totals, hours, bool(head.tallies), is_own_threshold)
         + notes.on_times(out.cells, utc_offset),
         written.skipped,
-        str(out.page) if output else None,
+        str(out.page.path) if output else None,
         pa.table(out.columns),
     )
     if output:
-        with replacing(out.page) as temporary:
-            temporary.write_bytes(_page(result, out.cells).encode())
+        out.page.write(_page(result, out.cells).encode())
     return result
 
 

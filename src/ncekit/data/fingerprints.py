@@ -1,42 +1,59 @@
-"""Fingerprints of input, by which `--resume` tells whether it is still the same."""
+"""Fingerprints of input, by which the cache and `--resume` tell whether it is still the same."""
 
 import hashlib
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ncekit import records
 from ncekit.data.arrays import to_numpy
 from ncekit.data.recordings import file_stamp
 
-HASHED_BYTES = 1 << 26
+PIECE_BYTES = 1 << 26
+WHOLE_BYTES, SAMPLES, SAMPLE_BYTES = 1 << 31, 4, 1 << 12
 
 
-def of_content(file: Path) -> str:
-    """Return the SHA-256 digest of a file."""
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def of_file(file: Path) -> str:
+    """Return text that changes with a file's content."""
+    if not os.path.isfile(file):  # noqa: PTH113
+        # A pipe can be read only once, and gives something new each time.
+        return secrets.token_hex() if file_stamp(file)[1] else "absent"
+    try:
+        return records.digest(file)
+    except OSError:
+        return "unreadable"
 
 
-def of_files(files: Iterable[Path]) -> Iterator[str]:
-    """Yield each file's fingerprint: by content for the first 64 MB, then by size and time."""
-    left = HASHED_BYTES
+def of_archive(files: Iterable[Path]) -> Iterator[str]:
+    """Yield the fingerprints of files of which a fit reads a bounded sample.
+
+    So that this is bounded too, files past the first 2 GB go by a sample, their size and time.
+    """
+    left = WHOLE_BYTES
     for file in files:
         size, changed = file_stamp(file)
-        fingerprint = f"{size} {changed}"
-        if not os.path.isfile(file):  # noqa: PTH113
-            # A pipe can be read only once, and gives something new each time.
-            fingerprint = secrets.token_hex() if changed else fingerprint
-        elif size <= left:
+        if size <= left:
             left -= size
-            with suppress(OSError):
-                fingerprint = of_content(file)
-        yield fingerprint
+            yield of_file(file)
+        else:
+            yield f"{size} {changed} {_of_samples(file, size)}"
+
+
+def _of_samples(file: Path, size: int) -> str:
+    digest = hashlib.sha256()
+    try:
+        with file.open("rb", buffering=0) as stream:
+            for start in np.linspace(0, max(0, size - SAMPLE_BYTES), SAMPLES).astype(int):
+                stream.seek(start)
+                digest.update(stream.read(SAMPLE_BYTES))
+    except OSError:
+        return "unreadable"
+    return digest.hexdigest()
 
 
 def of_data(data: Any) -> str | None:
@@ -59,7 +76,7 @@ def _serialise(data: Any) -> Iterator[bytes]:
     elif hasattr(data, "__array__") or hasattr(data, "__array_interface__"):
         array = to_numpy("the data", data)
         yield repr((array.dtype, array.shape)).encode()
-        for part in np.array_split(np.atleast_1d(array), 1 + array.nbytes // HASHED_BYTES):
+        for part in np.array_split(np.atleast_1d(array), 1 + array.nbytes // PIECE_BYTES):
             yield repr(part.tolist()).encode() if array.dtype.hasobject else part.tobytes()
     elif is_dataclass(data):
         yield from _serialise(list(vars(data).values()))

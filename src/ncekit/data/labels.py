@@ -50,6 +50,12 @@ class LabelRequest:
     """Whether NA and the like are names, as on a mark or a folder, and not missing values."""
     checked: Any = None
     """With `background`: the stretches in which every event is marked, if that isn't everywhere."""
+    no_group: bool = False
+    """Whether to hold out by no column, even if one groups the rows."""
+
+    def __post_init__(self) -> None:
+        if self.group and self.no_group:
+            raise InputError("--group and --no-group ask for opposite things. Drop one.")
 
     @property
     def group_column(self) -> str | None:

@@ -1,7 +1,6 @@
 """A labels table on disk whose entries can be changed, with all else in it kept."""
 
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from ncekit.data.tables import Table, cells, dates
 from ncekit.data.tables.editing import EditableTable, Record
 from ncekit.data.tables.reading import encoding_error, read_bytes
 from ncekit.errors import InputError
-from ncekit.files import replacing
+from ncekit.files import is_read_only, replacing
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 MAX_CELL = 30_000
@@ -135,10 +134,8 @@ class LabelsFile:
         with replacing(real := self.path.resolve()) as temporary:
             temporary.write_bytes(content)
             stamp = file_stamp(temporary)
-            if real.exists():
-                if not real.stat().st_mode & 0o222:
-                    raise InputError(f"{self.path}: is read-only. Allow writing, or use a copy.")
-                shutil.copymode(real, temporary)
+            if real.exists() and is_read_only(real):
+                raise InputError(f"{self.path}: is read-only. Allow writing, or use a copy.")
             if (now := file_stamp(real))[0] and now != self.stamp:
                 raise InputError(f"{self.path}: another program has just changed it. Try again.")
         self.stamp = stamp

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.errors import InputError
-from ncekit.files import check_output_file, replacing
+from ncekit.files import PathLike
+from ncekit.output import Output
 
 Columns = dict[str, NDArray[Any]]
 # Text that already begins with apostrophes gets one more, so that `unescape_formula` can undo it.
@@ -50,22 +51,21 @@ class InMemoryTable:
         yield np.ascontiguousarray(self.columns[name])
 
 
-def check_output(path: Path) -> None:
-    """Fail now, before the work, unless a table can be written at this path."""
+def check_table_name(path: Path) -> None:
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise InputError(f"{path}: name a file that ends in {', '.join(_WRITERS)}.")
-    check_output_file(path)
 
 
-def write_table(path: Path, table: ChunkedTable) -> None:
-    """Write a table in the format of the path's suffix, whole or not at all."""
-    with replacing(path) as temporary:
-        write_as(path.suffix, temporary, table)
+def claim_table(path: PathLike, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Output:
+    """Claim an output whose name must be that of a table."""
+    check_table_name(Path(path))
+    return Output.claim(path, overwrite, inputs)
 
 
-def write_as(suffix: str, file: Path, table: ChunkedTable) -> None:
-    """Write straight to `file`, in the format of `suffix`."""
-    _WRITERS[suffix.lower()](file, table)
+def write_table(output: Output, table: ChunkedTable, within: Path | None = None) -> None:
+    """Write a table in the format of its suffix, by way of a temporary file in `within`."""
+    with output.writing(within) as temporary:
+        _WRITERS[output.path.suffix.lower()](temporary, table)
 
 
 def _row_chunks(table: ChunkedTable) -> Iterator[Columns]:

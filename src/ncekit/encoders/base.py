@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from ncekit.evaluation.scores import Probed
 from ncekit.export.writing import Exported
 from ncekit.folder.network import StoredNetwork
 from ncekit.modalities.base import Modality
+from ncekit.output import Output
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
 from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
@@ -142,6 +142,10 @@ class Encoder(Source):
         """Return the encoder to use for events of this length and band, if it can adapt to them."""
         return self
 
+    def for_classifier(self, unlabelled: Sequence[Recording] = ()) -> Self:
+        """Return the encoder with only what a classifier needs and may hand to a stranger."""
+        return self
+
     def before_training(self) -> "Encoder | None":
         """Return the same network with its first weights, or None if nothing was trained."""
         return None
@@ -169,7 +173,7 @@ class Encoder(Source):
 
     def export(
         self,
-        path: Path,
+        output: Output,
         name: str,
         layers: Sequence[nn.Module] = (),
         pooling: Readout | None = None,

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.export import images as onnx
 from ncekit.export.writing import Exported
 from ncekit.modalities.images import Images
+from ncekit.output import Output
 
 PIXELS_AT_ONCE = 1 << 17
 
@@ -42,7 +42,7 @@ class ImageEncoder(Encoder):
 
     def export(
         self,
-        path: Path,
+        output: Output,
         name: str,
         layers: Sequence[nn.Module] = (),
         pooling: Readout | None = None,
@@ -50,7 +50,7 @@ class ImageEncoder(Encoder):
     ) -> Exported:
         network = nn.Sequential(copy.deepcopy(self.module).cpu(), *layers)
         notes = {key: note for key, note in notes.items() if key != "threshold"}
-        return onnx.write(path, network, self.modality.size, name, notes)
+        return onnx.write(output, network, self.modality.size, name, notes)
 
 
 def as_tensor(pixels: Pixels) -> torch.Tensor:

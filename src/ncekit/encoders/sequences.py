@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -14,6 +13,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.export import writing
 from ncekit.export.writing import Exported
 from ncekit.modalities.sequences import SequenceModality, in_time
+from ncekit.output import Output
 
 
 class Runner(Protocol):
@@ -62,7 +62,7 @@ class SequenceEncoder(Encoder):
 
     def export(
         self,
-        path: Path,
+        output: Output,
         name: str,
         layers: Sequence[nn.Module] = (),
         pooling: Readout | None = None,
@@ -79,7 +79,7 @@ class SequenceEncoder(Encoder):
             return _Stateless(nn.Sequential(*layers)).push(torch.from_numpy(rows), last=True)
 
         notes = self.modality.notes() | ({"lag": readout.lag} if pooling else {}) | notes
-        return writing.write(path, self.modality.frontend, modules, name, notes, expected)
+        return writing.write(output, self.modality.frontend, modules, name, notes, expected)
 
 
 def of_sequences(encoder: Encoder, what: str) -> SequenceEncoder:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, pairwise
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -40,20 +42,35 @@ class TfIdf(TextEncoder):
 
     terms: list[str]
     idf: Floats
+    private: dict[str, int] = field(default_factory=dict)
+    """The terms of just one line, such as a name, with its hash. They are never stored."""
+    seen_elsewhere: frozenset[str] = frozenset()
+    """The terms that unlabelled lines have too, so that one labelled line is enough for them."""
 
     @classmethod
     def for_data(cls, modality: Modality, recordings: Sequence[Recording], dense: bool) -> Self:
-        lines = (terms for x in recordings for terms in _terms(x.source.lines()))
-        counts, total = Counter[str](), 0
-        for terms in islice(lines, DENSE_LINES if dense else None):
-            counts.update(dict.fromkeys(terms, 1))
+        counts, total, first_lines, shared = Counter[str](), 0, dict[str, int](), set[str]()
+        for terms, line in islice(_distinct_terms(recordings), DENSE_LINES if dense else None):
+            counts.update(terms)
+            shared.update(x for x in terms if first_lines.setdefault(x, line) != line)
             total += 1
         if not (kept := sorted(x for x, _ in counts.most_common(DENSE_TERMS if dense else None))):
             raise InputError("The text is empty. Check the files.")
-        about = {"Words": f"{len(kept):,} words and pairs of words, from {total:,} lines"}
-        return cls(
-            ClassicMetrics.of(cls.title, about), kept, _idf([counts[x] for x in kept], total)
-        )
+        about = {"Words": f"words and pairs of words, from {total:,} lines"}
+        idf = _idf([counts[x] for x in kept], total)
+        private = {x: first_lines[x] for x in kept if x not in shared}
+        return cls(ClassicMetrics.of(cls.title, about), kept, idf, private)
+
+    def for_classifier(self, unlabelled: Sequence[Recording] = ()) -> Self:
+        """Keep only the terms of two or more different lines, labelled or not."""
+        known, elsewhere = set(self.terms), set[str]()
+        with suppress(InputError):  # Whatever goes on to use the file reports it.
+            for terms, line in islice(_distinct_terms(unlabelled), DENSE_LINES):
+                elsewhere.update(x for x in terms if x in known and self.private.get(x) != line)
+        kept = [n for n, x in enumerate(self.terms) if x not in self.private or x in elsewhere]
+        # With no term left, one that no line has gives the features a width.
+        terms, idf = [self.terms[n] for n in kept] or [""], self.idf[kept or [0]]
+        return replace(self, terms=terms, idf=idf, private={}, seen_elsewhere=frozenset(elsewhere))
 
     def bind(self, modality: Modality, recordings: Sequence[Recording]) -> Self:
         """Take the terms of the new labels' text."""
@@ -70,6 +87,7 @@ class TfIdf(TextEncoder):
 
     def head_fit(self, regression: bool, given: Fit | None) -> Fit:
         """Use the linear model that suits TF-IDF best, so that no estimator can weaken it."""
+        needed = np.array([1 if term in self.seen_elsewhere else 2 for term in self.terms])
 
         def fit(x: Any, y: Any) -> Any:
             counts = np.bincount(x.indices, minlength=x.shape[1])
@@ -77,11 +95,19 @@ class TfIdf(TextEncoder):
             if np.array_equal(idf := _idf(counts, x.shape[0]), self.idf):
                 return last.fit(x, y) if regression else calibrated(last, x, y)
             # In a fold, the frequencies and the useful terms come from the training rows alone.
-            change = sparse.diags(idf / self.idf * ((counts > 0) & (counts < x.shape[0])))
+            change = sparse.diags(idf / self.idf * ((counts >= needed) & (counts < x.shape[0])))
             reweigh = FunctionTransformer(lambda rows: normalize(rows @ change))
             return make_pipeline(reweigh, last).fit(x, y)
 
         return fit
+
+    def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
+        if self.private:
+            raise InputError(
+                "These features have words of a single line, which a model never holds. "
+                "Call fit before save, which leaves those out."
+            )
+        super().store(path, config, more)
 
     def layout(self) -> None:
         return None
@@ -110,6 +136,13 @@ def _terms(lines: Iterable[Line]) -> Iterator[list[str]]:
         if not isinstance(piece, str) or piece.endswith("\n"):
             yield [*words, *map(" ".join, pairwise(words))]
             words = []
+
+
+def _distinct_terms(recordings: Sequence[Recording]) -> Iterator[tuple[list[str], int]]:
+    """Give each line's terms once each, and a hash by which a repeat of the line is known."""
+    for recording in recordings:
+        for terms in _terms(recording.source.lines()):
+            yield list(dict.fromkeys(terms)), hash(tuple(terms))
 
 
 def _idf(counts: Any, lines: int) -> Floats:

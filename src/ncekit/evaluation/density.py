@@ -1,8 +1,8 @@
 """The verdict on a density: whether NCE improved on its noise, and how its samples look."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,6 +70,9 @@ class DensityMetrics(Metrics):
     gain: Estimate
     log_z: Estimate
     picture: DensityPlots
+
+    def shareable(self) -> Self:
+        return replace(super().shareable(), picture=replace(self.picture, scatters=[]))
 
     def details(self) -> dict[str, Any]:
         return {"scores": self.scores, "gain": asdict(self.gain), "log_z": asdict(self.log_z)}

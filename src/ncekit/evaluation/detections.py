@@ -1,7 +1,7 @@
 """How a detector did on held-out marks, as it stands in a model's metrics."""
 
 import math
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Annotated
 
 from msgspec import Meta
@@ -96,6 +96,9 @@ class Detection:
     """The likeliest few."""
     misses: list[Mistake]
     classes: dict[str, ClassScores] = field(default_factory=dict)
+
+    def shareable(self) -> "Detection":
+        return replace(self, false_alarms=[], misses=[])
 
     def describe(self) -> str:
         alarms = float(f"{self.false_alarms_per_hour:.2g}")

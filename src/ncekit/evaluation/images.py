@@ -1,7 +1,8 @@
 """The checks on a model of images: whether it learned which views belong together."""
 
 from base64 import b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -37,6 +38,9 @@ class ImageMetrics(Probed):
     PAGE = "images.html"
 
     neighbours: list[Neighbours]
+
+    def shareable(self) -> Self:
+        return replace(super().shareable(), neighbours=[])
 
 
 def check_task(what: str, accuracy: float, candidates: float) -> Check:

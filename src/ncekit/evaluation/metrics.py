@@ -1,7 +1,8 @@
 """What is measured about any model: the contents of `metrics.json`."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, ClassVar, Self
 
 from ncekit.evaluation.checks import Verdict
 from ncekit.training.record import Run
@@ -29,6 +30,10 @@ class Metrics:
     hardware: str
     verdict: Verdict
     skipped: list[str]
+
+    def shareable(self) -> Self:
+        """Return the metrics with no sample of the data and no file's name, for a model folder."""
+        return replace(self, skipped=[f"*{PurePath(x).suffix[:8]}" for x in self.skipped])
 
     def facts(self) -> dict[str, str]:
         took = duration(self.run.seconds)

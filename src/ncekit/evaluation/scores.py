@@ -88,12 +88,12 @@ class ProbeScores:
     curve: Curve | None = None
     map: Map | None = None
     detection: Detection | None = None
-    source: str = ""
-    """Where the labels came from."""
     choice: Choice | None = None
     usage: Usage | None = None
     gallery: list[Exhibit] = field(default_factory=list)
     """Of the kept detector."""
+    scope: str = ""
+    """Whom the score holds for, if a column that the user didn't name groups the rows."""
 
     @property
     def first(self) -> str:
@@ -136,10 +136,22 @@ class ProbeScores:
             f"rows alone, the held-out {self.title} is {value} ({low} to {high})."
         )
 
-    def concluded(self, source: str, choice: Choice | None, usage: Usage) -> "ProbeScores":
-        """Return the scores with the labels' name, and with what was kept in the summary."""
-        done = replace(self, source=source, choice=choice, usage=usage)
-        sentences = self.summary, done.keeping, usage.describe()
+    def shareable(self) -> "ProbeScores":
+        """Return the scores with no excerpt, no file's name and no item's measurement."""
+        choice, is_measured = self.choice, self.metric == "r2"
+        return replace(
+            self,
+            gallery=[],
+            map=None if is_measured else self.map,
+            detection=self.detection and self.detection.shareable(),
+            choice=choice
+            and replace(choice, detection=choice.detection and choice.detection.shareable()),
+        )
+
+    def concluded(self, choice: Choice | None, usage: Usage) -> "ProbeScores":
+        """Return the scores with what was kept in the summary."""
+        done = replace(self, choice=choice, usage=usage)
+        sentences = self.summary, self.scope, done.keeping, usage.describe()
         return replace(done, summary=" ".join(filter(None, sentences)))
 
     @property
@@ -180,9 +192,12 @@ class Probed(Metrics):
 
         Only the latest keeps its gallery, which is large.
         """
-        same = attrgetter("question", "source", "scores", "choice")
+        same = attrgetter("question", "labels", "scores", "choice")
         earlier = [replace(x, gallery=[]) for x in self.probes if same(x) != same(probe)]
         self.probes = [*earlier, probe]
+
+    def shareable(self) -> Self:
+        return replace(super().shareable(), probes=[probe.shareable() for probe in self.probes])
 
     def findings(self) -> list[tuple[str, str]]:
         def line(probe: ProbeScores) -> str:

@@ -103,8 +103,11 @@ def _folds(
 ) -> Split:
     count = len(np.unique(units))
     everything = np.ones(len(units), bool)
-    if count == 1 and group_name:
-        raise InputError(f"Holding out by {noun} needs at least two of them. Drop --group.")
+    if shares_recordings := count == 1 and examples.group is not None:
+        # As in a meeting. A group's rows are then kept apart in time from the others'.
+        units = np.unique(np.asarray(examples.group), return_inverse=True)[1]
+        if (count := units.max() + 1) == 1:
+            raise InputError(f"Holding out by {noun} needs at least two of them. Drop --group.")
     if count == 1:
         order = examples.start.argsort(kind="stable").argsort()
         sides = [order * FOLDS // len(order) == fold for fold in range(FOLDS)]
@@ -127,8 +130,13 @@ def _folds(
             f"Label another {noun} for each class. For a continuous target, add --regression."
         )
     fold_of = deal(units, classes, min(FOLDS, count))
+    sides = [fold_of == fold for fold in np.unique(fold_of)]
     folds = [
-        (np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in np.unique(fold_of)
+        (
+            _apart(examples, ~x, x, gap) if shares_recordings else np.flatnonzero(~x),
+            np.flatnonzero(x),
+        )
+        for x in sides
     ]
     return Split(
         folds,

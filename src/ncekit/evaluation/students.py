@@ -1,8 +1,7 @@
 """The verdict on a student, and the figures that set it beside its teacher."""
 
-import os
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ncekit.evaluation.images import Neighbours, cosines
 from ncekit.evaluation.intervals import Array, mean
 from ncekit.evaluation.prediction import directions
 from ncekit.evaluation.scores import Probed
+from ncekit.settings.sources import short_name
 from ncekit.training.record import Run
 
 MIN_HELD_OUT, NEAREST, LEVEL, SHORT_RUN = 16, 10, 0.99, 300
@@ -67,12 +67,15 @@ class StudentMetrics(Probed):
     """The share of the input that the teacher and the student were given."""
     neighbours: list[Neighbours]
 
+    def shareable(self) -> Self:
+        return replace(super().shareable(), neighbours=[])
+
     def side_by_side(self) -> list[tuple[str, ...]]:
         """List each measure with the teacher's figure and the student's."""
         both, rows = self.comparison, []
         for probe in self.probes:
-            named = {os.path.normpath(name): score for name, score in probe.scores.items()}
-            if theirs := named.get(os.path.normpath(both.source)):
+            named = {short_name(name): score for name, score in probe.scores.items()}
+            if theirs := named.get(short_name(both.source)):
                 title = f"{probe.title.capitalize()} for {probe.question.target}"
                 values = theirs.value, probe.scores[probe.first].value
                 rows.append((f"{title}, {probe.labels:,} labels", *map(probe.show, values)))

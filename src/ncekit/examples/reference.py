@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, MixtureSameFamily, Normal
 
 from ncekit.losses import nce
+from ncekit.output import Output
 
 DATA = MixtureSameFamily(Categorical(torch.ones(2)), Normal(torch.tensor([-2.0, 2.0]), 0.5))
 NOISE, NUM_NOISE = Normal(0.0, 4.0), 5
@@ -44,9 +45,9 @@ def measure(log_density: LogDensity) -> tuple[float, float, float]:
     return float(loss(log_density, 200_000)), float(log_integral), float(divergence)
 
 
-def draw(log_density: LogDensity, path: Path) -> None:
+def draw(log_density: LogDensity, output: Output) -> None:
     """Plot the data, the noise and the learned density, and save the picture."""
-    axes = Figure(figsize=(7, 3.6), layout="constrained").subplots()
+    axes = (figure := Figure(figsize=(7, 3.6), layout="constrained")).subplots()
     axes.hist(DATA.sample((20_000,)), 100, density=True, color="#d3d8df", label="data")
     axes.plot(GRID, NOISE.log_prob(GRID).exp(), "--", color="#d9730d", label="noise")
     axes.plot(
@@ -55,15 +56,17 @@ def draw(log_density: LogDensity, path: Path) -> None:
     axes.set(xlim=(-7, 7), xlabel="x", ylabel="density")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")
-    axes.figure.savefig(path, dpi=120)  # type: ignore[union-attr]
+    with output.writing() as file:
+        figure.savefig(file, format="png", dpi=120)
 
 
-def main(picture: Path = Path("reference.png")) -> None:
+def main(picture: Path = Path("reference.png"), overwrite: bool = False) -> None:
+    output = Output.claim(picture, overwrite)
     for name, learn_log_z in (("learned log Z", True), ("Z = 1", False)):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             value, log_integral, divergence = measure(log_density := train(learn_log_z))
-            draw(log_density, picture)
+            draw(log_density, output)
         print(
             f"{name}: cross-entropy {value / (1 + NUM_NOISE):.4f} = nce {value:.4f} / (1 + k); "
             f"log of the integral {log_integral:+.3f}; KL from the truth {divergence:.4f}"

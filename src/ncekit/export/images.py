@@ -4,7 +4,6 @@ import io
 import json
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,13 +11,16 @@ from torch import nn
 
 from ncekit.errors import InputError
 from ncekit.export.writing import Exported, check_path, keep
+from ncekit.output import Output
 
 OPSET, TRIAL_IMAGES = 17, 3
 
 
-def write(path: Path, network: nn.Module, size: int, name: str, notes: dict[str, Any]) -> Exported:
+def write(
+    output: Output, network: nn.Module, size: int, name: str, notes: dict[str, Any]
+) -> Exported:
     """From `images` (n, 3, size, size), where white is 1, to the output called `name`."""
-    check_path(path)
+    check_path(path := output.path)
     import onnx
 
     from ncekit.export.running import session_for
@@ -48,4 +50,4 @@ def write(path: Path, network: nn.Module, size: int, name: str, notes: dict[str,
         began = time.perf_counter()
         [rows] = session.run(None, {"images": images.numpy()})
     cost = (time.perf_counter() - began) / TRIAL_IMAGES
-    return Exported(len(content), keep(path, content, rows, expected), cost, None)
+    return Exported(len(content), keep(output, content, rows, expected), cost, None)

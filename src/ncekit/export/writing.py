@@ -11,8 +11,8 @@ import torch
 
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, need_extra
-from ncekit.files import check_output_file, replacing
 from ncekit.nn.frontends import Frontend
+from ncekit.output import Output
 
 TOLERANCE, TRIAL_FRAMES, CHUNK_SECONDS = 1e-4, 200, 0.1
 PACKAGES = ("onnx", "onnxruntime")
@@ -31,26 +31,24 @@ class Exported:
 
 def check_path(path: Path) -> None:
     need_extra("onnx", "export", *PACKAGES)
-    if path.suffix.lower() != ".onnx" or path.is_dir():
+    if path.suffix.lower() != ".onnx":
         raise InputError(f"{path}: name a file that ends in .onnx.")
-    check_output_file(path)
 
 
-def keep(path: Path, content: bytes, rows: Floats, expected: Floats) -> float:
+def keep(output: Output, content: bytes, rows: Floats, expected: Floats) -> float:
     """Write a graph if the `rows` that it gave are PyTorch's. Gives how far they differ."""
     difference = float(np.abs(rows - expected).max() / max(1, np.abs(expected).max()))
     if not difference <= TOLERANCE:
         raise InputError(
-            f"{path}: isn't written, since onnxruntime differs from PyTorch by {difference:.2g}, "
-            f"and the most allowed is {TOLERANCE:g}. Use this model from Python."
+            f"{output.path}: isn't written, since onnxruntime differs from PyTorch by "
+            f"{difference:.2g}, and the most allowed is {TOLERANCE:g}. Use this model from Python."
         )
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    output.write(content)
     return difference
 
 
 def write(
-    path: Path,
+    output: Output,
     front: Frontend,
     modules: Sequence[object],
     name: str,
@@ -61,7 +59,7 @@ def write(
 
     `expected` gives PyTorch's rows for some frames. `notes` has the rate, and joins the metadata.
     """
-    check_path(path)
+    check_path(output.path)
     from ncekit.export.running import Compiled
 
     samples = front.trial(front.span + (TRIAL_FRAMES - 1) * front.hop).numpy()
@@ -75,7 +73,7 @@ def write(
         part, state = graph(chunk, state)
         seconds.append(time.perf_counter() - began)
         parts.append(part)
-    difference = keep(path, graph.content, np.concatenate(parts), rows)
+    difference = keep(output, graph.content, np.concatenate(parts), rows)
     chunk_seconds = min(step, TRIAL_FRAMES * front.hop) / notes["rate"]
     cost = float(np.median(seconds)) / chunk_seconds
     return Exported(len(graph.content), difference, cost, chunk_seconds)

@@ -16,7 +16,6 @@ from ncekit.data.tables import cells
 from ncekit.errors import InputError
 from ncekit.features.destinations import TableOutput
 from ncekit.features.spool import SpooledTable
-from ncekit.files import check_not_inputs, check_writable, model_files
 from ncekit.settings.units import Format
 
 ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
@@ -33,8 +32,8 @@ class RankedOutput(TableOutput):
 class AnnotationOutput(TableOutput):
     """Events for Audacity or Raven: one .txt file, or a folder with one for each recording.
 
-    People correct these files in place, so they are replaced only with `overwrite`. An event gets
-    the frequencies that `bands` has for its label. Raven needs some, so others get all `hearing`.
+    An event gets the frequencies that `bands` has for its label. Raven needs some, so others get
+    all of `hearing`.
     """
 
     def __init__(
@@ -46,11 +45,11 @@ class AnnotationOutput(TableOutput):
         bands: Mapping[str, Band],
         overwrite: bool,
     ) -> None:
-        super().__init__(path)
-        self.form, self.hearing, self.bands, self.overwrite = form, hearing, bands, overwrite
+        super().__init__(path, overwrite)
+        self.form, self.hearing, self.bands = form, hearing, bands
         taken = {*map(cells.key, raven.HEADER), "probability"}
         self.target = "label" if cells.key(target) in taken else _one_line(target)
-        self.targets: dict[str, Path] = {}
+        self.files: dict[str, Path] = {}
         self.sources: dict[str, Path] = {}
 
     @property
@@ -64,22 +63,7 @@ class AnnotationOutput(TableOutput):
         recordings = [x for x in inputs if not x.name.endswith(ENDINGS[self.form])]
         return list(self._mirror_paths(_absolute_paths(recordings)).values()) if recordings else []
 
-    def check_replaceable(self, file: Path, resume: bool, unchanged: bool) -> None:
-        if resume and not unchanged:
-            raise InputError(
-                f"{self.path}: was changed after it was written, or there is no record of the "
-                "classifier and input that made it. It may hold your corrections. Choose another "
-                "name, or give --overwrite in place of --resume."
-            )
-        if not self.overwrite:
-            cause = (
-                f"{self.path}: was made with another classifier, input or settings"
-                if resume
-                else f"{file}: exists, and may hold your corrections"
-            )
-            raise InputError(f"{cause}. Choose another name, or add --overwrite.")
-
-    def prepare(self, inputs: Sequence[Path]) -> list[Path]:
+    def targets(self, inputs: Sequence[Path]) -> list[Path]:
         if not inputs:
             raise InputError("Annotations belong to files. For arrays, write a .csv.")
         self.sources = _absolute_paths(inputs)
@@ -89,17 +73,12 @@ class AnnotationOutput(TableOutput):
                     f"{self.path}: Audacity's labels are for one recording. Name a folder and "
                     "add --format audacity, or end the name in .selections.txt for Raven."
                 )
-            self.targets = dict.fromkeys(self.sources, self.path)
+            self.files = dict.fromkeys(self.sources, self.path)
         elif self.path.is_file() or self.path.suffix.lower() in (".csv", ".npz", ".parquet"):
             raise InputError(f"{self.path}: with --format, name a folder or a .txt file.")
         else:
-            self.targets = self._mirror_paths(self.sources)
-        targets = list(self.targets.values())
-        if folder := next((path for path in targets if path.is_dir()), None):
-            raise InputError(f"{folder}: is a folder, and a file goes there. Choose another name.")
-        check_not_inputs(targets, list(model_files))
-        check_writable(self.path.parent)
-        return targets
+            self.files = self._mirror_paths(self.sources)
+        return list(self.files.values())
 
     def write(self, table: SpooledTable) -> None:
         events, places = table.whole(), table.places
@@ -109,9 +88,9 @@ class AnnotationOutput(TableOutput):
         names, which = np.unique(events["label"].astype(str), return_inverse=True)
         labels = escape_formulas(np.array([_one_line(x) for x in names], str))[which]
         bands = [self.bands.get(name) for name in names]
-        rows: dict[Path, list[int]] = {self.targets[x.name]: [] for x in places}
+        rows: dict[Path, list[int]] = {self.files[x.name]: [] for x in places}
         for row in _by_falling_probability(events) if self.form == "raven" else range(len(owners)):
-            rows[self.targets[places[owners[row]].name]].append(row)
+            rows[self.files[places[owners[row]].name]].append(row)
         # In one table, Raven counts time through all the files, as if opened in this order.
         before = np.cumsum([0, *(x.seconds for x in places)]) * (len(rows) == 1)
 
@@ -130,11 +109,6 @@ class AnnotationOutput(TableOutput):
                 "Probability": float(events["probability"][row]),
             }
 
-        if changed := self._protected_files(list(rows)):
-            raise InputError(
-                f"{changed[0]}: was saved during this run, and may hold your corrections. "
-                "Move it to another folder, and repeat the command with --resume."
-            )
         for path, numbers in rows.items():
             if self.form == "raven":
                 text = raven.write(map(selection, numbers), [self.target, "Probability"])
@@ -143,8 +117,7 @@ class AnnotationOutput(TableOutput):
                     (events["start"][n], events["end"][n], labels[n], bands[which[n]])
                     for n in numbers
                 )
-            with self._replacing(path) as temporary:
-                temporary.write_bytes(text.encode())
+            self.outputs[path].write(text.encode())
 
     def _mirror_paths(self, sources: dict[str, Path]) -> dict[str, Path]:
         """Give each recording an output file, in folders like the recordings' own.
@@ -175,7 +148,7 @@ def events_output(
     if form is None and path.suffix.lower() == ".txt":
         form = "raven" if path.stem.lower().endswith("selections") else "audacity"
     if form is None:
-        return RankedOutput(path)
+        return RankedOutput(path, overwrite)
     return AnnotationOutput(path, form, target, hearing, bands, overwrite)
 
 

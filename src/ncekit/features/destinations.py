@@ -1,27 +1,26 @@
-"""Where a pass over an archive writes its rows, and what it may replace there."""
+"""Where a pass over an archive writes its rows, and whether an earlier pass did so already."""
 
-import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from ncekit.data.outputs import ChunkedTable, check_output, write_as
-from ncekit.data.recordings import file_stamp
+from ncekit import records
+from ncekit.data.outputs import ChunkedTable, check_table_name, write_table
 from ncekit.errors import InputError, warn
-from ncekit.features import receipts
 from ncekit.features.spool import SpooledTable
-from ncekit.files import PARTIAL, check_not_inputs, replacing, same_files
+from ncekit.files import PARTIAL, check_not_inputs, same_files
+from ncekit.output import Output, content_of, why_protected
 
-# In an unfinished run's folder: the files, each as it then was, that the run has leave to replace.
+# In an unfinished run's folder: the digests of the files that the run was told to overwrite.
 REPLACEABLE = "replaceable.txt"
 
 
 class TableOutput:
     """An output that is one table. Other forms of output are subclasses."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self.path, self.overwrite = path, overwrite
+        self.outputs: dict[Path, Output] = {}
 
     @property
     def waiting(self) -> Path:
@@ -34,9 +33,9 @@ class TableOutput:
         """Everything that decides what is written, apart from the rows."""
         return self.path.suffix.lower()
 
-    def prepare(self, inputs: Sequence[Path]) -> list[Path]:
-        """Return the files that will be written for these inputs, or fail now if they can't be."""
-        check_output(self.path)
+    def targets(self, inputs: Sequence[Path]) -> list[Path]:
+        """Return the files that the rows of these inputs go to, or fail if they can't."""
+        check_table_name(self.path)
         return [self.path]
 
     def write(self, table: SpooledTable) -> None:
@@ -55,78 +54,57 @@ class TableOutput:
         earlier = self.earlier(inputs)
         found = same_files(earlier, inputs)
         check_not_inputs(earlier, given)
-        if found and _hash_of_inputs(given) not in receipts.read(self.path, _existing(earlier)):
+        if found and not records.recall("read", self._state(earlier), _real_paths(given)):
             check_not_inputs(earlier, found)
         if found:
             warn(f"{self.path}: is the output of an earlier run, so it isn't read as input.")
         return set(found)
 
-    def is_finished(self, files: Sequence[Path], keys: Sequence[str], resume: bool) -> bool:
-        """Whether a run with one of these keys wrote `files` just as they are.
+    def claim(self, inputs: Sequence[Path], resume: bool) -> None:
+        """Fail now, before the work, unless every file can be written with no loss.
 
-        If not, fail unless they may be replaced.
+        A file may be corrected between a run and its resumption, so with `resume`, `overwrite`
+        covers only what lay there when the run began.
         """
-        if not (files := _existing(files)):
-            return False
-        notes = receipts.read(self.path, files) if resume else set()
-        if notes & {_hash(key, self.identity) for key in keys}:
-            return True
-        if others := self._protected_files(files) if resume else files:
-            self.check_replaceable(others[0], resume, unchanged=bool(notes))
-        return False
+        check_not_inputs(targets := self.targets(inputs), inputs)
+        note = self.waiting / REPLACEABLE
+        allowed = set(note.read_text("ascii", "ignore").split() if note.exists() else ())
+        for path in dict.fromkeys(targets):
+            if resume and (cause := why_protected(path)) and content_of(path) not in allowed:
+                raise InputError(
+                    f"{path}: {cause}. Choose another name, or give --overwrite in place of "
+                    "--resume."
+                )
+            self.outputs[path] = Output.claim(path, self.overwrite or resume)
 
-    def check_replaceable(self, file: Path, resume: bool, unchanged: bool) -> None:
-        """Fail unless `file`, which isn't this run's, may be replaced.
+    @property
+    def exists(self) -> bool:
+        return any(output.replaces for output in self.outputs.values())
 
-        It is `unchanged` if it is just as another run wrote it.
-        """
-        if resume and not unchanged:
-            raise InputError(
-                f"{file}: was changed after it was written, or there is no record of the model and "
-                "input that made it. Choose another name, or drop --resume to replace it."
-            )
-        if resume:
-            warn(f"{file}: was made with another model, input or settings, so it is done again.")
+    def is_finished(self, keys: Sequence[str]) -> bool:
+        """Whether a run with one of these keys left the claimed files just as they are."""
+        state = self._state(list(self.outputs))
+        return any(records.recall("finished", state, key, self.identity) for key in keys)
 
-    def begin(self, files: Sequence[Path]) -> None:
+    def begin(self) -> None:
         """Note the files that this run may replace, so that a resumed run may too."""
-        states = [f"{self._file_state(x, x)}\n" for x in _existing(files)]
-        (self.waiting / REPLACEABLE).write_text("".join(states), "ascii")
+        digests = [output.replaces or "" for output in self.outputs.values()]
+        (self.waiting / REPLACEABLE).write_text("\n".join(digests), "ascii")
 
-    def finish(self, files: Sequence[Path], key: str, given: Sequence[Path]) -> None:
-        """Write a receipt that says which run made these files."""
-        notes = [_hash(key, self.identity), _hash_of_inputs(given)]
-        receipts.write(self.path, _existing(files), notes)
-
-    @contextmanager
-    def _replacing(self, path: Path, within: Path | None = None) -> Iterator[Path]:
-        """Like `replacing`, but a run that is resumed after a kill knows the file as its own."""
-        with replacing(Path(os.path.realpath(path)), within) as temporary:
-            yield temporary
-            with (self.waiting / REPLACEABLE).open("a", encoding="ascii") as ledger:
-                ledger.write(f"{self._file_state(path, temporary)}\n")
+    def finish(self, key: str, given: Sequence[Path]) -> None:
+        """Record which run made these files."""
+        state = self._state(list(self.outputs))
+        records.remember("finished", state, key, self.identity)
+        records.remember("read", state, _real_paths(given))
 
     def _write_table(self, table: ChunkedTable) -> None:
-        with self._replacing(self.path, self.waiting) as temporary:
-            write_as(self.path.suffix, temporary, table)
+        write_table(self.outputs[self.path], table, self.waiting)
 
-    def _protected_files(self, files: Sequence[Path]) -> list[Path]:
-        """Return the files that exist, and that the unfinished run may not replace."""
-        ledger = self.waiting / REPLACEABLE
-        allowed = set(ledger.read_text("ascii", "ignore").split() if ledger.exists() else ())
-        return [x for x in _existing(files) if self._file_state(x, x) not in allowed]
-
-    def _file_state(self, path: Path, content: Path) -> str:
-        return _hash(os.path.relpath(path, self.path), file_stamp(content))
+    def _state(self, files: Sequence[Path]) -> list[tuple[str, str]]:
+        """List the files that exist, each with its digest."""
+        digests = {os.path.relpath(file, self.path): content_of(file) for file in files}
+        return sorted((name, digest) for name, digest in digests.items() if digest)
 
 
-def _existing(files: Sequence[Path]) -> list[Path]:
-    return [x for x in dict.fromkeys(files) if os.path.isfile(x)]  # noqa: PTH113
-
-
-def _hash_of_inputs(given: Sequence[Path]) -> str:
-    return _hash(sorted(map(os.path.realpath, given)))
-
-
-def _hash(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+def _real_paths(given: Sequence[Path]) -> list[str]:
+    return sorted(map(os.path.realpath, given))

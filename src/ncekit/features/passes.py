@@ -8,8 +8,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from ncekit.data.recordings import NothingReadError, Skips, file_stamp, paths_in
 from ncekit.errors import InputError, warn
 from ncekit.features.destinations import TableOutput
 from ncekit.features.spool import ItemInfo, Spool
-from ncekit.files import check_not_inputs, locked, write_error
+from ncekit.files import locked, write_error
 from ncekit.progress import progress, stage
 
 # For each process: the input that is indexed at once.
@@ -55,19 +54,21 @@ class ResumablePass:
     identity: str | None
     """Stands for all but the input that decides the rows. None if the pass can't be resumed."""
 
-    @cached_property
-    def keys(self) -> list[str]:
-        """For each file, a hash of it, those before it and all else that decides their rows.
+    _keys: list[str] = field(default_factory=list, init=False)
 
-        Each is "" if the pass can't be resumed.
+    def key(self, done: int) -> str:
+        """Hash the first `done` files, and all else that decides their rows.
+
+        It is "" if the pass can't be resumed. Files are hashed only when asked for, just before
+        the work on them, so that the disk is read once for both.
         """
-        if self.identity is None:
-            return [""] * max(1, len(self.files))
-        digest, keys = hashlib.sha256(self.identity.encode()), []
-        for file, fingerprint in zip(self.files, fingerprints.of_files(self.files), strict=True):
-            digest.update(repr((str(file), fingerprint)).encode())
-            keys.append(digest.hexdigest()[:32])
-        return keys or [""]
+        if self.identity is None or not 0 < done <= len(self.files):
+            return ""
+        for file in self.files[len(self._keys) : done]:
+            before = self._keys[-1] if self._keys else self.identity
+            content = repr((before, str(file), fingerprints.of_file(file)))
+            self._keys.append(hashlib.sha256(content.encode()).hexdigest()[:32])
+        return self._keys[done - 1]
 
     def write(self, work: Work, output: TableOutput, skips: Skips, resume: bool = False) -> Written:
         """Run `work` on each batch, and write its rows to the output.
@@ -90,18 +91,13 @@ class ResumablePass:
             if not group.broadcast(False):
                 self._run(work, output, skips, None)
             return Written(0, 0, [])
-        targets = output.prepare(self.files)
-        check_not_inputs(targets, self.files)
-        # A run that skipped files isn't finished for one that may skip none.
-        key = self._run_key()
-        whole, lacking = (f"{key} {x}" for x in ("whole", "lacking"))
-        accepted = [whole] if skips.strict else [whole, lacking]
-        if group.broadcast(output.is_finished(targets, accepted, resume)):
+        output.claim(self.files, resume)
+        if group.broadcast(resume and self._is_finished(output, skips.strict)):
             warn(f"{output.path}: is finished, and is left as it is.")
             return Written(0, 0, [])
         with _open_spool(output) as spool:
-            output.begin(targets)
-            if spool.recover(self.keys if resume and self.files else [], skips.strict) and resume:
+            output.begin()
+            if spool.recover(self.key if resume else lambda _: "", skips.strict) and resume:
                 warn(f"{output.path}: the input or the settings changed, so some is done again.")
             for entry in spool.entries:
                 skips.causes |= entry.skipped
@@ -109,14 +105,24 @@ class ResumablePass:
             if not (table := spool.table(skips)).places:
                 raise NothingReadError
             output.write(table)
-            output.finish(targets, lacking if skips.causes else whole, given)
+            output.finish(self._run_key(is_whole=not skips.causes), given)
         return Written(table.rows, len(table.places), skips.paths)
 
-    def _run_key(self) -> str:
+    def _is_finished(self, output: TableOutput, strict: bool) -> bool:
+        if not output.exists:
+            return False
+        # A run that skipped files isn't finished for one that may skip none.
+        if output.is_finished([self._run_key(is_whole) for is_whole in {True, strict}]):
+            return True
+        warn(f"{output.path}: was made with another model, input or settings, so it is done again.")
+        return False
+
+    def _run_key(self, is_whole: bool) -> str:
         """Return a key for all that decides the rows. If that isn't known, the key is unique."""
+        key: str | None = self.key(len(self.files))
         if not self.files and self.identity is not None:
-            return f"{self.identity} {fingerprints.of_data(self.data) or secrets.token_hex()}"
-        return self.keys[-1] or secrets.token_hex()
+            key = fingerprints.of_data(self.data)
+        return repr((self.identity, key or secrets.token_hex(), is_whole))
 
     def _run(self, work: Work, output: TableOutput, skips: Skips, spool: Spool | None) -> None:
         group = processes.current()
@@ -128,6 +134,8 @@ class ResumablePass:
                 full = int(edges.searchsorted(edges[first] + size * BATCH_BYTES))
                 stop = min(full, first + size * BATCH_FILES, len(sizes))
                 with stage("Embedding", update, *edges[[first, stop]] / edges[-1]):
+                    if spool:
+                        self.key(stop)
                     try:
                         places, parts = work(self.files[first:stop] or self.data)
                     except NothingReadError:
@@ -150,7 +158,7 @@ class ResumablePass:
         def commit(done: int, finished: list[ItemInfo]) -> None:
             names = map(shown, self.files[spool.done : done])
             skipped = {name: skips.causes[name] for name in names if name in skips.causes}
-            spool.commit(done, self.keys[done - 1], finished, skipped)
+            spool.commit(done, self.key(done), finished, skipped)
 
         homes, home = [], spool.done
         for place in places if processes.current().size == 1 and self.files else []:

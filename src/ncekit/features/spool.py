@@ -7,7 +7,7 @@ must leave none.
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,10 +88,11 @@ class Spool:
         """How many of the input's files are committed."""
         return self.entries[-1].done if self.entries else 0
 
-    def recover(self, keys: Sequence[str], strict: bool) -> int:
+    def recover(self, key: Callable[[int], str], strict: bool) -> int:
         """Keep the entries whose last file still has their key, and return how many were not.
 
-        If `strict`, one that skipped a file is dropped too.
+        `key` gives that from the number of files done. If `strict`, an entry that skipped a
+        file is dropped too.
         """
         journal, rows = self.folder / JOURNAL, 0
         lines = journal.read_bytes().splitlines() if journal.exists() else []
@@ -101,7 +102,7 @@ class Spool:
             except msgspec.DecodeError:  # It was cut off.
                 break
             sizes = self._sizes(rows + sum(entry.counts), entry.columns).items()
-            is_same = 0 < entry.done <= len(keys) and keys[entry.done - 1] == entry.key
+            is_same = bool(entry.key) and key(entry.done) == entry.key
             is_same = is_same and not (strict and entry.skipped)
             if not is_same or any(file_stamp(file)[0] < size for file, size in sizes):
                 break

@@ -15,32 +15,42 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
-from platformdirs import user_cache_path
+from numpy.typing import ArrayLike, NDArray
 
 from ncekit.data import fingerprints
 from ncekit.data.frames import Block
 from ncekit.data.pooling import PooledRows
-from ncekit.data.recordings import Recording, Skips, file_stamp
+from ncekit.data.recordings import Floats, Recording, Skips, file_stamp
 from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
-from ncekit.files import PARTIAL
+from ncekit.files import PARTIAL, replacing
 from ncekit.progress import progress, stage
+from ncekit.records import cache_folder
 from ncekit.settings.units import Unit
 
 MAX_BYTES, SUFFIX = 10**10, ".features"
 # Raise it when the same model starts to give other features, or the files' form changes.
-VERSION = "2"
-
-
-def place() -> Path:
-    return Path(os.environ.get("NCEKIT_CACHE") or user_cache_path("ncekit", False))
+VERSION = "3"
 
 
 def sizes() -> dict[Path, int]:
     """Return the size of each file in the cache, the oldest first."""
-    files = [*place().glob(f"*{SUFFIX}"), *place().glob(f".*{SUFFIX}*{PARTIAL}")]
+    folder = cache_folder()
+    files = [*folder.glob(f"*{SUFFIX}"), *folder.glob(f".*{SUFFIX}*{PARTIAL}")]
     return {file: file_stamp(file)[0] for file in sorted(files, key=lambda x: file_stamp(x)[1])}
+
+
+def keep(key: str, values: NDArray[Any]) -> None:
+    """Keep a small array as float32, if the cache can be written."""
+    with suppress(InputError), replacing(_file(key)) as draft, draft.open("wb") as file:
+        np.save(file, values.astype(np.float32))
+
+
+def find(key: str) -> Floats | None:
+    """Return the array that `keep` was given, if the cache still has it."""
+    with suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(_file(key)))
+    return None
 
 
 def blocks_of(encoder: Encoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
@@ -90,7 +100,7 @@ class FeatureStore:
         self.keys = [f"{identity} {key}" for key in keys]
         whole, self.columns = (self.keeping and encoder.whole()) or (secrets.token_hex(), slice(0))
         self.wider_keys = [f"{VERSION}{whole} {key}" for key in keys]
-        self.folder, self.in_use = place(), set[Path]()
+        self.folder, self.in_use = cache_folder(), set[Path]()
 
     @cached_property
     def space(self) -> Space:
@@ -104,11 +114,11 @@ class FeatureStore:
     def lacking(self) -> list[Recording]:
         """List the recordings whose frames it would have to compute."""
         keys = zip(self.recordings, self.keys, self.wider_keys, strict=True)
-        return [x for x, *own in keys if not any(self._file(key).exists() for key in own)]
+        return [x for x, *own in keys if not any(_file(key).exists() for key in own)]
 
     def array(self, key: Any, compute: Callable[[], Any]) -> Any:
         """Return what `compute` makes of all the recordings. `key` is all else that decides it."""
-        if (file := self._file(f"{self.keys} {fingerprints.of_data(key)}")).exists():
+        if (file := _file(f"{self.keys} {fingerprints.of_data(key)}")).exists():
             return next(self._read(file, 0)).values
         values = compute()
         if self.keeping:
@@ -124,8 +134,8 @@ class FeatureStore:
             blocks = self.encoder.blocks([self.recordings[n] for n in numbers], self.skips)
             yield from (replace(x, recording=numbers[x.recording]) for x in blocks)
             return
-        homes = {number: self._file(self.keys[number]) for number in numbers}
-        wider = {n: file for n in numbers if (file := self._file(self.wider_keys[n])).exists()}
+        homes = {number: _file(self.keys[number]) for number in numbers}
+        wider = {n: file for n in numbers if (file := _file(self.wider_keys[n])).exists()}
         files = homes | wider  # Another run may yet remove any of them.
         self.in_use.update(homes.values(), wider.values())
         total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
@@ -186,8 +196,9 @@ class FeatureStore:
             with suppress(OSError):
                 draft.unlink()
 
-    def _file(self, key: str) -> Path:
-        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}{SUFFIX}"
+
+def _file(key: str) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}{SUFFIX}"
 
 
 def _add(draft: Path, *arrays: ArrayLike) -> bool:

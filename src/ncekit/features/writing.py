@@ -1,7 +1,6 @@
 """The one writer of rows that are computed from recordings, such as embeddings and labels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ def transform(encoder: Encoder, data: Any, unit: Unit) -> Floats:
 
 
 def write_embeddings(
-    encoder: Encoder, data: Any, output: Path, unit: Unit, strict: bool, resume: bool
+    encoder: Encoder, data: Any, output: TableOutput, unit: Unit, strict: bool, resume: bool
 ) -> Written:
     def compute(recordings: Sequence[Recording], skips: Skips) -> Parts:
         return (
@@ -37,7 +36,7 @@ def write_embeddings(
 
     identity = encoder.fingerprint() + repr(encoder.modality.filled(unit))
     reading = encoder.modality, encoder.options
-    return write_rows(*reading, data, TableOutput(output), compute, identity, strict, resume)
+    return write_rows(*reading, data, output, compute, identity, strict, resume)
 
 
 def write_rows(

@@ -1,10 +1,10 @@
 """The model folder: JSON, safetensors and a report. Nothing in it is code."""
 
-from ncekit.folder.encoding import check_storable, check_vocabulary, settings_of
+from ncekit.folder.encoding import check_storable, check_vocabulary, settings_of, without_folders
 from ncekit.folder.names import CHECKPOINT, CLASSIFIER, CONFIG, FILES, WEIGHTS
 from ncekit.folder.reading import StoredModel, damaged, read
 from ncekit.folder.recognising import is_finished
-from ncekit.folder.writing import check_destination, claim, write, write_report
+from ncekit.folder.writing import check_destination, claim, report_of, write, write_report
 
 __all__ = [
     "CHECKPOINT",
@@ -20,7 +20,9 @@ __all__ = [
     "damaged",
     "is_finished",
     "read",
+    "report_of",
     "settings_of",
+    "without_folders",
     "write",
     "write_report",
 ]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,7 +11,7 @@ import torch
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import Metrics
 from ncekit.folder.names import CONFIG, MAX_BYTES, VOCABULARY, WEIGHTS
-from ncekit.settings.sources import source_name
+from ncekit.settings.sources import short_name, source_name
 
 MAX_NAME = 10_000
 T = TypeVar("T")
@@ -42,6 +42,13 @@ def settings_of(model: Any, declaration: type[T]) -> T:
     values = {name: getattr(model, name) for name in names}
     named = {name: source_name(x) for name, x in values.items() if hasattr(x, "_source")}
     return round_trip(values | named, declaration)
+
+
+def without_folders(settings: T) -> T:
+    """Return settings in which a SOURCE has none of the folders of the user's machine."""
+    named = {x: getattr(settings, x, None) for x in ("teacher", "name")}
+    short = {x: short_name(source_name(source)) for x, source in named.items() if source}
+    return replace(settings, **short)  # type: ignore[type-var]
 
 
 def check_storable(layout: Any, names: list[str]) -> None:

@@ -20,7 +20,10 @@ from ncekit.files import (
     check_inside_folder,
     check_not_inputs,
     check_writable,
+    copy_permissions,
+    is_read_only,
     locked,
+    rename,
     same_files,
     write_error,
 )
@@ -45,6 +48,7 @@ from ncekit.folder.recognising import (
     holds_run,
     read_model_config,
 )
+from ncekit.output import Output, why_protected
 from ncekit.report import render
 from ncekit.training.task import Tensors, snapshot
 
@@ -120,17 +124,49 @@ def write(
     _write_atomically(path, files)
     if had_words and words is None:
         (path / VOCABULARY).unlink(missing_ok=True)
+    with suppress(OSError, InputError):
+        if not why_protected(earlier := private_report(path)):
+            earlier.unlink()  # It shows the data of the model that was replaced.
+    _write_private_report(path, metrics)
 
 
 def write_report(path: Path, metrics: Metrics) -> None:
     """Replace the metrics and the report of a stored model."""
+    if any(file.exists() and is_read_only(file) for file in (path / METRICS, path / REPORT)):
+        raise InputError(f"{path}: is read-only.")
     with claim(path, overwrite=True):
         _write_atomically(path, _report_files(metrics))
+    _write_private_report(path, metrics)
+
+
+def private_report(path: Path) -> Path:
+    """Name the page beside a model folder, which also shows samples of the data."""
+    path = Path(os.path.abspath(path)) if path.name in ("", "..") else path  # noqa: PTH100
+    return path.with_name(f"{path.name}.{REPORT}")
+
+
+def report_of(path: Path, metrics: Metrics) -> Path:
+    """Return the fuller of the reports that were written for these metrics."""
+    beside = private_report(path)
+    return beside if metrics != metrics.shareable() and beside.exists() else path / REPORT
+
+
+def _write_private_report(path: Path, metrics: Metrics) -> None:
+    """Write the page beside the folder, if it has more to show. The model is whole without it."""
+    if metrics != metrics.shareable():
+        try:
+            Output.claim(private_report(path)).write(_page(metrics))
+        except InputError as error:
+            cause = str(error).partition(". Choose")[0]
+            warn(f"The report with samples of the data isn't written. {cause}.")
 
 
 def _report_files(metrics: Metrics) -> dict[str, bytes]:
-    """Encode the metrics and draw the report. A model is worth keeping even if drawing fails."""
-    content = encode_metrics(metrics)
+    return {METRICS: encode_metrics(shared := metrics.shareable()), REPORT: _page(shared)}
+
+
+def _page(metrics: Metrics) -> bytes:
+    """Draw the report. A model is worth keeping even if that fails."""
     try:
         page = render(metrics)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -139,7 +175,7 @@ def _report_files(metrics: Metrics) -> dict[str, bytes]:
             "is damaged: copy it again."
         )
         page = "<!doctype html><title>ncekit</title><p>This report can't be drawn. Use ncekit info."
-    return {METRICS: content, REPORT: page.encode(errors="replace")}
+    return page.encode(errors="replace")
 
 
 def _write_atomically(path: Path, files: dict[str, bytes]) -> None:
@@ -154,7 +190,8 @@ def _write_atomically(path: Path, files: dict[str, bytes]) -> None:
             (staged / name).write_bytes(content)
             with (staged / name).open("rb+") as file:
                 os.fsync(file.fileno())
-        staged.replace(path / NEXT)
+            copy_permissions(path / name, staged / name)
+        rename(staged, path / NEXT)
         _finish_staged_write(path)
     except OSError as error:
         raise write_error(path, error) from error
@@ -170,5 +207,5 @@ def _finish_staged_write(path: Path) -> None:
     if (waiting := path / NEXT).exists():
         check_inside_folder(path, waiting)
         for file in sorted(waiting.iterdir(), key=lambda file: file.name == CONFIG):
-            file.replace(path / file.name)
+            rename(file, path / file.name)
         waiting.rmdir()

@@ -30,7 +30,10 @@ def headline(findings: Findings) -> Headline:
             "With so few labels the score couldn't be checked, so treat these as a first guess: "
             "label at least five of each class, in different files, and run this again.",
         )
-    found, flagged = _in_words(findings, scores, score), findings.unfamiliar or 0
+    group, flagged = scores.question.group, findings.unfamiliar or 0
+    found = _in_words(findings, scores, score) + f" for a new {group}" * (
+        group not in (None, "path")
+    )
     if not findings.is_validated:
         return Headline(
             "unclear",

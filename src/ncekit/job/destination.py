@@ -9,7 +9,15 @@ from pathlib import Path
 from ncekit import folder
 from ncekit.data.recordings import LABEL_OUTPUT
 from ncekit.errors import InputError
-from ncekit.files import PARTIAL, check_not_inputs, check_writable, locked, write_error
+from ncekit.files import (
+    PARTIAL,
+    check_not_inputs,
+    check_writable,
+    copy_permissions,
+    locked,
+    rename,
+    write_error,
+)
 from ncekit.folder.recognising import holds_model
 
 CLASSIFIER, PREDICTIONS, REPORT = LABEL_OUTPUT
@@ -81,13 +89,16 @@ def _swap(path: Path, real: Path, new: Path, old: Path) -> None:
         replaced = {real: (PREDICTIONS, REPORT), real / CLASSIFIER: folder.FILES}
         return [name for name in names if name in replaced.get(Path(within), ())]
 
+    written = [Path(), *(x.relative_to(new) for x in new.rglob("*"))]
     try:
         if real.exists():
             if (real / CLASSIFIER).is_symlink():
                 (real / CLASSIFIER).unlink()
             shutil.copytree(real, new, True, ours, _link_or_copy, dirs_exist_ok=True)
-            real.replace(old)
-        new.replace(real)
+            for file in written:
+                copy_permissions(real / file, new / file)
+            rename(real, old)
+        rename(new, real)
     except OSError as error:
         raise write_error(path, error) from error
 
@@ -95,7 +106,7 @@ def _swap(path: Path, real: Path, new: Path, old: Path) -> None:
 def _tidy(real: Path, new: Path, old: Path) -> None:
     """Put back an output whose replacement never came, and remove what is left over."""
     if old.exists() and not real.exists():
-        old.replace(real)
+        rename(old, real)
     for leftover in (new, old):
         shutil.rmtree(leftover, ignore_errors=True)
 

@@ -116,7 +116,7 @@ class Findings:
             unfamiliar=None if flagged is None else len(flagged),
             unfamiliar_items=[] if flagged is None else _unfamiliar(inputs, flagged),
             suspects=_suspects(found),
-            notes=lineup.notes,
+            notes=[*lineup.notes, *([scores.scope] if scores and scores.scope else [])],
             lacks_pretrained=lineup.lacks_pretrained,
             keeps_pretrained=encoder.is_pretrained,
             facts=encoder.metrics.about,

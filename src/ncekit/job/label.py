@@ -3,7 +3,7 @@
 import os
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +40,8 @@ class LabelResult:
     """The held-out score of the whole procedure, or None if no label could be held out."""
     interval: tuple[float, float] | None
     """95%, with recordings or groups as the independent draws."""
+    group: str | None
+    """The column whose values were held out whole, whether it was named or found."""
     kept: str
     """The name of the classifier's source."""
     layer: str | None
@@ -79,6 +81,7 @@ def label(
     per: Per | None = None,
     window: float | None = None,
     group: str | None = None,
+    no_group: bool = False,
     background: bool = False,
     checked: Any = None,
     overlap: float | None = None,
@@ -109,7 +112,9 @@ def label(
         per: Whether each "item", "window" or "frame" gets a label. Default: windows if the labels
             are of long stretches, and otherwise items.
         window: Seconds in a window.
-        group: A column, such as the speaker, whose values are held out whole.
+        group: A column, such as the speaker, whose values are held out whole. Default: the
+            strictest of the columns that group the rows, unless there is a `split` column.
+        no_group: Hold out by no such column, for the score on known speakers or sites.
         background: Take unmarked time in the labelled recordings as one more class, and write the
             events that are found. Recordings that the labels don't name are only searched.
         checked: With `background`, the stretches in which every event is marked, as for `probe`.
@@ -142,7 +147,14 @@ def label(
     home, skips = None if recordings is None else Path(recordings), Skips(strict)
     options = DataOptions(**reading)
     request = LabelRequest(
-        target or "label", group, regression, background, options, home, checked=checked
+        target or "label",
+        group,
+        regression,
+        background,
+        options,
+        home,
+        checked=checked,
+        no_group=no_group,
     )
     given = [
         Path(x)
@@ -178,7 +190,9 @@ def label(
             must_score=False,
         )
 
-        classifier = Classifier(found.flagging(), given)
+        predictor = found.flagging()  # The job's own report shows the samples.
+        encoder = replace(predictor.encoder, metrics=predictor.encoder.metrics.shareable())
+        classifier = Classifier(replace(predictor, encoder=encoder), given)
         classifier.save(work / destination.CLASSIFIER)
         skipped = predictions.write(classifier, inputs, work / destination.PREDICTIONS, strict)
         table = predictions.read(work / destination.PREDICTIONS, classifier.classes_)
@@ -199,10 +213,11 @@ def _result(
         metric=scores.metric if scores else unscored,
         value=score.value if score else None,
         interval=(score.low, score.high) if score else None,
+        group=scores.question.group if scores else None,
         kept=found.kept,
         layer=found.usage.layer,
         propagation=found.usage.propagation,
-        baselines={name: x.value for name, x in scores.scores.items()} if scores else {},
+        baselines=found.values,
         summary=advice.headline(findings).sentence,
         notes=[*filter(None, [*findings.notes, findings.usage])],
         rows=findings.rows,

@@ -1,7 +1,7 @@
 """The encoders that a probe compares: the first source, its baselines, and any others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ncekit import catalogue
@@ -16,7 +16,7 @@ from ncekit.labelling.task import Candidate
 from ncekit.modalities.base import Labelled, Modality
 from ncekit.settings.classic import ClassicSettings
 from ncekit.settings.cpc import Features
-from ncekit.settings.sources import AS_IT_COMES, SourceOptions, source_name
+from ncekit.settings.sources import AS_IT_COMES, SourceOptions, short_name, source_name
 
 
 @dataclass(frozen=True)
@@ -74,21 +74,26 @@ class Sources:
                 raise InputError(
                     f"The {title} find other recordings than the first source. Probe them alone."
                 )
-            return Candidate(encoder, title, recordings, given, others)
+            return Candidate(encoder.for_classifier(others), title, recordings, given, others)
 
-        first = bind(self.name, self.first).select(features)
+        def add(name: str, encoder: Encoder, title: str | None) -> None:
+            key, number = short_name(name), 1
+            while key in found:
+                key = f"{short_name(name)} {(number := number + 1)}"
+            found[key] = replace(candidate(encoder, title or f"features of {key}"), name=name)
+
+        first, found = bind(self.name, self.first).select(features), dict[str, Candidate]()
         untrained = first.before_training()
-        found = {TRAINED if untrained else self.name: candidate(first, first.title)}
+        add(TRAINED if untrained else self.name, first, first.title)
         if untrained:
-            found[UNTRAINED] = candidate(untrained, "untrained network")
+            add(UNTRAINED, untrained, "untrained network")
         if first.INSIDE != modality.CLASSIC:
-            classic = bind(CLASSIC, Named.of(ClassicSettings()))
-            found[CLASSIC] = candidate(classic, classic.title)
+            add(CLASSIC, classic := bind(CLASSIC, Named.of(ClassicSettings())), classic.title)
         for name, source in self.others.items():
             encoder = bind(name, source)
-            if name in found and found[name].encoder.fingerprint() == encoder.fingerprint():
+            namesakes = [x.encoder.fingerprint() for x in found.values() if x.name == name]
+            if namesakes and encoder.for_classifier(indexed).fingerprint() in namesakes:
                 continue
             titled = name in (TRAINED, *catalogue.sources()) or encoder.is_pretrained
-            title = encoder.title if titled else f"features of {name}"
-            found[f"./{name}" if name in found else name] = candidate(encoder, title)
+            add(f"./{name}" if namesakes else name, encoder, encoder.title if titled else None)
         return labelled, found

@@ -1,6 +1,6 @@
 """The probe's task for labels of items, windows or frames: classification, or regression."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -41,6 +41,7 @@ MIN_TO_CHOOSE = 3
 """The training labels that a usual class needs, for a choice between sources to mean anything."""
 CAUTION = 10
 """Over the root of the labels, the least margin. The fewer they are, the more of a lead is luck."""
+QUICK_ROWS = 2000
 FEW_LABELS, MANY_LABELS = 20, 50
 """In a usual class: up to the first, propagation may be the default, and up to the second tried."""
 
@@ -97,6 +98,17 @@ class Classification:
         self.classes = int(self.test.classes.max()) + 1
         self._inner, self._predict = cache(self._split_again), cache(self._predict_fold)
         self._validations: dict[object, Array] = {}
+
+    def leniency(self, candidates: Collection[Candidate]) -> float:
+        """Return the best score of the candidates, each in its default form."""
+        folds, scores = self.test.bounded(QUICK_ROWS, QUICK_ROWS), []
+        for candidate in candidates:
+            features, part = self._features(candidate), candidate.encoder.parts()[0]
+            columns = part.in_rows(candidate.encoder.width, features.shape[1])
+            fit = part.encoder.head_fit(self.regression, candidate.given)
+            gains, totals = self.test.gains(features[:, columns], fit, folds)
+            scores.append(float(gains.sum() / totals.sum()))
+        return max(scores)
 
     def best(self, candidate: Candidate) -> Procedure[FeatureVariant]:
         encoder, features = candidate.encoder, self._features(candidate)

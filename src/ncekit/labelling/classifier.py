@@ -20,6 +20,7 @@ from ncekit.features.passes import Parts, Written
 from ncekit.features.writing import write_rows
 from ncekit.files import PathLike
 from ncekit.labelling.predictor import Predictor
+from ncekit.output import Output
 from ncekit.settings.rules import check
 from ncekit.settings.tables import DEFAULT_OPTIONS, DateOrder, TableOptions
 from ncekit.settings.units import Format, Per, PerPrediction
@@ -141,7 +142,7 @@ class Classifier:
         elif annotating:
             raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
         else:
-            predictor, destination = predictor.at(threshold), TableOutput(path)
+            predictor, destination = predictor.at(threshold), TableOutput(path, overwrite)
             unit = predictor.unit(per, window, hop)
 
             def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
@@ -165,13 +166,13 @@ class Classifier:
         predictor = self._predictor
         return Stream(predictor.encoder, rate, engine, predictor.pooling(), predictor.scores)
 
-    def export(self, path: PathLike) -> Exported:
+    def export(self, path: PathLike, *, overwrite: bool = False) -> Exported:
         """Write and check an ONNX file, from samples or images to their scores."""
         predictor, head = self._predictor, self._predictor.head
         name = "probability" if head.classes else "value"
         notes = {"classes": head.classes, "threshold": head.threshold}
         return predictor.encoder.export(
-            Path(path), name, predictor.layers(), predictor.pooling(), **notes
+            Output.claim(path, overwrite), name, predictor.layers(), predictor.pooling(), **notes
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ncekit import folder
+from ncekit.blending import GROUP, blend
 from ncekit.data.recordings import Floats
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import FOLDS, deal
@@ -90,7 +91,7 @@ class Familiarity:
 
 @dataclass(frozen=True)
 class Prototypes(Familiarity):
-    """Labelled examples, in a space that plays down how the members of one class differ."""
+    """Averages of labelled examples, in a space that plays down how one class's members differ."""
 
     floors: Floats
     """What each deviation gets before its logarithm is taken."""
@@ -120,7 +121,7 @@ class Prototypes(Familiarity):
         shrinkage = 1 - np.sqrt(usual / (along + usual))
         x -= (x @ axes.T * shrinkage) @ axes
         each = max(1, MAX_PROTOTYPES // len(members))
-        points = np.concatenate([_cluster_means(x[own], each) for own in members])
+        points = np.concatenate([_averages(x[own], each) for own in members])
         parts = floors, centre, scale, axes, shrinkage, points, np.zeros(0)
         return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
 
@@ -161,15 +162,10 @@ def _principal_axes(x: Floats) -> tuple[Floats, Floats]:
     return axes, sizes**2 / len(x)
 
 
-def _cluster_means(x: Floats, most: int) -> Floats:
-    """Return the rows if they are few enough, and otherwise the means of clusters, by k-means."""
-    if len(x) <= most:
-        return x
-    means = x[np.linspace(0, len(x) - 1, most).astype(int)]
-    for _ in range(5):
-        nearest = (np.square(means).sum(1) - 2 * x @ means.T).argmin(1)
-        means = np.stack([x[nearest == number].mean(0) for number in np.unique(nearest)])
-    return np.asarray(means)
+def _averages(x: Floats, most: int) -> Floats:
+    """Return up to `most` means of like rows. None is of one row, unless there is no other."""
+    count = int(np.clip(len(x) // GROUP, 1, most))
+    return blend(torch.from_numpy(x), count, size=len(x) // count).numpy()
 
 
 def _upper_limit(values: Array, share: float) -> float:

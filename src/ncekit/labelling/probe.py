@@ -62,6 +62,8 @@ class ProbeResult:
     """False if the labels were too few to choose by, so that the classifier has the defaults."""
     classes: dict[str, ClassScores] | None = field(default=None, repr=False)
     """For each class of the kept detector: average precision, a threshold, precision and recall."""
+    group: str | None = None
+    """The column whose values were held out whole, whether it was named or found."""
 
 
 def probe(
@@ -80,6 +82,7 @@ def probe(
     hop: float | None = None,
     features: Features = "c",
     group: str | None = None,
+    no_group: bool = False,
     regression: bool = False,
     background: bool = False,
     threshold: float | None = None,
@@ -114,7 +117,9 @@ def probe(
         source_rate: The samples a second that an ONNX encoder takes, if its file doesn't say.
         source_window: The seconds that it takes at once, likewise.
         per: Whether each label gives one example, or one for each "window" or "frame" within it.
-        group: A column, such as the speaker, whose values are held out whole.
+        group: A column, such as the speaker, whose values are held out whole. Default: the
+            strictest of the columns that group the rows, unless there is a `split` column.
+        no_group: Hold out by no such column, for the score on known speakers or sites.
         regression: Treat whole numbers as a continuous target.
         background: Take all unmarked time in the labelled recordings as one more class, and make
             a detector of events. `window` then defaults to the length of a usual mark.
@@ -147,7 +152,9 @@ def probe(
     unit, skips = Unit("window" if background else per, window, hop), Skips(strict)
     home = None if recordings is None else Path(recordings)
     options = DataOptions(encoding, **reading)
-    request = LabelRequest(target, group, regression, background, options, home, checked=checked)
+    request = LabelRequest(
+        target, group, regression, background, options, home, checked=checked, no_group=no_group
+    )
     given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
     sources = Sources.open(model, others, device, SourceOptions(layer, source_rate, source_window))
@@ -184,8 +191,9 @@ def probe(
         metric=scores.metric,
         value=score.value,
         interval=(score.low, score.high),
-        baselines={name: scores.scores[name].value for name in scores.leads},
+        baselines=dict([*found.values.items()][1:]),
         helped=scores.helped,
+        group=scores.question.group,
         summary=scores.summary,
         balanced_accuracy=scores.balanced_accuracy,
         confusion=scores.confusion,

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from ncekit.data.labels import LabelRequest
@@ -17,6 +16,7 @@ from ncekit.labelling.classification import Classification
 from ncekit.labelling.detection.frames import predictor_for
 from ncekit.labelling.detection.task import Detection
 from ncekit.labelling.familiarity import Familiarity
+from ncekit.labelling.holding_out import strictest_task
 from ncekit.labelling.predictor import Predictor
 from ncekit.labelling.task import Evidence, SkippedError, Task
 from ncekit.modalities.base import Labelled
@@ -30,6 +30,8 @@ class Selection:
 
     scores: ProbeScores | None
     """None if nothing could be held out."""
+    values: dict[str, float]
+    """Each source's held-out score, under the name that the user gave it."""
     summary: str
     predictor: Predictor
     """Fitted on every labelled row. Its encoder's metrics hold the scores."""
@@ -81,19 +83,21 @@ def select(
         must_score: Refuse labels of which none can be held out. Otherwise, fit the default.
     """
     per: PerPrediction = "event" if request.background else unit.per
-    question = Question(request.target, per, features, request.group, overlap, threshold)
     unlabelled = None if request.background else unlabelled
+
+    def make_task(labelled: Labelled, group: str | None) -> Task[Any]:
+        question = Question(request.target, per, features, group, overlap, threshold)
+        if request.background:
+            return Detection(first, labelled, question, unit, skips)
+        return Classification(first, labelled, question, unit, skips, must_score)
+
     while True:
         labelled, candidates = sources.read(labels, request, features, given, skips, unlabelled)
         first = next(iter(candidates.values()))
-        task: Task[Any] = (
-            Detection(first, labelled, question, unit, skips)
-            if request.background
-            else Classification(first, labelled, question, unit, skips, must_score)
-        )
-        if not task.folds:
-            candidates = {next(iter(candidates)): first}
         with suppress(SkippedError):
+            task, scope = strictest_task(make_task, labelled, request, candidates.values())
+            if not task.folds:
+                candidates = {next(iter(candidates)): first}
             trials = {name: task.best(x) for name, x in candidates.items()}
             break
     rule = PROVEN if keep == "proven" else HIGHEST
@@ -111,9 +115,8 @@ def select(
         # With one source, all that there was to choose is in `usage`.
         validated = chosen.validated or len(trials) == 1
         choice = Choice(kept, tested.score, validated, tested.confusion, tested.detection)
-        scores = replace(scores, gallery=tested.gallery)
-        source = Path(labelled.labels.table.name).name
-        scores = scores.concluded(source, None if keep == "first" else choice, usage)
+        scores = replace(scores, gallery=tested.gallery, scope=scope)
+        scores = scores.concluded(None if keep == "first" else choice, usage)
         summary = scores.summary
     else:
         scores = None
@@ -125,5 +128,6 @@ def select(
     about = part.encoder.metrics.about | {"Predicts": f"{head.describe()}, from the {title}"}
     metrics = replace(part.encoder.metrics, about=about, probes=[scores] if scores else [])
     predictor = predictor_for(head)(replace(part.encoder, metrics=metrics), head, fitted)
-    name = sources.name if kept == next(iter(trials)) else kept
-    return Selection(scores, summary, predictor, name, usage, labelled, evidence)
+    name = sources.name if kept == next(iter(trials)) else candidates[kept].name
+    values = {candidates[key].name: x.value for key, x in scores.scores.items()} if scores else {}
+    return Selection(scores, values, summary, predictor, name, usage, labelled, evidence)

@@ -1,7 +1,7 @@
 """What a probe asks of each encoder."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -10,7 +10,7 @@ from ncekit.encoders.base import Encoder, Part
 from ncekit.evaluation.detections import Detection, Exhibit
 from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import Confusion, ProbeScores
+from ncekit.evaluation.scores import Confusion, ProbeScores, Question
 from ncekit.evaluation.splits import Examples
 from ncekit.evaluation.usage import Propagation
 from ncekit.labelling.head import Head
@@ -27,6 +27,8 @@ class Candidate:
     given: Fit | None
     """The user's estimator."""
     unlabelled: list[Recording] = field(default_factory=list)
+    name: str = ""
+    """What results call it: as the user did, with folders that no model may hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +95,17 @@ class Task(Protocol[V]):
     """Classification or detection, on one split of the labels that all candidates share."""
 
     @property
+    def question(self) -> Question: ...
+
+    @property
     def folds(self) -> int: ...
 
     @property
     def least_margin(self) -> float:
         """The standard errors that a lead needs with so many labels, under any rule that asks."""
+
+    def leniency(self, candidates: Collection[Candidate]) -> float:
+        """Tell quickly how easy its split is, beside other splits of the same labels."""
 
     def best(self, candidate: Candidate) -> Procedure[V]:
         """Compute the candidate's features, and choose among the ways to use them."""

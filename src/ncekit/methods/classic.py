@@ -31,13 +31,14 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Take the rate, channels, size or words from `X`. Nothing is trained."""
-        self._met: Encoder = self._named().encoder_for(X, Skips(self.strict))
+        self._met: Encoder = self._named().encoder_for(X, Skips(self.strict)).for_classifier()
         self._fitted: Source = self._met
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, which `ncekit.load` reads."""
-        config = {"model": catalogue.CLASSIC, "settings": folder.settings_of(self, ClassicSettings)}
+        settings = folder.without_folders(folder.settings_of(self, ClassicSettings))
+        config = {"model": catalogue.CLASSIC, "settings": settings}
         with folder.claim(Path(path), overwrite):
             (self._met if hasattr(self, "_met") else self._source()).store(Path(path), config, {})
 

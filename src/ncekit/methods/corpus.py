@@ -17,6 +17,18 @@ from ncekit.settings.tables import TableOptions
 MIN_TOKENS = 100
 
 
+def vocabulary_rule(
+    recipe: Recipe[Any, Any], min_count: int | None, words_only: bool = False
+) -> VocabularyRule:
+    """Leave out the words of a single line, unless the user asks for every word.
+
+    A checkpoint of format 1 has a vector for each of those, so its run goes on with them.
+    """
+    wants_all = getattr(recipe.settings, "min_count", None) == 1
+    min_rows = 1 if wants_all or recipe.checkpoint_format == 1 else 2
+    return VocabularyRule(min_count, min_rows, words_only)
+
+
 def read_lines(recipe: Recipe[Any, Any], choice: VocabularyRule, limit: float) -> Corpus:
     """Read up to `limit` tokens of a recipe's data, line by line, for a model of words."""
     settings = recipe.settings

@@ -107,7 +107,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         files = self._files(X) if group.writes else []
         if group.writes:
             folder.check_destination(path, overwrite or resume, files or ())
-        given = X if files is None else list(fingerprints.of_files(files))
+        given = X if files is None else list(fingerprints.of_archive(files))
         data = group.broadcast(fingerprints.of_data(given))
         if resume and (stored := self._finished(path, data, overwrite)):
             self._fitted = trained.restore(
@@ -170,7 +170,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             return f"of another kind ({stored.kind})"
         kind = self._settings()
         then, now = stored.section("settings", kind), folder.settings_of(self, kind)
-        changes = differences(vars(then), vars(now))
+        changes = differences(*(vars(folder.without_folders(x)) for x in (then, now)))
         for name, before, value in (x for x in changes if x[0] not in FREE):
             return f"that was fitted with {name} {before}, and this run has {value}"
         if data and stored.config.get("data") not in (None, data):
@@ -178,7 +178,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         return None
 
     def _write(self, path: Path, finished: bool) -> None:
-        settings = folder.settings_of(self, self._settings())
+        settings = folder.without_folders(folder.settings_of(self, self._settings()))
         config = {"model": self._method(), "settings": settings, "data": self._data}
         self._fitted.store(path, config, {})
         if finished:

@@ -9,10 +9,11 @@ from typing import Any, Generic, TypeVar, final
 
 from torch import nn
 
+from ncekit import processes
 from ncekit.data.recordings import Skips
 from ncekit.evaluation.checks import Verdict
 from ncekit.settings.training import RunSettings
-from ncekit.training.checkpoint import FREE, Checkpoint
+from ncekit.training.checkpoint import FREE, Checkpoint, format_of
 from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
 from ncekit.training.loop import Budget, train
 from ncekit.training.record import Run
@@ -40,6 +41,7 @@ class Recipe(ABC, Generic[S, F]):
         rng: A generator seeded by `seed`. PyTorch's global one is seeded too, during the fit.
         skips: The unreadable files that have been left out.
         resources: What `enter` has opened. It is closed when the fit ends.
+        checkpoint_format: That of the run, which is older if it was begun by an older ncekit.
         run: The record of training, once it has ended.
     """
 
@@ -55,11 +57,15 @@ class Recipe(ABC, Generic[S, F]):
         self.device = choose_device(getattr(settings, "device", "cpu"))
         self.precision = choose_precision(getattr(settings, "precision", "fp32"), self.device)
         self.seed, self.skips = int(settings.seed), Skips(settings.strict)
+        found = format_of(checkpoint_path if resume else None)
+        self.checkpoint_format = processes.current().broadcast(found)
         with seeded(self.seed, device=self.device) as rng, ExitStack() as resources:
             self.rng, self.resources = rng, resources
             self.read()
             task = self.build_task()
-            checkpoint = Checkpoint(checkpoint_path, self.identity()) if checkpoint_path else None
+            checkpoint = None
+            if checkpoint_path:
+                checkpoint = Checkpoint(checkpoint_path, self.identity(), self.checkpoint_format)
             self.run = train(task, self.budget(), checkpoint, resume)
             return self.assess()
 

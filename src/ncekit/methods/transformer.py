@@ -15,9 +15,11 @@ from ncekit.encoders.base import Encoder
 from ncekit.encoders.stream import Engine, Stream
 from ncekit.export.writing import Exported
 from ncekit.features import writing
+from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Written
 from ncekit.files import PathLike
 from ncekit.modalities.sequences import in_time
+from ncekit.output import Output
 from ncekit.settings.cpc import Features
 from ncekit.settings.rules import check
 from ncekit.settings.units import Per, Unit
@@ -47,19 +49,22 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
         """
         return self._as_output(writing.transform(self._encoder(X), X, Unit()), X)
 
-    def embed(self, X: Any, output: PathLike, *, resume: bool = False) -> Written:
+    def embed(
+        self, X: Any, output: PathLike, *, resume: bool = False, overwrite: bool = False
+    ) -> Written:
         """Write each item's embedding, with its path, to a file, in bounded memory.
 
         Args:
             X: Data in any form that `fit` takes.
             output: A .npz, .parquet or .csv file.
             resume: Continue an interrupted call that had the same files and output.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             The numbers of `rows` and `recordings` written, and the files that were `skipped`.
         """
         return writing.write_embeddings(
-            self._encoder(X), X, Path(output), Unit(), self.strict, resume
+            self._encoder(X), X, TableOutput(Path(output), overwrite), Unit(), self.strict, resume
         )
 
     @property
@@ -163,6 +168,7 @@ class AnyTransformer(Transformer):
         window: float | None = None,
         hop: float | None = None,
         resume: bool = False,
+        overwrite: bool = False,
     ) -> Written:
         """Write embeddings, with their paths and times, to a file, in bounded memory.
 
@@ -174,24 +180,29 @@ class AnyTransformer(Transformer):
             window: With `per="window"`, its length in seconds. Default: the model's.
             hop: The seconds from one window to the next. Default: `window`.
             resume: Continue an interrupted call that had the same files and output.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             The numbers of `rows` and `recordings` written, and the files that were `skipped`.
         """
         encoder, unit = self._encoder(X).select(features), Unit(per, window, hop)
-        return writing.write_embeddings(encoder, X, Path(output), unit, self.strict, resume)
+        table = TableOutput(Path(output), overwrite)
+        return writing.write_embeddings(encoder, X, table, unit, self.strict, resume)
 
-    def export(self, path: PathLike, *, features: Features = "c") -> Exported:
+    def export(
+        self, path: PathLike, *, features: Features = "c", overwrite: bool = False
+    ) -> Exported:
         """Write an ONNX file from samples or images to embeddings, and check it against PyTorch.
 
         Args:
             path: The .onnx file.
             features: For CPC on sound and series, "c" gives contexts and "z" gives latents.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             The file's size in `bytes`, its largest `difference` from PyTorch, and its time `cost`.
         """
-        return self._encoder().select(features).export(Path(path), "embedding")
+        return self._encoder().select(features).export(Output.claim(path, overwrite), "embedding")
 
     def stream(
         self, rate: float | None = None, *, features: Features = "c", engine: Engine = "torch"

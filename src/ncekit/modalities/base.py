@@ -13,7 +13,7 @@ from ncekit.data.frames import Block
 from ncekit.data.labels import LabelledRows as LabelRows
 from ncekit.data.labels import LabelRequest
 from ncekit.data.pooling import PooledRows
-from ncekit.data.recordings import Ints, Numbers, Recording, Skips, file_stamp, find_files, paths_in
+from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in
 from ncekit.evaluation.splits import Examples
 from ncekit.modalities.findings import Inspection
 from ncekit.report.previews import Place, Preview
@@ -111,7 +111,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     def fingerprint(self, recording: Recording) -> str | None:
         """Return text that changes when the recording does, or None to keep it out of the cache."""
         if isinstance(source := recording.source, Path):
-            return repr((str(source.resolve()), file_stamp(source)))
+            return fingerprints.of_file(source)
         return fingerprints.of_data(source)
 
     def reads_like(self, other: "Modality") -> bool:

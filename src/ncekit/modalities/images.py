@@ -22,7 +22,6 @@ from ncekit.data.recordings import (
     NothingReadError,
     Recording,
     Skips,
-    file_stamp,
 )
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.splits import MAX_NUMBERS, Examples
@@ -89,7 +88,7 @@ class Images(ItemModality, tag="image"):
 
     def fingerprint(self, recording: Recording) -> str | None:
         if isinstance(source := (first := recording.source[0]).source, Path):
-            return repr((str(source.resolve()), file_stamp(source)))
+            return fingerprints.of_file(source)
         if not isinstance(source, np.ndarray):
             return None
         is_one_row = first.row is not None and len(recording.source) == 1

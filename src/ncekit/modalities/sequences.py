@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from torch import nn
 
-from ncekit.data import copies, fingerprints
+from ncekit.data import copies
 from ncekit.data.annotations import reading as annotations
 from ncekit.data.annotations.checked import read_checked
 from ncekit.data.feeds import Feed
@@ -139,12 +139,7 @@ class SequenceModality(Modality):
         )
 
     def _content(self, recording: Recording) -> str | None:
-        source = recording.source
-        return (
-            fingerprints.of_content(source)
-            if isinstance(source, Path)
-            else self.fingerprint(recording)
-        )
+        return self.fingerprint(recording)
 
     # Rows and labels
 

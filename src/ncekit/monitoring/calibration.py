@@ -19,9 +19,9 @@ from ncekit.monitoring.monitor import (
     Monitor,
     MonitorSpec,
     Network,
-    Sample,
     Weights,
 )
+from ncekit.monitoring.sample import Sample
 from ncekit.monitoring.signs import RunningMeans, Sign, SignRun, Usual, signs_for
 from ncekit.monitoring.tail import Tail
 from ncekit.monitoring.ticks import Ticker
@@ -33,7 +33,7 @@ FOLDS, WARM_UP = 5, 1024
 MAX_NUMBERS, MIN_TICKS, MAX_FRAMES, MAX_RUNS = 1 << 21, 4096, 1 << 17, 200
 """Of more normal data, pieces are taken at random."""
 PIECES, CHUNK_NUMBERS = 32, 1 << 15
-SAMPLE_NUMBERS, MAX_SAMPLE, MIN_FRAMES = 1 << 18, 40_000, 24
+MIN_FRAMES = 24
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,10 @@ def calibrate(
     header = max((x.columns for x in recordings), key=len)
     spec = MonitorSpec(len(ticks), components, list(header))
     usual = Usual.fit(filled := np.nan_to_num(ticks), ages, signs)
-    size = min(MAX_SAMPLE, SAMPLE_NUMBERS // ticks.shape[1])
-    sample = _sample(filled, ages, size)
-    return Monitor(spec, network, channels, usual, contrast, weighing, Tail.fit(scores), sample)
+    sample = Sample.of(filled, ages)
+    monitor = Monitor(spec, network, channels, usual, contrast, weighing, Tail.fit(scores), sample)
+    sample.keep(monitor.key)
+    return monitor
 
 
 def _folds(count: int) -> list[slice]:
@@ -231,13 +232,3 @@ def _network_signs(
         measures[ticks] = (measures[ticks] - scaling[0]) / scaling[1]
     signs = [contrasts.averaged(measures[run], RunningMeans()) for run in data.runs]
     return scaling, np.concatenate(signs)
-
-
-def _sample(ticks: Numbers, ages: Ints, size: int) -> Sample:
-    """Keep all the ticks, or some stretches from all over them."""
-    if len(ticks) > size:
-        length = size // FOLDS
-        steps = np.tile(np.arange(length), FOLDS)
-        kept = np.linspace(0, len(ticks) - length, FOLDS).astype(int).repeat(length) + steps
-        ticks, ages = ticks[kept], np.minimum(ages[kept], steps)
-    return Sample(ticks.clip(-6e4, 6e4).astype(np.float16), ages.astype(np.int32))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ncekit.blending import blend
 from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.modalities.series import Series
 from ncekit.monitoring.signs import RunningMeans, Sign
@@ -61,7 +62,7 @@ class Contrast(nn.Module):
             centre,
             projection.contiguous(),
         )
-        contrast.latents = latents[rng.integers(len(latents), size=BANK)]
+        contrast.latents = blend(latents, BANK, gap=SETTLING)
         objective = RatioObjective(contrast.ratio)
         optimiser = torch.optim.AdamW(objective.learner.parameters(), 1e-2, weight_decay=0.3)
         with torch.enable_grad():

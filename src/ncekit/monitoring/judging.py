@@ -22,6 +22,7 @@ from ncekit.data.tables import Table, cells, dates, read_table
 from ncekit.errors import InputError, warn
 from ncekit.monitoring.monitor import Monitor
 from ncekit.monitoring.rivals import LENGTHS, RIVALS, Rival
+from ncekit.monitoring.sample import Sample
 from ncekit.monitoring.tail import PeakHold
 from ncekit.progress import progress
 from ncekit.settings.tables import TableOptions
@@ -124,27 +125,34 @@ def _read_flags(table: Table, column: str) -> Mask:
 
 def judge(monitor: Monitor, scored: Sequence[Scored]) -> dict[str, Any]:
     """Each rival gets the window and the threshold that do best on these labels."""
-    truth, sample = np.concatenate([x.is_fault for x in scored]), monitor.sample
+    truth = np.concatenate([x.is_fault for x in scored])
     if truth.all() or not truth.any():
         what = "every row" if truth.any() else "no row"
         warn(f"The labels mark {what} as a fault, so nothing can be measured. Check --labels.")
         return {}
+    value = float(average_precision_score(truth, np.concatenate([x.surprise for x in scored])))
+    events, baselines = {OURS: _events(scored, [x.is_raised for x in scored])}, dict[str, float]()
+    found = {"metric": "average_precision", "value": value, "chance": float(truth.mean())}
+    found |= {"baselines": baselines, "events": events}
+    if not (sample := monitor.sample or Sample.find(monitor.key)):
+        warn(
+            "No other detector is compared, since those learn from the normal data, which a model "
+            "doesn't hold. To compare them, run here: ncekit calibrate MODEL NORMAL_DATA -o NEW"
+        )
+        return found
     runs = [np.nan_to_num(monitor.channels.standardise(x.values)) for x in scored]
-    events = {OURS: _events(scored, [x.is_raised for x in scored])}
-    lengths, baselines = [x for x in LENGTHS if x == 1 or 4 * x <= len(sample.ticks)], {}
+    lengths = [x for x in LENGTHS if x == 1 or 4 * x <= len(sample.ticks)]
     with progress("Comparing") as update:
         for number, name in enumerate(RIVALS):
             best: Any = (-1.0,)
             for rival in (Rival(name, length) for length in lengths):
-                scores = rival.scores(sample.ticks.astype(float), sample.ages, runs)
+                scores = rival.scores(sample.ticks, sample.ages, runs)
                 tried = float(average_precision_score(truth, np.concatenate(scores))), scores
                 best = max(best, tried, key=lambda x: x[0])
             baselines[name] = best[0]
             events[name] = _best_events(scored, best[1])
             update((number + 1) / len(RIVALS))
-    value = float(average_precision_score(truth, np.concatenate([x.surprise for x in scored])))
-    found = {"value": value, "chance": float(truth.mean()), "baselines": baselines}
-    return found | {"metric": "average_precision", "events": events}
+    return found
 
 
 def _best_events(scored: Sequence[Scored], scores: Sequence[Numbers]) -> EventScores:

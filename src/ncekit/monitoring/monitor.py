@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from msgspec import Meta
 
+from ncekit.data import fingerprints
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers
 from ncekit.modalities.series import Series
 from ncekit.monitoring import contrast as contrasts
 from ncekit.monitoring.contrast import Contrast, ContrastRun, NetworkRun
 from ncekit.monitoring.holds import HoldCounter
+from ncekit.monitoring.sample import Sample
 from ncekit.monitoring.signs import LAGS, PARTS, RunningMeans, Sign, SignRun, Usual, signs_for
 from ncekit.monitoring.tail import PeakHold, Tail
 from ncekit.monitoring.weighing import Spreads
@@ -56,14 +58,6 @@ class Channels:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Some of the normal data, standardised, for other detectors to learn from."""
-
-    ticks: Any
-    ages: Ints
-
-
-@dataclass(frozen=True)
 class Weights:
     """How the signs are weighed: the channels' own, and the network's."""
 
@@ -82,7 +76,13 @@ class Monitor:
     contrast: Contrast | None
     weighing: Weights
     tail: Tail
-    sample: Sample
+    sample: Sample | None
+    """None once it is loaded, unless it comes from a folder of format 1, which held it."""
+
+    @property
+    def key(self) -> str:
+        """What its sample is kept under."""
+        return f"sample {fingerprints.of_data([self.channels, self.usual])}"
 
     @cached_property
     def signs(self) -> list[Sign]:
@@ -97,7 +97,7 @@ class Monitor:
         return ticks / self.network.series.rate / 86_400
 
     def weights(self) -> Tensors:
-        parts = {name: getattr(self, name) for name in ("channels", "usual", "tail", "sample")}
+        parts = {name: getattr(self, name) for name in ("channels", "usual", "tail")}
         parts |= {"own": self.weighing.channels, "joint": self.weighing.network}
         arrays = {f"{name}.{x}": y for name, part in parts.items() for x, y in vars(part).items()}
         arrays["measures"] = self.weighing.measures
@@ -130,7 +130,10 @@ class Monitor:
         own, joint = spreads("own", len(signs), count), spreads("joint", len(contrasts.SIGNS), 1)
         weighing = Weights(own, joint, part("", measures=(2, 2))["measures"])
         tail = Tail(**part("tail", quantiles=(2, -1), crossings=(-1,)))
-        sample, contrast = Sample(**part("sample", ticks=(-1, count), ages=(-1,))), None
+        sample, contrast = None, None
+        if under("sample", tensors):
+            held = part("sample", ticks=(-1, count), ages=(-1,))
+            sample = Sample(held["ticks"].astype(float), held["ages"])
         if spec.components:
             with torch.random.fork_rng([]):
                 contrast = Contrast(loss.context_width, loss.latent_width, spec.components)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.outputs import check_output
+from ncekit.data.outputs import check_table_name
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, as_dates
-from ncekit.errors import InputError
 from ncekit.evaluation.surprises import STANDS_OUT, SurprisePlot, Surprising, envelope, stretches
-from ncekit.files import check_not_inputs, check_output_file, replacing
+from ncekit.features.destinations import TableOutput
 from ncekit.modalities.sequences import SequenceModality
+from ncekit.output import Output, page_beside
 from ncekit.report import render_page
 
 LISTED, OVERVIEWS, CLOSE_UPS, BINS, CHANNELS = 10, 3, 6, 600, 4
@@ -56,14 +56,10 @@ def highest(highlights: Sequence[Highlight]) -> list[Highlight]:
     return sorted(highlights, key=lambda x: -x.peak)[:LISTED]
 
 
-def page_for(output: Path, inputs: Sequence[Path]) -> Path:
-    """Return the page beside an output. Fail now, before the work, if either can't be written."""
-    check_output(output)
-    if (page := output.with_name(f"{output.name}.html")).is_dir():
-        raise InputError(f"{page}: is a folder, and the page goes there. Choose another name.")
-    check_output_file(page)
-    check_not_inputs([page], inputs)
-    return page
+def page_for(output: TableOutput, inputs: Sequence[Path]) -> Output:
+    """Claim the page beside an output."""
+    check_table_name(output.path)
+    return Output.claim(page_beside(output.path), output.overwrite, inputs)
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,7 @@ class Gallery:
     ranges: Numbers | None = None
     """(2, channels): each one's normal range."""
 
-    def write(self, page: Path, template: str, **content: Any) -> None:
+    def write(self, page: Output, template: str, **content: Any) -> None:
         tracks = list(dict.fromkeys(x.track for x in self.highlights))[:OVERVIEWS]
         overviews, close_ups = [], []
         for track in tracks:
@@ -89,8 +85,7 @@ class Gallery:
             title = f"{'Alarm' if x.channels else 'Stretch'} {rank}"
             close_ups.append(self._plot(x.track, *ends, title, x.channels))
         html = render_page(template, overviews=overviews, close_ups=close_ups, **content)
-        with replacing(page) as temporary:
-            temporary.write_bytes(html.encode(errors="replace"))
+        page.write(html.encode(errors="replace"))
 
     def _plot(
         self, track: Track, first: int, stop: int, title: str, named: Sequence[str]

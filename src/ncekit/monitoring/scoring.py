@@ -131,20 +131,20 @@ class Scoring:
         self._stretches, self._drawn, self._peaks = (list[Highlight]() for _ in range(3))
         self._rows = self._raised = 0
 
-    def write(self, data: Any, output: Path, strict: bool) -> SurpriseScores:
+    def write(self, data: Any, output: TableOutput, strict: bool) -> SurpriseScores:
         """Write the scores to `output`, and a page beside it, with .html added."""
         series, promise, skips = self._series, self.promise, Skips(strict)
         data = list(data) if isinstance(data, Iterator) else data
         tables = [Path(self.labels)] if isinstance(self.labels, str | Path) else []
         data = without_files(data, tables, lambda _: Series)
         page = pictures.page_for(output, files := series.files(data))
-        check_not_inputs([output, page], tables)
+        check_not_inputs([output.path, page.path], tables)
 
         def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
             logs = series.index_rows(batch, skips, self.options)
             return ItemInfo.of([x.recording for x in logs]), enumerate(map(self._score, logs))
 
-        written = ResumablePass(data, files, None).write(work, TableOutput(output), skips)
+        written = ResumablePass(data, files, None).write(work, output, skips)
         days = self.monitor.days_of(self._rows)
         if excess := promise.excess(self._rows, self._raised, len(self._alarms), days):
             warn(excess)
@@ -155,7 +155,7 @@ class Scoring:
         result = SurpriseScores(
             **vars(written),
             stretches=[x.located(series.frame_seconds) for x in self._stretches],
-            page=str(page),
+            page=str(page.path),
             threshold=promise.threshold,
             alarms=self._alarms,
             false_alarms_per_day=promise.per_day,

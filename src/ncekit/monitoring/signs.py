@@ -9,6 +9,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
 
+from ncekit.blending import GROUP, blend
 from ncekit.data.recordings import Floats, Ints, Numbers
 
 SPANS = {
@@ -48,7 +49,7 @@ class Usual:
     errors: Numbers
     """(2, channels): the deviation of that prediction's error, and its mean log square."""
     shapes: Floats
-    """(lengths, channels, shapes, PARTS): stretches, less their means."""
+    """(lengths, channels, shapes, PARTS): averages of like stretches, less their means."""
     bounds: Numbers
     """(2, channels): the lowest and the highest value, a deviation further out."""
 
@@ -70,8 +71,8 @@ class Usual:
         count = int(np.clip(ALL_SHAPES // channels, MIN_SHAPES, MAX_SHAPES))
         shapes = np.zeros((len(lengths), channels, min(count, len(ticks)), PARTS), np.float32)
         for bank, length in zip(shapes, lengths, strict=True):
-            if len(ends := np.flatnonzero(ages >= length - 1)):
-                bank[:] = _shapes(ticks, np.resize(rng.permutation(ends), bank.shape[1]), length)
+            if len(ends := rng.permutation(np.flatnonzero(ages >= length - 1))[:count]):
+                bank[:] = _usual_shapes(ticks, ends, length, bank.shape[1])
         bounds = np.stack([ticks.min(0) - 1, ticks.max(0) + 1])
         return cls(ticks.mean(0), covariance, predictors, errors, shapes, bounds)
 
@@ -159,6 +160,14 @@ def _shapes(ticks: Numbers, ends: Ints, length: int) -> Numbers:
     parts = np.diff(sums[edges], axis=1) / (length // PARTS)
     parts += np.where(gaps[ends + 1] > gaps[ends + 1 - length], np.nan, 0)[:, None]
     return np.asarray((parts - parts.mean(1, keepdims=True)).transpose(2, 0, 1))
+
+
+def _usual_shapes(ticks: Numbers, ends: Ints, length: int, count: int) -> Floats:
+    """Return (channels, count, PARTS). Each average stands once for each of its stretches."""
+    times, means = torch.from_numpy(ends), -(-count // GROUP)
+    shapes = torch.from_numpy(_shapes(ticks, ends, length)).float()
+    blended = torch.stack([blend(x, means, times=times, gap=length / 2) for x in shapes])
+    return blended.repeat_interleave(GROUP, 1)[:, :count].numpy()
 
 
 def _distances(shapes: Numbers, bank: Floats) -> Numbers:

@@ -1,4 +1,4 @@
-"""How surprising each frame is, against a sample of what training saw."""
+"""How surprising each frame is, against averages of what training saw."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,11 @@ from statistics import median_low
 import torch
 from torch import Tensor, nn
 
+from ncekit.blending import blend
 from ncekit.nn.contexts import running_mean
 from ncekit.nn.sequences import SequenceObjective
 
-BANK, PIECE = 1024, 2048
+BANK, CANDIDATES, PIECE = 1024, 4096, 2048
 # Distances are to many neighbours, so that a fault in the training data still shows.
 NEIGHBOURS, SLOW_NEIGHBOURS = 32, 128
 # Held-out frames may hold faults too, so the rarest of them don't set the scale.
@@ -34,7 +35,7 @@ class Surprise(nn.Module):
 
     It combines four indicators. The prediction's error finds a broken pattern. That is a ratio, and
     can't see a new state that is easy to predict, so the other three are distances from a bank of
-    training frames: of the input, of the context, and of the input's running mean.
+    averaged training frames: of the input, of the context, and of the input's running mean.
     """
 
     inputs: Tensor
@@ -72,11 +73,11 @@ class Surprise(nn.Module):
         # Running means take a few windows to look like the bank's, unless its runs are short.
         self.settling.fill_(min(4 * self.window, median_low(map(len, seen)) // 2))
         banks = (self.inputs, self.contexts, self.latents)
-        for bank, part in zip(banks, self._split(_sample(seen)), strict=True):
-            bank.copy_(part)
+        for bank, part in zip(banks, self._split(torch.cat(seen)), strict=True):
+            bank.copy_(self._bank(part))
         trends = [self._running_mean("trend", self._split(run)[0], RunState()) for run in seen]
         settled = [run[self.window :] for run in trends]
-        self.trends.copy_(_sample(settled if any(map(len, settled)) else trends))
+        self.trends.copy_(self._bank(torch.cat(settled if any(map(len, settled)) else trends)))
 
         # The held-out data alone may be too short, or too odd, to weigh the indicators.
         runs = [self._indicators(objective, run, RunState()) for run in (*seen, *unseen)]
@@ -150,14 +151,13 @@ class Surprise(nn.Module):
         spreads = torch.maximum(high - middle, (high - low) / 2).clamp(min=0.05)
         self.spreads[which] = spreads.nan_to_num(1e6)
 
+    def _bank(self, rows: Tensor) -> Tensor:
+        """Average like frames from different moments, so that no sound can be made from a bank."""
+        step = 1 + len(rows) // CANDIDATES
+        return blend(rows[::step], BANK, gap=max(1, min(self.window, len(rows) // 16) / step))
+
     def _split(self, rows: Tensor) -> Sequence[Tensor]:
         return rows.split_with_sizes(self.widths, 1)
-
-
-def _sample(runs: list[Tensor]) -> Tensor:
-    """Take `BANK` evenly spaced rows of the runs."""
-    rows = torch.cat(runs)
-    return rows[torch.linspace(0, len(rows) - 1, BANK).long()]
 
 
 def _distance(rows: Tensor, bank: Tensor, neighbours: int) -> Tensor:

@@ -11,33 +11,34 @@ from matplotlib.figure import Figure
 
 from ncekit.errors import InputError
 from ncekit.evaluation.agreement import Agreement
-from ncekit.files import PathLike, check_output_file, replacing
+from ncekit.files import PathLike
+from ncekit.output import Output
 from ncekit.report.svg import BLUE, GREY, LIGHT, ORANGE, STYLE, label
 
 FORMATS, MAX_BARS = (".png", ".svg", ".pdf"), 40
 
 
-def check_path(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
+def claim_picture(path: PathLike | None, overwrite: bool) -> Output | None:
+    """Claim the file that a figure goes to, if there is one."""
+    if path is not None and Path(path).suffix.lower() not in FORMATS:
         raise InputError(f"{path}: name a file that ends in {', '.join(FORMATS)}.")
-    check_output_file(path)
+    return None if path is None else Output.claim(path, overwrite)
 
 
 @contextmanager
-def _figure(width: float, height: float, path: PathLike | None) -> Iterator[Figure]:
+def _figure(width: float, height: float, output: Output | None) -> Iterator[Figure]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         yield (figure := Figure(figsize=(width, height), layout="constrained"))
-        if path is not None:
-            check_path(path := Path(path))
-            with replacing(path) as temporary:
-                figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=130)
+        if output:
+            with output.writing() as temporary:
+                figure.savefig(temporary, format=output.path.suffix[1:].lower(), dpi=130)
 
 
-def agreement(panels: Sequence[Agreement], title: str, path: PathLike | None) -> Figure:
+def agreement(panels: Sequence[Agreement], title: str, output: Output | None) -> Figure:
     """Draw the data over the band in which a right model would put 95% of it."""
     columns, rows = min(3, len(panels)), -(-len(panels) // 3)
-    with _figure(max(5, 3.3 * columns), 0.5 + 2.7 * rows, path) as figure:
+    with _figure(max(5, 3.3 * columns), 0.5 + 2.7 * rows, output) as figure:
         for number, panel in enumerate(panels, 1):
             axes, x = figure.add_subplot(rows, columns, number), panel.places
             low, high = (panel.expected + z * panel.errors for z in (-1.96, 1.96))
@@ -58,11 +59,11 @@ def agreement(panels: Sequence[Agreement], title: str, path: PathLike | None) ->
 
 
 def ranking(
-    bars: Sequence[tuple[str, float, tuple[float, float], bool]], title: str, path: PathLike | None
+    bars: Sequence[tuple[str, float, tuple[float, float], bool]], title: str, output: Output | None
 ) -> Figure:
     """Draw a bar for each (name, nats, interval, whether it is beyond chance), from the top."""
     names, nats, intervals, found = map(np.array, zip(*bars[:MAX_BARS], strict=True))
-    with _figure(6, 1.1 + 0.24 * len(names), path) as figure:
+    with _figure(6, 1.1 + 0.24 * len(names), output) as figure:
         axes, places = figure.subplots(), -np.arange(len(names))
         for chosen, colour, words in (
             (found, BLUE, "beyond chance"),

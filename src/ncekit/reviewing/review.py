@@ -45,6 +45,7 @@ def review(
     source_window: float | None = None,
     device: str = "auto",
     strict: bool = False,
+    overwrite: bool = False,
     on_ready: Callable[[str], object] = print,
     **reading: Any,
 ) -> None:
@@ -67,6 +68,7 @@ def review(
         source_window: The seconds that it takes at once, likewise.
         device: Where a network runs.
         strict: Stop at an unreadable file instead of skipping it.
+        overwrite: Let the page replace a model in `output` without asking.
         on_ready: Is given the page's address, once it can be opened.
         reading: The flags that say how to read, as for `label`.
 
@@ -102,7 +104,7 @@ def review(
         stack.callback(session.trainer.wait)
 
         def save(ask: Save) -> Saved:
-            if holds_model(home) and not ask.overwrite:
+            if holds_model(home) and not (overwrite or ask.overwrite):
                 return Saved()
             return Saved(save_classifier(workspace, session.claims, request.target, home, given))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.labels import CHOSEN, LabelRequest
-from ncekit.data.outputs import InMemoryTable, write_table
+from ncekit.data.outputs import InMemoryTable, claim_table, write_table
 from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
 from ncekit.folder import check_destination
@@ -34,7 +34,7 @@ def save_classifier(
         CHOSEN: np.array([claims[number].chosen for number in numbers]),
     }
     with tempfile.TemporaryDirectory() as work:
-        write_table(table := Path(work) / "labels.parquet", InMemoryTable(columns))
+        write_table(claim_table(table := Path(work) / "labels.parquet"), InMemoryTable(columns))
         found = select(
             Sources(encoder, encoder.title, {}),
             table,

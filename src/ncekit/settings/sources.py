@@ -1,9 +1,12 @@
 """How to use a pretrained source of features."""
 
 import os
+import re
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import Annotated
 
+from ncekit.catalogue import PRETRAINED
 from ncekit.settings.rules import Between
 
 MIN_RATE, MAX_RATE = 1000, 768_000
@@ -23,6 +26,14 @@ class SourceOptions:
 
 
 AS_IT_COMES = SourceOptions()
+
+
+def short_name(name: str) -> str:
+    """Return a SOURCE without the folders of the user's machine, as a model may hold it."""
+    if re.fullmatch(r"hf:\w[\w.-]*/[\w.-]+(@.*)?", name):
+        return name
+    prefix = next((x for x in PRETRAINED if name.startswith(x)), "")
+    return prefix + (PureWindowsPath(name.removeprefix(prefix)).name or "model")
 
 
 def source_name(source: object) -> str:

@@ -15,7 +15,7 @@ from ncekit.files import check_inside_folder, replacing
 from ncekit.training.record import Run
 from ncekit.training.task import Task, Tensors, prefixed, under
 
-FORMAT, MAX_HEADER = 1, 10**8
+FORMAT, MAX_HEADER = 2, 10**8
 RESTART = "To start again, give --overwrite in place of --resume."
 # The identity's key for a closer check of the data. Early checkpoints lack it.
 CONTENT = "data content"
@@ -39,6 +39,14 @@ def is_checkpoint(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return {"format", "identity", "standing"} <= set(metadata(file))
+
+
+def format_of(path: Path | None) -> int:
+    """Return the format of the run whose checkpoint this is, or today's for a new run."""
+    if path is None or not path.is_file():
+        return FORMAT
+    with path.open("rb") as file:
+        return 1 if metadata(file).get("format") == "1" else FORMAT
 
 
 def differences(before: Any, now: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -69,10 +77,12 @@ class Checkpoint:
     path: Path
     identity: dict[str, Any]
     """The settings and data that a resumed run must share with the first."""
+    format: int = FORMAT
+    """That of the run's first checkpoint."""
 
     def write(self, state: LoopState, task: Task, best: Tensors) -> None:
         """Save the loop's state, the task's state and the best weights, whole or not at all."""
-        notes = {"format": FORMAT, "identity": self._identity(), "standing": state}
+        notes = {"format": self.format, "identity": self._identity(), "standing": state}
         metadata = {name: msgspec.json.encode(note).decode() for name, note in notes.items()}
         tensors = prefixed("task", task.state()) | prefixed("best", best)
         if processes.current().writes:
@@ -108,7 +118,7 @@ class Checkpoint:
 
     def _check(self, notes: dict[str, Any]) -> None:
         """Fail unless the checkpoint has a known format, and is of this same run."""
-        if notes["format"] != FORMAT:
+        if notes["format"] not in range(1, FORMAT + 1):
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
         for name, before, now in differences(notes["identity"], self._identity()):
             # A setting that is newer than the checkpoint is absent from it, and was unset.

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.groups import names_a_unit
 from ncekit.data.labels import LabelRequest, Labels, labels_from_table
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.keys import group_codes
-from ncekit.data.series.roles import Roles
+from ncekit.data.series.roles import CODE_CHANGES, Roles
 from ncekit.data.tables import Table, cells, read_table
+from ncekit.data.targets import RESERVED
 from ncekit.errors import InputError
 from ncekit.settings.tables import TableOptions
 
@@ -52,7 +54,8 @@ def read(
     def recordings() -> Iterator[Recording]:
         for found in indexing.read(inputs, roles, rate, skips):
             recording, table = found.recording, _label_rows(found, target)
-            names = list(dict.fromkeys([target, group or target] + ["split"] * table.has("split")))
+            names = [target, group or target] + ["split"] * table.has("split")
+            names = list(dict.fromkeys(names + _possible_groups(table, roles, names)))
             firsts = np.flatnonzero(np.diff(np.append(-1, group_codes(table, names))))
             starts, table = recording.log.times[firsts], table.take(firsts)
             ends = [*map(repr, starts[1:].tolist()), ""]
@@ -60,8 +63,11 @@ def read(
             texts |= {"start": list(map(repr, starts.tolist())), "end": ends}
             texts["path"] = [recording.name] * len(ends)
             texts["recording"] = [recording.part or ""] * len(ends)
-            for name in {*texts, "split"}:
-                columns[name] += texts.get(name, [""] * len(ends))
+            done = len(columns["path"])
+            for name in {*texts, *columns}:
+                columns[name] += [""] * (done - len(columns[name])) + texts.get(
+                    name, [""] * len(ends)
+                )
             lines.append(table.lines)
             yield recording
 
@@ -69,6 +75,15 @@ def read(
     name = str(source) if isinstance(source, str | os.PathLike) else "the series"
     table = Table.from_columns(name, columns, np.concatenate(lines))
     return labels_from_table(table, None, request), kept
+
+
+def _possible_groups(table: Table, roles: Roles, taken: list[str]) -> list[str]:
+    """List a recording's other columns that are constant in it, or are named like a speaker."""
+    used = {*map(cells.key, [*roles.channels, *roles.time, *taken, "start", "end"]), *RESERVED}
+    free = [x for x in table.header if cells.key(x) not in used and table.header.count(x) == 1]
+    codes = {x: group_codes(table, [x]) for x in free}
+    changes = {x: np.count_nonzero(np.diff(codes[x])) for x in free}
+    return [x for x in free if changes[x] <= CODE_CHANGES * len(table) * names_a_unit(x)]
 
 
 def _label_rows(found: indexing.Indexed, target: str) -> Table:

@@ -17,6 +17,8 @@ from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 
 MAX_DISTINCT, MAX_WORDS, SCAN = 5_000_000, 2_000_000, 1 << 22
+LONGEST_ROW = 10_000
+"""Tokens. A longer line, such as a whole corpus with no line ends, counts as several."""
 Reader = Callable[[Source, TokenNumberer], Iterator[Ints]]
 
 
@@ -26,6 +28,8 @@ class VocabularyRule:
 
     min_count: int | None
     """Default: 2, or 1 if the text has its own <unk>, and so has been through this already."""
+    min_rows: int
+    """1, or 2 to leave out the words of a single line, such as a name, however often it occurs."""
     words_only: bool = False
     """Leave out the punctuation of raw text too, and read all that is left out as −1."""
 
@@ -106,10 +110,18 @@ def read_corpus(
         length, counts = file.length, np.zeros(len(numbers), np.int64)
         if cut:
             warn(f"The budget suits {length:,} tokens, so only the start of long files is read.")
+        rows, ended = np.stack([counts + length, counts]), 0
         for first in range(0, length, SCAN):
             digest.update((ids := file.read(first, SCAN)).tobytes())
             counts += np.bincount(ids, minlength=len(counts))
-        vocabulary, renumbering = _build_vocabulary(tokenizer, list(numbers), counts, choice)
+            lines = ended + np.cumsum(ids == END)
+            own, ended = lines + np.arange(first, first + len(ids)) // LONGEST_ROW, lines[-1]
+            np.minimum.at(rows[0], ids, own)
+            np.maximum.at(rows[1], ids, own)
+        usable = counts * ((rows[0] < rows[1]) | (choice.min_rows < 2))
+        vocabulary, renumbering = _build_vocabulary(
+            tokenizer, list(numbers), counts, usable, choice
+        )
         counts = np.bincount(renumbering + 1, counts, len(vocabulary) + 1)[1:].astype(np.int64)
         numberer.clear()
         read = len(sources) - len(skips.causes)
@@ -118,19 +130,22 @@ def read_corpus(
 
 
 def _build_vocabulary(
-    tokenizer: Tokenizer, words: list[str], counts: Ints, choice: VocabularyRule
+    tokenizer: Tokenizer, words: list[str], counts: Ints, usable: Ints, choice: VocabularyRule
 ) -> tuple[Vocabulary, Ints]:
-    """Choose the vocabulary, and map the order in which words were met to its order."""
+    """Choose the vocabulary, and map the order in which words were met to its order.
+
+    `usable` is `counts`, with 0 for the words that are in too few rows.
+    """
     least = choice.min_count or (1 if counts[UNKNOWN] else 2)
     order = len(SPECIALS) + (-counts[len(SPECIALS) :]).argsort(kind="stable")[:MAX_WORDS]
-    kept = order[counts[order] >= least].tolist()
+    kept = order[usable[order] >= least].tolist()
     if choice.words_only and not tokenizer.tokenised:
         kept = [n for n in kept if not is_punctuation(words[n])]
     if not kept:
         tokens = counts.sum() - counts[END]
         raise InputError(
-            f"No word occurs {least} times in these {tokens:,} tokens. Give more text, or lower "
-            "--min-count."
+            f"No word occurs {max(least, choice.min_rows)} times, and in more than one line, in "
+            f"these {tokens:,} tokens. Give more text, or lower --min-count."
             if tokens
             else "The text is empty. Check the files."
         )

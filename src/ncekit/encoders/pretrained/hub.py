@@ -217,4 +217,4 @@ def _worth_trying(depth: int, form: SoundInput | ImageInput | TextInput) -> tupl
 
 def _digest(home: Path, weights: list[Path]) -> str:
     files = [*weights, *filter(Path.is_file, (home / name for name in TEXT_FILES))]
-    return hashlib.sha256(json.dumps([*map(fingerprints.of_content, files)]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([*map(fingerprints.of_file, files)]).encode()).hexdigest()

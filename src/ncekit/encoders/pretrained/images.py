@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.export.writing import Exported
 from ncekit.modalities.images import SIZES, Images
+from ncekit.output import Output
 
 PIXELS_AT_ONCE = 1 << 18
 
@@ -64,13 +64,13 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
         self._embed(np.zeros((8, self.decoded, self.decoded, 3), np.float16))
         return 8 / sum(len(recording.source) for recording in recordings)
 
-    def export(self, path: Path, *args: Any, **notes: Any) -> Exported:
+    def export(self, output: Output, *args: Any, **notes: Any) -> Exported:
         if self.card.config is None:
             raise InputError(
                 f"{self.card.name} is a graph already, and can't be exported again. "
                 "Use it from Python, or with ncekit predict."
             )
-        return super().export(path, *args, **notes)
+        return super().export(output, *args, **notes)
 
     def layout(self) -> Layout:
         return Layout(self.card, self.decoded)

@@ -101,11 +101,12 @@ class EstimateResult:
             raise InputError("compare needs two results of estimate, both converged.")
         return self._deviance.test(other._deviance)
 
-    def plot(self, path: PathLike | None = None) -> "Figure":
+    def plot(self, path: PathLike | None = None, *, overwrite: bool = False) -> "Figure":
         """Draw the data beside what the fitted model expects, to show where they differ.
 
         Args:
             path: A file to save it to, ending in .png, .svg or .pdf.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             A matplotlib figure.
@@ -117,7 +118,9 @@ class EstimateResult:
         if not self._agreements:
             raise InputError("There is no plot of a point pattern, or after conditional=True.")
         return figures.agreement(
-            self._agreements, f"Test of fit: {self.about['Test of fit']}", path
+            self._agreements,
+            f"Test of fit: {self.about['Test of fit']}",
+            figures.claim_picture(path, overwrite),
         )
 
     def intervals(self, level: float = 0.95) -> NDArray[np.float64]:

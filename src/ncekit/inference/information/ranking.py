@@ -70,11 +70,12 @@ class ColumnRanking:
     about: str
     summary: str
 
-    def plot(self, path: PathLike | None = None) -> "Figure":
+    def plot(self, path: PathLike | None = None, *, overwrite: bool = False) -> "Figure":
         """Draw a bar for each of the first 40 columns.
 
         Args:
             path: A file to save it to, ending in .png, .svg or .pdf.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             A matplotlib figure.
@@ -84,7 +85,9 @@ class ColumnRanking:
         from ncekit.report import figures
 
         bars = [(x.name, x.nats, x.interval, x.p_value < LEVEL) for x in self.columns if not x.note]
-        return figures.ranking(bars, f"Information about {self.about}", path)
+        return figures.ranking(
+            bars, f"Information about {self.about}", figures.claim_picture(path, overwrite)
+        )
 
 
 def rank_columns(

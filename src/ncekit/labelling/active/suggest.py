@@ -1,7 +1,6 @@
 """`suggest`: what to label next, as a table to fill in."""
 
 import os
-import warnings
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -15,9 +14,8 @@ from ncekit.data import tables
 from ncekit.data.entries import Entry, entries_of, read_entries
 from ncekit.data.labels import CHOSEN, SUGGESTED, Labels, read_label_table
 from ncekit.data.labels_file import LabelsFile, Naming, check_editable
-from ncekit.data.outputs import InMemoryTable, check_output, write_table
+from ncekit.data.outputs import InMemoryTable, claim_table, write_table
 from ncekit.data.recordings import list_files
-from ncekit.data.targets import label_columns
 from ncekit.errors import InputError, warn
 from ncekit.files import PathLike, same_files
 from ncekit.labelling.active.learner import POOL_ITEMS, Learner
@@ -89,7 +87,7 @@ def suggest(
         source_window: The seconds that it takes at once, likewise.
         device: Where a network runs.
         strict: Stop at an unreadable file instead of skipping it.
-        overwrite: Replace an output that holds labels which `labels` lack.
+        overwrite: Replace a file that was edited, or that ncekit didn't write.
         reading: The flags that say how to read, as for `label`.
 
     Example:
@@ -99,9 +97,10 @@ def suggest(
     path, options = None if output is None else Path(output), DataOptions(**reading)
     if append and not path:
         raise InputError("append adds rows to the output. Name one with -o.")
-    if path:
-        (check_editable if append else check_output)(path)
+    if path and append:
+        check_editable(path)
     tables_so_far = _tables_so_far(labels, path, append)
+    new = claim_table(path, overwrite) if path and not append else None
     request = request_for(next(iter(tables_so_far), None), target, data, options)
     apart = [Path(x) for x in tables_so_far if is_listing(x, request)]
     apart += [path] if path and not append and is_result(path, CHOSEN) else []
@@ -109,10 +108,8 @@ def suggest(
     opened = OpenData.of(source, data, pretrained, options, device, strict, apart, columns)
     naming = naming_for(opened, data, request)
     entries = [entry for x in tables_so_far for entry in _read(x, naming, opened)]
-    if path and not append:
-        opened.check_output(path)
-        if path.exists() and not overwrite:
-            _check_replaceable(path, naming, entries)
+    if new:
+        opened.check_output(new.path)
 
     workspace = Workspace.of(opened, entries, per, window)
     items, claims = workspace.items, workspace.items.claims(entries)
@@ -137,9 +134,9 @@ def suggest(
                 next((x for x in file.at(spot) if not x.label), None), Entry(spot, "", SUGGESTED)
             )
         file.save()
-    elif path:
-        names = np.array([naming.cell(name, path.parent) for name in table[naming.key].tolist()])
-        write_table(path, InMemoryTable(table | {naming.key: names}))
+    elif new:
+        names = np.array([naming.cell(x, new.path.parent) for x in table[naming.key].tolist()])
+        write_table(new, InMemoryTable(table | {naming.key: names}))
     offered, skipped = int(workspace.offered.sum()), opened.skips.paths
     return Suggestions(pa.table(table), offered, len(claims), beliefs.classes, skipped)
 
@@ -174,18 +171,3 @@ def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
     found = opened.encoder.modality.labelled(labels, request, opened.skips).labels
     assert isinstance(found, Labels)
     return entries_of(found, naming.origins)
-
-
-def _check_replaceable(path: Path, naming: Naming, entries: list[Entry]) -> None:
-    """Replace only an earlier round, and only if any labels in it are among the `entries` too."""
-    request, known = naming.request, {entry.spot for entry in entries if entry.label}
-    with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        table = read_label_table(path, naming.key, request)
-        earlier = read_entries(table, naming.key, path.parent, request, naming.origins)
-        others = {*map(tables.cells.key, label_columns(table))} - {tables.cells.key(request.target)}
-        if not others and all(x.spot in known for x in earlier if x.label):
-            return
-    raise InputError(
-        f"{path}: holds labels or other work, which would be lost. Add to it with --append, choose "
-        "another name, or replace it with --overwrite."
-    )

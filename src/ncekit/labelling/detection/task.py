@@ -1,7 +1,7 @@
 """The probe's task for marked events: to find them among all other time, as a detector will."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -82,6 +82,10 @@ class Detection:
         # Unless the user says what counts, a choice must serve both loose and exact ends.
         self.matchings = [matching, Matching(STRICT)] if given is None else [matching]
         self.marks.check_hearing(labels.table.name, *modality.hearing)
+
+    def leniency(self, candidates: Collection[Candidate]) -> float:
+        """Count the groups. Detectors train for too long to be tried on each split."""
+        return float(len(np.unique(self.timeline.units)))
 
     def best(self, candidate: Candidate) -> Procedure[Detector]:
         """Choose the layer with the quick head, which scores windows, and then choose the head."""

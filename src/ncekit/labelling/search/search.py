@@ -13,14 +13,14 @@ import pyarrow as pa
 import torch
 
 from ncekit.data.frames import Block
-from ncekit.data.outputs import Columns, InMemoryTable, check_output, write_table
+from ncekit.data.outputs import Columns, InMemoryTable, claim_table, write_table
 from ncekit.data.recordings import Floats, NothingReadError, Recording
 from ncekit.data.sampling import RowSample
 from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError, warn
 from ncekit.features.spool import ItemInfo, with_places
 from ncekit.features.store import FeatureStore
-from ncekit.files import PathLike, check_not_inputs
+from ncekit.files import PathLike
 from ncekit.labelling.opening import OpenData, is_result
 from ncekit.labelling.search.example import Example
 from ncekit.labelling.search.hits import Hit, apart, best
@@ -65,6 +65,7 @@ def search(
     source_window: float | None = None,
     device: str = "auto",
     strict: bool = False,
+    overwrite: bool = False,
     **reading: Any,
 ) -> SearchResult:
     """Find the items, or stretches of long recordings, that are most like an example.
@@ -87,6 +88,7 @@ def search(
         source_window: The seconds that it takes at once, likewise.
         device: Where a network runs.
         strict: Stop at an unreadable file instead of skipping it.
+        overwrite: Replace a file that was edited, or that ncekit didn't write.
         reading: The flags that say how to read, as for `label`.
 
     Example:
@@ -97,15 +99,13 @@ def search(
     check("per", per, PerItem | None)
     for name, value in (("start", start), ("end", end)):
         check(name, value, Annotated[float | None, Between(0)])
-    outputs = [] if output is None else [Path(output)]
-    for path in outputs:
-        check_output(path)
-        check_not_inputs([path], [Path(like)] if isinstance(like, str | os.PathLike) else [])
-    earlier = [path for path in outputs if is_result(path, "similarity")]
+    examples = [Path(like)] if isinstance(like, str | os.PathLike) else []
+    outputs = [] if output is None else [claim_table(output, overwrite, examples)]
+    earlier = [x.path for x in outputs if is_result(x.path, "similarity")]
     options = SourceOptions(layer, source_rate, source_window)
     opened = OpenData.of(source, data, options, DataOptions(**reading), device, strict, earlier)
-    for path in outputs:
-        opened.check_output(path)
+    for table in outputs:
+        opened.check_output(table.path)
     encoder, recordings, skips = opened.encoder.parts()[0].encoder, opened.recordings, opened.skips
     example = Example.find(encoder, like, None if part is None else str(part), start, end)
 
@@ -120,8 +120,8 @@ def search(
         warn(f"The data holds only {len(hits):,} of the {n:,} hits that were asked for.")
     columns = with_places(ItemInfo.of([recordings[x.recording] for x in hits]), columns)
     columns["similarity"] = np.array([x.similarity for x in hits]).clip(-1, 1).round(6)
-    for path in outputs:
-        write_table(path, InMemoryTable(columns))
+    for table in outputs:
+        write_table(table, InMemoryTable(columns))
     searched = sum(x.name not in skips.causes for x in recordings)
     return SearchResult(pa.table(columns), searched, skips.paths)
 

@@ -91,6 +91,9 @@ class CPCEncoder(SequenceEncoder):
         check("features", features, Features)
         return replace(self, features=features)
 
+    def for_classifier(self, unlabelled: Sequence[Recording] = ()) -> Self:
+        return replace(self, surprise=None, monitor=None)
+
     def before_training(self) -> Self:
         objective = SequenceObjective(self.untrained, self.objective.loss, self.plan.batch_size, 0)
         return replace(self, objective=objective)
@@ -160,7 +163,7 @@ class CPCEncoder(SequenceEncoder):
             if layout.monitor and isinstance(domain, Series):
                 network = Network(domain, objective, reach)
                 monitor = Monitor.restore(layout.monitor, network, under("monitor", stored.weights))
-            else:
+            elif stored.kind != folder.CLASSIFIER:
                 surprise = Surprise(objective, layout.plan.window, domain.overlap + layout.behind)
                 surprise.to(place).load_state_dict(under("surprise", stored.weights))
         networks = objective.to(place), untrained.to(place)

@@ -15,6 +15,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.encoders.sequences import of_sequences
 from ncekit.errors import InputError
 from ncekit.evaluation.metrics import duration
+from ncekit.features.destinations import TableOutput
 from ncekit.files import PathLike
 from ncekit.methods.cpc import scoring
 from ncekit.methods.cpc.encoder import CPCEncoder
@@ -100,10 +101,11 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         per: PerScore = "frame",
         labels: Any = None,
         false_alarms_per_day: float | None = None,
+        overwrite: bool = False,
     ) -> SurpriseScores:
         """Write surprise and alarms to a file, and a page of the stretches that stand out.
 
-        The last three arguments are for series.
+        `per`, `labels` and `false_alarms_per_day` are for series.
 
         Args:
             X: Data in any form that `fit` takes.
@@ -113,19 +115,20 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
                 column of the logs, or a table or data frame with `start` and `end`.
             false_alarms_per_day: What normal data may raise, which sets the threshold. Default:
                 one in 100,000 rows, or in five times the normal data if that is less.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             The number of `rows`, the `threshold`, the `alarms`, the `stretches` from the most
             surprising down, and the `page`. With labels, also `value`, `baselines` and `events`.
         """
         check("per", per, PerScore)
-        fitted, path = self._in_time(), Path(output)
+        fitted, table = self._in_time(), TableOutput(Path(output), overwrite)
         if not fitted.monitor and per == "frame" and labels is false_alarms_per_day is None:
-            return scoring.write(fitted, X, path, self.strict)
+            return scoring.write(fitted, X, table, self.strict)
         monitor = self._monitor("--per row, --labels and --false-alarms-per-day are")
         promise, window = Promise.of(monitor, false_alarms_per_day), fitted.plan.window
         run = monitored.Scoring(monitor, window, promise, per, fitted.options, labels)
-        return run.write(X, path, self.strict)
+        return run.write(X, table, self.strict)
 
     def calibrate(self, X: Any, *, rows: str | None = None, between: Any = None) -> Self:
         """Return a copy that takes other series as normal. The network isn't trained again.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ def surprise(fitted: CPCEncoder, recordings: Sequence[Recording], skips: Skips) 
         yield block.holding(values.cpu().numpy())
 
 
-def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> SurpriseScores:
+def write(fitted: CPCEncoder, data: Any, output: TableOutput, strict: bool) -> SurpriseScores:
     """Write each frame's surprise to `output`, and a page beside it, with .html added."""
     domain, window, top = fitted.modality, fitted.plan.window, list[Highlight]()
     page = pictures.page_for(output, domain.files(data))
@@ -50,11 +49,11 @@ def write(fitted: CPCEncoder, data: Any, output: Path, strict: bool) -> Surprise
         rows = pool_rows(noted(batch, skips), batch, Unit("frame"), domain)
         return (x.named(surprise=x.values) for x in rows)
 
-    written = write_rows(domain, fitted.options, data, TableOutput(output), compute, None, strict)
+    written = write_rows(domain, fitted.options, data, output, compute, None, strict)
     listed = [x.located(domain.frame_seconds) for x in top]
     content = {"written": written, "stretches": listed, "remark": remark(listed)}
     Gallery(domain, window, top).write(page, "surprise.html", **content)
     alarms = [stretch for stretch in listed if stretch.surprise > STANDS_OUT]
     return SurpriseScores(
-        **vars(written), stretches=listed, page=str(page), threshold=STANDS_OUT, alarms=alarms
+        **vars(written), stretches=listed, page=str(page.path), threshold=STANDS_OUT, alarms=alarms
     )

@@ -10,14 +10,13 @@ from sklearn.base import DensityMixin
 from sklearn.utils import InputTags, Tags
 from torch import nn
 
-from ncekit.data.outputs import InMemoryTable, check_output, write_table
+from ncekit.data.outputs import InMemoryTable, claim_table, write_table
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES
 from ncekit.data.tables.pieces import read_pieces
 from ncekit.features.destinations import TableOutput
 from ncekit.features.passes import Parts, ResumablePass, Written
 from ncekit.features.spool import ItemInfo
-from ncekit.files import PathLike
 from ncekit.methods.density.network import TrainedDensity
 from ncekit.methods.density.recipe import DensityRecipe
 from ncekit.methods.model import Model
@@ -120,7 +119,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         tags.input_tags = InputTags(allow_nan=True, string=True)
         return tags
 
-    def _write_scores(self, paths: list[Path], output: Path) -> Written:
+    def _write_scores(self, paths: list[Path], output: Path, overwrite: bool) -> Written:
         found, skips = find_files(paths, {*SUFFIXES, OTHER_LOGS}), Skips(self.strict)
 
         def parts(files: list[Path]) -> Parts:
@@ -134,12 +133,12 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         def work(files: list[Path]) -> tuple[list[ItemInfo], Parts]:
             return [ItemInfo(shown(file)) for file in files], parts(files)
 
-        return ResumablePass(paths, found, None).write(work, TableOutput(output), skips)
+        return ResumablePass(paths, found, None).write(work, TableOutput(output, overwrite), skips)
 
-    def _write_samples(self, n: int, seed: int, output: PathLike) -> float:
-        check_output(Path(output))
+    def _write_samples(self, n: int, seed: int, path: Path, overwrite: bool) -> float:
+        output = claim_table(path, overwrite)
         rows, effective = self.sample(n, seed=seed, return_ess=True)
-        write_table(Path(output), InMemoryTable(dict(zip(self.columns_, rows.T, strict=True))))
+        write_table(output, InMemoryTable(dict(zip(self.columns_, rows.T, strict=True))))
         return float(effective)
 
     def _scores(self, X: Any) -> Iterator[tuple[Numbers, Numbers]]:

@@ -15,6 +15,7 @@ from ncekit.methods.images.recipe import ImageRecipe
 from ncekit.methods.model import Model
 from ncekit.methods.transformer import Transformer
 from ncekit.nn.images.objective import ImageObjective
+from ncekit.output import Output
 from ncekit.settings.images import ViewSettings
 
 
@@ -34,16 +35,17 @@ class ImageModel(ViewSettings, Transformer, Model[TrainedImageEncoder]):
 
     encoder: nn.Module | None = None
 
-    def export(self, path: PathLike) -> Exported:
+    def export(self, path: PathLike, *, overwrite: bool = False) -> Exported:
         """Write an ONNX file from images to their embeddings, and check it against PyTorch.
 
         Args:
             path: The .onnx file.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             The file's size in `bytes`, its largest `difference` from PyTorch, and its time `cost`.
         """
-        return self._checked().export(Path(path), "embedding")
+        return self._checked().export(Output.claim(path, overwrite), "embedding")
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
         return lambda _: sources.SUFFIXES

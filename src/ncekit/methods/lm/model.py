@@ -8,13 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 from torch import nn
 
-from ncekit.data.outputs import InMemoryTable, check_output, write_table
+from ncekit.data.outputs import InMemoryTable, claim_table, write_table
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
-from ncekit.files import PathLike, check_output_file, replacing
+from ncekit.features.destinations import TableOutput
+from ncekit.files import PathLike
 from ncekit.methods.lm.network import LineScores, TrainedLanguageModel, columns_of
 from ncekit.methods.lm.recipe import LanguageModelRecipe
 from ncekit.methods.model import Model
+from ncekit.output import Output
 from ncekit.settings.rules import Between, check
 from ncekit.settings.tables import TableOptions
 from ncekit.settings.text import LanguageSettings
@@ -68,18 +70,19 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         """
         return float(np.exp(-self.score(X)))
 
-    def write_scores(self, X: Any, output: PathLike) -> LineScores:
+    def write_scores(self, X: Any, output: PathLike, *, overwrite: bool = False) -> LineScores:
         """Write each line's log-probability and counts of tokens to a file, in bounded memory.
 
         Args:
             X: Data in any form that `fit` takes.
             output: A .npz, .parquet or .csv file.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
 
         Returns:
             The number of `rows`, and the whole text's `perplexity`, `tokens` and `unknown` tokens.
         """
-        options = TableOptions.of(self)
-        return self._checked().write(X, options, self.layout, Path(output), self.strict)
+        options, table = TableOptions.of(self), TableOutput(Path(output), overwrite)
+        return self._checked().write(X, options, self.layout, table, self.strict)
 
     def sample(
         self, n: int = 1, *, seed: int | None = None, prompt: str = "", temperature: float = 1.0
@@ -111,15 +114,16 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         """The network, from tokens (batch, time) and a state to `head`'s input and a state."""
         return self._checked().network
 
-    def _write_samples(self, n: int, seed: int, output: Path, **options: Any) -> None:
-        if output.suffix.lower() != ".txt":
-            check_output(output)
-            lines = np.array(self.sample(n, seed=seed, **options))
-            write_table(output, InMemoryTable({"text": lines}))
-            return
-        check_output_file(output)
-        with replacing(output) as temporary:
-            temporary.write_text("\n".join([*self.sample(n, seed=seed, **options), ""]), "utf-8")
+    def _write_samples(
+        self, n: int, seed: int, path: Path, overwrite: bool, **options: Any
+    ) -> None:
+        is_text = path.suffix.lower() == ".txt"
+        output = (Output.claim if is_text else claim_table)(path, overwrite)
+        lines = self.sample(n, seed=seed, **options)
+        if is_text:
+            output.write("\n".join([*lines, ""]).encode())
+        else:
+            write_table(output, InMemoryTable({"text": np.array(lines)}))
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
         found, model = sources.find(X, TableOptions.of(self)), self._checked()

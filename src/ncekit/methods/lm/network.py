@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -78,7 +77,7 @@ class TrainedLanguageModel(StoredNetwork):
             yield sums[:-1]
 
     def write(
-        self, data: Any, options: TableOptions, layout: Layout, output: Path, strict: bool
+        self, data: Any, options: TableOptions, layout: Layout, output: TableOutput, strict: bool
     ) -> LineScores:
         """Write each line's scores, and return their totals."""
         totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
@@ -89,7 +88,7 @@ class TrainedLanguageModel(StoredNetwork):
                 rows = {"row": block.first + np.arange(len(block.values))}
                 yield block.recording, rows | columns_of(block.values)
 
-        written = write_rows(Text(), options, data, TableOutput(output), compute, None, strict)
+        written = write_rows(Text(), options, data, output, compute, None, strict)
         whole = [x for name, x in totals.items() if name not in written.skipped]
         log, tokens, unknown = np.sum(whole, 0).tolist()
         if unknown > MANY_UNKNOWN * tokens:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from ncekit.data.recordings import Floats, Ints
-from ncekit.data.text.corpus import Corpus, VocabularyRule
+from ncekit.data.text.corpus import Corpus
 from ncekit.data.text.vocabulary import END
 from ncekit.evaluation import language
-from ncekit.methods.corpus import read_lines
+from ncekit.methods.corpus import read_lines, vocabulary_rule
 from ncekit.methods.lm.initialisation import initialise_from_counts
 from ncekit.methods.lm.network import TrainedLanguageModel, sample
 from ncekit.methods.recipe import Recipe, count_parameters
@@ -80,7 +80,7 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
     def read(self) -> None:
         self.batch_size = int(self.settings.batch_size or BATCH)
         limit = max(MIN_READ, self.read_limit(self.batch_size * WINDOW, READ_A_MINUTE, MAX_STEPS))
-        self.corpus = read_lines(self, VocabularyRule(self.settings.min_count), limit)
+        self.corpus = read_lines(self, vocabulary_rule(self, self.settings.min_count), limit)
         self.split, words = CorpusSplit.of(self.corpus), len(self.corpus.vocabulary)
         self.held_out = self.split.held_out()
         self.counted = self.split.training(COUNTED_TOKENS // PARTS)

@@ -11,12 +11,13 @@ from ncekit import folder, processes
 from ncekit.data import windows
 from ncekit.data.cache import Stretches
 from ncekit.data.text import sources
-from ncekit.data.text.corpus import VocabularyRule, read_corpus
+from ncekit.data.text.corpus import read_corpus
 from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
 from ncekit.evaluation import checks, words
+from ncekit.methods.corpus import vocabulary_rule
 from ncekit.methods.recipe import Recipe
 from ncekit.methods.sentences.documents import Documents, read_sentences
 from ncekit.methods.sentences.encoder import SentenceVectors
@@ -51,7 +52,7 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         limit = max(MIN_READ, READ_A_MINUTE * minutes)
         reader = partial(read_sentences, settings.layout)
         corpus = self.enter(
-            read_corpus(found, tokenizer, reader, self.skips, VocabularyRule(1), limit)
+            read_corpus(found, tokenizer, reader, self.skips, vocabulary_rule(self, 1), limit)
         )
         self.corpus, self.documents = corpus, Documents.of(corpus)
         self.training, self.held_out = _split(self.documents.stretches, self.window, self.rng)

@@ -23,7 +23,7 @@ from ncekit.features.store import blocks_of
 from ncekit.modalities.base import Modality
 from ncekit.progress import announce, progress, stage
 from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.sources import SourceOptions, source_name
+from ncekit.settings.sources import SourceOptions, short_name, source_name
 from ncekit.training.record import Run
 
 # The principal axes that are kept, and the numbers that they are found from.
@@ -70,7 +70,8 @@ class Teacher:
 
     def describe(self) -> str:
         layer = self.encoder.metrics.about.get("Layer")
-        return f"{self.name}{f', layer {layer}' if layer else ''}; revision {self.revision}"
+        name = short_name(self.name) + (f", layer {layer}" if layer else "")
+        return f"{name}; revision {self.revision}"
 
     def blocks(
         self, groups: Iterable[Sequence[Recording]], total: float, speed: float, what: str
@@ -118,11 +119,13 @@ class Teacher:
         """
         given = {x: value for x, value in vars(self.options).items() if value is not None}
         flags = "".join(f" --{x.replace('_', '-')} {value:g}" for x, value in given.items())
-        probe = f"ncekit probe STUDENT LABELS --compare {shlex.quote(self.name)}{flags}"
+        probe = f"ncekit probe STUDENT LABELS --compare {shlex.quote(short_name(self.name))}{flags}"
         trained, untrained, taught = features
         verdict, after, before = judge(trained, untrained, taught, data, run, probe)
         costs, count = (Cost(self.encoder.parameters, speed), student), len(taught.unseen)
-        return verdict, Comparison(self.name, self.revision, *costs, *words, count, after, before)
+        return verdict, Comparison(
+            short_name(self.name), self.revision, *costs, *words, count, after, before
+        )
 
 
 def speed_of(encoder: Encoder, sample: Sequence[Recording]) -> float:

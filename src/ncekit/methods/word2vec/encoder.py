@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
@@ -20,9 +19,9 @@ from ncekit.data.text.vocabulary import UNKNOWN, TokenNumberer
 from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.words import WordMetrics
-from ncekit.files import check_output_file, replacing
 from ncekit.methods.corpus import stored_vocabulary
 from ncekit.nn.sentences import hashed_vectors
+from ncekit.output import Output
 from ncekit.settings.rules import Between, check
 from ncekit.training.task import Tensors
 
@@ -92,11 +91,10 @@ class WordVectors(WordSumEncoder):
         words = (self.vocabulary.words[n] for n in best.indices.tolist())
         return list(zip(words, best.values.tolist(), strict=True))
 
-    def write_vectors(self, path: Path) -> int:
+    def write_vectors(self, output: Output) -> int:
         """Write word2vec's text or binary format, and return the number of words."""
-        if (suffix := path.suffix.lower()) not in (".vec", ".txt", ".bin") or path.is_dir():
+        if (suffix := (path := output.path).suffix.lower()) not in (".vec", ".txt", ".bin"):
             raise InputError(f"{path}: name a file that ends in .vec for text, or .bin for binary.")
-        check_output_file(path)
         words, rows = self.vocabulary.words[self.first :], self.table[self.first :].numpy()
         if spaced := [word for word in words if word.split() != [word]]:
             raise InputError(
@@ -104,7 +102,7 @@ class WordVectors(WordSumEncoder):
                 "hold. Join its parts, as in new_york, and fit again."
             )
         form = " ".join(["%.9g"] * rows.shape[1])
-        with replacing(path) as temporary, temporary.open("wb") as file:
+        with output.writing() as temporary, temporary.open("wb") as file:
             file.write(b"%d %d\n" % rows.shape)
             for word, row in zip(words, rows.astype("<f4"), strict=True):
                 values = (

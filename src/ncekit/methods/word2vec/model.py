@@ -12,6 +12,7 @@ from ncekit.methods.model import Model
 from ncekit.methods.transformer import Transformer
 from ncekit.methods.word2vec.encoder import WordVectors
 from ncekit.methods.word2vec.recipe import Word2VecRecipe
+from ncekit.output import Output
 from ncekit.settings.text import Word2VecSettings
 
 
@@ -55,13 +56,14 @@ class Word2Vec(Word2VecSettings, Transformer, Model[WordVectors]):
         """
         return self.nearest([b, c], n, minus=a)
 
-    def export(self, path: PathLike) -> None:
+    def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the vectors in one of word2vec's formats, which gensim and others read.
 
         Args:
             path: A .vec file for the text format, or a .bin file for the binary one.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
         """
-        self._checked().write_vectors(Path(path))
+        self._checked().write_vectors(Output.claim(path, overwrite))
 
     @property
     def vocabulary_(self) -> list[str]:

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from ncekit.data.text.corpus import VocabularyRule
 from ncekit.errors import need_extra
 from ncekit.evaluation import checks, words
-from ncekit.methods.corpus import read_lines
+from ncekit.methods.corpus import read_lines, vocabulary_rule
 from ncekit.methods.recipe import Recipe
 from ncekit.methods.word2vec.encoder import WordVectors
 from ncekit.settings.text import Word2VecSettings
@@ -26,7 +25,7 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
         need_extra("word2vec", "word2vec", "numba")
         limit = max(MIN_READ, READ_A_MINUTE * (self.settings.minutes or math.inf))
         self.corpus = read_lines(
-            self, VocabularyRule(self.settings.min_count, words_only=True), limit
+            self, vocabulary_rule(self, self.settings.min_count, words_only=True), limit
         )
 
     def build_task(self) -> Task:
