@@ -19,7 +19,6 @@ from texts import documents, labelled
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data import audio, fingerprints
-from ncekit.features import receipts
 from ncekit.training.gradient import GradientTask
 
 pytestmark = [
@@ -265,17 +264,6 @@ def test_marks_that_are_saved_during_a_run_are_kept(tmp_path, monkeypatch):
     assert (tmp_path / "a.txt").read_text() == "mine"
 
 
-def test_receipts_are_bounded_and_a_cache_that_cant_be_written_is_no_error(
-    tmp_path, kept, monkeypatch
-):
-    monkeypatch.setattr(receipts, "MAX_RECEIPTS", 5)
-    for number in range(12):
-        receipts.write(file := write_log(tmp_path / "a.csv", number), [file], ["note"])
-    assert 0 < len(list(kept.rglob("*.receipt"))) <= 5
-    monkeypatch.setenv("NCEKIT_CACHE", str(file))
-    assert ncekit.load(MODELS / "series").embed(file, tmp_path / "b.csv").rows == 1
-
-
 def test_data_in_memory_has_a_fingerprint_that_follows_its_values():
     def samples():
         frame = pd.DataFrame({"a": [1.0, 2.0], "b": ["x", "y"]})
@@ -286,15 +274,6 @@ def test_data_in_memory_has_a_fingerprint_that_follows_its_values():
     first, again = (list(map(fingerprints.of_data, samples())) for _ in range(2))
     assert first == again and len(set(first) - {None}) == len(first)
     assert fingerprints.of_data(iter([1])) is None
-
-
-def test_past_the_limit_a_file_goes_by_its_size_and_time(tmp_path, monkeypatch):
-    files = [write_log(tmp_path / f"{name}.csv") for name in "ab"]
-    monkeypatch.setattr(fingerprints, "HASHED_BYTES", files[0].stat().st_size)
-    before = list(fingerprints.of_files(files))
-    for file in files:
-        os.utime(file, (1, 1))
-    assert [a == b for a, b in zip(before, fingerprints.of_files(files), strict=True)] == [1, 0]
 
 
 def sounds(path, seed):

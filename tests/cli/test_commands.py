@@ -110,11 +110,13 @@ def test_bad_input_gets_a_message_and_harms_no_model(
     assert contents(model_folder) == before
 
 
-def test_resume_leaves_a_finished_run_alone_and_overwrite_replaces_it(run, model_folder, corpus):
+def test_resume_refuses_a_model_of_unknown_data_and_overwrite_replaces_it(
+    run, model_folder, corpus
+):
     before, fit = contents(model_folder), ("fit", "cpc", corpus / "recordings", "-o", model_folder)
     same = ("--steps", 300, "--width", 96, "--batch-size", 16)
-    result = run(*fit, *same, "--resume", "--json")
-    assert result.json["steps"] == 300 and "no record by which to check its data" in result.err
+    result = run(*fit, *same, "--resume")
+    assert result.status == 2 and "whose data can't be compared" in result.err
     assert "with steps 300, and this run has 3" in run(*fit, *TINY, "--resume").err
     assert contents(model_folder) == before
     assert run(*fit, *TINY, "--overwrite", "--json").json["steps"] == 3

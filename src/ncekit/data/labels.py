@@ -143,7 +143,8 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
         dated, start, end = stretches.read_times(table, columns)
     except InputError as error:
         # Of whole clips, columns such as `start_time` may be about something else.
-        if columns.standard or request.background or len(files) < len(table):
+        is_clips = not (columns.standard or request.background or len(files) < len(table))
+        if not is_clips or stretches.are_mostly_times(table, columns):
             raise
         warn(f"{error} Until then, each label covers its whole recording.")
         dated, start, end = stretches.read_times(table, columns := TimeColumns())
@@ -159,11 +160,6 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
     )
     if not request.background:  # A detector merges its marks, and counts those.
         _warn_of_repeats(labels)
-    elif labels.sampled is not None and request.checked is None:
-        warn(
-            f"{table.name}: a model chose these stretches, so the time between them may hold "
-            "events too, which --background takes for none. Drop it, or add --checked."
-        )
     return labels
 
 

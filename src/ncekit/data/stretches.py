@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -132,6 +133,15 @@ def read_times(table: Table, columns: TimeColumns) -> tuple[bool, Numbers, Numbe
     for row in np.flatnonzero(end < start)[:1]:
         raise table.error(row, columns.names[-1], "ends before the start. Correct one of them.")
     return dated, start, end
+
+
+def are_mostly_times(table: Table, columns: TimeColumns) -> bool:
+    """Whether most rows can be read, so that a row which can't is a slip."""
+    rows, readable = np.unique(np.linspace(0, len(table) - 1, 20).astype(int)), 0
+    for row in rows:
+        with suppress(InputError):
+            readable += np.isfinite(read_times(table.take([row]), columns)[2][0])
+    return 2 * readable > len(rows)
 
 
 def read_seconds(table: Table, column: str) -> Numbers:

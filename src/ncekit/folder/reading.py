@@ -71,11 +71,11 @@ class StoredModel:
 
     def holding(self, *networks: str) -> "StoredModel":
         """Return this model, or fail unless it has one of these kinds of network."""
-        if self.inside not in networks:
+        if (is_classifier := self.kind == CLASSIFIER) or self.inside not in networks:
+            held = "a classifier" if is_classifier else NETWORKS[self.inside].noun
             needed = ", or ".join(NETWORKS[name].noun for name in networks)
             raise InputError(
-                f"{self.path}: holds {NETWORKS[self.inside].noun}, and this needs {needed}. "
-                "Give another folder."
+                f"{self.path}: holds {held}, and this needs {needed}. Give another folder."
             )
         return self
 

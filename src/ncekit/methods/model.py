@@ -24,7 +24,6 @@ from ncekit.settings.rules import check_fields
 from ncekit.settings.tables import TableOptions
 from ncekit.training.checkpoint import FREE, RESTART, differences
 
-UNCHECKED = "Its settings are the same, but there is no record by which to check its data."
 F = TypeVar("F", bound=trained.StoredNetwork)
 
 
@@ -114,8 +113,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
                 stored, getattr(self, "device", "cpu"), **self._modules()
             )
             self._data = stored.section("data", str | None)  # type: ignore[arg-type]
-            doubt = "" if data and self._data else f" {UNCHECKED} {RESTART}"
-            warn(f"{path}: its run is finished, and is left as it is.{doubt}")
+            warn(f"{path}: its run is finished, and is left as it is.")
             return
         with folder.claim(path, overwrite or resume) if group.writes else nullcontext():
             self._fitted, self._data = self._recipe(X).fit(path / folder.CHECKPOINT, resume), data
@@ -173,7 +171,9 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         changes = differences(*(vars(folder.without_folders(x)) for x in (then, now)))
         for name, before, value in (x for x in changes if x[0] not in FREE):
             return f"that was fitted with {name} {before}, and this run has {value}"
-        if data and stored.config.get("data") not in (None, data):
+        if not (data and stored.config.get("data")):
+            return "whose settings are the same, but whose data can't be compared with this run's"
+        if stored.config["data"] != data:
             return "that was fitted on other data, or on files that have changed since"
         return None
 

@@ -14,7 +14,7 @@ from ncekit.data.annotations import reading as annotations
 from ncekit.data.annotations.checked import read_checked
 from ncekit.data.feeds import Feed
 from ncekit.data.frames import Block
-from ncekit.data.labels import LabelRequest, Labels
+from ncekit.data.labels import BACKGROUND, LabelRequest, Labels
 from ncekit.data.pooling import PooledRows, pool_rows
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, Skips
 from ncekit.errors import InputError
@@ -165,7 +165,14 @@ class SequenceModality(Modality):
         labels = stretches.without_foreign_times(labels, found)
         located = stretches.locate(labels, found, self.frame_seconds)
         if request.checked is None:
-            return Labelled(labels, found, located)
+            # Where a model chose the stretches, nobody judged the time between them.
+            is_partial = request.background and labels.sampled is not None
+            if is_partial and not (labels.values == BACKGROUND).any():
+                raise InputError(
+                    f"{labels.table.name}: a model chose these stretches, and none is labelled "
+                    f"{BACKGROUND}. Label some that hold no event, or add --checked."
+                )
+            return Labelled(labels, found, located, located if is_partial else None)
         checked = read_checked(request, self.suffixes_in(Path()), labels.files)
         if more := sorted({*checked.files} - {*labels.files}):
             found += self.index(more, skips, request.options.for_named())

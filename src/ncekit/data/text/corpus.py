@@ -110,15 +110,17 @@ def read_corpus(
         length, counts = file.length, np.zeros(len(numbers), np.int64)
         if cut:
             warn(f"The budget suits {length:,} tokens, so only the start of long files is read.")
-        rows, ended = np.stack([counts + length, counts]), 0
-        for first in range(0, length, SCAN):
-            digest.update((ids := file.read(first, SCAN)).tobytes())
+        # The least and the greatest hash of the lines that each word is in.
+        low, high, first = counts + np.iinfo(np.int64).max, counts + np.iinfo(np.int64).min, 0
+        while first < length:
+            ids = file.read(first, SCAN)
+            ids = ids[: len(ids) - (ids[::-1] == END).argmax()]
+            digest.update(ids.tobytes())
             counts += np.bincount(ids, minlength=len(counts))
-            lines = ended + np.cumsum(ids == END)
-            own, ended = lines + np.arange(first, first + len(ids)) // LONGEST_ROW, lines[-1]
-            np.minimum.at(rows[0], ids, own)
-            np.maximum.at(rows[1], ids, own)
-        usable = counts * ((rows[0] < rows[1]) | (choice.min_rows < 2))
+            np.minimum.at(low, ids, hashes := _line_hashes(ids))
+            np.maximum.at(high, ids, hashes)
+            first += len(ids)
+        usable = counts * ((low < high) | (choice.min_rows < 2))
         vocabulary, renumbering = _build_vocabulary(
             tokenizer, list(numbers), counts, usable, choice
         )
@@ -127,6 +129,15 @@ def read_corpus(
         read = len(sources) - len(skips.causes)
         identity = f"of {length:,} tokens (checksum {digest.hexdigest()[:8]})"
         yield Corpus(file, length, read, identity, vocabulary, counts, renumbering)
+
+
+def _line_hashes(ids: Ints) -> Ints:
+    """Give each token the hash of its line, by which a repeat of the line counts as the same."""
+    places = np.arange(len(ids))
+    within = (places - np.maximum.accumulate(places * np.roll(ids == END, 1))) % LONGEST_ROW
+    weights = np.random.default_rng(0).integers(1 << 62, size=LONGEST_ROW)
+    starts = np.flatnonzero(within == 0)
+    return np.add.reduceat(ids * weights[within], starts).repeat(np.diff(starts, append=len(ids)))
 
 
 def _build_vocabulary(

@@ -65,7 +65,7 @@ class ImageStudentRecipe(ImageRecipe):
         return [*super().make_batch(numbers), torch.from_numpy(self.taught[numbers])]
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"teacher": self.teacher.describe()}
+        return super().identity() | {"teacher": self.teacher.describe(self.checkpoint_format == 1)}
 
     def assess(self) -> ImageStudent:
         networks, seen = [self.network, self.untrained], self._batches(self.sample)

@@ -61,7 +61,7 @@ class SoundStudentRecipe(SequenceRecipe):
         return OrthogonalTask(objective, *batches, matrix_rate=MATRIX_RATE, **options)
 
     def identity(self) -> dict[str, Any]:
-        return {"teacher": self.teacher.describe()} | super().identity()
+        return {"teacher": self.teacher.describe(self.checkpoint_format == 1)} | super().identity()
 
     def assess(self) -> SoundStudent:
         objective, plan, rng = self.objective.eval(), self.plan, np.random.default_rng(0)

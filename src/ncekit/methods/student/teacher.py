@@ -68,10 +68,10 @@ class Teacher:
         """The version of its weights: the publisher's, or else a digest."""
         return self.encoder.metrics.about.get("Revision") or self.encoder.fingerprint()[:12]
 
-    def describe(self) -> str:
+    def describe(self, with_folders: bool = False) -> str:
         layer = self.encoder.metrics.about.get("Layer")
-        name = short_name(self.name) + (f", layer {layer}" if layer else "")
-        return f"{name}; revision {self.revision}"
+        name = self.name if with_folders else short_name(self.name)
+        return f"{name}{f', layer {layer}' if layer else ''}; revision {self.revision}"
 
     def blocks(
         self, groups: Iterable[Sequence[Recording]], total: float, speed: float, what: str
