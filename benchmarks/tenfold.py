@@ -129,7 +129,7 @@ def rows(_: Path, work: Path) -> None:
         "embed @series @log.csv -o @e.npz --per window",
         "score @series @log.csv -o @s.parquet",
         "fit density @log.csv -o @density --steps 100 --ignore time --noise mixture",
-        "score @density @log.csv -o @s.parquet",
+        "score @density @log.csv -o @d.parquet",
     )
 
 

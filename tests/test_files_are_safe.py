@@ -237,18 +237,16 @@ def test_resuming_never_loses_corrections(name, options, tmp_path, monkeypatch):
         detector.label(sound, output, threshold=0.02, **options | {"overwrite": True})
     (file := next(output.iterdir()) if output.is_dir() else output).write_text("corrected")
     for threshold in (0.01, 0.02):
-        with pytest.raises(InputError, match="changed after it was written"):
+        with pytest.raises(InputError, match="may hold your work"):
             detector.label(sound, output, threshold=threshold, resume=True, **options)
     assert file.read_text() == "corrected"
 
 
-def test_annotations_of_another_run_are_replaced_only_with_overwrite(tmp_path):
+def test_annotations_of_another_run_are_made_again(tmp_path):
     detector, sound = ncekit.load(MODELS / "detector"), write(tmp_path / "a.wav", speech(2))
     detector.label(sound, output := tmp_path / "a.txt", threshold=0.01)
     for other in ({"threshold": 0.02}, {"threshold": 0.01, "format": "raven"}):
-        with pytest.raises(InputError, match="another classifier, input or settings"):
-            detector.label(sound, output, resume=True, **other)
-    assert detector.label(sound, output, resume=True, overwrite=True).recordings == 1
+        assert detector.label(sound, output, resume=True, **other).recordings == 1
 
 
 def test_marks_that_are_saved_during_a_run_are_kept(tmp_path, monkeypatch):

@@ -98,7 +98,10 @@ def test_an_output_is_whole_or_absent_and_resumes_from_every_moment(sounds, tmp_
 
 @pytest.mark.parametrize(
     "command",
-    ["fit cpc {in} -o {out} --overwrite --steps 1 --width 8", "embed {old} {in} -o {out}/e.csv"],
+    [
+        "fit cpc {in} -o {out} --overwrite --steps 1 --width 8",
+        "embed {old} {in} -o {out}/e.csv --overwrite",
+    ],
 )
 def test_a_disk_that_fills_at_any_write_harms_nothing(command, run, sounds, tmp_path, monkeypatch):
     out = shutil.copytree(OLD, tmp_path / "out")

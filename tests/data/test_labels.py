@@ -6,7 +6,7 @@ import pytest
 
 from ncekit import InputError
 from ncekit.data.labels import LabelRequest, read_labels
-from ncekit.data.outputs import InMemoryTable, write_table
+from ncekit.data.outputs import InMemoryTable, claim_table, write_table
 from ncekit.settings.tables import TableOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
@@ -163,7 +163,7 @@ def test_written_labels_read_back_as_they_were_spelled(read, tmp_path, names, su
     (tmp_path / "-a.wav").touch()
     names = names.split() * 3
     columns = {"path": np.array(["-a.wav"] * len(names)), "bird": np.array(names)}
-    write_table(tmp_path / f"out.{suffix}", InMemoryTable(columns))
+    write_table(claim_table(tmp_path / f"out.{suffix}", False), InMemoryTable(columns))
     labels = read(None, f"out.{suffix}", group="bird")
     assert labels.values.tolist() == labels.group.tolist() == names
 

@@ -44,7 +44,8 @@ def test_a_full_disk_leaves_the_old_output_and_nothing_else(tmp_path):
         yield from parts()
         raise OSError(28, "No space left on device")
 
-    (path := tmp_path / "out.npz").write_text("old")
+    write_rows(path := tmp_path / "out.npz", PLACES, parts(), Skips(False))
+    old = path.read_bytes()
     with pytest.raises(InputError, match="No space left"):
         write_rows(path, PLACES, failing(), Skips(False))
-    assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]
+    assert [x.read_bytes() for x in tmp_path.iterdir()] == [old]

@@ -129,7 +129,7 @@ def test_a_limit_is_shared_out_by_size(tmp_path):
         def read(source, numberer):
             return np.array_split(next(numberer.blocks(source.lines())).ids, 100)
 
-        with read_corpus(found, RAW, read, Skips(True), VocabularyRule(1), limit) as corpus:
+        with read_corpus(found, RAW, read, Skips(True), VocabularyRule(1, 1), limit) as corpus:
             return corpus.counts[2:].tolist()
 
     assert counts(1100) == [900, 100]

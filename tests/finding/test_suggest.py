@@ -139,7 +139,7 @@ def test_labels_are_never_replaced_unasked(run):
         Path("b.csv").write_bytes(text)
         assert run(*command[:-1], "b.csv").status == 2 and Path("b.csv").read_bytes() == text
     shutil.copy("a.csv", "all.csv")
-    assert not run(*command, "--labels", "all.csv").status
+    assert not run(*command, "--labels", "all.csv", "--overwrite").status
     assert {*pd.read_csv("a.csv")["path"]}.isdisjoint(pd.read_csv("all.csv")["path"])
     assert not run(*command, "--labels", "all.csv", "--append").status
     assert pd.concat(map(pd.read_csv, ["a.csv", "all.csv"]))["path"].nunique() == 9

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from sounds import RATE, TINY, contents, cut_in_half, field, speech, write
 
 import ncekit
@@ -96,7 +97,9 @@ def test_what_predict_writes_probe_reads(model, detector, site, tmp_path, name, 
     assert (written.rows, written.recordings) == (12, 4)
     result = probe(model, tmp_path / name)
     assert (result.value, round(3600 * result.detection.hours)) == (1, 48 if form else 45)
-    with pytest.raises(InputError, match="may hold your corrections"):
+    output = tmp_path / name
+    (next(output.iterdir()) if form else output).write_text("corrected")
+    with pytest.raises(InputError, match="may hold your work"):
         detector.label(tmp_path, tmp_path / name, format=form)
 
 
@@ -121,6 +124,9 @@ def test_a_second_round_embeds_only_what_changed(model, site, tmp_path, monkeypa
     monkeypatch.setattr(CPCEncoder, "blocks", counted)
     os.utime(site / "1.flac", (0, 0))
     assert probe(model, site).detection == first.detection
+    assert not embedded
+    write(site / "1.flac", soundfile.read(site / "1.flac")[0] / 2)
+    probe(model, site)
     assert embedded == ["1.flac"] * 2
 
 

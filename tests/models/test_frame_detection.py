@@ -83,7 +83,7 @@ def test_it_is_stored_streamed_and_exported_whole(result, tmp_path):
     np.testing.assert_allclose(np.concatenate(rows), whole, atol=1e-4)
     assert len(whole) * stream.frame_seconds == pytest.approx(len(sound) / loaded.rate_)
     assert loaded.export(tmp_path / "d.onnx").difference < 1e-4
-    page = (tmp_path / "d/report.html").read_text("utf-8")
+    page = (tmp_path / "d.report.html").read_text("utf-8")
     assert "data:audio/mpeg" in page and ("times slower" in page) == (loaded.rate_ > 48_000)
 
 

@@ -84,7 +84,7 @@ def test_the_main_job(simclr, run, hasty, tmp_path, monkeypatch):
     run("embed", "c", "a.npy", got["path"][0], "-o", "e.npz")
     assert np.load("e.npz")["row"].tolist() == [0, 1, 2, 0]
     assert "Drop --features" in run("embed", "c", rest, "-o", "e.npz", "--features", "z").err
-    assert (tmp_path / "model/report.html").read_text("utf-8").count('src="data:image/jpeg') == 88
+    assert (tmp_path / "model.report.html").read_text("utf-8").count('src="data:image/jpeg') == 88
 
     run("export", "c", "-o", "c.onnx")
     session = onnxruntime.InferenceSession("c.onnx")

@@ -35,7 +35,7 @@ def test_a_student_of_sound_learns_and_outlives_its_teacher(run, corpus, model_f
     assert fitted["verdict"] == "learned"
     assert both["trained"]["explained"] > both["untrained"]["explained"]
     assert both["student"]["parameters"] < both["teacher"]["parameters"]
-    assert fitted["advice"].endswith(f"probe STUDENT LABELS --compare {model_folder}")
+    assert fitted["advice"].endswith(f"probe STUDENT LABELS --compare {model_folder.name}")
     assert "Accuracy for" not in (student / "report.html").read_text(encoding="utf-8")
 
     probed = run("probe", student, labels, "--target", "word", "--compare", model_folder, "--json")

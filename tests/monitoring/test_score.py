@@ -169,6 +169,9 @@ def test_labels_score_us_beside_the_rivals(run, pump, form, monkeypatch):
     ends = table["time"][[600, 699]] if form == "dates" else [600, 699]
     Path("faults.csv").write_text("path,start,end\na.csv,{},{}\nb.csv,{},{}\n".format(*ends, *ends))
     labels = "fault" if form in ("numbers", "words") else "faults.csv"
+    elsewhere = run("score", pump, "a.csv", "-o", "s.csv", "--labels", labels, "--json")
+    assert not elsewhere.json["baselines"] and "ncekit calibrate" in elsewhere.err
+    ncekit.load(pump).calibrate(plant(3000)).save(pump := Path("here"))
     found = run(
         "score", pump, "a.csv", "-o", "s.csv", "--per", "row", "--labels", labels, "--json"
     ).json

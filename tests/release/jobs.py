@@ -81,8 +81,10 @@ def written(line, *suffixes):
     found = {}
     for suffix in suffixes or (".npz", ".csv"):
         path = Path(f"out{suffix}")
-        path.unlink(missing_ok=True)
-        found[suffix] = {"printed": command(f"{line} -o {path} --device cpu"), **read(path)}
+        found[suffix] = {
+            "printed": command(f"{line} -o {path} --overwrite --device cpu"),
+            **read(path),
+        }
     return found
 
 
@@ -124,7 +126,7 @@ def exported(model, flags=""):
     """What a program that runs the ONNX file relies on."""
     import onnxruntime
 
-    printed = command(f"export models/{model} -o out.onnx {flags}")
+    printed = command(f"export models/{model} -o out.onnx --overwrite {flags}")
     session = onnxruntime.InferenceSession("out.onnx", providers=["CPUExecutionProvider"])
     notes = session.get_modelmeta().custom_metadata_map
     ports = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
@@ -222,10 +224,10 @@ def outcome(folder):
 LINES = ["The sailor rows near a whale.", "A pupil reads"]
 PICTURES = ["stack.npy"]
 PROBES = {
-    "sound": partial(probed, "cpc", "clips.csv", CLIPS),
+    "sound": partial(probed, "cpc", "clips.csv", CLIPS, no_group=True),
     "sound-group-z": partial(probed, "cpc", "clips.csv", CLIPS, group="speaker", features="z"),
     "sound-window": partial(probed, "cpc", "split.csv", CLIPS, per="window", window=0.3, hop=0.2),
-    "sound-regression": partial(probed, "cpc", "clips.csv", CLIPS, "pitch"),
+    "sound-regression": partial(probed, "cpc", "clips.csv", CLIPS, "pitch", no_group=True),
     "sound-estimator": partial(
         probed, "cpc", "split.csv", CLIPS, estimator=KNeighborsClassifier(3)
     ),
@@ -239,7 +241,7 @@ PROBES = {
     "images-regression": partial(
         probed, "image-cpc", "images.csv", PICTURES, "angle", group="site"
     ),
-    "text": partial(probed, "text-cpc", "texts.csv", LINES),
+    "text": partial(probed, "text-cpc", "texts.csv", LINES, no_group=True),
     "words-group": partial(probed, "word2vec", "texts.csv", LINES, group="author"),
     "sound-frame": partial(probed_by_command, "models/cpc split.csv --per frame", CLIPS[0]),
 }

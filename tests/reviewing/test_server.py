@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from pathlib import Path
 from urllib.request import urlopen
@@ -11,7 +12,6 @@ from sounds import speech, write
 from texts import labelled
 
 import ncekit
-from ncekit.data import labels_file
 from ncekit.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
@@ -190,7 +190,7 @@ def test_a_table_that_is_broken_removed_or_unwritable_loses_nothing(page, monkey
 
     number = page("next")["item"]["number"]
     with monkeypatch.context() as patch:
-        patch.setattr(labels_file.shutil, "copymode", refuse)
+        patch.setattr(os, "fsync", refuse)
         assert "can't be written" in page("decide", item=number, label="unconfirmed")["error"]
     assert label(page, 1) | known == on_disk()
 

@@ -23,6 +23,7 @@ from ncekit.labelling.active.picking import Picker
 from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData, is_result
 from ncekit.modalities.kinds import is_listing
+from ncekit.output import why_protected
 from ncekit.progress import progress
 from ncekit.settings.classic import DataOptions
 from ncekit.settings.rules import Between, check
@@ -100,6 +101,10 @@ def suggest(
     if path and append:
         check_editable(path)
     tables_so_far = _tables_so_far(labels, path, append)
+    if path and not (append or overwrite) and (cause := why_protected(path)):
+        raise InputError(
+            f"{path}: {cause}. Add --append to add rows to it, or --overwrite to replace it."
+        )
     new = claim_table(path, overwrite) if path and not append else None
     request = request_for(next(iter(tables_so_far), None), target, data, options)
     apart = [Path(x) for x in tables_so_far if is_listing(x, request)]
