@@ -11,7 +11,9 @@ from pictures import stripes
 from sounds import RATE, speech
 from stored import ANSWERS, CHIRP, STORED
 from texts import documents
+from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
+from torch.utils import _foreach_utils
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -19,6 +21,7 @@ import ncekit
 from ncekit import InputError, InputWarning, losses
 from ncekit.methods.cpc import embedding
 from ncekit.nn import CPCLoss, NCELinear
+from ncekit.nn.contexts import Recurrent
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import choose_device
 
@@ -130,6 +133,46 @@ def test_each_objective_keeps_within_the_types_of_mps(name, as_mps, monkeypatch)
     model, settings, data, _ = FITS[name]
     with pytest.raises(Checked):
         model(steps=1, width=16, batch_size=4, device="cpu", **settings).fit(data)
+
+
+def task_of(objective, **options):
+    batch = [torch.randn(2, 5, 3)]
+    return GradientTask(objective, lambda _: batch, [batch], learning_rate=0.1, seed=0, **options)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.after = nn.Linear(3, 4), nn.Linear(4, 1)
+        self.context = Recurrent(nn.LSTM, 4, 4, 0, 1)
+
+    def forward(self, x):
+        return 100 * self.after(self.context(self.before(x))[0]).float().square().mean()
+
+
+def test_gradients_are_clipped_on_a_device_with_no_foreach_kernels(monkeypatch):
+    """PyTorch's own check gives the CPU the answer that it has for MPS."""
+    supported = _foreach_utils._device_has_foreach_support(torch.device("mps"))
+    for module in (_foreach_utils, nn.utils.clip_grad):
+        monkeypatch.setattr(module, "_device_has_foreach_support", lambda _: supported)
+    assert "mps" in _foreach_utils._get_fused_kernels_supported_devices()
+    (task := task_of(Remembering())).step(0, 0.0)
+    assert nn.utils.get_total_norm([x.grad for x in task.parameters]) == pytest.approx(1)
+
+
+def test_on_a_gpu_an_lstm_is_outside_autocast_and_the_other_layers_inside(as_mps):
+    objective, types = Remembering(), {}
+
+    def record(layer, inputs, output):
+        types[layer] = (output[0].dtype, torch.is_autocast_enabled("cpu"))
+
+    layers = objective.before, objective.context.cell, objective.after
+    for layer in layers:
+        layer.register_forward_hook(record)
+    task_of(objective, precision="bf16").validate()
+    inside, outside = (torch.bfloat16, True), (torch.float32, False)
+    assert [types[x] for x in layers] == [inside, outside, inside]
+    assert not torch.is_autocast_enabled("cpu") and not layers[1]._forward_pre_hooks
 
 
 @pytest.mark.parametrize("name", ["cpc", "paper", "detector"])

@@ -130,6 +130,28 @@ def test_zoned_times_need_no_database_of_zones(tmp_path):
     assert (log.origin, log.rate) == (1_700_000_000, 2)
 
 
+WITHOUT_PANDAS = """
+import sys
+from pathlib import Path
+from unittest.mock import MagicMock
+
+sys.modules["pandas"] = None
+sys.modules["ncekit.processes"] = MagicMock()  # It imports PyTorch, which takes seconds.
+from ncekit.data.tables import read_table
+
+table = read_table(Path(sys.argv[1]))
+print(*(table.cells(name)[0] for name in ("plain", "zoned")), sep="\\n")
+"""
+
+
+def test_nanosecond_and_zoned_times_are_read_where_pandas_is_not_installed(tmp_path, launch):
+    kinds = {"plain": pa.timestamp("ns"), "zoned": pa.timestamp("ns", "Asia/Tokyo")}
+    times = {x: pa.array([1_700_000_000_500_000_001] * 3, kind) for x, kind in kinds.items()}
+    pq.write_table(pa.table(times), tmp_path / "log.parquet")
+    out, err = launch("-c", WITHOUT_PANDAS, tmp_path / "log.parquet").communicate()
+    assert len(re.findall(r"2023-11-14.22:13:20\.5", out)) == 2, out + err
+
+
 @pytest.mark.parametrize("home_is_writable", [True, False])
 def test_numba_caches_elsewhere_if_the_install_is_read_only(home_is_writable, monkeypatch):
     def ensure(locator):

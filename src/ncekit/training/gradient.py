@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ncekit import processes
 from ncekit.settings.training import Precision
-from ncekit.training.hardware import seeded
+from ncekit.training.hardware import autocast, seeded
 from ncekit.training.task import Diverged, Tensors, load_moments, moments, prefixed, snapshot, under
 
 Batch = Sequence[Tensor]
@@ -62,7 +62,7 @@ class GradientTask:
             loss.backward()
         gradients = [p.grad for p in self.parameters if p.grad is not None]
         self.group.average([loss.detach(), *gradients])
-        norm = nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True).item()
+        norm = nn.utils.clip_grad_norm_(self.parameters, 1.0).item()
         value = loss.item()
         if not math.isfinite(value + norm):
             self.objective.load_state_dict(buffers, strict=False)
@@ -103,6 +103,6 @@ class GradientTask:
         return {name: x for name, x in self.objective.named_buffers() if name in self.stored}
 
     def _loss(self, batch: Batch) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+        with autocast(self.objective, self.device, self.precision == "bf16"):
             loss: Tensor = self.objective(*(x.to(self.device) for x in batch))
         return loss

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ncekit import processes
 from ncekit.errors import InputError, warn
@@ -41,6 +44,29 @@ def choose_precision(name: Precision, device: torch.device) -> Precision:
     if name == "bf16" and not has_bfloat16(device):
         warn("This hardware has no bfloat16, so training will be slow. Prefer --precision fp32.")
     return name
+
+
+@contextmanager
+def autocast(module: nn.Module, device: torch.device, enabled: bool) -> Iterator[None]:
+    """Run `module` in bfloat16 within the block, but for its recurrent layers on a GPU.
+
+    CUDA would run those in float16, whatever was asked for, and their gradients would underflow.
+    """
+
+    def pause(_: nn.Module, *arguments: Any) -> Any:
+        paused.enter_context(torch.autocast(device.type, enabled=False))
+        return tree_map_only(Tensor, lambda x: x.float() if x.is_floating_point() else x, arguments)
+
+    region = torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    with region, ExitStack() as hooks, ExitStack() as paused:
+        for layer in module.modules() if enabled else ():
+            if (
+                isinstance(layer, nn.RNNBase | nn.RNNCellBase)
+                and not next(layer.parameters()).is_cpu
+            ):
+                hooks.enter_context(layer.register_forward_pre_hook(pause, with_kwargs=True))
+                hooks.enter_context(layer.register_forward_hook(lambda *_: paused.close()))
+        yield
 
 
 def describe(device: torch.device, precision: Precision) -> str:
