@@ -49,6 +49,11 @@ MODELS = {
         {"embedding_size": 4, "hidden_sizes": [8, 12, 16], "depths": [1, 2, 1]},
     ),
     "clip": ("CLIPModel", {"vision_config": BERT | PATCHES, "text_config": BERT | TEXT}),
+    "siglip": ("SiglipModel", {"vision_config": BERT | PATCHES, "text_config": BERT | TEXT}),
+    "beit": ("BeitForImageClassification", BERT | PATCHES),
+    "vit-mae": ("ViTMAEModel", BERT | PATCHES),
+    "data2vec": ("Data2VecAudioModel", BERT | WAVEFORM | {"conv_pos_kernel_size": 3}),
+    "t5-encoder": ("T5EncoderModel", BLOCKS | {"vocab_size": len(TOKENS), "d_kv": 4, "d_ff": 8}),
 }
 
 
@@ -58,12 +63,16 @@ def write_model(folder, kind):
     architecture = getattr(transformers, name)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        architecture(architecture.config_class(**settings)).save_pretrained(folder)
-    if kind in ("bert", "gpt2", "t5"):
+        model = architecture(architecture.config_class(**settings))
+        for name, weight in model.named_parameters():
+            if re.search("(pooler.|post_)layernorm", name):  # Or leaving them out wouldn't show.
+                weight.data.normal_()
+        model.save_pretrained(folder)
+    if kind in ("bert", "gpt2", "t5", "t5-encoder"):
         transformers.BertTokenizer({x: n for n, x in enumerate(TOKENS)}).save_pretrained(folder)
     elif kind == "whisper":
         write_json(folder / "preprocessor_config.json", chunk_length=2)
-    elif kind in ("vit", "dinov2", "resnet", "clip"):
+    elif "conv_dim" not in settings:
         write_json(folder / "preprocessor_config.json", size=32, image_mean=MEAN, image_std=STD)
     return folder
 
@@ -75,11 +84,16 @@ def write_json(file, **entries):
 
 
 @torch.no_grad()
-def states_of(folder, **inputs):
-    """Every layer's states, by the library's own forward pass."""
+def output_of(folder, **inputs):
+    """The library's own forward pass."""
     model = transformers.AutoModel.from_pretrained(folder).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
-    output = getattr(model, "vision_model", model)(**inputs, output_hidden_states=True)
+    return getattr(model, "vision_model", model)(**inputs, output_hidden_states=True)
+
+
+def states_of(folder, **inputs):
+    """Every layer's states."""
+    output = output_of(folder, **inputs)
     return [*output.hidden_states[:-1], output.last_hidden_state]
 
 

@@ -2,9 +2,12 @@
 
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import onnx
 import onnxruntime
 import polars as pl
 import pytest
@@ -14,9 +17,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sounds import speech, write
 from texts import labelled
+from tiny_models import write_graph, write_json
 
 import ncekit
 from ncekit import InputError
+from ncekit.encoders.pretrained import source as pretrained
 from ncekit.encoders.pretrained.network import Network
 from ncekit.modalities.images import Images
 from ncekit.modalities.sound import Sound
@@ -94,6 +99,39 @@ def test_what_cannot_be_exported_says_what_to_do(tiny, run, kind, message):
     ncekit.load(f"hf:{tiny(kind)}").save("model")
     result = run("export", "model", "-o", "model.onnx")
     assert result.status == 2 and message in result.err
+
+
+@pytest.mark.parametrize("scheme", ["hf", "onnx"])
+def test_nothing_that_is_handed_over_names_the_folders_of_its_source(tiny, scheme, run, tmp_path):
+    home = shutil.copytree(tiny("vit"), tmp_path / "secret-project/model")
+    write_json(home / "config.json", _name_or_path=str(home), base=[r"C:\secret-project\base"])
+    source, (_, labels) = f"hf:{home}", write_task("vit")
+    if scheme == "onnx":
+        shape = {"pixels": ["n", 3, 32, 32]}
+        source = write_graph(home / "a.onnx", lambda x: x.amax((2, 3)), shape, origin=str(home))
+        graph = onnx.load(home / "a.onnx")
+        graph.graph.node[0].doc_string = f"{home}/export.py(3): forward"
+        onnx.save(graph, home / "a.onnx")
+    ncekit.load(source).save("out/source")
+    assert run("probe", source, labels, "-o", "out/classifier").status == 0
+    if scheme == "hf":
+        assert run("export", "out/classifier", "-o", "out/classifier.onnx").status == 0
+    files = [x for name in ("source", "classifier") for x in Path("out", name).iterdir()]
+    files += Path("out").glob("*.onnx")
+    assert not [x for x in files if b"secret-project" in x.read_bytes()]
+
+
+def test_an_older_folder_that_holds_a_path_opens_and_does_not_pass_it_on(tiny, run):
+    def with_paths(*arguments, usual=pretrained.open_model):
+        card = (network := usual(*arguments)).card
+        config = card.config | {"_name_or_path": "/secret/base"}
+        return replace(network, card=replace(card, name="hf:/secret/model", config=config))
+
+    with mock.patch.object(pretrained, "open_model", with_paths):
+        ncekit.load(f"hf:{tiny('bert')}").save("old")
+    assert "/secret" in Path("old/config.json").read_text()
+    assert run("probe", "old", write_task("bert")[1], "-o", "new").status == 0
+    assert not [x for x in Path("new").iterdir() if b"/secret" in x.read_bytes()]
 
 
 def test_sound_cannot_stream(tiny):

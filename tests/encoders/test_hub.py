@@ -11,7 +11,7 @@ import transformers
 from pictures import stripes
 from sounds import speech, write
 from texts import labelled
-from tiny_models import MEAN, STD, states_of, write_json
+from tiny_models import MEAN, STD, output_of, states_of, write_json
 
 import ncekit
 from ncekit import InputError, InputWarning
@@ -19,6 +19,7 @@ from ncekit.encoders.pretrained import hub
 
 LINES = ["The sailor rows.", "whale", "The pupil reads near a pencil.", "a zebra"]
 IMAGES = stripes(3)[0]
+PIXELS = torch.tensor((IMAGES / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)
 CLIP = speech(2)[:9600]
 DATA = {"bert": LINES, "whisper": [CLIP], "wav2vec2": [CLIP], "vit": IMAGES, "resnet": IMAGES}
 
@@ -55,15 +56,66 @@ def test_a_line_is_the_mean_of_its_tokens_whatever_shares_its_batch(tiny, kind, 
         ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda x: x[0]),
         ({"pooling_mode_max_tokens": True}, lambda x: x.amax(0)),
         ({"pooling_mode": "lasttoken"}, lambda x: x[-1]),
+        ({"pooling_mode_weightedmean_tokens": True}, lambda x: torch.arange(1.0, len(x) + 1) @ x),
+        ({"pooling_mode": ["max", "cls"]}, lambda x: torch.cat([x.amax(0), x[0]])),
     ],
 )
 def test_a_sentence_encoder_has_its_own_pooling_and_length(tiny, tmp_path, modes, pool):
-    folder = shutil.copytree(tiny("bert"), tmp_path / "model")
-    write_json(folder / "1_Pooling/config.json", **modes)
-    steps = [{"type": f"sentence_transformers.models.{x}"} for x in ("Pooling", "Normalize")]
-    (folder / "modules.json").write_text(json.dumps(steps))
+    folder = sentence_encoder(tiny, tmp_path, "Normalize", **modes)
     expected = pool(token_states(folder, LINES[0]))
     assert_close(load(folder).transform(LINES)[0], expected / expected.norm())
+
+
+def sentence_encoder(tiny, tmp_path, *steps, **pooling):
+    folder = shutil.copytree(tiny("bert"), tmp_path / "model")
+    write_json(folder / "1_Pooling/config.json", **pooling)
+    modules = [
+        {"type": f"sentence_transformers.models.{x}", "path": f"{n}_{x}"}
+        for n, x in enumerate(["Pooling", *steps], 1)
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    return folder
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_a_default_prompt_goes_before_every_window(tiny, tmp_path, include_prompt):
+    folder = sentence_encoder(tiny, tmp_path, pooling_mode="mean", include_prompt=include_prompt)
+    prompts = {"prompts": {"query": "near the ", "other": "a "}, "default_prompt_name": "query"}
+    write_json(folder / "config_sentence_transformers.json", **prompts)
+    halves = ["sailor " * 10, "whale " * 10]
+    whole, *parts = load(folder).transform(["".join(halves), *halves])
+    states = token_states(folder, f"near the {halves[0]}")
+    assert_close(parts[0], states[0 if include_prompt else 3 :].mean(0))
+    assert_close(whole, np.mean(parts, 0))
+
+
+def test_a_sentence_encoders_dense_layer_is_applied_and_stored(tiny, tmp_path):
+    folder = sentence_encoder(tiny, tmp_path, "Dense", pooling_mode="cls")
+    write_json(folder / "2_Dense/config.json", activation_function="torch.nn.modules.Tanh")
+    dense = torch.nn.ModuleDict({"linear": torch.nn.Linear(8, 3)}).requires_grad_(False)
+    safetensors.torch.save_file(dense.state_dict(), folder / "2_Dense/model.safetensors")
+    load(folder).save(tmp_path / "saved")
+    expected = dense["linear"](token_states(folder, LINES[0])[0]).tanh()
+    assert_close(ncekit.load(tmp_path / "saved").transform(LINES)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "pooling", "message"),
+    [("LSTM", "mean", "lacks some of its steps"), ("Normalize", "median", "can't be followed")],
+)
+def test_a_sentence_encoder_that_cannot_be_followed_is_refused(
+    tiny, tmp_path, step, pooling, message
+):
+    with pytest.raises(InputError, match=message):
+        load(sentence_encoder(tiny, tmp_path, step, pooling_mode=pooling))
+
+
+@torch.no_grad()
+def test_a_t5_that_was_saved_without_its_decoder_runs(tiny):
+    tokens = transformers.AutoTokenizer.from_pretrained(folder := tiny("t5-encoder"))(LINES[:1])
+    model = transformers.T5EncoderModel.from_pretrained(folder)
+    expected = model(torch.tensor(tokens.input_ids))[0].mean(1)
+    assert_close(load(folder).transform(LINES)[:1], expected)
 
 
 def test_a_line_past_the_limit_is_the_mean_of_its_windows_and_a_blank_one_has_a_row(tiny):
@@ -76,15 +128,60 @@ def test_a_line_past_the_limit_is_the_mean_of_its_windows_and_a_blank_one_has_a_
 @pytest.mark.parametrize("kind", ["vit", "dinov2", "clip", "resnet"])
 @pytest.mark.parametrize("layer", [0, 2, 3])
 def test_an_image_is_its_class_token_or_the_mean_of_its_patches(tiny, kind, layer):
-    pixels = torch.tensor((IMAGES / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)
-    states = states_of(tiny(kind), pixel_values=pixels)[layer]
+    states = states_of(tiny(kind), pixel_values=PIXELS)[layer]
     if kind == "resnet":
         expected = states.mean((2, 3))
+    elif (kind, layer) == ("clip", 3):
+        expected = output_of(tiny(kind), pixel_values=PIXELS).pooler_output
     else:
         expected = states[:, 0] if layer == 3 else states.mean(1)
     np.testing.assert_allclose(
         load(tiny(kind), layer=layer).transform(IMAGES), expected, atol=5e-3 * expected.abs().max()
     )
+
+
+@pytest.mark.parametrize("kind", ["siglip", "beit"])
+def test_the_last_layer_is_the_models_own_pooled_output(tiny, kind, tmp_path):
+    expected = output_of(tiny(kind), pixel_values=PIXELS).pooler_output
+    load(tiny(kind)).save(tmp_path / "saved")
+    got = ncekit.load(tmp_path / "saved").transform(IMAGES)
+    np.testing.assert_allclose(got, expected, atol=5e-3 * expected.abs().max())
+
+
+@pytest.mark.parametrize("layer", [1, 3])
+@torch.no_grad()
+def test_a_masked_autoencoder_sees_every_patch(tiny, layer):
+    model = transformers.ViTMAEModel.from_pretrained(tiny("vit-mae"), mask_ratio=0.0)
+    output = model(PIXELS, output_hidden_states=True)
+    expected = output.last_hidden_state[:, 0] if layer == 3 else output.hidden_states[1].mean(1)
+    got = load(tiny("vit-mae"), layer=layer).transform(IMAGES)
+    np.testing.assert_allclose(got, expected, atol=5e-3 * expected.abs().max())
+
+
+def test_an_image_processor_is_read_from_either_file_and_is_needed(tiny, tmp_path):
+    folder = shutil.copytree(tiny("vit"), tmp_path / "model")
+    (folder / "preprocessor_config.json").unlink()
+    with pytest.raises(InputError, match="how it scales colours"):
+        load(folder)
+    given = {"size": {"height": 32, "width": 32}, "image_mean": MEAN, "image_std": STD}
+    processor = transformers.ViTImageProcessorPil(**given, rescale_factor=1 / 127.5)
+    write_json(folder / "processor_config.json", image_processor=processor.to_dict())
+    expected = states_of(folder, **processor(list(IMAGES), return_tensors="pt"))[-1][:, 0]
+    np.testing.assert_allclose(load(folder).transform(IMAGES), expected, atol=2e-2)
+
+
+def test_a_processor_of_sound_is_read_as_the_library_saves_it(tiny, tmp_path):
+    folder = shutil.copytree(tiny("wav2vec2"), tmp_path / "model")
+    write_json(folder / "vocab.json", a=0)
+    transformers.Wav2Vec2Processor(
+        transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000, do_normalize=False),
+        transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json"),
+    ).save_pretrained(folder)
+    assert not (folder / "preprocessor_config.json").exists()
+    expected = states_of(folder, input_values=torch.tensor(np.pad(CLIP, (0, 26)))[None])[-1][0]
+    model = load(folder)
+    assert model.rate_ == 8000
+    assert_close(model.transform([CLIP], per="frame"), expected)
 
 
 @pytest.mark.parametrize("layer", [0, 2, 3])
@@ -94,7 +191,7 @@ def test_whisper_hears_a_clip_between_margins_of_silence(tiny, layer):
     assert_close(load(tiny("whisper"), layer=layer).transform([clip], per="frame"), expected)
 
 
-@pytest.mark.parametrize("kind", ["wav2vec2", "hubert"])
+@pytest.mark.parametrize("kind", ["wav2vec2", "hubert", "data2vec"])
 @pytest.mark.parametrize("layer", [0, 2, 3])
 def test_a_model_of_waveforms_gives_a_frame_for_each_hop(tiny, kind, layer):
     given = transformers.Wav2Vec2FeatureExtractor()(CLIP, sampling_rate=16_000, return_tensors="pt")
@@ -189,6 +286,7 @@ def change_weights(folder, change):
         (lambda x: write_json(x / "config.json", model_type="videomae"), "can't serve"),
         (lambda x: write_json(x / "config.json", model_type="encodec"), "input of encodec"),
         (lambda x: [file.unlink() for file in x.glob("tokenizer*")], "no tokenizer"),
+        (lambda x: (x / "config.json").write_text('{"pretrained_cfg": {}}'), "a model of timm"),
     ],
 )
 def test_an_unsuitable_model_is_refused_in_one_line(tiny, tmp_path, run, damage, message):

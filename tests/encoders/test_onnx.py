@@ -58,6 +58,30 @@ def test_the_output_that_is_named_as_features_is_the_default_layer(tmp_path):
         ncekit.load(source, layer=2)
 
 
+def like_perch(samples):
+    """Has Perch 2's outputs, in small: 500 frames of a spectrum, and 16 by 4 places."""
+    places = extremes(samples.reshape(-1, 16, 4, 2500))
+    return places, samples.reshape(-1, 500, 320)[..., :3], extremes(samples), samples[:, :7]
+
+
+def test_perch_gives_its_embedding_of_sound_that_is_scaled_to_a_peak(tmp_path):
+    outputs = ["spatial_embedding", "spectrogram", "embedding", "label"]
+    source = write_graph(tmp_path / "a.onnx", like_perch, {"inputs": ["n", 160_000]}, outputs)
+    sound = torch.tensor(np.resize(SOUND, 160_000))
+    scaled = (centred := sound - sound.mean()) / centred.abs().max()
+    model = ncekit.load(source)
+    assert model.rate_ == 32_000
+    frames = model.transform([sound.numpy() / 9 + 0.1], per="frame")
+    np.testing.assert_allclose(frames, extremes(0.25 * scaled).expand(10, 2), atol=1e-3)
+    assert not model.transform([np.zeros(999)]).any()
+    write_json(tmp_path / "preprocessor_config.json", output="spatial_embedding", target_peak=0.5)
+    frames = ncekit.load(source).transform([sound.numpy()], per="frame")
+    np.testing.assert_allclose(frames, like_perch(0.5 * scaled[None])[0][0].mean(1), atol=1e-3)
+    write_json(tmp_path / "preprocessor_config.json", output="logits")
+    with pytest.raises(InputError, match="name one of: spatial_embedding, spectrogram"):
+        ncekit.load(source)
+
+
 @pytest.mark.parametrize(
     ("shape", "axes"), [(["n", 3, 32, 32], (2, 3)), ([1, 32, 32, 3], (1, 2))], ids=["first", "last"]
 )

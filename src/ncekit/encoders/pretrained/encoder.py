@@ -13,10 +13,11 @@ from torch import nn
 from ncekit import folder
 from ncekit.data.recordings import Recording
 from ncekit.encoders.base import Encoder, Part
-from ncekit.encoders.pretrained.hub import HubNetwork
+from ncekit.encoders.pretrained.hub import HubNetwork, without_code_or_paths
 from ncekit.encoders.pretrained.network import Card, Network
 from ncekit.encoders.pretrained.onnx import OnnxNetwork
 from ncekit.evaluation.scores import ClassicMetrics
+from ncekit.settings.sources import short_name
 from ncekit.training.hardware import choose_device
 from ncekit.training.task import Tensors, under
 
@@ -87,8 +88,7 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
-        network = restore_network(stored, stored.section("network", Card), device)
-        return cls(stored.findings(ClassicMetrics), network)
+        return cls(*restore_parts(stored, stored.section("network", Card), device))
 
     def _described(self) -> Self:
         card = self.card
@@ -108,9 +108,16 @@ class PretrainedEncoder(Encoder):
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
-def restore_network(stored: folder.StoredModel, card: Card, device: str) -> Network:
+def restore_parts(
+    stored: folder.StoredModel, card: Card, device: str
+) -> tuple[ClassicMetrics, Network]:
+    """Older folders hold the path of a local model, which is dropped so that no copy has it."""
     tensors = under(PREFIX, stored.weights)
     if not (tensors and card.layers and max(card.layers + card.tried) < len(card.widths)):
         raise folder.damaged(stored.path / folder.CONFIG, "its layers don't fit the weights")
+    name, metrics = short_name(card.name), stored.findings(ClassicMetrics)
+    about = {topic: text.replace(card.name, name) for topic, text in metrics.about.items()}
+    card = replace(card, name=name, config=without_code_or_paths(card.config))
     kind = OnnxNetwork if card.config is None else HubNetwork
-    return kind(card, tensors, choose_device("cpu" if card.config is None else device))
+    network = kind(card, tensors, choose_device("cpu" if card.config is None else device))
+    return replace(metrics, about=about), network

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import safetensors.torch
@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from ncekit.data import fingerprints
-from ncekit.encoders.pretrained import preprocessing
-from ncekit.encoders.pretrained.download import fetch
-from ncekit.encoders.pretrained.layers import BLOCKS, Layers, UnpaddedWhisper
+from ncekit.encoders.pretrained import preprocessing, sentences
+from ncekit.encoders.pretrained.download import fetch, safetensors_revision
+from ncekit.encoders.pretrained.layers import Layers, UnpaddedWhisper, block_number
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
     Card,
@@ -28,19 +28,19 @@ from ncekit.encoders.pretrained.network import (
     as_tensor,
     width_of,
 )
+from ncekit.encoders.pretrained.preprocessing import PROCESSORS
 from ncekit.errors import InputError, need_extra
 from ncekit.folder import names
 from ncekit.losses.engine.products import has_bfloat16
 from ncekit.training.hardware import seeded
 
-SETTINGS = ("config.json", "preprocessor_config.json")
+CONFIG = ("config.json",)
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
 TEXT_FILES = (
     *(*VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
-    *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
+    *sentences.FILES,
 )
-BLOCK = re.compile(rf"(?:^|\.)(?:{'|'.join(BLOCKS)})\.(\d+)\.")
 UNUSED = re.compile(r"(?:^|\.)(decoder|text_model|pooler|lm_head|proj_out|masked_spec_embed)\b")
 """Parts that have no say in an encoder's states."""
 CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
@@ -57,8 +57,8 @@ class HubNetwork(Network):
     """Its tensors keep their names from the hub, which every version of `transformers` reads."""
 
     def needs(self, tensor: str, layer: int) -> bool:
-        block = BLOCK.search(tensor)
-        return not block or int(block[1]) < layer or layer == len(self.card.widths) - 1
+        block = block_number(tensor)
+        return block is None or block < layer or layer == len(self.card.widths) - 1
 
     def build(self) -> nn.Module:
         card = self.card
@@ -74,13 +74,18 @@ class HubNetwork(Network):
             )
         if loaded["mismatched_keys"]:
             raise unsuitable(card.name, "its weights don't fit its config.json")
-        deepest = max(card.layers, default=len(card.widths) - 1)
+        deepest = max(card.layers, default=(last := len(card.widths) - 1))
         for name in sorted(loaded["missing_keys"]):
             if self.needs(name, deepest) and not UNUSED.search(name):
                 raise unsuitable(card.name, f"its weights lack {name}")
-        model = model.get_encoder() if config.is_encoder_decoder else model
+        # A T5 that was saved as its encoder alone is built whole, and doesn't say so.
+        is_pair = config.is_encoder_decoder or type(config).is_encoder_decoder
+        model = model.get_encoder() if is_pair else getattr(model, "vision_model", model)
+        if config.model_type == "vit_mae" and not config.mask_ratio:
+            model.embeddings.random_masking = lambda patches, *_, **__: (patches, None, None)
         model = UnpaddedWhisper(model) if config.model_type == "whisper" else model
-        layers = Layers(getattr(model, "vision_model", model), card.layers)
+        pooled = isinstance(card.input, ImageInput) and card.input.own_pooling
+        layers = Layers(model, [-1 if n == last else n for n in card.layers], pooled)
         return layers.to(self.device).eval().requires_grad_(False)
 
     def __call__(self, *batch: Tensor) -> list[Tensor]:
@@ -92,9 +97,8 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
     """Open a folder, or download a model. An unsuitable one is refused before its weights come."""
     source, is_local = f"hf:{name}", Path(name).expanduser().is_dir()
     need_extra("pretrained", source, "transformers")
-    home = Path(name).expanduser() if is_local else fetch(name, SETTINGS)
-    if not (settings := preprocessing.read_json(home / "config.json")).get("model_type"):
-        raise unsuitable(source, "it has no config.json that names a model of transformers")
+    home = Path(name).expanduser() if is_local else fetch(name, CONFIG)
+    settings = _read_settings(source, home)
     with _library(source) as transformers:
         config = _config(transformers, settings)
         takes = transformers.MODEL_MAPPING[type(config)].main_input_name
@@ -102,15 +106,15 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
             config, takes = config.vision_config, "pixel_values"
         if takes not in ("input_ids", "pixel_values") and not _takes_samples(config):
             raise unsuitable(source, f"ncekit can't prepare the input of {config.model_type}")
-        if not is_local:
-            home = fetch(name, [*SETTINGS, *WEIGHTS, *TEXT_FILES * (takes == "input_ids")])
+        if not is_local and _fetch_weights(name, takes) != home:
+            return open_model(name, device)  # The hub has a newer revision than the cache had.
         if not (files := sorted(file for x in WEIGHTS for file in home.glob(x))):
-            raise unsuitable(source, "it has no model.safetensors, and a pickle could run code")
+            raise _lacks_safetensors(name, is_local)
         tensors = {
             key: x
             for file in files
             for key, x in safetensors.torch.load_file(file).items()
-            if not UNUSED.search(key)
+            if not UNUSED.search(key) or "pooler.layernorm" in key
         }
         form: SoundInput | ImageInput | TextInput
         if takes == "input_ids":
@@ -118,18 +122,63 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
             if not any((home / file).is_file() for file in VOCABULARIES):
                 raise unsuitable(source, "it has no tokenizer.json")
             tokenizer = transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=False)
-            tensors[TOKENIZER] = as_tensor(tokenizer.backend_tokenizer.to_str().encode())
             positions = getattr(config, "max_position_embeddings", 514) - 2
-            form = preprocessing.of_text(home, min(positions, tokenizer.model_max_length))
+            form, dense = sentences.read(source, home, min(positions, tokenizer.model_max_length))
+            tensors |= dense | {TOKENIZER: as_tensor(tokenizer.backend_tokenizer.to_str().encode())}
         elif takes == "pixel_values":
-            form = _image_input(home, config, tensors)
+            form = _image_input(source, home, config, tensors)
         else:
             form = _sound_input(home, config)
         revision = _digest(home, files) if is_local else home.name
         network = HubNetwork(Card(source, revision, form, settings), tensors, device)
-        widths = tuple(map(width_of, network.rehearse()))
+        layers = network.rehearse()
+        widths = tuple(map(width_of, layers))
+        widths = sentences.widths(form, tensors, layers) if isinstance(form, TextInput) else widths
     card = replace(network.card, widths=widths, tried=_worth_trying(len(widths) - 1, form))
+    card = replace(card, name=f"hf:{home.resolve().name}") if is_local else card
     return replace(network, card=card).at(len(widths) - 1)
+
+
+def _read_settings(source: str, home: Path) -> dict[str, Any]:
+    """Read config.json, without what a card must not hold, and with any masking turned off."""
+    settings: dict[str, Any] = without_code_or_paths(preprocessing.read_json(home / "config.json"))
+    if "pretrained_cfg" in settings or settings.get("model_type") == "timm_wrapper":
+        raise InputError(
+            f"{source}: is a model of timm, which ncekit doesn't run. Make it with num_classes=0, "
+            "save it with torch.onnx.export, and give that as onnx:FILE."
+        )
+    if not settings.get("model_type"):
+        raise unsuitable(source, "it has no config.json that names a model of transformers")
+    return settings | {"mask_ratio": 0.0} if settings["model_type"] == "vit_mae" else settings
+
+
+def without_code_or_paths(settings: Any) -> Any:
+    """Leave out of a configuration all that could name code to run, or someone's folders."""
+    if isinstance(settings, list):
+        return list(map(without_code_or_paths, settings))
+    if isinstance(settings, dict):
+        return {
+            name: without_code_or_paths(x) for name, x in settings.items() if not CODE.search(name)
+        }
+    is_path = isinstance(settings, str) and (path := PureWindowsPath(settings)).root
+    return path.name if is_path else settings
+
+
+def _fetch_weights(name: str, takes: str) -> Path:
+    """Get the weights, and the files that say how to prepare this kind of input."""
+    if takes == "input_ids":
+        patterns = [*CONFIG, *WEIGHTS, *TEXT_FILES]
+        return fetch(name, patterns, [WEIGHTS, VOCABULARIES], sentences.MARKERS)
+    if takes == "input_features":  # Whisper's input is always the same.
+        return fetch(name, [*CONFIG, *WEIGHTS], [WEIGHTS])
+    return fetch(name, [*CONFIG, *WEIGHTS, *PROCESSORS], [WEIGHTS, PROCESSORS])
+
+
+def _lacks_safetensors(name: str, is_local: bool) -> InputError:
+    remedy = "If you trust it, load it in transformers, and give the folder from save_pretrained."
+    if not is_local and (revision := safetensors_revision(name)):
+        remedy = f"The hub has converted it: give hf:{name.partition('@')[0]}@{revision}"
+    return InputError(f"hf:{name}: has no model.safetensors, and a pickle could run code. {remedy}")
 
 
 def unsuitable(source: str, cause: str) -> InputError:
@@ -163,15 +212,12 @@ def _library(source: str) -> Iterator[Any]:
 
 
 def _config(transformers: Any, settings: dict[str, Any]) -> Any:
-    def without_code(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {name: without_code(x) for name, x in value.items() if not CODE.search(name)}
-
     if (kind := settings["model_type"]) not in transformers.CONFIG_MAPPING:
         raise ValueError(f"transformers lacks {kind!r}, and a model's own code is never run")
     no_decoder = {"decoder_layers": 0} if "decoder_layers" in settings else {}
-    config = transformers.CONFIG_MAPPING[kind].from_dict(without_code(settings) | no_decoder)
+    config = transformers.CONFIG_MAPPING[kind].from_dict(
+        without_code_or_paths(settings) | no_decoder
+    )
     with torch.device("meta"):
         count = transformers.MODEL_MAPPING[type(config)](config).num_parameters()
     if count > MAX_PARAMETERS:
@@ -189,22 +235,27 @@ def _sound_input(home: Path, config: Any) -> SoundInput:
         room = config.max_source_positions - sum(WHISPER_MARGINS)
         window = min(WINDOW_SECONDS * rate // hop, room)
         return SoundInput(rate, hop, window, WHISPER_MARGINS, "margins")
-    given = preprocessing.read_json(home / "preprocessor_config.json")
-    rate, hop, span = given.get("sampling_rate", 16_000), math.prod(config.conv_stride), 1
+    given = preprocessing.of_sound(home)
+    rate, hop, span = round(given.sampling_rate or 16_000), math.prod(config.conv_stride), 1
     for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
         span = (span - 1) * stride + kernel
-    window, standardise = min(WINDOW_SECONDS * rate // hop, 1000), given.get("do_normalize", True)
+    window, standardise = min(WINDOW_SECONDS * rate // hop, 1000), given.do_normalize is not False
     return SoundInput(rate, hop, window, WAVEFORM_MARGINS, "none", max(span - hop, 0), standardise)
 
 
-def _image_input(home: Path, config: Any, tensors: dict[str, Tensor]) -> ImageInput:
+def _image_input(source: str, home: Path, config: Any, tensors: dict[str, Tensor]) -> ImageInput:
+    if not preprocessing.has_processor(home):
+        raise InputError(
+            f"{source}: can't serve without a {PROCESSORS[0]} to say how it scales colours. "
+            "Give a folder that also holds its image processor, from save_pretrained."
+        )
     size, mean, std = preprocessing.of_images(home, getattr(config, "image_size", 224))
     # Convolutions take any size, as does a transformer whose positions were made for another.
     is_flexible = getattr(config, "image_size", None) != size
     step = getattr(config, "patch_size", 32)
     small = max(16, step * round(SMALL_SIDE * size / step)) if is_flexible else size
     has_token = any(re.search("cls_token|class_embedding", name) for name in tensors)
-    return ImageInput(size, small, mean, std, has_token)
+    return ImageInput(size, small, mean, std, has_token, own_pooling=True)
 
 
 def _worth_trying(depth: int, form: SoundInput | ImageInput | TextInput) -> tuple[int, ...]:
@@ -216,5 +267,5 @@ def _worth_trying(depth: int, form: SoundInput | ImageInput | TextInput) -> tupl
 
 
 def _digest(home: Path, weights: list[Path]) -> str:
-    files = [*weights, *filter(Path.is_file, (home / name for name in TEXT_FILES))]
+    files = [*weights, *(file for x in TEXT_FILES for file in sorted(home.glob(x)))]
     return hashlib.sha256(json.dumps([*map(fingerprints.of_file, files)]).encode()).hexdigest()

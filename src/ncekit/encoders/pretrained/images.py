@@ -15,7 +15,7 @@ from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.sources import usual_side
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.images import ImageEncoder, as_tensor
-from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_network
+from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_parts
 from ncekit.encoders.pretrained.network import Card, ImageInput, Network, Side
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
@@ -78,8 +78,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         layout = stored.section("network", Layout)
-        network = restore_network(stored, layout.card, device)
-        return cls(stored.findings(ClassicMetrics), network, layout.decoded)
+        return cls(*restore_parts(stored, layout.card, device), layout.decoded)
 
     def _embed(self, pixels: Pixels) -> Floats:
         pooled = _Pooled(self.card, self.decoded, self.network)

@@ -1,5 +1,6 @@
 """Modules that take the states of some layers from a model of `transformers`."""
 
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -9,26 +10,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-BLOCKS = ("layers", "layer", "blocks", "block", "stages", "h")
-"""What models call their list of blocks."""
+BLOCKS = r"(?!.*embed\w*\.layers)(?:.*?\.)??(?:layers?|blocks?|stages|h)"
+"""The name of a model's list of blocks. The layers that embed positions aren't blocks."""
+
+
+def block_number(tensor: str) -> int | None:
+    """Return the number of the block that a tensor with this name belongs to, if any."""
+    found = re.match(rf"{BLOCKS}\.(\d+)\.", tensor)
+    return int(found[1]) if found else None
 
 
 class Layers(nn.Module):
     """Runs a model only as far as the deepest of `layers`, and returns the states of each.
 
-    They are numbered as the model's `hidden_states` are. Without `layers`, it returns all.
+    They are numbered as the model's `hidden_states` are, and −1 is the last. Without `layers`, it
+    returns all. If `pooled`, the last is the model's pooled output, where it has one.
     """
 
-    def __init__(self, model: nn.Module, layers: Sequence[int]) -> None:
+    def __init__(self, model: nn.Module, layers: Sequence[int], pooled: bool) -> None:
         super().__init__()
         self.model = model
         self.depth = len(self.blocks)
-        self.layers = layers or range(self.depth + 1)
+        self.layers = [self.depth if n < 0 else n for n in layers or range(self.depth + 1)]
+        # A dense layer there is a classifier's, and is seldom trained.
+        pooler = (x for name, x in model.named_modules() if name.startswith("pooler"))
+        self.pooled = pooled and not any(isinstance(x, nn.Linear) for x in pooler)
         del self.blocks[max(self.layers) + 1 :]
 
     @property
     def blocks(self) -> nn.ModuleList:
-        lists = (x for name, x in self.model.named_modules() if name.split(".")[-1] in BLOCKS)
+        lists = (x for name, x in self.model.named_modules() if re.fullmatch(BLOCKS, name))
         return next((x for x in lists if isinstance(x, nn.ModuleList)), nn.ModuleList())
 
     def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
@@ -44,8 +55,9 @@ class Layers(nn.Module):
                 if layer in self.layers:
                     hook = partial(keep, layer)
                     hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
-            masking = {} if mask is None else {"attention_mask": mask}
-            states[self.depth] = self.model(values, **masking)[0]
+            output = self.model(values, **{} if mask is None else {"attention_mask": mask})
+            pooled = getattr(output, "pooler_output", None) if self.pooled else None
+            states[self.depth] = output[0] if pooled is None else pooled.flatten(1)
         return [states[layer].float() for layer in self.layers]
 
 

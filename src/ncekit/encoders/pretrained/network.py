@@ -17,6 +17,8 @@ from ncekit.training.task import Tensors
 Count = Annotated[int, Meta(ge=0, le=1 << 24)]
 Length = Annotated[int, Meta(ge=1, le=1 << 24)]
 Side = Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE)]
+Pooling = Literal["mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens"]
+Activation = Literal["Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid"]
 TOKENIZER = "tokenizer"
 
 
@@ -35,6 +37,10 @@ class SoundInput(Struct, tag="audio", frozen=True):
     overhang: Count = 0
     """The samples that the last frame needs beyond its hop."""
     standardise: bool = False
+    peak: Annotated[float, Meta(gt=0)] | None = None
+    """The peak that each window is scaled to, once its mean is removed."""
+    averages_bands: bool = False
+    """Whether states of (batch, time, bands, width) are averaged over the bands."""
 
 
 class ImageInput(Struct, tag="image", frozen=True):
@@ -47,20 +53,29 @@ class ImageInput(Struct, tag="image", frozen=True):
     std: tuple[float, float, float] = (1, 1, 1)
     class_token: bool = False
     """Whether the last layer's first token stands for the image."""
+    own_pooling: bool = False
+    """Whether the last layer is the model's pooled output, where it has one."""
 
 
 class TextInput(Struct, tag="text", frozen=True):
     """The network takes tokens' numbers and their mask, each (batch, tokens)."""
 
     limit: Length
-    pooling: Literal["mean", "cls", "max", "lasttoken"] = "mean"
+    pooling: Pooling | Annotated[tuple[Pooling, ...], Meta(min_length=1)] = "mean"
     unit_length: bool = False
+    lower_case: bool = False
+    prompt: str = ""
+    """What goes before every line."""
+    pools_prompt: bool = True
+    activations: tuple[Activation, ...] = ()
+    """Of the dense layers that follow the last layer's pooling."""
+    max_width: Length | None = None
 
 
 @dataclass(frozen=True)
 class Card:
     name: str
-    """The SOURCE that it was opened as."""
+    """The SOURCE that it was opened as, without the folders of a path."""
     revision: str
     """Its commit on the hub, or the SHA-256 digest of a local model."""
     input: SoundInput | ImageInput | TextInput

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ncekit.encoders.pretrained import preprocessing
+from ncekit.encoders.pretrained import preprocessing, sentences
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
     Card,
@@ -28,10 +29,13 @@ from ncekit.export.writing import PACKAGES
 
 GRAPH, MIN_FRAMES = "graph", 10
 RATE_KEYS, WINDOW_KEYS = (
-    ("sample_rate", "sampling_rate", "rate", "sr"),
+    ("sampling_rate", "sample_rate", "rate", "sr"),
     ("window", "window_seconds"),
 )
 FEATURES = re.compile("embed|feature|hidden", re.IGNORECASE)
+PERCH_OUTPUTS, PERCH_SAMPLES = {"embedding", "spatial_embedding"}, 160_000
+PERCH_NOTES = {"sample_rate": 32_000, "target_peak": 0.25}
+"""What Perch 2 needs, and its graph doesn't say."""
 TYPES = {"float": "f4", "float16": "f2", "double": "f8", "int64": "i8", "int32": "i4"}
 
 
@@ -79,7 +83,7 @@ class _Graph(nn.Module):
         return [x[None] for x in layers] if len(first.shape) == 1 else layers
 
 
-def open_graph(path: str, rate: float | None, window: float | None) -> OnnxNetwork:
+def open_graph(path: str, rate: float | None, window: float | None, layer: int | None) -> Network:
     """Open a graph. The shape of its first input tells which kind of data it takes."""
     source, file = f"onnx:{path}", Path(path).expanduser()
     need_extra("onnx", source, *PACKAGES)
@@ -88,14 +92,17 @@ def open_graph(path: str, rate: float | None, window: float | None) -> OnnxNetwo
     if not file.is_file():
         raise InputError(f"{source}: there is no such file. Check the path.")
     try:
-        content = onnx.load(file, format="protobuf").SerializeToString()
+        model = onnx.load(file, format="protobuf")
+        digest = hashlib.sha256(model.SerializeToString())
     except Exception as error:
         raise _unsuitable(source, "it isn't a whole ONNX file of under 2 GB") from error
-    session, tensors = _session(source, content), {GRAPH: as_tensor(content)}
-    if not session.get_inputs() or not (outputs := _outputs(session)):
+    notes: dict[str, Any] = {x.key: x.value for x in model.metadata_props}
+    notes |= json.loads(notes.get("ncekit", "{}"))
+    _remove_comments(model)
+    session = _session(source, content := model.SerializeToString())
+    if not session.get_inputs() or not (outputs := [x.name for x in _outputs(session)]):
         raise _unsuitable(source, "it needs an input, and an output of numbers")
-    first, notes = session.get_inputs()[0], dict(session.get_modelmeta().custom_metadata_map)
-    notes |= json.loads(notes.get("ncekit", "{}")) | ({"ours": True} if "ncekit" in notes else {})
+    first, tensors = session.get_inputs()[0], dict[str, Tensor]()
     # Hubs keep a graph in a folder of its own, below the files that say how to feed it.
     home = file.absolute().parent
     home = home.parent if home.name == "onnx" else home
@@ -103,24 +110,55 @@ def open_graph(path: str, rate: float | None, window: float | None) -> OnnxNetwo
     if first.name == "input_ids":
         if not (tokenizer := home / "tokenizer.json").is_file():
             raise InputError(f"{source}: takes tokens. Put its tokenizer.json in {home}.")
+        form, tensors = sentences.read(source, home, 256)
         tensors[TOKENIZER] = as_tensor(tokenizer.read_bytes())
-        form = preprocessing.of_text(home, 256)
     elif len(first.shape) == 4 and 3 in (first.shape[1], first.shape[3]):
-        form = _image_input(source, home, first.shape[2], "ours" in notes)
+        form = _image_input(source, home, first.shape[2], "ncekit" in notes)
     elif len(first.shape) in (1, 2) or (len(first.shape) == 3 and 1 in first.shape[1:]):
+        is_perch = PERCH_OUTPUTS.issubset(outputs) and first.shape[-1] == PERCH_SAMPLES
+        given = msgspec.structs.asdict(preprocessing.of_sound(home))
+        notes = (PERCH_NOTES if is_perch else {}) | notes | {x: y for x, y in given.items() if y}
         form = _sound_input(source, first.shape[len(first.shape) > 1 :], notes, rate, window)
     else:
         raise _unsuitable(source, f"its input has the shape {first.shape}")
-    revision = hashlib.sha256(b"".join(x.numpy().tobytes() for x in tensors.values())).hexdigest()
-    network = OnnxNetwork(Card(source, revision, form, None), tensors, torch.device("cpu"))
+    for tensor in tensors.values():
+        digest.update(tensor.numpy().tobytes())
+    card = Card(source, digest.hexdigest(), form, None)
+    network = OnnxNetwork(card, tensors | {GRAPH: as_tensor(content)}, torch.device("cpu"))
     layers = network.rehearse()
-    named = [number for number, x in enumerate(outputs) if FEATURES.search(x.name)]
-    usual = (named or range(len(outputs)))[-1]
-    widths = [x.shape[-1] if isinstance(form, SoundInput) else width_of(x) for x in layers]
+    layer = _usual_output(source, home, outputs, layers) if layer is None else layer
+    widths = tuple(x.shape[-1] if isinstance(form, SoundInput) else width_of(x) for x in layers)
+    if isinstance(form, TextInput):
+        widths = sentences.widths(form, tensors, layers)
+    network = replace(network, card=replace(card, widths=widths, tried=(layer,))).at(layer)
     if isinstance(form, SoundInput):
-        form = _framed(form, max(x.numel() // x.shape[-1] for x in layers))
-    card = replace(network.card, input=form, widths=tuple(widths), tried=(usual,))
-    return replace(network, card=card).at(usual)
+        form = _framed(form, layers[layer].shape[1] if layers[layer].ndim > 2 else 1)
+    return replace(network, card=replace(network.card, name=f"onnx:{file.name}", input=form))
+
+
+def _remove_comments(message: Any) -> None:
+    """Clear a graph's comments and metadata, where exporters put the paths of its source code."""
+    for field in message.DESCRIPTOR.fields:
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type and hasattr(value := getattr(message, field.name), "add"):
+            for part in value:
+                _remove_comments(part)
+        elif field.message_type and message.HasField(field.name):
+            _remove_comments(value)
+
+
+def _usual_output(source: str, home: Path, names: list[str], layers: list[Tensor]) -> int:
+    """Pick the output that the settings name, or else the most pooled one of features."""
+    if wanted := preprocessing.read_json(home / preprocessing.PROCESSORS[0]).get("output"):
+        if wanted not in names:
+            raise InputError(
+                f"{source}: has no output {wanted!r}. "
+                f"In {preprocessing.PROCESSORS[0]}, name one of: {', '.join(names)}."
+            )
+        return names.index(wanted)
+    named = [number for number, name in enumerate(names) if FEATURES.search(name)]
+    return min(named[::-1], key=lambda number: layers[number].ndim, default=len(names) - 1)
 
 
 def _sound_input(
@@ -146,7 +184,15 @@ def _sound_input(
             f"{source}: takes {fixed:,} samples, which is {fixed / rate:g} s at {rate:g} Hz. "
             "Drop --source-window, or change --source-rate."
         )
-    return SoundInput(round(rate), 1, round(seconds * rate), padding="window")
+    return SoundInput(
+        round(rate),
+        1,
+        round(seconds * rate),
+        padding="window",
+        standardise=notes.get("do_normalize") is True,
+        peak=noted(("target_peak",)),
+        averages_bands=True,
+    )
 
 
 def _framed(form: SoundInput, frames: int) -> SoundInput:
@@ -157,11 +203,13 @@ def _framed(form: SoundInput, frames: int) -> SoundInput:
     frames = max(frames, MIN_FRAMES)
     counts = [n for n in range(1, 4 * frames) if form.window % n == 0]
     count = min(counts, key=lambda n: abs(np.log(n / frames)))
-    return SoundInput(form.rate, form.window // count, count, padding="window")
+    return msgspec.structs.replace(form, hop=form.window // count, window=count)
 
 
 def _image_input(source: str, home: Path, side: Any, is_ours: bool) -> ImageInput:
-    if not (is_ours or (home / "preprocessor_config.json").is_file()):
+    if is_ours:
+        return ImageInput(side, side)
+    if not preprocessing.has_processor(home):
         warn(
             f"{source}: gets colours from 0 to 1. If it needs others, put a "
             f"preprocessor_config.json with image_mean and image_std in {home}."

@@ -2,26 +2,28 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from ncekit.encoders.pretrained.network import TextInput
-from ncekit.errors import InputError, warn
+from ncekit.errors import InputError
 
 Colour = tuple[float, float, float]
-POOLINGS: dict[str, Any] = {
-    "cls_token": "cls",
-    "mean_tokens": "mean",
-    "max_tokens": "max",
-    "lasttoken": "lasttoken",
-}
+PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+
+
+class SoundSettings(msgspec.Struct):
+    sampling_rate: float | None = None
+    do_normalize: bool | None = None
+    target_peak: float | None = None
 
 
 class _ImageSettings(msgspec.Struct):
     size: int | dict[str, int | None] | None = None
     crop_size: int | dict[str, int | None] | None = None
     do_center_crop: bool | None = False
+    do_rescale: bool | None = True
+    rescale_factor: float = 1 / 255
     do_normalize: bool | None = True
     image_mean: Colour | float = 0.0
     image_std: Colour | float = 1.0
@@ -37,24 +39,29 @@ def read_json(file: Path, kind: Any = dict[str, Any], absent: bytes = b"{}") -> 
         raise InputError(f"{file}: isn't whole JSON. Copy the model again.") from error
 
 
+def read_processor(home: Path, kind: Any, *sections: str) -> Any:
+    """Read the first of these sections that processor_config.json has, or else the older file."""
+    older, newer = (home / name for name in PROCESSORS)
+    given = read_json(newer, msgspec.defstruct("File", [(x, kind | None, None) for x in sections]))
+    return next(filter(None, msgspec.structs.astuple(given)), None) or read_json(older, kind)
+
+
+def of_sound(home: Path) -> SoundSettings:
+    given = read_processor(home, SoundSettings, "feature_extractor", "audio_processor")
+    return cast(SoundSettings, given)
+
+
+def has_processor(home: Path) -> bool:
+    return any((home / name).is_file() for name in PROCESSORS)
+
+
 def of_images(home: Path, size: int) -> tuple[int, Colour, Colour]:
     """Return the side of an image, or else `size`, and each colour's mean and deviation."""
-    given = read_json(home / "preprocessor_config.json", _ImageSettings)
+    given = read_processor(home, _ImageSettings, "image_processor")
     side = (given.do_center_crop and given.crop_size) or given.size or size
     side = min(filter(None, side.values()), default=size) if isinstance(side, dict) else side
     scaling = (given.image_mean, given.image_std) if given.do_normalize else (0.0, 1.0)
-    mean, std = ((x, x, x) if isinstance(x, float) else x for x in scaling)
+    white = 255 * (given.rescale_factor if given.do_rescale else 1)
+    colours = ((x, x, x) if isinstance(x, float) else x for x in scaling)
+    mean, std = ((red / white, green / white, blue / white) for red, green, blue in colours)
     return side, mean, std
-
-
-def of_text(home: Path, limit: int) -> TextInput:
-    """Return a sentence encoder's own pooling and limit. Any other model's tokens are averaged."""
-    modules = read_json(home / "modules.json", list[dict[str, Any]], b"[]")
-    steps = [str(module.get("type")).rpartition(".")[2] for module in modules]
-    if "Dense" in steps:
-        warn("This encoder's features are taken before its last, dense projection.")
-    modes = read_json(home / "1_Pooling/config.json")
-    named = [x for x in POOLINGS.values() if x == modes.get("pooling_mode")]
-    flagged = [x for key, x in POOLINGS.items() if modes.get(f"pooling_mode_{key}")]
-    limit = read_json(home / "sentence_bert_config.json").get("max_seq_length") or limit
-    return TextInput(limit, [*named, *flagged, POOLINGS["mean_tokens"]][0], "Normalize" in steps)

@@ -74,9 +74,11 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         return Samples("fast", self.form.rate, hop=self.form.hop)
 
     def layers(self) -> list[nn.Module]:
+        name = self.card.name  # Only a model of the hub keeps a name that opens it.
+        teacher = name if "/" in name else f"{name.partition(':')[0]}:PATH"
         raise InputError(
-            f"{self.card.name} hears whole windows, so it can't stream or be exported. Distil it "
-            f"into a network that can: ncekit fit cpc DATA -o MODEL --teacher {self.card.name}"
+            f"{name} hears whole windows, so it can't stream or be exported. Distil it "
+            f"into a network that can: ncekit fit cpc DATA -o MODEL --teacher {teacher}"
         )
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
@@ -132,8 +134,12 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         samples, count = torch.from_numpy(heard).flatten(1), heard.shape[1]
         if self.form.standardise:
             samples = nn.functional.layer_norm(samples, samples.shape[1:], eps=1e-7)
+        if self.form.peak:
+            samples = samples - samples.mean(1, keepdim=True)
+            samples = self.form.peak * nn.functional.normalize(samples, torch.inf)
         layers = self.network(nn.functional.pad(samples, (0, self.form.overhang)))
         centres = (torch.arange(count) + 0.5) / count
         # A graph may give one vector for a window, or frames of its own length.
+        layers = [x.mean(2) if x.ndim == 4 and self.form.averages_bands else x for x in layers]
         layers = [x.reshape(len(x), -1, x.shape[-1]) for x in layers]
         return torch.cat([x[:, (centres * x.shape[1]).long()] for x in layers], 2).numpy()

@@ -44,7 +44,9 @@ class Pretrained(Named):
             raise InputError(f"{name} names nothing. Give hf:NAME or onnx:FILE.")
         network: Network
         if scheme == "onnx":
-            network = open_graph(place, settings.source_rate, settings.source_window)
+            network = open_graph(
+                place, settings.source_rate, settings.source_window, settings.layer
+            )
         else:
             network = open_model(place, choose_device(device))
         network = network if settings.layer is None else network.at(settings.layer)

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.text.sources import Line, whole_lines
+from ncekit.encoders.pretrained import sentences
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import TOKENIZER, TextInput
 from ncekit.encoders.text import TextEncoder
-from ncekit.errors import need_extra
+from ncekit.errors import InputError, need_extra
 from ncekit.modalities.text import Text
 
 SORTED_LINES, SORTED_CHARACTERS, BATCH_TOKENS = 1024, 1 << 18, 1024
@@ -75,44 +74,54 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
         tokenizer.no_truncation()
         return tokenizer
 
+    @cached_property
+    def _prompt(self) -> list[int]:
+        """The tokens of the prompt, with the marks before it."""
+        if not self.form.prompt:
+            return []
+        ids, inner = self._encode("")
+        return ids[: max(inner, default=-1) + 1]
+
+    def _encode(self, text: str) -> tuple[list[int], list[int]]:
+        """Return the tokens of the prompt and the text, and the places of all but the marks."""
+        text = (self.form.prompt + text).encode(errors="replace").decode()
+        whole = self._tokenizer.encode(text.lower() if self.form.lower_case else text)
+        return whole.ids, [n for n, x in enumerate(whole.sequence_ids) if x is not None]
+
     def _windows(self, text: str) -> list[list[int]]:
-        """Return the tokens of each window, with the network's own marks around them."""
-        whole = self._tokenizer.encode(text.encode(errors="replace").decode())
-        ids, inner = whole.ids, [n for n, x in enumerate(whole.sequence_ids) if x is not None]
+        """Return the tokens of each window, with the prompt and the network's marks around them."""
+        ids, inner = self._encode(text)
         if len(ids) <= self.form.limit:
             return [ids or [0]]
-        head, body, tail = np.split(ids, [inner[0], inner[-1] + 1])
-        count = -(-len(body) // (self.form.limit - len(head) - len(tail)))
-        return [[*head, *part, *tail] for part in np.array_split(body, count)]
+        start = max(inner[0], sum(x == y for x, y in zip(ids, self._prompt, strict=False)))
+        head, body, tail = np.split(ids, [start, inner[-1] + 1])
+        if (room := self.form.limit - len(head) - len(tail)) < 1:
+            raise InputError(f"{self.card.name}: its prompt leaves no room. Choose another model.")
+        return [[*head, *part, *tail] for part in np.array_split(body, -(-len(body) // room))]
 
     def _embed(self, texts: Sequence[str]) -> Floats:
         windows = [
             (n, torch.tensor(x)) for n, text in enumerate(texts) for x in self._windows(text)
         ]
         windows.sort(key=lambda window: -len(window[1]))
-        totals, done = torch.zeros(len(texts), self.width), 0
+        form, tensors, done = self.form, self.network.tensors, 0
+        totals: dict[int, torch.Tensor] = {}
         while done < len(windows):
             size = max(1, BATCH_TOKENS // len(windows[done][1]))
             rows, tokens = zip(*windows[done : (done := done + size)], strict=True)
             mask = pad_sequence([torch.ones_like(x) for x in tokens], batch_first=True)
             layers = self.network(pad_sequence(list(tokens), batch_first=True), mask)
-            pooled = torch.cat([self._pool(states, mask) for states in layers], 1)
-            totals.index_add_(0, torch.tensor(rows), pooled)
-        counts = np.bincount([row for row, _ in windows], minlength=len(texts))
-        means = totals / torch.from_numpy(counts)[:, None]
-        if self.form.unit_length:
-            parts = means.split([self.card.widths[n] for n in self.card.layers], 1)
-            means = torch.cat([F.normalize(x) for x in parts], 1)
-        return means.numpy()
-
-    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
-        if states.ndim == 2:
-            return states
-        match self.form.pooling:
-            case "cls":
-                return states[:, 0]
-            case "lasttoken":
-                return states[torch.arange(len(states)), mask.sum(1) - 1]
-            case "max":
-                return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
-        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+            if not form.pools_prompt:  # A line that adds no token to the prompt keeps the last.
+                first = (mask.sum(1, keepdim=True) - 1).clamp(max=len(self._prompt))
+                mask *= torch.arange(mask.shape[1]) >= first
+            for n, states in zip(self.card.layers, layers, strict=True):
+                pooled = sentences.embed(
+                    form, tensors, states, mask, n == len(self.card.widths) - 1
+                )
+                if n not in totals:
+                    totals[n] = torch.zeros(len(texts), pooled.shape[1])
+                totals[n].index_add_(0, torch.tensor(rows), pooled)
+        if not texts:
+            return np.zeros((0, self.width), np.float32)
+        counts = torch.tensor([row for row, _ in windows]).bincount()[:, None]
+        return torch.cat([sentences.finish(form, x / counts) for x in totals.values()], 1).numpy()
