@@ -36,3 +36,8 @@ def test_each_is_its_formula():
 def test_scores_must_be_square(bound, shape):
     with pytest.raises(InputError, match="N, N"):
         bound(torch.zeros(shape))
+
+
+def test_a_clip_that_would_hide_every_score_is_refused():
+    with pytest.raises(InputError, match="clip"):
+        smile_estimate(torch.eye(3), clip=-5)

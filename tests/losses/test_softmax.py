@@ -42,7 +42,8 @@ def case(seed):
             "ids": torch.randint(-2, 3, size),
             "same_id": draw.choice(["exclude", "positive"]),
         }
-    if kind != "-" and not symmetric and options.get("same_id") != "positive":
+    needs_batch = options.get("same_id") == "positive" or (kind == "q" and "ids" in options)
+    if kind != "-" and not symmetric and not needs_batch:
         options["in_batch"] = maybe()
     return (normal(*lead, rows, width), normal(*key_lead, count, width)), options
 
@@ -123,7 +124,13 @@ def test_log_q_removes_the_push_against_popular_keys():
         (((3, 4), (3, 4)), {"temperature": torch.ones(3)}, "one positive"),
         (((3, 4), (3, 4)), {"reduction": "max"}, "reduction"),
         (((3, 4), (3, 4)), {"same_id": "keep"}, "same_id"),
+        (((3, 4), (3, 4)), {"same_id": "positive"}, "needs ids"),
         (((3, 4), (3, 4)), {"in_batch": False}, "needs negatives"),
+        (
+            ((3, 4), (3, 4)),
+            {"in_batch": False, "negatives": torch.ones(3, 5, 4), "ids": torch.arange(3)},
+            "Drop ids",
+        ),
         (((3, 4), (3, 4)), {"negatives": torch.ones(2, 5, 4)}, r"\(3, K, 4\)"),
         (((3, 4), (3, 4)), {"negatives": torch.ones(5, 4), "ids": torch.ones(3)}, r"ids.*\(8,\)"),
         (((3, 4), (3, 4)), {"negatives": torch.ones(3, 5, 4), "log_q": torch.ones(3)}, "log_q"),
@@ -132,6 +139,19 @@ def test_log_q_removes_the_push_against_popular_keys():
 def test_bad_input_is_named(shapes, options, message):
     with pytest.raises(InputError, match=message):
         info_nce(*map(torch.randn, shapes), **options)
+
+
+def test_nt_xent_refuses_positives_by_id_without_ids():
+    with pytest.raises(InputError, match="needs ids"):
+        nt_xent(*torch.randn(2, 8, 4), same_id="positive")
+
+
+def test_distributed_needs_a_group_only_among_several_processes(monkeypatch):
+    views = torch.randn(2, 8, 4)
+    assert nt_xent(*views, distributed=True) == nt_xent(*views)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="init_process_group"):
+        nt_xent(*views, distributed=True)
 
 
 @pytest.mark.parametrize("temperature", [0.1, torch.tensor(0.1)])

@@ -1,12 +1,13 @@
 import itertools
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
-from ncekit import InputError
+from ncekit import InputError, InputWarning
 from ncekit.losses import Stats
 from ncekit.nn import CPCLoss
 
@@ -73,7 +74,8 @@ def test_negatives_come_from_their_source(source, share):
     """Each row has its own constant latent, so only negatives from the same row confuse."""
     codes = 10 * torch.eye(4)[:, None].expand(4, 6, 4)
     loss = CPCLoss(4, 4, 2, negatives_from=source, num_noise=4000, predictor=nn.Identity())
-    value = loss(codes, codes, recordings=torch.tensor([0, 1, 0, 1]))
+    with nullcontext() if source == "recording" else pytest.warns(InputWarning, match="no effect"):
+        value = loss(codes, codes, recordings=torch.tensor([0, 1, 0, 1]))
     assert value.item() == pytest.approx(math.log(4000 * share), abs=0.05)
 
 

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from ncekit import InputError
+from ncekit import InputError, InputWarning
 from ncekit.nn import NCELinear, nce_linear
 from ncekit.nn.alias import AliasSampler, alias_table
 
@@ -29,7 +29,8 @@ def seed():
     ],
 )
 def test_each_objective_recovers_known_probabilities(options):
-    head = NCELinear(2, 5, [9, 1, 4, 2, 3], **{"num_noise": 5, "shared": False} | options)
+    noise = {} if options.get("objective") == "softmax" else {"num_noise": 5, "shared": False}
+    head = NCELinear(2, 5, [9, 1, 4, 2, 3], **noise | options)
     hidden, optimiser = torch.eye(2).repeat_interleave(100, 0), torch.optim.SGD(head.parameters())
     targets = torch.arange(5).repeat(2).repeat_interleave((100 * TRUTH).round().long().flatten())
     for rate in np.linspace(1.2, 0, 400) ** 2:
@@ -100,8 +101,29 @@ def test_padding_alone_and_a_class_never_counted_are_finite():
 
 
 @pytest.mark.parametrize(
-    "options", [{"counts": [1, 2]}, {"counts": [1, -1, 1]}, {"noise": "unigram"}, {"noise": "zipf"}]
+    "options",
+    [
+        {"counts": [1, 2]},
+        {"counts": [1, -1, 1]},
+        {"noise": "unigram"},
+        {"noise": "zipf"},
+        {"power": 0.75},
+        {"counts": [1, 2, 3], "noise": "uniform", "power": 0.75},
+    ],
 )
 def test_bad_noise_is_refused(options):
     with pytest.raises(InputError, match=r"counts|noise"):
         NCELinear(2, 3, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"noise": np.ones(3), "bias": False},
+        {"objective": "softmax", "num_noise": 5},
+        {"objective": "softmax", "shared": False},
+    ],
+)
+def test_an_argument_with_no_effect_is_named(options):
+    with pytest.warns(InputWarning, match="Drop"):
+        NCELinear(2, 3, [1, 2, 3], **options)

@@ -92,6 +92,8 @@ def smile_estimate(scores: Tensor, clip: float = 5.0, reduction: Reduction = "me
     >>> round(smile_estimate(2 * torch.eye(8)).item(), 4)
     2.0
     """
+    if not clip > 0:
+        raise InputError(f"clip must be a positive number, got {clip}.")
     scores = _check_scores(scores)
     rows = _log_mean_off_diagonal(scores.clamp(-clip, clip))
     whole = rows.logsumexp(0) - math.log(len(rows))

@@ -1,5 +1,6 @@
 """Losses across processes: gather every process's keys, and send the gradients back."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +52,14 @@ class RowCounts:
 
 def find_group(distributed: bool | Group) -> Group | None:
     """Return the process group that `distributed` names, or None if this process is alone."""
-    if distributed is False or not (dist.is_available() and dist.is_initialized()):
+    if distributed is False:
+        return None
+    if not (dist.is_available() and dist.is_initialized()):
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            raise InputError(
+                "This is one of several processes, and they have no group to share keys in. "
+                "Call torch.distributed.init_process_group first, or drop distributed."
+            )
         return None
     group = dist.group.WORLD if distributed is True else distributed
     return group if dist.get_world_size(group) > 1 else None

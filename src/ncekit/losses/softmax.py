@@ -71,7 +71,7 @@ def info_nce(
     0.2395
     """
     group = find_group(distributed)
-    _check(queries, keys, reduction, same_id, group)
+    _check(queries, keys, reduction, ids, same_id, group)
     if symmetric and (targets is not None or queries.shape != keys.shape):
         raise InputError("symmetric=True needs one key for each query, in order, and no targets.")
     if not in_batch and (negatives is None or same_id == "positive" or symmetric):
@@ -87,6 +87,8 @@ def info_nce(
     if per_query is not None:
         if log_q is not None:
             raise InputError("log_q can't correct negatives of each query. See sampled_softmax.")
+        if ids is not None and not in_batch:
+            raise InputError("ids can't exclude negatives of each query. Drop ids or in_batch.")
         scores = (per_query @ queries[..., None])[..., 0].to(contrast.sum_dtype)
         contrast = contrast._replace(extra=scores / contrast.temperature)
     if queries.ndim > keys.ndim:
@@ -149,7 +151,7 @@ def nt_xent(
     if first.shape != second.shape:
         shapes = f"{tuple(first.shape)} and {tuple(second.shape)}"
         raise InputError(f"Expected two views of one shape, (..., N, width), got {shapes}.")
-    _check(first, second, reduction, same_id, group)
+    _check(first, second, reduction, ids, same_id, group)
     views = normalise(torch.cat(promote(first, second), -2))
     selves = as_targets(None, views.shape[:-1], views)
     partners = selves.roll(first.shape[-2], -1)
@@ -208,11 +210,18 @@ def _with_ids(contrast: Contrast, ids: Tensor | None, same_id: SameId) -> Contra
 
 
 def _check(
-    queries: Tensor, keys: Tensor, reduction: str, same_id: str, group: Group | None
+    queries: Tensor,
+    keys: Tensor,
+    reduction: str,
+    ids: Tensor | None,
+    same_id: str,
+    group: Group | None,
 ) -> None:
     check_batch(queries, keys, group is not None)
     if same_id not in ("exclude", "positive"):
         raise InputError(f"same_id must be 'exclude' or 'positive', got {same_id!r}.")
+    if same_id == "positive" and ids is None:
+        raise InputError("same_id='positive' needs ids. Pass ids=, or drop same_id.")
     check_reduction(reduction)
 
 

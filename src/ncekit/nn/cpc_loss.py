@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor, nn
 
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 from ncekit.losses.arguments import promote
 from ncekit.losses.distributed import Group, RowCounts, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
@@ -109,8 +109,8 @@ class CPCLoss(nn.Module):
             contexts: (batch, time, context_width). Each must depend on no later frame.
             latents: (batch, time, latent_width).
             mask: (batch, time), False at padding.
-            recordings: (batch,), the same number for rows from the same recording. By default
-                each row is its own recording.
+            recordings: (batch,), the same number for rows from the same recording, for
+                negatives_from="recording". By default each row is its own recording.
             episode_starts: (batch, time), True at the first frame after a reset. No prediction
                 reaches that frame or a later one from before it.
             actions: (batch, time, action_width), each taken after its frame was seen. Make
@@ -154,6 +154,9 @@ class CPCLoss(nn.Module):
             farthest = counted[:, : time - ahead, ahead - 1].T
             loss = loss + STEADY_WEIGHT * self._mean_loss(contrast, farthest, group)
         return joint_loss(loss, group)
+
+    def _if_used(self, recordings: Tensor) -> Tensor | None:
+        return recordings if self.negatives_from == "recording" else None
 
     def _mean_loss(
         self,
@@ -236,6 +239,9 @@ class CPCLoss(nn.Module):
             raise InputError(
                 "Give both action_width to CPCLoss and actions to its call, or neither."
             )
+        is_unused = recordings is not None and self.negatives_from != "recording"
+        if is_unused and not torch.compiler.is_compiling():
+            warn('recordings have no effect without negatives_from="recording". Drop them.')
         size = tuple(latents.shape[:2])
         for name, given, expected in (
             ("latents", latents, (*size, self.latent_width)),

@@ -124,7 +124,8 @@ class SoundStudentObjective(nn.Module):
         loss = loss + self.FRAME_WEIGHT * info_nce(queries, keys, None, TEMPERATURE, cosine=True)
 
         few = slice(self.CPC_WINDOWS)
-        own = self.cpc.loss(contexts[few], latents[few], mask=mask[few], recordings=recordings[few])
+        used = self.cpc.loss._if_used(recordings[few])
+        own = self.cpc.loss(contexts[few], latents[few], mask=mask[few], recordings=used)
         return loss + self.CPC_WEIGHT * own  # type: ignore[no-any-return]
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.errors import InputError
+from ncekit.errors import InputError, warn
 from ncekit.losses import sampled_nce, sampled_softmax
 from ncekit.losses.arguments import as_indices, promote
 from ncekit.losses.engine import Contrast, evaluate
@@ -85,6 +85,15 @@ class NCELinear(nn.Module):
 
         prior = None if counts is None else _probabilities("counts", counts, num_classes)
         q = _make_noise(noise, prior, num_classes)
+        usual = "uniform" if counts is None else "unigram"
+        name = (noise or usual) if isinstance(noise, str | None) else "weights"
+        if power != 1 and name == "uniform":
+            raise InputError("power doesn't change uniform noise. Use other noise, or drop power.")
+        if counts is not None and not bias and name != "unigram":
+            warn("counts set the bias and unigram noise, and neither is used. Drop them.")
+        is_usual = noise is None and (num_noise, power, shared) == (100, 1, True)
+        if objective == "softmax" and not is_usual:
+            warn("The full softmax draws no noise. Drop num_noise, noise, power and shared.")
         prior, q = q if prior is None else prior, q**power
         self.draw = AliasSampler(q)
         self.register_buffer("log_q", torch.tensor(np.log(q / q.sum())).float(), persistent=False)

@@ -72,7 +72,8 @@ class SentenceObjective(nn.Module):
         words, which = self._words(ids)
         latents = self._latents(words, which, lengths)
         contexts = self.context(latents)[0]
-        loss: Tensor = self.loss(contexts, latents, mask=lengths > 0, recordings=documents)
+        used = self.loss._if_used(documents)
+        loss: Tensor = self.loss(contexts, latents, mask=lengths > 0, recordings=used)
         if size := min(WORD_BATCH, pairs.shape[1]):
             first, second = which[pairs[:, : pairs.shape[1] // size * size]].view(2, -1, size)
             queries, keys = F.embedding(first, self.neighbour(words)), F.embedding(second, words)

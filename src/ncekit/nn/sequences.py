@@ -59,7 +59,8 @@ class SequenceObjective(nn.Module):
         self.register_buffer("state", state)
 
     def forward(self, frames: Tensor, mask: Tensor, recordings: Tensor) -> Tensor:
-        loss: Tensor = self.loss(*self.run(frames), mask=mask, recordings=recordings)
+        used = self.loss._if_used(recordings)
+        loss: Tensor = self.loss(*self.run(frames), mask=mask, recordings=used)
         return loss
 
     def run(self, frames: Tensor) -> tuple[Tensor, Tensor]:

@@ -90,8 +90,11 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
     def build_task(self) -> SparseTask:
         settings, words = self.settings, len(self.counts)
         self.num_noise = int(settings.num_noise or NUM_NOISE)
-        sizes, loss = (int(settings.width), words, self.counts, self.num_noise), settings.objective
-        head = NCELinear(*sizes, objective=loss, power=NOISE_POWER, sparse=loss != "softmax")
+        sizes, loss = (int(settings.width), words, self.counts), settings.objective
+        if loss == "softmax":
+            head = NCELinear(*sizes, objective=loss)
+        else:
+            head = NCELinear(*sizes, self.num_noise, objective=loss, power=NOISE_POWER, sparse=True)
         self.network, began = LanguageNetwork(head), time.monotonic()
         if words > 4 * settings.width and (settings.minutes or math.inf) >= COUNTING_MINUTES:
             initialise_from_counts(head.weight, self.counted, self.rng)
