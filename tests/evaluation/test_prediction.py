@@ -46,7 +46,7 @@ def test_the_bound_finds_the_information_of_gaussians(rho):
     queries = np.stack([rho * past, np.full_like(past, -(rho**2) / 2)], 3) / (1 - rho**2)
     latents = np.stack([x, x**2], 2)
     forecast = Forecast(queries, 0 * queries[:, :, 0], latents, latents, np.ones((400, 20), bool))
-    nats, candidates = information(quiz, forecast, rng)
+    nats, candidates = information(quiz, forecast)
     assert candidates == 256
     assert nats[0] == pytest.approx(-np.log(1 - rho**2) / 2, abs=0.07)
 

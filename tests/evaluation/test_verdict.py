@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.signal import lfilter
 from sounds import RATE, TINY, speech
 from torch import nn
@@ -102,6 +103,25 @@ def test_a_context_that_sees_the_future_is_named_as_a_leak():
     assert verdict.horizon.accuracy == []
 
 
+class Positions(nn.Module):
+    """Adds a learned code of each position to `share` of the input."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.share, self.linear, self.codes = share, nn.Linear(80, 16), nn.Embedding(512, 16)
+
+    def forward(self, frames):
+        return self.share * self.linear(frames) + self.codes.weight[: frames.shape[1]]
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_model_that_wins_by_position_has_not_learned(share):
+    torch.manual_seed(0)
+    verdict = verdict_on([speech(40)], steps=40, encoder=Positions(share), learning_rate=0.01)
+    assert (verdict.outcome, "position" in verdict.summary) == ("inconclusive", True)
+    assert verdict.horizon.accuracy[0] > 0.5 > verdict.horizon.nats[0]
+
+
 def test_too_little_data_is_inconclusive():
     verdict = verdict_on([speech(4)], steps=5)
     assert (verdict.outcome, "Too little" in verdict.summary) == ("inconclusive", True)
@@ -118,13 +138,14 @@ def test_too_little_data_is_inconclusive():
             "Train for longer",
         ),
         ({"hits": np.array([[100]] * 3 + [[20]] * 47)}, "inconclusive", "isn't clearly better"),
+        ({"position_hits": np.full((50, 1), 38)}, "inconclusive", "Take positions"),
         ({"training_accuracy": 0.9}, "learned", "memorising"),
         ({"nats": np.array([5.5])}, "learned", "near the cap"),
         ({"run": Run(ending="diverged", cause="At step 3")}, "failed", "At step 3"),
     ],
 )
 def test_each_trouble_is_put_in_words(changes, outcome, words):
-    sums = (np.full((50, 1), count) for count in (100, 40, 20, 10))
+    sums = (np.full((50, 1), count) for count in (100, 40, 20, 10, 10))
     change = Check("change", "pass", "It changes.")
     good = CPCEvidence(
         *sums, np.array([0.04]), np.array([2.0]), 256, 0.42, 30, change, 0.02, False, Run(900)

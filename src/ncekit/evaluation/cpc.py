@@ -9,12 +9,13 @@ from ncekit.evaluation.checks import Check, Verdict, collapse, conclude, trainin
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.metrics import duration
+from ncekit.evaluation.prediction import most_hits
 from ncekit.evaluation.scores import Probed
 from ncekit.training.record import Run
 
 MIN_WINDOWS = 8
 # A lead must be sure, and also be this large.
-OVER_CHANCE, OVER_LINEAR, LEVEL = 1.2, 1.1, 0.99
+OVER_CHANCE, OVER_BASELINE, LEVEL = 1.2, 1.1, 0.99
 SHORT_RUN = 300
 
 
@@ -53,12 +54,14 @@ class CPCMetrics(Probed):
 class CPCEvidence:
     """What a CPC model and its baselines give on held-out windows.
 
-    The first four arrays are sums of shape (held-out windows, steps).
+    The first five arrays are sums of shape (held-out windows, steps). `position_hits` are those
+    that the model gets when only the position in the window can help it.
     """
 
     questions: Array
     hits: Array
     linear_hits: Array
+    position_hits: Array
     chance_hits: Array
     seconds: Array
     nats: Array
@@ -78,7 +81,9 @@ class CPCEvidence:
         """Estimate the ratio of the model's hits to a baseline's, as a mean over the steps ahead.
 
         Each step weighs the same. Otherwise the first would decide, and smoothness alone wins it.
+        At a step where the baseline does worse than a guess, a guess takes its place.
         """
+        baseline = most_hits(baseline, self.chance_hits)
         weights = 1 / np.maximum(baseline.sum(0), 1e-9)
         return ratio(self.hits @ weights, baseline @ weights, np.arange(len(baseline)), LEVEL)
 
@@ -90,15 +95,17 @@ def give_verdict(evidence: CPCEvidence) -> PredictionVerdict:
     if not evidence.sees_targets:
         checks.append(enough := _check_held_out(evidence))
         if enough.status == "pass":
-            checks += [evidence.change, _check_chance(evidence), _check_linear(evidence)]
-            checks += [_check_overfitting(evidence), _check_information(evidence)]
+            checks += [evidence.change, chance := _check_chance(evidence)]
+            checks += [_check_position(evidence)] if chance.status == "pass" else []
+            checks += [_check_linear(evidence), _check_overfitting(evidence)]
+            checks.append(_check_information(evidence))
     asked = np.flatnonzero(evidence.questions.sum(0))
-    accuracy, linear, chance = (
+    accuracy, linear, guesses = (
         (hits.sum(0)[asked] / evidence.questions.sum(0)[asked]).tolist()
         for hits in (evidence.hits, evidence.linear_hits, evidence.chance_hits)
     )
     seconds, nats = evidence.seconds[asked].tolist(), evidence.nats[asked].tolist()
-    horizon = Horizon(seconds, accuracy, linear, chance, nats, evidence.candidates)
+    horizon = Horizon(seconds, accuracy, linear, guesses, nats, evidence.candidates)
     verdict = conclude(
         checks,
         "On held-out data the model predicts what comes next better than chance, "
@@ -154,15 +161,30 @@ def _check_chance(e: CPCEvidence) -> Check:
     )
 
 
+def _check_position(e: CPCEvidence) -> Check:
+    finding = (
+        f"It picks the true future {e.share(e.hits):.1%} of the time, and by position in the "
+        f"window alone {e.share(e.position_hits):.1%}."
+    )
+    lead = e.lead(e.position_hits)
+    if lead.low > 1 and lead.value > OVER_BASELINE:
+        return Check("position", "pass", finding)
+    return Check(
+        "position",
+        "doubt",
+        f"{finding} The input adds nothing clear to that.",
+        "Take positions and padding out of your encoder, if it has them. Otherwise train for "
+        "longer, or on recordings that don't all run the same course.",
+    )
+
+
 def _check_linear(e: CPCEvidence) -> Check:
-    # Far ahead it may do worse than a guess, and then a guess is the baseline.
-    beats_chance = e.linear_hits.sum(0) > e.chance_hits.sum(0)
-    lead = e.lead(np.where(beats_chance, e.linear_hits, e.chance_hits))
+    lead = e.lead(e.linear_hits)
     finding = (
         f"At an average step ahead, the model is right {lead.value:.2f} times as often as a linear "
         "predictor of the input."
     )
-    if lead.low > 1 and lead.value > OVER_LINEAR:
+    if lead.low > 1 and lead.value > OVER_BASELINE:
         return Check("linear predictor", "pass", finding)
     advice = "Train for longer or add recordings. ncekit probe shows if the features help even so."
     return Check("linear predictor", "doubt", f"{finding} That isn't clearly better.", advice)

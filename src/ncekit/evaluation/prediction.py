@@ -102,36 +102,40 @@ def linear_hits(
     return max(options, key=np.sum)
 
 
-def information(
-    task: PredictionTargets, forecast: Forecast, rng: np.random.Generator
-) -> tuple[Array, int]:
-    """Return the bound log N − loss for each step, and N.
+def most_hits(first: Array, second: Array) -> Array:
+    """Return the hits (windows, steps) of whichever baseline does better at each step."""
+    return np.where(first.sum(0) > second.sum(0), first, second)
 
-    The negatives are independent draws from other windows.
+
+def information(task: PredictionTargets, forecast: Forecast) -> tuple[Array, int]:
+    """Return the bound log N − loss for each step, and the largest N.
+
+    A target's negatives are the frames at its position in other windows, so position tells nothing.
 
     The bound holds for any score, so the halves of the windows each use the mix of the model's two
     terms that did best on the other half.
     """
     targets, counted = task.targets(forecast.mask)
-    owners, times = np.nonzero(forecast.mask)
-    count = int(min(MAX_NOISE, len(owners) - forecast.mask.sum(1).max()))
-    bounds = np.zeros((len(counted), len(MIXES), len(task.steps)))
-    for window in range(len(counted) if count else 0):
-        drawn = rng.choice(np.flatnonzero(owners != window), count)
-        noise = forecast.latents[owners[drawn], times[drawn]]
-        true = forecast.latents[window, targets]
-        terms = np.broadcast_arrays(forecast.changing[window], forecast.steady[window, :, None])
-        changing, steady = (
-            np.concatenate([(q * true).sum(2, keepdims=True), q @ noise.T], 2) for q in terms
+    windows = np.arange(len(counted))
+    is_candidate = (windows - windows[:, None]) % len(windows) <= MAX_NOISE
+    bounds = np.zeros((len(windows), len(MIXES), len(task.steps)))
+    for anchor, step in zip(*np.nonzero(counted.any(0)), strict=True):
+        asked = counted[:, anchor, step]
+        keys, allowed = (
+            forecast.latents[asked, targets[anchor, step]],
+            is_candidate[asked][:, asked],
         )
+        changing = forecast.changing[asked, anchor, step] @ keys.T
+        steady = forecast.steady[asked, anchor] @ keys.T
         for number, (a, b) in enumerate(MIXES):
-            scores = a * changing + b * steady
-            scores -= scores.max(2, keepdims=True)
-            gain = scores[..., 0] - np.log(np.exp(scores.clip(-50)).mean(2))
-            bounds[window, number] = (gain * counted[window]).sum(0)
+            scores = np.where(allowed, a * changing + b * steady, -np.inf)
+            scores -= scores.max(1, keepdims=True)
+            means = np.exp(scores.clip(-50)).sum(1) / allowed.sum(1)
+            bounds[asked, number, step] += scores.diagonal() - np.log(means)
     even, odd = bounds[::2].sum(0), bounds[1::2].sum(0)
     total = even[odd.sum(1).argmax()] + odd[even.sum(1).argmax()]
-    return np.nan_to_num(total / np.maximum(counted.sum((0, 1)), 1)).clip(0), count + 1
+    nats = np.nan_to_num(total / np.maximum(counted.sum((0, 1)), 1)).clip(0)
+    return nats, min(len(windows), MAX_NOISE + 1)
 
 
 def directions(vectors: Array) -> float:

@@ -1,7 +1,7 @@
 """Gathering the evidence for a CPC model's verdict, and the scale of its surprise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from ncekit.evaluation.prediction import (
     directions,
     information,
     linear_hits,
+    most_hits,
 )
 from ncekit.evaluation.stretching import STRETCHED
 from ncekit.methods.cpc.plan import Plan
@@ -49,7 +50,7 @@ class SplitData:
 def assess(
     objective: SequenceObjective, plan: Plan, reach: Reach, run: Run, data: SplitData
 ) -> tuple[PredictionVerdict, Map | None]:
-    """Judge held-out predictions against chance and a linear model, and map the contexts."""
+    """Judge held-out predictions against chance, position and a linear model. Map the contexts."""
     domain, rng = plan.domain, np.random.default_rng(0)
     overlap = domain.overlap + reach.behind + reach.ahead
     targets = PredictionTargets.of(plan.window, plan.horizon, overlap)
@@ -62,12 +63,15 @@ def assess(
         frames = torch.from_numpy(batch.frames).to(objective.network.mean.device)
         return objective.network.standardise(frames).cpu().numpy()
 
+    def run_on(batch: windows.Windows) -> Forecast:
+        return _forecast(objective, targets, batch, plan.batch_size)
+
     unseen, seen = tiled(data.held_out, JUDGED_FRAMES), tiled(data.training, JUDGED_FRAMES)
     known = tiled(data.training, min(LINEAR_FRAMES, LINEAR_FRAMES * 256 // domain.channels))
-    recalled = _forecast(objective, targets, seen, plan.batch_size)
+    recalled = run_on(seen)
     seen_hits, seen_means = targets.hits(recalled.scores(), seen.mask), _mean_contexts(recalled)
     del recalled
-    forecast = _forecast(objective, targets, unseen, plan.batch_size)
+    forecast = run_on(unseen)
     past, future = scaled(known), scaled(unseen)
     if domain.channels > MAX_LINEAR_CHANNELS:
         rows = torch.from_numpy(past[known.mask])
@@ -75,13 +79,24 @@ def assess(
             axes = torch.pca_lowrank(rows, min(MAX_LINEAR_CHANNELS, len(rows)))[2].numpy()
         past, future = past @ axes, future @ axes
     linear = linear_hits(targets, past, known.mask, future, unseen.mask)
-    nats, candidates = information(targets, forecast, rng)
+    nats, candidates = information(targets, forecast)
+
+    # Position is all that is left to a context from another window, or to frames in random order.
+    # The others start anywhere, since a rhythm may keep tiled windows in step.
+    places = windows.draw(data.held_out, len(unseen.mask), plan.window, rng)
+    others = windows.load(data.cache, places, plan.window)
+    mismatched = replace(forecast, changing=run_on(others).changing)
+    position = (
+        targets.hits(x.scores(), unseen.mask).sum(1)
+        for x in (mismatched, run_on(_shuffled(unseen, rng)))
+    )
 
     frame = domain.frame_seconds
     evidence = CPCEvidence(
         questions=targets.targets(unseen.mask)[1].sum(1),
         hits=targets.hits(forecast.scores(), unseen.mask).sum(1),
         linear_hits=linear.sum(1),
+        position_hits=most_hits(*position),
         chance_hits=targets.chance(unseen.mask).sum(1),
         seconds=targets.steps * frame,
         nats=nats,
@@ -151,6 +166,12 @@ def _forecast(
     ]
     changing, steady, latents, contexts = map(np.concatenate, zip(*parts, strict=True))
     return Forecast(changing, steady, latents, contexts, batch.mask)
+
+
+def _shuffled(batch: windows.Windows, rng: Generator) -> windows.Windows:
+    """Put each window's frames in random order, and leave its padding at the end."""
+    order = np.where(batch.mask, rng.random(batch.mask.shape), 1).argsort(1)
+    return replace(batch, frames=np.take_along_axis(batch.frames, order[..., None], 1))
 
 
 def _mean_contexts(forecast: Forecast) -> Floats:
