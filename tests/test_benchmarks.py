@@ -20,7 +20,7 @@ RUNS = {
     "commands DATA": 11,
     "counts": 1,
     "density DATA": 6,
-    "dependence DATA": 3,
+    "dependence DATA": 5,
     "distil DATA --teacher classic": 5,
     "estimation": 9,
     "events DATA": 3,

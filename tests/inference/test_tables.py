@@ -121,9 +121,23 @@ def test_dates_are_numbers_and_rare_words_are_warned_of(run, tmp_path):
     assert "categories of under 5 rows" in run("mi", path, "--x", "share", "--y", "late").err
 
 
-def test_a_ranking_sees_past_a_strong_given_column_and_says_that_bins_understate():
-    z, x, other, noise = RNG(0).normal(size=(4, 1500))
-    table = pd.DataFrame({"z": z, "x": x, "follower": 2 * z + other, "y": 2 * z + 2 * x + noise})
-    ranking = ncekit.rank_columns(table, "y", given="z")
-    assert 0.75 < ranking.columns[0].nats / (np.log(5) / 2) < 1 and ranking.columns[1].nats < 0.02
-    assert "understated" in ranking.summary
+@pytest.mark.parametrize("shape", [np.positive, np.sin, np.square])
+@pytest.mark.parametrize("noise", [1, 0.2])
+def test_a_ranking_sees_past_a_strong_given_column(shape, noise):
+    z, x, other, error = RNG(0).normal(size=(4, 1000))
+    y = 2 * shape(z) + 2 * x + noise * error
+    table = pd.DataFrame({"z": z, "x": np.exp(x + z), "follower": 2 * z + other, "y": y})
+    first, second = ncekit.rank_columns(table, "y", given="z").columns
+    assert first.interval[0] < np.log1p(4 / noise**2) / 2 < first.interval[1] < first.nats + 0.1
+    assert second.nats < 0.02
+
+
+def test_a_shared_pattern_too_fine_to_take_out_is_refused():
+    u, v, w, a, b = RNG(0).normal(size=(5, 1000))
+    pattern = np.sin(3 * (u + v + w))
+    table = pd.DataFrame({"u": u, "v": v, "w": w, "x": pattern + a / 2, "y": pattern + b / 2})
+    with pytest.raises(ncekit.InputError, match="fewer columns"):
+        ncekit.mutual_information(table["x"], table["y"], given=table[[*"uvw"]])
+    ranking = ncekit.rank_columns(table.assign(tied=u * v + b), "y", given="u,v,w")
+    assert [(x.name, x.p_value < 0.05) for x in ranking.columns] == [("tied", True), ("x", False)]
+    assert "Not measured: x" in ranking.summary

@@ -79,7 +79,7 @@ def mi(
     Parameters
     ----------
     table
-        CSV, TSV, xlsx, Parquet or .npy, with one independent pair in each row.
+        CSV, TSV, xlsx, Parquet or .npy, with a pair in each row. It may be a time series.
     y
         Columns of numbers or words, as A,B.
     x
@@ -87,14 +87,15 @@ def mi(
     given
         Columns to hold fixed. The result is then what x tells of y beyond what these do.
     method
-        auto counts where at most one column is continuous. Otherwise it is an InfoNCE bound or,
-        near that bound's cap, a difference of fitted entropies.
+        auto counts where at most one column is continuous, or with --given one on each side.
+        Otherwise it is an InfoNCE bound or, near that bound's cap, a difference of entropies.
     chart
         Without --x: a .png, .svg or .pdf file to draw the ranking in.
     """
     from ncekit.data.tables import read_table
     from ncekit.errors import InputError
     from ncekit.inference.information.measure import measure
+    from ncekit.inference.information.order import RowOrder
     from ncekit.inference.information.ranking import rank_columns
     from ncekit.inference.information.sides import sides_of
     from ncekit.report import figures
@@ -107,7 +108,7 @@ def mi(
     content = read_table(table, options=reading)
     if x is not None:
         left, right, third = sides_of(content, x, y, given)
-        result = measure(left, right, third, method, seed)
+        result = measure(left, right, third, RowOrder.of(content), method, seed)
         out.show_summary(result.summary, asdict(result), json)
         return
     ranking = rank_columns(content, y, given=given, seed=seed)

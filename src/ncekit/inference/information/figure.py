@@ -15,11 +15,10 @@ class Figure:
     """Whether part of y is a function of x."""
     remarks: tuple[str, ...] = ()
 
-    @property
-    def values(self) -> tuple[float, tuple[float, float]]:
-        """The nats and their 95% interval, none of which can be below 0."""
+    def values(self, drift: float) -> tuple[float, tuple[float, float]]:
+        """The nats and their 95% interval, none below 0. `drift` nats of them may be spurious."""
         nats, low, high = (max(0.0, self.nats + z * self.error) for z in (0, -1.96, 1.96))
-        return nats, (low, high)
+        return nats, (max(0.0, low - drift), high)
 
     def near_cap(self, nats: float) -> bool:
         return self.cap is not None and self.nats > self.cap - nats

@@ -9,7 +9,10 @@ from ncekit.errors import InputError, warn
 from ncekit.inference.information import counts
 from ncekit.inference.information.figure import Figure
 from ncekit.inference.information.learned import learn_information
-from ncekit.inference.information.permutation import p_value, shuffled_statistics
+from ncekit.inference.information.neighbours import CONFOUNDED, CONFOUNDED_REMEDY, is_confounded
+from ncekit.inference.information.order import RowOrder
+from ncekit.inference.information.permutation import LEVEL, p_value, shuffled_statistics
+from ncekit.inference.information.serial import REMEDY, TOO_SLOW, Draws, independent_draws
 from ncekit.inference.information.sides import Side, paired, read_side, warn_of_rare
 from ncekit.settings.information import Method
 from ncekit.settings.rules import Between, check
@@ -32,9 +35,11 @@ class InformationResult:
         kind: "lower bound" or "estimate".
         method: The name of the method that gave the figure.
         cap: The most that InfoNCE could show, log N. None for the other methods.
-        pairs: How many pairs were used.
+        pairs: How many pairs were used. Of a series, only those far enough apart are.
         summary: The result and its caveats, in sentences.
         p_value: From a permutation test of whether there is any dependence. It is at least 0.001.
+        of_innovations: Whether both sides drift or cycle, so that the figure is between the parts
+            of them that their own past doesn't predict.
     """
 
     nats: float
@@ -46,6 +51,7 @@ class InformationResult:
     pairs: int
     summary: str
     p_value: float
+    of_innovations: bool = False
 
 
 def mutual_information(
@@ -55,11 +61,12 @@ def mutual_information(
 
     Args:
         x: An array (n,) or (n, columns), a data frame, or a table's path, of numbers or words.
-        y: The same, with a row for each row of x. The pairs must be independent of each other.
+        y: The same, with a row for each row of x. Keep the rows of a series in order.
         seed: Seeds the folds, the critics and the test. The global generators are left alone.
         method: "counts", "infonce", "nwj", "dv" (Donsker-Varadhan), "smile", or "entropy" for a
-            difference of fitted entropies. "auto" counts where at most one column is continuous.
-            Otherwise it is the better InfoNCE bound of two critics, or "entropy" near its cap.
+            difference of fitted entropies. "auto" counts where at most one column is continuous, or
+            with `given` one on each side. Otherwise it is the better InfoNCE bound of two critics,
+            or "entropy" near its cap.
         given: More columns. The result is then what x tells of y beyond what these do.
 
     Returns:
@@ -70,37 +77,51 @@ def mutual_information(
     >>> print(mutual_information(x, x + noise).summary)  # doctest: +SKIP
     """
     third = [] if given is None else read_side("given", given)
-    return measure(read_side("x", x), read_side("y", y), third, method, seed)
+    return measure(read_side("x", x), read_side("y", y), third, RowOrder(), method, seed)
 
 
-def measure(x: Side, y: Side, given: Side, method: Method, seed: int) -> InformationResult:
+def measure(
+    x: Side, y: Side, given: Side, order: RowOrder, method: Method, seed: int
+) -> InformationResult:
     check("method", method, Method)
     check("seed", seed, Annotated[int, Between(0)])
     if not x or not y:
         raise InputError("Name at least one column for each of --x and --y.")
     with seeded(seed) as rng:
-        x, y, given = paired("x and y", [x, y, given], rng)
+        (x, y, given), rows = paired("x and y", [x, y, given], rng)
         warn_of_rare(x + y)
         if constant := [c.name for c in x + y if not np.ptp(c.values) and c.levels != [""]]:
             warn(f"Constant, and so without information: {', '.join(constant)}.")
-        if method == "counts" or (method == "auto" and counts.suits(x, y, given)):
-            figure = counts.count_information(x, y, given, rng)
+        if not (ways := independent_draws(Draws(x, y, given), order.take(rows), rng)):
+            raise InputError(f"x and y have {TOO_SLOW}. {REMEDY}")
+        draws, statistics = shuffled_statistics(ways, rng)
+        sides = draws.sides
+        if p_value(statistics) < LEVEL and is_confounded(*sides, rng):
+            raise InputError(f"x and y are {CONFOUNDED}. {CONFOUNDED_REMEDY}")
+        if method == "counts" or (method == "auto" and counts.suits(*sides)):
+            figure = counts.count_information(*sides, rng)
         else:
-            figure = learn_information(x, y, given, method, rng)
-        chance = p_value(shuffled_statistics(x, y, given, rng))
-    return _result(figure, chance, len(x[0].values), bool(given))
+            figure = learn_information(*sides, method, rng)
+    return _result(figure, p_value(statistics), draws)
 
 
-def _result(found: Figure, chance: float, pairs: int, is_given: bool) -> InformationResult:
-    nats, (low, high) = found.values
+def _result(found: Figure, chance: float, draws: Draws) -> InformationResult:
+    nats, (low, high) = found.values(draws.drift)
     words = [
         f"{'At least' if found.is_bound else 'About'} {nats:.3f} nats"
-        + " beyond what is given" * is_given
-        + f" (95% interval {low:.3f} to {high:.3f}), from {pairs:,} pairs.",
+        + " beyond what is given" * bool(draws.given)
+        + f" (95% interval {low:.3f} to {high:.3f}), from {len(draws):,} pairs.",
         f"This is a lower bound ({found.method}): a better critic might find more."
         if found.is_bound
         else f"This is an estimate ({found.method}), and may err either way.",
     ]
+    if draws.are_innovations:
+        words.append(
+            "Both sides drift or cycle, so it is between their innovations: what their own past "
+            "doesn't predict."
+        )
+    if draws.stride > 1:
+        words.append(f"Neighbouring rows are alike, so the pairs are {draws.stride:,} rows apart.")
     if found.is_tight:
         words.append("Part of y is as good as a function of x, so there is no limit to the truth.")
     elif found.near_cap(AT_CAP):
@@ -117,7 +138,8 @@ def _result(found: Figure, chance: float, pairs: int, is_given: bool) -> Informa
         kind="lower bound" if found.is_bound else "estimate",
         method=found.method,
         cap=found.cap,
-        pairs=pairs,
+        pairs=len(draws),
         summary=" ".join([*words, *found.remarks]),
         p_value=chance,
+        of_innovations=draws.are_innovations,
     )

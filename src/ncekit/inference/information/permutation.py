@@ -6,40 +6,60 @@ regression on them explains is first taken out.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, combinations_with_replacement, islice
+from itertools import combinations, islice
 
 import numpy as np
 from scipy.special import ndtri
 
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.tables.variables import Variable
-from ncekit.inference.information.sides import Side, cells_of, codes_of, is_discrete, renumbered
+from ncekit.inference.information.regression import (
+    centred,
+    cosines,
+    indicators,
+    orthonormal,
+    ranks,
+    smooth_basis,
+)
+from ncekit.inference.information.serial import Draws
+from ncekit.inference.information.sides import Side, cells_of, is_discrete, renumbered
 
-DRAWS, STRATUM = 999, 5
+DRAWS, STRATUM, LEVEL, CLEAR = 999, 5, 0.05, 0.002
 BLOCK_ROWS, MAX_BLOCKS, SHUFFLED_ROWS, MIN_VERSIONS = 200, 64, 400_000, 8
 DETAIL = ((1,), (2,), (3, 4, 5, 6))
 """The half-waves of the cosines of a column's rank, at each level. Products of pairs come last."""
-WIDTH, MAX_BASIS, ROWS_A_BASIS = 24, 200, 8
+WIDTH = 24
 
 
-def shuffled_statistics(x: Side, y: Side, given: Side, rng: np.random.Generator) -> Numbers:
+def shuffled_statistics(ways: Sequence[Draws], rng: np.random.Generator) -> tuple[Draws, Numbers]:
+    """Test several ways to draw from the same data, by the largest of their `_statistics`.
+
+    Also return the way to measure: the first that clearly shows a dependence, or else the longest.
+    """
+    tests = [_statistics(draws, rng) for draws in ways]
+    clear = (way for way, test in zip(ways, tests, strict=True) if p_value(test) < CLEAR)
+    best = next(clear, max(ways, key=len))
+    return best.whole or best, np.max(tests, 0)
+
+
+def _statistics(draws: Draws, rng: np.random.Generator) -> Numbers:
     """Return the data's statistic, and then those of `DRAWS` shuffles, in their deviations.
 
     The rows form blocks, and each block has several shuffled versions besides its own. A draw takes
     one version of each. That is still exact, and the time grows only as a few passes do.
     """
-    count = len(x[0].values)
+    (x, y, given), count = draws.sides, len(draws)
     blocks = int(np.clip(count // BLOCK_ROWS, 1, MAX_BLOCKS))
     strata = cells_of(given, count, STRATUM, 1) if given else rng.permutation(count) % blocks
     strata = _split_large(strata, max(BLOCK_ROWS, count // blocks), rng) if given else strata
     basis = np.zeros((count, 1))
     if not all(map(is_discrete, given)):
-        smooth = _orthonormal(basis := _basis(given, rng))
+        smooth = orthonormal(basis := smooth_basis(given, rng))
         (x, x_trends), (y, y_trends) = _detrended(x, smooth), _detrended(y, smooth)
         basis = np.hstack([basis, x_trends, y_trends])
     (a, a_levels), (b, b_levels) = _features(x, rng), _features(y, rng)
-    basis = _orthonormal(_centred(basis, strata))
-    a, b = (_centred(z, strata) - basis @ (basis.T @ z) for z in (a, b))
+    basis = orthonormal(centred(basis, strata))
+    a, b = (centred(z, strata) - basis @ (basis.T @ z) for z in (a, b))
     # Residuals share the directions that were taken out, and shuffled ones don't.
     kept = max(0.5, 1 - basis.shape[1] / max(1, count - strata.max() - 1))
     versions = int(np.clip(SHUFFLED_ROWS // count, MIN_VERSIONS, DRAWS + 1))
@@ -54,15 +74,9 @@ def shuffled_statistics(x: Side, y: Side, given: Side, rng: np.random.Generator)
         totals += products[np.append(0, picks)]
     levels = np.maximum.outer(a_levels, b_levels).ravel()
     sums = np.square(totals) @ (levels[:, None] <= np.unique(levels)).astype(float)
-    sums[0] *= kept
+    sums[0] *= kept * draws.freedom
     roots = np.cbrt(sums)  # Nearly normal, so that levels and columns can be compared.
     return np.asarray(((roots - roots[1:].mean(0)) / (roots[1:].std(0) + 1e-3)).max(1))
-
-
-def without_trends(sides: Sequence[Side], given: Side, rng: np.random.Generator) -> list[Side]:
-    """Take what the given columns explain out of the continuous ones, which loses nothing."""
-    smooth = _orthonormal(_basis(given, rng))
-    return [_detrended(side, smooth)[0] for side in sides]
 
 
 def p_value(statistics: Numbers) -> float:
@@ -94,8 +108,8 @@ def _split_large(strata: Ints, size: int, rng: np.random.Generator) -> Ints:
 
 def _features(side: Side, rng: np.random.Generator) -> tuple[Numbers, Ints]:
     """Return (rows, features), and each feature's level of detail."""
-    levels = [[_waves(x, waves) for x in side if x.levels is None] for waves in DETAIL]
-    levels[0] += [_indicators(x) for x in side if x.levels is not None]
+    levels = [[cosines(x, waves) for x in side if x.levels is None] for waves in DETAIL]
+    levels[0] += [indicators(x) for x in side if x.levels is not None]
     pairs = islice(combinations([x[:, :4] for x in levels[0]], 2), WIDTH)
     levels.append([(a[:, :, None] * b[:, None]).reshape(len(a), -1) for a, b in pairs])
     found = [np.hstack(level) for level in levels if level]
@@ -106,53 +120,13 @@ def _features(side: Side, rng: np.random.Generator) -> tuple[Numbers, Ints]:
     return np.hstack(found), np.repeat(range(len(found)), [x.shape[1] for x in found])
 
 
-def _basis(given: Side, rng: np.random.Generator) -> Numbers:
-    """Span smooth functions of the given columns, with the simplest first."""
-    ranks = np.column_stack([_ranks(x) for x in given if x.levels is None])
-    scores = np.hstack([ndtri(ranks), *(_indicators(x) for x in given if x.levels)])
-    size, width = min(MAX_BASIS, len(ranks) // ROWS_A_BASIS), scores.shape[1]
-    pairs = islice(combinations_with_replacement(scores.T, 2), size // 3)
-    parts = [np.ones(len(ranks)), scores, *(a * b for a, b in pairs)]
-    parts += [np.cos(np.pi * n * ranks) for n in range(1, 2 + min(24, size // 2 // width))]
-    if len(given) > 1:
-        angles = scores @ rng.normal(0, width**-0.5, (width, size))
-        parts.append(np.cos(angles + rng.uniform(0, 2 * np.pi, size)))
-    return np.column_stack(parts)[:, :size]
-
-
 def _detrended(side: Side, basis: Numbers) -> tuple[Side, Numbers]:
     """Take out of each continuous column what `basis` explains. Also return waves of those trends.
 
     What is left depends on the given columns far more simply, and is independent if it was before.
     """
-    scores = np.column_stack([ndtri(_ranks(column)) for column in side])
+    scores = np.column_stack([ndtri(ranks(column)) for column in side])
     trends = basis @ (basis.T @ scores)
     rests = zip(side, (scores - trends).T, strict=True)
-    waves = [_waves(Variable("", trend), range(1, 7)) for trend in trends.T[:2]]
+    waves = [cosines(Variable("", trend), range(1, 7)) for trend in trends.T[:2]]
     return [x if is_discrete(x) else Variable(x.name, rest) for x, rest in rests], np.hstack(waves)
-
-
-def _ranks(column: Variable) -> Numbers:
-    _, which, counts = np.unique(column.values, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[which] / len(which))
-
-
-def _waves(column: Variable, waves: Sequence[int]) -> Numbers:
-    found = np.cos(np.pi * _ranks(column)[:, None] * waves)
-    return np.asarray((found - found.mean(0)) / (found.std(0) + 0.1))
-
-
-def _indicators(column: Variable) -> Numbers:
-    codes = codes_of(column, 4 * WIDTH)
-    shares = np.bincount(codes) / len(codes)
-    return np.asarray((np.eye(len(shares))[codes] - shares) / np.sqrt(shares))
-
-
-def _centred(features: Numbers, strata: Ints) -> Numbers:
-    sums = np.column_stack([np.bincount(strata, column) for column in features.T])
-    return np.asarray(features - (sums / np.bincount(strata)[:, None])[strata])
-
-
-def _orthonormal(basis: Numbers) -> Numbers:
-    values, vectors = np.linalg.eigh(basis.T @ basis)
-    return np.asarray(basis @ vectors[:, kept := values > 1e-8] / np.sqrt(values[kept]))

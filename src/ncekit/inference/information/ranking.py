@@ -11,6 +11,10 @@ from ncekit.data.tables import Table, read_table
 from ncekit.errors import InputError, warn
 from ncekit.files import PathLike
 from ncekit.inference.information import counts, permutation
+from ncekit.inference.information.neighbours import CONFOUNDED, CONFOUNDED_REMEDY, is_confounded
+from ncekit.inference.information.order import RowOrder
+from ncekit.inference.information.permutation import LEVEL
+from ncekit.inference.information.serial import REMEDY, TOO_SLOW, Draws, independent_draws
 from ncekit.inference.information.sides import (
     MAX_COLUMNS,
     MAX_PAIRS,
@@ -26,11 +30,7 @@ from ncekit.settings.rules import Between, check
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LEVEL = 0.05
-BINNED = (
-    " Numbers are cut into bins, so a strong tie is understated, by more than its interval. For a "
-    "closer figure, measure that column alone."
-)
+REMEDIES = {TOO_SLOW: REMEDY, CONFOUNDED: CONFOUNDED_REMEDY}
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,14 @@ class ColumnInformation:
 
     Attributes:
         name: The column's.
-        nats: The mutual information. Numbers are cut into bins, which understates a close tie.
+        nats: The mutual information.
         interval: Its 95% interval.
         p_value: From a permutation test, corrected for the number of columns.
         raw_p_value: The same without the correction.
-        pairs: The rows that have every value in question.
+        pairs: The rows used: those with every value in question, and in a series far enough apart.
         note: Why it wasn't measured, if it wasn't. It then has 0 nats and a p-value of 1.
+        of_innovations: Whether it and y both drift or cycle, so that the figure is between the
+            parts of them that their own past doesn't predict.
     """
 
     name: str
@@ -54,6 +56,7 @@ class ColumnInformation:
     raw_p_value: float = 1.0
     pairs: int = 0
     note: str = ""
+    of_innovations: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def rank_columns(
     """Rank the other columns of a table by their mutual information with `y`.
 
     Args:
-        table: A data frame or a table's path, with an independent draw in each row.
+        table: A data frame or a table's path. Keep the rows of a series in order.
         y: One column's name, or several.
         given: Columns to hold fixed. Each figure is then what a column adds to these.
         seed: Seeds the permutations.
@@ -121,7 +124,7 @@ def rank_columns(
     is_usable = np.isnan([x.values for x in target + fixed]).sum(0) == 0
     is_usable[rng.permutation(len(table))[MAX_PAIRS:]] = False
     names = [x for x in table.header if x and x not in {c.name for c in target + fixed}]
-    found, tests, others, is_binned = list[ColumnInformation](), [], [], False
+    found, tests, others, order = list[ColumnInformation](), [], [], RowOrder.of(table)
     with progress("Measuring") as update:
         for number, name in enumerate(names):
             x = [] if (why := why_not(table, name)) else named(table, [name])
@@ -131,30 +134,52 @@ def rank_columns(
                     ColumnInformation(name, note=why or f"under {MIN_PAIRS} complete rows")
                 )
                 continue
-            a, b, c = ([column.take(rows) for column in side] for side in (x, target, fixed))
-            warn_of_rare(a)
-            is_binned = is_binned or not counts.suits(a, b, c)
-            tests.append(permutation.shuffled_statistics(a, b, c, rng))
-            figure, raw = counts.count_information(a, b, c, rng), permutation.p_value(tests[-1])
-            found.append(ColumnInformation(name, *figure.values, raw, raw, len(rows)))
+            data = Draws(x, target, fixed).take(rows)
+            warn_of_rare(data.x)
+            if not (ways := independent_draws(data, order.take(rows), rng)):
+                others.append(ColumnInformation(name, note=TOO_SLOW))
+                continue
+            draws, statistics = permutation.shuffled_statistics(ways, rng)
+            raw = permutation.p_value(statistics)
+            if raw < LEVEL and is_confounded(*draws.sides, rng):
+                others.append(ColumnInformation(name, note=CONFOUNDED))
+                continue
+            tests.append(statistics)
+            values = counts.count_information(*draws.sides, rng).values(draws.drift)
+            found.append(
+                ColumnInformation(name, *values, raw, raw, len(draws), "", draws.are_innovations)
+            )
             update((number + 1) / len(names))
+    refused = [x for x in others if x.note in REMEDIES]
+    remedies = "".join(dict.fromkeys(f" {REMEDIES[x.note]}" for x in refused))
     if not found:
-        causes = short_list(f"{x.name} ({x.note})" for x in others) or "there is no other"
-        raise InputError(f"{table.name}: no column can be measured: {causes}.")
+        causes = _with_notes(others) or "there is no other"
+        raise InputError(f"{table.name}: no column can be measured: {causes}.{remedies}")
     corrected = permutation.corrected_p_values(tests).tolist()
     found = [replace(x, p_value=p) for x, p in zip(found, corrected, strict=True)]
     about = prose_list([x.name for x in target])
     about += f", given {prose_list([x.name for x in fixed])}" if fixed else ""
     found.sort(key=lambda x: (-x.nats, x.p_value))
-    summary = _summary(found, about, min(len(table), MAX_PAIRS)) + BINNED * is_binned
+    summary = _summary(found, about, min(len(table), MAX_PAIRS))
+    summary += f" Not measured: {_with_notes(refused)}.{remedies}" * bool(refused)
     return ColumnRanking(found + others, about, summary)
+
+
+def _with_notes(columns: list[ColumnInformation]) -> str:
+    return short_list(f"{x.name} ({x.note})" for x in columns)
 
 
 def _summary(found: list[ColumnInformation], about: str, rows: int) -> str:
     sure = sum(x.p_value < LEVEL for x in found)
-    return (
+    words = [
         f"Of {len(found):,} columns, {sure:,} tell{'s' * (sure == 1)} more than chance would about "
         f"{about}. The p-values are corrected for that many tests."
-        + " Each column is measured on the rows that have a value in it."
-        * any(x.pairs < rows for x in found)
-    )
+    ]
+    if any(x.pairs < rows for x in found):
+        words.append("Each column is measured on its complete and independent rows.")
+    if drifting := short_list(x.name for x in found if x.of_innovations):
+        words.append(
+            f"Where both sides drift or cycle ({drifting}), the figure is between their "
+            "innovations: what their own past doesn't predict."
+        )
+    return " ".join(words)

@@ -68,8 +68,8 @@ def why_not(table: Table, name: str) -> str:
     return "a counter" if is_counter else why * (why == "empty")
 
 
-def paired(place: str, sides: Sequence[Side], rng: np.random.Generator) -> list[Side]:
-    """Keep the rows that are complete on all sides, up to the limit."""
+def paired(place: str, sides: Sequence[Side], rng: np.random.Generator) -> tuple[list[Side], Ints]:
+    """Keep the rows that are complete on all sides, up to the limit. Also return their numbers."""
     columns = [column for side in sides for column in side]
     if len(lengths := list(dict.fromkeys(len(x.values) for x in columns))) > 1:
         raise InputError(
@@ -77,13 +77,15 @@ def paired(place: str, sides: Sequence[Side], rng: np.random.Generator) -> list[
         )
     if len(columns) > MAX_COLUMNS:
         raise InputError(f"{place} have {len(columns):,} columns, and the most is {MAX_COLUMNS:,}.")
-    columns = complete(place, columns, MIN_PAIRS)
+    columns = complete(
+        place, [*columns, Variable("", np.arange(lengths[0], dtype=float))], MIN_PAIRS
+    )
     if (count := len(columns[0].values)) > MAX_PAIRS:
         warn(f"Using {MAX_PAIRS:,} of the {count:,} pairs, drawn at random.")
-        rows = rng.permutation(count)[:MAX_PAIRS]
+        rows = np.sort(rng.permutation(count)[:MAX_PAIRS])
         columns = [column.take(rows) for column in columns]
     rest = iter(columns)
-    return [[next(rest) for _ in side] for side in sides]
+    return [[next(rest) for _ in side] for side in sides], columns[-1].values.astype(int)
 
 
 def is_discrete(column: Variable) -> bool:
