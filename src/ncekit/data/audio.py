@@ -10,6 +10,8 @@ import soxr
 
 from ncekit.data import sound_files
 from ncekit.data.arrays import as_items
+from ncekit.data.containers.segments import Segment
+from ncekit.data.mixing import Mixer
 from ncekit.data.recordings import Floats, NothingReadError, Recording, Skips, find_files, shown
 from ncekit.errors import InputError
 
@@ -17,7 +19,7 @@ SUFFIXES = {
     *(".wav", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".flac"),
     *(".ogg", ".oga", ".opus", ".mp3", ".m4a"),
 }
-BLOCK, MAX_CHANNELS = 1 << 19, 64
+BLOCK = 1 << 19
 
 
 def find_recordings(data: Any, rate: int | None, skips: Skips) -> list[Recording]:
@@ -52,9 +54,21 @@ def samples(
         assert segment.frames
         first, last = max(0, round(start * segment.rate)), np.round(end * segment.rate)
         if first < min(last, segment.frames):
-            blocks = map(to_mono, sound_files.decode(source, segment, first, last, BLOCK))
+            blocks = _mono(source, segment, first, last, recording.name)
             yield from _resampled(blocks, segment.rate, rate, recording.name)
         start, end = (time - segment.frames / segment.rate for time in (start, end))
+
+
+def _mono(path: Path, segment: Segment, first: int, stop: float, name: str) -> Iterator[Floats]:
+    """Decode samples `first` to `stop`, mixed as they are in the whole segment."""
+    mixer = Mixer(segment.rate, segment.channels)
+    position = mixer.first_needed(first)
+    blocks = sound_files.decode(path, segment, position, stop + mixer.ahead, BLOCK)
+    for block in mixer.mix(check_finite(block, name) for block in blocks):
+        wanted = block[max(0, first - position) : int(np.clip(stop - position, 0, len(block)))]
+        position += len(block)
+        if len(wanted):
+            yield wanted
 
 
 def _resampled(blocks: Iterable[Floats], old: float, new: int, name: str) -> Iterator[Floats]:
@@ -108,12 +122,7 @@ def _from_array(item: Any, name: str, rate: int | None) -> Recording:
             "Arrays carry no sample rate. Give one for sound, as in CPC(rate=16000), "
             'or use CPC(kind="series").'
         )
-    mixed = to_mono(array.reshape(len(array), -1).astype(np.float32, copy=False))
+    block = array.reshape(len(array), -1).astype(np.float32, copy=False)
+    with np.errstate(all="ignore"):  # Samples that aren't finite are refused when they are read.
+        mixed = Mixer(rate, block.shape[1]).mix_whole(block)
     return Recording(name, mixed, rate, len(mixed) / rate)
-
-
-def to_mono(block: Floats) -> Floats:
-    """Average the channels of a block of (samples, channels)."""
-    channels = block.shape[1]
-    mixed: Floats = block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, "f4")
-    return np.ascontiguousarray(mixed)

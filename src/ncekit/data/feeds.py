@@ -7,6 +7,7 @@ import soxr
 
 from ncekit.data import audio
 from ncekit.data.cutting import FrameCutter
+from ncekit.data.mixing import MAX_CHANNELS, Mixer
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.errors import InputError
 
@@ -31,19 +32,21 @@ class SoundFeed:
     def __init__(self, given: float, rate: int, cutter: FrameCutter) -> None:
         self.given, self.rate, self.cutter = given, rate, cutter
         self.resampler = None if given == rate else soxr.ResampleStream(given, rate, 1)
+        self.mixer = Mixer(given, 1)
 
     @property
     def delay(self) -> float:
-        """The most seconds of input that resampling holds back.
+        """The most seconds of input that resampling, and mixing the channels so far, hold back.
 
         soxr works in blocks whose size depends on the rates, so this is measured on silence.
         """
+        mixing = self.mixer.ahead / self.given
         if self.resampler is None:
-            return 0.0
+            return mixing
         trial, step = soxr.ResampleStream(self.given, self.rate, 1), np.zeros(16, np.float32)
         made = np.cumsum([len(trial.resample_chunk(step)) for _ in range(1 << 15)])
         given = len(step) * np.arange(2, len(made) + 2)
-        return float((given / self.given - made / self.rate).max())
+        return mixing + float((given / self.given - made / self.rate).max())
 
     def push(self, chunk: Any) -> Floats:
         """Add a chunk of (samples,) or (samples, channels), and return the completed frames."""
@@ -54,15 +57,18 @@ class SoundFeed:
                 f"not {array.dtype} of shape {array.shape}."
             )
         array = np.atleast_1d(array).astype(np.float32, copy=False)
-        if array.ndim == 2 and not 0 < array.shape[1] <= audio.MAX_CHANNELS:
+        if array.ndim == 2 and not 0 < array.shape[1] <= MAX_CHANNELS:
             raise InputError(f"A chunk of shape {array.shape} must be (samples, channels).")
-        mixed = audio.to_mono(array[:, None] if array.ndim == 1 else array)
-        samples = audio.check_finite(mixed, "A chunk")
+        block = audio.check_finite(array[:, None] if array.ndim == 1 else array, "A chunk")
+        earlier = np.zeros(0, np.float32)
+        if len(block) and block.shape[1] != self.mixer.channels:
+            earlier, self.mixer = self.mixer.flush(), Mixer(self.given, block.shape[1])
+        samples = np.append(earlier, self.mixer.push(block.reshape(-1, self.mixer.channels)))
         return self.cutter.push(self._resampled(samples, last=False))
 
     def flush(self) -> Floats:
         """End the recording, and return the frames that remain."""
-        return self.cutter.flush(self._resampled(np.zeros(0, np.float32), last=True))
+        return self.cutter.flush(self._resampled(self.mixer.flush(), last=True))
 
     def _resampled(self, samples: Floats, last: bool) -> Floats:
         return samples if self.resampler is None else self.resampler.resample_chunk(samples, last)

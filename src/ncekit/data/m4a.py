@@ -13,10 +13,11 @@ from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, need_extra
 
 
-def read_header(path: Path, file: SegmentFile) -> tuple[int, int]:
-    """Return the sample rate, and the length in samples."""
+def read_header(path: Path, file: SegmentFile) -> tuple[int, int, int]:
+    """Return the sample rate, the number of channels, and the length in samples."""
     with _open_stream(path, file) as stream:
-        return stream.rate, round((stream.duration or 0) * stream.time_base * stream.rate)
+        frames = round((stream.duration or 0) * stream.time_base * stream.rate)
+        return stream.rate, stream.channels, frames
 
 
 def decode(path: Path, file: SegmentFile, first: int, size: int) -> Iterator[Floats]:

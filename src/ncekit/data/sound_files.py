@@ -76,11 +76,11 @@ def decode(path: Path, segment: Segment, first: int, stop: float, size: int) -> 
 def _measure_segment(path: Path, segment: Segment, is_alone: bool) -> Segment:
     if segment.format == "mp4":
         with _open_bytes(path) as data:
-            rate, frames = m4a.read_header(path, SegmentFile(data, segment))
+            rate, channels, frames = m4a.read_header(path, SegmentFile(data, segment))
     else:
         is_file = is_alone and not segment.patches
         with _open_sound(path, segment, is_file) as file:
-            rate, frames = file.samplerate, file.frames - segment.lost
+            rate, channels, frames = file.samplerate, file.channels, file.frames - segment.lost
             is_alone = is_file and file.frames >= (segment.frames or 0)
         frames = frames if segment.frames is None else segment.frames
     if frames <= 0:
@@ -89,7 +89,7 @@ def _measure_segment(path: Path, segment: Segment, is_alone: bool) -> Segment:
         raise InputError(
             f"{path}: its rate of {rate:,} Hz isn't from {MIN_RATE} to {MAX_RATE:,}. Resample it."
         )
-    return replace(segment, frames=frames, rate=rate, is_file=is_alone)
+    return replace(segment, frames=frames, rate=rate, channels=channels, is_file=is_alone)
 
 
 def _report(path: Path, segments: list[Segment], stray: int, seconds: float, strict: bool) -> None:

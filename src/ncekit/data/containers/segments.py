@@ -29,6 +29,7 @@ class Segment:
     lost: int = 0
     """How many of the samples that its header states aren't there."""
     rate: int = 0
+    channels: int = 1
     is_file: bool = False
     """Whether the decoder finds just this when it is given the whole file, which is faster."""
 
