@@ -50,6 +50,15 @@ def test_a_photo_is_turned_as_its_exif_says(tmp_path, suffix):
         assert np.abs(read(data) - blocks(COLOUR)).mean() < 0.01
 
 
+def test_a_tiff_may_hold_a_thumbnail_but_no_second_page(tmp_path):
+    image, path = Image.fromarray(COLOUR), tmp_path / "a.tif"
+    image.save(path, save_all=True, append_images=[image.resize((8, 8))])
+    assert np.abs(read(path) - blocks(COLOUR)).mean() < 0.01
+    image.save(path, save_all=True, append_images=[image.rotate(90)])
+    with pytest.raises(InputError, match="several pages"):
+        read(path)
+
+
 def test_what_is_transparent_is_white(tmp_path):
     Image.new("RGBA", (9, 9)).save(tmp_path / "a.png")
     Image.new("P", (9, 9)).save(tmp_path / "b.png", transparency=0)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 
-from ncekit.errors import InputError, warn
+from ncekit.errors import InputError
 
 Pixels = NDArray[np.float16]
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
@@ -39,8 +39,10 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 def from_file(path: Path, size: int) -> Pixels:
     """Decode an image file, upright, to (size, size, 3)."""
     with open_image(path) as image:
-        if image.format == "TIFF" and getattr(image, "is_animated", False):
-            warn(f"{path}: has several pages, and only the first is read.")
+        if image.format == "TIFF" and _is_stack(image):
+            raise InputError(
+                f"{path}: has several pages. Save each as a file, or all as one .npy array."
+            )
         image.draft(None, (2 * size, 2 * size))  # A JPEG decodes at up to an eighth of its size.
         ImageOps.exif_transpose(image, in_place=True)
         return from_image(image, size)
@@ -98,6 +100,13 @@ def is_image(shape: tuple[int, ...]) -> bool:
     """Whether an array of this shape can be one image."""
     channels = len(shape) == 3 and bool({shape[0], shape[-1]} & {1, 3, 4})
     return (len(shape) == 2 or channels) and 0 not in shape
+
+
+def _is_stack(image: Image.Image) -> bool:
+    """Whether a later page is more than a thumbnail or a pyramid's level."""
+    first, *later = (x.width * x.height for x in ImageSequence.Iterator(image))
+    image.seek(0)
+    return 2 * max(later, default=0) > first
 
 
 def _guess_white(values: NDArray[Any]) -> int:
