@@ -18,6 +18,7 @@ RUNS = {
     "agents": 3,
     "choosing": 1,
     "commands DATA": 11,
+    "copies DATA": 4,
     "counts": 1,
     "density DATA": 6,
     "dependence DATA": 3,

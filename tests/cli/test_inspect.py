@@ -44,7 +44,7 @@ def test_the_flags_of_fit_change_what_it_sees(run, log):
 
 def test_every_file_of_a_mixed_folder_is_accounted_for(run, log, tmp_path):
     for number in range(3):
-        write(tmp_path / f"{number}.wav", speech(1 + number))
+        write(tmp_path / f"{number}.wav", speech(1 + number, number))
     shutil.copy(tmp_path / "1.wav", tmp_path / "again.wav")
     (tmp_path / "bad.wav").write_text("no sound")
     (tmp_path / "0.txt").write_text("0.1\t0.4\towl\n")

@@ -184,9 +184,9 @@ def test_arrays_are_counted():
 def test_a_log_has_its_own_dates_and_its_gaps_are_not_searched():
     minutes = np.r_[30:150, 240:300]
     when = np.datetime64("2024-05-01T00:00", "ms") + minutes * np.timedelta64(1, "m")
-    flow = np.random.default_rng(0).normal(0, 0.1, len(minutes)) + 5 * (minutes % 20 < 3)
+    flow, twin = np.random.default_rng(0).normal(5 * (minutes % 20 < 3), 0.1, (2, len(minutes)))
     pl.DataFrame({"when": when, "flow": flow}).write_csv("pump.csv")
-    pl.DataFrame({"when": when, "flow": flow + 0.1}).write_csv("twin.csv")
+    pl.DataFrame({"when": when, "flow": twin}).write_csv("twin.csv")
     starts = 60 * np.r_[10:120:20, 0:120:20]
     marks = pl.DataFrame({"start": starts, "end": starts + 180, "label": [OWL] * 6 + ["no"] * 6})
     marks = marks.join(pl.DataFrame({"path": ["pump.csv", "twin.csv"]}), how="cross")

@@ -2,21 +2,53 @@ import numpy as np
 import pandas as pd
 import pytest
 import soxr
+from PIL import Image, ImageEnhance, ImageOps
 from sounds import RATE, TINY, field, speech, write
 
 import ncekit
-from ncekit import InputWarning
-from ncekit.data import audio, copies
+from ncekit import InputError, InputWarning
+from ncekit.data import audio
+from ncekit.data.entries import Entry
 from ncekit.data.recordings import Log, Recording, Skips
 from ncekit.data.series.roles import Roles
+from ncekit.labelling.active.learner import Learner
+from ncekit.labelling.active.workspace import Workspace
+from ncekit.labelling.opening import OpenData
 from ncekit.methods.cpc import recipe
+from ncekit.modalities.images import Images
 from ncekit.modalities.series import Series
+from ncekit.modalities.sound import Sound
+from ncekit.modalities.text import Text
+from ncekit.settings.sources import SourceOptions
+from ncekit.settings.tables import DEFAULT_OPTIONS
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def originals(data):
-    return copies.original_sounds(audio.find_recordings(data, RATE, Skips(strict=True))).tolist()
+    recordings = audio.find_recordings(data, RATE, Skips(strict=True))
+    return Sound("fast", RATE).copies(recordings).original.tolist()
+
+
+def original_logs(*logs):
+    found = [Log(np.arange(len(values)) * step, values, step) for values, step in logs]
+    series = Series(Roles(["a"]), 1, 1, 2, [0], [1], [1])
+    return series.copies([Recording("", x, 1, len(x.times)) for x in found]).original.tolist()
+
+
+def original_items(modality, items):
+    recordings = modality.index(items, Skips(strict=True), DEFAULT_OPTIONS)
+    places = [(x, row) for x in recordings for row in range(len(items) // len(recordings))]
+    return modality.find_copies([modality.sketch(*x) for x in places]).original.tolist()
+
+
+def photo(seed):
+    pixels = np.random.default_rng(seed).integers(256, size=(12, 12, 3), dtype=np.uint8)
+    return Image.fromarray(pixels).resize((96, 96))
+
+
+def sentence(seed, length=16):
+    return " ".join(f"word{n}" for n in np.random.default_rng(seed).integers(300, size=length))
 
 
 @pytest.mark.parametrize("silence", [0, 9])
@@ -29,12 +61,17 @@ def test_a_copy_is_found_in_any_format_at_any_loudness_and_rate(tmp_path, silenc
     assert originals(paths) == [0] + [1] * 7
 
 
-def test_the_same_hum_or_background_makes_no_copy(monkeypatch):
-    monkeypatch.setattr(copies, "PIECE_SAMPLES", RATE)
+def test_a_trimmed_padded_or_noisy_sound_is_a_copy():
+    sound, hiss = speech(2), np.random.default_rng(0).normal(0, 0.002, 2 * RATE)
+    edited = [sound[777:], -2 * sound[9001:20_000], np.pad(sound, (1234, 99)), sound + hiss]
+    assert originals([speech(2, 1), sound, *edited]) == [0] + [1] * 5
+
+
+def test_the_same_hum_or_background_makes_no_copy():
     rng, times = np.random.default_rng(0), np.arange(3 * RATE) / RATE
     tone, hiss = np.sin(2 * np.pi * 440 * times), rng.normal(size=len(times))
     hums = [tone + rng.normal(0, 0.003, len(times)) for _ in range(20)]
-    calls = [hiss + 0.2 * tone * (abs(times - time) < 0.1) for time in (1.5, 2.5)]
+    calls = [hiss + 3 * tone * (abs(times - time) < 0.1) for time in (1.5, 2.5)]
     assert originals([*hums, *calls, 0 * hiss]) == list(range(23))
 
 
@@ -42,12 +79,82 @@ def test_real_recordings_are_distinct(data):
     assert originals(data / "digits/test") == list(range(300))
 
 
-def test_series_are_copies_if_their_values_are_equal():
-    values = np.random.default_rng(0).normal(size=(50, 2))
-    logs = [Log(np.arange(50.0) * n, values + (n == 2), n) for n in (1, 2, 3)]
-    assert Series(Roles(["a"]), 1, 1, 2, [0], [1], [1]).originals(
-        [Recording("", x, 1, 50) for x in logs]
-    ).tolist() == [0, 1, 0]
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_log_is_a_copy_on_any_clock_in_any_units_trimmed_rounded_or_thinned(channels):
+    log, other = np.random.default_rng(0).normal(size=(2, 400, channels)).cumsum(1)
+    edited = [(log, 7), (1.8 * log + 32, 1), (log[33:-50], 1), (log.round(1), 1), (log[::2], 2)]
+    assert original_logs((other, 1), (log, 1), *edited) == [0] + [1] * 6
+
+
+def test_logs_of_the_same_cycle_or_the_same_trend_are_no_copies():
+    rng, times = np.random.default_rng(0), np.arange(300)[:, None]
+    cycles = [np.sin(times / 5) + rng.normal(0, 0.01, times.shape) for _ in range(20)]
+    assert original_logs(*((x, 1) for x in [*cycles, times * 1.0, times * 2.0])) == [*range(22)]
+
+
+def test_a_resized_cropped_or_turned_image_is_a_copy(tmp_path):
+    (image := photo(0)).save(tmp_path / "a.jpg", quality=30)
+    edited = [Image.open(tmp_path / "a.jpg"), image.resize((40, 30)), image.crop((6, 4, 96, 93))]
+    edited += [image.rotate(90), ImageOps.expand(image, 9), ImageEnhance.Contrast(image).enhance(2)]
+    others = [photo(n) for n in range(1, 30)]
+    assert original_items(Images(64), [image, *edited, *others]) == [0] * 7 + [*range(7, 36)]
+
+
+def test_a_forwarded_quoted_or_edited_text_is_a_copy_and_a_shared_signature_makes_none():
+    long, short, signature = sentence(0, 30), "Bus late again!", sentence(1, 60)
+    edited = [f"I agree. > {long} > Ann", long[:90], long.replace(long.split()[9], "typo")]
+    forwarded = [f"RT @ann: {short} https://example.org/1", f"Re: FWD: {short.upper()}"]
+    signed = [f"{sentence(n, 8)} {signature}" for n in range(2, 42)]
+    found = original_items(Text(), [long, *edited, short, *forwarded, *signed, f"FYI {signed[5]}"])
+    assert found == [0] * 4 + [4] * 3 + [*range(7, 47), 12]
+
+
+def test_texts_from_one_template_for_each_class_can_still_be_scored():
+    rows = [(f"{sentence(n % 2, 30)} {n}", "ab"[n % 2]) for n in range(40)]
+    assert ncekit.probe("classic", pd.DataFrame(rows, columns=["text", "label"])).value == 1
+
+
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+def test_a_split_finds_the_same_moment_in_a_trimmed_copy(tmp_path):
+    """Each test stretch is also a training stretch of the copy, at another time."""
+    rng = np.random.default_rng(0)
+    times, pitches = np.arange(RATE) / RATE, rng.uniform(200, 3800, (60, 6, 1))
+    sound = np.sin(2 * np.pi * pitches * times).mean(1).ravel() + rng.normal(0, 0.01, 60 * RATE)
+    whole, cut = write(tmp_path / "a.wav", sound), write(tmp_path / "b.wav", sound[30 * RATE :])
+    labels = rng.permutation(["heads", "tails"] * 30)
+    rows = [(str(whole), n, n + 1, labels[n], "train") for n in range(60)]
+    rows += [(str(cut), n - 30, n - 29, labels[n], "test") for n in range(30, 60)]
+    table = pd.DataFrame(rows, columns=["path", "start", "end", "label", "split"])
+    assert ncekit.probe("classic", table).value < 0.8
+
+
+@pytest.mark.parametrize("kind", ["text", "image", "sound"])
+def test_suggest_and_review_cannot_score_by_remembering_copies(tmp_path, kind):
+    def make(n, k):
+        if kind == "text":
+            return ["", "RT ", "see this "][k] + sentence(n)
+        if kind == "sound":
+            return str(write(tmp_path / f"{n}-{k}.wav", speech(0.5, n)[90 * k :]))
+        photo(n).resize((64 - 8 * k,) * 2).save(path := tmp_path / f"{n}-{k}.jpg")
+        return str(path)
+
+    labels = {make(n, k): "ab"[n % 2] for n in range(24) for k in range(3)}
+    opened = OpenData.of("classic", [*labels], SourceOptions(), DEFAULT_OPTIONS, "cpu", True)
+    workspace = Workspace.of(opened, [], "item", None)
+    entries = map(Entry, workspace.items.spots, labels.values())
+    assert Learner(workspace).learn(dict(enumerate(entries))).accuracy.estimate.value < 0.8
+
+
+def test_a_detector_holds_out_a_trimmed_copy_with_its_original(model, tmp_path):
+    sound, starts = field(20)
+    for name, cut in (("a.wav", 0), ("b.wav", 0.5)):
+        track = write(tmp_path / name, sound[round(cut * RATE) :]).with_suffix(".txt")
+        track.write_text("".join(f"{x}\t{x + 0.3}\twhistle\n" for x in starts - cut))
+    with (
+        pytest.warns(InputWarning, match="1 copy"),
+        pytest.raises(InputError, match="parts of one"),
+    ):
+        ncekit.probe(model, tmp_path, background=True)
 
 
 @pytest.mark.parametrize("column", ["nothing", "site", "split"])

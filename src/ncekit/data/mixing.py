@@ -92,7 +92,7 @@ def _covariances(steps: Floats) -> Numbers:
     """Turn (steps, samples, channels) to (steps, channels, channels)."""
     centred = np.array(steps.transpose(0, 2, 1), order="C")
     centred -= centred.mean(2, keepdims=True)
-    return np.einsum("sit,sjt->sij", centred, centred).astype(float)
+    return np.asarray(np.einsum("sit,sjt->sij", centred, centred), float)
 
 
 def _weights(covariances: Numbers) -> Numbers:
@@ -101,7 +101,7 @@ def _weights(covariances: Numbers) -> Numbers:
     This turns (spans, steps, channels, channels) to (steps, channels).
     """
     weights, power = np.ones(covariances.shape[1:3]), covariances[..., 0, 0]
-    for channel in range(1, weights.shape[1]):
+    for channel in range(1, covariances.shape[-1]):
         shared = (weights[:, :channel] * covariances[..., channel, :channel]).sum(-1)
         added = covariances[..., channel, channel]
         correlation = (shared / np.sqrt(np.maximum(power * added, 1e-60))).max(0)

@@ -21,12 +21,12 @@ from sklearn.svm import LinearSVC
 from ncekit import folder
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.text.sources import Line
+from ncekit.data.text.tokens import WORDS
 from ncekit.encoders.text import TextEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, calibrated
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.modalities.base import Modality
-from ncekit.modalities.text import WORDS
 from ncekit.training.task import Tensors
 
 # Embeddings are written whole, so they get only the commonest terms, of the first lines.

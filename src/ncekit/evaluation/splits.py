@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.copies.matching import Copies
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.metrics import duration
@@ -34,10 +35,17 @@ class Examples:
     """The recording that its features come from."""
     sampled: Array | None = None
     """Whether it was drawn at random, if a model chose some of the others."""
+    offset: Array | None = None
+    """When its source begins, in seconds from the earliest of its copies."""
 
     def take(self, rows: Array) -> "Examples":
         columns: list[Any] = [x if x is None else x[rows] for x in vars(self).values()]
         return Examples(*columns)
+
+    def with_copies(self, copies: Copies, items: Array) -> "Examples":
+        """Count copies as one recording. `items` has each example's number among `copies`."""
+        copies = copies.without_crowds(items, self.values)
+        return replace(self, recording=copies.original[items], offset=copies.offset[items])
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ def make_split(
     noun: str = "recording",
 ) -> Split:
     """Within a recording, training and test rows are `gap` seconds apart."""
+    if (offset := examples.offset) is not None:
+        examples = replace(examples, start=examples.start + offset, end=examples.end + offset)
     units = units_of(examples.recording, examples.group)
     noun = group_name or noun
     test = examples.test

@@ -110,17 +110,20 @@ def make_timeline(
     gap: float,
     checked: Array | None = None,
     breaks: Array | None = None,
+    copies: Array | None = None,
 ) -> Timeline:
     """Whole recordings or groups are held out or, if all marks are in one, stretches of time.
 
     `owners`, `groups` and `test` are the recording, group and side of each row of the labels.
     `checked` has the stretches in which all events are marked, if that isn't everywhere, and
-    `breaks` those that hold no data.
+    `breaks` those that hold no data. Recordings that overlap share a number in `copies`.
     """
     offsets = np.cumsum(seconds + 1) - (seconds + 1)
-    units = np.full(len(seconds), -1)
-    units[owners] = units_of(owners, groups)
+    copies = np.arange(len(seconds)) if copies is None else copies
+    units = np.full(copies.max() + 1, -1)
+    units[copies[owners]] = units_of(copies[owners], groups)
     units[units < 0] = units.max() + 1 + np.arange(np.count_nonzero(units < 0))
+    units = np.unique(units[copies], return_inverse=True)[1]
     taught = np.isin(np.arange(units.max() + 1), units[marks["recording"]])
     # In a short recording, the usual gaps would leave a fold nothing to learn from.
     gap = min(gap, float(seconds[taught[units]].sum()) / (4 * FOLDS))
@@ -144,6 +147,11 @@ def make_timeline(
         method = f"{folds.max() + 1}-fold cross-validation by {noun}"
     elif groups is not None:
         raise InputError(f"Holding out by {noun} needs marks in two of them. Drop --group.")
+    elif len(np.unique(marks["recording"])) > 1:
+        raise InputError(
+            "The marked recordings are copies or parts of one, so none can be held out. "
+            "Give the marks in only one of them, or mark a recording that differs."
+        )
     elif len(centres) > 1:
         folds = nearest * min(FOLDS, len(centres)) // len(centres)
         method = f"{folds.max() + 1}-fold cross-validation by time, with gaps of {duration(gap)}"

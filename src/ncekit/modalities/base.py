@@ -1,13 +1,15 @@
 """The `Modality` type: all that the rest of ncekit knows about a kind of data."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import msgspec
 
 from ncekit.data import fingerprints
+from ncekit.data.copies.matching import Copies, join
 from ncekit.data.entries import Spot, file_key
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelledRows as LabelRows
@@ -33,6 +35,8 @@ class Labelled:
     """For data in time: each label's recording or −1, and its start and end in seconds."""
     checked: tuple[Ints, Numbers, Numbers] | None = None
     """The same for the stretches in which every event is marked, if that isn't everywhere."""
+    copies: dict[int, Copies] = field(default_factory=dict)
+    """The copies among each number of items that was searched, so that none is searched twice."""
 
 
 class Modality(msgspec.Struct, tag_field="kind", dict=True):
@@ -113,6 +117,14 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         if isinstance(source := recording.source, Path):
             return fingerprints.of_file(source)
         return fingerprints.of_data(source)
+
+    def sketch(self, recording: Recording, row: int = 0, most: float = math.inf) -> Any:
+        """Sum up an item for `find_copies`. `most` seconds of it are enough."""
+        return self.fingerprint(recording), row
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        """Group the items that are copies or near-copies. By default, they must be equal."""
+        return join([x if x[0] else None for x in sketches])
 
     def reads_like(self, other: "Modality") -> bool:
         """Whether the recordings that `other` has found serve this one too."""

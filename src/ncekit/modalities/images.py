@@ -9,6 +9,8 @@ import numpy as np
 from msgspec import Meta
 
 from ncekit.data import fingerprints
+from ncekit.data.copies import images as copies
+from ncekit.data.copies.matching import Copies
 from ncekit.data.entries import Spot, file_key
 from ncekit.data.frames import Block
 from ncekit.data.images import cache, sources
@@ -70,15 +72,15 @@ class Images(ItemModality, tag="image"):
     ) -> Self:
         images, recordings = cls.from_data(settings, files, skips)
         pictures = [x for recording in recordings for x in recording.source]
-        first = dict[bytes, str]()
+        names, sketches = [], []
         some = cache.sample(pictures, images.size, len(pictures), INSPECTED_BYTES)
         if len(some) < len(pictures):
             warn(f"Looked for damage and copies in {len(some):,} of the {len(pictures):,} images.")
         for numbers, pixels in images._decoded(some, skips, "Reading"):
             for picture, image in zip(map(some.__getitem__, numbers), pixels, strict=True):
-                name = picture.name + ("" if picture.row is None else f", row {picture.row}")
-                if (original := first.setdefault(cache.fingerprint(image), name)) != name:
-                    found.copies[name] = original
+                names.append(picture.name + f", row {picture.row}" * (picture.row is not None))
+                sketches.append(copies.sketch(image))
+        found.copies |= copies.find(sketches).by_name(names) if names else {}
         readable = (x for x in recordings if x.name not in skips.causes)
         found.files += [FileFindings(x.name, cls.name(), rows=len(x.source)) for x in readable]
         return images
@@ -93,6 +95,12 @@ class Images(ItemModality, tag="image"):
             return None
         is_one_row = first.row is not None and len(recording.source) == 1
         return fingerprints.of_data([first.row, source[first.row] if is_one_row else source])
+
+    def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
+        return copies.sketch(recording.source[row].pixels(self.size))
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        return copies.find(sketches)
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return not files or any(file.suffix.lower() == ".npy" for file in files)
@@ -140,16 +148,16 @@ class Images(ItemModality, tag="image"):
                 f"{labelled.labels.table.name}: the probe takes {most:,} of its images, at random."
             )
             chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:most])
-        pictures, rows, contents = [labelled.recordings[n].source[0] for n in chosen], [], []
+        pictures, rows, sketches = [labelled.recordings[n].source[0] for n in chosen], [], []
         for numbers, pixels in self._decoded(pictures, skips, "Reading"):
             for number, image in zip(numbers, pixels, strict=True):
                 rows.append(chosen[number])
-                contents.append(cache.fingerprint(image))
+                sketches.append(copies.sketch(image))
                 if len(rows) * image.nbytes <= HELD_BYTES:
                     labelled.recordings[rows[-1]].source[0] = pictures[number]._replace(held=image)
         if not rows:
             raise NothingReadError
-        return self._examples(labelled.labels, np.array(rows), np.array(rows), contents)
+        return self._examples(labelled, np.array(rows), np.array(rows), sketches)
 
     def _decoded(
         self, pictures: Sequence[Picture], skips: Skips, title: str

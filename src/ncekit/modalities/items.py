@@ -1,17 +1,16 @@
 """What images and lines of text share: each frame is a whole item."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ncekit.data.frames import Block, stack
-from ncekit.data.labels import LabelledRows as LabelRows
 from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, Recording
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples
-from ncekit.modalities.base import Modality
+from ncekit.modalities.base import Labelled, Modality
 from ncekit.settings.units import Unit
 
 
@@ -37,16 +36,19 @@ class ItemModality(Modality):
         return stack([block.values for block in blocks])
 
     def _examples(
-        self, labels: LabelRows, rows: Ints, sources: Ints, contents: Sequence[Hashable]
+        self, labelled: Labelled, rows: Ints, sources: Ints, sketches: Iterable[Any]
     ) -> Examples:
-        """Make an example of each of these rows. Those with equal `contents` stay on one side."""
-        seen = dict[Hashable, int]()
-        originals = np.array([seen.setdefault(content, len(seen)) for content in contents])
-        if len(seen) < 2:
-            raise InputError(
-                f"{labels.table.name}: every {self.ITEM} is the same. Label some that differ."
-            )
+        """Make an example of each of these rows. Copies stay on one side."""
+        labels = labelled.labels
+        if len(rows) not in labelled.copies:
+            labelled.copies[len(rows)] = self.find_copies(list(sketches))
         roles = labels.group, labels.test, labels.sampled
         group, test, sampled = (x if x is None else x[rows] for x in roles)
         ends = np.zeros(len(rows)), np.ones(len(rows))
-        return Examples(labels.values[rows], rows, originals, *ends, group, test, sources, sampled)
+        examples = Examples(labels.values[rows], rows, rows, *ends, group, test, sources, sampled)
+        examples = examples.with_copies(labelled.copies[len(rows)], np.arange(len(rows)))
+        if not examples.recording.any():
+            raise InputError(
+                f"{labels.table.name}: every {self.ITEM} is the same. Label some that differ."
+            )
+        return examples

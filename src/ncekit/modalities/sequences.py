@@ -1,5 +1,6 @@
 """The base of every kind of data that is a sequence of samples, such as sound and series."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -9,14 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from torch import nn
 
-from ncekit.data import copies
 from ncekit.data.annotations import reading as annotations
 from ncekit.data.annotations.checked import read_checked
+from ncekit.data.copies.matching import Copies
 from ncekit.data.feeds import Feed
 from ncekit.data.frames import Block
 from ncekit.data.labels import BACKGROUND, LabelRequest, Labels
 from ncekit.data.pooling import PooledRows, pool_rows
-from ncekit.data.recordings import Floats, Ints, Numbers, Recording, Skips
+from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.evaluation.checks import Check
 from ncekit.evaluation.splits import Examples
@@ -25,6 +26,7 @@ from ncekit.modalities.base import Labelled, Modality
 from ncekit.modalities.findings import FileFindings, Inspection
 from ncekit.nn.encoders import FrameEncoder
 from ncekit.nn.frontends import Frontend
+from ncekit.progress import progress
 from ncekit.report.previews import Place, Preview
 from ncekit.report.views import View
 from ncekit.settings.cpc import CPCSettings, NegativesFrom
@@ -35,6 +37,8 @@ LONG_MEMORIES = 3
 """A recording that is longer than this is labelled in windows."""
 CONTEXT, VIEW_MEMORIES = 1.5, 15
 """A view's margins, as a share of what it is about, and the longest view."""
+SURVEYED_SECONDS = 30
+"""Of each recording, when a whole archive is searched for copies."""
 Stretch = tuple[Recording, float, float]
 """A recording, and a start and an end in seconds."""
 
@@ -131,15 +135,16 @@ class SequenceModality(Modality):
         """Return the classic modality that suits events of this length, and of this band in Hz."""
         return self
 
-    def originals(self, recordings: Sequence[Recording]) -> Ints:
-        """Give each recording the number of the first with the same content."""
-        first = dict[object, int]()
-        return np.array(
-            [first.setdefault(self._content(x) or n, n) for n, x in enumerate(recordings)]
-        )
-
-    def _content(self, recording: Recording) -> str | None:
-        return self.fingerprint(recording)
+    def copies(self, recordings: Sequence[Recording], most: float = math.inf) -> Copies:
+        """Find the copies among recordings, from up to `most` seconds of each."""
+        if len(recordings) < 2:
+            return Copies(len(recordings), [])
+        sketches = []
+        with progress("Looking for copies") as update:
+            for recording in recordings:
+                sketches.append(self.sketch(recording, most=most))
+                update(len(sketches) / len(recordings))
+            return self.find_copies(sketches)
 
     # Rows and labels
 
@@ -187,8 +192,10 @@ class SequenceModality(Modality):
 
     def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
         examples = stretches.make_examples(labelled, unit, self, self.row_width(width, unit))
-        originals = copies.report(labelled.recordings, self.originals(labelled.recordings))
-        return replace(examples, recording=originals[examples.source])
+        if (count := len(recordings := labelled.recordings)) not in labelled.copies:
+            labelled.copies[count] = self.copies(recordings)
+        labelled.copies[count].report(recordings)
+        return examples.with_copies(labelled.copies[count], examples.source)
 
     def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Floats:
         return stretches.gather(blocks, examples, unit, self.frame_seconds)
@@ -260,7 +267,9 @@ class SequenceModality(Modality):
         for (name, rate), parts in groupby(recordings, lambda x: (x.name, x.rate)):
             seconds = sum(part.seconds for part in parts)
             found.files.append(FileFindings(name, cls.name(), None, seconds, rate))
-        found.copies |= copies.by_name(recordings, modality.originals(recordings))
+        found.copies |= modality.copies(recordings, SURVEYED_SECONDS).by_name(
+            [x.title for x in recordings]
+        )
         return modality
 
     @property

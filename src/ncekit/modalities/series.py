@@ -13,7 +13,8 @@ import torch
 from msgspec import Meta, structs
 from torch import nn
 
-from ncekit.data import copies, fingerprints
+from ncekit.data.copies import series as copies
+from ncekit.data.copies.matching import Copies
 from ncekit.data.labels import LabelRequest, Labels
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.series import grid, indexing, marks, sources, survey
@@ -101,7 +102,7 @@ class Series(SequenceModality, tag="series"):
         found.files += [log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
         ones = [1.0] * len(roles.channels)
         series = cls(roles, float(survey.usual_rate(recordings)), 1, 2, ones, ones, ones)
-        found.copies |= copies.by_name(recordings, series.originals(recordings))
+        found.copies |= series.copies(recordings).by_name([x.title for x in recordings])
         return series
 
     @classmethod
@@ -123,10 +124,11 @@ class Series(SequenceModality, tag="series"):
     def reading_settings(self) -> dict[str, Any]:
         return {"columns": self.roles.channels}
 
-    def _content(self, recording: Recording) -> str | None:
-        values = recording.log.values.astype(np.float32)
-        recording.log.release()
-        return fingerprints.of_data(values)
+    def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
+        return copies.sketch(recording)
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        return copies.find(sketches)
 
     def index(
         self, data: Any, skips: Skips, options: TableOptions, chosen: Selection = WHOLE

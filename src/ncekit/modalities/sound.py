@@ -11,10 +11,12 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.data import audio, copies
+from ncekit.data import audio
+from ncekit.data.copies import sound as copies
+from ncekit.data.copies.matching import Copies
 from ncekit.data.cutting import FrameCutter, cut_frames
 from ncekit.data.feeds import SoundFeed
-from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import steadiness
 from ncekit.evaluation.checks import Check
@@ -133,8 +135,11 @@ class Sound(SequenceModality, tag="audio"):
         samples = np.concatenate([np.zeros(0, "f4"), *audio.samples(recording, rate, start, end)])
         return View.of_sound(start, end, samples, rate, self.band or (0.0, rate / 2))
 
-    def originals(self, recordings: Sequence[Recording]) -> Ints:
-        return copies.original_sounds(recordings)
+    def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
+        return copies.sketch(recording, self.rate, most)
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        return copies.find(sketches)
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         front = self.frontend

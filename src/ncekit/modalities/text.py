@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ncekit.data.copies import text as copies
+from ncekit.data.copies.matching import Copies
 from ncekit.data.entries import Spot, text_key
 from ncekit.data.frames import Block
 from ncekit.data.labels import LabelRequest, labelled_rows, read_label_table
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text import sources
-from ncekit.data.text.tokens import Tokenizer
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples
 from ncekit.modalities.base import Labelled
@@ -29,7 +30,6 @@ from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 from ncekit.settings.text import TextSettings
 from ncekit.settings.units import Unit
 
-WORDS = Tokenizer(tokenised=False, lower=True)
 # Where the lines are uncounted, the progress bar takes it that so many remain.
 USUAL_LINES = 100_000
 LINES_AT_ONCE, CONTEXT_LINES = 1024, 2
@@ -94,6 +94,12 @@ class Text(ItemModality, tag="text"):
             return None
         return digest.hexdigest()
 
+    def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
+        return copies.sketch(self.held(recording).source.rows[row])
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        return copies.find(sketches)
+
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
         return [Preview.of_text(spot.name) for spot in self.spots(recording, places)]
 
@@ -150,5 +156,5 @@ class Text(ItemModality, tag="text"):
         return Labelled(labels, [Recording(lines.name, lines, 1.0, 1.0)])
 
     def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
-        words = [tuple(WORDS.tokens(line)) for line in labelled.recordings[0].source.rows]
-        return self._examples(labelled.labels, rows := np.arange(len(words)), 0 * rows, words)
+        rows = np.arange(len(lines := labelled.recordings[0].source.rows))
+        return self._examples(labelled, rows, 0 * rows, map(copies.sketch, lines))

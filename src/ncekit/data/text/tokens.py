@@ -76,6 +76,9 @@ class Tokenizer:
         return [x for chunk in line.split() for x in self.split(chunk)]
 
 
+WORDS = Tokenizer(tokenised=False, lower=True)
+
+
 def is_punctuation(token: str) -> bool:
     """Whether a token has nothing but punctuation."""
     return all(unicodedata.category(c)[0] == "P" or c == "`" for c in token)

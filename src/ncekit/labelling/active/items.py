@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from ncekit.data.sampling import RowSample
 from ncekit.encoders.base import Encoder, Part
 from ncekit.evaluation.splits import Examples
 from ncekit.features.store import FeatureStore
+from ncekit.modalities.base import Modality
 from ncekit.report.previews import Place
 from ncekit.settings.units import Unit
 
@@ -30,6 +31,7 @@ Claims = dict[int, Entry]
 class Items:
     """An item is a recording, a window of one, an image or a line. Equal lines count once."""
 
+    modality: Modality
     recordings: Sequence[Recording]
     owners: Ints
     places: list[Place]
@@ -38,6 +40,7 @@ class Items:
     """(items, width), dense or sparse."""
     total: int
     """How many there were before any sampling."""
+    _sketches: dict[int, Any] = field(default_factory=dict)
 
     @classmethod
     def embed(
@@ -70,7 +73,7 @@ class Items:
         owners, places, spots = map(list, zip(*about[kept], strict=True))
         values = values if len(kept) == len(about) else values[kept]
         total = sample.total - len(about) + len(kept)
-        return cls(recordings, np.array(owners), places, spots, values, total)
+        return cls(encoder.modality, recordings, np.array(owners), places, spots, values, total)
 
     def __len__(self) -> int:
         return len(self.spots)
@@ -113,7 +116,7 @@ class Items:
                 items.append(item)
         items.sort()
         entries, (starts, ends) = [claims[item] for item in items], self._spans[items].T
-        return Examples(
+        examples = Examples(
             values=np.array([entry.label for entry in entries], str),
             label=np.array([numbers.setdefault(entry, len(numbers)) for entry in entries], int),
             recording=np.array([self._members[self.spots[x][:2]][0] for x in items], int),
@@ -124,6 +127,17 @@ class Items:
             source=np.array(items, int),
             sampled=np.array([entry.chosen == RANDOM for entry in entries], bool),
         )
+        firsts, numbered = np.unique(examples.recording, return_inverse=True)
+        if len(firsts) < 2:
+            return examples
+        copies = self.modality.find_copies([self._sketch(x) for x in firsts.tolist()])
+        return examples.with_copies(copies, numbered)
+
+    def _sketch(self, item: int) -> Any:
+        if item not in self._sketches:
+            recording = self.recordings[self.owners[item]]
+            self._sketches[item] = self.modality.sketch(recording, self.places[item].row)
+        return self._sketches[item]
 
     @cached_property
     def _members(self) -> dict[tuple[str, str], list[int]]:

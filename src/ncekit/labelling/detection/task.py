@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data import copies
+from ncekit.data.copies.matching import Copies
 from ncekit.data.labels import BACKGROUND, Labels
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Part
@@ -32,12 +32,14 @@ from ncekit.labelling.detection.windows import MAX_WINDOWS, WindowDetector
 from ncekit.labelling.head import Head
 from ncekit.labelling.task import Candidate, Procedure, Rule, SkippedError, Tested
 from ncekit.modalities.base import Labelled
+from ncekit.modalities.sequences import SequenceModality
 from ncekit.settings.units import Unit
 
 # Thirty times scikit-learn's penalty. Less fits the events that an annotator has overlooked.
 PENALTY = 30.0
 # Labelling frames is tried where a usual mark has so many, and windows score under this.
 MIN_FRAMES, PERFECT = 2, 0.995
+SAME_SECONDS = 1e-3
 
 
 class Detection:
@@ -57,7 +59,7 @@ class Detection:
         encoder, labels = of_sequences(first.encoder, "--background"), labelled.labels
         assert isinstance(labels, Labels) and labelled.stretches
         self.labels, self.question, self.unit, self.skips = labels, question, unit, skips
-        self.used, owners, checked = _distinct(labelled, encoder.modality.originals)
+        self.used, owners, checked, copies = _distinct(labelled, encoder.modality)
         recordings = [labelled.recordings[number] for number in self.used]
         seconds, rows = np.array([x.seconds for x in recordings]), owners >= 0
 
@@ -70,7 +72,16 @@ class Detection:
         noun, events = question.group or modality.ITEM, self.marks.events
         breaks = _breaks([modality.runs(x) for x in recordings])
         self.timeline = make_timeline(
-            seconds, events, owners[rows], groups, test, noun, memory + window, checked, breaks
+            seconds,
+            events,
+            owners[rows],
+            groups,
+            test,
+            noun,
+            memory + window,
+            checked,
+            breaks,
+            copies,
         )
         self.folds, skips.batched = self.timeline.count, len(recordings) > 1
         self.inner = self.timeline.within(0, events) if self.folds == 1 else None
@@ -190,21 +201,33 @@ def _breaks(runs: list[list[tuple[float, float]]]) -> Array:
     return np.array(rows, EVENT)
 
 
-def _distinct(labelled: Labelled, originals: Any) -> tuple[Array, Array, Array | None]:
+def _distinct(
+    labelled: Labelled, modality: SequenceModality
+) -> tuple[Array, Array, Array | None, Array]:
     """List the recordings in use, and give the labels and the checked stretches numbers among them.
 
-    What is said of a copy moves to its original.
+    What is said of a whole and exact copy moves to its original. Other copies stay in use, and
+    share a number in the last array.
     """
     assert labelled.stretches
     owners, checked = labelled.stretches[0], labelled.checked
     named = np.setdiff1d(np.append(owners, checked[0] if checked else -1), -1)
     found = [labelled.recordings[number] for number in named]
-    distinct, moved = np.unique(copies.report(found, originals(found)), return_inverse=True)
+    copies = modality.copies(found)
+    copies.report(found)
+    whole = [
+        x
+        for x in copies.links
+        if x.is_exact
+        and abs(x.shift) + abs(found[x.first].seconds - found[x.second].seconds) < SAME_SECONDS
+    ]
+    distinct, moved = np.unique(Copies(len(found), whole).original, return_inverse=True)
+    related = copies.without_crowds().original[distinct]
     owners = np.where(owners >= 0, moved[named.searchsorted(owners)], -1)
     if checked is None:
-        return named[distinct], owners, None
+        return named[distinct], owners, None, related
     numbers, starts, ends = (x[checked[0] >= 0] for x in checked)
     spans = np.zeros(len(numbers), EVENT)
     spans["recording"] = moved[named.searchsorted(numbers)]
     spans["start"], spans["end"] = starts, ends
-    return named[distinct], owners, spans
+    return named[distinct], owners, spans, related

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ncekit import processes
-from ncekit.data import copies, windows
+from ncekit.data import windows
 from ncekit.data.cache import Stretches, cache_frames
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
@@ -22,7 +22,7 @@ from ncekit.methods.cpc.assessment import SplitData, assess, calibrate
 from ncekit.methods.cpc.encoder import CPCEncoder
 from ncekit.methods.cpc.plan import Modules, build, make_plan
 from ncekit.methods.recipe import Recipe, count_parameters
-from ncekit.modalities.sequences import SequenceModality
+from ncekit.modalities.sequences import SURVEYED_SECONDS, SequenceModality
 from ncekit.modalities.series import Series
 from ncekit.nn.sequences import measure_reach
 from ncekit.settings.cpc import CPCSettings
@@ -172,7 +172,9 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         """Split into training and held-out parts, with copies of a recording counted as one."""
         decoded, gather = self.decoded, processes.current().all_gather
         recordings = [self.recordings[n] for n in decoded]
-        originals = decoded[copies.report(recordings, self.plan.domain.originals(recordings))]
+        copies = self.plan.domain.copies(recordings, SURVEYED_SECONDS).without_crowds()
+        copies.report(recordings)
+        originals = decoded[copies.original]
         merged = replace(stretches, recording=originals[decoded.searchsorted(stretches.recording)])
         training, held_out = windows.hold_out(
             windows.predictable(merged), self.plan.window, self.rng
