@@ -89,7 +89,9 @@ def test_a_log_is_a_copy_on_any_clock_in_any_units_trimmed_rounded_or_thinned(ch
 def test_logs_of_the_same_cycle_or_the_same_trend_are_no_copies():
     rng, times = np.random.default_rng(0), np.arange(300)[:, None]
     cycles = [np.sin(times / 5) + rng.normal(0, 0.01, times.shape) for _ in range(20)]
-    assert original_logs(*((x, 1) for x in [*cycles, times * 1.0, times * 2.0])) == [*range(22)]
+    pulses = [5 * (times % 20 < 3) + rng.normal(0, 0.1, times.shape) for _ in range(5)]
+    logs = [*cycles, *pulses, times * 1.0, times * 2.0]
+    assert original_logs(*((x, 1) for x in logs)) == [*range(27)]
 
 
 def test_a_resized_cropped_or_turned_image_is_a_copy(tmp_path):

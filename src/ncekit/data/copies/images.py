@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy import fft
 
 from ncekit.data.copies.matching import Copies, Keys, Link, candidates, join, scramble
 from ncekit.data.images.decoding import Pixels
@@ -29,8 +28,9 @@ TABLES, SPARE_BITS, MAX_BORDER, FLAT = 16, 8, 0.25, 0.04
 MIN_LIKENESS, ROUNDING = 0.8, 1e-3
 MIN_AGREEMENT = {20: 0.6, 12: 0.8}
 """Within so many of the lowest frequencies. A blurred copy has only the narrower band."""
-COSINES = fft.dct(np.eye(SIDE, dtype=np.float32), axis=0, norm="ortho")
 CENTRES = (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE
+COSINES = np.cos(np.pi * np.arange(SIDE, dtype=np.float32)[:, None] * CENTRES)
+COSINES /= np.linalg.norm(COSINES, axis=1, keepdims=True)
 TAPER = np.sin(np.pi * CENTRES) ** 0.5
 
 

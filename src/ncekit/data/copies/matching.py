@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
 from ncekit.data.recordings import Ints, Mask, Numbers, Recording
 from ncekit.errors import warn
@@ -157,6 +156,8 @@ def join(
     A digest of None equals no other. The check takes two items and their places, and gets the
     pairs with the most votes first. An item that fails `patience` checks gets no more.
     """
+    from scipy.cluster.hierarchy import DisjointSet
+
     count, seen = len(digests), dict[Hashable, int]()
     firsts = [n if x is None else seen.setdefault(x, n) for n, x in enumerate(digests)]
     links = [Link(first, n) for n, first in enumerate(firsts) if first != n]

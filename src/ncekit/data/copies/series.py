@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
-from scipy.spatial import KDTree
 
 from ncekit.data import fingerprints
 from ncekit.data.copies.matching import Candidates, Copies, Keys, Link, candidates, join, scramble
@@ -35,6 +33,8 @@ class SeriesSketch:
 
 def sketch(recording: Recording) -> SeriesSketch:
     """Keep the patterns that occur once in a channel, or of a long one the lowest hashes."""
+    from scipy import fft
+
     log, keys, rows, shape = recording.log, [], [], np.zeros(COSINES)
     for number, channel in enumerate(log.values.T[:KEY_CHANNELS]):
         rises = np.diff(channel) > 0
@@ -55,6 +55,7 @@ def sketch(recording: Recording) -> SeriesSketch:
 
 def find(sketches: Sequence[SeriesSketch]) -> Copies:
     """Group the series that share their values for a fifth or more of the shorter one."""
+    from scipy.spatial import KDTree
 
     def check(first: int, second: int, *rows: int) -> Link | None:
         a, b, back = sketches[first].log, sketches[second].log, min(rows)
@@ -93,8 +94,10 @@ def _residue(first: Numbers, second: Numbers) -> float:
     both = (both - both.mean(1, keepdims=True)) / both.std(1, keepdims=True)
     gaps = np.diff(np.sort(both, 1), axis=1)
     step = np.where(gaps > 1e-9, gaps, np.inf).min(1).max(0)
-    roughness = np.diff(both, 2, axis=1).std(1).min(0)
+    bends = np.abs(np.diff(both, 2, axis=1))
+    # The median, since independent logs may share a few large steps.
+    roughness = np.maximum(1.5 * np.median(bends, 1).min(0), 1e-4)
     # Rounding leaves a third of its step. A straight line is like any other, and makes no copy.
-    allowed = np.maximum(roughness, 1.3 * step * (step <= MAX_STEP)) * (roughness > 1e-6)
+    allowed = np.maximum(roughness, 1.3 * step * (step <= MAX_STEP)) * (bends.max(1) > 1e-6).all(0)
     left = (both[0] - both[1]).std(0)
     return float(np.quantile((left + 1e-12) / (allowed + 1e-15), 0.5, method="higher"))

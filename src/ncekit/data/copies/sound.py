@@ -12,9 +12,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy import fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft
 
 from ncekit.data import audio
 from ncekit.data.copies.matching import Copies, Keys, Link, candidates, join, scramble
@@ -167,7 +167,9 @@ def _compare(
 
 def _align(x: Floats, y: Floats, reach: int, lag: float | None) -> tuple[Floats, Floats, float]:
     """Delay y by `lag` samples, or else by what fits best within `reach`, and cut both to match."""
-    size = fft.next_fast_len(max(len(x), len(y)) + reach, real=True)
+    from scipy.fft import next_fast_len
+
+    size = next_fast_len(max(len(x), len(y)) + reach, real=True)
     spectrum = fft.rfft(y, size)
     if lag is None:
         cross = fft.rfft(x, size) * spectrum.conj()
