@@ -1,4 +1,4 @@
-"""Densities: the reference experiment, `Density` on its data, and `Density` on wine."""
+"""Densities: the reference experiment, `Density` on its data and on wine, and its verdicts."""
 
 import tempfile
 import warnings
@@ -41,6 +41,19 @@ def two_bumps() -> None:
     show("The reference experiment, Z = 1", lambda _: reference.train())
     show("The same with a learned log Z", lambda _: reference.train(learn_log_z=True))
     show("`Density` with Gaussian noise, on 20,000 points", density)
+
+
+def verdicts() -> None:
+    """Each pair of columns is a and f(a) + 0.1 e, where a and e are standard normal."""
+    header("2,000 rows, 300 steps", "Columns", "KL from the truth", "The fit check")
+    curves = {"a²": np.square, "sin 3a": lambda a: np.sin(3 * a)}
+    for name, pairs in some([("a²", 1), ("a²", 2), ("a²", 4), ("a²", 10), ("sin 3a", 8)]):
+        a, e = np.random.default_rng(0).normal(size=(2, size(4000, 400), pairs))
+        training, test = np.split(np.c_[a, curves[name](a) + 0.1 * e], 2)
+        truth = (-(a**2 + e**2) / 2 - np.log(0.2 * np.pi)).sum(1)[len(training) :].mean()
+        model = ncekit.Density(steps=size(300, 2)).fit(training)
+        check = next(x for x in model.verdict_.checks if x.name == "fit")
+        row(name, 2 * pairs, f"{truth - model.score(test):.1f}", check.finding)
 
 
 def best_mixture(training: np.ndarray, test: np.ndarray) -> float:
@@ -86,6 +99,7 @@ def scoring(folder: Path) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
     parts = {"bumps": lambda _: two_bumps(), "wine": wine, "scoring": scoring}
+    parts["verdicts"] = lambda _: verdicts()
     (flags := parser(__doc__)).add_argument("--only", nargs="+", choices=parts, default=parts)
     given = flags.parse_args()
     for part in given.only:

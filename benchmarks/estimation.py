@@ -1,4 +1,4 @@
-"""`ncekit.estimate` on a Gaussian model: its intervals, its error and its speed."""
+"""`ncekit.estimate` on models with closed forms: its intervals, its error and its speed."""
 
 import math
 import statistics
@@ -11,6 +11,7 @@ from common import header, row, size, some, timed
 import ncekit
 
 REPEATS, ERROR_REPEATS, POINTS = size(1000, 1), size(300, 1), 500
+WIDE_REPEATS = size(100, 1)
 TRUTH = np.array([1.0, math.log(2)])
 DRAWS = {
     "Right: Gaussian data": lambda rng, n: rng.normal(1, 2, n),
@@ -45,6 +46,40 @@ def coverage() -> None:
                 low, high = fit(data, noise=noise, seed=seed).intervals().T
                 hits.append((low < aim) & (aim < high))
             row(name, kind, *(f"{100 * share:.1f}" for share in np.mean(hits, 0)))
+
+
+def many_columns() -> None:
+    """Each model has one parameter. A column's truth is that, and its share of log Z."""
+    normal = (
+        lambda x, p: -((x - p) ** 2).sum(1) / 2,
+        lambda rng, shape: rng.normal(size=shape),
+        (0, math.log(2 * math.pi) / 2),
+    )
+    binary = (
+        lambda x, p: p * x.sum(1),
+        lambda rng, shape: rng.binomial(1, 0.6, shape),
+        (math.log(1.5), math.log(2.5)),
+    )
+    counts = (
+        lambda x, p: (p * x - (x + 1).lgamma()).sum(1),
+        lambda rng, shape: rng.poisson(4, shape),
+        (math.log(4), 4),
+    )
+    header(f"95% intervals, {WIDE_REPEATS} repeats", "Rows", "Columns", "Parameter", "log Z")
+    for name, (model, draw, (truth, log_z)), shape in some(
+        [
+            ("Gaussian", normal, (2000, 20)),
+            ("Gaussian", normal, (500, 50)),
+            ("Yes or no", binary, (300, 40)),
+            ("Poisson", counts, (300, 10)),
+        ]
+    ):
+        hits, aim = [], np.array([truth, shape[1] * log_z])
+        for seed in range(WIDE_REPEATS):
+            data = draw(np.random.default_rng(seed), shape)
+            low, high = ncekit.estimate(model, 0.0, data, seed=seed).intervals().T
+            hits.append((low < aim) & (aim < high))
+        row(name, *shape, *(f"{100 * share:.0f}" for share in np.mean(hits, 0)))
 
 
 def errors(count: int, repeats: int, **options: object) -> tuple[float, float]:
@@ -82,4 +117,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
     speed()
     coverage()
+    many_columns()
     rates()

@@ -35,6 +35,45 @@ def test_any_noise_finds_the_parameters_and_z(noise, monkeypatch):
     assert_near(ncekit.estimate(gaussian, [0.0, 0.0], DATA, noise), TRUTH)
 
 
+def white(x, mean):
+    return -((x - mean) ** 2).sum(1) / 2
+
+
+def counts(x, log_rate):
+    return (log_rate * x - (x + 1).lgamma()).sum(1)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "noise", "truth"),
+    [
+        (white, RNG(0).normal(size=(300, 30)), None, [0, 15 * math.log(2 * math.pi)]),
+        (white, RNG(0).normal(size=(200, 15)), "mixture", [0, 7.5 * math.log(2 * math.pi)]),
+        (lambda x, p: p * x.sum(1), RNG(0).choice([-1, 1], (200, 60)), None, [0, 60 * math.log(2)]),
+        (lambda x, p: p * x.sum(1), RNG(0).choice(5, (200, 20)) - 2, None, [0, 20 * math.log(5)]),
+        (counts, RNG(0).poisson(4, (300, 10)), "categorical", [math.log(4), 40]),
+    ],
+    ids=["gaussian", "mixture", "spins", "levels", "counts"],
+)
+def test_noise_with_many_parameters_does_not_bias_log_z(model, data, noise, truth):
+    result = ncekit.estimate(model, 0.5, data, noise)
+    errors = np.sqrt(result.covariance.diagonal())
+    np.testing.assert_array_less(np.abs(result.values - truth), 3 * errors)
+    assert result.log_z_error < 0.02 * truth[1]
+
+
+@pytest.mark.parametrize(
+    ("data", "noise"),
+    [(RNG(0).normal(size=(200, 20)), Normal(0.0, 5.0)), (DATA[:, None] / 2, Normal(-1.0, 0.3))],
+    ids=["too wide", "too narrow"],
+)
+def test_noise_far_from_the_data_gives_no_standard_errors(data, noise):
+    with pytest.warns(InputWarning) as caught:
+        result = ncekit.estimate(white, 0.0, data, noise)
+    assert any("no standard errors" in str(warning.message) for warning in caught)
+    assert not np.isfinite(result.intervals()).any()
+    assert math.isnan(result.fit_p_value) and math.isnan(result.criterion)
+
+
 def test_an_exponential_family_is_a_logistic_regression():
     class Recorded(Normal):
         def sample(self, shape):
@@ -136,6 +175,7 @@ def test_a_fit_that_improves_without_end_has_not_converged(start):
     with pytest.warns(InputWarning) as caught:
         result = ncekit.estimate(lambda x, p: p * (x > 0), start, np.abs(DATA), Uniform(-9.0, 9.0))
     assert not result.converged
+    assert not np.isfinite(result.standard_errors)
     assert "hasn't converged" in str(caught[0].message)
 
 
@@ -185,7 +225,8 @@ def test_a_constant_and_a_density_with_no_finite_z_are_named():
     with pytest.warns(InputWarning, match=r"params\[2\] only adds a constant.*duplicates log Z"):
         ncekit.estimate(lambda x, p: gaussian(x, p) + p[2], [0.0, 0.0, 0.0], DATA)
     with pytest.warns(InputWarning) as caught:
-        ncekit.estimate(lambda x, p: gaussian(x, p) + p[2] * x**3, [0.0, 0.0, 0.0], DATA)
+        cubic = ncekit.estimate(lambda x, p: gaussian(x, p) + p[2] * x**3, [0.0, 0.0, 0.0], DATA)
+    assert cubic.log_z_error == math.inf
     assert "can't be normalised" in str(caught[-1].message)
 
 

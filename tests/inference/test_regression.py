@@ -310,5 +310,11 @@ def test_a_category_is_tested_whole_and_tests_that_make_no_sense_are_named():
     with pytest.raises(InputError, match="contradict"):
         large.wald("a = 0, a = 1")
     other = ncekit.estimate(poisson, np.zeros(2), COUNTS, covariates=table[["b"]])
-    with pytest.warns(InputWarning, match="Only the smaller model has b"):
+    with pytest.raises(InputError, match="Only the smaller model has b"):
         large.compare(other)
+
+
+def test_rows_with_different_indexes_are_not_paired():
+    table = pd.DataFrame({"y": COUNTS, "a": X[:, 0]})
+    with pytest.raises(InputError, match="different indexes"):
+        ncekit.estimate(poisson, np.zeros(2), table["y"], covariates=table[["a"]].sort_values("a"))

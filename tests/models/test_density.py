@@ -6,6 +6,7 @@ from sklearn.base import clone
 
 import ncekit
 from ncekit import InputError, InputWarning
+from ncekit.methods.density import energy, recipe
 from ncekit.noise import flow
 
 RNG = np.random.default_rng
@@ -74,6 +75,30 @@ def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp
     assert density.sum() * 0.02**2 == pytest.approx(1, abs=0.015)
     assert (density[grid.min(1) < 0].max() == 0) == (support is not None)
     np.testing.assert_array_equal(ncekit.load(tmp_path / "m").sample(5), model.sample(5))
+
+
+def test_a_density_that_beats_its_noise_and_is_far_from_the_data_has_not_learned(monkeypatch):
+    monkeypatch.setattr(energy, "MAX_Z_SAMPLES", energy.MIN_Z_SAMPLES)
+    monkeypatch.setattr(recipe, "SHOWN_SAMPLES", 1500)
+    a, error = RNG(0).normal(size=(2, 1500, 3))
+    model = ncekit.Density(noise="gaussian", steps=60, width=16).fit(np.c_[a, a**2 + 0.05 * error])
+    truth = -6 * stats.norm.entropy() - 3 * np.log(0.05)
+    assert model.score(np.c_[a, a**2 + 0.05 * error]) < truth - 4
+    statuses = {check.name: check.status for check in model.verdict_.checks}
+    assert (statuses["gain"], statuses["fit"]) == ("pass", "doubt")
+    assert model.verdict_.outcome == "inconclusive" and "far from" in model.verdict_.summary
+
+
+def test_samples_reach_a_peak_that_the_noise_seldom_does(learned, monkeypatch):
+    monkeypatch.setattr(energy, "MAX_TRIES", 1)
+    monkeypatch.setattr(energy, "MAX_Z_SAMPLES", energy.MIN_Z_SAMPLES)
+    monkeypatch.setattr(learned.module_, "envelope", learned.module_.log_z)
+    rows, effective = learned.sample(3000, return_ess=True)
+    assert stats.ks_2samp(rows[:, 0], bumps(3000, seed=1)).statistic < 0.05
+    assert effective > 2900
+    monkeypatch.setattr(energy, "MAX_UNWEIGHTED_TRIES", 2)
+    with pytest.raises(InputError, match="too far from its noise"):
+        learned.sample()
 
 
 def test_when_nce_adds_nothing_it_says_so():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from release.digests import differences, digest, recorded
-from release.jobs import JOBS
+from release.jobs import JOBS, estimated
 
 RESULTS = recorded("results")
 # Between a processor's widest vector instructions and its plainest, no number moved by over 2e-5.
@@ -11,10 +11,18 @@ TOLERANCE = 5e-4
 
 
 @pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
-@pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.parametrize("name", [name for name in RESULTS if name != "estimate"])
 def test_a_job_gives_what_it_gave_in_the_release(name):
     found = list(differences(RESULTS[name], digest(JOBS[name]()), TOLERANCE, name))
     assert not found, "\n".join(found)
+
+
+def test_an_estimate_is_within_its_error_of_the_releases():
+    """The release didn't cross-fit, and so drew other noise."""
+    then, now = RESULTS["estimate"], estimated()
+    low, high = now.intervals().T
+    assert (low < then["values"]["values"]).all() and (then["values"]["values"] < high).all()
+    assert (now.names, now.converged, now.identified) == (then["names"], True, True)
 
 
 def test_every_job_is_recorded():

@@ -1,4 +1,4 @@
-"""The verdict on a density: whether NCE improved on its noise, and how its samples look."""
+"""The verdict on a density: whether it fits held-out rows, and improves on its noise."""
 
 import math
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +12,10 @@ from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.metrics import Metrics
 from ncekit.training.record import Run
 
-MIN_GAIN, MAX_Z_ERROR, MIN_EFFICIENCY, MIN_HELD_OUT = 0.005, 0.05, 0.01, 5
+MIN_GAIN, MAX_Z_ERROR, MIN_HELD_OUT = 0.005, 0.05, 5
+# In nats a row. No model of real data is exactly right, so a small divergence passes.
+MAX_DIVERGENCE = 0.5
+FEWER_COLUMNS = "Give more rows, or choose fewer columns with --columns."
 BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
 
 
@@ -27,8 +30,6 @@ class HeldOutFit:
     training: float
     """The mean log-density of some training rows."""
     log_z: Estimate
-    efficiency: float
-    """The effective share of the noise samples, as importance samples of the model."""
 
     def gain(self) -> Estimate:
         """Estimate the model's gain over its noise in nats a row, allowing for log Z's error."""
@@ -89,13 +90,17 @@ def mean_log_densities(fit: HeldOutFit, gaussian: Array) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in parts.items()}
 
 
-def give_verdict(run: Run, tried: HeldOutFit, final: HeldOutFit, notes: list[str]) -> Verdict:
+def give_verdict(
+    run: Run, tried: HeldOutFit, final: HeldOutFit, divergence: Estimate, notes: list[str]
+) -> Verdict:
     """Give the verdict on a density.
 
     `tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm.
+    `divergence` is a lower bound on that of `final` from the data.
     """
     gain = _check_gain(tried.gain())
-    checks = [training(run), _check_normaliser(final), gain, _check_overfitting(final)]
+    checks = [training(run), _check_normaliser(final), _check_fit(divergence)]
+    checks += [gain, _check_overfitting(final)]
     if (count := len(np.unique(final.clusters))) < MIN_HELD_OUT:
         finding = f"Too little is held out to judge: {count} of the {MIN_HELD_OUT} rows needed."
         checks.insert(1, Check("held-out data", "doubt", finding, "Give more rows."))
@@ -144,22 +149,26 @@ def _check_gain(gain: Estimate) -> Check:
     finding = f"NCE added nothing clear to its noise alone: {figure}."
     if gain.value <= 0:
         finding = f"NCE added nothing to its noise: {figure}. So the model is the noise alone."
-    advice = "It is still a normalised density, fit to use. More rows might let NCE improve on it."
+    advice = "No other check found fault with it. More rows might let NCE improve on it."
     return Check("gain", "doubt", finding, advice)
 
 
 def _check_normaliser(fit: HeldOutFit) -> Check:
     error = (fit.log_z.high - fit.log_z.value) / 1.96
     finding = f"log Z is {fit.log_z.value:+.3f} ± {error:.3f}, from fresh noise."
-    if error > MAX_Z_ERROR or fit.efficiency < MIN_EFFICIENCY:
-        return Check(
-            "normaliser",
-            "doubt" if error > MAX_Z_ERROR else "note",
-            f"{finding} The noise is so easy to tell from the data that only "
-            f"{fit.efficiency:.2%} of it counts, so all scores may be off by one amount.",
-            "Use noise nearer the data: --noise mixture or --noise flow.",
-        )
+    if error > MAX_Z_ERROR:
+        finding += " The noise is too far from the model to measure it more closely."
+        return Check("normaliser", "doubt", finding, f"{FEWER_COLUMNS} Or try another --noise.")
     return Check("normaliser", "pass", finding)
+
+
+def _check_fit(divergence: Estimate) -> Check:
+    least = f"{max(divergence.low, 0):.2f} nats a row"
+    if divergence.low > MAX_DIVERGENCE:
+        finding = f"The model is far from the data: held-out rows put it at least {least} off."
+        return Check("fit", "doubt", finding, f"{FEWER_COLUMNS} Or try more --steps.")
+    finding = f"Held-out rows show no large error: its lower bound is {least}."
+    return Check("fit", "pass", finding)
 
 
 def _check_overfitting(fit: HeldOutFit) -> Check:

@@ -10,7 +10,6 @@ class Noise(nn.Module):
     """A distribution over rows of numbers, used as those of `torch.distributions` are.
 
     A subclass gives `forward`, from (n, columns) to log-densities (n,), `draw` and `describe`.
-    Parameters that require a gradient are those fitted by maximum likelihood to all the data.
     """
 
     def draw(self, count: int) -> Tensor:

@@ -36,15 +36,21 @@ def levels(column: Tensor) -> Tensor:
 
 
 class Categorical(Noise):
-    """Independent columns, each with the frequencies of its levels."""
+    """Independent columns, each with the frequencies of its levels in the rows `among`.
 
-    def __init__(self, rows: Tensor) -> None:
+    Of more than two levels, those beyond the range of these rows are left out.
+    """
+
+    def __init__(self, rows: Tensor, among: Tensor | slice) -> None:
         super().__init__()
-        self.levels = [levels(column) for column in rows.T]
-        self.logits = nn.ParameterList(
-            (torch.bincount(_index(values, column), minlength=len(values)).double() + 0.5).log()
-            for values, column in zip(self.levels, rows.T, strict=True)
-        )
+        self.levels, self.logits = list[Tensor](), nn.ParameterList()
+        for column in rows.T:
+            values, seen = levels(column), column[among]
+            if len(values) > 2:
+                values = values[(values >= seen.min()) & (values <= seen.max())]
+            counts = torch.bincount(_index(values, seen), minlength=len(values))
+            self.levels.append(values)
+            self.logits.append((counts.double() + 0.5).log())
 
     def forward(self, rows: Tensor) -> Tensor:
         total = rows.new_zeros(len(rows), dtype=torch.float64)

@@ -12,7 +12,7 @@ from ncekit.errors import InputError
 from ncekit.noise.base import Noise
 from ncekit.noise.categorical import Categorical, Independent, is_discrete
 from ncekit.noise.flow import fit_flow
-from ncekit.noise.mixture import fit_gaussian, fit_mixture
+from ncekit.noise.mixture import fit_mixture, fit_shrunk_gaussian
 from ncekit.noise.support import BoundedNoise, Box, BoxTransform
 from ncekit.settings.rules import check
 from ncekit.training.hardware import seeded
@@ -74,13 +74,21 @@ def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int 
 
 
 def fit(
-    rows: Tensor, kind: Kind, find_discrete: bool, support: Any, rng: np.random.Generator
+    rows: Tensor,
+    kind: Kind,
+    find_discrete: bool,
+    support: Any,
+    rng: np.random.Generator,
+    among: Tensor | slice = slice(None),
 ) -> Noise:
-    """Fit noise of that `kind`. With `find_discrete`, discrete columns get categorical noise."""
+    """Fit noise of that `kind` to the rows `among`. All rows decide each column's kind and unit.
+
+    With `find_discrete`, discrete columns get categorical noise.
+    """
     box = Box.around(rows, support)
     discrete = torch.tensor([find_discrete and is_discrete(column) for column in rows.T])
     if kind == "categorical" or discrete.all():
-        return Categorical(rows)
+        return Categorical(rows, among)
     transform = BoxTransform(box.take(~discrete), rows[:, ~discrete])
     real = transform.to_real(rows[:, ~discrete])[0]
     if not real.isfinite().all() or torch.linalg.matrix_rank(real, rtol=1e-7) < real.shape[1]:
@@ -88,11 +96,10 @@ def fit(
             "A column of the data is constant, or a linear function of the others, so the data "
             "has no density. Leave that column out."
         )
-    fitters = {"mixture": fit_mixture, "flow": fit_flow}
-    noise = fitters[kind](real, rng) if kind in fitters else fit_gaussian(real)
-    bounded = BoundedNoise(transform, noise)
+    fitter = {"mixture": fit_mixture, "flow": fit_flow}.get(kind, fit_shrunk_gaussian)
+    bounded = BoundedNoise(transform, fitter(real[among], rng))
     if discrete.any():
-        return Independent(discrete, Categorical(rows[:, discrete]), bounded)
+        return Independent(discrete, Categorical(rows[:, discrete], among), bounded)
     return bounded
 
 

@@ -1,4 +1,4 @@
-"""Mixtures of Gaussians, and three ways to fit them to standardised rows."""
+"""Mixtures of Gaussians, and ways to fit them to standardised rows."""
 
 import math
 import warnings
@@ -17,7 +17,7 @@ COMPONENT_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 SHARE, MAX_ROWS = 0.75, 6000
 # The numbers in a member's covariances, which bound the time to fit and to score.
 MAX_NUMBERS = 1 << 15
-FLOOR = 1e-3
+FLOOR, EIGENVALUE_FOLDS = 1e-3, 10
 WIDE_SHARE, WIDE_VARIANCE = 0.002, 4.0
 
 
@@ -140,6 +140,20 @@ def fit_gaussian(rows: Tensor, floor: float = 1e-10) -> Mixture:
     return Mixture.of(rows.new_ones(1), rows.mean(0)[None], covariance)
 
 
+def fit_shrunk_gaussian(rows: Tensor, rng: np.random.Generator, floor: float = 1e-10) -> Mixture:
+    """Fit one Gaussian whose variance along each principal axis is that of unseen rows (Lam, 2016).
+
+    In many columns, maximum likelihood makes the narrow axes too narrow and the wide too wide.
+    """
+    mean, scale = rows.mean(0), rows.std(0, correction=0).clamp(min=floor)
+    scaled = ((rows - mean) / scale)[rng.permutation(len(rows))]
+    total, shrunk = scaled.T @ scaled, floor * torch.eye(len(mean)).to(rows)
+    for part in scaled.chunk(EIGENVALUE_FOLDS):
+        axes = torch.linalg.eigh(total - part.T @ part).eigenvectors
+        shrunk += axes * (part @ axes).square().sum(0) @ axes.T / len(rows)
+    return Mixture.of(rows.new_ones(1), mean[None], (scale * shrunk * scale[:, None])[None])
+
+
 @torch.no_grad()
 def fit_mixture(rows: Tensor, rng: np.random.Generator) -> Mixture:
     """Fit a mixture by maximum likelihood, and choose the number of components by BIC."""
@@ -153,7 +167,7 @@ def fit_mixture(rows: Tensor, rng: np.random.Generator) -> Mixture:
         if criterion(candidate := fit_components(rows, count, 1e-6, 1e-4, rng)) <= criterion(best):
             break
         best = candidate
-    return best
+    return best if len(best.means) > 1 else fit_shrunk_gaussian(rows, rng)
 
 
 @torch.no_grad()

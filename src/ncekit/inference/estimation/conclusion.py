@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 
+import torch
 from torch import Tensor
 
 from ncekit.errors import warn
@@ -20,11 +21,11 @@ from ncekit.inference.estimation.result import EstimateResult
 
 def conclude(fit: Fit, data: Observations, bounded: bool, labels: list[str]) -> EstimateResult:
     """Finish a fit to independent rows. `bounded` says whether a support was given."""
-    variance = sandwich.score_variance(fit.objective, fit.solution, fit.noise)
-    notes, coding = diagnosis.of_model(fit, data.columns, bounded), data.levels or []
+    variance, loose = sandwich.score_variance(fit), diagnosis.unbounded_columns(fit)
+    notes, coding = diagnosis.of_model(fit, data.columns, bounded, loose), data.levels or []
     facts = {"Outcome": ", ".join(f"{n} is {x}" for n, x in enumerate(coding))} if coding else {}
     checks = goodness_of(fit), agreements(fit, data)
-    return result_of(fit, variance, labels, notes, facts, checks)
+    return result_of(fit, variance, labels, notes, facts, checks, has_z=not loose)
 
 
 def result_of(
@@ -34,14 +35,21 @@ def result_of(
     notes: list[str],
     facts: dict[str, str],
     checks: tuple[Goodness, list[Agreement]] | None,
+    has_z: bool = True,
 ) -> EstimateResult:
-    """`variance` is a row's score's. There are no `checks` if rows depend on each other."""
+    """Assemble the result. `variance` is that of a row's score.
+
+    There are no `checks` if rows depend on each other. `has_z` is False if Z is infinite.
+    """
     objective, solution, family = fit.objective, fit.solution, fit.objective.family
     theta, is_learned = solution.theta, len(solution.theta) > len(family.start)
     names, plain = (x + ["log Z"] * is_learned for x in (family.names(labels), family.names()))
-    covariance = sandwich.covariance(solution, variance, len(objective))
+    unknown = torch.full_like(solution.unidentified, not fit.has_errors)
+    unknown[len(family.start) :] |= not has_z
+    covariance = sandwich.covariance(solution, variance, len(objective), unknown)
     errors, deviance = covariance.diagonal().sqrt(), _deviance(fit, labels, checks is not None)
     criterion = deviance.value + 2 * float((variance.diagonal() / solution.curvatures).sum())
+    criterion = criterion if fit.has_errors else math.nan
     goodness, pictures = checks or (Goodness(), [])
     fixed = objective.log_z if isinstance(objective, Binary) else None
     for note in (notes := diagnosis.of_solution(fit, names) + notes):
@@ -55,7 +63,7 @@ def result_of(
         values=theta.numpy(),
         covariance=covariance.numpy(),
         converged=solution.converged,
-        identified=not solution.unidentified.any(),
+        identified=not (solution.unidentified.any() or fit.is_separated),
         notes=notes,
         loss=solution.loss,
         module=family.fitted_module(theta),
@@ -82,7 +90,8 @@ def _deviance(fit: Fit, labels: list[str], is_independent: bool) -> Deviance:
     """A ranking's is shifted by its noise's own, which puts it on the likelihood's scale."""
     objective, loss = fit.objective, fit.solution.loss
     if isinstance(objective, Ranking):
-        loss -= float(objective.log_noise[:, 0].mean()) + math.log(objective.live.shape[1])
+        at_data = objective.log_noise[:, 0].nan_to_num(neginf=0)
+        loss -= float(at_data.mean()) + math.log(objective.live.shape[1])
     data, noise = (
         hashlib.sha256(x.numpy().tobytes()).hexdigest()
         for x in (objective.points[:, 0], objective.log_noise)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ncekit.data.spelling import short_list
 from ncekit.inference.estimation.derivatives import hessian, jacobian
 from ncekit.inference.estimation.fit import Fit
-from ncekit.inference.estimation.objective import Binary, Objective, Ranking, chances
+from ncekit.inference.estimation.objective import Binary, Ranking, chances
 
 # The overlap is 1 when noise and data are alike, and 0 when the classifier makes no mistake.
 POOR_OVERLAP, FAIR_OVERLAP = 0.1, 0.5
@@ -37,11 +37,17 @@ def of_solution(fit: Fit, names: list[str]) -> list[str]:
     if not solution.converged:
         is_perfect = bool((fit.mistakes.sum(1) < 1e-8).any()) and isinstance(fit.objective, Ranking)
         notes.append(
-            f"The optimiser hasn't converged after {solution.steps} steps, so the estimates and "
-            "their errors can't be trusted. Try other initial parameters, and check that the "
-            "model is smooth in them and that none can improve the fit without end."
+            f"The optimiser hasn't converged after {solution.steps} steps, so these values are "
+            "no estimates, and have no standard errors. Try other initial parameters, and check "
+            "that the model is smooth in them and that none can improve the fit without end."
             + " The covariates predict some outcomes perfectly, which has that effect."
             * is_perfect
+        )
+    if fit.is_separated:
+        notes.append(
+            "The noise is so far from the data that too few points inform the fit, so these values "
+            "are no estimates, and have no standard errors. Give more rows or fewer columns, use "
+            "noise nearer the data, or raise num_noise."
         )
     if solution.unidentified.any():
         which = [name for name, flat in zip(names, solution.unidentified, strict=True) if flat]
@@ -58,8 +64,11 @@ def of_solution(fit: Fit, names: list[str]) -> list[str]:
     return notes
 
 
-def of_model(fit: Fit, columns: list[str], bounded: bool) -> list[str]:
-    """Tell of noise or a support that doesn't suit. `bounded` says whether a support was given."""
+def of_model(fit: Fit, columns: list[str], bounded: bool, loose: list[int]) -> list[str]:
+    """Tell of noise or a support that doesn't suit.
+
+    `bounded` says whether a support was given, and `loose` has the `unbounded_columns`.
+    """
     objective, notes = fit.objective, []
     could_be_given = len(columns) > 1 and objective.covariates is None
     if not bounded and (outside := float((~objective.live[:, 1:]).double().mean())) > 0.05:
@@ -68,14 +77,14 @@ def of_model(fit: Fit, columns: list[str], bounded: bool) -> list[str]:
             "to be outside its support. State support=(low, high) so that none is wasted."
         ] * (not (fit.is_exact or fit.is_whole))
     notes += _of_noise(fit)
-    if loose := _unbounded(fit):
+    if loose:
         notes.append(
             "The fitted density can't be normalised: it doesn't fall off far from the data"
             + f", along column {short_list(columns[n] for n in loose)}" * (len(columns) > 1)
             + f". {objective.family.if_improper}"
             + AS_COVARIATES * could_be_given
         )
-    elif could_be_given and isinstance(objective, Binary) and (missed := _missed_means(fit)):
+    elif could_be_given and fit.has_errors and (missed := _missed_means(fit)):
         notes.append(
             f"The model misses even the mean of column {short_list(columns[n] for n in missed)}."
             + AS_COVARIATES
@@ -96,19 +105,19 @@ def _of_noise(fit: Fit) -> list[str]:
             "criterion may differ from maximum likelihood's. That happens if the model fits those "
             "rows very badly, or if the outcome has a bound and support=(low, high) isn't stated."
         ] * fit.falls_short
-        return notes + ([] if fit.is_exact else _uncovered(objective))
+        return notes + _uncovered(fit)
     if not isinstance(objective, Binary):
         return [
-            "The classifier tells the data from its neighbours too easily, so the estimate is "
-            "poor. Make the columns less alike, or use conditional=False."
+            "The classifier tells the data from its neighbours too easily, so the errors are "
+            "larger than they need be. Make the columns less alike, or use conditional=False."
         ] * bool(mistakes.mean() < POOR_OVERLAP / 2)
     if (common := overlap(mistakes)) < POOR_OVERLAP:
         notes.append(
             f"The classifier tells data from noise too easily (their overlap is {common:.1%}), so "
-            "it learns little about the density. Use noise nearer the data, such as "
+            "the errors are larger than they need be. Use noise nearer the data, such as "
             'noise="mixture" or "flow", or raise num_noise.'
         )
-    notes += _uncovered(objective)
+    notes += _uncovered(fit)
     data, noise = objective.points[:, 0], objective.points[:, 1:]
     beyond = ((noise < data.amin(0)) | (noise > data.amax(0))).any(2)
     stray = float((mistakes[:, 1:] * beyond).sum() / mistakes[:, 1:].sum())
@@ -120,13 +129,12 @@ def _of_noise(fit: Fit) -> list[str]:
     return notes
 
 
-def _uncovered(objective: Objective) -> list[str]:
-    """Tell of data that is less likely under the noise than all of the noise is."""
-    share = float((objective.log_noise[:, 0] < objective.log_noise[:, 1:].min()).double().mean())
+def _uncovered(fit: Fit) -> list[str]:
     return [
-        f"The noise doesn't cover the data: {share:.0%} of the points lie where almost none of "
-        "it falls, and count for nothing. Widen the noise, or leave it out to have it fitted."
-    ] * (share > MAX_STRAY + 3 / len(objective))
+        f"The noise doesn't cover the data: {fit.uncovered:.0%} of the points lie where almost "
+        "none of it falls, and count for nothing. Widen the noise, or leave it out to have it "
+        "fitted."
+    ] * (fit.uncovered > MAX_STRAY + 3 / len(fit.objective))
 
 
 def _constants(fit: Fit) -> list[int]:
@@ -137,7 +145,7 @@ def _constants(fit: Fit) -> list[int]:
     return ((varying <= 1e-9 * sizes) & (sizes > 0)).nonzero()[:, 0].tolist()
 
 
-def _unbounded(fit: Fit) -> list[int]:
+def unbounded_columns(fit: Fit) -> list[int]:
     """Follow rays out of the data. Find the columns along which the mass doesn't run out.
 
     The rays are the axes, and the direction in which the model curves least.
@@ -160,7 +168,7 @@ def _unbounded(fit: Fit) -> list[int]:
         near, far = (starts + (distance * ray * scale) for distance in (NEAR, FAR))
         near, far = (near.round(), far.round()) if fit.is_whole else (near, far)
         with torch.no_grad(), suppress(ValueError, RuntimeError, IndexError):
-            if not reach.holds(far).all() or (fit.noise and fit.noise(far).isneginf().any()):
+            if not reach.holds(far).all() or any(x.noise(far).isneginf().any() for x in fit.folds):
                 continue
             nearer, farther = (objective.family(y, theta, x) for y in (near, far))
             if ((farther + math.log(FAR / NEAR) > nearer - 0.1) & ~farther.isneginf()).any():
@@ -170,6 +178,8 @@ def _unbounded(fit: Fit) -> list[int]:
 
 def _missed_means(fit: Fit) -> list[int]:
     """Find the columns whose mean under the model is surely far from the data's."""
+    if not isinstance(fit.objective, Binary):
+        return []
     data, noise = fit.objective.points[:, 0], fit.objective.points[:, 1:].flatten(0, 1)
     weights = fit.mistakes[:, 1:].flatten().logit(1e-300).softmax(0)
     gaps = (data.mean(0) - (means := weights @ noise)).abs()

@@ -49,7 +49,7 @@ def chi_squared_tail(statistic: float, freedom: int) -> float:
 
 def goodness_of(fit: Fit) -> Goodness:
     objective, solution = fit.objective, fit.solution
-    if not solution.converged:
+    if not fit.has_errors:
         return Goodness()
     ranks, groups = _joint_terms(fit) if objective.covariates is None else _regression_terms(fit)
     most = min(MAX_TERMS, max(4, len(objective) // ROWS_A_TERM))

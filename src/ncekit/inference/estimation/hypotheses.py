@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.spelling import short_list
-from ncekit.errors import InputError, warn
+from ncekit.errors import InputError
 from ncekit.inference.estimation.derivatives import jacobian
 from ncekit.inference.estimation.goodness import chi_squared_tail
 
@@ -79,9 +79,9 @@ class Deviance:
         if small.rank == large.rank or small.value < large.value - 0.5:
             raise InputError("Neither model is a special case of the other. Compare by criterion.")
         if large.terms and (apart := sorted(small.terms - large.terms)):
-            warn(
-                f"Only the smaller model has {short_list(apart)}. Unless it is still a special "
-                "case of the larger, this test is wrong: compare by criterion."
+            raise InputError(
+                f"Only the smaller model has {short_list(apart)}, so it may be no special case of "
+                "the larger. If it is one, test its equations with wald. If not, use criterion."
             )
         return Significance._of(max(0.0, small.value - large.value), large.rank - small.rank)
 
@@ -133,7 +133,7 @@ def wald(
         @ slopes[:, involved].T
     )
     if not (scale := spread.diagonal().sqrt()).gt(0).all() or not math.isfinite(spread.sum()):
-        raise InputError(f"Each equation of {equations!r} needs parameters that are identified.")
+        raise InputError(f"Each equation of {equations!r} needs parameters with standard errors.")
     sizes, vectors = torch.linalg.eigh(spread / scale / scale[:, None])
     gaps_along, is_free = gap.detach() / scale @ vectors, sizes > 1e-10
     if (gaps_along[~is_free].abs() > 1e-4).any():

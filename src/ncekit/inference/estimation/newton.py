@@ -12,7 +12,7 @@ from ncekit.inference.estimation.objective import Objective
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
 FEW_PARAMETERS = 12
-MAX_STEPS, MAX_PASSES, LBFGS_STEPS = 200, 3000, 1000
+MAX_STEPS, MAX_PASSES, LBFGS_STEPS = 300, 3000, 1000
 # Converged: a full step would change the margins by less than this.
 TOLERANCE = 1e-6
 # A direction that moves the margins less than this, relative to its parts, doesn't move them.

@@ -122,7 +122,7 @@ class Binary(Objective):
         if self.log_z is not None:
             return start
         ratios = self.family(self.points[:, 0].clone(), start).detach() - self.log_noise[:, 0]
-        return torch.cat([start, ratios.median()[None]])
+        return torch.cat([start, ratios.where(ratios.isfinite(), math.nan).nanmedian()[None]])
 
     def contrast(self, logits: Tensor) -> Tensor:
         return torch.cat([logits[:, :1], -logits[:, 1:]], 1)

@@ -12,7 +12,7 @@ from ncekit.data.recordings import Numbers
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import read_table
 from ncekit.data.tables.variables import Variable, complete
-from ncekit.errors import InputError, warn
+from ncekit.errors import InputError
 
 MAX_LEVELS = 200
 
@@ -96,7 +96,10 @@ def _check_paired(data: Any, covariates: Any, outcomes: int, rows: int) -> None:
         )
     indexes: list[Any] = [getattr(x, "index", None) for x in (data, covariates)]
     if all(hasattr(x, "equals") for x in indexes) and not indexes[0].equals(indexes[1]):
-        warn("The data and the covariates have different indexes. Rows are paired by their place.")
+        raise InputError(
+            "The data and the covariates have different indexes. Take both from one table, or, to "
+            "pair rows by their place, call reset_index(drop=True) on both."
+        )
 
 
 def _coded(variable: Variable) -> dict[str, Numbers]:

@@ -12,7 +12,7 @@ from ncekit.errors import InputError
 from ncekit.inference.estimation.candidates import Candidates, Range, all_values, lattice
 from ncekit.inference.estimation.family import Family
 from ncekit.inference.estimation.fit import Fit
-from ncekit.inference.estimation.joint import beside, choose_noise
+from ncekit.inference.estimation.folds import beside, choose_noise
 from ncekit.inference.estimation.newton import solve
 from ncekit.inference.estimation.objective import Ranking, chances
 from ncekit.inference.estimation.observations import Observations
@@ -46,9 +46,9 @@ def fit_regression(
         span = Range.of(rows[:, 0], stated or _own_bounds(family, data), data.levels is not None)
         return _by_default(family, rows[:, 0], x, span, sizes, most)
     box, fit = stated or Box.around(rows, None), None
-    _, drawn, words = choose_noise(noise, rows, family.shape, box, rng)
+    _, folds, words = choose_noise(noise, rows, family.shape, box, rng)
     for size in dict.fromkeys(sizes if noise is None else [count + 1]):
-        points, logs = beside(rows, drawn, size - 1)
+        points, logs = beside(rows, folds, size - 1)
         fit = _solved(
             family, x, Candidates(points, logs, box.holds(points), words), Range(box), fit
         )

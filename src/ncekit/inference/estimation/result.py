@@ -32,11 +32,13 @@ class EstimateResult:
 
     Attributes:
         params: The estimates as NumPy arrays, laid out as the initial parameters were.
-        standard_errors: Laid out likewise. NaN for a parameter that isn't identified.
+        standard_errors: Laid out likewise. NaN for a parameter that isn't identified. Infinite
+            if the fit didn't converge, or if the noise was too far from the data.
         log_z: The log of the normalising constant. None with covariates or `conditional`.
-        log_z_error: Its standard error: 0 if it was held fixed, and None if it is unknown.
+        log_z_error: Its standard error: 0 if it was held fixed, None if there is no log Z, and
+            infinite where the others are, or if the density can't be normalised.
         converged: Whether the optimiser reached a minimum.
-        identified: Whether the data pins down every parameter.
+        identified: Whether the data and the noise pin down every parameter.
         notes: Warnings about the fit, in sentences.
         names: The entries of `values` and `covariance`: every parameter, then log Z if learned.
         values: The estimates as one flat array.
@@ -47,7 +49,8 @@ class EstimateResult:
         fit_p_value: From a test of the data against the fitted model. Below 0.05, the model is
             unlikely to be right. NaN if no test can be made.
         criterion: The information criterion for NCE, on the scale of AIC. Of models that were
-            fitted to the same data against the same noise, the lowest is best.
+            fitted to the same data against the same noise, the lowest is best. NaN if the
+            standard errors are infinite.
     """
 
     params: Any
@@ -97,8 +100,10 @@ class EstimateResult:
 
         >>> full.compare(simple).p_value  # doctest: +SKIP
         """
-        if not (isinstance(other, EstimateResult) and self.converged and other.converged):
-            raise InputError("compare needs two results of estimate, both converged.")
+        if not isinstance(other, EstimateResult) or math.isnan(self.criterion + other.criterion):
+            raise InputError(
+                "compare needs two results of estimate, both converged and with standard errors."
+            )
         return self._deviance.test(other._deviance)
 
     def plot(self, path: PathLike | None = None, *, overwrite: bool = False) -> "Figure":
@@ -156,7 +161,9 @@ class EstimateResult:
         for name, value, error, (low, high) in rows:
             z = value / error if error else math.nan
             rest = f"{error:>12.3g}{z:>12.2f}{math.erfc(abs(z) / math.sqrt(2)):>12.3f}"
-            rest = "  not identified" if np.isnan(error) else f"{rest}{low:>#12.5g}{high:>#12.5g}"
+            rest += f"{low:>#12.5g}{high:>#12.5g}"
+            if not math.isfinite(error):
+                rest = "  not identified" if math.isnan(error) else "  no standard error"
             lines.append(f"{name:<{width}}{value:>#12.5g}{rest}")
         lines.append("=" * len(header))
         lines += [textwrap.fill(f"Note: {note}", len(header)) for note in self.notes]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Estimate
 from ncekit.nn.ratio import Ratio
 from ncekit.noise.base import Noise
@@ -15,8 +16,10 @@ CHUNK = 4096
 # Past a bound that was only guessed, the density falls by this many nats, and not to nothing.
 PENALTY = 10.0
 Z_ERROR, MIN_Z_SAMPLES, MAX_Z_SAMPLES = 0.001, 32_768, 1 << 19
-# Sampling tries at most about this many noise rows for each one that it keeps.
+# Weighted sampling tries at most about this many noise rows for each one that it keeps.
 MAX_TRIES = 50
+# The share of the mass that unweighted sampling may leave above its envelope, and its most tries.
+MAX_LOST, MAX_UNWEIGHTED_TRIES = 0.01, 20_000
 
 
 class Energy(nn.Module):
@@ -26,7 +29,7 @@ class Energy(nn.Module):
     """(2, 2, columns): stated and guessed, low and high, in the data's units."""
     log_z: Tensor
     envelope: Tensor
-    """The log-ratio above which sampling always keeps a row."""
+    """The log-ratio above which weighted sampling always keeps a row."""
 
     def __init__(self, warp: Warp, noise: Noise, ratio: Ratio) -> None:
         super().__init__()
@@ -70,32 +73,51 @@ class Energy(nn.Module):
         return torch.where(stated, -math.inf, -PENALTY * guessed)
 
     @torch.no_grad()
-    def normalise(self) -> tuple[Estimate, float]:
-        """Set log Z by importance sampling. Return it, and the effective share of the samples."""
+    def normalise(self) -> Estimate:
+        """Set log Z by importance sampling, and return it."""
         logs = self.log_ratio(self.noise.draw(MIN_Z_SAMPLES))
         while (error := _standard_error(logs)) > Z_ERROR and len(logs) < MAX_Z_SAMPLES:
             logs = torch.cat([logs, self.log_ratio(self.noise.draw(MIN_Z_SAMPLES))])
         self.log_z = logs.double().logsumexp(0) - math.log(len(logs))
         self.envelope = logs.double().max().clamp(max=self.log_z + math.log(MAX_TRIES))
-        value, efficiency = float(self.log_z), _effective_size(logs) / len(logs)
-        return Estimate(value, value - 1.96 * error, value + 1.96 * error), efficiency
+        value = float(self.log_z)
+        return Estimate(value, value - 1.96 * error, value + 1.96 * error)
 
     @torch.no_grad()
     def sample(self, count: int, update: Callable[[float], None]) -> tuple[Tensor, float]:
-        """Draw rows by rejection sampling. Return them, and their effective sample size.
+        """Draw rows that need no weights. Return them, and their effective sample size."""
+        envelope = self.envelope
+        if envelope >= self.log_z + math.log(MAX_TRIES):
+            draws = (self.noise.draw(MIN_Z_SAMPLES) for _ in range(MAX_Z_SAMPLES // MIN_Z_SAMPLES))
+            logs = torch.cat([self.log_ratio(x) for x in draws]).double()
+            while logs.clamp(max=envelope).exp().sum() < (1 - MAX_LOST) * logs.exp().sum():
+                envelope = envelope + 0.25
+        if envelope > self.log_z + math.log(MAX_UNWEIGHTED_TRIES):
+            raise InputError(
+                "The density is too far from its noise to be sampled: each row would take over "
+                f"{MAX_UNWEIGHTED_TRIES:,} tries. Fit again with fewer columns, or another --noise."
+            )
+        rows, log_weights = self.weighted_sample(count, envelope, update)
+        return rows, _effective_size(log_weights)
 
-        Rows above the envelope are drawn too rarely, which lowers that size.
+    @torch.no_grad()
+    def weighted_sample(
+        self, count: int, envelope: Tensor, update: Callable[[float], None]
+    ) -> tuple[Tensor, Tensor]:
+        """Draw rows by rejection sampling. Return them, and their log-weights.
+
+        Rows above the envelope are drawn too rarely, which their weights make up for.
         """
         rows, excess, have = [], [], 0
         while have < count:
             warped = self.noise.draw(CHUNK)
-            logs = self.log_ratio(warped) - self.envelope
+            logs = self.log_ratio(warped) - envelope
             kept = (torch.rand(CHUNK).log() < logs).nonzero()[: count - have, 0]
             rows.append(warped[kept])
             excess.append(logs[kept].clamp(min=0))
             update((have := have + len(kept)) / count)
         samples = torch.cat([self.warp.inverse(x) for x in torch.cat(rows).split(CHUNK)])
-        return samples, _effective_size(torch.cat(excess))
+        return samples, torch.cat(excess).double()
 
 
 def _effective_size(logs: Tensor) -> float:

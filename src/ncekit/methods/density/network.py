@@ -94,11 +94,6 @@ class TrainedDensity(StoredNetwork):
             raise InputError(f"That is over {MAX_SAMPLE_NUMBERS:,} numbers. Sample in parts.")
         with seeded(seed, 3), progress("Sampling") as update:
             rows, effective = self.energy.sample(count, update)
-        if effective < 0.8 * count:
-            warn(
-                f"The {count:,} samples are worth {effective:,.0f}, and thin where the density "
-                "peaks: the noise is far from it. Fit again with --noise mixture or flow."
-            )
         return self.plan.quirks.whole(rows.numpy()), effective
 
     def layout(self) -> DensitySpec:

@@ -13,6 +13,7 @@ from ncekit.data.repeats import shuffled_positions
 from ncekit.data.tables import Table, numeric, read_table
 from ncekit.errors import InputError, warn
 from ncekit.evaluation import density
+from ncekit.evaluation.divergence import ModelSamples, divergence
 from ncekit.methods.density.bounds import find_bounds
 from ncekit.methods.density.energy import Energy
 from ncekit.methods.density.network import MAX_COLUMNS, DensitySpec, TrainedDensity
@@ -90,14 +91,26 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
             if not (helps := trained.gain().value > 0):
                 energy.ratio.reset()
             final = trained if helps else self._evaluate()
-            samples = columns.whole(energy.sample(SHOWN_SAMPLES, update)[0].numpy())
+            drawn, log_weights = energy.weighted_sample(SHOWN_SAMPLES, energy.envelope, update)
+            # Resampled by their weights, which are mostly all equal.
+            places = (torch.arange(SHOWN_SAMPLES) + 0.5) / SHOWN_SAMPLES
+            picks = torch.searchsorted(log_weights.softmax(0).cumsum(0), places.double())
+            samples = columns.whole(drawn[picks[torch.randperm(SHOWN_SAMPLES)]].numpy())
             noise = columns.whole(energy.warp.inverse(energy.noise.draw(SHOWN_SAMPLES)).numpy())
+        distance = divergence(
+            lambda rows: energy(torch.from_numpy(rows)).numpy(),
+            ModelSamples(drawn.numpy(), log_weights.numpy()),
+            self.sample.numpy(),
+            self._dequantise(self.held_out).numpy(),
+            final.clusters,
+        )
+        verdict = density.give_verdict(self.run, trained, final, distance, self.notes)
         mean, scale = self.sample.mean(0), self.sample.std(0)
         gaussian = fit_gaussian((self.sample - mean) / scale, 1e-6)
         baseline = gaussian((self.held_out - mean) / scale) - scale.log().sum()
         shown = map(columns.free_part, (self.rows[self.places.argsort()[:100_000]], samples, noise))
         metrics = density.DensityMetrics(
-            *self.common_metrics(density.give_verdict(self.run, trained, final, self.notes)),
+            *self.common_metrics(verdict),
             scores=density.mean_log_densities(final, baseline.numpy()),
             gain=trained.gain(),
             log_z=final.log_z,
@@ -127,7 +140,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
     def _evaluate(self) -> density.HeldOutFit:
         """Normalise the model, and score the held-out rows under it and under its noise."""
         energy, stride = self.energy, 1 + len(self.training) // VALIDATION_ROWS
-        log_z, efficiency = energy.normalise()
+        log_z = energy.normalise()
         # The noise gets the bounds too, so that knowing them isn't counted as NCE's work.
         inside = energy.penalties(energy.noise.draw(8 * VALIDATION_ROWS)).exp().mean().log()
         return density.HeldOutFit(
@@ -136,7 +149,6 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
             clusters=self.places[self.is_held_out],
             training=float(energy(self.training[::stride]).mean()),
             log_z=log_z,
-            efficiency=efficiency,
         )
 
 
