@@ -152,7 +152,8 @@ def test_an_unknown_word_and_a_token_with_a_space_are_named(vectors, tmp_path):
     with pytest.raises(InputError, match=r"'sailr'. Try 'sailor'"):
         vectors.nearest("sailr")
     with pytest.raises(InputError, match="'new york'"):
-        ncekit.Word2Vec(**W2V).fit([["new york", "is", "big"]] * 50).export(tmp_path / "a.vec")
+        lines = [["new york", "is", str(n)] for n in range(50)]
+        ncekit.Word2Vec(**W2V).fit(lines).export(tmp_path / "a.vec")
 
 
 def test_sentences_are_learned_and_an_unseen_word_lies_near_its_stem(sentences):
