@@ -179,7 +179,7 @@ def _align(x: Floats, y: Floats, reach: int, lag: float | None) -> tuple[Floats,
     turns = np.arange(len(spectrum)) * (-2j * np.pi * lag / size)
     moved = fft.irfft(spectrum * np.exp(turns).astype(np.complex64), size)
     both = slice(max(0, int(lag) + 1), max(0, min(len(x), len(y) + int(lag) - 1)))
-    return x[both], moved[both], lag
+    return x[both], moved[both].astype(np.float32, copy=False), lag
 
 
 def _agreement(left: Any, right: Any, band: float) -> float:
