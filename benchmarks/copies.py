@@ -12,10 +12,10 @@ import soxr
 from common import header, parser, row, size
 from PIL import Image, ImageEnhance, ImageOps
 
-from ncekit.data import audio
 from ncekit.data.copies import images, series, sound, text
 from ncekit.data.images.decoding import from_image
 from ncekit.data.recordings import Log, Recording, Skips
+from ncekit.data.sound import decoding
 
 COPIES = size(50, 1)
 
@@ -26,7 +26,7 @@ def trim(values):
 
 def sounds(folder, work):
     def sketch(path):
-        (recording,) = audio.find_recordings(path, None, Skips(strict=True))
+        (recording,) = decoding.find_recordings(path, None, Skips(strict=True))
         return sound.sketch(recording, 8000, np.inf)
 
     def saved(change, suffix, new_rate=None):
@@ -44,7 +44,7 @@ def sounds(folder, work):
         "Vorbis": saved(np.copy, "ogg"),
         "trimmed MP3 at 16 kHz": saved(trim, "mp3", 16_000),
     }
-    paths = sorted(x for x in folder.rglob("*") if x.suffix in audio.SUFFIXES)
+    paths = sorted(x for x in folder.rglob("*") if x.suffix in decoding.SUFFIXES)
     return paths, sketch, sound.find, edits
 
 

@@ -12,7 +12,7 @@ from scale import cost
 from sklearn.mixture import GaussianMixture
 
 import ncekit
-from ncekit.examples import reference
+from ncekit.nce import reference
 
 SEEDS, TEST_SHARE = size(5, 1), 0.2
 

@@ -8,8 +8,8 @@ import polars as pl
 from common import budget, header, metrics, parser, row, size, timed
 
 import ncekit
+from ncekit.data.kinds import KINDS
 from ncekit.evaluation.linear import fit_linear
-from ncekit.modalities.kinds import KINDS
 
 # For each data set: its kind, the labels' column, and the labels a class to try (0 is all).
 SETS = {"digits": ("audio", "digit", (5, 0)), "cifar": ("image", "label", (10, 0))}

@@ -9,10 +9,10 @@ from common import header, row, size
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ncekit.cpc.plan import Modules, build, make_plan
+from ncekit.cpc.settings import CPCSettings
 from ncekit.data.recordings import Recording
-from ncekit.methods.cpc.plan import Modules, build, make_plan
-from ncekit.modalities.sound import Sound
-from ncekit.settings.cpc import CPCSettings
+from ncekit.data.sound.modality import Sound
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import has_bfloat16
 

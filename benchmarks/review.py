@@ -30,7 +30,9 @@ DECISIONS, KILLS, KNOWN = size((100, 50, (0, 1000)), (3, 1, (0,)))
 FRAME, FILES = 0.02, 16
 # Each server forks from one that has done the imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["ncekit.reviewing.review", "ncekit.reviewing.server"])
+PROCESSES.set_forkserver_preload(
+    ["ncekit.labelling.review.review", "ncekit.labelling.review.server"]
+)
 TIMER = """key => new Promise(done => {
   const began = performance.now();
   const finish = () => done(performance.now() - began);

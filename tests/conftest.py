@@ -17,14 +17,14 @@ from filelock import FileLock
 
 import ncekit
 from ncekit import cli
-from ncekit.data.synthetic import write_corpus
+from ncekit.data.sound.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps
-from ncekit.labelling.detection import lessons
+from ncekit.events import lessons
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
+from ncekit.monitoring.bank import Surprise
 from ncekit.monitoring.pictures import Gallery
-from ncekit.nn.surprise import Surprise
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

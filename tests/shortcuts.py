@@ -4,25 +4,25 @@ from pkgutil import resolve_name
 
 # For tests that don't look at a fit's verdict, or at a probe's last digits.
 HASTY = {
-    "methods.cpc.assessment.JUDGED_FRAMES": 512,
-    "methods.cpc.assessment.LINEAR_FRAMES": 512,
-    "methods.cpc.recipe.VALIDATION_FRAMES": 512,
+    "cpc.assessment.JUDGED_FRAMES": 512,
+    "cpc.assessment.LINEAR_FRAMES": 512,
+    "cpc.recipe.VALIDATION_FRAMES": 512,
     "monitoring.contrast.STEPS": 2,
-    "evaluation.probe.CURVE_SIZES": (2,),
-    "evaluation.probe.CURVE_DRAWS": 2,
+    "labelling.comparison.CURVE_SIZES": (2,),
+    "labelling.comparison.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,
 }
 # For tests that ask only whether the work runs.
 SKETCHY = HASTY | {
     "evaluation.linear.MAX_ITERATIONS": 1,
-    "inference.information.critics.STEPS": 3,
-    "inference.information.learned.FOLDS": 3,
+    "nce.information.critics.STEPS": 3,
+    "nce.information.learned.FOLDS": 3,
     "methods.agent.task.ROLLOUT": 32,
     "methods.agent.recipe.FIRST_PLAY": 64,
-    "methods.density.energy.MIN_Z_SAMPLES": 256,
-    "methods.density.energy.MAX_Z_SAMPLES": 256,
-    "methods.density.recipe.VALIDATION_ROWS": 64,
-    "methods.density.recipe.SHOWN_SAMPLES": 64,
+    "nce.density.energy.MIN_Z_SAMPLES": 256,
+    "nce.density.energy.MAX_Z_SAMPLES": 256,
+    "nce.density.recipe.VALIDATION_ROWS": 64,
+    "nce.density.recipe.SHOWN_SAMPLES": 64,
 }
 
 
@@ -45,4 +45,4 @@ def plain_reports(assign=setattr):
 
     assign(Figure, "savefig", blank)
     assign(TSNE, "fit_transform", lambda _, x: x[:, :2])
-    take({"report.previews.PLAYED_RATE": 8000}, assign)
+    take({"outputs.report.previews.PLAYED_RATE": 8000}, assign)

@@ -3,7 +3,7 @@
 import numpy as np
 import soundfile
 
-from ncekit.data import synthetic
+from ncekit.data.sound import synthetic
 
 RATE = synthetic.RATE
 TINY = {"width": 32, "batch_size": 8, "device": "cpu", "precision": "fp32"}

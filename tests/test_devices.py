@@ -19,9 +19,9 @@ from torch.utils._pytree import tree_leaves
 
 import ncekit
 from ncekit import InputError, InputWarning, losses
-from ncekit.methods.cpc import embedding
+from ncekit.cpc import embedding
+from ncekit.cpc.contexts import Recurrent
 from ncekit.nn import CPCLoss, NCELinear
-from ncekit.nn.contexts import Recurrent
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import choose_device
 

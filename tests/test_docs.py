@@ -15,13 +15,13 @@ from sounds import field, speech, write
 from texts import documents, labelled
 from tiny_models import write_graph, write_model
 
-from ncekit.data.synthetic import write_corpus
-from ncekit.reviewing import server
-from ncekit.settings.agent import AgentSettings
-from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.density import DensitySettings
-from ncekit.settings.images import MoCoSettings
-from ncekit.settings.text import LanguageSettings, Word2VecSettings
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data.images.settings import MoCoSettings
+from ncekit.data.sound.synthetic import write_corpus
+from ncekit.data.text.settings import LanguageSettings, Word2VecSettings
+from ncekit.labelling.review import server
+from ncekit.methods.agent.settings import AgentSettings
+from ncekit.nce.density.settings import DensitySettings
 from ncekit.training.loop import Budget
 
 ROOT = Path(__file__).parents[1]

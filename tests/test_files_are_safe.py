@@ -18,7 +18,8 @@ from texts import documents, labelled
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data import audio, fingerprints
+from ncekit.data import fingerprints
+from ncekit.data.sound import decoding
 from ncekit.training.gradient import GradientTask
 
 pytestmark = [
@@ -233,7 +234,7 @@ def test_resuming_never_loses_corrections(name, options, tmp_path, monkeypatch):
 
     # A run that had leave to replace the file stops, and only then is the file corrected.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ncekit.features.spool.Spool.table", interrupted)
+        patch.setattr("ncekit.encoders.passes.spool.Spool.table", interrupted)
         detector.label(sound, output, threshold=0.02, **options | {"overwrite": True})
     (file := next(output.iterdir()) if output.is_dir() else output).write_text("corrected")
     for threshold in (0.01, 0.02):
@@ -250,13 +251,13 @@ def test_annotations_of_another_run_are_made_again(tmp_path):
 
 
 def test_marks_that_are_saved_during_a_run_are_kept(tmp_path, monkeypatch):
-    sound, samples = write(tmp_path / "a.wav", speech(2)), audio.samples
+    sound, samples = write(tmp_path / "a.wav", speech(2)), decoding.samples
 
     def saving(*arguments):
         (tmp_path / "a.txt").write_text("mine")
         return samples(*arguments)
 
-    monkeypatch.setattr(audio, "samples", saving)
+    monkeypatch.setattr(decoding, "samples", saving)
     with pytest.raises(InputError, match="saved during this run"):
         ncekit.load(MODELS / "detector").label(sound, tmp_path / "a.txt")
     assert (tmp_path / "a.txt").read_text() == "mine"

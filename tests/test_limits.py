@@ -15,11 +15,11 @@ from stored import STORED
 
 import ncekit
 from ncekit import InputError
+from ncekit.data.options import TableOptions
 from ncekit.data.series.cases import read_ts
 from ncekit.data.tables import limits, read_table
 from ncekit.data.text import sources
-from ncekit.folder import names
-from ncekit.settings.tables import TableOptions
+from ncekit.outputs.folder import names
 
 
 def workbook(path, far, sheet=0, value=1):

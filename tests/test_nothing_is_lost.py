@@ -16,12 +16,14 @@ from stored import CHIRP, STORED
 from texts import documents
 
 import ncekit
-from ncekit import InputError, folder
+from ncekit import InputError
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.series import indexing
-from ncekit.features import passes, store
-from ncekit.modalities.sound import Sound
+from ncekit.data.sound.modality import Sound
+from ncekit.encoders import store
+from ncekit.encoders.passes import passes
+from ncekit.outputs import folder
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),

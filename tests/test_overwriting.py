@@ -10,7 +10,8 @@ from sounds import speech, write
 from stored import STORED
 
 import ncekit
-from ncekit import InputError, files, records
+from ncekit import InputError
+from ncekit.outputs import files, records
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),

@@ -47,7 +47,7 @@ def test_a_density_passes_scikit_learns_checks_on_data(monkeypatch):
         "recipe.VALIDATION_ROWS",
         "recipe.SHOWN_SAMPLES",
     ):
-        monkeypatch.setattr(f"ncekit.methods.density.{name}", 64)
+        monkeypatch.setattr(f"ncekit.nce.density.{name}", 64)
     estimator_checks.check_estimator(
         ncekit.Density(steps=1, noise="gaussian", width=8),
         expected_failed_checks={"check_fit1d": "A flat array is one column."},

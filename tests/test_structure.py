@@ -22,8 +22,12 @@ def test_what_uses_features_knows_no_modality_or_encoder_by_name():
     locations = [*catalogue.MODALITIES.values(), *(x.location for x in catalogue.NETWORKS.values())]
     classes = {location.partition(":")[2] for location in locations} - {"Named"}
     names = {*catalogue.MODALITIES, *catalogue.NETWORKS}
-    files = [*SOURCE.glob("labelling/*.py"), *SOURCE.glob("features/*.py"), SOURCE / "loading.py"]
-    for file in [*files, SOURCE / "methods/transformer.py", SOURCE / "encoders/stream.py"]:
+    files = [
+        *SOURCE.glob("labelling/*.py"),
+        *SOURCE.glob("encoders/passes/*.py"),
+        SOURCE / "loading.py",
+    ]
+    for file in [*files, SOURCE / "encoders/transformer.py", SOURCE / "encoders/stream.py"]:
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             assert not (isinstance(node, ast.alias) and node.name in classes), file
             assert not (isinstance(node, ast.Constant) and node.value in names), file

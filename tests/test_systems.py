@@ -17,12 +17,13 @@ from sounds import TINY, speech, write
 from stored import CHIRP, STORED
 
 import ncekit
-from ncekit import InputError, files
+from ncekit import InputError
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Log, Recording, Skips
 from ncekit.data.series import indexing, sources
+from ncekit.data.series.options import SeriesSettings
 from ncekit.methods.word2vec import kernel
-from ncekit.settings.series import SeriesSettings
-from ncekit.settings.tables import TableOptions
+from ncekit.outputs import files
 from ncekit.training.gradient import GradientTask
 
 

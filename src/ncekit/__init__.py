@@ -7,26 +7,26 @@ from ncekit import catalogue
 from ncekit.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from ncekit.counting.count import count
-    from ncekit.inference.estimation.estimate import estimate
-    from ncekit.inference.information.measure import mutual_information
-    from ncekit.inference.information.ranking import rank_columns
+    from ncekit.cpc.model import CPC
+    from ncekit.events.counting.count import count
     from ncekit.inspection import inspect
-    from ncekit.job.label import label
     from ncekit.labelling.active.suggest import suggest
+    from ncekit.labelling.label.label import label
     from ncekit.labelling.probe import probe
+    from ncekit.labelling.review.review import review
     from ncekit.labelling.search.search import search
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
-    from ncekit.methods.cpc.model import CPC
-    from ncekit.methods.density.model import Density
     from ncekit.methods.images.infomax import DeepInfoMax
     from ncekit.methods.images.moco import MoCo
     from ncekit.methods.images.simclr import SimCLR
     from ncekit.methods.lm.model import LanguageModel
     from ncekit.methods.word2vec.model import Word2Vec
-    from ncekit.noise.fitting import fit_noise
-    from ncekit.reviewing.review import review
+    from ncekit.nce.density.model import Density
+    from ncekit.nce.estimation.estimate import estimate
+    from ncekit.nce.information.measure import mutual_information
+    from ncekit.nce.information.ranking import rank_columns
+    from ncekit.nce.noise.fitting import fit_noise
 
 __all__ = [
     "CPC",
@@ -56,16 +56,16 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
-    "count": "counting.count:count",
-    "estimate": "inference.estimation.estimate:estimate",
-    "fit_noise": "noise.fitting:fit_noise",
+    "count": "events.counting.count:count",
+    "estimate": "nce.estimation.estimate:estimate",
+    "fit_noise": "nce.noise.fitting:fit_noise",
     "inspect": "inspection:inspect",
-    "label": "job.label:label",
+    "label": "labelling.label.label:label",
     "load": "loading:load",
-    "mutual_information": "inference.information.measure:mutual_information",
+    "mutual_information": "nce.information.measure:mutual_information",
     "probe": "labelling.probe:probe",
-    "rank_columns": "inference.information.ranking:rank_columns",
-    "review": "reviewing.review:review",
+    "rank_columns": "nce.information.ranking:rank_columns",
+    "review": "labelling.review.review:review",
     "search": "labelling.search.search:search",
     "suggest": "labelling.active.suggest:suggest",
 }

@@ -37,53 +37,53 @@ class Network(NamedTuple):
 
 METHODS = {
     "cpc": Method(
-        "methods.cpc.model:CPC",
-        "settings.cpc:CPCSettings",
+        "cpc.model:CPC",
+        "cpc.settings:CPCSettings",
         "Learn features of sound, series, images or text by prediction.",
         ("sequences", "images", "sentences", "sound-student", "image-student"),
     ),
     "simclr": Method(
         "methods.images.simclr:SimCLR",
-        "settings.images:ViewSettings",
+        "data.images.settings:ViewSettings",
         "Learn features of images from pairs of views.",
         ("images",),
     ),
     "moco": Method(
         "methods.images.moco:MoCo",
-        "settings.images:MoCoSettings",
+        "data.images.settings:MoCoSettings",
         "Learn features of images from views and a queue of keys.",
         ("images",),
     ),
     "deep-infomax": Method(
         "methods.images.infomax:DeepInfoMax",
-        "settings.images:ViewSettings",
+        "data.images.settings:ViewSettings",
         "Learn features of images by matching parts to the whole.",
         ("images",),
     ),
     "density": Method(
-        "methods.density.model:Density",
-        "settings.density:DensitySettings",
+        "nce.density.model:Density",
+        "nce.density.settings:DensitySettings",
         "Learn the density of a table's rows, to score them and to sample new ones.",
         ("density",),
         takes="table",
     ),
     "lm": Method(
         "methods.lm.model:LanguageModel",
-        "settings.text:LanguageSettings",
+        "data.text.settings:LanguageSettings",
         "Learn to predict words, to score text and to sample it.",
         ("lm",),
         alone=True,
     ),
     "word2vec": Method(
         "methods.word2vec.model:Word2Vec",
-        "settings.text:Word2VecSettings",
+        "data.text.settings:Word2VecSettings",
         "Learn a vector for each word.",
         ("vectors",),
         alone=True,
     ),
     "agent": Method(
         "methods.agent.model:Agent",
-        "settings.agent:AgentSettings",
+        "methods.agent.settings:AgentSettings",
         "Learn to act in an environment, with CPC as an auxiliary loss.",
         ("agent",),
         takes="environment",
@@ -92,21 +92,21 @@ METHODS = {
 }
 # Each name is its class's tag, and a value of --kind.
 MODALITIES = {
-    "audio": "modalities.sound:Sound",
-    "series": "modalities.series:Series",
-    "image": "modalities.images:Images",
-    "text": "modalities.text:Text",
+    "audio": "data.sound.modality:Sound",
+    "series": "data.series.modality:Series",
+    "image": "data.images.modality:Images",
+    "text": "data.text.modality:Text",
 }
 # Every encoder, and whatever else a model folder can hold. Each name is its class's INSIDE.
 NETWORKS = {
-    "sequences": Network("methods.cpc.encoder:CPCEncoder", "a model of sound or series"),
+    "sequences": Network("cpc.encoder:CPCEncoder", "a model of sound or series"),
     "images": Network("methods.images.encoder:TrainedImageEncoder", "a model of images"),
     "sound-student": Network("methods.student.encoders:SoundStudent", "a student of sound"),
     "image-student": Network("methods.student.encoders:ImageStudent", "a student of images"),
     "sentences": Network("methods.sentences.encoder:SentenceVectors", "a model of sentences"),
     "vectors": Network("methods.word2vec.encoder:WordVectors", "word vectors"),
     "lm": Network("methods.lm.network:TrainedLanguageModel", "a language model", use="Use score."),
-    "density": Network("methods.density.network:TrainedDensity", "a density", use="Use score."),
+    "density": Network("nce.density.network:TrainedDensity", "a density", use="Use score."),
     "agent": Network(
         "methods.agent.network:TrainedAgent", "an agent", use="Play it from Python, with act."
     ),
@@ -132,5 +132,5 @@ def sources() -> list[str]:
 
 
 def find(location: str) -> Any:
-    """Import what lies at a location within the package, such as "methods.cpc.model:CPC"."""
+    """Import what lies at a location within the package, such as "cpc.model:CPC"."""
     return resolve_name(f"ncekit.{location}")

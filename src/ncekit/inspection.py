@@ -6,24 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncekit.data import tables
-from ncekit.data.annotations.reading import count_marks
-from ncekit.data.labels import LabelledRows, LabelRequest, Labels
+from ncekit.cpc.settings import CPCSettings, Kind
+from ncekit.data import kinds, tables
+from ncekit.data.findings import FileFindings, Inspection, LabelFindings
+from ncekit.data.kinds import KINDS, WRITTEN
+from ncekit.data.labels.annotations.reading import count_marks
+from ncekit.data.labels.table import LabelledRows, LabelRequest, Labels
+from ncekit.data.labels.targets import label_columns
+from ncekit.data.modality import Modality
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
-from ncekit.data.targets import label_columns
+from ncekit.data.sequence_modality import SequenceModality
+from ncekit.data.series.options import SeriesSettings
+from ncekit.encoders.classic_settings import ClassicSettings
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
-from ncekit.files import PathLike
-from ncekit.modalities import kinds
-from ncekit.modalities.base import Modality
-from ncekit.modalities.findings import FileFindings, Inspection, LabelFindings
-from ncekit.modalities.kinds import KINDS, WRITTEN
-from ncekit.modalities.sequences import SequenceModality
-from ncekit.settings.classic import ClassicSettings
-from ncekit.settings.cpc import CPCSettings, Kind
-from ncekit.settings.rules import check, check_fields
-from ncekit.settings.series import SeriesSettings
-from ncekit.settings.tables import TableOptions
+from ncekit.outputs.files import PathLike
+from ncekit.settings import check, check_fields
 
 MAX_TARGETS = 8
 

@@ -5,17 +5,18 @@ from typing import Any
 
 from torch import nn
 
-from ncekit import catalogue, folder
+from ncekit import catalogue
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.sources import check_options, is_name, open_source, restore_source
 from ncekit.errors import InputError
-from ncekit.files import PathLike
+from ncekit.events.frames import predictor_for
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.detection.frames import predictor_for
 from ncekit.labelling.head import Head
-from ncekit.settings.sources import SourceOptions
+from ncekit.outputs import folder
+from ncekit.outputs.files import PathLike
 
-CLASSIC = "methods.classic:Classic"
+CLASSIC = "encoders.untrained:Classic"
 
 
 def load(

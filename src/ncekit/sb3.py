@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from ncekit.errors import InputError, need_extra
 from ncekit.losses.stats import Stats
+from ncekit.methods.agent.settings import HORIZON, WEIGHT, Horizon, Weight
 from ncekit.nn.cpc_loss import CPCLoss
-from ncekit.settings.agent import HORIZON, WEIGHT, Horizon, Weight
-from ncekit.settings.rules import Between, check
+from ncekit.settings import Between, check
 from ncekit.training.hardware import seeded
 
 need_extra("agent", "ncekit.sb3", "sb3_contrib")

@@ -10,10 +10,10 @@ from sounds import contents, cut_in_half, speech, write
 import ncekit
 from ncekit import cli
 from ncekit.cli import demo
-from ncekit.data import synthetic
-from ncekit.data.synthetic import write_corpus
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data.sound import synthetic
+from ncekit.data.sound.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
-from ncekit.settings.cpc import CPCSettings
 
 pytestmark = pytest.mark.usefixtures("hasty")
 TINY = ("--steps", 3, "--width", 16)

@@ -12,7 +12,7 @@ from sounds import contents, write
 from stored import STORED
 
 import ncekit
-from ncekit.data.synthetic import write_corpus
+from ncekit.data.sound.synthetic import write_corpus
 
 # Each start takes long, so one makes three fits. In the second, Ctrl-C reaches only one process.
 FITS = """

@@ -9,10 +9,10 @@ import pytest
 from sounds import write
 
 from ncekit import InputError, InputWarning
-from ncekit.data.annotations import audacity, raven
-from ncekit.data.annotations.reading import read
-from ncekit.data.labels import LabelRequest
-from ncekit.data.outputs import escape_formulas
+from ncekit.data.labels.annotations import audacity, raven
+from ncekit.data.labels.annotations.reading import read
+from ncekit.data.labels.table import LabelRequest
+from ncekit.outputs.tables import escape_formulas
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 

@@ -6,8 +6,8 @@ from filelock import FileLock
 from sounds import speech, write
 
 from ncekit import InputError, InputWarning
-from ncekit.data import audio
-from ncekit.features import passes
+from ncekit.data.sound import decoding
+from ncekit.encoders.passes import passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -25,7 +25,7 @@ def sounds(tmp_path, monkeypatch):
 @pytest.fixture
 def reading(monkeypatch):
     """The files that are decoded. One that is in `fatal` stops the run."""
-    read, fatal, samples = [], set(), audio.samples
+    read, fatal, samples = [], set(), decoding.samples
 
     def watched(recording, *arguments):
         if (name := recording.source.stem) in fatal:
@@ -34,7 +34,7 @@ def reading(monkeypatch):
         read.append(name)
         return samples(recording, *arguments)
 
-    monkeypatch.setattr(audio, "samples", watched)
+    monkeypatch.setattr(decoding, "samples", watched)
     return read, fatal
 
 

@@ -7,9 +7,9 @@ import soxr
 from sounds import RATE, cut_in_half, speech, write
 
 from ncekit import InputError, InputWarning
-from ncekit.data import audio
 from ncekit.data.cutting import cut_frames
 from ncekit.data.recordings import Skips
+from ncekit.data.sound import decoding
 
 SUFFIXES = ["wav", "flac", "ogg", "mp3", "aiff", "m4a"]
 
@@ -28,13 +28,13 @@ def save(path, samples):
 
 
 def read(path, rate=RATE, *times):
-    (recording,) = audio.find_recordings(path, None, Skips(strict=True))
-    return np.concatenate(list(audio.samples(recording, rate, *times)))
+    (recording,) = decoding.find_recordings(path, None, Skips(strict=True))
+    return np.concatenate(list(decoding.samples(recording, rate, *times)))
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_format_gives_the_sound_back_in_small_blocks(tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr(audio, "BLOCK", 3000)
+    monkeypatch.setattr(decoding, "BLOCK", 3000)
     sound = speech(3)
     got = read(save(tmp_path / f"é 音.{suffix}", sound))
     assert abs(len(got) - len(sound)) < 1024
@@ -51,7 +51,7 @@ def test_a_stretch_is_found_by_seeking(tmp_path, suffix):
 
 @pytest.mark.parametrize("rate", [1000, 11025, 48000])
 def test_resampling_in_blocks_equals_resampling_the_whole(tmp_path, rate, monkeypatch):
-    monkeypatch.setattr(audio, "BLOCK", 999)
+    monkeypatch.setattr(decoding, "BLOCK", 999)
     sound = speech(1)
     got = read(write(tmp_path / "a.wav", sound, subtype="FLOAT"), rate)
     np.testing.assert_allclose(got, soxr.resample(sound, RATE, rate), atol=1e-5)
@@ -112,7 +112,7 @@ def test_folders_are_searched_in_order_and_say_what_is_left_out(tmp_path):
     (tmp_path / "notes.txt").touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)
     with pytest.warns(InputWarning, match=r"left out 1 .*\.txt"):
-        found = audio.find_recordings([tmp_path / "c.wav", tmp_path], None, Skips(strict=True))
+        found = decoding.find_recordings([tmp_path / "c.wav", tmp_path], None, Skips(strict=True))
     assert [r.source for r in found] == [
         tmp_path / x for x in ("c.wav", "a/z.flac", "b.WAV", "c.wav")
     ]

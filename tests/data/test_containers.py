@@ -10,9 +10,9 @@ import soundfile
 import soxr
 
 from ncekit import InputError, InputWarning
-from ncekit.data import audio
-from ncekit.data.containers import flac
 from ncekit.data.recordings import Skips
+from ncekit.data.sound import decoding
+from ncekit.data.sound.containers import flac
 
 RATE = 16_000
 # Where the size of the samples stands: after which name, how far, its width and byte order.
@@ -67,12 +67,12 @@ def read(tmp_path):
     def read(content, strict=False):
         (path := tmp_path / "take.wav").write_bytes(content)
         with warnings.catch_warnings(record=True, action="always", category=InputWarning) as said:
-            (recording,) = audio.find_recordings(path, None, Skips(strict))
-            whole = np.concatenate([*audio.samples(recording, RATE)])
+            (recording,) = decoding.find_recordings(path, None, Skips(strict))
+            whole = np.concatenate([*decoding.samples(recording, RATE)])
         assert recording.seconds * RATE == pytest.approx(len(whole), abs=1)
         if {x.rate for x in recording.segments} == {RATE}:
             a, b = np.sort(np.random.default_rng(len(content)).choice(len(whole), 2, False))
-            stretch = np.concatenate([*audio.samples(recording, RATE, a / RATE, b / RATE)])
+            stretch = np.concatenate([*decoding.samples(recording, RATE, a / RATE, b / RATE)])
             assert len(stretch) == b - a
             np.testing.assert_allclose(stretch[6000:], whole[a:b][6000:], atol=0.01)
         return whole, " ".join(str(x.message) for x in said)
@@ -134,8 +134,8 @@ def test_joined_m4a_files_are_both_read(tmp_path):
     (tmp_path / "1.m4a").write_bytes(one)
     (tmp_path / "2.m4a").write_bytes(one + one)
     with pytest.warns(InputWarning, match="2 parts"):
-        found = audio.find_recordings(tmp_path, None, Skips(True))
-    single, double = (np.concatenate([*audio.samples(x, RATE)]) for x in found)
+        found = decoding.find_recordings(tmp_path, None, Skips(True))
+    single, double = (np.concatenate([*decoding.samples(x, RATE)]) for x in found)
     np.testing.assert_array_equal(double, np.tile(single, 2))
 
 

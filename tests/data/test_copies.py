@@ -7,26 +7,26 @@ from sounds import RATE, TINY, field, speech, write
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data import audio
-from ncekit.data.entries import Entry
+from ncekit.cpc import recipe
+from ncekit.data.images.modality import Images
+from ncekit.data.labels.entries import Entry
+from ncekit.data.options import DEFAULT_OPTIONS
 from ncekit.data.recordings import Log, Recording, Skips
+from ncekit.data.series.modality import Series
 from ncekit.data.series.roles import Roles
+from ncekit.data.sound import decoding
+from ncekit.data.sound.modality import Sound
+from ncekit.data.text.modality import Text
+from ncekit.encoders.settings import SourceOptions
 from ncekit.labelling.active.learner import Learner
 from ncekit.labelling.active.workspace import Workspace
 from ncekit.labelling.opening import OpenData
-from ncekit.methods.cpc import recipe
-from ncekit.modalities.images import Images
-from ncekit.modalities.series import Series
-from ncekit.modalities.sound import Sound
-from ncekit.modalities.text import Text
-from ncekit.settings.sources import SourceOptions
-from ncekit.settings.tables import DEFAULT_OPTIONS
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def originals(data):
-    recordings = audio.find_recordings(data, RATE, Skips(strict=True))
+    recordings = decoding.find_recordings(data, RATE, Skips(strict=True))
     return Sound("fast", RATE).copies(recordings).original.tolist()
 
 

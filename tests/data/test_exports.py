@@ -12,11 +12,11 @@ import pytest
 import xlsxwriter
 
 from ncekit import InputError, InputWarning
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.series import indexing, sources
+from ncekit.data.series.options import SeriesSettings
 from ncekit.data.tables import FittedLayout, numeric, read_table
-from ncekit.settings.series import SeriesSettings
-from ncekit.settings.tables import TableOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 300

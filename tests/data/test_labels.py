@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from ncekit import InputError
-from ncekit.data.labels import LabelRequest, read_labels
-from ncekit.data.outputs import InMemoryTable, claim_table, write_table
-from ncekit.settings.tables import TableOptions
+from ncekit.data.labels.table import LabelRequest, read_labels
+from ncekit.data.options import TableOptions
+from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ncekit.data.entries import Entry, Spot, file_key
-from ncekit.data.labels import LabelRequest
-from ncekit.data.labels_file import LabelsFile, Naming
+from ncekit.data.labels.entries import Entry, Spot, file_key
+from ncekit.data.labels.file import LabelsFile, Naming
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.options import TableOptions
 from ncekit.errors import InputError
-from ncekit.settings.tables import TableOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 MAY = 1_714_521_600.0

@@ -6,16 +6,16 @@ import pytest
 from sounds import RATE, speech, write
 
 import ncekit
-from ncekit.data import audio
 from ncekit.data.recordings import Skips
+from ncekit.data.sound import decoding
 
 SOUND = speech(2)
 HISS = np.random.default_rng(0).normal(0, SOUND.std(), (len(SOUND), 2)).astype(np.float32)
 
 
 def read(data, *times):
-    (recording,) = audio.find_recordings(data, RATE, Skips(strict=True))
-    return np.concatenate(list(audio.samples(recording, RATE, *times)))
+    (recording,) = decoding.find_recordings(data, RATE, Skips(strict=True))
+    return np.concatenate(list(decoding.samples(recording, RATE, *times)))
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_ordinary_stereo_is_averaged(stereo):
 def test_an_excerpt_is_mixed_as_in_the_whole_file(tmp_path, changing, monkeypatch):
     path = write(tmp_path / "a.wav", changing, subtype="FLOAT")
     whole = read([changing])
-    monkeypatch.setattr(audio, "BLOCK", 999)
+    monkeypatch.setattr(decoding, "BLOCK", 999)
     for first in range(0, len(whole) - 1000, 997):
         got = read(path, first / RATE, (first + 1000) / RATE)
         np.testing.assert_allclose(got, whole[first : first + 1000], atol=1e-6)

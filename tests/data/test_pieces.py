@@ -7,8 +7,8 @@ import torch
 from stored import STORED
 
 import ncekit
+from ncekit.data.options import DEFAULT_OPTIONS
 from ncekit.data.tables import FittedLayout, pieces, read_table
-from ncekit.settings.tables import DEFAULT_OPTIONS
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)).round(4), columns=["a", "b"])
 NOTED = TABLE.assign(note=["two\nlines"] * 3000)

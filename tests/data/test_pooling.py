@@ -5,7 +5,7 @@ import pytest
 
 from ncekit.data.frames import Block
 from ncekit.data.pooling import frame_ranges, pool_first, pool_moments, spans_within
-from ncekit.settings.units import Unit
+from ncekit.data.units import Unit
 
 
 @pytest.mark.parametrize("seed", range(20))

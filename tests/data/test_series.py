@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from ncekit import InputError, InputWarning
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Log, Skips
 from ncekit.data.series import grid, indexing, sources, survey
-from ncekit.settings.series import SeriesSettings
-from ncekit.settings.tables import TableOptions
+from ncekit.data.series.options import SeriesSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 400

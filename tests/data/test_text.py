@@ -6,12 +6,12 @@ import pytest
 from texts import documents
 
 from ncekit import InputError, InputWarning
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.text import layout, sources, vocabulary
 from ncekit.data.text.corpus import VocabularyRule, read_corpus
+from ncekit.data.text.settings import TextSettings
 from ncekit.data.text.tokens import Tokenizer
-from ncekit.settings.tables import TableOptions
-from ncekit.settings.text import TextSettings
 
 RAW = Tokenizer(tokenised=False, lower=True)
 CHINESE = "我们今天去北京学习。"

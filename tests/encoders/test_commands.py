@@ -21,11 +21,11 @@ from tiny_models import write_graph, write_json
 
 import ncekit
 from ncekit import InputError
+from ncekit.data.images.modality import Images
+from ncekit.data.sound.modality import Sound
+from ncekit.data.text.modality import Text
 from ncekit.encoders.pretrained import source as pretrained
 from ncekit.encoders.pretrained.network import Network
-from ncekit.modalities.images import Images
-from ncekit.modalities.sound import Sound
-from ncekit.modalities.text import Text
 
 pytestmark = pytest.mark.usefixtures("hasty")
 MODALITIES = {"whisper": Sound, "vit": Images, "bert": Text}

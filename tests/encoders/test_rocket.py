@@ -7,8 +7,8 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 import ncekit
+from ncekit.encoders.rocket_kernels import Kernels, span_of
 from ncekit.evaluation import linear
-from ncekit.nn.rocket import Kernels, span_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 

@@ -3,11 +3,11 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.frames import Block
-from ncekit.evaluation import events as finding
-from ncekit.evaluation.detection import Judge
-from ncekit.evaluation.events import EVENT, find_events
-from ncekit.evaluation.matching import Matching, Ranking
 from ncekit.evaluation.timeline import make_timeline
+from ncekit.events import finding
+from ncekit.events.finding import EVENT, find_events
+from ncekit.events.matching import Matching, Ranking
+from ncekit.events.precision import Judge
 
 
 def events(starts, probabilities=0, recordings=0, length=1.0):

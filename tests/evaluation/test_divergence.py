@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ncekit.evaluation.density import MAX_DIVERGENCE
-from ncekit.evaluation.divergence import ModelSamples, divergence
+from ncekit.nce.density.divergence import ModelSamples, divergence
+from ncekit.nce.density.verdict import MAX_DIVERGENCE
 
 RNG = np.random.default_rng
 

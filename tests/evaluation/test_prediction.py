@@ -1,13 +1,7 @@
 import numpy as np
 import pytest
 
-from ncekit.evaluation.prediction import (
-    Forecast,
-    PredictionTargets,
-    directions,
-    information,
-    linear_hits,
-)
+from ncekit.cpc.prediction import Forecast, PredictionTargets, directions, information, linear_hits
 
 QUIZ = PredictionTargets.of(window=20, horizon=4, overlap=1)
 MASK = np.arange(20) < np.random.default_rng(0).integers(3, 21, 300)[:, None]

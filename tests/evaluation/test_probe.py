@@ -11,9 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from ncekit import InputError, InputWarning
 from ncekit.evaluation.intervals import proportion
 from ncekit.evaluation.linear import fit_linear
-from ncekit.evaluation.probe import CrossValidation, Outcome
 from ncekit.evaluation.scores import Question
 from ncekit.evaluation.splits import Examples, make_split
+from ncekit.labelling.comparison import CrossValidation, Outcome
 
 
 def examples(values, recording=None, start=None, group=None, test=None):

@@ -6,11 +6,10 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.neighbors import NearestNeighbors
 
-from ncekit.evaluation import neighbours, propagation
-from ncekit.evaluation.calibration import best_sharpness, cautious_sharpness
 from ncekit.evaluation.linear import fit_linear
-from ncekit.evaluation.propagation import Graph
-from ncekit.labelling import unlabelled
+from ncekit.labelling import neighbours, propagation, unlabelled
+from ncekit.labelling.calibration import best_sharpness, cautious_sharpness
+from ncekit.labelling.propagation import Graph
 from ncekit.labelling.unlabelled import Pool
 
 

@@ -8,10 +8,10 @@ from sounds import RATE, TINY, speech
 from torch import nn
 
 import ncekit
-from ncekit.evaluation.checks import Check
-from ncekit.evaluation.cpc import CPCEvidence, give_verdict
-from ncekit.evaluation.steadiness import MIN_CHANGE_DB, change
-from ncekit.training.record import Run
+from ncekit.cpc.steadiness import MIN_CHANGE_DB, change
+from ncekit.cpc.verdict import CPCEvidence, give_verdict
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check
 
 pytestmark = pytest.mark.usefixtures("no_surprise")
 TIME = np.arange(3 * RATE) / RATE

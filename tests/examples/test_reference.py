@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ncekit.examples import reference
+from ncekit.nce import reference
 
 
 @pytest.mark.parametrize("learn_log_z", [False, True])

@@ -4,8 +4,8 @@ from detectors import detector, whistles
 from sounds import RATE, write
 
 import ncekit
-from ncekit.data.annotations.reading import read
-from ncekit.data.labels import LabelRequest
+from ncekit.data.labels.annotations.reading import read
+from ncekit.data.labels.table import LabelRequest
 
 
 @pytest.mark.filterwarnings("ignore:.*apostrophe")

@@ -10,7 +10,7 @@ from sounds import speech, write
 from stored import STORED
 
 import ncekit
-from ncekit import records
+from ncekit.outputs import records
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 UNSET_CLOCK = (946_684_800, 946_684_800)

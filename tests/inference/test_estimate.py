@@ -10,7 +10,7 @@ from torch.distributions import Normal, Uniform
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.noise import flow
+from ncekit.nce.noise import flow
 
 pytestmark = pytest.mark.filterwarnings("error::ncekit.InputWarning")
 RNG = np.random.default_rng

@@ -7,7 +7,7 @@ from sklearn.metrics import mutual_info_score
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.inference.information import critics, learned
+from ncekit.nce.information import critics, learned
 
 RNG = np.random.default_rng
 

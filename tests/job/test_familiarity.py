@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from stored import STORED
 
-from ncekit import InputError, folder
+from ncekit import InputError
 from ncekit.labelling.familiarity import MAX_PROTOTYPES, Familiarity
+from ncekit.outputs import folder
 
 WIDTH = 24
 

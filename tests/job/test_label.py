@@ -14,9 +14,9 @@ from tiny_models import write_model
 
 import ncekit
 from ncekit import InputError
+from ncekit.data.sound.modality import Sound
 from ncekit.encoders.pretrained.sound import PretrainedSound
-from ncekit.job import destination, sources
-from ncekit.modalities.sound import Sound
+from ncekit.labelling.label import destination, sources
 from ncekit.training.loop import Budget
 
 pytestmark = [

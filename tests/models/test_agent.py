@@ -13,9 +13,9 @@ from sklearn.base import clone
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data.environments import observations, sources
-from ncekit.data.environments.actions import ActionSpace
 from ncekit.methods.agent import recipe, task
+from ncekit.methods.agent.environments import observations, sources
+from ncekit.methods.agent.environments.actions import ActionSpace
 from ncekit.methods.agent.policy import Policy
 
 ONE, TWO = spaces.Box(0, 1, (1,)), spaces.Discrete(2)

@@ -11,20 +11,20 @@ from sounds import field, write
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.labels import LabelRequest
+from ncekit.data.labels.table import LabelRequest
 from ncekit.data.recordings import Skips
+from ncekit.data.sound.modality import Sound
+from ncekit.data.text.modality import Text
+from ncekit.data.units import Unit
 from ncekit.encoders.base import Part
 from ncekit.encoders.classic import Frames
+from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.text import TextEncoder
-from ncekit.evaluation.probe import CrossValidation
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.choice import winner
+from ncekit.labelling.comparison import CrossValidation
 from ncekit.labelling.selection import select
-from ncekit.modalities.sound import Sound
-from ncekit.modalities.text import Text
-from ncekit.settings.classic import DataOptions
-from ncekit.settings.units import Unit
 
 pytestmark = pytest.mark.usefixtures("hasty")
 RNG, CLASSES = np.random.default_rng(0), np.arange(900) % 3

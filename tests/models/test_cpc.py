@@ -16,8 +16,8 @@ from torch.testing import assert_close
 
 import ncekit
 from ncekit import CPC, InputError, InputWarning
-from ncekit.data import audio
-from ncekit.methods.cpc import embedding
+from ncekit.cpc import embedding
+from ncekit.data.sound import decoding
 from ncekit.training.gradient import GradientTask
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -46,7 +46,7 @@ def test_a_clip_embeds_the_same_alone_and_beside_others(model):
 def test_a_long_file_in_blocks_gives_the_frames_of_the_whole(model, per, monkeypatch):
     clips = [speech(0.3), speech(5), speech(0.3, 1)]
     whole = model.transform(clips, per=per)
-    monkeypatch.setattr(audio, "BLOCK", 3001)
+    monkeypatch.setattr(decoding, "BLOCK", 3001)
     monkeypatch.setattr(embedding, "JOB_NUMBERS", 30 * 256)
     np.testing.assert_allclose(model.transform(clips, per=per), whole, atol=1e-4)
 

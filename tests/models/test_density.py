@@ -6,8 +6,8 @@ from sklearn.base import clone
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.methods.density import energy, recipe
-from ncekit.noise import flow
+from ncekit.nce.density import energy, recipe
+from ncekit.nce.noise import flow
 
 RNG = np.random.default_rng
 QUICK = {"steps": 20, "width": 16, "device": "cpu", "precision": "fp32"}

@@ -10,9 +10,9 @@ from sounds import RATE, TINY, contents, cut_in_half, field, speech, write
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.features import store as keeping
-from ncekit.labelling.detection import windows
-from ncekit.methods.cpc.encoder import CPCEncoder
+from ncekit.cpc.encoder import CPCEncoder
+from ncekit.encoders import store as keeping
+from ncekit.events import windows
 
 
 @pytest.fixture(scope="module")

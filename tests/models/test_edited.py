@@ -19,7 +19,7 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.catalogue import METHODS, NETWORKS
 from ncekit.cli.fit import info
-from ncekit.folder import names, writing
+from ncekit.outputs.folder import names, writing
 from ncekit.training import loop
 
 MODELS = STORED / "format-1"

@@ -12,10 +12,10 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data.frames import Block
 from ncekit.data.readouts import ReadoutStream, Surroundings
-from ncekit.evaluation.events import EVENT
 from ncekit.evaluation.timeline import make_timeline
-from ncekit.labelling.detection import lessons, tape
-from ncekit.nn.labeller import Context, FrameLabeller, Shares
+from ncekit.events import lessons, tape
+from ncekit.events.finding import EVENT
+from ncekit.events.labeller import Context, FrameLabeller, Shares
 
 # Times and pitches are as at this rate, and scale with it.
 RATE = 8000
@@ -120,7 +120,7 @@ def test_a_stream_of_frames_gives_what_training_saw_in_steps(step, tmp_path):
     rows = [stream.push(x, n == 3) for n, x in enumerate(np.split(frames.numpy(), [1, 1, 17]))]
     np.testing.assert_allclose(np.concatenate(rows)[step // 2 :: step], expected, atol=1e-5)
 
-    from ncekit.export.running import Compiled
+    from ncekit.encoders.export.running import Compiled
 
     graph = Compiled([readout], (6,), 2)
     exported = graph(frames.numpy(), graph.start)[0][context.lag :]

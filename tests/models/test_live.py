@@ -15,7 +15,7 @@ from torch import nn
 
 import ncekit
 from ncekit import InputError
-from ncekit.export import operators
+from ncekit.encoders.export import operators
 
 pytestmark = pytest.mark.usefixtures("hasty")
 STORED = Path(__file__).parent / "stored/format-1"

@@ -15,7 +15,7 @@ from texts import labelled
 from tiny_models import write_model
 
 import ncekit
-from ncekit.blending import blend
+from ncekit.data.blending import blend
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),

@@ -6,10 +6,10 @@ from torch import nn
 
 from ncekit.data.scratch import RowFile
 from ncekit.errors import InputError
-from ncekit.methods.recipe import Recipe
-from ncekit.settings.training import TrainingSettings
 from ncekit.training.gradient import GradientTask
 from ncekit.training.loop import Budget
+from ncekit.training.recipe import Recipe
+from ncekit.training.settings import TrainingSettings
 
 
 class Distance(nn.Linear):

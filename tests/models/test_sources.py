@@ -229,7 +229,7 @@ def test_a_source_of_another_kind_is_refused_by_name(corpus, model):
 
 def test_a_second_probe_takes_its_features_from_the_cache(corpus, model, monkeypatch):
     first = ncekit.probe(model, corpus / "labels.csv", "word")
-    monkeypatch.setattr("ncekit.modalities.sound.Sound.frames", None)
+    monkeypatch.setattr("ncekit.data.sound.modality.Sound.frames", None)
     again = ncekit.probe(model, corpus / "labels.csv", "word")
     assert (again.value, again.baselines) == (first.value, first.baselines)
 

@@ -11,11 +11,11 @@ from stored import STORED
 import ncekit
 from ncekit import InputError
 from ncekit.data.frames import Block
-from ncekit.evaluation.checks import Check
-from ncekit.evaluation.students import Features, judge
 from ncekit.methods.student import sound, teacher
+from ncekit.methods.student.verdict import Features, judge
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check
 from ncekit.training.gradient import GradientTask
-from ncekit.training.record import Run
 
 pytestmark = pytest.mark.usefixtures("hasty")
 SOUND, IMAGES = STORED / "format-1/cpc", STORED / "format-1/simclr"

@@ -11,8 +11,8 @@ from texts import TOPICS, babble, documents, labelled
 import ncekit
 from ncekit import InputError
 from ncekit.data.text import vocabulary
-from ncekit.evaluation.language import kneser_ney
 from ncekit.methods.lm.initialisation import initialise_from_counts
+from ncekit.methods.lm.verdict import kneser_ney
 from ncekit.methods.sentences.documents import Documents
 from ncekit.training.sparse import SparseTask
 
@@ -221,7 +221,7 @@ def test_score_gives_the_perplexity_and_skips_a_bad_file(lm, run, tmp_path):
 
 @pytest.mark.parametrize(("content", "kind"), [("1.5 2.5\n", "series"), ("Some words.\n", "text")])
 def test_a_txt_file_is_text_unless_it_holds_numbers(tmp_path, content, kind):
-    from ncekit.modalities.kinds import kind_of
+    from ncekit.data.kinds import kind_of
 
     (tmp_path / "a.txt").write_text(content * 9)
     assert kind_of(tmp_path, ncekit.CPC()).name() == kind

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.special import log_softmax, softmax
 
-from ncekit.nn import distillation
-from ncekit.nn.distillation import TeacherLoss
+from ncekit.methods.student import losses
+from ncekit.methods.student.losses import TeacherLoss
 
 
 def units(x):
@@ -35,7 +35,7 @@ def test_the_loss_equals_a_naive_twin(count):
 def test_smoothing_draws_a_cluster_together_and_keeps_clusters_apart():
     rng = np.random.default_rng(0)
     points = units(np.eye(16)[np.arange(200) % 4] + rng.normal(0, 0.15, (200, 16)))
-    after = distillation.smoothed(torch.tensor(points), links=4, hops=8).numpy()
+    after = losses.smoothed(torch.tensor(points), links=4, hops=8).numpy()
     same = np.arange(200)[:, None] % 4 == np.arange(200) % 4
     assert (points @ points.T)[same].mean() < 0.8 < 0.95 < (after @ after.T)[same].mean()
     assert (after @ after.T)[~same].mean() < 0.1

@@ -8,13 +8,13 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from ncekit.methods.cpc.plan import Modules, Plan, build
-from ncekit.modalities.sound import Sound
-from ncekit.nn import lanes, waveform
-from ncekit.nn.contexts import Recurrent
-from ncekit.nn.frontends import LogMel
-from ncekit.nn.running import StatefulRun, WindowedRun
-from ncekit.nn.sequences import Reach, SequenceNetwork, measure_reach
+from ncekit.cpc import lanes, waveform
+from ncekit.cpc.contexts import Recurrent
+from ncekit.cpc.network import Reach, SequenceNetwork, measure_reach
+from ncekit.cpc.plan import Modules, Plan, build
+from ncekit.cpc.running import StatefulRun, WindowedRun
+from ncekit.data.frontends import LogMel
+from ncekit.data.sound.modality import Sound
 
 
 class Across(nn.Module):

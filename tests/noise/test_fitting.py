@@ -5,9 +5,9 @@ from sklearn.mixture import GaussianMixture
 
 import ncekit
 from ncekit import InputError
-from ncekit.noise import flow
-from ncekit.noise.mixture import Mixture
-from ncekit.noise.warp import fit_warp
+from ncekit.nce.noise import flow
+from ncekit.nce.noise.mixture import Mixture
+from ncekit.nce.noise.warp import fit_warp
 
 RNG = np.random.default_rng
 

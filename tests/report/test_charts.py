@@ -13,16 +13,16 @@ from sounds import write
 from stored import STORED
 
 import ncekit
-import ncekit.report
-from ncekit.report.svg import GREY, chart
+import ncekit.outputs.report
+from ncekit.outputs.report.svg import GREY, chart
 
 MODULES = [
     import_module(module.name)
-    for module in pkgutil.walk_packages(ncekit.report.__path__, "ncekit.report.")
+    for module in pkgutil.walk_packages(ncekit.outputs.report.__path__, "ncekit.outputs.report.")
 ]
 # A chart is a public function that draws on the axes that it is given first.
 CHARTS = {
-    f"{module.__name__.removeprefix('ncekit.report.')}.{name}": (module, name)
+    f"{module.__name__.removeprefix('ncekit.outputs.report.')}.{name}": (module, name)
     for module in MODULES
     for name, function in inspect.getmembers(module, inspect.isfunction)
     if function.__module__ == module.__name__

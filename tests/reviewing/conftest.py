@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 import ncekit
-from ncekit.reviewing import ledger, server
+from ncekit.labelling.review import ledger, server
 
 
 class Served:

@@ -16,8 +16,8 @@ def cache(
     json: Json = False,
 ) -> None:
     """Show the cache's place and size, or clear it."""
-    from ncekit.features import store
-    from ncekit.records import cache_folder
+    from ncekit.encoders import store
+    from ncekit.outputs.records import cache_folder
 
     if clear:
         for file in store.sizes():

@@ -9,11 +9,11 @@ from cyclopts import Parameter
 
 from ncekit.cli.flags import Data, Device, Json, Overwrite, Reading, Resume, Strict, Table
 from ncekit.cli.output import counted, print_json, say
-from ncekit.settings.tables import DEFAULT_OPTIONS
-from ncekit.settings.units import By
+from ncekit.data.options import DEFAULT_OPTIONS
+from ncekit.data.units import By
 
 if TYPE_CHECKING:
-    from ncekit.counting.count import CountResult
+    from ncekit.events.counting.count import CountResult
 
 DETECTOR = "A folder made by probe --background -o, or the classifier of label --background."
 
@@ -67,7 +67,7 @@ def count(
 
 
 def _show(result: CountResult, output: Path) -> None:
-    from ncekit.counting.notes import in_hours
+    from ncekit.events.counting.notes import in_hours
 
     width = max(len(str(x)) for x in ["class", *(x.label for x in result.totals)])
     is_corrected = any(x.estimate is not None for x in result.totals)

@@ -8,8 +8,8 @@ from cyclopts import Parameter
 from ncekit.cli import features, fit, label
 from ncekit.cli.flags import Overwrite
 from ncekit.cli.output import say
+from ncekit.cpc.settings import CPCSettings
 from ncekit.errors import InputError
-from ncekit.settings.cpc import CPCSettings
 
 MARKER = ".ncekit-demo"
 MINUTES = 0.5
@@ -38,7 +38,7 @@ def demo(
     output
         The folder to work in. An earlier demo there is replaced, unless it was edited.
     """
-    from ncekit.output import Output, add_receipt
+    from ncekit.outputs.output import Output, add_receipt
 
     if output.is_dir() and any(output.iterdir()) and not (output / MARKER).exists():
         raise InputError(f"{output}: holds other files. Give the demo a new folder with -o.")
@@ -59,8 +59,8 @@ def _own_files(output: Path) -> list[Path]:
 
 
 def _run(output: Path) -> None:
-    from ncekit.data.synthetic import write_corpus
-    from ncekit.examples import reference
+    from ncekit.data.sound.synthetic import write_corpus
+    from ncekit.nce import reference
 
     recordings, model, classifier = (output / x for x in ("recordings", "model", "classifier"))
     say(f"Making 960 recordings of 8 invented words by 10 voices in {recordings}, and 80 labels.")

@@ -27,10 +27,10 @@ from ncekit.cli.flags import (
     Table,
     Window,
 )
-from ncekit.settings.classic import DataOptions
-from ncekit.settings.sources import AS_IT_COMES
-from ncekit.settings.tables import DEFAULT_OPTIONS
-from ncekit.settings.units import Format, Keep, Per, PerPrediction, Unit
+from ncekit.data.options import DEFAULT_OPTIONS
+from ncekit.data.units import Format, Keep, Per, PerPrediction, Unit
+from ncekit.encoders.classic_settings import DataOptions
+from ncekit.encoders.settings import AS_IT_COMES
 
 AS_FOUND = DataOptions()
 LABELS = (
@@ -99,7 +99,7 @@ def probe(
         The folder of the recordings that the labels name. Default: near the labels.
     """
     import ncekit
-    from ncekit.folder import check_destination
+    from ncekit.outputs.folder import check_destination
 
     if output is not None:
         check_destination(
@@ -211,9 +211,9 @@ def embed(
         One row for each recording, window or frame.
     """
     from ncekit.data.recordings import Skips
+    from ncekit.encoders.passes.destinations import TableOutput
+    from ncekit.encoders.passes.writing import write_embeddings
     from ncekit.encoders.sources import check_options, open_source
-    from ncekit.features.destinations import TableOutput
-    from ncekit.features.writing import write_embeddings
 
     check_options(pretrained, [model])
     source = open_source(model, device, pretrained)
@@ -239,7 +239,7 @@ def export(
     from ncekit.encoders.sources import open_source
     from ncekit.errors import InputError
     from ncekit.labelling.classifier import Classifier
-    from ncekit.output import Output
+    from ncekit.outputs.output import Output
 
     loaded = ncekit.load(model, device="cpu")
     if isinstance(loaded, Classifier):

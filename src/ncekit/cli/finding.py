@@ -20,8 +20,8 @@ from ncekit.cli.flags import (
     Table,
 )
 from ncekit.cli.output import counted, print_json, say
-from ncekit.settings.sources import AS_IT_COMES
-from ncekit.settings.units import PerItem
+from ncekit.data.units import PerItem
+from ncekit.encoders.settings import AS_IT_COMES
 
 Count = Annotated[int, Parameter(name=["-n", "--n"], help="How many to give.")]
 Target = Annotated[

@@ -12,7 +12,7 @@ from ncekit.cli.output import counted, print_json, say
 from ncekit.data.spelling import prose_list
 
 if TYPE_CHECKING:
-    from ncekit.modalities.findings import FileFindings, Inspection, LabelFindings
+    from ncekit.data.findings import FileFindings, Inspection, LabelFindings
 
 NOUNS = {
     "audio": "Sound",
@@ -60,7 +60,7 @@ def _lines(found: Inspection) -> Iterator[tuple[str, str]]:
 
 
 def _about(kind: str, files: list[FileFindings]) -> Iterator[tuple[str, str]]:
-    from ncekit.evaluation.metrics import duration
+    from ncekit.outputs.metrics import duration
 
     sizes = [counted(len(files), "file")]
     if recordings := sum(x.recordings or 0 for x in files):
@@ -80,7 +80,7 @@ def _about(kind: str, files: list[FileFindings]) -> Iterator[tuple[str, str]]:
 
 
 def _rate(rate: float) -> str:
-    from ncekit.evaluation.metrics import duration
+    from ncekit.outputs.metrics import duration
 
     return (
         f"{float(f'{rate:.6g}' if rate > 1000 else f'{rate:.3g}'):,g} Hz"

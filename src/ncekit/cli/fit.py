@@ -50,8 +50,8 @@ def command(name: str) -> Callable[..., None]:
 
 def info(model: Folder, /, *, json: Json = False) -> None:
     """Describe a model or a classifier."""
-    from ncekit import folder
-    from ncekit.folder import network as trained
+    from ncekit.outputs import folder
+    from ncekit.training import network as trained
 
     stored = folder.read(model)
     out.show_model(stored.findings(trained.class_inside(stored).METRICS), model, json)

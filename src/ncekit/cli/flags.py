@@ -5,10 +5,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ncekit.settings.classic import DataOptions
-from ncekit.settings.cpc import Features
-from ncekit.settings.sources import SourceOptions
-from ncekit.settings.tables import TableOptions
+from ncekit.cpc.settings import Features
+from ncekit.data.options import TableOptions
+from ncekit.encoders.classic_settings import DataOptions
+from ncekit.encoders.settings import SourceOptions
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]

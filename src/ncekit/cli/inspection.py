@@ -7,8 +7,8 @@ from cyclopts import Parameter
 
 from ncekit.cli import findings
 from ncekit.cli.flags import Data, Json
-from ncekit.settings.cpc import Kind
-from ncekit.settings.series import SeriesSettings
+from ncekit.cpc.settings import Kind
+from ncekit.data.series.options import SeriesSettings
 
 
 def inspect(

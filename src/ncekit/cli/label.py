@@ -20,10 +20,10 @@ from ncekit.cli.flags import (
     Strict,
 )
 from ncekit.cli.output import counted, print_json, say, show_classes
-from ncekit.settings.units import Per
+from ncekit.data.units import Per
 
 if TYPE_CHECKING:
-    from ncekit.job.label import LabelResult
+    from ncekit.labelling.label.label import LabelResult
 
 FOLDER = "The folder to write, with classifier/, predictions.csv and report.html."
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from ncekit.evaluation.detections import ClassScores, Detection
-    from ncekit.evaluation.metrics import Metrics
+    from ncekit.encoders.export.writing import Exported
+    from ncekit.encoders.passes.passes import Written
     from ncekit.evaluation.scores import ProbeScores
-    from ncekit.export.writing import Exported
-    from ncekit.features.passes import Written
+    from ncekit.events.scores import ClassScores, Detection
     from ncekit.labelling.probe import ProbeResult
     from ncekit.methods.lm.network import LineScores
+    from ncekit.outputs.metrics import Metrics
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
 
@@ -39,7 +39,7 @@ def complain(text: str) -> None:
 
 
 def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
-    from ncekit.folder import report_of
+    from ncekit.outputs.folder import report_of
 
     verdict, run, facts = metrics.verdict, metrics.run, metrics.facts()
     if as_json:
@@ -71,7 +71,7 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
 
 
 def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_json: bool) -> None:
-    from ncekit.folder import report_of
+    from ncekit.outputs.folder import report_of
 
     predictor = result.classifier._predictor
     [scores] = predictor.encoder.metrics.probes
@@ -103,7 +103,7 @@ def show_written(written: Written, path: Path, as_json: bool) -> None:
 
 
 def show_exported(exported: Exported, path: Path, as_json: bool) -> None:
-    from ncekit.evaluation.metrics import duration
+    from ncekit.outputs.metrics import duration
 
     chunk = exported.chunk
     each, how = ("second of input", f", in chunks of {duration(chunk)}") if chunk else ("image", "")

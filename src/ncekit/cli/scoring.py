@@ -15,11 +15,11 @@ from cyclopts import Parameter
 
 from ncekit.cli import output as out
 from ncekit.cli.flags import Data, Device, Folder, Json, NewModel, Overwrite, Reading, Strict, Table
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.errors import InputError
-from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 if TYPE_CHECKING:
-    from ncekit.methods.cpc.model import CPC
+    from ncekit.cpc.model import CPC
     from ncekit.monitoring.scoring import SurpriseScores
 
 FalseAlarms = Annotated[
@@ -57,7 +57,8 @@ def score(
     labels
         For series: known faults to measure by, as a column of the logs or a table of stretches.
     """
-    from ncekit import folder, loading
+    from ncekit import loading
+    from ncekit.outputs import folder
 
     stored = folder.read(model).holding(*IN_TIME, "density", "lm")
     own = loading.restore(stored, device)
@@ -109,9 +110,10 @@ def calibrate(
     between
         The times of each log that are normal, as two dates or seconds: 2024-05-01,2024-05-07.
     """
-    from ncekit import folder, loading
-    from ncekit.evaluation.metrics import duration
+    from ncekit import loading
     from ncekit.monitoring.alarms import FEWEST_ALARMS, least_rate
+    from ncekit.outputs import folder
+    from ncekit.outputs.metrics import duration
 
     own = loading.restore(folder.read(model).holding(*IN_TIME), device)
     folder.check_destination(output, overwrite, [model, *data])
@@ -142,7 +144,8 @@ def watch(
     device: Device = "cpu",
 ) -> None:
     """Read a log's rows on standard input, and print a JSON line for each alarm as it begins."""
-    from ncekit import folder, loading
+    from ncekit import loading
+    from ncekit.outputs import folder
 
     own = loading.restore(folder.read(model).holding(*IN_TIME), device)
     lines = _arriving(encoding or own.encoding)
@@ -178,9 +181,9 @@ def _reading(model: CPC, options: TableOptions, strict: bool) -> CPC:
 
 
 def _show(scored: SurpriseScores, path: Path, as_json: bool) -> None:
-    from ncekit.evaluation.surprises import remark
     from ncekit.monitoring.alarms import in_words
     from ncekit.monitoring.scoring import worst
+    from ncekit.monitoring.surprises import remark
 
     out.show_written(scored, path, as_json)
     if as_json:
@@ -207,7 +210,7 @@ def _show(scored: SurpriseScores, path: Path, as_json: bool) -> None:
 
 
 def _list(stretches: list[tuple[Any, str]], title: str) -> None:
-    from ncekit.evaluation.metrics import duration
+    from ncekit.outputs.metrics import duration
 
     if stretches:
         out.say(lead=f"  {'surprise':>8}  {'start':<20}{'lasts':<11}{title}")

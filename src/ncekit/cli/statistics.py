@@ -15,11 +15,11 @@ from ncekit.cli.flags import (
     Seed,
     Table,
 )
-from ncekit.settings.information import Method
-from ncekit.settings.tables import DEFAULT_OPTIONS
+from ncekit.data.options import DEFAULT_OPTIONS
+from ncekit.nce.information.settings import Method
 
 if TYPE_CHECKING:
-    from ncekit.inference.information.ranking import ColumnInformation
+    from ncekit.nce.information.ranking import ColumnInformation
 
 BAR = 24
 
@@ -45,8 +45,9 @@ def sample(
     temperature
         Below 1, the lines are more usual.
     """
-    from ncekit import folder, loading
+    from ncekit import loading
     from ncekit.errors import InputError
+    from ncekit.outputs import folder
 
     own = loading.restore(stored := folder.read(model).holding("density", "lm"), "cpu")
     if stored.inside == "lm":
@@ -94,11 +95,11 @@ def mi(
     """
     from ncekit.data.tables import read_table
     from ncekit.errors import InputError
-    from ncekit.inference.information.measure import measure
-    from ncekit.inference.information.order import RowOrder
-    from ncekit.inference.information.ranking import rank_columns
-    from ncekit.inference.information.sides import sides_of
-    from ncekit.report import figures
+    from ncekit.nce.information.measure import measure
+    from ncekit.nce.information.order import RowOrder
+    from ncekit.nce.information.ranking import rank_columns
+    from ncekit.nce.information.sides import sides_of
+    from ncekit.outputs.report import figures
 
     if x is not None and chart:
         raise InputError("--chart draws the ranking of all columns. Drop it, or drop --x.")

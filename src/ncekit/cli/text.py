@@ -28,8 +28,8 @@ def nearest(
     n
         How many words.
     """
-    from ncekit import folder
-    from ncekit.folder import network as trained
+    from ncekit.outputs import folder
+    from ncekit.training import network as trained
 
     vectors = trained.restore(folder.read(model).holding("vectors"), "cpu")
     out.show_nearest(vectors.nearest(words, minus or (), n), json)

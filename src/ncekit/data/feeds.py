@@ -5,10 +5,10 @@ from typing import Any, Protocol
 import numpy as np
 import soxr
 
-from ncekit.data import audio
 from ncekit.data.cutting import FrameCutter
-from ncekit.data.mixing import MAX_CHANNELS, Mixer
 from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.sound import decoding
+from ncekit.data.sound.mixing import MAX_CHANNELS, Mixer
 from ncekit.errors import InputError
 
 
@@ -59,7 +59,7 @@ class SoundFeed:
         array = np.atleast_1d(array).astype(np.float32, copy=False)
         if array.ndim == 2 and not 0 < array.shape[1] <= MAX_CHANNELS:
             raise InputError(f"A chunk of shape {array.shape} must be (samples, channels).")
-        block = audio.check_finite(array[:, None] if array.ndim == 1 else array, "A chunk")
+        block = decoding.check_finite(array[:, None] if array.ndim == 1 else array, "A chunk")
         earlier = np.zeros(0, np.float32)
         if len(block) and block.shape[1] != self.mixer.channels:
             earlier, self.mixer = self.mixer.flush(), Mixer(self.given, block.shape[1])

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ncekit import records
 from ncekit.data.arrays import to_numpy
 from ncekit.data.recordings import file_stamp
+from ncekit.outputs import records
 
 PIECE_BYTES = 1 << 26
 WHOLE_BYTES, SAMPLES, SAMPLE_BYTES = 1 << 31, 4, 1 << 12

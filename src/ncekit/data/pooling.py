@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ncekit.data.frames import Block, FrameReader
 from ncekit.data.recordings import Floats, Ints, Recording
-from ncekit.settings.units import Unit
+from ncekit.data.units import Unit
 
 Spans = NDArray[np.float64]
 """(spans, 2): start and end, in seconds."""

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from ncekit import processes
 from ncekit.errors import InputError, NoRoomError, warn
-from ncekit.files import PathLike
+from ncekit.outputs.files import PathLike
 
 if TYPE_CHECKING:
-    from ncekit.data.containers.segments import Segment
+    from ncekit.data.sound.containers.segments import Segment
 
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.float64]

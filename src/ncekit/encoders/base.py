@@ -10,20 +10,20 @@ import numpy as np
 import safetensors.torch
 from torch import nn
 
+from ncekit.cpc.settings import Features
 from ncekit.data.frames import Block
-from ncekit.data.labels import LabelRequest
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Modality
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
+from ncekit.encoders.export.writing import Exported
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
 from ncekit.evaluation.scores import Probed
-from ncekit.export.writing import Exported
-from ncekit.folder.network import StoredNetwork
-from ncekit.modalities.base import Modality
-from ncekit.output import Output
-from ncekit.settings.cpc import Features
-from ncekit.settings.rules import check
-from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
+from ncekit.outputs.output import Output
+from ncekit.settings import check
+from ncekit.training.network import StoredNetwork
 from ncekit.training.task import snapshot
 
 

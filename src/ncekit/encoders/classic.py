@@ -9,16 +9,16 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ncekit import folder
 from ncekit.data.frames import Block, read_blocks
+from ncekit.data.images.modality import CLASSIC_SIDE, Images
+from ncekit.data.kinds import AnySequence
+from ncekit.data.modality import Modality
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.sequence_modality import SequenceModality, in_time
 from ncekit.encoders.images import ImageEncoder
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.modalities.base import Modality
-from ncekit.modalities.images import CLASSIC_SIDE, Images
-from ncekit.modalities.kinds import AnySequence
-from ncekit.modalities.sequences import SequenceModality, in_time
+from ncekit.outputs import folder
 
 
 @dataclass(frozen=True)

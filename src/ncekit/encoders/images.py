@@ -12,13 +12,13 @@ from torch import nn
 
 from ncekit.data.frames import Block
 from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.modality import Images
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
-from ncekit.export import images as onnx
-from ncekit.export.writing import Exported
-from ncekit.modalities.images import Images
-from ncekit.output import Output
+from ncekit.encoders.export import images as onnx
+from ncekit.encoders.export.writing import Exported
+from ncekit.outputs.output import Output
 
 PIXELS_AT_ONCE = 1 << 17
 

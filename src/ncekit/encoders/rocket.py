@@ -10,18 +10,18 @@ import torch
 from msgspec import Meta, structs
 from torch import nn
 
-from ncekit import folder
 from ncekit.data.frames import Block, read_blocks
+from ncekit.data.frontends import Changes, Spans
+from ncekit.data.modality import Modality
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.sequence_modality import usual_seconds
+from ncekit.data.series.modality import Series
+from ncekit.encoders.rocket_kernels import TAPS, Kernels, span_of
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_ridge
 from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.modalities.base import Modality
-from ncekit.modalities.sequences import usual_seconds
-from ncekit.modalities.series import Series
-from ncekit.nn.frontends import Changes, Spans
-from ncekit.nn.rocket import TAPS, Kernels, span_of
+from ncekit.outputs import folder
 from ncekit.training.task import Tensors, prefixed, under
 
 MAX_WIDEST, MAX_FRAME = 256, 1 << 15

@@ -9,11 +9,11 @@ from torch import nn
 
 from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats
+from ncekit.data.sequence_modality import SequenceModality, in_time
 from ncekit.encoders.base import Encoder
-from ncekit.export import writing
-from ncekit.export.writing import Exported
-from ncekit.modalities.sequences import SequenceModality, in_time
-from ncekit.output import Output
+from ncekit.encoders.export import writing
+from ncekit.encoders.export.writing import Exported
+from ncekit.outputs.output import Output
 
 
 class Runner(Protocol):

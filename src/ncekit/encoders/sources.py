@@ -8,20 +8,21 @@ from typing import Any, Self
 
 from torch import nn
 
-from ncekit import catalogue, folder
-from ncekit.data.labels import LabelRequest
+from ncekit import catalogue
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data.kinds import KINDS, check_settings, kind_of, labelled_data
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Modality
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.encoders.base import Encoder, Source
+from ncekit.encoders.classic_settings import ClassicSettings
+from ncekit.encoders.settings import AS_IT_COMES, SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.folder import network
-from ncekit.modalities.base import Modality
-from ncekit.modalities.kinds import KINDS, check_settings, kind_of, labelled_data
-from ncekit.settings.classic import ClassicSettings
-from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.rules import check_fields, names_of
-from ncekit.settings.sources import AS_IT_COMES, SourceOptions
-from ncekit.settings.tables import TableOptions
+from ncekit.outputs import folder
+from ncekit.settings import check_fields, names_of
+from ncekit.training import network
 
 PRETRAINED = "encoders.pretrained.source:Pretrained"
 

@@ -10,13 +10,13 @@ import torch
 from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.export.writing import PACKAGES
 from ncekit.encoders.sequences import Runner, of_sequences
 from ncekit.errors import need_extra
-from ncekit.export.writing import PACKAGES
-from ncekit.settings.rules import check
+from ncekit.settings import check
 
 if TYPE_CHECKING:
-    from ncekit.export.running import Compiled
+    from ncekit.encoders.export.running import Compiled
 
 Engine = Literal["torch", "onnx"]
 
@@ -43,7 +43,7 @@ class Stream:
         self._new_runner: Callable[[], Runner] = encoder.runner
         if engine == "onnx":
             need_extra("onnx", 'engine="onnx"', *PACKAGES)
-            from ncekit.export.running import Compiled
+            from ncekit.encoders.export.running import Compiled
 
             graph = Compiled(encoder.layers(), (self._modality.channels,), encoder.width)
             self._new_runner = partial(_OnnxRunner, graph)

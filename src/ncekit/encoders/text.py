@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Ints, Recording, Skips
+from ncekit.data.text.modality import Text
 from ncekit.data.text.sources import Line
 from ncekit.data.text.vocabulary import END, TokenNumberer, Vocabulary
 from ncekit.encoders.base import Encoder
-from ncekit.evaluation.words import WordMetrics
-from ncekit.modalities.text import Text
-from ncekit.nn.sentences import sentence_sums
+from ncekit.methods.sentences.network import sentence_sums
+from ncekit.methods.word_checks import WordMetrics
 
 Lookup = Callable[[Ints], Tensor]
 

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, normalize
 from sklearn.svm import LinearSVC
 
-from ncekit import folder
+from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.text.sources import Line
 from ncekit.data.text.tokens import WORDS
@@ -26,7 +26,7 @@ from ncekit.encoders.text import TextEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, calibrated
 from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.modalities.base import Modality
+from ncekit.outputs import folder
 from ncekit.training.task import Tensors
 
 # Embeddings are written whole, so they get only the commonest terms, of the first lines.

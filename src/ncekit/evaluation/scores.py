@@ -4,15 +4,15 @@ from dataclasses import asdict, astuple, dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Literal, Self
 
-from ncekit.evaluation.checks import Verdict
-from ncekit.evaluation.detections import Detection, Exhibit
+from ncekit.cpc.settings import Features
+from ncekit.data.units import PerPrediction
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
-from ncekit.evaluation.metrics import Metrics, duration
 from ncekit.evaluation.usage import Usage
-from ncekit.settings.cpc import Features
-from ncekit.settings.units import PerPrediction
-from ncekit.training.record import Run
+from ncekit.events.scores import Detection, Exhibit
+from ncekit.outputs.metrics import Metrics, duration
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Verdict
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
 

@@ -8,7 +8,7 @@ import numpy as np
 from ncekit.data.copies.matching import Copies
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.metrics import duration
+from ncekit.outputs.metrics import duration
 
 FOLDS = 5
 MAX_NUMBERS = 1 << 26

@@ -6,8 +6,8 @@ import numpy as np
 
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.metrics import duration
 from ncekit.evaluation.splits import FOLDS, MIN_CLUSTERS, deal, units_of
+from ncekit.outputs.metrics import duration
 
 NEVER, INNER_FOLDS = -1, 3
 

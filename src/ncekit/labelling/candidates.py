@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ncekit import catalogue
-from ncekit.data.labels import LabelRequest
+from ncekit.cpc.settings import Features
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Labelled, Modality
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Source
+from ncekit.encoders.classic_settings import ClassicSettings
+from ncekit.encoders.settings import AS_IT_COMES, SourceOptions, short_name, source_name
 from ncekit.encoders.sources import Named, check_options, open_source
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED
 from ncekit.labelling.task import Candidate
-from ncekit.modalities.base import Labelled, Modality
-from ncekit.settings.classic import ClassicSettings
-from ncekit.settings.cpc import Features
-from ncekit.settings.sources import AS_IT_COMES, SourceOptions, short_name, source_name
 
 
 @dataclass(frozen=True)

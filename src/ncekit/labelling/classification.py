@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from ncekit.data.labels import MAX_CLASSES
+from ncekit.data.labels.table import MAX_CLASSES
+from ncekit.data.modality import Labelled
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.store import FeatureStore, blocks_of, rows_of
 from ncekit.errors import InputError
-from ncekit.evaluation.calibration import UNKNOWN, cautious_sharpness, class_scores
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit, Linear
-from ncekit.evaluation.probe import CrossValidation, Outcome
 from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.splits import Examples, Split, make_split
 from ncekit.evaluation.usage import Propagation
-from ncekit.features.store import FeatureStore, blocks_of, rows_of
+from ncekit.labelling.calibration import UNKNOWN, cautious_sharpness, class_scores
 from ncekit.labelling.choice import choose_variant
+from ncekit.labelling.comparison import CrossValidation, Outcome
 from ncekit.labelling.head import Head
 from ncekit.labelling.task import (
     Candidate,
@@ -33,9 +35,7 @@ from ncekit.labelling.task import (
     Variant,
 )
 from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS, VALIDATION_ROWS, Graphs, Pool
-from ncekit.modalities.base import Labelled
 from ncekit.progress import progress, stage
-from ncekit.settings.units import Unit
 
 MIN_TO_CHOOSE = 3
 """The training labels that a usual class needs, for a choice between sources to mean anything."""

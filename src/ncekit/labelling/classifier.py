@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ncekit import folder
+from ncekit.data.options import DEFAULT_OPTIONS, DateOrder, TableOptions
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.units import Format, Per, PerPrediction
+from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.passes.annotations import events_output
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.passes.passes import Parts, Written
+from ncekit.encoders.passes.writing import write_rows
 from ncekit.encoders.stream import Engine, Stream
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.export.writing import Exported
-from ncekit.features.annotations import events_output
-from ncekit.features.destinations import TableOutput
-from ncekit.features.passes import Parts, Written
-from ncekit.features.writing import write_rows
-from ncekit.files import PathLike
 from ncekit.labelling.predictor import Predictor
-from ncekit.output import Output
-from ncekit.settings.rules import check
-from ncekit.settings.tables import DEFAULT_OPTIONS, DateOrder, TableOptions
-from ncekit.settings.units import Format, Per, PerPrediction
+from ncekit.outputs import folder
+from ncekit.outputs.files import PathLike
+from ncekit.outputs.output import Output
+from ncekit.settings import check
 
 
 @dataclass(frozen=True)

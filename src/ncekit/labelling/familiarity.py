@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ncekit import folder
-from ncekit.blending import GROUP, blend
+from ncekit.data.blending import GROUP, blend
 from ncekit.data.recordings import Floats
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import FOLDS, deal
+from ncekit.outputs import folder
 from ncekit.training.task import Tensors, under
 
 FALSE_FLAGS = (0.03, 0.0075, 0.005)

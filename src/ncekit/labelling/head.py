@@ -7,14 +7,14 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from ncekit.cpc.settings import Features
 from ncekit.data.frames import Block
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
+from ncekit.data.units import Unit
 from ncekit.errors import InputError
-from ncekit.evaluation.detections import Tally
-from ncekit.evaluation.metrics import duration
-from ncekit.nn.labeller import Context
-from ncekit.settings.cpc import Features
-from ncekit.settings.units import Unit
+from ncekit.events.labeller import Context
+from ncekit.events.scores import Tally
+from ncekit.outputs.metrics import duration
 
 MAX_NUMBERS = 1 << 24
 

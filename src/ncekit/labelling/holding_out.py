@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ncekit.data.groups import Grouping, find_groupings
-from ncekit.data.labels import LabelRequest
+from ncekit.data.labels.groups import Grouping, find_groupings
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Labelled
 from ncekit.errors import InputError
 from ncekit.labelling.task import Candidate, Task
-from ncekit.modalities.base import Labelled
 
 MakeTask = Callable[[Labelled, str | None], Task[Any]]
 """From labels, and the name of the column that gave their groups."""

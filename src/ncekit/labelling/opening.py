@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ncekit.data.kinds import has_column, without_files
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.sources import check_options, open_source
-from ncekit.files import check_not_inputs
-from ncekit.modalities.kinds import has_column, without_files
-from ncekit.settings.sources import SourceOptions
-from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
+from ncekit.outputs.files import check_not_inputs
 
 
 def is_result(path: Path, column: str) -> bool:

@@ -10,25 +10,25 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit import folder
 from ncekit.data.frames import Block
-from ncekit.data.labels import BACKGROUND
-from ncekit.data.outputs import Columns
+from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.pooling import PooledRows, pool_lowest, pool_rows
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.sequence_modality import SequenceModality, in_time
+from ncekit.data.units import Per, Threshold, Unit
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.passes.passes import Parts
+from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError
-from ncekit.evaluation.events import find_events
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
-from ncekit.features.passes import Parts
-from ncekit.features.store import blocks_of, rows_of
+from ncekit.events.finding import find_events
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head, read_out
-from ncekit.modalities.sequences import SequenceModality, in_time
-from ncekit.settings.rules import check
-from ncekit.settings.units import Per, Threshold, Unit
+from ncekit.outputs import folder
+from ncekit.outputs.tables import Columns
+from ncekit.settings import check
 from ncekit.training.task import Tensors, under
 
 

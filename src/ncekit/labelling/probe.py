@@ -8,24 +8,24 @@ from typing import Any
 
 from sklearn.base import clone, is_regressor
 
-from ncekit import folder
-from ncekit.data.labels import LabelRequest
+from ncekit.cpc.settings import Features
+from ncekit.data.labels.table import LabelRequest
 from ncekit.data.recordings import Skips
+from ncekit.data.units import Keep, Per, Threshold, Unit
+from ncekit.encoders.classic_settings import DataOptions
+from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.detections import ClassScores
-from ncekit.evaluation.detections import Detection as DetectionScores
 from ncekit.evaluation.scores import Confusion, Curve
 from ncekit.evaluation.usage import Propagation
-from ncekit.files import PathLike
+from ncekit.events.scores import ClassScores
+from ncekit.events.scores import Detection as DetectionScores
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.selection import select
-from ncekit.settings.classic import DataOptions
-from ncekit.settings.cpc import Features
-from ncekit.settings.rules import check
-from ncekit.settings.sources import SourceOptions
-from ncekit.settings.units import Keep, Per, Threshold, Unit
+from ncekit.outputs import folder
+from ncekit.outputs.files import PathLike
+from ncekit.settings import check
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ncekit.data.labels import LabelRequest
+from ncekit.cpc.settings import Features
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Labelled
 from ncekit.data.recordings import Skips
+from ncekit.data.units import Keep, PerPrediction, Unit
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Choice, ProbeScores, Question
 from ncekit.evaluation.splits import units_of
 from ncekit.evaluation.usage import Usage
+from ncekit.events.frames import predictor_for
+from ncekit.events.task import Detection
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.choice import HIGHEST, PROVEN, choose
 from ncekit.labelling.classification import Classification
-from ncekit.labelling.detection.frames import predictor_for
-from ncekit.labelling.detection.task import Detection
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.holding_out import strictest_task
 from ncekit.labelling.predictor import Predictor
 from ncekit.labelling.task import Evidence, SkippedError, Task
-from ncekit.modalities.base import Labelled
-from ncekit.settings.cpc import Features
-from ncekit.settings.units import Keep, PerPrediction, Unit
 
 
 @dataclass(frozen=True)

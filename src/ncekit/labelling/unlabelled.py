@@ -11,7 +11,7 @@ import numpy as np
 from ncekit.data.recordings import Recording
 from ncekit.data.sampling import RowSample
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.propagation import Graph
+from ncekit.labelling.propagation import Graph
 
 MAX_ROWS, MAX_NUMBERS, MAX_SCORES = 100_000, 80_000_000, 1 << 23
 """The most rows, features of all rows, and rows times classes. More are sampled at random."""

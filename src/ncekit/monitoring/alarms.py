@@ -8,12 +8,12 @@ import numpy as np
 
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers, as_dates
 from ncekit.errors import warn
-from ncekit.evaluation.metrics import duration
 from ncekit.monitoring.calibration import chunks
 from ncekit.monitoring.holds import HoldCounter, Outages
 from ncekit.monitoring.monitor import Monitor, MonitorRun
 from ncekit.monitoring.ticks import Ticker
-from ncekit.settings.rules import Between, check
+from ncekit.outputs.metrics import duration
+from ncekit.settings import Between, check
 
 USUAL_LENGTHS, USUAL_TICKS = 5, 100_000
 """By default, a false alarm takes so many times the normal data, and at most so many ticks."""

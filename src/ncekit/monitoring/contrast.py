@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ncekit.blending import blend
+from ncekit.cpc.network import Reach, SequenceObjective
+from ncekit.cpc.running import StatefulRun
+from ncekit.data.blending import blend
 from ncekit.data.recordings import Floats, Mask, Numbers
-from ncekit.modalities.series import Series
+from ncekit.data.series.modality import Series
 from ncekit.monitoring.signs import RunningMeans, Sign
+from ncekit.nce.density.ratio import Ratio, RatioObjective
+from ncekit.nce.noise.mixture import Mixture, fit_components
 from ncekit.nn.cpc_loss import steady_width
-from ncekit.nn.ratio import Ratio, RatioObjective
-from ncekit.nn.running import StatefulRun
-from ncekit.nn.sequences import Reach, SequenceObjective
-from ncekit.noise.mixture import Mixture, fit_components
 
 SIGNS = [Sign(kind, span) for kind in ("prediction", "context") for span in (16, 64)]
 BANK, AXES, WIDTH, FLOOR = 256, 8, 32, 0.03

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score
 
-from ncekit.data import stretches
-from ncekit.data.entries import file_key
+from ncekit.data.labels import stretches
+from ncekit.data.labels.entries import file_key
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
@@ -25,7 +26,6 @@ from ncekit.monitoring.rivals import LENGTHS, RIVALS, Rival
 from ncekit.monitoring.sample import Sample
 from ncekit.monitoring.tail import PeakHold
 from ncekit.progress import progress
-from ncekit.settings.tables import TableOptions
 
 OURS, THRESHOLDS, LATE = "ncekit", 50, 16
 """An alarm may begin `LATE` rows after a fault's last."""

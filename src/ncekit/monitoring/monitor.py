@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from msgspec import Meta
 
+from ncekit.cpc.network import Reach, SequenceObjective
 from ncekit.data import fingerprints
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers
-from ncekit.modalities.series import Series
+from ncekit.data.series.modality import Series
 from ncekit.monitoring import contrast as contrasts
 from ncekit.monitoring.contrast import Contrast, ContrastRun, NetworkRun
 from ncekit.monitoring.holds import HoldCounter
@@ -19,7 +20,6 @@ from ncekit.monitoring.sample import Sample
 from ncekit.monitoring.signs import LAGS, PARTS, RunningMeans, Sign, SignRun, Usual, signs_for
 from ncekit.monitoring.tail import PeakHold, Tail
 from ncekit.monitoring.weighing import Spreads
-from ncekit.nn.sequences import Reach, SequenceObjective
 from ncekit.training.task import Tensors, prefixed, under
 
 MOST = 1e6

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.outputs import check_table_name
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, as_dates
-from ncekit.evaluation.surprises import STANDS_OUT, SurprisePlot, Surprising, envelope, stretches
-from ncekit.features.destinations import TableOutput
-from ncekit.modalities.sequences import SequenceModality
-from ncekit.output import Output, page_beside
-from ncekit.report import render_page
+from ncekit.data.sequence_modality import SequenceModality
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.monitoring.surprises import STANDS_OUT, SurprisePlot, Surprising, envelope, stretches
+from ncekit.outputs.output import Output, page_beside
+from ncekit.outputs.report import render_page
+from ncekit.outputs.tables import check_table_name
 
 LISTED, OVERVIEWS, CLOSE_UPS, BINS, CHANNELS = 10, 3, 6, 600, 4
 

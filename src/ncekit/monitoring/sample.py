@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ncekit.data.recordings import Ints, Numbers
-from ncekit.features import store
+from ncekit.encoders import store
 
 STRETCHES, MAX_NUMBERS, MAX_TICKS = 5, 1 << 18, 40_000
 

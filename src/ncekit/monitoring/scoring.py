@@ -8,19 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ncekit.data.outputs import Columns
+from ncekit.data.kinds import without_files
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Ints, Skips
 from ncekit.data.series import grid
 from ncekit.data.series.indexing import Indexed
+from ncekit.data.series.modality import Series
 from ncekit.data.tables import Table
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.passes.passes import Parts, ResumablePass, Written
+from ncekit.encoders.passes.spool import ItemInfo
 from ncekit.errors import warn
-from ncekit.evaluation.surprises import Surprising
-from ncekit.features.destinations import TableOutput
-from ncekit.features.passes import Parts, ResumablePass, Written
-from ncekit.features.spool import ItemInfo
-from ncekit.files import check_not_inputs
-from ncekit.modalities.kinds import without_files
-from ncekit.modalities.series import Series
 from ncekit.monitoring import pictures
 from ncekit.monitoring.alarms import (
     BROKEN,
@@ -37,7 +35,9 @@ from ncekit.monitoring.judging import EventScores, Faults, Scored, judge
 from ncekit.monitoring.monitor import Monitor
 from ncekit.monitoring.pictures import Gallery, Highlight, Track
 from ncekit.monitoring.rivals import TITLES
-from ncekit.settings.tables import TableOptions
+from ncekit.monitoring.surprises import Surprising
+from ncekit.outputs.files import check_not_inputs
+from ncekit.outputs.tables import Columns
 
 PerScore = Literal["frame", "row"]
 

@@ -9,7 +9,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
 
-from ncekit.blending import GROUP, blend
+from ncekit.data.blending import GROUP, blend
 from ncekit.data.recordings import Floats, Ints, Numbers
 
 SPANS = {

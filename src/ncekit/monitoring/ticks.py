@@ -8,7 +8,7 @@ import numpy as np
 
 from ncekit.data.recordings import Ints, Mask, Numbers
 from ncekit.data.series.logs import MIN_GAP
-from ncekit.modalities.series import Series
+from ncekit.data.series.modality import Series
 
 SOONEST = 0.7
 """Of a period. A row that follows a tick sooner than this makes none."""

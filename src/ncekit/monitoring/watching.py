@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series.lines import NAME, LineReader, Rows
 from ncekit.errors import InputError, warn
 from ncekit.monitoring.alarms import Alarm, Origin, Promise, Watcher
 from ncekit.monitoring.monitor import Monitor
-from ncekit.settings.tables import TableOptions
 
 MAX_RECORDINGS, REVIEWED_ROWS, PACED_ROWS = 1000, 2000, 30
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ncekit.errors import InputError
-from ncekit.settings.rules import Between, check
+from ncekit.settings import Between, check
 
 
 class GradientCache(nn.Module):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ncekit.data.text.settings import Objective
 from ncekit.errors import InputError, warn
 from ncekit.losses import sampled_nce, sampled_softmax
 from ncekit.losses.arguments import as_indices, promote
@@ -17,8 +18,7 @@ from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.engine.products import exp_, product
 from ncekit.losses.reduction import Reduction, check_reduction
 from ncekit.nn.alias import AliasSampler
-from ncekit.settings.rules import Between, check
-from ncekit.settings.text import Objective
+from ncekit.settings import Between, check
 
 NoiseName = Literal["unigram", "log-uniform", "uniform"]
 ROWS, SCORES = 512, 1 << 21

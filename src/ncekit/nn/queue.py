@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ncekit.errors import InputError
 from ncekit.losses.distributed import Group, RowCounts, find_group
-from ncekit.settings.rules import Between, check
+from ncekit.settings import Between, check
 
 
 class KeyQueue(nn.Module):

@@ -11,8 +11,8 @@ from safetensors.torch import save
 
 from ncekit import processes
 from ncekit.errors import InputError
-from ncekit.files import check_inside_folder, replacing
-from ncekit.training.record import Run
+from ncekit.outputs.files import check_inside_folder, replacing
+from ncekit.outputs.run import Run
 from ncekit.training.task import Task, Tensors, prefixed, under
 
 FORMAT, MAX_HEADER = 2, 10**8

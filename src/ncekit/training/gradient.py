@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ncekit import processes
-from ncekit.settings.training import Precision
 from ncekit.training.hardware import autocast, seeded
+from ncekit.training.settings import Precision
 from ncekit.training.task import Diverged, Tensors, load_moments, moments, prefixed, snapshot, under
 
 Batch = Sequence[Tensor]

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from ncekit import processes
 from ncekit.errors import InputError, warn
 from ncekit.losses.engine.products import has_bfloat16
-from ncekit.settings.training import Precision
+from ncekit.training.settings import Precision
 
 
 def choose_device(name: str) -> torch.device:

@@ -11,10 +11,10 @@ from statistics import fmean
 
 from ncekit import processes
 from ncekit.errors import warn
+from ncekit.outputs.run import Run, Validation
 from ncekit.progress import progress
-from ncekit.settings.training import RunSettings
 from ncekit.training.checkpoint import Checkpoint, LoopState
-from ncekit.training.record import Run, Validation
+from ncekit.training.settings import RunSettings
 from ncekit.training.task import Diverged, Task
 
 # Between checkpoints. One that is slow to write waits longer, up to that share of the run.

@@ -16,9 +16,9 @@ from numpy import fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ncekit.data import audio
 from ncekit.data.copies.matching import Copies, Keys, Link, candidates, join, scramble
 from ncekit.data.recordings import Floats, Recording
+from ncekit.data.sound import decoding
 from ncekit.errors import InputError
 
 RATE, SPAN, HOP, BLOCK_SECONDS = 8000, 256, 64, 30
@@ -81,7 +81,7 @@ def find(sketches: Sequence[SoundSketch]) -> Copies:
 
 
 def _read(recording: Recording, rate: int, first: float, stop: float) -> Floats:
-    blocks = audio.samples(recording, rate, first / rate, stop / rate)
+    blocks = decoding.samples(recording, rate, first / rate, stop / rate)
     return np.concatenate([np.zeros(0, np.float32), *blocks])
 
 

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ncekit.data.images.sources import SUFFIXES
-from ncekit.data.labels import SPLIT_IS_TEST, LabelRequest, Labels, labels_from_table, read_labels
+from ncekit.data.labels.table import (
+    SPLIT_IS_TEST,
+    LabelRequest,
+    Labels,
+    labels_from_table,
+    read_labels,
+)
 from ncekit.data.recordings import find_files
 from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn

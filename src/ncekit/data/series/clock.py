@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ncekit.data.options import DateOrder
 from ncekit.data.recordings import Numbers
 from ncekit.data.series import calendar
 from ncekit.data.series.logs import usual_step
+from ncekit.data.series.options import TimeUnit
 from ncekit.data.tables import Table, dates
 from ncekit.data.tables.cells import DATE, TIME
 from ncekit.data.tables.dates import DAY, Timestamps
 from ncekit.data.tables.numeric import is_numeric
 from ncekit.errors import InputError
-from ncekit.settings.series import TimeUnit
-from ncekit.settings.tables import DateOrder
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY}
 UNIT_WORDS = {

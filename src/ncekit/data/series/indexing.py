@@ -15,6 +15,7 @@ from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, S
 from ncekit.data.scratch import write_all
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs, clean_log
+from ncekit.data.series.options import SeriesSettings
 from ncekit.data.series.parts import split_cases, split_table
 from ncekit.data.series.roles import Roles, infer_roles
 from ncekit.data.series.selection import WHOLE, Selection
@@ -22,7 +23,6 @@ from ncekit.data.series.sources import Source
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError, warn
 from ncekit.progress import progress
-from ncekit.settings.series import SeriesSettings
 
 # The logs that stay in memory, the largest reading, and the sources that a strict survey tries.
 MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock
 from ncekit.data.series.indexing import MAX_VALUE
@@ -19,7 +20,6 @@ from ncekit.data.tables import Table, cells
 from ncekit.data.tables.cells import Row
 from ncekit.data.tables.delimited import NONE, SEPARATORS
 from ncekit.errors import InputError, warn
-from ncekit.settings.tables import TableOptions
 
 NAME, CONTEXT, WARNED = "the input", 8, 10
 """What messages call it, the earlier rows that help to read a clock, and the bad lines to name."""

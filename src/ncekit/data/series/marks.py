@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.groups import names_a_unit
-from ncekit.data.labels import LabelRequest, Labels, labels_from_table
+from ncekit.data.labels.groups import names_a_unit
+from ncekit.data.labels.table import LabelRequest, Labels, labels_from_table
+from ncekit.data.labels.targets import RESERVED
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.keys import group_codes
 from ncekit.data.series.roles import CODE_CHANGES, Roles
 from ncekit.data.tables import Table, cells, read_table
-from ncekit.data.targets import RESERVED
 from ncekit.errors import InputError
-from ncekit.settings.tables import TableOptions
 
 
 def are_inline(source: Any, options: TableOptions) -> bool:

@@ -9,11 +9,11 @@ from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock, keys
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs
+from ncekit.data.series.options import SeriesSettings
 from ncekit.data.series.roles import Roles, check_width, infer_roles
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError
-from ncekit.settings.series import SeriesSettings
 
 
 class Part(NamedTuple):

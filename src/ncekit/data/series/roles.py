@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.series import clock, keys
 from ncekit.data.series.logs import MANY_ROWS
+from ncekit.data.series.options import SeriesSettings, TimeUnit
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.errors import InputError, warn
-from ncekit.settings.series import SeriesSettings, TimeUnit
-from ncekit.settings.tables import DateOrder, TableOptions
 
 MAX_CHANNELS = 1024
 LABEL = re.compile(

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import Ints, Mask, Numbers
 from ncekit.data.tables import Table, cells, dates
 from ncekit.errors import InputError
-from ncekit.settings.tables import DateOrder, TableOptions
 
 ROWS = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*")
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ncekit.data import tables
 from ncekit.data.arrays import as_items, read_npy, to_numpy
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import OTHER_LOGS, Skips, file_stamp, find_files, shown
 from ncekit.data.series.cases import Cases, from_array, read_ts
 from ncekit.data.series.roles import Roles
@@ -20,7 +21,6 @@ from ncekit.data.tables import FittedLayout, Table, read_table
 from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.table import UNNAMED
 from ncekit.errors import InputError, warn
-from ncekit.settings.tables import TableOptions
 
 SUFFIXES = {".ts", ".txt", ".dat", OTHER_LOGS, *tables.SUFFIXES}
 VOTES = {".ts", *tables.SUFFIXES}

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from ncekit.data.options import DateOrder
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.tables import cells
 from ncekit.data.tables.table import Table, to_texts
 from ncekit.errors import InputError, warn
-from ncekit.settings.tables import DateOrder
 
 HOUR, DAY = 3600, 86_400
 PARTS = (

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data.arrays import read_npy
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import file_stamp
 from ncekit.data.tables import reading
 from ncekit.data.tables.delimited import read_delimited
@@ -18,7 +19,6 @@ from ncekit.data.tables.header import FittedLayout
 from ncekit.data.tables.limits import MAX_LINE, check_shape
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
-from ncekit.settings.tables import TableOptions
 
 PIECE_BYTES = 1 << 24
 Piece = tuple[Table, float]

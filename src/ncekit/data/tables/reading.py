@@ -11,13 +11,13 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from ncekit.data.arrays import read_npy, to_numpy
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import FittedLayout, HeaderHints
 from ncekit.data.tables.limits import check_bytes, check_shape
 from ncekit.data.tables.table import UNNAMED, Table
 from ncekit.data.tables.workbook import read_workbook
 from ncekit.errors import InputError
-from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 SUFFIXES = {".csv", ".tsv", ".npy", ".parquet", *WORKBOOKS}

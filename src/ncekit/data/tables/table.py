@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells, decimals
 from ncekit.errors import InputError, warn
-from ncekit.settings.tables import DEFAULT_OPTIONS, TableOptions
 
 UNNAMED = "Unnamed: "
 """With its place, the name of a column that has values and no name, as in pandas."""

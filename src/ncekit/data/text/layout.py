@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from icu4py.breakers import SentenceBreaker
 
+from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Line, Source, TextFile
 from ncekit.data.text.tokens import first_lines
 from ncekit.errors import warn
-from ncekit.settings.text import Layout
 
 MAX_WIDTH, BLOCK = 130, 1 << 16
 STOP = "[.!?:;\u3002\uff01\uff1f][\"')\\]\u201d\u2019]*"

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ncekit.data import tables
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import find_files, list_files, shown
 from ncekit.data.tables.reading import encoding_error
 from ncekit.errors import InputError
-from ncekit.settings.tables import TableOptions
 
 SUFFIXES = {".txt", ".text", ".md", ".rst", ".gz"}
 MAX_PIECE = 1 << 18

@@ -9,9 +9,9 @@ from itertools import islice
 
 from icu4py.breakers import WordBreaker
 
+from ncekit.data.text.settings import TextSettings
 from ncekit.data.text.sources import Line, Source
 from ncekit.errors import InputError
-from ncekit.settings.text import TextSettings
 
 SPECIAL = re.compile(r"(</?\w{1,12}>)")
 # A word that a comma, a question mark or the like clings to. A full stop may be an abbreviation's.

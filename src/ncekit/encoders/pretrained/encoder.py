@@ -10,14 +10,14 @@ from typing import Any, Self
 import msgspec
 from torch import nn
 
-from ncekit import folder
 from ncekit.data.recordings import Recording
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.pretrained.hub import HubNetwork, without_code_or_paths
 from ncekit.encoders.pretrained.network import Card, Network
 from ncekit.encoders.pretrained.onnx import OnnxNetwork
+from ncekit.encoders.settings import short_name
 from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.settings.sources import short_name
+from ncekit.outputs import folder
 from ncekit.training.hardware import choose_device
 from ncekit.training.task import Tensors, under
 

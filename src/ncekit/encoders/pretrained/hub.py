@@ -30,8 +30,8 @@ from ncekit.encoders.pretrained.network import (
 )
 from ncekit.encoders.pretrained.preprocessing import PROCESSORS
 from ncekit.errors import InputError, need_extra
-from ncekit.folder import names
 from ncekit.losses.engine.products import has_bfloat16
+from ncekit.outputs.folder import names
 from ncekit.training.hardware import seeded
 
 CONFIG = ("config.json",)

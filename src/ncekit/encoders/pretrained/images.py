@@ -9,19 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit import folder
 from ncekit.data.frames import Block
 from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.modality import SIZES, Images
 from ncekit.data.images.sources import usual_side
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.export.writing import Exported
 from ncekit.encoders.images import ImageEncoder, as_tensor
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_parts
 from ncekit.encoders.pretrained.network import Card, ImageInput, Network, Side
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.export.writing import Exported
-from ncekit.modalities.images import SIZES, Images
-from ncekit.output import Output
+from ncekit.outputs import folder
+from ncekit.outputs.output import Output
 
 PIXELS_AT_ONCE = 1 << 18
 

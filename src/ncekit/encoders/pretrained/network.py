@@ -9,9 +9,9 @@ import torch
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 
+from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE
+from ncekit.encoders.settings import MAX_RATE, MIN_RATE
 from ncekit.errors import InputError
-from ncekit.settings.images import MAX_SIZE, MIN_SIZE
-from ncekit.settings.sources import MAX_RATE, MIN_RATE
 from ncekit.training.task import Tensors
 
 Count = Annotated[int, Meta(ge=0, le=1 << 24)]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from ncekit.encoders.export.writing import PACKAGES
 from ncekit.encoders.pretrained import preprocessing, sentences
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
@@ -25,7 +26,6 @@ from ncekit.encoders.pretrained.network import (
     width_of,
 )
 from ncekit.errors import InputError, need_extra, warn
-from ncekit.export.writing import PACKAGES
 
 GRAPH, MIN_FRAMES = "graph", 10
 RATE_KEYS, WINDOW_KEYS = (

@@ -11,14 +11,14 @@ import torch
 from torch import nn
 
 from ncekit.data.frames import Block, read_blocks
+from ncekit.data.frontends import Frontend, Waveform
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.sound.modality import Sound
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import Network, SoundInput
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.errors import InputError, warn
-from ncekit.modalities.sound import Sound
-from ncekit.nn.frontends import Frontend, Waveform
-from ncekit.settings.tables import TableOptions
 
 SORTED_SECONDS, BATCH_SECONDS = 200, 24
 ULTRASONIC_RATE = 80_000

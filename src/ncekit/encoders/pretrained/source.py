@@ -7,9 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from ncekit.data.modality import Modality
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.classic_settings import ClassicSettings
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.hub import open_model
 from ncekit.encoders.pretrained.images import PretrainedImages
@@ -19,9 +22,6 @@ from ncekit.encoders.pretrained.sound import PretrainedSound
 from ncekit.encoders.pretrained.text import PretrainedText
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
-from ncekit.modalities.base import Modality
-from ncekit.settings.classic import ClassicSettings
-from ncekit.settings.tables import TableOptions
 from ncekit.training.hardware import choose_device
 from ncekit.training.task import Tensors
 

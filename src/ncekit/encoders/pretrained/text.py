@@ -11,13 +11,13 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.data.recordings import Floats, Recording
+from ncekit.data.text.modality import Text
 from ncekit.data.text.sources import Line, whole_lines
 from ncekit.encoders.pretrained import sentences
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import TOKENIZER, TextInput
 from ncekit.encoders.text import TextEncoder
 from ncekit.errors import InputError, need_extra
-from ncekit.modalities.text import Text
 
 SORTED_LINES, SORTED_CHARACTERS, BATCH_TOKENS = 1024, 1 << 18, 1024
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.entries import Entry, Spot
-from ncekit.data.labels import BACKGROUND, RANDOM
+from ncekit.data.labels.entries import Entry, Spot
+from ncekit.data.labels.table import BACKGROUND, RANDOM
+from ncekit.data.modality import Modality
 from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
 from ncekit.data.sampling import RowSample
+from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.store import FeatureStore
 from ncekit.evaluation.splits import Examples
-from ncekit.features.store import FeatureStore
-from ncekit.modalities.base import Modality
-from ncekit.report.previews import Place
-from ncekit.settings.units import Unit
+from ncekit.outputs.report.previews import Place
 
 MAX_ITEMS, MAX_NUMBERS = 250_000, 1 << 27
 """The most items, and features of them all. Of more, a random sample is taken."""

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from ncekit.evaluation.axes import Axes
-from ncekit.evaluation.calibration import cautious_sharpness, class_scores
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.propagation import Graph
 from ncekit.evaluation.splits import Examples
 from ncekit.labelling.active.items import Claims
 from ncekit.labelling.active.validation import Accuracy, Validation, labels_a_class
 from ncekit.labelling.active.workspace import Workspace
+from ncekit.labelling.axes import Axes
+from ncekit.labelling.calibration import cautious_sharpness, class_scores
 from ncekit.labelling.classification import FEW_LABELS, MANY_LABELS, MIN_TO_CHOOSE
+from ncekit.labelling.propagation import Graph
 from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS
 
 POOL_ITEMS, USUAL_CLASSES, TILE = 6000, 10, 1 << 14

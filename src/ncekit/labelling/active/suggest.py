@@ -11,24 +11,24 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data import tables
-from ncekit.data.entries import Entry, entries_of, read_entries
-from ncekit.data.labels import CHOSEN, SUGGESTED, Labels, read_label_table
-from ncekit.data.labels_file import LabelsFile, Naming, check_editable
-from ncekit.data.outputs import InMemoryTable, claim_table, write_table
+from ncekit.data.kinds import is_listing
+from ncekit.data.labels.entries import Entry, entries_of, read_entries
+from ncekit.data.labels.file import LabelsFile, Naming, check_editable
+from ncekit.data.labels.table import CHOSEN, SUGGESTED, Labels, read_label_table
 from ncekit.data.recordings import list_files
+from ncekit.data.units import PerItem
+from ncekit.encoders.classic_settings import DataOptions
+from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, warn
-from ncekit.files import PathLike, same_files
 from ncekit.labelling.active.learner import POOL_ITEMS, Learner
 from ncekit.labelling.active.picking import Picker
 from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData, is_result
-from ncekit.modalities.kinds import is_listing
-from ncekit.output import why_protected
+from ncekit.outputs.files import PathLike, same_files
+from ncekit.outputs.output import why_protected
+from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 from ncekit.progress import progress
-from ncekit.settings.classic import DataOptions
-from ncekit.settings.rules import Between, check
-from ncekit.settings.sources import SourceOptions
-from ncekit.settings.units import PerItem
+from ncekit.settings import Between, check
 
 MAX_SUGGESTIONS = 5000
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.modality import Modality
 from ncekit.errors import InputError
-from ncekit.evaluation.calibration import UNKNOWN, brier
 from ncekit.evaluation.intervals import Array, Estimate, proportion
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.probe import CrossValidation
 from ncekit.evaluation.splits import MIN_SAMPLE, Examples, make_split
+from ncekit.labelling.calibration import UNKNOWN, brier
 from ncekit.labelling.classification import CAUTION, MIN_TO_CHOOSE
-from ncekit.modalities.base import Modality
+from ncekit.labelling.comparison import CrossValidation
 
 
 class HeldOut(NamedTuple):

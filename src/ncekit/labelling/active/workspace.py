@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.entries import Entry, file_key, origins_of
-from ncekit.data.labels import BACKGROUND, LabelRequest
-from ncekit.data.labels_file import MAX_CELL, Naming
-from ncekit.data.outputs import Columns
+from ncekit.data.labels.entries import Entry, file_key, origins_of
+from ncekit.data.labels.file import MAX_CELL, Naming
+from ncekit.data.labels.table import BACKGROUND, LabelRequest
+from ncekit.data.labels.targets import only_target
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Recording, paths_in
-from ncekit.data.targets import only_target
+from ncekit.data.sequence_modality import in_time
+from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder, Part
 from ncekit.errors import warn
-from ncekit.evaluation.metrics import duration
-from ncekit.files import same_files
 from ncekit.labelling.active.items import Items
 from ncekit.labelling.active.validation import Validation
 from ncekit.labelling.opening import OpenData
-from ncekit.modalities.sequences import in_time
-from ncekit.settings.rules import check
-from ncekit.settings.tables import TableOptions
-from ncekit.settings.units import PerItem, Unit
+from ncekit.outputs.files import same_files
+from ncekit.outputs.metrics import duration
+from ncekit.outputs.tables import Columns
+from ncekit.settings import check
 
 
 def request_for(labels: Any, target: str | None, data: Any, options: TableOptions) -> LabelRequest:

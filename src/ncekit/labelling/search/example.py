@@ -9,12 +9,12 @@ import numpy as np
 from ncekit.data.frames import Block, stack
 from ncekit.data.pooling import frame_ranges
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.sequence_modality import in_time
 from ncekit.data.spelling import short_list
+from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
-from ncekit.features.store import FeatureStore
-from ncekit.modalities.sequences import in_time
-from ncekit.settings.units import Unit
 
 MAX_NUMBERS = 1 << 26
 """In the frames of a stretch."""

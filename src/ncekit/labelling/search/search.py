@@ -13,24 +13,24 @@ import pyarrow as pa
 import torch
 
 from ncekit.data.frames import Block
-from ncekit.data.outputs import Columns, InMemoryTable, claim_table, write_table
 from ncekit.data.recordings import Floats, NothingReadError, Recording
 from ncekit.data.sampling import RowSample
+from ncekit.data.sequence_modality import in_time, usual_seconds
+from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.classic_settings import DataOptions
+from ncekit.encoders.passes.spool import ItemInfo, with_places
+from ncekit.encoders.settings import SourceOptions
+from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
-from ncekit.features.spool import ItemInfo, with_places
-from ncekit.features.store import FeatureStore
-from ncekit.files import PathLike
 from ncekit.labelling.opening import OpenData, is_result
 from ncekit.labelling.search.example import Example
 from ncekit.labelling.search.hits import Hit, apart, best
 from ncekit.labelling.search.similarity import ItemMatcher, Scale, Scores, StretchMatcher
-from ncekit.modalities.sequences import in_time, usual_seconds
-from ncekit.report.previews import Place
-from ncekit.settings.classic import DataOptions
-from ncekit.settings.rules import Between, check
-from ncekit.settings.sources import SourceOptions
-from ncekit.settings.units import PerItem, Unit
+from ncekit.outputs.files import PathLike
+from ncekit.outputs.report.previews import Place
+from ncekit.outputs.tables import Columns, InMemoryTable, claim_table, write_table
+from ncekit.settings import Between, check
 
 MAX_HITS = 100_000
 SHORTER = 3

@@ -8,9 +8,9 @@ from torch import nn
 
 from ncekit.errors import need_extra
 from ncekit.methods.agent.network import TrainedAgent
-from ncekit.methods.model import Model
-from ncekit.methods.recipe import Recipe
-from ncekit.settings.agent import AgentSettings
+from ncekit.methods.agent.settings import AgentSettings
+from ncekit.training.model import Model
+from ncekit.training.recipe import Recipe
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

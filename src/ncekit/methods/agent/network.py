@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from torch import nn
 
-from ncekit import folder
 from ncekit.errors import InputError, need_extra
-from ncekit.evaluation.returns import AgentMetrics
-from ncekit.folder.network import StoredNetwork
+from ncekit.methods.agent.verdict import AgentMetrics
+from ncekit.outputs import folder
 from ncekit.training.hardware import choose_device, seeded
+from ncekit.training.network import StoredNetwork
 from ncekit.training.task import Tensors
 
 if TYPE_CHECKING:

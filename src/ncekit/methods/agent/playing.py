@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.environments.sources import Environment
 from ncekit.data.recordings import Floats
+from ncekit.methods.agent.environments.sources import Environment
 from ncekit.methods.agent.policy import Policy
 from ncekit.progress import progress
 

@@ -10,14 +10,14 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
-from ncekit.data.environments import sources
-from ncekit.data.environments.actions import ActionSpace
-from ncekit.data.environments.observations import Part, check_size, flatten
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
-from ncekit.nn import observations
-from ncekit.settings.agent import Width
-from ncekit.settings.rules import check
+from ncekit.methods.agent import observations
+from ncekit.methods.agent.environments import sources
+from ncekit.methods.agent.environments.actions import ActionSpace
+from ncekit.methods.agent.environments.observations import Part, check_size, flatten
+from ncekit.methods.agent.settings import Width
+from ncekit.settings import check
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from ncekit.data.environments import observations, sources
-from ncekit.data.environments.actions import ActionSpace
 from ncekit.data.recordings import Floats
-from ncekit.evaluation import returns
+from ncekit.methods.agent import verdict
+from ncekit.methods.agent.environments import observations, sources
+from ncekit.methods.agent.environments.actions import ActionSpace
 from ncekit.methods.agent.network import TrainedAgent
 from ncekit.methods.agent.playing import play_episodes
 from ncekit.methods.agent.policy import ObservationEncoder, PolicySpec
+from ncekit.methods.agent.settings import AgentSettings
 from ncekit.methods.agent.task import COPIES, AgentTask
-from ncekit.methods.recipe import Recipe, count_parameters
-from ncekit.settings.agent import AgentSettings
 from ncekit.training.loop import Budget
+from ncekit.training.recipe import Recipe, count_parameters
 
 STEPS, SAMPLE_NUMBERS = 2400, 1 << 23
 # Environment steps for each way of playing: before training, and as a share of it.
@@ -65,9 +65,9 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     def assess(self) -> TrainedAgent:
         steps, record = max(FIRST_PLAY, LAST_PLAY * self.task.ppo.num_timesteps), self.task.record()
         drawn, likeliest = self.play(steps, sample=True), self.play(steps, sample=False)
-        trials = returns.Returns.of(self.untrained_returns, drawn, likeliest)
-        common = self.common_metrics(returns.give_verdict(self.run, trials, record, self.goal))
-        metrics = returns.AgentMetrics(*common, trials, returns.TrainingCurve.of(record))
+        trials = verdict.Returns.of(self.untrained_returns, drawn, likeliest)
+        common = self.common_metrics(verdict.give_verdict(self.run, trials, record, self.goal))
+        metrics = verdict.AgentMetrics(*common, trials, verdict.TrainingCurve.of(record))
         return TrainedAgent(metrics, self.spec, self.task.policy)
 
     def describe(self) -> dict[str, str]:

@@ -14,10 +14,10 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 from ncekit.data.recordings import Floats
-from ncekit.evaluation.returns import recent_return
 from ncekit.methods.agent.policy import Policy, PolicySpec
+from ncekit.methods.agent.settings import AgentSettings
+from ncekit.methods.agent.verdict import recent_return
 from ncekit.sb3 import CPCCallback
-from ncekit.settings.agent import AgentSettings
 from ncekit.training.task import (
     Diverged,
     Tensors,

@@ -7,16 +7,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ncekit.cpc.prediction import directions
 from ncekit.data.images.cache import ImageCache
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.recordings import Ints
 from ncekit.encoders.images import embedded
-from ncekit.evaluation import checks, images
-from ncekit.evaluation.prediction import directions
 from ncekit.losses import Stats
-from ncekit.nn.images.network import ImageNetwork
-from ncekit.nn.images.objective import ImageObjective
-from ncekit.training.record import Run
+from ncekit.methods.images import verdict as images
+from ncekit.methods.images.network import ImageNetwork
+from ncekit.methods.images.objective import ImageObjective
+from ncekit.outputs import verdict as checks
+from ncekit.outputs.run import Run
 
 HALF, SEEN, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 1024, 64, 4000, 1 << 23
 

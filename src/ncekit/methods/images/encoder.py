@@ -7,13 +7,13 @@ from typing import Annotated, ClassVar, Self
 from msgspec import Meta
 from torch import nn
 
-from ncekit import folder
+from ncekit.data.images.modality import Images
+from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE
 from ncekit.encoders.images import ImageEncoder
-from ncekit.evaluation.images import ImageMetrics
 from ncekit.evaluation.scores import Probed
-from ncekit.modalities.images import Images
-from ncekit.nn.images.network import GridNetwork, ImageNetwork
-from ncekit.settings.images import MAX_SIZE, MIN_SIZE
+from ncekit.methods.images.network import GridNetwork, ImageNetwork
+from ncekit.methods.images.verdict import ImageMetrics
+from ncekit.outputs import folder
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors, prefixed, under
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from ncekit.errors import InputError
 from ncekit.losses import Stats, info_nce
 from ncekit.methods.images.model import ImageModel
-from ncekit.nn.images.network import ImageNetwork
-from ncekit.nn.images.objective import KEY, ImageObjective
+from ncekit.methods.images.network import ImageNetwork
+from ncekit.methods.images.objective import KEY, ImageObjective
 
 
 class InfoMaxObjective(ImageObjective):

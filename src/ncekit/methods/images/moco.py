@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ncekit.data.images.settings import MoCoSettings
 from ncekit.losses import Stats, info_nce
 from ncekit.methods.images.model import ImageModel
-from ncekit.nn.images.network import ImageNetwork
-from ncekit.nn.images.objective import KEY, ImageObjective
+from ncekit.methods.images.network import ImageNetwork
+from ncekit.methods.images.objective import KEY, ImageObjective
 from ncekit.nn.queue import KeyQueue
-from ncekit.settings.images import MoCoSettings
 
 QUEUE = 1024
 

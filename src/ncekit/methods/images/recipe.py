@@ -9,22 +9,22 @@ import numpy as np
 from torch import Tensor, cat
 
 from ncekit import processes
+from ncekit.cpc.settings import CPCSettings
 from ncekit.data.images import cache as images
 from ncekit.data.images import sources
+from ncekit.data.images.settings import ViewSettings
 from ncekit.data.recordings import Ints
 from ncekit.encoders.images import as_tensor, embedded
 from ncekit.errors import InputError
-from ncekit.evaluation.images import ImageMetrics
 from ncekit.methods.images import assessment
 from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
-from ncekit.methods.recipe import Recipe, count_parameters
-from ncekit.nn.images.network import GridNetwork
-from ncekit.nn.images.objective import ImageObjective
-from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.images import ViewSettings
+from ncekit.methods.images.network import GridNetwork
+from ncekit.methods.images.objective import ImageObjective
+from ncekit.methods.images.verdict import ImageMetrics
 from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.loop import Budget
 from ncekit.training.orthogonal import OrthogonalTask
+from ncekit.training.recipe import Recipe, count_parameters
 
 SIZES = (32, 64)
 LEARNING_RATE, CUSTOM_RATE, MATRIX_RATE, WEIGHT_DECAY = 3e-3, 2e-4, 6, 0.05

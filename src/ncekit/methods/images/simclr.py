@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ncekit.losses import Stats, nt_xent
 from ncekit.methods.images.model import ImageModel
-from ncekit.nn.images.objective import ImageObjective
+from ncekit.methods.images.objective import ImageObjective
 
 
 class SimCLRObjective(ImageObjective):

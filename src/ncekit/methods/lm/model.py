@@ -8,18 +8,18 @@ from typing import Annotated, Any
 import numpy as np
 from torch import nn
 
-from ncekit.data.outputs import InMemoryTable, claim_table, write_table
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
-from ncekit.features.destinations import TableOutput
-from ncekit.files import PathLike
+from ncekit.data.text.settings import LanguageSettings
+from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.methods.lm.network import LineScores, TrainedLanguageModel, columns_of
 from ncekit.methods.lm.recipe import LanguageModelRecipe
-from ncekit.methods.model import Model
-from ncekit.output import Output
-from ncekit.settings.rules import Between, check
-from ncekit.settings.tables import TableOptions
-from ncekit.settings.text import LanguageSettings
+from ncekit.outputs.files import PathLike
+from ncekit.outputs.output import Output
+from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
+from ncekit.settings import Between, check
+from ncekit.training.model import Model
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

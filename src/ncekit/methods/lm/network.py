@@ -10,27 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncekit import folder
-from ncekit.data.outputs import Columns
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Numbers, Recording, Skips
 from ncekit.data.text.layout import is_wrapped, join_tokens
+from ncekit.data.text.modality import Text
+from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import END, UNKNOWN, Vocabulary
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.passes.passes import Parts, Written
+from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import warn
-from ncekit.evaluation.language import LanguageMetrics
-from ncekit.features.destinations import TableOutput
-from ncekit.features.passes import Parts, Written
-from ncekit.features.writing import write_rows
-from ncekit.folder.network import StoredNetwork
-from ncekit.methods.corpus import stored_vocabulary
-from ncekit.modalities.text import Text
-from ncekit.nn.language import LanguageNetwork
+from ncekit.methods.lm.modules import LanguageNetwork
+from ncekit.methods.lm.verdict import LanguageMetrics
 from ncekit.nn.nce_linear import NCELinear
+from ncekit.outputs import folder
+from ncekit.outputs.tables import Columns
 from ncekit.progress import progress
-from ncekit.settings.tables import TableOptions
-from ncekit.settings.text import Layout
+from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.hardware import choose_device, seeded
+from ncekit.training.network import StoredNetwork
 from ncekit.training.task import Tensors
 
 PIECE, MAX_TOKENS, MAX_SCORES, MANY_UNKNOWN = 8192, 300, 1 << 22, 0.25

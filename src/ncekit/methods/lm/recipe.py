@@ -9,17 +9,17 @@ import torch
 
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text.corpus import Corpus
+from ncekit.data.text.settings import LanguageSettings
 from ncekit.data.text.vocabulary import END
-from ncekit.evaluation import language
-from ncekit.methods.corpus import read_lines, vocabulary_rule
+from ncekit.methods.lm import verdict
 from ncekit.methods.lm.initialisation import initialise_from_counts
+from ncekit.methods.lm.modules import LanguageNetwork, LanguageObjective
 from ncekit.methods.lm.network import TrainedLanguageModel, sample
-from ncekit.methods.recipe import Recipe, count_parameters
-from ncekit.nn.language import LanguageNetwork, LanguageObjective
 from ncekit.nn.nce_linear import NCELinear
-from ncekit.settings.text import LanguageSettings
+from ncekit.training.corpus import read_lines, vocabulary_rule
 from ncekit.training.gradient import Batch
 from ncekit.training.loop import Budget
+from ncekit.training.recipe import Recipe, count_parameters
 from ncekit.training.sparse import SparseTask
 
 BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
@@ -132,9 +132,9 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
             network.head.bias.data -= shift
         logs, log_z, ends = _score_tokens(network, self.held_out)
         training = float(seen_logs.mean()), self.counts, self.counted
-        evidence = language.LMEvidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
+        evidence = verdict.LMEvidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
         common = self.describe(), self.describe_hardware(), self.skips.paths
-        metrics = language.make_metrics(evidence, *common, sample(network, vocabulary, 5, 0))
+        metrics = verdict.make_metrics(evidence, *common, sample(network, vocabulary, 5, 0))
         return TrainedLanguageModel(vocabulary, network, metrics)
 
     def describe(self) -> dict[str, str]:

@@ -10,9 +10,9 @@ from ncekit.data.cache import Stretches
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.text.corpus import Corpus
 from ncekit.data.text.layout import sentences
+from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
 from ncekit.data.text.vocabulary import BLOCK, END, TokenNumberer
-from ncekit.settings.text import Layout
 from ncekit.training.gradient import Batch
 
 MAX_WORDS, SCAN, SUBSAMPLE, PAIRS = 64, 1 << 22, 1e-3, 4096

@@ -7,26 +7,28 @@ from functools import partial
 import numpy as np
 import torch
 
-from ncekit import folder, processes
+from ncekit import processes
+from ncekit.cpc.settings import CPCSettings
 from ncekit.data import windows
 from ncekit.data.cache import Stretches
+from ncekit.data.options import TableOptions
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import read_corpus
 from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
-from ncekit.evaluation import checks, words
-from ncekit.methods.corpus import vocabulary_rule
-from ncekit.methods.recipe import Recipe
+from ncekit.methods import word_checks
 from ncekit.methods.sentences.documents import Documents, read_sentences
 from ncekit.methods.sentences.encoder import SentenceVectors
+from ncekit.methods.sentences.network import CONTEXT, SentenceEncoder, SentenceObjective
 from ncekit.nn.cpc_loss import CPCLoss
-from ncekit.nn.sentences import CONTEXT, SentenceEncoder, SentenceObjective
-from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.tables import TableOptions
+from ncekit.outputs import folder
+from ncekit.outputs import verdict as checks
+from ncekit.training.corpus import vocabulary_rule
 from ncekit.training.gradient import Batch
 from ncekit.training.loop import Budget
+from ncekit.training.recipe import Recipe
 from ncekit.training.sparse import SparseTask
 
 WIDTH, WINDOW, HORIZON, BATCH, NUM_NOISE, MAX_SENTENCES = 384, 12, 3, 32, 256, 1 << 14
@@ -97,8 +99,8 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         distinct, unseen = np.unique(tokens, return_inverse=True)
         vectors = encoder.words(self.pieces[distinct])
         queries, keys = objective.neighbour(vectors).numpy(), vectors.numpy()
-        nearby = words.check_neighbours(unseen, queries, keys)
-        ahead = words.check_next_sentence(scores.numpy(), overlap.numpy())
+        nearby = word_checks.check_neighbours(unseen, queries, keys)
+        ahead = word_checks.check_next_sentence(scores.numpy(), overlap.numpy())
         verdict = checks.conclude(
             [checks.training(self.run), nearby, *ahead],
             "On held-out text the model picks the next sentence, and a word's neighbours, better "
@@ -107,8 +109,8 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
             "run ncekit probe.",
         )
         size = len(vocabulary)
-        near = words.neighbours(vocabulary.words, encoder.words(self.pieces[:size]).numpy())
-        metrics = words.WordMetrics(*self.common_metrics(verdict), near)
+        near = word_checks.neighbours(vocabulary.words, encoder.words(self.pieces[:size]).numpy())
+        metrics = word_checks.WordMetrics(*self.common_metrics(verdict), near)
         return SentenceVectors(metrics, vocabulary, encoder, self.seed)
 
     def describe(self) -> dict[str, str]:

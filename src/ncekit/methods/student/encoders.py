@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from ncekit.evaluation.students import StudentMetrics
-from ncekit.methods.cpc.encoder import CPCEncoder
+from ncekit.cpc.encoder import CPCEncoder
 from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
-from ncekit.nn.images.network import ImageNetwork, StudentNetwork
+from ncekit.methods.images.network import ImageNetwork, StudentNetwork
+from ncekit.methods.student.verdict import StudentMetrics
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, cat, nn
 
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data.images.modality import Images
 from ncekit.data.recordings import Ints, Recording
 from ncekit.encoders.images import embedded
 from ncekit.errors import InputError
-from ncekit.evaluation.students import Cost, Features, StudentMetrics
 from ncekit.methods.images import assessment
+from ncekit.methods.images.objective import ImageObjective
 from ncekit.methods.images.recipe import MAX_STEPS, ImageRecipe
 from ncekit.methods.student.encoders import ImageStudent, ImageStudentSpec
+from ncekit.methods.student.losses import ImageStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.modalities.images import Images
-from ncekit.nn.distillation import ImageStudentObjective
-from ncekit.nn.images.objective import ImageObjective
-from ncekit.settings.cpc import CPCSettings
+from ncekit.methods.student.verdict import Cost, Features, StudentMetrics
 
 # The teacher is slow, so it sees only what training can go through about this many times.
 PASSES, READ_A_MINUTE, MIN_READ = 25, 5000, 2000

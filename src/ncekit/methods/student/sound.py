@@ -10,21 +10,22 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.data import audio, windows
+from ncekit.cpc.assessment import SplitData, calibrate, check_change
+from ncekit.cpc.plan import Modules
+from ncekit.cpc.recipe import MAX_STEPS, SequenceRecipe
+from ncekit.data import windows
 from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.scratch import RowFile
+from ncekit.data.sequence_modality import in_time
+from ncekit.data.sound import decoding
 from ncekit.errors import InputError
-from ncekit.evaluation.metrics import duration
-from ncekit.evaluation.students import Cost, Features, StudentMetrics
-from ncekit.methods.cpc.assessment import SplitData, calibrate, check_change
-from ncekit.methods.cpc.plan import Modules
-from ncekit.methods.cpc.recipe import MAX_STEPS, SequenceRecipe
 from ncekit.methods.student.encoders import SoundStudent
+from ncekit.methods.student.losses import SoundStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.modalities.sequences import in_time
-from ncekit.nn.distillation import SoundStudentObjective
+from ncekit.methods.student.verdict import Cost, Features, StudentMetrics
+from ncekit.outputs.metrics import duration
 from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.orthogonal import OrthogonalTask
 
@@ -135,7 +136,7 @@ class SoundStudentRecipe(SequenceRecipe):
         """Decode one stretch at its file's own rate, which the teacher may use more of."""
         whole, frame = self.recordings[stretches.recording[n]], self.plan.domain.frame_seconds
         start, stop = stretches.start[n] * frame, (stretches.start[n] + stretches.length[n]) * frame
-        samples = np.concatenate(list(audio.samples(whole, round(whole.rate), start, stop)))
+        samples = np.concatenate(list(decoding.samples(whole, round(whole.rate), start, stop)))
         return Recording(whole.name, samples, whole.rate, len(samples) / whole.rate)
 
     def _taught(self, places: Stretches) -> windows.Windows:

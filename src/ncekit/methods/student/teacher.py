@@ -11,20 +11,20 @@ from typing import Self
 import numpy as np
 
 from ncekit import processes
+from ncekit.cpc.settings import CPCSettings
 from ncekit.data.frames import Block
+from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.settings import SourceOptions, short_name, source_name
 from ncekit.encoders.sources import open_source
+from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
-from ncekit.evaluation.checks import Check, Verdict
-from ncekit.evaluation.metrics import duration, unit_for
-from ncekit.evaluation.students import Comparison, Cost, Features, judge
-from ncekit.features.store import blocks_of
-from ncekit.modalities.base import Modality
+from ncekit.methods.student.verdict import Comparison, Cost, Features, judge
+from ncekit.outputs.metrics import duration, unit_for
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check, Verdict
 from ncekit.progress import announce, progress, stage
-from ncekit.settings.cpc import CPCSettings
-from ncekit.settings.sources import SourceOptions, short_name, source_name
-from ncekit.training.record import Run
 
 # The principal axes that are kept, and the numbers that they are found from.
 WIDTH, SAMPLE_NUMBERS = 128, 1 << 23

@@ -12,17 +12,17 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit import folder
 from ncekit.data.recordings import Ints
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import UNKNOWN, TokenNumberer
 from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.errors import InputError
-from ncekit.evaluation.words import WordMetrics
-from ncekit.methods.corpus import stored_vocabulary
-from ncekit.nn.sentences import hashed_vectors
-from ncekit.output import Output
-from ncekit.settings.rules import Between, check
+from ncekit.methods.sentences.network import hashed_vectors
+from ncekit.methods.word_checks import WordMetrics
+from ncekit.outputs import folder
+from ncekit.outputs.output import Output
+from ncekit.settings import Between, check
+from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.task import Tensors
 
 

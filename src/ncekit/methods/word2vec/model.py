@@ -7,13 +7,13 @@ from typing import Any
 
 from ncekit.data.recordings import Floats
 from ncekit.data.text import sources
-from ncekit.files import PathLike
-from ncekit.methods.model import Model
-from ncekit.methods.transformer import Transformer
+from ncekit.data.text.settings import Word2VecSettings
+from ncekit.encoders.transformer import Transformer
 from ncekit.methods.word2vec.encoder import WordVectors
 from ncekit.methods.word2vec.recipe import Word2VecRecipe
-from ncekit.output import Output
-from ncekit.settings.text import Word2VecSettings
+from ncekit.outputs.files import PathLike
+from ncekit.outputs.output import Output
+from ncekit.training.model import Model
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

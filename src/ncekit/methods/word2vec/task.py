@@ -9,11 +9,11 @@ import torch
 
 from ncekit.data.recordings import Ints
 from ncekit.data.text.corpus import Corpus
+from ncekit.data.text.settings import Word2VecSettings
 from ncekit.data.text.vocabulary import END
 from ncekit.methods.word2vec.encoder import first_vectors
 from ncekit.methods.word2vec.kernel import compiled
 from ncekit.nn.alias import alias_table
-from ncekit.settings.text import Word2VecSettings
 from ncekit.training.task import Diverged, Tensors, snapshot
 
 SEGMENT, SEGMENTS_A_STEP, MAX_HELD_OUT = 512, 256, 48

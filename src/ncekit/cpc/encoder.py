@@ -1,0 +1,189 @@
+"""A trained CPC network as an encoder, and its form in a model folder."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import nn
+
+from ncekit.cpc.contexts import Recurrent
+from ncekit.cpc.embedding import Embedder
+from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
+from ncekit.cpc.plan import Modules, Plan, build, check_size
+from ncekit.cpc.running import StatefulRun, WindowedRun
+from ncekit.cpc.settings import Features
+from ncekit.cpc.verdict import CPCMetrics
+from ncekit.data.cache import Stretches
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.sequence_modality import SequenceModality
+from ncekit.data.series.modality import Series
+from ncekit.encoders.sequences import Runner, SequenceEncoder
+from ncekit.errors import InputError
+from ncekit.evaluation.scores import Probed
+from ncekit.monitoring.bank import Surprise
+from ncekit.monitoring.calibration import calibrate
+from ncekit.monitoring.monitor import Monitor, MonitorSpec, Network
+from ncekit.outputs import folder
+from ncekit.settings import check
+from ncekit.training.hardware import choose_device, seeded
+from ncekit.training.task import Tensors, prefixed, under
+
+
+@dataclass(frozen=True)
+class _CPCSpec:
+    plan: Plan
+    own_modules: list[Literal["encoder", "context", "predictor"]]
+    behind: Annotated[int, Meta(ge=0)]
+    ahead: Annotated[int, Meta(ge=0)]
+    monitor: MonitorSpec | None = None
+
+
+@dataclass(frozen=True)
+class CPCEncoder(SequenceEncoder):
+    """Gives a frame's context, or with `features="z"` its latent."""
+
+    INSIDE, OWN = "sequences", ("encoder", "context", "predictor")
+    METRICS: ClassVar[type[Probed]] = CPCMetrics
+
+    plan: Plan
+    custom: Modules
+    reach: Reach
+    objective: SequenceObjective
+    untrained: SequenceNetwork
+    """The network as it was before its first step: the probe's baseline."""
+    surprise: Surprise | None
+    monitor: Monitor | None = field(default=None, kw_only=True)
+    """What scores new data. A series has a monitor, unless it was fitted before there were any."""
+
+    @property
+    def modality(self) -> SequenceModality:
+        return self.plan.domain
+
+    @property
+    def module(self) -> SequenceNetwork:
+        return self.objective.network
+
+    @property
+    def has_user_code(self) -> bool:
+        return self.custom.encoder is not None or self.custom.context is not None
+
+    @property
+    def width(self) -> int:
+        loss = self.objective.loss
+        return loss.context_width if self.features == "c" else loss.latent_width
+
+    @property
+    def parameters(self) -> int:
+        return sum(x.numel() for x in self.module.parameters())
+
+    @property
+    def steady_width(self) -> int:
+        context = self.module.context
+        has_mean = self.features == "c" and isinstance(context, Recurrent)
+        return context.steady.out_features if has_mean and context.steady else 0  # type: ignore[union-attr, return-value]
+
+    def select(self, features: Features) -> Self:
+        check("features", features, Features)
+        return replace(self, features=features)
+
+    def for_classifier(self, unlabelled: Sequence[Recording] = ()) -> Self:
+        return replace(self, surprise=None, monitor=None)
+
+    def before_training(self) -> Self:
+        objective = SequenceObjective(self.untrained, self.objective.loss, self.plan.batch_size, 0)
+        return replace(self, objective=objective)
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return self.embedder(self.features).blocks(recordings, skips)
+
+    def embedder(self, features: Features | Literal["all"]) -> Embedder:
+        return Embedder(self.module.eval(), self.plan, self.reach, self.has_user_code, features)
+
+    def runner(self) -> Runner:
+        return _Runner(self.embedder(self.features).run(), self)
+
+    def layers(self) -> list[nn.Module]:
+        if self.has_user_code:
+            raise InputError(
+                "Your own encoder or context has no state that ncekit can carry, so it has no form "
+                "in ONNX. Pass module_ to torch.onnx.export, or use stream()."
+            )
+        return [self.module, *[self.module.context] * (self.features == "c")]
+
+    @torch.no_grad()
+    def reference(self, frames: torch.Tensor) -> Floats:
+        """This runs on the CPU, since a GPU's TF32 rounds by more than an export may."""
+        contexts, latents = copy.deepcopy(self.module).cpu().eval()(frames[None])
+        return np.asarray((contexts if self.features == "c" else latents)[0])
+
+    def calibrated(self, recordings: Sequence[Recording], held_out: Stretches | None) -> Self:
+        """Return it with a monitor of these normal series, of which training saw all but some."""
+        assert isinstance(self.modality, Series)
+        network = Network(self.modality, self.objective.eval(), self.reach)
+        monitor = calibrate(network, recordings, held_out, uses_network=not self.has_user_code)
+        return replace(self, surprise=None, monitor=monitor)
+
+    def fingerprint(self) -> str:
+        return super().fingerprint() + repr(self.module)
+
+    def layout(self) -> _CPCSpec:
+        names: Any = self.custom.names()
+        monitor = self.monitor.spec if self.monitor else None
+        return _CPCSpec(self.plan, names, **vars(self.reach), monitor=monitor)
+
+    def weights(self) -> Tensors:
+        return (
+            prefixed("network", self.objective.network.state_dict())
+            | prefixed("loss", self.objective.loss.state_dict())
+            | prefixed("untrained", self.untrained.state_dict())
+            | prefixed("surprise", self.surprise.state_dict() if self.surprise else {})
+            | prefixed("monitor", self.monitor.weights() if self.monitor else {})
+        )
+
+    @classmethod
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> "CPCEncoder":
+        place, custom = choose_device(device), Modules(**modules)
+        layout = stored.section("network", _CPCSpec)
+        stored.check_modules(layout.own_modules, custom.names())
+        check_size(layout.plan)
+        with seeded(0):
+            objective = build(layout.plan, custom).eval()
+        untrained = copy.deepcopy(objective.network)
+        domain, reach = layout.plan.domain, Reach(layout.behind, layout.ahead)
+        surprise, monitor = None, None
+        with stored.filling(own=bool(custom.names())):
+            objective.network.load_state_dict(under("network", stored.weights))
+            objective.loss.load_state_dict(under("loss", stored.weights))
+            untrained.load_state_dict(under("untrained", stored.weights))
+            if layout.monitor and isinstance(domain, Series):
+                network = Network(domain, objective, reach)
+                monitor = Monitor.restore(layout.monitor, network, under("monitor", stored.weights))
+            elif stored.kind != folder.CLASSIFIER:
+                surprise = Surprise(objective, layout.plan.window, domain.overlap + layout.behind)
+                surprise.to(place).load_state_dict(under("surprise", stored.weights))
+        networks = objective.to(place), untrained.to(place)
+        metrics = stored.findings(cls.METRICS)
+        return cls(metrics, layout.plan, custom, reach, *networks, surprise, monitor=monitor)
+
+
+@dataclass(frozen=True)
+class _Runner:
+    run: StatefulRun | WindowedRun
+    encoder: CPCEncoder
+
+    @property
+    def lag(self) -> int:
+        return self.run.lag
+
+    @property
+    def waiting(self) -> int:
+        return self.run.waiting
+
+    def push(self, frames: torch.Tensor, last: bool) -> Floats:
+        prepared = self.run.prepare(frames.to(self.encoder.module.mean.device))
+        return self.run.push(prepared, last)[self.encoder.features == "z"].cpu().numpy()

@@ -1,0 +1,199 @@
+"""Contrastive predictive coding, as a scikit-learn transformer."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from torch import nn
+
+from ncekit.cpc import scoring
+from ncekit.cpc.encoder import CPCEncoder
+from ncekit.cpc.recipe import SequenceRecipe
+from ncekit.cpc.settings import CPCSettings, TeacherSettings
+from ncekit.data.kinds import check_settings, kind_of
+from ncekit.data.recordings import Floats, Skips
+from ncekit.data.series.modality import Series
+from ncekit.data.series.selection import Selection
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.sequences import of_sequences
+from ncekit.encoders.transformer import AnyTransformer
+from ncekit.errors import InputError
+from ncekit.methods.images.grid import GridRecipe
+from ncekit.methods.sentences.recipe import SentenceRecipe
+from ncekit.methods.student.images import ImageStudentRecipe
+from ncekit.methods.student.sound import SoundStudentRecipe
+from ncekit.monitoring import scoring as monitored
+from ncekit.monitoring.alarms import Alarm, Promise
+from ncekit.monitoring.monitor import Monitor
+from ncekit.monitoring.scoring import PerScore, SurpriseScores
+from ncekit.monitoring.watching import watch
+from ncekit.outputs.files import PathLike
+from ncekit.outputs.metrics import duration
+from ncekit.settings import check, names_of
+from ncekit.training.model import Model
+from ncekit.training.recipe import Recipe
+
+MIN_NORMAL_ROWS = 30
+RECIPES: dict[str, type[Recipe[Any, Encoder]]] = {
+    "sequences": SequenceRecipe,
+    "images": GridRecipe,
+    "text": SentenceRecipe,
+}
+STUDENTS: dict[str, type[Recipe[Any, Encoder]]] = {
+    "sequences": SoundStudentRecipe,
+    "images": ImageStudentRecipe,
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
+    """Learns features of recordings by predicting their future (van den Oord et al., 2018).
+
+    The arguments are the flags of `ncekit fit cpc`, and three modules of your own, which are
+    copied and never changed. Data is paths of files or folders, a data frame with a `path` column,
+    or a list of arrays, each (samples,) or (samples, channels) at `rate`. Series may also be data
+    frames, or one array of (cases, time, channels). Text may be strings, or a `text` column.
+    Images may be arrays, or Pillow's.
+
+    With `teacher`, a SOURCE or a fitted model of sound or images, the network learns that one's
+    features instead, and keeps none of its weights.
+
+    Args:
+        encoder: From frames (batch, time, channels) to latents (batch, time, width). For
+            images, from patches (n, 3, size / 4, size / 4) to (n, width) or (n, width, h, w).
+        context: From latents to contexts (batch, time, width), or to a tuple that begins with them.
+        predictor: From a context to a latent. Each frame ahead gets its own copy.
+
+    Example:
+        >>> model = CPC(minutes=5).fit("recordings/", output="model")  # doctest: +SKIP
+        >>> embeddings = model.transform("new_recordings/")  # doctest: +SKIP
+    """
+
+    encoder: nn.Module | None = None
+    context: nn.Module | None = None
+    predictor: nn.Module | None = None
+
+    def surprise(self, X: Any) -> Floats:
+        """Score how unexpected each frame of sound or series is.
+
+        Args:
+            X: Data in any form that `fit` takes. An unreadable file is an error.
+
+        Returns:
+            For each frame of each recording in turn, −log of the share of held-out data that
+            was at least as unexpected.
+        """
+        fitted, skips = self._in_time(), Skips(strict=True)
+        if fitted.monitor:
+            return monitored.surprise(fitted.monitor, X, fitted.options)
+        blocks = scoring.surprise(fitted, fitted.index(X, skips), skips)
+        return np.concatenate([block.values for block in blocks])
+
+    def write_surprise(
+        self,
+        X: Any,
+        output: PathLike,
+        *,
+        per: PerScore = "frame",
+        labels: Any = None,
+        false_alarms_per_day: float | None = None,
+        overwrite: bool = False,
+    ) -> SurpriseScores:
+        """Write surprise and alarms to a file, and a page of the stretches that stand out.
+
+        `per`, `labels` and `false_alarms_per_day` are for series.
+
+        Args:
+            X: Data in any form that `fit` takes.
+            output: A .npz, .parquet or .csv file. The page gets its name with .html added.
+            per: Whether the file has a row for each "frame", or for each "row" of the input.
+            labels: Known faults, to measure the scores by, beside the usual detectors. They are a
+                column of the logs, or a table or data frame with `start` and `end`.
+            false_alarms_per_day: What normal data may raise, which sets the threshold. Default:
+                one in 100,000 rows, or in five times the normal data if that is less.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
+
+        Returns:
+            The number of `rows`, the `threshold`, the `alarms`, the `stretches` from the most
+            surprising down, and the `page`. With labels, also `value`, `baselines` and `events`.
+        """
+        check("per", per, PerScore)
+        fitted, table = self._in_time(), TableOutput(Path(output), overwrite)
+        if not fitted.monitor and per == "frame" and labels is false_alarms_per_day is None:
+            return scoring.write(fitted, X, table, self.strict)
+        monitor = self._monitor("--per row, --labels and --false-alarms-per-day are")
+        promise, window = Promise.of(monitor, false_alarms_per_day), fitted.plan.window
+        run = monitored.Scoring(monitor, window, promise, per, fitted.options, labels)
+        return run.write(X, table, self.strict)
+
+    def calibrate(self, X: Any, *, rows: str | None = None, between: Any = None) -> Self:
+        """Return a copy that takes other series as normal. The network isn't trained again.
+
+        Args:
+            X: Normal series, in any form that `fit` takes.
+            rows: The data rows of each log to use, as "0:400".
+            between: The times of each log to use, as two dates or two numbers of seconds.
+        """
+        fitted, skips = self._in_time(), Skips(self.strict)
+        if not isinstance(series := fitted.modality, Series):
+            raise InputError(f"calibrate is for series, and this is a model of {series.NOUN}.")
+        chosen = Selection.parse(rows, between, self.date_order or series.roles.date_order)
+        recordings = series.index(X, skips, fitted.options, chosen)
+        if (count := sum(len(x.log.times) for x in recordings)) < MIN_NORMAL_ROWS:
+            raise InputError(f"There are {count} normal rows. Give at least {MIN_NORMAL_ROWS}.")
+        fitted = fitted.calibrated(recordings, None)
+        seconds = duration(sum(recording.seconds for recording in recordings))
+        about = fitted.metrics.about | {"Normal": f"calibrated afresh, on {seconds} of series"}
+        model = copy.copy(self)
+        model._fitted, model._data = (
+            replace(fitted, metrics=replace(fitted.metrics, about=about)),
+            None,
+        )
+        return model
+
+    def watch(
+        self, lines: Iterable[str], *, false_alarms_per_day: float | None = None
+    ) -> Iterator[Alarm]:
+        """Follow a live log, in constant memory, and yield each alarm as it begins.
+
+        Args:
+            lines: The log's text, with or without its header. Each string is one or more whole
+                lines, and many at once are much quicker. A bad line is skipped with a warning.
+            false_alarms_per_day: As for `write_surprise`, whose alarms these are.
+        """
+        promise = Promise.of(monitor := self._monitor("watch is"), false_alarms_per_day)
+        return watch(monitor, (x.splitlines() for x in lines), promise, self._in_time().options)
+
+    def _monitor(self, subject: str) -> Monitor:
+        if monitor := (fitted := self._in_time()).monitor:
+            return monitor
+        if not isinstance(fitted.modality, Series):
+            raise InputError(
+                f"{subject} for series, and this is a model of {fitted.modality.NOUN}."
+            )
+        raise InputError(
+            f"{subject} for a model with a monitor, and this one is older. Give it one, with no "
+            "training: ncekit calibrate MODEL NORMAL_DATA -o NEW_MODEL"
+        )
+
+    def _in_time(self) -> CPCEncoder:
+        """Return the trained encoder. Refuse if it isn't of sound or series."""
+        encoder = of_sequences(self._checked(), "Surprise")
+        assert isinstance(encoder, CPCEncoder)
+        return encoder
+
+    def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
+        return kind_of(X, self).suffixes_in
+
+    def _recipe(self, X: Any) -> Recipe[Any, Encoder]:
+        check_settings(kind := kind_of(X, self), self)
+        given = sorted(x for x in names_of(TeacherSettings) if getattr(self, x) is not None)
+        if given and "teacher" not in given:
+            raise InputError(f"{given[0]} is a setting of a teacher. Add --teacher, or drop it.")
+        return (STUDENTS if given else RECIPES)[kind.CPC_RECIPE](
+            self, X, self._modules(), modality=kind
+        )

@@ -1,0 +1,112 @@
+"""CPC's network for sequences, an encoder and a context, and the objective that trains it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ncekit.cpc.contexts import Recurrent
+from ncekit.nn.cpc_loss import CPCLoss
+
+
+class SequenceNetwork(nn.Module):
+    """Maps frames (batch, time, channels) to contexts and latents, both (batch, time, width)."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, channels: int, encoder: nn.Module, context: nn.Module) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("scale", torch.ones(channels))
+        self.encoder, self.context = encoder, context
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        latents = self.encode(frames)
+        return self.summarise(latents)[0], latents
+
+    def encode(self, frames: Tensor) -> Tensor:
+        latents: Tensor = self.encoder(self.standardise(frames))
+        return latents
+
+    def standardise(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean) / self.scale
+
+    def summarise(
+        self, latents: Tensor, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the contexts and the state to continue from, which is None for a user's module."""
+        if isinstance(self.context, Recurrent):
+            contexts, state = self.context(latents, state)
+            return contexts, state
+        contexts = self.context(latents)
+        return contexts[0] if isinstance(contexts, tuple) else contexts, None
+
+
+class SequenceObjective(nn.Module):
+    """Turns a batch of windows into CPC's loss."""
+
+    state: Tensor | None
+
+    def __init__(
+        self, network: SequenceNetwork, loss: CPCLoss, batch_size: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.network, self.loss, self.dropout = network, loss, nn.Dropout(dropout)
+        state = None
+        if isinstance(network.context, Recurrent):
+            state = torch.zeros(batch_size, network.context.state_width)
+        self.register_buffer("state", state)
+
+    def forward(self, frames: Tensor, mask: Tensor, recordings: Tensor) -> Tensor:
+        used = self.loss._if_used(recordings)
+        loss: Tensor = self.loss(*self.run(frames), mask=mask, recordings=used)
+        return loss
+
+    def run(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the contexts and latents. Training carries some state over, and adds dropout."""
+        latents = self.network.encode(frames)
+        contexts, state = self.network.summarise(latents, self.state if self.training else None)
+        if self.training and state is not None and isinstance(self.network.context, Recurrent):
+            self.state = self.network.context.next_initial_state(state)
+        # One mask serves the whole batch: drawing one for each row takes 7% of a step.
+        return contexts * self.dropout(torch.ones_like(contexts[0])), latents
+
+    def forecast(self, frames: Tensor, anchors: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
+        """Return the changing and steady predictions from `anchors`, the latents and contexts."""
+        contexts, latents = self.network(frames)
+        changing = self.loss._predict(contexts[:, anchors])[:, :, steps - 1]
+        return changing, self.loss._predict_steady(contexts[:, anchors]), latents, contexts
+
+
+@dataclass(frozen=True)
+class Reach:
+    """A network's receptive field: the frames that a latent sees behind, and a context ahead."""
+
+    behind: int
+    ahead: int
+
+
+@torch.no_grad()
+def measure_reach(network: SequenceNetwork, time: int) -> Reach:
+    """Measure the receptive field by perturbing the input. Pass a copy: it runs in training mode.
+
+    Batch statistics carry the future only in that mode, so it is the one that counts.
+    """
+    generator = torch.Generator().manual_seed(0)
+    frames, other = torch.randn(2, 2, time, len(network.mean), generator=generator)
+
+    def run(changed: slice) -> tuple[Tensor, Tensor]:
+        x = frames.clone()
+        x[:, changed] = 3 * other[:, changed] + 1
+        with torch.random.fork_rng(devices=[]):  # The same dropout each time.
+            return network.train().forward(x * network.scale + network.mean)
+
+    def moved(before: Tensor, after: Tensor) -> list[int]:
+        change = (before - after).abs().amax((0, 2))
+        return list((change > 1e-5 * before.abs().max()).nonzero()[:, 0].tolist())
+
+    contexts, latents = run(slice(0))
+    behind = max(moved(latents, run(slice(1))[1]), default=0)
+    first = min(moved(contexts, run(slice(time - 1, None))[0]), default=time - 1)
+    return Reach(behind, time - 1 - first)

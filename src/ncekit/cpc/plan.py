@@ -1,0 +1,152 @@
+"""The sizes of a CPC model, chosen from its settings and data, and the modules built to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import Tensor, nn
+
+from ncekit import processes
+from ncekit.cpc.contexts import Recurrent
+from ncekit.cpc.network import SequenceNetwork, SequenceObjective
+from ncekit.cpc.settings import CPCSettings, NegativesFrom
+from ncekit.data.kinds import AnySequence
+from ncekit.data.recordings import Recording
+from ncekit.errors import InputError
+from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
+from ncekit.outputs import folder
+from ncekit.outputs.metrics import duration
+
+MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The settings with every default filled in. `window` and `horizon` are in frames."""
+
+    domain: AnySequence
+    width: Annotated[int, Meta(ge=8, le=2048)]
+    window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)]
+    horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
+    negatives_from: NegativesFrom
+    num_noise: Annotated[int, Meta(ge=1)] | None
+    batch_size: Annotated[int, Meta(ge=2, le=4096)]
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Modules:
+    """The user's replacements for parts of the network. None stands for the built-in part."""
+
+    encoder: nn.Module | None = None
+    context: nn.Module | None = None
+    predictor: nn.Module | None = None
+
+    def given(self) -> dict[str, nn.Module]:
+        """Return the modules that the user gave, by name."""
+        return {name: module for name, module in vars(self).items() if module is not None}
+
+    def names(self) -> list[str]:
+        return list(self.given())
+
+
+def make_plan(settings: CPCSettings, domain: AnySequence, recordings: Sequence[Recording]) -> Plan:
+    """Fill in the sizes that the settings leave open, and refuse those that don't suit the data."""
+    preset, frame = domain.defaults, domain.frame_seconds
+    lengths = np.sort([stop - start for x in recordings for start, stop in domain.runs(x)])
+    typical = lengths[lengths.cumsum().searchsorted(0.75 * lengths.sum())]
+    # Short clips get a window that isn't mostly padding, and a horizon that fits in it.
+    usual = max(preset.window, 4 * (settings.horizon or 0))
+    window = round((settings.window or min(usual, typical)) / frame)
+    horizon = round((settings.horizon or min(preset.horizon, window * frame / 2)) / frame)
+
+    shortest = domain.overlap + 1
+    if lengths[-1] < (needed := max(2 * shortest, horizon + 1) * frame) - 1e-3 * frame:
+        raise InputError(
+            f"The longest recording lasts {duration(lengths[-1])} unbroken, and training needs "
+            f"{duration(needed)}. "
+            "Give longer recordings, or a shorter --horizon."
+        )
+    if settings.horizon and horizon < shortest:
+        raise InputError(
+            f"A horizon of {settings.horizon:g} s ends within input that the model has already "
+            f"seen. Make --horizon at least {shortest * frame:.3g}."
+        )
+    if window <= max(horizon, shortest + 1):
+        raise InputError(
+            f"A window of {window * frame:.3g} s must be longer than the horizon, and than "
+            f"{(shortest + 1) * frame:.3g} s. Lengthen --window, or shorten --horizon."
+        )
+    negatives_from = settings.negatives_from or preset.negatives_from
+    usual_noise = DEFAULT_NOISE if negatives_from in ("recording", "batch") else None
+    plan = Plan(
+        domain=domain,
+        width=int(settings.width or preset.width),
+        window=window,
+        horizon=max(horizon, shortest),
+        negatives_from=negatives_from,
+        num_noise=int(settings.num_noise) if settings.num_noise else usual_noise,
+        batch_size=int(settings.batch_size or preset.batch_size),
+        learning_rate=float(settings.learning_rate or preset.learning_rate),
+    )
+    check_size(plan)
+    folder.check_storable(plan, domain.notes().get("channels", []))
+    return plan
+
+
+def check_size(plan: Plan) -> None:
+    """Refuse a plan whose training step would need too much memory."""
+    window, horizon = plan.window, plan.horizon
+    numbers = max(plan.batch_size * window * (horizon + 16), horizon * plan.width) * plan.width
+    if numbers > MAX_STEP_NUMBERS or window > MAX_WINDOW or horizon > MAX_HORIZON:
+        raise InputError(
+            f"A step of {plan.batch_size} windows of {window} frames, each predicting {horizon}, "
+            "needs too much memory. Lower --batch-size, --window, --horizon or --width."
+        )
+
+
+def build(plan: Plan, custom: Modules) -> SequenceObjective:
+    """Build the network and its loss, with new weights except in the user's modules."""
+    domain = plan.domain
+    encoder = domain.encoder(plan.width) if custom.encoder is None else custom.encoder
+    latents = _check_module("encoder", encoder, torch.zeros(2, plan.window, domain.channels))
+    context = custom.context
+    if context is None:
+        steady = steady_width(plan.width) if plan.negatives_from == "mixed" else 0
+        memory = domain.defaults.memory / domain.frame_seconds
+        context = Recurrent(domain.defaults.cell, latents.shape[2], plan.width, steady, memory)
+    contexts = _check_module("context", context, latents)
+    if custom.predictor is not None:
+        _check_module("predictor", custom.predictor, contexts, latents.shape[2])
+    loss = CPCLoss(
+        contexts.shape[2],
+        latents.shape[2],
+        plan.horizon,
+        negatives_from=plan.negatives_from,
+        num_noise=plan.num_noise,
+        predictor=custom.predictor,
+        distributed=processes.current().size > 1,
+    )
+    network = SequenceNetwork(domain.channels, encoder, context)
+    return SequenceObjective(network, loss, plan.batch_size, domain.defaults.dropout)
+
+
+@torch.no_grad()
+def _check_module(name: str, module: nn.Module, x: Tensor, width: int | None = None) -> Tensor:
+    """Return a module's output for `x`. A failure or a wrong shape is an `InputError`."""
+    contract = (
+        f"The {name} must be a torch.nn.Module from (batch, time, {x.shape[2]}) "
+        f"to (batch, time, {width or 'width'})"
+    )
+    try:
+        y = module.cpu().eval()(x)
+    except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{contract}, but failed on {tuple(x.shape)}: {error}") from error
+    result: Tensor = y[0] if isinstance(y, tuple) and name == "context" else y
+    shape = tuple(getattr(result, "shape", ()))
+    if len(shape) != 3 or shape != (*x.shape[:2], width or shape[2]):
+        raise InputError(f"{contract}, but gave {shape or type(y)} for {tuple(x.shape)}.")
+    return result

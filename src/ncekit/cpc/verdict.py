@@ -1,0 +1,210 @@
+"""The verdict on a CPC model: whether it learned to predict held-out data, and what to do next."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ncekit.cpc.prediction import most_hits
+from ncekit.evaluation.intervals import Array, Estimate, ratio
+from ncekit.evaluation.maps import Map
+from ncekit.evaluation.scores import Probed
+from ncekit.outputs.metrics import duration
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check, Verdict, collapse, conclude, training
+
+MIN_WINDOWS = 8
+# A lead must be sure, and also be this large.
+OVER_CHANCE, OVER_BASELINE, LEVEL = 1.2, 1.1, 0.99
+SHORT_RUN = 300
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """The accuracies and the information at each step ahead that counts."""
+
+    seconds: list[float]
+    accuracy: list[float]
+    linear: list[float]
+    chance: list[float]
+    nats: list[float]
+    candidates: int
+
+
+@dataclass(frozen=True)
+class PredictionVerdict(Verdict):
+    horizon: Horizon
+
+
+@dataclass
+class CPCMetrics(Probed):
+    PAGE = "cpc.html"
+
+    verdict: PredictionVerdict
+    map: Map | None
+    coverage: float = 1.0
+    """The share of the input's time that was read."""
+
+    def details(self) -> dict[str, Any]:
+        horizon = asdict(self.verdict.horizon)
+        return {"coverage": self.coverage, "horizon": horizon} | super().details()
+
+
+@dataclass(frozen=True)
+class CPCEvidence:
+    """What a CPC model and its baselines give on held-out windows.
+
+    The first five arrays are sums of shape (held-out windows, steps). `position_hits` are those
+    that the model gets when only the position in the window can help it.
+    """
+
+    questions: Array
+    hits: Array
+    linear_hits: Array
+    position_hits: Array
+    chance_hits: Array
+    seconds: Array
+    nats: Array
+    candidates: int
+    training_accuracy: float
+    directions: float
+    change: Check
+    overlap_seconds: float
+    sees_targets: bool
+    run: Run
+
+    def share(self, hits: Array) -> float:
+        """Return the share of all questions that `hits` got right."""
+        return float(hits.sum() / max(self.questions.sum(), 1))
+
+    def lead(self, baseline: Array) -> Estimate:
+        """Estimate the ratio of the model's hits to a baseline's, as a mean over the steps ahead.
+
+        Each step weighs the same. Otherwise the first would decide, and smoothness alone wins it.
+        At a step where the baseline does worse than a guess, a guess takes its place.
+        """
+        baseline = most_hits(baseline, self.chance_hits)
+        weights = 1 / np.maximum(baseline.sum(0), 1e-9)
+        return ratio(self.hits @ weights, baseline @ weights, np.arange(len(baseline)), LEVEL)
+
+
+def give_verdict(evidence: CPCEvidence) -> PredictionVerdict:
+    """Give the verdict on a CPC model, with its figures at each step ahead."""
+    spread = collapse(evidence.directions, "recordings aren't silent or constant")
+    checks = [training(evidence.run), _check_leaks(evidence), spread]
+    if not evidence.sees_targets:
+        checks.append(enough := _check_held_out(evidence))
+        if enough.status == "pass":
+            checks += [evidence.change, chance := _check_chance(evidence)]
+            checks += [_check_position(evidence)] if chance.status == "pass" else []
+            checks += [_check_linear(evidence), _check_overfitting(evidence)]
+            checks.append(_check_information(evidence))
+    asked = np.flatnonzero(evidence.questions.sum(0))
+    accuracy, linear, guesses = (
+        (hits.sum(0)[asked] / evidence.questions.sum(0)[asked]).tolist()
+        for hits in (evidence.hits, evidence.linear_hits, evidence.chance_hits)
+    )
+    seconds, nats = evidence.seconds[asked].tolist(), evidence.nats[asked].tolist()
+    horizon = Horizon(seconds, accuracy, linear, guesses, nats, evidence.candidates)
+    verdict = conclude(
+        checks,
+        "On held-out data the model predicts what comes next better than chance, "
+        "and better than a linear predictor.",
+        "That is about prediction only. To see if the features help with your labels, "
+        "run ncekit probe.",
+    )
+    return PredictionVerdict(**vars(verdict), horizon=horizon)
+
+
+def _check_leaks(e: CPCEvidence) -> Check:
+    if e.sees_targets:
+        return Check(
+            "leaks",
+            "fail",
+            "The context already sees the input of every frame that it is asked to predict.",
+            "Make your modules causal (no batch norm, bidirectional layers or scaling by the "
+            "whole clip), or lengthen the horizon.",
+        )
+    return Check(
+        "leaks",
+        "pass",
+        f"The context shares input with the next {duration(e.overlap_seconds)} of targets. "
+        "Those, and all earlier frames, are left out of every figure here.",
+    )
+
+
+def _check_held_out(e: CPCEvidence) -> Check:
+    count = np.count_nonzero(e.questions.sum(1))
+    if count < MIN_WINDOWS:
+        finding = f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed."
+        return Check("held-out data", "doubt", finding, "Give more recordings, or longer ones.")
+    return Check("held-out data", "pass", f"{count} windows that training never saw are judged.")
+
+
+def _check_chance(e: CPCEvidence) -> Check:
+    finding = (
+        f"It picks the true future {e.share(e.hits):.1%} of the time, "
+        f"and chance is {e.share(e.chance_hits):.1%}."
+    )
+    lead = e.lead(e.chance_hits)
+    if lead.low > 1 and lead.value > OVER_CHANCE:
+        return Check("chance", "pass", finding)
+    if e.run.steps < SHORT_RUN:
+        advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
+        return Check("chance", "doubt", f"{finding} That is no clear lead yet.", advice)
+    return Check(
+        "chance",
+        "fail",
+        f"{finding} It is guessing, as when the loss stays at log N.",
+        "Try a shorter --horizon, --negatives-from window or a lower --learning-rate. "
+        "If none helps, the recordings hold nothing predictable at this time scale.",
+    )
+
+
+def _check_position(e: CPCEvidence) -> Check:
+    finding = (
+        f"It picks the true future {e.share(e.hits):.1%} of the time, and by position in the "
+        f"window alone {e.share(e.position_hits):.1%}."
+    )
+    lead = e.lead(e.position_hits)
+    if lead.low > 1 and lead.value > OVER_BASELINE:
+        return Check("position", "pass", finding)
+    return Check(
+        "position",
+        "doubt",
+        f"{finding} The input adds nothing clear to that.",
+        "Take positions and padding out of your encoder, if it has them. Otherwise train for "
+        "longer, or on recordings that don't all run the same course.",
+    )
+
+
+def _check_linear(e: CPCEvidence) -> Check:
+    lead = e.lead(e.linear_hits)
+    finding = (
+        f"At an average step ahead, the model is right {lead.value:.2f} times as often as a linear "
+        "predictor of the input."
+    )
+    if lead.low > 1 and lead.value > OVER_BASELINE:
+        return Check("linear predictor", "pass", finding)
+    advice = "Train for longer or add recordings. ncekit probe shows if the features help even so."
+    return Check("linear predictor", "doubt", f"{finding} That isn't clearly better.", advice)
+
+
+def _check_overfitting(e: CPCEvidence) -> Check:
+    held_out, chance = e.share(e.hits), e.share(e.chance_hits)
+    finding = f"It gets {e.training_accuracy:.1%} on training data, and {held_out:.1%} held out."
+    if e.training_accuracy - held_out > max(0.03, 0.3 * (e.training_accuracy - chance)):
+        advice = "It is memorising: more recordings would help more than more time."
+        return Check("overfitting", "note", finding, advice)
+    return Check("overfitting", "pass", finding)
+
+
+def _check_information(e: CPCEvidence) -> Check:
+    cap, nats = np.log(e.candidates), e.nats[0]
+    finding = (
+        f"The context holds at least {nats:.2f} nats about the frame "
+        f"{duration(e.seconds[0])} ahead (N = {e.candidates}, so the cap is {cap:.2f})."
+    )
+    if nats > 0.9 * cap:
+        return Check("information", "note", finding, "That is near the cap: there may be far more.")
+    return Check("information", "pass", finding)

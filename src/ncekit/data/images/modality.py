@@ -1,0 +1,177 @@
+"""Images as a kind of data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from ncekit.cpc.settings import CPCSettings, TeacherSettings
+from ncekit.data import fingerprints
+from ncekit.data.copies import images as copies
+from ncekit.data.copies.matching import Copies
+from ncekit.data.findings import FileFindings, Inspection
+from ncekit.data.frames import Block
+from ncekit.data.images import cache, sources
+from ncekit.data.images.classes import read_image_labels
+from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE, ImageSettings
+from ncekit.data.images.sources import Picture
+from ncekit.data.item_modality import ItemModality
+from ncekit.data.labels.entries import Spot, file_key
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Labelled
+from ncekit.data.options import TableOptions
+from ncekit.data.recordings import (
+    Floats,
+    Ints,
+    NothingReadError,
+    Recording,
+    Skips,
+)
+from ncekit.data.units import Unit
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.splits import MAX_NUMBERS, Examples
+from ncekit.outputs.report import views
+from ncekit.outputs.report.previews import IMAGE_SIDE, Place, Preview
+from ncekit.outputs.report.views import View
+from ncekit.progress import progress
+from ncekit.settings import names_of
+
+SIZES, CLASSIC_SIDE = (32, 64), 16
+HELD_BYTES, INSPECTED_BYTES = 1 << 28, 1 << 29
+
+
+class Images(ItemModality, tag="image"):
+    """A recording's source is its list of pictures, which are resized to a square."""
+
+    size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
+
+    NOUN = "images"
+    ITEM, PART = "image", "row"
+    SUFFIXES = sources.SUFFIXES
+    CLASSIC = "pixels"
+    PRETRAINED = "hf:facebook/dinov2-small"
+    CPC_RECIPE = "images"
+    METHOD = "simclr"
+    SETTINGS = {"encoder"} | names_of(ImageSettings) | names_of(TeacherSettings)
+
+    @classmethod
+    def from_data(cls, settings: Any, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
+        pictures = sources.find(data, skips)
+        size = int(settings.size or SIZES[sources.usual_side(pictures) > sum(SIZES) / 2])
+        if size % 8:
+            raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
+        return cls(size), _recordings(pictures)
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        images, recordings = cls.from_data(settings, files, skips)
+        pictures = [x for recording in recordings for x in recording.source]
+        names, sketches = [], []
+        some = cache.sample(pictures, images.size, len(pictures), INSPECTED_BYTES)
+        if len(some) < len(pictures):
+            warn(f"Looked for damage and copies in {len(some):,} of the {len(pictures):,} images.")
+        for numbers, pixels in images._decoded(some, skips, "Reading"):
+            for picture, image in zip(map(some.__getitem__, numbers), pixels, strict=True):
+                names.append(picture.name + f", row {picture.row}" * (picture.row is not None))
+                sketches.append(copies.sketch(image))
+        found.copies |= copies.find(sketches).by_name(names) if names else {}
+        readable = (x for x in recordings if x.name not in skips.causes)
+        found.files += [FileFindings(x.name, cls.name(), rows=len(x.source)) for x in readable]
+        return images
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        return _recordings(sources.find(data, skips))
+
+    def fingerprint(self, recording: Recording) -> str | None:
+        if isinstance(source := (first := recording.source[0]).source, Path):
+            return fingerprints.of_file(source)
+        if not isinstance(source, np.ndarray):
+            return None
+        is_one_row = first.row is not None and len(recording.source) == 1
+        return fingerprints.of_data([first.row, source[first.row] if is_one_row else source])
+
+    def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
+        return copies.sketch(recording.source[row].pixels(self.size))
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        return copies.find(sketches)
+
+    def numbers_rows(self, files: Sequence[Path]) -> bool:
+        return not files or any(file.suffix.lower() == ".npy" for file in files)
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        pictures = recording.source
+        shown = (pictures[place.row if len(pictures) > 1 else 0] for place in places)
+        return [Preview.of_image(picture.pixels(IMAGE_SIDE)) for picture in shown]
+
+    def view(self, recording: Recording, place: Place) -> View:
+        return View.of_image(recording.source[place.row].image(views.IMAGE_SIDE))
+
+    def spots(self, recording: Recording, places: Sequence[Place]) -> list[Spot]:
+        name, is_array = file_key(recording.name), recording.source[0].row is not None
+        return [Spot(name, str(place.row) * is_array) for place in places]
+
+    def blocks(
+        self, recordings: Sequence[Recording], skips: Skips, embed: Callable[[Pixels], Floats]
+    ) -> Iterator[Block]:
+        """Decode the images, and `embed` them many at a time."""
+        pictures = [picture for recording in recordings for picture in recording.source]
+        owners = np.arange(len(recordings)).repeat([len(x.source) for x in recordings])
+        for numbers, pixels in self._decoded(pictures, skips, "Embedding"):
+            values, stop = embed(pixels), 0
+            for owner, same in groupby(owners[numbers].tolist()):
+                start, stop = stop, stop + len(list(same))
+                yield Block(owner, pictures[numbers[start]].row or 0, values[start:stop])
+
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
+        """There is a recording for each row of the labels."""
+        labels = read_image_labels(source, request)
+        files, pictures = [sources.in_file(file) for file in labels.files], []
+        for row, (number, part) in enumerate(zip(labels.file, labels.part, strict=True)):
+            if len(held := files[number]) > 1 and not (part.isdecimal() and int(part) < len(held)):
+                problem = f"holds {len(held):,} images. Give one's number, from 0, as its row."
+                raise labels.table.error(row, "path", problem)
+            pictures.append(held[int(part) if len(held) > 1 else 0])
+        return Labelled(labels, [Recording(x.name, [x], 1.0, 1) for x in pictures])
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        """This decodes the images to find copies. It holds what fits, for the encoders to share."""
+        chosen = np.arange(len(labelled.recordings))
+        if len(chosen) > (most := MAX_NUMBERS // max(width, 3 * CLASSIC_SIDE**2)):
+            warn(
+                f"{labelled.labels.table.name}: the probe takes {most:,} of its images, at random."
+            )
+            chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:most])
+        pictures, rows, sketches = [labelled.recordings[n].source[0] for n in chosen], [], []
+        for numbers, pixels in self._decoded(pictures, skips, "Reading"):
+            for number, image in zip(numbers, pixels, strict=True):
+                rows.append(chosen[number])
+                sketches.append(copies.sketch(image))
+                if len(rows) * image.nbytes <= HELD_BYTES:
+                    labelled.recordings[rows[-1]].source[0] = pictures[number]._replace(held=image)
+        if not rows:
+            raise NothingReadError
+        return self._examples(labelled, np.array(rows), np.array(rows), sketches)
+
+    def _decoded(
+        self, pictures: Sequence[Picture], skips: Skips, title: str
+    ) -> Iterator[tuple[Ints, Pixels]]:
+        with progress(title) as update:
+            for numbers, pixels in sources.decode(pictures, self.size, skips):
+                yield numbers, pixels
+                update((numbers[-1] + 1) / len(pictures))
+
+
+def _recordings(pictures: Sequence[Picture]) -> list[Recording]:
+    """Group the pictures by the file or the array that they lie in."""
+    groups: list[list[Picture]] = []
+    for picture in pictures:
+        groups += [[]] * (not picture.row)
+        groups[-1].append(picture)
+    return [Recording(group[0].name, group, 1.0, len(group)) for group in groups]

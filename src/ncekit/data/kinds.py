@@ -1,0 +1,153 @@
+"""Which kind of data a command has been given."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ncekit import catalogue
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data import tables
+from ncekit.data.images import sources as images
+from ncekit.data.labels.annotations import reading as annotations
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Modality
+from ncekit.data.options import TableOptions, TableSettings
+from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
+from ncekit.data.sequence_modality import SequenceModality
+from ncekit.data.text import sources as text
+from ncekit.data.text.tokens import first_lines
+from ncekit.errors import InputError
+from ncekit.outputs.files import same_files
+from ncekit.settings import names_of
+
+KINDS: dict[str, type[Modality]] = {x: catalogue.find(y) for x, y in catalogue.MODALITIES.items()}
+if TYPE_CHECKING:
+    AnySequence = SequenceModality
+else:
+    # A stored modality is read as the one that its tag names.
+    AnySequence = reduce(or_, [x for x in KINDS.values() if issubclass(x, SequenceModality)])
+SERIES, TEXT = WRITTEN = KINDS["series"], KINDS["text"]
+"""The kinds that lie in tables and text files, as do labels."""
+SNIFFED = 20
+
+
+def kind_of(data: Any, settings: CPCSettings) -> type[Modality]:
+    """Return the kind that the settings name, or that most files have. Plain arrays are sound."""
+    if settings.kind or text.is_text(data):
+        return KINDS[settings.kind or "text"]
+    if images.holds_images(data):
+        return KINDS["image"]
+    if paths := paths_in(data):
+        return _kind_of_most(list_files(paths), TableOptions.of(settings))
+    frames = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
+    is_series = frames or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3
+    return SERIES if is_series else KINDS["audio"]
+
+
+def kind_of_file(file: Path, options: TableOptions) -> type[Modality] | None:
+    """Return the file's kind, or None if neither its suffix nor its content is of any."""
+    known = any(file.suffix.lower() in kind.SUFFIXES for kind in KINDS.values())
+    return _kind_of_most([file], options) if known or holds_numbers(file) else None
+
+
+def check_settings(kind: type[Modality], settings: CPCSettings) -> None:
+    """Refuse a setting that would do nothing for this kind of data."""
+    for field in fields(settings):
+        users = [other.NOUN for other in KINDS.values() if field.name in other.SETTINGS]
+        value, usual = getattr(settings, field.name), field.default
+        is_set = value is not None if usual is None else value != usual
+        if is_set and users and field.name not in names_of(TableSettings) | kind.SETTINGS:
+            raise InputError(
+                f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.NOUN}. "
+                "Drop it."
+            )
+
+
+def without_files(data: Any, others: Sequence[Path], kind: Callable[[Any], type[Modality]]) -> Any:
+    """Keep tables of labels or results out of the data, if they lie in its folders.
+
+    `kind` tells what kind of data some files are.
+    """
+    paths = [] if text.is_text(data) else list(map(Path, paths_in(data) or ()))
+    folders = [path for path in paths if path.is_dir()]
+    inside = [x for x in others if any(x.resolve().is_relative_to(y.resolve()) for y in folders)]
+    if not (apart := set(same_files(inside, list_files(folders) if inside else []))):
+        return data
+    if not (files := [file for file in list_files(paths) if file not in apart]):
+        raise InputError(f"{folders[0]}: holds nothing but {inside[0].name}. Check the path.")
+    suffixes_in = kind(files).suffixes_in
+    return [file for path in paths for file in find_files([path], suffixes_in(path), apart)]
+
+
+def labelled_data(source: Any, request: LabelRequest) -> Any:
+    """Return the data that labels are about: the files that they name, or else they themselves."""
+    is_path = isinstance(source, str | os.PathLike)
+    if not is_path and "path" not in map(
+        tables.cells.key, map(str, getattr(source, "columns", ()))
+    ):
+        return source
+    is_table = not is_path or Path(source).suffix == ".npz" or lists_files(Path(source), request)
+    kinds = [kind for kind in KINDS.values() if request.recordings or kind not in WRITTEN]
+    suffixes = {x for kind in kinds if issubclass(kind, SequenceModality) for x in kind.SUFFIXES}
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The probe reads them again, and warns.
+            return annotations.read(source, request, suffixes).files
+    except InputError:
+        if is_table or request.recordings:
+            raise
+        return source
+
+
+def lists_files(path: Path, request: LabelRequest) -> bool:
+    """Whether it is a table with a `path` column, and with no `text` column."""
+    options = request.options
+    return has_column(path, "path", options) and not has_column(path, "text", options)
+
+
+def _kind_of_most(files: Sequence[Path], options: TableOptions) -> type[Modality]:
+    # Tables and text lose a tie, as other files often come each with its notes.
+    kinds = sorted(KINDS.values(), key=WRITTEN.__contains__)
+    votes = {kind: [x for x in files if x.suffix.lower() in kind.SUFFIXES] for kind in kinds}
+    kind = max(kinds, key=lambda kind: len(votes[kind]))
+    if not votes[kind] or kind in WRITTEN:
+        others = sorted({*files}.difference(*votes.values()))
+        tried = others[:: 1 + len(others) // SNIFFED]
+        if sum(map(holds_numbers, tried)) * len(others) > len(votes[kind]) * len(tried):
+            return SERIES
+    if kind not in WRITTEN:
+        return kind
+    return TEXT if _is_text(max(votes[kind], key=file_stamp), options) else SERIES
+
+
+def _is_text(path: Path, options: TableOptions) -> bool:
+    """Whether a table has a `text` column, or another file has more words than numbers."""
+    if path.suffix.lower() not in text.SUFFIXES:
+        return has_column(path, "text", options)
+    lines = [str(x)[:500] for x in first_lines(text.TextFile(path, options)) if str(x).strip()]
+    later = lines[len(lines) // 2 :]
+    numbers = sum(2 * sum(map(str.isdigit, x)) > sum(map(str.isalpha, x)) for x in later)
+    return numbers <= len(later) / 2
+
+
+def has_column(path: Path, name: str, options: TableOptions) -> bool:
+    """Whether a table's header has this name. Only the top of a text file is read."""
+    if path.suffix.lower() in (".parquet", *tables.WORKBOOKS):
+        with suppress(InputError):
+            return tables.read_table(path, name, options, quiet=True).has(name)
+        return False
+    lines = first_lines(text.TextFile(path, options))[: 5 + (options.header_row or 0)]
+    cell = re.compile(rf"(^|[,;\t|])\W*{name}\W*($|[,;\t|])", re.IGNORECASE)
+    return any(cell.search(str(line)[:2000]) for line in lines)
+
+
+def is_listing(labels: Any, request: LabelRequest) -> bool:
+    """Whether the labels are a file that lists others, or will, and so is no data itself."""
+    is_file = isinstance(labels, str | os.PathLike) and Path(labels).is_file()
+    return is_file and (not Path(labels).stat().st_size or lists_files(Path(labels), request))

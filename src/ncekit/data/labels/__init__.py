@@ -1,0 +1,1 @@
+"""Labels: which item, or stretch of a recording, has which value."""

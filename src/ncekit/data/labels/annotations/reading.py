@@ -1,0 +1,161 @@
+"""Reading an annotation file, or a folder of them, as one labels table."""
+
+import math
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.labels.annotations import audacity, raven
+from ncekit.data.labels.annotations.marks import Annotation, Mark
+from ncekit.data.labels.annotations.matching import NoRecordingError, RecordingFinder
+from ncekit.data.labels.stretches import TimeColumns
+from ncekit.data.labels.table import (
+    BACKGROUND,
+    LabelRequest,
+    Labels,
+    labels_from_table,
+    read_labels,
+    unescape_columns,
+)
+from ncekit.data.recordings import walk
+from ncekit.data.spelling import normalise_name, short_list
+from ncekit.data.tables import Table, cells, read_table
+from ncekit.data.tables.reading import decode_text, read_bytes
+from ncekit.errors import InputError, warn
+
+UNNAMED = "event"
+TRACKS = {".txt", ".csv", ".tsv"}
+HEAD_LINES = 200
+# A mark, with the annotation file that holds it and the recording that it belongs to.
+MatchedMark = tuple[Mark, Path, Path]
+
+
+def read(source: Any, request: LabelRequest, suffixes: Collection[str]) -> Labels:
+    """Read a labels table, or annotations of recordings that have these suffixes."""
+    if not isinstance(source, str | os.PathLike):
+        return read_labels(source, request)
+    if (path := Path(source)).is_dir():
+        finder = RecordingFinder(path, request.recordings, suffixes)
+        found = dict(_read_folder(path, request, finder))
+    elif annotation := _read_file(path, request):
+        finder = RecordingFinder(path.parent, request.recordings, suffixes)
+        found = {path: annotation}
+    else:
+        return read_labels(path, request)
+    table = _labels_table(path, _match_recordings(path, found, finder, request), request)
+    return labels_from_table(table, Path(), replace(request, literal=True))
+
+
+def count_marks(path: Path, request: LabelRequest) -> int | None:
+    """Count the marks in a file. Return None if it isn't an annotation file."""
+    annotation = _read_file(path, request)
+    return None if annotation is None else len(annotation.marks)
+
+
+def _read_file(path: Path, request: LabelRequest) -> Annotation | None:
+    """Read one annotation file. Return None for a labels table, or for any other file."""
+    if path.suffix.lower() not in TRACKS:
+        try:
+            table = read_table(path, cells.key(raven.BEGIN), request.options)
+        except InputError:
+            return None
+        is_raven = table.has(raven.BEGIN) and not table.has("path")
+        return raven.read(table, request) if is_raven else None
+    text = decode_text(str(path), read_bytes(path), request.options.encoding)
+    for line in audacity.LINE_END.split(text, HEAD_LINES)[:HEAD_LINES]:
+        if re.match(r'[\s"]*[-.]?\d', line):  # A mark, whatever it is called, and so no header.
+            continue
+        names = [cells.key(x).strip('"') for x in re.split(r"[\t;,|]", line)]
+        if "path" in names or "path" in names[0].split(" ")[:1]:
+            return None
+        if (times := TimeColumns.among(names)).complete and not re.search(r"[\r\n]\\\t", text):
+            return raven.read(read_table(path, times.start, request.options), request)
+    return audacity.read(str(path), text)
+
+
+def _read_folder(
+    folder: Path, request: LabelRequest, finder: RecordingFinder
+) -> Iterator[tuple[Path, Annotation]]:
+    """Read a folder's .txt files, then its tables of marks for recordings not yet covered."""
+    files = sorted(x for x in walk(folder) if x.suffix.lower() in TRACKS - {*finder.suffixes})
+    covered, left = set[Path](), defaultdict[str, list[str]](list)
+    for file in sorted(files, key=lambda x: x.suffix.lower() != ".txt"):
+        is_track, annotation = file.suffix.lower() == ".txt", None
+        try:
+            if not (annotation := _read_file(file, request)):
+                left["not from Audacity, Raven or BirdNET"].append(file.name)
+                continue
+            recordings = {finder.find(file, x) for x in annotation.recordings}
+        except InputError as error:
+            # Other tables and empty notes lie in folders of recordings too.
+            stray = isinstance(error, NoRecordingError) and annotation and not annotation.marks
+            if is_track and not stray:
+                raise
+            warn(f"Skipped {error}")
+            continue
+        if is_track:
+            covered |= recordings
+        elif recordings & covered:
+            left["a .txt file marks the same recording"].append(file.name)
+            continue
+        yield file, annotation
+    for cause, names in left.items():
+        warn(f"{folder}: left out {short_list(names)}: {cause}.")
+
+
+def _match_recordings(
+    path: Path, found: dict[Path, Annotation], finder: RecordingFinder, request: LabelRequest
+) -> list[MatchedMark]:
+    """Pair each mark with its recording. For a detector, unmarked ones become background."""
+    placed, checked, notes = [], dict[Path, Path](), defaultdict[str, Counter[str]](Counter)
+    for file, annotation in found.items():
+        recordings = {x: finder.find(file, x) for x in annotation.recordings}
+        placed += [(mark, file, recordings[mark.recording]) for mark in annotation.marks]
+        checked |= {recordings[x]: file for x in annotation.checked}
+        for note in annotation.notes:
+            notes[note][file.name] += 1
+    for note, counts in notes.items():
+        warn(f"{path}: {note} ({counts.total():,}, in {short_list(counts)}).")
+    if not placed:
+        raise InputError(f"{path}: has no marks. Give labels from Audacity or Raven, or a table.")
+    marked = {recording for _, _, recording in placed}
+    if not (empty := {x: file for x, file in checked.items() if x not in marked}):
+        return placed
+
+    about = f"{path}: {short_list(x.name for x in empty)} had no marks"
+    if not request.background:
+        warn(f"{about}, and went unused. With --background, such a recording is background.")
+        return placed
+    if request.group_column:
+        warn(f"{about} to give a {request.group}, so each is a group of its own.")
+    if split := "train" * any(mark.split for mark, _, _ in placed):
+        warn(f"{about} to give a split, so each is for training.")
+    nothing = Mark(1, 0, math.inf, BACKGROUND, split=split)
+    return placed + [(replace(nothing, group=str(x)), file, x) for x, file in empty.items()]
+
+
+def _labels_table(path: Path, placed: list[MatchedMark], request: LabelRequest) -> Table:
+    marks, files, recordings = zip(*placed, strict=True)
+    labels = [mark.label for mark in marks]
+    if request.background and (unnamed := sum(not normalise_name(x) for x in labels)):
+        if unnamed + labels.count(BACKGROUND) < len(labels):
+            warn(f"{path}: {unnamed:,} marks have no name, and are called {UNNAMED!r}.")
+        labels = [x if normalise_name(x) else UNNAMED for x in labels]
+    columns: dict[str, list[Any]] = {"path": list(map(str, recordings))}
+    for name in ("start", "low", "high", "split"):
+        columns[name] = [getattr(mark, name) for mark in marks]
+    columns["end"] = [mark.end if math.isfinite(mark.end) else math.nan for mark in marks]
+    if group := request.group_column:
+        if not any(mark.group for mark in marks if mark.label != BACKGROUND):
+            raise InputError(f"{path}: has no {group} to group by. Use --group path.")
+        columns[group] = [mark.group for mark in marks]
+    columns[request.target] = labels
+    lines, sources = [mark.line for mark in marks], np.array(list(map(str, files)))
+    table = Table.from_columns(str(path), columns, lines, files=sources)
+    return unescape_columns(table, [request.target])

@@ -1,0 +1,136 @@
+"""The rows of a labels table as plain records, which need no recording to be read."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ncekit.data.labels.table import CHOSEN, LabelRequest, Labels, labelled_rows, labels_from_table
+from ncekit.data.recordings import Recording, shown
+from ncekit.data.tables import Table, cells
+from ncekit.errors import InputError
+
+Origins = Mapping[tuple[str, str], float]
+"""When each recording with dates began, in seconds since 1970, by its spot's name and part."""
+DIGITS = 6
+"""Of a time in seconds."""
+
+
+class Spot(NamedTuple):
+    """What a label is about."""
+
+    name: str
+    """A file by its `file_key`, or a line by its `text_key`."""
+    part: str = ""
+    """The recording within the file, or the row of an array."""
+    start: float = 0.0
+    end: float = math.inf
+
+    def overlaps(self, other: "Spot") -> bool:
+        return self[:2] == other[:2] and self.start < other.end and other.start < self.end
+
+    def between(self, start: float, end: float) -> "Spot":
+        return Spot(self.name, self.part, *(round(float(x), DIGITS) for x in (start, end)))
+
+
+class Entry(NamedTuple):
+    """A row of a labels table."""
+
+    spot: Spot
+    label: str = ""
+    chosen: str = ""
+    """How it came to be labelled, if `suggest` or `review` has said so."""
+
+
+def file_key(name: str) -> str:
+    """Return one name for a file, however its folder is reached. Other names stay as they are."""
+    if not os.path.isfile(name):  # noqa: PTH113
+        return name
+    folder, file = os.path.split(name)
+    return _real_folder(os.getcwd(), folder) + file  # noqa: PTH109
+
+
+@lru_cache(1 << 10)
+def _real_folder(working: str, folder: str) -> str:
+    return str(Path(working, folder).resolve()).removesuffix(os.sep) + os.sep
+
+
+def text_key(line: str) -> str:
+    return " ".join(line.split())
+
+
+def origins_of(recordings: Iterable[Recording]) -> Origins:
+    return {(file_key(x.name), x.part or ""): x.origin for x in recordings if x.origin is not None}
+
+
+def read_entries(
+    table: Table, key: str, folder: Path, request: LabelRequest, origins: Origins
+) -> list[Entry]:
+    """Make an entry of every row, with a label or not. `key` is the column that names the items."""
+    if not len(table):
+        return []
+    written = table.cells(request.target) if table.has(request.target) else []
+    labels = dict[int, str]()
+    if any(x not in cells.MISSING for x in written):
+        rows = labelled_rows(table, request, quiet=True)
+        labels = dict(zip(rows.table.lines.tolist(), _classes(rows.values, table), strict=True))
+    if key == "text":
+        spots = [Spot(text_key(text)) for text in table.cells(key)]
+    else:
+        spots = _file_spots(table, set(labels), folder, request, origins)
+    ways = table.cells(CHOSEN) if table.has(CHOSEN) else [""] * len(table)
+    found = zip(spots, table.lines.tolist(), ways, strict=True)
+    return [Entry(spot, labels.get(line, ""), way.casefold()) for spot, line, way in found]
+
+
+def entries_of(labels: Labels, origins: Origins) -> list[Entry]:
+    """Make entries of labels in any form, such as marks from Audacity."""
+    return list(map(Entry, _spots(labels, origins), _classes(labels.values, labels.table)))
+
+
+def _file_spots(
+    table: Table, labelled: set[int], folder: Path, request: LabelRequest, origins: Origins
+) -> list[Spot]:
+    """A row that has neither a label nor a file, such as a note, gets a spot with no name."""
+    paths, lines = table.cells("path"), table.lines.tolist()
+    files = {x for x in set(paths) if os.path.isfile(folder / x.replace("\\", "/"))}  # noqa: PTH113
+    rows = [n for n, path in enumerate(paths) if path in files or lines[n] in labelled]
+    spots, name = [Spot("")] * len(table), "every row"
+    if rows:
+        # Every row gets a label, so that none is left out, and none needs a side of a split.
+        some = table.take(rows)
+        header = ["" if cells.key(x) == "split" else x for x in some.header]
+        columns = [*some.columns, pa.array(["labelled"] * len(rows))]
+        filled = replace(some, header=[*header, name], columns=columns)
+        found = _spots(labels_from_table(filled, folder, replace(request, target=name)), origins)
+        for row, spot in zip(rows, found, strict=True):
+            spots[row] = spot
+    return spots
+
+
+def _spots(labels: Labels, origins: Origins) -> list[Spot]:
+    names, spots = [file_key(shown(file)) for file in labels.files], []
+    rows = zip(labels.file, labels.part, labels.start.tolist(), labels.end.tolist(), strict=True)
+    for row, (file, part, start, end) in enumerate(rows):
+        if labels.dated and (origin := origins.get((names[file], part))) is not None:
+            start, end = max(0.0, start - origin), end - origin
+        elif labels.dated:
+            problem = "has a label with dates, and isn't among the data that has them. Add it."
+            raise labels.table.error(row, "path", problem)
+        spots.append(Spot(names[file], part).between(start, end))
+    return spots
+
+
+def _classes(values: NDArray[Any], table: Table) -> list[str]:
+    if values.dtype.kind == "f":
+        raise InputError(
+            f"{table.name}: its labels are measurements, and this is for classes. If they name "
+            "classes, put a letter before each."
+        )
+    return list(map(str, values.tolist()))

@@ -1,0 +1,339 @@
+"""The labels table: which stretch of which recording has which value."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ncekit.data.arrays import read_npz_columns
+from ncekit.data.labels import stretches
+from ncekit.data.labels.stretches import TimeColumns
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
+from ncekit.data.spelling import normalise_name, short_list, spelling_key, unify_spellings
+from ncekit.data.tables import Table, cells, read_table
+from ncekit.errors import InputError, warn
+from ncekit.outputs.tables import unescape_formula
+
+SPLIT_IS_TEST = {"train": False, "training": False, "test": True, "testing": True}
+BACKGROUND = "background"
+CHOSEN, RANDOM = "chosen", "random"
+"""The column that says how each row came to be labelled, and its word for a random draw."""
+BY_MODEL = SUGGESTED, SIMILAR, PREDICTED = "suggested", "similar", "predicted"
+# What BirdNET writes for a recording in which it found nothing.
+NO_CALL = "nocall"
+# As a program writes a number, and so unlike 007, +1, (1) or 1E3.
+ORDINARY_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d+([eE][+-]?\d+)?)*")
+DECIMAL = re.compile(r"(\d+)[.,](\d+)")
+MAX_LEVELS, MAX_CLASSES = 20, 1000
+
+
+@dataclass(frozen=True)
+class LabelRequest:
+    """Which columns to read from a labels table, and how to interpret them."""
+
+    target: str
+    group: str | None = None
+    regression: bool = False
+    background: bool = False
+    """Whether they mark events. A row with no label then only says that a recording was checked."""
+    options: TableOptions = DEFAULT_OPTIONS
+    recordings: Path | None = None
+    """Where to look for those that annotations belong to."""
+    literal: bool = False
+    """Whether NA and the like are names, as on a mark or a folder, and not missing values."""
+    checked: Any = None
+    """With `background`: the stretches in which every event is marked, if that isn't everywhere."""
+    no_group: bool = False
+    """Whether to hold out by no column, even if one groups the rows."""
+
+    def __post_init__(self) -> None:
+        if self.group and self.no_group:
+            raise InputError("--group and --no-group ask for opposite things. Drop one.")
+
+    @property
+    def group_column(self) -> str | None:
+        """The column to group by, unless the groups are the recordings themselves."""
+        return None if cells.key(self.group or "path") == "path" else self.group
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """The labelled rows of a table. Each array has one entry for each of them."""
+
+    table: Table
+    values: NDArray[Any]
+    regression: bool
+    group: NDArray[np.str_] | None
+    test: NDArray[np.bool_] | None
+    sampled: NDArray[np.bool_] | None
+    """Whether each was drawn at random. None unless a model chose some of the others."""
+
+
+@dataclass(frozen=True)
+class Labels(LabelledRows):
+    """Labelled rows, each with the stretch of a recording that it is about."""
+
+    files: list[Path]
+    file: NDArray[np.int64]
+    part: list[str]
+    """The recording within its file, or ""."""
+    time_columns: TimeColumns
+    dated: bool
+    """Whether `start` and `end` count from 1970, and not from the recording's start."""
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+    """Infinite where the label runs to the recording's end."""
+
+
+def read_labels(source: Any, request: LabelRequest) -> Labels:
+    """Read a labels table from a file or a data frame."""
+    folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
+    table = read_label_table(source, "path", request)
+    return labels_from_table(table, request.recordings or folder, request)
+
+
+def read_label_table(source: Any, required: str, request: LabelRequest) -> Table:
+    """Read a table, such as one that `predict` wrote, and undo any escaping of its names."""
+    suffix = Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else None
+    if suffix == ".npz":
+        return replace(read_table(read_npz_columns(Path(source))), name=str(source))
+    table = read_table(source, required, request.options)
+    if suffix in (None, ".parquet"):  # No spreadsheet opens these, so an apostrophe is the user's.
+        return table
+    names = [request.target, request.group or required, required, "recording"]
+    return unescape_columns(table, names)
+
+
+def unescape_columns(table: Table, names: list[str]) -> Table:
+    """Remove the apostrophes that keep a spreadsheet from running these columns' cells."""
+    columns, guarded = list(table.columns), set[str]()
+    for name in filter(table.has, names):
+        if found := {x for x in set(table.cells(name)) if unescape_formula(x) != x}:
+            columns[table.find(name)] = pa.array(map(unescape_formula, table.cells(name)))
+            guarded |= found
+    if guarded:
+        pairs = short_list(f"{x!r} as {unescape_formula(x)!r}" for x in sorted(guarded))
+        warn(f"{table.name}: read {pairs}, since that apostrophe is for spreadsheets.")
+    return replace(table, columns=columns)
+
+
+def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) -> Labels:
+    """Read each row's label, recording and times. Paths are relative to `folder`.
+
+    With no `folder`, the paths are the names of recordings that have been read already.
+    """
+    rows = labelled_rows(whole, request, quiet=folder is None)
+    table = rows.table
+    if folder is None:
+        names, file = np.unique(table.cells("path"), return_inverse=True)
+        files = list(map(Path, names))
+    else:
+        files, file = _resolve_files(table, folder)
+    parts = _parts(table, [files[number] for number in file])
+    others = [request.target, request.group or ""]
+    columns = stretches.choose_columns(table, others, request.background)
+    try:
+        dated, start, end = stretches.read_times(table, columns)
+    except InputError as error:
+        # Of whole clips, columns such as `start_time` may be about something else.
+        is_clips = not (columns.standard or request.background or len(files) < len(table))
+        if not is_clips or stretches.are_mostly_times(table, columns):
+            raise
+        warn(f"{error} Until then, each label covers its whole recording.")
+        dated, start, end = stretches.read_times(table, columns := TimeColumns())
+    labels = Labels(
+        **vars(rows),
+        files=files,
+        file=file,
+        part=parts,
+        time_columns=columns,
+        dated=dated,
+        start=start,
+        end=end,
+    )
+    if not request.background:  # A detector merges its marks, and counts those.
+        _warn_of_repeats(labels)
+    return labels
+
+
+def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> LabelledRows:
+    """Select the rows that have a label. With `quiet`, leaving out the rest gives no warning."""
+    target, group = request.target, request.group
+    place, written = f"{whole.name}, column {target}", whole.cells(target)
+    counts = Counter(written)
+    missing = _missing_labels(counts, place, request)
+    if len(missing) == len(counts):
+        raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
+    named = [row for row, cell in enumerate(written) if cell not in missing]
+    if request.background:
+        table, values = whole, _event_classes(["" if x in missing else x for x in written], place)
+    else:
+        table = whole.take(named)
+        if (blank := len(whole) - len(table)) and not quiet:
+            warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
+        values = _parse_labels(table, target, place, request.regression)
+    groups = None if group is None else _parse_groups(table, group)
+    test, sampled = _parse_split(table), _parse_chosen(table)
+    return LabelledRows(table, values, values.dtype.kind == "f", groups, test, sampled)
+
+
+def class_named(name: str, classes: Sequence[str]) -> str:
+    """Turn what someone typed to one of these classes, or to a new name that a table can hold."""
+    if not (name := normalise_name(name)) or not name.isprintable():
+        raise InputError("Give the class a name, in letters or digits.")
+    if known := [x for x in classes if spelling_key(x) == spelling_key(name)]:
+        return known[0]
+    if name in cells.MISSING:
+        raise InputError(f"In a table, {name} means that there is no label. Choose a longer name.")
+    if cells.looks_numeric(name) and not re.fullmatch(r"-?\d{1,15}", name):
+        raise InputError(f"In a table, {name} would be a measurement. Put a letter before it.")
+    return name
+
+
+def _missing_labels(counts: Counter[str], place: str, request: LabelRequest) -> set[str]:
+    """Return the cells that hold no label, and warn of how NA and the like were read."""
+    blanks = {x for x in counts if not normalise_name(x)}
+    words = {x for x in counts if cells.is_blank(x)} - blanks
+    others = set(counts) - blanks - words
+    if not (request.regression or _has_fractions(others)):
+        words &= cells.MISSING  # Among classes, "none" and "-" are classes.
+    if not words:
+        return blanks
+    found = short_list(f"{x!r} ({counts[x]:,})" for x in sorted(words))
+    is_code = words == {"NA"} and max(map(len, others), default=0) == 2
+    if request.literal or (is_code and all(x.isalpha() and x.isupper() for x in others)):
+        warn(f"{place}: took {found} as a class. If it means no label, leave it empty.")
+        return blanks
+    warn(f"{place}: took {found} to mean no label. If it is a class, give it a longer name.")
+    return blanks | words
+
+
+def _parse_labels(table: Table, column: str, place: str, regression: bool) -> NDArray[Any]:
+    """Parse labels as floats if continuous, integers if ordinary whole numbers, or else text."""
+    written = table.cells(column)
+    distinct = set(written)
+    if regression:
+        return np.array(table.numbers(column), np.float64)
+    repeated = len(distinct) <= len(written) / 2
+    numeric = [x for x in written if cells.looks_numeric(x)]
+    # Nearly all numbers, and mostly different: measurements, with a slip that `numbers` will name.
+    slip = len(numeric) > 0.9 * len(written) and not repeated and _has_fractions(set(numeric))
+    if len(numeric) == len(written) or slip:
+        if repeated and (code := _find_code(distinct)):
+            warn(f"{place}: took codes such as {code} as classes. For numbers, add --regression.")
+        elif ((numbers := table.numbers(column)) % 1).any():
+            if repeated and len(distinct) <= MAX_LEVELS:
+                warn(
+                    f"{place}: took {short_list(sorted(distinct))} as measurements, for a "
+                    "regression. If they name classes, put a letter before each."
+                )
+            return np.array(numbers, np.float64)
+        elif all(map(ORDINARY_NUMBER.fullmatch, distinct)) and np.abs(numbers).max() < 2**53:
+            pairs = sorted(set(zip(written, numbers.astype(np.int64).tolist(), strict=True)))
+            changed = [f"{x!r} as {y}" for x, y in pairs if x != str(y)]
+            if changed and not pa.types.is_floating(table.array(column).type):
+                warn(f"{place}: read {short_list(changed)}.")
+            return numbers.astype(np.int64)
+    return np.array(unify_spellings(written, place))
+
+
+def _has_fractions(distinct: set[str]) -> bool:
+    """Whether all the cells are numbers, and not all are whole."""
+    fractions = (re.search(r"[.,]\d*[1-9]|[eE]-", x) for x in distinct)
+    return any(fractions) and all(map(cells.looks_numeric, distinct))
+
+
+def _find_code(distinct: set[str]) -> str | None:
+    """Find a number that must be a code, as no program writes it: 01.2, or 1.10 beside 1.9."""
+    decimals = [parts for x in sorted(distinct) if (parts := DECIMAL.fullmatch(x))]
+    shortest = min((len(x[2]) for x in decimals), default=0)
+    for parts in decimals:
+        whole, fraction = parts.groups()
+        padded = len(fraction) > shortest and fraction.endswith("0") and fraction.strip("0")
+        if padded or (len(whole) > 1 and whole.startswith("0")):
+            return parts[0]
+    return None
+
+
+def _event_classes(written: list[str], place: str) -> NDArray[np.str_]:
+    """Return the labels as text, with `BACKGROUND` for each spelling of "nothing here"."""
+    nothing = {x for x in set(written) if normalise_name(x).casefold() in ("", BACKGROUND, NO_CALL)}
+    if others := sorted(nothing - {"", BACKGROUND}):
+        warn(f"{place}: took {short_list(map(repr, others))} as the background.")
+    if all(re.fullmatch(r"-?\d+\.0", x) for x in set(written) - nothing):  # Saved as floats.
+        written = [x.removesuffix(".0") for x in written]
+    return np.array(unify_spellings([BACKGROUND if x in nothing else x for x in written], place))
+
+
+def _parse_groups(table: Table, column: str) -> NDArray[np.str_]:
+    written, place = table.cells(column), f"{table.name}, column {column}"
+    for row in [row for row, cell in enumerate(written) if not normalise_name(cell)][:1]:
+        raise table.error(row, column, "is empty. Fill it in.")
+    if words := sorted(cells.MISSING.intersection(written)):
+        warn(f"{place}: took {short_list(map(repr, words))} as the name of a group.")
+    return np.array(written if cells.key(column) == "path" else unify_spellings(written, place))
+
+
+def _resolve_files(table: Table, folder: Path) -> tuple[list[Path], NDArray[np.int64]]:
+    """Return the distinct files, however each is spelled, and each row's index among them."""
+    written = table.cells("path")
+    given = {cell: Path(cell.replace("\\", "/")) for cell in dict.fromkeys(written)}
+    paths = {cell: folder / path for cell, path in given.items()}
+    # The paths that predict writes are relative to the working folder.
+    if not any(map(os.path.isfile, paths.values())) and all(map(os.path.isfile, given.values())):
+        paths = given
+    if missing := [cell for cell, path in paths.items() if not os.path.isfile(path)]:  # noqa: PTH113
+        more = f" {len(missing) - 1:,} more are missing too." if len(missing) > 1 else ""
+        problem = f"isn't a file.{more} Write paths relative to {folder.resolve()}."
+        raise table.error(written.index(missing[0]), "path", problem)
+    real = {cell: path.resolve() for cell, path in paths.items()}
+    files = {real[cell]: path for cell, path in paths.items()}
+    numbers = {path: number for number, path in enumerate(files)}
+    return list(files.values()), np.array([numbers[real[cell]] for cell in written])
+
+
+def _parts(table: Table, files: list[Path]) -> list[str]:
+    """Name what each row is about within its file: a recording, or a row of an array."""
+    if table.has("recording"):
+        return table.names(["recording"])
+    rows = table.names(["row"]) if table.has("row") else [""] * len(table)
+    return [x * (file.suffix.lower() == ".npy") for x, file in zip(rows, files, strict=True)]
+
+
+def _warn_of_repeats(labels: Labels) -> None:
+    """Warn of rows that label the same stretch as an earlier row."""
+    first: dict[Any, int] = {}
+    timing = labels.file.tolist(), labels.part, labels.start.tolist(), labels.end.tolist()
+    earlier = np.array([first.setdefault(x, n) for n, x in enumerate(zip(*timing, strict=True))])
+    if len(rows := np.flatnonzero(earlier != np.arange(len(earlier)))):
+        table, differing = labels.table, np.count_nonzero(labels.values != labels.values[earlier])
+        where = "" if table.files is None else f" of {table.files[rows[0]]}"
+        warn(
+            f"{table.name}: {len(rows):,} rows, from row {table.lines[rows[0]]}{where} on, label "
+            f"the same thing as an earlier row, {differing:,} of them differently. All are used."
+        )
+
+
+def _parse_chosen(table: Table) -> NDArray[np.bool_] | None:
+    ways = np.array(
+        [cell.casefold() for cell in table.cells(CHOSEN)] if table.has(CHOSEN) else [""]
+    )
+    return np.asarray(ways == RANDOM) if np.isin(ways, BY_MODEL).any() else None
+
+
+def _parse_split(table: Table) -> NDArray[np.bool_] | None:
+    """Return whether each row is a test row, or None if the table gives no split."""
+    written = [cell.casefold() for cell in table.text("split")] if table.has("split") else []
+    if not any(written):
+        return None
+    for row, cell in enumerate(written):
+        if cell not in SPLIT_IS_TEST:
+            raise table.error(row, "split", "must be train or test.")
+    return np.array([SPLIT_IS_TEST[cell] for cell in written])

@@ -1,0 +1,210 @@
+"""The `Modality` type: all that the rest of ncekit knows about a kind of data."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import msgspec
+
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data import fingerprints
+from ncekit.data.copies.matching import Copies, join
+from ncekit.data.findings import Inspection
+from ncekit.data.frames import Block
+from ncekit.data.labels.entries import Spot, file_key
+from ncekit.data.labels.table import LabelledRows as LabelRows
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.options import TableOptions
+from ncekit.data.pooling import PooledRows
+from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in
+from ncekit.data.units import Unit
+from ncekit.evaluation.splits import Examples
+from ncekit.outputs.report.previews import Place, Preview
+from ncekit.outputs.report.views import View
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Labels, with the recordings that they are about."""
+
+    labels: LabelRows
+    recordings: list[Recording]
+    stretches: tuple[Ints, Numbers, Numbers] | None = None
+    """For data in time: each label's recording or −1, and its start and end in seconds."""
+    checked: tuple[Ints, Numbers, Numbers] | None = None
+    """The same for the stretches in which every event is marked, if that isn't everywhere."""
+    copies: dict[int, Copies] = field(default_factory=dict)
+    """The copies among each number of items that was searched, so that none is searched twice."""
+
+
+class Modality(msgspec.Struct, tag_field="kind", dict=True):
+    """A kind of data, set up for one model. Its fields are all that the model stores about input.
+
+    Data is read as recordings, and an encoder turns each recording into frames of features. A frame
+    is a moment of sound or of a series, or else a whole image or line of text.
+    """
+
+    NOUN: ClassVar[str]
+    """What messages call the data, such as "sound"."""
+    ITEM: ClassVar[str]
+    """What a probe holds out whole, such as a recording."""
+    SUFFIXES: ClassVar[Collection[str]]
+    """The file suffixes that mark this kind and no other, in lower case and with the dot."""
+    SETTINGS: ClassVar[set[str]]
+    """The CPC settings that it takes. One that only other kinds list is refused."""
+    KEY: ClassVar[str] = "path"
+    """The column by which a labels table names an item."""
+    PART: ClassVar[str] = "recording"
+    """The column that tells apart the items in one file."""
+    CLASSIC: ClassVar[str]
+    """The catalogue's name for the encoder of its classic features."""
+    CPC_RECIPE: ClassVar[str]
+    """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
+    IS_TIMED: ClassVar[bool] = False
+    """Whether an item lasts some time, so that a label can be about a stretch of it."""
+    PRETRAINED: ClassVar[str | None] = None
+    """The pretrained source that suits it best, if there is one."""
+    PRETRAINED_LIMIT: ClassVar[str] = ""
+    """What its users should be told of that source."""
+    UNTRAINED: ClassVar[tuple[str, ...]] = ()
+    """More sources that need no training and suit it, the likeliest to be best first."""
+    METHOD: ClassVar[str] = "cpc"
+    """The catalogue's name for the method that learns the most from it in a minute."""
+    CLASSIC_LEADS: ClassVar[bool] = False
+    """Whether its classic features usually beat what that method learns."""
+    PROPAGATES: ClassVar[bool] = True
+    """Whether few labels are propagated through unlabelled data, unless validation objects."""
+    PENALTY: ClassVar[float]
+    """On a linear probe's weights, as scikit-learn's 1 / C."""
+
+    @classmethod
+    def from_data(
+        cls, settings: CPCSettings, data: Any, skips: Skips
+    ) -> tuple[Self, list[Recording]]:
+        """Read data that no model has met, and set the modality up to suit it."""
+        raise NotImplementedError
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        """Do as `from_data`, and add to `found` what the files are like."""
+        raise NotImplementedError
+
+    @classmethod
+    def suffixes_in(cls, folder: Path) -> Collection[str]:
+        """Return the suffixes of the files that it takes from this folder."""
+        return cls.SUFFIXES
+
+    @classmethod
+    def name(cls) -> str:
+        """Return its name in the catalogue, as `--kind` takes it."""
+        return str(cls.__struct_config__.tag)
+
+    def files(self, data: Any) -> list[Path]:
+        """List the files in `data`. Arrays and the like have none."""
+        paths = map(Path, paths_in(data) or [])
+        return [file for path in paths for file in find_files([path], self.suffixes_in(path))]
+
+    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
+        """Find the recordings in `data`. Their content may be read only later."""
+        raise NotImplementedError
+
+    def fingerprint(self, recording: Recording) -> str | None:
+        """Return text that changes when the recording does, or None to keep it out of the cache."""
+        if isinstance(source := recording.source, Path):
+            return fingerprints.of_file(source)
+        return fingerprints.of_data(source)
+
+    def sketch(self, recording: Recording, row: int = 0, most: float = math.inf) -> Any:
+        """Sum up an item for `find_copies`. `most` seconds of it are enough."""
+        return self.fingerprint(recording), row
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        """Group the items that are copies or near-copies. By default, they must be equal."""
+        return join([x if x[0] else None for x in sketches])
+
+    def reads_like(self, other: "Modality") -> bool:
+        """Whether the recordings that `other` has found serve this one too."""
+        return True
+
+    def without(self, columns: Collection[str]) -> Self:
+        """Return a modality that takes none of these columns as input, since they are labels."""
+        return self
+
+    def reading_settings(self) -> dict[str, Any]:
+        """Return the settings that make a fit take the same input as this modality."""
+        return {}
+
+    def doubt_pretrained(self) -> str:
+        """Say why the usual pretrained source may not suit this data, if it may not."""
+        return ""
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        """Make a small likeness of each of these places in a recording, for a report."""
+        return [Preview() for _ in places]
+
+    def view(self, recording: Recording, place: Place) -> View:
+        """Show a place in full, with what lies around it, for someone who is to label it."""
+        return View()
+
+    def held(self, recording: Recording) -> Recording:
+        """Return the recording in a form in which any place is quick to view."""
+        return recording
+
+    def spots(self, recording: Recording, places: Sequence[Place]) -> list[Spot]:
+        """Say how a labels table names each of these places in a recording."""
+        name = file_key(recording.name)
+        return [Spot(name, recording.part or "", x.start, x.end) for x in places]
+
+    def names(self, recording: Recording) -> Iterable[str]:
+        """Give the names of all the spots in a recording."""
+        return [file_key(recording.name)]
+
+    def named(self, names: Sequence[str], skips: Skips, options: TableOptions) -> list[Recording]:
+        """Find the recordings of the spots that have these names."""
+        return self.index(list(map(Path, names)), skips, options)
+
+    def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
+        """Choose what gets a label. `lengths` are the labels' so far: infinite for whole items."""
+        return Unit()
+
+    def filled(self, unit: Unit) -> Unit:
+        """Check that the unit applies, and fill in its defaults."""
+        raise NotImplementedError
+
+    def rows(
+        self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
+    ) -> Iterator[PooledRows]:
+        """Turn an encoder's frames into one row for each unit."""
+        raise NotImplementedError
+
+    def row_width(self, frame_width: int, unit: Unit) -> int:
+        return frame_width
+
+    def numbers_rows(self, files: Sequence[Path]) -> bool:
+        """Whether an output for these files has a `row` column."""
+        return True
+
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
+        """Read labels in any form that this kind has, and find their recordings."""
+        raise NotImplementedError
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        """Make a probe's examples, few enough that their features of this `width` fit in memory."""
+        raise NotImplementedError
+
+    def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Any:
+        """Make the examples' features, (examples, width), from the frames of their recordings."""
+        raise NotImplementedError
+
+    def unit_to_predict(self, unit: Unit, labelled: Labelled, examples: Examples) -> Unit:
+        """Return what a classifier of these examples should label by default."""
+        return unit
+
+    @property
+    def gap(self) -> float:
+        """How far apart a training and a test example of one recording must be."""
+        return 1.0

@@ -1,0 +1,327 @@
+"""The base of every kind of data that is a sequence of samples, such as sound and series."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from torch import nn
+
+from ncekit.cpc.frame_encoder import FrameEncoder
+from ncekit.cpc.settings import CPCSettings, NegativesFrom
+from ncekit.data.copies.matching import Copies
+from ncekit.data.feeds import Feed
+from ncekit.data.findings import FileFindings, Inspection
+from ncekit.data.frames import Block
+from ncekit.data.frontends import Frontend
+from ncekit.data.labels import examples as stretches
+from ncekit.data.labels.annotations import reading as annotations
+from ncekit.data.labels.annotations.checked import read_checked
+from ncekit.data.labels.table import BACKGROUND, LabelRequest, Labels
+from ncekit.data.modality import Labelled, Modality
+from ncekit.data.pooling import PooledRows, pool_rows
+from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.data.units import Unit
+from ncekit.errors import InputError
+from ncekit.evaluation.splits import Examples
+from ncekit.outputs.report.previews import Place, Preview
+from ncekit.outputs.report.views import View
+from ncekit.outputs.verdict import Check
+from ncekit.progress import progress
+
+PREVIEW_MEMORIES = 2
+LONG_MEMORIES = 3
+"""A recording that is longer than this is labelled in windows."""
+CONTEXT, VIEW_MEMORIES = 1.5, 15
+"""A view's margins, as a share of what it is about, and the longest view."""
+SURVEYED_SECONDS = 30
+"""Of each recording, when a whole archive is searched for copies."""
+Stretch = tuple[Recording, float, float]
+"""A recording, and a start and an end in seconds."""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The defaults of CPC that suit a kind of data. `window` and `horizon` are in seconds."""
+
+    width: int
+    window: float
+    horizon: float
+    negatives_from: NegativesFrom
+    batch_size: int
+    learning_rate: float
+    cell: type[nn.LSTM | nn.GRU]
+    dropout: float
+    weight_decay: float
+    memory: float
+    """Seconds over which the context remembers what stays the same."""
+
+
+class SequenceModality(Modality):
+    """Reads a recording as samples, which its front end turns into frames.
+
+    A new kind gives a tag, `NOUN`, `SUFFIXES`, `rate`, `from_data`, `index`, `frames`, `frontend`
+    and `defaults`. docs/extending.md has an example.
+    """
+
+    ITEM, CLASSIC, CPC_RECIPE, PENALTY = "recording", "frames", "sequences", 1.0
+    SETTINGS: ClassVar[set[str]] = {
+        "window",
+        "negatives_from",
+        "num_noise",
+        "rate",
+        "encoder",
+        "context",
+        "predictor",
+    }
+    IS_TIMED = True
+    CLASSIC_TITLE: ClassVar[str] = "input"
+    """What to call the frames of `classic`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def rate(self) -> float:
+            """Samples a second: a field, or a constant such as 1 for data that has no clock."""
+
+    # Reading
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        """Read from `start` to `stop` seconds, within one run, as blocks of (frames, channels).
+
+        The blocks are the front end's output, and hold at least one frame in all.
+        """
+        raise NotImplementedError
+
+    @property
+    def frontend(self) -> Frontend:
+        raise NotImplementedError
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frontend.hop / self.rate
+
+    @property
+    def channels(self) -> int:
+        """The numbers in a frame."""
+        return self.frontend.width
+
+    @property
+    def overlap(self) -> int:
+        """How many later frames share input with a frame."""
+        return (self.frontend.span - 1) // self.frontend.hop
+
+    @property
+    def hearing(self) -> tuple[float, float]:
+        """The frequencies that it uses, in Hz."""
+        return 0.0, self.rate / 2
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        """Return the start and end of each stretch between gaps."""
+        return [(0.0, recording.seconds)]
+
+    def feed(self, rate: float | None) -> Feed:
+        """Make a reader of live input at `rate`, or else at the model's."""
+        raise InputError(f"A model of {self.NOUN} can't take live input. Use transform.")
+
+    def classic(self) -> "SequenceModality":
+        """Return the modality whose frames are the features that one would use without training."""
+        return self
+
+    def resolving(self, seconds: float, band: tuple[float, float] | None) -> "SequenceModality":
+        """Return the classic modality that suits events of this length, and of this band in Hz."""
+        return self
+
+    def copies(self, recordings: Sequence[Recording], most: float = math.inf) -> Copies:
+        """Find the copies among recordings, from up to `most` seconds of each."""
+        if len(recordings) < 2:
+            return Copies(len(recordings), [])
+        sketches = []
+        with progress("Looking for copies") as update:
+            for recording in recordings:
+                sketches.append(self.sketch(recording, most=most))
+                update(len(sketches) / len(recordings))
+            return self.find_copies(sketches)
+
+    # Rows and labels
+
+    def filled(self, unit: Unit) -> Unit:
+        """A window's default length is half of the context's memory."""
+        return unit.filled(self.defaults.memory / 2, self.frame_seconds)
+
+    def rows(
+        self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
+    ) -> Iterator[PooledRows]:
+        return pool_rows(blocks, recordings, unit, self)
+
+    def row_width(self, frame_width: int, unit: Unit) -> int:
+        """An item or a window is pooled into its frames' means and deviations."""
+        return frame_width * (1 if unit.per == "frame" else 2)
+
+    def numbers_rows(self, files: Sequence[Path]) -> bool:
+        return False
+
+    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
+        labels, found = self._read_labels(source, request, skips)
+        found = [x for x in found if x.name not in skips.causes]
+        labels = stretches.without_foreign_times(labels, found)
+        located = stretches.locate(labels, found, self.frame_seconds)
+        if request.checked is None:
+            # Where a model chose the stretches, nobody judged the time between them.
+            is_partial = request.background and labels.sampled is not None
+            if is_partial and not (labels.values == BACKGROUND).any():
+                raise InputError(
+                    f"{labels.table.name}: a model chose these stretches, and none is labelled "
+                    f"{BACKGROUND}. Label some that hold no event, or add --checked."
+                )
+            return Labelled(labels, found, located, located if is_partial else None)
+        checked = read_checked(request, self.suffixes_in(Path()), labels.files)
+        if more := sorted({*checked.files} - {*labels.files}):
+            found += self.index(more, skips, request.options.for_named())
+        spans = stretches.locate(checked, found, self.frame_seconds)
+        return Labelled(labels, found, located, spans)
+
+    def _read_labels(
+        self, source: Any, request: LabelRequest, skips: Skips
+    ) -> tuple[Labels, list[Recording]]:
+        labels = annotations.read(source, request, self.suffixes_in(Path()))
+        return labels, self.index(labels.files, skips, request.options.for_named())
+
+    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
+        examples = stretches.make_examples(labelled, unit, self, self.row_width(width, unit))
+        if (count := len(recordings := labelled.recordings)) not in labelled.copies:
+            labelled.copies[count] = self.copies(recordings)
+        labelled.copies[count].report(recordings)
+        return examples.with_copies(labelled.copies[count], examples.source)
+
+    def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Floats:
+        return stretches.gather(blocks, examples, unit, self.frame_seconds)
+
+    def unit_to_predict(self, unit: Unit, labelled: Labelled, examples: Examples) -> Unit:
+        """New recordings have no stretches marked, so they get windows of a stretch's length."""
+        labels = labelled.labels
+        assert isinstance(labels, Labels)
+        if unit.per == "window":
+            return replace(unit, hop=None) if unit.hop == unit.window else unit
+        if unit.per == "item" and ((labels.start > 0) | np.isfinite(labels.end)).mean() > 0.5:
+            usual = float(np.median(examples.end - examples.start))
+            return Unit("window", max(float(f"{usual:.2g}"), self.frame_seconds))
+        return unit
+
+    def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
+        """Follow the labels so far. With none, long recordings get windows."""
+        default = self.filled(Unit("window"))
+        if not len(lengths):
+            is_long = usual_seconds(recordings, 0.5) > LONG_MEMORIES * self.defaults.memory
+            are_cases = 2 * sum(x.part is not None for x in recordings) > len(recordings)
+            are_cases = are_cases and len({round(x.seconds, 6) for x in recordings}) == 1
+            return default if is_long and not are_cases else Unit()
+        low, usual, high = np.quantile(lengths.round(6), [0.25, 0.5, 0.75], method="lower").tolist()
+        if usual == np.inf:
+            return Unit()
+        window = usual if low == high else min(float(f"{usual:.2g}"), default.window or usual)
+        return Unit("window", window) if window else default
+
+    @property
+    def gap(self) -> float:
+        return self.defaults.memory
+
+    # Training
+
+    @property
+    def defaults(self) -> Preset:
+        raise NotImplementedError
+
+    def encoder(self, width: int) -> nn.Module:
+        """Make CPC's network from frames to latents."""
+        return FrameEncoder(self.channels, width)
+
+    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
+        """Return what to subtract from each of the frames' channels, and what to divide it by."""
+        spreads = frames.std(0)
+        return frames.mean(0), np.where(spreads > 1e-3, np.maximum(spreads, 0.1), 1)
+
+    @property
+    def pace(self) -> tuple[float, int]:
+        """The most that training changes a window's log speed, and the moments in a frame."""
+        return 0.0, 1
+
+    def change(self, stretches: Sequence[Stretch]) -> Check:
+        """Check that anything happens in the stretches."""
+        return Check("change", "note", f"There is no check that {self.NOUN} is more than noise.")
+
+    def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
+        """Whether they are noise that was repeated or interpolated, which `change` lets pass."""
+        return False
+
+    # Showing
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        modality, recordings = cls.from_data(settings, files, skips)
+        for (name, rate), parts in groupby(recordings, lambda x: (x.name, x.rate)):
+            seconds = sum(part.seconds for part in parts)
+            found.files.append(FileFindings(name, cls.name(), None, seconds, rate))
+        found.copies |= modality.copies(recordings, SURVEYED_SECONDS).by_name(
+            [x.title for x in recordings]
+        )
+        return modality
+
+    @property
+    def previewed(self) -> float:
+        """The most seconds in a preview."""
+        return PREVIEW_MEMORIES * self.defaults.memory
+
+    def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
+        ends = (min(x.end, x.start + self.previewed, recording.seconds) for x in places)
+        return [
+            self._preview((recording, x.start, end)) for x, end in zip(places, ends, strict=True)
+        ]
+
+    def _preview(self, stretch: Stretch) -> Preview:
+        return Preview.of_channels(np.concatenate([*self.signal(stretch)[1]]))
+
+    def view(self, recording: Recording, place: Place) -> View:
+        start, end = min(place.start, recording.seconds), min(place.end, recording.seconds)
+        longest = VIEW_MEMORIES * self.defaults.memory
+        margin = np.clip((longest - end + start) / 2, 0, CONTEXT * (end - start))
+        start = max(0.0, start - margin)
+        return self._view((recording, start, min(end + margin, start + longest, recording.seconds)))
+
+    def _view(self, stretch: Stretch) -> View:
+        names, blocks = self.signal(stretch)
+        return View.of_channels(*stretch[1:], names, np.concatenate([*blocks]))
+
+    def title(self) -> str:
+        return self.name()
+
+    def describe(self) -> dict[str, str]:
+        """Return facts about the input for the report, each with its title."""
+        return {"Input": f"{self.rate:,g} samples a second"}
+
+    def notes(self) -> dict[str, Any]:
+        """Return what a program that feeds an exported model must know."""
+        return {"rate": self.rate}
+
+    def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats | Numbers]]:
+        """Return the channels' names, and blocks of (time, channels) at `rate`, to draw."""
+        blocks = (x.repeat(self.frontend.hop, 0) for x in self.frames(*stretch))
+        return list(map(str, range(self.channels))), blocks
+
+
+def usual_seconds(recordings: Sequence[Recording], share: float) -> float:
+    """Return the length up to which recordings hold this share of all the time."""
+    seconds = np.sort([x.seconds for x in recordings])
+    return float(seconds[seconds.cumsum().searchsorted(share * seconds.sum())])
+
+
+def in_time(modality: Modality, what: str) -> SequenceModality:
+    """Return the modality if its data runs in time, which `what` needs."""
+    if not isinstance(modality, SequenceModality):
+        raise InputError(f"{what} is for sound and series, and this is a model of {modality.NOUN}.")
+    return modality

@@ -1,0 +1,249 @@
+"""Sensor series as a kind of data. Every size follows from the data."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress, groupby
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import torch
+from msgspec import Meta, structs
+from torch import nn
+
+from ncekit.cpc import steadiness, stretching
+from ncekit.cpc.settings import CPCSettings
+from ncekit.data.copies import series as copies
+from ncekit.data.copies.matching import Copies
+from ncekit.data.findings import ColumnFindings, Inspection, log_findings
+from ncekit.data.frontends import Changes, Samples
+from ncekit.data.labels.table import LabelRequest, Labels
+from ncekit.data.modality import Modality
+from ncekit.data.options import TableOptions
+from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
+from ncekit.data.series import grid, indexing, marks, sources, survey
+from ncekit.data.series.feed import SeriesFeed
+from ncekit.data.series.options import SeriesSettings
+from ncekit.data.series.roles import Roles
+from ncekit.data.series.selection import WHOLE, Selection
+from ncekit.data.tables import Table, cells
+from ncekit.errors import InputError, warn
+from ncekit.outputs.metrics import duration
+from ncekit.outputs.verdict import Check
+from ncekit.settings import Between, check, names_of
+
+WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
+
+
+class Series(SequenceModality, tag="series"):
+    """A frame is `span` samples, every `hop`: each channel's level, its changes and their size."""
+
+    roles: Roles
+    rate: Annotated[float, Meta(ge=1e-12, le=1e12)]
+    hop: Annotated[int, Meta(ge=1, le=MAX_SPAN)]
+    span: Annotated[int, Meta(ge=2, le=MAX_SPAN)]
+    centres: list[float]
+    scales: list[Annotated[float, Meta(gt=0)]]
+    changes: list[Annotated[float, Meta(gt=0)]]
+    """The usual step from one sample to the next, in units of `scales`."""
+    upsampling: Annotated[float, Meta(ge=1, le=survey.MAX_UPSAMPLING)] = 1.0
+    """How many times the rate is the training data's."""
+
+    NOUN, SUFFIXES, CLASSIC_TITLE = "series", sources.VOTES, "summary"
+    UNTRAINED = ("rocket",)
+    SETTINGS = SequenceModality.SETTINGS | {"frame", "rows", "between"} | names_of(SeriesSettings)
+
+    def __post_init__(self) -> None:
+        sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
+        if len(sizes) > 1 or not self.centres or self.span <= self.hop:
+            raise ValueError("its channels and sizes don't agree")
+        if (width := len(self.centres) * (self.span + 1)) > MAX_FRAME:
+            raise InputError(f"A frame of {width:,} numbers is too large. Shorten --frame.")
+
+    @classmethod
+    def from_data(
+        cls, settings: CPCSettings, data: Any, skips: Skips
+    ) -> tuple[Self, list[Recording]]:
+        found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
+        roles = indexing.choose_roles(found, settings)
+        chosen = Selection.parse(settings.rows, settings.between, roles.date_order)
+        parts = indexing.read(found, roles, settings.rate or 1.0, skips, chosen)
+        recordings = indexing.spill_to_disk(x.recording for x in parts)
+        usual = survey.usual_rate(recordings)
+        rate = float(settings.rate or usual)
+        recordings = survey.drop_too_slow(recordings, rate, min(rate, usual), skips)
+        seen = survey.measure_series(recordings, rate)
+        if flat := [name for name, x in zip(roles.channels, seen.scales, strict=True) if not x]:
+            warn(f"These channels never change, and teach nothing: {', '.join(flat)}.")
+        hop, span = _sizes(seen, settings.frame and settings.frame * rate)
+        scales, changes = (np.where(x > 0, x, 1).tolist() for x in (seen.scales, seen.changes))
+        centres, upsampling = seen.centres.tolist(), max(1.0, rate / usual)
+        return cls(roles, rate, hop, span, centres, scales, changes, upsampling), recordings
+
+    @classmethod
+    def inspect(
+        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+    ) -> Self:
+        logs = sources.sample(sources.find(files, TableOptions.of(settings)), skips)
+        roles, ignored = indexing.survey_columns(logs, settings, skips)
+        found.columns = ColumnFindings([*roles.time], [*roles.recording], roles.channels, ignored)
+        rows = Counter[str]()
+
+        def counted(part: indexing.Indexed) -> Recording:
+            name, content = part.recording.name, part.content
+            rows[name] = len(content) if isinstance(content, Table) else rows[name] + len(part.rows)
+            return part.recording
+
+        recordings = indexing.spill_to_disk(map(counted, indexing.read(logs, roles, 1.0, skips)))
+        by_file = groupby(recordings, lambda recording: recording.name)
+        found.files += [log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
+        ones = [1.0] * len(roles.channels)
+        series = cls(roles, float(survey.usual_rate(recordings)), 1, 2, ones, ones, ones)
+        found.copies |= series.copies(recordings).by_name([x.title for x in recordings])
+        return series
+
+    @classmethod
+    def suffixes_in(cls, folder: Path) -> Collection[str]:
+        return sources.SUFFIXES
+
+    def reads_like(self, other: Modality) -> bool:
+        return isinstance(other, Series) and (other.roles, other.rate) == (self.roles, self.rate)
+
+    def without(self, columns: Collection[str]) -> Self:
+        labels = set(map(cells.key, columns))
+        if not any(kept := [cells.key(name) not in labels for name in self.roles.channels]):
+            raise InputError("The labels are the series' only channel. Check --target.")
+        names, *lists = self.roles.channels, self.centres, self.scales, self.changes
+        roles = replace(self.roles, channels=[*compress(names, kept)])
+        centres, scales, changes = ([*compress(x, kept)] for x in lists)
+        return structs.replace(self, roles=roles, centres=centres, scales=scales, changes=changes)
+
+    def reading_settings(self) -> dict[str, Any]:
+        return {"columns": self.roles.channels}
+
+    def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
+        return copies.sketch(recording)
+
+    def find_copies(self, sketches: Sequence[Any]) -> Copies:
+        return copies.find(sketches)
+
+    def index(
+        self, data: Any, skips: Skips, options: TableOptions, chosen: Selection = WHOLE
+    ) -> list[Recording]:
+        found = sources.find(data, self.roles.filled(options), self.roles.known)
+        parts = indexing.read(found, self.roles, self.rate, skips, chosen)
+        return self._usable(indexing.spill_to_disk(x.recording for x in parts), skips)
+
+    def index_rows(self, data: Any, skips: Skips, options: TableOptions) -> list[indexing.Indexed]:
+        """Keep each recording with its table. A channel that a table lacks is taken as empty."""
+        found = sources.find(data, self.roles.filled(options), self.roles.known)
+        found = [sources.with_channels(source, self.roles) for source in found]
+        parts = list(indexing.read(found, self.roles, self.rate, skips))
+        names = {x.name for x in self._usable([part.recording for part in parts], skips)}
+        return [part for part in parts if part.recording.name in names]
+
+    def _read_labels(
+        self, source: Any, request: LabelRequest, skips: Skips
+    ) -> tuple[Labels, list[Recording]]:
+        if request.recordings or not marks.are_inline(source, self.roles.filled(request.options)):
+            return super()._read_labels(source, request, skips)
+        labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
+        return labels, self._usable(recordings, skips)
+
+    def _usable(self, recordings: list[Recording], skips: Skips) -> list[Recording]:
+        return survey.drop_too_slow(recordings, self.rate, self.rate / self.upsampling, skips)
+
+    @property
+    def _hop_seconds(self) -> float:
+        return self.hop / self.rate
+
+    @cached_property
+    def frontend(self) -> Changes:
+        return Changes(self.hop, self.span, self.centres, self.scales, self.changes)
+
+    @property
+    def defaults(self) -> Preset:
+        overlap = (self.span - 1) // self.hop
+        window, horizon = (n * self._hop_seconds for n in (WINDOW, overlap + AHEAD))
+        return Preset(384, window, horizon, "mixed", 16, 3e-3, nn.LSTM, 0.1, 0.3, memory=2 * window)
+
+    def describe(self) -> dict[str, str]:
+        rate = (
+            f"{self.rate:,.6g} Hz" if self.rate >= 1 else f"a row every {duration(1 / self.rate)}"
+        )
+        frame = f"a frame of {self.frontend.span} samples every {duration(self.frame_seconds)}"
+        return {"Columns": self.roles.describe(), "Input": f"{rate}, {frame}"}
+
+    def notes(self) -> dict[str, Any]:
+        return {"rate": self.rate, "channels": self.roles.channels}
+
+    def runs(self, recording: Recording) -> list[tuple[float, float]]:
+        frames = grid.runs(recording.log, self.rate, self.hop)
+        return [(a, b) for a, b in (frames * self._hop_seconds).tolist()]
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        for samples in self._samples(recording, start, stop, self.frontend.lead):
+            yield self.frontend(samples).numpy()
+
+    def _standard(
+        self, recording: Recording, start: float, stop: float, lead: int
+    ) -> Iterator[Floats]:
+        for samples in self._samples(recording, start, stop, lead):
+            yield self.frontend.standardise(samples).numpy()
+
+    def _samples(
+        self, recording: Recording, start: float, stop: float, lead: int
+    ) -> Iterator[torch.Tensor]:
+        first = round(start / self._hop_seconds)
+        last = max(first + 1, round(stop / self._hop_seconds))
+        ends = first * self.hop, last * self.hop
+        return map(torch.from_numpy, grid.samples(recording.log, self.rate, *ends, lead, self.hop))
+
+    def feed(self, rate: float | None) -> SeriesFeed:
+        limits = Between(self.rate / survey.MAX_UPSAMPLING, self.rate * survey.MAX_UPSAMPLING)
+        check("rate", rate, Annotated[float | None, limits])
+        return SeriesFeed(
+            self.roles,
+            rate or self.rate,
+            self.rate,
+            self.hop,
+            self.frontend.lead,
+            self.frontend.hop,
+        )
+
+    def classic(self) -> "Summary":
+        return Summary(*structs.astuple(self))
+
+    def change(self, stretches: Sequence[Stretch]) -> Check:
+        return steadiness.check_series(np.concatenate([*self._standard(*x, 0)]) for x in stretches)
+
+    def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
+        clips = (np.concatenate([*self._standard(*x, 0)]) for x in stretches)
+        return stretching.is_stretched_noise(clips)
+
+    def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
+        first, stop = (round(seconds * self.rate) for seconds in stretch[1:])
+        blocks = grid.samples(stretch[0].log, self.rate, first, max(stop, first + 1), 0, 1)
+        return self.roles.channels, blocks
+
+
+class Summary(Series):
+    """The same series with a frame for each sample, which pooling turns to summary statistics."""
+
+    @cached_property
+    def frontend(self) -> Changes:
+        return Samples(self.centres, self.scales)
+
+
+def _sizes(seen: survey.SeriesStats, given: float | None) -> tuple[int, int]:
+    """The hop and the span. Both are longer where the data is smooth, and where there is much."""
+    wanted = max(seen.rows / 150_000, seen.smoothness / 4)
+    most = min(seen.length / 24, 32, 512 / len(seen.centres))
+    hop = max(1, round(given or min(wanted, most)))
+    if hop >= MAX_SPAN // 4:
+        raise InputError(f"A frame of {hop:,} samples is too long. Lower --frame or --rate.")
+    span = min(seen.smoothness + hop / 2, seen.length / 6, 1024 / len(seen.centres))
+    return hop, hop * int(np.clip(span // hop, 2, 4))

@@ -1,0 +1,1 @@
+"""Sound: from files and arrays to mono samples at a chosen rate."""

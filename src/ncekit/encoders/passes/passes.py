@@ -1,0 +1,204 @@
+"""One pass over an archive of any size, a batch of files at a time, to an output."""
+
+import hashlib
+import secrets
+import shutil
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncekit import processes
+from ncekit.data import fingerprints
+from ncekit.data.recordings import NothingReadError, Skips, file_stamp, paths_in, shown
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.passes.spool import ItemInfo, Spool
+from ncekit.errors import InputError, warn
+from ncekit.outputs.files import locked, write_error
+from ncekit.outputs.tables import Columns
+from ncekit.progress import progress, stage
+
+# For each process: the input that is indexed at once.
+BATCH_BYTES, BATCH_FILES = 1 << 27, 4000
+COMMIT_SECONDS = 3.0
+Parts = Iterable[tuple[int, Columns]]
+Work = Callable[[Any], tuple[list[ItemInfo], Parts]]
+"""From a batch to its recordings, and to the columns of each by its number among them."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """How much was written to an output, and which files were skipped.
+
+    It has no recordings if the output was finished already, or is another process's to write.
+    """
+
+    rows: int
+    recordings: int
+    skipped: list[str]
+
+
+@dataclass(frozen=True)
+class ResumablePass:
+    """A pass over the input in batches of files, which a later run can resume."""
+
+    data: Any
+    """As it was given. Input that is no files is one batch, which no later run can take over."""
+    files: list[Path]
+    identity: str | None
+    """Stands for all but the input that decides the rows. None if the pass can't be resumed."""
+
+    _keys: list[str] = field(default_factory=list, init=False)
+
+    def key(self, done: int) -> str:
+        """Hash the first `done` files, and all else that decides their rows.
+
+        It is "" if the pass can't be resumed. Files are hashed only when asked for, just before
+        the work on them, so that the disk is read once for both.
+        """
+        if self.identity is None or not 0 < done <= len(self.files):
+            return ""
+        for file in self.files[len(self._keys) : done]:
+            before = self._keys[-1] if self._keys else self.identity
+            content = repr((before, str(file), fingerprints.of_file(file)))
+            self._keys.append(hashlib.sha256(content.encode()).hexdigest()[:32])
+        return self._keys[done - 1]
+
+    def write(self, work: Work, output: TableOutput, skips: Skips, resume: bool = False) -> Written:
+        """Run `work` on each batch, and write its rows to the output.
+
+        Nothing is read or written until it is sure that the output harms no input.
+        """
+        group = processes.current()
+        given = list(map(Path, paths_in(self.data) or self.files)) if self.files else []
+        earlier = group.broadcast(output.leave_out(self.files, given) if group.writes else set())
+        files = [file for file in self.files if file not in earlier]
+        if self.files and not files:
+            raise InputError(f"{given[0]}: holds nothing to read but the output. Check the path.")
+        return replace(self, files=files)._write(work, output, skips, resume, given)
+
+    def _write(
+        self, work: Work, output: TableOutput, skips: Skips, resume: bool, given: list[Path]
+    ) -> Written:
+        group, skips.batched = processes.current(), len(self.files) > 1
+        if not group.writes:
+            if not group.broadcast(False):
+                self._run(work, output, skips, None)
+            return Written(0, 0, [])
+        output.claim(self.files, resume)
+        if group.broadcast(resume and self._is_finished(output, skips.strict)):
+            warn(f"{output.path}: is finished, and is left as it is.")
+            return Written(0, 0, [])
+        with _open_spool(output) as spool:
+            output.begin()
+            if spool.recover(self.key if resume else lambda _: "", skips.strict) and resume:
+                warn(f"{output.path}: the input or the settings changed, so some is done again.")
+            for entry in spool.entries:
+                skips.causes |= entry.skipped
+            self._run(work, output, skips, spool)
+            if not (table := spool.table(skips)).places:
+                raise NothingReadError
+            output.write(table)
+            output.finish(self._run_key(is_whole=not skips.causes), given)
+        return Written(table.rows, len(table.places), skips.paths)
+
+    def _is_finished(self, output: TableOutput, strict: bool) -> bool:
+        if not output.exists:
+            return False
+        # A run that skipped files isn't finished for one that may skip none.
+        if output.is_finished([self._run_key(is_whole) for is_whole in {True, strict}]):
+            return True
+        warn(f"{output.path}: was made with another model, input or settings, so it is done again.")
+        return False
+
+    def _run_key(self, is_whole: bool) -> str:
+        """Return a key for all that decides the rows. If that isn't known, the key is unique."""
+        key: str | None = self.key(len(self.files))
+        if not self.files and self.identity is not None:
+            key = fingerprints.of_data(self.data)
+        return repr((self.identity, key or secrets.token_hex(), is_whole))
+
+    def _run(self, work: Work, output: TableOutput, skips: Skips, spool: Spool | None) -> None:
+        group = processes.current()
+        first = group.broadcast(spool.done if spool else 0)
+        sizes = [max(1, file_stamp(file)[0]) for file in self.files] or [1]
+        edges, size = np.cumsum([0, *sizes]), group.size
+        with progress("Embedding", edges[first] / edges[-1]) as update:
+            while first < len(sizes):
+                full = int(edges.searchsorted(edges[first] + size * BATCH_BYTES))
+                stop = min(full, first + size * BATCH_FILES, len(sizes))
+                with stage("Embedding", update, *edges[[first, stop]] / edges[-1]):
+                    if spool:
+                        self.key(stop)
+                    try:
+                        places, parts = work(self.files[first:stop] or self.data)
+                    except NothingReadError:
+                        places, parts = [], []
+                    parts = _followed_by(group.collect(parts, output.path.parent), skips.pool)
+                    if spool is None:
+                        deque(parts, 0)
+                    else:
+                        self._spool_batch(spool, stop, places, parts, skips)
+                first = stop
+
+    def _spool_batch(
+        self, spool: Spool, stop: int, places: list[ItemInfo], parts: Parts, skips: Skips
+    ) -> None:
+        """Spool a batch's rows, and commit at its end and between files every few seconds.
+
+        Several processes commit only at the end, since only then do they learn which files failed.
+        """
+
+        def commit(done: int, finished: list[ItemInfo]) -> None:
+            names = map(shown, self.files[spool.done : done])
+            skipped = {name: skips.causes[name] for name in names if name in skips.causes}
+            spool.commit(done, self.key(done), finished, skipped)
+
+        homes, home = [], spool.done
+        for place in places if processes.current().size == 1 and self.files else []:
+            home = next(n for n in range(home, stop) if shown(self.files[n]) == place.name)
+            homes.append(home)
+        first, last, due = 0, 0, time.monotonic() + COMMIT_SECONDS
+        for number, columns in parts:
+            if homes and homes[number] > homes[last] and time.monotonic() >= due:
+                commit(homes[number], places[first : (first := bisect_left(homes, homes[number]))])
+                due = time.monotonic() + COMMIT_SECONDS
+            spool.add((last := number) - first, columns)
+        commit(stop, places[first:])
+
+
+def _followed_by(parts: Parts, finish: Callable[[], None]) -> Parts:
+    yield from parts
+    finish()
+
+
+@contextmanager
+def _open_spool(output: TableOutput) -> Iterator[Spool]:
+    """Lock and open an output's spool. It outlives a failure if another run can use its work."""
+    spool = Spool(output.waiting)
+    try:
+        spool.folder.mkdir(parents=True, exist_ok=True)
+        with locked(spool.folder / "lock", output.path):
+            useful = False
+            try:
+                with closing(spool):
+                    yield spool
+            except BaseException:
+                resumable = (entry for entry in spool.entries if entry.key)
+                if useful := any(y.name not in x.skipped for x in resumable for y in x.places):
+                    warn(f"{output.path}: is unfinished. Repeat the command with --resume.")
+                raise
+            finally:
+                if not useful:
+                    shutil.rmtree(spool.folder, ignore_errors=True)
+    except OSError as error:
+        raise write_error(output.path, error) from error
+    finally:
+        with suppress(OSError):  # On Windows, the lock's file outlasts the rest.
+            spool.folder.rmdir()

@@ -1,0 +1,43 @@
+"""How to use a pretrained source of features."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Annotated
+
+from ncekit.catalogue import PRETRAINED
+from ncekit.settings import Between
+
+MIN_RATE, MAX_RATE = 1000, 768_000
+Layer = Annotated[int | None, Between(0, 1000)]
+Rate = Annotated[float | None, Between(MIN_RATE, MAX_RATE)]
+Window = Annotated[float | None, Between(0.01, 600)]
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    layer: Layer = None
+    """The layer of a pretrained source, from 0. Default: chosen by labels, or else the last."""
+    source_rate: Rate = None
+    """The samples a second that an onnx: source of sound takes, if it doesn't say."""
+    source_window: Window = None
+    """The seconds of sound that an onnx: source takes at once, if it doesn't say."""
+
+
+AS_IT_COMES = SourceOptions()
+
+
+def short_name(name: str) -> str:
+    """Return a SOURCE without the folders of the user's machine, as a model may hold it."""
+    if re.fullmatch(r"hf:\w[\w.-]*/[\w.-]+(@.*)?", name):
+        return name
+    prefix = next((x for x in PRETRAINED if name.startswith(x)), "")
+    return prefix + (PureWindowsPath(name.removeprefix(prefix)).name or "model")
+
+
+def source_name(source: object) -> str:
+    """Return a path or a name as it is. A model in memory goes by its `name`, or else its class."""
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return str(getattr(source, "name", type(source).__name__))

@@ -1,0 +1,213 @@
+"""The one cache of features, kept between commands in the user's cache folder."""
+
+import hashlib
+import os
+import secrets
+import shutil
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from ncekit.data import fingerprints
+from ncekit.data.frames import Block
+from ncekit.data.pooling import PooledRows
+from ncekit.data.recordings import Floats, Recording, Skips, file_stamp
+from ncekit.data.units import Unit
+from ncekit.encoders.base import Encoder
+from ncekit.errors import InputError
+from ncekit.outputs.files import PARTIAL, replacing
+from ncekit.outputs.records import cache_folder
+from ncekit.progress import progress, stage
+
+MAX_BYTES, SUFFIX = 10**10, ".features"
+# Raise it when the same model starts to give other features, or the files' form changes.
+VERSION = "3"
+
+
+def sizes() -> dict[Path, int]:
+    """Return the size of each file in the cache, the oldest first."""
+    folder = cache_folder()
+    files = [*folder.glob(f"*{SUFFIX}"), *folder.glob(f".*{SUFFIX}*{PARTIAL}")]
+    return {file: file_stamp(file)[0] for file in sorted(files, key=lambda x: file_stamp(x)[1])}
+
+
+def keep(key: str, values: NDArray[Any]) -> None:
+    """Keep a small array as float32, if the cache can be written."""
+    with suppress(InputError), replacing(_file(key)) as draft, draft.open("wb") as file:
+        np.save(file, values.astype(np.float32))
+
+
+def find(key: str) -> Floats | None:
+    """Return the array that `keep` was given, if the cache still has it."""
+    with suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(_file(key)))
+    return None
+
+
+def blocks_of(encoder: Encoder, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+    """Give the recordings' frames of features. Those of a pretrained encoder are cached."""
+    if not encoder.is_pretrained:
+        return encoder.blocks(recordings, skips)
+    return FeatureStore(encoder, recordings, skips).blocks(range(len(recordings)), "Embedding")
+
+
+def rows_of(
+    encoder: Encoder, recordings: Sequence[Recording], skips: Skips, unit: Unit
+) -> Iterator[PooledRows]:
+    """Give one row of features for each item, window or frame."""
+    unit = encoder.modality.filled(unit)
+    return encoder.modality.rows(blocks_of(encoder, recordings, skips), recordings, unit)
+
+
+@dataclass
+class Space:
+    """The bytes that the cache may still take, and the files that can make way, oldest first."""
+
+    room: int
+    spare: dict[Path, int]
+
+    def take(self, size: int, in_use: Container[Path]) -> bool:
+        while self.room <= size and self.spare:
+            freed = self.spare.pop(oldest := next(iter(self.spare)))
+            if oldest not in in_use:
+                self.room += freed
+                with suppress(OSError):
+                    oldest.unlink()
+        self.room -= size
+        return self.room > 0
+
+
+class FeatureStore:
+    """Gives one encoder's features for some recordings, and computes only what it hasn't kept.
+
+    When it is full, the oldest files that it doesn't use make room. Then it keeps no more.
+    """
+
+    def __init__(self, encoder: Encoder, recordings: Sequence[Recording], skips: Skips) -> None:
+        self.encoder, self.recordings, self.skips = encoder, recordings, skips
+        keys = [encoder.modality.fingerprint(recording) for recording in recordings]
+        self.keeping = all(keys) and not encoder.has_user_code
+        identity = VERSION + (encoder.fingerprint() if self.keeping else secrets.token_hex())
+        self.keys = [f"{identity} {key}" for key in keys]
+        whole, self.columns = (self.keeping and encoder.whole()) or (secrets.token_hex(), slice(0))
+        self.wider_keys = [f"{VERSION}{whole} {key}" for key in keys]
+        self.folder, self.in_use = cache_folder(), set[Path]()
+
+    @cached_property
+    def space(self) -> Space:
+        """Listing a full cache is slow, so it is done only when something is to be added."""
+        with suppress(OSError):
+            used = sum((spare := sizes()).values())
+            free = shutil.disk_usage(self.folder).free
+            return Space(min(MAX_BYTES, (free + used) // 4) - used, spare)
+        return Space(0, {})
+
+    def lacking(self) -> list[Recording]:
+        """List the recordings whose frames it would have to compute."""
+        keys = zip(self.recordings, self.keys, self.wider_keys, strict=True)
+        return [x for x, *own in keys if not any(_file(key).exists() for key in own)]
+
+    def array(self, key: Any, compute: Callable[[], Any]) -> Any:
+        """Return what `compute` makes of all the recordings. `key` is all else that decides it."""
+        if (file := _file(f"{self.keys} {fingerprints.of_data(key)}")).exists():
+            return next(self._read(file, 0)).values
+        values = compute()
+        if self.keeping:
+            deque(self._keep(file, [Block(0, 0, values)], 0, np.float32), 0)
+        return values
+
+    def blocks(self, numbers: Sequence[int], title: str) -> Iterator[Block]:
+        """Give these recordings' frames in order, rounded to float16 whether kept or not.
+
+        Sparse frames are never kept.
+        """
+        if self.encoder.is_sparse:
+            blocks = self.encoder.blocks([self.recordings[n] for n in numbers], self.skips)
+            yield from (replace(x, recording=numbers[x.recording]) for x in blocks)
+            return
+        homes = {number: _file(self.keys[number]) for number in numbers}
+        wider = {n: file for n in numbers if (file := _file(self.wider_keys[n])).exists()}
+        files = homes | wider  # Another run may yet remove any of them.
+        self.in_use.update(homes.values(), wider.values())
+        total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
+        with progress(title) as update:
+            for known, group in groupby(numbers, lambda n: files[n].exists()):
+                for own in ([n] for n in group) if known else [list(group)]:
+                    seconds = sum(self.recordings[n].seconds for n in own)
+                    with stage(None, update, done / total, (done := done + seconds) / total):
+                        if known:
+                            columns = self.columns if own[0] in wider else slice(None)
+                            for block in self._read(files[own[0]], own[0]):
+                                yield block.holding(block.values[:, columns])
+                            continue
+                        blocks = self.encoder.blocks([self.recordings[n] for n in own], self.skips)
+                        for order, same in groupby(blocks, lambda block: block.recording):
+                            yield from self._keep(homes[own[order]], same, own[order], np.float16)
+
+    def _read(self, path: Path, number: int) -> Iterator[Block]:
+        try:
+            with suppress(OSError):
+                os.utime(path)
+            with path.open("rb") as file:
+                while len(head := np.load(file)):
+                    first, fresh, last = head.tolist()
+                    # NumPy is several times slower at widening float16.
+                    values = torch.from_numpy(np.load(file)).float().numpy()
+                    yield Block(number, first, values, bool(fresh), bool(last))
+        except (OSError, ValueError, EOFError) as error:
+            path.unlink(missing_ok=True)
+            raise InputError(f"{path}: was damaged, and is removed. Run this again.") from error
+
+    def _keep(
+        self, final: Path, blocks: Iterable[Block], number: int, kind: Any
+    ) -> Iterator[Block]:
+        """Pass on one recording's blocks as numbers of this `kind`, and write them to a file."""
+        draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}{PARTIAL}")
+        self.in_use.add(draft)
+        keeping, most = self.keeping, np.finfo(kind).max
+        try:
+            with suppress(OSError):
+                if keeping:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    draft.touch()
+            for block in blocks:
+                values = block.values.clip(-most, most).astype(kind, copy=False)
+                head = [block.first, block.fresh, block.last]
+                keeping = keeping and self.space.take(values.nbytes, self.in_use)
+                keeping = keeping and _add(draft, head, values)
+                yield replace(block, recording=number, values=np.asarray(values, np.float32))
+            if (
+                keeping
+                and self.recordings[number].name not in self.skips.causes
+                and _add(draft, [])
+            ):
+                with suppress(OSError):
+                    draft.replace(final)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _file(key: str) -> Path:
+    return cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}{SUFFIX}"
+
+
+def _add(draft: Path, *arrays: ArrayLike) -> bool:
+    """Append arrays. Return False if the disk is full, or another run removed the draft."""
+    try:
+        with draft.open("rb+") as file:
+            file.seek(0, os.SEEK_END)
+            for array in arrays:
+                np.save(file, array)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,122 @@
+"""How a detector did on held-out marks, as it stands in a model's metrics."""
+
+import math
+from dataclasses import astuple, dataclass, field, replace
+from typing import Annotated
+
+from msgspec import Meta
+
+from ncekit.outputs.metrics import duration
+
+# A page that is made from stored metrics must load nothing from elsewhere.
+DATA_URL = "^(data:(image|audio)/|$)"
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    """What each of some thresholds gives, from the highest down."""
+
+    thresholds: list[float]
+    recall: list[float]
+    false_alarms_per_hour: list[float]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    place: str
+    start: float
+    end: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One class's held-out marks and false alarms at the detector's threshold.
+
+    Each list has an entry for each independent part of the held-out time, such as a recording.
+    """
+
+    marks: list[int]
+    hits: list[int]
+    false_alarms: list[int]
+    hours: list[float]
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """How a detector did on one class. A figure is None if the held-out marks can't give it."""
+
+    marks: int
+    """The held-out ones."""
+    average_precision: float | None
+    threshold: float | None
+    """The one with the best F1 for this class alone."""
+    precision: float | None
+    """With each part of the held-out time judged at the threshold that the other parts chose."""
+    recall: float | None
+
+    def cells(self) -> list[str]:
+        forms = zip(("{:,}", "{:.3f}", "{:g}", "{:.0%}", "{:.0%}"), astuple(self), strict=True)
+        return ["–" if value is None else form.format(value) for form, value in forms]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A held-out event or a missed mark, as a report shows it."""
+
+    outcome: str
+    """"hit", "miss" or "false alarm"."""
+    place: str
+    start: float
+    end: float
+    label: str
+    probability: float
+    box: tuple[float, float]
+    """Where it starts and ends, as shares of the picture's width."""
+    picture: Annotated[str, Meta(pattern=DATA_URL)]
+    sound: Annotated[str, Meta(pattern=DATA_URL)]
+    caption: str
+
+    @property
+    def where(self) -> str:
+        name = "/".join(self.place.replace("\\", "/").split("/")[-2:])
+        return f"{name}, {duration(self.end - self.start)} from {self.start:,.3f} s"
+
+
+@dataclass(frozen=True)
+class Detection:
+    """How a detector did in the held-out time, at the threshold that did best there."""
+
+    threshold: float
+    recall: float
+    false_alarms_per_hour: float
+    hours: float
+    tradeoffs: dict[str, Tradeoff]
+    false_alarms: list[Mistake]
+    """The likeliest few."""
+    misses: list[Mistake]
+    classes: dict[str, ClassScores] = field(default_factory=dict)
+
+    def shareable(self) -> "Detection":
+        return replace(self, false_alarms=[], misses=[])
+
+    def describe(self) -> str:
+        alarms = float(f"{self.false_alarms_per_hour:.2g}")
+        return (
+            f"At a threshold of {self.threshold:g}, it found {self.recall:.0%} of the marks, with "
+            f"{alarms:,g} false alarms an hour. That threshold did best on these same marks, so "
+            "expect a little less."
+        )
+
+    def choices(self) -> list[tuple[float, float, float]]:
+        """List a few of the first source's thresholds, each with its recall and false alarms."""
+        points = list(zip(*vars(next(iter(self.tradeoffs.values()))).values(), strict=True))
+        wanted = (next((x for x in points if x[1] >= r), None) for r in (0.5, 0.8, 0.9, 0.95))
+        chosen = dict.fromkeys([*filter(None, wanted), *points[-1:]])
+        return [(_rounded_down(x), recall, alarms) for x, recall, alarms in chosen]
+
+
+def _rounded_down(probability: float) -> float:
+    """To two digits of its distance from 0 or 1, so that typing it keeps the same marks."""
+    scale = 10 ** (1 - math.floor(math.log10(max(min(probability, 1 - probability), 1e-5))))
+    return float(math.floor(probability * scale) / scale)

@@ -1,0 +1,233 @@
+"""The probe's task for marked events: to find them among all other time, as a detector will."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ncekit.data.copies.matching import Copies
+from ncekit.data.labels.table import BACKGROUND, Labels
+from ncekit.data.modality import Labelled
+from ncekit.data.recordings import Recording, Skips
+from ncekit.data.sequence_modality import SequenceModality
+from ncekit.data.units import Unit
+from ncekit.encoders.base import Part
+from ncekit.encoders.sequences import of_sequences
+from ncekit.encoders.store import blocks_of
+from ncekit.errors import InputError, warn
+from ncekit.evaluation import scores
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.linear import fit_linear
+from ncekit.evaluation.timeline import make_timeline
+from ncekit.events import gallery
+from ncekit.events.features import Features
+from ncekit.events.finding import EVENT
+from ncekit.events.marks import Marks
+from ncekit.events.matching import STRICT, USUAL, Matching
+from ncekit.events.precision import Judge
+from ncekit.events.variants import ByFrames, ByWindows, Detector
+from ncekit.events.windows import MAX_WINDOWS, WindowDetector
+from ncekit.labelling.choice import HEADS, VARIANTS, choose, choose_variant
+from ncekit.labelling.head import Head
+from ncekit.labelling.task import Candidate, Procedure, Rule, SkippedError, Tested
+
+# Thirty times scikit-learn's penalty. Less fits the events that an annotator has overlooked.
+PENALTY = 30.0
+# Labelling frames is tried where a usual mark has so many, and windows score under this.
+MIN_FRAMES, PERFECT = 2, 0.995
+SAME_SECONDS = 1e-3
+
+
+class Detection:
+    """The marks set the scale: the length of a window, and the frames of classic features."""
+
+    least_margin = 0.0
+    """No source or head is usually the best for events, so few marks ask for no more caution."""
+
+    def __init__(
+        self,
+        first: Candidate,
+        labelled: Labelled,
+        question: scores.Question,
+        unit: Unit,
+        skips: Skips,
+    ) -> None:
+        encoder, labels = of_sequences(first.encoder, "--background"), labelled.labels
+        assert isinstance(labels, Labels) and labelled.stretches
+        self.labels, self.question, self.unit, self.skips = labels, question, unit, skips
+        self.used, owners, checked, copies = _distinct(labelled, encoder.modality)
+        recordings = [labelled.recordings[number] for number in self.used]
+        seconds, rows = np.array([x.seconds for x in recordings]), owners >= 0
+
+        memory, stretches = encoder.modality.defaults.memory, (owners, *labelled.stretches[1:])
+        named = seconds[np.unique(owners[rows])].sum()
+        self.marks = Marks.of(labels, stretches, named, unit.window, memory / 2)
+        modality = encoder.resolving(self.marks.window, self.marks.band).modality
+        window = self.marks.in_frames(modality.frame_seconds).window
+        groups, test = (x if x is None else x[rows] for x in (labels.group, labels.test))
+        noun, events = question.group or modality.ITEM, self.marks.events
+        breaks = _breaks([modality.runs(x) for x in recordings])
+        self.timeline = make_timeline(
+            seconds,
+            events,
+            owners[rows],
+            groups,
+            test,
+            noun,
+            memory + window,
+            checked,
+            breaks,
+            copies,
+        )
+        self.folds, skips.batched = self.timeline.count, len(recordings) > 1
+        self.inner = self.timeline.within(0, events) if self.folds == 1 else None
+
+        given = question.overlap
+        matching = Matching(USUAL, window) if given is None else Matching(given)
+        names = [x.title for x in recordings]
+        self.judge = Judge(events, self.timeline, matching, names, self.marks.classes)
+        # Unless the user says what counts, a choice must serve both loose and exact ends.
+        self.matchings = [matching, Matching(STRICT)] if given is None else [matching]
+        self.marks.check_hearing(labels.table.name, *modality.hearing)
+
+    def leniency(self, candidates: Collection[Candidate]) -> float:
+        """Count the groups. Detectors train for too long to be tried on each split."""
+        return float(len(np.unique(self.timeline.units)))
+
+    def best(self, candidate: Candidate) -> Procedure[Detector]:
+        """Choose the layer with the quick head, which scores windows, and then choose the head."""
+        encoder = of_sequences(candidate.encoder, "--background")
+        encoder = encoder.resolving(self.marks.window, self.marks.band)
+        recordings = [candidate.recordings[number] for number in self.used]
+        if len(parts := encoder.parts()) > 1:
+            # One pass fills the cache, in which each part finds its columns.
+            deque(blocks_of(encoder, recordings, self.skips), 0)
+        layers = [self._by_windows(candidate, x, recordings, len(parts) == 1) for x in parts]
+        windows = choose_variant(self, layers)
+        if candidate.given or self.unit.window or not self._has_room(windows.kept):
+            return windows
+        frames = ByFrames.beside(windows)
+        _ = frames.validation  # It takes long, so it shows its own progress before the choice's.
+        return choose(self, [windows, Procedure([frames] * self.folds, frames)], HEADS)
+
+    def validate(self, variant: Detector, fold: int | None, rule: Rule) -> Array | None:
+        inner = self.timeline if fold is None else self.timeline.within(fold, self.marks.events)
+        if inner is None:
+            return None
+        if isinstance(variant, ByWindows) and rule.trained < MAX_WINDOWS:
+            events = variant.within(fold, inner, variant.sample.thinned(rule.trained))
+        else:
+            events = variant.validation
+        judges = (replace(self.judge, timeline=inner, matching=x) for x in self.matchings)
+        return np.asarray(np.mean([judge.precisions(events) for judge in judges], 0))
+
+    def compare(
+        self, trials: Mapping[str, Procedure[Detector]], titles: dict[str, str]
+    ) -> scores.ProbeScores:
+        events = {name: self._events(x) for name, x in trials.items()}
+        details = self.judge.details({name: x.kept.events for name, x in trials.items()})
+        return self.judge.compare(self.question, events, details, titles)
+
+    def score(self, procedure: Procedure[Detector]) -> Tested:
+        kept, events = procedure.kept, procedure.kept.events
+        if count := self.judge.overlooked(events):
+            warn(
+                f"{self.labels.table.name}: {count:,} events in the unmarked time are as confident "
+                "as a usual marked one, so marks may be missing. The report shows some. Mark "
+                "them, or give the stretches that you checked with --checked."
+            )
+        return Tested(
+            self.judge.average_precision(self._events(procedure)),
+            detection=self.judge.details({kept.features.title: events}),
+            gallery=gallery.of(self.judge, events, kept.features, self.marks.window),
+        )
+
+    def fit(self, variant: Detector, calibrate: bool) -> tuple[Head, Any, None]:
+        given, events = self.question.threshold, variant.events
+        threshold = self.judge.threshold(events) if given is None else float(given)
+        head = Head(
+            self.question.target,
+            variant.part.encoder.features,
+            Unit("window", self.marks.in_frames(variant.features.frame).window),
+            [BACKGROUND, *self.marks.classes],
+            threshold,
+            self.judge.tallies(events, threshold),
+            self.marks.bands,
+            variant.context,
+        )
+        return head, variant.fit(), None
+
+    def propagation(self, variant: Detector) -> None:
+        """A detector learns from all the time in the labelled recordings, and from no other."""
+
+    def _by_windows(
+        self, candidate: Candidate, part: Part, recordings: list[Recording], whole: bool
+    ) -> Detector:
+        encoder = of_sequences(part.encoder, "--background")
+        features = Features(encoder, candidate.title, recordings, self.skips)
+        fit = candidate.given or partial(fit_linear, regression=False, penalty=PENALTY)
+        detector = WindowDetector(features, self.marks, self.timeline, fit)
+        windows, complete = detector.sample()
+        SkippedError.check(recordings, self.skips)
+        if missing := set(range(1 + len(self.marks.classes))) - set(windows.kinds):
+            name = [BACKGROUND, *self.marks.classes][min(missing)]
+            raise InputError(
+                f"{self.labels.table.name}: has no whole window of {name!r}. "
+                "Shorten --window, or mark more."
+            )
+        sample = windows if whole else windows.thinned(VARIANTS.trained)
+        shared = part, features, self.timeline, self.inner
+        return ByWindows(*shared, detector, sample, whole, complete)
+
+    def _has_room(self, windows: Detector) -> bool:
+        """Whether labelling frames could do better, and the marks could show it."""
+        if self.marks.window < MIN_FRAMES * windows.features.frame:
+            return False
+        score = self.validate(windows, 0 if self.folds == 1 else None, HEADS)
+        return score is not None and bool(score[0] < PERFECT)
+
+    def _events(self, procedure: Procedure[Detector]) -> Array:
+        folds = enumerate(x.events for x in procedure.folds)
+        return np.concatenate([x[self.timeline.fold_of(x) == fold] for fold, x in folds])
+
+
+def _breaks(runs: list[list[tuple[float, float]]]) -> Array:
+    """List the stretches between each recording's runs."""
+    rows = [(n, 0, a[1], b[0], 0) for n, own in enumerate(runs) for a, b in pairwise(own)]
+    return np.array(rows, EVENT)
+
+
+def _distinct(
+    labelled: Labelled, modality: SequenceModality
+) -> tuple[Array, Array, Array | None, Array]:
+    """List the recordings in use, and give the labels and the checked stretches numbers among them.
+
+    What is said of a whole and exact copy moves to its original. Other copies stay in use, and
+    share a number in the last array.
+    """
+    assert labelled.stretches
+    owners, checked = labelled.stretches[0], labelled.checked
+    named = np.setdiff1d(np.append(owners, checked[0] if checked else -1), -1)
+    found = [labelled.recordings[number] for number in named]
+    copies = modality.copies(found)
+    copies.report(found)
+    whole = [
+        x
+        for x in copies.links
+        if x.is_exact
+        and abs(x.shift) + abs(found[x.first].seconds - found[x.second].seconds) < SAME_SECONDS
+    ]
+    distinct, moved = np.unique(Copies(len(found), whole).original, return_inverse=True)
+    related = copies.without_crowds().original[distinct]
+    owners = np.where(owners >= 0, moved[named.searchsorted(owners)], -1)
+    if checked is None:
+        return named[distinct], owners, None, related
+    numbers, starts, ends = (x[checked[0] >= 0] for x in checked)
+    spans = np.zeros(len(numbers), EVENT)
+    spans["recording"] = moved[named.searchsorted(numbers)]
+    spans["start"], spans["end"] = starts, ends
+    return named[distinct], owners, spans, related

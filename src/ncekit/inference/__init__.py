@@ -1,1 +1,0 @@
-"""For statisticians: estimates of unnormalised models, and mutual information."""

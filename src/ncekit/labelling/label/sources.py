@@ -1,0 +1,125 @@
+"""The sources that the job tries: a pretrained model, its own training and classic features."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from ncekit import catalogue
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.options import TableOptions
+from ncekit.data.recordings import Skips
+from ncekit.encoders.base import Encoder, Source
+from ncekit.encoders.classic_settings import ClassicSettings
+from ncekit.encoders.settings import SourceOptions
+from ncekit.encoders.sources import Named, open_source
+from ncekit.encoders.store import FeatureStore
+from ncekit.errors import InputError, warn
+from ncekit.evaluation.scores import CLASSIC, TRAINED
+from ncekit.labelling.candidates import Sources
+from ncekit.labelling.label.inputs import Inputs
+from ncekit.outputs.metrics import duration
+from ncekit.progress import announce
+
+# Passes over the text, after which word vectors gain little.
+EPOCHS = 20
+
+
+@dataclass
+class Lineup:
+    """Gathers the sources, and notes for the user on each that is left out or in doubt."""
+
+    inputs: Inputs
+    device: str
+    leading: dict[str, Source] = field(default_factory=dict)
+    """Those expected to beat classic features, the likeliest first."""
+    trailing: dict[str, Source] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add_pretrained(self, wanted: bool, own: str | None, layer: int | None) -> None:
+        """Open the user's `own` pretrained model or the usual one, and say how long it takes."""
+        modality, recordings = self.inputs.modality, self.inputs.recordings
+        if layer is not None and not (wanted and (own or modality.PRETRAINED)):
+            raise InputError("layer is for a pretrained model, and none is used. Drop --layer.")
+        if not (name := own or modality.PRETRAINED):
+            self.notes.append(f"No pretrained model was tried, as none suits {modality.NOUN}.")
+            return
+        if not wanted:
+            self.notes.append("No pretrained model was tried, because of --no-pretrained.")
+            return
+        try:
+            source = open_source(name, self.device, SourceOptions(layer))
+            encoder = source.bind(modality, recordings)
+            lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
+            seconds = encoder.estimate_seconds(lacking) if lacking else 0
+        except InputError as error:
+            if own or layer is not None:
+                raise
+            self._warn(f"No pretrained model was tried, which may cost much accuracy. {error}")
+            return
+        announce(
+            f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
+        )
+        self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not own)
+        if doubt := "" if own else modality.doubt_pretrained():
+            self._warn(f"The pretrained model is kept only if the labels favour it: {doubt}.")
+        (self.trailing if doubt else self.leading)[name] = source
+
+    def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:
+        """Train our own network on the data, with no labels."""
+        if not minutes:
+            self.notes.append("No network was trained, because of --minutes 0.")
+            return
+        if not can_compare and (self.leading or self.inputs.modality.CLASSIC_LEADS):
+            self.notes.append("No network was trained, as the labels are too few to compare it.")
+            return
+        run = {"minutes": minutes, "seed": seed, "strict": strict, "device": self.device}
+        try:
+            encoder = train(self.inputs, run)
+        except InputError as error:
+            self._warn(f"No network was trained. {error}")
+            return
+        verdict = encoder.metrics.verdict
+        if verdict.outcome != "learned":
+            self.notes.append(f"The training's verdict is {verdict.outcome}. {verdict.summary}")
+        trails = self.inputs.modality.CLASSIC_LEADS or verdict.outcome == "failed"
+        (self.trailing if trails else self.leading)[TRAINED] = encoder
+
+    def add_untrained(self) -> None:
+        """Add the features that need no training and aren't the classic ones."""
+        for name in (modality := self.inputs.modality).UNTRAINED:
+            self.leading[name] = Named.of(ClassicSettings(name=name, kind=modality.name()))
+
+    def sources(self) -> tuple[Sources, LabelRequest]:
+        """Return the sources, the default first, and the request that reads labels for it."""
+        classic = Named.of(ClassicSettings(kind=self.inputs.modality.name()))
+        (name, first), *others = (self.leading | {CLASSIC: classic} | self.trailing).items()
+        request = self.inputs.request
+        if name == TRAINED:  # It has the options about columns already.
+            request = replace(request, options=TableOptions.of(request.options))
+        return Sources(first, name, {x: y for x, y in others if x != CLASSIC}), request
+
+    @property
+    def lacks_pretrained(self) -> bool:
+        """Whether a pretrained model suits the data, and isn't among the sources."""
+        names = self.leading | self.trailing
+        is_tried = any(name.startswith(catalogue.PRETRAINED) for name in names)
+        return bool(self.inputs.modality.PRETRAINED) and not is_tried
+
+    def _warn(self, note: str) -> None:
+        self.notes.append(note)
+        warn(note)
+
+
+def train(inputs: Inputs, run: dict[str, Any]) -> Encoder:
+    """Fit the method that suits the data, with those of the settings that it takes."""
+    method = catalogue.METHODS[inputs.modality.METHOD]
+    usual, taken = (
+        type(inputs.settings)(),
+        {x.name for x in fields(catalogue.find(method.settings))},
+    )
+    given = {name: x for name, x in vars(inputs.settings).items() if x != getattr(usual, name)}
+    settings = {name: x for name, x in (given | run | {"epochs": EPOCHS}).items() if name in taken}
+    announce(f"Training {method.name} on the data for up to {duration(60 * run['minutes'])}.")
+    encoder: Encoder = catalogue.find(method.model)(**settings).fit(inputs.data)._source()
+    if encoder.metrics.run.ending == "interrupted":
+        raise KeyboardInterrupt
+    return encoder

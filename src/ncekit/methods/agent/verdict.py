@@ -1,0 +1,153 @@
+"""The verdict on an agent: whether it learned to earn more, and to predict.
+
+A record has a row for each rollout: the environment steps so far, the episodes that ended, the sum
+of their returns, the accuracy of CPC, and its chance level. The last two are NaN without CPC.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ncekit.evaluation.intervals import Array, Estimate, mean
+from ncekit.outputs import verdict
+from ncekit.outputs.metrics import Metrics
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check, Verdict
+
+POINTS, RECENT_EPISODES, RECENT_ROLLOUTS, LEAD = 50, 32, 8, 1.5
+
+
+@dataclass(frozen=True)
+class Returns:
+    """Mean returns of episodes that training never saw, with 95% intervals."""
+
+    untrained: Estimate
+    drawn: Estimate
+    likeliest: Estimate
+    episodes: list[int]
+
+    @classmethod
+    def of(cls, *returns: Array) -> "Returns":
+        untrained, drawn, likeliest = map(mean, returns)
+        return cls(untrained, drawn, likeliest, list(map(len, returns)))
+
+    def rows(self) -> list[tuple[str, str, int]]:
+        """Return the name, the return and the number of episodes of each row of the report."""
+        names = "Untrained", "Trained, drawing its actions", "Trained, taking the likeliest action"
+        shown = map(_format, (self.untrained, self.drawn, self.likeliest))
+        return list(zip(names, shown, self.episodes, strict=False))
+
+
+@dataclass(frozen=True)
+class TrainingCurve:
+    """Means over equal stretches of training. A return is None where no episode ended."""
+
+    environment_steps: list[int]
+    returns: list[float | None]
+    accuracy: list[float | None]
+    chance: float | None
+
+    @classmethod
+    def of(cls, record: Array) -> "TrainingCurve":
+        parts = [part for part in np.array_split(record, POINTS) if len(part)]
+        return cls(
+            [int(part[-1, 0]) for part in parts],
+            [_mean_return(part) for part in parts],
+            [_finite_mean(part[:, 3]) for part in parts],
+            _finite_mean(record[:, 4]),
+        )
+
+
+@dataclass
+class AgentMetrics(Metrics):
+    PAGE = "agent.html"
+
+    trials: Returns
+    curve: TrainingCurve
+
+    def findings(self) -> list[tuple[str, str]]:
+        return [("Return", f"{_format(self.trials.likeliest)}, taking the likeliest action")]
+
+    def details(self) -> dict[str, Any]:
+        return {"returns": asdict(self.trials), "curve": asdict(self.curve)}
+
+
+def recent_return(record: Array) -> float | None:
+    """Return the mean return of the latest episodes, or None if none has ended."""
+    enough = np.searchsorted(record[::-1, 1].cumsum(), RECENT_EPISODES) + 1
+    return _mean_return(record[-enough:])
+
+
+def give_verdict(run: Run, trials: Returns, record: Array, goal: float | None) -> Verdict:
+    """Give the verdict on an agent. `goal` is the return at which the task counts as solved."""
+    found = [
+        verdict.training(run, "The last weights are kept."),
+        _check_gain(trials),
+        _check_likeliest(trials),
+        _check_goal(trials, goal),
+        _check_prediction(record[-RECENT_ROLLOUTS:]),
+    ]
+    return verdict.conclude(
+        [check for check in found if check],
+        "On new episodes the agent earns more than it did untrained.",
+        "One run can't tell whether CPC helped. Compare several seeds with and without "
+        "--cpc-weight 0.",
+    )
+
+
+def _check_gain(trials: Returns) -> Check:
+    """Check that training raised the return.
+
+    Both agents draw their actions: a fixed action can beat random ones without any learning.
+    """
+    before, after = trials.untrained, trials.drawn
+    finding = f"Drawing its actions it earns {_format(after)}, and untrained {_format(before)}."
+    if after.low > before.high:
+        return Check("return", "pass", finding)
+    advice = "Train for longer. If the return stays flat, it may never have found a reward."
+    if after.value > before.value:
+        return Check("return", "doubt", f"{finding} That is no clear lead.", advice)
+    return Check("return", "fail", f"{finding} That is no gain.", advice)
+
+
+def _check_likeliest(trials: Returns) -> Check | None:
+    if trials.likeliest.high >= trials.drawn.low:
+        return None
+    finding = "It earns less when it always takes the likeliest action."
+    return Check("likeliest action", "note", finding, "Pass rng to act, to draw actions.")
+
+
+def _check_goal(trials: Returns, goal: float | None) -> Check | None:
+    if goal is None:
+        return None
+    if max(trials.drawn.value, trials.likeliest.value) >= goal:
+        return Check("goal", "pass", f"It reaches the environment's goal of {goal:,g}.")
+    finding = f"It is short of the environment's goal of {goal:,g}."
+    return Check("goal", "note", finding, "Train for longer.")
+
+
+def _check_prediction(record: Array) -> Check | None:
+    accuracy, chance = _finite_mean(record[:, 3]), _finite_mean(record[:, 4])
+    if accuracy is None or chance is None:
+        return None
+    finding = f"It picks the true future {accuracy:.1%} of the time, and chance is {chance:.1%}."
+    if accuracy > LEAD * chance:
+        return Check("prediction", "pass", finding)
+    return Check("prediction", "note", finding, "With so little foreseen, CPC is unlikely to help.")
+
+
+def _mean_return(record: Array) -> float | None:
+    episodes, total = record[:, 1:3].sum(0)
+    return float(total / episodes) if episodes else None
+
+
+def _finite_mean(values: Array) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if len(known) else None
+
+
+def _format(estimate: Estimate) -> str:
+    largest = max(abs(estimate.low), abs(estimate.high))
+    places = int(np.clip(2 - np.floor(np.log10(largest or 100)), 0, 9))
+    return f"{estimate.value:,.{places}f} ± {estimate.high - estimate.value:,.{places}f}"

@@ -1,0 +1,141 @@
+"""An encoder of sentences, and the objective that trains it to predict."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncekit.cpc.contexts import Recurrent
+from ncekit.losses import info_nce
+from ncekit.nn.cpc_loss import CPCLoss
+
+# A sentence is the sum of its words, beside a sum in which its first few count most.
+FADINGS = (1.0, 0.7)
+CONTEXT, INITIAL_SCALE, WORD_DROPOUT, WORD_WEIGHT, WORD_BATCH = 128, 0.5, 0.1, 3.0, 128
+
+
+class SentenceEncoder(nn.Module):
+    """A table of word and subword vectors. A word's vector is its pieces' sum, normalised."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.table = nn.Parameter(table)
+
+    @classmethod
+    def new(cls, rows: int, width: int, seed: int) -> "SentenceEncoder":
+        """Make an untrained encoder, which the same seed always reproduces."""
+        return cls(INITIAL_SCALE * hashed_vectors(np.arange(rows), width, seed))
+
+    def words(self, pieces: Tensor) -> Tensor:
+        """Return word vectors. `pieces` has each word's row, then its subwords' rows, then −1."""
+        real = pieces >= 0
+        counts = real.sum(1)
+        subwords = counts - real[:, 0].long()
+        weights = subwords.clamp(min=1).rsqrt()[:, None].repeat(1, real.shape[1])
+        weights[:, 0] = 1
+        rows, which = pieces[real].long().unique(return_inverse=True)
+        table = F.embedding(rows, self.table, sparse=True)
+        totals = F.embedding_bag(
+            which, table, counts.cumsum(0) - counts, mode="sum", per_sample_weights=weights[real]
+        )
+        return F.layer_norm(totals, totals.shape[1:])
+
+
+class SentenceObjective(nn.Module):
+    """CPC's loss over sentences, plus InfoNCE between nearby words.
+
+    A corpus has twenty times as many words as sentences, and from sentences alone the encoder
+    learns little more than who wrote them.
+    """
+
+    pieces: Tensor
+
+    def __init__(self, encoder: SentenceEncoder, pieces: Tensor, loss: CPCLoss) -> None:
+        super().__init__()
+        width = encoder.table.shape[1]
+        self.encoder, self.loss = encoder, loss
+        self.register_buffer("pieces", pieces, persistent=False)
+        self.project = nn.Linear(len(FADINGS) * width, CONTEXT)
+        self.context = Recurrent(nn.LSTM, CONTEXT, CONTEXT, 0, 1)
+        self.neighbour = nn.Linear(width, width, bias=False)
+        nn.init.normal_(self.neighbour.weight, std=0.01 / width**0.5)
+
+    def forward(self, ids: Tensor, lengths: Tensor, documents: Tensor, pairs: Tensor) -> Tensor:
+        """Return the loss of a batch of windows of sentences.
+
+        The tokens `ids` fill sentences of `lengths` (windows, time), and `pairs` are the positions
+        of nearby words among them.
+        """
+        words, which = self._words(ids)
+        latents = self._latents(words, which, lengths)
+        contexts = self.context(latents)[0]
+        used = self.loss._if_used(documents)
+        loss: Tensor = self.loss(contexts, latents, mask=lengths > 0, recordings=used)
+        if size := min(WORD_BATCH, pairs.shape[1]):
+            first, second = which[pairs[:, : pairs.shape[1] // size * size]].view(2, -1, size)
+            queries, keys = F.embedding(first, self.neighbour(words)), F.embedding(second, words)
+            loss = loss + WORD_WEIGHT * info_nce(queries, keys, symmetric=True)
+        return loss
+
+    def forecast(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        """Score each window's prediction against each one's last sentence, (windows, windows)."""
+        latents, rows = self._latents(*self._words(ids), lengths), torch.arange(len(lengths))
+        last = (lengths > 0).sum(1) - 1
+        queries = self.loss._predict(self.context(latents)[0][rows, last - 1])[:, 0]
+        return queries @ latents[rows, last].T
+
+    def overlap(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        """Score the same pairs as `forecast` by their shared words. Rare words count most."""
+        words, which = self._words(ids)
+        words = words * (len(ids) / which.bincount()).log()[:, None]
+        totals = sentence_sums(words, which, lengths.flatten(), [1.0]).view(*lengths.shape, -1)
+        keys = totals[torch.arange(len(lengths)), (lengths > 0).sum(1) - 1]
+        return F.normalize(totals.sum(1) - keys) @ F.normalize(keys).T
+
+    def _words(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the vectors of the distinct tokens, and each token's row among them."""
+        distinct, which = ids.unique(return_inverse=True)
+        return self.encoder.words(self.pieces[distinct]), which
+
+    def _latents(self, words: Tensor, which: Tensor, lengths: Tensor) -> Tensor:
+        words = words * F.dropout(torch.ones_like(words[:, :1]), WORD_DROPOUT, self.training)
+        vectors = normalised(sentence_sums(words, which, lengths.flatten(), FADINGS))
+        return F.layer_norm(self.project(vectors), [CONTEXT]).view(*lengths.shape, -1)
+
+
+def sentence_sums(
+    words: Tensor, which: Tensor, lengths: Tensor, fadings: Sequence[float], earlier: int = 0
+) -> Tensor:
+    """Sum `words[which]` within each sentence, once for each decay: (sentences, fadings, width).
+
+    The first sentence began `earlier` words ago.
+    """
+    starts = lengths.cumsum(0) - lengths
+    places = torch.arange(len(which), device=which.device) - starts.repeat_interleave(lengths)
+    places[: lengths[0]] += earlier
+    weights = (fading ** places.clamp(max=100).to(words.dtype) for fading in fadings)
+    out = [F.embedding_bag(which, words, starts, mode="sum", per_sample_weights=x) for x in weights]
+    return torch.stack(out, 1)
+
+
+def normalised(totals: Tensor) -> Tensor:
+    """Normalise each of a sentence's `sentence_sums`, and join them into one vector."""
+    return F.layer_norm(totals, totals.shape[2:]).flatten(1)
+
+
+def hashed_vectors(rows: NDArray[np.int64], width: int, seed: int) -> Tensor:
+    """Return pseudo-random vectors from −1 to 1 for `rows`, by SplitMix64.
+
+    They never change, so they needn't be stored.
+    """
+    values = np.empty((len(rows), width), np.float32)
+    for first in range(0, len(rows), 1024):
+        x = ((rows[first : first + 1024, None] << 12) + np.arange(width)).astype(np.uint64)
+        x = (x + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+        values[first : first + 1024] = (x >> np.uint64(40)) / 2**23 - 1
+    return torch.from_numpy(values)

@@ -1,0 +1,190 @@
+"""The verdict on a student, and the figures that set it beside its teacher."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ncekit.cpc.prediction import directions
+from ncekit.encoders.settings import short_name
+from ncekit.evaluation.intervals import Array, mean
+from ncekit.evaluation.scores import Probed
+from ncekit.methods.images.verdict import Neighbours, cosines
+from ncekit.outputs import verdict as checks
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check, Verdict
+
+MIN_HELD_OUT, NEAREST, LEVEL, SHORT_RUN = 16, 10, 0.99, 300
+# Below this share of the teacher's variance, a student has learned nothing of use.
+MIN_EXPLAINED = 0.05
+PENALTIES = np.logspace(-3, 1, 9)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a network takes to keep and to run."""
+
+    parameters: int
+    speed: float
+    """Seconds of sound, or images, in a second."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How closely some features follow the teacher's on held-out items. Each is a share."""
+
+    explained: float
+    """Of the teacher's variance, by a linear map that is fitted on training items."""
+    picked: float
+    """Of the items whose own teacher's features are the nearest to that map's answer."""
+    neighbours: float
+    """Of an item's nearest training items by the teacher that are also its nearest by these."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A student beside its teacher. It is all that a student keeps of the teacher."""
+
+    source: str
+    """The teacher, as a SOURCE."""
+    revision: str
+    teacher: Cost
+    student: Cost
+    speed_unit: str
+    item: str
+    """What was held out, such as "image"."""
+    held_out: int
+    trained: Agreement
+    untrained: Agreement
+
+
+@dataclass
+class StudentMetrics(Probed):
+    PAGE = "student.html"
+
+    comparison: Comparison
+    coverage: float
+    """The share of the input that the teacher and the student were given."""
+    neighbours: list[Neighbours]
+
+    def shareable(self) -> Self:
+        return replace(super().shareable(), neighbours=[])
+
+    def side_by_side(self) -> list[tuple[str, ...]]:
+        """List each measure with the teacher's figure and the student's."""
+        both, rows = self.comparison, []
+        for probe in self.probes:
+            named = {short_name(name): score for name, score in probe.scores.items()}
+            if theirs := named.get(short_name(both.source)):
+                title = f"{probe.title.capitalize()} for {probe.question.target}"
+                values = theirs.value, probe.scores[probe.first].value
+                rows.append((f"{title}, {probe.labels:,} labels", *map(probe.show, values)))
+        costs = both.teacher, both.student
+        return [
+            *rows,
+            ("Parameters", *(f"{x.parameters:,}" for x in costs)),
+            ("Size in float32", *(f"{4 * x.parameters / 1e6:,.1f} MB" for x in costs)),
+            ("Speed", *(f"{float(f'{x.speed:.2g}'):,g}{both.speed_unit}" for x in costs)),
+        ]
+
+    def findings(self) -> list[tuple[str, str]]:
+        lines = (f"{x}: teacher {a}, student {b}" for x, a, b in self.side_by_side())
+        return [*super().findings(), *(("Compared", line) for line in lines)]
+
+    def details(self) -> dict[str, Any]:
+        figures = {"coverage": self.coverage, "comparison": asdict(self.comparison)}
+        return figures | super().details()
+
+
+@dataclass(frozen=True)
+class Features:
+    """One network's features of the same training items and held-out items, a row for each."""
+
+    seen: Array
+    unseen: Array
+
+
+def agreement(ours: Features, teacher: Features) -> tuple[Agreement, Array]:
+    """Compare features with the teacher's, and also return each held-out item's explained share."""
+    centre = teacher.seen.mean(0)
+    truth = (teacher.unseen - centre).astype(float)
+    guesses = _regress(ours, teacher.seen - centre)
+    # Each item counts alike, and the mean of the training items explains nothing.
+    explained = (np.square(truth) - np.square(truth - guesses)).sum(1)
+    explained /= np.square(truth).sum(1).mean() + 1e-12
+    scores = guesses @ (truth / (np.linalg.norm(truth, axis=1, keepdims=True) + 1e-12)).T
+    best = scores >= scores.max(1, keepdims=True)
+    count = max(1, min(NEAREST, len(ours.seen) // NEAREST))
+    near = [
+        np.argsort(-cosines(x.unseen, x.seen, x.seen), 1, stable=True)[:, :count]
+        for x in (ours, teacher)
+    ]
+    shared = (near[0][:, :, None] == near[1][:, None]).sum((1, 2)) / count
+    shares = explained, best.diagonal() / best.sum(1), shared
+    return Agreement(*(float(x.mean()) for x in shares)), explained
+
+
+def judge(
+    student: Features, untrained: Features, teacher: Features, data: Check, run: Run, probe: str
+) -> tuple[Verdict, Agreement, Agreement]:
+    """Return the verdict, and the agreement of the student and of the untrained network.
+
+    A student can copy a teacher's features of noise, so the check `data` must find more than noise
+    in the input. `probe` is the command that compares the two on labels.
+    """
+    (after, ours), (before, baseline) = (agreement(x, teacher) for x in (student, untrained))
+    found = [checks.training(run), _check_teacher(teacher)]
+    found.append(checks.collapse(directions(student.unseen), "inputs aren't blank or alike"))
+    if len(ours) < MIN_HELD_OUT:
+        finding = (
+            f"Too little is held out to judge: {len(ours)} of the {MIN_HELD_OUT} items needed."
+        )
+        found.append(Check("held-out data", "doubt", finding, "Give more data."))
+    else:
+        found += [data, _check_following(ours, run), _check_untrained(ours, baseline)]
+    verdict = checks.conclude(
+        found,
+        "On held-out data the student follows its teacher's features, better than before training.",
+        f"To compare the two on your labels, run: {probe}",
+    )
+    return verdict, after, before
+
+
+def _check_teacher(teacher: Features) -> Check:
+    if (
+        count := directions(np.concatenate([teacher.seen, teacher.unseen]))
+    ) < checks.MIN_DIRECTIONS:
+        finding = "The teacher's features of this data are all equal, or lie on one line."
+        advice = "Check that the inputs aren't blank or alike, or try another --teacher or --layer."
+        return Check("teacher", "fail", finding, advice)
+    return Check("teacher", "pass", f"The teacher's features use about {count:.0f} directions.")
+
+
+def _check_following(explained: Array, run: Run) -> Check:
+    share = mean(explained, level=LEVEL)
+    finding = f"The student's features explain {max(share.value, 0):.0%} of the teacher's variance."
+    if share.low > 0 and share.value > MIN_EXPLAINED:
+        return Check("following", "pass", finding)
+    if run.steps < SHORT_RUN:
+        advice = f"Train for longer: {run.steps} steps are few. Raise --minutes or --steps."
+        return Check("following", "doubt", f"{finding} That is no clear lead yet.", advice)
+    advice = "Give more data, or try another --teacher or --layer."
+    return Check("following", "fail", f"{finding} That is next to nothing.", advice)
+
+
+def _check_untrained(explained: Array, baseline: Array) -> Check:
+    finding = f"Before training they explained {max(baseline.mean(), 0):.0%}."
+    if mean(explained - baseline, level=LEVEL).low > 0:
+        return Check("untrained", "pass", finding)
+    advice = "Train for longer, add data, or take a teacher that knows more than the input shows."
+    return Check("untrained", "doubt", f"{finding} The student isn't clearly better.", advice)
+
+
+def _regress(features: Features, targets: Array) -> Array:
+    """Predict the unseen items' targets by ridge regression. Leave-one-out sets its penalty."""
+    from sklearn.linear_model import RidgeCV
+
+    seen, unseen = (np.nan_to_num(x).astype(float) for x in (features.seen, features.unseen))
+    spread = seen.std(0) + 0.1 * seen.std(0).mean() + 1e-6
+    ridge = RidgeCV(PENALTIES * len(seen)).fit(seen / spread, targets.astype(float))
+    return np.reshape(ridge.predict(unseen / spread), (len(unseen), -1))

@@ -1,0 +1,166 @@
+"""How surprising each frame is, against averages of what training saw."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import median_low
+
+import torch
+from torch import Tensor, nn
+
+from ncekit.cpc.contexts import running_mean
+from ncekit.cpc.network import SequenceObjective
+from ncekit.data.blending import blend
+
+BANK, CANDIDATES, PIECE = 1024, 4096, 2048
+# Distances are to many neighbours, so that a fault in the training data still shows.
+NEIGHBOURS, SLOW_NEIGHBOURS = 32, 128
+# Held-out frames may hold faults too, so the rarest of them don't set the scale.
+LEVELS, TAIL = 50, 0.02
+# One wild frame counts for no more than this in a running mean.
+MAX_IN_MEAN = 4.0
+
+
+@dataclass
+class RunState:
+    """The state that scoring carries from one block of an unbroken run to the next."""
+
+    contexts: Tensor | None = None
+    frames: int = 0
+    totals: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Surprise(nn.Module):
+    """Scores each frame by −log of the share of held-out frames that are as anomalous.
+
+    It combines four indicators. The prediction's error finds a broken pattern. That is a ratio, and
+    can't see a new state that is easy to predict, so the other three are distances from a bank of
+    averaged training frames: of the input, of the context, and of the input's running mean.
+    """
+
+    inputs: Tensor
+    contexts: Tensor
+    latents: Tensor
+    trends: Tensor
+    centres: Tensor
+    spreads: Tensor
+    levels: Tensor
+    settling: Tensor
+
+    def __init__(self, objective: SequenceObjective, window: int, overlap: int) -> None:
+        super().__init__()
+        loss = objective.loss
+        self.window, self.step = window, min(overlap + 1, loss.horizon)
+        self.widths = [len(objective.network.mean), loss.context_width, loss.latent_width]
+        names = ("inputs", "contexts", "latents", "trends")
+        for name, width in zip(names, [*self.widths, self.widths[0]], strict=True):
+            self.register_buffer(name, torch.zeros(BANK, width, dtype=torch.float16))
+        # Of the four indicators, and then of the three time scales.
+        self.register_buffer("centres", torch.zeros(7))
+        self.register_buffer("spreads", torch.ones(7))
+        self.register_buffer("levels", torch.zeros(LEVELS))
+        self.register_buffer("settling", torch.zeros((), dtype=torch.int64))
+
+    @torch.no_grad()
+    def calibrate(
+        self, objective: SequenceObjective, seen: Iterable[Tensor], unseen: Iterable[Tensor]
+    ) -> None:
+        """Fill the bank from the training runs `seen`, and set the scale by the held-out `unseen`.
+
+        Each run is unbroken, and is (frames, inputs + contexts + latents).
+        """
+        seen = [run.nan_to_num().clamp(-1e4, 1e4) for run in seen]
+        # Running means take a few windows to look like the bank's, unless its runs are short.
+        self.settling.fill_(min(4 * self.window, median_low(map(len, seen)) // 2))
+        banks = (self.inputs, self.contexts, self.latents)
+        for bank, part in zip(banks, self._split(torch.cat(seen)), strict=True):
+            bank.copy_(self._bank(part))
+        trends = [self._running_mean("trend", self._split(run)[0], RunState()) for run in seen]
+        settled = [run[self.window :] for run in trends]
+        self.trends.copy_(self._bank(torch.cat(settled if any(map(len, settled)) else trends)))
+
+        # The held-out data alone may be too short, or too odd, to weigh the indicators.
+        runs = [self._indicators(objective, run, RunState()) for run in (*seen, *unseen)]
+        self._standardise(slice(4), runs)
+        runs = [self._time_scales(run, RunState(frames=len(run))) for run in runs]
+        self._standardise(slice(4, 7), runs)
+        anomalies = torch.cat([self._anomaly(run) for run in runs[len(seen) :]])
+        shares = 1 - torch.logspace(0, math.log10(TAIL), LEVELS, device=anomalies.device)
+        self.levels.copy_(anomalies.quantile(shares) + 1e-5 * torch.arange(LEVELS).to(shares))
+
+    @torch.no_grad()
+    def forward(self, objective: SequenceObjective, rows: Tensor, past: RunState) -> Tensor:
+        """Return the surprise of the next rows of a run, (frames,), in nats."""
+        indicators = torch.cat([self._indicators(objective, x, past) for x in rows.split(PIECE)])
+        anomaly, levels = self._anomaly(self._time_scales(indicators, past)), self.levels
+        below = (torch.searchsorted(levels, anomaly) - 1).clamp(0, LEVELS - 2)
+        within = below + (anomaly - levels[below]) / levels.diff()[below].clamp(min=1e-6)
+        rate = (LEVELS // 2) / (levels[-1] - levels[-1 - LEVELS // 2]).clamp(min=0.3)
+        beyond = (anomaly - levels[-1]).relu() * rate
+        return (within.clamp(0, LEVELS - 1) + beyond) * -math.log(TAIL) / (LEVELS - 1)
+
+    def _indicators(self, objective: SequenceObjective, rows: Tensor, past: RunState) -> Tensor:
+        """Return the indicators, (frames, 4), with NaN where one has too little past to go on."""
+        inputs, contexts, latents = self._split(rows)
+        earlier = contexts[:1].expand(self.step, -1) if past.contexts is None else past.contexts
+        known = torch.cat([earlier, contexts])
+        queries = objective.loss._predict(known[: -self.step])[:, self.step - 1]
+        queries = queries + objective.loss._predict_steady(known[: -self.step])
+        error = (queries @ self.latents.float().T).logsumexp(1) - (queries * latents).sum(1)
+        scale = self.contexts.float().std(0)
+        scale = scale + 0.1 * scale.mean() + 1e-6
+        from_inputs = _distance(inputs, self.inputs, NEIGHBOURS)
+        from_contexts = _distance(contexts / scale, self.contexts / scale, NEIGHBOURS)
+        trend = self._running_mean("trend", inputs, past)
+        from_trends = _distance(trend, self.trends, SLOW_NEIGHBOURS)
+        indicators = torch.stack([from_inputs, from_contexts, error.asinh(), from_trends], 1)
+        # The first frames reach before the start.
+        indicators[: max(0, self.step - 1 - past.frames)] = math.nan
+        indicators[: max(0, self.step + self.window // 4 - past.frames), 1:] = math.nan
+        indicators[: max(0, self.window - past.frames), 3] = math.nan
+        past.contexts, past.frames = known[-self.step :], past.frames + len(rows)
+        return indicators
+
+    def _time_scales(self, indicators: Tensor, past: RunState) -> Tensor:
+        """Return (frames, 3): the top fast indicator, their running mean, and the slow one."""
+        indicators = (indicators - self.centres[:4]) / self.spreads[:4]
+        first = past.frames - len(indicators)
+        ages = torch.arange(first, past.frames, device=indicators.device) + 1
+        indicators[:, 1::2] *= (ages / self.settling).clamp(max=1)[:, None] ** 2
+        fast = indicators[:, :3].nan_to_num(0.0)
+        sustained = self._running_mean("indicators", fast.mean(1, keepdim=True), past)[:, 0]
+        sustained[: max(0, self.window - first)] = math.nan
+        return torch.stack([fast.amax(1), sustained, indicators[:, 3]], 1)
+
+    def _anomaly(self, scales: Tensor) -> Tensor:
+        """Return the norm of the time scales' excesses, so that those which agree count more."""
+        excesses = ((scales - self.centres[4:]) / self.spreads[4:]).nan_to_num(0.0)
+        return nn.functional.softplus(excesses, 3).square().sum(1).sqrt()
+
+    def _running_mean(self, name: str, rows: Tensor, past: RunState) -> Tensor:
+        totals = past.totals.get(name, rows.new_zeros(1, rows.shape[1] + 1))
+        rows = rows.clamp(-MAX_IN_MEAN, MAX_IN_MEAN)[None]
+        means, past.totals[name] = running_mean(rows, totals, math.exp(-1 / self.window))
+        return means[0]
+
+    def _standardise(self, which: slice, runs: Sequence[Tensor]) -> None:
+        """Set robust centres and spreads for the columns `which`, from the runs' quantiles."""
+        values = torch.cat(list(runs))
+        low, middle, high = values.nanquantile(values.new_tensor([0.1, 0.5, 0.9]), 0)
+        self.centres[which] = middle.nan_to_num(0.0)
+        spreads = torch.maximum(high - middle, (high - low) / 2).clamp(min=0.05)
+        self.spreads[which] = spreads.nan_to_num(1e6)
+
+    def _bank(self, rows: Tensor) -> Tensor:
+        """Average like frames from different moments, so that no sound can be made from a bank."""
+        step = 1 + len(rows) // CANDIDATES
+        return blend(rows[::step], BANK, gap=max(1, min(self.window, len(rows) // 16) / step))
+
+    def _split(self, rows: Tensor) -> Sequence[Tensor]:
+        return rows.split_with_sizes(self.widths, 1)
+
+
+def _distance(rows: Tensor, bank: Tensor, neighbours: int) -> Tensor:
+    """Return the log of each row's mean distance to its nearest `neighbours` in the bank."""
+    nearest = torch.cdist(rows, bank.float()).topk(neighbours, largest=False, sorted=False).values
+    return (nearest.mean(1) / math.sqrt(bank.shape[1]) + 0.03).log()

@@ -1,0 +1,1 @@
+"""Noise-contrastive estimation: noise, estimates, densities and mutual information."""

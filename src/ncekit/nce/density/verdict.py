@@ -1,0 +1,180 @@
+"""The verdict on a density: whether it fits held-out rows, and improves on its noise."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ncekit.evaluation.intervals import Array, Estimate, ratio
+from ncekit.nce.density.degenerate import FreeColumn
+from ncekit.outputs.metrics import Metrics
+from ncekit.outputs.run import Run
+from ncekit.outputs.verdict import Check, Verdict, conclude, training
+
+MIN_GAIN, MAX_Z_ERROR, MIN_HELD_OUT = 0.005, 0.05, 5
+# In nats a row. No model of real data is exactly right, so a small divergence passes.
+MAX_DIVERGENCE = 0.5
+FEWER_COLUMNS = "Give more rows, or choose fewer columns with --columns."
+BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
+
+
+@dataclass(frozen=True)
+class HeldOutFit:
+    """What a density and its noise give on held-out rows."""
+
+    model: Array
+    """The log-density of each held-out row."""
+    noise: Array
+    clusters: Array
+    training: float
+    """The mean log-density of some training rows."""
+    log_z: Estimate
+
+    def gain(self) -> Estimate:
+        """Estimate the model's gain over its noise in nats a row, allowing for log Z's error."""
+        rows = ratio(self.model - self.noise, np.ones(len(self.model)), self.clusters)
+        half = math.hypot(rows.high - rows.value, self.log_z.high - self.log_z.value)
+        return Estimate(rows.value, rows.value - half, rows.value + half)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    column: str
+    edges: list[float]
+    data: list[float]
+    model: list[float]
+    noise: list[float]
+
+
+@dataclass(frozen=True)
+class Scatter:
+    columns: tuple[str, str]
+    data: list[list[float]]
+    model: list[list[float]]
+
+
+@dataclass(frozen=True)
+class DensityPlots:
+    """What the report draws to compare the data with the model's samples."""
+
+    histograms: list[Histogram]
+    scatters: list[Scatter]
+
+
+@dataclass
+class DensityMetrics(Metrics):
+    PAGE = "density.html"
+
+    scores: dict[str, float]
+    """The mean log-density of held-out rows: under a "gaussian", the "noise" and the "model"."""
+    gain: Estimate
+    log_z: Estimate
+    picture: DensityPlots
+
+    def shareable(self) -> Self:
+        return replace(super().shareable(), picture=replace(self.picture, scatters=[]))
+
+    def details(self) -> dict[str, Any]:
+        return {"scores": self.scores, "gain": asdict(self.gain), "log_z": asdict(self.log_z)}
+
+    def findings(self) -> list[tuple[str, str]]:
+        model, noise, plain = (self.scores[name] for name in ("model", "noise", "gaussian"))
+        text = f"{model:.3f} nats a row; its noise alone {noise:.3f}; one Gaussian {plain:.3f}"
+        return [("Held out", text)]
+
+
+def mean_log_densities(fit: HeldOutFit, gaussian: Array) -> dict[str, float]:
+    """Return the mean held-out log-density under one Gaussian, the noise and the model."""
+    parts = {"gaussian": gaussian, "noise": fit.noise, "model": fit.model}
+    return {name: float(values.mean()) for name, values in parts.items()}
+
+
+def give_verdict(
+    run: Run, tried: HeldOutFit, final: HeldOutFit, divergence: Estimate, notes: list[str]
+) -> Verdict:
+    """Give the verdict on a density.
+
+    `tried` has NCE's ratio. `final` is the same, or the noise alone if the ratio did harm.
+    `divergence` is a lower bound on that of `final` from the data.
+    """
+    gain = _check_gain(tried.gain())
+    checks = [training(run), _check_normaliser(final), _check_fit(divergence)]
+    checks += [gain, _check_overfitting(final)]
+    if (count := len(np.unique(final.clusters))) < MIN_HELD_OUT:
+        finding = f"Too little is held out to judge: {count} of the {MIN_HELD_OUT} rows needed."
+        checks.insert(1, Check("held-out data", "doubt", finding, "Give more rows."))
+    checks += [Check("columns", "note", note) for note in notes]
+    return conclude(checks, gain.finding, "Find outliers with ncekit score, or use ncekit sample.")
+
+
+def make_plots(columns: list[FreeColumn], data: Array, model: Array, noise: Array) -> DensityPlots:
+    """Make a histogram of each column, and scatter plots of the most dependent pairs.
+
+    The rows must be in random order.
+    """
+    histograms = []
+    for number, column in enumerate(columns[:MAX_HISTOGRAMS]):
+        edges = _edges(data[:, number], column)
+        shares = (np.histogram(x[:, number], edges)[0] / len(x) for x in (data, model, noise))
+        histograms.append(Histogram(column.name, edges.tolist(), *(x.tolist() for x in shares)))
+    ranks = data.argsort(0).argsort(0) / len(data) - 0.5
+    links = np.add(*(np.abs(np.atleast_2d(np.corrcoef(x.T))) for x in (ranks, np.abs(ranks))))
+    pairs = sorted(zip(*np.triu_indices(len(columns), 1), strict=True), key=lambda p: -links[p])
+    size = min(POINTS, len(data))
+    scatters = []
+    for a, b in pairs[:PAIRS]:
+        points = (x[:size, [a, b]].tolist() for x in (data, model))
+        scatters.append(Scatter((columns[a].name, columns[b].name), *points))
+    return DensityPlots(histograms, scatters)
+
+
+def _edges(values: Array, column: FreeColumn) -> Array:
+    """Choose a column's histogram bins, leaving out its extreme values."""
+    low, high = np.quantile(values, [0.002, 0.998], method="nearest")
+    low, high = (values.min(), values.max()) if low == high else (low, high)
+    if column.grid is None:
+        return np.linspace(low - (high - low) / 20, high + (high - low) / 20, BINS + 1)
+    # Whole steps in each bin, or rounding would show as stripes.
+    width = column.step * math.ceil((high - low) / column.step / BINS)
+    first = column.grid + (math.floor((low - column.grid) / column.step + 0.5) - 0.5) * column.step
+    return np.asarray(first + width * np.arange(-1, math.ceil((high - first) / width) + 2))
+
+
+def _check_gain(gain: Estimate) -> Check:
+    interval = f"95% interval {gain.low:+.3f} to {gain.high:+.3f}"
+    figure = f"{gain.value:+.3f} nats a held-out row ({interval})"
+    if gain.low > 0 and gain.value > MIN_GAIN:
+        return Check("gain", "pass", f"NCE improved on its noise alone by {figure}.")
+    finding = f"NCE added nothing clear to its noise alone: {figure}."
+    if gain.value <= 0:
+        finding = f"NCE added nothing to its noise: {figure}. So the model is the noise alone."
+    advice = "No other check found fault with it. More rows might let NCE improve on it."
+    return Check("gain", "doubt", finding, advice)
+
+
+def _check_normaliser(fit: HeldOutFit) -> Check:
+    error = (fit.log_z.high - fit.log_z.value) / 1.96
+    finding = f"log Z is {fit.log_z.value:+.3f} ± {error:.3f}, from fresh noise."
+    if error > MAX_Z_ERROR:
+        finding += " The noise is too far from the model to measure it more closely."
+        return Check("normaliser", "doubt", finding, f"{FEWER_COLUMNS} Or try another --noise.")
+    return Check("normaliser", "pass", finding)
+
+
+def _check_fit(divergence: Estimate) -> Check:
+    least = f"{max(divergence.low, 0):.2f} nats a row"
+    if divergence.low > MAX_DIVERGENCE:
+        finding = f"The model is far from the data: held-out rows put it at least {least} off."
+        return Check("fit", "doubt", finding, f"{FEWER_COLUMNS} Or try more --steps.")
+    finding = f"Held-out rows show no large error: its lower bound is {least}."
+    return Check("fit", "pass", finding)
+
+
+def _check_overfitting(fit: HeldOutFit) -> Check:
+    held_out = fit.model.mean()
+    finding = f"Training rows score {fit.training:.2f}, and held-out rows {held_out:.2f}."
+    if fit.training - held_out > 0.5:
+        advice = "So rows that it trained on get higher percentiles than new rows do."
+        return Check("overfitting", "note", finding, advice)
+    return Check("overfitting", "pass", finding)

@@ -1,0 +1,108 @@
+"""Fitting an unnormalised model by NCE, with standard errors."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from ncekit.errors import InputError
+from ncekit.nce.estimation.conclusion import conclude
+from ncekit.nce.estimation.family import Family
+from ncekit.nce.estimation.joint import fit_joint, fit_neighbours
+from ncekit.nce.estimation.observations import Observations
+from ncekit.nce.estimation.regression import fit_regression
+from ncekit.nce.estimation.result import EstimateResult
+from ncekit.nce.noise.support import Box
+from ncekit.settings import Between, check
+from ncekit.training.hardware import seeded
+
+MAX_NUMBERS = 1 << 28
+
+
+def estimate(
+    log_density: Callable[..., Tensor],
+    initial_params: Any,
+    data: Any,
+    noise: Any = None,
+    num_noise: int = 10,
+    seed: int = 0,
+    *,
+    support: Any = None,
+    log_z: float | None = None,
+    conditional: bool = False,
+    covariates: Any = None,
+) -> EstimateResult:
+    """Fit a model that is known only up to its normalising constant Z, by NCE.
+
+    Args:
+        log_density: `(x, params) -> (n,)` in PyTorch, or a module `x -> (n,)`. Both get float64.
+            With covariates it is `(y, x, params) -> (n,)`, the log-density of y given x.
+        initial_params: Numbers or a dict of them. None for a module, which holds them.
+        data: Points (n, ...), a data frame, or a table's path.
+        noise: A `torch.distributions` object, or "gaussian", "mixture", "flow" or "categorical" to
+            fit one. Default: categorical for discrete columns, and for the others a Gaussian, or
+            a mixture if a Gaussian is too easy to tell from the data.
+        num_noise: Noise samples for each data point. More come closer to maximum likelihood.
+            With covariates and the default noise, it takes as many more as it needs.
+        seed: Seeds the noise. The global generators are left alone.
+        support: `(low, high)`, each None, a number, or one for each column.
+        log_z: A value to hold log Z at, such as 0 for a model that normalises itself.
+        conditional: Draw the noise around each point (Ceylan and Gutmann, 2018). Z stays unknown.
+            This has nothing to do with covariates.
+        covariates: An array or a data frame, with a row for each point. A column of words becomes
+            a column of 0 or 1 for each level but the first.
+
+    Returns:
+        An `EstimateResult`, with the parameters, their standard errors, log Z and a `summary()`.
+            Its `notes` are also given as warnings.
+
+    >>> import numpy as np
+    >>> data = np.random.default_rng(0).normal(3, 1, 1000)
+    >>> result = estimate(lambda x, mean: -((x - mean) ** 2) / 2, 0.0, data)
+    >>> bool(abs(result.params - 3) < 3 * result.standard_errors)
+    True
+    """
+    check("log_z", log_z, Annotated[float | None, Between(-1e300)])
+    if conditional and (noise is not None or log_z is not None):
+        raise InputError("Conditional NCE makes its own noise and has no Z. Drop noise and log_z.")
+    if covariates is not None and (conditional or log_z is not None):
+        raise InputError(
+            "With covariates, each row has its own Z, which cancels. Drop log_z, and conditional, "
+            "which is for noise around each point."
+        )
+    observed = Observations.read(data, covariates)
+    family = Family(log_density, initial_params, observed.points.shape[1:])
+    return fit_family(family, observed, noise, num_noise, seed, support, log_z, conditional)
+
+
+def fit_family(
+    family: Family,
+    data: Observations,
+    noise: Any = None,
+    num_noise: int = 10,
+    seed: int = 0,
+    support: Any = None,
+    log_z: float | None = None,
+    conditional: bool = False,
+    labels: list[str] | None = None,
+) -> EstimateResult:
+    """`labels` name the parameters' entries. By default the covariates do."""
+    check("num_noise", num_noise, Annotated[int, Between(1)])
+    check("seed", seed, Annotated[int, Between(0)])
+    if data.points.numel() * (1 + num_noise) > MAX_NUMBERS:
+        raise InputError(
+            f"The data and its noise would be over {MAX_NUMBERS:,} numbers. Lower num_noise."
+        )
+    box, bounded = Box.around(data.rows, support), support is not None
+    with torch.enable_grad():
+        with torch.random.fork_rng([]):
+            family.check(data)
+        with seeded(seed) as rng:
+            if data.covariates is not None:
+                fit = fit_regression(family, data, noise, num_noise, box if bounded else None, rng)
+            elif conditional:
+                fit = fit_neighbours(family, data.rows, num_noise, box)
+            else:
+                fit = fit_joint(family, data.rows, noise, num_noise, box, log_z, rng)
+            return conclude(fit, data, bounded, labels or family.labels(data, fit.solution.theta))

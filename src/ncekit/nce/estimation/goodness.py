@@ -1,0 +1,161 @@
+"""Does the model fit? A score test of whether any of some smooth terms would improve it.
+
+The terms are polynomials of ranks, as in Neyman's smooth test, so outliers can't decide it. They
+come in groups. Each is tested beyond the model and the groups before it, which makes the tests
+independent, so the smallest p-value is easily corrected, and its group says what is wrong.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations, islice, product
+
+import torch
+from torch import Tensor
+
+from ncekit.nce.estimation.derivatives import jacobian
+from ncekit.nce.estimation.fit import Fit
+from ncekit.nce.estimation.objective import chances
+
+MAX_POINTS, MAX_TERMS, ROWS_A_TERM, MAX_COLUMNS = 1 << 20, 48, 25, 24
+MIN_INFORMATION = 2.0
+"""A term counts if so many rows' worth of it is new. With fewer, its score is far from normal."""
+TRENDS = "how the outcome changes with the covariates"
+Term = tuple[tuple[int, int], ...]
+"""A product of polynomials, each given by its column and its degree."""
+
+
+@dataclass(frozen=True)
+class Goodness:
+    p_value: float = math.nan
+    aspect: str = ""
+    """What the model misses most."""
+
+    def describe(self) -> str:
+        if math.isnan(self.p_value):
+            return "none can be made"
+        verdict = f"the model misses {self.aspect}" if self.p_value < 0.05 else "no misfit found"
+        return f"{format_p(self.p_value)}: {verdict}"
+
+
+def format_p(p_value: float) -> str:
+    return f"p = {p_value:.2g}" if p_value >= 1e-12 else "p < 1e-12"
+
+
+def chi_squared_tail(statistic: float, freedom: int) -> float:
+    halves = torch.tensor([freedom, max(statistic, 0)], dtype=torch.float64) / 2
+    return float(torch.special.gammaincc(*halves))
+
+
+def goodness_of(fit: Fit) -> Goodness:
+    objective, solution = fit.objective, fit.solution
+    if not fit.has_errors:
+        return Goodness()
+    ranks, groups = _joint_terms(fit) if objective.covariates is None else _regression_terms(fit)
+    most = min(MAX_TERMS, max(4, len(objective) // ROWS_A_TERM))
+    groups = {name: terms[:most] for name, terms in groups.items() if terms}
+    # The constant stands for log Z, in case that was held fixed.
+    terms: list[Term] = [(), *(term for group in groups.values() for term in group)]
+    theta, width = solution.theta.clone().requires_grad_(), solution.axes.shape[1] + len(terms)
+    score, information = theta.new_zeros(width), theta.new_zeros(width, width)
+    tested = torch.randperm(len(objective))[: MAX_POINTS // objective.live.shape[1] + 1]
+    for rows in (tested[piece] for piece in objective.pieces(len(terms))):
+        if len(rows):
+            margins = objective.margins(theta, rows)
+            added = objective.contrast(_evaluated(terms, ranks(rows)))
+            moves = torch.cat([jacobian(margins, theta) @ solution.axes, added], 2)
+            score += (errors := objective.errors(margins)).flatten() @ moves.flatten(0, 1)
+            information += objective.information(errors, moves)
+
+    sizes = [solution.axes.shape[1] + 1, *map(len, groups.values())]
+    p_values = {}
+    for name, size in zip(["", *groups], sizes, strict=True):
+        values, vectors = torch.linalg.eigh(information[:size, :size])
+        kept = values > (MIN_INFORMATION if name else 1e-9 * values.max())
+        whiten = vectors[:, kept] / values[kept].sqrt()
+        own, shared = score[:size] @ whiten, information[size:, :size] @ whiten
+        score, information = (
+            score[size:] - shared @ own,
+            information[size:, size:] - shared @ shared.T,
+        )
+        if name and len(own):
+            p_values[name] = chi_squared_tail(float(own @ own), len(own))
+    if not p_values:
+        return Goodness()
+    least = min(p_values.values())
+    corrected = -math.expm1(len(p_values) * math.log1p(-min(least, 1 - 1e-16)))
+    return Goodness(corrected, min(p_values, key=p_values.__getitem__))
+
+
+Ranks = Callable[[Tensor], Tensor]
+"""From some rows' numbers to (rows, 1 + k, columns), from 0 to 1."""
+
+
+def _joint_terms(fit: Fit) -> tuple[Ranks, dict[str, list[Term]]]:
+    points = fit.objective.points[..., :MAX_COLUMNS]
+    ordered, columns = points[:, 0].T.sort(1).values.contiguous(), range(points.shape[2])
+
+    def ranks(rows: Tensor) -> Tensor:
+        return _mid_ranks(ordered, points[rows].flatten(0, 1).T).T.view(len(rows), -1, len(columns))
+
+    triples = islice(combinations(columns, 3), MAX_TERMS)
+    return ranks, {
+        "the level or the spread": [((n, degree),) for degree in (1, 2) for n in columns],
+        "the shape": [((n, degree),) for degree in (3, 4, 5, 6) for n in columns],
+        "how pairs of columns go together": _pairs(columns),
+        "how three columns go together": [tuple((n, 1) for n in x) for x in triples],
+    }
+
+
+def _regression_terms(fit: Fit) -> tuple[Ranks, dict[str, list[Term]]]:
+    """The columns are the outcomes' ranks in their own row, then the fitted means and x."""
+    assert fit.objective.covariates is not None
+    points, odds = fit.objective.points[..., :MAX_COLUMNS], chances(fit.mistakes)
+    x = fit.objective.covariates.reshape(len(points), -1)[:, :MAX_COLUMNS]
+    # Rounded, or rows with the same covariates would be ranked by errors of arithmetic.
+    means = ((odds[..., None] * points).sum(1) - points[:, 0].mean(0)) / points[:, 0].std(0)
+    means = means.nan_to_num().round(decimals=7)
+    given = torch.cat([means, x], 1).T.contiguous()
+    given, count = _mid_ranks(given.sort(1).values, given).T, points.shape[2]
+
+    def ranks(rows: Tensor) -> Tensor:
+        values = points[rows].mT.contiguous()
+        ordered, order = values.sort(2)
+        below = torch.nn.functional.pad(odds[rows, None].expand_as(order).gather(2, order), (1, 0))
+        sides = (torch.searchsorted(ordered, values, side=side) for side in ("left", "right"))
+        own = torch.stack([below.cumsum(2).gather(2, side) for side in sides]).mean(0).mT
+        return torch.cat([own, given[rows, None].expand(-1, own.shape[1], -1)], 2)
+
+    outcomes, others = range(count), range(2 * count, count + given.shape[1])
+    trends: list[Term] = [((n, 1), (count + n, degree)) for degree in (1, 2, 3) for n in outcomes]
+    trends += [((n, 1), (m, degree)) for degree in (2, 1) for m in others for n in outcomes]
+    groups: dict[str, list[Term]] = {
+        "the outcome's spread or shape": [((n, k),) for k in (2, 1, 3, 4) for n in outcomes],
+        TRENDS: trends,
+        "how the spread changes with the covariates": [
+            ((n, 2), (m, 1)) for n in outcomes for m in (count + n, *others)
+        ],
+        "how the outcomes go together": _pairs(outcomes),
+    }
+    return ranks, groups if points.shape[1] > 2 else {TRENDS: trends}
+
+
+def _pairs(columns: range) -> list[Term]:
+    degrees = product([(1, 1), (2, 2), (1, 2), (2, 1)], combinations(columns, 2))
+    return [((a, p), (b, q)) for (p, q), (a, b) in degrees]
+
+
+def _mid_ranks(ordered: Tensor, values: Tensor) -> Tensor:
+    sides = [torch.searchsorted(ordered, values.contiguous(), side=x) for x in ("left", "right")]
+    return (sides[0] + sides[1]).double() / (2 * ordered.shape[1])
+
+
+def _evaluated(terms: list[Term], ranks: Tensor) -> Tensor:
+    """Multiply out the terms, from Legendre's polynomials with a mean square of 1."""
+    factors = {
+        (n, degree): torch.special.legendre_polynomial_p(2 * ranks[..., n] - 1, degree)
+        * math.sqrt(2 * degree + 1)
+        for n, degree in {factor for term in terms for factor in term}
+    }
+    one = torch.ones_like(ranks[..., 0])
+    return torch.stack([math.prod((factors[x] for x in term), start=one) for term in terms], 2)

@@ -1,0 +1,140 @@
+"""Minimising the NCE objective to convergence, whatever the units of the parameters."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ncekit.errors import InputError
+from ncekit.nce.estimation.derivatives import gradient, hessian, jacobian
+from ncekit.nce.estimation.objective import Objective
+
+# Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
+FEW_PARAMETERS = 12
+MAX_STEPS, MAX_PASSES, LBFGS_STEPS = 300, 3000, 1000
+# Converged: a full step would change the margins by less than this.
+TOLERANCE = 1e-6
+# A direction that moves the margins less than this, relative to its parts, doesn't move them.
+FLAT = 1e-13
+LEAST_CURVATURE = 1e-10
+LinAlgError: type[Exception] = vars(torch.linalg)["LinAlgError"]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where the optimiser ended, and the curvature there."""
+
+    theta: Tensor
+    loss: float
+    converged: bool
+    steps: int
+    axes: Tensor
+    """(parameters, rank): the Hessian's eigenvectors, scaled to move the margins by 1."""
+    curvatures: Tensor
+    unidentified: Tensor
+    """(parameters,): whether it can change, perhaps with others, and leave all margins alone."""
+
+    @property
+    def is_sound(self) -> bool:
+        return self.converged and not self.unidentified.any()
+
+
+def solve(objective: Objective, start: Tensor | None = None) -> Solution:
+    """Minimise by Newton's method in a trust region, whose radius is a change in the margins."""
+    theta, radius, steps = objective.start() if start is None else start, 1.0, 0
+    if len(theta) > FEW_PARAMETERS and start is None:
+        theta = _lbfgs(objective, theta)
+    loss = _loss(objective, theta)
+    radius = max(1.0, loss / objective.points.shape[1])
+    while True:
+        grad, curvature, metric = _derivatives(objective, theta)
+        basis, unidentified = _whiten(metric)
+        curvatures, rotation = torch.linalg.eigh(basis.T @ curvature @ basis)
+        axes = basis @ rotation
+        downhill, magnitudes = -grad @ axes, curvatures.abs()
+        # On the way to infinity, the gradient is lost in rounding and the curvature nears 0.
+        converged = bool(
+            (downhill / magnitudes).norm() < TOLERANCE and (curvatures > LEAST_CURVATURE).all()
+        )
+        stuck = radius < TOLERANCE / 100 or steps >= min(MAX_STEPS, MAX_PASSES // len(theta) + 2)
+        if converged or stuck:
+            return Solution(theta, loss, converged, steps, axes, curvatures, unidentified)
+        steps += 1
+        while radius >= TOLERANCE / 100:
+            step = _damped_step(downhill, magnitudes, radius)
+            promised = float(downhill @ step - magnitudes @ step**2 / 2)
+            gained = loss - (new := _loss(objective, theta + axes @ step))
+            if gained > promised / 10 or (promised < 1e-13 * loss and gained > -1e-13 * loss):
+                theta, loss = theta + axes @ step, new
+                radius = max(radius, 3 * float(step.norm())) if gained > promised / 2 else radius
+                break
+            radius = min(radius, float(step.norm().nan_to_num(radius))) / 4
+
+
+def _damped_step(downhill: Tensor, magnitudes: Tensor, radius: float) -> Tensor:
+    """Return Newton's step, damped until it is no longer than `radius`."""
+    dampings = downhill.norm() / radius * 2.0 ** torch.arange(-40, 1, dtype=torch.float64)
+    steps: Tensor = downhill / (magnitudes + dampings[:, None])
+    return steps[int((steps.norm(dim=1) > radius).sum().clamp(max=40))]
+
+
+def _whiten(metric: Tensor) -> tuple[Tensor, Tensor]:
+    """Return directions that each move the margins by 1, and the unidentified parameters."""
+    scale = metric.diagonal().sqrt()
+    scale = scale.where(scale > 0, 1)
+    values, vectors = torch.linalg.eigh(metric / scale / scale[:, None])
+    flat = values < FLAT
+    basis = vectors[:, ~flat] / values[~flat].sqrt() / scale[:, None]
+    return basis, vectors[:, flat].norm(dim=1) > 1e-4
+
+
+@torch.no_grad()
+def _loss(objective: Objective, theta: Tensor) -> float:
+    """Return the mean loss at `theta`, or infinity where the model is undefined."""
+    try:
+        pieces = (objective.margins(theta, rows) for rows in objective.pieces())
+        total = sum(float(objective.cost(margins)) for margins in pieces)
+    except (ValueError, LinAlgError):  # Such as a negative scale: step back.
+        return math.inf
+    return total if math.isfinite(total) else math.inf
+
+
+def _derivatives(objective: Objective, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the loss's gradient and Hessian, and the mean square of the margins' gradient."""
+    theta, size = theta.clone().requires_grad_(), len(theta)
+    grad, (curvature, metric) = theta.new_zeros(size), theta.new_zeros(2, size, size)
+    for rows in objective.pieces():
+        margins = objective.margins(theta, rows)
+        moves = jacobian(margins, theta).flatten(0, 1)
+        grad -= objective.errors(margins).flatten() @ moves / len(objective)
+        curvature += hessian(objective.cost(margins), [theta])
+        # Far out in the noise, a margin can move wildly and still cost nothing.
+        moves *= (1 + margins.detach().flatten().clamp(min=0)).reciprocal()[:, None]
+        metric += moves.T @ moves / objective.live.numel()
+    if not (grad.sum() + curvature.sum() + metric.sum()).isfinite():
+        raise InputError(
+            "The derivatives of log_density aren't finite. Start from other parameters, and keep "
+            "sqrt and log away from 0, even in the unused side of torch.where."
+        )
+    return grad, curvature, metric
+
+
+def _lbfgs(objective: Objective, theta: Tensor) -> Tensor:
+    """Come close to the minimum by L-BFGS. Return `theta` itself if that is no better."""
+    from scipy.optimize import minimize
+
+    def loss_and_gradient(values: Tensor) -> tuple[float, object]:
+        theta = torch.tensor(values, requires_grad=True)
+        total, grad = 0.0, torch.zeros_like(theta)
+        try:
+            for rows in objective.pieces():
+                loss = objective.cost(objective.margins(theta, rows))
+                total, grad = total + loss.item(), grad + gradient(loss, [theta])
+        except (ValueError, LinAlgError):
+            total = math.inf
+        return total if math.isfinite(total) else math.inf, grad.nan_to_num().numpy()
+
+    options = {"maxiter": LBFGS_STEPS, "maxcor": 30, "ftol": 1e-12}
+    found = minimize(loss_and_gradient, theta.numpy(), jac=True, method="L-BFGS-B", options=options)
+    return min(theta, torch.tensor(found.x), key=lambda x: _loss(objective, x))

@@ -1,0 +1,170 @@
+"""The result of `estimate`."""
+
+import math
+import textwrap
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from ncekit.errors import InputError
+from ncekit.nce.agreement import Agreement
+from ncekit.nce.estimation.hypotheses import Deviance, Significance, wald
+from ncekit.outputs.files import PathLike
+from ncekit.settings import Between, check
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Text(str):
+    """A string that prints without quotes, also as the last value of a notebook's cell."""
+
+    __repr__ = str.__str__
+
+
+@dataclass(frozen=True)
+class EstimateResult:
+    """A fitted model's parameters and their uncertainty, as `estimate` returns them.
+
+    Attributes:
+        params: The estimates as NumPy arrays, laid out as the initial parameters were.
+        standard_errors: Laid out likewise. NaN for a parameter that isn't identified. Infinite
+            if the fit didn't converge, or if the noise was too far from the data.
+        log_z: The log of the normalising constant. None with covariates or `conditional`.
+        log_z_error: Its standard error: 0 if it was held fixed, None if there is no log Z, and
+            infinite where the others are, or if the density can't be normalised.
+        converged: Whether the optimiser reached a minimum.
+        identified: Whether the data and the noise pin down every parameter.
+        notes: Warnings about the fit, in sentences.
+        names: The entries of `values` and `covariance`: every parameter, then log Z if learned.
+        values: The estimates as one flat array.
+        covariance: Their sandwich covariance, which holds even if the model is wrong.
+        loss: The NCE loss at the estimate.
+        module: A fitted copy, if the model was a module.
+        about: The facts that head the summary.
+        fit_p_value: From a test of the data against the fitted model. Below 0.05, the model is
+            unlikely to be right. NaN if no test can be made.
+        criterion: The information criterion for NCE, on the scale of AIC. Of models that were
+            fitted to the same data against the same noise, the lowest is best. NaN if the
+            standard errors are infinite.
+    """
+
+    params: Any
+    standard_errors: Any
+    log_z: float | None
+    log_z_error: float | None
+    converged: bool
+    identified: bool
+    notes: list[str]
+    names: list[str] = field(repr=False)
+    values: NDArray[np.float64] = field(repr=False)
+    covariance: NDArray[np.float64] = field(repr=False)
+    loss: float = field(repr=False)
+    module: nn.Module | None = field(repr=False)
+    about: dict[str, str] = field(repr=False)
+    fit_p_value: float
+    criterion: float
+    _places: dict[str, list[int]] = field(repr=False)
+    _deviance: Deviance = field(repr=False)
+    _agreements: list[Agreement] = field(repr=False)
+
+    def wald(self, equations: str) -> Significance:
+        """Test equations in the parameters, with errors that hold even if the model is wrong.
+
+        Args:
+            equations: Such as "slope[1] = 0", "slope[age] = 2 * b, c = 1" or "exp(a) = 1". An
+                array's name alone stands for each of its entries, and a category's for its levels.
+
+        Returns:
+            The `statistic`, its `df` and the `p_value`, for all the equations together.
+
+        >>> result.wald("slope = 0").p_value  # doctest: +SKIP
+        """
+        check("equations", equations, str)
+        return wald(equations, self._places, self.values, self.covariance)
+
+    def compare(self, other: "EstimateResult") -> Significance:
+        """Test the smaller of two nested models against the larger, by the change in the loss.
+
+        Like a likelihood-ratio test, it takes the larger model to be right.
+
+        Args:
+            other: A fit to the same data, of a model that is a special case of this or holds it.
+
+        Returns:
+            The `statistic`, its `df` and the `p_value`.
+
+        >>> full.compare(simple).p_value  # doctest: +SKIP
+        """
+        if not isinstance(other, EstimateResult) or math.isnan(self.criterion + other.criterion):
+            raise InputError(
+                "compare needs two results of estimate, both converged and with standard errors."
+            )
+        return self._deviance.test(other._deviance)
+
+    def plot(self, path: PathLike | None = None, *, overwrite: bool = False) -> "Figure":
+        """Draw the data beside what the fitted model expects, to show where they differ.
+
+        Args:
+            path: A file to save it to, ending in .png, .svg or .pdf.
+            overwrite: Replace a file that was edited, or that ncekit didn't write.
+
+        Returns:
+            A matplotlib figure.
+
+        >>> result.plot("fit.png")  # doctest: +SKIP
+        """
+        from ncekit.outputs.report import figures
+
+        if not self._agreements:
+            raise InputError("There is no plot of a point pattern, or after conditional=True.")
+        return figures.agreement(
+            self._agreements,
+            f"Test of fit: {self.about['Test of fit']}",
+            figures.claim_picture(path, overwrite),
+        )
+
+    def intervals(self, level: float = 0.95) -> NDArray[np.float64]:
+        """Compute confidence intervals from the standard errors, by the normal approximation.
+
+        Args:
+            level: The probability that an interval holds the true value.
+
+        Returns:
+            An array with a row (low, high) for each of `names`.
+
+        >>> low, high = result.intervals(0.99).T  # doctest: +SKIP
+        """
+        check("level", level, Annotated[float, Between(0.01, 1 - 1e-9)])
+        half = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(self.covariance.diagonal())
+        return np.stack([self.values - half, self.values + half], 1)
+
+    def summary(self) -> str:
+        """Format the estimates as a table, followed by the notes.
+
+        Returns:
+            Text with each estimate's standard error, z, p-value and 95% interval.
+
+        >>> print(result.summary())  # doctest: +SKIP
+        """
+        width = max(map(len, self.names))
+        titles = ("estimate", "std err", "z", "P>|z|", "[0.025", "0.975]")
+        header = " " * width + "".join(f"{title:>12}" for title in titles)
+        lines = [f"{name + ':':<13}{fact}" for name, fact in self.about.items()]
+        lines += ["=" * len(header), header, "-" * len(header)]
+        errors = np.sqrt(self.covariance.diagonal())
+        rows = zip(self.names, self.values, errors, self.intervals(), strict=True)
+        for name, value, error, (low, high) in rows:
+            z = value / error if error else math.nan
+            rest = f"{error:>12.3g}{z:>12.2f}{math.erfc(abs(z) / math.sqrt(2)):>12.3f}"
+            rest += f"{low:>#12.5g}{high:>#12.5g}"
+            if not math.isfinite(error):
+                rest = "  not identified" if math.isnan(error) else "  no standard error"
+            lines.append(f"{name:<{width}}{value:>#12.5g}{rest}")
+        lines.append("=" * len(header))
+        lines += [textwrap.fill(f"Note: {note}", len(header)) for note in self.notes]
+        return Text("\n".join(lines))

@@ -1,0 +1,212 @@
+"""Independent draws from rows that follow one another, as a log's do.
+
+Shuffling is a fair test, and an interval holds, if the rows of either side are independent. Where
+both drift or cycle, they are thinned until they are, or replaced by their innovations: what each
+column's own past doesn't predict.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import fft
+from scipy.special import chdtrc
+
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.tables.variables import Variable
+from ncekit.nce.density.repeats import distinct_row_ids
+from ncekit.nce.information.order import RowOrder, is_regular, is_sorted, sort_keys
+from ncekit.nce.information.prewhitening import (
+    PEAK,
+    autocorrelation,
+    over_recent_size,
+    prediction_errors,
+    without_cycles,
+)
+from ncekit.nce.information.regression import Regression, cosines, indicators
+from ncekit.nce.information.sides import MIN_PAIRS, Side, is_discrete
+
+# The share by which dependence between rows may raise the variance of a covariance.
+INFLATION = 0.15
+# For the lowest band of frequencies. Over all bands, about one white column in 100 passes it.
+LEVEL = 2e-4
+# The correlation between neighbours that a smooth fit may leave in a sorted table.
+MISFIT = 0.3
+# Chance almost never gives a product of two autocorrelations so many times the median product.
+SHARED_PEAK = 50
+# In nats: a drift that could add no more than this to a figure is slight.
+SLIGHT = 0.1
+MAX_SERIAL, MIN_SWITCHES, ENOUGH_ROWS = 4, 10, 2000
+TOO_SLOW = "too few independent rows"
+REMEDY = (
+    "Both sides drift or cycle from row to row, so chance can't be told from dependence. Give a "
+    "longer log, or name what drives the cycle with --given. If the rows are separate draws that "
+    "were sorted, shuffle them."
+)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Rows that count as independent: every `stride`-th of the data's, or of its innovations."""
+
+    x: Side
+    y: Side
+    given: Side
+    stride: int = 1
+    are_innovations: bool = False
+    freedom: float = 1.0
+    """The share of the degrees of freedom that is left once both sides' cycles are taken out."""
+    whole: "Draws | None" = None
+    """All the rows, if they drift so little that the figure is better taken from them."""
+    drift: float = 0.0
+    """The most nats that drift alone could put into the figure."""
+
+    def __len__(self) -> int:
+        return len(self.x[0].values)
+
+    @property
+    def sides(self) -> tuple[Side, Side, Side]:
+        return self.x, self.y, self.given
+
+    def take(self, rows: Ints) -> "Draws":
+        x, y, given = ([column.take(rows) for column in side] for side in self.sides)
+        return replace(self, x=x, y=y, given=given)
+
+
+def independent_draws(data: Draws, order: RowOrder, rng: np.random.Generator) -> list[Draws]:
+    """List the ways to make independent draws of the data, if any, with the plainest first."""
+    if MIN_PAIRS <= len(rows := _without_copies(data)) < len(data):
+        data, order = data.take(rows), order.take(rows)
+    products = _products(data, rng)
+    if (stride := _stride(products, len(data))) == 1 or _is_merely_sorted(data, order, rng):
+        if order.times is None:
+            return [data]
+        rows = order.times.argsort(kind="stable")
+        # Uneven times may be a measurement, such as a duration or a date of birth.
+        keys = [] if is_regular(order.times) else [Variable("", order.times[rows])]
+        in_time = independent_draws(data.take(rows), RowOrder(keys=keys), rng)
+        return [data] if in_time and len(in_time[0]) == len(data) else in_time
+    found = _thinned(data, stride)
+    if len(data) < ENOUGH_ROWS * stride:
+        for scalings in _innovations(data, rng):
+            options = (_thinned(x, _stride(_products(x, rng), len(x))) for x in scalings)
+            found += next(filter(None, options), [])
+    # A product is the squared correlation that the sides would have if they drifted as one.
+    drift = float(-np.log1p(-np.abs(products).max()) / 2)
+    return (
+        [replace(x, whole=replace(data, drift=drift)) for x in found] if drift < SLIGHT else found
+    )
+
+
+def _without_copies(data: Draws) -> Ints:
+    """Return the rows that repeat no earlier one, if a column is too fine to repeat by chance."""
+    columns = data.x + data.y + data.given
+    ids = distinct_row_ids(np.column_stack([x.values for x in columns]))
+    finest = max((len(np.unique(x.values)) for x in columns if not is_discrete(x)), default=0)
+    firsts = np.sort(np.unique(ids, return_index=True)[1])
+    return firsts if finest > 0.98 * len(firsts) else np.arange(len(data))
+
+
+def _thinned(data: Draws, stride: int) -> list[Draws]:
+    rows = np.arange(0, len(data), stride)
+    return [replace(data.take(rows), stride=data.stride * stride)] * (len(rows) >= MIN_PAIRS)
+
+
+def _products(data: Draws, rng: np.random.Generator) -> Numbers:
+    """Multiply the sides' autocorrelations, as (pairs of features, lags from 1)."""
+    regression = Regression.on(data.given, len(data), rng)
+    of_y = _autocorrelations(data.y, regression)
+    of_x = _autocorrelations(data.x, regression) if of_y else []
+    return np.array([(a * b)[1 : len(data) // 2] for a in of_y for b in of_x])
+
+
+def _stride(products: Numbers, count: int) -> int:
+    """Return how far apart rows must be to count as independent.
+
+    By Bartlett's formula, a covariance's variance grows by twice the sum, over all lags, of the
+    products of the two sides' autocorrelations.
+    """
+    if not len(products):
+        return 1
+    beyond = (products[:, ::-1].cumsum(1)[:, ::-1] - products) / np.arange(1, count // 2)
+    is_enough = 2 * (np.abs(products) + beyond.clip(0)).max(0) <= INFLATION
+    # The formula takes phases as random, but two daily cycles keep in step.
+    far = products[:, count // 8 :]
+    peaks = far.max(1) * (far.max(1) > SHARED_PEAK * np.median(np.abs(far), 1))
+    return int(max(np.append(is_enough, True).argmax(), count * peaks.max())) + 1
+
+
+def _autocorrelations(side: Side, regression: Regression) -> list[Numbers]:
+    """Return those of the side's features that are surely not white noise, the strongest first."""
+    found: list[Numbers] = []
+    for column in side:
+        features = cosines(column, (1, 2)) if column.levels is None else indicators(column, 6)
+        found += map(autocorrelation, filter(_is_serial, regression.residuals(features).T))
+    return sorted(found, key=lambda x: -x @ x)[:MAX_SERIAL]
+
+
+def _is_serial(feature: Numbers) -> bool:
+    """Whether a band of frequencies, of any width, or one lag stands out from white noise."""
+    if feature.var() < 1e-9:
+        return False
+    power, width = fft.dct(feature, norm="ortho")[1:] ** 2 / feature.var(), 1
+    while len(power) > 1:
+        if (chdtrc(width, power) * np.arange(1, len(power) + 1))[power > width].min(
+            initial=1
+        ) < LEVEL:
+            return True
+        power, width = power[: len(power) // 2 * 2].reshape(-1, 2).sum(1), 2 * width
+    return bool(autocorrelation(feature)[1:].max() > PEAK / len(feature) ** 0.5)
+
+
+def _is_merely_sorted(data: Draws, order: RowOrder, rng: np.random.Generator) -> bool:
+    """Whether the columns that the rows are sorted by explain all their likeness to neighbours."""
+    measured, count = data.x + data.y, len(data)
+    whole = np.zeros(count, np.int64)
+    # Two running totals both rise, whether or not they are related.
+    if sum(is_sorted(x, whole) and not is_discrete(x) for x in measured) > 1:
+        return False
+    possible = [x for x in measured if x.name in order.clock] if order.clock else measured
+    if not (keys := order.keys or sort_keys(possible)):
+        return False
+    regression = Regression.on(data.given + keys, count, rng)
+    names = {x.name for x in keys}
+    others = [x for x in measured if x.name not in names and not is_sorted(x, whole)]
+    limit = 0 if order.clock else MISFIT
+    return all(abs(x[1]) < limit for x in _autocorrelations(others, regression))
+
+
+def _innovations(data: Draws, rng: np.random.Generator) -> Iterator[list[Draws]]:
+    """For a few spans of rows, yield the innovations of means, and those over their recent size.
+
+    Longer spans show a tie that comes late, or that noise hides from one row to the next.
+    """
+    if not all(map(_can_be_predicted, columns := data.x + data.y)):
+        return
+    values = np.column_stack([x.values for x in columns])
+    rests = Regression.on(data.given, len(data), rng).residuals(values)
+    series, fitted = zip(*map(without_cycles, rests.T), strict=True)
+    width = len(data.x)
+    freedom = 1 - min(max(fitted[:width]), max(fitted[width:])) / len(data)
+    numbers = [z.values - z.values.mean() for z in data.given if not is_discrete(z)]
+    powers = [z**power for z in numbers for power in (1, 2, 3)]
+    drivers = [without_cycles(z)[0] for z in numbers]
+    longest = max(1, len(data) // (MIN_PAIRS + 5))
+    for span in sorted({1, round(longest**0.5), longest}):
+        known = powers[: len(data) // span // 40]
+        errors = [
+            prediction_errors(rest, [trend, *known] if data.given else [], span)
+            for rest, trend in zip(series, (values - rests).T, strict=True)
+        ]
+        if len(errors[0]) < MIN_PAIRS or not all(x.any() for x in errors):
+            continue
+        middles = np.arange(len(data) // span)[-len(errors[0]) :] * span + span // 2
+        given = [column.take(middles) for column in data.given]
+        given += [Variable("", x) for z in drivers if (x := prediction_errors(z, [], span)).any()]
+        scalings = [[Variable("", f(x)) for x in errors] for f in (np.asarray, over_recent_size)]
+        yield [Draws(x[:width], x[width:], given, span, True, freedom) for x in scalings]
+
+
+def _can_be_predicted(column: Variable) -> bool:
+    is_number = column.levels is None or len(column.levels) == 2
+    return is_number and int(np.count_nonzero(np.diff(column.values))) >= MIN_SWITCHES

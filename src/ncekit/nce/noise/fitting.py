@@ -1,0 +1,138 @@
+"""Noise for points of any shape: fitted to the data, or given by the user."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncekit.errors import InputError
+from ncekit.nce.noise.base import Noise
+from ncekit.nce.noise.categorical import Categorical, Independent, is_discrete
+from ncekit.nce.noise.flow import fit_flow
+from ncekit.nce.noise.mixture import fit_mixture, fit_shrunk_gaussian
+from ncekit.nce.noise.support import BoundedNoise, Box, BoxTransform
+from ncekit.nce.points import read_points
+from ncekit.settings import check
+from ncekit.training.hardware import seeded
+
+Kind = Literal["auto", "gaussian", "mixture", "flow", "categorical"]
+
+
+class FittedNoise:
+    """A noise distribution from `fit_noise`, over points of the data's shape and type.
+
+    It has `sample`, `log_prob` and `event_shape`, as those of `torch.distributions` do.
+    """
+
+    def __init__(self, noise: Noise, event_shape: torch.Size, dtype: torch.dtype) -> None:
+        self._noise, self.event_shape, self._dtype = noise, event_shape, dtype
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draw points, as a tensor of shape (*sample_shape, *event_shape)."""
+        points = self._noise.sample(sample_shape).reshape(*sample_shape, *self.event_shape)
+        return points.to(self._dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Return the log-density (...) of the points `value`, which are (..., *event_shape)."""
+        batch = value.shape[: value.ndim - len(self.event_shape)]
+        if value.shape[len(batch) :] != self.event_shape:
+            raise InputError(
+                f"Expected points of shape (..., {', '.join(map(str, self.event_shape))}), "
+                f"got {tuple(value.shape)}."
+            )
+        rows = value.reshape(batch.numel(), -1).to("cpu", torch.float64)
+        return self._noise.log_prob(rows).reshape(batch).to(value.device, self._dtype)
+
+
+def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int = 0) -> FittedNoise:
+    """Fit a noise distribution that resembles the data, to contrast it with in NCE.
+
+    Args:
+        data: Points (n, ...), a data frame, or a table's path.
+        kind: "gaussian", "mixture", "flow" or "categorical". "auto" is categorical for discrete
+            columns, and a mixture for the others.
+        support: `(low, high)`, each None, a number, or one for each column.
+        seed: Seeds the fit. The global generators are left alone.
+
+    Returns:
+        A distribution with `sample` and `log_prob`, as in `torch.distributions`.
+
+    >>> noise = fit_noise(torch.rand(500, 2), "gaussian", support=(0, 1))
+    >>> noise.log_prob(noise.sample((8, 5))).shape
+    torch.Size([8, 5])
+    """
+    check("kind", kind, Kind)
+    points = torch.from_numpy(read_points(data)[0])
+    rows = points.reshape(len(points), -1)
+    with seeded(seed) as rng:
+        noise = fit(rows, "mixture" if kind == "auto" else kind, kind == "auto", support, rng)
+    single = getattr(data, "dtype", None) == torch.float32
+    dtype = torch.float32 if single else torch.float64
+    return FittedNoise(noise.requires_grad_(False), points.shape[1:], dtype)
+
+
+def fit(
+    rows: Tensor,
+    kind: Kind,
+    find_discrete: bool,
+    support: Any,
+    rng: np.random.Generator,
+    among: Tensor | slice = slice(None),
+) -> Noise:
+    """Fit noise of that `kind` to the rows `among`. All rows decide each column's kind and unit.
+
+    With `find_discrete`, discrete columns get categorical noise.
+    """
+    box = Box.around(rows, support)
+    discrete = torch.tensor([find_discrete and is_discrete(column) for column in rows.T])
+    if kind == "categorical" or discrete.all():
+        return Categorical(rows, among)
+    transform = BoxTransform(box.take(~discrete), rows[:, ~discrete])
+    real = transform.to_real(rows[:, ~discrete])[0]
+    if not real.isfinite().all() or torch.linalg.matrix_rank(real, rtol=1e-7) < real.shape[1]:
+        raise InputError(
+            "A column of the data is constant, or a linear function of the others, so the data "
+            "has no density. Leave that column out."
+        )
+    fitter = {"mixture": fit_mixture, "flow": fit_flow}.get(kind, fit_shrunk_gaussian)
+    bounded = BoundedNoise(transform, fitter(real[among], rng))
+    if discrete.any():
+        return Independent(discrete, Categorical(rows[:, discrete], among), bounded)
+    return bounded
+
+
+class UserNoise(Noise):
+    """A user's distribution. One over fewer dimensions than a point is repeated independently."""
+
+    def __init__(self, distribution: Any, shape: torch.Size) -> None:
+        super().__init__()
+        if not all(hasattr(distribution, method) for method in ("sample", "log_prob")):
+            raise InputError(
+                "noise must be None, gaussian, mixture, flow, categorical, or an object with "
+                f"sample and log_prob, as in torch.distributions, not {distribution!r}."
+            )
+        # In a list, so that a module's parameters aren't taken for fitted ones.
+        self.held, self.example = [distribution], distribution.sample((1,))[0]
+        dims = self.example.shape
+        if dims.numel() != shape.numel() and shape[len(shape) - len(dims) :] != dims:
+            raise InputError(
+                f"The noise gives points of shape {tuple(dims)}, and the data's are {tuple(shape)}."
+            )
+        self.repeats = shape.numel() // dims.numel()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        points = rows.reshape(-1, *self.example.shape).to(self.example)
+        try:
+            logs: Tensor = self.held[0].log_prob(points)
+        except ValueError as error:
+            raise InputError(
+                "The noise doesn't cover the data: some points are outside its support, where "
+                "NCE can learn nothing. Widen the noise, or leave it out to have it fitted."
+            ) from error
+        return logs.detach().to(rows).reshape(len(rows), -1).sum(1)
+
+    def draw(self, count: int) -> Tensor:
+        points: Tensor = self.held[0].sample((count * self.repeats,))
+        return points.reshape(count, -1).to("cpu", torch.float64)

@@ -1,1 +1,0 @@
-"""Modules for images: augmentation, encoders, and an objective for each method."""

@@ -1,0 +1,1 @@
+"""Safe writing, tables, the model folder and reports."""

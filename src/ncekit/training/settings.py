@@ -1,0 +1,36 @@
+"""Settings that every method shares."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from ncekit.settings import Between
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RunSettings:
+    """The budget, the seed and the strictness, which every method has."""
+
+    steps: Annotated[int | None, Between(1)] = None
+    """Optimiser updates. Repeatable with the same seed. Default: follows the amount of data."""
+    minutes: Annotated[float | None, Between(0.001)] = None
+    """Wall time for training. With steps too, whichever runs out first."""
+    learning_rate: Annotated[float | None, Between(1e-12)] = None
+    """The peak of the learning rate's schedule. Default: the method's."""
+    seed: Annotated[int, Between(0, 2**32 - 1)] = 0
+    """Decides the first weights, the held-out data and the batches."""
+    strict: bool = False
+    """Stop at an unreadable file instead of skipping it."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TrainingSettings(RunSettings):
+    """The further settings of a method that PyTorch trains."""
+
+    batch_size: Annotated[int | None, Between(2, 4096)] = None
+    """Examples in each step. Default: the method's."""
+    device: str = "auto"
+    """Such as cpu, cuda, cuda:1 or mps. auto is the best one present."""
+    precision: Precision = "auto"
+    """The number type in training. auto is bf16 where the hardware has it. Inference is float32."""
