@@ -16,11 +16,9 @@ from texts import documents, labelled
 from tiny_models import write_graph, write_model
 
 from ncekit.cpc.settings import CPCSettings
-from ncekit.data.images.settings import MoCoSettings
 from ncekit.data.sound.synthetic import write_corpus
-from ncekit.data.text.settings import LanguageSettings, Word2VecSettings
 from ncekit.labelling.review import server
-from ncekit.methods.agent.settings import AgentSettings
+from ncekit.methods.settings import AgentSettings, LanguageSettings, MoCoSettings, Word2VecSettings
 from ncekit.nce.density.settings import DensitySettings
 from ncekit.training.loop import Budget
 

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from ncekit.errors import InputError, need_extra
 from ncekit.losses.stats import Stats
-from ncekit.methods.agent.settings import HORIZON, WEIGHT, Horizon, Weight
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.settings import Between, check
 from ncekit.training.hardware import seeded
@@ -27,6 +26,7 @@ __all__ = ["CPCCallback"]
 
 WIDTH, NUM_NOISE, LEARNING_RATE, MIN_ROW_LENGTH, MIN_ROWS = 32, 63, 3e-3, 32, 6
 ENCODER_DECAY = 1.0
+Weight = Annotated[float, Between(0, 1000)]
 
 
 class CPCCallback(BaseCallback):
@@ -54,8 +54,8 @@ class CPCCallback(BaseCallback):
 
     def __init__(
         self,
-        weight: float = WEIGHT,
-        horizon: int = HORIZON,
+        weight: float = 0.05,
+        horizon: int = 4,
         *,
         use_actions: bool = True,
         encoder_rate: float = 0.0,
@@ -63,7 +63,7 @@ class CPCCallback(BaseCallback):
     ) -> None:
         super().__init__()
         check("weight", weight, Weight)
-        check("horizon", horizon, Horizon)
+        check("horizon", horizon, Annotated[int, Between(1, 100)])
         check("encoder_rate", encoder_rate, Weight)
         check("seed", seed, Annotated[int, Between(0)])
         self.weight, self.horizon, self.use_actions, self.seed = weight, horizon, use_actions, seed

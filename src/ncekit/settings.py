@@ -7,6 +7,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from ncekit.errors import InputError
 
+# Choices that both a module of `ncekit.nn` and a method's flags offer.
+NegativesFrom = Literal["window", "recording", "batch", "mixed"]
+WordObjective = Literal["ranking", "binary", "sampled-softmax", "softmax"]
+
 
 @dataclass(frozen=True)
 class Between:

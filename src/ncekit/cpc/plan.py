@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from ncekit import processes
 from ncekit.cpc.contexts import Recurrent
 from ncekit.cpc.network import SequenceNetwork, SequenceObjective
-from ncekit.cpc.settings import CPCSettings, NegativesFrom
+from ncekit.cpc.settings import CPCSettings
 from ncekit.data.kinds import AnySequence
 from ncekit.data.recordings import Recording
 from ncekit.errors import InputError
 from ncekit.nn.cpc_loss import DEFAULT_NOISE, CPCLoss, steady_width
 from ncekit.outputs import folder
 from ncekit.outputs.metrics import duration
+from ncekit.settings import NegativesFrom
 
 MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from ncekit.catalogue import MODALITIES
-from ncekit.data.images.settings import ImageSettings
 from ncekit.data.series.options import SeriesSettings
 from ncekit.data.text.settings import TextSettings
 from ncekit.encoders.settings import Layer, Rate, Window
 from ncekit.errors import InputError
-from ncekit.settings import Between
-from ncekit.training.settings import TrainingSettings
+from ncekit.settings import Between, NegativesFrom
+from ncekit.training.settings import ImageSettings, TrainingSettings
 
 if TYPE_CHECKING:
     Kind = str
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 else:
     Kind = Literal[(*MODALITIES,)]
     SourceName = str
-NegativesFrom = Literal["window", "recording", "batch", "mixed"]
 Features = Literal["c", "z"]
 ModelRate = Annotated[float | None, Between(1e-12, 1e12)]
 

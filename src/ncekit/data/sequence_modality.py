@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from ncekit.cpc.frame_encoder import FrameEncoder
-from ncekit.cpc.settings import CPCSettings, NegativesFrom
+from ncekit.cpc.settings import CPCSettings
 from ncekit.data.copies.matching import Copies
 from ncekit.data.feeds import Feed
 from ncekit.data.findings import FileFindings, Inspection
@@ -31,6 +31,7 @@ from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.outputs.verdict import Check
 from ncekit.progress import progress
+from ncekit.settings import NegativesFrom
 
 PREVIEW_MEMORIES = 2
 LONG_MEMORIES = 3

@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor, nn
 
-from ncekit.cpc.settings import NegativesFrom
 from ncekit.errors import InputError, warn
 from ncekit.losses.arguments import promote
 from ncekit.losses.distributed import Group, RowCounts, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.stats import Stats
-from ncekit.settings import Between, check
+from ncekit.settings import Between, NegativesFrom, check
 
 Objective = Literal["info_nce", "nce"]
 DEFAULT_NOISE = 128

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.data.text.settings import Objective
 from ncekit.errors import InputError, warn
 from ncekit.losses import sampled_nce, sampled_softmax
 from ncekit.losses.arguments import as_indices, promote
@@ -18,7 +17,7 @@ from ncekit.losses.engine import Contrast, evaluate
 from ncekit.losses.engine.products import exp_, product
 from ncekit.losses.reduction import Reduction, check_reduction
 from ncekit.nn.alias import AliasSampler
-from ncekit.settings import Between, check
+from ncekit.settings import Between, WordObjective, check
 
 NoiseName = Literal["unigram", "log-uniform", "uniform"]
 ROWS, SCORES = 512, 1 << 21
@@ -60,7 +59,7 @@ class NCELinear(nn.Module):
         counts: Any = None,
         num_noise: int = 100,
         *,
-        objective: Objective = "ranking",
+        objective: WordObjective = "ranking",
         noise: NoiseName | Any = None,
         power: float = 1.0,
         shared: bool = True,
@@ -72,7 +71,7 @@ class NCELinear(nn.Module):
         sizes = {"in_features": in_features, "num_classes": num_classes, "num_noise": num_noise}
         for name, size in sizes.items():
             check(name, size, Annotated[int, Between(1)])
-        check("objective", objective, Objective)
+        check("objective", objective, WordObjective)
         check("power", power, Annotated[float, Between(0, 4)])
         if sparse and objective == "softmax":
             raise InputError("The full softmax has a gradient for every class. Drop sparse.")

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from ncekit.data.images.settings import Side
 from ncekit.settings import Between
 
+Flips = Literal["horizontal", "both", "none"]
 Precision = Literal["auto", "fp32", "bf16"]
 
 
@@ -34,3 +36,17 @@ class TrainingSettings(RunSettings):
     """Such as cpu, cuda, cuda:1 or mps. auto is the best one present."""
     precision: Precision = "auto"
     """The number type in training. auto is bf16 where the hardware has it. Inference is float32."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ImageSettings:
+    """The size and the augmentation of images, for every method that trains on them."""
+
+    size: Side = None
+    """The side that images are resized to, a multiple of 8. Default: 64, or 32 if small."""
+    flips: Flips = "horizontal"
+    """Mirrorings that leave an image's meaning alone: both for microscopes, none for writing."""
+    colour: Annotated[float, Between(0, 2)] = 1.0
+    """How much to vary images' colour, brightness and contrast. 0 where those carry meaning."""
+    temperature: Annotated[float | None, Between(0.01, 10)] = None
+    """What the cosines of images are divided by. Default: the method's."""

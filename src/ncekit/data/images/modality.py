@@ -17,7 +17,7 @@ from ncekit.data.frames import Block
 from ncekit.data.images import cache, sources
 from ncekit.data.images.classes import read_image_labels
 from ncekit.data.images.decoding import Pixels
-from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE, ImageSettings
+from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE
 from ncekit.data.images.sources import Picture
 from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot, file_key
@@ -39,6 +39,7 @@ from ncekit.outputs.report.previews import IMAGE_SIDE, Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.progress import progress
 from ncekit.settings import names_of
+from ncekit.training.settings import ImageSettings
 
 SIZES, CLASSIC_SIDE = (32, 64), 16
 HELD_BYTES, INSPECTED_BYTES = 1 << 28, 1 << 29

@@ -8,7 +8,7 @@ from torch import nn
 
 from ncekit.errors import need_extra
 from ncekit.methods.agent.network import TrainedAgent
-from ncekit.methods.agent.settings import AgentSettings
+from ncekit.methods.settings import AgentSettings
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe
 

@@ -16,7 +16,7 @@ from ncekit.methods.agent import observations
 from ncekit.methods.agent.environments import sources
 from ncekit.methods.agent.environments.actions import ActionSpace
 from ncekit.methods.agent.environments.observations import Part, check_size, flatten
-from ncekit.methods.agent.settings import Width
+from ncekit.methods.settings import Width
 from ncekit.settings import check
 
 

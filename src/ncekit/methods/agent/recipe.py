@@ -16,8 +16,8 @@ from ncekit.methods.agent.environments.actions import ActionSpace
 from ncekit.methods.agent.network import TrainedAgent
 from ncekit.methods.agent.playing import play_episodes
 from ncekit.methods.agent.policy import ObservationEncoder, PolicySpec
-from ncekit.methods.agent.settings import AgentSettings
 from ncekit.methods.agent.task import COPIES, AgentTask
+from ncekit.methods.settings import AgentSettings
 from ncekit.training.loop import Budget
 from ncekit.training.recipe import Recipe, count_parameters
 

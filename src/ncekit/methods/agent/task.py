@@ -15,8 +15,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 from ncekit.data.recordings import Floats
 from ncekit.methods.agent.policy import Policy, PolicySpec
-from ncekit.methods.agent.settings import AgentSettings
 from ncekit.methods.agent.verdict import recent_return
+from ncekit.methods.settings import AgentSettings
 from ncekit.sb3 import CPCCallback
 from ncekit.training.task import (
     Diverged,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncekit.data.images.settings import Flips
+from ncekit.training.settings import Flips
 
 # At a strength of 1: the chances of a change and of grey, and the most that each change can be.
 CHANGED, GREY, FACTOR, HUE = 0.8, 0.2, 0.4, 0.2 * math.pi

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ncekit.data.images.settings import MoCoSettings
 from ncekit.losses import Stats, info_nce
 from ncekit.methods.images.model import ImageModel
 from ncekit.methods.images.network import ImageNetwork
 from ncekit.methods.images.objective import KEY, ImageObjective
+from ncekit.methods.settings import MoCoSettings
 from ncekit.nn.queue import KeyQueue
 
 QUEUE = 1024

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 from torch import nn
 
 from ncekit.data.images import sources
-from ncekit.data.images.settings import ViewSettings
 from ncekit.encoders.export.writing import Exported
 from ncekit.encoders.transformer import Transformer
 from ncekit.methods.images.encoder import TrainedImageEncoder
 from ncekit.methods.images.objective import ImageObjective
 from ncekit.methods.images.recipe import ImageRecipe
+from ncekit.methods.settings import ViewSettings
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
 from ncekit.training.model import Model

@@ -12,7 +12,6 @@ from ncekit import processes
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data.images import cache as images
 from ncekit.data.images import sources
-from ncekit.data.images.settings import ViewSettings
 from ncekit.data.recordings import Ints
 from ncekit.encoders.images import as_tensor, embedded
 from ncekit.errors import InputError
@@ -21,6 +20,7 @@ from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
 from ncekit.methods.images.network import GridNetwork
 from ncekit.methods.images.objective import ImageObjective
 from ncekit.methods.images.verdict import ImageMetrics
+from ncekit.methods.settings import ViewSettings
 from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.loop import Budget
 from ncekit.training.orthogonal import OrthogonalTask

@@ -11,10 +11,10 @@ from torch import nn
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Numbers
 from ncekit.data.text import sources
-from ncekit.data.text.settings import LanguageSettings
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.methods.lm.network import LineScores, TrainedLanguageModel, columns_of
 from ncekit.methods.lm.recipe import LanguageModelRecipe
+from ncekit.methods.settings import LanguageSettings
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
 from ncekit.outputs.tables import InMemoryTable, claim_table, write_table

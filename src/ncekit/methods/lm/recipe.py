@@ -9,12 +9,12 @@ import torch
 
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text.corpus import Corpus
-from ncekit.data.text.settings import LanguageSettings
 from ncekit.data.text.vocabulary import END
 from ncekit.methods.lm import verdict
 from ncekit.methods.lm.initialisation import initialise_from_counts
 from ncekit.methods.lm.modules import LanguageNetwork, LanguageObjective
 from ncekit.methods.lm.network import TrainedLanguageModel, sample
+from ncekit.methods.settings import LanguageSettings
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.training.corpus import read_lines, vocabulary_rule
 from ncekit.training.gradient import Batch

@@ -11,9 +11,8 @@ from ncekit.data.recordings import Ints
 from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import TokenNumberer
-from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.methods.sentences.network import FADINGS, SentenceEncoder, normalised
-from ncekit.methods.word_checks import WordMetrics
+from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder
 from ncekit.outputs import folder
 from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.task import Tensors

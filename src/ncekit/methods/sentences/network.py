@@ -1,7 +1,5 @@
 """An encoder of sentences, and the objective that trains it to predict."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,6 +8,7 @@ from torch.nn import functional as F
 
 from ncekit.cpc.contexts import Recurrent
 from ncekit.losses import info_nce
+from ncekit.methods.words import sentence_sums
 from ncekit.nn.cpc_loss import CPCLoss
 
 # A sentence is the sum of its words, beside a sum in which its first few count most.
@@ -104,21 +103,6 @@ class SentenceObjective(nn.Module):
         words = words * F.dropout(torch.ones_like(words[:, :1]), WORD_DROPOUT, self.training)
         vectors = normalised(sentence_sums(words, which, lengths.flatten(), FADINGS))
         return F.layer_norm(self.project(vectors), [CONTEXT]).view(*lengths.shape, -1)
-
-
-def sentence_sums(
-    words: Tensor, which: Tensor, lengths: Tensor, fadings: Sequence[float], earlier: int = 0
-) -> Tensor:
-    """Sum `words[which]` within each sentence, once for each decay: (sentences, fadings, width).
-
-    The first sentence began `earlier` words ago.
-    """
-    starts = lengths.cumsum(0) - lengths
-    places = torch.arange(len(which), device=which.device) - starts.repeat_interleave(lengths)
-    places[: lengths[0]] += earlier
-    weights = (fading ** places.clamp(max=100).to(words.dtype) for fading in fadings)
-    out = [F.embedding_bag(which, words, starts, mode="sum", per_sample_weights=x) for x in weights]
-    return torch.stack(out, 1)
 
 
 def normalised(totals: Tensor) -> Tensor:

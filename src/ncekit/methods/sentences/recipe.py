@@ -18,10 +18,10 @@ from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import SPECIALS, Vocabulary
 from ncekit.errors import InputError
-from ncekit.methods import word_checks
 from ncekit.methods.sentences.documents import Documents, read_sentences
 from ncekit.methods.sentences.encoder import SentenceVectors
 from ncekit.methods.sentences.network import CONTEXT, SentenceEncoder, SentenceObjective
+from ncekit.methods.words import WordMetrics, check_neighbours, check_next_sentence, neighbours
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.outputs import folder
 from ncekit.outputs import verdict as checks
@@ -99,8 +99,8 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         distinct, unseen = np.unique(tokens, return_inverse=True)
         vectors = encoder.words(self.pieces[distinct])
         queries, keys = objective.neighbour(vectors).numpy(), vectors.numpy()
-        nearby = word_checks.check_neighbours(unseen, queries, keys)
-        ahead = word_checks.check_next_sentence(scores.numpy(), overlap.numpy())
+        nearby = check_neighbours(unseen, queries, keys)
+        ahead = check_next_sentence(scores.numpy(), overlap.numpy())
         verdict = checks.conclude(
             [checks.training(self.run), nearby, *ahead],
             "On held-out text the model picks the next sentence, and a word's neighbours, better "
@@ -109,8 +109,8 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
             "run ncekit probe.",
         )
         size = len(vocabulary)
-        near = word_checks.neighbours(vocabulary.words, encoder.words(self.pieces[:size]).numpy())
-        metrics = word_checks.WordMetrics(*self.common_metrics(verdict), near)
+        near = neighbours(vocabulary.words, encoder.words(self.pieces[:size]).numpy())
+        metrics = WordMetrics(*self.common_metrics(verdict), near)
         return SentenceVectors(metrics, vocabulary, encoder, self.seed)
 
     def describe(self) -> dict[str, str]:

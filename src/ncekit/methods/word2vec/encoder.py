@@ -15,10 +15,9 @@ from torch.nn import functional as F
 from ncekit.data.recordings import Ints
 from ncekit.data.text.tokens import Tokenizer
 from ncekit.data.text.vocabulary import UNKNOWN, TokenNumberer
-from ncekit.encoders.text import Lookup, WordSumEncoder
 from ncekit.errors import InputError
 from ncekit.methods.sentences.network import hashed_vectors
-from ncekit.methods.word_checks import WordMetrics
+from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder
 from ncekit.outputs import folder
 from ncekit.outputs.output import Output
 from ncekit.settings import Between, check

@@ -7,8 +7,8 @@ from typing import Any
 
 from ncekit.data.recordings import Floats
 from ncekit.data.text import sources
-from ncekit.data.text.settings import Word2VecSettings
 from ncekit.encoders.transformer import Transformer
+from ncekit.methods.settings import Word2VecSettings
 from ncekit.methods.word2vec.encoder import WordVectors
 from ncekit.methods.word2vec.recipe import Word2VecRecipe
 from ncekit.outputs.files import PathLike

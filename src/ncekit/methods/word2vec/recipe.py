@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from ncekit.data.text.settings import Word2VecSettings
 from ncekit.errors import need_extra
-from ncekit.methods import word_checks
+from ncekit.methods.settings import Word2VecSettings
 from ncekit.methods.word2vec.encoder import WordVectors
+from ncekit.methods.words import WordMetrics, check_neighbours, neighbours
 from ncekit.outputs import verdict as checks
 from ncekit.training.corpus import read_lines, vocabulary_rule
 from ncekit.training.loop import Budget
@@ -54,13 +54,13 @@ class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
         unseen = task.subsample(task.read(task.held_out), np.random.default_rng(0))
         inputs, outputs = (task.tensors[name].numpy() for name in ("inputs", "outputs"))
         verdict = checks.conclude(
-            [checks.training(self.run), word_checks.check_neighbours(unseen, inputs, outputs)],
+            [checks.training(self.run), check_neighbours(unseen, inputs, outputs)],
             "On held-out text the vectors tell a word's true neighbours from others.",
             "Look at the nearest words in the report. To test them on your labels, "
             "run ncekit probe.",
         )
-        neighbours = word_checks.neighbours(vocabulary.words, inputs)
-        metrics = word_checks.WordMetrics(*self.common_metrics(verdict), neighbours)
+        near = neighbours(vocabulary.words, inputs)
+        metrics = WordMetrics(*self.common_metrics(verdict), near)
         known = torch.from_numpy(self.corpus.counts > 0)[:, None]
         known[0] = False
         vectors = torch.from_numpy(inputs).where(known, 0)

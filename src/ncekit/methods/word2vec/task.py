@@ -9,8 +9,8 @@ import torch
 
 from ncekit.data.recordings import Ints
 from ncekit.data.text.corpus import Corpus
-from ncekit.data.text.settings import Word2VecSettings
 from ncekit.data.text.vocabulary import END
+from ncekit.methods.settings import Word2VecSettings
 from ncekit.methods.word2vec.encoder import first_vectors
 from ncekit.methods.word2vec.kernel import compiled
 from ncekit.nn.alias import alias_table

@@ -1,14 +1,24 @@
-"""The checks on vectors of words or sentences: whether they learned which belong together."""
+"""What vectors of words and of sentences share: the sums that embed a line, and the checks."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
+from ncekit.data.recordings import Floats, Ints
+from ncekit.data.text.sources import Line
+from ncekit.data.text.vocabulary import END, TokenNumberer, Vocabulary
+from ncekit.encoders.text import TextEncoder
 from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
 from ncekit.outputs.verdict import Check
 
 MIN_PAIRS, MIN_WINDOWS, LEAD, CLUSTER, SHOWN, NEAREST = 100, 16, 0.53, 32, 12, 6
+Lookup = Callable[[Ints], Tensor]
 
 
 @dataclass
@@ -16,6 +26,59 @@ class WordMetrics(Probed):
     PAGE = "words.html"
 
     neighbours: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class WordSumEncoder(TextEncoder):
+    """Embeds a line by weighted sums of its words' vectors."""
+
+    FADINGS: ClassVar[tuple[float, ...]]
+    """For each sum, a word's weight over that of the word before."""
+    METRICS = WordMetrics
+
+    vocabulary: Vocabulary
+
+    def words(self) -> list[str]:
+        return self.vocabulary.words
+
+    def reader(self) -> tuple[TokenNumberer, Lookup]:
+        """Return the maps from text to numbers, and from those to word vectors."""
+        raise NotImplementedError
+
+    def finish(self, totals: Tensor) -> Tensor:
+        """Turn the sums, (lines, fadings, width), to embeddings."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def vectors(self, lines: Iterable[Line]) -> Iterator[Floats]:
+        numberer, lookup = self.reader()
+        done = earlier = 0
+        carried: Tensor | float = 0.0
+        for block in numberer.blocks(lines):
+            ids, rows = block.ids[block.ids != END], block.rows[block.ids != END] - done
+            lengths = np.bincount(rows, minlength=block.lines - done + 1)
+            distinct, which = np.unique(ids, return_inverse=True)
+            given = torch.from_numpy(which), torch.from_numpy(lengths)
+            totals = sentence_sums(lookup(distinct), *given, self.FADINGS, earlier)
+            totals[0] += carried
+            earlier = int(lengths[-1]) + earlier * (len(lengths) == 1)
+            carried, done = totals[-1], block.lines
+            yield self.finish(totals[:-1]).numpy()
+
+
+def sentence_sums(
+    words: Tensor, which: Tensor, lengths: Tensor, fadings: Sequence[float], earlier: int = 0
+) -> Tensor:
+    """Sum `words[which]` within each sentence, once for each decay: (sentences, fadings, width).
+
+    The first sentence began `earlier` words ago.
+    """
+    starts = lengths.cumsum(0) - lengths
+    places = torch.arange(len(which), device=which.device) - starts.repeat_interleave(lengths)
+    places[: lengths[0]] += earlier
+    weights = (fading ** places.clamp(max=100).to(words.dtype) for fading in fadings)
+    out = [F.embedding_bag(which, words, starts, mode="sum", per_sample_weights=x) for x in weights]
+    return torch.stack(out, 1)
 
 
 def check_neighbours(ids: Array, queries: Array, keys: Array) -> Check:
