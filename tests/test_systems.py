@@ -18,10 +18,9 @@ from stored import CHIRP, STORED
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.options import TableOptions
+from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.data.recordings import Log, Recording, Skips
 from ncekit.data.series import indexing, sources
-from ncekit.data.series.options import SeriesSettings
 from ncekit.methods.word2vec import kernel
 from ncekit.outputs import files
 from ncekit.training.gradient import GradientTask
@@ -126,7 +125,7 @@ def test_zoned_times_need_no_database_of_zones(tmp_path):
     times = pa.array(1_700_000_000_000 + 500 * np.arange(50), pa.timestamp("ms", "Nowhere/Unknown"))
     pq.write_table(pa.table({"time": times, "flow": CHIRP[:50]}), tmp_path / "log.parquet")
     found = sources.find(tmp_path / "log.parquet", TableOptions())
-    roles = indexing.choose_roles(found, SeriesSettings())
+    roles = indexing.choose_roles(found, ReadOptions())
     [log] = (x.recording for x in indexing.read(found, roles, 1.0, Skips(strict=True)))
     assert (log.origin, log.rate) == (1_700_000_000, 2)
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ncekit.cpc.settings import CPCSettings, Kind
 from ncekit.data import kinds, tables
 from ncekit.data.findings import FileFindings, Inspection, LabelFindings
 from ncekit.data.kinds import KINDS, WRITTEN
@@ -14,15 +13,13 @@ from ncekit.data.labels.annotations.reading import count_marks
 from ncekit.data.labels.table import LabelledRows, LabelRequest, Labels
 from ncekit.data.labels.targets import label_columns
 from ncekit.data.modality import Modality
-from ncekit.data.options import TableOptions
+from ncekit.data.options import Kind, ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
 from ncekit.data.sequence_modality import SequenceModality
-from ncekit.data.series.options import SeriesSettings
 from ncekit.encoders.classic_settings import ClassicSettings
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
 from ncekit.outputs.files import PathLike
-from ncekit.settings import check, check_fields
 
 MAX_TARGETS = 8
 
@@ -50,13 +47,12 @@ def inspect(
         settings: Those of `CPC` that say how to read: `columns`, `ignore`, `time`, `time_unit`,
             `date_order`, `recording`, `encoding`, `header_row` and `sheet`.
     """
-    check("kind", kind, Kind | None)
-    check_fields(reading := SeriesSettings(**settings), SeriesSettings)
+    reading = ReadOptions.checked(kind=kind, **settings)
     if (paths := paths_in(data)) is None:
         raise InputError("inspect takes files and folders. Give their paths.")
     if not (files := list_files(paths)):
         raise InputError(f"{paths[0]}: holds no files. Check the path.")
-    settled, options = CPCSettings(kind=kind, **settings), TableOptions.of(reading)
+    settled, options = ModalitySettings.of(reading), TableOptions.of(reading)
     main, skips = kinds.kind_of(paths, settled), Skips(strict=False, batched=True)
     found, read = Inspection(main.name()), dict[type[Modality], Modality]()
     for other, own in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():

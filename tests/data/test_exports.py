@@ -12,10 +12,9 @@ import pytest
 import xlsxwriter
 
 from ncekit import InputError, InputWarning
-from ncekit.data.options import TableOptions
+from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.series import indexing, sources
-from ncekit.data.series.options import SeriesSettings
 from ncekit.data.tables import FittedLayout, numeric, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
@@ -59,7 +58,7 @@ def written(tmp_path, text, name="a.csv"):
 
 
 def series(data, **settings):
-    settings = SeriesSettings(**settings)
+    settings = ReadOptions(**settings)
     found = sources.find(data, TableOptions.of(settings))
     roles = indexing.choose_roles(found, settings)
     return roles, indexing.spill_to_disk(

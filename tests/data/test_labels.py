@@ -24,7 +24,8 @@ def read(tmp_path):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return read_labels(
-            tmp_path / name, LabelRequest(target, options=TableOptions(encoding), **request)
+            tmp_path / name,
+            LabelRequest(target, options=TableOptions(encoding=encoding), **request),
         )
 
     return read

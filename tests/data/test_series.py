@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from ncekit import InputError, InputWarning
-from ncekit.data.options import TableOptions
+from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.data.recordings import Log, Skips
 from ncekit.data.series import grid, indexing, sources, survey
-from ncekit.data.series.options import SeriesSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 400
@@ -20,7 +19,7 @@ DATES = pd.date_range("2024-03-11 23:00", periods=N, freq="10min")
 
 def read(data, **settings):
     found = sources.find(data, TableOptions())
-    roles = indexing.choose_roles(found, SeriesSettings(**settings))
+    roles = indexing.choose_roles(found, ReadOptions(**settings))
     parts = indexing.read(found, roles, 1.0, Skips(strict=True))
     return roles, indexing.spill_to_disk(x.recording for x in parts)
 

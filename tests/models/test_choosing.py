@@ -12,13 +12,13 @@ from sounds import field, write
 import ncekit
 from ncekit import InputError
 from ncekit.data.labels.table import LabelRequest
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Part
 from ncekit.encoders.classic import Frames
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.text import TextEncoder
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.labelling.candidates import Sources
@@ -76,7 +76,7 @@ def table(train, test=0):
 
 def whole_job(labels, first, *others, **options):
     sources = Sources(first, "first", {str(n): x for n, x in enumerate(others)})
-    request = LabelRequest("label", None, False, False, DataOptions(), None)
+    request = LabelRequest("label", None, False, False, ReadOptions(), None)
     options |= {"calibrate": True, "must_score": False}
     return select(sources, labels, request, Unit(), Skips(True), **options)
 

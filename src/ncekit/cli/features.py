@@ -27,12 +27,11 @@ from ncekit.cli.flags import (
     Table,
     Window,
 )
-from ncekit.data.options import DEFAULT_OPTIONS
+from ncekit.data.options import DEFAULT_OPTIONS, ReadOptions
 from ncekit.data.units import Format, Keep, Per, PerPrediction, Unit
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.settings import AS_IT_COMES
 
-AS_FOUND = DataOptions()
+AS_FOUND = ReadOptions()
 LABELS = (
     "A table with a path column, and optionally start, end and split. Or labels from Audacity or "
     "Raven, or a folder of them. Or series that hold their own labels. For text, a table with a "

@@ -6,8 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from ncekit.cpc.settings import Features
-from ncekit.data.options import TableOptions
-from ncekit.encoders.classic_settings import DataOptions
+from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.encoders.settings import SourceOptions
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
@@ -35,7 +34,7 @@ Resume = Annotated[
     ),
 ]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
-DataReading = Annotated[DataOptions, Parameter(name="*")]
+DataReading = Annotated[ReadOptions, Parameter(name="*")]
 Pretrained = Annotated[SourceOptions, Parameter(name="*")]
 Reading = Annotated[TableOptions, Parameter(name="*")]
 Group = Annotated[

@@ -7,8 +7,7 @@ from cyclopts import Parameter
 
 from ncekit.cli import findings
 from ncekit.cli.flags import Data, Json
-from ncekit.cpc.settings import Kind
-from ncekit.data.series.options import SeriesSettings
+from ncekit.data.options import ReadOptions
 
 
 def inspect(
@@ -17,9 +16,8 @@ def inspect(
     *,
     labels: Path | None = None,
     target: str | None = None,
-    kind: Kind | None = None,
     recordings: Path | None = None,
-    settings: Annotated[SeriesSettings | None, Parameter(name="*")] = None,
+    settings: Annotated[ReadOptions | None, Parameter(name="*")] = None,
     json: Json = False,
 ) -> None:
     """Show what ncekit sees in your data and labels, without training.
@@ -30,13 +28,11 @@ def inspect(
         Anything that probe takes as labels.
     target
         The column of labels. Default: label, or else each column that may be one.
-    kind
-        The kind of data. Default: inferred from the files.
     recordings
         The folder of the recordings that the labels name. Default: near the labels.
     """
     import ncekit
 
     reading = vars(settings) if settings else {}
-    found = ncekit.inspect(data, labels, target, kind=kind, recordings=recordings, **reading)
+    found = ncekit.inspect(data, labels, target, recordings=recordings, **reading)
     findings.show(found, json)

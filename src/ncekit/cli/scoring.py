@@ -76,7 +76,7 @@ def score(
     if per == "frame" or labels is not None or false_alarms_per_day is not None:
         raise InputError("--per, --labels and --false-alarms-per-day are for series. Drop them.")
     own.set_params(
-        encoding=reading.encoding or (own.encoding if stored.inside == "density" else "utf-8"),
+        encoding=reading.encoding or (own.encoding if stored.inside == "density" else None),
         header_row=reading.header_row,
         sheet=reading.sheet,
         strict=strict,
@@ -148,7 +148,7 @@ def watch(
     from ncekit.outputs import folder
 
     own = loading.restore(folder.read(model).holding(*IN_TIME), device)
-    lines = _arriving(encoding or own.encoding)
+    lines = _arriving(encoding or own.encoding or "utf-8")
     own = _reading(own, TableOptions(date_order=date_order), strict=False)
     try:
         for alarm in own.watch(lines, false_alarms_per_day=false_alarms_per_day):

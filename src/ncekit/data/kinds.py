@@ -12,20 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ncekit import catalogue
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data import tables
 from ncekit.data.images import sources as images
 from ncekit.data.labels.annotations import reading as annotations
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import TableOptions, TableSettings
+from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.text import sources as text
 from ncekit.data.text.tokens import first_lines
 from ncekit.errors import InputError
 from ncekit.outputs.files import same_files
-from ncekit.settings import names_of
 
 KINDS: dict[str, type[Modality]] = {x: catalogue.find(y) for x, y in catalogue.MODALITIES.items()}
 if TYPE_CHECKING:
@@ -36,16 +34,18 @@ else:
 SERIES, TEXT = WRITTEN = KINDS["series"], KINDS["text"]
 """The kinds that lie in tables and text files, as do labels."""
 SNIFFED = 20
+FOR_ANY_KIND = {"kind", "encoding", "header_row", "sheet"}
+"""The settings that no kind of data refuses."""
 
 
-def kind_of(data: Any, settings: CPCSettings) -> type[Modality]:
+def kind_of(data: Any, settings: ReadOptions) -> type[Modality]:
     """Return the kind that the settings name, or that most files have. Plain arrays are sound."""
     if settings.kind or text.is_text(data):
         return KINDS[settings.kind or "text"]
     if images.holds_images(data):
         return KINDS["image"]
     if paths := paths_in(data):
-        return _kind_of_most(list_files(paths), TableOptions.of(settings))
+        return _kind_of_most(list_files(paths), settings)
     frames = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
     is_series = frames or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3
     return SERIES if is_series else KINDS["audio"]
@@ -57,13 +57,13 @@ def kind_of_file(file: Path, options: TableOptions) -> type[Modality] | None:
     return _kind_of_most([file], options) if known or holds_numbers(file) else None
 
 
-def check_settings(kind: type[Modality], settings: CPCSettings) -> None:
+def check_settings(kind: type[Modality], settings: ModalitySettings) -> None:
     """Refuse a setting that would do nothing for this kind of data."""
     for field in fields(settings):
         users = [other.NOUN for other in KINDS.values() if field.name in other.SETTINGS]
         value, usual = getattr(settings, field.name), field.default
         is_set = value is not None if usual is None else value != usual
-        if is_set and users and field.name not in names_of(TableSettings) | kind.SETTINGS:
+        if is_set and users and field.name not in FOR_ANY_KIND | kind.SETTINGS:
             raise InputError(
                 f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.NOUN}. "
                 "Drop it."

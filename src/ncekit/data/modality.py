@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 
 import msgspec
 
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data import fingerprints
 from ncekit.data.copies.matching import Copies, join
 from ncekit.data.findings import Inspection
@@ -16,7 +15,7 @@ from ncekit.data.frames import Block
 from ncekit.data.labels.entries import Spot, file_key
 from ncekit.data.labels.table import LabelledRows as LabelRows
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import TableOptions
+from ncekit.data.options import ModalitySettings, TableOptions
 from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in
 from ncekit.data.units import Unit
@@ -81,14 +80,14 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
 
     @classmethod
     def from_data(
-        cls, settings: CPCSettings, data: Any, skips: Skips
+        cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
         """Read data that no model has met, and set the modality up to suit it."""
         raise NotImplementedError
 
     @classmethod
     def inspect(
-        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+        cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
         """Do as `from_data`, and add to `found` what the files are like."""
         raise NotImplementedError

@@ -11,7 +11,6 @@ import numpy as np
 from torch import nn
 
 from ncekit.cpc.frame_encoder import FrameEncoder
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data.copies.matching import Copies
 from ncekit.data.feeds import Feed
 from ncekit.data.findings import FileFindings, Inspection
@@ -22,6 +21,7 @@ from ncekit.data.labels.annotations import reading as annotations
 from ncekit.data.labels.annotations.checked import read_checked
 from ncekit.data.labels.table import BACKGROUND, LabelRequest, Labels
 from ncekit.data.modality import Labelled, Modality
+from ncekit.data.options import ModalitySettings
 from ncekit.data.pooling import PooledRows, pool_rows
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.units import Unit
@@ -262,7 +262,7 @@ class SequenceModality(Modality):
 
     @classmethod
     def inspect(
-        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+        cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
         modality, recordings = cls.from_data(settings, files, skips)
         for (name, rate), parts in groupby(recordings, lambda x: (x.name, x.rate)):

@@ -192,12 +192,12 @@ class Encoder(Source):
         return self.modality.index(data, skips, self.options)
 
     def reading(self, options: TableOptions) -> Self:
-        for name in options.about_columns():
+        for name in sorted(options.given().keys() - vars(DEFAULT_OPTIONS)):
             raise InputError(
                 f"{name} is for classic features, and a fitted model reads data as it was fitted. "
                 "Drop it."
             )
-        return self if options == self.options else replace(self, options=options)
+        return self if options.given() == self.options.given() else replace(self, options=options)
 
     def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
         return self.reading(request.options).modality

@@ -7,9 +7,9 @@ from pathlib import PureWindowsPath
 from typing import Annotated
 
 from ncekit.catalogue import PRETRAINED
+from ncekit.data.options import MAX_RATE, MIN_RATE
 from ncekit.settings import Between
 
-MIN_RATE, MAX_RATE = 1000, 768_000
 Layer = Annotated[int | None, Between(0, 1000)]
 Rate = Annotated[float | None, Between(MIN_RATE, MAX_RATE)]
 Window = Annotated[float | None, Between(0.01, 600)]

@@ -9,11 +9,10 @@ from typing import Any, Self
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data.kinds import KINDS, check_settings, kind_of, labelled_data
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import TableOptions
+from ncekit.data.options import ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.encoders.base import Encoder, Source
 from ncekit.encoders.classic_settings import ClassicSettings
@@ -21,7 +20,7 @@ from ncekit.encoders.settings import AS_IT_COMES, SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
-from ncekit.settings import check_fields, names_of
+from ncekit.settings import check_fields
 from ncekit.training import network
 
 PRETRAINED = "encoders.pretrained.source:Pretrained"
@@ -68,8 +67,7 @@ class Named(Source):
         return encoder, recordings if is_read else encoder.index(data, skips)
 
     def reading(self, options: TableOptions) -> Self:
-        given = {name: value for name, value in vars(options).items() if value is not None}
-        return replace(self, settings=replace(self.settings, **given))
+        return replace(self, settings=replace(self.settings, **options.given()))
 
     def layout(self) -> ClassicSettings:
         return self.settings
@@ -89,15 +87,11 @@ class Named(Source):
 
     def kind_of(self, data: Any) -> type[Modality]:
         own = [kind for kind in KINDS.values() if self.settings.name in kind.UNTRAINED]
-        return own[0] if own and not paths_in(data) else kind_of(data, self._as_for_cpc())
+        return own[0] if own and not paths_in(data) else kind_of(data, self.settings)
 
     def _read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
-        check_settings(kind := self.kind_of(data), settings := self._as_for_cpc())
+        check_settings(kind := self.kind_of(data), settings := ModalitySettings.of(self.settings))
         return kind.from_data(settings, data, skips)
-
-    def _as_for_cpc(self) -> CPCSettings:
-        shared = names_of(CPCSettings) - set(vars(AS_IT_COMES))
-        return CPCSettings(**{x: y for x, y in vars(self.settings).items() if x in shared})
 
 
 def is_name(source: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ncekit.data.options import DEFAULT_OPTIONS, DateOrder, TableOptions
+from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.units import Format, Per, PerPrediction
 from ncekit.encoders.export.writing import Exported
@@ -150,8 +150,13 @@ class Classifier:
                 return (x.named(**predictor.columns(x.values)) for x in rows)
 
         identity = predictor.fingerprint() + repr((per, window, hop, threshold, annotating))
-        options, encoder = TableOptions(encoding, date_order, header_row, sheet), predictor.encoder
-        options = encoder.options if options == DEFAULT_OPTIONS else options
+        options, encoder = (
+            TableOptions.checked(
+                encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
+            ),
+            predictor.encoder,
+        )
+        options = options if options.given() else encoder.options
         return write_rows(
             encoder.modality, options, X, destination, columns, identity, strict, resume
         )

@@ -10,9 +10,9 @@ from sklearn.base import clone, is_regressor
 
 from ncekit.cpc.settings import Features
 from ncekit.data.labels.table import LabelRequest
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.units import Keep, Per, Threshold, Unit
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
@@ -151,7 +151,7 @@ def probe(
     check("keep", keep, Keep)
     unit, skips = Unit("window" if background else per, window, hop), Skips(strict)
     home = None if recordings is None else Path(recordings)
-    options = DataOptions(encoding, **reading)
+    options = ReadOptions.checked(encoding=encoding, **reading)
     request = LabelRequest(
         target, group, regression, background, options, home, checked=checked, no_group=no_group
     )

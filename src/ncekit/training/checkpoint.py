@@ -20,7 +20,7 @@ RESTART = "To start again, give --overwrite in place of --resume."
 # The identity's key for a closer check of the data. Early checkpoints lack it.
 CONTENT = "data content"
 # Settings that may change when a run is resumed.
-FREE = {"device", "precision", "strict", "threads", "encoder", "context", "predictor"}
+FREE = {"device", "precision", "strict", "threads", "encoding", "encoder", "context", "predictor"}
 
 
 def metadata(file: IO[bytes]) -> dict[str, str]:
@@ -122,7 +122,8 @@ class Checkpoint:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
         for name, before, now in differences(notes["identity"], self._identity()):
             # A setting that is newer than the checkpoint is absent from it, and was unset.
-            if str(before) != str(now) and not (name == CONTENT and before is None):
+            is_free = name in FREE or (name == CONTENT and before is None)
+            if str(before) != str(now) and not is_free:
                 raise InputError(
                     f"{self.path}: the run began with {name} {before}, and now has {now}. "
                     f"Resume with what it began with. {RESTART}"

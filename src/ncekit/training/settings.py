@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from ncekit.data.images.settings import Side
+from ncekit.data.options import Side
 from ncekit.settings import Between
 
 Flips = Literal["horizontal", "both", "none"]

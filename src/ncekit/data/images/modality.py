@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from msgspec import Meta
 
-from ncekit.cpc.settings import CPCSettings, TeacherSettings
+from ncekit.cpc.settings import TeacherSettings
 from ncekit.data import fingerprints
 from ncekit.data.copies import images as copies
 from ncekit.data.copies.matching import Copies
@@ -17,13 +17,12 @@ from ncekit.data.frames import Block
 from ncekit.data.images import cache, sources
 from ncekit.data.images.classes import read_image_labels
 from ncekit.data.images.decoding import Pixels
-from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE
 from ncekit.data.images.sources import Picture
 from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot, file_key
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Labelled
-from ncekit.data.options import TableOptions
+from ncekit.data.options import MAX_SIZE, MIN_SIZE, ModalitySettings, TableOptions
 from ncekit.data.recordings import (
     Floats,
     Ints,
@@ -69,7 +68,7 @@ class Images(ItemModality, tag="image"):
 
     @classmethod
     def inspect(
-        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+        cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
         images, recordings = cls.from_data(settings, files, skips)
         pictures = [x for recording in recordings for x in recording.source]

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ncekit.data.options import DateOrder
+from ncekit.data.options import DateOrder, TimeUnit
 from ncekit.data.recordings import Numbers
 from ncekit.data.series import calendar
 from ncekit.data.series.logs import usual_step
-from ncekit.data.series.options import TimeUnit
 from ncekit.data.tables import Table, dates
 from ncekit.data.tables.cells import DATE, TIME
 from ncekit.data.tables.dates import DAY, Timestamps

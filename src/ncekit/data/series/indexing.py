@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, Skips
 from ncekit.data.scratch import write_all
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs, clean_log
-from ncekit.data.series.options import SeriesSettings
 from ncekit.data.series.parts import split_cases, split_table
 from ncekit.data.series.roles import Roles, infer_roles
 from ncekit.data.series.selection import WHOLE, Selection
@@ -46,13 +46,13 @@ class Indexed:
         return self.given[self.kept]
 
 
-def choose_roles(sources: list[Source], settings: SeriesSettings) -> Roles:
+def choose_roles(sources: list[Source], settings: ReadOptions) -> Roles:
     """Infer the columns' roles from the largest usable source."""
     return survey_columns(sources, settings, Skips(strict=True))[0]
 
 
 def survey_columns(
-    sources: list[Source], settings: SeriesSettings, skips: Skips
+    sources: list[Source], settings: ReadOptions, skips: Skips
 ) -> tuple[Roles, dict[str, str]]:
     """Infer the columns' roles from the largest usable source, and say why any has none.
 
@@ -76,7 +76,7 @@ def survey_columns(
     raise NothingReadError
 
 
-def _infer_roles(content: Table | Cases, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
+def _infer_roles(content: Table | Cases, settings: ReadOptions) -> tuple[Roles, dict[str, str]]:
     if isinstance(content, Cases):
         longest, ignored = max(content.values, key=len), numeric.split_names(settings.ignore)
         content = Table.from_columns(content.name, dict(enumerate(longest.T)), named=False)

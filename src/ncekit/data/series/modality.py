@@ -14,19 +14,17 @@ from msgspec import Meta, structs
 from torch import nn
 
 from ncekit.cpc import steadiness, stretching
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data.copies import series as copies
 from ncekit.data.copies.matching import Copies
 from ncekit.data.findings import ColumnFindings, Inspection, log_findings
 from ncekit.data.frontends import Changes, Samples
 from ncekit.data.labels.table import LabelRequest, Labels
 from ncekit.data.modality import Modality
-from ncekit.data.options import TableOptions
+from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
 from ncekit.data.series import grid, indexing, marks, sources, survey
 from ncekit.data.series.feed import SeriesFeed
-from ncekit.data.series.options import SeriesSettings
 from ncekit.data.series.roles import Roles
 from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.tables import Table, cells
@@ -54,7 +52,7 @@ class Series(SequenceModality, tag="series"):
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "series", sources.VOTES, "summary"
     UNTRAINED = ("rocket",)
-    SETTINGS = SequenceModality.SETTINGS | {"frame", "rows", "between"} | names_of(SeriesSettings)
+    SETTINGS = SequenceModality.SETTINGS | {"frame", "rows", "between"} | names_of(ReadOptions)
 
     def __post_init__(self) -> None:
         sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
@@ -65,7 +63,7 @@ class Series(SequenceModality, tag="series"):
 
     @classmethod
     def from_data(
-        cls, settings: CPCSettings, data: Any, skips: Skips
+        cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
         found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
         roles = indexing.choose_roles(found, settings)
@@ -85,7 +83,7 @@ class Series(SequenceModality, tag="series"):
 
     @classmethod
     def inspect(
-        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+        cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
         logs = sources.sample(sources.find(files, TableOptions.of(settings)), skips)
         roles, ignored = indexing.survey_columns(logs, settings, skips)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock, keys
 from ncekit.data.series.cases import Cases
 from ncekit.data.series.logs import Repairs
-from ncekit.data.series.options import SeriesSettings
 from ncekit.data.series.roles import Roles, check_width, infer_roles
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Table, numeric
@@ -76,7 +76,7 @@ def match_channels(table: Table, roles: Roles) -> tuple[list[str], Roles]:
     """Return the table's names for the model's channels, and the roles of its other columns."""
     if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
         # The model knows its channels by their places, and this table must show which they are.
-        settings = SeriesSettings(encoding=roles.encoding, date_order=roles.date_order)
+        settings = ReadOptions(encoding=roles.encoding, date_order=roles.date_order)
         inferred, _ = infer_roles(table, settings)
         places = channel_indices(table.name, (len(table), len(inferred.channels)), roles)
         return [inferred.channels[place] for place in places], inferred

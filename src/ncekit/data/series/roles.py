@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ncekit.data.options import DateOrder, TableOptions
+from ncekit.data.options import DateOrder, ReadOptions, TableOptions, TimeUnit
 from ncekit.data.series import clock, keys
 from ncekit.data.series.logs import MANY_ROWS
-from ncekit.data.series.options import SeriesSettings, TimeUnit
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.errors import InputError, warn
@@ -63,7 +62,7 @@ class Roles:
         return f"{count} channel{'s' * (count > 1)}{names}; {time}{owners}"
 
 
-def infer_roles(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str, str]]:
+def infer_roles(table: Table, settings: ReadOptions) -> tuple[Roles, dict[str, str]]:
     """Infer each column's role. Also return, and warn of, the reason for each that has none."""
     wanted, ignored = (_resolve_columns(table, x) for x in (settings.columns, settings.ignore))
     free = [x for x in table.header if x and x not in wanted + ignored]
@@ -98,7 +97,7 @@ def infer_roles(table: Table, settings: SeriesSettings) -> tuple[Roles, dict[str
         recording=tuple(owners),
         time_unit=settings.time_unit,
         date_order=(moments and moments.order) or settings.date_order,
-        encoding=settings.encoding,
+        encoding=settings.encoding or "utf-8",
         header_row=settings.header_row,
         sheet=settings.sheet,
         finds_keys=settings.recording is None,

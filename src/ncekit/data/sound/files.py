@@ -8,10 +8,10 @@ from pathlib import Path
 
 import soundfile
 
+from ncekit.data.options import MAX_RATE
 from ncekit.data.recordings import Floats
 from ncekit.data.sound import containers, m4a
 from ncekit.data.sound.containers.segments import FileBytes, Segment, SegmentFile, skip_tags
-from ncekit.encoders.settings import MAX_RATE
 from ncekit.errors import InputError, warn
 
 # A header's lower rate, or greater length, would make days of work from a small file.

@@ -12,18 +12,17 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit.cpc import steadiness
-from ncekit.cpc.settings import CPCSettings, TeacherSettings, parse_band
+from ncekit.cpc.settings import TeacherSettings
 from ncekit.cpc.waveform import WaveformEncoder
 from ncekit.data.copies import sound as copies
 from ncekit.data.copies.matching import Copies
 from ncekit.data.cutting import FrameCutter, cut_frames
 from ncekit.data.feeds import SoundFeed
 from ncekit.data.frontends import Frontend, LogMel, Waveform
-from ncekit.data.options import TableOptions
+from ncekit.data.options import MAX_RATE, MIN_RATE, ModalitySettings, TableOptions, parse_band
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
 from ncekit.data.sound import decoding
-from ncekit.encoders.settings import MAX_RATE, MIN_RATE
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.report.previews import Preview
@@ -66,7 +65,7 @@ class Sound(SequenceModality, tag="audio"):
 
     @classmethod
     def from_data(
-        cls, settings: CPCSettings, data: Any, skips: Skips
+        cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
         check("rate", settings.rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
         if (band := parse_band(settings.band)) and settings.preset == "paper":

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data.copies import text as copies
 from ncekit.data.copies.matching import Copies
 from ncekit.data.findings import FileFindings, Inspection
@@ -18,17 +17,15 @@ from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot, text_key
 from ncekit.data.labels.table import LabelRequest, labelled_rows, read_label_table
 from ncekit.data.modality import Labelled
-from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
+from ncekit.data.options import DEFAULT_OPTIONS, ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text import sources
-from ncekit.data.text.settings import TextSettings
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.progress import progress
-from ncekit.settings import names_of
 
 # Where the lines are uncounted, the progress bar takes it that so many remain.
 USUAL_LINES = 100_000
@@ -51,17 +48,17 @@ class Text(ItemModality, tag="text"):
     )
     METHOD, CLASSIC_LEADS = "word2vec", True
     PROPAGATES = False  # Neighbouring lines share a topic, which is seldom what is labelled.
-    SETTINGS = {"window", "negatives_from", "num_noise"} | names_of(TextSettings)
+    SETTINGS = {"window", "negatives_from", "num_noise"} | {"tokens", "keep_case", "layout"}
 
     @classmethod
     def from_data(
-        cls, settings: CPCSettings, data: Any, skips: Skips
+        cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
         return cls(), cls().index(data, skips, TableOptions.of(settings))
 
     @classmethod
     def inspect(
-        cls, files: list[Path], settings: CPCSettings, skips: Skips, found: Inspection
+        cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
         for recording in cls.from_data(settings, files, skips)[1]:
             with skips.tolerating(recording.name):

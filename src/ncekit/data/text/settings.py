@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ncekit.data.options import TableSettings
+from ncekit.data.options import TableOptions
 
 Layout = Literal["auto", "wrapped", "lines"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextSettings(TableSettings):
+class TextSettings(TableOptions):
     tokens: Literal["auto", "words", "spaces"] = "auto"
     """words follows Unicode's rules, and spaces is for text that is already tokenised."""
     keep_case: bool = False

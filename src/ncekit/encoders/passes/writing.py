@@ -67,5 +67,5 @@ def write_rows(
         )
         return ItemInfo.of(recordings), kept
 
-    identity = identity and identity + repr(TableOptions.of(options))
+    identity = identity and identity + repr(TableOptions.of(options).given())
     return ResumablePass(data, files, identity).write(work, output, skips, resume)

@@ -9,8 +9,7 @@ import torch
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 
-from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE
-from ncekit.encoders.settings import MAX_RATE, MIN_RATE
+from ncekit.data.options import MAX_RATE, MAX_SIZE, MIN_RATE, MIN_SIZE
 from ncekit.errors import InputError
 from ncekit.training.task import Tensors
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 import pyarrow as pa
 
-from ncekit.data.options import DEFAULT_OPTIONS, DateOrder, TableOptions
+from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import NothingReadError
 from ncekit.data.units import By
 from ncekit.encoders.passes.writing import write_rows
@@ -98,8 +98,10 @@ def count(
     is_own_threshold = threshold in (None, head.threshold)
     tallies = [head.tallies.get(str(x)) if is_own_threshold else None for x in search.classes]
     corrections = [Correction.of(x) if x else None for x in tallies]
-    options = TableOptions(encoding, date_order, header_row, sheet)
-    reading = encoder.modality, encoder.options if options == DEFAULT_OPTIONS else options
+    options = TableOptions.checked(
+        encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
+    )
+    reading = encoder.modality, options if options.given() else encoder.options
     identity = predictor.fingerprint() + repr(("count", threshold, utc_offset, needs_time))
 
     with ExitStack() as stack:

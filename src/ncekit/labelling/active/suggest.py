@@ -15,9 +15,9 @@ from ncekit.data.kinds import is_listing
 from ncekit.data.labels.entries import Entry, entries_of, read_entries
 from ncekit.data.labels.file import LabelsFile, Naming, check_editable
 from ncekit.data.labels.table import CHOSEN, SUGGESTED, Labels, read_label_table
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import list_files
 from ncekit.data.units import PerItem
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, warn
 from ncekit.labelling.active.learner import POOL_ITEMS, Learner
@@ -95,7 +95,7 @@ def suggest(
         >>> suggest("classic", "recordings", output="labels.csv", append=True)  # doctest: +SKIP
     """
     check("n", n, Annotated[int, Between(1, MAX_SUGGESTIONS)])
-    path, options = None if output is None else Path(output), DataOptions(**reading)
+    path, options = None if output is None else Path(output), ReadOptions.checked(**reading)
     if append and not path:
         raise InputError("append adds rows to the output. Name one with -o.")
     if path and append:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.cpc.settings import CPCSettings
 from ncekit.data import kinds
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.labels.targets import only_target
 from ncekit.data.modality import Labelled, Modality
+from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Recording, Skips, find_files, list_files, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, Unit
@@ -39,7 +39,7 @@ class Inputs:
     """The data's files, or else the data as it was given."""
     modality: Modality
     recordings: list[Recording]
-    settings: CPCSettings
+    settings: ModalitySettings
     """How to read the data, with no column of labels among its input."""
     labels: Any
     request: LabelRequest
@@ -52,10 +52,10 @@ class Inputs:
         """With `guess_target`, labels that lack the target may have one other column instead."""
         if isinstance(labels, str | os.PathLike):
             list_files([labels])
-        given = {name: x for name, x in vars(request.options).items() if x is not None}
+        given = request.options.given()
         if kinds.is_listing(labels, request):
             given = {name: x for name, x in given.items() if name not in ("header_row", "sheet")}
-        settings = CPCSettings(**given)
+        settings = ModalitySettings(**given)
         kind, files = _kind_and_files(data, labels, request, settings)
         kinds.check_settings(kind, settings)
         whole, recordings = kind.from_data(settings, files, skips)
@@ -117,7 +117,7 @@ def _vary_in_length(examples: Examples) -> bool:
 
 
 def _kind_and_files(
-    data: Any, labels: Any, request: LabelRequest, settings: CPCSettings
+    data: Any, labels: Any, request: LabelRequest, settings: ModalitySettings
 ) -> tuple[type[Modality], Any]:
     """Find the data's kind and its files, which a table that lists them isn't among."""
     paths = paths_in(data)

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from ncekit import catalogue
 from ncekit.data.labels.table import LabelRequest
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips, paths_in
 from ncekit.data.units import Per
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.usage import Propagation
@@ -145,7 +145,7 @@ def label(
     check_fields(SourceOptions(layer), SourceOptions)
     choose_device(device)
     home, skips = None if recordings is None else Path(recordings), Skips(strict)
-    options = DataOptions(**reading)
+    options = ReadOptions.checked(**reading)
     request = LabelRequest(
         target or "label",
         group,

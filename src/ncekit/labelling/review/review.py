@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from ncekit.data.kinds import is_listing
 from ncekit.data.labels.file import LabelsFile, check_editable
+from ncekit.data.options import ReadOptions
 from ncekit.data.units import PerItem
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, need_extra, warn
 from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
@@ -79,7 +79,7 @@ def review(
     from ncekit.labelling.review import server
 
     check("port", port, Annotated[int, Between(0, 65_535)])
-    path, options = Path(labels), DataOptions(**reading)
+    path, options = Path(labels), ReadOptions.checked(**reading)
     check_editable(path)
     check_output_file(real := path.resolve())
     home = path.with_name(f"{path.stem}-classifier") if output is None else Path(output)

@@ -13,12 +13,12 @@ import pyarrow as pa
 import torch
 
 from ncekit.data.frames import Block
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Floats, NothingReadError, Recording
 from ncekit.data.sampling import RowSample
 from ncekit.data.sequence_modality import in_time, usual_seconds
 from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.classic_settings import DataOptions
 from ncekit.encoders.passes.spool import ItemInfo, with_places
 from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.store import FeatureStore
@@ -103,7 +103,9 @@ def search(
     outputs = [] if output is None else [claim_table(output, overwrite, examples)]
     earlier = [x.path for x in outputs if is_result(x.path, "similarity")]
     options = SourceOptions(layer, source_rate, source_window)
-    opened = OpenData.of(source, data, options, DataOptions(**reading), device, strict, earlier)
+    opened = OpenData.of(
+        source, data, options, ReadOptions.checked(**reading), device, strict, earlier
+    )
     for table in outputs:
         opened.check_output(table.path)
     encoder, recordings, skips = opened.encoder.parts()[0].encoder, opened.recordings, opened.skips

@@ -8,7 +8,7 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit.data.images.modality import Images
-from ncekit.data.images.settings import MAX_SIZE, MIN_SIZE
+from ncekit.data.options import MAX_SIZE, MIN_SIZE
 from ncekit.encoders.images import ImageEncoder
 from ncekit.evaluation.scores import Probed
 from ncekit.methods.images.network import GridNetwork, ImageNetwork

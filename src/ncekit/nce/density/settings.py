@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from ncekit.data.options import TableSettings
+from ncekit.data.options import TableOptions
 from ncekit.settings import Between
 from ncekit.training.settings import TrainingSettings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DensitySettings(TableSettings, TrainingSettings):
+class DensitySettings(TableOptions, TrainingSettings):
     columns: Any = None
     """The columns to model, as A,B. Default: all that hold numbers and aren't IDs."""
     ignore: Any = None
