@@ -16,13 +16,13 @@ HASTY = {
 SKETCHY = HASTY | {
     "evaluation.linear.MAX_ITERATIONS": 1,
     "nce.information.critics.STEPS": 3,
-    "nce.information.learned.FOLDS": 3,
-    "methods.agent.task.ROLLOUT": 32,
+    "nce.information.critics.FOLDS": 3,
+    "methods.agent.recipe.ROLLOUT": 32,
     "methods.agent.recipe.FIRST_PLAY": 64,
     "nce.density.energy.MIN_Z_SAMPLES": 256,
     "nce.density.energy.MAX_Z_SAMPLES": 256,
-    "nce.density.recipe.VALIDATION_ROWS": 64,
-    "nce.density.recipe.SHOWN_SAMPLES": 64,
+    "nce.density.model.VALIDATION_ROWS": 64,
+    "nce.density.model.SHOWN_SAMPLES": 64,
 }
 
 

@@ -30,11 +30,11 @@ RESULTS = [
     "monitoring.alarms:Alarm",
     "monitoring.judging:EventScores",
     "encoders.export.writing:Exported",
-    "nce.estimation.result:EstimateResult",
-    "nce.estimation.hypotheses:Significance",
+    "nce.result:EstimateResult",
+    "nce.hypotheses:Significance",
     "nce.information.measure:InformationResult",
-    "nce.information.ranking:ColumnRanking",
-    "nce.information.ranking:ColumnInformation",
+    "nce.information.measure:ColumnRanking",
+    "nce.information.measure:ColumnInformation",
 ]
 OPENING = """# Reference
 

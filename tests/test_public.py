@@ -44,8 +44,8 @@ def test_a_density_passes_scikit_learns_checks_on_data(monkeypatch):
         "energy.MIN_Z_SAMPLES",
         "energy.MAX_Z_SAMPLES",
         "energy.CHUNK",
-        "recipe.VALIDATION_ROWS",
-        "recipe.SHOWN_SAMPLES",
+        "model.VALIDATION_ROWS",
+        "model.SHOWN_SAMPLES",
     ):
         monkeypatch.setattr(f"ncekit.nce.density.{name}", 64)
     estimator_checks.check_estimator(

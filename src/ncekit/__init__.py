@@ -17,15 +17,12 @@ if TYPE_CHECKING:
     from ncekit.labelling.search.search import search
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
-    from ncekit.methods.images.infomax import DeepInfoMax
-    from ncekit.methods.images.moco import MoCo
-    from ncekit.methods.images.simclr import SimCLR
+    from ncekit.methods.images.views import DeepInfoMax, MoCo, SimCLR
     from ncekit.methods.lm.model import LanguageModel
     from ncekit.methods.word2vec.model import Word2Vec
     from ncekit.nce.density.model import Density
-    from ncekit.nce.estimation.estimate import estimate
-    from ncekit.nce.information.measure import mutual_information
-    from ncekit.nce.information.ranking import rank_columns
+    from ncekit.nce.estimate import estimate
+    from ncekit.nce.information.measure import mutual_information, rank_columns
     from ncekit.nce.noise.fitting import fit_noise
 
 __all__ = [
@@ -57,14 +54,14 @@ __version__ = "0.1.0"
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
     "count": "events.counting.count:count",
-    "estimate": "nce.estimation.estimate:estimate",
+    "estimate": "nce.estimate:estimate",
     "fit_noise": "nce.noise.fitting:fit_noise",
     "inspect": "inspection:inspect",
     "label": "labelling.label.label:label",
     "load": "loading:load",
     "mutual_information": "nce.information.measure:mutual_information",
     "probe": "labelling.probe:probe",
-    "rank_columns": "nce.information.ranking:rank_columns",
+    "rank_columns": "nce.information.measure:rank_columns",
     "review": "labelling.review.review:review",
     "search": "labelling.search.search:search",
     "suggest": "labelling.active.suggest:suggest",

@@ -12,16 +12,13 @@ from torch import Tensor
 from ncekit.data.tables import numeric, read_table
 from ncekit.data.tables.variables import Variable, complete
 from ncekit.errors import InputError, warn
-from ncekit.nce.estimation.conclusion import result_of
-from ncekit.nce.estimation.estimate import fit_family
-from ncekit.nce.estimation.family import Family
-from ncekit.nce.estimation.fit import Fit
-from ncekit.nce.estimation.newton import solve
-from ncekit.nce.estimation.objective import Binary
-from ncekit.nce.estimation.observations import Observations, variables_of
-from ncekit.nce.estimation.result import EstimateResult
+from ncekit.nce.estimate import fit_family
+from ncekit.nce.family import Family
+from ncekit.nce.fit import Fit, solve
 from ncekit.nce.noise.support import Box
-from ncekit.nce.points import MIN_POINTS
+from ncekit.nce.objective import Binary
+from ncekit.nce.points import MIN_POINTS, Observations, variables_of
+from ncekit.nce.result import EstimateResult, result_of
 from ncekit.settings import Between, check
 from ncekit.training.hardware import seeded
 

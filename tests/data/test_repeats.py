@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ncekit.nce.density.repeats import distinct_row_ids
+from ncekit.nce.points import distinct_row_ids
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ncekit.nce.density.divergence import ModelSamples, divergence
-from ncekit.nce.density.verdict import MAX_DIVERGENCE
+from ncekit.nce.density.verdict import MAX_DIVERGENCE, ModelSamples, divergence
 
 RNG = np.random.default_rng
 

@@ -10,7 +10,7 @@ from torch.distributions import Normal, Uniform
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.nce.noise import flow
+from ncekit.nce.noise import distributions
 
 pytestmark = pytest.mark.filterwarnings("error::ncekit.InputWarning")
 RNG = np.random.default_rng
@@ -31,7 +31,7 @@ def assert_near(result, truth):
 
 @pytest.mark.parametrize("noise", [None, "gaussian", "mixture", "flow", Normal(0.0, 4.0)], ids=str)
 def test_any_noise_finds_the_parameters_and_z(noise, monkeypatch):
-    monkeypatch.setattr(flow, "STEPS", 30)
+    monkeypatch.setattr(distributions, "STEPS", 30)
     assert_near(ncekit.estimate(gaussian, [0.0, 0.0], DATA, noise), TRUTH)
 
 

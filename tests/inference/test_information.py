@@ -7,7 +7,8 @@ from sklearn.metrics import mutual_info_score
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.nce.information import critics, learned
+from ncekit.nce.information import critics
+from ncekit.nce.information import critics as learned
 
 RNG = np.random.default_rng
 

@@ -5,7 +5,8 @@ from scipy import stats
 from sklearn.metrics import mutual_info_score
 
 import ncekit
-from ncekit.nce.information import critics, learned
+from ncekit.nce.information import critics
+from ncekit.nce.information import critics as learned
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 RNG = np.random.default_rng

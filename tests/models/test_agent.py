@@ -13,9 +13,9 @@ from sklearn.base import clone
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.methods.agent import recipe, task
-from ncekit.methods.agent.environments import observations, sources
-from ncekit.methods.agent.environments.actions import ActionSpace
+from ncekit.methods.agent import environment, recipe
+from ncekit.methods.agent import recipe as task
+from ncekit.methods.agent.environment import ActionSpace
 from ncekit.methods.agent.policy import Policy
 
 ONE, TWO = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
@@ -63,8 +63,8 @@ def test_an_image_is_the_same_with_its_channels_first_or_last():
     image = np.random.default_rng(0).integers(0, 255, (128, 96, 3), np.uint8)
     expected = image.reshape(64, 2, 48, 2, 3).mean((1, 3)).ravel()
     for form in (image, image.transpose(2, 0, 1)):
-        parts = observations.observation_parts(spaces.Box(0, 255, form.shape, np.uint8), True)
-        np.testing.assert_allclose(observations.flatten(parts, form), expected)
+        parts = environment.observation_parts(spaces.Box(0, 255, form.shape, np.uint8), True)
+        np.testing.assert_allclose(environment.flatten(parts, form), expected)
 
 
 def test_plain_actions_span_the_bounds():
@@ -117,7 +117,7 @@ def test_divergence_keeps_a_policy_that_plays():
 
 
 def test_endless_episodes_are_cut_and_text_is_left_out(monkeypatch):
-    monkeypatch.setattr(sources, "EPISODE_STEPS", 4)
+    monkeypatch.setattr(environment, "EPISODE_STEPS", 4)
     game = Lottery(spaces.Dict(x=ONE, mission=spaces.Text(5)), TWO, length=-1)
     with pytest.warns(InputWarning, match="Text at 'mission'"):
         assert ncekit.Agent(steps=1).fit(game).return_ == pytest.approx(2, abs=0.4)

@@ -11,9 +11,9 @@ from texts import TOPICS, babble, documents, labelled
 import ncekit
 from ncekit import InputError
 from ncekit.data.text import vocabulary
-from ncekit.methods.lm.initialisation import initialise_from_counts
+from ncekit.methods.lm.model import initialise_from_counts
 from ncekit.methods.lm.verdict import kneser_ney
-from ncekit.methods.sentences.documents import Documents
+from ncekit.methods.sentences.recipe import Documents
 from ncekit.training.sparse import SparseTask
 
 DOCUMENTS, LINES = documents(150), labelled(1500, 0)["text"]

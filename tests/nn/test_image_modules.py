@@ -4,9 +4,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import ncekit
-from ncekit.methods.images.augmentation import Augmentation
 from ncekit.methods.images.grid import GridObjective
-from ncekit.methods.images.moco import MoCoObjective
+from ncekit.methods.images.objective import Augmentation
+from ncekit.methods.images.views import MoCoObjective
 from ncekit.training.orthogonal import orthogonal
 
 IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))

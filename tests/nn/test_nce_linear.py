@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from ncekit import InputError, InputWarning
 from ncekit.nn import NCELinear, nce_linear
-from ncekit.nn.alias import AliasSampler, alias_table
+from ncekit.nn.nce_linear import AliasSampler, alias_table
 
 TRUTH = torch.tensor([[0.4, 0.3, 0.15, 0.1, 0.05], [0.05, 0.1, 0.1, 0.15, 0.6]])
 

@@ -19,7 +19,7 @@ from ncekit.data.options import DEFAULT_OPTIONS
 from ncekit.nce.information.settings import Method
 
 if TYPE_CHECKING:
-    from ncekit.nce.information.ranking import ColumnInformation
+    from ncekit.nce.information.measure import ColumnInformation
 
 BAR = 24
 
@@ -95,9 +95,8 @@ def mi(
     """
     from ncekit.data.tables import read_table
     from ncekit.errors import InputError
-    from ncekit.nce.information.measure import measure
-    from ncekit.nce.information.order import RowOrder
-    from ncekit.nce.information.ranking import rank_columns
+    from ncekit.nce.information.measure import measure, rank_columns
+    from ncekit.nce.information.serial import RowOrder
     from ncekit.nce.information.sides import sides_of
     from ncekit.outputs.report import figures
 

@@ -1,5 +1,7 @@
 """Checks and conversions of the arguments that the losses share."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -90,3 +92,18 @@ def check_batch(queries: Tensor, keys: Tensor, may_be_empty: bool) -> None:
         )
     if not (may_be_empty or (queries.numel() and keys.numel())):
         raise InputError(f"The batch is empty: queries and keys are {tuple(a)} and {tuple(b)}.")
+
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise InputError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
+
+
+def reduce(rows: Tensor, reduction: Reduction) -> Tensor:
+    check_reduction(reduction)
+    if reduction == "none":
+        return rows
+    return rows.mean() if reduction == "mean" else rows.sum()

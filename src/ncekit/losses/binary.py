@@ -7,10 +7,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.losses.arguments import as_targets, as_temperature, check_batch, normalise, promote
+from ncekit.losses.arguments import (
+    Reduction,
+    as_targets,
+    as_temperature,
+    check_batch,
+    check_reduction,
+    normalise,
+    promote,
+    reduce,
+)
 from ncekit.losses.distributed import Group, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
-from ncekit.losses.reduction import Reduction, check_reduction, reduce
 
 
 def nce(data_log_ratio: Tensor, noise_log_ratio: Tensor, reduction: Reduction = "mean") -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
-from ncekit.losses.reduction import Reduction, reduce
+from ncekit.losses.arguments import Reduction, reduce
 
 
 def info_nce_bound(scores: Tensor, reduction: Reduction = "mean") -> Tensor:

@@ -10,9 +10,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.losses.arguments import as_indices, expand_to, floor_log, promote
+from ncekit.losses.arguments import (
+    Reduction,
+    as_indices,
+    check_reduction,
+    expand_to,
+    floor_log,
+    promote,
+)
 from ncekit.losses.engine import Contrast, evaluate
-from ncekit.losses.reduction import Reduction, check_reduction
 
 
 def sampled_nce(

@@ -8,17 +8,19 @@ from torch.nn import functional as F
 
 from ncekit.errors import InputError
 from ncekit.losses.arguments import (
+    Reduction,
     as_targets,
     as_temperature,
     check_batch,
+    check_reduction,
     expand_to,
     floor_log,
     normalise,
     promote,
+    reduce,
 )
 from ncekit.losses.distributed import Group, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
-from ncekit.losses.reduction import Reduction, check_reduction, reduce
 from ncekit.losses.stats import Stats
 
 SameId = Literal["exclude", "positive"]

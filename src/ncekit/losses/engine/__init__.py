@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from ncekit.losses.arguments import Reduction
 from ncekit.losses.engine import dense, tiled, whole
 from ncekit.losses.engine.contrast import Contrast
-from ncekit.losses.reduction import Reduction
 
 __all__ = ["Contrast", "evaluate"]
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncekit.losses.arguments import Reduction, reduce
+from ncekit.losses.engine.blocks import combine_counts, count_block
 from ncekit.losses.engine.contrast import Contrast
-from ncekit.losses.engine.tally import combine_counts, count_block
-from ncekit.losses.reduction import Reduction, reduce
 
 
 def evaluate(

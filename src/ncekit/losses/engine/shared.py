@@ -16,10 +16,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncekit.losses.engine.columns import piece_size, slices
+from ncekit.losses.engine.blocks import has_small_scores, piece_size, slices
 from ncekit.losses.engine.contrast import Contrast
 from ncekit.losses.engine.products import add_product, exponential, product
-from ncekit.losses.engine.rules import has_small_scores
 
 CPU_SIDE, GPU_SIDE, KEPT = 1024, 4096, 1 << 22
 """A tile's rows and columns, and the scores that may be kept from the first pass to the second."""

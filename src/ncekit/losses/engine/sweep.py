@@ -12,12 +12,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncekit.losses.engine.columns import ColumnIndex, piece_size, slices
+from ncekit.losses.engine.blocks import (
+    BinaryRule,
+    ColumnIndex,
+    PanelLoss,
+    SoftmaxRule,
+    combine_counts,
+    count_block,
+    has_small_scores,
+    piece_size,
+    slices,
+)
 from ncekit.losses.engine.contrast import BY_KEY, BY_QUERY, DIFFERENTIABLE, Contrast
 from ncekit.losses.engine.products import add_product, has_bfloat16, product
-from ncekit.losses.engine.rules import BinaryRule, PanelLoss, SoftmaxRule, has_small_scores
 from ncekit.losses.engine.shared import SharedSweep, can_share
-from ncekit.losses.engine.tally import combine_counts, count_block
 
 # Scores in a block, scores in a panel, and the rows that make a matrix product efficient.
 # Larger blocks are no faster in float32, and oneDNN's longer sums lose accuracy.

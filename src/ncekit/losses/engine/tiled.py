@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
+from ncekit.losses.arguments import Reduction
 from ncekit.losses.engine import dense
 from ncekit.losses.engine.contrast import DIFFERENTIABLE, FLAGS, Contrast
 from ncekit.losses.engine.sweep import allocate_results, sweep
-from ncekit.losses.reduction import Reduction
 
 MAX_SECOND_ORDER = 1 << 26
 POSITIONS = [Contrast._fields.index(name) for name in DIFFERENTIABLE]

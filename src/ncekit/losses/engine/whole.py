@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import functional as F
 
+from ncekit.losses.arguments import Reduction
 from ncekit.losses.engine.contrast import Contrast
 from ncekit.losses.engine.tiled import differentiable_gradients
-from ncekit.losses.reduction import Reduction
 
 LEAST_PROBABILITY = 1e-30
 

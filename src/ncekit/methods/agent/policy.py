@@ -1,6 +1,7 @@
 """The policy's network, and the description from which it is built."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,75 @@ from torch import Tensor, nn
 
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
-from ncekit.methods.agent import observations
-from ncekit.methods.agent.environments import sources
-from ncekit.methods.agent.environments.actions import ActionSpace
-from ncekit.methods.agent.environments.observations import Part, check_size, flatten
+from ncekit.methods.agent import environment
+from ncekit.methods.agent.environment import ActionSpace, Part, check_size, flatten
 from ncekit.methods.settings import Width
 from ncekit.settings import check
+
+MAX_DEVIATIONS, SMALL_SIDE = 10, 9
+
+
+class Scaling(nn.Module):
+    """Standardises the last axis, and clips it so that what was rare or constant can't explode."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def fit(self, sample: Tensor) -> None:
+        deviation, mean = torch.std_mean(sample.reshape(-1, len(self.mean)).cpu().double(), 0)
+        self.mean.copy_(mean)
+        self.scale.copy_((1 / deviation).where(deviation > 1e-12 + 1e-7 * mean.abs(), 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).mul_(self.scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+def continuous_encoder(size: int, width: int) -> nn.Module:
+    """Make the encoder of `size` continuous values."""
+    return nn.Sequential(Scaling(size), nn.Linear(size, width))
+
+
+class DiscreteEncoder(nn.Module):
+    """Encodes discrete values, as the sum of a learned vector for each."""
+
+    offsets: Tensor
+
+    def __init__(self, counts: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.register_buffer("offsets", torch.tensor([0, *counts[:-1]]).cumsum(0), persistent=False)
+        self.vectors = nn.EmbeddingBag(sum(counts), width, mode="sum")
+        nn.init.normal_(self.vectors.weight, std=len(counts) ** -0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        vectors: Tensor = self.vectors(x.long() + self.offsets)
+        return vectors
+
+
+class PixelEncoder(nn.Module):
+    """Encodes a flattened (height, width, channels) image, by strided convolutions."""
+
+    def __init__(self, shape: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.shape, (*sides, channels) = tuple(shape), shape
+        self.scaling, self.layers = Scaling(channels), nn.Sequential()
+        while min(sides) > SMALL_SIDE:
+            stride = 4 if min(sides) >= 40 else 2
+            self.layers.extend([nn.Conv2d(channels, 16, 4, stride, int(stride == 2)), nn.ReLU()])
+            sides, channels = [side // stride for side in sides], 16
+        cells = (sides[0] - 2) * (sides[1] - 2)
+        self.layers.extend(
+            [nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * cells, width)]
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = self.scaling(torch.unflatten(x, 1, self.shape)).permute(0, 3, 1, 2)
+        vectors: Tensor = self.layers(images)
+        return vectors
 
 
 @dataclass(frozen=True)
@@ -50,7 +114,7 @@ class PolicySpec:
 
     def build(self) -> "Policy":
         """Return a policy with new weights."""
-        spaces = sources.flat_space(self.observations), self.actions.plain()
+        spaces = environment.flat_space(self.observations), self.actions.plain()
         return Policy(*spaces, lambda _: 0.0, **self.policy_kwargs())
 
 
@@ -66,7 +130,7 @@ class ObservationEncoder(BaseFeaturesExtractor):
         """Set the scaling of the inputs from a sample of flat observations."""
         for part, columns in zip(self.parts, sample.split(self.sizes, 1), strict=True):
             for module in part.modules():
-                if isinstance(module, observations.Scaling):
+                if isinstance(module, Scaling):
                     module.fit(columns)
 
     def forward(self, vectors: Tensor) -> Tensor:
@@ -94,7 +158,7 @@ class Policy(RecurrentActorCriticPolicy):
 
 def _part_encoder(part: Part, width: int) -> nn.Module:
     if part.kind == "image":
-        return observations.PixelEncoder(part.seen, width)
+        return PixelEncoder(part.seen, width)
     if part.kind == "choices":
-        return observations.DiscreteEncoder(part.counts, width)
-    return observations.continuous_encoder(part.seen[0], width)
+        return DiscreteEncoder(part.counts, width)
+    return continuous_encoder(part.seen[0], width)

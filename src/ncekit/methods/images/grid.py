@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from ncekit.errors import InputError
 from ncekit.losses import Stats, info_nce
+from ncekit.methods.images.model import ImageRecipe
 from ncekit.methods.images.network import GRID, GridNetwork, ImageNetwork, as_grid
 from ncekit.methods.images.objective import KEY, ImageObjective
-from ncekit.methods.images.recipe import ImageRecipe
 
 CONTEXT = 96
 # The least share of a patch's area in its view.

@@ -1,12 +1,89 @@
 """The base class of the objectives for images, which differ in where their keys come from."""
 
+import math
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ncekit.losses import Stats
-from ncekit.methods.images.augmentation import Augmentation
 from ncekit.methods.images.network import ImageNetwork
+from ncekit.training.settings import Flips
+
+# At a strength of 1: the chances of a change and of grey, and the most that each change can be.
+CHANGED, GREY, FACTOR, HUE = 0.8, 0.2, 0.4, 0.2 * math.pi
+ASPECT = 4 / 3
+LUMA = torch.tensor([0.299, 0.587, 0.114]).expand(3, 3)
+CHROMA = torch.eye(3) - LUMA
+QUARTER_TURN = CHROMA @ torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random crops, flips and colour changes, drawn for each image of (n, 3, height, width)."""
+
+    flips: Flips
+    colour: float
+
+    def views(
+        self, images: Tensor, count: int, side: int, least: float, flip: bool = True
+    ) -> Tensor:
+        """Return `count` random crops of each image, resized to `side`, flipped and recoloured.
+
+        A crop has at least the share `least` of the area. The result holds every image's first
+        view, then every image's second, and so on.
+        """
+        with torch.autocast(images.device.type, enabled=False):
+            draws = torch.rand(count * len(images), 4, device=images.device)
+            area, aspect = least + (1 - least) * draws[:, 0], ASPECT ** (2 * draws[:, 1] - 1)
+            spans = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
+            centres = (1 - spans) * (2 * draws[:, 2:] - 1)
+            spans = spans * self._flip_signs(spans) if flip else spans
+            grids = torch.cat([centres, spans], 1) @ _grid_basis(side).to(spans)
+            grids = grids.view(count, -1, side, side, 2)
+            crops = torch.cat(
+                [F.grid_sample(images, x, "bilinear", "border", False) for x in grids]
+            )
+            return self._recoloured(crops) if self.colour else crops
+
+    def flipped(self, images: Tensor) -> Tensor:
+        """Mirror each image at random, in the directions that `flips` allows."""
+        for axis, signs in zip((3, 2), self._flip_signs(images).T, strict=True):
+            images = images.where(signs[:, None, None, None] > 0, images.flip(axis))
+        return images
+
+    def _flip_signs(self, images: Tensor) -> Tensor:
+        """Draw (n, 2) signs. −1 mirrors left and right in column 0, and top and bottom in 1."""
+        chances = images.new_tensor([self.flips != "none", self.flips == "both"]) / 2
+        return 1 - 2 * chances.expand(len(images), 2).bernoulli()
+
+    def _recoloured(self, images: Tensor) -> Tensor:
+        """Jitter brightness, contrast, saturation and hue, all in one linear map.
+
+        Nothing is clipped to white.
+        """
+        draws = torch.rand(6, len(images), 1, 1, device=images.device)
+        changes = self.colour * (draws[4] < CHANGED) * (2 * draws[:4] - 1)
+        (bright, contrast, saturation), hue = 1 + FACTOR * changes[:3], HUE * changes[3]
+        saturation = saturation * (draws[5] >= GREY * self.colour)
+        luma, chroma, turn = (x.to(images) for x in (LUMA, CHROMA, QUARTER_TURN))
+        mixing = luma + saturation * (hue.cos() * chroma + hue.sin() * turn)
+        pixels = images.flatten(2)
+        level = bright * (1 - contrast) * pixels.mean((1, 2), keepdim=True)
+        return torch.baddbmm(level, bright * contrast * mixing, pixels).view_as(images)
+
+
+@cache
+def _grid_basis(side: int) -> Tensor:
+    """Return the (4, side × side × 2) map from a crop's centre and spans to its pixels' x and y."""
+    line = (2 * torch.arange(side) + 1) / side - 1
+    offsets = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
+    axes = torch.eye(2)[:, None, None].expand(2, side, side, 2)
+    return torch.cat([axes, axes * offsets]).flatten(1)
+
 
 HIDDEN, KEY = 128, 64
 # As a share of the image's.

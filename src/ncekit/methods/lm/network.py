@@ -1,4 +1,4 @@
-"""A trained language model: scoring, sampling, and its form in a model folder."""
+"""A recurrent language model: its objective, scoring, sampling, and its form in a model folder."""
 
 import math
 from collections import defaultdict
@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
+from ncekit.cpc.contexts import Recurrent
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Numbers, Recording, Skips
 from ncekit.data.text.layout import is_wrapped, join_tokens
@@ -22,7 +24,6 @@ from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, Written
 from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import warn
-from ncekit.methods.lm.modules import LanguageNetwork
 from ncekit.methods.lm.verdict import LanguageMetrics
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.outputs import folder
@@ -32,6 +33,61 @@ from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.network import StoredNetwork
 from ncekit.training.task import Tensors
+
+
+class LanguageNetwork(nn.Module):
+    """An LSTM from tokens (batch, time) to `head`'s input. Its word vectors are tied to `head`."""
+
+    def __init__(self, head: NCELinear) -> None:
+        super().__init__()
+        self.head, width = head, head.in_features
+        self.context = Recurrent(nn.LSTM, width, width, 0, 1)
+        self.output = nn.Sequential(
+            nn.Linear(width, width, bias=False), norm := nn.LayerNorm(width)
+        )
+        nn.init.normal_(head.weight, std=0.8 / width**0.5)
+        nn.init.constant_(norm.weight, 0.5)
+
+    def forward(
+        self, ids: Tensor, state: Tensor | None = None, dropout: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """Return the hidden states, and the recurrent state to continue from.
+
+        Dropout removes whole words, and the same channels at every time.
+        """
+        words = F.embedding(ids, self.head.weight, sparse=self.head.sparse)
+        words = F.layer_norm(words, words.shape[2:])
+        if dropout:
+            words = words * _dropout_mask(words[:, :1], dropout)
+            words = words * _dropout_mask(words[..., :1], dropout / 4)
+        contexts, after = self.context(words, state)
+        if dropout:
+            contexts = contexts * _dropout_mask(contexts[:, :1], dropout)
+        return self.output(contexts), after
+
+
+class LanguageObjective(nn.Module):
+    """The loss of the next token. In training, each row continues that row of the last batch."""
+
+    state: Tensor
+
+    def __init__(self, network: LanguageNetwork, batch_size: int) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("state", torch.zeros(batch_size, network.context.state_width))
+
+    def forward(self, ids: Tensor, dropout: Tensor) -> Tensor:
+        before = self.state if self.training else None
+        hidden, state = self.network(ids[:, :-1], before, float(dropout))
+        if self.training:
+            self.state = state.detach()
+        loss: Tensor = self.network.head(hidden, ids[:, 1:])
+        return loss
+
+
+def _dropout_mask(like: Tensor, dropout: float) -> Tensor:
+    return F.dropout(torch.ones_like(like), dropout)
+
 
 PIECE, MAX_TOKENS, MAX_SCORES, MANY_UNKNOWN = 8192, 300, 1 << 22, 0.25
 

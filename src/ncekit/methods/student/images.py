@@ -13,13 +13,18 @@ from ncekit.data.images.modality import Images
 from ncekit.data.recordings import Ints, Recording
 from ncekit.encoders.images import embedded
 from ncekit.errors import InputError
-from ncekit.methods.images import assessment
+from ncekit.methods.images import verdict as assessment
+from ncekit.methods.images.model import MAX_STEPS, ImageRecipe
 from ncekit.methods.images.objective import ImageObjective
-from ncekit.methods.images.recipe import MAX_STEPS, ImageRecipe
-from ncekit.methods.student.encoders import ImageStudent, ImageStudentSpec
 from ncekit.methods.student.losses import ImageStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.methods.student.verdict import Cost, Features, StudentMetrics
+from ncekit.methods.student.verdict import (
+    Cost,
+    Features,
+    ImageStudent,
+    ImageStudentSpec,
+    StudentMetrics,
+)
 
 # The teacher is slow, so it sees only what training can go through about this many times.
 PASSES, READ_A_MINUTE, MIN_READ = 25, 5000, 2000
@@ -76,7 +81,7 @@ class ImageStudentRecipe(ImageRecipe):
 
         student = ImageStudent(self.teacher.encoder.metrics, self.spec, *networks)
         cost = Cost(student.parameters, speed_of(student, self.timed))
-        halves = assessment.check_halves(networks, cat(seen), cat(self.unseen))[0]
+        halves = assessment.compare_halves(networks, cat(seen), cat(self.unseen))[0]
         words = " images a second", "image"
         verdict, both = self.teacher.compare(features, halves, self.run, self.speed, cost, words)
         neighbours = assessment.neighbours(networks, self.cache, self.training, self.held_out)

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from ncekit.cpc.network import SequenceObjective
 from ncekit.cpc.spectra import vary_spectra
 from ncekit.losses import info_nce
-from ncekit.methods.images.augmentation import Augmentation
 from ncekit.methods.images.network import ImageNetwork
+from ncekit.methods.images.objective import Augmentation
 
 TEMPERATURE, PAIR_TEMPERATURE = 0.1, 0.2
 # A small bank gets fewer links, one for so many of its items, so that few cross between classes.

@@ -21,10 +21,9 @@ from ncekit.data.scratch import RowFile
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.sound import decoding
 from ncekit.errors import InputError
-from ncekit.methods.student.encoders import SoundStudent
 from ncekit.methods.student.losses import SoundStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.methods.student.verdict import Cost, Features, StudentMetrics
+from ncekit.methods.student.verdict import Cost, Features, SoundStudent, StudentMetrics
 from ncekit.outputs.metrics import duration
 from ncekit.training.gradient import Batch, GradientTask
 from ncekit.training.orthogonal import OrthogonalTask

@@ -4,11 +4,15 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from torch import nn
 
+from ncekit.cpc.encoder import CPCEncoder
 from ncekit.cpc.prediction import directions
 from ncekit.encoders.settings import short_name
 from ncekit.evaluation.intervals import Array, mean
 from ncekit.evaluation.scores import Probed
+from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
+from ncekit.methods.images.network import ImageNetwork, StudentNetwork
 from ncekit.methods.images.verdict import Neighbours, cosines
 from ncekit.outputs import verdict as checks
 from ncekit.outputs.run import Run
@@ -188,3 +192,25 @@ def _regress(features: Features, targets: Array) -> Array:
     spread = seen.std(0) + 0.1 * seen.std(0).mean() + 1e-6
     ridge = RidgeCV(PENALTIES * len(seen)).fit(seen / spread, targets.astype(float))
     return np.reshape(ridge.predict(unseen / spread), (len(unseen), -1))
+
+
+@dataclass(frozen=True)
+class SoundStudent(CPCEncoder):
+    """CPC's causal network of sound, as a teacher trained it."""
+
+    INSIDE, METRICS = "sound-student", StudentMetrics
+
+
+@dataclass(frozen=True)
+class ImageStudentSpec(ImageNetworkSpec):
+    """The sizes of a student of images."""
+
+    def build(self, encoder: nn.Module | None) -> ImageNetwork:
+        return StudentNetwork(self.size, self.width, encoder)
+
+
+@dataclass(frozen=True)
+class ImageStudent(TrainedImageEncoder):
+    """A small convolutional network, as a teacher trained it."""
+
+    INSIDE, METRICS, SPEC = "image-student", StudentMetrics, ImageStudentSpec

@@ -12,13 +12,12 @@ from ncekit.data.recordings import Numbers
 from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.data.tables.pieces import Piece
 from ncekit.errors import InputError, warn
-from ncekit.nce.density.degenerate import DegenerateColumns
-from ncekit.nce.density.energy import Energy
+from ncekit.nce.density.columns import DegenerateColumns
+from ncekit.nce.density.energy import Energy, Warp
 from ncekit.nce.density.ratio import Ratio
 from ncekit.nce.density.verdict import DensityMetrics
-from ncekit.nce.noise.flow import Flow
+from ncekit.nce.noise.distributions import Flow
 from ncekit.nce.noise.mixture import Mixture
-from ncekit.nce.noise.warp import Warp
 from ncekit.outputs import folder
 from ncekit.progress import progress
 from ncekit.training.hardware import seeded, workers

@@ -13,16 +13,19 @@ from scipy.special import ndtri
 
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.tables.variables import Variable
-from ncekit.nce.information.regression import (
+from ncekit.nce.information.serial import Draws
+from ncekit.nce.information.sides import (
+    Side,
+    cells_of,
     centred,
     cosines,
     indicators,
+    is_discrete,
     orthonormal,
     ranks,
+    renumbered,
     smooth_basis,
 )
-from ncekit.nce.information.serial import Draws
-from ncekit.nce.information.sides import Side, cells_of, is_discrete, renumbered
 
 DRAWS, STRATUM, LEVEL, CLEAR = 999, 5, 0.05, 0.002
 BLOCK_ROWS, MAX_BLOCKS, SHUFFLED_ROWS, MIN_VERSIONS = 200, 64, 400_000, 8

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.nce.noise.base import Noise
+from ncekit.nce.noise.distributions import Noise
 
 PIECE, IN_CACHE = 1 << 20, 1 << 17
 COMPONENT_COUNTS = (1, 2, 4, 8, 16, 32, 64)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
-from ncekit.nce.noise.base import Noise
+from ncekit.nce.noise.distributions import Noise
 
 # A value on a bound is taken to be this share of the typical distance inside it.
 MARGIN = 1e-6

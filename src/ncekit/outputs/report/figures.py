@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ncekit.errors import InputError
-from ncekit.nce.agreement import Agreement
+from ncekit.nce.goodness import Agreement
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
 from ncekit.outputs.report.svg import BLUE, GREY, LIGHT, ORANGE, STYLE, label

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.nce.estimation.family import Family
+from ncekit.nce.family import Family
 
 # Numbers in the Jacobian of one piece of the data.
 PIECE = 1 << 22

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ncekit.data.spelling import short_list
-from ncekit.nce.estimation.derivatives import hessian, jacobian
-from ncekit.nce.estimation.fit import Fit
-from ncekit.nce.estimation.objective import Binary, Ranking, chances
+from ncekit.nce.family import hessian, jacobian
+from ncekit.nce.fit import Fit
+from ncekit.nce.objective import Binary, Ranking, chances
 
 # The overlap is 1 when noise and data are alike, and 0 when the classifier makes no mistake.
 POOR_OVERLAP, FAIR_OVERLAP = 0.1, 0.5

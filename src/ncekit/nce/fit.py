@@ -1,14 +1,18 @@
-"""Minimising the NCE objective to convergence, whatever the units of the parameters."""
+"""The minimum of an objective, by Newton's method, and the covariance of that estimate."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
-from ncekit.nce.estimation.derivatives import gradient, hessian, jacobian
-from ncekit.nce.estimation.objective import Objective
+from ncekit.nce.family import gradient, hessian, jacobian
+from ncekit.nce.noise.fitting import Fold
+from ncekit.nce.noise.support import Box
+from ncekit.nce.objective import Objective
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
 FEW_PARAMETERS = 12
@@ -138,3 +142,114 @@ def _lbfgs(objective: Objective, theta: Tensor) -> Tensor:
     options = {"maxiter": LBFGS_STEPS, "maxcor": 30, "ftol": 1e-12}
     found = minimize(loss_and_gradient, theta.numpy(), jac=True, method="L-BFGS-B", options=options)
     return min(theta, torch.tensor(found.x), key=lambda x: _loss(objective, x))
+
+
+MIN_CONFUSED, CONFUSED_A_PARAMETER, MAX_UNCOVERED = 30, 2, 0.1
+
+
+@dataclass(frozen=True)
+class Fit:
+    objective: Objective
+    solution: Solution
+    description: str
+    """Of the noise."""
+    reach: Box
+    """Where the model must integrate or sum to a finite Z."""
+    folds: Sequence[Fold] = ()
+    """Of plain NCE: which rows were compared with which noise."""
+    is_whole: bool = False
+    """Whether the outcome is a count."""
+    is_exact: bool = False
+    """Whether the loss is as good as the likelihood, whatever the noise."""
+    falls_short: bool = False
+    """Whether it was meant to be, and the candidates were too few for that."""
+
+    @cached_property
+    def mistakes(self) -> Tensor:
+        return self.objective.mistakes(self.solution.theta)
+
+    @cached_property
+    def uncovered(self) -> float:
+        """The share of the data that is less likely under the noise than all of the noise is."""
+        data, noise = self.objective.log_noise[:, 0], self.objective.log_noise[:, 1:]
+        return (
+            0 if self.is_exact else float((data.isfinite() & (data < noise.min())).double().mean())
+        )
+
+    @cached_property
+    def is_separated(self) -> bool:
+        """Whether the noise is so far from the data that the estimate is far from normal.
+
+        Only the points that could be taken for either inform it, and then they are too few.
+        """
+        needed = MIN_CONFUSED + CONFUSED_A_PARAMETER * len(self.solution.curvatures)
+        confused = float((self.mistakes * (1 - self.mistakes)).sum())
+        is_apart = not self.is_exact and confused < min(needed, len(self.objective) / 4)
+        return is_apart or self.uncovered > MAX_UNCOVERED + 3 / len(self.objective)
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether standard errors and tests hold."""
+        return self.solution.converged and not self.is_separated
+
+
+MAX_NOISE_PARAMETERS, ROWS_A_NOISE_PARAMETER = 1500, 10
+
+
+def score_variance(fit: Fit) -> Tensor:
+    """Compute Var(ψ), along the solution's axes.
+
+    ψ is the loss's gradient from one data point and its noise samples. A point also moves the
+    noise of the other folds, and that moves their ψ. Where the noise has too many parameters to
+    measure that, the variance of the data's own errors is counted twice, which bounds its effect
+    on a right model: two points move each other's noise alike.
+    """
+    objective, solution = fit.objective, fit.solution
+    theta, scores, data_scores = solution.theta.clone().requires_grad_(), [], []
+    for rows in objective.pieces():
+        margins = objective.margins(theta, rows)
+        terms = -objective.errors(margins)[..., None] * jacobian(margins, theta)
+        scores.append(terms.sum(1))
+        data_scores.append(terms[:, 0].sum(0))
+    psi, shared = torch.cat(scores), theta.new_zeros(len(solution.curvatures))
+    crossed = [fold for fold in fit.folds if fold.fitted_to is not None]
+    size = max((sum(p.numel() for p in x.noise.parameters()) for x in crossed), default=0)
+    if size <= min(len(objective) / ROWS_A_NOISE_PARAMETER, MAX_NOISE_PARAMETERS):
+        for fold in crossed:
+            psi[fold.fitted_to] += _noise_term(fit, fold)
+    elif (errors := fit.mistakes[:, 0]).any():
+        shared = torch.stack(data_scores).sum(0) / errors.sum() * errors.std() @ solution.axes
+    psi = (psi - psi.mean(0)) @ solution.axes
+    return psi.T @ psi / max(1, len(psi) - len(solution.curvatures)) + shared.outer(shared)
+
+
+def covariance(solution: Solution, variance: Tensor, count: int, unknown: Tensor) -> Tensor:
+    """Compute the covariance of the estimate from `count` points.
+
+    A variance is infinite where it is `unknown`, and NaN where the parameter isn't identified.
+    """
+    bread, void = solution.axes / solution.curvatures, solution.unidentified | unknown
+    matrix = (bread @ variance @ bread.T / count).masked_fill(void | void[:, None], torch.nan)
+    return matrix.masked_fill((unknown & ~solution.unidentified).diag(), torch.inf)
+
+
+def _noise_term(fit: Fit, fold: Fold) -> Tensor:
+    """Return the effect on the fold's summed ψ of each point that its noise was fitted to.
+
+    It is s(x)ᵀ I⁻¹ couplingᵀ, where s is the noise's score, and I its observed information.
+    """
+    objective, params = fit.objective, list(fold.noise.parameters())
+    theta, couplings = fit.solution.theta.clone().requires_grad_(), []
+    for rows in filter(len, (fold.rows[piece] for piece in objective.pieces())):
+        margins = objective.margins(theta, rows)
+        wrong, moves = objective.errors(margins)[..., None], jacobian(margins, theta)
+        # How ψ responds to log p_noise: in the logit, and for noise also in where it falls.
+        response = -wrong * moves * torch.cat([1 - wrong[:, :1], wrong[:, 1:]], 1)
+        logs = fold.noise.log_prob(objective.points[rows].flatten(0, 1))
+        couplings.append(torch.stack([gradient(logs, params, x) for x in response.flatten(0, 1).T]))
+    logs = fold.noise.log_prob(objective.points[fold.fitted_to, 0])
+    inverse = torch.linalg.pinv(-hessian(logs.sum(), params), rtol=1e-9, hermitian=True)
+    weights = torch.zeros_like(logs, requires_grad=True)
+    weighted = gradient(logs, params, weights, graph=True)
+    directions = torch.stack(couplings).sum(0) @ inverse
+    return torch.stack([gradient(weighted, [weights], x) for x in directions], 1)

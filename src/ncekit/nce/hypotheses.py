@@ -14,8 +14,8 @@ from torch import Tensor
 from ncekit.data.recordings import Numbers
 from ncekit.data.spelling import short_list
 from ncekit.errors import InputError
-from ncekit.nce.estimation.derivatives import jacobian
-from ncekit.nce.estimation.goodness import chi_squared_tail
+from ncekit.nce.family import jacobian
+from ncekit.nce.goodness import chi_squared_tail
 
 OPERATIONS: dict[Any, Callable[..., Tensor]] = {
     ast.Add: operator.add,

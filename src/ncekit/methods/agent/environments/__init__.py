@@ -1,1 +1,0 @@
-"""Gymnasium's environments, with their observations and actions as plain vectors."""
