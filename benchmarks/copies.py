@@ -12,10 +12,13 @@ import soxr
 from common import header, parser, row, size
 from PIL import Image, ImageEnhance, ImageOps
 
-from ncekit.data.copies import images, series, sound, text
+from ncekit.data.images import copies as images
 from ncekit.data.images.decoding import from_image
 from ncekit.data.recordings import Log, Recording, Skips
+from ncekit.data.series import copies as series
+from ncekit.data.sound import copies as sound
 from ncekit.data.sound import decoding
+from ncekit.data.text import copies as text
 
 COPIES = size(50, 1)
 

@@ -16,7 +16,7 @@ from stored import STORED
 import ncekit
 from ncekit import InputError
 from ncekit.data.options import TableOptions
-from ncekit.data.series.cases import read_ts
+from ncekit.data.series.sources import read_ts
 from ncekit.data.tables import limits, read_table
 from ncekit.data.text import sources
 from ncekit.outputs.folder import names

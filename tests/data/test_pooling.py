@@ -3,8 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ncekit.data.frames import Block
-from ncekit.data.pooling import frame_ranges, pool_first, pool_moments, spans_within
+from ncekit.data.frames import Block, frame_ranges, pool_first, pool_moments, spans_within
 from ncekit.data.units import Unit
 
 

@@ -7,7 +7,7 @@ import pytest
 from ncekit import InputError, InputWarning
 from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.data.recordings import Log, Skips
-from ncekit.data.series import grid, indexing, sources, survey
+from ncekit.data.series import indexing, logs, sources, survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 400
@@ -30,9 +30,9 @@ def saved(tmp_path, frame, **options):
 
 
 def regular(recording, rate):
-    runs = grid.runs(recording.log, rate, 1)
+    runs = logs.runs(recording.log, rate, 1)
     return np.concatenate(
-        [x for a, b in runs for x in grid.samples(recording.log, rate, a, b, 0, 1)]
+        [x for a, b in runs for x in logs.samples(recording.log, rate, a, b, 0, 1)]
     )
 
 
@@ -194,16 +194,16 @@ def test_runs_cover_the_rows_and_no_long_gap(seed):
     rng = np.random.default_rng(seed)
     ticks = np.cumsum(rng.choice([1, 2, 5, 9, 10**7], 300, p=[0.8, 0.05, 0.05, 0.05, 0.05]))
     log, hop = Log((ticks - ticks[0]) / 8, ticks[:, None] * 1.0, 1 / 8), int(rng.integers(1, 8))
-    runs = grid.runs(log, 8, hop)
+    runs = logs.runs(log, 8, hop)
     assert (np.diff(runs.flatten()) >= 0).all() and np.diff(runs).sum() * hop < 3000
     for first, stop in hop * runs:
-        samples = np.concatenate([*grid.samples(log, 8, first, stop, 3, hop)])
+        samples = np.concatenate([*logs.samples(log, 8, first, stop, 3, hop)])
         assert len(samples) == stop - first + 3 and np.ptp(samples) < 3000
 
 
 def test_a_faster_log_is_averaged_down():
     log = Log(np.arange(4000) / 100, (-1.0) ** np.arange(4000)[:, None], 0.01)
-    assert np.abs(next(grid.samples(log, 10, 0, 400, 0, 1))).max() < 1e-9
+    assert np.abs(next(logs.samples(log, 10, 0, 400, 0, 1))).max() < 1e-9
 
 
 def test_the_ts_format_with_unequal_lengths_and_missing_values(tmp_path):

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from ncekit.cpc.encoder import CPCEncoder
-from ncekit.data.frames import Block
-from ncekit.data.pooling import pool_rows
+from ncekit.data.frames import Block, pool_rows
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.units import Unit
 from ncekit.encoders.passes.destinations import TableOutput

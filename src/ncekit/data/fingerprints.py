@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.arrays import to_numpy
-from ncekit.data.recordings import file_stamp
+from ncekit.data.recordings import file_stamp, to_numpy
 from ncekit.outputs import records
 
 PIECE_BYTES = 1 << 26

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import Block, stack
+from ncekit.data.frames import Block, PooledRows, stack
 from ncekit.data.modality import Labelled, Modality
-from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, Recording
 from ncekit.data.units import Unit
 from ncekit.errors import InputError

@@ -9,14 +9,13 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from ncekit.data import fingerprints
-from ncekit.data.copies.matching import Copies, join
+from ncekit.data.copies import Copies, join
 from ncekit.data.findings import Inspection
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, PooledRows
 from ncekit.data.labels.entries import Spot, file_key
 from ncekit.data.labels.table import LabelledRows as LabelRows
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ModalitySettings, TableOptions
-from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in
 from ncekit.data.units import Unit
 from ncekit.evaluation.splits import Examples

@@ -11,10 +11,9 @@ import numpy as np
 from torch import nn
 
 from ncekit.cpc.frame_encoder import FrameEncoder
-from ncekit.data.copies.matching import Copies
-from ncekit.data.feeds import Feed
+from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, PooledRows, pool_rows
 from ncekit.data.frontends import Frontend
 from ncekit.data.labels import examples as stretches
 from ncekit.data.labels.annotations import reading as annotations
@@ -22,8 +21,8 @@ from ncekit.data.labels.annotations.checked import read_checked
 from ncekit.data.labels.table import BACKGROUND, LabelRequest, Labels
 from ncekit.data.modality import Labelled, Modality
 from ncekit.data.options import ModalitySettings
-from ncekit.data.pooling import PooledRows, pool_rows
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.data.sound.live import Feed
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples

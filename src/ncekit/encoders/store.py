@@ -18,8 +18,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from ncekit.data import fingerprints
-from ncekit.data.frames import Block
-from ncekit.data.pooling import PooledRows
+from ncekit.data.frames import Block, PooledRows
 from ncekit.data.recordings import Floats, Recording, Skips, file_stamp
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder

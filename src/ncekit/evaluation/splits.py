@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.copies.matching import Copies
+from ncekit.data.copies import Copies
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.outputs.metrics import duration

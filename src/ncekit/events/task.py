@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.copies.matching import Copies
+from ncekit.data.copies import Copies
 from ncekit.data.labels.table import BACKGROUND, Labels
 from ncekit.data.modality import Labelled
 from ncekit.data.recordings import Recording, Skips

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, PooledRows, pool_lowest, pool_rows
 from ncekit.data.labels.table import BACKGROUND
-from ncekit.data.pooling import PooledRows, pool_lowest, pool_rows
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality, in_time

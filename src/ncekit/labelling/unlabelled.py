@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.frames import RowSample
 from ncekit.data.recordings import Recording
-from ncekit.data.sampling import RowSample
 from ncekit.evaluation.intervals import Array
 from ncekit.labelling.propagation import Graph
 

@@ -11,7 +11,7 @@ import numpy as np
 from ncekit.data.kinds import without_files
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Ints, Skips
-from ncekit.data.series import grid
+from ncekit.data.series import logs as grid
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.series.modality import Series
 from ncekit.data.tables import Table

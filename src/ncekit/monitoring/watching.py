@@ -8,7 +8,7 @@ import numpy as np
 
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Numbers
-from ncekit.data.series.lines import NAME, LineReader, Rows
+from ncekit.data.series.live import NAME, LineReader, Rows
 from ncekit.errors import InputError, warn
 from ncekit.monitoring.alarms import Alarm, Origin, Promise, Watcher
 from ncekit.monitoring.monitor import Monitor

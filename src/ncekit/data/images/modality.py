@@ -10,11 +10,10 @@ from msgspec import Meta
 
 from ncekit.cpc.settings import TeacherSettings
 from ncekit.data import fingerprints
-from ncekit.data.copies import images as copies
-from ncekit.data.copies.matching import Copies
+from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
-from ncekit.data.images import cache, sources
+from ncekit.data.images import cache, copies, sources
 from ncekit.data.images.classes import read_image_labels
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.sources import Picture

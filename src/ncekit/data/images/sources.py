@@ -11,10 +11,18 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from ncekit.data.arrays import read_npy, to_numpy
 from ncekit.data.images import decoding
 from ncekit.data.images.decoding import Pixels
-from ncekit.data.recordings import Ints, NothingReadError, Skips, find_files, paths_in, shown
+from ncekit.data.recordings import (
+    Ints,
+    NothingReadError,
+    Skips,
+    find_files,
+    paths_in,
+    read_npy,
+    shown,
+    to_numpy,
+)
 from ncekit.errors import InputError
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"}

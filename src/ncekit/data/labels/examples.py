@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import Block, FrameReader
+from ncekit.data.frames import (
+    Block,
+    FrameReader,
+    frame_ranges,
+    pool_first,
+    pool_moments,
+    recording_runs,
+    spans_within,
+)
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import LabelledRows, Labels
 from ncekit.data.modality import Labelled
-from ncekit.data.pooling import frame_ranges, pool_first, pool_moments, recording_runs, spans_within
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, shown
 from ncekit.data.spelling import short_list
 from ncekit.data.units import Unit

@@ -9,7 +9,8 @@ import numpy as np
 
 from ncekit.data.recordings import Numbers, as_dates
 from ncekit.data.spelling import short_list
-from ncekit.data.tables import Table, cells, dates, decimals
+from ncekit.data.tables import Table, cells, dates
+from ncekit.data.tables import cells as decimals
 from ncekit.errors import InputError, warn
 
 # In order of preference. A word in two roles is the end only after the start that it goes with.

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ncekit.data.arrays import read_npz_columns
 from ncekit.data.labels import stretches
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
+from ncekit.data.recordings import read_npz_columns
 from ncekit.data.spelling import normalise_name, short_list, spelling_key, unify_spellings
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError, warn

@@ -1,4 +1,4 @@
-"""Finding a table's time column, and reading it as seconds."""
+"""Finding a table's time columns, and reading them as seconds."""
 
 import re
 from collections.abc import Sequence
@@ -10,14 +10,23 @@ import pyarrow.compute as pc
 
 from ncekit.data.options import DateOrder, TimeUnit
 from ncekit.data.recordings import Numbers
-from ncekit.data.series import calendar
 from ncekit.data.series.logs import usual_step
-from ncekit.data.tables import Table, dates
+from ncekit.data.tables import Table, cells, dates
 from ncekit.data.tables.cells import DATE, TIME
-from ncekit.data.tables.dates import DAY, Timestamps
+from ncekit.data.tables.dates import DAY, NO_DATE, Timestamps
 from ncekit.data.tables.numeric import is_numeric
 from ncekit.errors import InputError
 
+# The names of each field's column, and its lowest and highest values.
+FIELDS = {
+    "year": ("year|yr|yy|yyyy", 1000, 2200),
+    "month": ("month|mon?|mm", 1, 12),
+    "day": ("day|dy|dd|doy", 1, 366),
+    "hour": ("hour|hr|hh", 0, 24),
+    "minute": ("minute|min|mn|mi|mm", 0, 59),
+    "second": ("second|sec|ss", 0, 60),
+}
+PART_SECONDS = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY}
 UNIT_WORDS = {
     "ns": "ns nanos nanoseconds",
@@ -29,7 +38,6 @@ UNIT_WORDS = {
     "d": "d days",
 }
 TIME_WORDS = {"t", "ts", "time", "timestamp", "epoch", "elapsed", "unix", "zeit"}
-TIME_WORDS |= {"date", "datetime", "datum", "yyyymmdd"}
 # Seconds since 1970 from 1995 to 2065, and a spreadsheet's days since 1899 from 1954 to 2119.
 EPOCH, SERIAL, SERIAL_AT_EPOCH = (8e8, 3e9), (20_000, 80_000), 25_569
 DIGITS = (1800_00_00, 2200_00_00)
@@ -37,6 +45,58 @@ SAMPLE, MIN_MOMENTS = 10_000, 10
 # Seconds between a logger's rows. As fractions of a day, they are no instrument's rate.
 USUAL_PERIODS = (0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 15, 20, 30, 60, 120, 300)
 DOTTED_TIME = re.compile(r"[012]?\d\.[0-5]\d\.[0-5]\d$")
+
+
+def find_fields(table: Table, columns: Sequence[str], first: str = "year") -> dict[str, str]:
+    """Find the column of each field from `first` on, until one has none. A day needs no month."""
+    found: dict[str, str] = {}
+    for field in list(FIELDS)[list(FIELDS).index(first) :]:
+        fitting = (x for x in columns if x not in found.values() and _holds_field(table, x, field))
+        if column := next(fitting, None):
+            found[field] = column
+        elif field != "month":
+            break
+    return found
+
+
+def read_fields(table: Table, columns: dict[str, str]) -> Numbers:
+    """Read the fields' columns as seconds since 1970 or, with no year, since midnight."""
+    fields = {field: table.numbers(column) for field, column in columns.items()}
+    for field, values in fields.items():
+        for row in np.flatnonzero(_out_of_range(field, values))[:1]:
+            raise table.error(row, columns[field], f"is no {field}. Correct it.")
+    return _to_seconds(fields)
+
+
+def read_packed_dates(table: Table, column: str, usual: float) -> Numbers | None:
+    """Read numbers like 20240315 or 202403151430 as seconds since 1970, or return None.
+
+    A column that is named as a date may also hold months, like 202403. `usual` is its median.
+    """
+    length, least = len(f"{usual:.0f}"), 6 if "date" in column.casefold() else 8
+    if length not in range(least, 15, 2) or not 1800 <= usual / 10 ** (length - 4) < 2200:
+        return None
+    numbers = table.numbers(column)
+    places = zip(FIELDS, range(length - 4, -1, -2), strict=False)
+    fields = {x: numbers // 10**place % (np.inf if x == "year" else 100) for x, place in places}
+    wrong = np.any([_out_of_range(*x) for x in fields.items()], 0)
+    wrong |= (fields.get("day", 1) > 31) | (numbers % 1 > 0)
+    if wrong.mean() > 0.05:
+        return None
+    for row in np.flatnonzero(wrong)[:1]:
+        raise table.error(row, column, NO_DATE)
+    return _to_seconds(fields)
+
+
+def read_packed_times(numbers: Numbers) -> Numbers | None:
+    """Read numbers like 1430 or 143000, which leap at 59, as seconds since midnight, or None."""
+    digits = numbers if (numbers > 2400).any() else 100 * numbers
+    fields = {"hour": digits // 10_000, "minute": digits // 100 % 100, "second": digits % 100}
+    wrong = (numbers % 1 > 0).any() or any(_out_of_range(*x).any() for x in fields.items())
+    return None if wrong or not (np.diff(numbers) > 40).any() else _to_seconds(fields)
+
+
+TIME_WORDS |= {"date", "datetime", "datum", "yyyymmdd"}
 
 
 def name_words(name: str) -> list[str]:
@@ -58,9 +118,9 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     days = [x for x in days if x not in timed]
     named = [x for x in columns if name_words(x) in (["date"], ["yyyymmdd"])]
     dated = days + [x for x in named if _within(table, x, *SERIAL) or _within(table, x, *DIGITS)]
-    fields = calendar.find_fields(table, columns)
+    fields = find_fields(table, columns)
     date = dated[:1] or [*fields.values()][: 2 + ("month" in fields)] * ("day" in fields)
-    hours = [*calendar.find_fields(table, [x for x in columns if x not in date], "hour").values()]
+    hours = [*find_fields(table, [x for x in columns if x not in date], "hour").values()]
 
     def detail(way: list[str]) -> int:
         firsts = (table.array(x)[:SAMPLE].cast(pa.string()) for x in way)
@@ -72,7 +132,7 @@ def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:
     ways += [hours] * (len(hours) > 1 and not date)
     # A year may also be a reading, such as a year of birth.
     if not dated and fields and detail([*fields.values()]) >= MIN_MOMENTS:
-        ways += [[*fields.values()]] * _is_monotonic(np.diff(calendar.read_fields(table, fields)))
+        ways += [[*fields.values()]] * _is_monotonic(np.diff(read_fields(table, fields)))
     # A date that is the same in all rows tells no time.
     ways = [way for way in ways if len(table) == 1 or any(_varies(table, x) for x in way)]
     return sorted(ways, key=detail, reverse=True)
@@ -86,6 +146,24 @@ def read(
     if key not in table.parsed or order not in (None, table.parsed[key].order):
         table.parsed[key] = _read(table, way, unit, order)
     return cast(Timestamps, table.parsed[key])
+
+
+def _holds_field(table: Table, column: str, field: str) -> bool:
+    if not (re.fullmatch(FIELDS[field][0], cells.key(column)) and is_numeric(table, column)):
+        return False
+    return bool(_out_of_range(field, table.numbers(column)).mean() <= 0.05)
+
+
+def _out_of_range(field: str, values: Numbers) -> Numbers:
+    _, low, high = FIELDS[field]
+    return np.asarray((values < low) | (values > high) | ((values % 1 > 0) & (field != "second")))
+
+
+def _to_seconds(fields: dict[str, Numbers]) -> Numbers:
+    months = 12 * (fields.get("year", 1970) - 1970) + fields.get("month", 1) - 1
+    starts = np.asarray(np.nan_to_num(months), np.int64).astype("M8[M]").astype("M8[s]")
+    within = sum(PART_SECONDS[x] * (fields[x] - (x == "day")) for x in fields if x in PART_SECONDS)
+    return np.asarray(np.where(np.isnan(months), np.nan, starts.astype(np.int64)) + within)
 
 
 def _read(
@@ -104,25 +182,25 @@ def _read(
 
 def _read_combined(table: Table, way: Sequence[str], order: DateOrder | None) -> Timestamps:
     """Add up a date and a time of day, each in one column or in one for each of its fields."""
-    fields = calendar.find_fields(table, way)
+    fields = find_fields(table, way)
     if len(fields) == len(way):
-        return Timestamps(calendar.read_fields(table, fields), True)
-    if len(hours := calendar.find_fields(table, way, "hour")) == len(way):
-        return _unwrap(Timestamps(calendar.read_fields(table, hours), False))
+        return Timestamps(read_fields(table, fields), True)
+    if len(hours := find_fields(table, way, "hour")) == len(way):
+        return _unwrap(Timestamps(read_fields(table, hours), False))
     if "day" in fields:
-        day, rest = Timestamps(calendar.read_fields(table, fields), True), way[len(fields) :]
+        day, rest = Timestamps(read_fields(table, fields), True), way[len(fields) :]
     else:
         day, rest = read(table, way[:1], None, order), way[1:]
 
-    if len(hours := calendar.find_fields(table, rest, "hour")) == len(rest):
-        seconds = calendar.read_fields(table, hours)
+    if len(hours := find_fields(table, rest, "hour")) == len(rest):
+        seconds = read_fields(table, hours)
     elif len(rest) > 1:
         raise InputError(
             "--time takes one column, a date's and a time's, or those of the year, the month, the "
             "day and so on. Give fewer."
         )
     elif _is_time_of_day(table, column := rest[0]):
-        digits = calendar.read_packed_times(numbers := table.numbers(column))
+        digits = read_packed_times(numbers := table.numbers(column))
         seconds = (numbers * DAY).round(3) if digits is None else digits
     else:
         if dates.matches(table, column, DOTTED_TIME):
@@ -138,7 +216,7 @@ def _read_numeric(table: Table, column: str, unit: TimeUnit | None) -> Timestamp
     known = numbers[:SAMPLE][~np.isnan(numbers[:SAMPLE])]
     usual = float(np.median(known)) if len(known) else float(np.fmin.reduce(numbers))
     dated = "date" in column.casefold() and unit is None
-    if unit is None and (spelled := calendar.read_packed_dates(table, column, usual)) is not None:
+    if unit is None and (spelled := read_packed_dates(table, column, usual)) is not None:
         return Timestamps(spelled, True)
     for scale in (SECONDS[x] for x in ([unit] if unit else ("s", "ms", "us", "ns"))):
         if EPOCH[0] < usual * scale < EPOCH[1]:
@@ -190,7 +268,7 @@ def _is_time_of_day(table: Table, column: str) -> bool:
     if not is_numeric(table, column):
         return False
     is_fraction = _within(table, column, 0, 1)
-    return is_fraction or calendar.read_packed_times(table.numbers(column)) is not None
+    return is_fraction or read_packed_times(table.numbers(column)) is not None
 
 
 def _is_monotonic(steps: Numbers) -> bool:

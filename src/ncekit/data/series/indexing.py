@@ -1,4 +1,4 @@
-"""Reading sources into recordings, with a warning that sums up the repairs."""
+"""Reading sources into recordings with the model's channels, and summing up the repairs."""
 
 import mmap
 import tempfile
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,18 +15,102 @@ import pyarrow as pa
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, Skips
 from ncekit.data.scratch import write_all
-from ncekit.data.series.cases import Cases
+from ncekit.data.series import clock
+from ncekit.data.series import roles as keys
 from ncekit.data.series.logs import Repairs, clean_log
-from ncekit.data.series.parts import split_cases, split_table
-from ncekit.data.series.roles import Roles, infer_roles
+from ncekit.data.series.roles import Roles, check_width, infer_roles
 from ncekit.data.series.selection import WHOLE, Selection
-from ncekit.data.series.sources import Source
+from ncekit.data.series.sources import Cases, Source
+from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 
 # The logs that stay in memory, the largest reading, and the sources that a strict survey tries.
 MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
+
+
+class Part(NamedTuple):
+    """One recording's rows, before they are cleaned."""
+
+    name: str | None
+    rows: Ints
+    """The table's row, or the case's number, for each row of `values`."""
+    values: Numbers
+    times: Numbers | None = None
+    dated: bool = False
+
+
+def split_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
+    """Yield each case as a recording."""
+    many = len(cases.values) > 1 or cases.name.lower().endswith(".ts")
+    places = channel_indices(cases.name, cases.values[0].shape, roles)
+    for number, case in enumerate(cases.values):
+        yield Part(str(number) if many else None, np.full(len(case), number), case[:, places])
+
+
+def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[Part]:
+    """Split a table into recordings, by its key columns or where its clock starts again."""
+    if not len(table):
+        return
+    channels, roles = match_channels(table, roles)
+    values, moments = numeric.matrix(table, channels), None
+    others = [x for x in table.header if x and x not in channels]
+    way = list(roles.time) if all(table.has(x) and x not in channels for x in roles.time) else []
+    if roles.time and not way:
+        way = next(iter(clock.candidates(table, others)), [])
+        repairs["took {} tables with no time column to be at the model's rate"] += not way
+    if way:
+        moments = clock.read(table, way, roles.time_unit, roles.date_order)
+        repairs[moments.assumption] += bool(moments.assumption)
+
+    owners = [column for column in roles.recording if table.has(column)]
+    if roles.finds_keys and moments is not None:
+        used = set(map(table.find, channels + way))
+        free = [x for x in others if table.find(x) not in used]
+        if (found := keys.complete_keys(table, owners, free, moments.seconds)) != owners:
+            repairs[f"made a recording for each {prose_list(owners := found)}"] += 1
+    codes = keys.recording_codes(table, owners)
+    for key in (x for x in owners if keys.is_written_once(table, x)):
+        repairs[f"took each value of {key} to hold for the empty cells below it"] += 1
+    if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
+        codes = restarts.cumsum()
+        repairs["began a new recording at each of {} places where time starts again"] += codes[-1]
+    pieces = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    del codes
+    names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []
+    for number, rows in enumerate(pieces):
+        part = names[number] if owners else str(number) if len(pieces) > 1 else None
+        which = rows if len(pieces) > 1 else slice(None)
+        timing = () if moments is None else (moments.seconds[which], moments.dated)
+        yield Part(part, rows, values[which], *timing)
+
+
+def match_channels(table: Table, roles: Roles) -> tuple[list[str], Roles]:
+    """Return the table's names for the model's channels, and the roles of its other columns."""
+    if table.named and roles.unnamed and not all(map(table.has, roles.channels)):
+        # The model knows its channels by their places, and this table must show which they are.
+        settings = ReadOptions(encoding=roles.encoding, date_order=roles.date_order)
+        inferred, _ = infer_roles(table, settings)
+        places = channel_indices(table.name, (len(table), len(inferred.channels)), roles)
+        return [inferred.channels[place] for place in places], inferred
+    if not table.named:
+        places = channel_indices(table.name, (len(table), len(table.header)), roles)
+        return [table.header[place] for place in places], roles
+    return roles.channels, roles
+
+
+def channel_indices(name: str, shape: tuple[int, ...], roles: Roles) -> list[int]:
+    """Return the indices of the model's channels among columns that have no names."""
+    if shape[1] == len(roles.channels) != roles.unnamed:
+        return list(range(shape[1]))
+    if shape[1] != roles.unnamed:
+        check_width(name, shape[1], shape[0])
+        raise InputError(
+            f"{name}: has {shape[1]} channels, and the model has {len(roles.channels)}. "
+            "Give the same channels, as (time, channels)."
+        )
+    return list(map(int, roles.channels))
 
 
 @dataclass(frozen=True)
@@ -76,21 +161,6 @@ def survey_columns(
     raise NothingReadError
 
 
-def _infer_roles(content: Table | Cases, settings: ReadOptions) -> tuple[Roles, dict[str, str]]:
-    if isinstance(content, Cases):
-        longest, ignored = max(content.values, key=len), numeric.split_names(settings.ignore)
-        content = Table.from_columns(content.name, dict(enumerate(longest.T)), named=False)
-        wanted = numeric.split_names(settings.columns) or content.header
-        settings = replace(settings, columns=[x for x in wanted if x not in ignored])
-    if not len(content):
-        raise InputError(f"{content.name}: has no rows. Give a series.")
-    try:
-        return infer_roles(content, settings)
-    except InputError:
-        content.announce()  # What was passed over may be the cause.
-        raise
-
-
 def read(
     sources: Sequence[Source], roles: Roles, rate: float, skips: Skips, chosen: Selection = WHOLE
 ) -> Iterator[Indexed]:
@@ -112,15 +182,6 @@ def read(
     if said := [what.replace("{}", f"{times:,}") for what, times in repairs.items() if times]:
         place = sources[0].name if len(sources) == 1 else f"In {len(sources):,} series"
         warn(f"{place}: {'; '.join(said)}.")
-
-
-def _report_odd_rows(table: Table, repairs: Repairs, alone: bool) -> None:
-    """Name the odd rows of a lone table, or count them among the repairs if there are many."""
-    if alone:
-        table.announce()
-        return
-    for note, rows in table.notes.items():
-        repairs[note.replace("{}", "{} rows")] += len(rows) or 1
 
 
 def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
@@ -154,6 +215,40 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
         )
         kept[number] = replace(kept[number], source=log)
     return kept
+
+
+def _restarts(times: Numbers) -> Ints:
+    """Mark with 1 each row where a long rising clock goes back to its start, if it always does."""
+    back = np.flatnonzero(np.diff(times) < 0) + 1
+    marks = np.zeros(len(times), np.int64)
+    if 0 < len(back) < len(times) / 8:
+        reach = np.median(times[np.maximum(back - 2, 0)]) - times[0]
+        marks[back] = (np.abs(times[back] - times[0]) < 0.02 * reach).all()
+    return marks
+
+
+def _infer_roles(content: Table | Cases, settings: ReadOptions) -> tuple[Roles, dict[str, str]]:
+    if isinstance(content, Cases):
+        longest, ignored = max(content.values, key=len), numeric.split_names(settings.ignore)
+        content = Table.from_columns(content.name, dict(enumerate(longest.T)), named=False)
+        wanted = numeric.split_names(settings.columns) or content.header
+        settings = replace(settings, columns=[x for x in wanted if x not in ignored])
+    if not len(content):
+        raise InputError(f"{content.name}: has no rows. Give a series.")
+    try:
+        return infer_roles(content, settings)
+    except InputError:
+        content.announce()  # What was passed over may be the cause.
+        raise
+
+
+def _report_odd_rows(table: Table, repairs: Repairs, alone: bool) -> None:
+    """Name the odd rows of a lone table, or count them among the repairs if there are many."""
+    if alone:
+        table.announce()
+        return
+    for note, rows in table.notes.items():
+        repairs[note.replace("{}", "{} rows")] += len(rows) or 1
 
 
 def _split_and_clean(

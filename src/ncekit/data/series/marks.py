@@ -14,9 +14,8 @@ from ncekit.data.labels.targets import RESERVED
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources
-from ncekit.data.series.cases import Cases
-from ncekit.data.series.keys import group_codes
-from ncekit.data.series.roles import CODE_CHANGES, Roles
+from ncekit.data.series.roles import CODE_CHANGES, Roles, group_codes
+from ncekit.data.series.sources import Cases
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError
 

@@ -14,8 +14,7 @@ from msgspec import Meta, structs
 from torch import nn
 
 from ncekit.cpc import steadiness, stretching
-from ncekit.data.copies import series as copies
-from ncekit.data.copies.matching import Copies
+from ncekit.data.copies import Copies
 from ncekit.data.findings import ColumnFindings, Inspection, log_findings
 from ncekit.data.frontends import Changes, Samples
 from ncekit.data.labels.table import LabelRequest, Labels
@@ -23,8 +22,9 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
-from ncekit.data.series import grid, indexing, marks, sources, survey
-from ncekit.data.series.feed import SeriesFeed
+from ncekit.data.series import copies, indexing, marks, sources, survey
+from ncekit.data.series import logs as grid
+from ncekit.data.series.live import SeriesFeed
 from ncekit.data.series.roles import Roles
 from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.tables import Table, cells

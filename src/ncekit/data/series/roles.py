@@ -1,18 +1,32 @@
-"""Which of a table's columns are the time, the recording's name, and channels."""
+"""Which of a table's columns are the time, the names of its recordings, and channels."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ncekit.data.options import DateOrder, ReadOptions, TableOptions, TimeUnit
-from ncekit.data.series import clock, keys
+from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.series import clock
 from ncekit.data.series.logs import MANY_ROWS
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.errors import InputError, warn
 
+KEY_NAME = re.compile(
+    r"(recording|trial|run|session|subject|subj|participant|patient|user|device|machine|unit|case"
+    r"|experiment|exp|series|sequence|episode|engine|station|sensor|node|serial)"
+    r"( (id|no|nr|num|number|name))?|(.* )?id"
+)
+MIN_ROWS, MAX_CANDIDATES, MAX_LEVELS = 8, 12, 20
+# The share of rows that repeat a time: from which keys are looked for, and which they may leave.
+CLASHING, CLEAR = 0.05, 0.02
+# A key's rows take up at least this share of the table's moments from its first to its last.
+MIN_PRESENCE = 0.2
 MAX_CHANNELS = 1024
 LABEL = re.compile(
     r"(.* )?(label|labels|class|target|activity|category|anomaly|outlier|fault|failure|gesture)"
@@ -21,6 +35,75 @@ LABEL = re.compile(
 LABEL_WORD = re.compile(r"\b(label|anomal|outlier|fault|attack|truth|changepoint)")
 # Whole numbers are a code if they have this few values, and change in this few rows.
 MAX_CODES, CODE_CHANGES = 64, 0.02
+
+
+def group_codes(table: Table, columns: Sequence[str]) -> Ints:
+    """Number each row by its values in these columns, in order of first appearance."""
+    return _combine_codes(len(table), [_codes(table.array(x)) for x in columns])
+
+
+def recording_codes(table: Table, keys: Sequence[str]) -> Ints:
+    """Number each row by its recording's keys.
+
+    Unlike in `group_codes`, a key that is written once holds for the rows below, and 3.0 is 3.
+    """
+    columns = []
+    for key in keys:
+        values = table.array(key)
+        values = pc.fill_null_forward(values) if is_written_once(table, key) else values
+        codes = _codes(values)
+        if pa.types.is_string(values.type):
+            plain = pc.replace_substring_regex(pc.unique(values), r"^(-?\d+)\.0$", r"\1")
+            codes = _codes(plain)[codes]
+        columns.append(codes)
+    return _combine_codes(len(table), columns)
+
+
+def is_written_once(table: Table, key: str) -> bool:
+    """Whether a key has a value in the first row and few others, as merged cells are saved."""
+    values = table.array(key)
+    return bool(2 * values.null_count >= len(table) and values[0].is_valid)
+
+
+def find_named_keys(table: Table, columns: Sequence[str]) -> list[str]:
+    """Return the columns that are named like a key, and the outer levels of an index."""
+    keys: list[str] = []
+    for column in columns if table.named else []:
+        words = " ".join(clock.name_words(column))
+        named = KEY_NAME.fullmatch(words) and not re.search(r"\d", column)
+        if (named or column in table.index[:-1]) and _is_discrete(table, column):
+            keys += [column] * _is_coarse(recording_codes(table, [*keys, column]))
+    return keys
+
+
+def complete_keys(
+    table: Table, keys: list[str], columns: Sequence[str], times: Numbers | None
+) -> list[str]:
+    """Add to `keys` the fewest other `columns` that leave each recording one row a moment."""
+    if times is None or not table.named or (np.diff(times) > 0).all():
+        return keys
+    moments, given = np.unique(times, return_inverse=True)[1], recording_codes(table, keys)
+
+    def clashes(more: Sequence[str]) -> float:
+        joint = _combine_codes(len(table), [moments, given, *map(codes.__getitem__, more)])
+        return float(1 - (joint.max() + 1) / len(table))
+
+    codes: dict[str, Ints] = {}
+    if clashes([]) < CLASHING:
+        return keys
+    discrete = (x for x in columns if x not in keys and _is_discrete(table, x))
+    codes = {x: recording_codes(table, [x]) for x in discrete}
+    # Text comes before numbers, and few values before many, so that counts are dropped first.
+    more = [x for x in codes if codes[x].any() and _is_coarse(codes[x])]
+    more = sorted(more, key=lambda x: (numeric.is_numeric(table, x), codes[x].max()))
+    more = more[:MAX_CANDIDATES]
+    for column in more[::-1]:
+        if clashes(fewer := [x for x in more if x != column]) < CLEAR:
+            more = fewer
+    joint = _combine_codes(len(table), [given, *(codes[x] for x in more)])
+    if clashes(more) < CLEAR and _is_coarse(joint) and _presence(joint, moments) > MIN_PRESENCE:
+        return [x for x in table.header if x in keys + more]
+    return keys
 
 
 @dataclass(frozen=True)
@@ -75,7 +158,7 @@ def infer_roles(table: Table, settings: ReadOptions) -> tuple[Roles, dict[str, s
     else:
         named = [x for x in free if not LABEL.fullmatch(" ".join(clock.name_words(x)))]
         times = moments and moments.seconds
-        owners = keys.complete_keys(table, keys.find_named_keys(table, named), free, times)
+        owners = complete_keys(table, find_named_keys(table, named), free, times)
 
     reasons = dict.fromkeys(wanted, "")
     if not wanted:
@@ -113,6 +196,40 @@ def check_width(name: str, channels: int, rows: int) -> None:
             f"{name}: has {channels:,} channels and {rows:,} rows. Time must run down the rows, "
             f"with up to {MAX_CHANNELS:,} channels. Give many cases as (cases, time, channels)."
         )
+
+
+def _codes(values: Any) -> Ints:
+    return np.asarray(pc.index_in(values, pc.unique(values)), np.int64)
+
+
+def _combine_codes(rows: int, columns: Sequence[Ints]) -> Ints:
+    joint = np.zeros(rows, np.int64)
+    for codes in columns:
+        joint = _codes(pa.array(joint * (codes.max(initial=0) + 1) + codes))
+    return joint
+
+
+def _is_discrete(table: Table, column: str) -> bool:
+    """Whether a column has text, whole numbers, or a few levels such as depths 0.5 and 1.5."""
+    if not numeric.is_numeric(table, column) or numeric.is_whole(table.numbers(column)):
+        return True
+    return len(table.array(column).unique()) <= MAX_LEVELS
+
+
+def _is_coarse(codes: Ints) -> bool:
+    """Whether the groups have more than `MIN_ROWS` rows on average."""
+    return bool(codes.max() < len(codes) / MIN_ROWS)
+
+
+def _presence(codes: Ints, moments: Ints) -> float:
+    """Return the share of moments, from a group's first to its last, at which it has a row.
+
+    Readings that are whole numbers tell rows apart too, but each of their values comes and goes.
+    """
+    first, last = np.full(codes.max() + 1, moments.max()), np.zeros(codes.max() + 1, np.int64)
+    np.minimum.at(first, codes, moments)
+    np.maximum.at(last, codes, moments)
+    return float(len(codes) / (last - first + 1).sum())
 
 
 def _resolve_columns(table: Table, given: str | Sequence[str | int] | None) -> list[str]:

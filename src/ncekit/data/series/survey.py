@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.data.recordings import NothingReadError, Numbers, Recording, Skips
-from ncekit.data.series import grid
+from ncekit.data.series import logs
 from ncekit.errors import InputError, warn
 
 # How many pieces are sampled, the most samples in each, and the lags of their autocorrelation.
@@ -76,13 +76,13 @@ def measure_series(recordings: Sequence[Recording], rate: float) -> SeriesStats:
         raise InputError(
             f"A rate of {rate:g} Hz is far above the data's. Lower --rate, or drop it."
         )
-    runs = [(x.log, a, b) for x in recordings for a, b in grid.runs(x.log, rate, 1).tolist()]
+    runs = [(x.log, a, b) for x in recordings for a, b in logs.runs(x.log, rate, 1).tolist()]
     lengths, rng = np.array([stop - first for _, first, stop in runs]), np.random.default_rng(0)
     pieces = []
     for number in rng.choice(len(runs), PIECES, p=lengths / lengths.sum()):
         log, first, stop = runs[number]
         first = int(rng.integers(first, max(first, stop - PIECE) + 1))
-        blocks = grid.samples(log, rate, first, min(stop, first + PIECE), 0, 1)
+        blocks = logs.samples(log, rate, first, min(stop, first + PIECE), 0, 1)
         pieces.append(np.concatenate([*blocks]))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty channels.
         values = np.concatenate(pieces)

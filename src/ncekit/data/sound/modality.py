@@ -14,15 +14,13 @@ from torch import nn
 from ncekit.cpc import steadiness
 from ncekit.cpc.settings import TeacherSettings
 from ncekit.cpc.waveform import WaveformEncoder
-from ncekit.data.copies import sound as copies
-from ncekit.data.copies.matching import Copies
-from ncekit.data.cutting import FrameCutter, cut_frames
-from ncekit.data.feeds import SoundFeed
+from ncekit.data.copies import Copies
 from ncekit.data.frontends import Frontend, LogMel, Waveform
 from ncekit.data.options import MAX_RATE, MIN_RATE, ModalitySettings, TableOptions, parse_band
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
-from ncekit.data.sound import decoding
+from ncekit.data.sound import copies, decoding
+from ncekit.data.sound.live import FrameCutter, SoundFeed, cut_frames
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.report.previews import Preview

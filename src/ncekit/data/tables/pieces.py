@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ncekit.data.arrays import read_npy
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import file_stamp
+from ncekit.data.recordings import file_stamp, read_npy
 from ncekit.data.tables import reading
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import FittedLayout

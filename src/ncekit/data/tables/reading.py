@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from ncekit.data.arrays import read_npy, to_numpy
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
+from ncekit.data.recordings import read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import FittedLayout, HeaderHints
 from ncekit.data.tables.limits import check_bytes, check_shape

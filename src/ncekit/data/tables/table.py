@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import Numbers
-from ncekit.data.tables import cells, decimals
+from ncekit.data.tables import cells
+from ncekit.data.tables import cells as decimals
 from ncekit.errors import InputError, warn
 
 UNNAMED = "Unnamed: "

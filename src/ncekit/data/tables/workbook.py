@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from ncekit.data.tables import body, cells
+from ncekit.data.tables import cells, delimited
 from ncekit.data.tables.header import HEAD, HeaderHints, find_header
 from ncekit.data.tables.limits import check_sheet, check_workbook
 from ncekit.data.tables.numeric import is_numeric
@@ -28,7 +28,7 @@ def read_workbook(name: str, content: bytes, wanted: HeaderHints, sheet: str | N
         check_sheet(name, content, title)
         rows = _sheet_rows(book.get_sheet_by_name(title))
         top = find_header(name, rows[: HEAD + (wanted.row or 0)], wanted)
-        return body.from_rows(name, top, rows[len(top.rows) :])
+        return delimited.from_rows(name, top, rows[len(top.rows) :])
 
     def height(title: str) -> int:
         try:

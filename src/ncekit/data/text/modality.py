@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ncekit.data.copies import text as copies
-from ncekit.data.copies.matching import Copies
+from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
 from ncekit.data.item_modality import ItemModality
@@ -19,7 +18,7 @@ from ncekit.data.labels.table import LabelRequest, labelled_rows, read_label_tab
 from ncekit.data.modality import Labelled
 from ncekit.data.options import DEFAULT_OPTIONS, ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips
-from ncekit.data.text import sources
+from ncekit.data.text import copies, sources
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.frames import PooledRows, RowSample
 from ncekit.data.labels.entries import Entry, Spot
 from ncekit.data.labels.table import BACKGROUND, RANDOM
 from ncekit.data.modality import Modality
-from ncekit.data.pooling import PooledRows
 from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
-from ncekit.data.sampling import RowSample
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.store import FeatureStore

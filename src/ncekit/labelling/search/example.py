@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import Block, stack
-from ncekit.data.pooling import frame_ranges
+from ncekit.data.frames import Block, frame_ranges, stack
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.spelling import short_list

@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, RowSample
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Floats, NothingReadError, Recording
-from ncekit.data.sampling import RowSample
 from ncekit.data.sequence_modality import in_time, usual_seconds
 from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder

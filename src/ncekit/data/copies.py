@@ -1,4 +1,8 @@
-"""From items' keys to pairs worth checking, and from those to groups of copies, in linear time."""
+"""Finding items that are copies or near-copies, so that a split can keep them on one side.
+
+Each kind of data turns an item into keys that survive editing, and has a check for a pair.
+This module does the rest, in linear time.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ncekit.data.copies.matching import Copies, Keys, Link, candidates, join, scramble
+from ncekit.data.copies import Copies, Keys, Link, candidates, join, scramble
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.recordings import Floats, Ints
 

@@ -16,7 +16,7 @@ from numpy import fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ncekit.data.copies.matching import Copies, Keys, Link, candidates, join, scramble
+from ncekit.data.copies import Copies, Keys, Link, candidates, join, scramble
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.sound import decoding
 from ncekit.errors import InputError

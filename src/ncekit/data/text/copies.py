@@ -10,7 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
-from ncekit.data.copies.matching import Copies, Link, candidates, join
+from ncekit.data.copies import Copies, Link, candidates, join
 from ncekit.data.text.tokens import WORDS
 
 # What mail and social networks add to a text that they pass on.

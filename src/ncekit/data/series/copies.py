@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.data import fingerprints
-from ncekit.data.copies.matching import Candidates, Copies, Keys, Link, candidates, join, scramble
+from ncekit.data.copies import Candidates, Copies, Keys, Link, candidates, join, scramble
 from ncekit.data.recordings import Ints, Log, Numbers, Recording
 
 KEY_ROWS, KEY_CHANNELS, KEYS, COSINES = 20, 8, 1 << 12, 8
