@@ -97,6 +97,15 @@ MODALITIES = {
     "image": "data.images.modality:Images",
     "text": "data.text.modality:Text",
 }
+# The recipes of CPC for data that isn't a sequence, and those that learn from a teacher.
+CPC_RECIPES = {
+    "image": "methods.images.grid:GridRecipe",
+    "text": "methods.sentences.recipe:SentenceRecipe",
+}
+STUDENT_RECIPES = {
+    "audio": "methods.student.sound:SoundStudentRecipe",
+    "image": "methods.student.images:ImageStudentRecipe",
+}
 # Every encoder, and whatever else a model folder can hold. Each name is its class's INSIDE.
 NETWORKS = {
     "sequences": Network("cpc.encoder:CPCEncoder", "a model of sound or series"),

@@ -18,12 +18,15 @@ from ncekit.cpc.prediction import (
     linear_hits,
     most_hits,
 )
-from ncekit.cpc.stretching import STRETCHED
+from ncekit.cpc.steadiness import check_series, check_sound
+from ncekit.cpc.stretching import STRETCHED, is_stretched_noise
 from ncekit.cpc.verdict import CPCEvidence, PredictionVerdict, give_verdict
 from ncekit.data import windows
 from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.sequence_modality import SequenceModality, Stretch
+from ncekit.data.series.modality import Series
+from ncekit.data.sound.modality import Sound
 from ncekit.evaluation.maps import Map, make_map
 from ncekit.monitoring.bank import Surprise
 from ncekit.outputs.run import Run
@@ -122,13 +125,20 @@ def check_change(domain: SequenceModality, data: SplitData, rng: Generator) -> C
         ends = zip(tiles.recording, tiles.start, tiles.start + tiles.length, strict=True)
         return [(data.recordings[n], start * frame, stop * frame) for n, start, stop in ends]
 
-    frames = max(CHANGE_FRAMES, round(2 * domain.defaults.memory / frame))
-    check = domain.change(tiled(data.held_out, CHANGE_STRETCHES, frames))
+    frames = max(CHANGE_FRAMES, round(2 * domain.memory / frame))
+    unseen = tiled(data.held_out, CHANGE_STRETCHES, frames)
     # A slow sensor has few readings in the held-out part, so this looks at the larger one.
     frames = int(min(data.training.length.max(), STRETCHED_SAMPLES // 16 // domain.frontend.hop))
     usual = domain.frontend.hop * np.minimum(data.training.length, frames).mean()
     long = tiled(data.training, min(512, int(STRETCHED_SAMPLES / usual)), frames)
-    return STRETCHED if check.status == "pass" and domain.is_stretched_noise(long) else check
+    if isinstance(domain, Sound):
+        clips = (np.concatenate([np.zeros((0, 1)), *domain.signal(x)[1]])[:, 0] for x in unseen)
+        return check_sound(clips, domain.rate, domain.band)
+    if not isinstance(domain, Series):
+        return Check("change", "note", f"There is no check that {domain.NOUN} is more than noise.")
+    check = check_series(map(domain.standardised, unseen))
+    is_stretched = check.status == "pass" and is_stretched_noise(map(domain.standardised, long))
+    return STRETCHED if is_stretched else check
 
 
 @torch.no_grad()

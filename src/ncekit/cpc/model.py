@@ -9,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
+from ncekit import catalogue
 from ncekit.cpc import scoring
 from ncekit.cpc.encoder import CPCEncoder
 from ncekit.cpc.recipe import SequenceRecipe
 from ncekit.cpc.settings import CPCSettings, TeacherSettings
 from ncekit.data.kinds import check_settings, kind_of
+from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Skips
+from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.series.modality import Series
 from ncekit.data.series.selection import Selection
 from ncekit.encoders.base import Encoder
@@ -22,10 +25,6 @@ from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.sequences import of_sequences
 from ncekit.encoders.transformer import AnyTransformer
 from ncekit.errors import InputError
-from ncekit.methods.images.grid import GridRecipe
-from ncekit.methods.sentences.recipe import SentenceRecipe
-from ncekit.methods.student.images import ImageStudentRecipe
-from ncekit.methods.student.sound import SoundStudentRecipe
 from ncekit.monitoring import scoring as monitored
 from ncekit.monitoring.alarms import Alarm, Promise
 from ncekit.monitoring.monitor import Monitor
@@ -36,17 +35,9 @@ from ncekit.outputs.metrics import duration
 from ncekit.settings import check, names_of
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe
+from ncekit.training.settings import ImageSettings
 
 MIN_NORMAL_ROWS = 30
-RECIPES: dict[str, type[Recipe[Any, Encoder]]] = {
-    "sequences": SequenceRecipe,
-    "images": GridRecipe,
-    "text": SentenceRecipe,
-}
-STUDENTS: dict[str, type[Recipe[Any, Encoder]]] = {
-    "sequences": SoundStudentRecipe,
-    "images": ImageStudentRecipe,
-}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -190,10 +181,22 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         return kind_of(X, self).suffixes_in
 
     def _recipe(self, X: Any) -> Recipe[Any, Encoder]:
-        check_settings(kind := kind_of(X, self), self)
+        check_settings(kind := kind_of(X, self), self, _settings_for)
         given = sorted(x for x in names_of(TeacherSettings) if getattr(self, x) is not None)
         if given and "teacher" not in given:
             raise InputError(f"{given[0]} is a setting of a teacher. Add --teacher, or drop it.")
-        return (STUDENTS if given else RECIPES)[kind.CPC_RECIPE](
-            self, X, self._modules(), modality=kind
+        location = (catalogue.STUDENT_RECIPES if given else catalogue.CPC_RECIPES).get(kind.name())
+        recipe: type[Recipe[Any, Encoder]] = (
+            catalogue.find(location) if location else SequenceRecipe
         )
+        return recipe(self, X, self._modules(), modality=kind)
+
+
+def _settings_for(kind: type[Modality]) -> set[str]:
+    """Name the settings of CPC that apply to this kind of data, and not to every kind."""
+    names = names_of(TeacherSettings) if kind.name() in catalogue.STUDENT_RECIPES else set()
+    if kind.name() == "image":
+        return names | names_of(ImageSettings) | {"encoder"}
+    if issubclass(kind, SequenceModality):
+        names |= {"encoder", "context", "predictor"}
+    return names | {"window", "negatives_from", "num_noise"}

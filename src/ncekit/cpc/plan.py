@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ncekit import processes
 from ncekit.cpc.contexts import Recurrent
 from ncekit.cpc.network import SequenceNetwork, SequenceObjective
+from ncekit.cpc.presets import Preset, preset_for
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data.kinds import AnySequence
 from ncekit.data.recordings import Recording
@@ -37,6 +38,10 @@ class Plan:
     batch_size: Annotated[int, Meta(ge=2, le=4096)]
     learning_rate: float
 
+    @property
+    def preset(self) -> Preset:
+        return preset_for(self.domain)
+
 
 @dataclass(frozen=True)
 class Modules:
@@ -56,7 +61,7 @@ class Modules:
 
 def make_plan(settings: CPCSettings, domain: AnySequence, recordings: Sequence[Recording]) -> Plan:
     """Fill in the sizes that the settings leave open, and refuse those that don't suit the data."""
-    preset, frame = domain.defaults, domain.frame_seconds
+    preset, frame = preset_for(domain), domain.frame_seconds
     lengths = np.sort([stop - start for x in recordings for start, stop in domain.runs(x)])
     typical = lengths[lengths.cumsum().searchsorted(0.75 * lengths.sum())]
     # Short clips get a window that isn't mostly padding, and a horizon that fits in it.
@@ -111,14 +116,15 @@ def check_size(plan: Plan) -> None:
 
 def build(plan: Plan, custom: Modules) -> SequenceObjective:
     """Build the network and its loss, with new weights except in the user's modules."""
-    domain = plan.domain
-    encoder = domain.encoder(plan.width) if custom.encoder is None else custom.encoder
+    domain, preset, encoder = plan.domain, plan.preset, custom.encoder
+    if encoder is None:
+        encoder = preset.encoder(domain.channels, plan.width)
     latents = _check_module("encoder", encoder, torch.zeros(2, plan.window, domain.channels))
     context = custom.context
     if context is None:
         steady = steady_width(plan.width) if plan.negatives_from == "mixed" else 0
-        memory = domain.defaults.memory / domain.frame_seconds
-        context = Recurrent(domain.defaults.cell, latents.shape[2], plan.width, steady, memory)
+        memory = domain.memory / domain.frame_seconds
+        context = Recurrent(preset.cell, latents.shape[2], plan.width, steady, memory)
     contexts = _check_module("context", context, latents)
     if custom.predictor is not None:
         _check_module("predictor", custom.predictor, contexts, latents.shape[2])
@@ -132,7 +138,7 @@ def build(plan: Plan, custom: Modules) -> SequenceObjective:
         distributed=processes.current().size > 1,
     )
     network = SequenceNetwork(domain.channels, encoder, context)
-    return SequenceObjective(network, loss, plan.batch_size, domain.defaults.dropout)
+    return SequenceObjective(network, loss, plan.batch_size, preset.dropout)
 
 
 @torch.no_grad()

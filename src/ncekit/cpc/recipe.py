@@ -78,11 +78,11 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         self.lengths = np.concatenate(gather(stretches.length))
 
     def build_task(self) -> GradientTask:
-        plan, domain, network = self.plan, self.plan.domain, self.objective.network
+        plan, preset, network = self.plan, self.plan.preset, self.objective.network
         count = 1 + SCALING_FRAMES // plan.window
         places = windows.draw(self.training, count, plan.window, self.rng)
         sample = windows.load(self.cache, places, plan.window)
-        mean, scale = processes.current().broadcast(domain.scaling(sample.frames[sample.mask]))
+        mean, scale = processes.current().broadcast(preset.scaling(sample.frames[sample.mask]))
         network.mean.copy_(torch.from_numpy(mean))
         network.scale.copy_(torch.from_numpy(scale))
         self.untrained = copy.deepcopy(network).eval().to(self.device)
@@ -91,11 +91,12 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
 
         count = max(1, VALIDATION_FRAMES // (plan.batch_size * plan.window))
         held_out = [self._batch(self.held_out, (0.0, 1), self.rng) for _ in range(count)]
-        return self.make_task(partial(self._batch, self.training, domain.pace), held_out)
+        pace = preset.speed_change, preset.slices
+        return self.make_task(partial(self._batch, self.training, pace), held_out)
 
     def make_task(self, *batches: Any) -> GradientTask:
         """Make the task, from the function that draws a batch and the held-out batches."""
-        options = self.task_options(self.plan.learning_rate, self.plan.domain.defaults.weight_decay)
+        options = self.task_options(self.plan.learning_rate, self.plan.preset.weight_decay)
         return GradientTask(self.objective, *batches, **options)
 
     def make_batch(self, places: Stretches, paces: Any, slices: int) -> Batch:

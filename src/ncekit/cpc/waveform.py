@@ -1,6 +1,5 @@
 """The waveform encoder of the 2018 paper, as few and large matrix products."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from ncekit.data.frontends import Waveform
 from ncekit.losses.engine.products import product
 
 # Numbers in the input of one piece of a layer on a CPU: its working memory is three times that.
@@ -23,8 +23,8 @@ class WaveformEncoder(nn.Module):
     """
 
     STRIDES = (5, 4, 2, 2, 2)
-    HOP = math.prod(STRIDES)
-    HISTORY = 305  # A frame's receptive field of 465 samples, less its own 160.
+    # The strides multiply to the hop of 160 samples, and a frame's receptive field is 465.
+    HOP, HISTORY = Waveform.hop, Waveform.HISTORY
 
     def __init__(self, width: int) -> None:
         super().__init__()

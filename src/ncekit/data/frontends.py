@@ -89,12 +89,11 @@ class LogMel(Frontend):
 
 
 class Waveform(Frontend):
-    """The samples themselves, cut into frames, for an encoder that looks `history` samples back."""
+    """The samples themselves, cut into frames, for an encoder that looks `HISTORY` samples back."""
 
-    def __init__(self, hop: int, history: int) -> None:
-        super().__init__()
-        self.hop = self.span = self.width = hop
-        self.lead = -(history // 2)
+    HISTORY = 305
+    hop = span = width = 160
+    lead = -(HISTORY // 2)
 
     def forward(self, samples: Tensor) -> Tensor:
         return samples.reshape(-1, self.hop)

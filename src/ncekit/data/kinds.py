@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from functools import reduce
@@ -57,13 +57,21 @@ def kind_of_file(file: Path, options: TableOptions) -> type[Modality] | None:
     return _kind_of_most([file], options) if known or holds_numbers(file) else None
 
 
-def check_settings(kind: type[Modality], settings: ModalitySettings) -> None:
-    """Refuse a setting that would do nothing for this kind of data."""
+def check_settings(
+    kind: type[Modality],
+    settings: ModalitySettings,
+    more: Callable[[type[Modality]], Collection[str]] = lambda _: (),
+) -> None:
+    """Refuse a setting that would do nothing for this kind of data.
+
+    `more` gives the settings that the caller uses for a kind, beside those that it is read with.
+    """
+    taken = {other: {*other.SETTINGS, *more(other)} for other in KINDS.values()}
     for field in fields(settings):
-        users = [other.NOUN for other in KINDS.values() if field.name in other.SETTINGS]
+        users = [other.NOUN for other, names in taken.items() if field.name in names]
         value, usual = getattr(settings, field.name), field.default
         is_set = value is not None if usual is None else value != usual
-        if is_set and users and field.name not in FOR_ANY_KIND | kind.SETTINGS:
+        if is_set and users and field.name not in FOR_ANY_KIND | taken[kind]:
             raise InputError(
                 f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.NOUN}. "
                 "Drop it."

@@ -50,16 +50,14 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """What a probe holds out whole, such as a recording."""
     SUFFIXES: ClassVar[Collection[str]]
     """The file suffixes that mark this kind and no other, in lower case and with the dot."""
-    SETTINGS: ClassVar[set[str]]
-    """The CPC settings that it takes. One that only other kinds list is refused."""
+    SETTINGS: ClassVar[Collection[str]] = ()
+    """The settings that it is read with. One that only other kinds list is refused."""
     KEY: ClassVar[str] = "path"
     """The column by which a labels table names an item."""
     PART: ClassVar[str] = "recording"
     """The column that tells apart the items in one file."""
     CLASSIC: ClassVar[str]
     """The catalogue's name for the encoder of its classic features."""
-    CPC_RECIPE: ClassVar[str]
-    """The recipe that trains CPC on it, as a key of RECIPES in methods/cpc/model.py."""
     IS_TIMED: ClassVar[bool] = False
     """Whether an item lasts some time, so that a label can be about a stretch of it."""
     PRETRAINED: ClassVar[str | None] = None

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from torch import nn
 
-from ncekit.cpc.frame_encoder import FrameEncoder
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block, PooledRows, pool_rows
@@ -28,10 +26,9 @@ from ncekit.errors import InputError
 from ncekit.evaluation.splits import Examples
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
-from ncekit.outputs.verdict import Check
 from ncekit.progress import progress
-from ncekit.settings import NegativesFrom
 
+MEMORY_FRAMES = 64
 PREVIEW_MEMORIES = 2
 LONG_MEMORIES = 3
 """A recording that is longer than this is labelled in windows."""
@@ -43,40 +40,14 @@ Stretch = tuple[Recording, float, float]
 """A recording, and a start and an end in seconds."""
 
 
-@dataclass(frozen=True)
-class Preset:
-    """The defaults of CPC that suit a kind of data. `window` and `horizon` are in seconds."""
-
-    width: int
-    window: float
-    horizon: float
-    negatives_from: NegativesFrom
-    batch_size: int
-    learning_rate: float
-    cell: type[nn.LSTM | nn.GRU]
-    dropout: float
-    weight_decay: float
-    memory: float
-    """Seconds over which the context remembers what stays the same."""
-
-
 class SequenceModality(Modality):
     """Reads a recording as samples, which its front end turns into frames.
 
-    A new kind gives a tag, `NOUN`, `SUFFIXES`, `rate`, `from_data`, `index`, `frames`, `frontend`
-    and `defaults`. docs/extending.md has an example.
+    A new kind gives a tag, `NOUN`, `SUFFIXES`, `rate`, `from_data`, `index`, `frames` and
+    `frontend`. docs/extending.md has an example.
     """
 
-    ITEM, CLASSIC, CPC_RECIPE, PENALTY = "recording", "frames", "sequences", 1.0
-    SETTINGS: ClassVar[set[str]] = {
-        "window",
-        "negatives_from",
-        "num_noise",
-        "rate",
-        "encoder",
-        "context",
-        "predictor",
-    }
+    ITEM, CLASSIC, PENALTY = "recording", "frames", 1.0
     IS_TIMED = True
     CLASSIC_TITLE: ClassVar[str] = "input"
     """What to call the frames of `classic`."""
@@ -115,6 +86,11 @@ class SequenceModality(Modality):
         return (self.frontend.span - 1) // self.frontend.hop
 
     @property
+    def memory(self) -> float:
+        """The seconds of the past that bear on a frame. Default windows and views scale with it."""
+        return MEMORY_FRAMES * self.frame_seconds
+
+    @property
     def hearing(self) -> tuple[float, float]:
         """The frequencies that it uses, in Hz."""
         return 0.0, self.rate / 2
@@ -149,8 +125,8 @@ class SequenceModality(Modality):
     # Rows and labels
 
     def filled(self, unit: Unit) -> Unit:
-        """A window's default length is half of the context's memory."""
-        return unit.filled(self.defaults.memory / 2, self.frame_seconds)
+        """A window's default length is half of `memory`."""
+        return unit.filled(self.memory / 2, self.frame_seconds)
 
     def rows(
         self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
@@ -215,7 +191,7 @@ class SequenceModality(Modality):
         """Follow the labels so far. With none, long recordings get windows."""
         default = self.filled(Unit("window"))
         if not len(lengths):
-            is_long = usual_seconds(recordings, 0.5) > LONG_MEMORIES * self.defaults.memory
+            is_long = usual_seconds(recordings, 0.5) > LONG_MEMORIES * self.memory
             are_cases = 2 * sum(x.part is not None for x in recordings) > len(recordings)
             are_cases = are_cases and len({round(x.seconds, 6) for x in recordings}) == 1
             return default if is_long and not are_cases else Unit()
@@ -227,35 +203,7 @@ class SequenceModality(Modality):
 
     @property
     def gap(self) -> float:
-        return self.defaults.memory
-
-    # Training
-
-    @property
-    def defaults(self) -> Preset:
-        raise NotImplementedError
-
-    def encoder(self, width: int) -> nn.Module:
-        """Make CPC's network from frames to latents."""
-        return FrameEncoder(self.channels, width)
-
-    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
-        """Return what to subtract from each of the frames' channels, and what to divide it by."""
-        spreads = frames.std(0)
-        return frames.mean(0), np.where(spreads > 1e-3, np.maximum(spreads, 0.1), 1)
-
-    @property
-    def pace(self) -> tuple[float, int]:
-        """The most that training changes a window's log speed, and the moments in a frame."""
-        return 0.0, 1
-
-    def change(self, stretches: Sequence[Stretch]) -> Check:
-        """Check that anything happens in the stretches."""
-        return Check("change", "note", f"There is no check that {self.NOUN} is more than noise.")
-
-    def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
-        """Whether they are noise that was repeated or interpolated, which `change` lets pass."""
-        return False
+        return self.memory
 
     # Showing
 
@@ -275,7 +223,7 @@ class SequenceModality(Modality):
     @property
     def previewed(self) -> float:
         """The most seconds in a preview."""
-        return PREVIEW_MEMORIES * self.defaults.memory
+        return PREVIEW_MEMORIES * self.memory
 
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
         ends = (min(x.end, x.start + self.previewed, recording.seconds) for x in places)
@@ -288,7 +236,7 @@ class SequenceModality(Modality):
 
     def view(self, recording: Recording, place: Place) -> View:
         start, end = min(place.start, recording.seconds), min(place.end, recording.seconds)
-        longest = VIEW_MEMORIES * self.defaults.memory
+        longest = VIEW_MEMORIES * self.memory
         margin = np.clip((longest - end + start) / 2, 0, CONTEXT * (end - start))
         start = max(0.0, start - margin)
         return self._view((recording, start, min(end + margin, start + longest, recording.seconds)))

@@ -63,7 +63,7 @@ class Detection:
         recordings = [labelled.recordings[number] for number in self.used]
         seconds, rows = np.array([x.seconds for x in recordings]), owners >= 0
 
-        memory, stretches = encoder.modality.defaults.memory, (owners, *labelled.stretches[1:])
+        memory, stretches = encoder.modality.memory, (owners, *labelled.stretches[1:])
         named = seconds[np.unique(owners[rows])].sum()
         self.marks = Marks.of(labels, stretches, named, unit.window, memory / 2)
         modality = encoder.resolving(self.marks.window, self.marks.band).modality

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 from msgspec import Meta
 
-from ncekit.cpc.settings import TeacherSettings
 from ncekit.data import fingerprints
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
@@ -36,8 +35,6 @@ from ncekit.outputs.report import views
 from ncekit.outputs.report.previews import IMAGE_SIDE, Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.progress import progress
-from ncekit.settings import names_of
-from ncekit.training.settings import ImageSettings
 
 SIZES, CLASSIC_SIDE = (32, 64), 16
 HELD_BYTES, INSPECTED_BYTES = 1 << 28, 1 << 29
@@ -53,9 +50,8 @@ class Images(ItemModality, tag="image"):
     SUFFIXES = sources.SUFFIXES
     CLASSIC = "pixels"
     PRETRAINED = "hf:facebook/dinov2-small"
-    CPC_RECIPE = "images"
     METHOD = "simclr"
-    SETTINGS = {"encoder"} | names_of(ImageSettings) | names_of(TeacherSettings)
+    SETTINGS = ("size",)
 
     @classmethod
     def from_data(cls, settings: Any, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:

@@ -11,9 +11,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 import torch
 from msgspec import Meta, structs
-from torch import nn
 
-from ncekit.cpc import steadiness, stretching
 from ncekit.data.copies import Copies
 from ncekit.data.findings import ColumnFindings, Inspection, log_findings
 from ncekit.data.frontends import Changes, Samples
@@ -21,7 +19,7 @@ from ncekit.data.labels.table import LabelRequest, Labels
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
-from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
+from ncekit.data.sequence_modality import MEMORY_FRAMES, SequenceModality, Stretch
 from ncekit.data.series import copies, indexing, marks, sources, survey
 from ncekit.data.series import logs as grid
 from ncekit.data.series.live import SeriesFeed
@@ -30,10 +28,9 @@ from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
-from ncekit.outputs.verdict import Check
 from ncekit.settings import Between, check, names_of
 
-WINDOW, AHEAD, MAX_SPAN, MAX_FRAME = 32, 8, 4096, 8192
+MAX_SPAN, MAX_FRAME = 4096, 8192
 
 
 class Series(SequenceModality, tag="series"):
@@ -52,7 +49,7 @@ class Series(SequenceModality, tag="series"):
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "series", sources.VOTES, "summary"
     UNTRAINED = ("rocket",)
-    SETTINGS = SequenceModality.SETTINGS | {"frame", "rows", "between"} | names_of(ReadOptions)
+    SETTINGS = {"rate", "frame", "rows", "between"} | names_of(ReadOptions)
 
     def __post_init__(self) -> None:
         sizes = {len(x) for x in (self.roles.channels, self.centres, self.scales, self.changes)}
@@ -163,10 +160,8 @@ class Series(SequenceModality, tag="series"):
         return Changes(self.hop, self.span, self.centres, self.scales, self.changes)
 
     @property
-    def defaults(self) -> Preset:
-        overlap = (self.span - 1) // self.hop
-        window, horizon = (n * self._hop_seconds for n in (WINDOW, overlap + AHEAD))
-        return Preset(384, window, horizon, "mixed", 16, 3e-3, nn.LSTM, 0.1, 0.3, memory=2 * window)
+    def memory(self) -> float:
+        return MEMORY_FRAMES * self._hop_seconds
 
     def describe(self) -> dict[str, str]:
         rate = (
@@ -186,11 +181,10 @@ class Series(SequenceModality, tag="series"):
         for samples in self._samples(recording, start, stop, self.frontend.lead):
             yield self.frontend(samples).numpy()
 
-    def _standard(
-        self, recording: Recording, start: float, stop: float, lead: int
-    ) -> Iterator[Floats]:
-        for samples in self._samples(recording, start, stop, lead):
-            yield self.frontend.standardise(samples).numpy()
+    def standardised(self, stretch: Stretch) -> Floats:
+        """Return a stretch's samples, (time, channels), centred and scaled."""
+        blocks = self._samples(*stretch, lead=0)
+        return np.concatenate([self.frontend.standardise(x).numpy() for x in blocks])
 
     def _samples(
         self, recording: Recording, start: float, stop: float, lead: int
@@ -214,13 +208,6 @@ class Series(SequenceModality, tag="series"):
 
     def classic(self) -> "Summary":
         return Summary(*structs.astuple(self))
-
-    def change(self, stretches: Sequence[Stretch]) -> Check:
-        return steadiness.check_series(np.concatenate([*self._standard(*x, 0)]) for x in stretches)
-
-    def is_stretched_noise(self, stretches: Sequence[Stretch]) -> bool:
-        clips = (np.concatenate([*self._standard(*x, 0)]) for x in stretches)
-        return stretching.is_stretched_noise(clips)
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
         first, stop = (round(seconds * self.rate) for seconds in stretch[1:])

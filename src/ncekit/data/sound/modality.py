@@ -1,4 +1,4 @@
-"""Sound as a kind of data: its frames, and the presets of CPC for it."""
+"""Sound as a kind of data."""
 
 import math
 from collections import Counter
@@ -9,32 +9,24 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import torch
 from msgspec import Meta
-from torch import nn
 
-from ncekit.cpc import steadiness
-from ncekit.cpc.settings import TeacherSettings
-from ncekit.cpc.waveform import WaveformEncoder
 from ncekit.data.copies import Copies
 from ncekit.data.frontends import Frontend, LogMel, Waveform
 from ncekit.data.options import MAX_RATE, MIN_RATE, ModalitySettings, TableOptions, parse_band
 from ncekit.data.recordings import Floats, Recording, Skips
-from ncekit.data.sequence_modality import Preset, SequenceModality, Stretch
+from ncekit.data.sequence_modality import SequenceModality, Stretch
 from ncekit.data.sound import copies, decoding
 from ncekit.data.sound.live import FrameCutter, SoundFeed, cut_frames
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.report.previews import Preview
 from ncekit.outputs.report.views import View
-from ncekit.outputs.verdict import Check
-from ncekit.settings import Between, check, names_of
+from ncekit.settings import Between, check
 
 MAX_AUDIBLE_RATE = 48_000
 FRAMES_AN_EVENT = 8
 # In Hz: about eight bins of the usual window's spectrum.
 MIN_BAND = 250
-# An LSTM, since oneDNN fuses it on CPUs and doesn't fuse the GRU.
-FAST = Preset(288, 0.48, 0.1, "mixed", 32, 3e-3, nn.LSTM, dropout=0.2, weight_decay=0.7, memory=2.0)
-PAPER = Preset(256, 1.28, 0.12, "batch", 8, 2e-4, nn.GRU, dropout=0.0, weight_decay=0.0, memory=2.0)
 
 
 class Sound(SequenceModality, tag="audio"):
@@ -49,7 +41,7 @@ class Sound(SequenceModality, tag="audio"):
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "sound", decoding.SUFFIXES, "log-mel"
     PRETRAINED = "hf:openai/whisper-tiny"
-    SETTINGS = SequenceModality.SETTINGS | {"preset", "band"} | names_of(TeacherSettings)
+    SETTINGS = "rate", "preset", "band"
 
     def __post_init__(self) -> None:
         if self.rate < MIN_RATE * self.slowing:
@@ -93,16 +85,12 @@ class Sound(SequenceModality, tag="audio"):
     @cached_property
     def frontend(self) -> Frontend:
         if self.preset == "paper":
-            return Waveform(WaveformEncoder.HOP, WaveformEncoder.HISTORY)
+            return Waveform()
         return LogMel(self.rate, self.band, self.slowing)
 
     @property
-    def defaults(self) -> Preset:
-        return PAPER if self.preset == "paper" else FAST
-
-    @property
-    def pace(self) -> tuple[float, int]:
-        return (0.0, 1) if self.preset == "paper" else (0.3, LogMel.STACK)
+    def memory(self) -> float:
+        return 2.0
 
     def title(self) -> str:
         return f"audio, {self.preset} preset"
@@ -174,19 +162,6 @@ class Sound(SequenceModality, tag="audio"):
             )
             return whole
         return Sound("fast", self.rate, (low, high), slowing)
-
-    def encoder(self, width: int) -> nn.Module:
-        return WaveformEncoder(2 * width) if self.preset == "paper" else super().encoder(width)
-
-    def scaling(self, frames: Floats) -> tuple[Floats, Floats]:
-        """The channels share one unit."""
-        raw = self.preset == "paper"
-        mean = frames.mean(0) * (not raw)
-        return mean, np.full_like(mean, max(float((frames - mean).std()), 1e-6 if raw else 1e-2))
-
-    def change(self, stretches: Sequence[Stretch]) -> Check:
-        clips = (np.concatenate([np.zeros((0, 1)), *self.signal(x)[1]])[:, 0] for x in stretches)
-        return steadiness.check_sound(clips, self.rate, self.band)
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats]]:
         return ["sound"], (

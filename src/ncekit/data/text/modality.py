@@ -38,7 +38,7 @@ class HeldLines(sources.TextRows):
 class Text(ItemModality, tag="text"):
     """A recording's source is a file, a table's column or a list, and each line is an item."""
 
-    NOUN, ITEM, SUFFIXES, CLASSIC, CPC_RECIPE = "text", "line", sources.SUFFIXES, "tf-idf", "text"
+    NOUN, ITEM, SUFFIXES, CLASSIC = "text", "line", sources.SUFFIXES, "tf-idf"
     KEY = "text"
     PRETRAINED = "hf:sentence-transformers/all-MiniLM-L6-v2"
     PRETRAINED_LIMIT = (
@@ -47,7 +47,7 @@ class Text(ItemModality, tag="text"):
     )
     METHOD, CLASSIC_LEADS = "word2vec", True
     PROPAGATES = False  # Neighbouring lines share a topic, which is seldom what is labelled.
-    SETTINGS = {"window", "negatives_from", "num_noise"} | {"tokens", "keep_case", "layout"}
+    SETTINGS = "tokens", "keep_case", "layout"
 
     @classmethod
     def from_data(

@@ -54,7 +54,7 @@ class SoundStudentRecipe(SequenceRecipe):
     def make_task(self, *batches: Any) -> GradientTask:
         places = windows.tile(self.training, BANK, self.plan.window, self.rng)
         bank = torch.from_numpy(self._mean_taught(places))
-        objective = SoundStudentObjective(self.objective, bank, self.plan.domain.pace[1])
+        objective = SoundStudentObjective(self.objective, bank, self.plan.preset.slices)
         options = self.task_options(self.plan.learning_rate, WEIGHT_DECAY)
         if self.modules:  # Muon's long strides would wipe out what they already know.
             return GradientTask(objective, *batches, **options)
