@@ -1,4 +1,4 @@
-"""Ready models whose normalising constant is out of reach. Each gives what `estimate` does."""
+"""Ready models whose normalising constant is out of domain. Each gives what `estimate` does."""
 
 import math
 from dataclasses import replace
@@ -16,13 +16,18 @@ from ncekit.nce.estimate import fit_family
 from ncekit.nce.family import Family
 from ncekit.nce.fit import Fit, solve
 from ncekit.nce.noise.support import Box
-from ncekit.nce.objective import Binary
+from ncekit.nce.objective import BinaryNCE
 from ncekit.nce.points import MIN_POINTS, Observations, variables_of
 from ncekit.nce.result import EstimateResult, result_of
 from ncekit.settings import Between, check
 from ncekit.training.hardware import seeded
 
 __all__ = ["com_poisson", "ising", "strauss", "truncated_gaussian"]
+MAX_TYPES, NOISE_POINTS, MAX_NEIGHBOURS = 12, 1 << 17, 1 << 25
+NO_CLOSE_PAIRS = (
+    "If no two points of some types are within the radius, their interaction has no finite "
+    "estimate. Raise the radius."
+)
 
 
 def com_poisson(counts: Any, covariates: Any = None, *, seed: int = 0) -> EstimateResult:
@@ -125,18 +130,6 @@ def truncated_gaussian(
     return fit_family(family, observed, "mixture", num_noise, seed, support, labels=labels)
 
 
-def _quadratic(x: Tensor, first: Tensor, second: Tensor, weights: Tensor) -> Tensor:
-    matrix = x.new_zeros(x.shape[1], x.shape[1]).index_put((first, second), weights)
-    return (x @ matrix * x).sum(1)
-
-
-def _labels(names: list[str], first: Tensor, second: Tensor) -> list[str]:
-    return names + [f"{names[a]},{names[b]}" for a, b in zip(first, second, strict=True)]
-
-
-MAX_TYPES, NOISE_POINTS, MAX_NEIGHBOURS = 12, 1 << 17, 1 << 25
-
-
 def strauss(
     points: Any, radius: float, *, marks: Any = None, window: Any = None, seed: int = 0
 ) -> EstimateResult:
@@ -177,30 +170,39 @@ def strauss(
     def statistics(places: Tensor, kinds: Tensor, is_data: bool) -> Tensor:
         """For each point: its type, and its neighbours of each type."""
         near = [x.query_ball_point(places, radius, return_length=True) for x in trees]
-        own = torch.eye(len(names)).double()[kinds]
-        found = torch.cat([own, own.new_zeros(len(own), len(first))], 1)
-        return found.scatter(1, columns[kinds], torch.tensor(np.stack(near, 1)) - is_data * own)
+        types = torch.eye(len(names)).double()[kinds]
+        found = torch.cat([types, types.new_zeros(len(types), len(first))], 1)
+        return found.scatter(1, columns[kinds], torch.tensor(np.stack(near, 1)) - is_data * types)
 
     with seeded(seed), torch.enable_grad():
         draws = count * max(10, min(200, NOISE_POINTS // count))
         noise = inner.low + (inner.high - inner.low) * torch.rand(draws, places.shape[1]).double()
         noise = statistics(noise, torch.randint(len(names), (draws,)), False)
-        own = statistics(places, kinds, True)
-        both = torch.cat([own[inside, None], noise.view(count, -1, noise.shape[1])], 1)
+        data = statistics(places, kinds, True)
+        both = torch.cat([data[inside, None], noise.view(count, -1, noise.shape[1])], 1)
         logs = torch.full_like(both[..., 0], level := math.log(count / volume / len(names)))
         start = {"log_intensity": [level] * len(names), "log_interaction": [0.0] * len(first)}
         start = {name: x[0] if marks is None else x for name, x in start.items()}  # type: ignore[misc]
         family = Family(lambda t, p: t @ torch.hstack(list(p.values())), start, both.shape[2:])
-        objective = Binary(
-            family=family, points=both, live=logs.isfinite(), log_noise=logs, log_z=0
+        objective = BinaryNCE(
+            family=family, points=both, in_support=logs.isfinite(), log_noise=logs, log_z=0
         )
         fit = Fit(objective, solve(objective), "uniform in the window", box)
         pairs = torch.tensor(tree.query_pairs(radius, output_type="ndarray"))
         pairs = pairs[inside[pairs].all(1)]
-        variance = _score_variance(fit, own[pairs], columns[kinds[pairs].unbind(1)])
-        labels = names + [f"{names[a]},{names[b]}" for a, b in zip(first, second, strict=True)]
+        variance = _score_variance(fit, data[pairs], columns[kinds[pairs].unbind(1)])
         facts = {"Data points": f"{count:,} of {len(places):,} lie a radius inside the window"}
-        return result_of(fit, variance, labels, _notes(fit), facts, None)
+        notes = [] if fit.solution.is_sound else [NO_CLOSE_PAIRS]
+        return result_of(fit, variance, _labels(names, first, second), notes, facts, None)
+
+
+def _quadratic(x: Tensor, first: Tensor, second: Tensor, weights: Tensor) -> Tensor:
+    matrix = x.new_zeros(x.shape[1], x.shape[1]).index_put((first, second), weights)
+    return (x @ matrix * x).sum(1)
+
+
+def _labels(names: list[str], first: Tensor, second: Tensor) -> list[str]:
+    return names + [f"{names[a]},{names[b]}" for a, b in zip(first, second, strict=True)]
 
 
 def _read(points: Any, marks: Any) -> tuple[Tensor, Tensor, list[str]]:
@@ -226,23 +228,15 @@ def _score_variance(fit: Fit, pairs: Tensor, columns: Tensor) -> Tensor:
     `pairs` are (pairs, 2, statistics), and `columns` has the statistic that counts each pair.
     """
     objective, theta, axes = fit.objective, fit.solution.theta, fit.solution.axes
-    offset = objective.log_noise[0, 0] + math.log(objective.live.shape[1] - 1)
+    offset = objective.log_noise[0, 0] + math.log(objective.in_support.shape[1] - 1)
 
     def score(statistics: Tensor) -> Tensor:
         return statistics * (offset - statistics @ theta).sigmoid()[..., None]
 
     data = score(objective.points[:, 0])
-    noise = (objective.points[:, 1:] * fit.mistakes[:, 1:, None]).flatten(0, 1)
+    noise = (objective.points[:, 1:] * fit.errors[:, 1:, None]).flatten(0, 1)
     apart = score(pairs - torch.eye(len(theta))[columns, None])
     change, noise = score(pairs) - apart, noise - noise.mean(0)
-    shared = (apart[:, 0].T * (-theta[columns]).expm1()) @ apart[:, 1] + change[:, 0].T @ change[
-        :, 1
-    ]
+    shared = (apart[:, 0].T * (-theta[columns]).expm1()) @ apart[:, 1]
+    shared += change[:, 0].T @ change[:, 1]
     return axes.T @ (data.T @ data + noise.T @ noise + shared + shared.T) @ axes / len(objective)
-
-
-def _notes(fit: Fit) -> list[str]:
-    return [
-        "If no two points of some types are within the radius, their interaction has no finite "
-        "estimate. Raise the radius."
-    ] * (not fit.solution.converged or bool(fit.solution.unidentified.any()))

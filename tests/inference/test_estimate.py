@@ -31,7 +31,7 @@ def assert_near(result, truth):
 
 @pytest.mark.parametrize("noise", [None, "gaussian", "mixture", "flow", Normal(0.0, 4.0)], ids=str)
 def test_any_noise_finds_the_parameters_and_z(noise, monkeypatch):
-    monkeypatch.setattr(distributions, "STEPS", 30)
+    monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
     assert_near(ncekit.estimate(gaussian, [0.0, 0.0], DATA, noise), TRUTH)
 
 

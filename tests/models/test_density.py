@@ -68,7 +68,7 @@ def test_percentiles_of_new_rows_are_even_and_outliers_are_lowest(learned):
 @pytest.mark.parametrize("noise", ["auto", "gaussian", "flow"])
 @pytest.mark.parametrize("support", [None, (0, 1)])
 def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp_path, monkeypatch):
-    monkeypatch.setattr(distributions, "STEPS", 30)
+    monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
     rows = RNG(0).beta(2, 3, (400, 2))
     model = ncekit.Density(noise=noise, support=support, **QUICK).fit(rows, output=tmp_path / "m")
     grid = np.stack(np.meshgrid(*[np.arange(-0.99, 2, 0.02)] * 2), 2).reshape(-1, 2)

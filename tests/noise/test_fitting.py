@@ -15,7 +15,7 @@ RNG = np.random.default_rng
 @pytest.mark.parametrize("kind", ["gaussian", "mixture", "flow"])
 @pytest.mark.parametrize("support", [None, (0, None), (None, 1), (0, 1)])
 def test_samples_follow_a_density_that_integrates_to_one(kind, support, monkeypatch):
-    monkeypatch.setattr(distributions, "STEPS", 30)
+    monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
     noise = ncekit.fit_noise(RNG(0).beta(2, 5, 600), kind, support=support)
     grid = torch.linspace(-20, 20, 100_001, dtype=torch.float64)
     below = noise.log_prob(grid).exp().cumsum(0) * (grid[1] - grid[0])

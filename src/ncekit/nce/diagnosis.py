@@ -1,18 +1,18 @@
 """Notes in words on what is wrong with a fit, each with its cause."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 
 import torch
-from torch import Tensor
 
 from ncekit.data.spelling import short_list
 from ncekit.nce.family import hessian, jacobian
 from ncekit.nce.fit import Fit
-from ncekit.nce.objective import Binary, Ranking, chances
+from ncekit.nce.objective import BinaryNCE, ConditionalNCE, RankingNCE
 
 # The overlap is 1 when noise and data are alike, and 0 when the classifier makes no mistake.
-POOR_OVERLAP, FAIR_OVERLAP = 0.1, 0.5
+POOR_OVERLAP = 0.1
 MAX_STRAY, MAX_RAYS, STARTS = 0.02, 64, 24
 NEAR, FAR = 1e2, 1e4
 """In deviations: where a density is compared, to see whether it falls quickly enough."""
@@ -22,27 +22,17 @@ AS_COVARIATES = (
 )
 
 
-def overlap(mistakes: Tensor) -> float:
-    """Measure how alike the data and the noise are, from NCE's error probabilities (n, 1 + k).
-
-    It is the error rate that the classifier would have at k = 1, divided by a coin's.
-    """
-    odds = mistakes[:, 0] / (mistakes.shape[1] - 1)
-    return float(2 * (odds / (odds + 1 - mistakes[:, 0])).mean().clamp(max=0.5))
-
-
 def of_solution(fit: Fit, names: list[str]) -> list[str]:
     """Tell of a minimum that wasn't reached, or that isn't the only one."""
     solution, notes = fit.solution, []
     if not solution.converged:
-        is_perfect = bool((fit.mistakes.sum(1) < 1e-8).any()) and isinstance(fit.objective, Ranking)
         notes.append(
             f"The optimiser hasn't converged after {solution.steps} steps, so these values are "
             "no estimates, and have no standard errors. Try other initial parameters, and check "
             "that the model is smooth in them and that none can improve the fit without end."
-            + " The covariates predict some outcomes perfectly, which has that effect."
-            * is_perfect
         )
+        if isinstance(fit.objective, RankingNCE) and (fit.errors.sum(1) < 1e-8).any():
+            notes[-1] += " The covariates predict some outcomes perfectly, which has that effect."
     if fit.is_separated:
         notes.append(
             "The noise is so far from the data that too few points inform the fit, so these values "
@@ -53,9 +43,9 @@ def of_solution(fit: Fit, names: list[str]) -> list[str]:
         which = [name for name, flat in zip(names, solution.unidentified, strict=True) if flat]
         constants = short_list(names[number] for number in _constants(fit))
         cause = "Fix or remove one of them, centre any large covariates, or start elsewhere."
-        if constants and which[-1] == "log Z":
+        if constants and solution.unidentified[len(fit.objective.family.start) :].any():
             cause = f"{constants} only adds a constant, which duplicates log Z. Remove it."
-        elif constants and isinstance(fit.objective, Ranking):
+        elif constants and isinstance(fit.objective, RankingNCE):
             cause = f"{constants} adds the same to every outcome, so it cancels in Z. Remove it."
         notes.append(
             f"Not identified: {', '.join(which[:12])}{', ...' * (len(which) > 12)}. Other values "
@@ -64,23 +54,24 @@ def of_solution(fit: Fit, names: list[str]) -> list[str]:
     return notes
 
 
-def of_model(fit: Fit, columns: list[str], bounded: bool, loose: list[int]) -> list[str]:
+def of_model(fit: Fit, columns: list[str], bounded: bool, improper: list[int]) -> list[str]:
     """Tell of noise or a support that doesn't suit.
 
-    `bounded` says whether a support was given, and `loose` has the `unbounded_columns`.
+    `bounded` says whether a support was given, and `improper` has the `improper_columns`.
     """
     objective, notes = fit.objective, []
     could_be_given = len(columns) > 1 and objective.covariates is None
-    if not bounded and (outside := float((~objective.live[:, 1:]).double().mean())) > 0.05:
-        notes += [
+    outside = float((~objective.in_support[:, 1:]).double().mean())
+    if outside > 0.05 and not (bounded or fit.is_exact or fit.is_whole):
+        notes.append(
             f"The model is undefined (NaN) or zero at {outside:.0%} of the noise, which is taken "
             "to be outside its support. State support=(low, high) so that none is wasted."
-        ] * (not (fit.is_exact or fit.is_whole))
+        )
     notes += _of_noise(fit)
-    if loose:
+    if improper:
         notes.append(
             "The fitted density can't be normalised: it doesn't fall off far from the data"
-            + f", along column {short_list(columns[n] for n in loose)}" * (len(columns) > 1)
+            + f", along column {short_list(columns[n] for n in improper)}" * (len(columns) > 1)
             + f". {objective.family.if_improper}"
             + AS_COVARIATES * could_be_given
         )
@@ -92,66 +83,13 @@ def of_model(fit: Fit, columns: list[str], bounded: bool, loose: list[int]) -> l
     return notes
 
 
-def _of_noise(fit: Fit) -> list[str]:
-    objective, mistakes, notes = fit.objective, fit.mistakes, []
-    if isinstance(objective, Ranking):
-        is_easy = not fit.is_exact and chances(mistakes)[:, 0].mean() > 0.5
-        notes += [
-            "The real outcomes are told from the noise too easily, so the errors are larger than "
-            "they need be. Raise num_noise."
-        ] * bool(is_easy and fit.solution.converged)
-        notes += [
-            "In some rows the candidates miss part of the model's mass, so the estimates and the "
-            "criterion may differ from maximum likelihood's. That happens if the model fits those "
-            "rows very badly, or if the outcome has a bound and support=(low, high) isn't stated."
-        ] * fit.falls_short
-        return notes + _uncovered(fit)
-    if not isinstance(objective, Binary):
-        return [
-            "The classifier tells the data from its neighbours too easily, so the errors are "
-            "larger than they need be. Make the columns less alike, or use conditional=False."
-        ] * bool(mistakes.mean() < POOR_OVERLAP / 2)
-    if (common := overlap(mistakes)) < POOR_OVERLAP:
-        notes.append(
-            f"The classifier tells data from noise too easily (their overlap is {common:.1%}), so "
-            "the errors are larger than they need be. Use noise nearer the data, such as "
-            'noise="mixture" or "flow", or raise num_noise.'
-        )
-    notes += _uncovered(fit)
-    data, noise = objective.points[:, 0], objective.points[:, 1:]
-    beyond = ((noise < data.amin(0)) | (noise > data.amax(0))).any(2)
-    stray = float((mistakes[:, 1:] * beyond).sum() / mistakes[:, 1:].sum())
-    if stray > MAX_STRAY + (2 * data.shape[1] + 4 * math.sqrt(2 * data.shape[1])) / len(data):
-        notes.append(
-            f"The model puts {stray:.0%} of its mass beyond the range of the data. If the data is "
-            "bounded, state support=(low, high). If not, the model fits badly."
-        )
-    return notes
-
-
-def _uncovered(fit: Fit) -> list[str]:
-    return [
-        f"The noise doesn't cover the data: {fit.uncovered:.0%} of the points lie where almost "
-        "none of it falls, and count for nothing. Widen the noise, or leave it out to have it "
-        "fitted."
-    ] * (fit.uncovered > MAX_STRAY + 3 / len(fit.objective))
-
-
-def _constants(fit: Fit) -> list[int]:
-    """Find the parameters that move the log-density, and by the same at a point and its noise."""
-    theta = fit.solution.theta.clone().requires_grad_()
-    moves = jacobian(fit.objective.logs(theta, next(fit.objective.pieces())), theta)
-    varying, sizes = (moves - moves[:, :1]).abs().amax((0, 1)), moves.abs().amax((0, 1))
-    return ((varying <= 1e-9 * sizes) & (sizes > 0)).nonzero()[:, 0].tolist()
-
-
-def unbounded_columns(fit: Fit) -> list[int]:
+def improper_columns(fit: Fit) -> list[int]:
     """Follow rays out of the data. Find the columns along which the mass doesn't run out.
 
     The rays are the axes, and the direction in which the model curves least.
     """
-    objective, theta, reach = fit.objective, fit.solution.theta, fit.reach
-    is_free = ~(reach.low.isfinite() & reach.high.isfinite())
+    objective, theta, domain = fit.objective, fit.solution.theta, fit.domain
+    is_free = ~(domain.low.isfinite() & domain.high.isfinite())
     rows = torch.linspace(0, len(objective) - 1, STARTS).long()
     starts, x = objective.points[rows, 0], objective.covariates
     scale, x = objective.points[:, 0].std(0), x if x is None else x[rows]
@@ -168,7 +106,7 @@ def unbounded_columns(fit: Fit) -> list[int]:
         near, far = (starts + (distance * ray * scale) for distance in (NEAR, FAR))
         near, far = (near.round(), far.round()) if fit.is_whole else (near, far)
         with torch.no_grad(), suppress(ValueError, RuntimeError, IndexError):
-            if not reach.holds(far).all() or any(x.noise(far).isneginf().any() for x in fit.folds):
+            if not domain.holds(far).all() or any(x.noise(far).isneginf().any() for x in fit.folds):
                 continue
             nearer, farther = (objective.family(y, theta, x) for y in (near, far))
             if ((farther + math.log(FAR / NEAR) > nearer - 0.1) & ~farther.isneginf()).any():
@@ -176,12 +114,76 @@ def unbounded_columns(fit: Fit) -> list[int]:
     return found.nonzero()[:, 0].tolist()
 
 
+def _of_noise(fit: Fit) -> Iterator[str]:
+    objective = fit.objective
+    if isinstance(objective, ConditionalNCE):
+        if fit.errors.mean() < POOR_OVERLAP / 2:
+            yield (
+                "The classifier tells the data from its neighbours too easily, so the errors are "
+                "larger than they need be. Make the columns less alike, or use conditional=False."
+            )
+        return
+    is_ranking = isinstance(objective, RankingNCE)
+    if (
+        is_ranking
+        and fit.solution.converged
+        and not fit.is_exact
+        and fit.weights[:, 0].mean() > 0.5
+    ):
+        yield (
+            "The real outcomes are told from the noise too easily, so the errors are larger than "
+            "they need be. Raise num_noise."
+        )
+    if fit.falls_short:
+        yield (
+            "In some rows the candidates miss part of the model's mass, so the estimates and the "
+            "criterion may differ from maximum likelihood's. That happens if the model fits those "
+            "rows very badly, or if the outcome has a bound and support=(low, high) isn't stated."
+        )
+    if not is_ranking and fit.overlap < POOR_OVERLAP:
+        yield (
+            "The classifier tells data from noise too easily (their overlap is "
+            f"{fit.overlap:.1%}), so the errors are larger than they need be. Use noise nearer the "
+            'data, such as noise="mixture" or "flow", or raise num_noise.'
+        )
+    if fit.uncovered > MAX_STRAY + 3 / len(objective):
+        yield (
+            f"The noise doesn't cover the data: {fit.uncovered:.0%} of the points lie where almost "
+            "none of it falls, and count for nothing. Widen the noise, or leave it out to have it "
+            "fitted."
+        )
+    if not is_ranking and (stray := _mass_beyond_data(fit)):
+        yield (
+            f"The model puts {stray:.0%} of its mass beyond the range of the data. If the data is "
+            "bounded, state support=(low, high). If not, the model fits badly."
+        )
+
+
+def _mass_beyond_data(fit: Fit) -> float:
+    """Return the model's share outside the data's range, or 0 if a right model would have it."""
+    data, noise = fit.objective.points[:, 0], fit.objective.points[:, 1:]
+    beyond = ((noise < data.amin(0)) | (noise > data.amax(0))).any(2)
+    share, ends = (
+        float((fit.errors[:, 1:] * beyond).sum() / fit.errors[:, 1:].sum()),
+        2 * data.shape[1],
+    )
+    return share if share > MAX_STRAY + (ends + 4 * math.sqrt(ends)) / len(data) else 0.0
+
+
+def _constants(fit: Fit) -> list[int]:
+    """Find the parameters that move the log-density, and by the same at a point and its noise."""
+    theta = fit.solution.theta.clone().requires_grad_()
+    slopes = jacobian(fit.objective.logs(theta, next(fit.objective.pieces())), theta)
+    varying, sizes = (slopes - slopes[:, :1]).abs().amax((0, 1)), slopes.abs().amax((0, 1))
+    return ((varying <= 1e-9 * sizes) & (sizes > 0)).nonzero()[:, 0].tolist()
+
+
 def _missed_means(fit: Fit) -> list[int]:
     """Find the columns whose mean under the model is surely far from the data's."""
-    if not isinstance(fit.objective, Binary):
+    if not isinstance(fit.objective, BinaryNCE):
         return []
     data, noise = fit.objective.points[:, 0], fit.objective.points[:, 1:].flatten(0, 1)
-    weights = fit.mistakes[:, 1:].flatten().logit(1e-300).softmax(0)
+    weights = fit.weights[:, 1:].flatten() / len(data)
     gaps = (data.mean(0) - (means := weights @ noise)).abs()
     errors = (data.var(0) / len(data) + weights.square() @ (noise - means).square()).sqrt()
     return ((gaps > 5 * errors) & (gaps > 0.1 * data.std(0))).nonzero()[:, 0].tolist()

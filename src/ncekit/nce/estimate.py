@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
-from ncekit.nce.diagnosis import FAIR_OVERLAP, overlap
 from ncekit.nce.family import Family
 from ncekit.nce.fit import Fit, solve
-from ncekit.nce.noise.distributions import is_discrete, levels
-from ncekit.nce.noise.fitting import Fold, beside, choose_noise
+from ncekit.nce.noise.distributions import Categorical, is_discrete, levels
+from ncekit.nce.noise.fitting import CrossFit
 from ncekit.nce.noise.support import Box
-from ncekit.nce.objective import Binary, Neighbours
+from ncekit.nce.objective import BinaryNCE, ConditionalNCE
 from ncekit.nce.points import Observations
 from ncekit.nce.regression import fit_regression
 from ncekit.nce.result import EstimateResult, conclude
@@ -23,65 +22,9 @@ from ncekit.settings import Between, check
 from ncekit.training.hardware import seeded
 
 # Conditional noise, in standard deviations. A step of about one deviation in all is efficient.
-STRIDE = 1.0
-
-
-def fit_joint(
-    family: Family,
-    rows: Tensor,
-    noise: Any,
-    count: int,
-    box: Box,
-    log_z: float | None,
-    rng: np.random.Generator,
-) -> Fit:
-    def against(rows: Tensor, folds: list[Fold], description: str) -> Fit:
-        points, logs = beside(rows, folds, count)
-        objective = Binary(
-            family=family, points=points, live=box.holds(points), log_noise=logs, log_z=log_z
-        ).checked()
-        return Fit(objective, solve(objective), description, _reach(points, box), folds)
-
-    fit = against(*choose_noise(noise, rows, family.shape, box, rng))
-    if noise is None and overlap(fit.mistakes) < FAIR_OVERLAP and "Gaussian" in fit.description:
-        other = against(*choose_noise("auto", rows, family.shape, box, rng))
-        return max(fit, other, key=lambda x: (x.solution.converged, overlap(x.mistakes)))
-    return fit
-
-
-def fit_neighbours(family: Family, rows: Tensor, count: int, box: Box) -> Fit:
-    points = torch.cat([rows[:, None], _around(rows, count, box)], 1)
-    live = box.holds(points)
-    objective = Neighbours(family=family, points=points, live=live, log_noise=0.0 * live).checked()
-    return Fit(objective, solve(objective), "around each point", _reach(points, box))
-
-
-def _reach(points: Tensor, box: Box) -> Box:
-    """Where the noise is discrete, Z is a sum over its range."""
-    drawn = points[:1000, 1:].flatten(0, 1)
-    discrete = torch.tensor([is_discrete(column) for column in drawn.T])
-    ends = points.amin((0, 1)), points.amax((0, 1))
-    return Box(ends[0].where(discrete, box.low), ends[1].where(discrete, box.high))
-
-
-def _around(rows: Tensor, count: int, box: Box) -> Tensor:
-    """Draw noise around each point, (n, count, columns), as likely from y to x as from x to y.
-
-    Continuous columns take a Gaussian step, and one discrete column takes another level.
-    """
-    discrete = torch.tensor([is_discrete(column) for column in rows.T])
-    scale = STRIDE * rows.std(0) * ~discrete / math.sqrt(max(1, int((~discrete).sum())))
-    points = box.reflect(rows[:, None] + scale * torch.randn(len(rows), count, len(scale)))
-    points[..., discrete] = rows[:, None, discrete]
-    changed = torch.randint(max(1, int(discrete.sum())), points.shape[:2])
-    for number, place in enumerate(discrete.nonzero()[:, 0]):
-        column, values = points[..., place], levels(rows[:, place])
-        ahead = torch.randint(1, max(2, len(values)), column.shape)
-        other = values[(torch.searchsorted(values, column.contiguous()) + ahead) % len(values)]
-        points[..., place] = other.where(changed == number, column)
-    return points
-
-
+STEP = 1.0
+# Below this overlap with the data, the default noise is tried again as a mixture.
+FAIR_OVERLAP = 0.5
 MAX_NUMBERS = 1 << 28
 
 
@@ -152,7 +95,7 @@ def fit_family(
     conditional: bool = False,
     labels: list[str] | None = None,
 ) -> EstimateResult:
-    """`labels` name the parameters' entries. By default the covariates do."""
+    """Do the work of `estimate`. `labels` name the parameters, as by default the covariates do."""
     check("num_noise", num_noise, Annotated[int, Between(1)])
     check("seed", seed, Annotated[int, Between(0)])
     if data.points.numel() * (1 + num_noise) > MAX_NUMBERS:
@@ -167,7 +110,70 @@ def fit_family(
             if data.covariates is not None:
                 fit = fit_regression(family, data, noise, num_noise, box if bounded else None, rng)
             elif conditional:
-                fit = fit_neighbours(family, data.rows, num_noise, box)
+                fit = _fit_conditional(family, data.rows, num_noise, box)
             else:
-                fit = fit_joint(family, data.rows, noise, num_noise, box, log_z, rng)
+                fit = _fit_plain(family, data.rows, noise, num_noise, box, log_z, rng)
             return conclude(fit, data, bounded, labels or family.labels(data, fit.solution.theta))
+
+
+def _fit_plain(
+    family: Family,
+    rows: Tensor,
+    noise: Any,
+    count: int,
+    box: Box,
+    log_z: float | None,
+    rng: np.random.Generator,
+) -> Fit:
+    """Fit against one noise distribution. The default is a Gaussian, or else something nearer."""
+
+    def against(kind: Any) -> Fit:
+        crossed = CrossFit.of(kind, rows, family.shape, box, rng)
+        points, logs = crossed.draw(count)
+        objective = BinaryNCE(
+            family=family, points=points, in_support=box.holds(points), log_noise=logs, log_z=log_z
+        ).checked()
+        return Fit(
+            objective, solve(objective), crossed.description, _domain(points, box), crossed.folds
+        )
+
+    fit = against(noise)
+    is_all_discrete = isinstance(fit.folds[0].noise, Categorical)
+    if noise is None and fit.overlap < FAIR_OVERLAP and not is_all_discrete:
+        return max(fit, against("auto"), key=lambda x: (x.solution.converged, x.overlap))
+    return fit
+
+
+def _fit_conditional(family: Family, rows: Tensor, count: int, box: Box) -> Fit:
+    points = torch.cat([rows[:, None], _noise_around(rows, count, box, STEP)], 1)
+    inside = box.holds(points)
+    objective = ConditionalNCE(
+        family=family, points=points, in_support=inside, log_noise=0.0 * inside
+    ).checked()
+    return Fit(objective, solve(objective), "around each point", _domain(points, box))
+
+
+def _domain(points: Tensor, box: Box) -> Box:
+    """Return the box that Z covers. Where the noise is discrete, that is the noise's range."""
+    drawn = points[:1000, 1:].flatten(0, 1)
+    discrete = torch.tensor([is_discrete(column) for column in drawn.T])
+    ends = points.amin((0, 1)), points.amax((0, 1))
+    return Box(ends[0].where(discrete, box.low), ends[1].where(discrete, box.high))
+
+
+def _noise_around(rows: Tensor, count: int, box: Box, step: float) -> Tensor:
+    """Draw noise around each point, (n, count, columns), as likely from y to x as from x to y.
+
+    Continuous columns take a Gaussian step, and one discrete column takes another level.
+    """
+    discrete = torch.tensor([is_discrete(column) for column in rows.T])
+    scale = step * rows.std(0) * ~discrete / math.sqrt(max(1, int((~discrete).sum())))
+    points = box.reflect(rows[:, None] + scale * torch.randn(len(rows), count, len(scale)))
+    points[..., discrete] = rows[:, None, discrete]
+    changed = torch.randint(max(1, int(discrete.sum())), points.shape[:2])
+    for number, place in enumerate(discrete.nonzero()[:, 0]):
+        column, values = points[..., place], levels(rows[:, place])
+        ahead = torch.randint(1, max(2, len(values)), column.shape)
+        other = values[(torch.searchsorted(values, column.contiguous()) + ahead) % len(values)]
+        points[..., place] = other.where(changed == number, column)
+    return points

@@ -13,35 +13,6 @@ from torch import Tensor, nn
 from ncekit.errors import InputError
 from ncekit.nce.points import Observations
 
-
-def gradient(
-    output: Tensor, inputs: Sequence[Tensor], weights: Tensor | None = None, graph: bool = False
-) -> Tensor:
-    """Return the flat gradient of `output` times `weights`. With `graph` it is differentiable."""
-    if not output.requires_grad:
-        return torch.cat([torch.zeros_like(x).flatten() for x in inputs])
-    # Passing the weights to `grad` would import SymPy, which takes longer than a small fit.
-    total = output if weights is None else (output * weights).sum()
-    parts = torch.autograd.grad(
-        total, inputs, retain_graph=True, create_graph=graph, materialize_grads=True
-    )
-    return torch.cat([part.flatten() for part in parts])
-
-
-def jacobian(output: Tensor, theta: Tensor) -> Tensor:
-    """Return the Jacobian, (*output.shape, parameters), in one pass for each parameter.
-
-    A weighted gradient is linear in its weights, so differentiating by them gives a column.
-    """
-    weights = torch.zeros_like(output, requires_grad=True)
-    weighted = gradient(output, [theta], weights, graph=True)
-    return torch.stack([gradient(x, [weights]) for x in weighted]).T.reshape(*output.shape, -1)
-
-
-def hessian(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-    return torch.stack([gradient(x, inputs) for x in gradient(output, inputs, graph=True)])
-
-
 MAX_PARAMETERS, MAX_LABELLED, TRIED = 2000, 200, 37
 SINGLE = "params"
 
@@ -110,13 +81,12 @@ class Family:
             values = self(rows, self.start.clone().requires_grad_(), x)
         except (TypeError, RuntimeError, IndexError, KeyError) as error:
             form = "(x, params)" if x is None else "(y, x, params)"
-            columns = f" x is a tensor, whose columns are {', '.join(data.covariate_names)}."
+            names = ", ".join(data.covariate_names)
+            columns = f" x is a tensor, whose columns are {names}." if names else ""
             raise InputError(
                 f"log_density failed on {_shapes(data.points[:TRIED], x)}, the first rows: "
                 f"{error}. It must take {form}, be written in PyTorch, and work for any number of "
-                "rows, so give whatever differs by row as covariates."
-                + columns
-                * bool(data.covariate_names)
+                "rows, so give whatever differs by row as covariates." + columns
             ) from error
         if not values.requires_grad:
             raise InputError("log_density doesn't depend on its parameters. Write it in PyTorch.")
@@ -125,8 +95,10 @@ class Family:
         """Name each entry of the flat vector, as in `mean[0]`, or by its label if it has one."""
         names: list[str] = []
         for name, shape in self.shapes.items():
-            own = zip_longest(np.ndindex(*shape), labels[len(names) : len(names) + shape.numel()])
-            places = [(list(map(str, index)), label) for index, label in own]
+            entries = zip_longest(
+                np.ndindex(*shape), labels[len(names) : len(names) + shape.numel()]
+            )
+            places = [(list(map(str, index)), label) for index, label in entries]
             forms = (
                 [[*x[:-1], label or x[-1]] if x else x for x, label in places],
                 [[label or x[0], *x[1:]] if x else x for x, label in places],
@@ -167,6 +139,34 @@ class Family:
     def _split(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat[: len(self.start)].split([shape.numel() for shape in self.shapes.values()])
         return {n: x.view(shape) for (n, shape), x in zip(self.shapes.items(), parts, strict=True)}
+
+
+def gradient(
+    output: Tensor, inputs: Sequence[Tensor], weights: Tensor | None = None, graph: bool = False
+) -> Tensor:
+    """Return the flat gradient of `output` times `weights`. With `graph` it is differentiable."""
+    if not output.requires_grad:
+        return torch.cat([torch.zeros_like(x).flatten() for x in inputs])
+    # Passing the weights to `grad` would import SymPy, which takes longer than a small fit.
+    total = output if weights is None else (output * weights).sum()
+    parts = torch.autograd.grad(
+        total, inputs, retain_graph=True, create_graph=graph, materialize_grads=True
+    )
+    return torch.cat([part.flatten() for part in parts])
+
+
+def jacobian(output: Tensor, theta: Tensor) -> Tensor:
+    """Return the Jacobian, (*output.shape, parameters), in one pass for each parameter.
+
+    A weighted gradient is linear in its weights, so differentiating by them gives a column.
+    """
+    weights = torch.zeros_like(output, requires_grad=True)
+    weighted = gradient(output, [theta], weights, graph=True)
+    return torch.stack([gradient(x, [weights]) for x in weighted]).T.reshape(*output.shape, -1)
+
+
+def hessian(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    return torch.stack([gradient(x, inputs) for x in gradient(output, inputs, graph=True)])
 
 
 def _shapes(points: Tensor, covariates: Tensor | None = None) -> str:

@@ -12,7 +12,7 @@ from ncekit.errors import InputError
 from ncekit.nce.family import gradient, hessian, jacobian
 from ncekit.nce.noise.fitting import Fold
 from ncekit.nce.noise.support import Box
-from ncekit.nce.objective import Objective
+from ncekit.nce.objective import Objective, RankingNCE
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.
 FEW_PARAMETERS = 12
@@ -23,6 +23,8 @@ TOLERANCE = 1e-6
 FLAT = 1e-13
 LEAST_CURVATURE = 1e-10
 LinAlgError: type[Exception] = vars(torch.linalg)["LinAlgError"]
+MIN_CONFUSED, CONFUSED_A_PARAMETER, MAX_UNCOVERED = 30, 2, 0.1
+MAX_NOISE_PARAMETERS, ROWS_A_NOISE_PARAMETER = 1500, 10
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,83 @@ class Solution:
         return self.converged and not self.unidentified.any()
 
 
+@dataclass(frozen=True)
+class Fit:
+    """A minimised objective, with what is known about its noise."""
+
+    objective: Objective
+    solution: Solution
+    description: str
+    """Of the noise."""
+    domain: Box
+    """Where the model must integrate or sum to a finite Z."""
+    folds: Sequence[Fold] = ()
+    """Of plain NCE: which rows were compared with which noise."""
+    is_whole: bool = False
+    """Whether the outcome is a count."""
+    is_exact: bool = False
+    """Whether the loss is as good as the likelihood, whatever the noise."""
+    falls_short: bool = False
+    """Whether it was meant to be, and the candidates were too few for that."""
+
+    @cached_property
+    @torch.no_grad()
+    def errors(self) -> Tensor:
+        """(n, margins): the fitted classifier's probability of each wrong answer."""
+        objective, theta = self.objective, self.solution.theta
+        return torch.cat(
+            [objective.errors(objective.margins(theta, x)) for x in objective.pieces()]
+        )
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """(n, 1 + k): the model's mass at each point, n in all. Conditional NCE has none.
+
+        For a ranking, they are the candidates' probabilities. Otherwise they weigh the noise.
+        """
+        if isinstance(self.objective, RankingNCE):
+            return torch.cat([(1 - self.errors.sum(1, keepdim=True)).clamp(min=0), self.errors], 1)
+        logs = self.errors.logit(1e-300).index_fill(1, torch.tensor(0), -torch.inf)
+        return len(logs) * logs.flatten().softmax(0).view_as(logs)
+
+    @property
+    def overlap(self) -> float:
+        """How alike the data and the noise of plain NCE are, from 0 to 1.
+
+        It is the error rate that the classifier would have at k = 1, divided by a coin's.
+        """
+        at_data = self.errors[:, 0]
+        odds = at_data / (self.errors.shape[1] - 1)
+        return float(2 * (odds / (odds + 1 - at_data)).mean().clamp(max=0.5))
+
+    @cached_property
+    def uncovered(self) -> float:
+        """The share of the data that is less likely under the noise than all of the noise is."""
+        if self.is_exact:
+            return 0.0
+        data, noise = self.objective.log_noise[:, 0], self.objective.log_noise[:, 1:]
+        return float((data.isfinite() & (data < noise.min())).double().mean())
+
+    @cached_property
+    def is_separated(self) -> bool:
+        """Whether the noise is so far from the data that the estimate is far from normal.
+
+        Only the points that could be taken for either inform it, and then they are too few.
+        """
+        needed = MIN_CONFUSED + CONFUSED_A_PARAMETER * len(self.solution.curvatures)
+        confused = float((self.errors * (1 - self.errors)).sum())
+        is_apart = not self.is_exact and confused < min(needed, len(self.objective) / 4)
+        return is_apart or self.uncovered > MAX_UNCOVERED + 3 / len(self.objective)
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether standard errors and tests hold."""
+        return self.solution.converged and not self.is_separated
+
+
 def solve(objective: Objective, start: Tensor | None = None) -> Solution:
     """Minimise by Newton's method in a trust region, whose radius is a change in the margins."""
-    theta, radius, steps = objective.start() if start is None else start, 1.0, 0
+    theta, steps = objective.start() if start is None else start, 0
     if len(theta) > FEW_PARAMETERS and start is None:
         theta = _lbfgs(objective, theta)
     loss = _loss(objective, theta)
@@ -74,6 +150,42 @@ def solve(objective: Objective, start: Tensor | None = None) -> Solution:
                 radius = max(radius, 3 * float(step.norm())) if gained > promised / 2 else radius
                 break
             radius = min(radius, float(step.norm().nan_to_num(radius))) / 4
+
+
+def score_variance(fit: Fit) -> Tensor:
+    """Compute Var(ψ), along the solution's axes.
+
+    ψ is the loss's gradient from one data point and its noise samples. A point also moves the
+    noise of the other folds, and that moves their ψ. Where the noise has too many parameters to
+    measure that, the variance of the data's own errors is counted twice, which bounds its effect
+    on a right model: two points move each other's noise alike.
+    """
+    objective, solution = fit.objective, fit.solution
+    scores, data_scores = [], []
+    for _, errors, slopes in objective.linearised(solution.theta):
+        terms = -errors[..., None] * slopes
+        scores.append(terms.sum(1))
+        data_scores.append(terms[:, 0].sum(0))
+    psi, shared = torch.cat(scores), torch.zeros_like(solution.curvatures)
+    crossed = [fold for fold in fit.folds if fold.fitted_to is not None]
+    size = max((sum(p.numel() for p in x.noise.parameters()) for x in crossed), default=0)
+    if size <= min(len(objective) / ROWS_A_NOISE_PARAMETER, MAX_NOISE_PARAMETERS):
+        for fold in crossed:
+            psi[fold.fitted_to] += _noise_term(fit, fold)
+    elif (errors := fit.errors[:, 0]).any():
+        shared = torch.stack(data_scores).sum(0) / errors.sum() * errors.std() @ solution.axes
+    psi = (psi - psi.mean(0)) @ solution.axes
+    return psi.T @ psi / max(1, len(psi) - len(solution.curvatures)) + shared.outer(shared)
+
+
+def covariance(solution: Solution, variance: Tensor, count: int, unknown: Tensor) -> Tensor:
+    """Compute the sandwich H⁻¹ Var(ψ) H⁻¹ / n, which holds even if the model is wrong.
+
+    A variance is infinite where it is `unknown`, and NaN where the parameter isn't identified.
+    """
+    bread, void = solution.axes / solution.curvatures, solution.unidentified | unknown
+    matrix = (bread @ variance @ bread.T / count).masked_fill(void | void[:, None], torch.nan)
+    return matrix.masked_fill((unknown & ~solution.unidentified).diag(), torch.inf)
 
 
 def _damped_step(downhill: Tensor, magnitudes: Tensor, radius: float) -> Tensor:
@@ -110,12 +222,12 @@ def _derivatives(objective: Objective, theta: Tensor) -> tuple[Tensor, Tensor, T
     grad, (curvature, metric) = theta.new_zeros(size), theta.new_zeros(2, size, size)
     for rows in objective.pieces():
         margins = objective.margins(theta, rows)
-        moves = jacobian(margins, theta).flatten(0, 1)
-        grad -= objective.errors(margins).flatten() @ moves / len(objective)
+        slopes = jacobian(margins, theta).flatten(0, 1)
+        grad -= objective.errors(margins).flatten() @ slopes / len(objective)
         curvature += hessian(objective.cost(margins), [theta])
         # Far out in the noise, a margin can move wildly and still cost nothing.
-        moves *= (1 + margins.detach().flatten().clamp(min=0)).reciprocal()[:, None]
-        metric += moves.T @ moves / objective.live.numel()
+        slopes *= (1 + margins.detach().flatten().clamp(min=0)).reciprocal()[:, None]
+        metric += slopes.T @ slopes / objective.in_support.numel()
     if not (grad.sum() + curvature.sum() + metric.sum()).isfinite():
         raise InputError(
             "The derivatives of log_density aren't finite. Start from other parameters, and keep "
@@ -144,107 +256,16 @@ def _lbfgs(objective: Objective, theta: Tensor) -> Tensor:
     return min(theta, torch.tensor(found.x), key=lambda x: _loss(objective, x))
 
 
-MIN_CONFUSED, CONFUSED_A_PARAMETER, MAX_UNCOVERED = 30, 2, 0.1
-
-
-@dataclass(frozen=True)
-class Fit:
-    objective: Objective
-    solution: Solution
-    description: str
-    """Of the noise."""
-    reach: Box
-    """Where the model must integrate or sum to a finite Z."""
-    folds: Sequence[Fold] = ()
-    """Of plain NCE: which rows were compared with which noise."""
-    is_whole: bool = False
-    """Whether the outcome is a count."""
-    is_exact: bool = False
-    """Whether the loss is as good as the likelihood, whatever the noise."""
-    falls_short: bool = False
-    """Whether it was meant to be, and the candidates were too few for that."""
-
-    @cached_property
-    def mistakes(self) -> Tensor:
-        return self.objective.mistakes(self.solution.theta)
-
-    @cached_property
-    def uncovered(self) -> float:
-        """The share of the data that is less likely under the noise than all of the noise is."""
-        data, noise = self.objective.log_noise[:, 0], self.objective.log_noise[:, 1:]
-        return (
-            0 if self.is_exact else float((data.isfinite() & (data < noise.min())).double().mean())
-        )
-
-    @cached_property
-    def is_separated(self) -> bool:
-        """Whether the noise is so far from the data that the estimate is far from normal.
-
-        Only the points that could be taken for either inform it, and then they are too few.
-        """
-        needed = MIN_CONFUSED + CONFUSED_A_PARAMETER * len(self.solution.curvatures)
-        confused = float((self.mistakes * (1 - self.mistakes)).sum())
-        is_apart = not self.is_exact and confused < min(needed, len(self.objective) / 4)
-        return is_apart or self.uncovered > MAX_UNCOVERED + 3 / len(self.objective)
-
-    @property
-    def has_errors(self) -> bool:
-        """Whether standard errors and tests hold."""
-        return self.solution.converged and not self.is_separated
-
-
-MAX_NOISE_PARAMETERS, ROWS_A_NOISE_PARAMETER = 1500, 10
-
-
-def score_variance(fit: Fit) -> Tensor:
-    """Compute Var(ψ), along the solution's axes.
-
-    ψ is the loss's gradient from one data point and its noise samples. A point also moves the
-    noise of the other folds, and that moves their ψ. Where the noise has too many parameters to
-    measure that, the variance of the data's own errors is counted twice, which bounds its effect
-    on a right model: two points move each other's noise alike.
-    """
-    objective, solution = fit.objective, fit.solution
-    theta, scores, data_scores = solution.theta.clone().requires_grad_(), [], []
-    for rows in objective.pieces():
-        margins = objective.margins(theta, rows)
-        terms = -objective.errors(margins)[..., None] * jacobian(margins, theta)
-        scores.append(terms.sum(1))
-        data_scores.append(terms[:, 0].sum(0))
-    psi, shared = torch.cat(scores), theta.new_zeros(len(solution.curvatures))
-    crossed = [fold for fold in fit.folds if fold.fitted_to is not None]
-    size = max((sum(p.numel() for p in x.noise.parameters()) for x in crossed), default=0)
-    if size <= min(len(objective) / ROWS_A_NOISE_PARAMETER, MAX_NOISE_PARAMETERS):
-        for fold in crossed:
-            psi[fold.fitted_to] += _noise_term(fit, fold)
-    elif (errors := fit.mistakes[:, 0]).any():
-        shared = torch.stack(data_scores).sum(0) / errors.sum() * errors.std() @ solution.axes
-    psi = (psi - psi.mean(0)) @ solution.axes
-    return psi.T @ psi / max(1, len(psi) - len(solution.curvatures)) + shared.outer(shared)
-
-
-def covariance(solution: Solution, variance: Tensor, count: int, unknown: Tensor) -> Tensor:
-    """Compute the covariance of the estimate from `count` points.
-
-    A variance is infinite where it is `unknown`, and NaN where the parameter isn't identified.
-    """
-    bread, void = solution.axes / solution.curvatures, solution.unidentified | unknown
-    matrix = (bread @ variance @ bread.T / count).masked_fill(void | void[:, None], torch.nan)
-    return matrix.masked_fill((unknown & ~solution.unidentified).diag(), torch.inf)
-
-
 def _noise_term(fit: Fit, fold: Fold) -> Tensor:
     """Return the effect on the fold's summed ψ of each point that its noise was fitted to.
 
     It is s(x)ᵀ I⁻¹ couplingᵀ, where s is the noise's score, and I its observed information.
     """
     objective, params = fit.objective, list(fold.noise.parameters())
-    theta, couplings = fit.solution.theta.clone().requires_grad_(), []
-    for rows in filter(len, (fold.rows[piece] for piece in objective.pieces())):
-        margins = objective.margins(theta, rows)
-        wrong, moves = objective.errors(margins)[..., None], jacobian(margins, theta)
+    couplings = []
+    for rows, errors, slopes in objective.linearised(fit.solution.theta, fold.rows):
         # How ψ responds to log p_noise: in the logit, and for noise also in where it falls.
-        response = -wrong * moves * torch.cat([1 - wrong[:, :1], wrong[:, 1:]], 1)
+        response = -(errors * torch.cat([1 - errors[:, :1], errors[:, 1:]], 1))[..., None] * slopes
         logs = fold.noise.log_prob(objective.points[rows].flatten(0, 1))
         couplings.append(torch.stack([gradient(logs, params, x) for x in response.flatten(0, 1).T]))
     logs = fold.noise.log_prob(objective.points[fold.fitted_to, 0])

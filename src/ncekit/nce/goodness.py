@@ -1,8 +1,9 @@
-"""Does the model fit? A score test of whether any of some smooth terms would improve it.
+"""Does the model fit? A test, and the panels that show where the data and the model differ.
 
-The terms are polynomials of ranks, as in Neyman's smooth test, so outliers can't decide it. They
-come in groups. Each is tested beyond the model and the groups before it, which makes the tests
-independent, so the smallest p-value is easily corrected, and its group says what is wrong.
+The test is a score test of whether any of some smooth terms would improve the model. They are
+polynomials of ranks, as in Neyman's smooth test, so outliers can't decide it. They come in groups.
+Each is tested beyond the model and the groups before it, which makes the tests independent, so the
+smallest p-value is easily corrected, and its group says what is wrong.
 """
 
 import math
@@ -15,9 +16,8 @@ import torch
 from torch import Tensor
 
 from ncekit.data.recordings import Numbers
-from ncekit.nce.family import jacobian
 from ncekit.nce.fit import Fit
-from ncekit.nce.objective import Binary, Ranking, chances
+from ncekit.nce.objective import BinaryNCE, ConditionalNCE
 from ncekit.nce.points import Observations
 
 MAX_POINTS, MAX_TERMS, ROWS_A_TERM, MAX_COLUMNS = 1 << 20, 48, 25, 24
@@ -26,10 +26,15 @@ MIN_INFORMATION = 2.0
 TRENDS = "how the outcome changes with the covariates"
 Term = tuple[tuple[int, int], ...]
 """A product of polynomials, each given by its column and its degree."""
+Ranks = Callable[[Tensor], Tensor]
+"""From some rows' numbers to (rows, 1 + k, columns), from 0 to 1."""
+MAX_PANELS, MAX_COVARIATES, MAX_LEVELS, BINS, GROUPS = 6, 24, 40, 24, 10
 
 
 @dataclass(frozen=True)
 class Goodness:
+    """The result of the test of fit. Its p-value is NaN if none can be made."""
+
     p_value: float = math.nan
     aspect: str = ""
     """What the model misses most."""
@@ -38,11 +43,22 @@ class Goodness:
         if math.isnan(self.p_value):
             return "none can be made"
         verdict = f"the model misses {self.aspect}" if self.p_value < 0.05 else "no misfit found"
-        return f"{format_p(self.p_value)}: {verdict}"
+        shown = f"p = {self.p_value:.2g}" if self.p_value >= 1e-12 else "p < 1e-12"
+        return f"{shown}: {verdict}"
 
 
-def format_p(p_value: float) -> str:
-    return f"p = {p_value:.2g}" if p_value >= 1e-12 else "p < 1e-12"
+@dataclass(frozen=True)
+class Agreement:
+    """What was seen beside what a fitted model expects, ready to be drawn."""
+
+    across: str
+    up: str
+    """The titles of the axes."""
+    places: Numbers
+    seen: Numbers
+    expected: Numbers
+    errors: Numbers
+    """The standard deviation of what is seen, if the model is right."""
 
 
 def chi_squared_tail(statistic: float, freedom: int) -> float:
@@ -59,16 +75,14 @@ def goodness_of(fit: Fit) -> Goodness:
     groups = {name: terms[:most] for name, terms in groups.items() if terms}
     # The constant stands for log Z, in case that was held fixed.
     terms: list[Term] = [(), *(term for group in groups.values() for term in group)]
-    theta, width = solution.theta.clone().requires_grad_(), solution.axes.shape[1] + len(terms)
+    theta, width = solution.theta, solution.axes.shape[1] + len(terms)
     score, information = theta.new_zeros(width), theta.new_zeros(width, width)
-    tested = torch.randperm(len(objective))[: MAX_POINTS // objective.live.shape[1] + 1]
-    for rows in (tested[piece] for piece in objective.pieces(len(terms))):
-        if len(rows):
-            margins = objective.margins(theta, rows)
-            added = objective.contrast(_evaluated(terms, ranks(rows)))
-            moves = torch.cat([jacobian(margins, theta) @ solution.axes, added], 2)
-            score += (errors := objective.errors(margins)).flatten() @ moves.flatten(0, 1)
-            information += objective.information(errors, moves)
+    tested = torch.randperm(len(objective))[: MAX_POINTS // objective.in_support.shape[1] + 1]
+    for rows, errors, of_model in objective.linearised(theta, tested, len(terms)):
+        added = objective.contrast(_evaluated(terms, ranks(rows)))
+        slopes = torch.cat([of_model @ solution.axes, added], 2)
+        score += errors.flatten() @ slopes.flatten(0, 1)
+        information += objective.information(errors, slopes)
 
     sizes = [solution.axes.shape[1] + 1, *map(len, groups.values())]
     p_values = {}
@@ -76,13 +90,11 @@ def goodness_of(fit: Fit) -> Goodness:
         values, vectors = torch.linalg.eigh(information[:size, :size])
         kept = values > (MIN_INFORMATION if name else 1e-9 * values.max())
         whiten = vectors[:, kept] / values[kept].sqrt()
-        own, shared = score[:size] @ whiten, information[size:, :size] @ whiten
-        score, information = (
-            score[size:] - shared @ own,
-            information[size:, size:] - shared @ shared.T,
-        )
-        if name and len(own):
-            p_values[name] = chi_squared_tail(float(own @ own), len(own))
+        z, shared = score[:size] @ whiten, information[size:, :size] @ whiten
+        score = score[size:] - shared @ z
+        information = information[size:, size:] - shared @ shared.T
+        if name and len(z):
+            p_values[name] = chi_squared_tail(float(z @ z), len(z))
     if not p_values:
         return Goodness()
     least = min(p_values.values())
@@ -90,8 +102,20 @@ def goodness_of(fit: Fit) -> Goodness:
     return Goodness(corrected, min(p_values, key=p_values.__getitem__))
 
 
-Ranks = Callable[[Tensor], Tensor]
-"""From some rows' numbers to (rows, 1 + k, columns), from 0 to 1."""
+def agreements(fit: Fit, data: Observations) -> list[Agreement]:
+    """Set the data beside the model. Conditional NCE's noise has no density to weigh by."""
+    objective = fit.objective
+    if isinstance(objective, ConditionalNCE):
+        return []
+    names = [f"column {x}" if x.isdecimal() else x for x in data.columns[:MAX_PANELS]]
+    columns = dict(zip(names, objective.points.unbind(2), strict=False))
+    is_binary = all(len(x[:, 0].unique()) <= 2 for x in columns.values())
+    if is_binary and len(names) > 1:  # Each column's own counts are nearly always right.
+        columns = {"sum of the columns": objective.points.sum(2)}
+    found = [_counts(*x, fit.weights, isinstance(objective, BinaryNCE)) for x in columns.items()]
+    if data.covariates is not None and len(names) == 1 and (trends := _trends(fit, data)):
+        found = found * (not is_binary) + trends
+    return found[:MAX_PANELS]
 
 
 def _joint_terms(fit: Fit) -> tuple[Ranks, dict[str, list[Term]]]:
@@ -113,10 +137,10 @@ def _joint_terms(fit: Fit) -> tuple[Ranks, dict[str, list[Term]]]:
 def _regression_terms(fit: Fit) -> tuple[Ranks, dict[str, list[Term]]]:
     """The columns are the outcomes' ranks in their own row, then the fitted means and x."""
     assert fit.objective.covariates is not None
-    points, odds = fit.objective.points[..., :MAX_COLUMNS], chances(fit.mistakes)
+    points, weights = fit.objective.points[..., :MAX_COLUMNS], fit.weights
     x = fit.objective.covariates.reshape(len(points), -1)[:, :MAX_COLUMNS]
     # Rounded, or rows with the same covariates would be ranked by errors of arithmetic.
-    means = ((odds[..., None] * points).sum(1) - points[:, 0].mean(0)) / points[:, 0].std(0)
+    means = ((weights[..., None] * points).sum(1) - points[:, 0].mean(0)) / points[:, 0].std(0)
     means = means.nan_to_num().round(decimals=7)
     given = torch.cat([means, x], 1).T.contiguous()
     given, count = _mid_ranks(given.sort(1).values, given).T, points.shape[2]
@@ -124,10 +148,12 @@ def _regression_terms(fit: Fit) -> tuple[Ranks, dict[str, list[Term]]]:
     def ranks(rows: Tensor) -> Tensor:
         values = points[rows].mT.contiguous()
         ordered, order = values.sort(2)
-        below = torch.nn.functional.pad(odds[rows, None].expand_as(order).gather(2, order), (1, 0))
+        below = torch.nn.functional.pad(
+            weights[rows, None].expand_as(order).gather(2, order), (1, 0)
+        )
         sides = (torch.searchsorted(ordered, values, side=side) for side in ("left", "right"))
-        own = torch.stack([below.cumsum(2).gather(2, side) for side in sides]).mean(0).mT
-        return torch.cat([own, given[rows, None].expand(-1, own.shape[1], -1)], 2)
+        in_row = torch.stack([below.cumsum(2).gather(2, side) for side in sides]).mean(0).mT
+        return torch.cat([in_row, given[rows, None].expand(-1, in_row.shape[1], -1)], 2)
 
     outcomes, others = range(count), range(2 * count, count + given.shape[1])
     trends: list[Term] = [((n, 1), (count + n, degree)) for degree in (1, 2, 3) for n in outcomes]
@@ -164,42 +190,6 @@ def _evaluated(terms: list[Term], ranks: Tensor) -> Tensor:
     return torch.stack([math.prod((factors[x] for x in term), start=one) for term in terms], 2)
 
 
-@dataclass(frozen=True)
-class Agreement:
-    across: str
-    up: str
-    """The titles of the axes."""
-    places: Numbers
-    seen: Numbers
-    expected: Numbers
-    errors: Numbers
-    """The standard deviation of what is seen, if the model is right."""
-
-
-MAX_PANELS, MAX_COVARIATES, MAX_LEVELS, BINS, GROUPS = 6, 24, 40, 24, 10
-
-
-def agreements(fit: Fit, data: Observations) -> list[Agreement]:
-    """There are none after conditional NCE, whose noise has no density to weigh by."""
-    objective = fit.objective
-    if isinstance(objective, Ranking):
-        weights = chances(fit.mistakes)
-    elif isinstance(objective, Binary):
-        weights = fit.mistakes.logit(1e-300).index_fill(1, torch.tensor(0), -torch.inf)
-        weights = len(objective) * weights.flatten().softmax(0).view_as(weights)
-    else:
-        return []
-    names = [f"column {x}" if x.isdecimal() else x for x in data.columns[:MAX_PANELS]]
-    columns = dict(zip(names, objective.points.unbind(2), strict=False))
-    is_binary = all(len(x[:, 0].unique()) <= 2 for x in columns.values())
-    if is_binary and len(names) > 1:  # Each column's own counts are nearly always right.
-        columns = {"sum of the columns": objective.points.sum(2)}
-    found = [_counts(*x, weights, isinstance(objective, Binary)) for x in columns.items()]
-    if data.covariates is not None and len(names) == 1 and (trends := _trends(fit, data, weights)):
-        found = found * (not is_binary) + trends
-    return found[:MAX_PANELS]
-
-
 def _counts(name: str, values: Tensor, weights: Tensor, is_sampled: bool) -> Agreement:
     """Count the rows at each value, or in bins of which the outer two take all beyond them."""
     places = values[:, 0].unique()
@@ -220,33 +210,30 @@ def _counts(name: str, values: Tensor, weights: Tensor, is_sampled: bool) -> Agr
     return Agreement(name, "rows", *(x.numpy() for x in (places, seen, expected, variance.sqrt())))
 
 
-def _trends(fit: Fit, data: Observations, odds: Tensor) -> list[Agreement]:
+def _trends(fit: Fit, data: Observations) -> list[Agreement]:
     """Compare the mean and the variance along the fitted mean, and then the worst covariates."""
     assert data.covariates is not None
-    values, name, x = (
-        fit.objective.points[..., 0],
-        data.columns[0],
-        data.covariates.reshape(len(odds), -1),
-    )
-    means = (odds * values).sum(1)
+    values, weights, name = fit.objective.points[..., 0], fit.weights, data.columns[0]
+    x = data.covariates.reshape(len(weights), -1)
+    means = (weights * values).sum(1)
     if means.std() <= 1e-6 * values[:, 0].std():
         return []
     traits = {f"mean of {name}": values, f"variance of {name}": (values - means[:, None]).square()}
     moments = {}
     for title, trait in list(traits.items())[: 1 + (values.shape[1] > 2)]:
-        expected = (odds * trait).sum(1)
-        moments[title] = trait[:, 0], expected, (odds * (trait - expected[:, None]).square()).sum(1)
+        expected = (weights * trait).sum(1)
+        moments[title] = (
+            trait[:, 0],
+            expected,
+            (weights * (trait - expected[:, None]).square()).sum(1),
+        )
     found = [_along("fitted mean", means, *pair) for pair in moments.items()]
     names = data.covariate_names or [f"x[{n}]" for n in range(x.shape[1])]
     pairs = zip(names[:MAX_COVARIATES], x.T, strict=False)
     others = [_along(*pair, f"mean of {name}", moments[f"mean of {name}"]) for pair in pairs]
     others = [x for x in others if len(x.places) > 2]
-    return (
-        found
-        + sorted(
-            others, key=lambda x: -np.mean(((x.seen - x.expected) / (x.errors + 1e-300)) ** 2)
-        )[:3]
-    )
+    others.sort(key=lambda x: -np.mean(((x.seen - x.expected) / (x.errors + 1e-300)) ** 2))
+    return found + others[:3]
 
 
 def _along(across: str, key: Tensor, up: str, moments: tuple[Tensor, Tensor, Tensor]) -> Agreement:

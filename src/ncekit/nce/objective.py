@@ -1,20 +1,39 @@
-"""Three kinds of NCE in one form: each data point has margins, the log-odds of right answers."""
+"""The objectives of NCE, for an unnormalised log-density u(x; θ).
+
+Each data point comes with k samples of noise. An objective turns their log-ratios,
+
+    r(x) = u(x; θ) − log p_noise(x),
+
+into *margins*: the log-odds that a classifier gives to the right answers. `ncekit.losses` has the
+same losses for training networks. Here they are kept as margins, since the optimiser, the standard
+errors and the test of fit all need the margins' derivatives.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ncekit.errors import InputError
-from ncekit.nce.family import Family
+from ncekit.nce.family import Family, jacobian
 
 # Numbers in the Jacobian of one piece of the data.
 PIECE = 1 << 22
+
+
+class Linearisation(NamedTuple):
+    """Some rows' margins to first order. A row's score is −Σ errors × slopes."""
+
+    rows: Tensor
+    errors: Tensor
+    """(rows, margins): the probability of each wrong answer."""
+    slopes: Tensor
+    """(rows, margins, parameters): how the margins change with each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +45,7 @@ class Objective(ABC):
     family: Family
     points: Tensor
     """(n, 1 + k, columns): each data point, and then its noise."""
-    live: Tensor
+    in_support: Tensor
     """(n, 1 + k): False at noise where the model has no density."""
     log_noise: Tensor
     """(n, 1 + k)."""
@@ -40,12 +59,12 @@ class Objective(ABC):
 
         Its gradient is NaN there, so those points are never shown to it again.
         """
-        inside = self._within(self.live)
+        inside = self._within(self.in_support)
         with torch.no_grad():
             logs = torch.cat([inside.logs(self.family.start, rows) for rows in self.pieces()])
         if len(bad := (~logs[:, 0].isfinite()).nonzero()):
             row, value = int(bad[0]), float(logs[int(bad[0]), 0])
-            got, cause = str(value), ("that the point is possible")
+            got, cause = str(value), "that the point is possible"
             if math.isnan(value):
                 got, cause = "NaN", "each log, root and division"
             raise InputError(
@@ -53,15 +72,15 @@ class Objective(ABC):
                 f"{self.points[row, 0, :6].tolist()}. With the initial parameters it gives {got}. "
                 f"Check {cause}, or start from other parameters."
             )
-        return self._within(self.live & logs.isfinite())
+        return self._within(self.in_support & logs.isfinite())
 
     def start(self) -> Tensor:
         return self.family.start
 
-    def pieces(self, width: int = 0) -> Iterator[slice]:
-        """Cut the data into slices whose Jacobians fit in memory."""
+    def pieces(self, extra: int = 0) -> Iterator[slice]:
+        """Cut the data into slices whose Jacobians fit in memory, with `extra` more columns."""
         given = 0 if self.covariates is None else self.covariates[0].numel()
-        widest = max(len(self.family.start) + width, self.points.shape[2], given, 16)
+        widest = max(len(self.family.start) + extra, self.points.shape[2], given, 16)
         size = max(1, PIECE // (self.points.shape[1] * widest))
         return (slice(first, first + size) for first in range(0, len(self), size))
 
@@ -73,11 +92,21 @@ class Objective(ABC):
 
     def margins(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
         margins = self.contrast(self.logs(theta, rows) - self._offsets(theta, rows))
-        return margins.where(self.live[rows][:, -margins.shape[1] :], math.inf)
+        return margins.where(self.in_support[rows][:, -margins.shape[1] :], math.inf)
 
-    @abstractmethod
     def contrast(self, logits: Tensor) -> Tensor:
-        """Map (n, 1 + k, ...) linearly to margins."""
+        """Map (n, 1 + k, ...) linearly to margins. By default, they are data less noise."""
+        return logits[:, :1] - logits[:, 1:]
+
+    def linearised(
+        self, theta: Tensor, rows: Tensor | None = None, extra: int = 0
+    ) -> Iterator[Linearisation]:
+        """Yield the errors and slopes at `theta` of all the rows, or of some, piece by piece."""
+        theta = theta.clone().requires_grad_()
+        rows = torch.arange(len(self)) if rows is None else rows
+        for some in filter(len, (rows[piece] for piece in self.pieces(extra))):
+            margins = self.margins(theta, some)
+            yield Linearisation(some, self.errors(margins), jacobian(margins, theta))
 
     def cost(self, margins: Tensor) -> Tensor:
         """Return these rows' share of the mean loss."""
@@ -88,28 +117,25 @@ class Objective(ABC):
         return (-margins.detach()).sigmoid()
 
     @abstractmethod
-    def information(self, errors: Tensor, moves: Tensor) -> Tensor:
-        """Return the variance of the summed score if the model is right.
-
-        `moves` are (n, margins, parameters): how the margins change with each.
-        """
-
-    @torch.no_grad()
-    def mistakes(self, theta: Tensor) -> Tensor:
-        """Return the `errors` of all the data."""
-        return torch.cat([self.errors(self.margins(theta, rows)) for rows in self.pieces()])
+    def information(self, errors: Tensor, slopes: Tensor) -> Tensor:
+        """Return the variance of the summed score if the model is right."""
 
     def _offsets(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
         return self.log_noise[rows]
 
-    def _within(self, live: Tensor) -> Self:
-        points = self.points.where(live[..., None], self.points[:, :1])
-        return replace(self, points=points, live=live)
+    def _within(self, in_support: Tensor) -> Self:
+        points = self.points.where(in_support[..., None], self.points[:, :1])
+        return replace(self, points=points, in_support=in_support)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Binary(Objective):
-    """Is this point data or noise? The first margin is the data's."""
+class BinaryNCE(Objective):
+    """Is this point data or noise? (Gutmann and Hyvärinen, 2010)
+
+    With G(x) = r(x) − log Z − log k, the margins are G at the data point and −G at its noise, and
+
+        −J = E_data softplus(−G) + k E_noise softplus(G)
+    """
 
     METHOD = "NCE"
 
@@ -127,37 +153,38 @@ class Binary(Objective):
     def contrast(self, logits: Tensor) -> Tensor:
         return torch.cat([logits[:, :1], -logits[:, 1:]], 1)
 
-    def information(self, errors: Tensor, moves: Tensor) -> Tensor:
-        return _weighted_square(moves, errors * (1 - errors))
+    def information(self, errors: Tensor, slopes: Tensor) -> Tensor:
+        return _weighted_square(slopes, errors * (1 - errors))
 
     def _offsets(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
         log_z = theta[-1] if self.log_z is None else self.log_z
-        return self.log_noise[rows] + (log_z + math.log(self.live.shape[1] - 1))
+        return self.log_noise[rows] + (log_z + math.log(self.in_support.shape[1] - 1))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neighbours(Objective):
-    """Which of these two is the data? The noise is drawn symmetrically around each point."""
+class ConditionalNCE(Objective):
+    """Which of these two is the data? (Ceylan and Gutmann, 2018)
+
+    Noise y is drawn symmetrically around each point x, so the margins are u(x) − u(y), and Z
+    cancels.
+    """
 
     METHOD = "conditional NCE"
 
-    def contrast(self, logits: Tensor) -> Tensor:
-        return logits[:, :1] - logits[:, 1:]
-
-    def information(self, errors: Tensor, moves: Tensor) -> Tensor:
+    def information(self, errors: Tensor, slopes: Tensor) -> Tensor:
         """A point's pairs depend on each other, so this one is measured."""
-        scores = (errors[..., None] * moves).sum(1)
+        scores = (errors[..., None] * slopes).sum(1)
         return scores.T @ scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ranking(Objective):
-    """Which of all these outcomes is the real one? Each row's own normaliser cancels."""
+class RankingNCE(Objective):
+    """Which of all these outcomes is the real one? (Ma and Collins, 2018)
+
+    The loss is the cross-entropy of a softmax over a row's log-ratios, so each row's Z cancels.
+    """
 
     METHOD = "ranking NCE"
-
-    def contrast(self, logits: Tensor) -> Tensor:
-        return logits[:, :1] - logits[:, 1:]
 
     def cost(self, margins: Tensor) -> Tensor:
         return F.pad(-margins, (1, 0)).logsumexp(1).sum() / len(self)
@@ -165,15 +192,10 @@ class Ranking(Objective):
     def errors(self, margins: Tensor) -> Tensor:
         return F.pad(-margins.detach(), (1, 0)).softmax(1)[:, 1:]
 
-    def information(self, errors: Tensor, moves: Tensor) -> Tensor:
-        means = (errors[..., None] * moves).sum(1)
-        return _weighted_square(moves, errors) - means.T @ means
+    def information(self, errors: Tensor, slopes: Tensor) -> Tensor:
+        means = (errors[..., None] * slopes).sum(1)
+        return _weighted_square(slopes, errors) - means.T @ means
 
 
-def chances(mistakes: Tensor) -> Tensor:
-    """Turn the errors of a ranking to each candidate's probability, with the data's first."""
-    return torch.cat([(1 - mistakes.sum(1, keepdim=True)).clamp(min=0), mistakes], 1)
-
-
-def _weighted_square(moves: Tensor, weights: Tensor) -> Tensor:
-    return (moves * weights[..., None]).flatten(0, 1).T @ moves.flatten(0, 1)
+def _weighted_square(slopes: Tensor, weights: Tensor) -> Tensor:
+    return (slopes * weights[..., None]).flatten(0, 1).T @ slopes.flatten(0, 1)

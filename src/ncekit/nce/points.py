@@ -15,49 +15,13 @@ from ncekit.data.tables.variables import Variable, complete
 from ncekit.errors import InputError
 
 MIN_POINTS = 5
-
-
-def is_table(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) or hasattr(data, "columns")
-
-
-def read_points(data: Any) -> tuple[Numbers, list[str]]:
-    """Read points as (n, ...) in float64, and the names of their flat columns.
-
-    Those that miss a value are left out, with a warning.
-    """
-    if is_table(data):
-        table = read_table(data)
-        names = [name for name, why in numeric.choose_columns(table, [], []).items() if not why]
-        rows = numeric.complete_rows(table.name, numeric.matrix(table, names), names, MIN_POINTS)
-        return rows, names
-    points = read_array("data", data)
-    names = [str(number) for number in range(points[0].size)]
-    rows = numeric.complete_rows("the data", points.reshape(len(points), -1), names, MIN_POINTS)
-    return rows.reshape(-1, *points.shape[1:]), names
-
-
-def read_array(noun: str, data: Any) -> Numbers:
-    """Read finite or missing numbers of shape (n, ...)."""
-    try:
-        values = data.detach().cpu().double() if hasattr(data, "detach") else data
-        points = np.asarray(values, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The {noun} must be an array of numbers, or a table: {error}.") from error
-    if not points.ndim or not points.size:
-        raise InputError(
-            f"The shape of the {noun} is {points.shape}. Give points of shape (n, ...)."
-        )
-    if (is_infinite := np.isinf(points).reshape(len(points), -1).any(1)).any():
-        raise InputError(f"Of the {noun}, point {is_infinite.argmax()} is infinite. Leave it out.")
-    return points
-
-
 MAX_LEVELS = 200
 
 
 @dataclass(frozen=True)
 class Observations:
+    """The data of an estimate: points alone, or outcomes with their covariates."""
+
     points: Tensor
     columns: list[str]
     covariates: Tensor | None = None
@@ -71,10 +35,8 @@ class Observations:
         if covariates is None:
             points, names = read_points(data)
             return cls(torch.from_numpy(points), names)
-        (ys, y_shape), (xs, x_shape) = (
-            variables_of("data", data),
-            variables_of("covariates", covariates),
-        )
+        ys, y_shape = variables_of("data", data)
+        xs, x_shape = variables_of("covariates", covariates)
         _check_paired(data, covariates, len(ys[0].values), len(xs[0].values))
         both = complete("the data and its covariates", ys + xs, MIN_POINTS)
         ys, xs = both[: len(ys)], both[len(ys) :]
@@ -82,7 +44,7 @@ class Observations:
         if not coded:
             raise InputError(f"The covariate {xs[0].name} has only one level. Leave it out.")
         x_shape = x_shape if len(coded) == len(xs) else (len(coded),)
-        is_named = hasattr(covariates, "name") or is_table(covariates)
+        is_named = hasattr(covariates, "name") or _is_table(covariates)
         return cls(
             _stacked([y.values for y in ys], y_shape),
             [y.name for y in ys],
@@ -96,9 +58,25 @@ class Observations:
         return self.points.reshape(len(self.points), -1)
 
 
+def read_points(data: Any) -> tuple[Numbers, list[str]]:
+    """Read points as (n, ...) in float64, and the names of their flat columns.
+
+    Those that miss a value are left out, with a warning.
+    """
+    if _is_table(data):
+        table = read_table(data)
+        names = [name for name, why in numeric.choose_columns(table, [], []).items() if not why]
+        rows = numeric.complete_rows(table.name, numeric.matrix(table, names), names, MIN_POINTS)
+        return rows, names
+    points = _read_array("data", data)
+    names = [str(number) for number in range(points[0].size)]
+    rows = numeric.complete_rows("the data", points.reshape(len(points), -1), names, MIN_POINTS)
+    return rows.reshape(-1, *points.shape[1:]), names
+
+
 def variables_of(noun: str, data: Any) -> tuple[list[Variable], tuple[int, ...]]:
     """Read every column, and the shape of a row."""
-    if is_table(data):
+    if _is_table(data):
         table = read_table(data)
         given = dict(zip(table.header, data.items(), strict=True)) if hasattr(data, "iloc") else {}
         found = [
@@ -113,10 +91,53 @@ def variables_of(noun: str, data: Any) -> tuple[list[Variable], tuple[int, ...]]
         if np.asarray(data).dtype.kind in "OUSMm":
             table = read_table(data)
             return [replace(Variable.of(table, table.header[0]), name=name)], ()
-        return [Variable(name, read_array(noun, data))], ()
-    array = read_array(noun, data)
+        return [Variable(name, _read_array(noun, data))], ()
+    array = _read_array(noun, data)
     columns = array.reshape(len(array), -1).T
     return [Variable(f"{name}[{n}]", x) for n, x in enumerate(columns)], array.shape[1:]
+
+
+def distinct_row_ids(rows: Numbers) -> Ints:
+    """Number the rows from 0, so that copies of a row share a number.
+
+    A copy on the other side of a split would reward memory. Where most rows recur, the data is
+    discrete, and equal rows are separate draws.
+    """
+    # np.unique by rows numbers them alike, in several times the time and memory.
+    order, new = np.lexsort(rows.T[::-1]), np.zeros(len(rows), bool)
+    for column in rows.T:
+        new[1:] |= np.diff(column[order]) != 0
+    if new.sum() + 1 <= len(rows) / 2:
+        return np.arange(len(rows))
+    which = np.empty_like(order)
+    which[order] = new.cumsum()
+    return which
+
+
+def shuffled_positions(rows: Numbers, rng: np.random.Generator) -> Numbers:
+    """Return each row's position from 0 to 1 in a random order that keeps copies together."""
+    which = distinct_row_ids(rows)
+    return np.asarray(rng.permutation(which.max() + 1)[which] / (which.max() + 1))
+
+
+def _is_table(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) or hasattr(data, "columns")
+
+
+def _read_array(noun: str, data: Any) -> Numbers:
+    """Read finite or missing numbers of shape (n, ...)."""
+    try:
+        values = data.detach().cpu().double() if hasattr(data, "detach") else data
+        points = np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {noun} must be an array of numbers, or a table: {error}.") from error
+    if not points.ndim or not points.size:
+        raise InputError(
+            f"The shape of the {noun} is {points.shape}. Give points of shape (n, ...)."
+        )
+    if (is_infinite := np.isinf(points).reshape(len(points), -1).any(1)).any():
+        raise InputError(f"Of the {noun}, point {is_infinite.argmax()} is infinite. Leave it out.")
+    return points
 
 
 def _categorical(name: str, column: Any) -> Variable | None:
@@ -152,26 +173,3 @@ def _coded(variable: Variable) -> dict[str, Numbers]:
 
 def _stacked(columns: list[Numbers], shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(np.stack(columns, 1)).reshape(len(columns[0]), *shape)
-
-
-def distinct_row_ids(rows: Numbers) -> Ints:
-    """Number the rows from 0, so that copies of a row share a number.
-
-    A copy on the other side of a split would reward memory. Where most rows recur, the data is
-    discrete, and equal rows are separate draws.
-    """
-    # np.unique by rows numbers them alike, in several times the time and memory.
-    order, new = np.lexsort(rows.T[::-1]), np.zeros(len(rows), bool)
-    for column in rows.T:
-        new[1:] |= np.diff(column[order]) != 0
-    if new.sum() + 1 <= len(rows) / 2:
-        return np.arange(len(rows))
-    which = np.empty_like(order)
-    which[order] = new.cumsum()
-    return which
-
-
-def shuffled_positions(rows: Numbers, rng: np.random.Generator) -> Numbers:
-    """Return each row's position from 0 to 1 in a random order that keeps copies together."""
-    which = distinct_row_ids(rows)
-    return np.asarray(rng.permutation(which.max() + 1)[which] / (which.max() + 1))

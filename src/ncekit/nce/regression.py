@@ -13,27 +13,35 @@ from ncekit.errors import InputError
 from ncekit.nce.family import Family
 from ncekit.nce.fit import Fit, solve
 from ncekit.nce.noise.distributions import COMMON, is_discrete
-from ncekit.nce.noise.fitting import beside, choose_noise
+from ncekit.nce.noise.fitting import CrossFit
 from ncekit.nce.noise.support import Box, BoxTransform
-from ncekit.nce.objective import Ranking, chances
+from ncekit.nce.objective import RankingNCE
 from ncekit.nce.points import Observations
 
 MIN_MARGIN, PILOT_STEPS, MAX_PILOT_COLUMNS = 10, 15, 200
+EFFORTS, CANDIDATES, LISTED, CHEAP_POINTS, MAX_POINTS = (1, 4, 16), 48, 128, 1 << 19, 1 << 23
+"""There are more candidates, up to so many in all, while more would change the fit."""
+CROWDED, AT_EDGE, UNEVEN = 0.1, 1e-5, 0.01
+"""What asks for more: the mean probability of the real outcome among draws, the highest of a last
+value in a list, and the usual difference between the two halves of a lattice."""
+WIDENINGS = (4096, 512, 64, 8)
 
 
 @dataclass(frozen=True)
-class Candidates:
+class CandidateSet:
+    """The outcomes that each row's real one is ranked against."""
+
     points: Tensor
     """(n, 1 + k, columns), with the real outcome first."""
     log_noise: Tensor
-    live: Tensor
+    in_support: Tensor
     description: str
     scales: Tensor | float = 0.0
     """Of a lattice: each row's width, on the scale that has no bounds."""
 
 
 @dataclass(frozen=True)
-class Range:
+class OutcomeRange:
     """The values that one column of outcomes can take."""
 
     box: Box
@@ -42,7 +50,7 @@ class Range:
     is_whole: bool = False
 
     @classmethod
-    def of(cls, y: Tensor, stated: Box | None, is_category: bool) -> "Range":
+    def of(cls, y: Tensor, stated: Box | None, is_category: bool) -> "OutcomeRange":
         """Unless the bounds are stated, an end that is seen often is taken for one."""
         (values, counts), whole = y.unique(return_counts=True), not (y % 1).any()
         is_listed = len(values) == 2 or (counts.min() >= COMMON and is_discrete(y))
@@ -67,23 +75,75 @@ class Range:
         return torch.arange(low, high + 1, dtype=y.dtype) if high - low < most else None
 
 
-def all_values(y: Tensor, values: Tensor) -> Candidates:
-    """Take each value once, which makes the ranking loss the likelihood itself."""
-    places = torch.searchsorted(values, y.contiguous())[:, None] + torch.arange(len(values))
-    points = values[places % len(values)]
-    words = f"all {len(values)} values from {values[0]:g} to {values[-1]:g}"
-    logs = torch.full_like(points, -math.log(len(values)))
-    return Candidates(points[..., None], logs, logs.isfinite(), words)
+@dataclass(frozen=True)
+class _Ranker:
+    """Ranks one column of outcomes among enough candidates to give maximum likelihood's answer."""
+
+    family: Family
+    y: Tensor
+    x: Tensor
+    span: OutcomeRange
+
+    def fit(self, sizes: list[int], most: int) -> Fit:
+        """Fit on a list of up to `most` values, or else on lattices of these `sizes`.
+
+        Candidates that lie close to the data don't show a model that starts far off the way back.
+        So a fit that gets lost is tried again, on lattices that close in from far wider.
+        """
+        fit = self._by_list(most, None) or self._by_lattice(sizes, None)
+        if fit.solution.is_sound or self.span.listed is not None:
+            return fit
+        near, unbounded = (
+            None,
+            OutcomeRange(Box.around(self.y[:, None], None), is_whole=self.span.is_whole),
+        )
+        with suppress(InputError):
+            for widening in WIDENINGS:
+                found = lattice(self.y, self.x, unbounded, CANDIDATES, None, widening)
+                near = _solved(self.family, self.x, found, self.span, near)
+            again = self._by_list(most, near) or self._by_lattice(sizes, near)
+            return again if again.solution.is_sound else fit
+        return fit
+
+    def _by_list(self, most: int, fit: Fit | None) -> Fit | None:
+        """Go on from `fit`, if there is one. Return None if the values are too many to list."""
+        cheap, box = min(CHEAP_POINTS // len(self.y), LISTED * EFFORTS[-1]), self.span.box
+        for effort in EFFORTS:
+            values = self.span.every(self.y, effort, min(max(LISTED * effort, cheap), most))
+            if values is None:
+                return None
+            found = _all_values(self.y, values)
+            fit = _solved(self.family, self.x, found, self.span, fit)
+            ends = values[[0, -1]][torch.cat([values[:1] > box.low, values[-1:] < box.high])]
+            at_ends = fit.weights * torch.isin(found.points[..., 0], ends)
+            if not fit.solution.converged or at_ends.max() < AT_EDGE:
+                break
+        assert fit
+        return replace(fit, is_exact=True)
+
+    def _by_lattice(self, sizes: list[int], fit: Fit | None) -> Fit:
+        """Before a lattice grows, it is laid again where the fitted model has its mass."""
+        last = None
+        for size in [sizes[0], *dict.fromkeys(sizes)]:
+            found = lattice(self.y, self.x, self.span, size + size % 2, last)
+            fit = _solved(self.family, self.x, found, self.span, fit)
+            last, imbalance = (found, fit.weights), 2 * fit.weights[:, ::2].sum(1) - 1
+            if fit.solution.converged and imbalance.square().mean().sqrt() < UNEVEN:
+                return replace(fit, is_exact=True)
+            if not fit.solution.is_sound:  # It may be lost, and would lead the next lattice astray.
+                break
+        assert fit
+        return replace(fit, falls_short=fit.solution.is_sound)
 
 
 def lattice(
     y: Tensor,
     covariates: Tensor,
-    span: Range,
+    span: OutcomeRange,
     count: int,
-    last: tuple[Candidates, Tensor] | None,
+    last: tuple[CandidateSet, Tensor] | None,
     widening: float = 1.0,
-) -> Candidates:
+) -> CandidateSet:
     """Take `count` quantiles of a rough regression, evenly spaced, of which y is one.
 
     Any of them would have led to the same set, so the ranking stays consistent. Yet they sum to Z
@@ -104,25 +164,76 @@ def lattice(
         centres, scale = _pilot(real, covariates)
         scale = widening * scale
     else:
-        places, odds = transform.to_real(spread_of(last[0].points))[0].view_as(last[1]), last[1]
-        centres = (odds * places).sum(1, keepdim=True)
-        scale = 1.2 * (odds * (places - centres).abs()).sum(1, keepdim=True)
-        scale += 2 * last[0].scales / odds.shape[1]  # No narrower than the lattice could show.
-    own = (real - centres) / scale
-    shares = (0.5 + own / (2 * (2 + own**2).sqrt()) + torch.arange(count).double() / count) % 1
-    t = torch.cat([own, ((2 * shares - 1) / (2 * shares * (1 - shares)).sqrt())[:, 1:]], 1)
+        places, weights = transform.to_real(spread_of(last[0].points))[0].view_as(last[1]), last[1]
+        centres = (weights * places).sum(1, keepdim=True)
+        scale = 1.2 * (weights * (places - centres).abs()).sum(1, keepdim=True)
+        scale += 2 * last[0].scales / weights.shape[1]  # No narrower than the lattice could show.
+    t_real = (real - centres) / scale
+    shares = (
+        0.5 + t_real / (2 * (2 + t_real**2).sqrt()) + torch.arange(count).double() / count
+    ) % 1
+    t = torch.cat([t_real, ((2 * shares - 1) / (2 * shares * (1 - shares)).sqrt())[:, 1:]], 1)
     wanted = (centres + scale * t).reshape(-1, 1)
     points = transform.to_box(wanted)
     reached, log_dets = transform.to_real(points)
     # Far out, the model's own arithmetic overflows, and the map into the support rounds.
-    live = ((reached - wanted).abs() < 1e-6).view_as(t) & (t.abs() <= 2 * own.abs().max() + 10)
+    in_support = ((reached - wanted).abs() < 1e-6).view_as(t) & (
+        t.abs() <= 2 * t_real.abs().max() + 10
+    )
     logs = log_dets.view_as(t) - 1.5 * (2 + t**2).log() - scale.log()
     points = (points.round() if span.is_whole else points).view(*t.shape, 1)
-    points[:, 0, 0], live[:, 0] = y, True
-    words, live = "spaced evenly in each row", live & span.box.holds(points)
-    return Candidates(
-        points.where(live[..., None], points[:, :1]), logs.where(live, 0), live, words, scale
+    points[:, 0, 0], in_support[:, 0] = y, True
+    words, in_support = "spaced evenly in each row", in_support & span.box.holds(points)
+    return CandidateSet(
+        points.where(in_support[..., None], points[:, :1]),
+        logs.where(in_support, 0),
+        in_support,
+        words,
+        scale,
     )
+
+
+def fit_regression(
+    family: Family,
+    data: Observations,
+    noise: Any,
+    count: int,
+    stated: Box | None,
+    rng: np.random.Generator,
+) -> Fit:
+    """Fit a model of the data given its covariates. `stated` is the user's support, if any."""
+    assert data.covariates is not None
+    rows, x = data.rows, data.covariates
+    if (rows == rows[0]).all():
+        raise InputError("The outcome is the same in every row, so there is nothing to fit.")
+    if noise == "flow":
+        raise InputError("A flow can't be the noise with covariates. Leave the noise out.")
+    most = max(count + 1, MAX_POINTS // len(rows))
+    sizes = [min(max(count + 1, CANDIDATES) * effort, most) for effort in EFFORTS]
+    if noise is None and rows.shape[1] == 1:
+        span = OutcomeRange.of(
+            rows[:, 0], stated or _implied_bounds(family, data), data.levels is not None
+        )
+        return _Ranker(family, rows[:, 0], x, span).fit(sizes, most)
+    box, fit = stated or Box.around(rows, None), None
+    crossed = CrossFit.of(noise, rows, family.shape, box, rng)
+    for size in dict.fromkeys(sizes if noise is None else [count + 1]):
+        points, logs = crossed.draw(size - 1)
+        found = CandidateSet(points, logs, box.holds(points), crossed.description)
+        fit = _solved(family, x, found, OutcomeRange(box), fit)
+        if not fit.solution.converged or fit.weights[:, 0].mean() < CROWDED:
+            break
+    assert fit
+    return fit
+
+
+def _all_values(y: Tensor, values: Tensor) -> CandidateSet:
+    """Take each value once, which makes the ranking loss the likelihood itself."""
+    places = torch.searchsorted(values, y.contiguous())[:, None] + torch.arange(len(values))
+    points = values[places % len(values)]
+    words = f"all {len(values)} values from {values[0]:g} to {values[-1]:g}"
+    logs = torch.full_like(points, -math.log(len(values)))
+    return CandidateSet(points[..., None], logs, logs.isfinite(), words)
 
 
 def _pilot(y: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
@@ -140,126 +251,8 @@ def _pilot(y: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
     return centres, scale
 
 
-EFFORTS, CANDIDATES, LISTED, CHEAP_POINTS, MAX_POINTS = (1, 4, 16), 48, 128, 1 << 19, 1 << 23
-"""There are more candidates, up to so many in all, while more would change the fit."""
-CROWDED, AT_EDGE, UNEVEN = 0.1, 1e-5, 0.01
-"""What asks for more: the mean probability of the real outcome among draws, the highest of a last
-value in a list, and the usual difference between the two halves of a lattice."""
-WIDENINGS = (4096, 512, 64, 8)
-
-
-def fit_regression(
-    family: Family,
-    data: Observations,
-    noise: Any,
-    count: int,
-    stated: Box | None,
-    rng: np.random.Generator,
-) -> Fit:
-    assert data.covariates is not None
-    rows, x = data.rows, data.covariates
-    if (rows == rows[0]).all():
-        raise InputError("The outcome is the same in every row, so there is nothing to fit.")
-    if noise == "flow":
-        raise InputError("A flow can't be the noise with covariates. Leave the noise out.")
-    most = max(count + 1, MAX_POINTS // len(rows))
-    sizes = [min(max(count + 1, CANDIDATES) * effort, most) for effort in EFFORTS]
-    if noise is None and rows.shape[1] == 1:
-        span = Range.of(rows[:, 0], stated or _own_bounds(family, data), data.levels is not None)
-        return _by_default(family, rows[:, 0], x, span, sizes, most)
-    box, fit = stated or Box.around(rows, None), None
-    _, folds, words = choose_noise(noise, rows, family.shape, box, rng)
-    for size in dict.fromkeys(sizes if noise is None else [count + 1]):
-        points, logs = beside(rows, folds, size - 1)
-        fit = _solved(
-            family, x, Candidates(points, logs, box.holds(points), words), Range(box), fit
-        )
-        if not fit.solution.converged or chances(fit.mistakes)[:, 0].mean() < CROWDED:
-            break
-    assert fit
-    return fit
-
-
-def _by_default(
-    family: Family, y: Tensor, x: Tensor, span: Range, sizes: list[int], most: int
-) -> Fit:
-    """Candidates that lie close to the data don't show a model that starts far off the way back.
-
-    So a fit that gets lost is tried again, on lattices that close in from far wider.
-    """
-
-    def attempt(start: Fit | None) -> Fit:
-        return _by_list(family, y, x, span, most, start) or _by_lattice(
-            family, y, x, span, sizes, start
-        )
-
-    if (fit := attempt(None)).solution.is_sound or span.listed is not None:
-        return fit
-    near, unbounded = None, Range(Box.around(y[:, None], None), is_whole=span.is_whole)
-    with suppress(InputError):
-        for widening in WIDENINGS:
-            found = lattice(y, x, unbounded, CANDIDATES, None, widening)
-            near = _solved(family, x, found, span, near)
-        return again if (again := attempt(near)).solution.is_sound else fit
-    return fit
-
-
-def _by_list(
-    family: Family, y: Tensor, x: Tensor, span: Range, most: int, fit: Fit | None
-) -> Fit | None:
-    """Go on from `fit`, if there is one. Return None if the values are too many to list."""
-    cheap = min(CHEAP_POINTS // len(y), LISTED * EFFORTS[-1])
-    for effort in EFFORTS:
-        values = span.every(y, effort, min(max(LISTED * effort, cheap), most))
-        if values is None:
-            return None
-        fit = _solved(family, x, found := all_values(y, values), span, fit)
-        ends = values[[0, -1]][torch.cat([values[:1] > span.box.low, values[-1:] < span.box.high])]
-        at_ends = chances(fit.mistakes) * torch.isin(found.points[..., 0], ends)
-        if not fit.solution.converged or at_ends.max() < AT_EDGE:
-            break
-    assert fit
-    return replace(fit, is_exact=True)
-
-
-def _by_lattice(
-    family: Family, y: Tensor, x: Tensor, span: Range, sizes: list[int], fit: Fit | None
-) -> Fit:
-    """Before a lattice grows, it is laid again where the fitted model has its mass."""
-    last = None
-    for size in [sizes[0], *dict.fromkeys(sizes)]:
-        fit = _solved(family, x, found := lattice(y, x, span, size + size % 2, last), span, fit)
-        last = found, (odds := chances(fit.mistakes))
-        if not fit.solution.converged:
-            break
-        if (2 * odds[:, ::2].sum(1) - 1).square().mean().sqrt() < UNEVEN:
-            return replace(fit, is_exact=True)
-        if not fit.solution.is_sound:  # It may be lost, and would lead the next lattice astray.
-            break
-    assert fit
-    return replace(fit, falls_short=fit.solution.is_sound)
-
-
-def _solved(family: Family, x: Tensor, found: Candidates, span: Range, last: Fit | None) -> Fit:
-    objective = Ranking(
-        family=family, points=found.points, live=found.live, log_noise=found.log_noise, covariates=x
-    )
-    try:
-        objective = objective.checked()
-    except InputError:
-        raise
-    except (IndexError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"log_density failed on outcomes beyond the data's own ({str(error)[:120]}). If the "
-            "outcome is bounded, state support=(low, high). With torch.distributions, you can "
-            "pass validate_args=False."
-        ) from error
-    solution = solve(objective, last.solution.theta if last else None)
-    return Fit(objective, solution, found.description, span.box, is_whole=span.is_whole)
-
-
 @torch.no_grad()
-def _own_bounds(family: Family, data: Observations) -> Box | None:
+def _implied_bounds(family: Family, data: Observations) -> Box | None:
     """Return no bounds, or 0, if the model falls off by itself on both sides. It needs no guess."""
     assert data.covariates is not None
     y, x = data.rows[:100], data.covariates[:100]
@@ -277,3 +270,27 @@ def _own_bounds(family: Family, data: Observations) -> Box | None:
     return Box.around(
         data.rows, (0 if is_count and drop_at(0 * y - 1).isinf().all() else None, None)
     )
+
+
+def _solved(
+    family: Family, x: Tensor, found: CandidateSet, span: OutcomeRange, last: Fit | None
+) -> Fit:
+    """Minimise the ranking loss on these candidates, from where the `last` fit ended."""
+    try:
+        objective = RankingNCE(
+            family=family,
+            points=found.points,
+            in_support=found.in_support,
+            log_noise=found.log_noise,
+            covariates=x,
+        ).checked()
+    except InputError:
+        raise
+    except (IndexError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"log_density failed on outcomes beyond the data's own ({str(error)[:120]}). If the "
+            "outcome is bounded, state support=(low, high). With torch.distributions, you can "
+            "pass validate_args=False."
+        ) from error
+    solution = solve(objective, last.solution.theta if last else None)
+    return Fit(objective, solution, found.description, span.box, is_whole=span.is_whole)

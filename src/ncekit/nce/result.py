@@ -19,7 +19,7 @@ from ncekit.nce import fit as sandwich
 from ncekit.nce.fit import Fit
 from ncekit.nce.goodness import Agreement, Goodness, agreements, goodness_of
 from ncekit.nce.hypotheses import Deviance, Significance, wald
-from ncekit.nce.objective import Binary, Neighbours, Ranking
+from ncekit.nce.objective import BinaryNCE, ConditionalNCE, RankingNCE
 from ncekit.nce.points import Observations
 from ncekit.outputs.files import PathLike
 from ncekit.settings import Between, check
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Text(str):
+class _Unquoted(str):
     """A string that prints without quotes, also as the last value of a notebook's cell."""
 
     __repr__ = str.__str__
@@ -155,7 +155,7 @@ class EstimateResult:
         """Format the estimates as a table, followed by the notes.
 
         Returns:
-            Text with each estimate's standard error, z, p-value and 95% interval.
+            _Unquoted with each estimate's standard error, z, p-value and 95% interval.
 
         >>> print(result.summary())  # doctest: +SKIP
         """
@@ -175,16 +175,16 @@ class EstimateResult:
             lines.append(f"{name:<{width}}{value:>#12.5g}{rest}")
         lines.append("=" * len(header))
         lines += [textwrap.fill(f"Note: {note}", len(header)) for note in self.notes]
-        return Text("\n".join(lines))
+        return _Unquoted("\n".join(lines))
 
 
 def conclude(fit: Fit, data: Observations, bounded: bool, labels: list[str]) -> EstimateResult:
     """Finish a fit to independent rows. `bounded` says whether a support was given."""
-    variance, loose = sandwich.score_variance(fit), diagnosis.unbounded_columns(fit)
-    notes, coding = diagnosis.of_model(fit, data.columns, bounded, loose), data.levels or []
+    variance, improper = sandwich.score_variance(fit), diagnosis.improper_columns(fit)
+    notes, coding = diagnosis.of_model(fit, data.columns, bounded, improper), data.levels or []
     facts = {"Outcome": ", ".join(f"{n} is {x}" for n, x in enumerate(coding))} if coding else {}
     checks = goodness_of(fit), agreements(fit, data)
-    return result_of(fit, variance, labels, notes, facts, checks, has_z=not loose)
+    return result_of(fit, variance, labels, notes, facts, checks, has_z=not improper)
 
 
 def result_of(
@@ -210,7 +210,7 @@ def result_of(
     criterion = deviance.value + 2 * float((variance.diagonal() / solution.curvatures).sum())
     criterion = criterion if fit.has_errors else math.nan
     goodness, pictures = checks or (Goodness(), [])
-    fixed = objective.log_z if isinstance(objective, Binary) else None
+    fixed = objective.log_z if isinstance(objective, BinaryNCE) else None
     for note in (notes := diagnosis.of_solution(fit, names) + notes):
         warn(note)
     return EstimateResult(
@@ -248,14 +248,14 @@ def result_of(
 def _deviance(fit: Fit, labels: list[str], is_independent: bool) -> Deviance:
     """A ranking's is shifted by its noise's own, which puts it on the likelihood's scale."""
     objective, loss = fit.objective, fit.solution.loss
-    if isinstance(objective, Ranking):
+    if isinstance(objective, RankingNCE):
         at_data = objective.log_noise[:, 0].nan_to_num(neginf=0)
-        loss -= float(at_data.mean()) + math.log(objective.live.shape[1])
+        loss -= float(at_data.mean()) + math.log(objective.in_support.shape[1])
     data, noise = (
         hashlib.sha256(x.numpy().tobytes()).hexdigest()
         for x in (objective.points[:, 0], objective.log_noise)
     )
-    is_likelihood = is_independent and not isinstance(objective, Neighbours)
+    is_likelihood = is_independent and not isinstance(objective, ConditionalNCE)
     basis = ("" if fit.is_exact else noise) if is_likelihood else None
     terms = frozenset(x for label in labels for x in label.split(":") if x)
     return Deviance(2 * len(objective) * loss, len(fit.solution.curvatures), data, basis, terms)

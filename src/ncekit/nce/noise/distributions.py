@@ -1,14 +1,22 @@
-"""The base class of noise, noise for discrete columns, and a flow."""
+"""Noise distributions: their base class, a categorical one, a flow, and those made of others."""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ncekit.errors import InputError
+from ncekit.nce.noise.support import BoxTransform
 from ncekit.training.gradient import GradientTask
 from ncekit.training.loop import Budget, train_part
+
+MAX_LEVELS = 1000
+# Seen this often each, the values are taken to be all that there are.
+COMMON = 5
+FLOW_STEPS, BATCH, PIECE = 800, 256, 4096
 
 
 class Noise(nn.Module):
@@ -36,33 +44,6 @@ class Noise(nn.Module):
     @torch.no_grad()
     def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.draw(torch.Size(shape).numel()).reshape(*shape, -1)
-
-
-MAX_LEVELS = 1000
-# Seen this often each, the values are taken to be all that there are.
-COMMON = 5
-
-
-def is_discrete(column: Tensor) -> bool:
-    """Tell whether a column is discrete: a few recurring values, or a small range of integers.
-
-    The range must be one that the data could fill.
-    """
-    values, counts = column.unique(return_counts=True)
-    if len(values) <= 16 and counts.min() >= COMMON:
-        return True
-    whole = not (values % 1).any() and len(values) <= len(column) / 2
-    return whole and len(levels(column)) <= MAX_LEVELS
-
-
-def levels(column: Tensor) -> Tensor:
-    """Return the values that occur and, where some are rare as in counts, the integers between."""
-    values, counts = column.unique(return_counts=True)
-    if counts.min() >= COMMON or (values % 1).any() or len(values) == 1:
-        return values  # type: ignore[no-any-return]
-    step = int(np.gcd.reduce(values.diff().long().numpy()))
-    count = min(int(values[-1] - values[0]) // step, 100 * MAX_LEVELS) + 1
-    return torch.cat([values, values[0] + step * torch.arange(count)]).unique()  # type: ignore[no-any-return]
 
 
 class Categorical(Noise):
@@ -116,13 +97,6 @@ class Independent(Noise):
         return f"{self.rest.describe()}, and {self.chosen.describe()} for discrete columns"
 
 
-def _index(values: Tensor, column: Tensor) -> Tensor:
-    return torch.searchsorted(values, column.to(values).contiguous()).clamp(max=len(values) - 1)
-
-
-STEPS, BATCH, PIECE = 800, 256, 4096
-
-
 class Flow(Noise):
     """A neural spline flow on whitened rows. Its couplings sample as quickly as they score."""
 
@@ -153,6 +127,92 @@ class Flow(Noise):
         return "a flow"
 
 
+class _NegativeLogLikelihood(nn.Module):
+    def __init__(self, flow: Flow) -> None:
+        super().__init__()
+        self.flow = flow
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return -self.flow.log_prob(rows).mean()
+
+
+class BoundedNoise(Noise):
+    """An unbounded noise distribution, mapped into a box."""
+
+    def __init__(self, transform: BoxTransform, noise: Noise) -> None:
+        super().__init__()
+        self.transform, self.noise = transform, noise
+
+    def forward(self, rows: Tensor) -> Tensor:
+        unbounded, log_det = self.transform.to_real(rows)
+        logs = self.noise.log_prob(unbounded) + log_det
+        return logs.where(self.transform.box.holds(rows), -math.inf)
+
+    def draw(self, count: int) -> Tensor:
+        return self.transform.to_box(self.noise.draw(count))
+
+    def describe(self) -> str:
+        bounded = (self.transform.interval | self.transform.half).any()
+        return self.noise.describe() + " mapped into the support" * bool(bounded)
+
+
+class UserNoise(Noise):
+    """A user's distribution. One over fewer dimensions than a point is repeated independently."""
+
+    def __init__(self, distribution: Any, shape: torch.Size) -> None:
+        super().__init__()
+        if not all(hasattr(distribution, method) for method in ("sample", "log_prob")):
+            raise InputError(
+                "noise must be None, gaussian, mixture, flow, categorical, or an object with "
+                f"sample and log_prob, as in torch.distributions, not {distribution!r}."
+            )
+        # In a list, so that a module's parameters aren't taken for fitted ones.
+        self.held, self.example = [distribution], distribution.sample((1,))[0]
+        dims = self.example.shape
+        if dims.numel() != shape.numel() and shape[len(shape) - len(dims) :] != dims:
+            raise InputError(
+                f"The noise gives points of shape {tuple(dims)}, and the data's are {tuple(shape)}."
+            )
+        self.repeats = shape.numel() // dims.numel()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        points = rows.reshape(-1, *self.example.shape).to(self.example)
+        try:
+            logs: Tensor = self.held[0].log_prob(points)
+        except ValueError as error:
+            raise InputError(
+                "The noise doesn't cover the data: some points are outside its support, where "
+                "NCE can learn nothing. Widen the noise, or leave it out to have it fitted."
+            ) from error
+        return logs.detach().to(rows).reshape(len(rows), -1).sum(1)
+
+    def draw(self, count: int) -> Tensor:
+        points: Tensor = self.held[0].sample((count * self.repeats,))
+        return points.reshape(count, -1).to("cpu", torch.float64)
+
+
+def is_discrete(column: Tensor) -> bool:
+    """Tell whether a column is discrete: a few recurring values, or a small range of integers.
+
+    The range must be one that the data could fill.
+    """
+    values, counts = column.unique(return_counts=True)
+    if len(values) <= 16 and counts.min() >= COMMON:
+        return True
+    whole = not (values % 1).any() and len(values) <= len(column) / 2
+    return whole and len(levels(column)) <= MAX_LEVELS
+
+
+def levels(column: Tensor) -> Tensor:
+    """Return the values that occur and, where some are rare as in counts, the integers between."""
+    values, counts = column.unique(return_counts=True)
+    if counts.min() >= COMMON or (values % 1).any() or len(values) == 1:
+        return values  # type: ignore[no-any-return]
+    step = int(np.gcd.reduce(values.diff().long().numpy()))
+    count = min(int(values[-1] - values[0]) // step, 100 * MAX_LEVELS) + 1
+    return torch.cat([values, values[0] + step * torch.arange(count)]).unique()  # type: ignore[no-any-return]
+
+
 def fit_flow(rows: Tensor, rng: np.random.Generator) -> Flow:
     """Fit a flow to standardised rows by maximum likelihood, holding out a tenth to stop early."""
     flow, width = Flow(rows.shape[1]), rows.shape[1]
@@ -168,14 +228,9 @@ def fit_flow(rows: Tensor, rng: np.random.Generator) -> Flow:
         weight_decay=0.3,
         seed=int(rng.integers(2**32)),
     )
-    train_part(task, Budget(STEPS, patience=3), "Fitting the noise")
+    train_part(task, Budget(FLOW_STEPS, patience=3), "Fitting the noise")
     return flow.requires_grad_(False)
 
 
-class _NegativeLogLikelihood(nn.Module):
-    def __init__(self, flow: Flow) -> None:
-        super().__init__()
-        self.flow = flow
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return -self.flow.log_prob(rows).mean()
+def _index(values: Tensor, column: Tensor) -> Tensor:
+    return torch.searchsorted(values, column.to(values).contiguous()).clamp(max=len(values) - 1)

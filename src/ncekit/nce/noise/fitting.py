@@ -1,26 +1,42 @@
 """Noise for points of any shape: fitted to the data, or given by the user.
 
 Noise is too high at the rows that it was fitted to, by about its parameters over the rows. NCE
-would pass that on to log Z, and to any parameter that can imitate it.
+would pass that on to log Z, and to any parameter that can imitate it. So `estimate` compares each
+row with noise that was fitted to other rows (cross-fitting).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
-from ncekit.nce.noise.distributions import Categorical, Independent, Noise, fit_flow, is_discrete
+from ncekit.nce.noise.distributions import (
+    BoundedNoise,
+    Categorical,
+    Independent,
+    Noise,
+    UserNoise,
+    fit_flow,
+    is_discrete,
+)
 from ncekit.nce.noise.mixture import fit_mixture, fit_shrunk_gaussian
-from ncekit.nce.noise.support import BoundedNoise, Box, BoxTransform
+from ncekit.nce.noise.support import Box, BoxTransform
 from ncekit.nce.points import read_points
 from ncekit.settings import check
 from ncekit.training.hardware import seeded
 
-Kind = Literal["auto", "gaussian", "mixture", "flow", "categorical"]
+NoiseKind = Literal["auto", "gaussian", "mixture", "flow", "categorical"]
+FITTERS: dict[str, Callable[[Tensor, np.random.Generator], Noise]] = {
+    "gaussian": fit_shrunk_gaussian,
+    "mixture": fit_mixture,
+    "auto": fit_mixture,
+    "flow": fit_flow,
+}
+FOLDS, ROWS_FOR_TWO_FOLDS, FLOW_SHARE = 5, 10_000, 1 / 3
 
 
 class FittedNoise:
@@ -49,7 +65,71 @@ class FittedNoise:
         return self._noise.log_prob(rows).reshape(batch).to(value.device, self._dtype)
 
 
-def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int = 0) -> FittedNoise:
+@dataclass(frozen=True)
+class Fold:
+    """Some rows, by number, and the noise that they are compared with."""
+
+    rows: Tensor
+    noise: Noise
+    fitted_to: Tensor | None = None
+    """The other rows of the estimate that the noise depends on."""
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """The rows of an estimate, and the noise that each is compared with."""
+
+    rows: Tensor
+    """Those left to estimate from."""
+    folds: list[Fold]
+    description: str
+
+    @classmethod
+    def of(
+        cls, given: Any, rows: Tensor, shape: torch.Size, box: Box, rng: np.random.Generator
+    ) -> Self:
+        """Fit the kind of noise that `given` names, or take it as it is if it is a distribution."""
+        if given is not None and not isinstance(given, str):
+            fold = Fold(torch.arange(len(rows)), UserNoise(given, shape))
+            return cls(rows, [fold], type(given).__name__)
+        check("noise", given, NoiseKind | None)
+        kind = cast(NoiseKind | None, given)
+        order = torch.from_numpy(rng.permutation(len(rows)))
+        if kind == "flow":  # It is too slow to fit more than once.
+            aside, rest = order.tensor_split([round(FLOW_SHARE * len(rows))])
+            fold = Fold(torch.arange(len(rest)), _fit(kind, rows, aside, box, rng))
+            return cls(rows[rest], [fold], f"a flow, fitted to {len(aside):,} points set aside")
+        folds = []
+        for part in order.tensor_split(FOLDS if len(rows) < ROWS_FOR_TWO_FOLDS else 2):
+            others = order[~torch.isin(order, part)]
+            folds.append(Fold(part, _fit(kind, rows, others, box, rng), others))
+        return cls(rows, folds, f"{folds[0].noise.describe()}, cross-fitted")
+
+    @torch.no_grad()
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Put `count` draws after each row. Also return the noise's log-density at them all.
+
+        That is −inf at a count beyond those of the other folds. Such a row adds nothing to the
+        loss, which leaves Z the sum over all counts, and not only over those that were seen.
+        """
+        points = self.rows[:, None].repeat(1, 1 + count, 1)
+        logs = points.new_empty(points.shape[:2])
+        for fold in self.folds:
+            points[fold.rows, 1:] = fold.noise.sample((len(fold.rows), count))
+            logs[fold.rows] = fold.noise.log_prob(points[fold.rows].flatten(0, 1)).view(
+                -1, 1 + count
+            )
+        if self.folds[0].fitted_to is None and (missed := int((~logs[:, 0].isfinite()).sum())):
+            raise InputError(
+                f"The noise doesn't cover the data: it has no density at {missed:,} points. Widen "
+                "it, or leave it out to have it fitted."
+            )
+        return points, logs
+
+
+def fit_noise(
+    data: Any, kind: NoiseKind = "auto", *, support: Any = None, seed: int = 0
+) -> FittedNoise:
     """Fit a noise distribution that resembles the data, to contrast it with in NCE.
 
     Args:
@@ -66,30 +146,25 @@ def fit_noise(data: Any, kind: Kind = "auto", *, support: Any = None, seed: int 
     >>> noise.log_prob(noise.sample((8, 5))).shape
     torch.Size([8, 5])
     """
-    check("kind", kind, Kind)
+    check("kind", kind, NoiseKind)
     points = torch.from_numpy(read_points(data)[0])
     rows = points.reshape(len(points), -1)
     with seeded(seed) as rng:
-        noise = fit(rows, "mixture" if kind == "auto" else kind, kind == "auto", support, rng)
+        noise = _fit(kind, rows, slice(None), Box.around(rows, support), rng)
     single = getattr(data, "dtype", None) == torch.float32
     dtype = torch.float32 if single else torch.float64
     return FittedNoise(noise.requires_grad_(False), points.shape[1:], dtype)
 
 
-def fit(
-    rows: Tensor,
-    kind: Kind,
-    find_discrete: bool,
-    support: Any,
-    rng: np.random.Generator,
-    among: Tensor | slice = slice(None),
+def _fit(
+    kind: NoiseKind | None, rows: Tensor, among: Tensor | slice, box: Box, rng: np.random.Generator
 ) -> Noise:
     """Fit noise of that `kind` to the rows `among`. All rows decide each column's kind and unit.
 
-    With `find_discrete`, discrete columns get categorical noise.
+    Discrete columns get categorical noise if the kind is "auto" or None. The others then get a
+    mixture, or with None a Gaussian.
     """
-    box = Box.around(rows, support)
-    discrete = torch.tensor([find_discrete and is_discrete(column) for column in rows.T])
+    discrete = torch.tensor([kind in (None, "auto") and is_discrete(column) for column in rows.T])
     if kind == "categorical" or discrete.all():
         return Categorical(rows, among)
     transform = BoxTransform(box.take(~discrete), rows[:, ~discrete])
@@ -99,98 +174,7 @@ def fit(
             "A column of the data is constant, or a linear function of the others, so the data "
             "has no density. Leave that column out."
         )
-    fitter = {"mixture": fit_mixture, "flow": fit_flow}.get(kind, fit_shrunk_gaussian)
-    bounded = BoundedNoise(transform, fitter(real[among], rng))
+    bounded = BoundedNoise(transform, FITTERS[kind or "gaussian"](real[among], rng))
     if discrete.any():
         return Independent(discrete, Categorical(rows[:, discrete], among), bounded)
     return bounded
-
-
-class UserNoise(Noise):
-    """A user's distribution. One over fewer dimensions than a point is repeated independently."""
-
-    def __init__(self, distribution: Any, shape: torch.Size) -> None:
-        super().__init__()
-        if not all(hasattr(distribution, method) for method in ("sample", "log_prob")):
-            raise InputError(
-                "noise must be None, gaussian, mixture, flow, categorical, or an object with "
-                f"sample and log_prob, as in torch.distributions, not {distribution!r}."
-            )
-        # In a list, so that a module's parameters aren't taken for fitted ones.
-        self.held, self.example = [distribution], distribution.sample((1,))[0]
-        dims = self.example.shape
-        if dims.numel() != shape.numel() and shape[len(shape) - len(dims) :] != dims:
-            raise InputError(
-                f"The noise gives points of shape {tuple(dims)}, and the data's are {tuple(shape)}."
-            )
-        self.repeats = shape.numel() // dims.numel()
-
-    def forward(self, rows: Tensor) -> Tensor:
-        points = rows.reshape(-1, *self.example.shape).to(self.example)
-        try:
-            logs: Tensor = self.held[0].log_prob(points)
-        except ValueError as error:
-            raise InputError(
-                "The noise doesn't cover the data: some points are outside its support, where "
-                "NCE can learn nothing. Widen the noise, or leave it out to have it fitted."
-            ) from error
-        return logs.detach().to(rows).reshape(len(rows), -1).sum(1)
-
-    def draw(self, count: int) -> Tensor:
-        points: Tensor = self.held[0].sample((count * self.repeats,))
-        return points.reshape(count, -1).to("cpu", torch.float64)
-
-
-FOLDS, ROWS_FOR_TWO_FOLDS, FLOW_SHARE = 5, 10_000, 1 / 3
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Some rows, by number, and the noise that they are compared with."""
-
-    rows: Tensor
-    noise: Noise
-    fitted_to: Tensor | None = None
-    """The other rows of the estimate that the noise depends on."""
-
-
-def choose_noise(
-    given: Any, rows: Tensor, shape: torch.Size, box: Box, rng: np.random.Generator
-) -> tuple[Tensor, list[Fold], str]:
-    """Return the rows left to estimate from, their folds and the noise's description."""
-    if given is not None and not isinstance(given, str):
-        fold = Fold(torch.arange(len(rows)), UserNoise(given, shape))
-        return rows, [fold], type(given).__name__
-    check("noise", given, Kind | None)
-    kind: Any = {None: "gaussian", "auto": "mixture"}.get(given, given)
-    how = kind, given in (None, "auto"), (box.low, box.high), rng
-    order = torch.from_numpy(rng.permutation(len(rows)))
-    if kind == "flow":  # It is too slow to fit more than once.
-        aside, rest = order.tensor_split([round(FLOW_SHARE * len(rows))])
-        fold = Fold(torch.arange(len(rest)), fit(rows, *how, among=aside))
-        return rows[rest], [fold], f"a flow, fitted to {len(aside):,} points set aside"
-    folds = []
-    for part in order.tensor_split(FOLDS if len(rows) < ROWS_FOR_TWO_FOLDS else 2):
-        others = order[~torch.isin(order, part)]
-        folds.append(Fold(part, fit(rows, *how, among=others), others))
-    return rows, folds, f"{folds[0].noise.describe()}, cross-fitted"
-
-
-@torch.no_grad()
-def beside(rows: Tensor, folds: list[Fold], count: int) -> tuple[Tensor, Tensor]:
-    """Put `count` draws after each row. Also return the noise's log-density at them all.
-
-    That is −inf at a count beyond those of the other folds. Such a row adds nothing to the loss,
-    which leaves Z the sum over all counts, and not only over those that were seen.
-    """
-    points = rows[:, None].repeat(1, 1 + count, 1)
-    logs = points.new_empty(points.shape[:2])
-    for fold in folds:
-        points[fold.rows, 1:] = fold.noise.sample((len(fold.rows), count))
-        logs[fold.rows] = fold.noise.log_prob(points[fold.rows].flatten(0, 1)).view(-1, 1 + count)
-    if folds[0].fitted_to is None and (missed := int((~logs[:, 0].isfinite()).sum())):
-        raise InputError(
-            f"The noise doesn't cover the data: it has no density at {missed:,} points. Widen "
-            "it, or leave it out to have it fitted."
-        )
-    return points, logs

@@ -1,4 +1,4 @@
-"""Bounds on columns, and noise that stays within them."""
+"""Bounds on columns, and the map from within them to all of space."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
-from ncekit.nce.noise.distributions import Noise
 
 # A value on a bound is taken to be this share of the typical distance inside it.
 MARGIN = 1e-6
@@ -99,23 +98,3 @@ class BoxTransform:
         x = unbounded * self.scale + self.mean
         x = x.exp().where(self.half, torch.special.ndtr(x).where(self.interval, x))
         return (self.origin + self.unit * x).clamp(self.box.low, self.box.high)
-
-
-class BoundedNoise(Noise):
-    """An unbounded noise distribution, mapped into a box."""
-
-    def __init__(self, transform: BoxTransform, noise: Noise) -> None:
-        super().__init__()
-        self.transform, self.noise = transform, noise
-
-    def forward(self, rows: Tensor) -> Tensor:
-        unbounded, log_det = self.transform.to_real(rows)
-        logs = self.noise.log_prob(unbounded) + log_det
-        return logs.where(self.transform.box.holds(rows), -math.inf)
-
-    def draw(self, count: int) -> Tensor:
-        return self.transform.to_box(self.noise.draw(count))
-
-    def describe(self) -> str:
-        bounded = (self.transform.interval | self.transform.half).any()
-        return self.noise.describe() + " mapped into the support" * bool(bounded)

@@ -1,1 +1,0 @@
-"""`estimate`: observations and noise make an objective, whose minimum becomes a result."""
