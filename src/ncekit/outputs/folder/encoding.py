@@ -10,6 +10,7 @@ import torch
 
 from ncekit.encoders.settings import short_name, source_name
 from ncekit.errors import InputError
+from ncekit.outputs.folder.migrations import FORMAT
 from ncekit.outputs.folder.names import CONFIG, MAX_BYTES, VOCABULARY, WEIGHTS
 from ncekit.outputs.metrics import Metrics
 
@@ -80,13 +81,12 @@ def check_size(name: str, size: int) -> None:
 
 def encode_metrics(metrics: Metrics) -> bytes:
     """Encode metrics as JSON. NaN and infinity become text where null can't stand for them."""
+    values = msgspec.to_builtins(metrics, enc_hook=_to_builtin)
     try:
-        round_trip(metrics, type(metrics))
+        round_trip(values, type(metrics))
     except InputError:
-        spelled = _nan_as_text(msgspec.to_builtins(metrics, enc_hook=_to_builtin))
-        round_trip(spelled, type(metrics))
-        return encode(spelled)
-    return encode(metrics)
+        round_trip(values := _nan_as_text(values), type(metrics))
+    return encode({"format": FORMAT} | values)
 
 
 def _nan_as_text(value: Any) -> Any:

@@ -1,6 +1,5 @@
-"""The names of a model folder's files, its format's version, and the limits on their sizes."""
+"""The names of a model folder's files, and the limits on their sizes."""
 
-FORMAT = 2
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
 REPORT, CHECKPOINT, VOCABULARY = "report.html", "checkpoint.safetensors", "vocabulary.json"
 FILES = (CONFIG, WEIGHTS, METRICS, REPORT, VOCABULARY, CHECKPOINT)

@@ -16,12 +16,12 @@ from torch import Tensor
 from ncekit.catalogue import CLASSIC, METHODS, NETWORKS, sources
 from ncekit.errors import InputError
 from ncekit.outputs.files import check_inside_folder, model_files
+from ncekit.outputs.folder.migrations import FORMAT, migrate
 from ncekit.outputs.folder.names import (
     CLASSIFIER,
     CONFIG,
     DECISIVE,
     FILES,
-    FORMAT,
     MAX_BYTES,
     METRICS,
     VOCABULARY,
@@ -49,7 +49,7 @@ class StoredModel:
     path: Path
     config: dict[str, Any]
     weights: Tensors
-    metrics: bytes
+    metrics: dict[str, Any]
     words: list[str] | None
 
     @property
@@ -112,7 +112,7 @@ class StoredModel:
 
     def findings(self, kind: type[M]) -> M:
         """Decode the metrics, and check that they can be shown."""
-        metrics = _decode_json(self.path / METRICS, self.metrics, kind)
+        metrics = _decode_json(self.path / METRICS, msgspec.json.encode(self.metrics), kind)
         try:
             metrics.facts()
             metrics.findings()
@@ -157,12 +157,6 @@ def read(path: Path) -> StoredModel:
             f"{path}: isn't a model: its {CONFIG} is another program's, or is damaged. "
             "Give a folder made by fit."
         )
-    for key, known in (("model", [*METHODS, CLASSIFIER, CLASSIC]), ("inside", [*NETWORKS])):
-        if (name := config[key]) not in known:
-            raise InputError(
-                f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "
-                f"{CONFIG} was edited, undo that."
-            )
     content, words = _read_verified(path, WEIGHTS, config.get("sha256")), None
     _check_unedited(path, config, content)
     if "vocabulary_sha256" in config:
@@ -172,8 +166,14 @@ def read(path: Path) -> StoredModel:
         weights = safetensors.torch.load(content)
     except SafetensorError as error:
         raise damaged(path / WEIGHTS, error) from error
+    metrics = _decode_json(path / METRICS, _read_bytes(path, METRICS), dict)
+    try:
+        migrate(config, weights, metrics)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(path, f"it isn't as format {version} has it: {error!r:.200}") from error
+    _check_known(path, config)
     model_files.update(path.absolute() / name for name in FILES)
-    return StoredModel(path, config, weights, _read_bytes(path, METRICS), words)
+    return StoredModel(path, config, weights, metrics, words)
 
 
 def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
@@ -184,6 +184,15 @@ def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
             raise InputError(
                 f"{path / CONFIG}: is damaged or was edited: {name} is {now!r:.60}, and was saved "
                 f"as {before!r:.60}. Undo that, or copy the model again."
+            )
+
+
+def _check_known(path: Path, config: dict[str, Any]) -> None:
+    for key, known in (("model", [*METHODS, CLASSIFIER, CLASSIC]), ("inside", [*NETWORKS])):
+        if (name := config[key]) not in known:
+            raise InputError(
+                f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "
+                f"{CONFIG} was edited, undo that."
             )
     method, inside = METHODS.get(config["model"]), config["inside"]
     if method and method.networks and inside not in method.networks:

@@ -27,12 +27,12 @@ from ncekit.outputs.files import (
     write_error,
 )
 from ncekit.outputs.folder.encoding import check_size, encode, encode_metrics, round_trip
+from ncekit.outputs.folder.migrations import FORMAT
 from ncekit.outputs.folder.names import (
     CHECKPOINT,
     CONFIG,
     DECISIVE,
     FILES,
-    FORMAT,
     LOCK,
     METRICS,
     NEXT,

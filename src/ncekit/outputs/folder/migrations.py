@@ -1,0 +1,50 @@
+"""Turning the contents of an older model folder into the current format.
+
+This happens in memory, on reading, after the checksums. No other module knows of older formats.
+
+To change a stored name, write a step that edits plain JSON or tensors in place, and list it under
+the format that it starts from. A step sees folders of every kind, and leaves those that it isn't
+for. It uses no class of ncekit's, since those go on changing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+FORMAT = 2
+
+Json = dict[str, Any]
+Step = Callable[[Json, Json], None]
+
+
+def migrate(config: Json, weights: dict[str, Tensor], metrics: Json) -> None:
+    """Bring a folder's configuration, weights and metrics up to `FORMAT`, in place.
+
+    The metrics state a format of their own, since a probe rewrites them alone. Their steps come
+    first, and so see the configuration as it was stored.
+    """
+    for start in range(metrics.pop("format", config["format"]), FORMAT):
+        for step in METRICS_STEPS[start]:
+            step(config, metrics)
+    for start in range(config["format"], FORMAT):
+        for step in MODEL_STEPS[start]:
+            step(config, weights)
+    config["format"] = FORMAT
+
+
+def rename(mapping: Json, old: str, new: str) -> None:
+    """Move an entry to another key, if it is there."""
+    if old in mapping:
+        mapping[new] = mapping.pop(old)
+
+
+MODEL_STEPS: dict[int, list[Step]] = {
+    1: [],
+}
+"""Each takes the configuration and the weights."""
+
+METRICS_STEPS: dict[int, list[Step]] = {
+    1: [],
+}
+"""Each takes the configuration, which it only reads, and the metrics."""
