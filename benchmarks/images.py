@@ -17,8 +17,8 @@ from ncekit.data.images import cache, sources
 from ncekit.data.recordings import Skips
 from ncekit.encoders.images import as_tensor
 from ncekit.methods.images.grid import GridObjective
+from ncekit.training.gradient import OrthogonalTask
 from ncekit.training.hardware import choose_precision
-from ncekit.training.orthogonal import OrthogonalTask
 
 STEPS, PHOTOS, FEW_LABELS = size((50, 200, 10), (1, 12, 2))
 METHODS = {"CPC": GridObjective} | {

@@ -20,8 +20,8 @@ from torch.utils._pytree import tree_leaves
 import ncekit
 from ncekit import InputError, InputWarning, losses
 from ncekit.cpc import embedding
-from ncekit.cpc.contexts import Recurrent
 from ncekit.nn import CPCLoss, NCELinear
+from ncekit.nn.recurrent import Recurrent
 from ncekit.training.gradient import GradientTask
 from ncekit.training.hardware import choose_device
 

@@ -5,7 +5,7 @@ from scipy.interpolate import CubicSpline
 from scipy.signal import resample
 
 import ncekit
-from ncekit.cpc.stretching import is_stretched_noise
+from ncekit.cpc.change import is_stretched_noise
 
 ROWS = 8000
 FILLS = {

@@ -8,7 +8,7 @@ from sounds import RATE, TINY, speech
 from torch import nn
 
 import ncekit
-from ncekit.cpc.steadiness import MIN_CHANGE_DB, change
+from ncekit.cpc.change import MIN_CHANGE_DB, change
 from ncekit.cpc.verdict import CPCEvidence, give_verdict
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check

@@ -14,7 +14,7 @@ from ncekit.data.text import vocabulary
 from ncekit.methods.lm.model import initialise_from_counts
 from ncekit.methods.lm.verdict import kneser_ney
 from ncekit.methods.sentences.recipe import Documents
-from ncekit.training.sparse import SparseTask
+from ncekit.training.gradient import SparseTask
 
 DOCUMENTS, LINES = documents(150), labelled(1500, 0)["text"]
 LM = {"width": 32, "num_noise": 32, "batch_size": 8, "device": "cpu", "precision": "fp32"}

@@ -7,7 +7,7 @@ import ncekit
 from ncekit.methods.images.grid import GridObjective
 from ncekit.methods.images.objective import Augmentation
 from ncekit.methods.images.views import MoCoObjective
-from ncekit.training.orthogonal import orthogonal
+from ncekit.training.gradient import orthogonal
 
 IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

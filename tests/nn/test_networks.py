@@ -8,13 +8,14 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from ncekit.cpc import lanes, waveform
-from ncekit.cpc.contexts import Recurrent
+from ncekit.cpc import waveform
+from ncekit.cpc.embedding import StatefulRun, WindowedRun
 from ncekit.cpc.network import Reach, SequenceNetwork, measure_reach
 from ncekit.cpc.plan import Modules, Plan, build
-from ncekit.cpc.running import StatefulRun, WindowedRun
 from ncekit.data.frontends import LogMel
 from ncekit.data.sound.modality import Sound
+from ncekit.nn import recurrent
+from ncekit.nn.recurrent import Recurrent
 
 
 class Across(nn.Module):
@@ -89,15 +90,15 @@ def test_overlapping_windows_give_each_frame_once_and_with_its_neighbours(size, 
 @pytest.mark.parametrize("memory", [0.0, 0.7, 1.0])
 @pytest.mark.parametrize("length", [30, 40, 107])
 def test_lanes_give_the_plain_recurrence_even_if_it_never_forgets(memory, length, monkeypatch):
-    monkeypatch.setattr(lanes, "LANE", 10)
-    monkeypatch.setattr(lanes, "WARM_UP", 3)
+    monkeypatch.setattr(recurrent, "LANE", 10)
+    monkeypatch.setattr(recurrent, "WARM_UP", 3)
 
     def recur(inputs, state):
         outputs = [state := memory * state + x for x in inputs.unbind(1)]
         return torch.stack(outputs, 1), state
 
     inputs, state = torch.randn(1, length, 2), torch.randn(1, 2)
-    assert_close(lanes.in_lanes(recur, inputs, state), recur(inputs, state), atol=1e-4, rtol=0)
+    assert_close(recurrent.in_lanes(recur, inputs, state), recur(inputs, state), atol=1e-4, rtol=0)
 
 
 def test_the_steady_channels_are_a_fading_mean():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from ncekit.cpc.contexts import Recurrent
+from ncekit.cpc.change import STRETCHED, check_series, check_sound, is_stretched_noise
 from ncekit.cpc.network import Reach, SequenceObjective
 from ncekit.cpc.plan import Plan
 from ncekit.cpc.prediction import (
@@ -18,8 +18,6 @@ from ncekit.cpc.prediction import (
     linear_hits,
     most_hits,
 )
-from ncekit.cpc.steadiness import check_series, check_sound
-from ncekit.cpc.stretching import STRETCHED, is_stretched_noise
 from ncekit.cpc.verdict import CPCEvidence, PredictionVerdict, give_verdict
 from ncekit.data import windows
 from ncekit.data.cache import FrameCache, Stretches
@@ -29,6 +27,7 @@ from ncekit.data.series.modality import Series
 from ncekit.data.sound.modality import Sound
 from ncekit.evaluation.maps import Map, make_map
 from ncekit.monitoring.bank import Surprise
+from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check
 from ncekit.training.hardware import seeded

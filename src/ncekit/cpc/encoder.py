@@ -10,11 +10,9 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.cpc.contexts import Recurrent
-from ncekit.cpc.embedding import Embedder
+from ncekit.cpc.embedding import Embedder, StatefulRun, WindowedRun
 from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.cpc.plan import Modules, Plan, build, check_size
-from ncekit.cpc.running import StatefulRun, WindowedRun
 from ncekit.cpc.settings import Features
 from ncekit.cpc.verdict import CPCMetrics
 from ncekit.data.cache import Stretches
@@ -28,6 +26,7 @@ from ncekit.evaluation.scores import Probed
 from ncekit.monitoring.bank import Surprise
 from ncekit.monitoring.calibration import calibrate
 from ncekit.monitoring.monitor import Monitor, MonitorSpec, Network
+from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.settings import check
 from ncekit.training.hardware import choose_device, seeded

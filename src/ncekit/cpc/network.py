@@ -1,12 +1,30 @@
-"""CPC's network for sequences, an encoder and a context, and the objective that trains it."""
+"""CPC's network for sequences, and the objective that trains it."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from ncekit.cpc.contexts import Recurrent
 from ncekit.nn.cpc_loss import CPCLoss
+from ncekit.nn.recurrent import Recurrent
+
+
+class FrameEncoder(nn.Sequential):
+    """A small network that encodes each frame alone, sized to suit a context of that width."""
+
+    def __init__(self, channels: int, context_width: int) -> None:
+        unit = max(2, context_width // 9)
+        hidden, width = 8 * unit, 3 * unit
+        super().__init__(
+            nn.Linear(channels, hidden),
+            nn.LayerNorm(hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, hidden),
+            nn.LayerNorm(hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, width),
+            nn.LayerNorm(width, elementwise_affine=False),
+        )
 
 
 class SequenceNetwork(nn.Module):

@@ -8,9 +8,9 @@ from statistics import median_low
 import torch
 from torch import Tensor, nn
 
-from ncekit.cpc.contexts import running_mean
 from ncekit.cpc.network import SequenceObjective
 from ncekit.data.blending import blend
+from ncekit.nn.recurrent import running_mean
 
 BANK, CANDIDATES, PIECE = 1024, 4096, 2048
 # Distances are to many neighbours, so that a fault in the training data still shows.

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ncekit.cpc.embedding import StatefulRun
 from ncekit.cpc.network import Reach, SequenceObjective
-from ncekit.cpc.running import StatefulRun
 from ncekit.data.blending import blend
 from ncekit.data.recordings import Floats, Mask, Numbers
 from ncekit.data.series.modality import Series

@@ -1,7 +1,8 @@
-"""The usual task: AdamW on a module that turns a batch into a loss."""
+"""Tasks that take gradient steps on a module which turns a batch into a loss."""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ Batch = Sequence[Tensor]
 WARM_UP, DECAY = 0.03, 0.6
 TRAINING, VALIDATION = 1, 2
 CPU = torch.device("cpu")
+MOMENTUM, ROUNDS, POLYNOMIAL = 0.85, 4, (3.4445, -4.775, 2.0315)
+SQUARE_DECAY, DECAY_STEPS = 0.995, 32
 
 
 def schedule(progress: float) -> float:
@@ -106,3 +109,108 @@ class GradientTask:
         with autocast(self.objective, self.device, self.precision == "bf16"):
             loss: Tensor = self.objective(*(x.to(self.device) for x in batch))
         return loss
+
+
+class OrthogonalTask(GradientTask):
+    """Trains matrices by Muon (Jordan et al., 2024), and all else as `GradientTask` does.
+
+    Muon's learning rate is `matrix_rate` times AdamW's.
+
+    PyTorch's own Muon takes no convolutions, and needs bfloat16, which many processors emulate.
+    """
+
+    def __init__(self, *arguments: Any, matrix_rate: float, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.matrices, self.matrix_rate = [p for p in self.parameters if p.ndim > 1], matrix_rate
+        self.optimiser.param_groups[0]["params"] = [p for p in self.parameters if p.ndim <= 1]
+        self.moments = {str(n): torch.zeros_like(p) for n, p in enumerate(self.matrices)}
+
+    def step(self, step: int, progress: float) -> float:
+        self.objective.zero_grad()
+        loss = super().step(step, progress)
+        rate = self.matrix_rate * self.learning_rate * schedule(progress)
+        decay = self.optimiser.param_groups[0]["weight_decay"]
+        for matrix, moment in zip(self.matrices, self.moments.values(), strict=True):
+            assert matrix.grad is not None
+            update = matrix.grad.lerp(moment.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM).flatten(1)
+            size = rate * max(1, update.shape[0] / update.shape[1]) ** 0.5
+            matrix.data.mul_(1 - rate * decay).sub_(orthogonal(update).view_as(matrix), alpha=size)
+        return loss
+
+    def state(self) -> Tensors:
+        return super().state() | prefixed("moments", snapshot(self.moments))
+
+    def load_state(self, state: Tensors) -> None:
+        super().load_state(state)
+        for name, moment in self.moments.items():
+            moment.copy_(state[f"moments.{name}"])
+
+
+class SparseTask(GradientTask):
+    """Trains `tables` by RMSprop, with one running square a row, and all else by AdamW.
+
+    Each table comes with its weight decay. Their learning rate is `table_rate` times the others'.
+    """
+
+    def __init__(
+        self,
+        objective: nn.Module,
+        draw: Callable[[int, np.random.Generator], Batch],
+        held_out: Sequence[Batch],
+        *,
+        tables: Sequence[tuple[nn.Parameter, float]],
+        table_rate: float,
+        **options: Any,
+    ) -> None:
+        self.tables, self.table_rate, self.number = tables, table_rate, 0
+        for table, _ in tables:
+            table.requires_grad_(False)
+        super().__init__(objective, lambda rng: draw(self.number, rng), held_out, **options)
+        self.squares = [table.requires_grad_().new_zeros(len(table)) for table, _ in tables]
+
+    def step(self, step: int, progress: float) -> float:
+        self.number = step
+        try:
+            loss = super().step(step, progress)
+            self._update(step, self.table_rate * self.learning_rate * schedule(progress))
+        finally:
+            self.objective.zero_grad()
+        return loss
+
+    def state(self) -> Tensors:
+        squares = {str(number): x for number, x in enumerate(self.squares)}
+        return super().state() | prefixed("squares", snapshot(squares))
+
+    def load_state(self, state: Tensors) -> None:
+        super().load_state(state)
+        for number, squares in enumerate(self.squares):
+            squares.copy_(state[f"squares.{number}"])
+
+    @torch.no_grad()
+    def _update(self, step: int, rate: float) -> None:
+        for (table, decay), squares in zip(self.tables, self.squares, strict=True):
+            assert table.grad is not None
+            gradients = table.grad
+            if gradients.is_sparse:
+                gradients = gradients.coalesce()
+                rows, gradients = gradients.indices()[0], gradients.values()
+            else:
+                rows = torch.arange(len(table), device=table.device)
+            gradients = gradients.view(len(rows), -1)
+            latest = torch.linalg.vector_norm(gradients, dim=1).square() / gradients.shape[1]
+            squares.mul_(SQUARE_DECAY).index_add_(0, rows, latest, alpha=1 - SQUARE_DECAY)
+            sizes = (squares[rows] / (1 - SQUARE_DECAY ** (step + 1))).sqrt() + 1e-9
+            table.view(len(table), -1).index_add_(0, rows, gradients.mul_(-rate / sizes[:, None]))
+            if decay and step % DECAY_STEPS == 0:
+                table.mul_(1 - min(0.5, DECAY_STEPS * rate * decay))
+
+
+def orthogonal(x: Tensor) -> Tensor:
+    """Bring a matrix's singular values near 1, by the Newton-Schulz iteration."""
+    if len(x) > x.shape[1]:
+        return orthogonal(x.T).T
+    (a, b, c), x = POLYNOMIAL, x / (x.norm() + 1e-12)
+    for _ in range(ROUNDS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -8,7 +8,6 @@ import torch
 from onnx import TensorProto, helper
 from torch import nn
 
-from ncekit.cpc.contexts import Recurrent
 from ncekit.cpc.network import SequenceNetwork
 from ncekit.cpc.waveform import WaveformEncoder
 from ncekit.data.frontends import Changes, LogMel, Samples, Spans, Waveform
@@ -17,6 +16,7 @@ from ncekit.encoders.export.graph import Graph, floats
 from ncekit.encoders.rocket_kernels import Kernels
 from ncekit.errors import InputError
 from ncekit.events.labeller import Dilations, Shares
+from ncekit.nn.recurrent import Recurrent
 
 FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 

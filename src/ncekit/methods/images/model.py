@@ -27,10 +27,9 @@ from ncekit.methods.images.verdict import ImageMetrics
 from ncekit.methods.settings import ViewSettings
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
-from ncekit.training.gradient import Batch, GradientTask
+from ncekit.training.gradient import Batch, GradientTask, OrthogonalTask
 from ncekit.training.loop import Budget
 from ncekit.training.model import Model
-from ncekit.training.orthogonal import OrthogonalTask
 from ncekit.training.recipe import Recipe, count_parameters
 
 SIZES = (32, 64)

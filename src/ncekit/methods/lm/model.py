@@ -36,11 +36,10 @@ from ncekit.outputs.output import Output
 from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 from ncekit.settings import Between, check
 from ncekit.training.corpus import read_lines, vocabulary_rule
-from ncekit.training.gradient import Batch
+from ncekit.training.gradient import Batch, SparseTask
 from ncekit.training.loop import Budget
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe, count_parameters
-from ncekit.training.sparse import SparseTask
 
 MAX_WORDS, SMOOTHING, NEIGHBOURS = 30_000, 0.3, ((1, 1.0), (2, 0.5))
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.cpc.contexts import Recurrent
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Numbers, Recording, Skips
 from ncekit.data.text.layout import is_wrapped, join_tokens
@@ -26,6 +25,7 @@ from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import warn
 from ncekit.methods.lm.verdict import LanguageMetrics
 from ncekit.nn.nce_linear import NCELinear
+from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.outputs.tables import Columns
 from ncekit.progress import progress

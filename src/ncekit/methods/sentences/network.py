@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.cpc.contexts import Recurrent
 from ncekit.data.recordings import Ints
 from ncekit.data.text.subwords import subword_ids
 from ncekit.data.text.tokens import Tokenizer
@@ -18,6 +17,7 @@ from ncekit.data.text.vocabulary import TokenNumberer
 from ncekit.losses import info_nce
 from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder, sentence_sums
 from ncekit.nn.cpc_loss import CPCLoss
+from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.task import Tensors

@@ -35,10 +35,9 @@ from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.outputs import folder
 from ncekit.outputs import verdict as checks
 from ncekit.training.corpus import vocabulary_rule
-from ncekit.training.gradient import Batch
+from ncekit.training.gradient import Batch, SparseTask
 from ncekit.training.loop import Budget
 from ncekit.training.recipe import Recipe
-from ncekit.training.sparse import SparseTask
 
 MAX_SENTENCE, SCAN, SUBSAMPLE, PAIRS = 64, 1 << 22, 1e-3, 4096
 DISTANCES = [1, 1, 1, 2, 2, 3]

@@ -1,4 +1,4 @@
-"""The losses that make a student's features follow a teacher's, and the objectives around them."""
+"""The objectives by which a student picks out its teacher's features."""
 
 import math
 from typing import Any
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.cpc.network import SequenceObjective
-from ncekit.cpc.spectra import vary_spectra
 from ncekit.losses import info_nce
 from ncekit.methods.images.network import ImageNetwork
 from ncekit.methods.images.objective import Augmentation
@@ -16,6 +15,12 @@ from ncekit.methods.images.objective import Augmentation
 TEMPERATURE, PAIR_TEMPERATURE = 0.1, 0.2
 # A small bank gets fewer links, one for so many of its items, so that few cross between classes.
 LINKS, ITEMS_A_LINK = 10, 50
+# The most that the axis of bands is stretched, as a share.
+WARP = 0.06
+# In nats of power: the deviations of the gain and of three ever finer ripples over the bands.
+RIPPLES = (1.0, 0.6, 0.4, 0.3)
+# In nats: how far the noise lies below a window's peak, and how much it flickers.
+NOISE_BELOW, FLICKER = (5.0, 15.0), 0.5
 
 
 class TeacherLoss(nn.Module):
@@ -146,6 +151,29 @@ class ImageStudentObjective(nn.Module):
         vectors = self.network.vectors(views)
         loss: Tensor = self.loss(vectors, vectors, taught)
         return loss
+
+
+def vary_spectra(frames: Tensor, slices: int) -> Tensor:
+    """Give each window another pitch, loudness, microphone and floor of noise.
+
+    Args:
+        frames: Log power, (windows, time, slices × bands).
+        slices: The spectra that lie side by side in a frame.
+    """
+    count, place = len(frames), frames.device
+    spectra = frames.reshape(count, -1, frames.shape[2] // slices)
+    bands, top = torch.arange(spectra.shape[2], device=place), spectra.shape[2] - 1
+    with torch.autocast(place.type, enabled=False):
+        stretch, depth = torch.rand(2, count, 1, 1, device=place)
+        sources = (bands * (1 + WARP * (2 * stretch - 1))).clamp(max=top)
+        spectra = spectra @ (1 - (sources - bands[:, None]).abs()).relu()
+        waves = (torch.arange(len(RIPPLES), device=place)[:, None] * bands * torch.pi / top).cos()
+        sizes = torch.randn(count, 1, len(RIPPLES), device=place) * frames.new_tensor(RIPPLES)
+        spectra = spectra + sizes @ waves
+        least, most = NOISE_BELOW
+        floor = spectra.amax((1, 2), keepdim=True) - least - (most - least) * depth
+        noise = floor + FLICKER * torch.randn_like(spectra)
+        return torch.logaddexp(spectra, noise).view_as(frames)
 
 
 def _divergence(scores: Tensor, targets: Tensor) -> Tensor:

@@ -25,8 +25,7 @@ from ncekit.methods.student.losses import SoundStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
 from ncekit.methods.student.verdict import Cost, Features, SoundStudent, StudentMetrics
 from ncekit.outputs.metrics import duration
-from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.orthogonal import OrthogonalTask
+from ncekit.training.gradient import Batch, GradientTask, OrthogonalTask
 
 # The teacher is slow, so it hears only what training can go through about this many times.
 PASSES, READ_A_MINUTE, MIN_READ = 8, 100_000, 90_000

@@ -1,14 +1,16 @@
-"""The causal context network, from latents (batch, time, channels) to contexts."""
+"""A causal recurrent layer that is quick on one long sequence, and on a few frames at a time."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.cpc.lanes import in_lanes
-
+Recurrence = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From inputs (batch, time, channels) and a state (batch, width) to outputs and the next state."""
+LANE, WARM_UP, MIN_LANES, TOLERANCE = 1024, 256, 4, 1e-5
 CHUNK, FEW_FRAMES = 64, 24
 
 
@@ -62,6 +64,35 @@ class Recurrent(nn.Module):
             return contexts, hidden[0]
         contexts, parts = self.cell(latents, [x.contiguous() for x in hidden[None].chunk(2, 2)])
         return contexts, torch.cat(parts, 2)[0]
+
+
+def in_lanes(recur: Recurrence, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """Compute `recur(inputs, state)` for a batch of one, by cutting it into parallel lanes.
+
+    The result is the same to within rounding. A trained cell soon forgets, so each lane's first
+    state is guessed from the frames just before it. A lane whose guess isn't where the lane before
+    it ended is run again, until all agree.
+    """
+    count = inputs.shape[1] // LANE
+    if count < MIN_LANES:
+        return recur(inputs, state)
+    length = inputs.shape[1] // count
+    lanes, rest = inputs[0, : count * length].view(count, length, -1), inputs[:, count * length :]
+    guesses = recur(lanes[:-1, -WARM_UP:], state.new_zeros(count - 1, state.shape[1]))[1]
+    starts = torch.cat([state, guesses])
+    outputs, ends = recur(lanes, starts)
+    while True:
+        errors = (ends[:-1] - starts[1:]).abs() / ends[:-1].abs().clamp(min=1)
+        wrong = 1 + (errors > TOLERANCE).any(1).nonzero()[:, 0]
+        if not len(wrong):
+            break
+        starts[wrong] = ends[wrong - 1]
+        outputs[wrong], ends[wrong] = recur(lanes[wrong], starts[wrong])
+    outputs, state = outputs.flatten(0, 1)[None], ends[-1:]
+    if rest.shape[1]:
+        more, state = recur(rest, state)
+        outputs = torch.cat([outputs, more], 1)
+    return outputs, state
 
 
 def _unrolled_lstm(cell: nn.LSTM, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
