@@ -19,7 +19,7 @@ from ncekit.cpc.settings import CPCSettings
 from ncekit.data.sound.synthetic import write_corpus
 from ncekit.labelling.review import server
 from ncekit.methods.settings import AgentSettings, LanguageSettings, MoCoSettings, Word2VecSettings
-from ncekit.nce.density.settings import DensitySettings
+from ncekit.nce.settings import DensitySettings
 from ncekit.training.loop import Budget
 
 ROOT = Path(__file__).parents[1]

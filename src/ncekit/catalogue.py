@@ -62,7 +62,7 @@ METHODS = {
     ),
     "density": Method(
         "nce.density.model:Density",
-        "nce.density.settings:DensitySettings",
+        "nce.settings:DensitySettings",
         "Learn the density of a table's rows, to score them and to sample new ones.",
         ("density",),
         takes="table",

@@ -16,7 +16,7 @@ from ncekit.cli.flags import (
     Table,
 )
 from ncekit.data.options import DEFAULT_OPTIONS
-from ncekit.nce.information.settings import Method
+from ncekit.nce.settings import InformationMethod
 
 if TYPE_CHECKING:
     from ncekit.nce.information.measure import ColumnInformation
@@ -49,14 +49,14 @@ def sample(
     from ncekit.errors import InputError
     from ncekit.outputs import folder
 
-    own = loading.restore(stored := folder.read(model).holding("density", "lm"), "cpu")
+    fitted = loading.restore(stored := folder.read(model).holding("density", "lm"), "cpu")
     if stored.inside == "lm":
-        own._write_samples(n, seed, output, overwrite, prompt=prompt, temperature=temperature)
+        fitted._write_samples(n, seed, output, overwrite, prompt=prompt, temperature=temperature)
         out.show_summary(f"Wrote {n:,} lines to {output}.", {"rows": n}, json)
         return
     if prompt or temperature != 1:
         raise InputError("--prompt and --temperature are for a language model. Drop them.")
-    size = own._write_samples(n, seed, output, overwrite)
+    size = fitted._write_samples(n, seed, output, overwrite)
     summary = f"Wrote {n:,} rows to {output}. Their effective sample size is {size:,.0f}."
     out.show_summary(summary, {"rows": n, "effective_sample_size": size}, json)
 
@@ -68,7 +68,7 @@ def mi(
     y: str,
     x: str | None = None,
     given: str | None = None,
-    method: Method = "auto",
+    method: InformationMethod = "auto",
     chart: Path | None = None,
     seed: Seed = 0,
     reading: Reading = DEFAULT_OPTIONS,
@@ -95,9 +95,7 @@ def mi(
     """
     from ncekit.data.tables import read_table
     from ncekit.errors import InputError
-    from ncekit.nce.information.measure import measure, rank_columns
-    from ncekit.nce.information.serial import RowOrder
-    from ncekit.nce.information.sides import sides_of
+    from ncekit.nce.information.measure import measure_columns, rank_columns
     from ncekit.outputs.report import figures
 
     if x is not None and chart:
@@ -107,8 +105,7 @@ def mi(
     figures.claim_picture(chart, overwrite)
     content = read_table(table, options=reading)
     if x is not None:
-        left, right, third = sides_of(content, x, y, given)
-        result = measure(left, right, third, RowOrder.of(content), method, seed)
+        result = measure_columns(content, x, y, given, method, seed)
         out.show_summary(result.summary, asdict(result), json)
         return
     ranking = rank_columns(content, y, given=given, seed=seed)

@@ -118,6 +118,21 @@ def find_degenerate(rows: Numbers, names: list[str]) -> DegenerateColumns:
     return DegenerateColumns(names, [_free_column(names[n], rows[:, n]) for n in free], tied)
 
 
+def find_bounds(support: Any, table: Table, rows: Numbers, columns: DegenerateColumns) -> Tensor:
+    """Return the stated and guessed bounds of the free columns, shaped like `Energy.bounds`.
+
+    Each is widened by half of its column's rounding step, to cover what rounds to it.
+    """
+    box = Box.around(torch.from_numpy(rows), _parse_support(support, table, columns.names))
+    stated = torch.from_numpy(columns.free_part(torch.stack([box.low, box.high]).numpy()))
+    guessed = [
+        [-math.inf if column.low is None else column.low for column in columns.free],
+        [math.inf if column.high is None else column.high for column in columns.free],
+    ]
+    half = stated.new_tensor([column.step / 2 for column in columns.free])
+    return torch.stack([stated, stated.new_tensor(guessed)]) + torch.stack([-half, half])
+
+
 def _free_column(name: str, column: Numbers) -> FreeColumn:
     values, counts = np.unique(column, return_counts=True)
     step, grid, gaps = 0.0, None, np.diff(values)
@@ -145,21 +160,6 @@ def _snap_to_data(x: Numbers, column: FreeColumn) -> Numbers:
     for pile in column.piles:
         x = np.where(np.abs(x - pile) <= column.step / 2, pile, x)
     return x if column.low is None else x.clip(column.low, column.high)
-
-
-def find_bounds(support: Any, table: Table, rows: Numbers, columns: DegenerateColumns) -> Tensor:
-    """Return the stated and guessed bounds of the free columns, shaped like `Energy.bounds`.
-
-    Each is widened by half of its column's rounding step, to cover what rounds to it.
-    """
-    box = Box.around(torch.from_numpy(rows), _parse_support(support, table, columns.names))
-    stated = torch.from_numpy(columns.free_part(torch.stack([box.low, box.high]).numpy()))
-    guessed = [
-        [-math.inf if column.low is None else column.low for column in columns.free],
-        [math.inf if column.high is None else column.high for column in columns.free],
-    ]
-    half = stated.new_tensor([column.step / 2 for column in columns.free])
-    return torch.stack([stated, stated.new_tensor(guessed)]) + torch.stack([-half, half])
 
 
 def _parse_support(support: Any, table: Table, names: list[str]) -> Any:

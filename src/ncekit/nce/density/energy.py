@@ -15,6 +15,14 @@ from ncekit.nce.noise.distributions import Noise
 # No bend is sharper than this share of a column's spread, so that none makes a spike.
 SHARPEST = 0.03
 MAX_ROWS, ITERATIONS, BISECTIONS = 4000, 60, 60
+CHUNK = 4096
+# Past a bound that was only guessed, the density falls by this many nats, and not to nothing.
+PENALTY = 10.0
+Z_ERROR, MIN_Z_SAMPLES, MAX_Z_SAMPLES = 0.001, 32_768, 1 << 19
+# Weighted sampling tries at most about this many noise rows for each one that it keeps.
+MAX_TRIES = 50
+# The share of the mass that unweighted sampling may leave above its envelope, and its most tries.
+MAX_LOST, MAX_UNWEIGHTED_TRIES = 0.01, 20_000
 
 
 class Warp(nn.Module):
@@ -64,58 +72,6 @@ class Warp(nn.Module):
 
     def _offsets(self, rows: Tensor) -> Tensor:
         return (rows[:, None] - self.anchors) / self.scales
-
-
-def fit_warp(rows: Tensor, bend: bool, rng: np.random.Generator) -> Warp:
-    """Fit the warp that makes the rows most like one Gaussian. Without `bend`, it only scales."""
-    warp, sample = Warp(rows.shape[1]), rows[rng.permutation(len(rows))[:MAX_ROWS]]
-    low, first, middle, third, high = sample.quantile(rows.new_tensor([0, 0.25, 0.5, 0.75, 1]), 0)
-    spread = (third - first).where(third > first, sample.std(0))
-    warp.anchors, warp.scales = torch.stack([low, middle, high]), spread.repeat(3, 1)
-    warp.weights[0], warp.weights[1:] = 1 / spread, 0
-    if bend:
-        _fit_bends(warp, sample, spread)
-    warped = warp(rows)
-    warp.weights = warp.weights / warped.std(0)
-    warp.shift = (warp.shift - warped.mean(0)) / warped.std(0)
-    return warp
-
-
-def _fit_bends(warp: Warp, sample: Tensor, spread: Tensor) -> None:
-    """Set the warp's weights and scales by maximum likelihood, with L-BFGS."""
-    free = sample.new_zeros(7, len(spread))
-    free[1:4] = -2
-    optimiser = torch.optim.LBFGS(
-        [free.requires_grad_()], max_iter=ITERATIONS, line_search_fn="strong_wolfe"
-    )
-
-    def assign(values: Tensor) -> None:
-        shares = values[:4].softmax(0)
-        warp.weights = torch.cat([shares[:1] / spread, shares[1:]])
-        warp.scales = spread * (SHARPEST + values[4:].clamp(max=10).exp())
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        assign(free)
-        warped = warp(sample)
-        correlations = warped.T.corrcoef().reshape(len(spread), -1) + 1e-3 * torch.eye(len(spread))
-        value = correlations.logdet() / 2 + warped.std(0).log().sum()
-        value = value - warp.log_det(sample).mean() + free.square().sum() / (20 * len(sample))
-        value.backward()
-        return value  # type: ignore[no-any-return]
-
-    optimiser.step(loss)
-    assign(free.detach())
-
-
-CHUNK = 4096
-# Past a bound that was only guessed, the density falls by this many nats, and not to nothing.
-PENALTY = 10.0
-Z_ERROR, MIN_Z_SAMPLES, MAX_Z_SAMPLES = 0.001, 32_768, 1 << 19
-# Weighted sampling tries at most about this many noise rows for each one that it keeps.
-MAX_TRIES = 50
-# The share of the mass that unweighted sampling may leave above its envelope, and its most tries.
-MAX_LOST, MAX_UNWEIGHTED_TRIES = 0.01, 20_000
 
 
 class Energy(nn.Module):
@@ -214,6 +170,48 @@ class Energy(nn.Module):
             update((have := have + len(kept)) / count)
         samples = torch.cat([self.warp.inverse(x) for x in torch.cat(rows).split(CHUNK)])
         return samples, torch.cat(excess).double()
+
+
+def fit_warp(rows: Tensor, bend: bool, rng: np.random.Generator) -> Warp:
+    """Fit the warp that makes the rows most like one Gaussian. Without `bend`, it only scales."""
+    warp, sample = Warp(rows.shape[1]), rows[rng.permutation(len(rows))[:MAX_ROWS]]
+    low, first, middle, third, high = sample.quantile(rows.new_tensor([0, 0.25, 0.5, 0.75, 1]), 0)
+    spread = (third - first).where(third > first, sample.std(0))
+    warp.anchors, warp.scales = torch.stack([low, middle, high]), spread.repeat(3, 1)
+    warp.weights[0], warp.weights[1:] = 1 / spread, 0
+    if bend:
+        _fit_bends(warp, sample, spread)
+    warped = warp(rows)
+    warp.weights = warp.weights / warped.std(0)
+    warp.shift = (warp.shift - warped.mean(0)) / warped.std(0)
+    return warp
+
+
+def _fit_bends(warp: Warp, sample: Tensor, spread: Tensor) -> None:
+    """Set the warp's weights and scales by maximum likelihood, with L-BFGS."""
+    free = sample.new_zeros(7, len(spread))
+    free[1:4] = -2
+    optimiser = torch.optim.LBFGS(
+        [free.requires_grad_()], max_iter=ITERATIONS, line_search_fn="strong_wolfe"
+    )
+
+    def assign(values: Tensor) -> None:
+        shares = values[:4].softmax(0)
+        warp.weights = torch.cat([shares[:1] / spread, shares[1:]])
+        warp.scales = spread * (SHARPEST + values[4:].clamp(max=10).exp())
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        assign(free)
+        warped = warp(sample)
+        correlations = warped.T.corrcoef().reshape(len(spread), -1) + 1e-3 * torch.eye(len(spread))
+        value = correlations.logdet() / 2 + warped.std(0).log().sum()
+        value = value - warp.log_det(sample).mean() + free.square().sum() / (20 * len(sample))
+        value.backward()
+        return value  # type: ignore[no-any-return]
+
+    optimiser.step(loss)
+    assign(free.detach())
 
 
 def _effective_size(logs: Tensor) -> float:

@@ -1,4 +1,4 @@
-"""A neural energy model for a table, as a scikit-learn density estimator."""
+"""A neural density of a table's rows: fit a noise distribution, then learn the ratio by NCE."""
 
 import hashlib
 from collections.abc import Iterator
@@ -21,16 +21,23 @@ from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, ResumablePass, Written
 from ncekit.encoders.passes.spool import ItemInfo
 from ncekit.errors import InputError, warn
-from ncekit.nce.density import verdict as density
 from ncekit.nce.density.columns import DegenerateColumns, find_bounds, find_degenerate
 from ncekit.nce.density.energy import Energy, fit_warp
 from ncekit.nce.density.network import MAX_COLUMNS, DensitySpec, TrainedDensity
 from ncekit.nce.density.ratio import Ratio, RatioObjective
-from ncekit.nce.density.settings import DensitySettings
-from ncekit.nce.density.verdict import ModelSamples, divergence
+from ncekit.nce.density.verdict import (
+    DensityMetrics,
+    DensityPlots,
+    HeldOutFit,
+    ModelSamples,
+    divergence,
+    give_verdict,
+    make_plots,
+)
 from ncekit.nce.noise.distributions import Noise, fit_flow
 from ncekit.nce.noise.mixture import Mixture, fit_bag, fit_gaussian
 from ncekit.nce.points import shuffled_positions
+from ncekit.nce.settings import DensitySettings
 from ncekit.outputs import folder
 from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 from ncekit.progress import progress
@@ -96,18 +103,14 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
 
     @torch.no_grad()
     def assess(self) -> TrainedDensity:
-        energy, columns, table = self.energy.cpu().eval(), self.columns, self.table
+        energy, settings, table = self.energy.cpu().eval(), self.settings, self.table
         with progress("Normalising") as update:
-            trained = self._evaluate()
-            if not (helps := trained.gain().value > 0):
+            final = trained = self._evaluate()
+            if not trained.gain().value > 0:
                 energy.ratio.reset()
-            final = trained if helps else self._evaluate()
+                final = self._evaluate()
             drawn, log_weights = energy.weighted_sample(SHOWN_SAMPLES, energy.envelope, update)
-            # Resampled by their weights, which are mostly all equal.
-            places = (torch.arange(SHOWN_SAMPLES) + 0.5) / SHOWN_SAMPLES
-            picks = torch.searchsorted(log_weights.softmax(0).cumsum(0), places.double())
-            samples = columns.whole(drawn[picks[torch.randperm(SHOWN_SAMPLES)]].numpy())
-            noise = columns.whole(energy.warp.inverse(energy.noise.draw(SHOWN_SAMPLES)).numpy())
+            plots = self._plots(drawn, log_weights)
         distance = divergence(
             lambda rows: energy(torch.from_numpy(rows)).numpy(),
             ModelSamples(drawn.numpy(), log_weights.numpy()),
@@ -115,24 +118,20 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
             self._dequantise(self.held_out).numpy(),
             final.clusters,
         )
-        verdict = density.give_verdict(self.run, trained, final, distance, self.notes)
-        mean, scale = self.sample.mean(0), self.sample.std(0)
-        gaussian = fit_gaussian((self.sample - mean) / scale, 1e-6)
-        baseline = gaussian((self.held_out - mean) / scale) - scale.log().sum()
-        shown = map(columns.free_part, (self.rows[self.places.argsort()[:100_000]], samples, noise))
-        metrics = density.DensityMetrics(
-            *self.common_metrics(verdict),
-            scores=density.mean_log_densities(final, baseline.numpy()),
+        logs = {"gaussian": self._gaussian_baseline(), "noise": final.noise, "model": final.model}
+        metrics = DensityMetrics(
+            *self.common_metrics(give_verdict(self.run, trained, final, distance, self.notes)),
+            scores={name: float(values.mean()) for name, values in logs.items()},
             gain=trained.gain(),
             log_z=final.log_z,
-            picture=density.make_plots(columns.free, *shown),
+            picture=plots,
         )
         components = len(energy.noise.means) if isinstance(energy.noise, Mixture) else None
-        width, where = int(self.settings.width), (self.settings.header_row, self.settings.sheet)
-        layout = DensitySpec(columns, table.header, table.named, components, width, *where)
+        sizes, where = (components, int(settings.width)), (settings.header_row, settings.sheet)
+        spec = DensitySpec(self.columns, table.header, table.named, *sizes, *where)
         count = min(len(self.held_out), QUANTILES)
         quantiles = np.quantile(final.model, (np.arange(count) + 0.5) / count, method="hazen")
-        return TrainedDensity(layout, energy, quantiles, metrics)
+        return TrainedDensity(spec, energy, quantiles, metrics)
 
     def describe(self) -> dict[str, str]:
         names, warped = [x.name for x in self.columns.free], self.settings.noise != "gaussian"
@@ -144,57 +143,40 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
             f"{len(self.held_out):,} held out",
         }
 
+    def _plots(self, drawn: Tensor, log_weights: Tensor) -> DensityPlots:
+        """Set the data beside the noise, and beside weighted samples of the model."""
+        columns, energy = self.columns, self.energy
+        # Resampled by their weights, which are mostly all equal.
+        places = (torch.arange(len(drawn)) + 0.5) / len(drawn)
+        picks = torch.searchsorted(log_weights.softmax(0).cumsum(0), places.double())
+        samples = columns.whole(drawn[picks[torch.randperm(len(drawn))]].numpy())
+        noise = columns.whole(energy.warp.inverse(energy.noise.draw(len(drawn))).numpy())
+        data = self.rows[self.places.argsort()[:100_000]]
+        return make_plots(columns.free, *map(columns.free_part, (data, samples, noise)))
+
+    def _gaussian_baseline(self) -> Numbers:
+        """Return the held-out rows' log-densities under one Gaussian."""
+        mean, scale = self.sample.mean(0), self.sample.std(0)
+        gaussian = fit_gaussian((self.sample - mean) / scale, 1e-6)
+        return (gaussian.log_prob((self.held_out - mean) / scale) - scale.log().sum()).numpy()
+
     def _dequantise(self, rows: Tensor) -> Tensor:
         """Spread each rounded value uniformly over the interval that rounds to it."""
         return rows + self.resolution * (torch.rand_like(rows) - 0.5)
 
-    def _evaluate(self) -> density.HeldOutFit:
+    def _evaluate(self) -> HeldOutFit:
         """Normalise the model, and score the held-out rows under it and under its noise."""
         energy, stride = self.energy, 1 + len(self.training) // VALIDATION_ROWS
         log_z = energy.normalise()
         # The noise gets the bounds too, so that knowing them isn't counted as NCE's work.
         inside = energy.penalties(energy.noise.draw(8 * VALIDATION_ROWS)).exp().mean().log()
-        return density.HeldOutFit(
+        return HeldOutFit(
             model=energy(self.held_out).numpy(),
             noise=(energy.noise_alone(self.held_out) - inside).numpy(),
             clusters=self.places[self.is_held_out],
             training=float(energy(self.training[::stride]).mean()),
             log_z=log_z,
         )
-
-
-def _numeric_rows(
-    settings: DensitySettings, table: Table
-) -> tuple[Numbers, DegenerateColumns, list[str]]:
-    """Return the chosen columns' complete rows, which columns are degenerate, and notes on both."""
-    wanted, ignored = map(numeric.split_names, (settings.columns, settings.ignore))
-    reasons = numeric.choose_columns(table, wanted, ignored)
-    names = [name for name, why in reasons.items() if not why]
-    if not 1 <= len(names) <= MAX_COLUMNS:
-        raise InputError(
-            f"{table.name}: a density takes 1 to {MAX_COLUMNS} columns, not {len(names):,}. "
-            "Choose them with --columns."
-        )
-    least = max(MIN_ROWS, 2 * len(names))
-    rows = numeric.complete_rows(table.name, numeric.matrix(table, names), names, least)
-    columns = find_degenerate(rows, names)
-    if not columns.free:
-        raise InputError(f"{table.name}: every column is constant, so there is nothing to model.")
-    for note in columns.notes():
-        warn(note)
-    left_out = ", ".join(f"{name} ({why})" for name, why in reasons.items() if why)
-    return rows, columns, [f"Left out: {left_out}."] * bool(left_out) + columns.notes()
-
-
-def _fit_noise(kind: str, rows: Tensor, held_out: Tensor, rng: np.random.Generator) -> Noise:
-    """Fit noise of that kind. For "auto", keep the one that scores the held-out rows best."""
-    if kind == "gaussian":
-        return fit_gaussian(rows, 1e-7)
-    candidates: list[Noise] = [] if kind == "flow" else [fit_bag(rows, MEMBERS, rng)]
-    if kind == "flow" or (kind == "auto" and len(rows) >= ROWS_FOR_A_FLOW):
-        candidates.append(fit_flow(rows, rng))
-    with torch.no_grad():
-        return max(candidates, key=lambda noise: float(noise.log_prob(held_out).mean()))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -265,7 +247,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
     @property
     def columns_(self) -> list[str]:
         """The names of the columns that are scored and sampled, in order."""
-        return list(self._checked().plan.quirks.names)
+        return list(self._checked().spec.quirks.names)
 
     @property
     def log_z_(self) -> tuple[float, float]:
@@ -284,7 +266,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
     @property
     def n_features_in_(self) -> int:
         """How many columns the table had, with those that were left out."""
-        return len(self._checked().plan.header)
+        return len(self._checked().spec.header)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -315,7 +297,41 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
 
     def _scores(self, X: Any) -> Iterator[tuple[Numbers, Numbers]]:
         fitted = self._checked()
-        return fitted.scores(read_pieces(X, TableOptions.of(self), fitted.plan.known))
+        return fitted.scores(read_pieces(X, TableOptions.of(self), fitted.spec.known))
 
     def _recipe(self, X: Any) -> DensityRecipe:
         return DensityRecipe(self, X)
+
+
+def _numeric_rows(
+    settings: DensitySettings, table: Table
+) -> tuple[Numbers, DegenerateColumns, list[str]]:
+    """Return the chosen columns' complete rows, which columns are degenerate, and notes on both."""
+    wanted, ignored = map(numeric.split_names, (settings.columns, settings.ignore))
+    reasons = numeric.choose_columns(table, wanted, ignored)
+    names = [name for name, why in reasons.items() if not why]
+    if not 1 <= len(names) <= MAX_COLUMNS:
+        raise InputError(
+            f"{table.name}: a density takes 1 to {MAX_COLUMNS} columns, not {len(names):,}. "
+            "Choose them with --columns."
+        )
+    least = max(MIN_ROWS, 2 * len(names))
+    rows = numeric.complete_rows(table.name, numeric.matrix(table, names), names, least)
+    columns = find_degenerate(rows, names)
+    if not columns.free:
+        raise InputError(f"{table.name}: every column is constant, so there is nothing to model.")
+    for note in columns.notes():
+        warn(note)
+    left_out = ", ".join(f"{name} ({why})" for name, why in reasons.items() if why)
+    return rows, columns, [f"Left out: {left_out}."] * bool(left_out) + columns.notes()
+
+
+def _fit_noise(kind: str, rows: Tensor, held_out: Tensor, rng: np.random.Generator) -> Noise:
+    """Fit noise of that kind. For "auto", keep the one that scores the held-out rows best."""
+    if kind == "gaussian":
+        return fit_gaussian(rows, 1e-7)
+    candidates: list[Noise] = [] if kind == "flow" else [fit_bag(rows, MEMBERS, rng)]
+    if kind == "flow" or (kind == "auto" and len(rows) >= ROWS_FOR_A_FLOW):
+        candidates.append(fit_flow(rows, rng))
+    with torch.no_grad():
+        return max(candidates, key=lambda noise: float(noise.log_prob(held_out).mean()))

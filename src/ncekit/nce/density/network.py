@@ -55,7 +55,7 @@ class TrainedDensity(StoredNetwork):
 
     INSIDE, METRICS = "density", DensityMetrics
 
-    plan: DensitySpec
+    spec: DensitySpec
     energy: Energy
     quantiles: Numbers
     """Of the held-out rows' scores, evenly spaced in probability."""
@@ -63,7 +63,7 @@ class TrainedDensity(StoredNetwork):
 
     def scores(self, pieces: Iterable[Piece]) -> Iterator[tuple[Numbers, Numbers]]:
         """Yield the rows' log-densities and percentiles. Both are NaN where a value is missing."""
-        columns, score, name = self.plan.quirks, self.energy.scorer(), ""
+        columns, score, name = self.spec.quirks, self.energy.scorer(), ""
         count = gaps = breaks = first_break = 0
         with progress("Scoring") as update, workers(torch.get_num_threads()) as pool:
             for table, share in pieces:
@@ -89,14 +89,14 @@ class TrainedDensity(StoredNetwork):
 
     def sample(self, count: int, seed: int) -> tuple[Numbers, float]:
         """Return `count` new rows with every column, and their effective sample size."""
-        if count * len(self.plan.quirks.names) > MAX_SAMPLE_NUMBERS:
+        if count * len(self.spec.quirks.names) > MAX_SAMPLE_NUMBERS:
             raise InputError(f"That is over {MAX_SAMPLE_NUMBERS:,} numbers. Sample in parts.")
         with seeded(seed, 3), progress("Sampling") as update:
             rows, effective = self.energy.sample(count, update)
-        return self.plan.quirks.whole(rows.numpy()), effective
+        return self.spec.quirks.whole(rows.numpy()), effective
 
     def layout(self) -> DensitySpec:
-        return self.plan
+        return self.spec
 
     def weights(self) -> Tensors:
         quantiles = torch.from_numpy(self.quantiles)
@@ -104,32 +104,32 @@ class TrainedDensity(StoredNetwork):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
-        plan = stored.section("network", DensitySpec)
-        columns, weights = plan.quirks, under("energy", stored.weights)
+        spec = stored.section("network", DensitySpec)
+        columns, weights = spec.quirks, under("energy", stored.weights)
         width, names = len(columns.free), [x.name for x in columns.free]
         names += [x.name for x in columns.tied]
         try:
             lengths = {len(column.slopes) for column in columns.tied}
             if sorted(names) != sorted(columns.names) or lengths - {width}:
                 raise RuntimeError("its columns don't agree")
-            if not set(names) <= set(plan.header) or len(set(names)) < len(names):
+            if not set(names) <= set(spec.header) or len(set(names)) < len(names):
                 raise RuntimeError("its columns aren't those of its header")
             if weights["warp.shift"].shape != (1, width) or width > MAX_COLUMNS:
                 raise RuntimeError("its columns don't fit the weights")
             with seeded(0):
-                noise = Mixture(plan.components, width) if plan.components else Flow(width)
-                energy = Energy(Warp(width), noise, Ratio(width, plan.width)).eval()
+                noise = Mixture(spec.components, width) if spec.components else Flow(width)
+                energy = Energy(Warp(width), noise, Ratio(width, spec.width)).eval()
             energy.load_state_dict(weights)
             quantiles = stored.weights["quantiles"].numpy()
         except (RuntimeError, KeyError) as error:
             cause = str(error).splitlines()[-1]
             raise folder.damaged(stored.path / folder.CONFIG, cause) from error
-        return cls(plan, energy, quantiles, stored.findings(DensityMetrics))
+        return cls(spec, energy, quantiles, stored.findings(DensityMetrics))
 
     def _columns(self, table: Table) -> list[str]:
         """Match the model's columns to the table's: by name, or without names by position."""
-        names, header = self.plan.quirks.names, self.plan.header
-        if table.named and self.plan.named:
+        names, header = self.spec.quirks.names, self.spec.header
+        if table.named and self.spec.named:
             return names
         if len(table.header) == len(names):
             return table.header

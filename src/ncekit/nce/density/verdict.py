@@ -18,6 +18,9 @@ MIN_GAIN, MAX_Z_ERROR, MIN_HELD_OUT = 0.005, 0.05, 5
 MAX_DIVERGENCE = 0.5
 FEWER_COLUMNS = "Give more rows, or choose fewer columns with --columns."
 BINS, MAX_HISTOGRAMS, PAIRS, POINTS = 40, 24, 4, 500
+MAX_ROWS, MAX_TERMS, ROWS_A_TERM, MAX_AXES = 6000, 700, 2, 32
+KNOTS = (0.5, 0.1, 0.9, 0.3, 0.7, 0.02, 0.98, 0.2, 0.8, 0.4, 0.6)
+POWERS = (-0.5, -0.25, -0.125)
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,12 @@ class DensityMetrics(Metrics):
         return [("Held out", text)]
 
 
-def mean_log_densities(fit: HeldOutFit, gaussian: Array) -> dict[str, float]:
-    """Return the mean held-out log-density under one Gaussian, the noise and the model."""
-    parts = {"gaussian": gaussian, "noise": fit.noise, "model": fit.model}
-    return {name: float(values.mean()) for name, values in parts.items()}
+@dataclass(frozen=True)
+class ModelSamples:
+    """Weighted draws (n, columns) from a density."""
+
+    rows: Array
+    log_weights: Array
 
 
 def give_verdict(
@@ -128,6 +133,40 @@ def make_plots(columns: list[FreeColumn], data: Array, model: Array, noise: Arra
         points = (x[:size, [a, b]].tolist() for x in (data, model))
         scatters.append(Scatter((columns[a].name, columns[b].name), *points))
     return DensityPlots(histograms, scatters)
+
+
+def divergence(
+    log_density: Callable[[Array], Array],
+    samples: ModelSamples,
+    training: Array,
+    held_out: Array,
+    clusters: Array,
+) -> Estimate:
+    """Bound KL(data ‖ model) from below, in nats a row. Rows are (n, columns), in random order.
+
+    For any critic T, it is at least E_data[T] − log E_model[exp T] (Donsker and Varadhan). The
+    means are over rows and samples that no critic saw, so a right model gets at most about 0. A
+    classifier finds what the model missed in its training rows. Multiples of the log-density find
+    what it overfitted there.
+    """
+    from scipy.special import softmax
+
+    seen, fresh = np.array_split(samples.rows, 2)
+    seen_weights, weights = map(softmax, np.array_split(samples.log_weights, 2))
+
+    def bound(at_data: Array, at_model: Array) -> Estimate:
+        data = ratio(at_data, np.ones(len(at_data)), clusters)
+        terms = weights * np.exp(at_model - at_model.max())
+        value = data.value - at_model.max() - math.log(terms.sum())
+        error = np.linalg.norm(terms / terms.sum() - weights)
+        half = math.hypot(data.high - data.value, 1.96 * error)
+        return Estimate(value, value - half, value + half)
+
+    log_odds = _classifier(training[:MAX_ROWS], seen, len(seen) * seen_weights)
+    at_data, at_model = log_density(held_out), log_density(fresh)
+    bounds = [bound(log_odds(held_out), log_odds(fresh))]
+    bounds += [bound(power * at_data, power * at_model) for power in POWERS]
+    return max(bounds, key=lambda estimate: estimate.low)
 
 
 def _edges(values: Array, column: FreeColumn) -> Array:
@@ -179,53 +218,6 @@ def _check_overfitting(fit: HeldOutFit) -> Check:
         advice = "So rows that it trained on get higher percentiles than new rows do."
         return Check("overfitting", "note", finding, advice)
     return Check("overfitting", "pass", finding)
-
-
-MAX_ROWS, MAX_TERMS, ROWS_A_TERM, MAX_AXES = 6000, 700, 2, 32
-KNOTS = (0.5, 0.1, 0.9, 0.3, 0.7, 0.02, 0.98, 0.2, 0.8, 0.4, 0.6)
-POWERS = (-0.5, -0.25, -0.125)
-
-
-@dataclass(frozen=True)
-class ModelSamples:
-    """Weighted draws (n, columns) from a density."""
-
-    rows: Array
-    log_weights: Array
-
-
-def divergence(
-    log_density: Callable[[Array], Array],
-    samples: ModelSamples,
-    training: Array,
-    held_out: Array,
-    clusters: Array,
-) -> Estimate:
-    """Bound KL(data ‖ model) from below, in nats a row. Rows are (n, columns), in random order.
-
-    For any critic T, it is at least E_data[T] − log E_model[exp T] (Donsker and Varadhan). The
-    means are over rows and samples that no critic saw, so a right model gets at most about 0. A
-    classifier finds what the model missed in its training rows. Multiples of the log-density find
-    what it overfitted there.
-    """
-    from scipy.special import softmax
-
-    seen, fresh = np.array_split(samples.rows, 2)
-    seen_weights, weights = map(softmax, np.array_split(samples.log_weights, 2))
-
-    def bound(at_data: Array, at_model: Array) -> Estimate:
-        data = ratio(at_data, np.ones(len(at_data)), clusters)
-        terms = weights * np.exp(at_model - at_model.max())
-        value = data.value - at_model.max() - math.log(terms.sum())
-        error = np.linalg.norm(terms / terms.sum() - weights)
-        half = math.hypot(data.high - data.value, 1.96 * error)
-        return Estimate(value, value - half, value + half)
-
-    log_odds = _classifier(training[:MAX_ROWS], seen, len(seen) * seen_weights)
-    at_data, at_model = log_density(held_out), log_density(fresh)
-    bounds = [bound(log_odds(held_out), log_odds(fresh))]
-    bounds += [bound(power * at_data, power * at_model) for power in POWERS]
-    return max(bounds, key=lambda estimate: estimate.low)
 
 
 def _classifier(data: Array, model: Array, weights: Array) -> Callable[[Array], Array]:

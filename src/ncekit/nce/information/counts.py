@@ -1,7 +1,7 @@
-"""Mutual information by counting the rows in cells, less what chance alone would give.
+"""Mutual information by counting: the rows in cells, or each row's nearest neighbours.
 
-The estimator is that of Kraskov, Stögbauer and Grassberger (2004), with given columns as in Frenzel
-and Pompe (2007). Rows of different categories are never neighbours.
+The second is the estimator of Kraskov, Stögbauer and Grassberger (2004), with given columns as in
+Frenzel and Pompe (2007). Rows of different categories are never neighbours.
 """
 
 from dataclasses import dataclass, replace
@@ -25,9 +25,23 @@ from ncekit.nce.information.sides import (
     renumbered,
 )
 
+METHOD = "counts of neighbours"
+MAX_ROWS, MIN_NEIGHBOURS, MAX_NEIGHBOURS = 20_000, 3, 48
+# Further than any two normal scores.
+APART = 100.0
+# In nats: a residual that tells less of the given columns is nearly free of them.
+NEARLY_FREE = 0.1
+# A column in which one value has more than this share of the rows isn't a trend plus noise.
+MAX_TIED = 0.2
+# Confounding counts from so many standard errors, and from this share of the sides' covariance.
+CONFOUNDED_ERRORS, CONFOUNDED_SHARE, CONFOUNDED_ROWS = 5, 0.1, 5000
+SHUFFLED_ROWS = 1 << 20
+
 
 @dataclass(frozen=True)
 class Measurement:
+    """One method's figure, before it is put into words."""
+
     method: str
     nats: float
     error: float
@@ -47,24 +61,71 @@ class Measurement:
         return self.cap is not None and self.nats > self.cap - nats
 
 
-METHOD = "counts of neighbours"
-MAX_ROWS, MIN_NEIGHBOURS, MAX_NEIGHBOURS = 20_000, 3, 48
-# Further than any two normal scores.
-APART = 100.0
-# In nats: a residual that tells less of the given columns is nearly free of them.
-NEARLY_FREE = 0.1
-# A column in which one value has more than this share of the rows isn't a trend plus noise.
-MAX_TIED = 0.2
-# Confounding counts from so many standard errors, and from this share of the sides' covariance.
-CONFOUNDED_ERRORS, CONFOUNDED_SHARE, CONFOUNDED_ROWS = 5, 0.1, 5000
-CONFOUNDED = "confounded by the given columns"
-CONFOUNDED_REMEDY = (
-    "Both sides follow those in finer detail than the rows can show, which looks like dependence. "
-    "Name fewer columns with --given, or add one that sums up their effect."
-)
+def is_confounded(x: Side, y: Side, given: Side, rng: np.random.Generator) -> bool:
+    """Whether x and y share a pattern in the given columns that the regression on those misses.
+
+    A row's residual of x then tells the residuals of y in the rows nearest in the given columns.
+    Along one column alone, the test's strata are fine enough.
+    """
+    if sum(not is_discrete(z) for z in given) < 2:
+        return False
+    distinct = np.unique([z.values for z in given], axis=1, return_index=True)[1]
+    rows = rng.permutation(distinct)[:CONFOUNDED_ROWS]
+    x, y, given = ([column.take(rows) for column in side] for side in (x, y, given))
+    regression, points = Regression.on(given, len(rows), rng), _points(given, rng, 1)
+
+    def features(column: Variable) -> Numbers:
+        return indicators(column, 6) if column.levels else ndtri(ranks(column))[:, None]
+
+    a, b = (regression.residuals(np.hstack(list(map(features, side)))) for side in (x, y))
+    nearest = KDTree(points).query(points, MIN_NEIGHBOURS + 1)[1][:, 1:]
+    nearby, together = b[nearest].mean(1), a.T @ b
+    shared, error = np.sign(together) * (a.T @ nearby), np.sqrt(np.square(a).T @ np.square(nearby))
+    return bool(
+        np.any(shared > np.maximum(CONFOUNDED_ERRORS * error, CONFOUNDED_SHARE * abs(together)))
+    )
 
 
-def neighbour_information(x: Side, y: Side, given: Side, rng: np.random.Generator) -> Measurement:
+def suits_counting(x: Side, y: Side, given: Side) -> bool:
+    """Whether counting is the better method: few columns are continuous, and cells are filled."""
+    count = len(x[0].values)
+    cells = [cells_of(side, count, count).max() + 1 for side in (x, y, given)]
+    a, b = (sum(not is_discrete(column) for column in side) for side in (x, y))
+    is_constant = any(all(not np.ptp(column.values) for column in side) for side in (x, y))
+    return is_constant or ((max(a, b) if given else a + b) <= 1 and max(cells) <= count / 5)
+
+
+def count_information(x: Side, y: Side, given: Side, rng: np.random.Generator) -> Measurement:
+    """Count the rows in cells or, if any column is continuous, near each row.
+
+    Chance's share is that of shuffled rows. It is taken out in full only near independence. That is
+    as in adjusted mutual information, and leaves the figure right where y follows from x.
+    """
+    if not all(any(np.ptp(column.values) for column in side) for side in (x, y)):
+        return Measurement("counts", 0.0, 0.0)
+    if not all(map(is_discrete, x + y + given)):
+        return _neighbour_information(x, y, given, rng)
+    count = len(x[0].values)
+    a, b, c = cells_of(x, count, count), cells_of(y, count, count), cells_of(given, count, count, 1)
+    b, order = renumbered(b * count + c), c.argsort(kind="stable")
+    a, b, c = (codes[order] for codes in (a, b, c))
+    base = _log_counts(c) - _log_counts(b)
+
+    def pointwise(a: Ints) -> Numbers:
+        return _log_counts(a * (b.max() + 1) + b) - _log_counts(a * (c.max() + 1) + c) + base
+
+    repeats = int(np.clip(SHUFFLED_ROWS // count, 5, 100))
+    chance = np.array([pointwise(a[rows]).mean() for rows in shuffles(c, repeats, rng)])
+    terms = pointwise(a)
+    most = min(base.mean(), (_log_counts(c) - _log_counts(a * count + c)).mean())
+    stretch = most / max(most - chance.mean(), most / 2, 1e-300)
+    error = np.sqrt(max(terms.var() / count, chance.var()))
+    return Measurement(
+        "counts", float(stretch * (terms.mean() - chance.mean())), float(stretch * error)
+    )
+
+
+def _neighbour_information(x: Side, y: Side, given: Side, rng: np.random.Generator) -> Measurement:
     """Estimate what x tells of y beyond `given`, from the residuals of their regressions on it.
 
     Residuals hold the same information, and lie less thinly. Each given column still makes the
@@ -87,29 +148,6 @@ def neighbour_information(x: Side, y: Side, given: Side, rng: np.random.Generato
     if shared < NEARLY_FREE and bound.nats - shared > whole.nats:
         return replace(bound, nats=bound.nats - shared)
     return whole
-
-
-def is_confounded(x: Side, y: Side, given: Side, rng: np.random.Generator) -> bool:
-    """Whether x and y share a pattern in the given columns that the regression on those misses.
-
-    A row's residual of x then tells the residuals of y in the rows nearest in the given columns.
-    Along one column alone, the test's strata are fine enough.
-    """
-    if sum(not is_discrete(z) for z in given) < 2:
-        return False
-    distinct = np.unique([z.values for z in given], axis=1, return_index=True)[1]
-    rows = rng.permutation(distinct)[:CONFOUNDED_ROWS]
-    x, y, given = ([column.take(rows) for column in side] for side in (x, y, given))
-    regression, points = Regression.on(given, len(rows), rng), _points(given, rng, 1)
-
-    def features(column: Variable) -> Numbers:
-        return indicators(column, 6) if column.levels else ndtri(ranks(column))[:, None]
-
-    a, b = (regression.residuals(np.hstack(list(map(features, side)))) for side in (x, y))
-    nearest = KDTree(points).query(points, MIN_NEIGHBOURS + 1)[1][:, 1:]
-    nearby, own = b[nearest].mean(1), a.T @ b
-    shared, error = np.sign(own) * (a.T @ nearby), np.sqrt(np.square(a).T @ np.square(nearby))
-    return bool(np.any(shared > np.maximum(CONFOUNDED_ERRORS * error, CONFOUNDED_SHARE * abs(own))))
 
 
 def _informative_rows(count: int, given: Side, rng: np.random.Generator) -> Ints:
@@ -187,48 +225,6 @@ def _additive_scale(column: Variable, regression: Regression, rng: np.random.Gen
 
     margin = 6 * (regression.basis.shape[1] + regression.cells.max()) ** 0.5
     return scores if explained(scores) < explained(column.values) - margin else column.values
-
-
-SHUFFLED_ROWS = 1 << 20
-
-
-def suits(x: Side, y: Side, given: Side) -> bool:
-    """Whether counting is the better method: few columns are continuous, and cells are filled."""
-    count = len(x[0].values)
-    cells = [cells_of(side, count, count).max() + 1 for side in (x, y, given)]
-    a, b = (sum(not is_discrete(column) for column in side) for side in (x, y))
-    is_constant = any(all(not np.ptp(column.values) for column in side) for side in (x, y))
-    return is_constant or ((max(a, b) if given else a + b) <= 1 and max(cells) <= count / 5)
-
-
-def count_information(x: Side, y: Side, given: Side, rng: np.random.Generator) -> Measurement:
-    """Count the rows in cells or, if any column is continuous, near each row.
-
-    Chance's share is that of shuffled rows. It is taken out in full only near independence. That is
-    as in adjusted mutual information, and leaves the figure right where y follows from x.
-    """
-    if not all(any(np.ptp(column.values) for column in side) for side in (x, y)):
-        return Measurement("counts", 0.0, 0.0)
-    if not all(map(is_discrete, x + y + given)):
-        return neighbour_information(x, y, given, rng)
-    count = len(x[0].values)
-    a, b, c = cells_of(x, count, count), cells_of(y, count, count), cells_of(given, count, count, 1)
-    b, order = renumbered(b * count + c), c.argsort(kind="stable")
-    a, b, c = (codes[order] for codes in (a, b, c))
-    base = _log_counts(c) - _log_counts(b)
-
-    def pointwise(a: Ints) -> Numbers:
-        return _log_counts(a * (b.max() + 1) + b) - _log_counts(a * (c.max() + 1) + c) + base
-
-    repeats = int(np.clip(SHUFFLED_ROWS // count, 5, 100))
-    chance = np.array([pointwise(a[rows]).mean() for rows in shuffles(c, repeats, rng)])
-    terms = pointwise(a)
-    most = min(base.mean(), (_log_counts(c) - _log_counts(a * count + c)).mean())
-    stretch = most / max(most - chance.mean(), most / 2, 1e-300)
-    error = np.sqrt(max(terms.var() / count, chance.var()))
-    return Measurement(
-        "counts", float(stretch * (terms.mean() - chance.mean())), float(stretch * error)
-    )
 
 
 def _log_counts(keys: Ints) -> Numbers:

@@ -1,10 +1,13 @@
-"""Mutual information by critics. Every pair is scored by ones that never saw it."""
+"""Mutual information by critics: models of log p(x, y) / p(x) p(y).
+
+The columns are first made standard normal. Every pair is scored by critics that never saw it.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +15,11 @@ from torch import Tensor, nn
 
 from ncekit import losses
 from ncekit.data.recordings import Numbers
-from ncekit.losses import info_nce, nce
 from ncekit.nce.information.counts import Measurement
-from ncekit.nce.information.settings import Method
 from ncekit.nce.information.sides import Side, codes_of
 from ncekit.nce.noise.mixture import Mixture, fit_bag
 from ncekit.nce.points import shuffled_positions
+from ncekit.nce.settings import InformationMethod
 from ncekit.progress import progress
 from ncekit.training.gradient import GradientTask
 from ncekit.training.loop import Budget, train_part
@@ -26,6 +28,12 @@ HIDDEN, WIDTH, BATCH, STEPS, PATIENCE, NUM_NOISE = 128, 32, 384, 1000, 4, 16
 MEMBERS, FLOOR = 3, 1e-4
 # A correlation above this is as good as a function, and the information has no finite value.
 MAX_CORRELATION = 1 - 2e-5
+MAX_LEVELS = 32
+FOLDS, BLOCK = 5, 2048
+# Scores that a mixture may work out for one fold, counting each component's.
+MIXTURE_SCORES = 1 << 27
+# In nats below log N: where InfoNCE begins to fall short.
+NEAR_CAP = 3.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class NeuralCritic(nn.Module):
     def __init__(self, x: Tensor, y: Tensor, calibrated: bool) -> None:
         super().__init__()
         self.calibrated = calibrated
-        self.to_u, self.to_v, self.rho = cca(x, y)
+        self.to_u, self.to_v, self.rho = _cca(x, y)
         self.of_x, self.of_y = _tower(x.shape[1]), _tower(y.shape[1])
 
     @classmethod
@@ -99,11 +107,11 @@ class NeuralCritic(nn.Module):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         queries, keys = self._queries_and_keys(x, y)
         if not self.calibrated:
-            return info_nce(queries, keys)
+            return losses.info_nce(queries, keys)
         rows = torch.arange(len(x))[:, None]
         others = (rows + torch.arange(1, min(NUM_NOISE + 1, len(x)))) % len(x)
         scores = queries @ keys.T
-        return nce(scores.diagonal(), scores.gather(1, others))
+        return losses.nce(scores.diagonal(), scores.gather(1, others))
 
     @torch.no_grad()
     def scores(self, x: Tensor, y: Tensor) -> Tensor:
@@ -121,7 +129,65 @@ class NeuralCritic(nn.Module):
         return torch.cat(queries, 1), torch.cat([v, b[:, 1:], ones, b[:, :1] + square_v], 1)
 
 
-def cca(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+@dataclass(frozen=True)
+class Pairs:
+    """Rows of x and y side by side, in random order but with copies of a pair kept together."""
+
+    rows: Tensor
+    """Each column as the normal quantile of its rank, which leaves the information unchanged."""
+    untied: Tensor
+    """The same with ties broken at random, so that there is a density to fit."""
+    split: int
+    """The number of columns that are x's."""
+    places: Numbers
+    """Where each row falls from 0 to 1, which decides its fold. Copies share a place."""
+    tied: int
+    """How many columns are discrete or rounded."""
+
+    def sides(self, mask: Any, untied: bool = False) -> tuple[Tensor, Tensor]:
+        """Return x and y for the rows of `mask`."""
+        rows = (self.untied if untied else self.rows)[mask]
+        return rows[:, : self.split], rows[:, self.split :]
+
+    def without_first(self, count: int) -> "Pairs":
+        rest = self.rows[:, count:], self.untied[:, count:]
+        return Pairs(*rest, self.split - count, self.places, self.tied)
+
+
+class Estimator(NamedTuple):
+    """A way from a critic's scores to each pair's term, whose mean is the figure."""
+
+    name: str
+    terms: Callable[..., Tensor]
+    is_bound: bool = False
+    is_capped: bool = False
+
+    def measure(self, blocks: list[Tensor]) -> Measurement:
+        """Average the terms, with their standard error and InfoNCE's cap."""
+        terms = torch.cat(blocks)
+        cap = sum(len(block) * math.log(len(block)) for block in blocks) / len(terms)
+        mean, error = float(terms.mean()), float(terms.std()) / math.sqrt(len(terms))
+        return Measurement(self.name, mean, error, cap if self.is_capped else None, self.is_bound)
+
+
+def learn_information(
+    x: Side, y: Side, given: Side, method: InformationMethod, rng: np.random.Generator
+) -> Measurement:
+    """With columns given, it is what they and x tell of y, less what they tell alone."""
+    pairs = _make_pairs(_as_numbers(x + given), _as_numbers(y), rng)
+    figure, terms = _best(pairs, method, rng)
+    if given:
+        less, others = _best(pairs.without_first(_as_numbers(x).shape[1]), method, rng)
+        error = float((terms - others).std()) / math.sqrt(len(terms))
+        remark = "It is near InfoNCE's cap, so the truth may be more."
+        name, remarks = f"difference of two: {figure.method}", (remark,) * figure.near_cap(NEAR_CAP)
+        is_tight = figure.is_tight and not less.is_tight
+        return Measurement(name, figure.nats - less.nats, error, is_tight=is_tight, remarks=remarks)
+    remark = f"Columns with repeated values ({pairs.tied}) count as discrete."
+    return replace(figure, remarks=(remark,) * bool(pairs.tied))
+
+
+def _cca(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Find the maps to the canonical variates, and their correlations.
 
     A correlation that chance could give is set to 0.
@@ -150,35 +216,7 @@ def _tower(columns: int) -> nn.Module:
     )
 
 
-MAX_LEVELS = 32
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Rows of x and y side by side, in random order but with copies of a pair kept together."""
-
-    rows: Tensor
-    """Each column as the normal quantile of its rank, which leaves the information unchanged."""
-    untied: Tensor
-    """The same with ties broken at random, so that there is a density to fit."""
-    split: int
-    """The number of columns that are x's."""
-    places: Numbers
-    """Where each row falls from 0 to 1, which decides its fold. Copies share a place."""
-    tied: int
-    """How many columns are discrete or rounded."""
-
-    def sides(self, mask: Any, untied: bool = False) -> tuple[Tensor, Tensor]:
-        """Return x and y for the rows of `mask`."""
-        rows = (self.untied if untied else self.rows)[mask]
-        return rows[:, : self.split], rows[:, self.split :]
-
-    def without_first(self, count: int) -> "Pairs":
-        rest = self.rows[:, count:], self.untied[:, count:]
-        return Pairs(*rest, self.split - count, self.places, self.tied)
-
-
-def as_numbers(side: Side) -> Numbers:
+def _as_numbers(side: Side) -> Numbers:
     """Give a category a column of 0 or 1 for each of its commonest levels but one."""
     columns = []
     for column in side:
@@ -188,7 +226,7 @@ def as_numbers(side: Side) -> Numbers:
     return np.column_stack(columns).astype(float)
 
 
-def make_pairs(x: Numbers, y: Numbers, rng: np.random.Generator) -> Pairs:
+def _make_pairs(x: Numbers, y: Numbers, rng: np.random.Generator) -> Pairs:
     """Shuffle the rows of x and y, and make each column standard normal."""
     rows = np.hstack([x, y])
     where = shuffled_positions(rows, rng)
@@ -203,84 +241,64 @@ def make_pairs(x: Numbers, y: Numbers, rng: np.random.Generator) -> Pairs:
     return Pairs(a - a.mean(0), b, x.shape[1], where[order], tied)
 
 
-FOLDS, BLOCK = 5, 2048
-# Scores that a mixture may work out for one fold, counting each component's.
-MIXTURE_SCORES = 1 << 27
-# In nats below log N: where InfoNCE begins to fall short.
-NEAR_CAP = 3.0
-ENTROPY = "difference of fitted entropies"
-UNCAPPED: dict[str, tuple[str, Callable[[Tensor], Tensor]]] = {
-    "nwj": ("NWJ", lambda scores: losses.nwj_bound(scores + 1, "none")),
-    "dv": ("Donsker-Varadhan", lambda scores: losses.donsker_varadhan_bound(scores, "none")),
-    "smile": ("SMILE", lambda scores: losses.smile_estimate(scores, reduction="none")),
-}
-
-
-def learn_information(
-    x: Side, y: Side, given: Side, method: Method, rng: np.random.Generator
-) -> Measurement:
-    """With columns given, it is what they and x tell of y, less what they tell alone."""
-    pairs = make_pairs(as_numbers(x + given), as_numbers(y), rng)
-    figure, terms = _best(pairs, method, rng)
-    if given:
-        less, others = _best(pairs.without_first(as_numbers(x).shape[1]), method, rng)
-        error = float((terms - others).std()) / math.sqrt(len(terms))
-        remark = "It is near InfoNCE's cap, so the truth may be more."
-        name, remarks = f"difference of two: {figure.method}", (remark,) * figure.near_cap(NEAR_CAP)
-        is_tight = figure.is_tight and not less.is_tight
-        return Measurement(name, figure.nats - less.nats, error, is_tight=is_tight, remarks=remarks)
-    remark = f"Columns with repeated values ({pairs.tied}) count as discrete."
-    return replace(figure, remarks=(remark,) * bool(pairs.tied))
-
-
-def _best(pairs: Pairs, method: Method, rng: np.random.Generator) -> tuple[Measurement, Tensor]:
-    """Return the figure of the method that does best, and each pair's term in it."""
-    terms: dict[str, list[Tensor]] = defaultdict(list)
+def _best(
+    pairs: Pairs, method: InformationMethod, rng: np.random.Generator
+) -> tuple[Measurement, Tensor]:
+    """Return the figure of the estimator that does best, and each pair's term in it."""
+    terms: dict[Estimator, list[Tensor]] = defaultdict(list)
     with progress("Cross-fitting") as update:
         for fold in range(FOLDS):
             unseen = torch.tensor((pairs.places * FOLDS).astype(int) == fold)
-            for name, values in _fold(pairs, unseen, method, rng):
-                terms[name].append(values.double())
+            for estimator, values in _fold(pairs, unseen, method, rng):
+                terms[estimator].append(values.double())
             update((fold + 1) / FOLDS)
 
-    results = [_figure(name, blocks) for name, blocks in terms.items()]
-    bounds = [x for x in results if x.method != ENTROPY]
-    best = max(bounds or results, key=lambda x: x.nats)
-    if any(bound.near_cap(NEAR_CAP) for bound in bounds):
-        best = max(results, key=lambda x: x.nats)
-    tight = bool(cca(*pairs.sides(slice(None), untied=True))[2].max() >= MAX_CORRELATION - 1e-6)
-    return replace(best, is_tight=tight), torch.cat(terms[best.method])
+    found = {estimator: estimator.measure(blocks) for estimator, blocks in terms.items()}
+    by_scores = [x for x in found if x is not ENTROPY]
+    needs_entropy = not by_scores or any(found[x].near_cap(NEAR_CAP) for x in by_scores)
+    best = max(found if needs_entropy else by_scores, key=lambda x: found[x].nats)
+    tight = bool(_cca(*pairs.sides(slice(None), untied=True))[2].max() >= MAX_CORRELATION - 1e-6)
+    return replace(found[best], is_tight=tight), torch.cat(terms[best])
 
 
 def _fold(
-    pairs: Pairs, unseen: Tensor, method: Method, rng: np.random.Generator
-) -> Iterator[tuple[str, Tensor]]:
-    """Fit critics without the `unseen` pairs, and yield each method's terms on blocks of those."""
+    pairs: Pairs, unseen: Tensor, method: InformationMethod, rng: np.random.Generator
+) -> Iterator[tuple[Estimator, Tensor]]:
+    """Fit critics without the `unseen` pairs, and yield the terms of blocks of those."""
 
     def blocks(size: int, untied: bool) -> Iterator[tuple[Tensor, Tensor]]:
         x, y = pairs.sides(unseen, untied)
         count = math.ceil(len(x) / size)
         return zip(x.tensor_split(count), y.tensor_split(count), strict=True)
 
-    if method in ("auto", "infonce", "entropy"):
+    if method not in UNCAPPED:
         mixture = MixtureCritic.fit(*pairs.sides(~unseen, untied=True), rng)
         affordable = MIXTURE_SCORES // (len(mixture.joint.means) * int(unseen.sum()))
         for x, y in blocks(min(max(affordable, 128), BLOCK), untied=True):
             if method != "infonce":
-                yield ENTROPY, mixture.pointwise(x, y)
+                yield ENTROPY, ENTROPY.terms(mixture, x, y)
             if method != "entropy":
-                yield "InfoNCE, mixture critic", losses.info_nce_bound(mixture.scores(x, y), "none")
+                yield MIXTURE_INFONCE, MIXTURE_INFONCE.terms(mixture.scores(x, y), reduction="none")
     if method != "entropy":
-        usual = ("InfoNCE, neural critic", lambda scores: losses.info_nce_bound(scores, "none"))
-        name, bound = UNCAPPED.get(method, usual)
+        estimator = UNCAPPED.get(method, NEURAL_INFONCE)
         critic = NeuralCritic.fit(*pairs.sides(~unseen), method in UNCAPPED, rng)
         for x, y in blocks(BLOCK, untied=False):
-            yield name, bound(critic.scores(x, y).double())
+            yield estimator, estimator.terms(critic.scores(x, y).double(), reduction="none")
 
 
-def _figure(method: str, blocks: list[Tensor]) -> Measurement:
-    """Average a method's terms, with their standard error and InfoNCE's cap."""
-    terms, is_capped = torch.cat(blocks), "InfoNCE" in method
-    cap = sum(len(block) * math.log(len(block)) for block in blocks) / len(terms)
-    error, is_bound = float(terms.std()) / math.sqrt(len(terms)), is_capped or method == "NWJ"
-    return Measurement(method, float(terms.mean()), error, cap if is_capped else None, is_bound)
+ENTROPY = Estimator("difference of fitted entropies", MixtureCritic.pointwise)
+
+
+MIXTURE_INFONCE = Estimator("InfoNCE, mixture critic", losses.info_nce_bound, True, True)
+
+
+NEURAL_INFONCE = Estimator("InfoNCE, neural critic", losses.info_nce_bound, True, True)
+
+
+UNCAPPED = {
+    "nwj": Estimator(
+        "NWJ", lambda scores, reduction: losses.nwj_bound(scores + 1, reduction), True
+    ),
+    "dv": Estimator("Donsker-Varadhan", losses.donsker_varadhan_bound),
+    "smile": Estimator("SMILE", losses.smile_estimate),
+}

@@ -2,19 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
+from ncekit.data.recordings import Numbers
 from ncekit.data.spelling import prose_list, short_list
 from ncekit.data.tables import Table, read_table
 from ncekit.errors import InputError, warn
-from ncekit.nce.information import counts, permutation
-from ncekit.nce.information.counts import CONFOUNDED, CONFOUNDED_REMEDY, Measurement, is_confounded
+from ncekit.nce.information.counts import (
+    Measurement,
+    count_information,
+    is_confounded,
+    suits_counting,
+)
 from ncekit.nce.information.critics import learn_information
-from ncekit.nce.information.permutation import LEVEL, p_value, shuffled_statistics
-from ncekit.nce.information.serial import REMEDY, TOO_SLOW, Draws, RowOrder, independent_draws
-from ncekit.nce.information.settings import Method
+from ncekit.nce.information.permutation import (
+    LEVEL,
+    corrected_p_values,
+    p_value,
+    shuffled_statistics,
+)
+from ncekit.nce.information.serial import Draws, RowOrder, independent_draws
 from ncekit.nce.information.sides import (
     MAX_COLUMNS,
     MAX_PAIRS,
@@ -27,6 +36,7 @@ from ncekit.nce.information.sides import (
     warn_of_rare,
     why_not,
 )
+from ncekit.nce.settings import InformationMethod
 from ncekit.outputs.files import PathLike
 from ncekit.progress import progress
 from ncekit.settings import Between, check
@@ -69,100 +79,6 @@ class InformationResult:
     summary: str
     p_value: float
     of_innovations: bool = False
-
-
-def mutual_information(
-    x: Any, y: Any, seed: int = 0, *, method: Method = "auto", given: Any = None
-) -> InformationResult:
-    """Measure the mutual information between paired samples of x and y.
-
-    Args:
-        x: An array (n,) or (n, columns), a data frame, or a table's path, of numbers or words.
-        y: The same, with a row for each row of x. Keep the rows of a series in order.
-        seed: Seeds the folds, the critics and the test. The global generators are left alone.
-        method: "counts", "infonce", "nwj", "dv" (Donsker-Varadhan), "smile", or "entropy" for a
-            difference of fitted entropies. "auto" counts where at most one column is continuous, or
-            with `given` one on each side. Otherwise it is the better InfoNCE bound of two critics,
-            or "entropy" near its cap.
-        given: More columns. The result is then what x tells of y beyond what these do.
-
-    Returns:
-        An `InformationResult`, with the figure in `nats`, its `interval`, a `p_value` and a
-            `summary`.
-
-    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
-    >>> print(mutual_information(x, x + noise).summary)  # doctest: +SKIP
-    """
-    third = [] if given is None else read_side("given", given)
-    return measure(read_side("x", x), read_side("y", y), third, RowOrder(), method, seed)
-
-
-def measure(
-    x: Side, y: Side, given: Side, order: RowOrder, method: Method, seed: int
-) -> InformationResult:
-    check("method", method, Method)
-    check("seed", seed, Annotated[int, Between(0)])
-    if not x or not y:
-        raise InputError("Name at least one column for each of --x and --y.")
-    with seeded(seed) as rng:
-        (x, y, given), rows = paired("x and y", [x, y, given], rng)
-        warn_of_rare(x + y)
-        if constant := [c.name for c in x + y if not np.ptp(c.values) and c.levels != [""]]:
-            warn(f"Constant, and so without information: {', '.join(constant)}.")
-        if not (ways := independent_draws(Draws(x, y, given), order.take(rows), rng)):
-            raise InputError(f"x and y have {TOO_SLOW}. {REMEDY}")
-        draws, statistics = shuffled_statistics(ways, rng)
-        sides = draws.sides
-        if p_value(statistics) < LEVEL and is_confounded(*sides, rng):
-            raise InputError(f"x and y are {CONFOUNDED}. {CONFOUNDED_REMEDY}")
-        if method == "counts" or (method == "auto" and counts.suits(*sides)):
-            figure = counts.count_information(*sides, rng)
-        else:
-            figure = learn_information(*sides, method, rng)
-    return _result(figure, p_value(statistics), draws)
-
-
-def _result(found: Measurement, chance: float, draws: Draws) -> InformationResult:
-    nats, (low, high) = found.values(draws.drift)
-    words = [
-        f"{'At least' if found.is_bound else 'About'} {nats:.3f} nats"
-        + " beyond what is given" * bool(draws.given)
-        + f" (95% interval {low:.3f} to {high:.3f}), from {len(draws):,} pairs.",
-        f"This is a lower bound ({found.method}): a better critic might find more."
-        if found.is_bound
-        else f"This is an estimate ({found.method}), and may err either way.",
-    ]
-    if draws.are_innovations:
-        words.append(
-            "Both sides drift or cycle, so it is between their innovations: what their own past "
-            "doesn't predict."
-        )
-    if draws.stride > 1:
-        words.append(f"Neighbouring rows are alike, so the pairs are {draws.stride:,} rows apart.")
-    if found.is_tight:
-        words.append("Part of y is as good as a function of x, so there is no limit to the truth.")
-    elif found.near_cap(AT_CAP):
-        words.append(f"It is at its cap of {found.cap:.2f}, so the truth may be far more.")
-    test = f"(p = {chance:.2g}, by permutation)."
-    if chance < 0.05:
-        words.append(f"The dependence is beyond chance {test}")
-    else:
-        words.append(f"{'It may be chance' if low else 'No dependence was found'} {test}")
-    return InformationResult(
-        nats=nats,
-        interval=(low, high),
-        saturated=found.is_tight or found.near_cap(AT_CAP),
-        kind="lower bound" if found.is_bound else "estimate",
-        method=found.method,
-        cap=found.cap,
-        pairs=len(draws),
-        summary=" ".join([*words, *found.remarks]),
-        p_value=chance,
-        of_innovations=draws.are_innovations,
-    )
-
-
-REMEDIES = {TOO_SLOW: REMEDY, CONFOUNDED: CONFOUNDED_REMEDY}
 
 
 @dataclass(frozen=True)
@@ -225,6 +141,56 @@ class ColumnRanking:
         )
 
 
+class _UntestableError(InputError):
+    """Dependence can't be told from chance. A ranking notes that, and goes on."""
+
+    REASON: ClassVar[str]
+    REMEDY: ClassVar[str]
+
+
+class _DriftError(_UntestableError):
+    REASON = "too few independent rows"
+    REMEDY = (
+        "Both sides drift or cycle from row to row, so chance can't be told from dependence. Give "
+        "a longer log, or name what drives the cycle with --given. If the rows are separate draws "
+        "that were sorted, shuffle them."
+    )
+
+
+class _ConfoundedError(_UntestableError):
+    REASON = "confounded by the given columns"
+    REMEDY = (
+        "Both sides follow those in finer detail than the rows can show, which looks like "
+        "dependence. Name fewer columns with --given, or add one that sums up their effect."
+    )
+
+
+def mutual_information(
+    x: Any, y: Any, seed: int = 0, *, method: InformationMethod = "auto", given: Any = None
+) -> InformationResult:
+    """Measure the mutual information between paired samples of x and y.
+
+    Args:
+        x: An array (n,) or (n, columns), a data frame, or a table's path, of numbers or words.
+        y: The same, with a row for each row of x. Keep the rows of a series in order.
+        seed: Seeds the folds, the critics and the test. The global generators are left alone.
+        method: "counts", "infonce", "nwj", "dv" (Donsker-Varadhan), "smile", or "entropy" for a
+            difference of fitted entropies. "auto" counts where at most one column is continuous, or
+            with `given` one on each side. Otherwise it is the better InfoNCE bound of two critics,
+            or "entropy" near its cap.
+        given: More columns. The result is then what x tells of y beyond what these do.
+
+    Returns:
+        An `InformationResult`, with the figure in `nats`, its `interval`, a `p_value` and a
+            `summary`.
+
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    >>> print(mutual_information(x, x + noise).summary)  # doctest: +SKIP
+    """
+    third = [] if given is None else read_side("given", given)
+    return _measure(read_side("x", x), read_side("y", y), third, RowOrder(), method, seed)
+
+
 def rank_columns(
     table: Any, y: str | Sequence[str], *, given: str | Sequence[str] | None = None, seed: int = 0
 ) -> ColumnRanking:
@@ -242,10 +208,8 @@ def rank_columns(
     >>> rank_columns("passengers.csv", "survived").columns[0].name  # doctest: +SKIP
     """
     check("seed", seed, Annotated[int, Between(0)])
-    table, rng = (
-        table if isinstance(table, Table) else read_table(table),
-        np.random.default_rng(seed),
-    )
+    table = table if isinstance(table, Table) else read_table(table)
+    rng = np.random.default_rng(seed)
     if len(table.header) > MAX_COLUMNS:
         raise InputError(f"{table.name}: has over {MAX_COLUMNS:,} columns. Give it in parts.")
     target, fixed = sides_of(table, y, given)
@@ -256,7 +220,8 @@ def rank_columns(
     is_usable = np.isnan([x.values for x in target + fixed]).sum(0) == 0
     is_usable[rng.permutation(len(table))[MAX_PAIRS:]] = False
     names = [x for x in table.header if x and x not in {c.name for c in target + fixed}]
-    found, tests, others, order = list[ColumnInformation](), [], [], RowOrder.of(table)
+    found, tests, order = list[ColumnInformation](), [], RowOrder.of(table)
+    others, refusals = list[ColumnInformation](), dict[str, _UntestableError]()
     with progress("Measuring") as update:
         for number, name in enumerate(names):
             x = [] if (why := why_not(table, name)) else named(table, [name])
@@ -268,26 +233,27 @@ def rank_columns(
                 continue
             data = Draws(x, target, fixed).take(rows)
             warn_of_rare(data.x)
-            if not (ways := independent_draws(data, order.take(rows), rng)):
-                others.append(ColumnInformation(name, note=TOO_SLOW))
-                continue
-            draws, statistics = permutation.shuffled_statistics(ways, rng)
-            raw = permutation.p_value(statistics)
-            if raw < LEVEL and is_confounded(*draws.sides, rng):
-                others.append(ColumnInformation(name, note=CONFOUNDED))
+            try:
+                draws, statistics = _test_dependence(data, order.take(rows), rng)
+            except _UntestableError as refusal:
+                others.append(ColumnInformation(name, note=refusal.REASON))
+                refusals[name] = refusal
                 continue
             tests.append(statistics)
-            values = counts.count_information(*draws.sides, rng).values(draws.drift)
+            values, raw = (
+                count_information(*draws.sides, rng).values(draws.drift),
+                p_value(statistics),
+            )
             found.append(
                 ColumnInformation(name, *values, raw, raw, len(draws), "", draws.are_innovations)
             )
             update((number + 1) / len(names))
-    refused = [x for x in others if x.note in REMEDIES]
-    remedies = "".join(dict.fromkeys(f" {REMEDIES[x.note]}" for x in refused))
+    refused = [x for x in others if x.name in refusals]
+    remedies = "".join(dict.fromkeys(f" {x.REMEDY}" for x in refusals.values()))
     if not found:
         causes = _with_notes(others) or "there is no other"
         raise InputError(f"{table.name}: no column can be measured: {causes}.{remedies}")
-    corrected = permutation.corrected_p_values(tests).tolist()
+    corrected = corrected_p_values(tests).tolist()
     found = [replace(x, p_value=p) for x, p in zip(found, corrected, strict=True)]
     about = prose_list([x.name for x in target])
     about += f", given {prose_list([x.name for x in fixed])}" if fixed else ""
@@ -295,6 +261,75 @@ def rank_columns(
     summary = _summary(found, about, min(len(table), MAX_PAIRS))
     summary += f" Not measured: {_with_notes(refused)}.{remedies}" * bool(refused)
     return ColumnRanking(found + others, about, summary)
+
+
+def measure_columns(
+    table: Table, x: str, y: str, given: str | None, method: InformationMethod, seed: int
+) -> InformationResult:
+    """Do what `mutual_information` does, for lists of a table's columns, each written as "a,b"."""
+    left, right, third = sides_of(table, x, y, given)
+    return _measure(left, right, third, RowOrder.of(table), method, seed)
+
+
+def _measure(
+    x: Side, y: Side, given: Side, order: RowOrder, method: InformationMethod, seed: int
+) -> InformationResult:
+    check("method", method, InformationMethod)
+    check("seed", seed, Annotated[int, Between(0)])
+    if not x or not y:
+        raise InputError("Name at least one column for each of --x and --y.")
+    with seeded(seed) as rng:
+        (x, y, given), rows = paired("x and y", [x, y, given], rng)
+        warn_of_rare(x + y)
+        if constant := [c.name for c in x + y if not np.ptp(c.values) and c.levels != [""]]:
+            warn(f"Constant, and so without information: {', '.join(constant)}.")
+        draws, statistics = _test_dependence(Draws(x, y, given), order.take(rows), rng)
+        sides = draws.sides
+        if method == "counts" or (method == "auto" and suits_counting(*sides)):
+            figure = count_information(*sides, rng)
+        else:
+            figure = learn_information(*sides, method, rng)
+    return _result(figure, p_value(statistics), draws)
+
+
+def _result(found: Measurement, chance: float, draws: Draws) -> InformationResult:
+    nats, (low, high) = found.values(draws.drift)
+    words = [
+        f"{'At least' if found.is_bound else 'About'} {nats:.3f} nats"
+        + " beyond what is given" * bool(draws.given)
+        + f" (95% interval {low:.3f} to {high:.3f}), from {len(draws):,} pairs.",
+        f"This is a lower bound ({found.method}): a better critic might find more."
+        if found.is_bound
+        else f"This is an estimate ({found.method}), and may err either way.",
+    ]
+    if draws.are_innovations:
+        words.append(
+            "Both sides drift or cycle, so it is between their innovations: what their own past "
+            "doesn't predict."
+        )
+    if draws.stride > 1:
+        words.append(f"Neighbouring rows are alike, so the pairs are {draws.stride:,} rows apart.")
+    if found.is_tight:
+        words.append("Part of y is as good as a function of x, so there is no limit to the truth.")
+    elif found.near_cap(AT_CAP):
+        words.append(f"It is at its cap of {found.cap:.2f}, so the truth may be far more.")
+    test = f"(p = {chance:.2g}, by permutation)."
+    if chance < 0.05:
+        words.append(f"The dependence is beyond chance {test}")
+    else:
+        words.append(f"{'It may be chance' if low else 'No dependence was found'} {test}")
+    return InformationResult(
+        nats=nats,
+        interval=(low, high),
+        saturated=found.is_tight or found.near_cap(AT_CAP),
+        kind="lower bound" if found.is_bound else "estimate",
+        method=found.method,
+        cap=found.cap,
+        pairs=len(draws),
+        summary=" ".join([*words, *found.remarks]),
+        p_value=chance,
+        of_innovations=draws.are_innovations,
+    )
 
 
 def _with_notes(columns: list[ColumnInformation]) -> str:
@@ -315,3 +350,15 @@ def _summary(found: list[ColumnInformation], about: str, rows: int) -> str:
             "innovations: what their own past doesn't predict."
         )
     return " ".join(words)
+
+
+def _test_dependence(
+    data: Draws, order: RowOrder, rng: np.random.Generator
+) -> tuple[Draws, Numbers]:
+    """Return the independent rows to measure, and the statistics of their permutation test."""
+    if not (ways := independent_draws(data, order, rng)):
+        raise _DriftError(f"x and y have {_DriftError.REASON}. {_DriftError.REMEDY}")
+    draws, statistics = shuffled_statistics(ways, rng)
+    if p_value(statistics) < LEVEL and is_confounded(*draws.sides, rng):
+        raise _ConfoundedError(f"x and y are {_ConfoundedError.REASON}. {_ConfoundedError.REMEDY}")
+    return draws, statistics

@@ -70,9 +70,9 @@ def _statistics(draws: Draws, rng: np.random.Generator) -> Numbers:
     for block in range(blocks):
         rows = np.flatnonzero(strata % blocks == block)
         rows = rows[strata[rows].argsort(kind="stable")]
-        own, other = a[rows].astype("f4"), b[rows].astype("f4")
+        left, right = a[rows].astype("f4"), b[rows].astype("f4")
         orders = [np.arange(len(rows)), *shuffles(strata[rows], versions - 1, rng)]
-        products = np.array([(own[order].T @ other).ravel() for order in orders])
+        products = np.array([(left[order].T @ right).ravel() for order in orders])
         picks = rng.integers(versions, size=DRAWS) if versions <= DRAWS else 1 + np.arange(DRAWS)
         totals += products[np.append(0, picks)]
     levels = np.maximum.outer(a_levels, b_levels).ravel()

@@ -2,7 +2,7 @@
 
 Shuffling is a fair test, and an interval holds, if the rows of either side are independent. Where
 both drift or cycle, they are thinned until they are, or replaced by their innovations: what each
-column's own past doesn't predict.
+column's own past doesn't predict (Haugh, 1976).
 """
 
 from collections.abc import Iterator
@@ -18,13 +18,6 @@ from ncekit.data.series import clock
 from ncekit.data.tables import Table
 from ncekit.data.tables.variables import Variable
 from ncekit.errors import InputError
-from ncekit.nce.information.prewhitening import (
-    PEAK,
-    autocorrelation,
-    over_recent_size,
-    prediction_errors,
-    without_cycles,
-)
 from ncekit.nce.information.sides import (
     MIN_PAIRS,
     RARE,
@@ -38,6 +31,21 @@ from ncekit.nce.information.sides import (
     why_not,
 )
 from ncekit.nce.points import distinct_row_ids
+
+# In standard errors: chance almost never gives so high an autocorrelation.
+PEAK = 5.5
+MAX_LAGS, MAX_CYCLES, SIZE_ROWS = 32, 4, 50
+# The share by which dependence between rows may raise the variance of a covariance.
+INFLATION = 0.15
+# For the lowest band of frequencies. Over all bands, about one white column in 100 passes it.
+LEVEL = 2e-4
+# The correlation between neighbours that a smooth fit may leave in a sorted table.
+MISFIT = 0.3
+# Chance almost never gives a product of two autocorrelations so many times the median product.
+SHARED_PEAK = 50
+# In nats: a drift that could add no more than this to a figure is slight.
+SLIGHT = 0.1
+MAX_SERIAL, MIN_SWITCHES, ENOUGH_ROWS = 4, 10, 2000
 
 
 @dataclass(frozen=True)
@@ -65,71 +73,12 @@ class RowOrder:
             with suppress(InputError):
                 columns += [] if why_not(table, name) else [Variable.of(table, name)]
         filled = [replace(x, values=_filled(x.values)) for x in columns]
-        keys = sort_keys([x for x in filled if is_discrete(x) or not is_regular(x.values)])
+        keys = _sort_keys([x for x in filled if is_discrete(x) or not _is_regular(x.values)])
         return cls(keys=keys, times=times)
 
     def take(self, rows: Ints) -> "RowOrder":
         times = None if self.times is None else self.times[rows]
         return RowOrder(self.clock, [x.take(rows) for x in self.keys], times)
-
-
-def sort_keys(columns: Side) -> Side:
-    """Find the column that the rows are sorted by, then the one that breaks its ties, and so on."""
-    keys: Side = []
-    groups = np.zeros(len(columns[0].values) if columns else 0, np.int64)
-    while columns and groups.max() < len(groups) / RARE:
-        found = [(_runs(x, groups), x) for x in columns if is_sorted(x, groups)]
-        if not (found := [(runs, x) for runs, x in found if runs.max() > groups.max()]):
-            break
-        groups, key = max(found, key=lambda pair: pair[0].max())
-        keys.append(key)
-    return keys
-
-
-def is_sorted(column: Variable, groups: Ints) -> bool:
-    """Whether within each group the numbers run one way, or each category's rows are together."""
-    if is_discrete(column):
-        pairs = renumbered(groups * len(groups) + codes_of(column, least=1))
-        return bool(_runs(column, groups).max() == pairs.max() < len(groups) / RARE)
-    steps = np.diff(column.values)[np.diff(groups) == 0]
-    return bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def is_regular(values: Numbers) -> bool:
-    """Whether the values are mostly distinct and evenly spaced, like a clock's."""
-    gaps = np.diff(np.sort(values))
-    return bool(np.median(gaps) > 0 and np.isclose(gaps, np.median(gaps), 0.05, 0).mean() > 0.5)
-
-
-def _runs(column: Variable, groups: Ints) -> Ints:
-    """Number the runs of rows that have one value and one group."""
-    return np.append(0, ((np.diff(column.values) != 0) | (np.diff(groups) != 0)).cumsum())
-
-
-def _filled(values: Numbers) -> Numbers:
-    """Give a missing value that of the row before, or at the start that of the first known row."""
-    is_known = ~np.isnan(values)
-    rows = np.maximum.accumulate(np.where(is_known, np.arange(len(values)), is_known.argmax()))
-    return np.nan_to_num(values[rows])
-
-
-# The share by which dependence between rows may raise the variance of a covariance.
-INFLATION = 0.15
-# For the lowest band of frequencies. Over all bands, about one white column in 100 passes it.
-LEVEL = 2e-4
-# The correlation between neighbours that a smooth fit may leave in a sorted table.
-MISFIT = 0.3
-# Chance almost never gives a product of two autocorrelations so many times the median product.
-SHARED_PEAK = 50
-# In nats: a drift that could add no more than this to a figure is slight.
-SLIGHT = 0.1
-MAX_SERIAL, MIN_SWITCHES, ENOUGH_ROWS = 4, 10, 2000
-TOO_SLOW = "too few independent rows"
-REMEDY = (
-    "Both sides drift or cycle from row to row, so chance can't be told from dependence. Give a "
-    "longer log, or name what drives the cycle with --given. If the rows are separate draws that "
-    "were sorted, shuffle them."
-)
 
 
 @dataclass(frozen=True)
@@ -170,7 +119,7 @@ def independent_draws(data: Draws, order: RowOrder, rng: np.random.Generator) ->
             return [data]
         rows = order.times.argsort(kind="stable")
         # Uneven times may be a measurement, such as a duration or a date of birth.
-        keys = [] if is_regular(order.times) else [Variable("", order.times[rows])]
+        keys = [] if _is_regular(order.times) else [Variable("", order.times[rows])]
         in_time = independent_draws(data.take(rows), RowOrder(keys=keys), rng)
         return [data] if in_time and len(in_time[0]) == len(data) else in_time
     found = _thinned(data, stride)
@@ -183,6 +132,128 @@ def independent_draws(data: Draws, order: RowOrder, rng: np.random.Generator) ->
     return (
         [replace(x, whole=replace(data, drift=drift)) for x in found] if drift < SLIGHT else found
     )
+
+
+def _autocorrelation(series: Numbers) -> Numbers:
+    """Return that of a centred series, at every lag from 0."""
+    size = fft.next_fast_len(2 * len(series))
+    sums = fft.irfft(np.abs(fft.rfft(series, size)) ** 2, size)[: len(series)]
+    return np.asarray(sums / max(sums[0], 1e-300))
+
+
+def _prediction_errors(series: Numbers, drivers: list[Numbers], span: int) -> Numbers:
+    """Regress means over `span` rows on time, their recent and older values, and the drivers.
+
+    The first few have no past, and are left out. All errors are 0 if the prediction is exact.
+    """
+    count = len(series) // span
+    series, *drivers = (x[: count * span].reshape(count, span).mean(1) for x in (series, *drivers))
+    lags = int(np.clip(count // 20, 2, MAX_LAGS))
+    rows, sums = np.arange(lags, count), np.append(0, series.cumsum())
+    starts = [(rows - 2**n * lags).clip(0) for n in range(1, int(np.log2(count / lags)))]
+    known = [rows, *(series[rows - lag] for lag in range(1, lags + 1))]
+    known += [np.cos(np.pi * n * rows / count) for n in range(1, lags // 4)]
+    known += [(sums[rows] - sums[start]) / (rows - start) for start in starts]
+    known += [driver[rows - lag] for driver in drivers for lag in range(3)]
+    design, target = np.column_stack(known), series[rows] - series[rows].mean()
+    design = (design - design.mean(0)) / (design.std(0) + 1e-300)
+    errors = target - design @ np.linalg.lstsq(design, target, 1e-10)[0]
+    return np.asarray(errors * (errors.std() > 1e-7 * target.std()))
+
+
+def _over_recent_size(errors: Numbers) -> Numbers:
+    """Divide by the mean size of the errors nearby, since that too may drift, as a price's does."""
+    sizes = np.convolve(np.abs(errors), np.hanning(SIZE_ROWS), "same")
+    return np.asarray(errors / (sizes + 1e-300))
+
+
+def _without_cycles(series: Numbers) -> tuple[Numbers, int]:
+    """Subtract a line, and each cycle that shows. Also return how many means were fitted.
+
+    The result is 0 if nothing else was there.
+    """
+    rows, fitted, size = np.arange(len(series)), 0, series.std()
+    series = series - np.polyval(np.polyfit(rows, series, 1), rows)
+    for _ in range(MAX_CYCLES):
+        if not (period := _period(series)):
+            break
+        series, fitted = _without_cycle(series, period), fitted + round(period)
+    return series * (series.std() > 1e-7 * size), fitted
+
+
+def _period(series: Numbers) -> float:
+    """Return the period at which a centred series repeats most, in rows, or 0 if it doesn't."""
+    correlations = _autocorrelation(series)[: len(series) // 3 + 1]
+    first = int(np.argmax(correlations < 0))
+    lag = first + int(correlations[first:].argmax())
+    if not first or correlations[lag] < PEAK / len(series) ** 0.5:
+        return 0.0
+    # The lag may suit two cycles roughly and neither well, so a strong spectral line comes first.
+    power = np.abs(fft.rfft(series, 4 * len(series))) ** 2
+    line = 4 * len(series) / (12 + int(power[12:].argmax()))
+    explained = 2 * power[12:].max() / len(series) / (series @ series)
+    return _refined(series, line if explained > correlations[lag] / 4 else lag)
+
+
+def _refined(series: Numbers, period: float) -> float:
+    """A period needn't be a whole number of rows, so search around it, ever more finely."""
+    reach = period**2 / len(series) / 2 + 0.5 * (period % 1 == 0)
+    while reach * len(series) > period / 8:
+        nearby = (period + reach * np.linspace(-1, 1, 9)).clip(2)
+        period, reach = min(nearby, key=lambda x: _without_cycle(series, x).var()), reach / 4
+    return period
+
+
+def _without_cycle(series: Numbers, period: float) -> Numbers:
+    """Subtract the mean at each row's phase, and the slope between neighbouring phases."""
+    places = (np.arange(len(series)) + 0.5) % period / period * round(period)
+    phases = places.astype(int)
+    counts = np.maximum(np.bincount(phases), 1)
+    means = np.bincount(phases, series) / counts
+    offsets = places - (np.bincount(phases, places) / counts)[phases]
+    slopes = (np.roll(means, -1) - np.roll(means, 1))[phases] * offsets
+    rest = series - means[phases]
+    return np.asarray(rest - slopes * (slopes @ rest) / (slopes @ slopes + 1e-300))
+
+
+def _sort_keys(columns: Side) -> Side:
+    """Find the column that the rows are sorted by, then the one that breaks its ties, and so on."""
+    keys: Side = []
+    groups = np.zeros(len(columns[0].values) if columns else 0, np.int64)
+    while columns and groups.max() < len(groups) / RARE:
+        found = [(_runs(x, groups), x) for x in columns if _is_sorted(x, groups)]
+        if not (found := [(runs, x) for runs, x in found if runs.max() > groups.max()]):
+            break
+        groups, key = max(found, key=lambda pair: pair[0].max())
+        keys.append(key)
+    return keys
+
+
+def _is_sorted(column: Variable, groups: Ints) -> bool:
+    """Whether within each group the numbers run one way, or each category's rows are together."""
+    if is_discrete(column):
+        pairs = renumbered(groups * len(groups) + codes_of(column, least=1))
+        return bool(_runs(column, groups).max() == pairs.max() < len(groups) / RARE)
+    steps = np.diff(column.values)[np.diff(groups) == 0]
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _is_regular(values: Numbers) -> bool:
+    """Whether the values are mostly distinct and evenly spaced, like a clock's."""
+    gaps = np.diff(np.sort(values))
+    return bool(np.median(gaps) > 0 and np.isclose(gaps, np.median(gaps), 0.05, 0).mean() > 0.5)
+
+
+def _runs(column: Variable, groups: Ints) -> Ints:
+    """Number the runs of rows that have one value and one group."""
+    return np.append(0, ((np.diff(column.values) != 0) | (np.diff(groups) != 0)).cumsum())
+
+
+def _filled(values: Numbers) -> Numbers:
+    """Give a missing value that of the row before, or at the start that of the first known row."""
+    is_known = ~np.isnan(values)
+    rows = np.maximum.accumulate(np.where(is_known, np.arange(len(values)), is_known.argmax()))
+    return np.nan_to_num(values[rows])
 
 
 def _without_copies(data: Draws) -> Ints:
@@ -228,7 +299,7 @@ def _autocorrelations(side: Side, regression: Regression) -> list[Numbers]:
     found: list[Numbers] = []
     for column in side:
         features = cosines(column, (1, 2)) if column.levels is None else indicators(column, 6)
-        found += map(autocorrelation, filter(_is_serial, regression.residuals(features).T))
+        found += map(_autocorrelation, filter(_is_serial, regression.residuals(features).T))
     return sorted(found, key=lambda x: -x @ x)[:MAX_SERIAL]
 
 
@@ -238,12 +309,11 @@ def _is_serial(feature: Numbers) -> bool:
         return False
     power, width = fft.dct(feature, norm="ortho")[1:] ** 2 / feature.var(), 1
     while len(power) > 1:
-        if (chdtrc(width, power) * np.arange(1, len(power) + 1))[power > width].min(
-            initial=1
-        ) < LEVEL:
+        p_values = chdtrc(width, power) * np.arange(1, len(power) + 1)
+        if p_values[power > width].min(initial=1) < LEVEL:
             return True
         power, width = power[: len(power) // 2 * 2].reshape(-1, 2).sum(1), 2 * width
-    return bool(autocorrelation(feature)[1:].max() > PEAK / len(feature) ** 0.5)
+    return bool(_autocorrelation(feature)[1:].max() > PEAK / len(feature) ** 0.5)
 
 
 def _is_merely_sorted(data: Draws, order: RowOrder, rng: np.random.Generator) -> bool:
@@ -251,14 +321,14 @@ def _is_merely_sorted(data: Draws, order: RowOrder, rng: np.random.Generator) ->
     measured, count = data.x + data.y, len(data)
     whole = np.zeros(count, np.int64)
     # Two running totals both rise, whether or not they are related.
-    if sum(is_sorted(x, whole) and not is_discrete(x) for x in measured) > 1:
+    if sum(_is_sorted(x, whole) and not is_discrete(x) for x in measured) > 1:
         return False
     possible = [x for x in measured if x.name in order.clock] if order.clock else measured
-    if not (keys := order.keys or sort_keys(possible)):
+    if not (keys := order.keys or _sort_keys(possible)):
         return False
     regression = Regression.on(data.given + keys, count, rng)
     names = {x.name for x in keys}
-    others = [x for x in measured if x.name not in names and not is_sorted(x, whole)]
+    others = [x for x in measured if x.name not in names and not _is_sorted(x, whole)]
     limit = 0 if order.clock else MISFIT
     return all(abs(x[1]) < limit for x in _autocorrelations(others, regression))
 
@@ -272,25 +342,25 @@ def _innovations(data: Draws, rng: np.random.Generator) -> Iterator[list[Draws]]
         return
     values = np.column_stack([x.values for x in columns])
     rests = Regression.on(data.given, len(data), rng).residuals(values)
-    series, fitted = zip(*map(without_cycles, rests.T), strict=True)
+    series, fitted = zip(*map(_without_cycles, rests.T), strict=True)
     width = len(data.x)
     freedom = 1 - min(max(fitted[:width]), max(fitted[width:])) / len(data)
     numbers = [z.values - z.values.mean() for z in data.given if not is_discrete(z)]
     powers = [z**power for z in numbers for power in (1, 2, 3)]
-    drivers = [without_cycles(z)[0] for z in numbers]
+    drivers = [_without_cycles(z)[0] for z in numbers]
     longest = max(1, len(data) // (MIN_PAIRS + 5))
     for span in sorted({1, round(longest**0.5), longest}):
         known = powers[: len(data) // span // 40]
         errors = [
-            prediction_errors(rest, [trend, *known] if data.given else [], span)
+            _prediction_errors(rest, [trend, *known] if data.given else [], span)
             for rest, trend in zip(series, (values - rests).T, strict=True)
         ]
         if len(errors[0]) < MIN_PAIRS or not all(x.any() for x in errors):
             continue
         middles = np.arange(len(data) // span)[-len(errors[0]) :] * span + span // 2
         given = [column.take(middles) for column in data.given]
-        given += [Variable("", x) for z in drivers if (x := prediction_errors(z, [], span)).any()]
-        scalings = [[Variable("", f(x)) for x in errors] for f in (np.asarray, over_recent_size)]
+        given += [Variable("", x) for z in drivers if (x := _prediction_errors(z, [], span)).any()]
+        scalings = [[Variable("", f(x)) for x in errors] for f in (np.asarray, _over_recent_size)]
         yield [Draws(x[:width], x[width:], given, span, True, freedom) for x in scalings]
 
 

@@ -17,6 +17,45 @@ MIN_PAIRS, MAX_PAIRS, MAX_COLUMNS = 50, 200_000, 1024
 RARE = 5
 """The levels that have fewer rows count as one."""
 Side = list[Variable]
+MAX_BASIS, ROWS_A_BASIS, MAX_INDICATORS = 200, 8, 96
+# In standard errors: a smaller coefficient is taken for noise.
+SIGNIFICANT = 3.0
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Least squares on the categories of some columns, and on smooth functions of the others."""
+
+    cells: Ints
+    basis: Numbers
+    """Orthonormal, with the simplest functions first."""
+
+    @classmethod
+    def on(cls, given: Side, count: int, rng: np.random.Generator) -> "Regression":
+        cells = cells_of([x for x in given if is_discrete(x)], count, count, 1)
+        if not (numbers := [x for x in given if not is_discrete(x)]):
+            return cls(cells, np.zeros((count, 0)))
+        lines = [(x.values - x.values.mean()) / x.values.std() for x in numbers]
+        powers = [x**power for power in (1, 2) for x in lines][: count // 20]
+        basis = centred(np.column_stack([*powers, smooth_basis(given, rng)]), cells)
+        return cls(cells, np.linalg.qr(basis[:, np.abs(basis).max(0) > 1e-9])[0])
+
+    def residuals(self, columns: Numbers) -> Numbers:
+        columns = centred(columns, self.cells)
+        return np.asarray(columns - self.basis @ (self.basis.T @ columns))
+
+    def pruned(self, columns: Numbers) -> "Regression":
+        """Keep only the functions that are needed, since each fit adds noise.
+
+        A function may hardly show in any column, and be plain in the difference of two.
+        """
+        rests = self.residuals(columns)
+        sizes = rests.std(0) + 1e-300
+        axes = np.linalg.svd(rests / sizes, full_matrices=False)[2]
+        columns = np.hstack([columns, columns / sizes @ axes.T])
+        coefficients = self.basis.T @ centred(columns, self.cells)
+        is_needed = np.abs(coefficients) > SIGNIFICANT * self.residuals(columns).std(0)
+        return replace(self, basis=self.basis[:, is_needed.any(1)])
 
 
 def read_side(name: str, data: Any) -> Side:
@@ -124,47 +163,6 @@ def cells_of(side: Side, count: int, size: float, least: int = RARE) -> Ints:
 
 def renumbered(keys: Ints) -> Ints:
     return np.unique(keys, return_inverse=True)[1]
-
-
-MAX_BASIS, ROWS_A_BASIS, MAX_INDICATORS = 200, 8, 96
-# In standard errors: a smaller coefficient is taken for noise.
-SIGNIFICANT = 3.0
-
-
-@dataclass(frozen=True)
-class Regression:
-    """Least squares on the categories of some columns, and on smooth functions of the others."""
-
-    cells: Ints
-    basis: Numbers
-    """Orthonormal, with the simplest functions first."""
-
-    @classmethod
-    def on(cls, given: Side, count: int, rng: np.random.Generator) -> "Regression":
-        cells = cells_of([x for x in given if is_discrete(x)], count, count, 1)
-        if not (numbers := [x for x in given if not is_discrete(x)]):
-            return cls(cells, np.zeros((count, 0)))
-        lines = [(x.values - x.values.mean()) / x.values.std() for x in numbers]
-        powers = [x**power for power in (1, 2) for x in lines][: count // 20]
-        basis = centred(np.column_stack([*powers, smooth_basis(given, rng)]), cells)
-        return cls(cells, np.linalg.qr(basis[:, np.abs(basis).max(0) > 1e-9])[0])
-
-    def residuals(self, columns: Numbers) -> Numbers:
-        columns = centred(columns, self.cells)
-        return np.asarray(columns - self.basis @ (self.basis.T @ columns))
-
-    def pruned(self, columns: Numbers) -> "Regression":
-        """Keep only the functions that are needed, since each fit adds noise.
-
-        A function may hardly show in any column, and be plain in the difference of two.
-        """
-        rests = self.residuals(columns)
-        sizes = rests.std(0) + 1e-300
-        axes = np.linalg.svd(rests / sizes, full_matrices=False)[2]
-        columns = np.hstack([columns, columns / sizes @ axes.T])
-        coefficients = self.basis.T @ centred(columns, self.cells)
-        is_needed = np.abs(coefficients) > SIGNIFICANT * self.residuals(columns).std(0)
-        return replace(self, basis=self.basis[:, is_needed.any(1)])
 
 
 def smooth_basis(given: Side, rng: np.random.Generator) -> Numbers:

@@ -1,4 +1,4 @@
-"""Settings of the density model for tables."""
+"""Settings of densities and of mutual information. `--help` reads them without PyTorch."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from ncekit.data.options import TableOptions
 from ncekit.settings import Between
 from ncekit.training.settings import TrainingSettings
+
+InformationMethod = Literal["auto", "counts", "infonce", "nwj", "dv", "smile", "entropy"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
