@@ -10,14 +10,13 @@ from ncekit.data import kinds, tables
 from ncekit.data.findings import FileFindings, Inspection, LabelFindings
 from ncekit.data.kinds import KINDS, WRITTEN
 from ncekit.data.labels.annotations.reading import count_marks
-from ncekit.data.labels.table import LabelledRows, LabelRequest, Labels
+from ncekit.data.labels.reading import read_labelled_data, read_labels
+from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.labels.targets import label_columns
 from ncekit.data.modality import Modality
 from ncekit.data.options import Kind, ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
 from ncekit.data.sequence_modality import SequenceModality
-from ncekit.encoders.classic_settings import ClassicSettings
-from ncekit.encoders.sources import Named
 from ncekit.errors import InputError
 from ncekit.outputs.files import PathLike
 
@@ -64,10 +63,10 @@ def inspect(
             options = options.for_named()
         for name in [target] if target else _targets(Path(labels), options):
             request = LabelRequest(name, None, options=options, recordings=home)
-            modality = read.get(main) or Named.of(ClassicSettings()).modality_for(
-                labels, request, skips
-            )
-            rows = modality.labelled(labels, request, skips).labels
+            if main in read:
+                rows = read_labels(labels, request, read[main], skips)
+            else:
+                rows = read_labelled_data(labels, request, ModalitySettings(), skips)
             found.labels.append(_label_findings(name, rows, found))
     found.skipped, found.causes = skips.paths, skips.causes
     return found
@@ -118,9 +117,9 @@ def _targets(labels: Path, options: TableOptions) -> list[str]:
     return ["label"]
 
 
-def _label_findings(target: str, rows: LabelledRows, found: Inspection) -> LabelFindings:
+def _label_findings(target: str, rows: LabelTable, found: Inspection) -> LabelFindings:
     unlabelled = None
-    if isinstance(rows, Labels):
+    if rows.files:
         data = {Path(x.path).resolve() for x in found.files if x.kind == found.kind}
         unlabelled = len(data - {x.resolve() for x in rows.files})
     if rows.regression:

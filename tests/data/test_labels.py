@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from ncekit import InputError
-from ncekit.data.labels.table import LabelRequest, read_labels
+from ncekit.data.labels.table import LabelRequest, read_listing
 from ncekit.data.options import TableOptions
 from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 
@@ -23,7 +23,7 @@ def read(tmp_path):
     def read(content, name="labels.csv", target="bird", encoding="utf-8", **request):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labels(
+        return read_listing(
             tmp_path / name,
             LabelRequest(target, options=TableOptions(encoding=encoding), **request),
         )
@@ -77,7 +77,7 @@ def test_spreadsheets_parquet_and_data_frames_read_alike(read, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert_clean(read(None, "labels.parquet"))
     assert_clean(read(None, "labels.xlsx"))
-    assert_clean(read_labels(frame, LabelRequest("bird")))
+    assert_clean(read_listing(frame, LabelRequest("bird")))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

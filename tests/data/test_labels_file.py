@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ncekit.data.labels.entries import Entry, Spot, file_key
+from ncekit.data.labels.entries import Entry, Spot
 from ncekit.data.labels.file import LabelsFile, Naming
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import TableOptions
+from ncekit.data.recordings import file_key
 from ncekit.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")

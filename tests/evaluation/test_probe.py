@@ -9,10 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ncekit import InputError, InputWarning
+from ncekit.data.labels.examples import Examples
 from ncekit.evaluation.intervals import proportion
 from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.scores import Question
-from ncekit.evaluation.splits import Examples, make_split
+from ncekit.evaluation.splits import make_split
 from ncekit.labelling.comparison import CrossValidation, Outcome
 
 

@@ -11,6 +11,7 @@ from sounds import field, write
 
 import ncekit
 from ncekit import InputError
+from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
@@ -78,7 +79,10 @@ def whole_job(labels, first, *others, **options):
     sources = Sources(first, "first", {str(n): x for n, x in enumerate(others)})
     request = LabelRequest("label", None, False, False, ReadOptions(), None)
     options |= {"calibrate": True, "must_score": False}
-    return select(sources, labels, request, Unit(), Skips(True), **options)
+    labels = first.read_labels(labels, request, skips := Skips(True))
+    if data := options.pop("unlabelled", None):
+        options["unlabelled"] = Dataset.index(data, first.modality, skips, request.options)
+    return select(sources, labels, request, Unit(), **options)
 
 
 @pytest.mark.parametrize("test", [0, 150])

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields
@@ -14,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from ncekit import catalogue
 from ncekit.data import tables
 from ncekit.data.images import sources as images
-from ncekit.data.labels.annotations import reading as annotations
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
@@ -92,25 +90,6 @@ def without_files(data: Any, others: Sequence[Path], kind: Callable[[Any], type[
         raise InputError(f"{folders[0]}: holds nothing but {inside[0].name}. Check the path.")
     suffixes_in = kind(files).suffixes_in
     return [file for path in paths for file in find_files([path], suffixes_in(path), apart)]
-
-
-def labelled_data(source: Any, request: LabelRequest) -> Any:
-    """Return the data that labels are about: the files that they name, or else they themselves."""
-    is_path = isinstance(source, str | os.PathLike)
-    if not is_path and "path" not in map(
-        tables.cells.key, map(str, getattr(source, "columns", ()))
-    ):
-        return source
-    is_table = not is_path or Path(source).suffix == ".npz" or lists_files(Path(source), request)
-    kinds = [kind for kind in KINDS.values() if request.recordings or kind not in WRITTEN]
-    suffixes = {x for kind in kinds if issubclass(kind, SequenceModality) for x in kind.SUFFIXES}
-    try:
-        with warnings.catch_warnings(action="ignore"):  # The probe reads them again, and warns.
-            return annotations.read(source, request, suffixes).files
-    except InputError:
-        if is_table or request.recordings:
-            raise
-        return source
 
 
 def lists_files(path: Path, request: LabelRequest) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,29 +11,13 @@ from ncekit.data import fingerprints
 from ncekit.data.copies import Copies, join
 from ncekit.data.findings import Inspection
 from ncekit.data.frames import Block, PooledRows
-from ncekit.data.labels.entries import Spot, file_key
-from ncekit.data.labels.table import LabelledRows as LabelRows
-from ncekit.data.labels.table import LabelRequest
+from ncekit.data.labels.entries import Spot
+from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.options import ModalitySettings, TableOptions
-from ncekit.data.recordings import Ints, Numbers, Recording, Skips, find_files, paths_in
+from ncekit.data.recordings import Numbers, Recording, Skips, file_key, find_files, paths_in
 from ncekit.data.units import Unit
-from ncekit.evaluation.splits import Examples
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """Labels, with the recordings that they are about."""
-
-    labels: LabelRows
-    recordings: list[Recording]
-    stretches: tuple[Ints, Numbers, Numbers] | None = None
-    """For data in time: each label's recording or −1, and its start and end in seconds."""
-    checked: tuple[Ints, Numbers, Numbers] | None = None
-    """The same for the stretches in which every event is marked, if that isn't everywhere."""
-    copies: dict[int, Copies] = field(default_factory=dict)
-    """The copies among each number of items that was searched, so that none is searched twice."""
 
 
 class Modality(msgspec.Struct, tag_field="kind", dict=True):
@@ -118,6 +101,10 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Sum up an item for `find_copies`. `most` seconds of it are enough."""
         return self.fingerprint(recording), row
 
+    def sketches(self, items: Sequence[tuple[Recording, int]], skips: Skips) -> dict[int, Any]:
+        """Sketch many items, each a recording and a row. Return the readable ones, by number."""
+        return {number: self.sketch(*item) for number, item in enumerate(items)}
+
     def find_copies(self, sketches: Sequence[Any]) -> Copies:
         """Group the items that are copies or near-copies. By default, they must be equal."""
         return join([x if x[0] else None for x in sketches])
@@ -184,21 +171,15 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Whether an output for these files has a `row` column."""
         return True
 
-    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
-        """Read labels in any form that this kind has, and find their recordings."""
-        raise NotImplementedError
+    def inline_labels(
+        self, source: Any, request: LabelRequest, skips: Skips
+    ) -> tuple[LabelTable, list[Recording]] | None:
+        """Read data that holds its own labels. Return None for labels that name files."""
+        return None
 
-    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
-        """Make a probe's examples, few enough that their features of this `width` fit in memory."""
+    def listed_items(self, labels: LabelTable) -> list[Recording]:
+        """Make a recording of the item that each row names, for data that isn't in time."""
         raise NotImplementedError
-
-    def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Any:
-        """Make the examples' features, (examples, width), from the frames of their recordings."""
-        raise NotImplementedError
-
-    def unit_to_predict(self, unit: Unit, labelled: Labelled, examples: Examples) -> Unit:
-        """Return what a classifier of these examples should label by default."""
-        return unit
 
     @property
     def gap(self) -> float:

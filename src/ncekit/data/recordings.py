@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -269,3 +270,16 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield from walk(folder / entry.name, above | {real})
         else:
             yield folder / entry.name
+
+
+def file_key(name: str) -> str:
+    """Return one name for a file, however its folder is reached. Other names stay as they are."""
+    if not os.path.isfile(name):  # noqa: PTH113
+        return name
+    folder, file = os.path.split(name)
+    return _real_folder(os.getcwd(), folder) + file  # noqa: PTH109
+
+
+@lru_cache(1 << 10)
+def _real_folder(working: str, folder: str) -> str:
+    return str(Path(working, folder).resolve()).removesuffix(os.sep) + os.sep

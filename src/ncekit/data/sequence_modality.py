@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,17 +12,12 @@ from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block, PooledRows, pool_rows
 from ncekit.data.frontends import Frontend
-from ncekit.data.labels import examples as stretches
-from ncekit.data.labels.annotations import reading as annotations
-from ncekit.data.labels.annotations.checked import read_checked
-from ncekit.data.labels.table import BACKGROUND, LabelRequest, Labels
-from ncekit.data.modality import Labelled, Modality
+from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.sound.live import Feed
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
-from ncekit.evaluation.splits import Examples
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.progress import progress
@@ -122,7 +116,7 @@ class SequenceModality(Modality):
                 update(len(sketches) / len(recordings))
             return self.find_copies(sketches)
 
-    # Rows and labels
+    # Rows
 
     def filled(self, unit: Unit) -> Unit:
         """A window's default length is half of `memory`."""
@@ -139,53 +133,6 @@ class SequenceModality(Modality):
 
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return False
-
-    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
-        labels, found = self._read_labels(source, request, skips)
-        found = [x for x in found if x.name not in skips.causes]
-        labels = stretches.without_foreign_times(labels, found)
-        located = stretches.locate(labels, found, self.frame_seconds)
-        if request.checked is None:
-            # Where a model chose the stretches, nobody judged the time between them.
-            is_partial = request.background and labels.sampled is not None
-            if is_partial and not (labels.values == BACKGROUND).any():
-                raise InputError(
-                    f"{labels.table.name}: a model chose these stretches, and none is labelled "
-                    f"{BACKGROUND}. Label some that hold no event, or add --checked."
-                )
-            return Labelled(labels, found, located, located if is_partial else None)
-        checked = read_checked(request, self.suffixes_in(Path()), labels.files)
-        if more := sorted({*checked.files} - {*labels.files}):
-            found += self.index(more, skips, request.options.for_named())
-        spans = stretches.locate(checked, found, self.frame_seconds)
-        return Labelled(labels, found, located, spans)
-
-    def _read_labels(
-        self, source: Any, request: LabelRequest, skips: Skips
-    ) -> tuple[Labels, list[Recording]]:
-        labels = annotations.read(source, request, self.suffixes_in(Path()))
-        return labels, self.index(labels.files, skips, request.options.for_named())
-
-    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
-        examples = stretches.make_examples(labelled, unit, self, self.row_width(width, unit))
-        if (count := len(recordings := labelled.recordings)) not in labelled.copies:
-            labelled.copies[count] = self.copies(recordings)
-        labelled.copies[count].report(recordings)
-        return examples.with_copies(labelled.copies[count], examples.source)
-
-    def gather(self, blocks: Iterable[Block], examples: Examples, unit: Unit) -> Floats:
-        return stretches.gather(blocks, examples, unit, self.frame_seconds)
-
-    def unit_to_predict(self, unit: Unit, labelled: Labelled, examples: Examples) -> Unit:
-        """New recordings have no stretches marked, so they get windows of a stretch's length."""
-        labels = labelled.labels
-        assert isinstance(labels, Labels)
-        if unit.per == "window":
-            return replace(unit, hop=None) if unit.hop == unit.window else unit
-        if unit.per == "item" and ((labels.start > 0) | np.isfinite(labels.end)).mean() > 0.5:
-            usual = float(np.median(examples.end - examples.start))
-            return Unit("window", max(float(f"{usual:.2g}"), self.frame_seconds))
-        return unit
 
     def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
         """Follow the labels so far. With none, long recordings get windows."""

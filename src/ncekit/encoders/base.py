@@ -12,6 +12,7 @@ from torch import nn
 
 from ncekit.cpc.settings import Features
 from ncekit.data.frames import Block
+from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
@@ -33,8 +34,8 @@ class Source(StoredNetwork):
 
     metrics: Probed
 
-    def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
-        """Return the modality that reads these labels and their data."""
+    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
+        """Read the labels and their data."""
         raise NotImplementedError
 
     def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
@@ -199,8 +200,8 @@ class Encoder(Source):
             )
         return self if options.given() == self.options.given() else replace(self, options=options)
 
-    def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
-        return self.reading(request.options).modality
+    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
+        return read_labels(labels, request, self.reading(request.options).modality, skips)
 
     def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
         if modality.name() != self.modality.name():

@@ -9,7 +9,8 @@ from typing import Any, Self
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.data.kinds import KINDS, check_settings, kind_of, labelled_data
+from ncekit.data.kinds import KINDS, check_settings, kind_of
+from ncekit.data.labels.reading import Labels, read_labelled_data
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, TableOptions
@@ -38,11 +39,8 @@ class Named(Source):
     def of(cls, settings: ClassicSettings) -> Self:
         return cls(ClassicMetrics.of(f"{settings.name} features", {}), settings)
 
-    def modality_for(self, labels: Any, request: LabelRequest, skips: Skips) -> Modality:
-        data = labelled_data(labels, request)
-        options = request.options if data is labels else request.options.for_named()
-        modality = self.reading(options)._read(data, skips)[0]
-        return modality.without([request.target, request.group or request.target])
+    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
+        return read_labelled_data(labels, request, ModalitySettings.of(self.settings), skips)
 
     def bind(
         self, modality: Modality, recordings: Sequence[Recording], dense: bool = False

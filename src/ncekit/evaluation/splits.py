@@ -1,51 +1,18 @@
 """Which rows a probe trains on, and which it is tested on."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from ncekit.data.copies import Copies
+from ncekit.data.labels.examples import Examples
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.outputs.metrics import duration
 
 FOLDS = 5
-MAX_NUMBERS = 1 << 26
-"""In the features of all a probe's examples."""
 MIN_CLUSTERS, CLUSTER_GAPS = 5, 5
 MIN_SAMPLE = 10
 """The labels drawn at random that are enough to test on."""
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Each array has one entry for each item, window or frame."""
-
-    values: Array
-    label: Array
-    """The row of the labels table that it came from."""
-    recording: Array
-    """What stays on one side of a split. Copies share a number."""
-    start: Array
-    end: Array
-    group: Array | None
-    test: Array | None
-    source: Array
-    """The recording that its features come from."""
-    sampled: Array | None = None
-    """Whether it was drawn at random, if a model chose some of the others."""
-    offset: Array | None = None
-    """When its source begins, in seconds from the earliest of its copies."""
-
-    def take(self, rows: Array) -> "Examples":
-        columns: list[Any] = [x if x is None else x[rows] for x in vars(self).values()]
-        return Examples(*columns)
-
-    def with_copies(self, copies: Copies, items: Array) -> "Examples":
-        """Count copies as one recording. `items` has each example's number among `copies`."""
-        copies = copies.without_crowds(items, self.values)
-        return replace(self, recording=copies.original[items], offset=copies.offset[items])
 
 
 @dataclass(frozen=True)

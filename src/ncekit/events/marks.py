@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ncekit.data.labels.table import BACKGROUND, Labels
+from ncekit.data.labels.table import BACKGROUND, LabelTable
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
@@ -35,7 +35,7 @@ class Marks:
     @classmethod
     def of(
         cls,
-        labels: Labels,
+        labels: LabelTable,
         stretches: tuple[Ints, Numbers, Numbers],
         seconds: float,
         window: float | None,
@@ -118,7 +118,7 @@ class Marks:
         return np.divmod(np.unique(np.concatenate(pairs)), count)
 
 
-def _hertz(labels: Labels, column: str) -> Numbers:
+def _hertz(labels: LabelTable, column: str) -> Numbers:
     """Read a column of frequencies. One that is missing, or holds something else, gives NaN."""
     with suppress(InputError):
         return np.asarray(labels.table.numbers(column))
@@ -134,7 +134,7 @@ def _covered(owners: Ints, starts: Numbers, ends: Numbers) -> float:
     return float(np.maximum(ends - np.maximum(starts, reached), 0).sum())
 
 
-def _commonest(labels: Labels, seconds: Numbers) -> str:
+def _commonest(labels: LabelTable, seconds: Numbers) -> str:
     """The background of labels that leave no time unmarked, such as a column of 0 and 1."""
     classes, kinds = np.unique(labels.values, return_inverse=True)
     if np.count_nonzero(totals := np.bincount(kinds, seconds)) < 2:

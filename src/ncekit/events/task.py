@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.copies import Copies
-from ncekit.data.labels.table import BACKGROUND, Labels
-from ncekit.data.modality import Labelled
+from ncekit.data.labels.reading import Labels
+from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.units import Unit
@@ -51,19 +51,19 @@ class Detection:
     def __init__(
         self,
         first: Candidate,
-        labelled: Labelled,
+        labels: Labels,
         question: scores.Question,
         unit: Unit,
         skips: Skips,
     ) -> None:
-        encoder, labels = of_sequences(first.encoder, "--background"), labelled.labels
-        assert isinstance(labels, Labels) and labelled.stretches
+        encoder = of_sequences(first.encoder, "--background")
+        assert labels.stretches
         self.labels, self.question, self.unit, self.skips = labels, question, unit, skips
-        self.used, owners, checked, copies = _distinct(labelled, encoder.modality)
-        recordings = [labelled.recordings[number] for number in self.used]
+        self.used, owners, checked, copies = _distinct(labels, encoder.modality)
+        recordings = [labels.recordings[number] for number in self.used]
         seconds, rows = np.array([x.seconds for x in recordings]), owners >= 0
 
-        memory, stretches = encoder.modality.memory, (owners, *labelled.stretches[1:])
+        memory, stretches = encoder.modality.memory, (owners, *labels.stretches[1:])
         named = seconds[np.unique(owners[rows])].sum()
         self.marks = Marks.of(labels, stretches, named, unit.window, memory / 2)
         modality = encoder.resolving(self.marks.window, self.marks.band).modality
@@ -202,17 +202,17 @@ def _breaks(runs: list[list[tuple[float, float]]]) -> Array:
 
 
 def _distinct(
-    labelled: Labelled, modality: SequenceModality
+    labels: Labels, modality: SequenceModality
 ) -> tuple[Array, Array, Array | None, Array]:
     """List the recordings in use, and give the labels and the checked stretches numbers among them.
 
     What is said of a whole and exact copy moves to its original. Other copies stay in use, and
     share a number in the last array.
     """
-    assert labelled.stretches
-    owners, checked = labelled.stretches[0], labelled.checked
+    assert labels.stretches
+    owners, checked = labels.stretches[0], labels.checked
     named = np.setdiff1d(np.append(owners, checked[0] if checked else -1), -1)
-    found = [labelled.recordings[number] for number in named]
+    found = [labels.recordings[number] for number in named]
     copies = modality.copies(found)
     copies.report(found)
     whole = [

@@ -6,9 +6,9 @@ from typing import Any
 
 from ncekit import catalogue
 from ncekit.cpc.settings import Features
-from ncekit.data.labels.table import LabelRequest
-from ncekit.data.modality import Labelled, Modality
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.dataset import Dataset
+from ncekit.data.modality import Modality
+from ncekit.data.recordings import Recording
 from ncekit.encoders.base import Encoder, Source
 from ncekit.encoders.classic_settings import ClassicSettings
 from ncekit.encoders.settings import AS_IT_COMES, SourceOptions, short_name, source_name
@@ -40,18 +40,15 @@ class Sources:
             opened[name] = open_source(other, device, options)
         return cls(open_source(first, device, options), source_name(first), opened)
 
-    def read(
+    def candidates(
         self,
-        labels: Any,
-        request: LabelRequest,
+        labelled: Dataset,
         features: Features,
         given: Fit | None,
-        skips: Skips,
-        unlabelled: Any = None,
-    ) -> tuple[Labelled, dict[str, Candidate]]:
-        """Read the labels and their recordings, and make a candidate of each encoder."""
-        modality = self.first.modality_for(labels, request, skips)
-        labelled = modality.labelled(labels, request, skips)
+        unlabelled: Dataset | None = None,
+    ) -> dict[str, Candidate]:
+        """Make a candidate of each encoder."""
+        modality = labelled.modality
 
         def bind(name: str, source: Source) -> Encoder:
             try:
@@ -60,16 +57,13 @@ class Sources:
                 raise InputError(f"{name}: {error}") from error
 
         def index(reader: Modality) -> list[Recording]:
-            options = request.options.for_named()
-            return [] if unlabelled is None else reader.index(unlabelled, skips, options)
+            return unlabelled.read_by(reader).recordings if unlabelled else []
 
         indexed = index(modality)
 
         def candidate(encoder: Encoder, title: str) -> Candidate:
-            recordings, others = labelled.recordings, indexed
-            if not encoder.modality.reads_like(modality):
-                recordings = encoder.modality.labelled(labels, request, skips).recordings
-                others = index(encoder.modality)
+            recordings = labelled.read_by(encoder.modality).recordings
+            others = index(encoder.modality)
             if [x.title for x in recordings] != [x.title for x in labelled.recordings]:
                 raise InputError(
                     f"The {title} find other recordings than the first source. Probe them alone."
@@ -96,4 +90,4 @@ class Sources:
                 continue
             titled = name in (TRAINED, *catalogue.sources()) or encoder.is_pretrained
             add(f"./{name}" if namesakes else name, encoder, encoder.title if titled else None)
-        return labelled, found
+        return found

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.labels.examples import Examples, gather, make_examples, unit_to_predict
+from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
-from ncekit.data.modality import Labelled
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
@@ -19,7 +20,7 @@ from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit, Linear
 from ncekit.evaluation.scores import ProbeScores, Question
-from ncekit.evaluation.splits import Examples, Split, make_split
+from ncekit.evaluation.splits import Split, make_split
 from ncekit.evaluation.usage import Propagation
 from ncekit.labelling.calibration import UNKNOWN, cautious_sharpness, class_scores
 from ncekit.labelling.choice import choose_variant
@@ -72,16 +73,16 @@ class Classification:
     def __init__(
         self,
         first: Candidate,
-        labelled: Labelled,
+        labels: Labels,
         question: Question,
         unit: Unit,
         skips: Skips,
         must_score: bool = True,
     ) -> None:
-        self.modality, self.labelled = first.encoder.modality, labelled
+        self.modality, self.labels = first.encoder.modality, labels
         self.question, self.unit, self.skips = question, self.modality.filled(unit), skips
-        self.regression = labelled.labels.regression
-        examples = self.modality.examples(labelled, self.unit, first.encoder.width, skips)
+        self.regression = labels.regression
+        examples = make_examples(labels, self.modality, self.unit, first.encoder.width)
         self.used, sources = np.unique(examples.source, return_inverse=True)
         self._check(examples.values)
         examples = replace(examples, source=sources)
@@ -198,8 +199,8 @@ class Classification:
         recordings = self._recordings(candidate)
 
         def compute() -> Any:
-            features = encoder.modality.gather(
-                blocks_of(encoder, recordings, self.skips), examples, self.unit
+            features = gather(
+                blocks_of(encoder, recordings, self.skips), examples, self.unit, encoder.modality
             )
             SkippedError.check(recordings, self.skips)
             return features
@@ -216,7 +217,7 @@ class Classification:
         return Pool.draw((x.values for x in rows), recordings, self.classes)
 
     def _unit_to_predict(self, encoder: Encoder) -> Unit:
-        return encoder.modality.unit_to_predict(self.unit, self.labelled, self.test.examples)
+        return unit_to_predict(self.labels, self.test.examples, self.unit, encoder.modality)
 
     def _training(self, fold: int | None) -> Array:
         return np.arange(len(self.test.classes)) if fold is None else self.test.split.folds[fold][0]
@@ -272,7 +273,7 @@ class Classification:
         return CrossValidation(examples, split, self.regression)
 
     def _check(self, values: Array) -> None:
-        place = f"{self.labelled.labels.table.name}, column {self.question.target}"
+        place = f"{self.labels.table.name}, column {self.question.target}"
         count = len(np.unique(values))
         if count < 2:
             raise InputError(

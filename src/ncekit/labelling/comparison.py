@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.labels.examples import Examples
 from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.intervals import Array, Estimate, proportion, ratio
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.maps import make_map
 from ncekit.evaluation.scores import Confusion, Curve, ProbeScores, Question
-from ncekit.evaluation.splits import Examples, Split
+from ncekit.evaluation.splits import Split
 from ncekit.labelling.calibration import UNKNOWN, best_sharpness, brier, class_scores
 
 Folds = list[tuple[Array, Array]]

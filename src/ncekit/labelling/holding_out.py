@@ -6,41 +6,40 @@ from dataclasses import replace
 from typing import Any
 
 from ncekit.data.labels.groups import Grouping, find_groupings
+from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.modality import Labelled
 from ncekit.errors import InputError
 from ncekit.labelling.task import Candidate, Task
 
-MakeTask = Callable[[Labelled, str | None], Task[Any]]
+MakeTask = Callable[[Labels, str | None], Task[Any]]
 """From labels, and the name of the column that gave their groups."""
 
 
 def strictest_task(
-    make: MakeTask, labelled: Labelled, request: LabelRequest, candidates: Collection[Candidate]
+    make: MakeTask, labels: Labels, request: LabelRequest, candidates: Collection[Candidate]
 ) -> tuple[Task[Any], str]:
     """Hold out by the column that gives the lowest score, of those that group the rows.
 
     Returns the task, and a sentence on whom its score holds for, if a column bears on that.
     """
-    labels = labelled.labels
     if request.group or request.no_group:
-        return make(labelled, request.group), ""
+        return make(labels, request.group), ""
     groupings = find_groupings(labels, request.target)
     if (test := labels.test) is not None and test.any() and not test.all():
         shared = (x for x in groupings if x.is_named and {*x.groups[test]} & {*x.groups[~test]})
-        return make(labelled, None), _for_known(
+        return make(labels, None), _for_known(
             next(shared, None), "the split has some on both sides"
         )
 
     tasks = {}
     for grouping in (x for x in groupings if x.is_testable):
-        grouped = replace(labelled, labels=replace(labels, group=grouping.groups))
+        grouped = replace(labels, group=grouping.groups)
         with suppress(InputError):  # Copies or long recordings may leave too few groups.
             tasks[grouping.column] = make(grouped, grouping.column)
     untested = next((x for x in groupings if x.is_named and x.column not in tasks), None)
     caveat = _for_known(untested, "holding one out would lose its class")
     if not tasks:
-        return make(labelled, None), caveat
+        return make(labels, None), caveat
     column = next(iter(tasks))
     if len(tasks) > 1:
         column = min(tasks, key=lambda name: tasks[name].leniency(candidates))

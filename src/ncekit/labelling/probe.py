@@ -9,6 +9,7 @@ from typing import Any
 from sklearn.base import clone, is_regressor
 
 from ncekit.cpc.settings import Features
+from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
@@ -159,12 +160,15 @@ def probe(
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
     sources = Sources.open(model, others, device, SourceOptions(layer, source_rate, source_window))
 
+    read = sources.first.read_labels(labels, request, skips)
+    if unlabelled is not None:
+        unlabelled = Dataset.index(unlabelled, read.dataset.modality, skips, options.for_named())
+
     found = select(
         sources,
-        labels,
+        read,
         request,
         unit,
-        skips,
         keep=keep,
         features=features,
         given=given,

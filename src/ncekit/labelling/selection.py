@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ncekit.cpc.settings import Features
+from ncekit.data.dataset import Dataset
+from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.modality import Labelled
-from ncekit.data.recordings import Skips
 from ncekit.data.units import Keep, PerPrediction, Unit
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Choice, ProbeScores, Question
@@ -38,7 +38,7 @@ class Selection:
     kept: str
     """The name of the predictor's source."""
     usage: Usage
-    labelled: Labelled
+    labels: Labels
     evidence: Evidence | None
     """Given for a calibrated classifier of items, windows or frames."""
 
@@ -55,17 +55,16 @@ class Selection:
 
 def select(
     sources: Sources,
-    labels: Any,
+    labels: Labels,
     request: LabelRequest,
     unit: Unit,
-    skips: Skips,
     *,
     keep: Keep | Literal["proven"] = "proven",
     features: Features = "c",
     given: Fit | None = None,
     threshold: float | None = None,
     overlap: float | None = None,
-    unlabelled: Any = None,
+    unlabelled: Dataset | None = None,
     calibrate: bool = False,
     must_score: bool = True,
 ) -> Selection:
@@ -85,17 +84,19 @@ def select(
     per: PerPrediction = "event" if request.background else unit.per
     unlabelled = None if request.background else unlabelled
 
-    def make_task(labelled: Labelled, group: str | None) -> Task[Any]:
+    def make_task(labels: Labels, group: str | None) -> Task[Any]:
         question = Question(request.target, per, features, group, overlap, threshold)
         if request.background:
-            return Detection(first, labelled, question, unit, skips)
-        return Classification(first, labelled, question, unit, skips, must_score)
+            return Detection(first, labels, question, unit, skips)
+        return Classification(first, labels, question, unit, skips, must_score)
 
+    skips = labels.dataset.skips
+    candidates = sources.candidates(labels.dataset, features, given, unlabelled)
+    first = next(iter(candidates.values()))
     while True:
-        labelled, candidates = sources.read(labels, request, features, given, skips, unlabelled)
-        first = next(iter(candidates.values()))
+        labels = labels.readable()
         with suppress(SkippedError):
-            task, scope = strictest_task(make_task, labelled, request, candidates.values())
+            task, scope = strictest_task(make_task, labels, request, candidates.values())
             if not task.folds:
                 candidates = {next(iter(candidates)): first}
             trials = {name: task.best(x) for name, x in candidates.items()}
@@ -130,4 +131,4 @@ def select(
     predictor = predictor_for(head)(replace(part.encoder, metrics=metrics), head, fitted)
     name = sources.name if kept == next(iter(trials)) else candidates[kept].name
     values = {candidates[key].name: x.value for key, x in scores.scores.items()} if scores else {}
-    return Selection(scores, values, summary, predictor, name, usage, labelled, evidence)
+    return Selection(scores, values, summary, predictor, name, usage, labels, evidence)

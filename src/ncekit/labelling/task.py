@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+from ncekit.data.labels.examples import Examples
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Part
 from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Confusion, ProbeScores, Question
-from ncekit.evaluation.splits import Examples
 from ncekit.evaluation.usage import Propagation
 from ncekit.events.scores import Detection, Exhibit
 from ncekit.labelling.head import Head

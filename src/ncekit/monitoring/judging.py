@@ -14,9 +14,8 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.labels import stretches
-from ncekit.data.labels.entries import file_key
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Floats, Mask, Numbers
+from ncekit.data.recordings import Floats, Mask, Numbers, file_key
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, dates, read_table

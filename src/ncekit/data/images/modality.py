@@ -1,6 +1,8 @@
 """Images as a kind of data."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -13,30 +15,29 @@ from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
 from ncekit.data.images import cache, copies, sources
-from ncekit.data.images.classes import read_image_labels
 from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.sources import Picture
 from ncekit.data.item_modality import ItemModality
-from ncekit.data.labels.entries import Spot, file_key
-from ncekit.data.labels.table import LabelRequest
-from ncekit.data.modality import Labelled
+from ncekit.data.labels.entries import Spot
+from ncekit.data.labels.table import SPLIT_IS_TEST, LabelRequest, LabelTable, labels_from_table
 from ncekit.data.options import MAX_SIZE, MIN_SIZE, ModalitySettings, TableOptions
 from ncekit.data.recordings import (
     Floats,
     Ints,
-    NothingReadError,
     Recording,
     Skips,
+    file_key,
+    find_files,
 )
-from ncekit.data.units import Unit
+from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.splits import MAX_NUMBERS, Examples
 from ncekit.outputs.report import views
 from ncekit.outputs.report.previews import IMAGE_SIDE, Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.progress import progress
 
 SIZES, CLASSIC_SIDE = (32, 64), 16
+VALIDATION = {"val", "valid", "validation"}
 HELD_BYTES, INSPECTED_BYTES = 1 << 28, 1 << 29
 
 
@@ -124,35 +125,35 @@ class Images(ItemModality, tag="image"):
                 start, stop = stop, stop + len(list(same))
                 yield Block(owner, pictures[numbers[start]].row or 0, values[start:stop])
 
-    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
-        """There is a recording for each row of the labels."""
-        labels = read_image_labels(source, request)
+    def inline_labels(
+        self, source: Any, request: LabelRequest, skips: Skips
+    ) -> tuple[LabelTable, list[Recording]] | None:
+        """Read a folder that has a folder for each class."""
+        if not (isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir()):
+            return None
+        table = _class_table(folder, request.target)
+        labels = labels_from_table(table, folder, replace(request, literal=True))
+        return labels, self.listed_items(labels)
+
+    def listed_items(self, labels: LabelTable) -> list[Recording]:
         files, pictures = [sources.in_file(file) for file in labels.files], []
         for row, (number, part) in enumerate(zip(labels.file, labels.part, strict=True)):
             if len(held := files[number]) > 1 and not (part.isdecimal() and int(part) < len(held)):
                 problem = f"holds {len(held):,} images. Give one's number, from 0, as its row."
                 raise labels.table.error(row, "path", problem)
             pictures.append(held[int(part) if len(held) > 1 else 0])
-        return Labelled(labels, [Recording(x.name, [x], 1.0, 1) for x in pictures])
+        return [Recording(x.name, [x], 1.0, 1) for x in pictures]
 
-    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
-        """This decodes the images to find copies. It holds what fits, for the encoders to share."""
-        chosen = np.arange(len(labelled.recordings))
-        if len(chosen) > (most := MAX_NUMBERS // max(width, 3 * CLASSIC_SIDE**2)):
-            warn(
-                f"{labelled.labels.table.name}: the probe takes {most:,} of its images, at random."
-            )
-            chosen = np.sort(np.random.default_rng(0).permutation(chosen)[:most])
-        pictures, rows, sketches = [labelled.recordings[n].source[0] for n in chosen], [], []
+    def sketches(self, items: Sequence[tuple[Recording, int]], skips: Skips) -> dict[int, Any]:
+        """This decodes the images, and so it holds those that fit, for the encoders to share."""
+        pictures, sketches = [x.source[row] for x, row in items], dict[int, Any]()
         for numbers, pixels in self._decoded(pictures, skips, "Reading"):
-            for number, image in zip(numbers, pixels, strict=True):
-                rows.append(chosen[number])
-                sketches.append(copies.sketch(image))
-                if len(rows) * image.nbytes <= HELD_BYTES:
-                    labelled.recordings[rows[-1]].source[0] = pictures[number]._replace(held=image)
-        if not rows:
-            raise NothingReadError
-        return self._examples(labelled, np.array(rows), np.array(rows), sketches)
+            for number, image in zip(numbers.tolist(), pixels, strict=True):
+                sketches[number] = copies.sketch(image)
+                if len(sketches) * image.nbytes <= HELD_BYTES:
+                    recording, row = items[number]
+                    recording.source[row] = pictures[number]._replace(held=image)
+        return sketches
 
     def _decoded(
         self, pictures: Sequence[Picture], skips: Skips, title: str
@@ -170,3 +171,27 @@ def _recordings(pictures: Sequence[Picture]) -> list[Recording]:
         groups += [[]] * (not picture.row)
         groups[-1].append(picture)
     return [Recording(group[0].name, group, 1.0, len(group)) for group in groups]
+
+
+def _class_table(folder: Path, target: str) -> Table:
+    """Make a labels table from CLASS/..., or from train/CLASS/... and test/CLASS/....
+
+    Its paths are relative to `folder`.
+    """
+    paths = [file.relative_to(folder).parts for file in find_files([folder], sources.SUFFIXES)]
+    tops = {parts[0].casefold() for parts in paths if len(parts) > 2}
+    depth = int(any(SPLIT_IS_TEST.get(top) is False for top in tops))
+    # Validation images are the test part only if there is no other.
+    has_test = any(SPLIT_IS_TEST.get(top) for top in tops)
+    sides = SPLIT_IS_TEST | dict.fromkeys(VALIDATION, not has_test)
+    named = [x for x in paths if len(x) > depth + 1 and (not depth or x[0].casefold() in sides)]
+    if not named:
+        raise InputError(
+            f"{folder}: has no folder for each class. Sort the images into some, or give a table."
+        )
+    if len(named) < len(paths):
+        warn(f"{folder}: left out {len(paths) - len(named):,} images in no class's folder.")
+    columns = {"path": ["/".join(x) for x in named], target: [x[depth] for x in named]}
+    if depth:
+        columns["split"] = ["test" if sides[x[0].casefold()] else "train" for x in named]
+    return Table.from_columns(str(folder), columns)

@@ -4,15 +4,20 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ncekit.data.labels.table import CHOSEN, LabelRequest, Labels, labelled_rows, labels_from_table
-from ncekit.data.recordings import Recording, shown
+from ncekit.data.labels.table import (
+    CHOSEN,
+    LabelRequest,
+    LabelTable,
+    labelled_rows,
+    labels_from_table,
+)
+from ncekit.data.recordings import Recording, file_key, shown
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError
 
@@ -48,19 +53,6 @@ class Entry(NamedTuple):
     """How it came to be labelled, if `suggest` or `review` has said so."""
 
 
-def file_key(name: str) -> str:
-    """Return one name for a file, however its folder is reached. Other names stay as they are."""
-    if not os.path.isfile(name):  # noqa: PTH113
-        return name
-    folder, file = os.path.split(name)
-    return _real_folder(os.getcwd(), folder) + file  # noqa: PTH109
-
-
-@lru_cache(1 << 10)
-def _real_folder(working: str, folder: str) -> str:
-    return str(Path(working, folder).resolve()).removesuffix(os.sep) + os.sep
-
-
 def text_key(line: str) -> str:
     return " ".join(line.split())
 
@@ -89,7 +81,7 @@ def read_entries(
     return [Entry(spot, labels.get(line, ""), way.casefold()) for spot, line, way in found]
 
 
-def entries_of(labels: Labels, origins: Origins) -> list[Entry]:
+def entries_of(labels: LabelTable, origins: Origins) -> list[Entry]:
     """Make entries of labels in any form, such as marks from Audacity."""
     return list(map(Entry, _spots(labels, origins), _classes(labels.values, labels.table)))
 
@@ -114,7 +106,7 @@ def _file_spots(
     return spots
 
 
-def _spots(labels: Labels, origins: Origins) -> list[Spot]:
+def _spots(labels: LabelTable, origins: Origins) -> list[Spot]:
     names, spots = [file_key(shown(file)) for file in labels.files], []
     rows = zip(labels.file, labels.part, labels.start.tolist(), labels.end.tolist(), strict=True)
     for row, (file, part, start, end) in enumerate(rows):

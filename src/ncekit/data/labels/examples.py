@@ -1,42 +1,152 @@
-"""From a labels table to a probe's examples, and to their features."""
+"""From labels to the examples that a classifier learns from, and to their features."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ncekit.data.copies import Copies
 from ncekit.data.frames import (
     Block,
-    FrameReader,
     frame_ranges,
     pool_first,
     pool_moments,
     recording_runs,
     spans_within,
+    stack,
 )
-from ncekit.data.labels.stretches import TimeColumns
-from ncekit.data.labels.table import LabelledRows, Labels
-from ncekit.data.modality import Labelled
-from ncekit.data.recordings import Floats, Ints, Numbers, Recording, shown
+from ncekit.data.labels.reading import Labels, TimeSpans
+from ncekit.data.labels.table import LabelTable
+from ncekit.data.modality import Modality
+from ncekit.data.recordings import Ints, NothingReadError, Numbers
+from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.spelling import short_list
 from ncekit.data.units import Unit
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.splits import MAX_NUMBERS, Examples
 
-# In frames.
-END_TOLERANCE, LATE = 2.5, 50
+MAX_NUMBERS = 1 << 26
+"""In the features of all a probe's examples."""
+MIN_ITEM_WIDTH = 768
+"""Whatever the first encoder's width, an item must have room for its classic features."""
+Array = NDArray[Any]
 
 
-def make_examples(labelled: Labelled, unit: Unit, reader: FrameReader, width: int) -> Examples:
-    """Cut each labelled stretch into units, and thin them if they are too many to hold."""
-    labels, recordings, frame = labelled.labels, labelled.recordings, reader.frame_seconds
-    assert labelled.stretches
-    owners, starts, ends = labelled.stretches
+@dataclass(frozen=True)
+class Examples:
+    """Each array has one entry for each item, window or frame."""
+
+    values: Array
+    label: Array
+    """The row of the labels table that it came from."""
+    recording: Array
+    """What stays on one side of a split. Copies share a number."""
+    start: Array
+    end: Array
+    group: Array | None
+    test: Array | None
+    source: Array
+    """The recording that its features come from."""
+    sampled: Array | None = None
+    """Whether it was drawn at random, if a model chose some of the others."""
+    offset: Array | None = None
+    """When its source begins, in seconds from the earliest of its copies."""
+
+    def take(self, rows: Array) -> "Examples":
+        columns: list[Any] = [x if x is None else x[rows] for x in vars(self).values()]
+        return Examples(*columns)
+
+    def with_copies(self, copies: Copies, items: Array) -> "Examples":
+        """Count copies as one recording. `items` has each example's number among `copies`."""
+        copies = copies.without_crowds(items, self.values)
+        return replace(self, recording=copies.original[items], offset=copies.offset[items])
+
+
+def make_examples(labels: Labels, modality: Modality, unit: Unit, width: int) -> Examples:
+    """Make an example of each labelled item, or of each unit of a labelled stretch.
+
+    They are thinned until their features fit in memory, at `width` numbers a frame.
+    """
+    if not isinstance(modality, SequenceModality):
+        return _of_items(labels, modality, width)
+    assert labels.stretches
+    label, spans = _cut(labels, labels.stretches, modality, unit, modality.row_width(width, unit))
+    owners = labels.stretches.recording[label]
+    if (count := len(labels.recordings)) not in labels.copies:
+        labels.copies[count] = modality.copies(labels.recordings)
+    (copies := labels.copies[count]).report(labels.recordings)
+    return _examples(labels, label, owners, spans).with_copies(copies, owners)
+
+
+def gather(blocks: Iterable[Block], examples: Examples, unit: Unit, modality: Modality) -> Any:
+    """Pool the recordings' frames into the examples' features, (examples, width)."""
+    if not isinstance(modality, SequenceModality):
+        return stack([block.values for block in blocks])
+    ranges = frame_ranges(np.stack([examples.start, examples.end], 1), modality.frame_seconds)
+    order = examples.source.argsort(kind="stable")
+    owners = examples.source[order]
+    features = np.zeros(0, np.float32)
+    for number, same in groupby(blocks, lambda block: block.recording):
+        rows = order[owners.searchsorted(number) : owners.searchsorted(number, side="right")]
+        for which, values in (pool_first if unit.per == "frame" else pool_moments)(
+            same, ranges[rows]
+        ):
+            if not len(features):
+                features = np.zeros((len(order), values.shape[1]), np.float32)
+            features[rows[which]] = values
+    if not len(features):
+        raise InputError("None of the labelled files could be read. See the causes above.")
+    return features
+
+
+def unit_to_predict(labels: Labels, examples: Examples, unit: Unit, modality: Modality) -> Unit:
+    """Return what a classifier of these examples labels by default.
+
+    New recordings have no stretches marked, so they get windows of a stretch's length.
+    """
+    if not isinstance(modality, SequenceModality):
+        return unit
+    if unit.per == "window":
+        return replace(unit, hop=None) if unit.hop == unit.window else unit
+    if unit.per == "item" and ((labels.start > 0) | np.isfinite(labels.end)).mean() > 0.5:
+        usual = float(np.median(examples.end - examples.start))
+        return Unit("window", max(float(f"{usual:.2g}"), modality.frame_seconds))
+    return unit
+
+
+def _of_items(labels: Labels, modality: Modality, width: int) -> Examples:
+    """Make an example of each image or line that can be read. Copies stay on one side."""
+    name, recordings, skips = labels.table.name, labels.recordings, labels.dataset.skips
+    rows = np.arange(len(labels.values))
+    if len(recordings) > (most := max(1, MAX_NUMBERS // max(width, MIN_ITEM_WIDTH))):
+        warn(f"{name}: the probe takes {most:,} of its {modality.NOUN}, at random.")
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
+    owners = np.minimum(np.arange(len(labels.values)), len(recordings) - 1)
+    rows = rows[[recordings[number].name not in skips.causes for number in owners[rows]]]
+    if len(rows) not in labels.copies:
+        items = [(recordings[owners[row]], int(row - owners[row])) for row in rows]
+        if not (sketches := modality.sketches(items, skips)):
+            raise NothingReadError
+        rows = rows[list(sketches)]
+        labels.copies[len(rows)] = modality.find_copies(list(sketches.values()))
+    examples = _examples(labels, rows, owners[rows], np.tile([0.0, 1.0], (len(rows), 1)))
+    examples = examples.with_copies(labels.copies[len(rows)], np.arange(len(rows)))
+    if not examples.recording.any():
+        raise InputError(f"{name}: every {modality.ITEM} is the same. Label some that differ.")
+    return examples
+
+
+def _cut(
+    labels: Labels, stretches: TimeSpans, modality: SequenceModality, unit: Unit, width: int
+) -> tuple[Ints, Numbers]:
+    """Cut each labelled stretch into units. Return their labels' rows, and (units, 2) of times."""
+    (owners, starts, ends), frame = stretches, modality.frame_seconds
     rows = np.flatnonzero(owners >= 0)
-    runs = {number: recording_runs(reader, recordings[number]) for number in set(owners[rows])}
+    runs = {
+        number: recording_runs(modality, labels.recordings[number]) for number in set(owners[rows])
+    }
     parts = [spans_within(unit, starts[x], ends[x], runs[owners[x]], frame) for x in rows]
     label, spans = rows.repeat([len(part) for part in parts]), np.concatenate(parts)
     if not len(label):
@@ -50,109 +160,18 @@ def make_examples(labelled: Labelled, unit: Unit, reader: FrameReader, width: in
         warn(f"The probe uses {most:,} of the {len(label):,} labelled {unit.per}s, at random.")
         kept = np.sort(np.random.default_rng(0).permutation(len(label))[:most])
         label, spans = label[kept], spans[kept]
-    roles = labels.group, labels.test, labels.sampled
-    group, test, sampled = (x if x is None else x[label] for x in roles)
-    return Examples(
-        labels.values[label],
-        label,
-        owners[label],
-        spans[:, 0],
-        spans[:, 1],
-        group,
-        test,
-        owners[label],
-        sampled,
+    return label, spans
+
+
+def _examples(labels: LabelTable, rows: Ints, owners: Ints, spans: Numbers) -> Examples:
+    group, test, sampled = (
+        x if x is None else x[rows] for x in (labels.group, labels.test, labels.sampled)
     )
+    start, end = spans.T
+    return Examples(labels.values[rows], rows, owners, start, end, group, test, owners, sampled)
 
 
-def locate(
-    labels: Labels, recordings: Sequence[Recording], frame: float
-) -> tuple[Ints, Numbers, Numbers]:
-    """Find each row's recording or −1, and its start and end in seconds within that."""
-    rows = np.flatnonzero((owners := owners_of(labels, recordings)) >= 0)
-    lengths = np.array([recording.seconds for recording in recordings])[owners]
-    starts, ends = labels.start, labels.end
-    start, *_, end = 2 * (labels.time_columns.names or ["path"])
-    if lost := len(owners) - len(rows):
-        warn(f"{labels.table.name}: left out {lost:,} labels, whose recordings were skipped.")
-    if labels.dated:
-        origins = np.array([recording.origin for recording in recordings], np.float64)[owners]
-        for row in rows[np.isnan(origins[rows])][:1]:
-            raise labels.table.error(
-                row, start, "is a date, and its recording has none. Give seconds."
-            )
-        starts, ends = np.maximum(starts - origins, 0), ends - origins
-        for row in rows[ends[rows] < 0][:1]:
-            raise labels.table.error(row, end, "is before its recording begins. Check the date.")
-    for row in rows[starts[rows] > lengths[rows] + END_TOLERANCE * frame][:1]:
-        problem = f"is past the end of its recording, at {lengths[row]:.2f} s. "
-        raise labels.table.error(row, start, problem + "Give dates, or seconds from its start.")
-    if late := np.count_nonzero((np.isfinite(ends) & (ends > lengths + LATE * frame))[rows]):
-        warn(f"{labels.table.name}: {late:,} stretches end after their recordings, and are cut.")
-    return owners, starts, np.maximum(starts, np.minimum(ends, lengths))
-
-
-def without_foreign_times(labels: Labels, recordings: Sequence[Recording]) -> Labels:
-    """Label whole clips, if columns such as `start_time` say where in a longer one each was cut."""
-    columns, owners = labels.time_columns, owners_of(labels, recordings)
-    rows = owners >= 0
-    if columns.standard or not columns.names or len(set(owners[rows])) < rows.sum():
-        return labels
-    clips = [recordings[number] for number in owners[rows]]
-    if labels.dated:
-        foreign = [clip.origin is None for clip in clips]
-    else:
-        foreign = list(labels.start[rows] >= [clip.seconds for clip in clips])
-    if 2 * sum(foreign) <= len(foreign):
-        return labels
-    warn(
-        f"{labels.table.name}: {' and '.join(columns.names)} aren't times within the recordings, "
-        "so each label covers its whole recording. For stretches, give start and end in seconds."
-    )
-    start, end = np.zeros(len(owners)), np.full(len(owners), np.inf)
-    return replace(labels, time_columns=TimeColumns(), dated=False, start=start, end=end)
-
-
-def _rows(labels: LabelledRows, rows: Iterable[Any]) -> str:
+def _rows(labels: LabelTable, rows: Iterable[Any]) -> str:
     table = labels.table
     files = [""] * len(table) if table.files is None else [f" of {x}" for x in table.files]
     return short_list(f"row {table.lines[row]}{files[row]}" for row in rows)
-
-
-def owners_of(labels: Labels, recordings: Sequence[Recording]) -> Ints:
-    """Find each row's recording, or −1 if its file couldn't be read."""
-    numbers: dict[str, dict[str | None, int]] = defaultdict(dict)
-    for number, recording in enumerate(recordings):
-        numbers[recording.name][recording.part] = number
-    files, owners = [numbers[shown(file)] for file in labels.files], []
-    for row, (file, part) in enumerate(zip(labels.file, labels.part, strict=True)):
-        known = files[file]
-        if part not in known and (len(known) > 1 or (part and any(known))):
-            some = f"{len(known):,} recording{'s' * (len(known) > 1)} ({short_list(known)})"
-            wrong = f", and none is {part!r}" if part else ""
-            raise labels.table.error(
-                row,
-                "path",
-                f"holds {some}{wrong}. Name one in a recording column.",
-            )
-        owners.append(known.get(part, next(iter(known.values()), -1)))
-    return np.array(owners)
-
-
-def gather(blocks: Iterable[Block], examples: Examples, unit: Unit, frame_seconds: float) -> Floats:
-    """Pool the recordings' frames into the examples' features, (examples, width)."""
-    ranges = frame_ranges(np.stack([examples.start, examples.end], 1), frame_seconds)
-    order = examples.source.argsort(kind="stable")
-    owners = examples.source[order]
-    features = np.zeros(0, np.float32)
-    for number, own in groupby(blocks, lambda block: block.recording):
-        rows = order[owners.searchsorted(number) : owners.searchsorted(number, side="right")]
-        for which, values in (pool_first if unit.per == "frame" else pool_moments)(
-            own, ranges[rows]
-        ):
-            if not len(features):
-                features = np.zeros((len(order), values.shape[1]), np.float32)
-            features[rows[which]] = values
-    if not len(features):
-        raise InputError("None of the labelled files could be read. See the causes above.")
-    return features

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.labels.table import LabelledRows
+from ncekit.data.labels.table import LabelTable
 from ncekit.data.labels.targets import label_columns
 from ncekit.data.series.clock import name_words
 from ncekit.data.spelling import spelling_key
@@ -41,7 +41,7 @@ def names_a_unit(column: str) -> bool:
     return bool(UNIT.search(" ".join(name_words(column))))
 
 
-def find_groupings(labels: LabelledRows, target: str) -> list[Grouping]:
+def find_groupings(labels: LabelTable, target: str) -> list[Grouping]:
     """List the ways in which the table's other columns group its rows, the likeliest first."""
     table, found = labels.table, dict[bytes, Grouping]()
     if labels.regression:

@@ -64,36 +64,35 @@ class LabelRequest:
 
 
 @dataclass(frozen=True)
-class LabelledRows:
-    """The labelled rows of a table. Each array has one entry for each of them."""
+class LabelTable:
+    """The labelled rows of a table, as it states them. Each array has one entry for each row."""
 
     table: Table
     values: NDArray[Any]
-    regression: bool
     group: NDArray[np.str_] | None
     test: NDArray[np.bool_] | None
     sampled: NDArray[np.bool_] | None
     """Whether each was drawn at random. None unless a model chose some of the others."""
-
-
-@dataclass(frozen=True)
-class Labels(LabelledRows):
-    """Labelled rows, each with the stretch of a recording that it is about."""
-
     files: list[Path]
+    """Those that it lists. A table of text has none."""
     file: NDArray[np.int64]
     part: list[str]
     """The recording within its file, or ""."""
-    time_columns: TimeColumns
-    dated: bool
-    """Whether `start` and `end` count from 1970, and not from the recording's start."""
     start: NDArray[np.float64]
     end: NDArray[np.float64]
     """Infinite where the label runs to the recording's end."""
+    time_columns: TimeColumns
+    dated: bool
+    """Whether `start` and `end` count from 1970, and not from the recording's start."""
+
+    @property
+    def regression(self) -> bool:
+        """Whether the values are measurements, and not classes."""
+        return self.values.dtype.kind == "f"
 
 
-def read_labels(source: Any, request: LabelRequest) -> Labels:
-    """Read a labels table from a file or a data frame."""
+def read_listing(source: Any, request: LabelRequest) -> LabelTable:
+    """Read a table that lists files and their labels, from a file or a data frame."""
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     table = read_label_table(source, "path", request)
     return labels_from_table(table, request.recordings or folder, request)
@@ -124,7 +123,7 @@ def unescape_columns(table: Table, names: list[str]) -> Table:
     return replace(table, columns=columns)
 
 
-def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) -> Labels:
+def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) -> LabelTable:
     """Read each row's label, recording and times. Paths are relative to `folder`.
 
     With no `folder`, the paths are the names of recordings that have been read already.
@@ -148,8 +147,8 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
             raise
         warn(f"{error} Until then, each label covers its whole recording.")
         dated, start, end = stretches.read_times(table, columns := TimeColumns())
-    labels = Labels(
-        **vars(rows),
+    labels = replace(
+        rows,
         files=files,
         file=file,
         part=parts,
@@ -163,7 +162,7 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
     return labels
 
 
-def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> LabelledRows:
+def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> LabelTable:
     """Select the rows that have a label. With `quiet`, leaving out the rest gives no warning."""
     target, group = request.target, request.group
     place, written = f"{whole.name}, column {target}", whole.cells(target)
@@ -181,7 +180,11 @@ def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> L
         values = _parse_labels(table, target, place, request.regression)
     groups = None if group is None else _parse_groups(table, group)
     test, sampled = _parse_split(table), _parse_chosen(table)
-    return LabelledRows(table, values, values.dtype.kind == "f", groups, test, sampled)
+    file, parts, times = np.zeros(len(table), np.int64), [""] * len(table), TimeColumns()
+    dated, start, end = stretches.read_times(table, times)
+    return LabelTable(
+        table, values, groups, test, sampled, [], file, parts, start, end, times, dated
+    )
 
 
 def class_named(name: str, classes: Sequence[str]) -> str:
@@ -307,7 +310,7 @@ def _parts(table: Table, files: list[Path]) -> list[str]:
     return [x * (file.suffix.lower() == ".npy") for x, file in zip(rows, files, strict=True)]
 
 
-def _warn_of_repeats(labels: Labels) -> None:
+def _warn_of_repeats(labels: LabelTable) -> None:
     """Warn of rows that label the same stretch as an earlier row."""
     first: dict[Any, int] = {}
     timing = labels.file.tolist(), labels.part, labels.start.tolist(), labels.end.tolist()

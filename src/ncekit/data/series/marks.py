@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.labels.groups import names_a_unit
-from ncekit.data.labels.table import LabelRequest, Labels, labels_from_table
+from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
 from ncekit.data.labels.targets import RESERVED
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Recording, Skips
@@ -38,7 +38,7 @@ def are_inline(source: Any, options: TableOptions) -> bool:
 
 def read(
     source: Any, roles: Roles, rate: float, request: LabelRequest, skips: Skips
-) -> tuple[Labels, list[Recording]]:
+) -> tuple[LabelTable, list[Recording]]:
     """Read series and their labels, with a row for each stretch in which the label is constant."""
     target, group = request.target, request.group
     if cells.key(target) in map(cells.key, roles.channels):

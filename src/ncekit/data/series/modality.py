@@ -15,7 +15,7 @@ from msgspec import Meta, structs
 from ncekit.data.copies import Copies
 from ncekit.data.findings import ColumnFindings, Inspection, log_findings
 from ncekit.data.frontends import Changes, Samples
-from ncekit.data.labels.table import LabelRequest, Labels
+from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
@@ -140,11 +140,11 @@ class Series(SequenceModality, tag="series"):
         names = {x.name for x in self._usable([part.recording for part in parts], skips)}
         return [part for part in parts if part.recording.name in names]
 
-    def _read_labels(
+    def inline_labels(
         self, source: Any, request: LabelRequest, skips: Skips
-    ) -> tuple[Labels, list[Recording]]:
+    ) -> tuple[LabelTable, list[Recording]] | None:
         if request.recordings or not marks.are_inline(source, self.roles.filled(request.options)):
-            return super()._read_labels(source, request, skips)
+            return None
         labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
         return labels, self._usable(recordings, skips)
 

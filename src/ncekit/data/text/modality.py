@@ -14,14 +14,11 @@ from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
 from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot, text_key
-from ncekit.data.labels.table import LabelRequest, labelled_rows, read_label_table
-from ncekit.data.modality import Labelled
+from ncekit.data.labels.table import LabelRequest, LabelTable, labelled_rows, read_label_table
 from ncekit.data.options import DEFAULT_OPTIONS, ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text import copies, sources
-from ncekit.data.units import Unit
 from ncekit.errors import InputError
-from ncekit.evaluation.splits import Examples
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
 from ncekit.progress import progress
@@ -93,6 +90,9 @@ class Text(ItemModality, tag="text"):
     def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
         return copies.sketch(self.held(recording).source.rows[row])
 
+    def sketches(self, items: Sequence[tuple[Recording, int]], skips: Skips) -> dict[int, Any]:
+        return {number: copies.sketch(x.source.rows[row]) for number, (x, row) in enumerate(items)}
+
     def find_copies(self, sketches: Sequence[Any]) -> Copies:
         return copies.find(sketches)
 
@@ -145,12 +145,10 @@ class Text(ItemModality, tag="text"):
         """Count them for the progress bar, if that is quick beside embedding them."""
         return None
 
-    def labelled(self, source: Any, request: LabelRequest, skips: Skips) -> Labelled:
+    def inline_labels(
+        self, source: Any, request: LabelRequest, skips: Skips
+    ) -> tuple[LabelTable, list[Recording]]:
         """There is one recording, with a line for each row of the labels."""
         labels = labelled_rows(read_label_table(source, "text", request), request)
         lines = sources.TextRows(labels.table.name, sources.text_column(labels.table))
-        return Labelled(labels, [Recording(lines.name, lines, 1.0, 1.0)])
-
-    def examples(self, labelled: Labelled, unit: Unit, width: int, skips: Skips) -> Examples:
-        rows = np.arange(len(lines := labelled.recordings[0].source.rows))
-        return self._examples(labelled, rows, 0 * rows, map(copies.sketch, lines))
+        return labels, [Recording(lines.name, lines, 1.0, 1.0)]

@@ -10,13 +10,13 @@ import numpy as np
 
 from ncekit.data.frames import PooledRows, RowSample
 from ncekit.data.labels.entries import Entry, Spot
+from ncekit.data.labels.examples import Examples
 from ncekit.data.labels.table import BACKGROUND, RANDOM
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.store import FeatureStore
-from ncekit.evaluation.splits import Examples
 from ncekit.outputs.report.previews import Place
 
 MAX_ITEMS, MAX_NUMBERS = 250_000, 1 << 27

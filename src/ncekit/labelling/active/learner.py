@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.labels.examples import Examples
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.splits import Examples
 from ncekit.labelling.active.items import Claims
 from ncekit.labelling.active.validation import Accuracy, Validation, labels_a_class
 from ncekit.labelling.active.workspace import Workspace

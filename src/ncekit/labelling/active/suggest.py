@@ -14,7 +14,8 @@ from ncekit.data import tables
 from ncekit.data.kinds import is_listing
 from ncekit.data.labels.entries import Entry, entries_of, read_entries
 from ncekit.data.labels.file import LabelsFile, Naming, check_editable
-from ncekit.data.labels.table import CHOSEN, SUGGESTED, Labels, read_label_table
+from ncekit.data.labels.reading import read_labels
+from ncekit.data.labels.table import CHOSEN, SUGGESTED, read_label_table
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import list_files
 from ncekit.data.units import PerItem
@@ -173,6 +174,5 @@ def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
             table.find(request.target)
         home = naming.home(table, Path(labels).parent if is_named else Path())
         return read_entries(table, naming.key, home, request, naming.origins)
-    found = opened.encoder.modality.labelled(labels, request, opened.skips).labels
-    assert isinstance(found, Labels)
+    found = read_labels(labels, request, opened.encoder.modality, opened.skips, opened.recordings)
     return entries_of(found, naming.origins)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.labels.examples import Examples
 from ncekit.data.modality import Modality
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array, Estimate, proportion
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.splits import MIN_SAMPLE, Examples, make_split
+from ncekit.evaluation.splits import MIN_SAMPLE, make_split
 from ncekit.labelling.calibration import UNKNOWN, brier
 from ncekit.labelling.classification import CAUTION, MIN_TO_CHOOSE
 from ncekit.labelling.comparison import CrossValidation

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels.entries import Entry, file_key, origins_of
+from ncekit.data.labels.entries import Entry, origins_of
 from ncekit.data.labels.file import MAX_CELL, Naming
 from ncekit.data.labels.table import BACKGROUND, LabelRequest
 from ncekit.data.labels.targets import only_target
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Recording, paths_in
+from ncekit.data.recordings import Recording, file_key, paths_in
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder, Part

@@ -95,7 +95,7 @@ class Findings:
         lineup: Lineup,
         skipped: dict[str, str],
     ) -> "Findings":
-        head, encoder, labels = found.predictor.head, found.predictor.encoder, found.labelled.labels
+        head, encoder, labels = found.predictor.head, found.predictor.encoder, found.labels
         flagged = table.filter(table["unfamiliar"]) if "unfamiliar" in table.column_names else None
         given = Counter(labels.values.tolist())
         counts = [given, _count(table), Counter() if flagged is None else _count(flagged)]
@@ -142,7 +142,7 @@ def _count(table: pa.Table) -> Counter[Any]:
 
 
 def _unfamiliar(inputs: Inputs, flagged: pa.Table) -> list[Item]:
-    known = {(x.name, x.part or ""): x for x in inputs.recordings}
+    known = {(x.name, x.part or ""): x for x in inputs.dataset.recordings}
     items, places = [], []
     for row in predictions.spread(flagged, SHOWN):
         key = row["path"], row.get("recording", "")
@@ -161,7 +161,7 @@ def _suspects(found: Selection) -> list[Item] | None:
     if evidence is None or classes is None or np.isnan(evidence.held_out).all():
         return None
     tested = np.flatnonzero(~np.isnan(evidence.held_out[:, 0]))
-    examples, table = evidence.examples.take(tested), found.labelled.labels.table
+    examples, table = evidence.examples.take(tested), found.labels.table
     rows, firsts, owners, sizes = np.unique(examples.label, True, True, True)
     np.add.at(means := np.zeros((len(rows), len(classes))), owners, evidence.held_out[tested])
     means /= sizes[:, None]
@@ -175,7 +175,7 @@ def _suspects(found: Selection) -> list[Item] | None:
         row, first, own = rows[number], firsts[number], owners == number
         recording = evidence.recordings[examples.source[first]]
         place = Place(examples.start[own].min(), examples.end[own].max(), row)
-        where = _times(place, recording) if found.labelled.stretches else ""
+        where = _times(place, recording) if found.labels.stretches else ""
         line = _line(table, row)
         said, given = str(classes[means[number].argmax()]), str(examples.values[first])
         items.append(Item(recording.title, where, said, means[number].max(), given, line))

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from ncekit.data import kinds
+from ncekit.data.dataset import Dataset
+from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
+from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.labels.targets import only_target
-from ncekit.data.modality import Labelled, Modality
+from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
-from ncekit.data.recordings import Recording, Skips, find_files, list_files, paths_in
+from ncekit.data.recordings import Skips, find_files, list_files, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, Unit
 from ncekit.encoders.classic_settings import ClassicSettings
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import Question
-from ncekit.evaluation.splits import Examples
 from ncekit.events.task import Detection
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.task import Candidate
@@ -35,15 +37,17 @@ SAME_LENGTH = 1.1
 class Inputs:
     """The data and the labels, both of which have been read once."""
 
-    data: Any
-    """The data's files, or else the data as it was given."""
-    modality: Modality
-    recordings: list[Recording]
+    dataset: Dataset
     settings: ModalitySettings
     """How to read the data, with no column of labels among its input."""
-    labels: Any
     request: LabelRequest
-    labelled: Labelled
+    labels: Labels
+    are_listed: bool
+    """Whether the labels are a table that lists files, which a row or a sheet is then about."""
+
+    @property
+    def modality(self) -> Modality:
+        return self.dataset.modality
 
     @classmethod
     def read(
@@ -53,19 +57,19 @@ class Inputs:
         if isinstance(labels, str | os.PathLike):
             list_files([labels])
         given = request.options.given()
-        if kinds.is_listing(labels, request):
+        if is_listing := kinds.is_listing(labels, request):
             given = {name: x for name, x in given.items() if name not in ("header_row", "sheet")}
         settings = ModalitySettings(**given)
-        kind, files = _kind_and_files(data, labels, request, settings)
-        kinds.check_settings(kind, settings)
-        whole, recordings = kind.from_data(settings, files, skips)
+        kind, files = _kind_and_files(data, [Path(labels)] if is_listing else [], settings)
+        whole = Dataset.read(files, settings, skips, kind)
         folders = [Path(x) for x in paths_in(data) or [] if Path(x).is_dir()]
 
         def attempt(request: LabelRequest) -> Inputs:
-            modality = whole.without([request.target, request.group or request.target])
-            request, labelled = _read_labels(modality, labels, request, skips, folders)
+            modality = whole.modality.without([request.target, request.group or request.target])
+            dataset = whole.read_by(modality)
+            request, found = _read_labels(dataset, labels, request, folders)
             own = replace(settings, kind=kind.name(), **modality.reading_settings())
-            return cls(files, modality, recordings, own, labels, request, labelled)
+            return cls(dataset, own, request, found, is_listing)
 
         try:
             return attempt(request)
@@ -74,33 +78,28 @@ class Inputs:
                 raise
         return attempt(replace(request, target=target))
 
-    @property
-    def are_listed(self) -> bool:
-        """Whether the labels are a table that lists files, which a row or a sheet is then about."""
-        return kinds.is_listing(self.labels, self.request)
-
     def rehearse(self, unit: Unit, skips: Skips) -> int:
         """Split the labels as the real trial will, to meet its errors now, and count the folds."""
-        request, recordings = self.request, self.labelled.recordings
+        request, recordings = self.request, self.labels.recordings
         classic = Named.of(ClassicSettings()).bind(self.modality, recordings)
         candidate = Candidate(classic, classic.title, recordings, None)
         question = Question(request.target, unit.per, "c", request.group)
         if request.background:
-            return Detection(candidate, self.labelled, question, unit, skips).folds
-        return Classification(candidate, self.labelled, question, unit, skips, False).folds
+            return Detection(candidate, self.labels, question, unit, skips).folds
+        return Classification(candidate, self.labels, question, unit, skips, False).folds
 
     def unit(self, per: Per | None, window: float | None) -> Unit:
         """Return what gets a label. By default, long labelled stretches are cut into windows."""
         if self.request.background:
-            if per or self.labelled.labels.regression:
+            if per or self.labels.regression:
                 raise InputError("--background finds events. Drop --per and --regression.")
             return Unit("window", window)
         if per or window:
             return Unit(per or "window", window)
-        if self.labelled.stretches is None:
+        if self.labels.stretches is None:
             return Unit()
-        examples = self.modality.examples(self.labelled, Unit(), 1, Skips(strict=False))
-        usual = self.modality.unit_to_predict(Unit(), self.labelled, examples).window
+        examples = make_examples(self.labels, self.modality, Unit(), 1)
+        usual = unit_to_predict(self.labels, examples, Unit(), self.modality).window
         default = self.modality.filled(Unit("window")).window
         if usual and default and usual >= 2 * default and _vary_in_length(examples):
             warn(
@@ -117,7 +116,7 @@ def _vary_in_length(examples: Examples) -> bool:
 
 
 def _kind_and_files(
-    data: Any, labels: Any, request: LabelRequest, settings: ModalitySettings
+    data: Any, listings: list[Path], settings: ModalitySettings
 ) -> tuple[type[Modality], Any]:
     """Find the data's kind and its files, which a table that lists them isn't among."""
     paths = paths_in(data)
@@ -125,23 +124,24 @@ def _kind_and_files(
         return kinds.kind_of(data, settings), data
     if not (files := list_files(paths)):
         raise InputError(f"{paths[0]}: holds no files. Check the path.")
-    apart = set(same_files([Path(labels)], files)) if kinds.is_listing(labels, request) else set()
+    apart = set(same_files(listings, files))
     if not (others := [x for x in files if x not in apart]):
-        raise InputError(f"{labels}: lists the data. As DATA, give the files or their folder.")
+        raise InputError(f"{listings[0]}: lists the data. As DATA, give the files or their folder.")
     kind = kinds.kind_of(others, settings)
     folders = [x for x in map(Path, paths) if x not in apart]
     return kind, [file for x in folders for file in find_files([x], kind.suffixes_in(x), apart)]
 
 
 def _read_labels(
-    modality: Modality, labels: Any, request: LabelRequest, skips: Skips, folders: list[Path]
-) -> tuple[LabelRequest, Labelled]:
+    dataset: Dataset, labels: Any, request: LabelRequest, folders: list[Path]
+) -> tuple[LabelRequest, Labels]:
     """Read the labels. Recordings that aren't near them are sought in the data's folders."""
+    reading = dataset.modality, dataset.skips, dataset.recordings
     try:
-        return request, modality.labelled(labels, request, skips)
+        return request, read_labels(labels, request, *reading)
     except InputError:
         for folder in [] if request.recordings else folders:
             with suppress(InputError):
                 there = replace(request, recordings=folder)
-                return there, modality.labelled(labels, there, skips)
+                return there, read_labels(labels, there, *reading)
         raise

@@ -176,14 +176,12 @@ def label(
         lineup.add_pretrained(not no_pretrained, pretrained, layer)
         lineup.add_trained(minutes, seed, strict, can_compare)
         lineup.add_untrained()
-        sources, request = lineup.sources()
-        unlabelled = None if inputs.labelled.labels.regression else inputs.data
+        unlabelled = None if inputs.labels.regression else inputs.dataset
         found = select(
-            sources,
-            labels,
-            request,
+            lineup.sources(),
+            inputs.labels,
+            inputs.request,
             unit,
-            skips,
             overlap=overlap,
             unlabelled=unlabelled,
             calibrate=True,

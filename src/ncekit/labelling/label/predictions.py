@@ -21,7 +21,7 @@ def write(classifier: Classifier, inputs: Inputs, path: Path, strict: bool) -> l
     reading = vars(TableOptions.of(options.for_named() if inputs.are_listed else options))
     with warnings.catch_warnings():  # The job can't be resumed, as `predict` can.
         warnings.filterwarnings("ignore", ".*is unfinished", InputWarning)
-        return classifier.label(inputs.data, path, **reading, strict=strict).skipped
+        return classifier.label(inputs.dataset.data, path, **reading, strict=strict).skipped
 
 
 def read(path: Path, classes: Any) -> pa.Table:

@@ -1,11 +1,9 @@
 """The sources that the job tries: a pretrained model, its own training and classic features."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ncekit import catalogue
-from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Skips
 from ncekit.encoders.base import Encoder, Source
 from ncekit.encoders.classic_settings import ClassicSettings
@@ -36,7 +34,7 @@ class Lineup:
 
     def add_pretrained(self, wanted: bool, own: str | None, layer: int | None) -> None:
         """Open the user's `own` pretrained model or the usual one, and say how long it takes."""
-        modality, recordings = self.inputs.modality, self.inputs.recordings
+        modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
         if layer is not None and not (wanted and (own or modality.PRETRAINED)):
             raise InputError("layer is for a pretrained model, and none is used. Drop --layer.")
         if not (name := own or modality.PRETRAINED):
@@ -88,14 +86,11 @@ class Lineup:
         for name in (modality := self.inputs.modality).UNTRAINED:
             self.leading[name] = Named.of(ClassicSettings(name=name, kind=modality.name()))
 
-    def sources(self) -> tuple[Sources, LabelRequest]:
-        """Return the sources, the default first, and the request that reads labels for it."""
+    def sources(self) -> Sources:
+        """Return the sources, the default first."""
         classic = Named.of(ClassicSettings(kind=self.inputs.modality.name()))
         (name, first), *others = (self.leading | {CLASSIC: classic} | self.trailing).items()
-        request = self.inputs.request
-        if name == TRAINED:  # It has the options about columns already.
-            request = replace(request, options=TableOptions.of(request.options))
-        return Sources(first, name, {x: y for x, y in others if x != CLASSIC}), request
+        return Sources(first, name, {x: y for x, y in others if x != CLASSIC})
 
     @property
     def lacks_pretrained(self) -> bool:
@@ -119,7 +114,7 @@ def train(inputs: Inputs, run: dict[str, Any]) -> Encoder:
     given = {name: x for name, x in vars(inputs.settings).items() if x != getattr(usual, name)}
     settings = {name: x for name, x in (given | run | {"epochs": EPOCHS}).items() if name in taken}
     announce(f"Training {method.name} on the data for up to {duration(60 * run['minutes'])}.")
-    encoder: Encoder = catalogue.find(method.model)(**settings).fit(inputs.data)._source()
+    encoder: Encoder = catalogue.find(method.model)(**settings).fit(inputs.dataset.data)._source()
     if encoder.metrics.run.ending == "interrupted":
         raise KeyboardInterrupt
     return encoder

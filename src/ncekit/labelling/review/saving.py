@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ncekit.data.dataset import Dataset
+from ncekit.data.labels.reading import read_labels
 from ncekit.data.labels.table import CHOSEN, LabelRequest
 from ncekit.data.recordings import Skips
 from ncekit.errors import InputError
@@ -33,16 +35,18 @@ def save_classifier(
         target: np.array([claims[number].label for number in numbers]),
         CHOSEN: np.array([claims[number].chosen for number in numbers]),
     }
+    request = LabelRequest(target, options=encoder.options.for_named())
+    opened, modality, skips = workspace.opened, encoder.modality, Skips(strict=False)
     with tempfile.TemporaryDirectory() as work:
         write_table(claim_table(table := Path(work) / "labels.parquet"), InMemoryTable(columns))
+        labels = read_labels(table, request, modality, skips, opened.recordings)
         found = select(
             Sources(encoder, encoder.title, {}),
-            table,
-            LabelRequest(target, options=encoder.options.for_named()),
+            labels,
+            request,
             workspace.unit,
-            Skips(strict=False),
             keep="first",
-            unlabelled=workspace.opened.data,
+            unlabelled=Dataset(opened.data, modality, opened.recordings, skips, encoder.options),
             calibrate=True,
             must_score=False,
         )

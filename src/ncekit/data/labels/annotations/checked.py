@@ -11,7 +11,7 @@ from ncekit.data.labels.annotations import reading
 from ncekit.data.labels.table import (
     BACKGROUND,
     LabelRequest,
-    Labels,
+    LabelTable,
     labels_from_table,
     read_label_table,
 )
@@ -20,7 +20,9 @@ from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError, warn
 
 
-def read_checked(request: LabelRequest, suffixes: Collection[str], known: Sequence[Path]) -> Labels:
+def read_checked(
+    request: LabelRequest, suffixes: Collection[str], known: Sequence[Path]
+) -> LabelTable:
     """Read a table of stretches, which needs no labels, or regions from Audacity or Raven.
 
     Files that are among the `known` ones are spelled as those are.

@@ -18,9 +18,9 @@ from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import (
     BACKGROUND,
     LabelRequest,
-    Labels,
+    LabelTable,
     labels_from_table,
-    read_labels,
+    read_listing,
     unescape_columns,
 )
 from ncekit.data.recordings import walk
@@ -36,10 +36,10 @@ HEAD_LINES = 200
 MatchedMark = tuple[Mark, Path, Path]
 
 
-def read(source: Any, request: LabelRequest, suffixes: Collection[str]) -> Labels:
+def read(source: Any, request: LabelRequest, suffixes: Collection[str]) -> LabelTable:
     """Read a labels table, or annotations of recordings that have these suffixes."""
     if not isinstance(source, str | os.PathLike):
-        return read_labels(source, request)
+        return read_listing(source, request)
     if (path := Path(source)).is_dir():
         finder = RecordingFinder(path, request.recordings, suffixes)
         found = dict(_read_folder(path, request, finder))
@@ -47,7 +47,7 @@ def read(source: Any, request: LabelRequest, suffixes: Collection[str]) -> Label
         finder = RecordingFinder(path.parent, request.recordings, suffixes)
         found = {path: annotation}
     else:
-        return read_labels(path, request)
+        return read_listing(path, request)
     table = _labels_table(path, _match_recordings(path, found, finder, request), request)
     return labels_from_table(table, Path(), replace(request, literal=True))
 

@@ -1,0 +1,60 @@
+"""`Dataset`: data whose recordings have been found and measured, so that it is done once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from ncekit.data.kinds import check_settings, kind_of
+from ncekit.data.modality import Modality
+from ncekit.data.options import ModalitySettings, TableOptions
+from ncekit.data.recordings import NothingReadError, Recording, Skips, file_key, shown
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The recordings in some data, with the modality that reads them."""
+
+    data: Any
+    """What they were found in: paths, or data in memory."""
+    modality: Modality
+    recordings: list[Recording]
+    skips: Skips
+    options: TableOptions
+
+    @classmethod
+    def read(
+        cls, data: Any, settings: ModalitySettings, skips: Skips, kind: type[Modality] | None = None
+    ) -> Self:
+        """Read data that no model has met, and set up a modality to suit it."""
+        check_settings(kind := kind or kind_of(data, settings), settings)
+        return cls(data, *kind.from_data(settings, data, skips), skips, TableOptions.of(settings))
+
+    @classmethod
+    def index(cls, data: Any, modality: Modality, skips: Skips, options: TableOptions) -> Self:
+        """Read data with a modality that is set up already, such as a model's."""
+        return cls(data, modality, modality.index(data, skips, options), skips, options)
+
+    def read_by(self, modality: Modality) -> Self:
+        """Return the same data for another modality. It is read again only if it must be."""
+        if modality.reads_like(self.modality):
+            return replace(self, modality=modality)
+        return self.index(self.data, modality, self.skips, self.options)
+
+    def with_files(self, files: Sequence[Path]) -> Self:
+        """Return the recordings of these files, under these names. Only new files are read."""
+        known = defaultdict[str, dict[str | None, Recording]](dict)
+        for recording in self.recordings:
+            known[file_key(recording.name)][recording.part] = recording
+        keys = {file: file_key(shown(file)) for file in files}
+        if new := [file for file, key in keys.items() if key not in known]:
+            skips = replace(self.skips, batched=self.skips.batched or len(keys) > 1)
+            with suppress(NothingReadError):
+                for recording in self.modality.index(new, skips, self.options):
+                    known[file_key(recording.name)][recording.part] = recording
+        found = [replace(x, name=shown(file)) for file in keys for x in known[keys[file]].values()]
+        if not found:
+            raise NothingReadError
+        return replace(self, data=list(keys), recordings=found)

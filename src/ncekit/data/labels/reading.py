@@ -1,0 +1,250 @@
+"""`Labels`: a table of labels in any form, joined to the recordings that it is about."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ncekit.data.copies import Copies
+from ncekit.data.dataset import Dataset
+from ncekit.data.kinds import KINDS, WRITTEN, lists_files
+from ncekit.data.labels.annotations import reading as annotations
+from ncekit.data.labels.annotations.checked import read_checked
+from ncekit.data.labels.stretches import TimeColumns
+from ncekit.data.labels.table import BACKGROUND, LabelRequest, LabelTable, read_listing
+from ncekit.data.modality import Modality
+from ncekit.data.options import ModalitySettings, TableOptions
+from ncekit.data.recordings import (
+    Ints,
+    NothingReadError,
+    Numbers,
+    Recording,
+    Skips,
+    list_files,
+    shown,
+)
+from ncekit.data.sequence_modality import SequenceModality
+from ncekit.data.spelling import short_list
+from ncekit.data.tables import cells
+from ncekit.errors import InputError, warn
+
+# In frames.
+END_TOLERANCE, LATE = 2.5, 50
+
+
+class TimeSpans(NamedTuple):
+    """Stretches of recordings. Each array has one entry for each."""
+
+    recording: Ints
+    """Its number in a dataset, or −1 if it couldn't be read."""
+    start: Numbers
+    end: Numbers
+    """In seconds from the recording's start."""
+
+
+@dataclass(frozen=True)
+class Labels(LabelTable):
+    """Labelled rows, and the data that they are about.
+
+    Labels of whole items have a recording for each row, or else one that holds all the rows.
+    """
+
+    dataset: Dataset
+    stretches: TimeSpans | None = None
+    """For data in time: where each label lies."""
+    checked: TimeSpans | None = None
+    """The stretches in which every event is marked, if that isn't everywhere."""
+    copies: dict[int, Copies] = field(default_factory=dict)
+    """The copies among each number of items that was searched, so that none is searched twice."""
+
+    @property
+    def recordings(self) -> list[Recording]:
+        return self.dataset.recordings
+
+    def readable(self) -> Self:
+        """Leave out the labels of recordings that have been skipped since they were found."""
+        skipped = [n for n, x in enumerate(self.recordings) if x.name in self.dataset.skips.causes]
+        if len(skipped) == len(self.recordings):
+            raise NothingReadError
+        if not skipped or self.stretches is None:
+            return self
+
+        def without(spans: TimeSpans) -> TimeSpans:
+            is_lost = np.isin(spans.recording, skipped)
+            return spans._replace(recording=np.where(is_lost, -1, spans.recording))
+
+        _warn_of_lost(self, (stretches := without(self.stretches)).recording)
+        return replace(self, stretches=stretches, checked=self.checked and without(self.checked))
+
+
+def read_labels(
+    source: Any,
+    request: LabelRequest,
+    modality: Modality,
+    skips: Skips,
+    known: Sequence[Recording] = (),
+) -> Labels:
+    """Read labels in any form that this kind of data has, and find their recordings.
+
+    Args:
+        source: A table, annotations, or data that holds its own labels.
+        request: Which columns to read, and how.
+        modality: Reads the recordings.
+        skips: Gets the files that can't be read.
+        known: Recordings that `modality` has found already, which aren't read again.
+    """
+    options = TableOptions.of(request.options)
+    if inline := modality.inline_labels(source, request, skips):
+        table, recordings = inline
+        return _placed(table, Dataset(source, modality, recordings, skips, options), request)
+    if modality.IS_TIMED:
+        table = annotations.read(source, request, modality.suffixes_in(Path()))
+    else:
+        table = read_listing(source, request)
+    return _listed(table, Dataset([], modality, [*known], skips, options.for_named()), request)
+
+
+def read_labelled_data(
+    source: Any, request: LabelRequest, settings: ModalitySettings, skips: Skips
+) -> Labels:
+    """Read labels as `read_labels` does, where the modality is to be set up from their data."""
+    columns = [request.target, request.group or request.target]
+    if (table := _listing(source, request)) is None:
+        whole = Dataset.read(source, replace(settings, **request.options.given()), skips)
+        return read_labels(source, request, whole.modality.without(columns), skips)
+    settings = replace(settings, **request.options.for_named().given())
+    whole = Dataset.read(table.files, settings, skips)
+    return _listed(table, whole.read_by(whole.modality.without(columns)), request)
+
+
+def _listing(source: Any, request: LabelRequest) -> LabelTable | None:
+    """Read labels that name files, of whatever kind. Return None if they are themselves data."""
+    if not isinstance(source, str | os.PathLike):
+        names = [cells.key(str(name)) for name in getattr(source, "columns", ())]
+        return read_listing(source, request) if "path" in names else None
+    suffixes = _annotated_suffixes(request.recordings)
+    if request.recordings or Path(source).suffix == ".npz" or lists_files(Path(source), request):
+        return annotations.read(source, request, suffixes)
+    with warnings.catch_warnings(record=True, action="always") as held:
+        try:
+            table = annotations.read(source, request, suffixes)
+        except InputError:
+            return None
+    for warning in held:  # They were worth giving only if these are annotations.
+        warnings.warn(warning.message, stacklevel=2)
+    return table
+
+
+def _annotated_suffixes(folder: Path | None) -> Collection[str]:
+    """Return the suffixes of what annotations can be about. Logs count only in a given folder."""
+    usual = {y for x in KINDS.values() if x.IS_TIMED and x not in WRITTEN for y in x.SUFFIXES}
+    if folder is None or any(x.suffix.lower() in usual for x in list_files([folder])):
+        return usual
+    return {y for x in WRITTEN if x.IS_TIMED for y in x.suffixes_in(folder)}
+
+
+def _listed(table: LabelTable, known: Dataset, request: LabelRequest) -> Labels:
+    """Find the recordings in the files that a table lists."""
+    if known.modality.IS_TIMED:
+        return _placed(table, known.with_files(table.files), request)
+    items = known.modality.listed_items(table)
+    return _placed(table, replace(known, data=table.files, recordings=items), request)
+
+
+def _placed(table: LabelTable, dataset: Dataset, request: LabelRequest) -> Labels:
+    """Find where the labels lie in time, if their data has any."""
+    if not isinstance(modality := dataset.modality, SequenceModality):
+        return Labels(**vars(table), dataset=dataset)
+    found = [x for x in dataset.recordings if x.name not in dataset.skips.causes]
+    table = _without_foreign_times(table, found)
+    stretches, checked = _locate(table, found, modality.frame_seconds), None
+    if request.checked is not None:
+        listed = read_checked(request, modality.suffixes_in(Path()), table.files)
+        if more := sorted({*listed.files} - {*table.files}):
+            found += modality.index(more, dataset.skips, request.options.for_named())
+            dataset = replace(dataset, data=[*table.files, *more])
+        checked = _locate(listed, found, modality.frame_seconds)
+    elif request.background and table.sampled is not None:
+        if not (table.values == BACKGROUND).any():
+            raise InputError(
+                f"{table.table.name}: a model chose these stretches, and none is labelled "
+                f"{BACKGROUND}. Label some that hold no event, or add --checked."
+            )
+        checked = stretches  # Nobody judged the time between them.
+    dataset = replace(dataset, recordings=found)
+    return Labels(**vars(table), dataset=dataset, stretches=stretches, checked=checked)
+
+
+def _locate(labels: LabelTable, recordings: Sequence[Recording], frame: float) -> TimeSpans:
+    """Find each row's recording or −1, and its start and end in seconds within that."""
+    rows = np.flatnonzero((owners := _owners_of(labels, recordings)) >= 0)
+    lengths = np.array([recording.seconds for recording in recordings])[owners]
+    starts, ends = labels.start, labels.end
+    start, *_, end = 2 * (labels.time_columns.names or ["path"])
+    _warn_of_lost(labels, owners)
+    if labels.dated:
+        origins = np.array([recording.origin for recording in recordings], np.float64)[owners]
+        for row in rows[np.isnan(origins[rows])][:1]:
+            raise labels.table.error(
+                row, start, "is a date, and its recording has none. Give seconds."
+            )
+        starts, ends = np.maximum(starts - origins, 0), ends - origins
+        for row in rows[ends[rows] < 0][:1]:
+            raise labels.table.error(row, end, "is before its recording begins. Check the date.")
+    for row in rows[starts[rows] > lengths[rows] + END_TOLERANCE * frame][:1]:
+        problem = f"is past the end of its recording, at {lengths[row]:.2f} s. "
+        raise labels.table.error(row, start, problem + "Give dates, or seconds from its start.")
+    if late := np.count_nonzero((np.isfinite(ends) & (ends > lengths + LATE * frame))[rows]):
+        warn(f"{labels.table.name}: {late:,} stretches end after their recordings, and are cut.")
+    return TimeSpans(owners, starts, np.maximum(starts, np.minimum(ends, lengths)))
+
+
+def _without_foreign_times(labels: LabelTable, recordings: Sequence[Recording]) -> LabelTable:
+    """Label whole clips, if columns such as `start_time` say where in a longer one each was cut."""
+    columns, owners = labels.time_columns, _owners_of(labels, recordings)
+    rows = owners >= 0
+    if columns.standard or not columns.names or len(set(owners[rows])) < rows.sum():
+        return labels
+    clips = [recordings[number] for number in owners[rows]]
+    if labels.dated:
+        foreign = [clip.origin is None for clip in clips]
+    else:
+        foreign = list(labels.start[rows] >= [clip.seconds for clip in clips])
+    if 2 * sum(foreign) <= len(foreign):
+        return labels
+    warn(
+        f"{labels.table.name}: {' and '.join(columns.names)} aren't times within the recordings, "
+        "so each label covers its whole recording. For stretches, give start and end in seconds."
+    )
+    start, end = np.zeros(len(owners)), np.full(len(owners), np.inf)
+    return replace(labels, time_columns=TimeColumns(), dated=False, start=start, end=end)
+
+
+def _owners_of(labels: LabelTable, recordings: Sequence[Recording]) -> Ints:
+    """Find each row's recording, or −1 if its file couldn't be read."""
+    numbers: dict[str, dict[str | None, int]] = defaultdict(dict)
+    for number, recording in enumerate(recordings):
+        numbers[recording.name][recording.part] = number
+    files, owners = [numbers[shown(file)] for file in labels.files], []
+    for row, (file, part) in enumerate(zip(labels.file, labels.part, strict=True)):
+        known = files[file]
+        if part not in known and (len(known) > 1 or (part and any(known))):
+            some = f"{len(known):,} recording{'s' * (len(known) > 1)} ({short_list(known)})"
+            wrong = f", and none is {part!r}" if part else ""
+            raise labels.table.error(
+                row,
+                "path",
+                f"holds {some}{wrong}. Name one in a recording column.",
+            )
+        owners.append(known.get(part, next(iter(known.values()), -1)))
+    return np.array(owners)
+
+
+def _warn_of_lost(labels: LabelTable, owners: Ints) -> None:
+    if lost := np.count_nonzero(owners < 0):
+        warn(f"{labels.table.name}: left out {lost:,} labels, whose recordings were skipped.")
