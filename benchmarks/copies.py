@@ -13,7 +13,7 @@ from common import header, parser, row, size
 from PIL import Image, ImageEnhance, ImageOps
 
 from ncekit.data.images import copies as images
-from ncekit.data.images.decoding import from_image
+from ncekit.data.images.sources import from_image
 from ncekit.data.recordings import Log, Recording, Skips
 from ncekit.data.series import copies as series
 from ncekit.data.sound import copies as sound

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ncekit.data.tables import numeric, read_table
-from ncekit.data.tables.variables import Variable, complete
+from ncekit.data.tables.numeric import Variable, complete
 from ncekit.errors import InputError, warn
 from ncekit.nce.estimate import fit_family
 from ncekit.nce.family import Family

@@ -8,7 +8,7 @@ from stored import STORED
 
 import ncekit
 from ncekit.data.options import DEFAULT_OPTIONS
-from ncekit.data.tables import FittedLayout, pieces, read_table
+from ncekit.data.tables import FittedLayout, read_table, reading
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)).round(4), columns=["a", "b"])
 NOTED = TABLE.assign(note=["two\nlines"] * 3000)
@@ -28,7 +28,7 @@ FORMS = {
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
+    monkeypatch.setattr(reading, "PIECE_BYTES", 9000)
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -37,7 +37,7 @@ def test_pieces_hold_the_rows_and_the_warnings_of_the_whole(name, tmp_path):
     found = []
     for read in (
         lambda: [read_table(path)],
-        lambda: [x for x, _ in pieces.read_pieces(path, DEFAULT_OPTIONS, FittedLayout())],
+        lambda: [x for x, _ in reading.read_pieces(path, DEFAULT_OPTIONS, FittedLayout())],
     ):
         with warnings.catch_warnings(record=True, action="always") as caught:
             tables = read()

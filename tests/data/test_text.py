@@ -8,7 +8,8 @@ from texts import documents
 from ncekit import InputError, InputWarning
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Skips
-from ncekit.data.text import layout, sources, vocabulary
+from ncekit.data.text import layout, sources
+from ncekit.data.text import tokens as vocabulary
 from ncekit.data.text.corpus import VocabularyRule, read_corpus
 from ncekit.data.text.settings import TextSettings
 from ncekit.data.text.tokens import Tokenizer

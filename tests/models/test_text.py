@@ -10,7 +10,7 @@ from texts import TOPICS, babble, documents, labelled
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.text import vocabulary
+from ncekit.data.text import tokens
 from ncekit.methods.lm.model import initialise_from_counts
 from ncekit.methods.lm.verdict import kneser_ney
 from ncekit.methods.sentences.recipe import Documents
@@ -52,7 +52,7 @@ def test_a_lines_score_is_the_full_softmaxs_given_the_lines_before(lm, monkeypat
     scores = network(ids[None, :-1])[0][0] @ network.head.weight.T + network.head.bias
     expected = [x.sum().item() for x in scores.log_softmax(1)[range(10), ids[1:]].split([4, 1, 5])]
     np.testing.assert_allclose(lm.score_samples(lines), expected, atol=1e-4)
-    monkeypatch.setattr(vocabulary, "BLOCK", 1)
+    monkeypatch.setattr(tokens, "BLOCK", 1)
     monkeypatch.setattr("ncekit.methods.lm.network.PIECE", 2)
     np.testing.assert_allclose(lm.score_samples(lines), expected, atol=1e-4)
 
@@ -182,7 +182,7 @@ def test_a_line_embeds_alike_alone_and_in_pieces(name, request, tmp_path, monkey
     alone = np.concatenate([model.transform([line]) for line in lines])
     (tmp_path / "a.txt").write_text("\n".join(lines))
     monkeypatch.setattr("ncekit.data.text.sources.MAX_PIECE", 20)
-    monkeypatch.setattr(vocabulary, "BLOCK", 3)
+    monkeypatch.setattr(tokens, "BLOCK", 3)
     np.testing.assert_allclose(model.transform(tmp_path / "a.txt"), alone, atol=1e-4)
 
 

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from ncekit.data.frames import Block
-from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.modality import Images
+from ncekit.data.images.sources import Pixels
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder

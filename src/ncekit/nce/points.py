@@ -11,7 +11,7 @@ from torch import Tensor
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import numeric, read_table
-from ncekit.data.tables.variables import Variable, complete
+from ncekit.data.tables.numeric import Variable, complete
 from ncekit.errors import InputError
 
 MIN_POINTS = 5

@@ -8,8 +8,7 @@ from ncekit.data.recordings import Ints
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus, VocabularyRule, read_corpus
 from ncekit.data.text.layout import is_wrapped
-from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import SPECIALS, TokenNumberer, Vocabulary
+from ncekit.data.text.tokens import SPECIALS, Tokenizer, TokenNumberer, Vocabulary
 from ncekit.errors import InputError
 from ncekit.outputs import folder
 from ncekit.training.recipe import Recipe

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ncekit.data.images.decoding import Pixels
-from ncekit.data.images.sources import Picture, decode
+from ncekit.data.images.sources import Picture, Pixels, decode
 from ncekit.data.recordings import Ints, NothingReadError, Skips, file_stamp
 from ncekit.data.scratch import MAX_BYTES, RowFile
 from ncekit.progress import progress

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from ncekit.data.copies import Copies, Keys, Link, candidates, join, scramble
-from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.sources import Pixels
 from ncekit.data.recordings import Floats, Ints
 
 SIDE, COARSE, CHUNK = 32, 7, 512

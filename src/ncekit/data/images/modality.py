@@ -15,8 +15,7 @@ from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
 from ncekit.data.images import cache, copies, sources
-from ncekit.data.images.decoding import Pixels
-from ncekit.data.images.sources import Picture
+from ncekit.data.images.sources import Picture, Pixels
 from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import SPLIT_IS_TEST, LabelRequest, LabelTable, labels_from_table

@@ -11,8 +11,15 @@ import numpy as np
 from ncekit.data.recordings import Ints, NothingReadError, Skips, file_stamp
 from ncekit.data.scratch import RowFile
 from ncekit.data.text.sources import Source, TextFile
-from ncekit.data.text.tokens import Tokenizer, is_punctuation
-from ncekit.data.text.vocabulary import END, SPECIALS, UNKNOWN, TokenNumberer, Vocabulary
+from ncekit.data.text.tokens import (
+    END,
+    SPECIALS,
+    UNKNOWN,
+    Tokenizer,
+    TokenNumberer,
+    Vocabulary,
+    is_punctuation,
+)
 from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 

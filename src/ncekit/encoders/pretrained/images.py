@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.frames import Block
-from ncekit.data.images.decoding import Pixels
 from ncekit.data.images.modality import SIZES, Images
-from ncekit.data.images.sources import usual_side
+from ncekit.data.images.sources import Pixels, usual_side
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.export.writing import Exported
 from ncekit.encoders.images import ImageEncoder, as_tensor

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ncekit.cpc.prediction import directions
 from ncekit.data.images.cache import ImageCache
-from ncekit.data.images.decoding import Pixels
+from ncekit.data.images.sources import Pixels
 from ncekit.data.recordings import Ints
 from ncekit.encoders.images import embedded
 from ncekit.evaluation.intervals import Array, mean, preferences

@@ -17,8 +17,7 @@ from ncekit.data.text.layout import is_wrapped, join_tokens
 from ncekit.data.text.modality import Text
 from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
-from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import END, UNKNOWN, Vocabulary
+from ncekit.data.text.tokens import END, UNKNOWN, Tokenizer, Vocabulary
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, Written
 from ncekit.encoders.passes.writing import write_rows

@@ -11,9 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Ints
-from ncekit.data.text.subwords import subword_ids
-from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import TokenNumberer
+from ncekit.data.text.tokens import Tokenizer, TokenNumberer, subword_ids
 from ncekit.losses import info_nce
 from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder, sentence_sums
 from ncekit.nn.cpc_loss import CPCLoss

@@ -20,9 +20,15 @@ from ncekit.data.text.corpus import Corpus, read_corpus
 from ncekit.data.text.layout import sentences
 from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
-from ncekit.data.text.subwords import subword_ids
-from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import BLOCK, END, SPECIALS, TokenNumberer, Vocabulary
+from ncekit.data.text.tokens import (
+    BLOCK,
+    END,
+    SPECIALS,
+    Tokenizer,
+    TokenNumberer,
+    Vocabulary,
+    subword_ids,
+)
 from ncekit.errors import InputError
 from ncekit.methods.sentences.network import (
     CONTEXT,

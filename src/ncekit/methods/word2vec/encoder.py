@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Ints
-from ncekit.data.text.tokens import Tokenizer
-from ncekit.data.text.vocabulary import UNKNOWN, TokenNumberer
+from ncekit.data.text.tokens import UNKNOWN, Tokenizer, TokenNumberer
 from ncekit.errors import InputError
 from ncekit.methods.sentences.network import hashed_vectors
 from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder

@@ -16,7 +16,7 @@ from numba import float32, void
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ncekit.data.text.vocabulary import END
+from ncekit.data.text.tokens import END
 
 FLOAT, FAST, LANES = ir.FloatType(), ("fast",), 16
 

@@ -14,7 +14,7 @@ import torch
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus
-from ncekit.data.text.vocabulary import END
+from ncekit.data.text.tokens import END
 from ncekit.encoders.transformer import Transformer
 from ncekit.errors import need_extra
 from ncekit.methods.settings import Word2VecSettings

@@ -16,7 +16,7 @@ from ncekit import processes
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES, Table, numeric, read_table
-from ncekit.data.tables.pieces import read_pieces
+from ncekit.data.tables.reading import read_pieces
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, ResumablePass, Written
 from ncekit.encoders.passes.spool import ItemInfo

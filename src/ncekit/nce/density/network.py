@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import FittedLayout, Table, numeric
-from ncekit.data.tables.pieces import Piece
+from ncekit.data.tables.reading import Piece
 from ncekit.errors import InputError, warn
 from ncekit.nce.density.columns import DegenerateColumns
 from ncekit.nce.density.energy import Energy, Warp

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from scipy.special import digamma, ndtri
 
 from ncekit.data.recordings import Ints, Numbers
-from ncekit.data.tables.variables import Variable
+from ncekit.data.tables.numeric import Variable
 from ncekit.nce.information.permutation import shuffles
 from ncekit.nce.information.sides import (
     RARE,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ncekit.data.recordings import Ints, Numbers
-from ncekit.data.tables.variables import Variable
+from ncekit.data.tables.numeric import Variable
 from ncekit.nce.information.serial import Draws
 from ncekit.nce.information.sides import (
     Side,

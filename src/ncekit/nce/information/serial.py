@@ -16,7 +16,7 @@ from scipy.special import chdtrc
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock
 from ncekit.data.tables import Table
-from ncekit.data.tables.variables import Variable
+from ncekit.data.tables.numeric import Variable
 from ncekit.errors import InputError
 from ncekit.nce.information.sides import (
     MIN_PAIRS,
