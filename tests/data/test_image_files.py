@@ -6,7 +6,9 @@ from sounds import cut_in_half
 
 from ncekit import InputError, InputWarning
 from ncekit.data.images import cache, sources
-from ncekit.data.images.classes import class_table
+from ncekit.data.images.modality import Images
+from ncekit.data.labels.reading import read_labels
+from ncekit.data.labels.table import LabelRequest
 from ncekit.data.recordings import Skips
 
 ROWS, COLUMNS = np.mgrid[:96, :128]
@@ -111,6 +113,6 @@ def test_class_folders_are_labels(tmp_path, paths, split):
     for path in paths:
         (tmp_path / path).parent.mkdir(parents=True)
         (tmp_path / path).touch()
-    table = class_table(tmp_path, "pet")
+    table = read_labels(tmp_path, LabelRequest("pet"), Images(32), Skips(strict=True)).table
     assert (table.text("path"), table.text("pet")[:2]) == (paths, ["cat", "dog"])
     assert (table.text("split") if table.has("split") else None) == split

@@ -92,8 +92,12 @@ class Waveform(Frontend):
     """The samples themselves, cut into frames, for an encoder that looks `HISTORY` samples back."""
 
     HISTORY = 305
-    hop = span = width = 160
-    lead = -(HISTORY // 2)
+    hop = 160
+
+    def __init__(self, hop: int = hop, history: int = HISTORY) -> None:
+        super().__init__()
+        self.hop = self.span = self.width = hop
+        self.lead = -(history // 2)
 
     def forward(self, samples: Tensor) -> Tensor:
         return samples.reshape(-1, self.hop)
