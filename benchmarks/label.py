@@ -114,7 +114,7 @@ def trial(work: Work, known: pd.DataFrame, options: dict[str, Any], seen: dict) 
         unit = {"per": "window", "window": float((said["end"] - said["start"]).median())}
     names = {"Classic": "classic", "Trained": seen.get("trained"), "Pretrained": seen.get("name")}
     alone = {x: names[x] for x in COLUMNS if names[x]}
-    with patch("ncekit.labelling.comparison.CURVE_SIZES", ()):
+    with patch("ncekit.labelling.validation.CURVE_SIZES", ()):
         singles = {x: ncekit.probe(source, labels, **unit).value for x, source in alone.items()}
     return float((test["said"] == test["label"]).mean()), singles, result.kept
 

@@ -8,8 +8,8 @@ HASTY = {
     "cpc.assessment.LINEAR_FRAMES": 512,
     "cpc.recipe.VALIDATION_FRAMES": 512,
     "monitoring.contrast.STEPS": 2,
-    "labelling.comparison.CURVE_SIZES": (2,),
-    "labelling.comparison.CURVE_DRAWS": 2,
+    "labelling.validation.CURVE_SIZES": (2,),
+    "labelling.validation.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,
 }
 # For tests that ask only whether the work runs.

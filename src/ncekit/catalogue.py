@@ -130,6 +130,8 @@ NETWORKS = {
     "pretrained text": Network("encoders.pretrained.text:PretrainedText", "a model of text"),
     "named": Network("encoders.sources:Named", "features that have met no data"),
 }
+DETECTION = "events.task:Detection"
+"""The task that `select` is given for marked events."""
 CLASSIC = "classic"
 PRETRAINED = ("hf:", "onnx:")
 """How the name of a pretrained SOURCE begins."""

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from ncekit import InputError
+from ncekit.evaluation.detection import Tally
 from ncekit.events.counting.correction import Correction
-from ncekit.events.scores import Tally
 
 
 def alike(recordings, marks, hits, false_alarms, hours=1.0):

@@ -13,8 +13,8 @@ from stored import STORED
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.encoders.passes import passes
+from ncekit.evaluation.detection import Tally
 from ncekit.events.counting.search import Search
-from ncekit.events.scores import Tally
 
 OWL, WREN = "owl", "=wren<b>"
 # Four of five owls were found, with 360 false alarms an hour, or one in 10 s.

@@ -4,10 +4,10 @@ from sklearn.metrics import average_precision_score
 
 from ncekit.data.frames import Block
 from ncekit.evaluation.timeline import make_timeline
-from ncekit.events import finding
-from ncekit.events.finding import EVENT, find_events
 from ncekit.events.matching import Matching, Ranking
 from ncekit.events.precision import Judge
+from ncekit.labelling import peaks
+from ncekit.labelling.peaks import EVENT, find_events
 
 
 def events(starts, probabilities=0, recordings=0, length=1.0):
@@ -66,7 +66,7 @@ def test_events_never_touch_and_a_threshold_only_chooses_among_them(seed, monkey
     every = found(0, 900)
     assert (every["start"][1:] > every["end"][:-1]).all()
     assert every["probability"].max() == np.float32(track.max())
-    monkeypatch.setattr(finding, "PIECE", 20)
+    monkeypatch.setattr(peaks, "PIECE", 20)
     for least in (0, 0.05, 0.2):
         np.testing.assert_array_equal(found(least, 7), every[every["probability"] >= least])
 

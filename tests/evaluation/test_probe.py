@@ -14,7 +14,7 @@ from ncekit.evaluation.intervals import proportion
 from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.scores import Question
 from ncekit.evaluation.splits import make_split
-from ncekit.labelling.comparison import CrossValidation, Outcome
+from ncekit.labelling.validation import CrossValidation, Outcome
 
 
 def examples(values, recording=None, start=None, group=None, test=None):

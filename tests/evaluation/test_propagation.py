@@ -7,10 +7,9 @@ from scipy.special import softmax
 from sklearn.neighbors import NearestNeighbors
 
 from ncekit.evaluation.linear import fit_linear
-from ncekit.labelling import neighbours, propagation, unlabelled
-from ncekit.labelling.calibration import best_sharpness, cautious_sharpness
-from ncekit.labelling.propagation import Graph
-from ncekit.labelling.unlabelled import Pool
+from ncekit.labelling import propagation
+from ncekit.labelling.propagation import Graph, Pool
+from ncekit.labelling.validation import best_sharpness, cautious_sharpness
 
 
 def cigars(sizes, seed=0):
@@ -27,19 +26,19 @@ def some(y, count, classes=None):
 
 @pytest.mark.parametrize(("candidates", "least"), [(1000, 0.999), (250, 0.9)])
 def test_neighbours_are_those_of_an_exact_search(candidates, least, monkeypatch):
-    monkeypatch.setattr(neighbours, "CANDIDATES", candidates)
-    monkeypatch.setattr(neighbours, "CELL", 25)
-    monkeypatch.setattr(neighbours, "TILE", 5000)
+    monkeypatch.setattr(propagation, "CANDIDATES", candidates)
+    monkeypatch.setattr(propagation, "CELL", 25)
+    monkeypatch.setattr(propagation, "TILE", 5000)
     x = cigars([250] * 4)[0]
     x /= np.linalg.norm(x, axis=1, keepdims=True)
     exact = NearestNeighbors(n_neighbors=5).fit(x.astype(float)).kneighbors()[1]
-    assert (neighbours.neighbours(x, 5)[:, :, None] == exact[:, None]).any(2).mean() > least
+    assert (propagation.neighbours(x, 5)[:, :, None] == exact[:, None]).any(2).mean() > least
 
 
 def test_a_crowd_of_copies_has_neighbours_other_than_themselves(monkeypatch):
-    monkeypatch.setattr(neighbours, "CANDIDATES", 50)
-    monkeypatch.setattr(neighbours, "CELL", 25)
-    found = neighbours.neighbours(np.full((300, 4), 0.5, "f4"), 5)
+    monkeypatch.setattr(propagation, "CANDIDATES", 50)
+    monkeypatch.setattr(propagation, "CELL", 25)
+    found = propagation.neighbours(np.full((300, 4), 0.5, "f4"), 5)
     assert (found != np.arange(300)[:, None]).all()
 
 
@@ -92,7 +91,7 @@ def test_rows_that_barely_vary_give_finite_weights(rows):
 
 @pytest.mark.parametrize("piece", [1, 70, 5000])
 def test_too_many_rows_are_sampled_evenly(piece, monkeypatch):
-    monkeypatch.setattr(unlabelled, "MAX_ROWS", 400)
+    monkeypatch.setattr(propagation, "MAX_ROWS", 400)
     pool = Pool.draw(np.split(np.arange(5000.0)[:, None], range(piece, 5000, piece)), [], 2)
     assert (pool.total, len(np.unique(pool.rows))) == (5000, 400)
     assert np.histogram(pool.rows, 4, (0, 5000))[0].min() > 75

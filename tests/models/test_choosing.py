@@ -23,9 +23,9 @@ from ncekit.encoders.classic import Frames
 from ncekit.encoders.text import TextEncoder
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.labelling.candidates import Sources
-from ncekit.labelling.choice import winner
-from ncekit.labelling.comparison import CrossValidation
 from ncekit.labelling.selection import select
+from ncekit.labelling.task import winner
+from ncekit.labelling.validation import CrossValidation
 
 pytestmark = pytest.mark.usefixtures("hasty")
 RNG, CLASSES = np.random.default_rng(0), np.arange(900) % 3

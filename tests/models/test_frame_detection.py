@@ -14,8 +14,9 @@ from ncekit.data.frames import Block
 from ncekit.data.readouts import ReadoutStream, Surroundings
 from ncekit.evaluation.timeline import make_timeline
 from ncekit.events import lessons, tape
-from ncekit.events.finding import EVENT
-from ncekit.events.labeller import Context, FrameLabeller, Shares
+from ncekit.events.labeller import FrameLabeller, Shares
+from ncekit.labelling.head import Context
+from ncekit.labelling.peaks import EVENT
 
 # Times and pitches are as at this rate, and scale with it.
 RATE = 8000

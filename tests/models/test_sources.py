@@ -16,8 +16,7 @@ from texts import labelled
 
 import ncekit
 from ncekit import InputError
-from ncekit.labelling.choice import HIGHEST, choose
-from ncekit.labelling.task import Procedure
+from ncekit.labelling.task import HIGHEST, Procedure, choose
 
 pytestmark = pytest.mark.usefixtures("hasty")
 MODELS = STORED / "format-1"

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 if TYPE_CHECKING:
     from ncekit.encoders.export.writing import Exported
     from ncekit.encoders.passes.passes import Written
+    from ncekit.evaluation.detection import ClassScores, Detection
     from ncekit.evaluation.scores import ProbeScores
-    from ncekit.events.scores import ClassScores, Detection
     from ncekit.labelling.probe import ProbeResult
     from ncekit.methods.lm.network import LineScores
     from ncekit.outputs.metrics import Metrics

@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from ncekit.cpc.settings import Features
 from ncekit.data.units import PerPrediction
+from ncekit.evaluation.detection import Detection, Exhibit
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.usage import Usage
-from ncekit.events.scores import Detection, Exhibit
 from ncekit.outputs.metrics import Metrics, duration
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Verdict

@@ -18,12 +18,12 @@ from ncekit.encoders.base import Encoder
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.timeline import Timeline
 from ncekit.events.features import Features
-from ncekit.events.finding import EVENT, find_events
-from ncekit.events.labeller import MAX_DEPTH, MAX_STEP, Context, FrameLabeller, Shares
+from ncekit.events.labeller import FrameLabeller, Shares
 from ncekit.events.lessons import train
 from ncekit.events.marks import Marks
 from ncekit.events.tape import Recorder, Tape
-from ncekit.labelling.head import Head, read_out
+from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, Head, read_out
+from ncekit.labelling.peaks import EVENT, find_events
 from ncekit.labelling.predictor import Predictor
 from ncekit.outputs import folder
 from ncekit.training.task import Tensors, under

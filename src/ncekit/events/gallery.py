@@ -5,10 +5,10 @@ from contextlib import suppress
 import numpy as np
 
 from ncekit.errors import InputError
+from ncekit.evaluation.detection import Exhibit
 from ncekit.evaluation.intervals import Array
 from ncekit.events.features import Features
 from ncekit.events.precision import Judge
-from ncekit.events.scores import Exhibit
 from ncekit.outputs.report.previews import Place
 
 SHOWN = 6

@@ -1,38 +1,12 @@
 """A small network that says, for each frame of any features, which classes are present."""
 
-from dataclasses import dataclass
-from typing import Annotated
-
 import torch
-from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ncekit.labelling.head import Context
+
 PROJECTED, HIDDEN = 64, 32
-MAX_STEP, MAX_DEPTH = 201, 7
-
-
-@dataclass(frozen=True)
-class Context:
-    """How much a labeller sees around a frame."""
-
-    step: Annotated[int, Meta(ge=1, le=MAX_STEP)]
-    """The frames that it averages into one step. It is odd, so that a step has a middle."""
-    depth: Annotated[int, Meta(ge=1, le=MAX_DEPTH)]
-
-    def __post_init__(self) -> None:
-        if self.step % 2 == 0:
-            raise ValueError("step must be odd")
-
-    @property
-    def reach(self) -> int:
-        """The steps that it sees to each side."""
-        return int(2**self.depth - 1)
-
-    @property
-    def lag(self) -> int:
-        """The frames that it sees to each side."""
-        return self.reach * self.step + self.step // 2
 
 
 class FrameLabeller(nn.Module):

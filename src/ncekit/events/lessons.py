@@ -9,8 +9,9 @@ from torch.nn import functional as F
 
 from ncekit.data.recordings import Floats, Ints
 from ncekit.evaluation.intervals import Array
-from ncekit.events.labeller import Context, FrameLabeller
+from ncekit.events.labeller import FrameLabeller
 from ncekit.events.tape import Tape
+from ncekit.labelling.head import Context
 from ncekit.progress import progress
 
 # The updates for a few marks. There is one more for every four marks, up to three times as many.

@@ -9,8 +9,8 @@ from ncekit.data.labels.table import BACKGROUND, LabelTable
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
-from ncekit.events.finding import EVENT
 from ncekit.events.matching import Matching
+from ncekit.labelling.peaks import EVENT
 
 # A window is an example if it has this much of a mark, and background if it has at most that much.
 INSIDE, OUTSIDE = 0.75, 0.25

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ncekit.evaluation.detection import Tradeoff
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.timeline import Timeline
-from ncekit.events.scores import Tradeoff
 
 USUAL, STRICT = 0.3, 0.5
 MAX_POINTS = 100

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ncekit.evaluation.conclusions import conclude
+from ncekit.evaluation.detection import ClassScores, Detection, Mistake, Tally
 from ncekit.evaluation.intervals import Array, Estimate, wilson
 from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.splits import FOLDS
 from ncekit.evaluation.timeline import Timeline
 from ncekit.events.matching import Matching, Ranking
-from ncekit.events.scores import ClassScores, Detection, Mistake, Tally
 
 RESAMPLES, MAX_CLUSTERS, LISTED = 1000, 200, 10
 # Confident events in unmarked time get a warning from this count, and this share of the marks.

@@ -9,7 +9,7 @@ from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Ints, Numbers
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.timeline import Timeline
-from ncekit.events.labeller import Context
+from ncekit.labelling.head import Context
 
 MAX_NUMBERS = 24_000_000
 # A tape that can't hold everything holds whole excerpts, each so many times the labeller's reach.

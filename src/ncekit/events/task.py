@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -25,15 +24,26 @@ from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.timeline import make_timeline
 from ncekit.events import gallery
 from ncekit.events.features import Features
-from ncekit.events.finding import EVENT
+from ncekit.events.frames import predictor_for
 from ncekit.events.marks import Marks
 from ncekit.events.matching import STRICT, USUAL, Matching
 from ncekit.events.precision import Judge
 from ncekit.events.variants import ByFrames, ByWindows, Detector
 from ncekit.events.windows import MAX_WINDOWS, WindowDetector
-from ncekit.labelling.choice import HEADS, VARIANTS, choose, choose_variant
 from ncekit.labelling.head import Head
-from ncekit.labelling.task import Candidate, Procedure, Rule, SkippedError, Tested
+from ncekit.labelling.peaks import EVENT
+from ncekit.labelling.predictor import Predictor
+from ncekit.labelling.task import (
+    HEADS,
+    VARIANTS,
+    Candidate,
+    Procedure,
+    Rule,
+    SkippedError,
+    Tested,
+    choose,
+    choose_variant,
+)
 
 # Thirty times scikit-learn's penalty. Less fits the events that an annotator has overlooked.
 PENALTY = 30.0
@@ -146,7 +156,7 @@ class Detection:
             gallery=gallery.of(self.judge, events, kept.features, self.marks.window),
         )
 
-    def fit(self, variant: Detector, calibrate: bool) -> tuple[Head, Any, None]:
+    def fit(self, variant: Detector, calibrate: bool) -> tuple[Predictor, None]:
         given, events = self.question.threshold, variant.events
         threshold = self.judge.threshold(events) if given is None else float(given)
         head = Head(
@@ -159,7 +169,7 @@ class Detection:
             self.marks.bands,
             variant.context,
         )
-        return head, variant.fit(), None
+        return predictor_for(head)(variant.part.encoder, head, variant.fit()), None
 
     def propagation(self, variant: Detector) -> None:
         """A detector learns from all the time in the labelled recordings, and from no other."""

@@ -10,8 +10,8 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.timeline import Timeline
 from ncekit.events.features import Features
 from ncekit.events.frames import FrameDetector
-from ncekit.events.labeller import Context
 from ncekit.events.windows import WindowDetector, Windows
+from ncekit.labelling.head import Context
 from ncekit.labelling.task import Procedure, Variant
 from ncekit.progress import progress, stage
 

@@ -14,9 +14,9 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.timeline import Timeline
 from ncekit.events.features import Features
-from ncekit.events.finding import find_events
 from ncekit.events.marks import Marks
 from ncekit.labelling.head import read_out
+from ncekit.labelling.peaks import find_events
 
 STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.2
 

@@ -22,10 +22,9 @@ from ncekit.evaluation.linear import Fit, Linear
 from ncekit.evaluation.scores import ProbeScores, Question
 from ncekit.evaluation.splits import Split, make_split
 from ncekit.evaluation.usage import Propagation
-from ncekit.labelling.calibration import UNKNOWN, cautious_sharpness, class_scores
-from ncekit.labelling.choice import choose_variant
-from ncekit.labelling.comparison import CrossValidation, Outcome
 from ncekit.labelling.head import Head
+from ncekit.labelling.predictor import Predictor
+from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, VALIDATION_ROWS, Graphs, Pool
 from ncekit.labelling.task import (
     Candidate,
     Evidence,
@@ -34,8 +33,15 @@ from ncekit.labelling.task import (
     SkippedError,
     Tested,
     Variant,
+    choose_variant,
 )
-from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS, VALIDATION_ROWS, Graphs, Pool
+from ncekit.labelling.validation import (
+    UNKNOWN,
+    CrossValidation,
+    Outcome,
+    cautious_sharpness,
+    class_scores,
+)
 from ncekit.progress import progress, stage
 
 MIN_TO_CHOOSE = 3
@@ -158,17 +164,17 @@ class Classification:
         predictions = self._predictions(procedure)
         return Tested(self.test.estimate(predictions), self.test.confusion(predictions))
 
-    def fit(self, variant: FeatureVariant, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
+    def fit(self, variant: FeatureVariant, calibrate: bool) -> tuple[Predictor, Evidence | None]:
         examples, encoder = self.test.examples, variant.part.encoder
         classes = None if self.regression else np.unique(examples.values).tolist()
         head = Head(self.question.target, encoder.features, self._unit_to_predict(encoder), classes)
         fitted = variant.fit(variant.features, examples.values)
         if not (calibrate and classes and isinstance(fitted, Linear)):
-            return head, fitted, None
+            return Predictor(encoder, head, fitted), None
         sharpness, held_out = self._calibration(variant, fitted)
         recordings = self._recordings(variant.candidate)
         evidence = Evidence(examples, recordings, variant.features, held_out)
-        return head, fitted.sharpened(sharpness), evidence
+        return Predictor(encoder, head, fitted.sharpened(sharpness)), evidence
 
     def propagation(self, variant: FeatureVariant) -> Propagation | None:
         if not variant.candidate.unlabelled:

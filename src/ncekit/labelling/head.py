@@ -12,11 +12,34 @@ from ncekit.data.frames import Block
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
-from ncekit.events.labeller import Context
-from ncekit.events.scores import Tally
+from ncekit.evaluation.detection import Tally
 from ncekit.outputs.metrics import duration
 
 MAX_NUMBERS = 1 << 24
+MAX_STEP, MAX_DEPTH = 201, 7
+
+
+@dataclass(frozen=True)
+class Context:
+    """How much a detector's network sees around a frame."""
+
+    step: Annotated[int, Meta(ge=1, le=MAX_STEP)]
+    """The frames that it averages into one step. It is odd, so that a step has a middle."""
+    depth: Annotated[int, Meta(ge=1, le=MAX_DEPTH)]
+
+    def __post_init__(self) -> None:
+        if self.step % 2 == 0:
+            raise ValueError("step must be odd")
+
+    @property
+    def reach(self) -> int:
+        """The steps that it sees to each side."""
+        return int(2**self.depth - 1)
+
+    @property
+    def lag(self) -> int:
+        """The frames that it sees to each side."""
+        return self.reach * self.step + self.step // 2
 
 
 @dataclass(frozen=True)

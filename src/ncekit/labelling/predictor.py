@@ -22,9 +22,9 @@ from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, as_linear
-from ncekit.events.finding import find_events
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head, read_out
+from ncekit.labelling.peaks import find_events
 from ncekit.outputs import folder
 from ncekit.outputs.tables import Columns
 from ncekit.settings import check

@@ -17,10 +17,10 @@ from ncekit.data.units import Keep, Per, Threshold, Unit
 from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
+from ncekit.evaluation.detection import ClassScores
+from ncekit.evaluation.detection import Detection as DetectionScores
 from ncekit.evaluation.scores import Confusion, Curve
 from ncekit.evaluation.usage import Propagation
-from ncekit.events.scores import ClassScores
-from ncekit.events.scores import Detection as DetectionScores
 from ncekit.labelling.candidates import Sources
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.selection import select

@@ -5,16 +5,111 @@ The graph holds the unlabelled rows alone. Labelled rows only feed it, so one gr
 fold, and a test row plays no part unless it is among the unlabelled ones.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
+from ncekit.data.frames import RowSample
+from ncekit.data.recordings import Recording
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import Linear
-from ncekit.labelling.axes import AXES, Axes, gram_of
-from ncekit.labelling.neighbours import nearest, neighbours
+from ncekit.evaluation.linear import Linear, logistic, standardisation
+
+AXES, AXES_ROWS = 256, 5000
+
+
+class Axes:
+    """The leading principal axes of some rows, which may be sparse."""
+
+    def __init__(self, rows: Any) -> None:
+        self.projection, self.offset = _principal_axes(rows)
+        self.points = self.project(rows)
+        self.gram = gram_of(self.points)
+        # Halfway to whitening: the leading axes, such as a voice's, no longer drown the rest.
+        variances = self.gram.diagonal() / len(self.points)
+        self.stretch = ((variances + 1e-3 * variances.mean() + 1e-12) ** -0.25).astype(np.float32)
+
+    def project(self, rows: Any) -> Array:
+        return np.asarray(rows @ self.projection - self.offset, np.float32)
+
+    def fit(self, x: Any, y: Array, penalty: float) -> Linear:
+        """Fit a logistic regression within the axes, which is quicker than on all the features."""
+        points, (classes, numbers) = self.project(x), np.unique(y, return_inverse=True)
+        centre = points.mean(0)
+        weight, bias = logistic(torch.from_numpy(points - centre), torch.tensor(numbers), penalty)
+        bias = bias - weight @ (centre + self.offset)
+        return Linear((weight @ self.projection.T).astype("f4"), bias.astype("f4"), classes)
+
+    def directions(self, points: Array) -> Array:
+        """Turn projected rows to unit length, after half whitening."""
+        points = points * self.stretch
+        return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12))
+
+
+def gram_of(points: Array) -> Array:
+    return np.asarray(points.T @ points, float)
+
+
+def _principal_axes(rows: Any) -> tuple[Array, Array]:
+    """Return a projection and an offset to subtract. Sparse rows keep their own scales."""
+    from sklearn.utils.extmath import randomized_svd
+
+    sample = rows[np.random.default_rng(0).permutation(rows.shape[0])[:AXES_ROWS]]
+    mean, scale = np.asarray(sample.mean(0)).ravel(), np.ones(rows.shape[1])
+    if isinstance(sample, np.ndarray):
+        mean, scale = standardisation(sample)
+        sample = ((sample - mean) / scale).astype(np.float32)
+    count = min(AXES, rows.shape[1], max(1, rows.shape[0] // 4))
+    projection = (randomized_svd(sample, count, n_iter=2, random_state=0)[2] / scale).T
+    return np.ascontiguousarray(projection, np.float32), (mean @ projection).astype(np.float32)
+
+
+CANDIDATES, CELL, TILE = 10_000, 400, 1 << 23
+
+
+def nearest(queries: Array, keys: Array, count: int) -> Array:
+    """Find the `count` keys that have the largest product with each query, the largest first."""
+    tiles = torch.from_numpy(queries).split(max(1, TILE // len(keys)))
+    return torch.cat([(x @ torch.from_numpy(keys).T).topk(count).indices for x in tiles]).numpy()
+
+
+def neighbours(rows: Array, count: int) -> Array:
+    """Find each unit-length row's `count` nearest other rows, as (rows, count), the nearest first.
+
+    Up to `CANDIDATES` rows, the search is exact. More are put into cells by k-means, and a row is
+    compared with about that many, from the cells around its own.
+    """
+    cells, centres = _cells(rows)
+    order, sizes = cells.argsort(kind="stable"), np.bincount(cells, minlength=len(centres))
+    members, found = np.split(order, sizes.cumsum()[:-1]), np.zeros((len(rows), count + 1), int)
+    for cell in np.flatnonzero(sizes):
+        around = (-centres @ centres[cell]).argsort(kind="stable")
+        around = np.append(cell, around[around != cell])
+        around = around[: sizes[around].cumsum().searchsorted(CANDIDATES) + 1]
+        # Only a crowd of copies overfills a cell, and any of those will do.
+        keys = np.concatenate([members[x] for x in around])[: 2 * CANDIDATES]
+        found[members[cell]] = keys[nearest(rows[members[cell]], rows[keys], count + 1)]
+    # Among copies, a row needn't be its own nearest.
+    others = (found == np.arange(len(rows))[:, None]).argsort(1, kind="stable")[:, :count]
+    return np.take_along_axis(found, others, 1)
+
+
+def _cells(rows: Array) -> tuple[Array, Array]:
+    """Return each row's cell, and the cells' centres."""
+    if len(rows) <= CANDIDATES:
+        return np.zeros(len(rows), int), rows[:1]
+    sample = rows[np.random.default_rng(0).permutation(len(rows))[: 2 * CANDIDATES]]
+    centres = sample[: len(rows) // CELL].copy()
+    for _ in range(5):
+        np.add.at(centres, nearest(sample, centres, 1)[:, 0], sample)
+        centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-12
+    return nearest(rows, centres, 1)[:, 0], centres
+
 
 NEIGHBOURS = 20
 RETENTION, ITERATIONS = 0.99, 30
@@ -168,3 +263,58 @@ def _discriminant(
     scatter = gram - len(points) * np.outer(centre, centre) + ridge
     change = np.linalg.solve(scatter, (points[doubted] - centre).T @ excess).T
     return weight - change, bias - shift + change @ centre
+
+
+MAX_ROWS, MAX_NUMBERS, MAX_SCORES = 100_000, 80_000_000, 1 << 23
+"""The most rows, features of all rows, and rows times classes. More are sampled at random."""
+VALIDATION_ROWS, MIN_ROWS_A_CLASS = 4000, 10
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A random sample of the unlabelled rows, which is all of them if they fit."""
+
+    rows: Any
+    total: int
+    files: set[tuple[Path, str | None]] = field(repr=False)
+
+    @classmethod
+    def draw(cls, parts: Iterable[Any], recordings: Sequence[Recording], classes: int) -> "Pool":
+        sample = RowSample()
+        for rows in parts:
+            width = rows.shape[1] if isinstance(rows, np.ndarray) else 1
+            sample.add([rows], min(MAX_ROWS, MAX_NUMBERS // width, MAX_SCORES // classes))
+        return cls(next(iter(sample.arrays()), np.zeros((0, 0))), sample.total, _files(recordings))
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.shape[0])
+
+    def shares_a_file(self, recordings: Sequence[Recording]) -> bool:
+        return not self.files.isdisjoint(_files(recordings))
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """The graphs over some columns of a pool. Each is built when it is first used."""
+
+    pool: Pool
+    columns: Array | slice
+    classes: int
+
+    @cached_property
+    def whole(self) -> Graph:
+        return Graph(self.pool.rows[:, self.columns], self.classes)
+
+    @cached_property
+    def quick(self) -> Graph:
+        """That of a sample, for the many fits of validation and of learning curves."""
+        if self.pool.size <= (most := max(VALIDATION_ROWS, 4 * MIN_ROWS_A_CLASS * self.classes)):
+            return self.whole
+        sample = np.random.default_rng(0).permutation(self.pool.size)[:most]
+        return Graph(self.pool.rows[sample][:, self.columns], self.classes)
+
+
+def _files(recordings: Sequence[Recording]) -> set[tuple[Path, str | None]]:
+    paths = ((Path(x.name), x.part) for x in recordings)
+    return {(path.resolve(), part) for path, part in paths if path.is_file()}

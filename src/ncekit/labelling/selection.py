@@ -1,27 +1,72 @@
 """Trying sources on some labels, and fitting a classifier on the one that is kept."""
 
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ncekit import catalogue
 from ncekit.cpc.settings import Features
 from ncekit.data.dataset import Dataset
+from ncekit.data.labels.groups import Grouping, find_groupings
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.units import Keep, PerPrediction, Unit
+from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Choice, ProbeScores, Question
 from ncekit.evaluation.splits import units_of
 from ncekit.evaluation.usage import Usage
-from ncekit.events.frames import predictor_for
-from ncekit.events.task import Detection
 from ncekit.labelling.candidates import Sources
-from ncekit.labelling.choice import HIGHEST, PROVEN, choose
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.familiarity import Familiarity
-from ncekit.labelling.holding_out import strictest_task
 from ncekit.labelling.predictor import Predictor
-from ncekit.labelling.task import Evidence, SkippedError, Task
+from ncekit.labelling.task import HIGHEST, PROVEN, Candidate, Evidence, SkippedError, Task, choose
+
+MakeTask = Callable[[Labels, str | None], Task[Any]]
+"""From labels, and the name of the column that gave their groups."""
+
+
+def strictest_task(
+    make: MakeTask, labels: Labels, request: LabelRequest, candidates: Collection[Candidate]
+) -> tuple[Task[Any], str]:
+    """Hold out by the column that gives the lowest score, of those that group the rows.
+
+    Returns the task, and a sentence on whom its score holds for, if a column bears on that.
+    """
+    if request.group or request.no_group:
+        return make(labels, request.group), ""
+    groupings = find_groupings(labels, request.target)
+    if (test := labels.test) is not None and test.any() and not test.all():
+        shared = (x for x in groupings if x.is_named and {*x.groups[test]} & {*x.groups[~test]})
+        return make(labels, None), _for_known(
+            next(shared, None), "the split has some on both sides"
+        )
+
+    tasks = {}
+    for grouping in (x for x in groupings if x.is_testable):
+        grouped = replace(labels, group=grouping.groups)
+        with suppress(InputError):  # Copies or long recordings may leave too few groups.
+            tasks[grouping.column] = make(grouped, grouping.column)
+    untested = next((x for x in groupings if x.is_named and x.column not in tasks), None)
+    caveat = _for_known(untested, "holding one out would lose its class")
+    if not tasks:
+        return make(labels, None), caveat
+    column = next(iter(tasks))
+    if len(tasks) > 1:
+        column = min(tasks, key=lambda name: tasks[name].leniency(candidates))
+    others = f", the strictest of {', '.join(tasks)}" * (len(tasks) > 1)
+    said = (
+        f"Each {column} was held out whole{others}, so the score is for a new {column}. "
+        "For the score on those that you labelled, add --no-group."
+    )
+    return tasks[column], f"{said} {caveat}".strip()
+
+
+def _for_known(grouping: Grouping | None, cause: str) -> str:
+    if grouping is None:
+        return ""
+    return f"The score isn't for a new {grouping.column}, since {cause}."
 
 
 @dataclass(frozen=True)
@@ -87,7 +132,10 @@ def select(
     def make_task(labels: Labels, group: str | None) -> Task[Any]:
         question = Question(request.target, per, features, group, overlap, threshold)
         if request.background:
-            return Detection(first, labels, question, unit, skips)
+            detection: Task[Any] = catalogue.find(catalogue.DETECTION)(
+                first, labels, question, unit, skips
+            )
+            return detection
         return Classification(first, labels, question, unit, skips, must_score)
 
     skips = labels.dataset.skips
@@ -106,7 +154,8 @@ def select(
     kept = next(name for name, trial in trials.items() if trial.kept is chosen.kept)
     part, title = chosen.kept.part, candidates[kept].title
     layer = part.name or None
-    head, fitted, evidence = task.fit(chosen.kept, calibrate)
+    predictor, evidence = task.fit(chosen.kept, calibrate)
+    head = predictor.head
     method = head.method(getattr(part.encoder.modality, "frame_seconds", 1))
     usage = Usage(layer, task.propagation(chosen.kept), trials[kept].validated, method)
 
@@ -128,7 +177,7 @@ def select(
 
     about = part.encoder.metrics.about | {"Predicts": f"{head.describe()}, from the {title}"}
     metrics = replace(part.encoder.metrics, about=about, probes=[scores] if scores else [])
-    predictor = predictor_for(head)(replace(part.encoder, metrics=metrics), head, fitted)
+    predictor = replace(predictor, encoder=replace(part.encoder, metrics=metrics))
     name = sources.name if kept == next(iter(trials)) else candidates[kept].name
     values = {candidates[key].name: x.value for key, x in scores.scores.items()} if scores else {}
     return Selection(scores, values, summary, predictor, name, usage, labels, evidence)

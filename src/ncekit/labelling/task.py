@@ -1,19 +1,22 @@
-"""What a probe asks of each encoder."""
+"""What selection asks of a task, and the one rule by which it chooses among options."""
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
 from ncekit.data.labels.examples import Examples
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Part
+from ncekit.evaluation.detection import Detection, Exhibit
 from ncekit.evaluation.intervals import Array, Estimate
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Confusion, ProbeScores, Question
 from ncekit.evaluation.usage import Propagation
-from ncekit.events.scores import Detection, Exhibit
-from ncekit.labelling.head import Head
+from ncekit.labelling.predictor import Predictor
+from ncekit.progress import progress
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class Task(Protocol[V]):
     def score(self, procedure: Procedure[V]) -> Tested:
         """Score the predictions that come from the variant chosen for each fold."""
 
-    def fit(self, variant: V, calibrate: bool) -> tuple[Head, Any, Evidence | None]:
+    def fit(self, variant: V, calibrate: bool) -> tuple[Predictor, Evidence | None]:
         """Fit the head and the estimator on all the labels."""
 
     def propagation(self, variant: V) -> Propagation | None:
@@ -137,3 +140,51 @@ class SkippedError(Exception):
     def check(cls, recordings: list[Recording], skips: Skips) -> None:
         if any(recording.name in skips.causes for recording in recordings):
             raise cls
+
+
+HIGHEST = Rule(margin=0, smooth=False)
+"""For `--keep best`: the highest score wins."""
+PROVEN = Rule(margin=0.5, smooth=True, tested=1500)
+"""Between sources, where the first has been put first for a reason."""
+VARIANTS = Rule(margin=1, smooth=True, tested=1500, trained=2000)
+"""Between the layers of one source, with and without propagation."""
+HEADS = Rule(margin=0.5, smooth=True)
+"""Between a detector's heads."""
+
+
+def choose_variant(task: Task[V], variants: Sequence[V]) -> Procedure[V]:
+    return choose(task, [Procedure([x] * task.folds, x) for x in variants], VARIANTS)
+
+
+def choose(task: Task[V], options: Sequence[Procedure[V]], rule: Rule) -> Procedure[V]:
+    """Choose within each fold's training rows, so that its test rows score the choosing too.
+
+    The first option is the default. It wins a tie, and wherever the labels are too few to validate.
+    """
+    default = options[0]
+    if len(options) == 1:
+        return default
+    # After cross-validation, every row is a training row of the classifier.
+    decisions = [0] if task.folds == 1 else [*range(task.folds), None]
+    chosen: list[V] = []
+    margin = rule.margin and max(rule.margin, task.least_margin)
+    with progress("Choosing") as update:
+        for fold in decisions:
+            variants, scores = [option.at(fold) for option in options], []
+            for variant in variants:
+                if (score := task.validate(variant, fold, rule)) is None:
+                    return Procedure(default.folds, default.kept, validated=False)
+                scores.append(score)
+                update((len(chosen) + len(scores) / len(variants)) / len(decisions))
+            chosen.append(variants[winner(np.array(scores), margin)])
+    return Procedure(chosen[: task.folds], chosen[-1], validated=True)
+
+
+def winner(scores: Array, margin: float) -> int:
+    """Pick the best of the options that lead the first by `margin` standard errors, or the first.
+
+    `scores` has a row for each option: its score, and then its scores on shared bootstrap samples.
+    """
+    leads = scores - scores[0]
+    proven = leads[:, 0] > margin * np.nanstd(leads, axis=1)
+    return int(np.where(proven, leads[:, 0], 0).argmax())

@@ -8,8 +8,8 @@ from scipy import special
 
 from ncekit.data.recordings import Numbers
 from ncekit.errors import InputError
+from ncekit.evaluation.detection import Tally
 from ncekit.evaluation.intervals import Array, Estimate
-from ncekit.events.scores import Tally
 
 DRAWS, TAIL = 4000, 0.025
 # How recordings may differ: the deviation of the log-odds of recall, or of a rate over its mean.

@@ -13,11 +13,9 @@ from ncekit.evaluation.linear import Fit
 from ncekit.labelling.active.items import Claims
 from ncekit.labelling.active.validation import Accuracy, Validation, labels_a_class
 from ncekit.labelling.active.workspace import Workspace
-from ncekit.labelling.axes import Axes
-from ncekit.labelling.calibration import cautious_sharpness, class_scores
 from ncekit.labelling.classification import FEW_LABELS, MANY_LABELS, MIN_TO_CHOOSE
-from ncekit.labelling.propagation import Graph
-from ncekit.labelling.unlabelled import MIN_ROWS_A_CLASS
+from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, Axes, Graph
+from ncekit.labelling.validation import cautious_sharpness, class_scores
 
 POOL_ITEMS, USUAL_CLASSES, TILE = 6000, 10, 1 << 14
 QUICK_EXAMPLES = 500

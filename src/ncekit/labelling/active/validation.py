@@ -13,9 +13,8 @@ from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array, Estimate, proportion
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.splits import MIN_SAMPLE, make_split
-from ncekit.labelling.calibration import UNKNOWN, brier
 from ncekit.labelling.classification import CAUTION, MIN_TO_CHOOSE
-from ncekit.labelling.comparison import CrossValidation
+from ncekit.labelling.validation import UNKNOWN, CrossValidation, brier
 
 
 class HeldOut(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ncekit import catalogue
 from ncekit.data import kinds
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
@@ -23,7 +24,6 @@ from ncekit.encoders.classic_settings import ClassicSettings
 from ncekit.encoders.sources import Named
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import Question
-from ncekit.events.task import Detection
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.task import Candidate
 from ncekit.outputs.files import same_files
@@ -85,7 +85,8 @@ class Inputs:
         candidate = Candidate(classic, classic.title, recordings, None)
         question = Question(request.target, unit.per, "c", request.group)
         if request.background:
-            return Detection(candidate, self.labels, question, unit, skips).folds
+            detection = catalogue.find(catalogue.DETECTION)
+            return int(detection(candidate, self.labels, question, unit, skips).folds)
         return Classification(candidate, self.labels, question, unit, skips, False).folds
 
     def unit(self, per: Per | None, window: float | None) -> Unit:

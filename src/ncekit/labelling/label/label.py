@@ -14,8 +14,8 @@ from ncekit.data.recordings import Skips, paths_in
 from ncekit.data.units import Per
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
+from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.usage import Propagation
-from ncekit.events.scores import ClassScores
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.label import advice, destination, predictions
 from ncekit.labelling.label.findings import Findings

@@ -11,9 +11,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from ncekit.cpc.verdict import Horizon
+from ncekit.evaluation.detection import Detection
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
-from ncekit.events.scores import Detection
 from ncekit.methods.agent.verdict import Returns, TrainingCurve
 from ncekit.methods.lm.verdict import LogZ
 from ncekit.monitoring.surprises import SurprisePlot
