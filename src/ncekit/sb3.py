@@ -84,11 +84,13 @@ class CPCCallback(BaseCallback):
         parameters = self._head.to(self.model.device).parameters()
         self._optimiser = torch.optim.Adam(parameters, LEARNING_RATE, fused=True)
         if self.encoder_rate:
-            if not (own := [p for p in self._encoder.parameters() if p.requires_grad]):
+            if not (weights := [p for p in self._encoder.parameters() if p.requires_grad]):
                 raise InputError(
                     "encoder_rate needs a features extractor with weights, and this has none."
                 )
-            self._encoder_optimiser = torch.optim.AdamW(own, weight_decay=ENCODER_DECAY, fused=True)
+            self._encoder_optimiser = torch.optim.AdamW(
+                weights, weight_decay=ENCODER_DECAY, fused=True
+            )
 
     @property
     def _encoder(self) -> nn.Module:
@@ -157,8 +159,10 @@ class CPCCallback(BaseCallback):
                 for parts, whole in pairs
                 if whole.grad is not None
             )
-            own = self._encoder_optimiser.param_groups[0]["params"]
-            self._gradients = torch.autograd.grad(total, own, retain_graph=True, allow_unused=True)
+            weights = self._encoder_optimiser.param_groups[0]["params"]
+            self._gradients = torch.autograd.grad(
+                total, weights, retain_graph=True, allow_unused=True
+            )
         for parts, whole in zip(sides, wholes, strict=True):
             assert whole.grad is not None
             for part, gradient in zip(parts, whole.grad.chunk(len(parts)), strict=True):

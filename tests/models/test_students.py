@@ -12,7 +12,7 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.frames import Block
 from ncekit.methods.student import sound, teacher
-from ncekit.methods.student.verdict import Features, judge
+from ncekit.methods.student.verdict import SplitFeatures, judge
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check
 from ncekit.training.gradient import GradientTask
@@ -94,10 +94,10 @@ def test_copying_a_teachers_features_of_noise_is_not_learning(kind):
 )
 def test_the_verdict_rests_on_held_out_items(case, outcome, cause):
     rng = np.random.default_rng(0)
-    taught, noise = (Features(*np.split(rng.normal(size=(300, 8)), [200])) for _ in range(2))
+    taught, noise = (SplitFeatures(*np.split(rng.normal(size=(300, 8)), [200])) for _ in range(2))
     student, untrained = {
         "follows": (taught, noise),
-        "collapsed": (Features(np.ones((200, 8)), np.ones((100, 8))), noise),
+        "collapsed": (SplitFeatures(np.ones((200, 8)), np.ones((100, 8))), noise),
         "memorised": (replace(taught, unseen=noise.unseen), noise),
         "unchanged": (taught, taught),
     }[case]

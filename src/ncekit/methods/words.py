@@ -1,4 +1,4 @@
-"""What vectors of words and of sentences share: the sums that embed a line, and the checks."""
+"""What vectors of words and of sentences share: their first values, their sums, and the checks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ncekit.data.text.tokens import END, TokenNumberer, Vocabulary
 from ncekit.encoders.text import TextEncoder
 from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
-from ncekit.outputs.verdict import Check
+from ncekit.outputs.verdict import Check, too_few
 
 MIN_PAIRS, MIN_WINDOWS, LEAD, CLUSTER, SHOWN, NEAREST = 100, 16, 0.53, 32, 12, 6
 Lookup = Callable[[Ints], Tensor]
@@ -89,8 +89,8 @@ def check_neighbours(ids: Array, queries: Array, keys: Array) -> Check:
     """
     pairs = np.stack([ids[:-1], ids[1:]])[:, (ids[:-1] > 0) & (ids[1:] > 0)]
     if (half := pairs.shape[1] // 2) < MIN_PAIRS:
-        finding = f"Too little is held out to judge: {2 * half} of {2 * MIN_PAIRS} pairs of words."
-        return Check("neighbours", "doubt", finding, "Give more text, or lower --min-count.")
+        advice = "Give more text, or lower --min-count."
+        return too_few("neighbours", 2 * half, 2 * MIN_PAIRS, "pairs of words", advice)
     (a, b), (c, d) = pairs[:, :half], pairs[:, half : 2 * half]
     wins = (1 + np.sign(((queries[a] - queries[c]) * (keys[b] - keys[d])).sum(1))) / 2
     share = mean(wins, CLUSTER, 0.99)
@@ -110,8 +110,8 @@ def check_next_sentence(scores: Array, overlap: Array) -> list[Check]:
     Both arguments are (windows, windows), with the true next sentences on the diagonal.
     """
     if (count := len(scores)) < MIN_WINDOWS:
-        finding = f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed."
-        return [Check("next sentence", "doubt", finding, "Give more text, or a shorter --window.")]
+        advice = "Give more text, or a shorter --window."
+        return [too_few("next sentence", count, MIN_WINDOWS, "windows", advice)]
     ours, baseline = preferences(scores), preferences(overlap)
     share, lead = mean(ours, level=0.99), mean(ours - baseline, level=0.99)
     finding = (
@@ -145,3 +145,18 @@ def neighbours(words: list[str], vectors: Array, first: int = 2) -> dict[str, li
     cosines[np.arange(len(shown)), shown] = -np.inf
     best = (-cosines).argsort(1)[:, : min(NEAREST, len(words) - 1)]
     return {words[n]: [words[m] for m in row] for n, row in zip(shown, best, strict=True)}
+
+
+def hashed_vectors(rows: Ints, width: int, seed: int) -> Tensor:
+    """Return pseudo-random vectors from −1 to 1 for `rows`, by SplitMix64.
+
+    They never change, so they needn't be stored.
+    """
+    values = np.empty((len(rows), width), np.float32)
+    for first in range(0, len(rows), 1024):
+        x = ((rows[first : first + 1024, None] << 12) + np.arange(width)).astype(np.uint64)
+        x = (x + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+        values[first : first + 1024] = (x >> np.uint64(40)) / 2**23 - 1
+    return torch.from_numpy(values)

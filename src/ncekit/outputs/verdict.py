@@ -9,6 +9,8 @@ from ncekit.outputs.run import Run
 Status = Literal["pass", "note", "doubt", "fail"]
 Outcome = Literal["learned", "inconclusive", "failed", "untrained"]
 MIN_DIRECTIONS = 2.0
+# In steps. A run this short that shows no lead may yet gain one.
+SHORT_RUN = 300
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,17 @@ def collapse(directions: float, remedy: str) -> Check:
             f"Check that the {remedy}, then lower --learning-rate.",
         )
     return Check("collapse", "pass", f"The features use about {directions:.0f} directions.")
+
+
+def too_few(name: str, count: int, needed: int, items: str, advice: str) -> Check:
+    """Doubt a model of which only `count` of some `items`, such as "rows", are held out."""
+    finding = f"Too little is held out to judge: {count} of the {needed} {items} needed."
+    return Check(name, "doubt", finding, advice)
+
+
+def no_lead(name: str, run: Run, finding: str, conclusion: str, advice: str) -> Check:
+    """Fail a model that is no better than its baseline or, after a short run, only doubt it."""
+    if run.steps < SHORT_RUN:
+        advice = f"Train for longer: {run.steps} steps are few. Raise --minutes or --steps."
+        return Check(name, "doubt", f"{finding} That is no clear lead yet.", advice)
+    return Check(name, "fail", f"{finding} {conclusion}", advice)

@@ -20,6 +20,12 @@ from ncekit.data.recordings import Floats
 from ncekit.errors import InputError, warn
 
 MAX_OUTPUTS = 1 << 14
+MIN_SIDE, MAX_SIDE, MAX_NUMBERS, MAX_INPUTS, MAX_PARTS = 5, 64, 1 << 16, 1 << 17, 256
+USABLE = "Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of those"
+Environment = Env[Any, Any]
+# Gymnasium knows a package's environments only once it has been imported.
+PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "popgym-": "popgym", "ALE/": "ale_py"}
+EPISODE_STEPS = 5000
 
 
 @dataclass(frozen=True)
@@ -98,12 +104,8 @@ class ActionSpace:
         return f"{len(self.low):,} {kind}{'s' * (len(self.low) > 1)}"
 
 
-MIN_SIDE, MAX_SIDE, MAX_NUMBERS, MAX_INPUTS, MAX_PARTS = 5, 64, 1 << 16, 1 << 17, 256
-USABLE = "Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of those"
-
-
 @dataclass(frozen=True)
-class Part:
+class ObservationPart:
     """One of an observation's arrays. `path` has the keys that lead to it."""
 
     path: list[str | int]
@@ -171,12 +173,12 @@ class Part:
         return values.ravel()
 
 
-def flatten(parts: Sequence[Part], observation: Any) -> Floats:
+def flatten(parts: Sequence[ObservationPart], observation: Any) -> Floats:
     """Join an observation's parts into one vector."""
     return np.concatenate([part.read(observation) for part in parts])
 
 
-def observation_parts(space: Space[Any], strict: bool) -> list[Part]:
+def observation_parts(space: Space[Any], strict: bool) -> list[ObservationPart]:
     """List the parts that an agent can use. Others, such as text, are named and left out."""
     parts, others = [], []
     for path, leaf in _leaves(space, []):
@@ -195,7 +197,7 @@ def observation_parts(space: Space[Any], strict: bool) -> list[Part]:
     return parts
 
 
-def check_size(parts: Sequence[Part]) -> None:
+def check_size(parts: Sequence[ObservationPart]) -> None:
     """Refuse an observation that is over the limits on its size."""
     numbers = sum(math.prod(part.seen) for part in parts)
     values = sum(sum(part.counts) for part in parts)
@@ -211,39 +213,6 @@ def check_size(parts: Sequence[Part]) -> None:
             )
 
 
-def _leaves(space: Space[Any], path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        pairs = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, inner in pairs:
-            yield from _leaves(inner, [*path, key])
-    elif space.shape is None or 0 not in space.shape:
-        yield path, space
-
-
-def _part(path: list[str | int], space: Space[Any]) -> Part | None:
-    shape = tuple(map(int, space.shape or ()))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return Part(path, "choices", shape, *(np.ravel(x).tolist() for x in (space.start, counts)))
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        flat = len(shape) != 3 and not (len(shape) == 2 and space.dtype == np.uint8)
-        small = flat or min(shape[axis] for axis in _image_axes(shape)[:2]) < MIN_SIDE
-        return Part(path, "numbers" if small else "image", shape)
-    return None
-
-
-def _image_axes(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """Return the axes of an image's height, width and channels, which are at the smaller end."""
-    first = len(shape) == 3 and shape[0] < shape[2] and shape[0] != shape[1]
-    return (1, 2, 0) if first else (0, 1, 2)
-
-
-Environment = Env[Any, Any]
-# Gymnasium knows a package's environments only once it has been imported.
-PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "popgym-": "popgym", "ALE/": "ale_py"}
-EPISODE_STEPS = 5000
-
-
 def environment_factory(source: Any) -> Callable[[], Environment]:
     """Return a function that makes environments, from an ID, one to copy, or such a function."""
     if isinstance(source, str):
@@ -255,7 +224,9 @@ def environment_factory(source: Any) -> Callable[[], Environment]:
     return partial(_check_environment, source)
 
 
-def wrap(environment: Environment, parts: Sequence[Part], actions: ActionSpace) -> Environment:
+def wrap(
+    environment: Environment, parts: Sequence[ObservationPart], actions: ActionSpace
+) -> Environment:
     """Wrap an environment to have vector observations, plain actions, and episodes that end."""
     if environment.spec is None or environment.spec.max_episode_steps is None:
         environment = wrappers.TimeLimit(environment, EPISODE_STEPS)
@@ -265,9 +236,38 @@ def wrap(environment: Environment, parts: Sequence[Part], actions: ActionSpace) 
     return wrappers.TransformReward(environment, _check_reward)
 
 
-def flat_space(parts: Sequence[Part]) -> spaces.Box:
+def flat_space(parts: Sequence[ObservationPart]) -> spaces.Box:
     """Return the space of the flattened observations."""
     return spaces.Box(-np.inf, np.inf, (sum(math.prod(part.seen) for part in parts),))
+
+
+def _leaves(space: Space[Any], path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        pairs = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, inner in pairs:
+            yield from _leaves(inner, [*path, key])
+    elif space.shape is None or 0 not in space.shape:
+        yield path, space
+
+
+def _part(path: list[str | int], space: Space[Any]) -> ObservationPart | None:
+    shape = tuple(map(int, space.shape or ()))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return ObservationPart(
+            path, "choices", shape, *(np.ravel(x).tolist() for x in (space.start, counts))
+        )
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        flat = len(shape) != 3 and not (len(shape) == 2 and space.dtype == np.uint8)
+        small = flat or min(shape[axis] for axis in _image_axes(shape)[:2]) < MIN_SIDE
+        return ObservationPart(path, "numbers" if small else "image", shape)
+    return None
+
+
+def _image_axes(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Return the axes of an image's height, width and channels, which are at the smaller end."""
+    first = len(shape) == 3 and shape[0] < shape[2] and shape[0] != shape[1]
+    return (1, 2, 0) if first else (0, 1, 2)
 
 
 def _make_by_id(name: str) -> Environment:

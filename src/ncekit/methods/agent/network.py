@@ -28,7 +28,7 @@ class TrainedAgent(StoredNetwork):
     INSIDE, METRICS = "agent", AgentMetrics
 
     metrics: AgentMetrics
-    plan: "PolicySpec"
+    spec: "PolicySpec"
     policy: "Policy"
 
     def act(self, observation: Any, state: Any, rng: np.random.Generator | None) -> tuple[Any, Any]:
@@ -36,13 +36,13 @@ class TrainedAgent(StoredNetwork):
         shapes = [np.shape(x) for x in state] if isinstance(state, tuple) else None
         if state is not None and shapes != 2 * [self.policy.lstm_hidden_state_shape]:
             raise InputError("state must be None at an episode's start, and then what act gave.")
-        vector, device = self.plan.vector(observation), self.policy.device
+        vector, device = self.spec.vector(observation), self.policy.device
         with nullcontext() if rng is None else seeded(int(rng.integers(2**63)), device=device):
             action, state = self.policy.predict(vector, state, deterministic=rng is None)
-        return self.plan.actions.convert(action), state
+        return self.spec.actions.convert(action), state
 
     def layout(self) -> "PolicySpec":
-        return self.plan
+        return self.spec
 
     def weights(self) -> Tensors:
         return {
@@ -54,11 +54,11 @@ class TrainedAgent(StoredNetwork):
         need_extra("agent", "An agent", "sb3_contrib")
         from ncekit.methods.agent.policy import PolicySpec
 
-        place, plan = choose_device(device), stored.section("network", PolicySpec)
+        place, spec = choose_device(device), stored.section("network", PolicySpec)
         with seeded(0):
-            policy = plan.build()
+            policy = spec.build()
         shared = {k: x for k, x in stored.weights.items() if k.startswith("features_extractor.")}
         with stored.filling(own=False):
             aliases = {alias + k: x for alias in ENCODER_ALIASES for k, x in shared.items()}
             policy.load_state_dict(stored.weights | aliases)
-        return cls(stored.findings(AgentMetrics), plan, policy.to(place))
+        return cls(stored.findings(AgentMetrics), spec, policy.to(place))

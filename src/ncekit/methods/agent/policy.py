@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
 from ncekit.methods.agent import environment
-from ncekit.methods.agent.environment import ActionSpace, Part, check_size, flatten
+from ncekit.methods.agent.environment import ActionSpace, ObservationPart, check_size, flatten
 from ncekit.methods.settings import Width
 from ncekit.settings import check
 
@@ -39,11 +39,6 @@ class Scaling(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean).mul_(self.scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-
-
-def continuous_encoder(size: int, width: int) -> nn.Module:
-    """Make the encoder of `size` continuous values."""
-    return nn.Sequential(Scaling(size), nn.Linear(size, width))
 
 
 class DiscreteEncoder(nn.Module):
@@ -88,7 +83,7 @@ class PixelEncoder(nn.Module):
 class PolicySpec:
     """The observations, actions and width of a policy, as a model folder stores them."""
 
-    observations: list[Part]
+    observations: list[ObservationPart]
     actions: ActionSpace
     width: int
 
@@ -156,9 +151,14 @@ class Policy(RecurrentActorCriticPolicy):
         return RecurrentActorCriticPolicy._process_sequence(features, states, later, lstm)
 
 
-def _part_encoder(part: Part, width: int) -> nn.Module:
+def _continuous_encoder(size: int, width: int) -> nn.Module:
+    """Make the encoder of `size` continuous values."""
+    return nn.Sequential(Scaling(size), nn.Linear(size, width))
+
+
+def _part_encoder(part: ObservationPart, width: int) -> nn.Module:
     if part.kind == "image":
         return PixelEncoder(part.seen, width)
     if part.kind == "choices":
         return DiscreteEncoder(part.counts, width)
-    return continuous_encoder(part.seen[0], width)
+    return _continuous_encoder(part.seen[0], width)

@@ -39,51 +39,13 @@ from ncekit.training.task import (
 )
 
 MAX_ROUNDS = 8
-
-
-def play_episodes(
-    policy: Policy,
-    copies: Sequence[Environment],
-    steps: float,
-    seed: int,
-    *,
-    sample: bool,
-    watch: Callable[[Floats], None] = lambda _: None,
-) -> Floats:
-    """Play rounds of one episode in each environment until about `steps` are spent.
-
-    A round waits for its longest episode, or short ones would count too often.
-
-    Args:
-        sample: Draw each action, instead of taking the likeliest.
-        watch: Called with each batch of observations.
-
-    Returns:
-        The return of each episode.
-    """
-    returns, spent, rng = list[Any](), 0, np.random.default_rng(seed)
-    with progress("Playing") as update:
-        while spent < steps and len(returns) < MAX_ROUNDS:
-            observations = np.stack([x.reset(seed=int(rng.integers(2**31)))[0] for x in copies])
-            totals, live, state = np.zeros(len(copies)), list(range(len(copies))), None
-            while live:
-                watch(observations[live])
-                actions, state = policy.predict(observations, state, deterministic=not sample)
-                spent += len(live)
-                for n in live.copy():
-                    observations[n], reward, terminated, truncated, _ = copies[n].step(actions[n])
-                    totals[n] += float(reward)
-                    if terminated or truncated:
-                        live.remove(n)
-                update(max(spent / steps, len(returns) / MAX_ROUNDS))
-            returns.append(totals)
-    return np.concatenate(returns)
-
-
 COPIES, ROLLOUT, BATCH_SIZE, EPOCHS = 16, 128, 512, 4
 UPDATES = EPOCHS * COPIES * ROLLOUT // BATCH_SIZE
 LEARNING_RATE, ENTROPY, MAX_WEIGHT = 2e-3, 0.01, 80
 REWARD_STATS = ("mean", "var", "count")
+STEPS, SAMPLE_NUMBERS = 2400, 1 << 23
+# Environment steps for each way of playing: before training, and as a share of it.
+FIRST_PLAY, LAST_PLAY = 2048, 0.05
 
 
 class _SingleBatchBuffer(RecurrentRolloutBuffer):
@@ -156,7 +118,7 @@ class AgentTask:
         return None
 
     def record(self) -> Floats:
-        """Return a row for each rollout, with the columns that `evaluation.returns` describes."""
+        """Return a row for each rollout, with the columns that `agent.verdict` describes."""
         return np.reshape(self.rollouts, (-1, 5))
 
     def note(self) -> str:
@@ -208,11 +170,6 @@ class AgentTask:
         return [float(episode["r"]) for episode in ppo.ep_info_buffer]
 
 
-STEPS, SAMPLE_NUMBERS = 2400, 1 << 23
-# Environment steps for each way of playing: before training, and as a share of it.
-FIRST_PLAY, LAST_PLAY = 2048, 0.05
-
-
 class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     """Recurrent PPO with CPC as an auxiliary loss. The data is an environment, or its maker."""
 
@@ -235,7 +192,7 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     def build_task(self) -> AgentTask:
         vector = DummyVecEnv([partial(lambda x: x, x) for x in self.copies])
         self.task = AgentTask(self.settings, self.spec, vector, self.device)
-        self.play = partial(play_episodes, self.task.policy, self.copies, seed=self.seed)
+        self.play = partial(_play_episodes, self.task.policy, self.copies, seed=self.seed)
         seen = _ObservationSample()
         self.untrained_returns = self.play(FIRST_PLAY, sample=True, watch=seen.add)
         encoder = self.task.policy.features_extractor
@@ -284,3 +241,42 @@ class _ObservationSample:
         if self.size > SAMPLE_NUMBERS:
             del self.batches[1::2]
             self.size, self.stride = self.size // 2, 2 * self.stride
+
+
+def _play_episodes(
+    policy: Policy,
+    copies: Sequence[Environment],
+    steps: float,
+    seed: int,
+    *,
+    sample: bool,
+    watch: Callable[[Floats], None] = lambda _: None,
+) -> Floats:
+    """Play rounds of one episode in each environment until about `steps` are spent.
+
+    A round waits for its longest episode, or short ones would count too often.
+
+    Args:
+        sample: Draw each action, instead of taking the likeliest.
+        watch: Called with each batch of observations.
+
+    Returns:
+        The return of each episode.
+    """
+    returns, spent, rng = list[Any](), 0, np.random.default_rng(seed)
+    with progress("Playing") as update:
+        while spent < steps and len(returns) < MAX_ROUNDS:
+            observations = np.stack([x.reset(seed=int(rng.integers(2**31)))[0] for x in copies])
+            totals, live, state = np.zeros(len(copies)), list(range(len(copies))), None
+            while live:
+                watch(observations[live])
+                actions, state = policy.predict(observations, state, deterministic=not sample)
+                spent += len(live)
+                for n in live.copy():
+                    observations[n], reward, terminated, truncated, _ = copies[n].step(actions[n])
+                    totals[n] += float(reward)
+                    if terminated or truncated:
+                        live.remove(n)
+                update(max(spent / steps, len(returns) / MAX_ROUNDS))
+            returns.append(totals)
+    return np.concatenate(returns)

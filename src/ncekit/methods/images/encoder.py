@@ -40,13 +40,13 @@ class TrainedImageEncoder(ImageEncoder):
     METRICS: ClassVar[type[Probed]] = ImageMetrics
     SPEC: ClassVar[type[ImageNetworkSpec]] = ImageNetworkSpec
 
-    plan: ImageNetworkSpec
+    spec: ImageNetworkSpec
     network: ImageNetwork
     untrained: ImageNetwork
 
     @property
     def modality(self) -> Images:
-        return Images(self.plan.size)
+        return Images(self.spec.size)
 
     @property
     def module(self) -> ImageNetwork:
@@ -54,7 +54,7 @@ class TrainedImageEncoder(ImageEncoder):
 
     @property
     def has_user_code(self) -> bool:
-        return self.plan.width is None
+        return self.spec.width is None
 
     @property
     def parameters(self) -> int:
@@ -64,7 +64,7 @@ class TrainedImageEncoder(ImageEncoder):
         return replace(self, network=self.untrained)
 
     def layout(self) -> ImageNetworkSpec:
-        return self.plan
+        return self.spec
 
     def weights(self) -> Tensors:
         trained, untrained = self.network.state_dict(), self.untrained.state_dict()
@@ -72,12 +72,12 @@ class TrainedImageEncoder(ImageEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
-        place, plan = choose_device(device), stored.section("network", cls.SPEC)
-        stored.check_modules(["encoder"] * (not plan.width), list(modules))
+        place, spec = choose_device(device), stored.section("network", cls.SPEC)
+        stored.check_modules(["encoder"] * (not spec.width), list(modules))
         with seeded(0):
-            network = plan.build(modules.get("encoder")).eval()
+            network = spec.build(modules.get("encoder")).eval()
         untrained = copy.deepcopy(network)
         with stored.filling(own=bool(modules)):
             network.load_state_dict(under("network", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
-        return cls(stored.findings(cls.METRICS), plan, network.to(place), untrained.to(place))
+        return cls(stored.findings(cls.METRICS), spec, network.to(place), untrained.to(place))

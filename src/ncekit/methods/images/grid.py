@@ -23,7 +23,7 @@ class GridObjective(ImageObjective):
     """InfoNCE on patches, whose negatives are those at the same place in the other images."""
 
     TITLE, PICKS = "CPC on a grid", "the true patch below"
-    NETWORK, BATCH_SIZE, TEMPERATURE = GridNetwork, 32, 0.1
+    ON_GRID, BATCH_SIZE, TEMPERATURE = True, 32, 0.1
     network: GridNetwork
 
     def __init__(

@@ -21,7 +21,6 @@ from ncekit.encoders.transformer import Transformer
 from ncekit.errors import InputError
 from ncekit.methods.images import verdict as assessment
 from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
-from ncekit.methods.images.network import GridNetwork
 from ncekit.methods.images.objective import ImageObjective
 from ncekit.methods.images.verdict import ImageMetrics
 from ncekit.methods.settings import ViewSettings
@@ -66,7 +65,7 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
         if "encoder" in self.modules and settings.width:
             raise InputError("width is for the built-in encoder. With your own, drop it.")
         width = int(settings.width or self.WIDTHS[self.minutes >= LONG_MINUTES])
-        is_grid = self.objective_type.NETWORK is GridNetwork
+        is_grid = self.objective_type.ON_GRID
         self.spec = self.SPEC(is_grid, size, None if "encoder" in self.modules else width)
 
     def decode(self, most: float) -> None:
@@ -121,7 +120,7 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
 
     def assess(self) -> TrainedImageEncoder:
         networks, seen = [self.network, self.untrained], self._batches(self.sample)
-        task = assessment.check_objective(self.objective.eval(), self.unseen)
+        task = assessment.check_task(self.objective.eval(), self.unseen)
         self.network.fit_batch_norm(seen, everywhere="encoder" not in self.modules)
         verdict = assessment.give_verdict(networks, self.run, task, cat(seen), cat(self.unseen))
         neighbours = assessment.neighbours(networks, self.cache, self.training, self.held_out)

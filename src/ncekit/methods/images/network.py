@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ncekit.errors import InputError
 
 KERNEL, STRIDE, FILTERS, FLOOR = 4, 2, 16, 0.01
+GRID = 7
 
 
 class Whitening(nn.Module):
@@ -37,7 +38,7 @@ class Whitening(nn.Module):
         return F.conv2d(images, self.weight, stride=STRIDE).relu_()
 
 
-class ImageEncoder(nn.Module):
+class ConvEncoder(nn.Module):
     """A small convolutional network, which returns the feature map of each stage.
 
     Stages halve the side until about 4 is left, and the last one widens, with a `kernel` that wide.
@@ -79,22 +80,6 @@ class PatchEncoder(nn.Module):
         maps = pooled(self.whitening(patches), self.cells)
         vectors: Tensor = self.layers(maps.permute(0, 2, 3, 1).flatten(1))
         return vectors
-
-
-def pooled(maps: Tensor, cells: int) -> Tensor:
-    """Average-pool maps to `cells` by `cells`, overlapping if needed. ONNX can export it."""
-    side = int(maps.shape[-1])
-    if side <= cells:
-        return maps
-    return F.avg_pool2d(maps, side - (cells - 1) * (side // cells), side // cells)
-
-
-def _stage(convolution: nn.Conv2d, *pooling: nn.Module) -> nn.Module:
-    norm = nn.BatchNorm2d(convolution.out_channels)
-    return nn.Sequential(convolution, *pooling, norm, nn.ReLU(inplace=True))
-
-
-GRID = 7
 
 
 class ImageNetwork(nn.Module):
@@ -172,7 +157,7 @@ class ImageNetwork(nn.Module):
             norm.eval().momentum = momentum
 
     def _encoder(self, width: int) -> nn.Module:
-        return ImageEncoder(self.size, width)
+        return ConvEncoder(self.size, width)
 
     def _embedding(self, maps: Tensor) -> Tensor:
         return maps.mean((2, 3)) if self.is_custom else pooled(maps, 2).flatten(1)
@@ -186,7 +171,7 @@ class StudentNetwork(ImageNetwork):
         return self.size if self.is_custom else 3 * self.size // 4
 
     def _encoder(self, width: int) -> nn.Module:
-        return ImageEncoder(self.size, width, kernel=3)
+        return ConvEncoder(self.size, width, kernel=3)
 
 
 class GridNetwork(ImageNetwork):
@@ -218,6 +203,19 @@ class GridNetwork(ImageNetwork):
         return PatchEncoder(self.side, width)
 
 
+def pooled(maps: Tensor, cells: int) -> Tensor:
+    """Average-pool maps to `cells` by `cells`, overlapping if needed. ONNX can export it."""
+    side = int(maps.shape[-1])
+    if side <= cells:
+        return maps
+    return F.avg_pool2d(maps, side - (cells - 1) * (side // cells), side // cells)
+
+
 def as_grid(vectors: Tensor) -> Tensor:
     """Arrange patch vectors (n × 49, width) as maps (n, width, 7, 7)."""
     return vectors.reshape(-1, GRID, GRID, int(vectors.shape[1])).permute(0, 3, 1, 2)
+
+
+def _stage(convolution: nn.Conv2d, *pooling: nn.Module) -> nn.Module:
+    norm = nn.BatchNorm2d(convolution.out_channels)
+    return nn.Sequential(convolution, *pooling, norm, nn.ReLU(inplace=True))

@@ -1,4 +1,4 @@
-"""The base class of the objectives for images, which differ in where their keys come from."""
+"""Random views of images, and the base class of the objectives that compare them."""
 
 import math
 from dataclasses import dataclass
@@ -19,6 +19,9 @@ ASPECT = 4 / 3
 LUMA = torch.tensor([0.299, 0.587, 0.114]).expand(3, 3)
 CHROMA = torch.eye(3) - LUMA
 QUARTER_TURN = CHROMA @ torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+HIDDEN, KEY = 128, 64
+# As a share of the image's.
+MIN_VIEW_AREA = 0.25
 
 
 @dataclass(frozen=True)
@@ -76,20 +79,6 @@ class Augmentation:
         return torch.baddbmm(level, bright * contrast * mixing, pixels).view_as(images)
 
 
-@cache
-def _grid_basis(side: int) -> Tensor:
-    """Return the (4, side × side × 2) map from a crop's centre and spans to its pixels' x and y."""
-    line = (2 * torch.arange(side) + 1) / side - 1
-    offsets = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
-    axes = torch.eye(2)[:, None, None].expand(2, side, side, 2)
-    return torch.cat([axes, axes * offsets]).flatten(1)
-
-
-HIDDEN, KEY = 128, 64
-# As a share of the image's.
-MIN_VIEW_AREA = 0.25
-
-
 class ImageObjective(nn.Module):
     """The base of the image methods, which turn a batch into a loss. A subclass defines `loss`.
 
@@ -99,7 +88,8 @@ class ImageObjective(nn.Module):
     TITLE: ClassVar[str]
     PICKS: ClassVar[str] = "an image's other view"
     """What the method's queries pick, in the verdict's words."""
-    NETWORK: ClassVar[type[ImageNetwork]] = ImageNetwork
+    ON_GRID: ClassVar[bool] = False
+    """Whether the network encodes each patch of a grid alone."""
     BATCH_SIZE: ClassVar[int] = 128
     TEMPERATURE: ClassVar[float] = 0.2
 
@@ -126,3 +116,12 @@ class ImageObjective(nn.Module):
         """Make the projection head, from the encoder's `width` to `KEY` channels."""
         hidden = nn.Linear(width, HIDDEN, bias=False), nn.BatchNorm1d(HIDDEN), nn.ReLU()
         return nn.Sequential(*hidden, nn.Linear(HIDDEN, KEY))
+
+
+@cache
+def _grid_basis(side: int) -> Tensor:
+    """Return the (4, side × side × 2) map from a crop's centre and spans to its pixels' x and y."""
+    line = (2 * torch.arange(side) + 1) / side - 1
+    offsets = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
+    axes = torch.eye(2)[:, None, None].expand(2, side, side, 2)
+    return torch.cat([axes, axes * offsets]).flatten(1)

@@ -26,6 +26,7 @@ from ncekit.outputs.verdict import Check
 
 MIN_IMAGES, LEAD, OVER_CHANCE, LEVEL, SHOWN, NEAREST = 16, 0.53, 1.2, 0.99, 8, 5
 RIDGE = 1.0
+HALF, SEEN, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 1024, 64, 4000, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,17 @@ class ImageMetrics(Probed):
         return replace(super().shareable(), neighbours=[])
 
 
-def check_task(what: str, accuracy: float, candidates: float) -> Check:
-    """Check the method's training task on held-out images against chance.
+@torch.no_grad()
+def check_task(objective: ImageObjective, unseen: list[Tensor]) -> Check:
+    """Check the training task against chance, on `unseen` batches of held-out images.
 
     A shortcut can solve that task, so passing proves little.
     """
-    chance = 1 / candidates
-    finding = f"It picks {what} {accuracy:.1%} of the time, and chance is {chance:.1%}."
+    stats = Stats()
+    for batch in unseen:
+        objective(batch.to(objective.network.mean.device), stats)
+    accuracy, chance = stats.accuracy, 1 / stats.candidates
+    finding = f"It picks {objective.PICKS} {accuracy:.1%} of the time, and chance is {chance:.1%}."
     if accuracy > OVER_CHANCE * chance:
         return Check("chance", "pass", finding)
     advice = "Train for longer, or lower --learning-rate."
@@ -87,8 +92,8 @@ def check_halves(trained: Array, untrained: Array) -> list[Check]:
     Both arguments are `pairings`, of parts of an image that share no pixel or colour.
     """
     if (count := len(trained)) < MIN_IMAGES:
-        finding = f"Too little is held out to judge: {count} of the {MIN_IMAGES} images needed."
-        return [Check("halves", "doubt", finding, "Give more images: some hundreds at least.")]
+        advice = "Give more images: some hundreds at least."
+        return [checks.too_few("halves", count, MIN_IMAGES, "images", advice)]
     ours, baseline = preferences(trained), preferences(untrained)
     share, lead = mean(ours, level=LEVEL), mean(ours - baseline, level=LEVEL)
     finding = (
@@ -100,19 +105,14 @@ def check_halves(trained: Array, untrained: Array) -> list[Check]:
             "Train for longer, or give more images. If neither helps, they may differ only in "
             "noise and overall colour."
         )
-        status = "fail" if share.high < 0.6 else "doubt"
-        return [Check("halves", status, f"{finding} That is no clear lead.", advice)]  # type: ignore[arg-type]
+        status: checks.Status = "fail" if share.high < 0.6 else "doubt"
+        return [Check("halves", status, f"{finding} That is no clear lead.", advice)]
     before = f"At matching halves the untrained network gets {baseline.mean():.0%}."
     advice = "Train for longer or add images. ncekit probe shows if the features help even so."
     compared = Check("untrained", "pass", before)
     if not lead.low > 0:
         compared = Check("untrained", "doubt", f"{before} The model isn't clearly better.", advice)
     return [Check("halves", "pass", finding), compared]
-
-
-def nearest(queries: Array, others: Array) -> Array:
-    """Return the rows of `others` that are nearest to each query."""
-    return np.asarray((-cosines(queries, others, others)).argsort(1)[:, :NEAREST])
 
 
 def cosines(first: Array, second: Array, reference: Array | None = None) -> Array:
@@ -127,20 +127,8 @@ def cosines(first: Array, second: Array, reference: Array | None = None) -> Arra
     return np.asarray(units(first) @ units(second).T)
 
 
-HALF, SEEN, THUMBNAIL, POOL, POOL_PIXELS = 0.45, 1024, 64, 4000, 1 << 23
-
-
-@torch.no_grad()
-def check_objective(objective: ImageObjective, unseen: list[Tensor]) -> checks.Check:
-    """Check how often the objective picks the positive in `unseen` batches of held-out images."""
-    stats = Stats()
-    for batch in unseen:
-        objective(batch.to(objective.network.mean.device), stats)
-    return check_task(objective.PICKS, stats.accuracy, stats.candidates)
-
-
 def give_verdict(
-    networks: list[ImageNetwork], run: Run, task: checks.Check, seen: Tensor, unseen: Tensor
+    networks: list[ImageNetwork], run: Run, task: Check, seen: Tensor, unseen: Tensor
 ) -> checks.Verdict:
     """Compare the trained and the untrained network on training and held-out images."""
     spread = directions(embedded(networks[0], unseen))
@@ -157,9 +145,7 @@ def give_verdict(
     )
 
 
-def compare_halves(
-    networks: list[ImageNetwork], seen: Tensor, unseen: Tensor
-) -> list[checks.Check]:
+def compare_halves(networks: list[ImageNetwork], seen: Tensor, unseen: Tensor) -> list[Check]:
     """Check that the first network matches images' halves, and better than the second."""
     sets = [_halves(x, networks[0]) for x in (seen[:SEEN], unseen)]
 
@@ -175,7 +161,7 @@ def neighbours(
     """Find the nearest training images to a few held-out ones, by each of the networks."""
     shown, pool = held_out[:SHOWN], training[: min(POOL, POOL_PIXELS // cache.size**2)]
     queries, others = cache.read(shown), cache.read(pool)
-    near = [pool[nearest(embedded(x, queries), embedded(x, others))] for x in networks]
+    near = [pool[nearest(embedded(x, queries), embedded(x, others), NEAREST)] for x in networks]
     low, high = _display_range(others[:200])
 
     def thumbnail(number: int) -> Thumbnail:
@@ -188,6 +174,11 @@ def neighbours(
         Neighbours(thumbnail(number), *([thumbnail(n) for n in row] for row in rows))
         for number, *rows in zip(shown, *near, strict=True)
     ]
+
+
+def nearest(queries: Array, others: Array, count: int) -> Array:
+    """Return the `count` rows of `others` that are nearest to each query."""
+    return np.argsort(-cosines(queries, others, others), 1, stable=True)[:, :count]
 
 
 def _display_range(pixels: Pixels) -> tuple[float, float]:

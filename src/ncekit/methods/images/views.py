@@ -15,6 +15,8 @@ from ncekit.methods.images.objective import KEY, ImageObjective
 from ncekit.methods.settings import MoCoSettings
 from ncekit.nn.batches import KeyQueue
 
+QUEUE = 1024
+
 
 class SimCLRObjective(ImageObjective):
     """The NT-Xent loss between two views of each image."""
@@ -43,9 +45,6 @@ class SimCLR(ImageModel):
     """
 
     _OBJECTIVE = SimCLRObjective
-
-
-QUEUE = 1024
 
 
 class MoCoObjective(ImageObjective):

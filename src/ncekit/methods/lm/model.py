@@ -20,15 +20,14 @@ from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus
 from ncekit.data.text.tokens import END
 from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.methods.lm import verdict
 from ncekit.methods.lm.network import (
     LanguageNetwork,
     LanguageObjective,
     LineScores,
     TrainedLanguageModel,
     columns_of,
-    sample,
 )
+from ncekit.methods.lm.verdict import HeldOutScores, LanguageMetrics, judge
 from ncekit.methods.settings import LanguageSettings
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.outputs.files import PathLike
@@ -42,40 +41,6 @@ from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe, count_parameters
 
 MAX_WORDS, SMOOTHING, NEIGHBOURS = 30_000, 0.3, ((1, 1.0), (2, 0.5))
-
-
-@torch.no_grad()
-def initialise_from_counts(vectors: Tensor, tokens: Ints, rng: np.random.Generator) -> None:
-    """Set the commonest words' vectors to the main axes of their pointwise mutual information.
-
-    It takes seconds, and saves a network the first part of a pass over the text.
-
-    Args:
-        vectors: (words, width), changed in place. Each keeps its length.
-        tokens: (rows, time) of word numbers.
-    """
-    words, width = min(len(vectors), MAX_WORDS), vectors.shape[1]
-    counts = np.bincount(tokens.ravel(), minlength=words)[:words] + 1.0
-    shares, blocks = counts**0.75 / (counts**0.75).sum(), []
-    for distance, weight in NEIGHBOURS:
-        a, b = tokens[:, distance:].ravel(), tokens[:, :-distance].ravel()
-        known = np.maximum(a, b) < words
-        pairs, seen = np.unique(a[known] * words + b[known], return_counts=True)
-        for rows, columns in (both := np.divmod(pairs, words), both[::-1]):
-            values = weight * np.log1p(seen / (counts[rows] * shares[columns] + SMOOTHING))
-            blocks.append(sparse.csr_array((values, (rows, columns)), (words, words), np.float32))
-    matrix = normalize(sparse.hstack(blocks).tocsr())
-
-    # A randomised SVD (Halko et al., 2011). The first axis only says how common a word is.
-    basis = torch.from_numpy(rng.standard_normal((words, width + 1), np.float32))
-    for _ in range(2):
-        basis = torch.linalg.qr(basis)[0].contiguous()
-        basis = torch.from_numpy(matrix @ (matrix.T @ basis.numpy()))
-    axes, sizes, _ = torch.linalg.svd(basis, full_matrices=False)
-    found = F.normalize(axes[:, 1:] * sizes[1:] ** 0.25) * vectors[:words].norm(dim=1, keepdim=True)
-    vectors[:words] = found.where(torch.from_numpy(counts > 1)[:, None], vectors[:words])
-
-
 BATCH, WINDOW, NUM_NOISE, NOISE_POWER = 32, 20, 512, 0.75
 LEARNING_RATE, TABLE_RATE, MAX_DROPOUT, DROPOUT_PASSES = 3e-3, 1.3, 0.45, 7.0
 # Word vectors fade over a few passes, so their decay follows the size of the text.
@@ -186,9 +151,10 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
             network.head.bias.data -= shift
         logs, log_z, ends = _score_tokens(network, self.held_out)
         training = float(seen_logs.mean()), self.counts, self.counted
-        evidence = verdict.LMEvidence(self.held_out, logs, log_z, ends, *training, shift, self.run)
-        common = self.describe(), self.describe_hardware(), self.skips.paths
-        metrics = verdict.make_metrics(evidence, *common, sample(network, vocabulary, 5, 0))
+        scores = HeldOutScores(self.held_out, logs, log_z, ends, *training, shift, self.run)
+        verdict, perplexities, normalisers = judge(scores)
+        samples = network.sample(vocabulary, 5, 0)
+        metrics = LanguageMetrics(*self.common_metrics(verdict), perplexities, normalisers, samples)
         return TrainedLanguageModel(vocabulary, network, metrics)
 
     def describe(self) -> dict[str, str]:
@@ -209,15 +175,6 @@ class LanguageModelRecipe(Recipe[LanguageSettings, TrainedLanguageModel]):
         usual = MAX_DROPOUT * -math.expm1(-repeats / DROPOUT_PASSES)
         dropout = float(usual if self.settings.dropout is None else self.settings.dropout)
         return [torch.from_numpy(self.split.batch(step, self.batch_size)), torch.tensor(dropout)]
-
-
-@torch.no_grad()
-def _score_tokens(network: LanguageNetwork, tokens: Ints) -> list[Floats]:
-    """Return the log-probability, log Z and chance of a line end at all tokens but the first."""
-    ids, head = torch.from_numpy(tokens).to(network.head.weight.device), network.head
-    log_z = head.log_z(hidden := network(ids[:, :-1])[0])
-    logs, ends = (head.score(hidden, x) - log_z for x in (ids[:, 1:], 0 * ids[:, 1:] + END))
-    return [x.cpu().numpy() for x in (logs, log_z, ends.exp())]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -300,7 +257,8 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         check("seed", seed, Annotated[int | None, Between(0)])
         check("temperature", temperature, Annotated[float, Between(0.01, 100)])
         chosen = int(self.seed if seed is None else seed)
-        return self._checked().sample(int(n), chosen, prompt, temperature)
+        fitted = self._checked()
+        return fitted.network.sample(fitted.vocabulary, int(n), chosen, prompt, temperature)
 
     @property
     def vocabulary_(self) -> list[str]:
@@ -333,3 +291,44 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
 
     def _recipe(self, X: Any) -> LanguageModelRecipe:
         return LanguageModelRecipe(self, X)
+
+
+@torch.no_grad()
+def initialise_from_counts(vectors: Tensor, tokens: Ints, rng: np.random.Generator) -> None:
+    """Set the commonest words' vectors to the main axes of their pointwise mutual information.
+
+    It takes seconds, and saves a network the first part of a pass over the text.
+
+    Args:
+        vectors: (words, width), changed in place. Each keeps its length.
+        tokens: (rows, time) of word numbers.
+    """
+    words, width = min(len(vectors), MAX_WORDS), vectors.shape[1]
+    counts = np.bincount(tokens.ravel(), minlength=words)[:words] + 1.0
+    shares, blocks = counts**0.75 / (counts**0.75).sum(), []
+    for distance, weight in NEIGHBOURS:
+        a, b = tokens[:, distance:].ravel(), tokens[:, :-distance].ravel()
+        known = np.maximum(a, b) < words
+        pairs, seen = np.unique(a[known] * words + b[known], return_counts=True)
+        for rows, columns in (both := np.divmod(pairs, words), both[::-1]):
+            values = weight * np.log1p(seen / (counts[rows] * shares[columns] + SMOOTHING))
+            blocks.append(sparse.csr_array((values, (rows, columns)), (words, words), np.float32))
+    matrix = normalize(sparse.hstack(blocks).tocsr())
+
+    # A randomised SVD (Halko et al., 2011). The first axis only says how common a word is.
+    basis = torch.from_numpy(rng.standard_normal((words, width + 1), np.float32))
+    for _ in range(2):
+        basis = torch.linalg.qr(basis)[0].contiguous()
+        basis = torch.from_numpy(matrix @ (matrix.T @ basis.numpy()))
+    axes, sizes, _ = torch.linalg.svd(basis, full_matrices=False)
+    found = F.normalize(axes[:, 1:] * sizes[1:] ** 0.25) * vectors[:words].norm(dim=1, keepdim=True)
+    vectors[:words] = found.where(torch.from_numpy(counts > 1)[:, None], vectors[:words])
+
+
+@torch.no_grad()
+def _score_tokens(network: LanguageNetwork, tokens: Ints) -> list[Floats]:
+    """Return the log-probability, log Z and chance of a line end at all tokens but the first."""
+    ids, head = torch.from_numpy(tokens).to(network.head.weight.device), network.head
+    log_z = head.log_z(hidden := network(ids[:, :-1])[0])
+    logs, ends = (head.score(hidden, x) - log_z for x in (ids[:, 1:], 0 * ids[:, 1:] + END))
+    return [x.cpu().numpy() for x in (logs, log_z, ends.exp())]

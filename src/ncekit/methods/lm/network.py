@@ -33,6 +33,8 @@ from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.network import StoredNetwork
 from ncekit.training.task import Tensors
 
+PIECE, MAX_TOKENS, MAX_SCORES, MANY_UNKNOWN = 8192, 300, 1 << 22, 0.25
+
 
 class LanguageNetwork(nn.Module):
     """An LSTM from tokens (batch, time) to `head`'s input. Its word vectors are tied to `head`."""
@@ -64,6 +66,39 @@ class LanguageNetwork(nn.Module):
             contexts = contexts * _dropout_mask(contexts[:, :1], dropout)
         return self.output(contexts), after
 
+    @torch.no_grad()
+    def sample(
+        self,
+        vocabulary: Vocabulary,
+        count: int,
+        seed: int,
+        prompt: str = "",
+        temperature: float = 1.0,
+    ) -> list[str]:
+        """Draw `count` independent lines that begin with `prompt`, of up to `MAX_TOKENS` each."""
+        device, opening = self.head.weight.device, vocabulary.tokenizer.tokens(prompt)
+        start = torch.tensor([[END, *vocabulary.numberer().line(prompt)]], device=device)
+        lines = [list(opening) for _ in range(count)]
+        size = min(max(1, MAX_SCORES // len(vocabulary)), 1024)
+
+        def drawn(hidden: Tensor) -> Tensor:
+            sums = (self.head.log_prob(hidden) / temperature).softmax(1).cpu().double().cumsum(1)
+            return torch.searchsorted(sums, torch.rand(len(sums), 1) * sums[:, -1:])
+
+        with seeded(seed, 3), progress("Sampling") as update:
+            for first in range(0, count, size):
+                rows = torch.arange(first, min(first + size, count))
+                hidden, state = (x.expand(len(rows), *x.shape[1:]) for x in self(start))
+                for _ in range(MAX_TOKENS):
+                    ids = drawn(hidden[:, -1])
+                    if not len(rows := rows[going := ids[:, 0] != END]):
+                        break
+                    for row, number in zip(rows.tolist(), ids[going, 0].tolist(), strict=True):
+                        lines[row].append(vocabulary.words[number])
+                    hidden, state = self(ids[going].to(device), state[going.to(device)])
+                update(first / count)
+        return list(map(join_tokens, lines))
+
 
 class LanguageObjective(nn.Module):
     """The loss of the next token. In training, each row continues that row of the last batch."""
@@ -82,13 +117,6 @@ class LanguageObjective(nn.Module):
             self.state = state.detach()
         loss: Tensor = self.network.head(hidden, ids[:, 1:])
         return loss
-
-
-def _dropout_mask(like: Tensor, dropout: float) -> Tensor:
-    return F.dropout(torch.ones_like(like), dropout)
-
-
-PIECE, MAX_TOKENS, MAX_SCORES, MANY_UNKNOWN = 8192, 300, 1 << 22, 0.25
 
 
 @dataclass(frozen=True)
@@ -156,9 +184,6 @@ class TrainedLanguageModel(StoredNetwork):
             **vars(written), perplexity=perplexity, tokens=int(tokens), unknown=int(unknown)
         )
 
-    def sample(self, count: int, seed: int, prompt: str, temperature: float) -> list[str]:
-        return sample(self.network, self.vocabulary, count, seed, prompt, temperature)
-
     def layout(self) -> Tokenizer:
         return self.vocabulary.tokenizer
 
@@ -174,10 +199,8 @@ class TrainedLanguageModel(StoredNetwork):
         width = stored.matrix("head.weight", len(vocabulary)).shape[1]
         with seeded(0):
             network = LanguageNetwork(NCELinear(width, len(vocabulary)))
-        try:
+        with stored.filling(False):
             network.load_state_dict(stored.weights)
-        except RuntimeError as error:
-            raise folder.damaged(stored.path / folder.WEIGHTS, "its sizes don't agree") from error
         return cls(
             vocabulary, network.to(choose_device(device)).eval(), stored.findings(LanguageMetrics)
         )
@@ -189,34 +212,5 @@ def columns_of(sums: Any) -> Columns:
     return {"log_probability": sums[:, 0], "tokens": tokens, "unknown": unknown}
 
 
-@torch.no_grad()
-def sample(
-    network: LanguageNetwork,
-    vocabulary: Vocabulary,
-    count: int,
-    seed: int,
-    prompt: str = "",
-    temperature: float = 1.0,
-) -> list[str]:
-    """Draw `count` independent lines that begin with `prompt`, of up to `MAX_TOKENS` each."""
-    device, opening = network.head.weight.device, vocabulary.tokenizer.tokens(prompt)
-    start = torch.tensor([[END, *vocabulary.numberer().line(prompt)]], device=device)
-    lines, size = [list(opening) for _ in range(count)], max(1, MAX_SCORES // len(vocabulary))
-
-    def drawn(hidden: Tensor) -> Tensor:
-        sums = (network.head.log_prob(hidden) / temperature).softmax(1).cpu().double().cumsum(1)
-        return torch.searchsorted(sums, torch.rand(len(sums), 1) * sums[:, -1:])
-
-    with seeded(seed, 3), progress("Sampling") as update:
-        for first in range(0, count, min(size, 1024)):
-            rows = torch.arange(first, min(first + min(size, 1024), count))
-            hidden, state = (x.expand(len(rows), *x.shape[1:]) for x in network(start))
-            for _ in range(MAX_TOKENS):
-                ids = drawn(hidden[:, -1])
-                if not len(rows := rows[going := ids[:, 0] != END]):
-                    break
-                for row, number in zip(rows.tolist(), ids[going, 0].tolist(), strict=True):
-                    lines[row].append(vocabulary.words[number])
-                hidden, state = network(ids[going].to(device), state[going.to(device)])
-            update(first / count)
-    return list(map(join_tokens, lines))
+def _dropout_mask(like: Tensor, dropout: float) -> Tensor:
+    return F.dropout(torch.ones_like(like), dropout)

@@ -8,9 +8,9 @@ import numpy as np
 from ncekit.evaluation.intervals import Array, mean
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, conclude, training
+from ncekit.outputs.verdict import Check, Verdict, conclude, no_lead, too_few, training
 
-DISCOUNT, CLUSTER, LEAD, MIN_TOKENS, SHORT_RUN, NEAR = 0.75, 64, 0.03, 200, 300, 0.2
+DISCOUNT, CLUSTER, LEAD, MIN_TOKENS, NEAR = 0.75, 64, 0.03, 200, 0.2
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LanguageMetrics(Metrics):
 
 
 @dataclass(frozen=True)
-class LMEvidence:
+class HeldOutScores:
     """What a language model gives on held-out text, and the counts that its baselines need."""
 
     tokens: Array
@@ -59,10 +59,8 @@ class LMEvidence:
     run: Run
 
 
-def make_metrics(
-    e: LMEvidence, about: dict[str, str], hardware: str, skipped: list[str], samples: list[str]
-) -> LanguageMetrics:
-    """Compare a language model with unigram and bigram counts, and return its metrics."""
+def judge(e: HeldOutScores) -> tuple[Verdict, dict[str, float], LogZ]:
+    """Compare a model with counts of words and pairs. Also return the perplexities and log Z."""
     shares = (e.counts + 0.5) / (e.counts + 0.5).sum()
     logs = {
         "model": e.logs.astype(float),
@@ -81,7 +79,7 @@ def make_metrics(
         f"{perplexities['unigram']:,.1f} from how common each word is.",
         "That text lies between parts of the training text. Try ncekit score on other text.",
     )
-    return LanguageMetrics(about, e.run, hardware, verdict, skipped, perplexities, log_z, samples)
+    return verdict, perplexities, log_z
 
 
 def kneser_ney(known: Array, asked: Array, words: int) -> Array:
@@ -98,25 +96,20 @@ def kneser_ney(known: Array, asked: Array, words: int) -> Array:
     return np.asarray(np.log(np.where(totals, smoothed, lower)))
 
 
-def _check_unigram(e: LMEvidence, logs: dict[str, Array]) -> Check:
+def _check_unigram(e: HeldOutScores, logs: dict[str, Array]) -> Check:
     finding = (
         f"The perplexity is {_perplexity(logs['model'].mean()):,.1f}, and the words' frequencies "
         f"alone give {_perplexity(logs['unigram'].mean()):,.1f}."
     )
     if e.logs.size < MIN_TOKENS:
-        few = f"Too little is held out to judge: {e.logs.size} of the {MIN_TOKENS} tokens needed."
-        return Check("frequencies", "doubt", few, "Give more text.")
+        return too_few("frequencies", e.logs.size, MIN_TOKENS, "tokens", "Give more text.")
     # Lines of one length are easy to predict, so only the choice among words counts.
     gains = logs["model"] - np.log1p(-e.ends.clip(max=1 - 1e-6))
     gains -= logs["unigram"] - np.log1p(-e.counts[0] / (e.counts + 0.5).sum())
     if (words := e.tokens[:, 1:] > 0).any() and _is_clear_gain(gains[words]):
         return Check("frequencies", "pass", finding)
-    if e.run.steps < SHORT_RUN:
-        advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
-        return Check("frequencies", "doubt", f"{finding} That is no clear lead yet.", advice)
     advice = "Give more text, or lower --learning-rate. The order of these words may say nothing."
-    finding += " Line ends aside, that is no clear lead."
-    return Check("frequencies", "fail", finding, advice)
+    return no_lead("frequencies", e.run, finding, "Line ends aside, that is no clear lead.", advice)
 
 
 def _check_bigram(logs: dict[str, Array]) -> Check:
@@ -126,7 +119,7 @@ def _check_bigram(logs: dict[str, Array]) -> Check:
     return Check("bigrams", "note", finding, "The model isn't clearly better: train for longer.")
 
 
-def _check_overfitting(e: LMEvidence) -> Check:
+def _check_overfitting(e: HeldOutScores) -> Check:
     finding = f"On training text the perplexity is {_perplexity(e.training):,.1f}."
     if e.training - e.logs.mean() > np.log(2.5):
         advice = "It is memorising: more text would help more than more time."
@@ -134,7 +127,7 @@ def _check_overfitting(e: LMEvidence) -> Check:
     return Check("overfitting", "pass", finding)
 
 
-def _check_log_z(e: LMEvidence, log_z: LogZ) -> Check:
+def _check_log_z(e: HeldOutScores, log_z: LogZ) -> Check:
     finding = f"log Z is {log_z.mean:.2f} on average, with a deviation of {log_z.deviation:.2f}."
     if e.shift is None:
         return Check("normaliser", "pass", f"{finding} Only binary NCE pulls it to 0.")

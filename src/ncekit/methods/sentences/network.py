@@ -6,14 +6,13 @@ from typing import Annotated, Self
 import numpy as np
 import torch
 from msgspec import Meta
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Ints
 from ncekit.data.text.tokens import Tokenizer, TokenNumberer, subword_ids
 from ncekit.losses import info_nce
-from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder, sentence_sums
+from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder, hashed_vectors, sentence_sums
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
@@ -114,26 +113,6 @@ class SentenceObjective(nn.Module):
         return F.layer_norm(self.project(vectors), [CONTEXT]).view(*lengths.shape, -1)
 
 
-def normalised(totals: Tensor) -> Tensor:
-    """Normalise each of a sentence's `sentence_sums`, and join them into one vector."""
-    return F.layer_norm(totals, totals.shape[2:]).flatten(1)
-
-
-def hashed_vectors(rows: NDArray[np.int64], width: int, seed: int) -> Tensor:
-    """Return pseudo-random vectors from −1 to 1 for `rows`, by SplitMix64.
-
-    They never change, so they needn't be stored.
-    """
-    values = np.empty((len(rows), width), np.float32)
-    for first in range(0, len(rows), 1024):
-        x = ((rows[first : first + 1024, None] << 12) + np.arange(width)).astype(np.uint64)
-        x = (x + np.uint64(1 + (seed << 32))) * np.uint64(0x9E3779B97F4A7C15)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
-        values[first : first + 1024] = (x >> np.uint64(40)) / 2**23 - 1
-    return torch.from_numpy(values)
-
-
 @dataclass(frozen=True)
 class _SentenceSpec:
     tokenizer: Tokenizer
@@ -191,3 +170,8 @@ class SentenceVectors(WordSumEncoder):
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
         return cls(stored.findings(WordMetrics), vocabulary, encoder, layout.seed)
+
+
+def normalised(totals: Tensor) -> Tensor:
+    """Normalise each of a sentence's `sentence_sums`, and join them into one vector."""
+    return F.layer_norm(totals, totals.shape[2:]).flatten(1)

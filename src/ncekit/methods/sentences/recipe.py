@@ -47,28 +47,16 @@ from ncekit.training.recipe import Recipe
 
 MAX_SENTENCE, SCAN, SUBSAMPLE, PAIRS = 64, 1 << 22, 1e-3, 4096
 DISTANCES = [1, 1, 1, 2, 2, 3]
-
-
-def read_sentences(layout: Layout, source: Source, numberer: TokenNumberer) -> Iterator[Ints]:
-    """Yield blocks of token numbers, with `END` after each sentence and another after a document.
-
-    A sentence of over `MAX_SENTENCE` words is cut into several.
-    """
-    ids: list[int] = []
-    for sentence in sentences(source, layout):
-        words = [] if sentence is None else [n for n in numberer.line(sentence) if n != END]
-        for first in range(0, len(words), MAX_SENTENCE):
-            ids += [*words[first : first + MAX_SENTENCE], END]
-        ids += [END] * (sentence is None)
-        if len(ids) > BLOCK:
-            yield np.array(ids)
-            ids = []
-    yield np.array([*ids, END])
+WIDTH, WINDOW, HORIZON, BATCH, NUM_NOISE, MAX_SENTENCES = 384, 12, 3, 32, 256, 1 << 14
+LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY = 2e-3, 15.0, 0.1
+MIN_COUNT, BUCKETS, MAX_WORDS = 5, (256, 1 << 17), 200_000
+PASSES, MIN_STEPS, MAX_STEPS = 8, 150, 2000
+READ_A_MINUTE, MIN_READ, JUDGED = 5_000_000, 10_000_000, 256
 
 
 @dataclass(frozen=True)
 class Documents:
-    """An index of the sentences and documents in a corpus that `read_sentences` made."""
+    """An index of the sentences and documents in a corpus that `_read_sentences` made."""
 
     corpus: Corpus
     starts: Ints
@@ -109,13 +97,6 @@ class Documents:
         return [torch.from_numpy(x) for x in (ids, lengths, places.recording, pairs)]
 
 
-WIDTH, WINDOW, HORIZON, BATCH, NUM_NOISE, MAX_SENTENCES = 384, 12, 3, 32, 256, 1 << 14
-LEARNING_RATE, TABLE_RATE, WEIGHT_DECAY = 2e-3, 15.0, 0.1
-MIN_COUNT, BUCKETS, MAX_WORDS = 5, (256, 1 << 17), 200_000
-PASSES, MIN_STEPS, MAX_STEPS = 8, 150, 2000
-READ_A_MINUTE, MIN_READ, JUDGED = 5_000_000, 10_000_000, 256
-
-
 class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
     """CPC on documents: a frame is a sentence, and the context predicts the sentences ahead."""
 
@@ -130,7 +111,7 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         tokenizer = Tokenizer(spaces, not (spaces or settings.keep_case))
         minutes = settings.minutes or (settings.steps or MAX_STEPS) / 500
         limit = max(MIN_READ, READ_A_MINUTE * minutes)
-        reader = partial(read_sentences, settings.layout)
+        reader = partial(_read_sentences, settings.layout)
         corpus = self.enter(
             read_corpus(found, tokenizer, reader, self.skips, vocabulary_rule(self, 1), limit)
         )
@@ -208,6 +189,23 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
     def _batch(self, part: Stretches, rng: np.random.Generator) -> Batch:
         places = windows.draw(part, self.batch_size, self.window, rng)
         return self.documents.batch(places, self.window, rng)
+
+
+def _read_sentences(layout: Layout, source: Source, numberer: TokenNumberer) -> Iterator[Ints]:
+    """Yield blocks of token numbers, with `END` after each sentence and another after a document.
+
+    A sentence of over `MAX_SENTENCE` words is cut into several.
+    """
+    ids: list[int] = []
+    for sentence in sentences(source, layout):
+        words = [] if sentence is None else [n for n in numberer.line(sentence) if n != END]
+        for first in range(0, len(words), MAX_SENTENCE):
+            ids += [*words[first : first + MAX_SENTENCE], END]
+        ids += [END] * (sentence is None)
+        if len(ids) > BLOCK:
+            yield np.array(ids)
+            ids = []
+    yield np.array([*ids, END])
 
 
 def _sizes(settings: CPCSettings) -> tuple[int, int, int]:

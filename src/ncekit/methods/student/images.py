@@ -20,9 +20,9 @@ from ncekit.methods.student.losses import ImageStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
 from ncekit.methods.student.verdict import (
     Cost,
-    Features,
     ImageStudent,
     ImageStudentSpec,
+    SplitFeatures,
     StudentMetrics,
 )
 
@@ -76,8 +76,8 @@ class ImageStudentRecipe(ImageRecipe):
         networks, seen = [self.network, self.untrained], self._batches(self.sample)
         self.network.fit_batch_norm(seen, everywhere="encoder" not in self.modules)
         parts = self.training[:JUDGED], self.held_out
-        features = [Features(*(self._embed(by, x) for x in parts)) for by in networks]
-        features.append(Features(*(self.taught[x] for x in parts)))
+        features = [SplitFeatures(*(self._embed(by, x) for x in parts)) for by in networks]
+        features.append(SplitFeatures(*(self.taught[x] for x in parts)))
 
         student = ImageStudent(self.teacher.encoder.metrics, self.spec, *networks)
         cost = Cost(student.parameters, speed_of(student, self.timed))

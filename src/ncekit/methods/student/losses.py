@@ -130,8 +130,8 @@ class SoundStudentObjective(nn.Module):
 
         few = slice(self.CPC_WINDOWS)
         used = self.cpc.loss._if_used(recordings[few])
-        own = self.cpc.loss(contexts[few], latents[few], mask=mask[few], recordings=used)
-        return loss + self.CPC_WEIGHT * own  # type: ignore[no-any-return]
+        predictive = self.cpc.loss(contexts[few], latents[few], mask=mask[few], recordings=used)
+        return loss + self.CPC_WEIGHT * predictive  # type: ignore[no-any-return]
 
 
 class ImageStudentObjective(nn.Module):

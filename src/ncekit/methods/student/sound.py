@@ -23,7 +23,7 @@ from ncekit.data.sound import decoding
 from ncekit.errors import InputError
 from ncekit.methods.student.losses import SoundStudentObjective
 from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.methods.student.verdict import Cost, Features, SoundStudent, StudentMetrics
+from ncekit.methods.student.verdict import Cost, SoundStudent, SplitFeatures, StudentMetrics
 from ncekit.outputs.metrics import duration
 from ncekit.training.gradient import Batch, GradientTask, OrthogonalTask
 
@@ -48,7 +48,7 @@ class SoundStudentRecipe(SequenceRecipe):
         timed = windows.tile(self.training, TIMED, TIMED_FRAMES, np.random.default_rng(0))
         self.timed = [self._piece(timed, n) for n in range(len(timed))]
         self.speed = speed_of(self.teacher.encoder, self.timed)
-        self._hear_teacher()
+        self._store_targets()
 
     def make_task(self, *batches: Any) -> GradientTask:
         places = windows.tile(self.training, BANK, self.plan.window, self.rng)
@@ -68,8 +68,8 @@ class SoundStudentRecipe(SequenceRecipe):
         parts = zip((self.training, self.held_out), JUDGED, strict=True)
         places = [windows.tile(part, most, plan.window, rng) for part, most in parts]
         networks = objective.network, self.untrained
-        features = [Features(*(self._embed(by, x) for x in places)) for by in networks]
-        features.append(Features(*map(self._mean_taught, places)))
+        features = [SplitFeatures(*(self._embed(by, x) for x in places)) for by in networks]
+        features.append(SplitFeatures(*map(self._mean_taught, places)))
         surprise = calibrate(objective, plan, self.reach, data)
         self.measure_coverage()
 
@@ -93,7 +93,7 @@ class SoundStudentRecipe(SequenceRecipe):
         taught = windows.change_speed(self._taught(places), paces, self.plan.window, 1)
         return [*super().make_batch(places, paces, slices), torch.from_numpy(taught.frames)]
 
-    def _hear_teacher(self) -> None:
+    def _store_targets(self) -> None:
         """Write the teacher's reduced features to a temporary file, one for each decoded frame.
 
         The stretches go in random order, since the first ones decide the principal axes.
@@ -112,9 +112,8 @@ class SoundStudentRecipe(SequenceRecipe):
         self.taught = self.enter(RowFile(np.float16, first.shape[1]))
         for part in chain([first], parts):
             self.taught.append(part)
-        self.shifts = (shuffled.length.cumsum() - shuffled.length - shuffled.offset)[
-            order.argsort()
-        ]
+        starts = shuffled.length.cumsum() - shuffled.length
+        self.shifts = (starts - shuffled.offset)[order.argsort()]
 
     def _groups(self, stretches: Stretches) -> Iterator[list[Recording]]:
         """Yield the stretches as recordings. A whole file stays one, to share a probe's cache."""

@@ -20,7 +20,7 @@ from ncekit.encoders.settings import SourceOptions, short_name, source_name
 from ncekit.encoders.sources import open_source
 from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
-from ncekit.methods.student.verdict import Comparison, Cost, Features, judge
+from ncekit.methods.student.verdict import Cost, SplitFeatures, TeacherComparison, judge
 from ncekit.outputs.metrics import duration, unit_for
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict
@@ -100,13 +100,13 @@ class Teacher:
 
     def compare(
         self,
-        features: Sequence[Features],
+        features: Sequence[SplitFeatures],
         data: Check,
         run: Run,
         speed: float,
         student: Cost,
         words: tuple[str, str],
-    ) -> tuple[Verdict, Comparison]:
+    ) -> tuple[Verdict, TeacherComparison]:
         """Judge a student, and set it beside this teacher.
 
         Args:
@@ -123,7 +123,7 @@ class Teacher:
         trained, untrained, taught = features
         verdict, after, before = judge(trained, untrained, taught, data, run, probe)
         costs, count = (Cost(self.encoder.parameters, speed), student), len(taught.unseen)
-        return verdict, Comparison(
+        return verdict, TeacherComparison(
             short_name(self.name), self.revision, *costs, *words, count, after, before
         )
 

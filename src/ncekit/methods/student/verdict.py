@@ -1,4 +1,4 @@
-"""The verdict on a student, and the figures that set it beside its teacher."""
+"""Trained students: each is the usual encoder of its data, with a verdict beside its teacher."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -13,12 +13,12 @@ from ncekit.evaluation.intervals import Array, mean
 from ncekit.evaluation.scores import Probed
 from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
 from ncekit.methods.images.network import ImageNetwork, StudentNetwork
-from ncekit.methods.images.verdict import Neighbours, cosines
+from ncekit.methods.images.verdict import Neighbours, nearest
 from ncekit.outputs import verdict as checks
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict
 
-MIN_HELD_OUT, NEAREST, LEVEL, SHORT_RUN = 16, 10, 0.99, 300
+MIN_HELD_OUT, NEAREST, LEVEL = 16, 10, 0.99
 # Below this share of the teacher's variance, a student has learned nothing of use.
 MIN_EXPLAINED = 0.05
 PENALTIES = np.logspace(-3, 1, 9)
@@ -34,7 +34,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class Fidelity:
     """How closely some features follow the teacher's on held-out items. Each is a share."""
 
     explained: float
@@ -46,7 +46,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TeacherComparison:
     """A student beside its teacher. It is all that a student keeps of the teacher."""
 
     source: str
@@ -58,15 +58,15 @@ class Comparison:
     item: str
     """What was held out, such as "image"."""
     held_out: int
-    trained: Agreement
-    untrained: Agreement
+    trained: Fidelity
+    untrained: Fidelity
 
 
 @dataclass
 class StudentMetrics(Probed):
     PAGE = "student.html"
 
-    comparison: Comparison
+    comparison: TeacherComparison
     coverage: float
     """The share of the input that the teacher and the student were given."""
     neighbours: list[Neighbours]
@@ -101,97 +101,11 @@ class StudentMetrics(Probed):
 
 
 @dataclass(frozen=True)
-class Features:
+class SplitFeatures:
     """One network's features of the same training items and held-out items, a row for each."""
 
     seen: Array
     unseen: Array
-
-
-def agreement(ours: Features, teacher: Features) -> tuple[Agreement, Array]:
-    """Compare features with the teacher's, and also return each held-out item's explained share."""
-    centre = teacher.seen.mean(0)
-    truth = (teacher.unseen - centre).astype(float)
-    guesses = _regress(ours, teacher.seen - centre)
-    # Each item counts alike, and the mean of the training items explains nothing.
-    explained = (np.square(truth) - np.square(truth - guesses)).sum(1)
-    explained /= np.square(truth).sum(1).mean() + 1e-12
-    scores = guesses @ (truth / (np.linalg.norm(truth, axis=1, keepdims=True) + 1e-12)).T
-    best = scores >= scores.max(1, keepdims=True)
-    count = max(1, min(NEAREST, len(ours.seen) // NEAREST))
-    near = [
-        np.argsort(-cosines(x.unseen, x.seen, x.seen), 1, stable=True)[:, :count]
-        for x in (ours, teacher)
-    ]
-    shared = (near[0][:, :, None] == near[1][:, None]).sum((1, 2)) / count
-    shares = explained, best.diagonal() / best.sum(1), shared
-    return Agreement(*(float(x.mean()) for x in shares)), explained
-
-
-def judge(
-    student: Features, untrained: Features, teacher: Features, data: Check, run: Run, probe: str
-) -> tuple[Verdict, Agreement, Agreement]:
-    """Return the verdict, and the agreement of the student and of the untrained network.
-
-    A student can copy a teacher's features of noise, so the check `data` must find more than noise
-    in the input. `probe` is the command that compares the two on labels.
-    """
-    (after, ours), (before, baseline) = (agreement(x, teacher) for x in (student, untrained))
-    found = [checks.training(run), _check_teacher(teacher)]
-    found.append(checks.collapse(directions(student.unseen), "inputs aren't blank or alike"))
-    if len(ours) < MIN_HELD_OUT:
-        finding = (
-            f"Too little is held out to judge: {len(ours)} of the {MIN_HELD_OUT} items needed."
-        )
-        found.append(Check("held-out data", "doubt", finding, "Give more data."))
-    else:
-        found += [data, _check_following(ours, run), _check_untrained(ours, baseline)]
-    verdict = checks.conclude(
-        found,
-        "On held-out data the student follows its teacher's features, better than before training.",
-        f"To compare the two on your labels, run: {probe}",
-    )
-    return verdict, after, before
-
-
-def _check_teacher(teacher: Features) -> Check:
-    if (
-        count := directions(np.concatenate([teacher.seen, teacher.unseen]))
-    ) < checks.MIN_DIRECTIONS:
-        finding = "The teacher's features of this data are all equal, or lie on one line."
-        advice = "Check that the inputs aren't blank or alike, or try another --teacher or --layer."
-        return Check("teacher", "fail", finding, advice)
-    return Check("teacher", "pass", f"The teacher's features use about {count:.0f} directions.")
-
-
-def _check_following(explained: Array, run: Run) -> Check:
-    share = mean(explained, level=LEVEL)
-    finding = f"The student's features explain {max(share.value, 0):.0%} of the teacher's variance."
-    if share.low > 0 and share.value > MIN_EXPLAINED:
-        return Check("following", "pass", finding)
-    if run.steps < SHORT_RUN:
-        advice = f"Train for longer: {run.steps} steps are few. Raise --minutes or --steps."
-        return Check("following", "doubt", f"{finding} That is no clear lead yet.", advice)
-    advice = "Give more data, or try another --teacher or --layer."
-    return Check("following", "fail", f"{finding} That is next to nothing.", advice)
-
-
-def _check_untrained(explained: Array, baseline: Array) -> Check:
-    finding = f"Before training they explained {max(baseline.mean(), 0):.0%}."
-    if mean(explained - baseline, level=LEVEL).low > 0:
-        return Check("untrained", "pass", finding)
-    advice = "Train for longer, add data, or take a teacher that knows more than the input shows."
-    return Check("untrained", "doubt", f"{finding} The student isn't clearly better.", advice)
-
-
-def _regress(features: Features, targets: Array) -> Array:
-    """Predict the unseen items' targets by ridge regression. Leave-one-out sets its penalty."""
-    from sklearn.linear_model import RidgeCV
-
-    seen, unseen = (np.nan_to_num(x).astype(float) for x in (features.seen, features.unseen))
-    spread = seen.std(0) + 0.1 * seen.std(0).mean() + 1e-6
-    ridge = RidgeCV(PENALTIES * len(seen)).fit(seen / spread, targets.astype(float))
-    return np.reshape(ridge.predict(unseen / spread), (len(unseen), -1))
 
 
 @dataclass(frozen=True)
@@ -214,3 +128,86 @@ class ImageStudent(TrainedImageEncoder):
     """A small convolutional network, as a teacher trained it."""
 
     INSIDE, METRICS, SPEC = "image-student", StudentMetrics, ImageStudentSpec
+
+
+def judge(
+    student: SplitFeatures,
+    untrained: SplitFeatures,
+    teacher: SplitFeatures,
+    data: Check,
+    run: Run,
+    probe: str,
+) -> tuple[Verdict, Fidelity, Fidelity]:
+    """Return the verdict, and the fidelity of the student and of the untrained network.
+
+    A student can copy a teacher's features of noise, so the check `data` must find more than noise
+    in the input. `probe` is the command that compares the two on labels.
+    """
+    (after, ours), (before, baseline) = (_fidelity(x, teacher) for x in (student, untrained))
+    found = [checks.training(run), _check_teacher(teacher)]
+    found.append(checks.collapse(directions(student.unseen), "inputs aren't blank or alike"))
+    if len(ours) < MIN_HELD_OUT:
+        found += [
+            checks.too_few("held-out data", len(ours), MIN_HELD_OUT, "items", "Give more data.")
+        ]
+    else:
+        found += [data, _check_following(ours, run), _check_untrained(ours, baseline)]
+    verdict = checks.conclude(
+        found,
+        "On held-out data the student follows its teacher's features, better than before training.",
+        f"To compare the two on your labels, run: {probe}",
+    )
+    return verdict, after, before
+
+
+def _fidelity(ours: SplitFeatures, teacher: SplitFeatures) -> tuple[Fidelity, Array]:
+    """Compare features with the teacher's, and also return each held-out item's explained share."""
+    centre = teacher.seen.mean(0)
+    truth = (teacher.unseen - centre).astype(float)
+    guesses = _regress(ours, teacher.seen - centre)
+    # Each item counts alike, and the mean of the training items explains nothing.
+    explained = (np.square(truth) - np.square(truth - guesses)).sum(1)
+    explained /= np.square(truth).sum(1).mean() + 1e-12
+    scores = guesses @ (truth / (np.linalg.norm(truth, axis=1, keepdims=True) + 1e-12)).T
+    best = scores >= scores.max(1, keepdims=True)
+    count = max(1, min(NEAREST, len(ours.seen) // NEAREST))
+    near = [nearest(x.unseen, x.seen, count) for x in (ours, teacher)]
+    shared = (near[0][:, :, None] == near[1][:, None]).sum((1, 2)) / count
+    shares = explained, best.diagonal() / best.sum(1), shared
+    return Fidelity(*(float(x.mean()) for x in shares)), explained
+
+
+def _check_teacher(teacher: SplitFeatures) -> Check:
+    count = directions(np.concatenate([teacher.seen, teacher.unseen]))
+    if count < checks.MIN_DIRECTIONS:
+        finding = "The teacher's features of this data are all equal, or lie on one line."
+        advice = "Check that the inputs aren't blank or alike, or try another --teacher or --layer."
+        return Check("teacher", "fail", finding, advice)
+    return Check("teacher", "pass", f"The teacher's features use about {count:.0f} directions.")
+
+
+def _check_following(explained: Array, run: Run) -> Check:
+    share = mean(explained, level=LEVEL)
+    finding = f"The student's features explain {max(share.value, 0):.0%} of the teacher's variance."
+    if share.low > 0 and share.value > MIN_EXPLAINED:
+        return Check("following", "pass", finding)
+    advice = "Give more data, or try another --teacher or --layer."
+    return checks.no_lead("following", run, finding, "That is next to nothing.", advice)
+
+
+def _check_untrained(explained: Array, baseline: Array) -> Check:
+    finding = f"Before training they explained {max(baseline.mean(), 0):.0%}."
+    if mean(explained - baseline, level=LEVEL).low > 0:
+        return Check("untrained", "pass", finding)
+    advice = "Train for longer, add data, or take a teacher that knows more than the input shows."
+    return Check("untrained", "doubt", f"{finding} The student isn't clearly better.", advice)
+
+
+def _regress(features: SplitFeatures, targets: Array) -> Array:
+    """Predict the unseen items' targets by ridge regression. Leave-one-out sets its penalty."""
+    from sklearn.linear_model import RidgeCV
+
+    seen, unseen = (np.nan_to_num(x).astype(float) for x in (features.seen, features.unseen))
+    spread = seen.std(0) + 0.1 * seen.std(0).mean() + 1e-6
+    ridge = RidgeCV(PENALTIES * len(seen)).fit(seen / spread, targets.astype(float))
+    return np.reshape(ridge.predict(unseen / spread), (len(unseen), -1))

@@ -15,8 +15,7 @@ from torch.nn import functional as F
 from ncekit.data.recordings import Ints
 from ncekit.data.text.tokens import UNKNOWN, Tokenizer, TokenNumberer
 from ncekit.errors import InputError
-from ncekit.methods.sentences.network import hashed_vectors
-from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder
+from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder, hashed_vectors
 from ncekit.outputs import folder
 from ncekit.outputs.output import Output
 from ncekit.settings import Between, check

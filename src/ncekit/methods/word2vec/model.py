@@ -31,6 +31,8 @@ from ncekit.training.recipe import Recipe
 from ncekit.training.task import Diverged, Task, Tensors, snapshot
 
 EPOCHS, READ_A_MINUTE, MIN_READ = 5, 30_000_000, 10_000_000
+SEGMENT, SEGMENTS_A_STEP, MAX_HELD_OUT = 512, 256, 48
+RATE, LAST_RATE, NOISE_POWER = 0.025, 1e-4, 0.75
 
 
 class Word2VecRecipe(Recipe[Word2VecSettings, WordVectors]):
@@ -155,10 +157,6 @@ class Word2Vec(Word2VecSettings, Transformer, Model[WordVectors]):
 
     def _recipe(self, X: Any) -> Word2VecRecipe:
         return Word2VecRecipe(self, X)
-
-
-SEGMENT, SEGMENTS_A_STEP, MAX_HELD_OUT = 512, 256, 48
-RATE, LAST_RATE, NOISE_POWER = 0.025, 1e-4, 0.75
 
 
 class Word2VecTask:

@@ -11,7 +11,7 @@ from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.nce.density.columns import FreeColumn
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict, conclude, training
+from ncekit.outputs.verdict import Check, Verdict, conclude, too_few, training
 
 MIN_GAIN, MAX_Z_ERROR, MIN_HELD_OUT = 0.005, 0.05, 5
 # In nats a row. No model of real data is exactly right, so a small divergence passes.
@@ -108,8 +108,7 @@ def give_verdict(
     checks = [training(run), _check_normaliser(final), _check_fit(divergence)]
     checks += [gain, _check_overfitting(final)]
     if (count := len(np.unique(final.clusters))) < MIN_HELD_OUT:
-        finding = f"Too little is held out to judge: {count} of the {MIN_HELD_OUT} rows needed."
-        checks.insert(1, Check("held-out data", "doubt", finding, "Give more rows."))
+        checks.insert(1, too_few("held-out data", count, MIN_HELD_OUT, "rows", "Give more rows."))
     checks += [Check("columns", "note", note) for note in notes]
     return conclude(checks, gain.finding, "Find outliers with ncekit score, or use ncekit sample.")
 
