@@ -19,7 +19,7 @@ from ncekit.data.options import TableOptions
 from ncekit.data.series.sources import read_ts
 from ncekit.data.tables import limits, read_table
 from ncekit.data.text import sources
-from ncekit.outputs.folder import names
+from ncekit.outputs.folder import schema
 
 
 def workbook(path, far, sheet=0, value=1):
@@ -97,6 +97,6 @@ def test_a_rate_that_no_sound_has(rate, tmp_path):
 
 def test_a_huge_file_in_a_model(tmp_path):
     config = shutil.copytree(STORED / "format-1/lm", tmp_path / "m") / "config.json"
-    config.write_text(json.dumps({"more": "x" * names.MAX_BYTES[config.name]}))
+    config.write_text(json.dumps({"more": "x" * schema.MAX_BYTES[config.name]}))
     with pytest.raises(InputError, match="over the limit of 16 MB"):
         ncekit.load(config.parent)

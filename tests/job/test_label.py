@@ -68,7 +68,7 @@ def test_sound_is_labelled_and_silence_flagged_just_as_predict_does(run):
     assert (result.json["value"], result.json["kept"]) == (1, "classic")
     assert result.json["interval"][0] < 1 and result.json["baselines"]["classic"] == 1
     names = sorted(x.name for x in Path("data/out").iterdir())
-    assert names == ["classifier", "predictions.csv", "report.html"]
+    assert names == [".ncekit-label.json", "classifier", "predictions.csv", "report.html"]
     table = pl.read_csv("data/out/predictions.csv")
     assert table.columns == ["path", "label", "probability", "unfamiliar"]
     assert table["label"][:28].to_list() == ["'=low", "<b>high</b>"] * 14
@@ -300,10 +300,18 @@ def test_an_earlier_output_is_replaced_only_when_asked_and_other_files_in_it_sta
     assert sorted(x.name for x in Path().iterdir()) == ["data", "out"]
 
 
+def test_an_output_from_before_manifests_is_still_replaced(run):
+    write_beeps(each=2, known=1)
+    Path("out").mkdir()
+    Path("out/report.html").write_text("<!doctype html><title>ncekit labels: pitch</title>")
+    assert "earlier output" in beeps(run, *QUICK).err
+    assert beeps(run, *QUICK, "--overwrite").status == 0
+
+
 def test_a_kill_at_any_step_leaves_the_output_whole_or_absent_and_loses_no_file(monkeypatch):
     def fill(folder, version):
         (folder / "predictions.csv").write_text(version)
-        (folder / "report.html").write_bytes(destination.TITLE + version.encode())
+        (folder / "report.html").write_text(version)
 
     def snapshot(step):
         def wrapped(*arguments, **options):

@@ -19,7 +19,7 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.catalogue import METHODS, NETWORKS
 from ncekit.cli.fit import info
-from ncekit.outputs.folder import names, writing
+from ncekit.outputs.folder import schema, writing
 from ncekit.training import loop
 
 MODELS = STORED / "format-1"
@@ -126,18 +126,18 @@ def test_a_name_too_long_to_store_is_refused_before_training(model, tmp_path, mo
 
 
 @pytest.mark.parametrize("model", [ncekit.LanguageModel(), ncekit.Word2Vec(), ncekit.CPC()])
-@pytest.mark.parametrize("name", [names.VOCABULARY, names.WEIGHTS])
+@pytest.mark.parametrize("name", [schema.VOCABULARY, schema.WEIGHTS])
 def test_a_vocabulary_too_large_to_store_is_refused_before_training(model, name, monkeypatch):
     monkeypatch.setattr(loop, "_Loop", None)
-    monkeypatch.setitem(names.MAX_BYTES, name, 100)
+    monkeypatch.setitem(schema.MAX_BYTES, name, 100)
     with pytest.raises(InputError, match=f"its {name} would be"):
         model.fit(documents(30))
 
 
-@pytest.mark.parametrize("name", names.MAX_BYTES)
+@pytest.mark.parametrize("name", schema.MAX_BYTES)
 def test_a_file_over_its_limit_is_not_saved(name, tmp_path, monkeypatch):
     model = ncekit.load(MODELS / "lm")
-    monkeypatch.setitem(names.MAX_BYTES, name, 100)
+    monkeypatch.setitem(schema.MAX_BYTES, name, 100)
     with pytest.raises(InputError, match=f"can't be saved: its {name}"):
         model.save(tmp_path / "m")
     assert not (tmp_path / "m").exists()

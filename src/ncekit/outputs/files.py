@@ -5,7 +5,7 @@ import secrets
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -34,9 +34,7 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
         if path.exists():
             temporary.touch(0o600)
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        copy_permissions(path, temporary)
+        prepare_to_replace(path, temporary)
         rename(temporary, path)
     except OSError as error:
         raise write_error(path, error) from error
@@ -44,6 +42,13 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
         if temporary.exists():
             temporary.chmod(0o600)  # Windows deletes no read-only file.
             temporary.unlink()
+
+
+def prepare_to_replace(old: Path, new: Path) -> None:
+    """Flush `new` to the disk, and give it the permissions of `old`."""
+    with new.open("rb+") as file:
+        os.fsync(file.fileno())
+    copy_permissions(old, new)
 
 
 def copy_permissions(old: Path, new: Path) -> None:
@@ -84,26 +89,36 @@ def _is_held(error: OSError) -> bool:
 def locked(file: Path, output: Path) -> Iterator[None]:
     """Lock `file` for the block, or fail because another run is writing `output`.
 
-    The system releases the lock if the process is killed.
+    The system releases the lock if the process is killed. Folders that are made for the lock's
+    file go again if nothing else is put in them.
     """
-    try:
-        held = FileLock(file, timeout=0).acquire()
-    except Timeout:
-        raise InputError(
-            f"{output}: another run is writing it. Wait for that, or choose another name."
-        ) from None
-    except OSError as error:
-        raise write_error(output, error) from error
-    with held:
+    with ExitStack() as stack:
+        parents = Path(os.path.realpath(file)).parents
+        for folder in reversed([x for x in parents if not x.exists()]):
+            stack.callback(_remove_if_empty, folder)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            held = stack.enter_context(FileLock(file, timeout=0))
+        except Timeout:
+            raise InputError(
+                f"{output}: another run is writing it. Wait for that, or choose another name."
+            ) from None
+        except OSError as error:
+            raise write_error(output, error) from error
         try:
             yield
         finally:
             try:
                 file.unlink(missing_ok=True)
             except OSError:  # Windows refuses while it is open, here or in another run.
-                held.lock.release()
+                held.release()
                 with suppress(OSError):
                     file.unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -4,7 +4,8 @@ A file is replaced only if ncekit wrote it just as it stands, or if the user say
 """
 
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,15 @@ from typing import Self
 from ncekit.errors import InputError
 from ncekit.outputs import records
 from ncekit.outputs.files import (
+    PARTIAL,
     PathLike,
     check_not_inputs,
     check_output_file,
+    check_writable,
+    copy_permissions,
     is_read_only,
+    locked,
+    rename,
     replacing,
     write_error,
 )
@@ -63,6 +69,42 @@ class Output:
             temporary.write_bytes(content)
 
 
+@contextmanager
+def staged_folder(path: Path, names: Collection[str], check: Callable[[], None]) -> Iterator[Path]:
+    """Yield a hidden folder, which takes the place of the folder `path` if the block succeeds.
+
+    `names` are the paths within it that are replaced. Its other files are linked into the new
+    folder first, so that they stay. `check` may refuse the destination, before and after the block.
+    """
+    real = Path(os.path.realpath(path))
+    if Path.cwd().is_relative_to(real) or os.path.ismount(real):
+        raise InputError(
+            f"{path}: is in use as the working folder or a drive, so it can't be replaced whole. "
+            f"Name a new folder, such as {path / 'labelled'}."
+        )
+    new, old, lock = (real.with_name(f".{real.name}.{x}{PARTIAL}") for x in ("new", "old", "lock"))
+    check_writable(real.parent)
+    with locked(lock, path):
+        _tidy(real, new, old)
+        check()
+        try:
+            new.mkdir()
+            yield new
+            check()
+            try:
+                if real.exists():
+                    _keep_other_files(real, new, {real / name for name in names})
+                    rename(real, old)
+                rename(new, real)
+            except OSError as error:
+                raise write_error(path, error) from error
+        except InputError as error:  # The hidden folder's name would mean nothing to the user.
+            error.args = (str(error).replace(str(new), str(path)),)
+            raise
+        finally:
+            _tidy(real, new, old)
+
+
 def page_beside(table: Path) -> Path:
     """Name the page that goes with a table."""
     return table.with_name(f"{table.name}.html")
@@ -100,3 +142,31 @@ def add_receipt(path: Path, content: Path) -> None:
 def _receipt(path: Path, content: Path) -> tuple[str, str | None]:
     """A receipt goes by content, so it follows a file that is moved. Empty files are all alike."""
     return "wrote", content_of(content) if content.stat().st_size else os.path.realpath(path)
+
+
+def _keep_other_files(old: Path, new: Path, replaced: set[Path]) -> None:
+    """Link all but the `replaced` files of `old` into `new`, and pass on the permissions."""
+    written = [Path(), *(x.relative_to(new) for x in new.rglob("*"))]
+    links = {old / x for x in written if (old / x).is_symlink()}
+
+    def left_out(within: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(within, name) in replaced | links]
+
+    shutil.copytree(old, new, True, left_out, _link_or_copy, dirs_exist_ok=True)
+    for file in written:
+        copy_permissions(old / file, new / file)
+
+
+def _tidy(real: Path, new: Path, old: Path) -> None:
+    """Put back an output whose replacement never came, and remove what is left over."""
+    if old.exists() and not real.exists():
+        rename(old, real)
+    for leftover in (new, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

@@ -1,9 +1,8 @@
 """A run's whole state in one safetensors file."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -12,33 +11,16 @@ from safetensors.torch import save
 from ncekit import processes
 from ncekit.errors import InputError
 from ncekit.outputs.files import check_inside_folder, replacing
+from ncekit.outputs.folder import differences, metadata
 from ncekit.outputs.run import Run
 from ncekit.training.task import Task, Tensors, prefixed, under
 
-FORMAT, MAX_HEADER = 2, 10**8
+FORMAT = 2
 RESTART = "To start again, give --overwrite in place of --resume."
 # The identity's key for a closer check of the data. Early checkpoints lack it.
 CONTENT = "data content"
 # Settings that may change when a run is resumed.
 FREE = {"device", "precision", "strict", "threads", "encoding", "encoder", "context", "predictor"}
-
-
-def metadata(file: IO[bytes]) -> dict[str, str]:
-    """Read a safetensors header's metadata, even if the rest is cut off. Empty if it has none."""
-    size = min(int.from_bytes(file.read(8), "little"), MAX_HEADER)
-    try:
-        header = msgspec.json.decode(file.read(size), type=dict[str, Any])
-        return msgspec.convert(header.get("__metadata__"), dict[str, str])
-    except (ValueError, RecursionError):
-        return {}
-
-
-def is_checkpoint(path: Path) -> bool:
-    """Tell whether the file's metadata says that it is a checkpoint of ncekit's."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return {"format", "identity", "standing"} <= set(metadata(file))
 
 
 def format_of(path: Path | None) -> int:
@@ -47,18 +29,6 @@ def format_of(path: Path | None) -> int:
         return FORMAT
     with path.open("rb") as file:
         return 1 if metadata(file).get("format") == "1" else FORMAT
-
-
-def differences(before: Any, now: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Yield each place where two JSON values differ, with both values. An absent key is None."""
-    if isinstance(before, dict) and isinstance(now, dict):
-        for key in now | before:
-            yield from differences(before.get(key), now.get(key), f"{name}.{key}".lstrip("."))
-    elif isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
-        for number, pair in enumerate(zip(before, now, strict=True)):
-            yield from differences(*pair, f"{name}[{number}]")
-    elif before != now:
-        yield name, before, now
 
 
 @dataclass

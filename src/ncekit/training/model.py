@@ -22,7 +22,7 @@ from ncekit.outputs.files import PathLike
 from ncekit.outputs.verdict import Verdict
 from ncekit.settings import check_fields
 from ncekit.training import network as trained
-from ncekit.training.checkpoint import FREE, RESTART, differences
+from ncekit.training.checkpoint import FREE, RESTART
 from ncekit.training.recipe import Recipe
 
 F = TypeVar("F", bound=trained.StoredNetwork)
@@ -113,7 +113,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             self._fitted = trained.restore(
                 stored, getattr(self, "device", "cpu"), **self._modules()
             )
-            self._data = stored.section("data", str | None)  # type: ignore[arg-type]
+            self._data = stored.config.data
             warn(f"{path}: its run is finished, and is left as it is.")
             return
         with folder.claim(path, overwrite or resume) if group.writes else nullcontext():
@@ -169,12 +169,12 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             return f"of another kind ({stored.kind})"
         kind = self._settings()
         then, now = stored.section("settings", kind), folder.settings_of(self, kind)
-        changes = differences(*(vars(folder.without_folders(x)) for x in (then, now)))
+        changes = folder.differences(*(vars(folder.without_folders(x)) for x in (then, now)))
         for name, before, value in (x for x in changes if x[0] not in FREE):
             return f"that was fitted with {name} {before}, and this run has {value}"
-        if not (data and stored.config.get("data")):
+        if not (data and stored.config.data):
             return "whose settings are the same, but whose data can't be compared with this run's"
-        if stored.config["data"] != data:
+        if stored.config.data != data:
             return "that was fitted on other data, or on files that have changed since"
         return None
 
@@ -206,5 +206,5 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             check_fields(model, cls._settings())
         except InputError as error:
             raise folder.damaged(stored.path / folder.CONFIG, str(error).rstrip(".")) from error
-        model._fitted, model._data = fitted, stored.section("data", str | None)  # type: ignore[arg-type]
+        model._fitted, model._data = fitted, stored.config.data
         return model

@@ -31,7 +31,7 @@ from ncekit.encoders.pretrained.network import (
 from ncekit.encoders.pretrained.preprocessing import PROCESSORS
 from ncekit.errors import InputError, need_extra
 from ncekit.losses.engine.products import has_bfloat16
-from ncekit.outputs.folder import names
+from ncekit.outputs import folder
 from ncekit.training.hardware import seeded
 
 CONFIG = ("config.json",)
@@ -47,7 +47,7 @@ CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
 """Entries of a configuration that could name code to fetch and run."""
 # Whisper never met speech that starts or stops dead, so it gets silence on both sides.
 WHISPER_MARGINS, WAVEFORM_MARGINS, WINDOW_SECONDS = (10, 30), (25, 25), 10
-MAX_PARAMETERS = names.MAX_BYTES[names.WEIGHTS] // 4
+MAX_PARAMETERS = folder.MAX_BYTES[folder.WEIGHTS] // 4
 """What a classifier's folder can hold."""
 SMALL_SIDE = 0.75
 """Of a model's usual side. Thumbnails then take 60% of the time, for a few points of accuracy."""

@@ -24,7 +24,6 @@ from ncekit.labelling.review.saving import save_classifier
 from ncekit.labelling.review.session import Session
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_output_file, locked
-from ncekit.outputs.folder.recognising import holds_model
 from ncekit.settings import Between, check
 
 LOOPBACK = "127.0.0.1"
@@ -104,7 +103,7 @@ def review(
         stack.callback(session.trainer.wait)
 
         def save(ask: Save) -> Saved:
-            if holds_model(home) and not (overwrite or ask.overwrite):
+            if folder.holds_model(home) and not (overwrite or ask.overwrite):
                 return Saved()
             return Saved(save_classifier(workspace, session.claims, request.target, home, given))
 

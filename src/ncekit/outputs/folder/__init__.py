@@ -1,21 +1,36 @@
 """The model folder: JSON, safetensors and a report. Nothing in it is code."""
 
-from ncekit.outputs.folder.encoding import (
+from ncekit.outputs.folder.reading import StoredModel, damaged, read
+from ncekit.outputs.folder.schema import (
+    CHECKPOINT,
+    CLASSIFIER,
+    CONFIG,
+    FILES,
+    MAX_BYTES,
+    WEIGHTS,
+    differences,
+    holds_model,
+    is_finished,
+    metadata,
+)
+from ncekit.outputs.folder.writing import (
+    check_destination,
     check_storable,
     check_vocabulary,
+    claim,
+    report_of,
     settings_of,
     without_folders,
+    write,
+    write_report,
 )
-from ncekit.outputs.folder.names import CHECKPOINT, CLASSIFIER, CONFIG, FILES, WEIGHTS
-from ncekit.outputs.folder.reading import StoredModel, damaged, read
-from ncekit.outputs.folder.recognising import is_finished
-from ncekit.outputs.folder.writing import check_destination, claim, report_of, write, write_report
 
 __all__ = [
     "CHECKPOINT",
     "CLASSIFIER",
     "CONFIG",
     "FILES",
+    "MAX_BYTES",
     "WEIGHTS",
     "StoredModel",
     "check_destination",
@@ -23,7 +38,10 @@ __all__ = [
     "check_vocabulary",
     "claim",
     "damaged",
+    "differences",
+    "holds_model",
     "is_finished",
+    "metadata",
     "read",
     "report_of",
     "settings_of",

@@ -8,6 +8,8 @@ for. It uses no class of ncekit's, since those go on changing.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -31,6 +33,13 @@ def migrate(config: Json, weights: dict[str, Tensor], metrics: Json) -> None:
         for step in MODEL_STEPS[start]:
             step(config, weights)
     config["format"] = FORMAT
+
+
+def is_label_output_without_manifest(path: Path) -> bool:
+    """Whether `label` wrote the folder in the days of format 1, when only its page said so."""
+    with suppress(OSError), (path / "report.html").open("rb") as report:
+        return b"<title>ncekit labels" in report.read(2000)
+    return False
 
 
 def rename(mapping: Json, old: str, new: str) -> None:

@@ -17,7 +17,8 @@ from ncekit.catalogue import CLASSIC, METHODS, NETWORKS, sources
 from ncekit.errors import InputError
 from ncekit.outputs.files import check_inside_folder, model_files
 from ncekit.outputs.folder.migrations import FORMAT, migrate
-from ncekit.outputs.folder.names import (
+from ncekit.outputs.folder.schema import (
+    BYTE_ORDER_MARK,
     CLASSIFIER,
     CONFIG,
     DECISIVE,
@@ -26,16 +27,14 @@ from ncekit.outputs.folder.names import (
     METRICS,
     VOCABULARY,
     WEIGHTS,
-)
-from ncekit.outputs.folder.recognising import (
-    BYTE_ORDER_MARK,
+    Config,
     current_file,
+    differences,
     holds_run,
     is_model_config,
+    metadata,
 )
 from ncekit.outputs.metrics import Metrics
-from ncekit.training.checkpoint import differences, metadata
-from ncekit.training.task import Tensors
 
 REMEDY = "Copy the model again, or fit a new one."
 T = TypeVar("T")
@@ -47,20 +46,20 @@ class StoredModel:
     """The checked contents of a model folder."""
 
     path: Path
-    config: dict[str, Any]
-    weights: Tensors
+    config: Config
+    weights: dict[str, Tensor]
     metrics: dict[str, Any]
     words: list[str] | None
 
     @property
     def kind(self) -> str:
         """The name of its method, or "classifier" or "classic"."""
-        return self.section("model", str)
+        return self.config.model
 
     @property
     def inside(self) -> str:
         """The name of its kind of network."""
-        return self.section("inside", str)
+        return self.config.inside
 
     def matrix(self, name: str, rows: int) -> Tensor:
         """Return a matrix of weights, which must have a row for each of `rows` words."""
@@ -126,7 +125,7 @@ class StoredModel:
     def section(self, name: str, kind: type[T]) -> T:
         """Decode one entry of the configuration as this type."""
         try:
-            return msgspec.convert(self.config.get(name), kind)
+            return msgspec.convert(getattr(self.config, name), kind)
         except msgspec.ValidationError as error:
             raise damaged(self.path / CONFIG, f"in {name}: {error}") from error
 
@@ -171,9 +170,13 @@ def read(path: Path) -> StoredModel:
         migrate(config, weights, metrics)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, f"it isn't as format {version} has it: {error!r:.200}") from error
-    _check_known(path, config)
+    try:
+        current = msgspec.convert(config, Config)
+    except msgspec.ValidationError as error:
+        raise damaged(path / CONFIG, error) from error
+    _check_known(path, current)
     model_files.update(path.absolute() / name for name in FILES)
-    return StoredModel(path, config, weights, metrics, words)
+    return StoredModel(path, current, weights, metrics, words)
 
 
 def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
@@ -187,16 +190,16 @@ def _check_unedited(path: Path, config: dict[str, Any], weights: bytes) -> None:
             )
 
 
-def _check_known(path: Path, config: dict[str, Any]) -> None:
-    for key, known in (("model", [*METHODS, CLASSIFIER, CLASSIC]), ("inside", [*NETWORKS])):
-        if (name := config[key]) not in known:
+def _check_known(path: Path, config: Config) -> None:
+    for name, known in ((config.model, [*METHODS, CLASSIFIER, CLASSIC]), (config.inside, NETWORKS)):
+        if name not in known:
             raise InputError(
                 f"{path}: holds {name!r:.40}, which is unknown here. Upgrade ncekit or, if "
                 f"{CONFIG} was edited, undo that."
             )
-    method, inside = METHODS.get(config["model"]), config["inside"]
-    if method and method.networks and inside not in method.networks:
-        raise damaged(path / CONFIG, f"{config['model']} doesn't make {NETWORKS[inside].noun}")
+    method = METHODS.get(config.model)
+    if method and method.networks and config.inside not in method.networks:
+        raise damaged(path / CONFIG, f"{config.model} doesn't make {NETWORKS[config.inside].noun}")
 
 
 def _read_verified(path: Path, name: str, checksum: Any) -> bytes:

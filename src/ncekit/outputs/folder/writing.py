@@ -1,17 +1,20 @@
 """Writing a model folder, so that at every moment it holds the old model or the new one."""
 
 import hashlib
+import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import safetensors.torch
+import torch
 
+from ncekit.encoders.settings import short_name, source_name
 from ncekit.errors import InputError, warn
 from ncekit.outputs.files import (
     PARTIAL,
@@ -19,28 +22,27 @@ from ncekit.outputs.files import (
     check_inside_folder,
     check_not_inputs,
     check_writable,
-    copy_permissions,
     is_read_only,
     locked,
+    prepare_to_replace,
     rename,
     same_files,
     write_error,
 )
-from ncekit.outputs.folder.encoding import check_size, encode, encode_metrics, round_trip
 from ncekit.outputs.folder.migrations import FORMAT
-from ncekit.outputs.folder.names import (
+from ncekit.outputs.folder.schema import (
     CHECKPOINT,
     CONFIG,
     DECISIVE,
     FILES,
     LOCK,
+    MAX_BYTES,
     METRICS,
     NEXT,
     REPORT,
     VOCABULARY,
     WEIGHTS,
-)
-from ncekit.outputs.folder.recognising import (
+    Config,
     current_file,
     foreign_entry,
     holds_model,
@@ -50,7 +52,44 @@ from ncekit.outputs.folder.recognising import (
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.output import Output, why_protected
 from ncekit.outputs.report import render
-from ncekit.training.task import Tensors, snapshot
+
+MAX_NAME = 10_000
+T = TypeVar("T")
+
+
+def settings_of(model: Any, declaration: type[T]) -> T:
+    """Collect a model's values into a dataclass of settings, as they would be loaded.
+
+    A value that is itself a model, such as a teacher, is stored by its name alone.
+    """
+    names = [field.name for field in fields(declaration)]  # type: ignore[arg-type]
+    values = {name: getattr(model, name) for name in names}
+    named = {name: source_name(x) for name, x in values.items() if hasattr(x, "_source")}
+    return _round_trip(values | named, declaration)
+
+
+def without_folders(settings: T) -> T:
+    """Return settings in which a SOURCE has none of the folders of the user's machine."""
+    named = {x: getattr(settings, x, None) for x in ("teacher", "name")}
+    short = {x: short_name(source_name(source)) for x, source in named.items() if source}
+    return replace(settings, **short)  # type: ignore[type-var]
+
+
+def check_storable(layout: Any, names: list[str]) -> None:
+    """Fail before training if the dataclass `layout`, or these columns' names, won't be saved."""
+    if len(longest := max(names, key=len, default="")) > MAX_NAME:
+        raise InputError(
+            f"The column name {longest[:40]!r}... has {len(longest):,} characters, and a model can "
+            f"hold {MAX_NAME:,}. Shorten it, or check that the header is the row of names."
+        )
+    _round_trip(layout, type(layout))
+    _check_size(CONFIG, len(msgspec.json.format(_encode([layout, names]))))
+
+
+def check_vocabulary(words: list[str], width: int) -> None:
+    """Fail before training if these words, or a vector for each of them, won't be saved."""
+    _check_size(VOCABULARY, len(_encode(words)))
+    _check_size(WEIGHTS, 4 * len(words) * width)
 
 
 def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ()) -> None:
@@ -83,49 +122,44 @@ def check_destination(path: Path, overwrite: bool, sources: Sequence[Path] = ())
 def claim(path: Path, overwrite: bool) -> Iterator[None]:
     """Lock a model folder against every other run. All writing happens within this block."""
     check_destination(path, overwrite=True)
-    is_new = not path.exists()
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        with locked(path / LOCK, path):
-            check_destination(path, overwrite)
-            _finish_staged_write(path)
-            for name in (CHECKPOINT, TRIAL):
-                for leftover in path.glob(f".{name}.*{PARTIAL}"):
-                    leftover.unlink(missing_ok=True)
-            yield
-    finally:
-        if is_new:
-            with suppress(OSError):  # It goes only if it is empty.
-                path.rmdir()
+    with locked(path / LOCK, path):
+        check_destination(path, overwrite)
+        _finish_staged_write(path)
+        for name in (CHECKPOINT, TRIAL):
+            for leftover in path.glob(f".{name}.*{PARTIAL}"):
+                leftover.unlink(missing_ok=True)
+        yield
 
 
 def write(
     path: Path,
     config: dict[str, Any],
-    weights: Tensors,
+    weights: dict[str, torch.Tensor],
     metrics: Metrics,
     words: list[str] | None,
 ) -> None:
     """Write a model's files, unless they wouldn't load again.
 
-    Dataclasses in `config` are checked too.
+    `config` has the entries of `Config`, but for the format and the checksums.
     """
     for section in filter(is_dataclass, config.values()):
-        round_trip(section, type(section))
-    config, files = {"format": FORMAT, **config}, _report_files(metrics)
+        _round_trip(section, type(section))
+    config, files = dict(config), _report_files(metrics)
     if words is not None:
-        files[VOCABULARY] = encode(words)
+        files[VOCABULARY] = _encode(words)
         config["vocabulary_sha256"] = hashlib.sha256(files[VOCABULARY]).hexdigest()
-    copy = encode({name: config.get(name) for name in DECISIVE}).decode()
-    files[WEIGHTS] = safetensors.torch.save(snapshot(weights), {CONFIG: copy})
-    config["sha256"] = hashlib.sha256(files[WEIGHTS]).hexdigest()
-    files[CONFIG] = msgspec.json.format(encode(config)) + b"\n"
+    copy = _encode({name: config.get(name) for name in DECISIVE}).decode()
+    tensors = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in weights.items()}
+    files[WEIGHTS] = safetensors.torch.save(tensors, {CONFIG: copy})
+    whole = Config(format=FORMAT, sha256=hashlib.sha256(files[WEIGHTS]).hexdigest(), **config)
+    entries = {name: x for name, x in vars(whole).items() if x is not None}
+    files[CONFIG] = msgspec.json.format(_encode(entries)) + b"\n"
     had_words = "vocabulary_sha256" in read_model_config(current_file(path, CONFIG))
     _write_atomically(path, files)
     if had_words and words is None:
         (path / VOCABULARY).unlink(missing_ok=True)
     with suppress(OSError, InputError):
-        if not why_protected(earlier := private_report(path)):
+        if not why_protected(earlier := _private_report(path)):
             earlier.unlink()  # It shows the data of the model that was replaced.
     _write_private_report(path, metrics)
 
@@ -139,15 +173,9 @@ def write_report(path: Path, metrics: Metrics) -> None:
     _write_private_report(path, metrics)
 
 
-def private_report(path: Path) -> Path:
-    """Name the page beside a model folder, which also shows samples of the data."""
-    path = Path(os.path.abspath(path)) if path.name in ("", "..") else path  # noqa: PTH100
-    return path.with_name(f"{path.name}.{REPORT}")
-
-
 def report_of(path: Path, metrics: Metrics) -> Path:
     """Return the fuller of the reports that were written for these metrics."""
-    beside = private_report(path)
+    beside = _private_report(path)
     return beside if metrics != metrics.shareable() and beside.exists() else path / REPORT
 
 
@@ -155,14 +183,14 @@ def _write_private_report(path: Path, metrics: Metrics) -> None:
     """Write the page beside the folder, if it has more to show. The model is whole without it."""
     if metrics != metrics.shareable():
         try:
-            Output.claim(private_report(path)).write(_page(metrics))
+            Output.claim(_private_report(path)).write(_page(metrics))
         except InputError as error:
             cause = str(error).partition(". Choose")[0]
             warn(f"The report with samples of the data isn't written. {cause}.")
 
 
 def _report_files(metrics: Metrics) -> dict[str, bytes]:
-    return {METRICS: encode_metrics(shared := metrics.shareable()), REPORT: _page(shared)}
+    return {METRICS: _encode_metrics(shared := metrics.shareable()), REPORT: _page(shared)}
 
 
 def _page(metrics: Metrics) -> bytes:
@@ -181,16 +209,14 @@ def _page(metrics: Metrics) -> bytes:
 def _write_atomically(path: Path, files: dict[str, bytes]) -> None:
     """Write files into a staging folder, and then make them take effect all at once."""
     for name, content in files.items():
-        check_size(name, len(content))
+        _check_size(name, len(content))
     staged = path / f"{NEXT}{PARTIAL}"
     try:
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
         for name, content in files.items():
             (staged / name).write_bytes(content)
-            with (staged / name).open("rb+") as file:
-                os.fsync(file.fileno())
-            copy_permissions(path / name, staged / name)
+            prepare_to_replace(path / name, staged / name)
         rename(staged, path / NEXT)
         _finish_staged_write(path)
     except OSError as error:
@@ -209,3 +235,67 @@ def _finish_staged_write(path: Path) -> None:
         for file in sorted(waiting.iterdir(), key=lambda file: file.name == CONFIG):
             rename(file, path / file.name)
         waiting.rmdir()
+
+
+def _encode(value: Any) -> bytes:
+    """Encode a value as JSON, or fail with an `InputError`."""
+    try:
+        return msgspec.json.encode(value, enc_hook=_to_builtin)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _unstorable_error(error) from error
+
+
+def _round_trip(value: Any, kind: type[T]) -> T:
+    """Encode a value and decode it as `kind`, so that this fails if loading would."""
+    try:
+        return msgspec.json.decode(_encode(value), type=kind, strict=False)
+    except msgspec.DecodeError as error:
+        raise _unstorable_error(error) from error
+
+
+def _check_size(name: str, size: int) -> None:
+    """Fail if a model's file of this size would be too large to load."""
+    if size > MAX_BYTES.get(name, math.inf):
+        raise InputError(
+            f"The model can't be saved: its {name} would be {size / 1e6:,.0f} MB, and the "
+            f"limit is {MAX_BYTES[name] // 10**6:,}. Use fewer or shorter column names, labels "
+            "or words, or a lower --width."
+        )
+
+
+def _encode_metrics(metrics: Metrics) -> bytes:
+    """Encode metrics as JSON. NaN and infinity become text where null can't stand for them."""
+    values = msgspec.to_builtins(metrics, enc_hook=_to_builtin)
+    try:
+        _round_trip(values, type(metrics))
+    except InputError:
+        _round_trip(values := _nan_as_text(values), type(metrics))
+    return _encode({"format": FORMAT} | values)
+
+
+def _nan_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _nan_as_text(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_nan_as_text, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _to_builtin(value: Any) -> Any:
+    """Convert NumPy's or PyTorch's numbers, a data frame's columns, a path or a device."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value) if isinstance(value, os.PathLike | torch.device) else list(value)
+
+
+def _unstorable_error(error: Exception) -> InputError:
+    return InputError(
+        f"The model can't be saved so that it would load again ({error!s:.200}). Give settings, "
+        "names and labels as plain text and finite numbers."
+    )
+
+
+def _private_report(path: Path) -> Path:
+    """Name the page beside a model folder, which also shows samples of the data."""
+    path = Path(os.path.abspath(path)) if path.name in ("", "..") else path  # noqa: PTH100
+    return path.with_name(f"{path.name}.{REPORT}")
