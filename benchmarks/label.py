@@ -128,14 +128,14 @@ def measure(work: Work, options: dict[str, Any], draws: int, sizes: list[str] | 
             seen["trained"] = SimpleNamespace(_source=lambda: encoder)
         return seen["trained"]._source()
 
-    def noting(name: str, *arguments: Any, open_source: Callable = sources.open_source) -> Any:
-        source = open_source(name, *arguments)
+    def noting(name: str, *arguments: Any, open_encoder: Callable = sources.open_encoder) -> Any:
+        source = open_encoder(name, *arguments)
         seen["name"] = name
         return source
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(sources, "train", train_once))
-        stack.enter_context(patch.object(sources, "open_source", noting))
+        stack.enter_context(patch.object(sources, "open_encoder", noting))
         for count in some(x for x in work.sizes if not sizes or str(x or "all") in sizes):
             known = (draw(work, count, seed) for seed in range(draws if count else 1))
             values, singles, kept = zip(

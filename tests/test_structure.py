@@ -20,7 +20,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_what_uses_features_knows_no_modality_or_encoder_by_name():
     locations = [*catalogue.MODALITIES.values(), *(x.location for x in catalogue.NETWORKS.values())]
-    classes = {location.partition(":")[2] for location in locations} - {"Named"}
+    classes = {location.partition(":")[2] for location in locations} - {"UnfittedEncoder"}
     names = {*catalogue.MODALITIES, *catalogue.NETWORKS}
     files = [
         *SOURCE.glob("labelling/*.py"),

@@ -128,7 +128,7 @@ NETWORKS = {
         "encoders.pretrained.images:PretrainedImages", "a model of images"
     ),
     "pretrained text": Network("encoders.pretrained.text:PretrainedText", "a model of text"),
-    "named": Network("encoders.sources:Named", "features that have met no data"),
+    "named": Network("encoders.opening:UnfittedEncoder", "features that have met no data"),
 }
 DETECTION = "events.task:Detection"
 """The task that `select` is given for marked events."""

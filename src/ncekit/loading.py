@@ -6,9 +6,14 @@ from typing import Any
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.encoders.base import Encoder
+from ncekit.encoders.opening import (
+    UnfittedEncoder,
+    check_options,
+    is_name,
+    open_encoder,
+    restore_encoder,
+)
 from ncekit.encoders.settings import SourceOptions
-from ncekit.encoders.sources import check_options, is_name, open_source, restore_source
 from ncekit.errors import InputError
 from ncekit.events.frames import predictor_for
 from ncekit.labelling.classifier import Classifier
@@ -39,7 +44,7 @@ def load(
     """
     check_options(options := SourceOptions(layer, source_rate, source_window), [path])
     if is_name(path):
-        (model := catalogue.find(CLASSIC)(name=str(path), **vars(options)))._named(device)
+        (model := catalogue.find(CLASSIC)(name=str(path), **vars(options)))._open(device)
         return model
     given = {"encoder": encoder, "context": context, "predictor": predictor}
     own = {name: module for name, module in given.items() if module is not None}
@@ -50,7 +55,7 @@ def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
     if stored.kind != folder.CLASSIFIER:
         method = catalogue.METHODS.get(stored.kind)
         return catalogue.find(method.model if method else CLASSIC)._restore(stored, device, **own)
-    if not isinstance(encoder := restore_source(stored, device, **own), Encoder):
+    if isinstance(encoder := restore_encoder(stored, device, **own), UnfittedEncoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
     return Classifier(predictor_for(stored.section("head", Head)).restore(stored, encoder))
 
@@ -58,7 +63,7 @@ def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
 def load_classifier(path: PathLike, device: str) -> Classifier:
     if is_name(path) or (stored := folder.read(Path(path))).kind != folder.CLASSIFIER:
         if not is_name(path):
-            open_source(path, "cpu")  # A model without features gets other advice.
+            open_encoder(path, "cpu")  # A model without features gets other advice.
         raise InputError(
             f"{path}: is a model with no labels yet. Make a classifier first: "
             f"ncekit probe {path} LABELS --target COLUMN -o CLASSIFIER"

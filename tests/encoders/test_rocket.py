@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 import ncekit
-from ncekit.encoders.rocket_kernels import Kernels, span_of
+from ncekit.encoders.rocket import Kernels, span_of
 from ncekit.evaluation import linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")

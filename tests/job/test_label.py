@@ -35,7 +35,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_long_work(monkeypatch):
-    for name in ("train", "open_source"):
+    for name in ("train", "open_encoder"):
         monkeypatch.setattr(sources, name, lambda *_: pytest.fail("long work began"))
 
 
@@ -104,7 +104,7 @@ def test_it_goes_on_without_a_model_that_it_cant_get_or_train(run, monkeypatch):
         raise InputError("There is none to be had.")
 
     write_beeps(known=1)
-    monkeypatch.setattr(sources, "open_source", refuse)
+    monkeypatch.setattr(sources, "open_encoder", refuse)
     monkeypatch.setattr(sources, "train", refuse)
     result = beeps(run)
     for text in (result.out, result.err, Path("out/report.html").read_text("utf-8")):

@@ -29,7 +29,7 @@ from ncekit.cli.flags import (
 )
 from ncekit.data.options import DEFAULT_OPTIONS, ReadOptions
 from ncekit.data.units import Format, Keep, Per, PerPrediction, Unit
-from ncekit.encoders.settings import AS_IT_COMES
+from ncekit.encoders.settings import NO_OPTIONS
 
 AS_FOUND = ReadOptions()
 LABELS = (
@@ -65,7 +65,7 @@ def probe(
     overlap: Overlap = None,
     threshold: float | None = None,
     recordings: Path | None = None,
-    pretrained: Pretrained = AS_IT_COMES,
+    pretrained: Pretrained = NO_OPTIONS,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
@@ -194,7 +194,7 @@ def embed(
     window: Window = None,
     hop: Hop = None,
     features: Layer = "c",
-    pretrained: Pretrained = AS_IT_COMES,
+    pretrained: Pretrained = NO_OPTIONS,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
@@ -210,13 +210,13 @@ def embed(
         One row for each recording, window or frame.
     """
     from ncekit.data.recordings import Skips
+    from ncekit.encoders.opening import check_options, open_encoder
     from ncekit.encoders.passes.destinations import TableOutput
     from ncekit.encoders.passes.writing import write_embeddings
-    from ncekit.encoders.sources import check_options, open_source
 
     check_options(pretrained, [model])
-    source = open_source(model, device, pretrained)
-    encoder = source.reading(reading).encoder_for(data, Skips(strict))
+    source = open_encoder(model, device, pretrained)
+    encoder = source.reading(reading).for_embedding(data, Skips(strict))
     table, unit = TableOutput(output, overwrite), Unit(per, window, hop)
     written = write_embeddings(encoder.select(features), data, table, unit, strict, resume)
     out.show_written(written, output, json)
@@ -235,7 +235,7 @@ def export(
 ) -> None:
     """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
     import ncekit
-    from ncekit.encoders.sources import open_source
+    from ncekit.encoders.opening import open_encoder
     from ncekit.errors import InputError
     from ncekit.labelling.classifier import Classifier
     from ncekit.outputs.output import Output
@@ -247,7 +247,7 @@ def export(
         out.show_exported(loaded.export(output, overwrite=overwrite), output, json)
         return
     if not hasattr(loaded, "transform"):
-        open_source(model, "cpu")  # It says what to do with a model that has no features.
+        open_encoder(model, "cpu")  # It says what to do with a model that has no features.
     encoder, file = loaded._encoder().select(features or "c"), Output.claim(output, overwrite)
     if isinstance(loaded, ncekit.Word2Vec):
         count = encoder.write_vectors(file)

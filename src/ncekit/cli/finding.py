@@ -21,7 +21,7 @@ from ncekit.cli.flags import (
 )
 from ncekit.cli.output import counted, print_json, say
 from ncekit.data.units import PerItem
-from ncekit.encoders.settings import AS_IT_COMES
+from ncekit.encoders.settings import NO_OPTIONS
 
 Count = Annotated[int, Parameter(name=["-n", "--n"], help="How many to give.")]
 Target = Annotated[
@@ -50,7 +50,7 @@ def search(
     part: str | None = None,
     n: Count = 20,
     per: PerItem | None = None,
-    pretrained: Pretrained = AS_IT_COMES,
+    pretrained: Pretrained = NO_OPTIONS,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
@@ -111,7 +111,7 @@ def suggest(
     target: Target = None,
     per: Per = None,
     window: Window = None,
-    pretrained: Pretrained = AS_IT_COMES,
+    pretrained: Pretrained = NO_OPTIONS,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,
@@ -163,7 +163,7 @@ def review(
     target: Target = None,
     per: Per = None,
     window: Window = None,
-    pretrained: Pretrained = AS_IT_COMES,
+    pretrained: Pretrained = NO_OPTIONS,
     reading: DataReading = AS_FOUND,
     device: Device = "auto",
     strict: Strict = False,

@@ -28,38 +28,6 @@ from ncekit.training.network import StoredNetwork
 from ncekit.training.task import snapshot
 
 
-@dataclass(frozen=True)
-class Source(StoredNetwork):
-    """A source of features: an encoder, or the name of one that has yet to meet its data."""
-
-    metrics: Probed
-
-    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
-        """Read the labels and their data."""
-        raise NotImplementedError
-
-    def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
-        """Return the encoder for a probe of these recordings."""
-        raise NotImplementedError
-
-    def encoder_for(self, data: Any, skips: Skips) -> "Encoder":
-        """Return the encoder that embeds this data."""
-        raise NotImplementedError
-
-    def kind_of(self, data: Any) -> type[Modality]:
-        """Return the kind of data that it takes this to be."""
-        raise NotImplementedError
-
-    def open_data(
-        self, data: Any, skips: Skips, labels: Sequence[str] = ()
-    ) -> tuple["Encoder", list[Recording]]:
-        """Find the data's recordings, and the encoder that labels of them would get.
-
-        `labels` name the columns that are never input.
-        """
-        raise NotImplementedError
-
-
 class Part(NamedTuple):
     """An encoder whose features are some `columns` of another's frames."""
 
@@ -75,7 +43,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoder(Source):
+class Encoder(StoredNetwork):
     """Gives features for the recordings of one modality, in frames.
 
     One that needs no training has a class method, `for_data(modality, recordings, dense)`, which
@@ -89,6 +57,7 @@ class Encoder(Source):
     is_sparse: ClassVar[bool] = False
     """Whether its frames are the rows of a sparse matrix."""
 
+    metrics: Probed
     options: TableOptions = field(default=DEFAULT_OPTIONS, kw_only=True)
     features: Features = field(default="c", kw_only=True)
 
@@ -200,24 +169,34 @@ class Encoder(Source):
             )
         return self if options.given() == self.options.given() else replace(self, options=options)
 
-    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
-        return read_labels(labels, request, self.reading(request.options).modality, skips)
-
-    def bind(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
-        if modality.name() != self.modality.name():
-            raise InputError(
-                f"it is a model of {self.modality.NOUN}, and the labels are for {modality.NOUN}"
-            )
-        return self
-
-    def encoder_for(self, data: Any, skips: Skips) -> "Encoder":
-        return self
-
     def kind_of(self, data: Any) -> type[Modality]:
+        """Return the kind of data that it takes this to be."""
         return type(self.modality)
 
-    def open_data(
-        self, data: Any, skips: Skips, labels: Sequence[str] = ()
-    ) -> tuple["Encoder", list[Recording]]:
-        recordings = self.index(data, skips)
-        return self.bind(self.modality, recordings), recordings
+    def read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
+        """Find the recordings in `data`, and the modality that reads them, as `fit` takes them."""
+        return self.modality, self.index(data, skips)
+
+    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
+        """Read the labels and their data."""
+        return read_labels(labels, request, self.reading(request.options).modality, skips)
+
+    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
+        """Return the encoder to learn labels of these recordings with. Nothing is trained.
+
+        One that was opened by name takes its rate, size or words from them.
+        """
+        self.check_kind(type(modality))
+        return self
+
+    def for_embedding(self, data: Any, skips: Skips) -> "Encoder":
+        """Do as `fit`, for features that are written out: one layer, and not too many words."""
+        return self
+
+    def check_kind(self, kind: type[Modality], subject: str = "it") -> None:
+        """Refuse data of another kind than the encoder's."""
+        if kind.name() != self.modality.name():
+            raise InputError(
+                f"{subject} is a model of {self.modality.NOUN}, and the data is {kind.NOUN}. "
+                f"Choose a source for {kind.NOUN}, such as {kind.PRETRAINED or 'classic'}."
+            )

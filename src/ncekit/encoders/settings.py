@@ -1,13 +1,13 @@
-"""How to use a pretrained source of features."""
+"""The settings of sources of features that need no training."""
 
 import os
 import re
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
-from typing import Annotated
+from typing import Annotated, Any
 
-from ncekit.catalogue import PRETRAINED
-from ncekit.data.options import MAX_RATE, MIN_RATE
+from ncekit.catalogue import CLASSIC, PRETRAINED
+from ncekit.data.options import MAX_RATE, MIN_RATE, ModelRate, ReadOptions, Side
 from ncekit.settings import Between
 
 Layer = Annotated[int | None, Between(0, 1000)]
@@ -25,7 +25,7 @@ class SourceOptions:
     """The seconds of sound that an onnx: source takes at once, if it doesn't say."""
 
 
-AS_IT_COMES = SourceOptions()
+NO_OPTIONS = SourceOptions()
 
 
 def short_name(name: str) -> str:
@@ -41,3 +41,17 @@ def source_name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return str(source)
     return str(getattr(source, "name", type(source).__name__))
+
+
+@dataclass(kw_only=True, eq=False)
+class ClassicSettings(ReadOptions):
+    """`name` is a SOURCE. The last three are its `SourceOptions`, and the rest are as for CPC."""
+
+    name: str = CLASSIC
+    rate: ModelRate = None
+    band: Any = None
+    size: Side = None
+    strict: bool = False
+    layer: Layer = None
+    source_rate: Rate = None
+    source_window: Window = None

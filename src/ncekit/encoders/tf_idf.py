@@ -72,9 +72,9 @@ class TfIdf(TextEncoder):
         terms, idf = [self.terms[n] for n in kept] or [""], self.idf[kept or [0]]
         return replace(self, terms=terms, idf=idf, private={}, seen_elsewhere=frozenset(elsewhere))
 
-    def bind(self, modality: Modality, recordings: Sequence[Recording]) -> Self:
+    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> Self:
         """Take the terms of the new labels' text."""
-        super().bind(modality, recordings)
+        self.check_kind(type(modality))
         return self.for_data(modality, recordings, dense=False).reading(self.options)
 
     def vectors(self, lines: Iterable[Line]) -> Iterator[Any]:

@@ -9,10 +9,9 @@ from ncekit.cpc.settings import Features
 from ncekit.data.dataset import Dataset
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Recording
-from ncekit.encoders.base import Encoder, Source
-from ncekit.encoders.classic_settings import ClassicSettings
-from ncekit.encoders.settings import AS_IT_COMES, SourceOptions, short_name, source_name
-from ncekit.encoders.sources import Named, check_options, open_source
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.opening import check_options, classic_encoder, open_encoder
+from ncekit.encoders.settings import NO_OPTIONS, SourceOptions, short_name, source_name
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED
@@ -23,22 +22,22 @@ from ncekit.labelling.task import Candidate
 class Sources:
     """The sources of a probe, each under the name that the user gave it."""
 
-    first: Source
+    first: Encoder
     name: str
-    others: Mapping[str, Source]
+    others: Mapping[str, Encoder]
 
     @classmethod
     def open(
-        cls, first: Any, others: Sequence[Any], device: str, options: SourceOptions = AS_IT_COMES
+        cls, first: Any, others: Sequence[Any], device: str, options: SourceOptions = NO_OPTIONS
     ) -> "Sources":
         check_options(options, [first, *others])
-        opened: dict[str, Source] = {}
+        opened: dict[str, Encoder] = {}
         for other in others:
             name, number = source_name(other), 1
             while name in (*opened, TRAINED, UNTRAINED) and not isinstance(other, str):
                 name = f"{source_name(other)} {(number := number + 1)}"
-            opened[name] = open_source(other, device, options)
-        return cls(open_source(first, device, options), source_name(first), opened)
+            opened[name] = open_encoder(other, device, options)
+        return cls(open_encoder(first, device, options), source_name(first), opened)
 
     def candidates(
         self,
@@ -50,9 +49,9 @@ class Sources:
         """Make a candidate of each encoder."""
         modality = labelled.modality
 
-        def bind(name: str, source: Source) -> Encoder:
+        def fit(name: str, source: Encoder) -> Encoder:
             try:
-                return source.bind(modality, labelled.recordings)
+                return source.fit(modality, labelled.recordings)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from error
 
@@ -76,15 +75,15 @@ class Sources:
                 key = f"{short_name(name)} {(number := number + 1)}"
             found[key] = replace(candidate(encoder, title or f"features of {key}"), name=name)
 
-        first, found = bind(self.name, self.first).select(features), dict[str, Candidate]()
+        first, found = fit(self.name, self.first).select(features), dict[str, Candidate]()
         untrained = first.before_training()
         add(TRAINED if untrained else self.name, first, first.title)
         if untrained:
             add(UNTRAINED, untrained, "untrained network")
         if first.INSIDE != modality.CLASSIC:
-            add(CLASSIC, classic := bind(CLASSIC, Named.of(ClassicSettings())), classic.title)
+            add(CLASSIC, classic := fit(CLASSIC, classic_encoder()), classic.title)
         for name, source in self.others.items():
-            encoder = bind(name, source)
+            encoder = fit(name, source)
             namesakes = [x.encoder.fingerprint() for x in found.values() if x.name == name]
             if namesakes and encoder.for_classifier(indexed).fingerprint() in namesakes:
                 continue

@@ -9,8 +9,8 @@ from ncekit.data.kinds import has_column, without_files
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.opening import check_options, open_encoder
 from ncekit.encoders.settings import SourceOptions
-from ncekit.encoders.sources import check_options, open_source
 from ncekit.outputs.files import check_not_inputs
 
 
@@ -42,9 +42,13 @@ class OpenData:
     ) -> "OpenData":
         """`apart` are files that aren't data, and `labels` columns that aren't input."""
         check_options(options, [source])
-        opened, skips = open_source(source, device, options).reading(reading), Skips(strict)
+        opened, skips = open_encoder(source, device, options).reading(reading), Skips(strict)
         data = without_files(data, apart, opened.kind_of)
-        return cls(data, *opened.open_data(data, skips, labels), skips)
+        modality, recordings = opened.read(data, skips)
+        encoder = opened.fit(modality.without(labels), recordings)
+        if not encoder.modality.reads_like(modality):
+            recordings = encoder.index(data, skips)
+        return cls(data, encoder, recordings, skips)
 
     def check_output(self, output: Path) -> None:
         check_not_inputs([output], map(Path, dict.fromkeys(x.name for x in self.recordings)))

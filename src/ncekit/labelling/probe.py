@@ -14,8 +14,8 @@ from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.units import Keep, Per, Threshold, Unit
+from ncekit.encoders.opening import is_name
 from ncekit.encoders.settings import SourceOptions
-from ncekit.encoders.sources import is_name
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.detection import Detection as DetectionScores

@@ -13,7 +13,7 @@ from ncekit.cpc.waveform import WaveformEncoder
 from ncekit.data.frontends import Changes, LogMel, Samples, Spans, Waveform
 from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
 from ncekit.encoders.export.graph import Graph, floats
-from ncekit.encoders.rocket_kernels import Kernels
+from ncekit.encoders.rocket import Kernels
 from ncekit.errors import InputError
 from ncekit.events.labeller import Dilations, Shares
 from ncekit.nn.recurrent import Recurrent

@@ -3,19 +3,27 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import msgspec
 from torch import nn
 
-from ncekit.data.recordings import Recording
+from ncekit.data.labels.reading import Labels
+from ncekit.data.labels.table import LabelRequest
+from ncekit.data.modality import Modality
+from ncekit.data.options import TableOptions
+from ncekit.data.recordings import Recording, Skips, paths_in
+from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.opening import classic_encoder
 from ncekit.encoders.pretrained.hub import HubNetwork, without_code_or_paths
 from ncekit.encoders.pretrained.network import Card, Network
 from ncekit.encoders.pretrained.onnx import OnnxNetwork
 from ncekit.encoders.settings import short_name
+from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
 from ncekit.training.hardware import choose_device
@@ -31,6 +39,8 @@ class PretrainedEncoder(Encoder):
     METRICS, is_pretrained = ClassicMetrics, True
 
     network: Network
+    choices: tuple[int, ...] = field(default=(), kw_only=True)
+    """Until it is fitted, the layers that labels may choose from."""
 
     @classmethod
     def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
@@ -52,6 +62,34 @@ class PretrainedEncoder(Encoder):
     @property
     def module(self) -> nn.Module:
         return self.network.module
+
+    def reading(self, options: TableOptions) -> Self:
+        """Until it is fitted, it may be told the kind of the data."""
+        return replace(self, options=options) if self.choices else super().reading(options)
+
+    def kind_of(self, data: Any) -> type[Modality]:
+        with suppress(InputError):  # Strings that name no files may be lines of text.
+            if self.choices and (paths_in(data) or is_text(data)):
+                return classic_encoder().reading(self.options).kind_of(data)
+        return super().kind_of(data)
+
+    def read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
+        self.check_kind(self.kind_of(data), self.card.name)
+        return super().read(data, skips)
+
+    def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
+        """Until it is fitted, data is read as the baselines need it: at its own rate or size."""
+        if self.choices:
+            return classic_encoder().read_labels(labels, request, skips)
+        return super().read_labels(labels, request, skips)
+
+    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> Encoder:
+        self.check_kind(type(modality))
+        return self._fitted(self.network.at(*self.choices), recordings) if self.choices else self
+
+    def for_embedding(self, data: Any, skips: Skips) -> Encoder:
+        self.check_kind(self.kind_of(data), self.card.name)
+        return self._fitted(self.network, []) if self.choices else self
 
     def parts(self) -> list[Part]:
         if len(self.card.layers) == 1:
@@ -89,6 +127,9 @@ class PretrainedEncoder(Encoder):
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
         return cls(*restore_parts(stored, stored.section("network", Card), device))
+
+    def _fitted(self, network: Network, recordings: Sequence[Recording]) -> Self:
+        return self.of(network, recordings).reading(TableOptions.of(self.options))
 
     def _described(self) -> Self:
         card = self.card

@@ -13,6 +13,7 @@ from ncekit.data.frames import Block
 from ncekit.data.images.modality import SIZES, Images
 from ncekit.data.images.sources import Pixels, usual_side
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.encoders.base import Encoder
 from ncekit.encoders.export.writing import Exported
 from ncekit.encoders.images import ImageEncoder, as_tensor
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_parts
@@ -55,6 +56,10 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     @property
     def module(self) -> nn.Module:
         return _Pooled(self.card, self.decoded, self.network.module)
+
+    def for_embedding(self, data: Any, skips: Skips) -> Encoder:
+        """The side that images are read at depends on the data."""
+        return self._fitted(self.network, self.read(data, skips)[1]) if self.choices else self
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         return self.modality.blocks(recordings, skips, self._embed)

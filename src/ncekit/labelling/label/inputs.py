@@ -20,8 +20,7 @@ from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Skips, find_files, list_files, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, Unit
-from ncekit.encoders.classic_settings import ClassicSettings
-from ncekit.encoders.sources import Named
+from ncekit.encoders.opening import classic_encoder
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import Question
 from ncekit.labelling.classification import Classification
@@ -81,7 +80,7 @@ class Inputs:
     def rehearse(self, unit: Unit, skips: Skips) -> int:
         """Split the labels as the real trial will, to meet its errors now, and count the folds."""
         request, recordings = self.request, self.labels.recordings
-        classic = Named.of(ClassicSettings()).bind(self.modality, recordings)
+        classic = classic_encoder().fit(self.modality, recordings)
         candidate = Candidate(classic, classic.title, recordings, None)
         question = Question(request.target, unit.per, "c", request.group)
         if request.background:

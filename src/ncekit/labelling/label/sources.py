@@ -5,10 +5,9 @@ from typing import Any
 
 from ncekit import catalogue
 from ncekit.data.recordings import Skips
-from ncekit.encoders.base import Encoder, Source
-from ncekit.encoders.classic_settings import ClassicSettings
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.opening import classic_encoder, open_encoder
 from ncekit.encoders.settings import SourceOptions
-from ncekit.encoders.sources import Named, open_source
 from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import CLASSIC, TRAINED
@@ -27,9 +26,9 @@ class Lineup:
 
     inputs: Inputs
     device: str
-    leading: dict[str, Source] = field(default_factory=dict)
+    leading: dict[str, Encoder] = field(default_factory=dict)
     """Those expected to beat classic features, the likeliest first."""
-    trailing: dict[str, Source] = field(default_factory=dict)
+    trailing: dict[str, Encoder] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def add_pretrained(self, wanted: bool, own: str | None, layer: int | None) -> None:
@@ -44,8 +43,8 @@ class Lineup:
             self.notes.append("No pretrained model was tried, because of --no-pretrained.")
             return
         try:
-            source = open_source(name, self.device, SourceOptions(layer))
-            encoder = source.bind(modality, recordings)
+            source = open_encoder(name, self.device, SourceOptions(layer))
+            encoder = source.fit(modality, recordings)
             lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
             seconds = encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
@@ -84,11 +83,11 @@ class Lineup:
     def add_untrained(self) -> None:
         """Add the features that need no training and aren't the classic ones."""
         for name in (modality := self.inputs.modality).UNTRAINED:
-            self.leading[name] = Named.of(ClassicSettings(name=name, kind=modality.name()))
+            self.leading[name] = classic_encoder(name=name, kind=modality.name())
 
     def sources(self) -> Sources:
         """Return the sources, the default first."""
-        classic = Named.of(ClassicSettings(kind=self.inputs.modality.name()))
+        classic = classic_encoder(kind=self.inputs.modality.name())
         (name, first), *others = (self.leading | {CLASSIC: classic} | self.trailing).items()
         return Sources(first, name, {x: y for x, y in others if x != CLASSIC})
 

@@ -16,8 +16,8 @@ from ncekit.data.frames import Block
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.opening import open_encoder
 from ncekit.encoders.settings import SourceOptions, short_name, source_name
-from ncekit.encoders.sources import open_source
 from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
 from ncekit.methods.student.verdict import Cost, SplitFeatures, TeacherComparison, judge
@@ -51,12 +51,12 @@ class Teacher:
         options = SourceOptions(
             **{x.name: getattr(settings, x.name) for x in fields(SourceOptions)}
         )
-        source = open_source(settings.teacher, settings.device, options)
+        source = open_encoder(settings.teacher, settings.device, options)
         name = source_name(settings.teacher)
         try:
-            encoder = source.bind(modality, recordings).parts()[0].encoder
+            encoder = source.fit(modality, recordings).parts()[0].encoder
         except InputError as error:
-            cause = str(error).replace("the labels are for", "the data is").partition(". ")[0]
+            cause = str(error).partition(". ")[0]
             raise InputError(
                 f"{name} can't teach here: {cause.rstrip('.')}. "
                 f"A teacher of {modality.NOUN} is {modality.PRETRAINED}."
