@@ -29,7 +29,7 @@ RESULTS = [
     "monitoring.scoring:SurpriseScores",
     "monitoring.alarms:Alarm",
     "monitoring.judging:EventScores",
-    "encoders.export.writing:Exported",
+    "encoders.export:Exported",
     "nce.result:EstimateResult",
     "nce.hypotheses:Significance",
     "nce.information.measure:InformationResult",

@@ -12,6 +12,8 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data.frames import Block
 from ncekit.data.readouts import ReadoutStream, Surroundings
+from ncekit.encoders.export import StatefulGraph
+from ncekit.encoders.tracing import pooling_layers
 from ncekit.evaluation.timeline import make_timeline
 from ncekit.events import lessons, tape
 from ncekit.events.labeller import FrameLabeller, Shares
@@ -121,9 +123,7 @@ def test_a_stream_of_frames_gives_what_training_saw_in_steps(step, tmp_path):
     rows = [stream.push(x, n == 3) for n, x in enumerate(np.split(frames.numpy(), [1, 1, 17]))]
     np.testing.assert_allclose(np.concatenate(rows)[step // 2 :: step], expected, atol=1e-5)
 
-    from ncekit.encoders.export.running import Compiled
-
-    graph = Compiled([readout], (6,), 2)
+    graph = StatefulGraph(pooling_layers(readout), frames[:3])
     exported = graph(frames.numpy(), graph.start)[0][context.lag :]
     np.testing.assert_allclose(exported, np.concatenate(rows)[: len(exported)], atol=1e-5)
 

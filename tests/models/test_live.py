@@ -10,12 +10,13 @@ import onnxruntime
 import pandas as pd
 import pytest
 import soxr
+import torch
 from sounds import RATE, TINY, speech, write
 from torch import nn
 
 import ncekit
 from ncekit import InputError
-from ncekit.encoders.export import operators
+from ncekit.encoders import tracing
 
 pytestmark = pytest.mark.usefixtures("hasty")
 STORED = Path(__file__).parent / "stored/format-1"
@@ -169,7 +170,7 @@ def test_onnx_of_an_item_classifier_follows_its_stream(tmp_path):
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(operators.Graph, "Relu", lambda g, x: g.Abs(x), raising=False)
+    monkeypatch.setitem(tracing.SUBSTITUTES, torch.Tensor.square_, torch.abs)
     with pytest.raises(InputError, match="differs from PyTorch"):
         stored("cpc").export(tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from ncekit.encoders.export.writing import Exported
+    from ncekit.encoders.export import Exported
     from ncekit.encoders.passes.passes import Written
     from ncekit.evaluation.detection import ClassScores, Detection
     from ncekit.evaluation.scores import ProbeScores

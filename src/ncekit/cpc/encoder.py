@@ -11,6 +11,7 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit.cpc.embedding import Embedder, StatefulRun, WindowedRun
+from ncekit.cpc.export import traceable_layers
 from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.cpc.plan import Modules, Plan, build, check_size
 from ncekit.cpc.settings import Features
@@ -112,7 +113,7 @@ class CPCEncoder(SequenceEncoder):
                 "Your own encoder or context has no state that ncekit can carry, so it has no form "
                 "in ONNX. Pass module_ to torch.onnx.export, or use stream()."
             )
-        return [self.module, *[self.module.context] * (self.features == "c")]
+        return traceable_layers(self.module, self.features == "c")
 
     @torch.no_grad()
     def reference(self, frames: torch.Tensor) -> Floats:

@@ -166,7 +166,7 @@ class Spans(Changes):
         self.width = span * len(centres)
 
     def forward(self, samples: Tensor) -> Tensor:
-        return self.standardise(samples).unfold(0, self.span, self.hop).mT.flatten(1)
+        return self.standardise(samples).unfold(0, self.span, self.hop).transpose(1, 2).flatten(1)
 
 
 def _mel_filters(rate: float, size: int, bands: int, low: float, high: float) -> Tensor:

@@ -18,7 +18,7 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
 from ncekit.evaluation.scores import Probed

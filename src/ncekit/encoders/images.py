@@ -16,8 +16,7 @@ from ncekit.data.images.sources import Pixels
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.export import images as onnx
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported, export_images
 from ncekit.outputs.output import Output
 
 PIXELS_AT_ONCE = 1 << 17
@@ -50,7 +49,7 @@ class ImageEncoder(Encoder):
     ) -> Exported:
         network = nn.Sequential(copy.deepcopy(self.module).cpu(), *layers)
         notes = {key: note for key, note in notes.items() if key != "threshold"}
-        return onnx.write(output, network, self.modality.size, name, notes)
+        return export_images(output, network, self.modality.size, name, notes)
 
 
 def as_tensor(pixels: Pixels) -> torch.Tensor:

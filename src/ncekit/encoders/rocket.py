@@ -52,8 +52,8 @@ class Kernels(nn.Module):
         dilations = np.unique(np.geomspace(1, widest, MAX_DILATIONS).round().astype(int))
         dilations = np.append(1, dilations)
         back = dilations[:, None, None] * np.arange(TAPS)[::-1] + np.arange(hop)[::-1, None]
-        self.channels, count = channels, len(dilations)
-        taps = torch.from_numpy(span_of(hop, widest) - 1 - back)
+        self.channels, self.span, count = channels, span_of(hop, widest), len(dilations)
+        taps = torch.from_numpy(self.span - 1 - back)
         self.register_buffer("taps", taps, persistent=False)
         self.register_buffer("kernels", torch.zeros(count, TAPS * channels, KERNELS))
         self.register_buffer("biases", torch.zeros(count, BIASES // count, KERNELS))
@@ -77,15 +77,15 @@ class Kernels(nn.Module):
         self.biases = ordered.gather(1, (numbers * (3 - 5**0.5) / 2 % 1 * ordered.shape[1]).long())
 
     def forward(self, frames: Tensor) -> Tensor:
-        pieces = []
-        for piece in frames.split(max(1, 256 // self.taps.shape[1])):
+        pieces, size = [], max(1, 256 // self.taps.shape[1])
+        for piece in [frames] if torch.onnx.is_in_onnx_export() else frames.split(size):
             excess = self._convolve(piece)[:, :, :, None] - self.biases[:, None, None]
             pieces.append(excess.clamp_(0, 1).mean(2).transpose(0, 1).flatten(1))
         return torch.cat(pieces)
 
     def _convolve(self, frames: Tensor) -> Tensor:
         """Return (dilations, frames, hop, KERNELS)."""
-        samples: Tensor = frames.unflatten(1, (-1, self.channels))[:, self.taps].flatten(3)
+        samples: Tensor = frames.reshape(-1, self.span, self.channels)[:, self.taps].flatten(3)
         return samples.transpose(0, 1) @ self.kernels[:, None]
 
 

@@ -11,8 +11,8 @@ from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats
 from ncekit.data.sequence_modality import SequenceModality, in_time
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.export import writing
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported, export_sequences
+from ncekit.encoders.tracing import pooling_layers
 from ncekit.outputs.output import Output
 
 
@@ -69,17 +69,15 @@ class SequenceEncoder(Encoder):
         **notes: Any,
     ) -> Exported:
         readout = pooling or Readout(self.width)
-        modules = [*self.layers(), readout, *layers]
+        modules = [*self.layers(), *pooling_layers(pooling), *layers]
 
         @torch.no_grad()
-        def expected(frames: Floats) -> Floats:
-            rows = readout(self.reference(torch.from_numpy(frames)), ReadoutStream(readout).state)[
-                0
-            ]
+        def expected(frames: torch.Tensor) -> Floats:
+            rows, _ = readout(self.reference(frames), ReadoutStream(readout).state)
             return _Stateless(nn.Sequential(*layers)).push(torch.from_numpy(rows), last=True)
 
         notes = self.modality.notes() | ({"lag": readout.lag} if pooling else {}) | notes
-        return writing.write(output, self.modality.frontend, modules, name, notes, expected)
+        return export_sequences(output, self.modality.frontend, modules, name, notes, expected)
 
 
 def of_sequences(encoder: Encoder, what: str) -> SequenceEncoder:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,13 +10,10 @@ import torch
 from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.export.writing import PACKAGES
+from ncekit.encoders.export import PACKAGES, StatefulGraph
 from ncekit.encoders.sequences import Runner, of_sequences
 from ncekit.errors import need_extra
 from ncekit.settings import check
-
-if TYPE_CHECKING:
-    from ncekit.encoders.export.running import Compiled
 
 Engine = Literal["torch", "onnx"]
 
@@ -43,9 +40,7 @@ class Stream:
         self._new_runner: Callable[[], Runner] = encoder.runner
         if engine == "onnx":
             need_extra("onnx", 'engine="onnx"', *PACKAGES)
-            from ncekit.encoders.export.running import Compiled
-
-            graph = Compiled(encoder.layers(), (self._modality.channels,), encoder.width)
+            graph = StatefulGraph(encoder.layers(), torch.zeros(3, self._modality.channels))
             self._new_runner = partial(_OnnxRunner, graph)
         self._begin()
         example = ReadoutStream(self._readout).push(
@@ -104,7 +99,7 @@ class _OnnxRunner:
 
     lag = waiting = 0
 
-    def __init__(self, graph: "Compiled") -> None:
+    def __init__(self, graph: StatefulGraph) -> None:
         self.graph, self.state = graph, graph.start
 
     def push(self, frames: torch.Tensor, last: bool) -> Floats:

@@ -15,7 +15,7 @@ from ncekit.data.recordings import Floats
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Per, Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported
 from ncekit.encoders.passes import writing
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Written

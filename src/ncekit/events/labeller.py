@@ -37,6 +37,12 @@ class Dilations(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """Map (frames, PROJECTED) to logits, for all but `context.lag` frames at each end."""
         step = self.context.step
+        if (
+            torch.onnx.is_in_onnx_export()
+        ):  # ONNX has no views, and would copy each frame `step` times.
+            return self.of_steps(
+                F.avg_pool1d(frames.T[None], step, 1)[0].T if step > 1 else frames, step
+            )
         return self.of_steps(frames.unfold(0, step, 1).mean(2), step)
 
     def of_steps(self, steps: Tensor, spacing: int = 1) -> Tensor:

@@ -11,7 +11,7 @@ from torch import nn
 from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.units import Format, Per, PerPrediction
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported
 from ncekit.encoders.passes.annotations import events_output
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, Written

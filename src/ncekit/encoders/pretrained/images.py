@@ -14,7 +14,7 @@ from ncekit.data.images.modality import SIZES, Images
 from ncekit.data.images.sources import Pixels, usual_side
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported
 from ncekit.encoders.images import ImageEncoder, as_tensor
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_parts
 from ncekit.encoders.pretrained.network import Card, ImageInput, Network, Side

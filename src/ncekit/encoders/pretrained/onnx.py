@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ncekit.encoders.export.writing import PACKAGES
+from ncekit.encoders.export import PACKAGES
 from ncekit.encoders.pretrained import preprocessing, sentences
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,

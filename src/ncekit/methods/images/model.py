@@ -15,7 +15,7 @@ from ncekit.cpc.settings import CPCSettings
 from ncekit.data.images import cache as images
 from ncekit.data.images import sources
 from ncekit.data.recordings import Ints
-from ncekit.encoders.export.writing import Exported
+from ncekit.encoders.export import Exported
 from ncekit.encoders.images import as_tensor, embedded
 from ncekit.encoders.transformer import Transformer
 from ncekit.errors import InputError

@@ -1,1 +1,0 @@
-"""Models as ONNX graphs, written operator by operator, and checked against PyTorch."""

@@ -1,0 +1,172 @@
+"""Layers of frames, (time, width), in a form that PyTorch can trace to an ONNX graph.
+
+Most layers are traced as they are. Here are the state that some carry from call to call, the few
+functions that the exporter lacks, and the poolings over time, which otherwise run in NumPy.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from ncekit.data.frontends import Frontend
+from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
+
+
+class Stateful(nn.Module):
+    """A layer whose `forward(rows, state)` returns new rows and the next state, at first zeros."""
+
+    state_shape: tuple[int, ...]
+
+
+class Chain(nn.Module):
+    """Runs copies of some layers in turn on the CPU, with all their states in one flat tensor."""
+
+    def __init__(self, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.layers = copy.deepcopy(nn.ModuleList(layers)).cpu()
+        self.sizes = [math.prod(x.state_shape) for x in layers if isinstance(x, Stateful)]
+        self.state_size = sum(self.sizes) or 1
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        parts, states = iter(state.split(self.sizes or 1)), []
+        with Substitutes():
+            for layer in self.layers:
+                if isinstance(layer, Stateful):
+                    x, after = layer(x, next(parts).view(layer.state_shape))
+                    states.append(after.reshape(-1))
+                elif isinstance(layer, Frontend):  # Samples past the last whole frame are left.
+                    x = layer(x[: x.shape[0] - (x.shape[0] - layer.span) % layer.hop])
+                else:
+                    x = layer(x)
+        return x, torch.cat(states) if states else 0 * state
+
+
+def pooling_layers(readout: Readout | None) -> list[nn.Module]:
+    """Return the layers that pool frames as this readout does."""
+    match readout:
+        case SlidingMoments():
+            return [_SlidingMoments(readout.width, readout.frames)]
+        case CumulativeMoments():
+            return [_CumulativeMoments(readout.width)]
+        case Surroundings():
+            return [readout.each, History(readout.state_shape), readout.around]
+    return []
+
+
+class History(Stateful):
+    """Puts the rows that came last before the new ones."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.state_shape = shape
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        seen = torch.cat([state, x])
+        return seen, seen[-self.state_shape[0] :]
+
+
+class _SlidingMoments(Stateful):
+    def __init__(self, width: int, frames: int) -> None:
+        super().__init__()
+        self.width, self.frames, self.state_shape = width, frames, (frames, width + 1)
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        seen = torch.cat([state, with_ones(x)])
+        sums = _powers(seen, self.width).cumsum(0)
+        mean, variance, _ = _moments(sums[self.frames :] - sums[: -self.frames], self.width)
+        return torch.cat([mean, variance.sqrt()], 1), seen[-self.frames :]
+
+
+class _CumulativeMoments(Stateful):
+    """Its state is the mean, the variance and the count, which lose little in float32."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width, self.state_shape = width, (1, 2 * width + 1)
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance, count = state.double().split([self.width, self.width, 1], 1)
+        earlier = torch.cat([mean * count, (variance + mean * mean) * count, count], 1)
+        moments = _moments(_powers(with_ones(x), self.width).cumsum(0) + earlier, self.width)
+        return torch.cat([moments[0], moments[1].sqrt()], 1), torch.cat(moments, 1)[-1:]
+
+
+def with_ones(x: Tensor) -> Tensor:
+    """Add a last column of ones, whose sum counts the rows."""
+    return torch.cat([x, torch.ones_like(x[:, :1])], 1)
+
+
+def _powers(counted: Tensor, width: int) -> Tensor:
+    values, ones = counted.double().split([width, 1], 1)
+    return torch.cat([values, values * values, ones], 1)
+
+
+def _moments(sums: Tensor, width: int) -> list[Tensor]:
+    """Return the mean, the variance and the count."""
+    values, squares, count = sums.split([width, width, 1], 1)
+    mean = values / count
+    return [mean.float(), (squares / count - mean * mean).float().relu(), count.float()]
+
+
+class Substitutes(TorchFunctionMode):
+    """Within this mode, functions that the exporter lacks are computed by others."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return SUBSTITUTES.get(func, func)(*args, **kwargs or {})
+
+
+def _unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    """Gather whole steps, which is many times faster than gathering samples."""
+    x, count = x.movedim(axis, 0), -(-size // step)
+    rest, windows = [int(n) for n in x.shape[1:]], (x.shape[0] - size) // step + 1
+    padded = torch.cat([x, torch.zeros(step, *rest)])[: (windows + count - 1) * step]
+    steps = padded.view(-1, step, *rest)[torch.arange(windows)[:, None] + torch.arange(count)]
+    return steps.view(-1, count * step, *rest)[:, :size].movedim((0, 1), (axis, x.ndim))
+
+
+def _rfft(windows: Tensor, size: int) -> Tensor:
+    """Return (windows, bins, 2): the real and imaginary parts, for a size that is a power of 2.
+
+    It takes two matrix products, which are faster than onnxruntime's DFT, and more exact. With
+    sample n = across × a + b and bin k = down × j + i, the first sums over a, for each i. Each sum
+    is turned by the angle of i × b. The second then sums over b, for each j.
+    """
+    length, down = int(windows.shape[1]), 1 << (size.bit_length() - 1) // 2
+    across = size // down
+    rows = -(-length // across)
+    i, b, j = np.arange(down)[:, None], np.arange(across), np.arange(across // 2 + 1)
+    first, turns, second = (
+        np.exp(-2j * np.pi * angles).astype(np.complex64)
+        for angles in (i * np.arange(rows) / down, i * b / size, b[:, None] * j / across)
+    )
+    windows = F.pad(windows, (0, rows * across - length)).view(-1, rows, across)
+    real, imaginary = (
+        torch.tensor(np.hstack([f.real, f.imag]).reshape(-1, rows))
+        @ windows
+        * torch.tensor(turn.repeat(2, 0))
+        for f, turn in ((first, turns.real), (1j * first, turns.imag))
+    )
+    by_parts = torch.tensor(np.vstack([second, 1j * second]).view(np.float32))
+    parts = (real + imaginary).view(-1, down, 2 * across) @ by_parts
+    bins = parts.view(-1, down, len(j), 2).transpose(1, 2).reshape(-1, down * len(j), 2)
+    return bins[:, : size // 2 + 1]
+
+
+SUBSTITUTES: dict[Callable[..., Any], Callable[..., Any]] = {
+    Tensor.unfold: _unfold,
+    torch.fft.rfft: _rfft,
+    torch.view_as_real: lambda parts: parts,
+    Tensor.square_: lambda x: x * x,
+    Tensor.asinh: lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
+    Tensor.diff: lambda x, dim: x.movedim(dim, 0)[1:].sub(x.movedim(dim, 0)[:-1]).movedim(0, dim),
+    F.logsigmoid: lambda x: -F.softplus(-x),
+}
