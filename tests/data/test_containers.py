@@ -11,8 +11,7 @@ import soxr
 
 from ncekit import InputError, InputWarning
 from ncekit.data.recordings import Skips
-from ncekit.data.sound import decoding
-from ncekit.data.sound.containers import flac
+from ncekit.data.sound import containers, decoding
 
 RATE = 16_000
 # Where the size of the samples stands: after which name, how far, its width and byte order.
@@ -109,7 +108,7 @@ def test_reserved_space_and_cut_metadata_are_not_sound(read, trailer):
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("seed", range(3))
 def test_joined_files_give_the_samples_of_each(read, format, seed, monkeypatch):
-    monkeypatch.setattr(flac, "SEARCHED_BYTES", 0)
+    monkeypatch.setattr(containers, "SEARCHED_BYTES", 0)
     rng = np.random.default_rng(seed)
     files = (
         [encoded(sound(rng), format) for _ in range(3)]

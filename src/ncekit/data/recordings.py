@@ -19,7 +19,7 @@ from ncekit.errors import InputError, NoRoomError, warn
 from ncekit.outputs.files import PathLike
 
 if TYPE_CHECKING:
-    from ncekit.data.sound.containers.segments import Segment
+    from ncekit.data.sound.containers import Segment
 
 MAX_NPZ_BYTES = 1 << 30
 Floats = NDArray[np.float32]

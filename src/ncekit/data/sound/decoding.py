@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,9 @@ from ncekit.data.recordings import (
     find_files,
     shown,
 )
-from ncekit.data.sound import containers, m4a
-from ncekit.data.sound.containers.segments import FileBytes, Segment, SegmentFile, skip_tags
+from ncekit.data.sound.containers import FileBytes, Segment, SegmentFile, skip_tags, split
 from ncekit.data.sound.mixing import Mixer
-from ncekit.errors import InputError, warn
+from ncekit.errors import InputError, need_extra, warn
 
 # A header's lower rate, or greater length, would make days of work from a small file.
 MIN_RATE, MAX_DAYS = 100, 30
@@ -44,7 +44,7 @@ def measure(path: Path, strict: bool) -> tuple[tuple[Segment, ...], float]:
     with _open_bytes(path) as data:
         if not data.size:
             raise InputError(f"{path}: the file is empty. Copy it again.")
-        found, stray = containers.split(data)
+        found, stray = split(data)
         is_alone = len(found) == 1 and not stray and found[0].start <= skip_tags(data, 0)
     segments, errors = [], []
     for segment in found:
@@ -67,11 +67,10 @@ def decode(path: Path, segment: Segment, first: int, stop: float, size: int) -> 
     """Decode blocks of (samples, channels) with up to `size` numbers, from `first` to `stop`."""
     position, end = first, int(min(stop, segment.frames or 0))
     if segment.format == "mp4":
-        with _open_bytes(path) as data:
-            for block in m4a.decode(path, SegmentFile(data, segment), first, size):
-                yield block[: int(min(len(block), stop - position))]
-                if (position := position + len(block)) >= stop:
-                    return
+        for block in _decode_m4a(path, segment, first, size):
+            yield block[: int(min(len(block), stop - position))]
+            if (position := position + len(block)) >= stop:
+                return
     else:
         with _open_sound(path, segment) as file:
             try:
@@ -142,8 +141,9 @@ def check_finite(block: Floats, name: str) -> Floats:
 
 def _measure_segment(path: Path, segment: Segment, is_alone: bool) -> Segment:
     if segment.format == "mp4":
-        with _open_bytes(path) as data:
-            rate, channels, frames = m4a.read_header(path, SegmentFile(data, segment))
+        with _open_m4a(path, segment) as stream:
+            rate, channels = stream.rate, stream.channels
+            frames = round((stream.duration or 0) * stream.time_base * rate)
     else:
         is_file = is_alone and not segment.patches
         with _open_sound(path, segment, is_file) as file:
@@ -192,6 +192,39 @@ def _open_sound(path: Path, segment: Segment, is_file: bool = False) -> Iterator
             f"{path}: isn't sound in a known format, or its header is damaged. "
             "Export it again as WAV, FLAC, OGG, MP3 or AIFF."
         ) from error
+
+
+def _decode_m4a(path: Path, segment: Segment, first: int, size: int) -> Iterator[Floats]:
+    """Decode blocks of (samples, channels) with up to `size` numbers, from sample `first` on."""
+    with _open_m4a(path, segment) as stream:
+        import av
+
+        if first:
+            stream.container.seek(int(first / stream.rate / stream.time_base), stream=stream)
+        to_floats = av.AudioResampler("fltp", frame_size=size // stream.channels)
+        for decoded in chain(stream.container.decode(stream), [None]):
+            for frame in to_floats.resample(decoded):
+                # A seek lands on a packet's start, which is a little early.
+                early = max(0, first - round(frame.time * stream.rate)) if first else 0
+                yield np.asarray(frame.to_ndarray(), np.float32).T[early:]
+
+
+@contextmanager
+def _open_m4a(path: Path, segment: Segment) -> Iterator[Any]:
+    """Open the sound's stream with FFmpeg, through the optional `av` package."""
+    need_extra("m4a", f"{path}: m4a", "av")
+    import av
+
+    with _open_bytes(path) as data:
+        file: Any = SegmentFile(data, segment)
+        try:
+            # With an open file and a fixed format, no name or content can point elsewhere.
+            with av.open(file, "r", format="mp4", metadata_errors="replace") as container:
+                yield container.streams.audio[0]
+        except (av.FFmpegError, OSError, IndexError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"{path}: is empty, cut off or damaged, or has no sound. Copy or export it again."
+            ) from error
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from ncekit.data.recordings import Recording
-from ncekit.data.sound.containers.segments import FileBytes
+from ncekit.data.sound.containers import FileBytes
 from ncekit.errors import InputError
 
 Doubt = Literal["", "differs", "unset", "triggered"]
