@@ -9,7 +9,7 @@ from typing import Any
 from ncekit.data import kinds, tables
 from ncekit.data.findings import FileFindings, Inspection, LabelFindings
 from ncekit.data.kinds import KINDS, WRITTEN
-from ncekit.data.labels.annotations.reading import count_marks
+from ncekit.data.labels.annotations import count_marks
 from ncekit.data.labels.reading import read_labelled_data, read_labels
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.labels.targets import label_columns

@@ -9,8 +9,8 @@ import pytest
 from sounds import write
 
 from ncekit import InputError, InputWarning
-from ncekit.data.labels.annotations import audacity, raven
-from ncekit.data.labels.annotations.reading import read
+from ncekit.data.labels import formats
+from ncekit.data.labels.annotations import read
 from ncekit.data.labels.table import LabelRequest
 from ncekit.outputs.tables import escape_formulas
 
@@ -208,10 +208,10 @@ def test_a_mistyped_first_mark_is_no_title(line):
 )
 def test_a_name_survives_being_written_for_either_program(name):
     guarded = escape_formulas(np.array([name]))[0]
-    cells = dict.fromkeys(raven.HEADER[3:], 1.0) | {raven.FILE: "a.wav", raven.PATH: "a.wav"}
+    cells = dict.fromkeys(formats.HEADER[3:], 1.0) | {formats.FILE: "a.wav", formats.PATH: "a.wav"}
     for text in (
-        audacity.write([(1, 1, guarded, None)]),
-        raven.write([cells | {"label": guarded}], ["label"]),
+        formats.write_audacity([(1, 1, guarded, None)]),
+        formats.write_raven([cells | {"label": guarded}], ["label"]),
     ):
         assert marks(save("sound/a.txt", text)) == [("a.wav", 1, 1, name)]
 

@@ -7,7 +7,8 @@ import pytest
 from ncekit import InputError, InputWarning
 from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.data.recordings import Log, Skips
-from ncekit.data.series import indexing, logs, sources, survey
+from ncekit.data.series import indexing, logs, sources
+from ncekit.data.series import logs as survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 400

@@ -4,7 +4,7 @@ from detectors import detector, whistles
 from sounds import RATE, write
 
 import ncekit
-from ncekit.data.labels.annotations.reading import read
+from ncekit.data.labels.annotations import read
 from ncekit.data.labels.table import LabelRequest
 
 

@@ -18,8 +18,8 @@ from ncekit.data.kinds import check_settings, kind_of
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Skips
 from ncekit.data.sequence_modality import SequenceModality
+from ncekit.data.series.indexing import Selection
 from ncekit.data.series.modality import Series
-from ncekit.data.series.selection import Selection
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.sequences import of_sequences

@@ -13,8 +13,8 @@ import numpy as np
 from ncekit.data.copies import Copies
 from ncekit.data.dataset import Dataset
 from ncekit.data.kinds import KINDS, WRITTEN, lists_files
-from ncekit.data.labels.annotations import reading as annotations
-from ncekit.data.labels.annotations.checked import read_checked
+from ncekit.data.labels import annotations
+from ncekit.data.labels.annotations import read_checked
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import BACKGROUND, LabelRequest, LabelTable, read_listing
 from ncekit.data.modality import Modality
@@ -103,7 +103,7 @@ def read_labels(
         table, recordings = inline
         return _placed(table, Dataset(source, modality, recordings, skips, options), request)
     if modality.IS_TIMED:
-        table = annotations.read(source, request, modality.suffixes_in(Path()))
+        table = annotations.read_annotations(source, request, modality.suffixes_in(Path()))
     else:
         table = read_listing(source, request)
     return _listed(table, Dataset([], modality, [*known], skips, options.for_named()), request)
@@ -129,10 +129,10 @@ def _listing(source: Any, request: LabelRequest) -> LabelTable | None:
         return read_listing(source, request) if "path" in names else None
     suffixes = _annotated_suffixes(request.recordings)
     if request.recordings or Path(source).suffix == ".npz" or lists_files(Path(source), request):
-        return annotations.read(source, request, suffixes)
+        return annotations.read_annotations(source, request, suffixes)
     with warnings.catch_warnings(record=True, action="always") as held:
         try:
-            table = annotations.read(source, request, suffixes)
+            table = annotations.read_annotations(source, request, suffixes)
         except InputError:
             return None
     for warning in held:  # They were worth giving only if these are annotations.

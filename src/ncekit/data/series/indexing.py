@@ -1,33 +1,68 @@
-"""Reading sources into recordings with the model's channels, and summing up the repairs."""
+"""Reading sources, or a selection of their rows, into recordings with the model's channels."""
 
 import mmap
+import re
 import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ncekit.data.options import ReadOptions
-from ncekit.data.recordings import Ints, NothingReadError, Numbers, Recording, Skips
+from ncekit.data.options import DateOrder, ReadOptions, TableOptions
+from ncekit.data.recordings import Ints, Mask, NothingReadError, Numbers, Recording, Skips
 from ncekit.data.scratch import write_all
 from ncekit.data.series import clock
 from ncekit.data.series import roles as keys
 from ncekit.data.series.logs import Repairs, clean_log
 from ncekit.data.series.roles import Roles, check_width, infer_roles
-from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.series.sources import Cases, Source
 from ncekit.data.spelling import prose_list
-from ncekit.data.tables import Table, numeric
+from ncekit.data.tables import Table, cells, dates, numeric
 from ncekit.errors import InputError, warn
 from ncekit.progress import progress
 
+ROWS = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*")
 # The logs that stay in memory, the largest reading, and the sources that a strict survey tries.
 MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: tuple[int, float] = (0, np.inf)
+    """The first, and the one after the last."""
+    times: tuple[float, float] = (-np.inf, np.inf)
+    """The first and the last."""
+    dated: bool = False
+    """Whether the times count from 1970, and not from a recording's first row."""
+
+    @classmethod
+    def parse(cls, rows: str | None, between: Any, order: DateOrder | None) -> "Selection":
+        """Read `rows` as A:B, and `between` as two dates or two numbers of seconds."""
+        found = ROWS.fullmatch(":" if rows is None else str(rows))
+        ends = (int(found[1] or 0), float(found[2] or "inf")) if found else (0, 0)
+        if ends[0] >= ends[1]:
+            raise InputError(
+                f"rows must be FIRST:STOP, from 0 and rising, as in 0:400, not {rows!r}."
+            )
+        return cls(ends) if between is None else cls(ends, *_read_times(between, order))
+
+    def of(self, name: str, rows: Ints, times: Numbers, dated: bool) -> Mask:
+        """Tell which of a recording's rows are chosen."""
+        taken = (rows >= self.rows[0]) & (rows < self.rows[1])
+        if self.dated and not dated:
+            raise InputError(f"{name}: has no dates. Give --between as seconds from its start.")
+        if self.times == WHOLE.times:
+            return np.asarray(taken)
+        times = times if self.dated else times - np.fmin.reduce(times)
+        return np.asarray(taken & (times >= self.times[0] - 1e-6) & (times <= self.times[1] + 1e-6))
+
+
+WHOLE = Selection()
 
 
 class Part(NamedTuple):
@@ -215,6 +250,25 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
         )
         kept[number] = replace(kept[number], source=log)
     return kept
+
+
+def _read_times(between: Any, order: DateOrder | None) -> tuple[tuple[float, float], bool]:
+    given = between.split(",") if isinstance(between, str) else list(np.atleast_1d(between))
+    texts = ["" if x is None else str(x).strip() for x in given]
+    remedy = "as in 2024-05-01,2024-05-07 12:00, or 0,600 for seconds from the start"
+    if len(texts) != 2 or not any(texts):
+        raise InputError(f"between must be two times, {remedy}, not {between!r}.")
+    table = Table.from_columns("--between", {"time": texts}, options=TableOptions(date_order=order))
+    if dated := dates.matches(table, "time", cells.DATE):
+        start, end = dates.read_timestamps(table, "time", order).seconds
+        end += (dates.DAY - 1e-3) * (":" not in texts[1])  # A date alone stands for all of its day.
+    elif ":" in "".join(texts):
+        raise InputError(f"between takes dates or seconds, {remedy}. Add the date.")
+    else:
+        start, end = table.numbers("time")
+    if start > end:
+        raise InputError(f"between must end after it starts, {remedy}.")
+    return (float(np.nan_to_num(start, nan=-np.inf)), float(np.nan_to_num(end, nan=np.inf))), dated
 
 
 def _restarts(times: Numbers) -> Ints:

@@ -20,11 +20,12 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.sequence_modality import MEMORY_FRAMES, SequenceModality, Stretch
-from ncekit.data.series import copies, indexing, marks, sources, survey
+from ncekit.data.series import copies, indexing, marks, sources
 from ncekit.data.series import logs as grid
+from ncekit.data.series import logs as survey
+from ncekit.data.series.indexing import WHOLE, Selection
 from ncekit.data.series.live import SeriesFeed
 from ncekit.data.series.roles import Roles
-from ncekit.data.series.selection import WHOLE, Selection
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration

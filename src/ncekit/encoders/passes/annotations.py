@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ncekit.data.labels.annotations import audacity, raven
-from ncekit.data.labels.annotations.marks import Band
+from ncekit.data.labels import formats
+from ncekit.data.labels.formats import Band
 from ncekit.data.recordings import shown
 from ncekit.data.tables import cells
 from ncekit.data.units import Format
@@ -47,7 +47,7 @@ class AnnotationOutput(TableOutput):
     ) -> None:
         super().__init__(path, overwrite)
         self.form, self.hearing, self.bands = form, hearing, bands
-        taken = {*map(cells.key, raven.HEADER), "probability"}
+        taken = {*map(cells.key, formats.HEADER), "probability"}
         self.target = "label" if cells.key(target) in taken else _one_line(target)
         self.files: dict[str, Path] = {}
         self.sources: dict[str, Path] = {}
@@ -98,22 +98,22 @@ class AnnotationOutput(TableOutput):
             source, offset = self.sources[places[owners[row]].name], before[owners[row]]
             low, high = bands[which[row]] or self.hearing
             return {
-                raven.BEGIN: offset + events["start"][row],
-                raven.END: offset + events["end"][row],
-                raven.LOW: float(low),
-                raven.HIGH: float(high),
-                raven.FILE: escape_formulas(np.array([_one_line(shown(Path(source.name)))]))[0],
-                raven.PATH: _one_line(shown(source)),
-                raven.OFFSET: events["start"][row],
+                formats.BEGIN: offset + events["start"][row],
+                formats.END: offset + events["end"][row],
+                formats.LOW: float(low),
+                formats.HIGH: float(high),
+                formats.FILE: escape_formulas(np.array([_one_line(shown(Path(source.name)))]))[0],
+                formats.PATH: _one_line(shown(source)),
+                formats.OFFSET: events["start"][row],
                 self.target: labels[row],
                 "Probability": float(events["probability"][row]),
             }
 
         for path, numbers in rows.items():
             if self.form == "raven":
-                text = raven.write(map(selection, numbers), [self.target, "Probability"])
+                text = formats.write_raven(map(selection, numbers), [self.target, "Probability"])
             else:
-                text = audacity.write(
+                text = formats.write_audacity(
                     (events["start"][n], events["end"][n], labels[n], bands[which[n]])
                     for n in numbers
                 )

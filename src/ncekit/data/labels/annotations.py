@@ -1,25 +1,26 @@
-"""Reading an annotation file, or a folder of them, as one labels table."""
+"""Reading annotation files, or a folder of them, as one labels table."""
 
 import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels.annotations import audacity, raven
-from ncekit.data.labels.annotations.marks import Annotation, Mark
-from ncekit.data.labels.annotations.matching import NoRecordingError, RecordingFinder
+from ncekit.data.labels import formats
+from ncekit.data.labels.formats import Annotation, Mark
+from ncekit.data.labels.matching import NoRecordingError, RecordingFinder
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import (
     BACKGROUND,
     LabelRequest,
     LabelTable,
     labels_from_table,
+    read_label_table,
     read_listing,
     unescape_columns,
 )
@@ -36,7 +37,7 @@ HEAD_LINES = 200
 MatchedMark = tuple[Mark, Path, Path]
 
 
-def read(source: Any, request: LabelRequest, suffixes: Collection[str]) -> LabelTable:
+def read_annotations(source: Any, request: LabelRequest, suffixes: Collection[str]) -> LabelTable:
     """Read a labels table, or annotations of recordings that have these suffixes."""
     if not isinstance(source, str | os.PathLike):
         return read_listing(source, request)
@@ -58,25 +59,57 @@ def count_marks(path: Path, request: LabelRequest) -> int | None:
     return None if annotation is None else len(annotation.marks)
 
 
+def read_checked(
+    request: LabelRequest, suffixes: Collection[str], known: Sequence[Path]
+) -> LabelTable:
+    """Read a table of stretches, which needs no labels, or regions from Audacity or Raven.
+
+    Files that are among the `known` ones are spelled as those are.
+    """
+    source, own = request.checked, LabelRequest("label", background=True)
+    own = replace(own, options=request.options.for_named(), recordings=request.recordings)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if path and (path.is_dir() or count_marks(path, own) is not None):
+        found = read_annotations(path, own, suffixes)
+        # A file with no regions has a row for its whole recording, and means the opposite here.
+        nothing = (found.values == BACKGROUND) & (found.start == 0) & np.isinf(found.end)
+        found = replace(found, end=np.where(nothing, 0, found.end))
+    else:
+        table = _without_labels(read_label_table(source, "path", own))
+        if not len(table):
+            raise InputError(f"{table.name}: has no rows. List the stretches that you checked.")
+        found = labels_from_table(table, own.recordings or (path.parent if path else Path()), own)
+        others = [x for x in table.header if cells.key(x) not in ("path", "recording", "label")]
+        if others and not found.time_columns.names:
+            warn(
+                f"{table.name}: has no columns called start and end, so every recording in it "
+                f"counts as checked throughout, whatever is in {short_list(others)}."
+            )
+    if not (found.end > found.start).any():
+        raise InputError(f"{found.table.name}: has no checked time. Give each row a start and end.")
+    spellings = {file.resolve(): file for file in known}
+    return replace(found, files=[spellings.get(file.resolve(), file) for file in found.files])
+
+
 def _read_file(path: Path, request: LabelRequest) -> Annotation | None:
     """Read one annotation file. Return None for a labels table, or for any other file."""
     if path.suffix.lower() not in TRACKS:
         try:
-            table = read_table(path, cells.key(raven.BEGIN), request.options)
+            table = read_table(path, cells.key(formats.BEGIN), request.options)
         except InputError:
             return None
-        is_raven = table.has(raven.BEGIN) and not table.has("path")
-        return raven.read(table, request) if is_raven else None
+        is_raven = table.has(formats.BEGIN) and not table.has("path")
+        return formats.read_raven(table, request) if is_raven else None
     text = decode_text(str(path), read_bytes(path), request.options.encoding)
-    for line in audacity.LINE_END.split(text, HEAD_LINES)[:HEAD_LINES]:
+    for line in formats.LINE_END.split(text, HEAD_LINES)[:HEAD_LINES]:
         if re.match(r'[\s"]*[-.]?\d', line):  # A mark, whatever it is called, and so no header.
             continue
         names = [cells.key(x).strip('"') for x in re.split(r"[\t;,|]", line)]
         if "path" in names or "path" in names[0].split(" ")[:1]:
             return None
         if (times := TimeColumns.among(names)).complete and not re.search(r"[\r\n]\\\t", text):
-            return raven.read(read_table(path, times.start, request.options), request)
-    return audacity.read(str(path), text)
+            return formats.read_raven(read_table(path, times.start, request.options), request)
+    return formats.read_audacity(str(path), text)
 
 
 def _read_folder(
@@ -159,3 +192,10 @@ def _labels_table(path: Path, placed: list[MatchedMark], request: LabelRequest) 
     lines, sources = [mark.line for mark in marks], np.array(list(map(str, files)))
     table = Table.from_columns(str(path), columns, lines, files=sources)
     return unescape_columns(table, [request.target])
+
+
+def _without_labels(table: Table) -> Table:
+    kept = [n for n, name in enumerate(table.header) if cells.key(name) not in ("label", "split")]
+    same = Table.from_columns(table.name, {"label": ["checked"] * len(table)}).columns
+    header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
+    return replace(table, header=[*header, "label"], columns=[*columns, *same])
