@@ -10,7 +10,7 @@ from sounds import write
 
 from ncekit import InputError, InputWarning
 from ncekit.data.labels import formats
-from ncekit.data.labels.annotations import read
+from ncekit.data.labels.annotations import read_annotations
 from ncekit.data.labels.table import LabelRequest
 from ncekit.outputs.tables import escape_formulas
 
@@ -46,7 +46,7 @@ def save(name, text, encoding="utf-8"):
 
 
 def marks(source, target="label", **options):
-    labels = read(source, LabelRequest(target, **options), {".wav"})
+    labels = read_annotations(source, LabelRequest(target, **options), {".wav"})
     names = [labels.files[n].name for n in labels.file]
     return list(zip(names, labels.start, labels.end, labels.values, strict=True))
 
@@ -79,7 +79,9 @@ def test_marks_read_alike_however_they_were_saved(text, change):
     ],
 )
 def test_a_mark_keeps_its_frequencies(name, text):
-    labels = read(save(f"sound/{name}", text), LabelRequest("label", background=True), {".wav"})
+    labels = read_annotations(
+        save(f"sound/{name}", text), LabelRequest("label", background=True), {".wav"}
+    )
     assert [labels.table.numbers(x)[0] for x in ("low", "high")] == [400, 900]
     assert labels.values[0] == ("owl" if "owl" in text else "event")
 
@@ -126,7 +128,7 @@ def test_a_name_that_fits_none_or_two_is_refused():
 def test_twins_are_told_apart_by_their_folders():
     for site in ("north", "south"):
         write(Path(f"sound/{site}/c.wav"), np.zeros(10))
-    labels = read(
+    labels = read_annotations(
         Path(save("marks/south/c.txt", TRACK)).parents[1], LabelRequest("label"), {".wav"}
     )
     assert labels.files == [Path("sound/south/c.wav")]
@@ -229,7 +231,7 @@ def test_measurements_are_no_names_but_a_column_of_codes_may_be():
 )
 def test_marks_keep_to_their_own_site(mark, sound):
     def read_all():
-        labels = read("survey", LabelRequest("label"), {".wav"})
+        labels = read_annotations("survey", LabelRequest("label"), {".wav"})
         return sorted((labels.values[n], labels.files[x]) for n, x in enumerate(labels.file))
 
     sounds = {x: Path("survey", sound.format(x), "c.wav") for x in ("north", "south")}

@@ -8,7 +8,6 @@ from ncekit import InputError, InputWarning
 from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.data.recordings import Log, Skips
 from ncekit.data.series import indexing, logs, sources
-from ncekit.data.series import logs as survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 N = 400
@@ -69,7 +68,7 @@ FORMS = {
 def test_ordinary_forms_read_as_the_clean_log(form, tmp_path):
     for data in (frame := FORMS[form](CLEAN), saved(tmp_path, frame)):
         roles, [recording] = read(data)
-        assert (roles.channels, survey.usual_rate([recording])) == (["a", "b"], 10)
+        assert (roles.channels, logs.usual_rate([recording])) == (["a", "b"], 10)
         np.testing.assert_allclose(regular(recording, 10), VALUES, atol=3e-3)
 
 
@@ -145,7 +144,7 @@ def test_jitter_is_interpolated_and_said():
     times = STEPS / 10 + np.random.default_rng(0).uniform(-0.04, 0.04, N) * (STEPS > 0)
     with pytest.warns(InputWarning, match="uneven steps"):
         _, [recording] = read(pd.DataFrame({"t": times, "a": np.sin(times)}))
-    assert survey.usual_rate([recording]) == 10
+    assert logs.usual_rate([recording]) == 10
     np.testing.assert_allclose(regular(recording, 10)[:-1, 0], np.sin(STEPS / 10)[:-1], atol=5e-3)
 
 

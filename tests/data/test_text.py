@@ -8,8 +8,7 @@ from texts import documents
 from ncekit import InputError, InputWarning
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Skips
-from ncekit.data.text import layout, sources
-from ncekit.data.text import tokens as vocabulary
+from ncekit.data.text import layout, sources, tokens
 from ncekit.data.text.corpus import VocabularyRule, read_corpus
 from ncekit.data.text.settings import TextSettings
 from ncekit.data.text.tokens import Tokenizer
@@ -26,7 +25,7 @@ def file(tmp_path, content, name="a.txt"):
 def lines(source, wrapped=False):
     """Each line's tokens, by way of their numbers."""
     known = {"<eos>": 0}
-    numberer = vocabulary.TokenNumberer(RAW, lambda token: known.setdefault(token, len(known)))
+    numberer = tokens.TokenNumberer(RAW, lambda token: known.setdefault(token, len(known)))
     blocks = list(numberer.blocks(source.lines(), wrapped))
     ids, rows = (np.concatenate([getattr(x, name) for x in blocks]) for name in ("ids", "rows"))
     return [" ".join(np.array(list(known))[ids[rows == n]]) for n in range(blocks[-1].lines)]
@@ -81,7 +80,7 @@ def test_pieces_and_blocks_of_any_size_cut_nothing_off(tmp_path, monkeypatch, si
     whole = lines(source, wrapped)
     assert [x.count("<eos>") for x in whole] == ([0, 1, 0, 0, 1] if wrapped else [1] * 5)
     monkeypatch.setattr(sources, "MAX_PIECE", size)
-    monkeypatch.setattr(vocabulary, "BLOCK", size - 6)
+    monkeypatch.setattr(tokens, "BLOCK", size - 6)
     assert lines(source, wrapped) == whole
 
 

@@ -4,7 +4,7 @@ from detectors import detector, whistles
 from sounds import RATE, write
 
 import ncekit
-from ncekit.data.labels.annotations import read
+from ncekit.data.labels.annotations import read_annotations
 from ncekit.data.labels.table import LabelRequest
 
 
@@ -16,7 +16,7 @@ def test_events_carry_their_classes_frequencies_and_read_back(tmp_path, name, un
     sound = write(tmp_path / "a.wav", whistles(4, [(0.5, "owl"), (1.5, "=wren<b>"), (3, "owl")]))
     detector(bands={"owl": (612.5, 800)}).save(tmp_path / "detector")
     ncekit.load(tmp_path / "detector").label(sound, tmp_path / name)
-    labels = read(tmp_path / name, LabelRequest("label", background=True), {".wav"})
+    labels = read_annotations(tmp_path / name, LabelRequest("label", background=True), {".wav"})
     order = labels.start.argsort()
     bounds = np.column_stack([labels.table.numbers(x) for x in ("low", "high")])
     assert labels.values[order].tolist() == ["owl", "=wren<b>", "owl"]

@@ -1,4 +1,4 @@
-"""Reading and writing marks: Audacity's label tracks, and Raven's and BirdNET's selection tables."""
+"""Marks as Audacity's label tracks, and as Raven's and BirdNET's selection tables."""
 
 import math
 import re

@@ -10,7 +10,6 @@ import numpy as np
 from ncekit.data.recordings import Numbers, as_dates
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, dates
-from ncekit.data.tables import cells as decimals
 from ncekit.errors import InputError, warn
 
 # In order of preference. A word in two roles is the end only after the start that it goes with.
@@ -166,7 +165,7 @@ def time_cells(
             continue
         unit = _unit(name) or UNITS.get(_words(table.units.get(name, ""))) or 1
         number = np.format_float_positional(times[name] / unit, 6 + 4 * (unit > 1), trim="-")
-        number += "0" * decimals.is_unclear(number)  # Or 1.125 might be taken for 1125.
+        number += "0" * cells.is_unclear(number)  # Or 1.125 might be taken for 1125.
         written[name] = number.replace(".", ",") if table.decimal_comma else number
     return written
 

@@ -17,9 +17,15 @@ from ncekit.data.options import DateOrder, ReadOptions, TableOptions
 from ncekit.data.recordings import Ints, Mask, NothingReadError, Numbers, Recording, Skips
 from ncekit.data.scratch import write_all
 from ncekit.data.series import clock
-from ncekit.data.series import roles as keys
 from ncekit.data.series.logs import Repairs, clean_log
-from ncekit.data.series.roles import Roles, check_width, infer_roles
+from ncekit.data.series.roles import (
+    Roles,
+    check_width,
+    complete_keys,
+    infer_roles,
+    is_written_once,
+    recording_codes,
+)
 from ncekit.data.series.sources import Cases, Source
 from ncekit.data.spelling import prose_list
 from ncekit.data.tables import Table, cells, dates, numeric
@@ -103,10 +109,10 @@ def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[Part]:
     if roles.finds_keys and moments is not None:
         used = set(map(table.find, channels + way))
         free = [x for x in others if table.find(x) not in used]
-        if (found := keys.complete_keys(table, owners, free, moments.seconds)) != owners:
+        if (found := complete_keys(table, owners, free, moments.seconds)) != owners:
             repairs[f"made a recording for each {prose_list(owners := found)}"] += 1
-    codes = keys.recording_codes(table, owners)
-    for key in (x for x in owners if keys.is_written_once(table, x)):
+    codes = recording_codes(table, owners)
+    for key in (x for x in owners if is_written_once(table, x)):
         repairs[f"took each value of {key} to hold for the empty cells below it"] += 1
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
         codes = restarts.cumsum()

@@ -1,4 +1,4 @@
-"""A series' rows: mending them, sampling them at a steady rate, and measuring what they are like."""
+"""A series' rows: mending them, sampling them at a steady rate, and their statistics."""
 
 import math
 import warnings

@@ -20,9 +20,7 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.sequence_modality import MEMORY_FRAMES, SequenceModality, Stretch
-from ncekit.data.series import copies, indexing, marks, sources
-from ncekit.data.series import logs as grid
-from ncekit.data.series import logs as survey
+from ncekit.data.series import copies, indexing, logs, marks, sources
 from ncekit.data.series.indexing import WHOLE, Selection
 from ncekit.data.series.live import SeriesFeed
 from ncekit.data.series.roles import Roles
@@ -45,7 +43,7 @@ class Series(SequenceModality, tag="series"):
     scales: list[Annotated[float, Meta(gt=0)]]
     changes: list[Annotated[float, Meta(gt=0)]]
     """The usual step from one sample to the next, in units of `scales`."""
-    upsampling: Annotated[float, Meta(ge=1, le=survey.MAX_UPSAMPLING)] = 1.0
+    upsampling: Annotated[float, Meta(ge=1, le=logs.MAX_UPSAMPLING)] = 1.0
     """How many times the rate is the training data's."""
 
     NOUN, SUFFIXES, CLASSIC_TITLE = "series", sources.VOTES, "summary"
@@ -68,10 +66,10 @@ class Series(SequenceModality, tag="series"):
         chosen = Selection.parse(settings.rows, settings.between, roles.date_order)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips, chosen)
         recordings = indexing.spill_to_disk(x.recording for x in parts)
-        usual = survey.usual_rate(recordings)
+        usual = logs.usual_rate(recordings)
         rate = float(settings.rate or usual)
-        recordings = survey.drop_too_slow(recordings, rate, min(rate, usual), skips)
-        seen = survey.measure_series(recordings, rate)
+        recordings = logs.drop_too_slow(recordings, rate, min(rate, usual), skips)
+        seen = logs.measure_series(recordings, rate)
         if flat := [name for name, x in zip(roles.channels, seen.scales, strict=True) if not x]:
             warn(f"These channels never change, and teach nothing: {', '.join(flat)}.")
         hop, span = _sizes(seen, settings.frame and settings.frame * rate)
@@ -83,8 +81,8 @@ class Series(SequenceModality, tag="series"):
     def inspect(
         cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
-        logs = sources.sample(sources.find(files, TableOptions.of(settings)), skips)
-        roles, ignored = indexing.survey_columns(logs, settings, skips)
+        tables = sources.sample(sources.find(files, TableOptions.of(settings)), skips)
+        roles, ignored = indexing.survey_columns(tables, settings, skips)
         found.columns = ColumnFindings([*roles.time], [*roles.recording], roles.channels, ignored)
         rows = Counter[str]()
 
@@ -93,11 +91,11 @@ class Series(SequenceModality, tag="series"):
             rows[name] = len(content) if isinstance(content, Table) else rows[name] + len(part.rows)
             return part.recording
 
-        recordings = indexing.spill_to_disk(map(counted, indexing.read(logs, roles, 1.0, skips)))
+        recordings = indexing.spill_to_disk(map(counted, indexing.read(tables, roles, 1.0, skips)))
         by_file = groupby(recordings, lambda recording: recording.name)
         found.files += [log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
         ones = [1.0] * len(roles.channels)
-        series = cls(roles, float(survey.usual_rate(recordings)), 1, 2, ones, ones, ones)
+        series = cls(roles, float(logs.usual_rate(recordings)), 1, 2, ones, ones, ones)
         found.copies |= series.copies(recordings).by_name([x.title for x in recordings])
         return series
 
@@ -150,7 +148,7 @@ class Series(SequenceModality, tag="series"):
         return labels, self._usable(recordings, skips)
 
     def _usable(self, recordings: list[Recording], skips: Skips) -> list[Recording]:
-        return survey.drop_too_slow(recordings, self.rate, self.rate / self.upsampling, skips)
+        return logs.drop_too_slow(recordings, self.rate, self.rate / self.upsampling, skips)
 
     @property
     def _hop_seconds(self) -> float:
@@ -175,7 +173,7 @@ class Series(SequenceModality, tag="series"):
         return {"rate": self.rate, "channels": self.roles.channels}
 
     def runs(self, recording: Recording) -> list[tuple[float, float]]:
-        frames = grid.runs(recording.log, self.rate, self.hop)
+        frames = logs.runs(recording.log, self.rate, self.hop)
         return [(a, b) for a, b in (frames * self._hop_seconds).tolist()]
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
@@ -193,10 +191,10 @@ class Series(SequenceModality, tag="series"):
         first = round(start / self._hop_seconds)
         last = max(first + 1, round(stop / self._hop_seconds))
         ends = first * self.hop, last * self.hop
-        return map(torch.from_numpy, grid.samples(recording.log, self.rate, *ends, lead, self.hop))
+        return map(torch.from_numpy, logs.samples(recording.log, self.rate, *ends, lead, self.hop))
 
     def feed(self, rate: float | None) -> SeriesFeed:
-        limits = Between(self.rate / survey.MAX_UPSAMPLING, self.rate * survey.MAX_UPSAMPLING)
+        limits = Between(self.rate / logs.MAX_UPSAMPLING, self.rate * logs.MAX_UPSAMPLING)
         check("rate", rate, Annotated[float | None, limits])
         return SeriesFeed(
             self.roles,
@@ -212,7 +210,7 @@ class Series(SequenceModality, tag="series"):
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
         first, stop = (round(seconds * self.rate) for seconds in stretch[1:])
-        blocks = grid.samples(stretch[0].log, self.rate, first, max(stop, first + 1), 0, 1)
+        blocks = logs.samples(stretch[0].log, self.rate, first, max(stop, first + 1), 0, 1)
         return self.roles.channels, blocks
 
 
@@ -224,7 +222,7 @@ class Summary(Series):
         return Samples(self.centres, self.scales)
 
 
-def _sizes(seen: survey.SeriesStats, given: float | None) -> tuple[int, int]:
+def _sizes(seen: logs.SeriesStats, given: float | None) -> tuple[int, int]:
     """The hop and the span. Both are longer where the data is smooth, and where there is much."""
     wanted = max(seen.rows / 150_000, seen.smoothness / 4)
     most = min(seen.length / 24, 32, 512 / len(seen.centres))

@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ncekit.data.tables import cells
-from ncekit.data.tables import cells as decimals
 from ncekit.data.tables.cells import Row, kind
 from ncekit.data.tables.header import (
     HEAD,
@@ -152,7 +151,7 @@ def read_delimited(name: str, utf8: bytes, wanted: HeaderHints, skipped: int = 0
             f"{name}: isn't a well-formed table ({error}). Check its quotes, or save it as Parquet."
         ) from error
     # Where semicolons part the cells, a point may well group thousands.
-    unclear = [x for row in top.profile.sample for x in row if "." in x and decimals.is_unclear(x)]
+    unclear = [x for row in top.profile.sample for x in row if "." in x and cells.is_unclear(x)]
     if unclear and comma is None and separator == ";":
         table.notes[f"read the point in numbers such as {unclear[0]} as a decimal point"] = []
     return replace(table, decimal_comma=comma)
@@ -280,13 +279,13 @@ def _is_one_column(above: Sequence[str], later: Sequence[str]) -> bool:
 
 def _uses_comma(sample: list[Row], separator: str) -> bool | None:
     counts = Counter(cells.normalise_number(x) if "," in x else x for row in sample for x in row)
-    if (comma := decimals.uses_comma(counts)) is not None or separator != ";":
+    if (comma := cells.uses_comma(counts)) is not None or separator != ";":
         return comma
     # Semicolons go with decimal commas, unless nearly all the numbers have points.
     points, commas = (
         sum(n for x, n in counts.items() if mark in x and kind(x) == "number") for mark in ".,"
     )
-    return True if points <= commas * decimals.UNCLEAR_FOR_EACH / 2 else None
+    return True if points <= commas * cells.UNCLEAR_FOR_EACH / 2 else None
 
 
 def _try_csv(lines: Sequence[str], separator: str) -> list[Row]:

@@ -18,7 +18,6 @@ import numpy as np
 
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
-from ncekit.data.tables import cells as decimals
 from ncekit.data.tables.cells import Kind, Row, kind
 from ncekit.data.tables.limits import check_shape
 from ncekit.errors import InputError
@@ -342,7 +341,7 @@ def _numbers_are_names(name: str, number: int, row: Row, profile: BodyProfile) -
 
 
 def _number(cell: str) -> float | None:
-    return decimals.parse_number(cells.normalise_number(cell), None)
+    return cells.parse_number(cells.normalise_number(cell), None)
 
 
 def _numbers(column: Iterable[str]) -> Numbers:

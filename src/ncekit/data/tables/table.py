@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
-from ncekit.data.tables import cells as decimals
 from ncekit.errors import InputError, warn
 
 UNNAMED = "Unnamed: "
@@ -173,20 +172,20 @@ class Table:
         texts = self.text(column)
         counts = Counter(x for x in texts if not cells.is_blank(x))
         digits = {text: cells.normalise_number(text) for text in counts}
-        shown = decimals.uses_comma({digits[text]: n for text, n in counts.items()})
+        shown = cells.uses_comma({digits[text]: n for text, n in counts.items()})
         comma = self.decimal_comma if shown is None else shown
-        all_unclear = all(map(decimals.is_unclear, digits.values()))
+        all_unclear = all(map(cells.is_unclear, digits.values()))
         values = {}
         for text, cell in digits.items():
             # 1,234 needs other cells to show its meaning, and 1.234 only that none is against it.
             undecided = comma is None if "," in cell else comma and all_unclear
-            if undecided and decimals.is_unclear(cell):
+            if undecided and cells.is_unclear(cell):
                 mark = "comma" if "," in cell else "point"
                 raise self.error(texts.index(text), column, EITHER_MARK.format(mark))
             if clock and (parts := cells.CLOCK.fullmatch(cell)):
                 hours, minutes, seconds = (float(x.replace(",", ".")) for x in parts.groups("0"))
                 values[text] = 3600 * hours + 60 * minutes + seconds
-            elif (value := decimals.parse_number(cell, comma)) is not None:
+            elif (value := cells.parse_number(cell, comma)) is not None:
                 values[text] = value
             else:
                 raise self.error(texts.index(text), column, NO_TIME if clock else NO_NUMBER)
