@@ -8,7 +8,7 @@ from twins import outcome
 
 from ncekit import InputError
 from ncekit.losses import Stats, info_nce, nt_xent, sampled_nce, sigmoid_loss
-from ncekit.losses.engine import tiled
+from ncekit.losses.engine import dense
 
 HALVES = [torch.bfloat16, torch.float16]
 
@@ -97,7 +97,7 @@ def test_second_derivatives_are_right(loss, reduction, route):
 
 
 def test_a_second_derivative_that_is_too_large_is_refused(monkeypatch):
-    monkeypatch.setattr(tiled, "MAX_SECOND_ORDER", 1000)
+    monkeypatch.setattr(dense, "MAX_SECOND_ORDER", 1000)
     queries = torch.randn(2000, 2, requires_grad=True)
     with pytest.raises(InputError, match="second derivative"):
         torch.autograd.grad(info_nce(queries, queries), queries, create_graph=True)

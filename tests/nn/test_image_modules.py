@@ -4,6 +4,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import ncekit
+from ncekit.methods.images.encoder import ImageNetworkSpec
 from ncekit.methods.images.grid import GridObjective
 from ncekit.methods.images.objective import Augmentation
 from ncekit.methods.images.views import MoCoObjective
@@ -14,7 +15,7 @@ IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 def build(kind, settings, encoder=None):
     torch.manual_seed(0)
-    network = kind.NETWORK(32, 16, encoder)
+    network = ImageNetworkSpec(kind.ON_GRID, 32, 16).build(encoder)
     return kind(network, network.fit_input(IMAGES), settings, 100).train()
 
 

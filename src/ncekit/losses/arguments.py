@@ -9,6 +9,7 @@ from ncekit.errors import InputError
 
 # Stands in for the log of a probability of 0.
 MIN_LOG = -80.0
+Reduction = Literal["mean", "sum", "none"]
 
 
 def promote(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,9 +93,6 @@ def check_batch(queries: Tensor, keys: Tensor, may_be_empty: bool) -> None:
         )
     if not (may_be_empty or (queries.numel() and keys.numel())):
         raise InputError(f"The batch is empty: queries and keys are {tuple(a)} and {tuple(b)}.")
-
-
-Reduction = Literal["mean", "sum", "none"]
 
 
 def check_reduction(reduction: str) -> None:

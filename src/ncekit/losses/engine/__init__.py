@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from ncekit.losses.arguments import Reduction
-from ncekit.losses.engine import dense, tiled, whole
 from ncekit.losses.engine.contrast import Contrast
+from ncekit.losses.engine.dense import evaluate_dense, evaluate_fused, suits_fused
+from ncekit.losses.engine.sweep import evaluate_tiled
 
 __all__ = ["Contrast", "evaluate"]
 
@@ -20,7 +21,7 @@ def evaluate(
     The tallies are those of `combine_counts`, or None without `tally`.
     """
     if contrast.size > (CPU_DENSE if contrast.queries.is_cpu else GPU_DENSE):
-        return tiled.evaluate(contrast, reduction, weights, tally)
-    if reduction != "none" and weights is None and not tally and whole.suits(contrast):
-        return whole.evaluate(contrast, reduction), None
-    return dense.evaluate(contrast, reduction, weights, tally)
+        return evaluate_tiled(contrast, reduction, weights, tally)
+    if reduction != "none" and weights is None and not tally and suits_fused(contrast):
+        return evaluate_fused(contrast, reduction), None
+    return evaluate_dense(contrast, reduction, weights, tally)

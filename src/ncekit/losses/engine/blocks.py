@@ -87,16 +87,6 @@ class BinaryRule:
         return PanelLoss(losses, torch.ones_like(losses), -(-positives).sigmoid())
 
 
-def has_small_scores(contrast: Contrast) -> bool:
-    """Tell whether all scores are near 0, as cosines are, so that exp needs no shift."""
-    queries, keys = contrast.queries, contrast.keys
-    plain = contrast.bias is None and contrast.extra is None and contrast.excluded is None
-    if not (plain and keys.is_cpu and min(queries.shape[-2], keys.shape[-2]) > 2 * keys.shape[-1]):
-        return False
-    a, b = (torch.linalg.vector_norm(x, dim=-1).amax().item() for x in (queries, keys))
-    return bool(a * b < -FLOORS[torch.float32] * abs(float(contrast.temperature)))
-
-
 class ColumnIndex:
     """One column for each row of a panel, such as its target, to read or write in any block."""
 
@@ -129,6 +119,16 @@ class ColumnIndex:
         kind = torch.int16 if block.dtype.itemsize == 2 else block.dtype
         block.view(kind).scatter_(2, local, new.view(kind))
         return old.where(inside, 0)
+
+
+def has_small_scores(contrast: Contrast) -> bool:
+    """Tell whether all scores are near 0, as cosines are, so that exp needs no shift."""
+    queries, keys = contrast.queries, contrast.keys
+    plain = contrast.bias is None and contrast.extra is None and contrast.excluded is None
+    if not (plain and keys.is_cpu and min(queries.shape[-2], keys.shape[-2]) > 2 * keys.shape[-1]):
+        return False
+    a, b = (torch.linalg.vector_norm(x, dim=-1).amax().item() for x in (queries, keys))
+    return bool(a * b < -FLOORS[torch.float32] * abs(float(contrast.temperature)))
 
 
 def piece_size(count: int, most: int) -> int:

@@ -61,6 +61,11 @@ class Contrast(NamedTuple):
         """The type of sums and losses."""
         return torch.float64 if self.queries.dtype == torch.float64 else torch.float32
 
+    @property
+    def inputs(self) -> list[Any]:
+        """The fields that `DIFFERENTIABLE` names."""
+        return [getattr(self, name) for name in DIFFERENTIABLE]
+
     def directions(self) -> tuple["Contrast", "Contrast"]:
         """Split a `two_way` contrast."""
         forth = self._replace(two_way=False)
