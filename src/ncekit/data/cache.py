@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ncekit.data.frames import FrameReader
 from ncekit.data.recordings import Ints, NothingReadError, Recording, Skips
 from ncekit.data.scratch import MAX_BYTES, RowFile
+from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.shards import balanced_share, sample_spans
 from ncekit.progress import progress
 
@@ -49,7 +49,7 @@ class FrameCache:
 
 @contextmanager
 def cache_frames(
-    reader: FrameReader, recordings: Sequence[Recording], seconds: float, skips: Skips
+    reader: SequenceModality, recordings: Sequence[Recording], seconds: float, skips: Skips
 ) -> Iterator[FrameCache]:
     """Decode up to `seconds` of this process's share of the recordings into a temporary file."""
     frame = reader.frame_seconds

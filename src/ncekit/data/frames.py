@@ -3,35 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, Skips
+from ncekit.data.sequence_modality import SequenceModality, usual_seconds
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
 from ncekit.progress import progress
 
 MAX_DENSE_WIDTH = 1 << 14
+LONG_MEMORIES = 3
+"""A recording that is longer than this is labelled in windows."""
 Spans = NDArray[np.float64]
 """(spans, 2): start and end, in seconds."""
-
-
-class FrameReader(Protocol):
-    """Reads any stretch of a recording as frames, whatever kind of data it is."""
-
-    @property
-    def frame_seconds(self) -> float: ...
-
-    @property
-    def channels(self) -> int: ...
-
-    def runs(self, recording: Recording) -> list[tuple[float, float]]:
-        """Return the start and end of each stretch between gaps, in seconds."""
-
-    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        """Yield blocks of shape (frames, channels), from within one run."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +61,7 @@ def dense(values: Any) -> Floats:
 
 
 def read_blocks(
-    reader: FrameReader, recordings: Sequence[Recording], skips: Skips, title: str
+    reader: SequenceModality, recordings: Sequence[Recording], skips: Skips, title: str
 ) -> Iterator[Block]:
     """Yield the recordings' frames, with progress under `title`.
 
@@ -180,29 +168,78 @@ def pool_lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, F
     yield np.arange(len(ranges)), values[rows]
 
 
-def recording_runs(reader: FrameReader, recording: Recording) -> Spans:
+def recording_runs(reader: SequenceModality, recording: Recording) -> Spans:
     """Return a recording's stretches between gaps. The last ends where the recording does."""
     runs = np.array(reader.runs(recording))
     runs[-1, 1] = max(recording.seconds, runs[-1, 0] + 1e-9)
     return runs
 
 
+def fill_unit(unit: Unit, modality: Modality) -> Unit:
+    """Check that the unit applies, and fill in its defaults. A window's is half of the memory."""
+    if not isinstance(modality, SequenceModality):
+        if unit.per != "item":
+            raise InputError(
+                f"There is a row for each {modality.ITEM}, and no {unit.per}s. "
+                "Drop --per and --window."
+            )
+        return unit
+    if unit.per != "window":
+        return unit
+    window = unit.window or modality.memory / 2
+    if min(window, unit.hop or window) < modality.frame_seconds * 0.999:
+        raise InputError(
+            f"window and hop must be at least one frame, {modality.frame_seconds:.3g} s. "
+            "For more detail, use --per frame."
+        )
+    return Unit("window", float(window), float(unit.hop or window))
+
+
+def unit_to_label(recordings: Sequence[Recording], lengths: Numbers, modality: Modality) -> Unit:
+    """Choose what gets a label, by following the labels so far. With none, long data gets windows.
+
+    `lengths` are those labels' seconds, which are infinite for whole items.
+    """
+    if not modality.IS_TIMED:
+        return Unit()
+    default = fill_unit(Unit("window"), modality)
+    if not len(lengths):
+        is_long = usual_seconds(recordings, 0.5) > LONG_MEMORIES * modality.memory
+        are_cases = 2 * sum(x.part is not None for x in recordings) > len(recordings)
+        are_cases = are_cases and len({round(x.seconds, 6) for x in recordings}) == 1
+        return default if is_long and not are_cases else Unit()
+    low, usual, high = np.quantile(lengths.round(6), [0.25, 0.5, 0.75], method="lower").tolist()
+    if usual == np.inf:
+        return Unit()
+    window = usual if low == high else min(float(f"{usual:.2g}"), default.window or usual)
+    return Unit("window", window) if window else default
+
+
+def row_width(frame_width: int, unit: Unit, modality: Modality) -> int:
+    """Return the numbers in a row. A stretch of time has its frames' means and deviations."""
+    return frame_width * (2 if modality.IS_TIMED and unit.per != "frame" else 1)
+
+
 def pool_rows(
     blocks: Iterable[Block],
     recordings: Sequence[Recording],
     unit: Unit,
-    reader: FrameReader,
+    modality: Modality,
     pool: Callable[[Iterable[Block], Ints], Iterator[tuple[Ints, Floats]]] = pool_moments,
 ) -> Iterator[PooledRows]:
     """Pool the frames of each item or window into a row, or yield each frame as it is."""
-    frame = reader.frame_seconds
+    if not isinstance(modality, SequenceModality):
+        for x in blocks:
+            yield PooledRows(x.recording, {"row": x.first + np.arange(x.values.shape[0])}, x.values)
+        return
+    frame = modality.frame_seconds
     for number, group in groupby(blocks, lambda block: block.recording):
         if unit.per == "frame":
             for block in group:
                 centres = (block.first + np.arange(len(block.values)) + 0.5) * frame
                 yield PooledRows(number, {"time": centres.round(9)}, block.values)
             continue
-        runs = recording_runs(reader, recordings[number])
+        runs = recording_runs(modality, recordings[number])
         spans = spans_within(unit, 0.0, runs[-1, 1], runs, frame)
         for which, values in pool(group, frame_ranges(spans, frame)):
             start, end = spans[which].round(9).T
@@ -244,7 +281,9 @@ class RowSample:
             self._parts[number] = _taken(keys, arrays, keys <= self._limit)
 
 
-def _recording_blocks(reader: FrameReader, number: int, recording: Recording) -> Iterator[Block]:
+def _recording_blocks(
+    reader: SequenceModality, number: int, recording: Recording
+) -> Iterator[Block]:
     for start, stop in reader.runs(recording):
         blocks, first = reader.frames(recording, start, stop), round(start / reader.frame_seconds)
         if (values := next(blocks, None)) is None:

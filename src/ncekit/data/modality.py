@@ -1,7 +1,7 @@
 """The `Modality` type: all that the rest of ncekit knows about a kind of data."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -10,12 +10,10 @@ import msgspec
 from ncekit.data import fingerprints
 from ncekit.data.copies import Copies, join
 from ncekit.data.findings import Inspection
-from ncekit.data.frames import Block, PooledRows
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.options import ModalitySettings, TableOptions
-from ncekit.data.recordings import Numbers, Recording, Skips, file_key, find_files, paths_in
-from ncekit.data.units import Unit
+from ncekit.data.recordings import Recording, Skips, file_key, find_files, paths_in
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
 
@@ -55,7 +53,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """Whether its classic features usually beat what that method learns."""
     PROPAGATES: ClassVar[bool] = True
     """Whether few labels are propagated through unlabelled data, unless validation objects."""
-    PENALTY: ClassVar[float]
+    PENALTY: ClassVar[float] = 30.0
     """On a linear probe's weights, as scikit-learn's 1 / C."""
 
     @classmethod
@@ -81,6 +79,11 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     def name(cls) -> str:
         """Return its name in the catalogue, as `--kind` takes it."""
         return str(cls.__struct_config__.tag)
+
+    @property
+    def memory(self) -> float:
+        """The seconds of the past that bear on a frame. A whole item counts as one second."""
+        return 1.0
 
     def files(self, data: Any) -> list[Path]:
         """List the files in `data`. Arrays and the like have none."""
@@ -150,23 +153,6 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Find the recordings of the spots that have these names."""
         return self.index(list(map(Path, names)), skips, options)
 
-    def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
-        """Choose what gets a label. `lengths` are the labels' so far: infinite for whole items."""
-        return Unit()
-
-    def filled(self, unit: Unit) -> Unit:
-        """Check that the unit applies, and fill in its defaults."""
-        raise NotImplementedError
-
-    def rows(
-        self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
-    ) -> Iterator[PooledRows]:
-        """Turn an encoder's frames into one row for each unit."""
-        raise NotImplementedError
-
-    def row_width(self, frame_width: int, unit: Unit) -> int:
-        return frame_width
-
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         """Whether an output for these files has a `row` column."""
         return True
@@ -180,8 +166,3 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     def listed_items(self, labels: LabelTable) -> list[Recording]:
         """Make a recording of the item that each row names, for data that isn't in time."""
         raise NotImplementedError
-
-    @property
-    def gap(self) -> float:
-        """How far apart a training and a test example of one recording must be."""
-        return 1.0

@@ -1,7 +1,7 @@
 """The base of every kind of data that is a sequence of samples, such as sound and series."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -10,13 +10,11 @@ import numpy as np
 
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
-from ncekit.data.frames import Block, PooledRows, pool_rows
 from ncekit.data.frontends import Frontend
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.data.sound.live import Feed
-from ncekit.data.units import Unit
 from ncekit.errors import InputError
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
@@ -24,8 +22,6 @@ from ncekit.progress import progress
 
 MEMORY_FRAMES = 64
 PREVIEW_MEMORIES = 2
-LONG_MEMORIES = 3
-"""A recording that is longer than this is labelled in windows."""
 CONTEXT, VIEW_MEMORIES = 1.5, 15
 """A view's margins, as a share of what it is about, and the longest view."""
 SURVEYED_SECONDS = 30
@@ -116,41 +112,8 @@ class SequenceModality(Modality):
                 update(len(sketches) / len(recordings))
             return self.find_copies(sketches)
 
-    # Rows
-
-    def filled(self, unit: Unit) -> Unit:
-        """A window's default length is half of `memory`."""
-        return unit.filled(self.memory / 2, self.frame_seconds)
-
-    def rows(
-        self, blocks: Iterable[Block], recordings: Sequence[Recording], unit: Unit
-    ) -> Iterator[PooledRows]:
-        return pool_rows(blocks, recordings, unit, self)
-
-    def row_width(self, frame_width: int, unit: Unit) -> int:
-        """An item or a window is pooled into its frames' means and deviations."""
-        return frame_width * (1 if unit.per == "frame" else 2)
-
     def numbers_rows(self, files: Sequence[Path]) -> bool:
         return False
-
-    def unit_to_label(self, recordings: Sequence[Recording], lengths: Numbers) -> Unit:
-        """Follow the labels so far. With none, long recordings get windows."""
-        default = self.filled(Unit("window"))
-        if not len(lengths):
-            is_long = usual_seconds(recordings, 0.5) > LONG_MEMORIES * self.memory
-            are_cases = 2 * sum(x.part is not None for x in recordings) > len(recordings)
-            are_cases = are_cases and len({round(x.seconds, 6) for x in recordings}) == 1
-            return default if is_long and not are_cases else Unit()
-        low, usual, high = np.quantile(lengths.round(6), [0.25, 0.5, 0.75], method="lower").tolist()
-        if usual == np.inf:
-            return Unit()
-        window = usual if low == high else min(float(f"{usual:.2g}"), default.window or usual)
-        return Unit("window", window) if window else default
-
-    @property
-    def gap(self) -> float:
-        return self.memory
 
     # Showing
 

@@ -27,15 +27,3 @@ class Unit:
         check_fields(self, Unit)
         if self.per != "window" and (self.window or self.hop):
             raise InputError(f"window and hop don't apply per {self.per}. Add --per window.")
-
-    def filled(self, window: float, frame_seconds: float) -> "Unit":
-        """Return a copy with the default window and hop filled in, where they apply."""
-        if self.per != "window":
-            return self
-        window = self.window or window
-        if min(window, self.hop or window) < frame_seconds * 0.999:
-            raise InputError(
-                f"window and hop must be at least one frame, {frame_seconds:.3g} s. "
-                "For more detail, use --per frame."
-            )
-        return Unit("window", float(window), float(self.hop or window))

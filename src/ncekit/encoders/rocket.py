@@ -11,7 +11,7 @@ import torch
 from msgspec import Meta, structs
 from torch import Tensor, nn
 
-from ncekit.data.frames import Block, read_blocks
+from ncekit.data.frames import Block, read_blocks, unit_to_label
 from ncekit.data.frontends import Changes, Spans
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Recording, Skips
@@ -131,7 +131,7 @@ class Rocket(SequenceEncoder):
         if not isinstance(modality, Series):
             raise InputError(f"rocket is for series, and this is {modality.NOUN}. Use classic.")
         series, count = Series(*structs.astuple(modality)[:8]), len(modality.centres)
-        seconds = series.unit_to_label(recordings, np.zeros(0)).window or usual_seconds(
+        seconds = unit_to_label(recordings, np.zeros(0), series).window or usual_seconds(
             recordings, 0.5
         )
         most = min(MAX_WIDEST, MAX_FRAME // count // TAPS)

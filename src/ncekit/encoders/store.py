@@ -18,7 +18,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from ncekit.data import fingerprints
-from ncekit.data.frames import Block, PooledRows
+from ncekit.data.frames import Block, PooledRows, fill_unit, pool_rows
 from ncekit.data.recordings import Floats, Recording, Skips, file_stamp
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
@@ -63,8 +63,8 @@ def rows_of(
     encoder: Encoder, recordings: Sequence[Recording], skips: Skips, unit: Unit
 ) -> Iterator[PooledRows]:
     """Give one row of features for each item, window or frame."""
-    unit = encoder.modality.filled(unit)
-    return encoder.modality.rows(blocks_of(encoder, recordings, skips), recordings, unit)
+    unit = fill_unit(unit, encoder.modality)
+    return pool_rows(blocks_of(encoder, recordings, skips), recordings, unit, encoder.modality)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from sklearn.base import TransformerMixin
 from torch import nn
 
 from ncekit.cpc.settings import Features
+from ncekit.data.frames import row_width
 from ncekit.data.recordings import Floats
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Per, Unit
@@ -91,7 +92,7 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
             The class's name in lower case with a number from 0, such as "cpc0", for each column.
         """
         encoder = self._encoder()
-        width = encoder.modality.row_width(encoder.width, Unit())
+        width = row_width(encoder.width, Unit(), encoder.modality)
         return np.array(self._feature_names(width), object)
 
     def set_output(self, *, transform: Container | None = None) -> Self:

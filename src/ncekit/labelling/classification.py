@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.frames import fill_unit
 from ncekit.data.labels.examples import Examples, gather, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
@@ -86,7 +87,7 @@ class Classification:
         must_score: bool = True,
     ) -> None:
         self.modality, self.labels = first.encoder.modality, labels
-        self.question, self.unit, self.skips = question, self.modality.filled(unit), skips
+        self.question, self.unit, self.skips = question, fill_unit(unit, self.modality), skips
         self.regression = labels.regression
         examples = make_examples(labels, self.modality, self.unit, first.encoder.width)
         self.used, sources = np.unique(examples.source, return_inverse=True)
@@ -275,7 +276,7 @@ class Classification:
 
     def _cross_validation(self, examples: Examples) -> CrossValidation:
         group, modality = self.question.group, self.modality
-        split = make_split(examples, self.regression, group, modality.gap, modality.ITEM)
+        split = make_split(examples, self.regression, group, modality.memory, modality.ITEM)
         return CrossValidation(examples, split, self.regression)
 
     def _check(self, values: Array) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.data.frames import Block, PooledRows, pool_lowest, pool_rows
+from ncekit.data.frames import Block, PooledRows, fill_unit, pool_lowest, pool_rows, row_width
 from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -42,7 +42,7 @@ class Predictor:
     @classmethod
     def restore(cls, stored: folder.StoredModel, encoder: Encoder) -> Self:
         encoder = encoder.select((head := stored.section("head", Head)).features)
-        shape = (len(head.classes or [0]), encoder.modality.row_width(encoder.width, head.unit))
+        shape = (len(head.classes or [0]), row_width(encoder.width, head.unit, encoder.modality))
         weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
         if weight.shape != shape or bias.shape != shape[:1]:
             raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
@@ -124,7 +124,7 @@ class Predictor:
         if linear := as_linear(self.estimator):
             parts = [linear.weight, linear.bias]
         else:
-            width = self.encoder.modality.row_width(self.encoder.width, self.head.unit)
+            width = row_width(self.encoder.width, self.head.unit, self.encoder.modality)
             parts = [self.scores(np.random.default_rng(0).normal(0, 0.1, (64, width)).astype("f4"))]
         parts += [x.numpy() for x in self.familiar.weights().values()] if self.familiar else []
         digest = hashlib.sha256(b"".join(x.tobytes() for x in parts)).hexdigest()
@@ -147,7 +147,7 @@ class Predictor:
         per = per or (probed.per if self.head.threshold is None else "item")
         if per == "window" and not window:
             window, hop = probed.window, hop or probed.hop
-        unit = self.encoder.modality.filled(Unit(per, window, hop))
+        unit = fill_unit(Unit(per, window, hop), self.encoder.modality)
         if per == "frame" and probed.per == "item":
             raise InputError(
                 "This classifier was probed on items, so it can't label frames. "
@@ -210,7 +210,7 @@ class Predictor:
         if window and (head.threshold is not None or head.unit.per == "frame"):
             raise InputError("This classifier has a window of its own for events. Drop --window.")
         if window or head.unit.per == "item":
-            head = replace(head, unit=modality.filled(Unit("window", window)))
+            head = replace(head, unit=fill_unit(Unit("window", window), modality))
         least = next(x for x in (threshold, head.threshold, 0.5) if x is not None)
         return EventFinder(replace(self, head=head), least)
 

@@ -16,9 +16,9 @@ from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
 from ncekit.data.images import cache, copies, sources
 from ncekit.data.images.sources import Picture, Pixels
-from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import SPLIT_IS_TEST, LabelRequest, LabelTable, labels_from_table
+from ncekit.data.modality import Modality
 from ncekit.data.options import MAX_SIZE, MIN_SIZE, ModalitySettings, TableOptions
 from ncekit.data.recordings import (
     Floats,
@@ -40,7 +40,7 @@ VALIDATION = {"val", "valid", "validation"}
 HELD_BYTES, INSPECTED_BYTES = 1 << 28, 1 << 29
 
 
-class Images(ItemModality, tag="image"):
+class Images(Modality, tag="image"):
     """A recording's source is its list of pictures, which are resized to a square."""
 
     size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]

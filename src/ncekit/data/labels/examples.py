@@ -15,6 +15,7 @@ from ncekit.data.frames import (
     pool_first,
     pool_moments,
     recording_runs,
+    row_width,
     spans_within,
     stack,
 )
@@ -72,7 +73,7 @@ def make_examples(labels: Labels, modality: Modality, unit: Unit, width: int) ->
     if not isinstance(modality, SequenceModality):
         return _of_items(labels, modality, width)
     assert labels.stretches
-    label, spans = _cut(labels, labels.stretches, modality, unit, modality.row_width(width, unit))
+    label, spans = _cut(labels, labels.stretches, modality, unit, row_width(width, unit, modality))
     owners = labels.stretches.recording[label]
     if (count := len(labels.recordings)) not in labels.copies:
         labels.copies[count] = modality.copies(labels.recordings)

@@ -12,9 +12,9 @@ import numpy as np
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
-from ncekit.data.item_modality import ItemModality
 from ncekit.data.labels.entries import Spot, text_key
 from ncekit.data.labels.table import LabelRequest, LabelTable, labelled_rows, read_label_table
+from ncekit.data.modality import Modality
 from ncekit.data.options import DEFAULT_OPTIONS, ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text import copies, sources
@@ -32,7 +32,7 @@ class HeldLines(sources.TextRows):
     """Rows that are each one stripped string."""
 
 
-class Text(ItemModality, tag="text"):
+class Text(Modality, tag="text"):
     """A recording's source is a file, a table's column or a list, and each line is an item."""
 
     NOUN, ITEM, SUFFIXES, CLASSIC = "text", "line", sources.SUFFIXES, "tf-idf"
@@ -88,10 +88,8 @@ class Text(ItemModality, tag="text"):
         return digest.hexdigest()
 
     def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
-        return copies.sketch(self.held(recording).source.rows[row])
-
-    def sketches(self, items: Sequence[tuple[Recording, int]], skips: Skips) -> dict[int, Any]:
-        return {number: copies.sketch(x.source.rows[row]) for number, (x, row) in enumerate(items)}
+        is_in_memory = isinstance(recording.source, sources.TextRows)
+        return copies.sketch((recording if is_in_memory else self.held(recording)).source.rows[row])
 
     def find_copies(self, sketches: Sequence[Any]) -> Copies:
         return copies.find(sketches)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import dense
+from ncekit.data.frames import dense, fill_unit
 from ncekit.data.modality import Modality
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -34,7 +34,7 @@ def write_embeddings(
             x.named(embedding=dense(x.values)) for x in rows_of(encoder, recordings, skips, unit)
         )
 
-    identity = encoder.fingerprint() + repr(encoder.modality.filled(unit))
+    identity = encoder.fingerprint() + repr(fill_unit(unit, encoder.modality))
     reading = encoder.modality, encoder.options
     return write_rows(*reading, data, output, compute, identity, strict, resume)
 

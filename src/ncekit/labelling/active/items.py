@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import PooledRows, RowSample
+from ncekit.data.frames import PooledRows, RowSample, pool_rows
 from ncekit.data.labels.entries import Entry, Spot
 from ncekit.data.labels.examples import Examples
 from ncekit.data.labels.table import BACKGROUND, RANDOM
@@ -162,7 +162,7 @@ def _pooled(
     blocks = FeatureStore(encoder, recordings, skips).blocks(range(len(recordings)), "Embedding")
     if part and part.encoder is not encoder:
         blocks = (x.holding(x.values[:, part.columns]) for x in blocks)
-    return encoder.modality.rows(blocks, recordings, unit)
+    return pool_rows(blocks, recordings, unit, encoder.modality)
 
 
 def _places(rows: PooledRows) -> list[Place]:

@@ -50,7 +50,7 @@ class Validation:
         if len(set(examples.values)) < 2:
             return None
         try:
-            split = make_split(replace(examples, sampled=None), False, None, modality.gap)
+            split = make_split(replace(examples, sampled=None), False, None, modality.memory)
         except InputError:
             return None
         return cls(CrossValidation(examples, split, False), examples)

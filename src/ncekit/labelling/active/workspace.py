@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.frames import fill_unit, unit_to_label
 from ncekit.data.labels.entries import Entry, origins_of
 from ncekit.data.labels.file import MAX_CELL, Naming
 from ncekit.data.labels.table import BACKGROUND, LabelRequest
@@ -106,7 +107,7 @@ def _encoder_and_unit(
         unit = Unit(per or "window", window)
     else:
         lengths = np.array([x.spot.end - x.spot.start for x in events])
-        unit = encoder.modality.unit_to_label(opened.recordings, lengths)
+        unit = unit_to_label(opened.recordings, lengths, encoder.modality)
     if unit.window:
         encoder = encoder.resolving(unit.window, None)
     if unit.window and not is_given:
@@ -116,7 +117,7 @@ def _encoder_and_unit(
             f"Each window of {duration(seconds)} gets a label. For another length, add --window, "
             "and for whole recordings, --per item."
         )
-    return encoder, encoder.modality.filled(unit)
+    return encoder, fill_unit(unit, encoder.modality)
 
 
 def _held(opened: OpenData) -> list[Recording]:

@@ -11,6 +11,7 @@ import numpy as np
 from ncekit import catalogue
 from ncekit.data import kinds
 from ncekit.data.dataset import Dataset
+from ncekit.data.frames import fill_unit
 from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
@@ -100,7 +101,7 @@ class Inputs:
             return Unit()
         examples = make_examples(self.labels, self.modality, Unit(), 1)
         usual = unit_to_predict(self.labels, examples, Unit(), self.modality).window
-        default = self.modality.filled(Unit("window")).window
+        default = fill_unit(Unit("window"), self.modality).window
         if usual and default and usual >= 2 * default and _vary_in_length(examples):
             warn(
                 f"The labels cover stretches of about {duration(usual)}, so each window of "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.frames import Block, frame_ranges, stack
+from ncekit.data.frames import Block, frame_ranges, pool_rows, stack
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.spelling import short_list
@@ -67,7 +67,7 @@ class Example:
         if self.is_stretch:
             frames, first, count = self.frames(encoder)
             return frames[first : first + count].mean(0, keepdims=True)
-        parts = encoder.modality.rows(self._blocks(encoder), [self.recording], Unit())
+        parts = pool_rows(self._blocks(encoder), [self.recording], Unit(), encoder.modality)
         if not (rows := [x.values[:, : encoder.width] for x in parts]) or not stack(rows).shape[0]:
             raise InputError(f"{self.recording.name}: the example is empty. Give another.")
         if self.row is None:

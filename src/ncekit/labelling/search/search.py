@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ncekit.data.frames import Block, RowSample
+from ncekit.data.frames import Block, RowSample, pool_rows
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Floats, NothingReadError, Recording
 from ncekit.data.sequence_modality import in_time, usual_seconds
@@ -142,7 +142,7 @@ def _items(store: FeatureStore, example: Example, count: int) -> tuple[list[Hit]
         Scores(
             x.recording, x.times.get("row", np.zeros(1, int)), matcher.scores(x.values[:, :width])
         )
-        for x in modality.rows(_all_blocks(store), recordings, Unit())
+        for x in pool_rows(_all_blocks(store), recordings, Unit(), modality)
     )
     hits = _readable(best(scores, count), store)
     columns: Columns = {}
