@@ -197,11 +197,11 @@ def measure_series(recordings: Sequence[Recording], rate: float) -> SeriesStats:
         raise InputError(
             f"A rate of {rate:g} Hz is far above the data's. Lower --rate, or drop it."
         )
-    runs = [(x.log, a, b) for x in recordings for a, b in runs(x.log, rate, 1).tolist()]
-    lengths, rng = np.array([stop - first for _, first, stop in runs]), np.random.default_rng(0)
+    spans = [(x.log, a, b) for x in recordings for a, b in runs(x.log, rate, 1).tolist()]
+    lengths, rng = np.array([stop - first for _, first, stop in spans]), np.random.default_rng(0)
     pieces = []
-    for number in rng.choice(len(runs), PIECES, p=lengths / lengths.sum()):
-        log, first, stop = runs[number]
+    for number in rng.choice(len(spans), PIECES, p=lengths / lengths.sum()):
+        log, first, stop = spans[number]
         first = int(rng.integers(first, max(first, stop - PIECE) + 1))
         blocks = samples(log, rate, first, min(stop, first + PIECE), 0, 1)
         pieces.append(np.concatenate([*blocks]))

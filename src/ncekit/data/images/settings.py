@@ -1,1 +1,0 @@
-"""The sizes that images can be resized to."""
