@@ -16,6 +16,7 @@ import ncekit
 from ncekit.data.images import cache, sources
 from ncekit.data.recordings import Skips
 from ncekit.encoders.images import as_tensor
+from ncekit.methods.images.encoder import ImageNetworkSpec
 from ncekit.methods.images.grid import GridObjective
 from ncekit.training.gradient import OrthogonalTask
 from ncekit.training.hardware import choose_precision
@@ -82,7 +83,7 @@ class PillowViews(Dataset):
 
 def rate(kind: str, sample: torch.Tensor, batches: object, ready: bool) -> tuple[float, float]:
     """Images a second, and the share of a step until the views exist. `ready` batches are views."""
-    network = (method := METHODS[kind]).NETWORK(32, size(256, 8), None)
+    network = ImageNetworkSpec((method := METHODS[kind]).ON_GRID, 32, size(256, 8)).build(None)
     objective = method(network, network.fit_input(sample), getattr(ncekit, kind)(), 10_000)
     views, marks = (lambda x: x) if ready else objective.views, []
     objective.views = lambda x: (views(x), marks.append(time.perf_counter()))[0]

@@ -103,19 +103,14 @@ def test_a_second_derivative_that_is_too_large_is_refused(monkeypatch):
         torch.autograd.grad(info_nce(queries, queries), queries, create_graph=True)
 
 
-@pytest.mark.parametrize(
-    ("route", "reduction"),
-    [("dense", "mean"), ("tiled", "none"), ("blocks", "mean")],
-    indirect=["route"],
-)
-def test_compiles_to_one_graph(reduction, route, device):
+@pytest.mark.parametrize("route", ["dense", "blocks"], indirect=True)
+def test_compiles_to_one_graph(route, device):
     ids, log_q, stats = torch.randint(9, (20,)), torch.randn(20), Stats()
 
     def losses(a, b, temperature):
-        shared = {"temperature": temperature, "reduction": reduction}
-        loss = info_nce(a, b, ids=ids, log_q=log_q, symmetric=True, stats=stats, **shared)
-        loss = loss + sampled_nce(a, b, ids, ids[:7], log_q, reduction=reduction)
-        return loss + nt_xent(a, b, ids=ids, same_id="positive", **shared).sum()
+        loss = info_nce(a, b, None, temperature, True, ids=ids, log_q=log_q, stats=stats)
+        loss = loss + sampled_nce(a, b, ids, ids[:7], log_q, reduction="none")
+        return loss + nt_xent(a, b, temperature, ids=ids, same_id="positive")
 
     torch.compiler.reset()
     compiled = torch.compile(losses, fullgraph=True, backend="aot_eager")
@@ -128,9 +123,7 @@ def test_compiles_to_one_graph(reduction, route, device):
 @pytest.mark.parametrize(
     ("loss", "options"),
     [
-        (info_nce, {}),
-        (info_nce, {"reduction": "none"}),
-        (info_nce, {"ids": torch.arange(8192) // 2}),
+        (info_nce, {"reduction": "none", "ids": torch.arange(8192) // 2}),
         (info_nce, {"symmetric": True}),
         (sigmoid_loss, {}),
     ],

@@ -92,14 +92,14 @@ def results(tmp_path_factory, launch):
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("case", CASES)
 def test_equals_one_process_with_the_joint_batch(case, split, results):
-    for own in results:
+    for found in results:
         assert_close(
-            own[case, split], step(case, slice(None), False), equal_nan=case in ("cpc", "sigmoid")
+            found[case, split], step(case, slice(None), False), equal_nan=case in ("cpc", "sigmoid")
         )
 
 
 def test_a_queue_takes_every_processs_keys(results):
-    assert [own["queue"] for own in results] == [[0, 1, 1]] * 2
+    assert [found["queue"] for found in results] == [[0, 1, 1]] * 2
 
 
 def test_half_of_the_drawn_negatives_come_from_the_other_process(results):
@@ -107,7 +107,7 @@ def test_half_of_the_drawn_negatives_come_from_the_other_process(results):
 
 
 def test_different_widths_are_an_error_on_every_process(results):
-    assert all("only in their number of rows" in own["mismatch"] for own in results)
+    assert all("only in their number of rows" in found["mismatch"] for found in results)
 
 
 if __name__ == "__main__":

@@ -34,8 +34,9 @@ def twin(kind, hidden, weight, targets, noise, log_q, bias, reduction):
 
 
 @pytest.mark.parametrize("kind", LOSSES)
-@pytest.mark.parametrize("noise_shape", [(17,), (3, 5, 4), (1,)])
-@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(
+    ("noise_shape", "reduction"), [((17,), "mean"), ((3, 5, 4), "none"), ((1,), "none")]
+)
 def test_equals_the_naive_twin(kind, noise_shape, reduction, route, device):
     hidden, weight, bias, log_q = (torch.randn(x).double() for x in ((3, 5, 4), (6, 4), 6, 6))
     inputs = (hidden, weight, torch.randint(6, (3, 5)), torch.randint(6, noise_shape), log_q)

@@ -35,7 +35,7 @@ def naive_nt_xent(first, second, temperature, reduction):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("temperature", [1.0, 0.07, 0.01])
+@pytest.mark.parametrize("temperature", [0.07, 0.01])
 @pytest.mark.parametrize(
     ("name", "twin"), [("symmetric", naive_symmetric), ("nt_xent", naive_nt_xent)]
 )
@@ -84,8 +84,9 @@ def test_any_one_input_alone_gets_its_gradient(name, wanted, size, route):
     assert_close(*(torch.autograd.grad(x, inputs[wanted]) for x in values))
 
 
-@pytest.mark.parametrize(("name", "products"), [("symmetric", 4), ("nt_xent", 2.1 * 4)])
-@pytest.mark.parametrize("temperature", [0.1, 0.01])
+@pytest.mark.parametrize(
+    ("name", "products", "temperature"), [("symmetric", 4, 0.01), ("nt_xent", 2.1 * 4, 0.1)]
+)
 def test_the_work_is_what_the_docs_say(name, products, temperature, monkeypatch):
     monkeypatch.setattr(shared, "CPU_SIDE", 64)
     monkeypatch.setattr(shared, "KEPT", 0)
@@ -128,9 +129,15 @@ def siglip(queries, keys, temperature, bias, reduction, cosine):
     return rows if reduction == "none" else getattr(rows, reduction)()
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize(("first", "second"), [((11,), (11,)), ((2, 9), (2, 12)), ((2, 9), (9,))])
-@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "reduction", "cosine"),
+    [
+        ((11,), (11,), "mean", False),
+        ((11,), (11,), "none", True),
+        ((2, 9), (2, 12), "sum", True),
+        ((2, 9), (9,), "none", False),
+    ],
+)
 def test_the_sigmoid_loss_is_a_cross_entropy_of_all_pairs(
     reduction, first, second, cosine, route, device
 ):

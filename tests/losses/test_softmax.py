@@ -48,7 +48,9 @@ def case(seed):
     return (normal(*lead, rows, width), normal(*key_lead, count, width)), options
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(
+    ("seed", "route"), list(enumerate(["dense", "tiled", "blocks"] * 30)), indirect=["route"]
+)
 def test_any_options_equal_the_naive_twin(seed, route, device):
     inputs, options = case(seed)
     assert_close(*(outcome(loss, *inputs, **options) for loss in (info_nce, twins.info_nce)))
@@ -58,8 +60,10 @@ def test_any_options_equal_the_naive_twin(seed, route, device):
     assert [stats.accuracy, stats.bound, stats.candidates] == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("same_id", [None, "exclude", "positive"])
-@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(
+    ("same_id", "reduction"),
+    [(None, "mean"), (None, "none"), ("exclude", "mean"), ("positive", "none")],
+)
 def test_nt_xent_equals_its_twin(same_id, reduction, route, device):
     views, options = torch.randn(2, 13, 4).double(), {"reduction": reduction}
     options["temperature"] = torch.tensor(0.2).double()

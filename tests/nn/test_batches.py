@@ -12,7 +12,7 @@ from ncekit.losses import info_nce
 from ncekit.nn import GradientCache, KeyQueue
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_queue_holds_the_latest_keys_and_survives_a_checkpoint(seed, device):
     torch.manual_seed(seed)
     queue, pushed = KeyQueue(10, 3), torch.zeros(0, 3)

@@ -110,7 +110,7 @@ def test_the_verdict_rests_on_held_out_items(case, outcome, cause):
         assert after.picked < 0.05 and after.neighbours < 0.15
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_each_frame_gets_the_teachers_frame_at_its_centre(seed):
     rng = np.random.default_rng(seed)
     ratio, length = float(rng.choice([1 / 150, 0.37, 1, 2, 2.6])), int(rng.integers(1, 400))

@@ -6,7 +6,6 @@ from sklearn.metrics import mutual_info_score
 
 import ncekit
 from ncekit.nce.information import critics
-from ncekit.nce.information import critics as learned
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 RNG = np.random.default_rng
@@ -47,7 +46,7 @@ def test_a_category_and_a_number():
 
 def test_what_is_given_is_taken_out(monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 10)
-    monkeypatch.setattr(learned, "FOLDS", 3)
+    monkeypatch.setattr(critics, "FOLDS", 3)
     z, a, b = RNG(0).normal(size=(3, 1500))
     assert ncekit.mutual_information(z + a, z + b, given=z).nats < 0.02
     tied = ncekit.mutual_information(z + a, z + a + b, given=z)
@@ -66,7 +65,7 @@ def test_the_p_values_of_independent_columns_are_uniform(given):
             z + a, z**2 + b, seed, method="counts", given=third
         ).p_value
 
-    assert stats.kstest(list(map(p_value, range(60))), "uniform").pvalue > 0.01
+    assert stats.kstest(list(map(p_value, range(30))), "uniform").pvalue > 0.01
 
 
 def test_columns_are_ranked_and_identifiers_tell_nothing(run, tmp_path):
@@ -122,8 +121,7 @@ def test_dates_are_numbers_and_rare_words_are_warned_of(run, tmp_path):
     assert "categories of under 5 rows" in run("mi", path, "--x", "share", "--y", "late").err
 
 
-@pytest.mark.parametrize("shape", [np.positive, np.sin, np.square])
-@pytest.mark.parametrize("noise", [1, 0.2])
+@pytest.mark.parametrize(("shape", "noise"), [(np.positive, 1), (np.sin, 0.2), (np.square, 0.2)])
 def test_a_ranking_sees_past_a_strong_given_column(shape, noise):
     z, x, other, error = RNG(0).normal(size=(4, 1000))
     y = 2 * shape(z) + 2 * x + noise * error

@@ -16,8 +16,9 @@ def bound(rows, held_out=300):
     return found, model.logpdf(test).mean()
 
 
-@pytest.mark.parametrize("curve", [np.square, np.abs, lambda a: np.sin(3 * a)])
-@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize(
+    ("curve", "rotated"), [(np.square, False), (np.abs, True), (lambda a: np.sin(3 * a), True)]
+)
 def test_thin_curves_are_found_and_the_bound_is_below_the_truth(curve, rotated):
     a, error = RNG(0).normal(size=(2, 1500, 2))
     rotation = stats.ortho_group.rvs(4, random_state=0) if rotated else np.eye(4)

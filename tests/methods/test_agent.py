@@ -14,7 +14,6 @@ from sklearn.base import clone
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.methods.agent import environment, recipe
-from ncekit.methods.agent import recipe as task
 from ncekit.methods.agent.environment import ActionSpace
 from ncekit.methods.agent.policy import Policy
 
@@ -23,9 +22,8 @@ ONE, TWO = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    for name, value in {"ROLLOUT": 8, "BATCH_SIZE": 128, "UPDATES": 4}.items():
-        monkeypatch.setattr(task, name, value)
-    monkeypatch.setattr(recipe, "FIRST_PLAY", 128)
+    for name, value in {"ROLLOUT": 8, "BATCH_SIZE": 128, "UPDATES": 4, "FIRST_PLAY": 128}.items():
+        monkeypatch.setattr(recipe, name, value)
 
 
 def test_it_learns_a_task_that_needs_memory_and_plays_it_after_loading(tmp_path):
@@ -89,7 +87,7 @@ def test_a_run_repeats_and_leaves_the_global_generators_alone():
 
 
 def test_an_interrupted_run_goes_on_from_where_it_was(tmp_path, monkeypatch):
-    step, states = task.AgentTask.step, []
+    step, states = recipe.AgentTask.step, []
 
     def watched(self, number, progress):
         if number == 6:
@@ -100,7 +98,7 @@ def test_an_interrupted_run_goes_on_from_where_it_was(tmp_path, monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return loss
 
-    monkeypatch.setattr(task.AgentTask, "step", watched)
+    monkeypatch.setattr(recipe.AgentTask, "step", watched)
     with pytest.warns(InputWarning, match="interrupted"):
         ncekit.Agent(steps=9).fit(Recall, output=tmp_path)
     with pytest.raises(InputError, match="began with data Recall"):

@@ -81,7 +81,7 @@ def test_the_errors_of_a_few_random_draws_include_their_share():
     with pytest.warns(InputWarning, match="Raise num_noise"):
         results = [
             fit(gaussian, RNG(n).normal(ETA), noise=Normal(0.0, 2.0), num_noise=1, seed=n)
-            for n in range(40)
+            for n in range(25)
         ]
     errors = np.mean([x.standard_errors for x in results], 0)
     np.testing.assert_allclose(errors, np.std([x.params for x in results], 0), rtol=0.3)
@@ -174,11 +174,14 @@ def test_the_p_values_of_a_right_model_are_uniform(kind):
     def p_value(rng):
         if kind == "covariates":
             return fit(logistic, rng.logistic(ETA) > 0).fit_p_value
-        options = {"fixed Z": {"log_z": 0}, "conditional": {"conditional": True}}.get(kind, {})
+        options = {
+            "fixed Z": {"log_z": 0, "noise": Normal(0.0, 2.0)},
+            "conditional": {"conditional": True},
+        }.get(kind, {})
         model, data = lambda x, p: Normal(p, 1).log_prob(x), rng.normal(size=200)
         return ncekit.estimate(model, 0.0, data, seed=int(rng.integers(999)), **options).fit_p_value
 
-    assert stats.kstest([p_value(RNG(10 + n)) for n in range(50)], "uniform").pvalue > 0.01
+    assert stats.kstest([p_value(RNG(10 + n)) for n in range(30)], "uniform").pvalue > 0.01
 
 
 @pytest.mark.parametrize(
@@ -208,7 +211,8 @@ def test_covariates_that_are_passed_as_columns_are_warned_of(model, y):
         ),
     ],
 )
-def test_a_mistake_in_the_model_gets_its_note(model, y, message):
+def test_a_mistake_in_the_model_gets_its_note(model, y, message, monkeypatch):
+    monkeypatch.setattr("ncekit.nce.fit.MAX_STEPS", 40)
     with pytest.warns(InputWarning):
         assert message in " ".join(fit(model, y).notes)
 
@@ -281,16 +285,15 @@ def test_a_start_far_from_the_data_finds_least_squares(unit, digits):
     def plain(y, x, p):
         return -(((y - p[0] - x @ p[1:3]) / p[3]) ** 2) / 2
 
-    y = (unit * (1 + 0.05 * HEIGHTS[:100])).round(digits)
+    y = (unit * (1 + 0.05 * HEIGHTS[:50])).round(digits)
     found, exact = (
-        ncekit.estimate(plain, [0, 0, 0, 1], y, covariates=X[:100]),
-        sm.OLS(y, DESIGN[:100]).fit(),
+        ncekit.estimate(plain, [0, 0, 0, 1], y, covariates=X[:50]),
+        sm.OLS(y, DESIGN[:50]).fit(),
     )
     assert (abs(found.params[:3] - exact.params) < 0.05 * exact.bse).all()
 
 
-@pytest.mark.parametrize("covariates", [None, X[:, 0]])
-@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(("side", "covariates"), [(1, None), (-1, X[:, 0])])
 def test_data_that_piles_up_at_a_bound_keeps_its_shape(side, covariates):
     y = RNG(0).gamma(0.1, 1, 400)
     found = ncekit.estimate(

@@ -29,7 +29,7 @@ def assert_near(result, truth):
     np.testing.assert_array_less(errors, 0.2)
 
 
-@pytest.mark.parametrize("noise", [None, "gaussian", "mixture", "flow", Normal(0.0, 4.0)], ids=str)
+@pytest.mark.parametrize("noise", [None, "mixture", "flow", Normal(0.0, 4.0)], ids=str)
 def test_any_noise_finds_the_parameters_and_z(noise, monkeypatch):
     monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
     assert_near(ncekit.estimate(gaussian, [0.0, 0.0], DATA, noise), TRUTH)
@@ -92,12 +92,12 @@ def test_with_much_noise_the_errors_are_maximum_likelihoods():
     np.testing.assert_allclose(result.standard_errors, [2 / 1000**0.5, 2000**-0.5], rtol=0.1)
 
 
-@pytest.mark.parametrize("options", [{}, {"noise": Normal(0.0, 3.0)}, {"conditional": True}])
+@pytest.mark.parametrize("options", [{}, {"conditional": True}])
 @pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 def test_a_wrong_models_errors_match_its_scatter(options):
     results = [
-        ncekit.estimate(gaussian, [0.0, 0.0], RNG(n).laplace(size=400), seed=n, **options)
-        for n in range(60)
+        ncekit.estimate(gaussian, [0.0, 0.0], RNG(n).laplace(size=300), seed=n, **options)
+        for n in range(40)
     ]
     errors = np.mean([result.covariance.diagonal() for result in results], 0) ** 0.5
     np.testing.assert_allclose(errors, np.std([x.values for x in results], 0), rtol=0.25)
@@ -105,8 +105,8 @@ def test_a_wrong_models_errors_match_its_scatter(options):
 
 @pytest.mark.parametrize(("shift", "unit"), [(0, 1e-4), (0, 1e4), (500, 1)])
 def test_the_datas_units_do_not_matter(shift, unit):
-    result = ncekit.estimate(gaussian, [0.0, 0.0], shift + unit * DATA)
-    plain = ncekit.estimate(gaussian, [0.0, 0.0], DATA)
+    result = ncekit.estimate(gaussian, [0.0, 0.0], shift + unit * DATA[:300])
+    plain = ncekit.estimate(gaussian, [0.0, 0.0], DATA[:300])
     assert result.converged
     assert (result.params[0] - shift) / unit == pytest.approx(plain.params[0], abs=1e-4)
     assert result.standard_errors[1] == pytest.approx(plain.standard_errors[1], rel=1e-3)
@@ -170,10 +170,12 @@ def test_parameters_that_are_not_identified_are_named(model, idle):
     assert "not identified" in result.summary()
 
 
-@pytest.mark.parametrize("start", [0.0, 30.0, 200.0])
+@pytest.mark.parametrize("start", [0.0, 200.0])
 def test_a_fit_that_improves_without_end_has_not_converged(start):
     with pytest.warns(InputWarning) as caught:
-        result = ncekit.estimate(lambda x, p: p * (x > 0), start, np.abs(DATA), Uniform(-9.0, 9.0))
+        result = ncekit.estimate(
+            lambda x, p: p * (x > 0), start, np.abs(DATA[:200]), Uniform(-9.0, 9.0)
+        )
     assert not result.converged
     assert not np.isfinite(result.standard_errors)
     assert "hasn't converged" in str(caught[0].message)

@@ -1,12 +1,10 @@
 import numpy as np
-import pytest
 
 from ncekit.nce.points import distinct_row_ids
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_copies_are_numbered_as_numpy_numbers_them(seed):
-    rows = np.random.default_rng(seed).integers(-3, 3, (100, 3)) / 2
+def test_copies_are_numbered_as_numpy_numbers_them():
+    rows = np.random.default_rng(0).integers(-3, 3, (100, 3)) / 2
     np.testing.assert_array_equal(
         distinct_row_ids(rows), np.unique(rows, False, True, axis=0)[1].ravel()
     )

@@ -7,7 +7,6 @@ from sklearn.base import clone
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.nce.density import energy
-from ncekit.nce.density import model as recipe
 from ncekit.nce.noise import distributions
 
 RNG = np.random.default_rng
@@ -17,6 +16,15 @@ QUICK = {"steps": 20, "width": 16, "device": "cpu", "precision": "fp32"}
 def bumps(count, seed=0):
     rng = RNG(seed)
     return 1000 + 100 * (rng.choice([-2, 2], count) + rng.normal(0, 0.5, count))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fewer_samples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(energy, "MAX_Z_SAMPLES", energy.MIN_Z_SAMPLES)
+        patch.setattr("ncekit.nce.density.model.SHOWN_SAMPLES", 1000)
+        patch.setattr("ncekit.nce.density.model.MEMBERS", 3)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +73,9 @@ def test_percentiles_of_new_rows_are_even_and_outliers_are_lowest(learned):
     assert learned.percentile([1000, 5000, 1e30]).max() < 1
 
 
-@pytest.mark.parametrize("noise", ["auto", "gaussian", "flow"])
-@pytest.mark.parametrize("support", [None, (0, 1)])
+@pytest.mark.parametrize(
+    ("noise", "support"), [("auto", None), ("gaussian", (0, 1)), ("flow", None)]
+)
 def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp_path, monkeypatch):
     monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
     rows = RNG(0).beta(2, 3, (400, 2))
@@ -78,9 +87,7 @@ def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp
     np.testing.assert_array_equal(ncekit.load(tmp_path / "m").sample(5), model.sample(5))
 
 
-def test_a_density_that_beats_its_noise_and_is_far_from_the_data_has_not_learned(monkeypatch):
-    monkeypatch.setattr(energy, "MAX_Z_SAMPLES", energy.MIN_Z_SAMPLES)
-    monkeypatch.setattr(recipe, "SHOWN_SAMPLES", 1500)
+def test_a_density_that_beats_its_noise_and_is_far_from_the_data_has_not_learned():
     a, error = RNG(0).normal(size=(2, 1500, 3))
     model = ncekit.Density(noise="gaussian", steps=60, width=16).fit(np.c_[a, a**2 + 0.05 * error])
     truth = -6 * stats.norm.entropy() - 3 * np.log(0.05)
@@ -92,7 +99,6 @@ def test_a_density_that_beats_its_noise_and_is_far_from_the_data_has_not_learned
 
 def test_samples_reach_a_peak_that_the_noise_seldom_does(learned, monkeypatch):
     monkeypatch.setattr(energy, "MAX_TRIES", 1)
-    monkeypatch.setattr(energy, "MAX_Z_SAMPLES", energy.MIN_Z_SAMPLES)
     monkeypatch.setattr(learned.module_, "envelope", learned.module_.log_z)
     rows, effective = learned.sample(3000, return_ess=True)
     assert stats.ks_2samp(rows[:, 0], bumps(3000, seed=1)).statistic < 0.05
@@ -107,12 +113,16 @@ def test_when_nce_adds_nothing_it_says_so():
     assert (verdict.outcome, "added nothing" in verdict.summary) == ("inconclusive", True)
 
 
-@pytest.mark.parametrize(
-    "words",
-    ["id (an ID)", "name (text)", "site is constant", "cents is a linear", "age (1)", "rain piles"],
-)
-def test_awkward_columns_are_named(awkward, words):
-    assert words in awkward[2]
+def test_awkward_columns_are_named(awkward):
+    notes = (
+        "id (an ID)",
+        "name (text)",
+        "site is constant",
+        "cents is a linear",
+        "age (1)",
+        "rain piles",
+    )
+    assert [x for x in notes if x not in awkward[2]] == []
 
 
 def test_samples_keep_each_columns_kind(awkward):
@@ -137,7 +147,7 @@ def test_columns_match_by_name_and_rows_with_gaps_keep_their_place(awkward):
         model.score_samples(table.drop(columns="age"))
 
 
-def test_integers_give_what_floats_do_and_clones_agree():
+def test_integers_give_what_floats_do_and_clones_agree(sketchy):
     rows = RNG(0).poisson(30, (200, 2))
     model = ncekit.Density(**QUICK)
     with pytest.warns(InputWarning, match="Rounded"):

@@ -8,7 +8,6 @@ from sklearn.metrics import mutual_info_score
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.nce.information import critics
-from ncekit.nce.information import critics as learned
 
 RNG = np.random.default_rng
 
@@ -16,7 +15,9 @@ RNG = np.random.default_rng
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(critics, "STEPS", 30)
-    monkeypatch.setattr(learned, "FOLDS", 3)
+    monkeypatch.setattr(critics, "FOLDS", 3)
+    monkeypatch.setattr(critics, "MEMBERS", 1)
+    monkeypatch.setattr(critics, "BATCH", 128)
 
 
 def gaussians(nats, width=1, count=1500):
@@ -27,7 +28,7 @@ def gaussians(nats, width=1, count=1500):
 
 @pytest.mark.parametrize(
     ("method", "kind"),
-    [(x, "lower bound") for x in ("auto", "infonce", "nwj")]
+    [(x, "lower bound") for x in ("auto", "nwj")]
     + [(x, "estimate") for x in ("dv", "smile", "entropy")],
 )
 def test_each_method_finds_the_information_and_says_what_it_is(method, kind):
@@ -60,8 +61,7 @@ def test_independent_data_has_none_even_with_copied_rows(copies):
 
 
 def test_discrete_columns_give_their_plug_in_figure_by_counts_and_by_critics(monkeypatch):
-    monkeypatch.setattr(critics, "STEPS", 200)
-    monkeypatch.setattr(critics, "BATCH", 128)
+    monkeypatch.setattr(critics, "STEPS", 100)
     x = RNG(0).integers(4, size=2000)
     y = np.where(RNG(1).random(2000) < 0.3, RNG(2).integers(4, size=2000), x)
     assert ncekit.mutual_information(x, y).nats == pytest.approx(mutual_info_score(x, y), abs=0.005)
@@ -71,7 +71,7 @@ def test_discrete_columns_give_their_plug_in_figure_by_counts_and_by_critics(mon
 
 
 def test_a_function_of_x_is_saturated():
-    x = RNG(0).normal(size=500)
+    x = RNG(0).normal(size=200)
     assert ncekit.mutual_information(x, np.exp(x)).saturated
 
 

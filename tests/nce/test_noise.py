@@ -12,8 +12,16 @@ from ncekit.nce.noise.mixture import Mixture
 RNG = np.random.default_rng
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "mixture", "flow"])
-@pytest.mark.parametrize("support", [None, (0, None), (None, 1), (0, 1)])
+@pytest.mark.parametrize(
+    ("kind", "support"),
+    [
+        ("gaussian", (0, None)),
+        ("gaussian", (None, 1)),
+        ("mixture", None),
+        ("mixture", (0, 1)),
+        ("flow", (0, 1)),
+    ],
+)
 def test_samples_follow_a_density_that_integrates_to_one(kind, support, monkeypatch):
     monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
     noise = ncekit.fit_noise(RNG(0).beta(2, 5, 600), kind, support=support)

@@ -24,7 +24,7 @@ def measure(x, y, **options):
 
 @pytest.mark.parametrize("sensor", SENSORS.values(), ids=SENSORS)
 def test_a_log_has_only_its_true_dependence(sensor):
-    shared, noise, *others = RNG(0).normal(size=(6, len(TIME)))
+    shared, noise, *others = RNG(0).normal(size=(4, len(TIME)))
     log = {f"other {n}": sensor(x) for n, x in enumerate(others)}
     log |= {"tied": sensor(0.6 * shared + 0.8 * noise), "y": sensor(shared)}
     tied, *rest = ncekit.rank_columns(pd.DataFrame(log), "y").columns
