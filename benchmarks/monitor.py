@@ -23,7 +23,7 @@ from sklearn.metrics import average_precision_score
 from threadpoolctl import threadpool_limits
 
 import ncekit
-from ncekit.monitoring import weighing
+from ncekit.monitoring.evidence import SignDistributions
 from ncekit.nce.density.ratio import RatioObjective
 
 NORMAL_ROWS, LENGTHS, NEAR = size(400, 150), some((1, 4, 8, 16, 32, 64, 128, 512)), 100
@@ -74,7 +74,7 @@ def model_of(log: Log) -> ncekit.CPC:
 
 
 def scored(model: ncekit.CPC, data: object, **options: object) -> tuple[pd.DataFrame, object]:
-    with tempfile.TemporaryDirectory() as work, patch("ncekit.monitoring.scoring.Gallery"):
+    with tempfile.TemporaryDirectory() as work, patch("ncekit.monitoring.scoring.SurprisePage"):
         result = model.write_surprise(data, path := Path(work) / "s.parquet", per="row", **options)
         return pd.read_parquet(path), result
 
@@ -148,7 +148,7 @@ def accuracy(data: Path) -> None:
 
 def ablation(data: Path) -> None:
     """Each model is calibrated again on its normal rows, with some signs left out."""
-    evidence = weighing.Spreads.evidence
+    evidence = SignDistributions.evidence
     kinds = ("level", "relation", "step", "noise", "shape", "prediction", "context")
     header("Without", *(f"`{name}`" for name in SETS))
     for left in some([(), *((x,) for x in kinds), kinds[-2:], kinds[:-2], ("the learned ratio",)]):
@@ -157,7 +157,7 @@ def ablation(data: Path) -> None:
             return evidence(self, values, signs) * [[sign.kind not in left] for sign in signs]
 
         with ExitStack() as stack:
-            stack.enter_context(patch.object(weighing.Spreads, "evidence", fewer))
+            stack.enter_context(patch.object(SignDistributions, "evidence", fewer))
             if "the learned ratio" in left:
                 stack.enter_context(patch.object(RatioObjective, "_update_average", lambda _: None))
             means = [

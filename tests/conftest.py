@@ -23,8 +23,8 @@ from ncekit.evaluation import maps
 from ncekit.events import lessons
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
-from ncekit.monitoring.bank import Surprise
-from ncekit.monitoring.pictures import Gallery
+from ncekit.monitoring.pictures import SurprisePage
+from ncekit.monitoring.reference import ReferenceMonitor
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -87,13 +87,13 @@ def hasty(monkeypatch):
 @pytest.fixture
 def no_surprise(monkeypatch):
     """A fit ends by setting the scale of `score`, which has no part in its verdict."""
-    monkeypatch.setattr(Surprise, "calibrate", lambda *_: None)
+    monkeypatch.setattr(ReferenceMonitor, "calibrate", lambda *_: None)
 
 
 @pytest.fixture
 def no_gallery(monkeypatch):
     """Drawing takes most of the time of a short `score`."""
-    monkeypatch.setattr(Gallery, "write", lambda *_, **__: None)
+    monkeypatch.setattr(SurprisePage, "write", lambda *_, **__: None)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ HASTY = {
     "cpc.assessment.JUDGED_FRAMES": 512,
     "cpc.assessment.LINEAR_FRAMES": 512,
     "cpc.recipe.VALIDATION_FRAMES": 512,
-    "monitoring.contrast.STEPS": 2,
+    "monitoring.network_signs.STEPS": 2,
     "labelling.validation.CURVE_SIZES": (2,),
     "labelling.validation.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,

@@ -28,7 +28,7 @@ RESULTS = [
     "encoders.passes.passes:Written",
     "monitoring.scoring:SurpriseScores",
     "monitoring.alarms:Alarm",
-    "monitoring.judging:EventScores",
+    "monitoring.baselines:EventScores",
     "encoders.export:Exported",
     "nce.result:EstimateResult",
     "nce.hypotheses:Significance",

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ncekit.monitoring.surprises import Surprising, remark, stretches
+from ncekit.monitoring.pictures import Surprising, remark, stretches
 
 
 def test_high_frames_are_joined_within_reach_and_listed_even_if_not_rare():

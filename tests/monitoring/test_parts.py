@@ -9,10 +9,9 @@ from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
 from ncekit.monitoring import signs
-from ncekit.monitoring.holds import HoldCounter
-from ncekit.monitoring.judging import Scored, _events
-from ncekit.monitoring.tail import PeakHold, Tail
-from ncekit.monitoring.ticks import Ticker
+from ncekit.monitoring.baselines import LabelledLog, _events
+from ncekit.monitoring.evidence import PeakHold, ScoreDistribution
+from ncekit.monitoring.sensors import InactivityCounter, Resampler
 
 
 def pieces(count, rng):
@@ -25,24 +24,26 @@ def test_ticks_are_the_same_in_pieces_and_lie_on_the_line_between_rows(seed):
     times = rng.choice([0.1, 0.5, 0.5, 0.5, 1, 1.5, 9], 200).cumsum()
 
     def run(parts):
-        ticker, ticks, at_rows, starts = Ticker(series), [], [], []
-        for found in (x for part in parts for x in ticker.push(times[part], times[part, None])):
-            starts += [len(ticks)] * found.fresh
-            at_rows += (len(ticks) + found.rows).tolist()
-            ticks += found.values[:, 0].tolist()
-        return ticks, at_rows, starts
+        resampler, samples, at_rows, starts = Resampler(series), [], [], []
+        for found in (x for part in parts for x in resampler.push(times[part], times[part, None])):
+            starts += [len(samples)] * found.fresh
+            at_rows += (len(samples) + found.rows).tolist()
+            samples += found.values[:, 0].tolist()
+        return samples, at_rows, starts
 
-    ticks, at_rows, starts = whole = run([slice(None)])
+    samples, at_rows, starts = whole = run([slice(None)])
     assert run(pieces(200, rng)) == whole
     assert len(starts) == 1 + np.sum(np.diff(times) > 5)
-    assert np.all((times - np.take(ticks, at_rows) >= 0) & (times - np.take(ticks, at_rows) < 0.35))
-    steps = np.delete(np.diff(ticks), np.array(starts[1:]) - 1)
+    assert np.all(
+        (times - np.take(samples, at_rows) >= 0) & (times - np.take(samples, at_rows) < 0.35)
+    )
+    steps = np.delete(np.diff(samples), np.array(starts[1:]) - 1)
     assert steps.min() >= 0.35 and steps.max() < 0.75
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_holds_and_silences_are_counted(seed):
-    rng, counter = np.random.default_rng(seed), HoldCounter(1)
+    rng, counter = np.random.default_rng(seed), InactivityCounter(1)
     values = np.append(1, rng.choice([1, 1, 1, 2, np.nan], 200))
     found = np.concatenate([np.hstack(counter.push(values[x, None])) for x in pieces(201, rng)])
     held, unchanged, silent = np.nan, 0, 0
@@ -54,17 +55,17 @@ def test_holds_and_silences_are_counted(seed):
 
 def test_signs_match_their_definitions_in_pieces_and_with_a_channel_masked():
     rng = np.random.default_rng(0)
-    ticks = lfilter([0.4], [1, -0.9], rng.normal(size=(900, 3)), axis=0) @ rng.normal(size=(3, 3))
+    samples = lfilter([0.4], [1, -0.9], rng.normal(size=(900, 3)), axis=0) @ rng.normal(size=(3, 3))
     wanted = signs.signs_for(600, 3)
-    usual = signs.Usual.fit(ticks[:600], np.arange(600), wanted)
-    new, run = ticks[600:].copy(), signs.SignRun(usual, wanted)
+    usual = signs.NormalProfile.fit(samples[:600], np.arange(600), wanted)
+    new, run = samples[600:].copy(), signs.SignRun(usual, wanted)
     new[200:, 2] = np.nan
     found = np.concatenate([run.push(new[x]) for x in pieces(300, rng)])
     np.testing.assert_allclose(found, signs.SignRun(usual, wanted).push(new), atol=1e-5)
     found = dict(zip(wanted, found.transpose(1, 0, 2), strict=True))
     assert all(np.isnan(x[204:, 2]).all() and np.isfinite(x[64:, :2]).all() for x in found.values())
     for rows, others in ((slice(200), [1, 2]), (slice(200, None), [1])):
-        fitted = LinearRegression().fit(ticks[:600, others], ticks[:600, 0])
+        fitted = LinearRegression().fit(samples[:600, others], samples[:600, 0])
         left = new[rows, 0] - fitted.predict(new[rows][:, others])
         assert np.corrcoef(left, found["relation", 1][rows, 0])[0, 1] > 0.99
     shape = new[68:100, 1].reshape(16, 2).mean(1)
@@ -81,7 +82,7 @@ def test_a_level_is_risen_through_as_often_as_was_asked_however_rows_depend(memo
     def rises(values, level):
         return np.sum(np.diff((values > level).astype(int), prepend=0) > 0)
 
-    tail, later = Tail.fit([normal := scores(0, 100_000)]), scores(1, 1_000_000)
+    tail, later = ScoreDistribution.fit([normal := scores(0, 100_000)]), scores(1, 1_000_000)
     for alarms in (45, 100):
         assert rises(normal, tail.level(alarms) - 1e-9) == pytest.approx(alarms, abs=1)
         assert 0.5 < rises(later, tail.level(alarms)) / (10 * alarms) < 2
@@ -93,7 +94,7 @@ def test_an_alarm_counts_only_for_where_it_begins():
 
     def events(*spans):
         raised = np.any([(np.arange(1000) >= a) & (np.arange(1000) < b) for a, b in spans], 0)
-        return [*vars(_events([Scored(None, is_fault, None, None)], [raised])).values()]
+        return [*vars(_events([LabelledLog(None, is_fault, None, None)], [raised])).values()]
 
     assert events((0, 1000)) == [3, 0, 1]
     assert events((250, 1000)) == [3, 1, 0]

@@ -79,7 +79,7 @@ def test_an_untidy_fault_is_one_alarm(pump, mess):
     "words", [("0.00", "1.00"), ("no fault", "fault"), ("", "leak"), ("good run", "bad run")]
 )
 def test_a_blank_label_does_not_turn_the_others_to_faults(pump, words, monkeypatch):
-    monkeypatch.setattr("ncekit.monitoring.judging.RIVALS", {})
+    monkeypatch.setattr("ncekit.monitoring.baselines.BASELINES", {})
     labels = [words[n >= 80] for n in range(99)] + [""]
     if words[0] == "good run":
         with pytest.raises(ncekit.InputError, match="none says that a row is normal"):
@@ -89,7 +89,7 @@ def test_a_blank_label_does_not_turn_the_others_to_faults(pump, words, monkeypat
 
 
 def test_a_table_of_faults_may_name_files_and_whole_days(pump, monkeypatch):
-    monkeypatch.setattr("ncekit.monitoring.judging.RIVALS", {})
+    monkeypatch.setattr("ncekit.monitoring.baselines.BASELINES", {})
     table = plant(100)
     table.assign(time=table["time"] - pd.Timedelta("30s")).to_csv("a.csv", index=False)
     Path("f.csv").write_text(
@@ -161,7 +161,7 @@ def test_a_score_uses_only_the_past_and_a_frame_has_its_highest(pump):
 
 @pytest.mark.parametrize("form", ["numbers", "words", "dates", "seconds"])
 def test_labels_score_us_beside_the_rivals(run, pump, form, monkeypatch):
-    monkeypatch.setattr("ncekit.monitoring.judging.LENGTHS", (8,))
+    monkeypatch.setattr("ncekit.monitoring.baselines.LENGTHS", (8,))
     monkeypatch.setattr("ncekit.monitoring.calibration.FOLDS", 2)
     table, truth = with_fault(lambda x: x + 3), np.isin(np.arange(1000), range(600, 700))
     words = np.where(truth, "Leak", "Normal")

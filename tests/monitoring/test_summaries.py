@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ncekit.data.recordings import Log
-from ncekit.monitoring.judging import EventScores, Scored, _events
+from ncekit.monitoring.baselines import EventScores, LabelledLog, _events
 from ncekit.monitoring.scoring import by_frame
 
 
@@ -28,5 +28,5 @@ def test_a_frame_takes_its_most_surprising_row_in_a_long_log(hop):
 def test_an_alarm_finds_only_the_fault_in_which_it_begins(raised, found, false_alarms):
     rows = np.arange(1000)
     is_fault, is_raised = np.isin(rows // 100, (2, 6)), np.isin(rows, raised)
-    scored = Scored(rows[:, None], is_fault, 1.0 * is_raised, is_raised)
+    scored = LabelledLog(rows[:, None], is_fault, 1.0 * is_raised, is_raised)
     assert _events([scored], [is_raised]) == EventScores(2, found, false_alarms)

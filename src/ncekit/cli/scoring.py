@@ -61,9 +61,9 @@ def score(
     from ncekit.outputs import folder
 
     stored = folder.read(model).holding(*IN_TIME, "density", "lm")
-    own = loading.restore(stored, device)
+    loaded = loading.restore(stored, device)
     if stored.inside in IN_TIME:
-        scored = _reading(own, reading, strict).write_surprise(
+        scored = _reading(loaded, reading, strict).write_surprise(
             data,
             output,
             per=per or "frame",
@@ -75,16 +75,16 @@ def score(
         return
     if per == "frame" or labels is not None or false_alarms_per_day is not None:
         raise InputError("--per, --labels and --false-alarms-per-day are for series. Drop them.")
-    own.set_params(
-        encoding=reading.encoding or (own.encoding if stored.inside == "density" else None),
+    loaded.set_params(
+        encoding=reading.encoding or (loaded.encoding if stored.inside == "density" else None),
         header_row=reading.header_row,
         sheet=reading.sheet,
         strict=strict,
     )
     if stored.inside == "lm":
-        out.show_perplexity(own.write_scores(data, output, overwrite=overwrite), output, json)
+        out.show_perplexity(loaded.write_scores(data, output, overwrite=overwrite), output, json)
     else:
-        out.show_written(own._write_scores(data, output, overwrite), output, json)
+        out.show_written(loaded._write_scores(data, output, overwrite), output, json)
 
 
 def calibrate(
@@ -112,15 +112,16 @@ def calibrate(
     """
     from ncekit import loading
     from ncekit.monitoring.alarms import FEWEST_ALARMS, least_rate
+    from ncekit.monitoring.series import raising_alarms
     from ncekit.outputs import folder
     from ncekit.outputs.metrics import duration
 
-    own = loading.restore(folder.read(model).holding(*IN_TIME), device)
+    loaded = loading.restore(folder.read(model).holding(*IN_TIME), device)
     folder.check_destination(output, overwrite, [model, *data])
-    settings = own.get_params()
-    adapted = _reading(own, reading, strict).calibrate(data, rows=rows, between=between)
+    settings = loaded.get_params()
+    adapted = _reading(loaded, reading, strict).calibrate(data, rows=rows, between=between)
     adapted.set_params(**settings).save(output, overwrite=overwrite)
-    days = adapted._monitor("").days
+    days = raising_alarms(adapted._monitor(), "calibrate is").days
     summary = (
         f"Wrote {output}, calibrated on {duration(86_400 * days)} of normal data. That bears out a "
         f"promise of {least_rate(days)} false alarms a day, or more. The threshold for "
@@ -147,11 +148,11 @@ def watch(
     from ncekit import loading
     from ncekit.outputs import folder
 
-    own = loading.restore(folder.read(model).holding(*IN_TIME), device)
-    lines = _arriving(encoding or own.encoding or "utf-8")
-    own = _reading(own, TableOptions(date_order=date_order), strict=False)
+    loaded = loading.restore(folder.read(model).holding(*IN_TIME), device)
+    lines = _arriving(encoding or loaded.encoding or "utf-8")
+    loaded = _reading(loaded, TableOptions(date_order=date_order), strict=False)
     try:
-        for alarm in own.watch(lines, false_alarms_per_day=false_alarms_per_day):
+        for alarm in loaded.watch(lines, false_alarms_per_day=false_alarms_per_day):
             told = {name: x for name, x in asdict(alarm).items() if name not in ("path", "end")}
             print(jsons.dumps(told | {"reason": alarm.reason()}), flush=True)
     except BrokenPipeError:  # The reader has had enough, as head does.
@@ -182,8 +183,8 @@ def _reading(model: CPC, options: TableOptions, strict: bool) -> CPC:
 
 def _show(scored: SurpriseScores, path: Path, as_json: bool) -> None:
     from ncekit.monitoring.alarms import in_words
+    from ncekit.monitoring.pictures import remark
     from ncekit.monitoring.scoring import worst
-    from ncekit.monitoring.surprises import remark
 
     out.show_written(scored, path, as_json)
     if as_json:
@@ -203,8 +204,7 @@ def _show(scored: SurpriseScores, path: Path, as_json: bool) -> None:
     out.say(
         f"{out.counted(len(scored.alarms), 'alarm')}, above a surprise of {scored.threshold:.1f}. "
         f"Normal data should raise about {in_words(scored.false_alarms_per_day)}"
-        + ", though it was too short to be sure of that"
-        * any("is extrapolated" in x for x in scored.notes)
+        + ", though it was too short to be sure of that" * scored.extrapolated
         + f". The pictures are in {scored.page}."
     )
 
@@ -221,7 +221,7 @@ def _list(stretches: list[tuple[Any, str]], title: str) -> None:
 
 
 def _compare(scored: SurpriseScores) -> None:
-    from ncekit.monitoring.rivals import TITLES
+    from ncekit.monitoring.baselines import TITLES
 
     out.say(lead=f"  {'':<28}average precision  faults found  false alarms")
     for name, events in scored.events.items():

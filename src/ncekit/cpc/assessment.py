@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.random import Generator
 
 from ncekit.cpc.change import STRETCHED, check_series, check_sound, is_stretched_noise
+from ncekit.cpc.encoder import CPCEncoder
 from ncekit.cpc.network import Reach, SequenceObjective
 from ncekit.cpc.plan import Plan
 from ncekit.cpc.prediction import (
@@ -26,7 +28,7 @@ from ncekit.data.sequence_modality import SequenceModality, Stretch
 from ncekit.data.series.modality import Series
 from ncekit.data.sound.modality import Sound
 from ncekit.evaluation.maps import Map, make_map
-from ncekit.monitoring.bank import Surprise
+from ncekit.monitoring.reference import ReferenceMonitor
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check
@@ -37,6 +39,7 @@ LINEAR_FRAMES = 32_768
 CHANGE_STRETCHES, CHANGE_FRAMES = 48, 200
 STRETCHED_SAMPLES = 1 << 18
 MAX_LINEAR_CHANNELS = 160
+E = TypeVar("E", bound=CPCEncoder)
 
 
 @dataclass(frozen=True)
@@ -141,9 +144,9 @@ def check_change(domain: SequenceModality, data: SplitData, rng: Generator) -> C
 
 
 @torch.no_grad()
-def calibrate(objective: SequenceObjective, plan: Plan, reach: Reach, data: SplitData) -> Surprise:
-    """Return the model's scorer of surprise, scaled to training and held-out frames."""
-    network, rng = objective.network, np.random.default_rng(0)
+def with_reference_monitor(encoder: E, data: SplitData) -> E:
+    """Return the encoder with a monitor that is made from its training and held-out frames."""
+    network, plan, rng = encoder.module, encoder.plan, np.random.default_rng(0)
 
     def runs(stretches: Stretches, frames: int, length: int) -> Iterator[torch.Tensor]:
         """Yield runs of `length` windows, or of one for a user's context, as in its training."""
@@ -155,11 +158,11 @@ def calibrate(objective: SequenceObjective, plan: Plan, reach: Reach, data: Spli
             inputs = torch.from_numpy(row[None]).to(network.mean.device)
             yield torch.cat([network.standardise(inputs), *network(inputs)], 2)[0, :count]
 
-    surprise = Surprise(objective, plan.window, plan.domain.overlap + reach.behind)
-    surprise.to(network.mean.device)
-    training = runs(data.training, 3 * JUDGED_FRAMES, 8)
-    surprise.calibrate(objective, training, runs(data.held_out, JUDGED_FRAMES, 32))
-    return surprise
+    monitor = ReferenceMonitor(encoder.forecaster())
+    monitor.calibrate(
+        runs(data.training, 3 * JUDGED_FRAMES, 8), runs(data.held_out, JUDGED_FRAMES, 32)
+    )
+    return replace(encoder, monitor=monitor)
 
 
 @torch.no_grad()

@@ -44,6 +44,9 @@ class StatefulRun:
         self.history = network.mean.new_zeros(0, len(network.mean))
         self.state: Tensor | None = None
 
+    def __call__(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        return self.push(self.prepare(frames), last=False)
+
     def prepare(self, frames: Tensor) -> Tensor:
         """Encode the next (frames, channels) for `push`. It may run ahead of `push`."""
         return torch.cat([self._encode(piece) for piece in frames.split(PIECE)])

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -24,9 +25,10 @@ from ncekit.data.series.modality import Series
 from ncekit.encoders.sequences import Runner, SequenceEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import Probed
-from ncekit.monitoring.bank import Surprise
 from ncekit.monitoring.calibration import calibrate
-from ncekit.monitoring.monitor import Monitor, MonitorSpec, Network
+from ncekit.monitoring.monitor import Forecaster, Monitor
+from ncekit.monitoring.reference import ReferenceMonitor
+from ncekit.monitoring.series import MonitorSpec, SeriesMonitor
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.settings import check
@@ -56,9 +58,8 @@ class CPCEncoder(SequenceEncoder):
     objective: SequenceObjective
     untrained: SequenceNetwork
     """The network as it was before its first step: the probe's baseline."""
-    surprise: Surprise | None
-    monitor: Monitor | None = field(default=None, kw_only=True)
-    """What scores new data. A series has a monitor, unless it was fitted before there were any."""
+    monitor: Monitor | None
+    """What scores new data. The encoder in a classifier has none."""
 
     @property
     def modality(self) -> SequenceModality:
@@ -92,7 +93,7 @@ class CPCEncoder(SequenceEncoder):
         return replace(self, features=features)
 
     def for_classifier(self, unlabelled: Sequence[Recording] = ()) -> Self:
-        return replace(self, surprise=None, monitor=None)
+        return replace(self, monitor=None)
 
     def before_training(self) -> Self:
         objective = SequenceObjective(self.untrained, self.objective.loss, self.plan.batch_size, 0)
@@ -121,19 +122,33 @@ class CPCEncoder(SequenceEncoder):
         contexts, latents = copy.deepcopy(self.module).cpu().eval()(frames[None])
         return np.asarray((contexts if self.features == "c" else latents)[0])
 
+    def forecaster(self) -> Forecaster:
+        """Return the network in the form that a monitor takes."""
+        objective, embedder, loss = self.objective.eval(), self.embedder("all"), self.objective.loss
+        ahead = min(self.modality.overlap + self.reach.behind + 1, loss.horizon)
+        return Forecaster(
+            self.modality,
+            self.plan.window,
+            ahead,
+            loss.context_width,
+            loss.latent_width,
+            self.module.mean.device,
+            predict=partial(objective.predict, ahead=ahead),
+            begin=partial(StatefulRun, self.module, self.reach),
+            blocks=embedder.blocks,
+        )
+
     def calibrated(self, recordings: Sequence[Recording], held_out: Stretches | None) -> Self:
-        """Return it with a monitor of these normal series, of which training saw all but some."""
-        assert isinstance(self.modality, Series)
-        network = Network(self.modality, self.objective.eval(), self.reach)
-        monitor = calibrate(network, recordings, held_out, uses_network=not self.has_user_code)
-        return replace(self, surprise=None, monitor=monitor)
+        """Return it with a monitor of these normal series. Training saw all but `held_out`."""
+        monitor = calibrate(self.forecaster(), recordings, held_out, not self.has_user_code)
+        return replace(self, monitor=monitor)
 
     def fingerprint(self) -> str:
         return super().fingerprint() + repr(self.module)
 
     def layout(self) -> _CPCSpec:
         names: Any = self.custom.names()
-        monitor = self.monitor.spec if self.monitor else None
+        monitor = self.monitor.spec if isinstance(self.monitor, SeriesMonitor) else None
         return _CPCSpec(self.plan, names, **vars(self.reach), monitor=monitor)
 
     def weights(self) -> Tensors:
@@ -141,8 +156,7 @@ class CPCEncoder(SequenceEncoder):
             prefixed("network", self.objective.network.state_dict())
             | prefixed("loss", self.objective.loss.state_dict())
             | prefixed("untrained", self.untrained.state_dict())
-            | prefixed("surprise", self.surprise.state_dict() if self.surprise else {})
-            | prefixed("monitor", self.monitor.weights() if self.monitor else {})
+            | (self.monitor.weights() if self.monitor else {})
         )
 
     @classmethod
@@ -154,21 +168,24 @@ class CPCEncoder(SequenceEncoder):
         with seeded(0):
             objective = build(layout.plan, custom).eval()
         untrained = copy.deepcopy(objective.network)
-        domain, reach = layout.plan.domain, Reach(layout.behind, layout.ahead)
-        surprise, monitor = None, None
+        reach, networks = (
+            Reach(layout.behind, layout.ahead),
+            (objective.to(place), untrained.to(place)),
+        )
+        encoder = cls(stored.findings(cls.METRICS), layout.plan, custom, reach, *networks, None)
+        monitor: Monitor | None = None
         with stored.filling(own=bool(custom.names())):
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
-            if layout.monitor and isinstance(domain, Series):
-                network = Network(domain, objective, reach)
-                monitor = Monitor.restore(layout.monitor, network, under("monitor", stored.weights))
+            if layout.monitor and isinstance(encoder.modality, Series):
+                monitor = SeriesMonitor.restore(
+                    encoder.forecaster(), layout.monitor, stored.weights
+                )
             elif stored.kind != folder.CLASSIFIER:
-                surprise = Surprise(objective, layout.plan.window, domain.overlap + layout.behind)
-                surprise.to(place).load_state_dict(under("surprise", stored.weights))
-        networks = objective.to(place), untrained.to(place)
-        metrics = stored.findings(cls.METRICS)
-        return cls(metrics, layout.plan, custom, reach, *networks, surprise, monitor=monitor)
+                monitor = ReferenceMonitor(encoder.forecaster())
+                monitor.load_state_dict(under("surprise", stored.weights))
+        return replace(encoder, monitor=monitor)
 
 
 @dataclass(frozen=True)

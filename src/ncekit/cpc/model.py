@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.cpc import scoring
 from ncekit.cpc.encoder import CPCEncoder
 from ncekit.cpc.recipe import SequenceRecipe
 from ncekit.cpc.settings import CPCSettings, TeacherSettings
@@ -25,14 +23,14 @@ from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.sequences import of_sequences
 from ncekit.encoders.transformer import AnyTransformer
 from ncekit.errors import InputError
-from ncekit.monitoring import scoring as monitored
-from ncekit.monitoring.alarms import Alarm, Promise
+from ncekit.monitoring.alarms import Alarm, AlarmThreshold
 from ncekit.monitoring.monitor import Monitor
-from ncekit.monitoring.scoring import PerScore, SurpriseScores
+from ncekit.monitoring.scoring import PerScore, SurpriseScores, scoring_with
+from ncekit.monitoring.series import raising_alarms
 from ncekit.monitoring.watching import watch
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.metrics import duration
-from ncekit.settings import check, names_of
+from ncekit.settings import names_of
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe
 from ncekit.training.settings import ImageSettings
@@ -78,11 +76,7 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
             For each frame of each recording in turn, −log of the share of held-out data that
             was at least as unexpected.
         """
-        fitted, skips = self._in_time(), Skips(strict=True)
-        if fitted.monitor:
-            return monitored.surprise(fitted.monitor, X, fitted.options)
-        blocks = scoring.surprise(fitted, fitted.index(X, skips), skips)
-        return np.concatenate([block.values for block in blocks])
+        return scoring_with(self._monitor(), self._in_time().options).surprise(X)
 
     def write_surprise(
         self,
@@ -112,14 +106,9 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
             The number of `rows`, the `threshold`, the `alarms`, the `stretches` from the most
             surprising down, and the `page`. With labels, also `value`, `baselines` and `events`.
         """
-        check("per", per, PerScore)
-        fitted, table = self._in_time(), TableOutput(Path(output), overwrite)
-        if not fitted.monitor and per == "frame" and labels is false_alarms_per_day is None:
-            return scoring.write(fitted, X, table, self.strict)
-        monitor = self._monitor("--per row, --labels and --false-alarms-per-day are")
-        promise, window = Promise.of(monitor, false_alarms_per_day), fitted.plan.window
-        run = monitored.Scoring(monitor, window, promise, per, fitted.options, labels)
-        return run.write(X, table, self.strict)
+        options = self._in_time().options
+        scoring = scoring_with(self._monitor(), options, per, labels, false_alarms_per_day)
+        return scoring.write(X, TableOutput(Path(output), overwrite), self.strict)
 
     def calibrate(self, X: Any, *, rows: str | None = None, between: Any = None) -> Self:
         """Return a copy that takes other series as normal. The network isn't trained again.
@@ -156,20 +145,14 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
                 lines, and many at once are much quicker. A bad line is skipped with a warning.
             false_alarms_per_day: As for `write_surprise`, whose alarms these are.
         """
-        promise = Promise.of(monitor := self._monitor("watch is"), false_alarms_per_day)
-        return watch(monitor, (x.splitlines() for x in lines), promise, self._in_time().options)
+        monitor = raising_alarms(self._monitor(), "watch is")
+        threshold = AlarmThreshold.of(monitor, false_alarms_per_day)
+        return watch(monitor, (x.splitlines() for x in lines), threshold, self._in_time().options)
 
-    def _monitor(self, subject: str) -> Monitor:
-        if monitor := (fitted := self._in_time()).monitor:
-            return monitor
-        if not isinstance(fitted.modality, Series):
-            raise InputError(
-                f"{subject} for series, and this is a model of {fitted.modality.NOUN}."
-            )
-        raise InputError(
-            f"{subject} for a model with a monitor, and this one is older. Give it one, with no "
-            "training: ncekit calibrate MODEL NORMAL_DATA -o NEW_MODEL"
-        )
+    def _monitor(self) -> Monitor:
+        monitor = self._in_time().monitor
+        assert monitor is not None
+        return monitor
 
     def _in_time(self) -> CPCEncoder:
         """Return the trained encoder. Refuse if it isn't of sound or series."""

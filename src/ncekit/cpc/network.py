@@ -90,6 +90,10 @@ class SequenceObjective(nn.Module):
         # One mask serves the whole batch: drawing one for each row takes 7% of a step.
         return contexts * self.dropout(torch.ones_like(contexts[0])), latents
 
+    def predict(self, contexts: Tensor, ahead: int) -> Tensor:
+        """Return the latents (frames, width) that contexts expect so many frames ahead."""
+        return self.loss._predict(contexts)[:, ahead - 1] + self.loss._predict_steady(contexts)
+
     def forecast(self, frames: Tensor, anchors: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
         """Return the changing and steady predictions from `anchors`, the latents and contexts."""
         contexts, latents = self.network(frames)

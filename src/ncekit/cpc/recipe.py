@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ncekit import processes
-from ncekit.cpc.assessment import SplitData, assess, calibrate
+from ncekit.cpc.assessment import SplitData, assess, with_reference_monitor
 from ncekit.cpc.encoder import CPCEncoder
 from ncekit.cpc.network import measure_reach
 from ncekit.cpc.plan import Modules, build, make_plan
@@ -136,7 +136,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
                     verdict, advice=f"{verdict.advice} {STILL_WATCHES}".strip()
                 )
             return fitted.calibrated(self.recordings, self.held_out)
-        return replace(fitted, surprise=calibrate(objective, plan, reach, data))
+        return with_reference_monitor(fitted, data)
 
     def measure_coverage(self) -> None:
         """Note which recordings could be read, and the share of their time that was."""

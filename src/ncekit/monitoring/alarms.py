@@ -1,4 +1,4 @@
-"""From rows to their surprise, and to alarms that keep a promise and give their reason."""
+"""From rows to their surprise, and to alarms that give their reason."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,15 +8,14 @@ import numpy as np
 
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers, as_dates
 from ncekit.errors import warn
-from ncekit.monitoring.calibration import chunks
-from ncekit.monitoring.holds import HoldCounter, Outages
-from ncekit.monitoring.monitor import Monitor, MonitorRun
-from ncekit.monitoring.ticks import Ticker
+from ncekit.monitoring.sensors import InactivityCounter, OutageCounter, Resampler
+from ncekit.monitoring.series import MonitorRun, SeriesMonitor
+from ncekit.monitoring.signs import chunks
 from ncekit.outputs.metrics import duration
 from ncekit.settings import Between, check
 
-USUAL_LENGTHS, USUAL_TICKS = 5, 100_000
-"""By default, a false alarm takes so many times the normal data, and at most so many ticks."""
+USUAL_LENGTHS, USUAL_SAMPLES = 5, 100_000
+"""By default, a false alarm takes so many times the normal data, and at most so many samples."""
 FEWEST_ALARMS = 20
 """The false alarms that the normal data must be long enough for, to bear out a promise."""
 BROKEN = 30.0
@@ -67,19 +66,19 @@ class Alarm:
 
 
 @dataclass(frozen=True)
-class Promise:
+class AlarmThreshold:
     """A threshold of surprise, and the false alarms a day that it stands for."""
 
-    threshold: float
+    surprise: float
     per_day: float
     doubt: str
     """Why the normal data can't bear it out, if it can't."""
 
     @classmethod
-    def of(cls, monitor: Monitor, per_day: float | None) -> "Promise":
-        """With a number that the normal data can't bear out, this warns."""
+    def of(cls, monitor: SeriesMonitor, per_day: float | None) -> "AlarmThreshold":
+        """Find the threshold for so many a day. Warn if the normal data can't bear it out."""
         check("false_alarms_per_day", per_day, Annotated[float | None, Between(1e-9, 1e9)])
-        usual = max(1 / USUAL_LENGTHS, monitor.spec.ticks / USUAL_TICKS)
+        usual = max(1 / USUAL_LENGTHS, monitor.spec.samples / USUAL_SAMPLES)
         alarms, doubt = usual if per_day is None else per_day * monitor.days, ""
         if alarms < FEWEST_ALARMS:
             have, needed = (86_400 * monitor.days * x for x in (1, FEWEST_ALARMS / alarms))
@@ -99,13 +98,14 @@ class Promise:
                 )
             else:
                 warn(doubt)
-        threshold = monitor.tail.surprise(np.array([monitor.tail.level(alarms)]))[0]
+        normal = monitor.normal_scores
+        threshold = normal.surprise(np.array([normal.level(alarms)]))[0]
         return cls(float(min(threshold, np.float32(BROKEN - 1))), alarms / monitor.days, doubt)
 
     def excess(self, rows: int, raised: int, alarms: int, days: float) -> str:
         """Say so if far more is in alarm than normal data would be."""
         share, promised = raised / max(rows, 1), self.per_day * days
-        is_long = share > max(LEAST_SHARE, min(FAR_ABOVE * math.exp(-self.threshold), 0.7))
+        is_long = share > max(LEAST_SHARE, min(FAR_ABOVE * math.exp(-self.surprise), 0.7))
         if rows < MIN_ROWS or not (is_long or alarms > 10 + 4 * promised):
             return ""
         return (
@@ -130,15 +130,15 @@ def _plain(number: float, digits: int = 3) -> str:
     return np.format_float_positional(number, digits, fractional=False, trim="-")
 
 
-class Verdicts(NamedTuple):
-    """For each row."""
+class RowScores(NamedTuple):
+    """The surprise of each row, and whether it is in alarm."""
 
     surprise: Floats
     channel: Ints
     """The number of the channel behind an alarm, or −1 where there is none."""
 
 
-class Origin(NamedTuple):
+class LogOrigin(NamedTuple):
     """Where some rows come from, and when that began in seconds since 1970, if it has dates."""
 
     path: str
@@ -146,48 +146,47 @@ class Origin(NamedTuple):
     began: float | None
 
 
-class Watcher:
+class AlarmDetector:
     """Follows one recording. Rows in pieces of any size give the same alarms."""
 
-    def __init__(self, monitor: Monitor, threshold: float, origin: Origin) -> None:
+    def __init__(self, monitor: SeriesMonitor, threshold: float, origin: LogOrigin) -> None:
         self._monitor, self._threshold, self._origin = monitor, np.float32(threshold), origin
-        self._names, channels = monitor.network.series.roles.channels, monitor.channels
-        bounds = channels.scaling[0] + channels.scaling[1] * monitor.usual.bounds
-        self._ticker, self._holds = (
-            Ticker(monitor.network.series, bounds),
-            HoldCounter(len(bounds[0])),
-        )
-        self._run, self._outages = MonitorRun(monitor, self._holds), Outages(channels.longest)
-        self._last = Verdicts(np.zeros(1, np.float32), np.full(1, -1))
+        self._names, channels = monitor.series.roles.channels, monitor.channels
+        bounds = channels.scaling[0] + channels.scaling[1] * monitor.profile.bounds
+        self._resampler = Resampler(monitor.series, bounds)
+        self._inactivity = InactivityCounter(len(self._names))
+        self._run = MonitorRun(monitor, self._inactivity)
+        self._outages = OutageCounter(channels.longest)
+        self._last = RowScores(np.zeros(1, np.float32), np.full(1, -1))
         self._state = np.zeros((1, 1 + 2 * len(self._names)), bool)
         self._named = set[int]()
 
     def push(
         self, times: Numbers, values: Numbers, rows: Ints
-    ) -> tuple[Verdicts, dict[int, Alarm]]:
-        """Also return the alarms that begin, by their places among these rows.
+    ) -> tuple[RowScores, dict[int, Alarm]]:
+        """Score the next rows. Also return the alarms that begin, by their places among these rows.
 
         `times` are in seconds from the recording's start, and `rows` are the rows' numbers.
         """
-        verdicts = Verdicts(np.empty(len(times), np.float32), np.empty(len(times), np.int16))
+        scores = RowScores(np.empty(len(times), np.float32), np.empty(len(times), np.int16))
         alarms, done = {}, 0
         for piece in chunks(slice(0, len(times)), values.shape[1]):
-            for ticks in self._ticker.push(times[piece], values[piece]):
-                if ticks.fresh:
-                    self._run = MonitorRun(self._monitor, self._holds)
+            for samples in self._resampler.push(times[piece], values[piece]):
+                if samples.fresh:
+                    self._run = MonitorRun(self._monitor, self._inactivity)
                 known = [self._last]
-                if len(ticks.values):
-                    found, onsets = self._judge(ticks.values, np.unique(ticks.rows.clip(0)))
-                    for tick, (channels, cause) in onsets.items():
-                        place = done + int(ticks.rows.searchsorted(tick))
-                        about = rows[place], times[place], found.surprise[tick]
+                if len(samples.values):
+                    found, onsets = self._judge(samples.values, np.unique(samples.rows.clip(0)))
+                    for sample, (channels, cause) in onsets.items():
+                        place = done + int(samples.rows.searchsorted(sample))
+                        about = rows[place], times[place], found.surprise[sample]
                         alarms[place] = self._alarm(*about, channels, cause)
                     known.append(found)
                 every = [np.concatenate(x) for x in zip(*known, strict=True)]
-                own = slice(done, done + len(ticks.rows))
-                verdicts.surprise[own], verdicts.channel[own] = (x[ticks.rows + 1] for x in every)
-                self._last, done = Verdicts(*(x[-1:] for x in every)), own.stop
-        return verdicts, alarms
+                span = slice(done, done + len(samples.rows))
+                scores.surprise[span], scores.channel[span] = (x[samples.rows + 1] for x in every)
+                self._last, done = RowScores(*(x[-1:] for x in every)), span.stop
+        return scores, alarms
 
     def push_outages(self, times: Numbers, is_empty: Mask, rows: Ints) -> tuple[Mask, list[Alarm]]:
         """Of all the rows, with or without values, find those in which all is dead."""
@@ -196,11 +195,12 @@ class Watcher:
         return ages > 0, [self._alarm(rows[n], times[n], BROKEN, channels, "dead") for n in onsets]
 
     def _judge(
-        self, ticks: Numbers, ends: Ints
-    ) -> tuple[Verdicts, dict[int, tuple[list[int], str]]]:
-        """Score ticks. An alarm can begin only at `ends`, which are those of real rows."""
-        evidence, is_stuck, is_dead = self._run.push(ticks)
-        surprise, is_broken = self._monitor.tail.surprise(evidence.scores), is_stuck | is_dead
+        self, samples: Numbers, ends: Ints
+    ) -> tuple[RowScores, dict[int, tuple[list[int], str]]]:
+        """Score samples. An alarm can begin only at `ends`, which are those of real rows."""
+        evidence, is_stuck, is_dead = self._run.push(samples)
+        surprise = self._monitor.normal_scores.surprise(evidence.scores)
+        is_broken = is_stuck | is_dead
         is_high, has_broken = surprise > self._threshold, is_broken.any(1)
         channel = np.where(has_broken, is_broken.argmax(1), -1)
         channel = np.where(is_high, evidence.channels.argmax(1), channel)
@@ -211,20 +211,20 @@ class Watcher:
         states = np.concatenate([self._state, np.column_stack([is_high, is_broken, dwarfs])[ends]])
         onsets = {}
         for number in np.flatnonzero((states[1:] & ~states[:-1]).any(1)):
-            tick, is_new = int(ends[number]), states[number + 1] & ~states[number]
+            sample, is_new = int(ends[number]), states[number + 1] & ~states[number]
             if not states[number].any():
                 self._named = set()
             if broken := np.flatnonzero(is_new[1 : 1 + len(self._names)]).tolist():
-                channels, cause = broken, "stuck" if is_stuck[tick, broken[0]] else "dead"
+                channels, cause = broken, "stuck" if is_stuck[sample, broken[0]] else "dead"
             else:
-                order, sign = (-parts[tick]).argsort(kind="stable"), evidence.signs[tick]
-                channels = order[parts[tick, order] >= NAMED_SHARE * parts[tick].max()].tolist()
+                order, sign = (-parts[sample]).argsort(kind="stable"), evidence.signs[sample]
+                channels = order[parts[sample, order] >= NAMED_SHARE * parts[sample].max()].tolist()
                 cause = "network" if sign < 0 else self._monitor.signs[sign].kind
             if not self._named.issuperset(broken or channels[:1]):
-                onsets[tick] = channels[:NAMED], cause
+                onsets[sample] = channels[:NAMED], cause
             self._named.update(broken or channels[:1])
         self._state = states[-1:]
-        return Verdicts(np.maximum(surprise, np.float32(BROKEN) * has_broken), channel), onsets
+        return RowScores(np.maximum(surprise, np.float32(BROKEN) * has_broken), channel), onsets
 
     def _alarm(
         self, row: int, time: float, surprise: float, channels: list[int], cause: str
@@ -237,16 +237,16 @@ class Watcher:
         )
 
 
-def completed(alarms: dict[int, Alarm], verdicts: Verdicts, ends: Numbers) -> list[Alarm]:
+def completed(alarms: dict[int, Alarm], scores: RowScores, ends: Numbers) -> list[Alarm]:
     """Give a whole recording's alarms their ends and peaks. `ends` has each row's, in seconds."""
-    is_raised = verdicts.channel >= 0
+    is_raised = scores.channel >= 0
     lulls = np.flatnonzero(is_raised & np.diff(is_raised, append=False)) + 1
     stops = {first: lulls[lulls.searchsorted(first, "right")] for first in alarms}
     return [
         replace(
             alarm,
             end=round(float(ends[stops[n] - 1]), 9),
-            surprise=float(verdicts.surprise[n : stops[n]].max()),
+            surprise=float(scores.surprise[n : stops[n]].max()),
         )
         for n, alarm in alarms.items()
     ]

@@ -1,7 +1,7 @@
 """Making a monitor from normal data. No label is used, and the network isn't changed."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,62 +10,60 @@ import torch
 
 from ncekit.data.cache import Stretches
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers, Recording
-from ncekit.monitoring import contrast as contrasts
-from ncekit.monitoring.contrast import Contrast, ContrastRun, NetworkRun
-from ncekit.monitoring.holds import HoldCounter
-from ncekit.monitoring.monitor import (
-    Channels,
-    Combiner,
-    Monitor,
-    MonitorSpec,
-    Network,
-    Weights,
+from ncekit.data.series.modality import Series
+from ncekit.monitoring.evidence import Combiner, ScoreDistribution, SignDistributions, SignWeights
+from ncekit.monitoring.monitor import Forecaster
+from ncekit.monitoring.network_signs import (
+    MEASURED_FRAMES,
+    NETWORK_SIGNS,
+    MeasureRun,
+    NetworkMeasures,
+    NetworkRun,
+    network_signs,
 )
-from ncekit.monitoring.sample import Sample
-from ncekit.monitoring.signs import RunningMeans, Sign, SignRun, Usual, signs_for
-from ncekit.monitoring.tail import Tail
-from ncekit.monitoring.ticks import Ticker
-from ncekit.monitoring.weighing import Spreads
+from ncekit.monitoring.sensors import InactivityCounter, Resampler
+from ncekit.monitoring.series import ChannelStats, Excerpt, MonitorSpec, SeriesMonitor
+from ncekit.monitoring.signs import NormalProfile, RunningMeans, Sign, SignRun, chunks, signs_for
 from ncekit.progress import progress
 from ncekit.training.hardware import seeded
 
 FOLDS, WARM_UP = 5, 1024
-MAX_NUMBERS, MIN_TICKS, MAX_FRAMES, MAX_RUNS = 1 << 21, 4096, 1 << 17, 200
+MAX_NUMBERS, MIN_SAMPLES, MAX_FRAMES, MAX_RUNS = 1 << 21, 4096, 1 << 17, 200
 """Of more normal data, pieces are taken at random."""
-PIECES, CHUNK_NUMBERS = 32, 1 << 15
-MIN_FRAMES = 24
+PIECES, MIN_FRAMES = 32, 24
 
 
 @dataclass(frozen=True)
 class NormalData:
-    """Runs of ticks, end to end."""
+    """Runs of samples, end to end."""
 
-    held: Numbers
-    """(ticks, channels), with the value before in place of a missing one."""
+    filled: Numbers
+    """(samples, channels), with the value before in place of a missing one."""
     longest: Numbers
     edges: Ints
     """Where each run begins, and the last one ends."""
     is_unseen: Mask
-    """Whether the network was trained without each tick."""
+    """Whether the network was trained without each sample."""
 
     @classmethod
     def read(
-        cls, network: Network, recordings: Sequence[Recording], held_out: Stretches | None
+        cls, series: Series, recordings: Sequence[Recording], held_out: Stretches | None
     ) -> "NormalData":
-        series = network.series
-        most = min(max(MIN_TICKS, MAX_NUMBERS // len(series.centres)), MAX_FRAMES * series.hop)
+        most = min(max(MIN_SAMPLES, MAX_NUMBERS // len(series.centres)), MAX_FRAMES * series.hop)
         runs, unseen = [], []
         for number, rows in _pieces(recordings, most, series.rate):
             log, done = recordings[number].log, rows.start
-            for ticks in Ticker(series).push(log.times[rows], log.as_read(rows)):
-                frames = (log.times[done] * series.rate + np.arange(len(ticks.values))) / series.hop
-                runs.append(HoldCounter(len(series.centres)).push(ticks.values))
+            for samples in Resampler(series).push(log.times[rows], log.as_read(rows)):
+                frames = (
+                    log.times[done] * series.rate + np.arange(len(samples.values))
+                ) / series.hop
+                runs.append(InactivityCounter(len(series.centres)).push(samples.values))
                 unseen.append(_within(frames, number, held_out))
-                done += len(ticks.rows)
+                done += len(samples.rows)
             log.release()
         kept = sorted(sorted(range(len(runs)), key=lambda n: -len(unseen[n]))[:MAX_RUNS])
         return cls(
-            np.concatenate([runs[number].held for number in kept]),
+            np.concatenate([runs[number].filled for number in kept]),
             np.max([run.longest() for run in runs], 0),
             np.cumsum([0, *(len(unseen[number]) for number in kept)]),
             np.concatenate([unseen[number] for number in kept]),
@@ -77,41 +75,51 @@ class NormalData:
 
     @property
     def ages(self) -> Ints:
-        return np.arange(len(self.held)) - np.repeat(self.edges[:-1], np.diff(self.edges))
+        return np.arange(len(self.filled)) - np.repeat(self.edges[:-1], np.diff(self.edges))
 
 
 def calibrate(
-    network: Network,
+    forecaster: Forecaster,
     recordings: Sequence[Recording],
     held_out: Stretches | None,
     uses_network: bool,
-) -> Monitor:
-    """`held_out` are the frames that the network was trained without. With None, all are."""
+) -> SeriesMonitor:
+    """Make the monitor that takes these series as normal.
+
+    `held_out` are the frames that the network was trained without. With None, all are.
+    """
+    series = forecaster.modality
+    assert isinstance(series, Series)
     with progress("Calibrating") as update, seeded(0) as rng:
-        data = NormalData.read(network, recordings, held_out)
+        data = NormalData.read(series, recordings, held_out)
         channels, ages = _channels(data), data.ages
-        ticks = channels.standardise(data.held)
-        signs = signs_for(*ticks.shape)
-        own = np.empty((len(ticks), len(signs), ticks.shape[1]), np.float32)
-        for number, fold in enumerate(_folds(len(ticks))):
-            usual = Usual.fit(*_without(fold, np.nan_to_num(ticks), ages), signs)
-            own[fold] = _signs_within(fold, usual, signs, ticks, data.edges)
+        samples = channels.standardise(data.filled)
+        signs, complete = signs_for(*samples.shape), np.nan_to_num(samples)
+        # Each fold's signs come from a profile of the others, so that they vary as new data's do.
+        of_channels = np.empty((len(samples), len(signs), samples.shape[1]), np.float32)
+        for number, fold in enumerate(_folds(len(samples))):
+            profile = NormalProfile.fit(*_without(fold, complete, ages), signs)
+            of_channels[fold] = _signs_within(fold, profile, signs, samples, data.edges)
             update(0.5 * (number + 1) / FOLDS)
-        contrast = _fit_contrast(network, data, rng) if uses_network else None
+        measures = _fit_measures(forecaster, data, rng) if uses_network else None
         update(0.7)
-        scaling, joint = _network_signs(contrast, network, data)
-        weighing = Weights(Spreads.fit(own, signs), Spreads.fit(joint, contrasts.SIGNS), scaling)
+        scaling, of_network = _network_signs(measures, forecaster, data)
+        weights = SignWeights(
+            SignDistributions.fit(of_channels, signs),
+            SignDistributions.fit(of_network, NETWORK_SIGNS),
+            scaling,
+        )
         scores = []
         for run in data.runs:
-            combiner, pieces = Combiner(weighing, signs), chunks(run, ticks.shape[1])
-            scores.append(np.concatenate([combiner.push(own[x], joint[x]).scores for x in pieces]))
-    components = len(contrast.noise.means) if contrast else 0
-    header = max((x.columns for x in recordings), key=len)
-    spec = MonitorSpec(len(ticks), components, list(header))
-    usual = Usual.fit(filled := np.nan_to_num(ticks), ages, signs)
-    sample = Sample.of(filled, ages)
-    monitor = Monitor(spec, network, channels, usual, contrast, weighing, Tail.fit(scores), sample)
-    sample.keep(monitor.key)
+            combiner, pieces = Combiner(weights, signs), chunks(run, samples.shape[1])
+            combined = [combiner.push(of_channels[x], of_network[x]).scores for x in pieces]
+            scores.append(np.concatenate(combined))
+    header = max((list(x.columns) for x in recordings), key=len)
+    spec = MonitorSpec(len(samples), len(measures.noise.means) if measures else 0, header)
+    profile, excerpt = NormalProfile.fit(complete, ages, signs), Excerpt.of(complete, ages)
+    normal = ScoreDistribution.fit(scores)
+    monitor = SeriesMonitor(forecaster, spec, channels, profile, measures, weights, normal, excerpt)
+    excerpt.keep(monitor.key)
     return monitor
 
 
@@ -120,31 +128,27 @@ def _folds(count: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(edges)]
 
 
-def _without(fold: slice, ticks: Numbers, ages: Ints) -> tuple[Numbers, Ints]:
+def _without(fold: slice, samples: Numbers, ages: Ints) -> tuple[Numbers, Ints]:
     """Leave out a fold. What follows it begins a run."""
     later = np.minimum(ages[fold.stop :], np.arange(len(ages) - fold.stop))
     if not fold.start and not len(later):
-        return ticks, ages
-    return np.delete(ticks, fold, 0), np.append(ages[: fold.start], later)
-
-
-def chunks(rows: slice, channels: int) -> Iterator[slice]:
-    """Cut some rows into pieces whose signs fit in the processor's cache."""
-    size = max(64, min(4096, CHUNK_NUMBERS // channels))
-    return (slice(x, min(x + size, rows.stop)) for x in range(rows.start, rows.stop, size))
+        return samples, ages
+    return np.delete(samples, fold, 0), np.append(ages[: fold.start], later)
 
 
 def _pieces(recordings: Sequence[Recording], most: int, rate: float) -> list[tuple[int, slice]]:
-    """Choose rows of the recordings that make about `most` ticks, in long pieces."""
+    """Choose rows of the recordings that make about `most` samples, in long pieces."""
     pieces = []
     for number, recording in enumerate(recordings):
         count, pace = len(recording.log.times), rate / recording.rate
         size = max(1, int(most / PIECES / pace))
         pieces += [(number, x, min(x + size, count), pace) for x in range(0, count, size)]
     order = np.random.default_rng(0).permutation(len(pieces))
-    ticks = np.cumsum([(pieces[n][2] - pieces[n][1]) * pieces[n][3] for n in order])
+    samples = np.cumsum([(pieces[n][2] - pieces[n][1]) * pieces[n][3] for n in order])
     joined: list[tuple[int, slice]] = []
-    for number, first, stop, _ in sorted(pieces[n] for n in order[: ticks.searchsorted(most) + 1]):
+    for number, first, stop, _ in sorted(
+        pieces[n] for n in order[: samples.searchsorted(most) + 1]
+    ):
         if joined and (joined[-1][0], joined[-1][1].stop) == (number, first):
             first = joined.pop()[1].start
         joined.append((number, slice(first, stop)))
@@ -160,75 +164,78 @@ def _within(frames: Numbers, recording: int, stretches: Stretches | None) -> Mas
     return found
 
 
-def _channels(data: NormalData) -> Channels:
+def _channels(data: NormalData) -> ChannelStats:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty channels.
-        means, spreads = np.nanmean(data.held, 0), np.nanstd(data.held, 0)
-        ranges = np.nanquantile(data.held, [0.005, 0.995], 0)
+        means, spreads = np.nanmean(data.filled, 0), np.nanstd(data.filled, 0)
+        ranges = np.nanquantile(data.filled, [0.005, 0.995], 0)
     is_constant = ~(spreads > 1e-12 * np.abs(means))
     spreads = np.where(is_constant, 1e-3 * np.abs(np.nan_to_num(means)) + 1e-9, spreads)
     longest = np.stack([np.where(is_constant, np.inf, data.longest[0]), data.longest[1]])
-    return Channels(np.stack([means, spreads]), ranges, longest)
+    return ChannelStats(np.stack([means, spreads]), ranges, longest)
 
 
 def _signs_within(
-    fold: slice, usual: Usual, signs: list[Sign], ticks: Numbers, edges: Ints
+    fold: slice, profile: NormalProfile, signs: list[Sign], samples: Numbers, edges: Ints
 ) -> Floats:
     found = []
     for start, stop in pairwise(edges.tolist()):
         first, stop = max(start, fold.start), min(stop, fold.stop)
         if first < stop:
-            run, start = SignRun(usual, signs), max(start, first - WARM_UP)
-            pieces = [run.push(ticks[x]) for x in chunks(slice(start, stop), ticks.shape[1])]
+            run, start = SignRun(profile, signs), max(start, first - WARM_UP)
+            pieces = [run.push(samples[x]) for x in chunks(slice(start, stop), samples.shape[1])]
             found.append(np.concatenate(pieces)[first - start :])
     return np.concatenate(found)
 
 
 def _is_known(data: NormalData) -> Mask:
-    """Choose the ticks that the context's density learns from, so that others can test it."""
+    """Choose the samples that the context's density learns from, so that others can test it."""
     if 0 < np.mean(data.is_unseen) < 0.5:
         return np.asarray(~data.is_unseen)
-    return np.arange(len(data.held)) % (size := -(-len(data.held) // 2)) < 0.75 * size
+    return np.arange(len(data.filled)) % (size := -(-len(data.filled) // 2)) < 0.75 * size
 
 
-def _fit_contrast(network: Network, data: NormalData, rng: np.random.Generator) -> Contrast | None:
-    is_known, hop, frames = _is_known(data), network.series.hop, list[Sequence[torch.Tensor]]()
+def _fit_measures(
+    forecaster: Forecaster, data: NormalData, rng: np.random.Generator
+) -> NetworkMeasures | None:
+    is_known, hop = _is_known(data), forecaster.modality.frontend.hop
+    frames = list[Sequence[torch.Tensor]]()
     if min(is_known.sum(), (~is_known).sum()) < MIN_FRAMES * hop:
         return None
-    size = hop * contrasts.MAX_FRAMES // PIECES
+    size = hop * MEASURED_FRAMES // PIECES
     starts = [(x, run.stop) for run in data.runs for x in range(run.start, run.stop, size)]
     for number in rng.permutation(len(starts)):
         start, stop = starts[number]
-        if is_known[start] and sum(len(x) for x, _ in frames) < contrasts.MAX_FRAMES:
-            held = data.held[start : min(stop, start + size)]
-            if found := NetworkRun(*network).push(held):
+        if is_known[start] and sum(len(x) for x, _ in frames) < MEASURED_FRAMES:
+            filled = data.filled[start : min(stop, start + size)]
+            if found := NetworkRun(forecaster).push(filled):
                 kept = torch.tensor(is_known[start + hop - 1 :: hop][: len(found[0])].copy())
                 frames.append((found[1][kept], found[2][kept]))
     if sum(len(contexts) for contexts, _ in frames) < MIN_FRAMES:
         return None
     contexts, latents = (torch.cat(x).nan_to_num() for x in zip(*frames, strict=True))
-    return Contrast.fit(contexts, latents, rng)
+    return NetworkMeasures.fit(contexts, latents, rng)
 
 
 def _network_signs(
-    contrast: Contrast | None, network: Network, data: NormalData
+    fitted: NetworkMeasures | None, forecaster: Forecaster, data: NormalData
 ) -> tuple[Numbers, Floats]:
-    """Return the scaling of the measures on new data, and the signs of every tick.
+    """Return the scaling of the measures on new data, and the signs of every sample.
 
     What was learned from looks more usual than new data does, so it gets a scaling of its own.
     """
-    measures, is_known = np.full((len(data.held), 2), np.nan), _is_known(data)
-    for run in data.runs if contrast else ():
-        assert contrast
-        measuring = ContrastRun(contrast, NetworkRun(*network), network.series.hop)
+    measures, is_known = np.full((len(data.filled), 2), np.nan), _is_known(data)
+    for run in data.runs if fitted else ():
+        assert fitted
+        measuring = MeasureRun(fitted, forecaster)
         for piece in chunks(run, 1):
-            held = data.held[piece]
-            measures[piece] = measuring.push(held, np.zeros(len(held), bool))
-    for ticks in (is_known, ~is_known):
-        values = measures[ticks & ~np.isnan(measures[:, 0])]
+            filled = data.filled[piece]
+            measures[piece] = measuring.push(filled, np.zeros(len(filled), bool))
+    for part in (is_known, ~is_known):
+        values = measures[part & ~np.isnan(measures[:, 0])]
         low, middle, high = (
             np.quantile(values, [0.1, 0.5, 0.9], 0) if len(values) else np.full((3, 2), np.nan)
         )
         scaling = np.stack([middle, high - low + 1e-3])
-        measures[ticks] = (measures[ticks] - scaling[0]) / scaling[1]
-    signs = [contrasts.averaged(measures[run], RunningMeans()) for run in data.runs]
+        measures[part] = (measures[part] - scaling[0]) / scaling[1]
+    signs = [network_signs(measures[run], RunningMeans()) for run in data.runs]
     return scaling, np.concatenate(signs)

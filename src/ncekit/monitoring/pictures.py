@@ -1,21 +1,88 @@
-"""Pictures of the stretches that stand out: a signal, with its surprise beneath it."""
+"""The stretches that stand out, and their pictures: a signal, with its surprise beneath it."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, as_dates
 from ncekit.data.sequence_modality import SequenceModality
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.monitoring.surprises import STANDS_OUT, SurprisePlot, Surprising, envelope, stretches
-from ncekit.outputs.output import Output, page_beside
+from ncekit.evaluation.intervals import Array
+from ncekit.outputs.output import Output
 from ncekit.outputs.report import render_page
-from ncekit.outputs.tables import check_table_name
 
+# Passed by one held-out frame in a thousand, and by one in fifty.
+STANDS_OUT, HIGH = math.log(1000), math.log(50)
 LISTED, OVERVIEWS, CLOSE_UPS, BINS, CHANNELS = 10, 3, 6, 600, 4
+
+
+@dataclass(frozen=True)
+class Surprising:
+    """A stretch of a recording whose surprise stands out."""
+
+    path: str
+    recording: str | None
+    start: float
+    end: float
+    """Both in seconds from the recording's start."""
+    timestamp: str | None
+    """The date and time of its start, if the recording has dates."""
+    surprise: float
+    """The highest surprise in it."""
+
+    def place(self) -> str:
+        """Name the file and, if it holds several, the recording."""
+        return self.path + ("" if self.recording is None else f", recording {self.recording}")
+
+
+def remark(listed: list[Surprising]) -> str:
+    """Say how far to trust a list of stretches, which has the most surprising first."""
+    if not listed:
+        return "Nothing stands out from what training saw."
+    if listed[0].surprise > STANDS_OUT:
+        return (
+            f"About one held-out frame in a thousand is above {STANDS_OUT:.1f}, so a long "
+            "recording has some such stretches even if nothing is wrong."
+        )
+    return (
+        f"None is above {STANDS_OUT:.1f}, so the held-out data had stretches as odd. If it had "
+        "faults too, fit on normal data alone to make them stand out."
+    )
+
+
+@dataclass(frozen=True)
+class SurprisePlot:
+    """What the report draws: a signal's envelope and its surprise, in bins of time."""
+
+    title: str
+    times: Array
+    """(bins,), in seconds or as dates."""
+    channels: list[str]
+    low: Array
+    high: Array
+    """Both (bins, channels), NaN in a gap."""
+    surprise: Array
+    marked: list[tuple[int, Array]]
+    """Each stretch's rank, and its two ends in the unit of `times`."""
+    threshold: float = STANDS_OUT
+    ranges: Array | None = None
+    """(2, channels): each one's normal range."""
+
+
+def stretches(frames: Array, surprise: Array, reach: int) -> list[tuple[float, int, int]]:
+    """Find the stretches of high surprise, each as (peak, first frame, frame after the last).
+
+    High frames up to `reach` apart are joined.
+    """
+    high = np.flatnonzero(surprise > HIGH)
+    if not len(high):
+        return []
+    firsts = np.flatnonzero(np.diff(frames[high], prepend=-math.inf) > reach)
+    peaks, lasts = np.maximum.reduceat(surprise[high], firsts), np.append(firsts[1:], len(high)) - 1
+    starts, stops = frames[high[firsts]], frames[high[lasts]] + 1
+    return list(zip(peaks.tolist(), starts.tolist(), stops.tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +120,15 @@ class Highlight:
 
 
 def highest(highlights: Sequence[Highlight]) -> list[Highlight]:
+    """List the few that are most surprising, from the first down."""
     return sorted(highlights, key=lambda x: -x.peak)[:LISTED]
 
 
-def page_for(output: TableOutput, inputs: Sequence[Path]) -> Output:
-    """Claim the page beside an output."""
-    check_table_name(output.path)
-    return Output.claim(page_beside(output.path), output.overwrite, inputs)
-
-
 @dataclass(frozen=True)
-class Gallery:
-    domain: SequenceModality
+class SurprisePage:
+    """The page that draws whole recordings, and close-ups of their highlights."""
+
+    modality: SequenceModality
     window: int
     highlights: list[Highlight]
     threshold: float = STANDS_OUT
@@ -75,7 +139,7 @@ class Gallery:
         tracks = list(dict.fromkeys(x.track for x in self.highlights))[:OVERVIEWS]
         overviews, close_ups = [], []
         for track in tracks:
-            named = [x for own in self.highlights if own.track is track for x in own.channels]
+            named = [name for x in self.highlights if x.track is track for name in x.channels]
             overviews.append(
                 self._plot(track, 0, track.frames[-1] + 1, track.recording.title, named)
             )
@@ -91,16 +155,16 @@ class Gallery:
         self, track: Track, first: int, stop: int, title: str, named: Sequence[str]
     ) -> SurprisePlot:
         """Gather what draws a recording's signal and surprise from frame `first` to `stop`."""
-        domain, recording = self.domain, track.recording
-        frame, rate = domain.frame_seconds, domain.rate
+        modality, recording = self.modality, track.recording
+        frame, rate = modality.frame_seconds, modality.rate
         start, end = first * frame, stop * frame
         bins = max(1, min(BINS, round((end - start) * rate)))
-        names = domain.signal((recording, start, end))[0]
+        names = modality.signal((recording, start, end))[0]
 
         def samples() -> Iterator[tuple[Any, Any]]:
-            for a, b in domain.runs(recording):
+            for a, b in modality.runs(recording):
                 if (a := max(a, start)) < (b := min(b, end)):
-                    for block in domain.signal((recording, a, b))[1]:
+                    for block in modality.signal((recording, a, b))[1]:
                         times = a - start + (np.arange(len(block)) + 0.5) / rate
                         yield times / (end - start) * bins, block
                         a += len(block) / rate
@@ -108,11 +172,11 @@ class Gallery:
         def clock(seconds: Any) -> Any:
             return seconds if recording.origin is None else as_dates(recording.origin + seconds)
 
-        low, high = envelope(samples(), bins, len(names))
+        low, high = _envelope(samples(), bins, len(names))
         # A frame may cover several bins, so it is counted at several places.
         shares = np.linspace(0, 1, 2 * bins // (stop - first) + 1, endpoint=False)
         places = ((track.frames + x - first) / (stop - first) * bins for x in shares)
-        scores = envelope(((x, track.surprise[:, None]) for x in places), bins, 1)[1][:, 0]
+        scores = _envelope(((x, track.surprise[:, None]) for x in places), bins, 1)[1][:, 0]
         marked = [
             (rank, clock(np.array([x.first, x.stop]) * frame))
             for rank, x in enumerate(self.highlights, 1)
@@ -131,3 +195,15 @@ def _notable(low: Floats, high: Floats, scores: Floats) -> list[int]:
     traits = np.stack([low, high, np.abs(np.diff(high, axis=0, prepend=high[:1]))])
     traits = (traits - traits.mean(1, keepdims=True)) / (traits.std(1, keepdims=True) + 1e-30)
     return sorted((-np.abs(weights @ traits).max(0)).argsort()[:CHANNELS].tolist())
+
+
+def _envelope(parts: Iterable[tuple[Array, Array]], bins: int, width: int) -> tuple[Array, Array]:
+    """Return each bin's minimum and maximum, from pairs of rising bin numbers and their rows."""
+    low, high = np.full((2, bins, width), np.nan)
+    for places, values in parts:
+        inside = (places >= 0) & (places < bins)
+        if inside.any():
+            filled, firsts = np.unique(places[inside].astype(np.int64), return_index=True)
+            low[filled] = np.fmin(low[filled], np.fmin.reduceat(values[inside], firsts))
+            high[filled] = np.fmax(high[filled], np.fmax.reduceat(values[inside], firsts))
+    return low, high

@@ -1,8 +1,10 @@
-"""Scoring logs with a monitor: the file of scores, the alarms, and their page."""
+"""One pass of a monitor over files: the table of scores, the alarms, and their page."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +12,7 @@ import numpy as np
 
 from ncekit.data.kinds import without_files
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Floats, Ints, Skips
+from ncekit.data.recordings import Floats, Ints, Recording, Skips
 from ncekit.data.series import logs as grid
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.series.modality import Series
@@ -19,27 +21,39 @@ from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, ResumablePass, Written
 from ncekit.encoders.passes.spool import ItemInfo
 from ncekit.errors import warn
-from ncekit.monitoring import pictures
 from ncekit.monitoring.alarms import (
     BROKEN,
     Alarm,
-    Origin,
-    Promise,
-    Verdicts,
-    Watcher,
+    AlarmDetector,
+    AlarmThreshold,
+    LogOrigin,
+    RowScores,
     completed,
     in_words,
 )
-from ncekit.monitoring.calibration import chunks
-from ncekit.monitoring.judging import EventScores, Faults, Scored, judge
-from ncekit.monitoring.monitor import Monitor
-from ncekit.monitoring.pictures import Gallery, Highlight, Track
-from ncekit.monitoring.rivals import TITLES
-from ncekit.monitoring.surprises import Surprising
+from ncekit.monitoring.baselines import TITLES, EventScores, FaultLabels, LabelledLog, judge
+from ncekit.monitoring.monitor import Forecaster, Monitor
+from ncekit.monitoring.pictures import (
+    LISTED,
+    STANDS_OUT,
+    Highlight,
+    SurprisePage,
+    Surprising,
+    Track,
+    highest,
+    remark,
+)
+from ncekit.monitoring.reference import ReferenceMonitor
+from ncekit.monitoring.series import SeriesMonitor, raising_alarms
+from ncekit.monitoring.signs import chunks
 from ncekit.outputs.files import check_not_inputs
-from ncekit.outputs.tables import Columns
+from ncekit.outputs.output import Output, page_beside
+from ncekit.outputs.tables import Columns, check_table_name
+from ncekit.settings import check
 
 PerScore = Literal["frame", "row"]
+ScoredRecordings = Iterator[tuple[int, Track, Columns]]
+"""For each recording: its number in its batch, its surprise, and its rows of the output."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,7 @@ class SurpriseScores(Written):
     threshold: float
     """The surprise above which there is an alarm."""
     alarms: list[Any]
-    """Each `Alarm` in order. Without a monitor, those of the `stretches` above the threshold."""
+    """Each `Alarm` in order. For sound, those of the `stretches` above the threshold."""
     false_alarms_per_day: float | None = None
     """What the threshold stands for."""
     notes: list[str] = field(default_factory=list)
@@ -65,27 +79,218 @@ class SurpriseScores(Written):
     """The same for "pca", "isolation_forest" and "nearest_subsequence"."""
     events: dict[str, EventScores] = field(default_factory=dict)
     """For those and "ncekit": the `faults`, how many were `found`, and the `false_alarms`."""
+    extrapolated: bool = False
+    """Whether the normal data was too short to bear out `false_alarms_per_day`."""
 
 
-def follow(
-    monitor: Monitor, found: Indexed, threshold: float
-) -> tuple[Verdicts, list[Alarm], Ints]:
+class Scoring(ABC):
+    """Scores recordings one by one, and keeps the stretches that stand out."""
+
+    def __init__(self, forecaster: Forecaster, options: TableOptions) -> None:
+        self._modality, self._window = forecaster.modality, forecaster.window
+        self._options, self._stretches = options, list[Highlight]()
+        self._tables: list[Path] = []
+        """Files that are read, and are no data."""
+
+    def surprise(self, data: Any) -> Floats:
+        """Return the surprise of each frame of each recording in turn."""
+        scored = self._score(data, Skips(strict=True))[1]
+        return np.concatenate([track.surprise for _, track, _ in scored])
+
+    def write(self, data: Any, output: TableOutput, strict: bool) -> SurpriseScores:
+        """Write the scores to `output`, and a page beside it, with .html added."""
+        modality, skips = self._modality, Skips(strict)
+        data = list(data) if isinstance(data, Iterator) else data
+        data = without_files(data, self._tables, lambda _: type(modality))
+        check_table_name(output.path)
+        files = modality.files(data)
+        page = Output.claim(page_beside(output.path), output.overwrite, files)
+        check_not_inputs([output.path, page.path], self._tables)
+
+        def noted(scored: ScoredRecordings) -> Parts:
+            for number, track, columns in scored:
+                if track.recording.name not in skips.causes:
+                    self._stretches = highest(self._stretches + track.highlights(self._window))
+                yield number, columns
+
+        def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
+            recordings, scored = self._score(batch, skips)
+            return ItemInfo.of(recordings), noted(scored)
+
+        written = ResumablePass(data, files, None).write(work, output, skips)
+        listed = [x.located(modality.frame_seconds) for x in self._stretches]
+        result = SurpriseScores(
+            **vars(written),
+            stretches=listed,
+            page=str(page.path),
+            threshold=STANDS_OUT,
+            alarms=[stretch for stretch in listed if stretch.surprise > STANDS_OUT],
+        )
+        return self._finish(result, page)
+
+    @abstractmethod
+    def _score(self, data: Any, skips: Skips) -> tuple[list[Recording], ScoredRecordings]:
+        """Find the recordings in `data`, and score them as they are asked for."""
+
+    @abstractmethod
+    def _finish(self, result: SurpriseScores, page: Output) -> SurpriseScores:
+        """Write the page, and return the result with all that this kind of monitor adds."""
+
+    def _times(self, track: Track) -> Columns:
+        return {"time": ((track.frames + 0.5) * self._modality.frame_seconds).round(9)}
+
+
+def scoring_with(
+    monitor: Monitor,
+    options: TableOptions,
+    per: PerScore = "frame",
+    labels: Any = None,
+    false_alarms_per_day: float | None = None,
+) -> Scoring:
+    """Begin a pass. The last three arguments are refused if the monitor can't raise alarms."""
+    check("per", per, PerScore)
+    is_plain = per == "frame" and labels is None and false_alarms_per_day is None
+    if is_plain and isinstance(monitor, ReferenceMonitor):
+        return _FrameScoring(monitor, options)
+    monitor = raising_alarms(monitor, "--per row, --labels and --false-alarms-per-day are")
+    threshold = AlarmThreshold.of(monitor, false_alarms_per_day)
+    return _AlarmScoring(monitor, options, threshold, per, labels)
+
+
+class _FrameScoring(Scoring):
+    def __init__(self, monitor: ReferenceMonitor, options: TableOptions) -> None:
+        super().__init__(monitor.forecaster, options)
+        self._monitor = monitor
+
+    def _score(self, data: Any, skips: Skips) -> tuple[list[Recording], ScoredRecordings]:
+        recordings = self._modality.index(data, skips, self._options)
+
+        def scored() -> ScoredRecordings:
+            every = self._monitor.blocks(recordings, skips)
+            for number, group in groupby(every, lambda block: block.recording):
+                blocks = list(group)
+                frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
+                surprise = np.concatenate([x.values for x in blocks])
+                track = Track(recordings[number], frames, surprise)
+                yield number, track, self._times(track) | {"surprise": surprise}
+
+        return recordings, scored()
+
+    def _finish(self, result: SurpriseScores, page: Output) -> SurpriseScores:
+        listed = result.stretches
+        SurprisePage(self._modality, self._window, self._stretches).write(
+            page, "surprise.html", written=result, stretches=listed, remark=remark(listed)
+        )
+        return result
+
+
+class _AlarmScoring(Scoring):
+    def __init__(
+        self,
+        monitor: SeriesMonitor,
+        options: TableOptions,
+        threshold: AlarmThreshold,
+        per: PerScore,
+        labels: Any,
+    ) -> None:
+        super().__init__(monitor.forecaster, options)
+        self._monitor, self._threshold, self._per = monitor, threshold, per
+        self._faults = None if labels is None else FaultLabels(labels, monitor, options)
+        self._tables = [Path(labels)] if isinstance(labels, str | Path) else []
+        self._alarms, self._labelled = list[Alarm](), list[LabelledLog]()
+        self._worst, self._peaks = list[Highlight](), list[Highlight]()
+        self._rows = self._raised = 0
+
+    def _score(self, data: Any, skips: Skips) -> tuple[list[Recording], ScoredRecordings]:
+        logs = self._monitor.series.index_rows(data, skips, self._options)
+        return [x.recording for x in logs], ((n, *self._score_log(x)) for n, x in enumerate(logs))
+
+    def _score_log(self, found: Indexed) -> tuple[Track, Columns]:
+        series, log = self._monitor.series, found.recording.log
+        is_fault = self._faults.of(found) if self._faults else None
+        scores, alarms, dead = _follow(self._monitor, found, self._threshold.surprise)
+        is_raised = scores.channel >= 0
+        if is_fault is not None:
+            self._labelled.append(LabelledLog(log.values, is_fault, scores.surprise, is_raised))
+        self._rows, self._raised = self._rows + len(is_raised), self._raised + int(is_raised.sum())
+        frames, rows = by_frame(series, found, scores.surprise)
+        track = Track(found.recording, frames, scores.surprise[rows])
+        self._note(track, alarms)
+
+        columns, surprise, channel = self._times(track), track.surprise, scores.channel[rows]
+        if self._per == "row":
+            rows = _standing_for(found)
+            times, surprise, channel = log.times[rows], scores.surprise[rows], scores.channel[rows]
+            times[found.empty[0]], surprise[dead], channel[dead] = found.empty[1], BROKEN, 0
+            columns = {"row": _row_numbers(found), "time": times.round(9)}
+        names = np.array([*series.roles.channels, ""])[channel]
+        return track, columns | {"surprise": surprise, "alarm": channel >= 0, "channel": names}
+
+    def _note(self, track: Track, alarms: list[Alarm]) -> None:
+        """Keep a recording's alarms, and what the page may draw of it."""
+        frame = self._modality.frame_seconds
+        self._alarms += alarms
+        self._peaks = highest([*self._peaks, track.peak()])[:1]
+        for alarm in worst(alarms):
+            first = int(alarm.start / frame)
+            stop = max(math.ceil((alarm.end or 0) / frame), first + 1)
+            self._worst.append(Highlight(alarm.surprise, first, stop, track, alarm.channels))
+        self._worst = highest(self._worst)
+
+    def _finish(self, result: SurpriseScores, page: Output) -> SurpriseScores:
+        monitor, threshold, alarms = self._monitor, self._threshold, self._alarms
+        days = monitor.days_of(self._rows)
+        if excess := threshold.excess(self._rows, self._raised, len(alarms), days):
+            warn(excess)
+        if self._faults:
+            self._faults.finish()
+            result = replace(result, **judge(monitor, self._labelled))
+        result = replace(
+            result,
+            threshold=threshold.surprise,
+            alarms=alarms,
+            false_alarms_per_day=threshold.per_day,
+            notes=[*filter(None, [excess, threshold.doubt])],
+            extrapolated=bool(threshold.doubt),
+        )
+        drawn, ranges = self._worst or self._stretches or self._peaks, monitor.channels.ranges
+        SurprisePage(self._modality, self._window, drawn, threshold.surprise, ranges).write(
+            page,
+            "alarms.html",
+            result=result,
+            listed=worst(alarms),
+            titles=TITLES,
+            how_often=in_words(threshold.per_day),
+        )
+        return result
+
+
+def worst(alarms: list[Alarm]) -> list[Alarm]:
+    """List the few alarms that are most surprising, from the first down."""
+    return sorted(alarms, key=lambda alarm: -alarm.surprise)[:LISTED]
+
+
+def _follow(
+    monitor: SeriesMonitor, found: Indexed, threshold: float
+) -> tuple[RowScores, list[Alarm], Ints]:
     """Score the rows of one recording's log, in order of time.
 
     Also return the given rows that aren't in the log, and lie in an outage.
     """
     recording, log, numbers = found.recording, found.recording.log, _row_numbers(found)
-    watcher = Watcher(monitor, threshold, Origin(recording.name, recording.part, recording.origin))
-    verdicts, begun = watcher.push(log.times, log.as_read(), numbers[found.kept])
-    alarms = completed(begun, verdicts, log.times + 1 / recording.rate)
+    detector = AlarmDetector(
+        monitor, threshold, LogOrigin(recording.name, recording.part, recording.origin)
+    )
+    scores, begun = detector.push(log.times, log.as_read(), numbers[found.kept])
+    alarms = completed(begun, scores, log.times + 1 / recording.rate)
     if not len(found.empty[0]):
-        return verdicts, alarms, found.empty[0]
+        return scores, alarms, found.empty[0]
     rows, times = np.append(found.kept, found.empty[0]), np.append(log.times, found.empty[1])
     rows, times = rows[order := times.argsort(kind="stable")], times[order]
-    is_dead, outages = watcher.push_outages(times, order >= len(log.times), numbers[rows])
+    is_dead, outages = detector.push_outages(times, order >= len(log.times), numbers[rows])
     ends = times[np.diff(is_dead, append=False) & is_dead] + 1 / recording.rate
     alarms += [replace(x, end=round(float(end), 9)) for x, end in zip(outages, ends, strict=True)]
-    return verdicts, sorted(alarms, key=lambda alarm: alarm.start), rows[is_dead]
+    return scores, sorted(alarms, key=lambda alarm: alarm.start), rows[is_dead]
 
 
 def by_frame(series: Series, found: Indexed, surprise: Floats) -> tuple[Ints, Ints]:
@@ -96,119 +301,11 @@ def by_frame(series: Series, found: Indexed, surprise: Floats) -> tuple[Ints, In
     rows, peaks = np.zeros(len(frames), np.int64), np.full(len(frames), -np.inf)
     for piece in chunks(slice(0, len(surprise)), 1):
         places = np.round(log.times[piece] * series.rate) // series.hop
-        owners, own = frames.searchsorted(places, "right") - 1, surprise[piece]
-        np.maximum.at(peaks, owners, own)
-        best = np.flatnonzero(own == peaks[owners])
+        owners, values = frames.searchsorted(places, "right") - 1, surprise[piece]
+        np.maximum.at(peaks, owners, values)
+        best = np.flatnonzero(values == peaks[owners])
         rows[owners[best]] = piece.start + best
     return frames, np.maximum.accumulate(rows)
-
-
-def surprise(monitor: Monitor, data: Any, options: TableOptions) -> Floats:
-    """Return the surprise of each frame of each recording in turn."""
-    series, parts = monitor.network.series, []
-    for found in series.index_rows(data, Skips(strict=True), options):
-        scores = follow(monitor, found, math.inf)[0].surprise
-        parts.append(scores[by_frame(series, found, scores)[1]])
-    return np.concatenate(parts)
-
-
-@dataclass
-class Scoring:
-    """One pass over some logs, which gathers what the result and the page need."""
-
-    monitor: Monitor
-    window: int
-    """The model's, in frames."""
-    promise: Promise
-    per: PerScore
-    options: TableOptions
-    labels: Any
-
-    def __post_init__(self) -> None:
-        self._series, labels = self.monitor.network.series, self.labels
-        self._faults = None if labels is None else Faults(labels, self.monitor, self.options)
-        self._alarms, self._scored = list[Alarm](), list[Scored]()
-        self._stretches, self._drawn, self._peaks = (list[Highlight]() for _ in range(3))
-        self._rows = self._raised = 0
-
-    def write(self, data: Any, output: TableOutput, strict: bool) -> SurpriseScores:
-        """Write the scores to `output`, and a page beside it, with .html added."""
-        series, promise, skips = self._series, self.promise, Skips(strict)
-        data = list(data) if isinstance(data, Iterator) else data
-        tables = [Path(self.labels)] if isinstance(self.labels, str | Path) else []
-        data = without_files(data, tables, lambda _: Series)
-        page = pictures.page_for(output, files := series.files(data))
-        check_not_inputs([output.path, page.path], tables)
-
-        def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
-            logs = series.index_rows(batch, skips, self.options)
-            return ItemInfo.of([x.recording for x in logs]), enumerate(map(self._score, logs))
-
-        written = ResumablePass(data, files, None).write(work, output, skips)
-        days = self.monitor.days_of(self._rows)
-        if excess := promise.excess(self._rows, self._raised, len(self._alarms), days):
-            warn(excess)
-        measured = {}
-        if self._faults:
-            self._faults.finish()
-            measured = judge(self.monitor, self._scored)
-        result = SurpriseScores(
-            **vars(written),
-            stretches=[x.located(series.frame_seconds) for x in self._stretches],
-            page=str(page.path),
-            threshold=promise.threshold,
-            alarms=self._alarms,
-            false_alarms_per_day=promise.per_day,
-            notes=[*filter(None, [excess, promise.doubt])],
-            **measured,
-        )
-        drawn, ranges = self._drawn or self._stretches or self._peaks, self.monitor.channels.ranges
-        gallery = Gallery(series, self.window, drawn, promise.threshold, ranges)
-        gallery.write(
-            page,
-            "alarms.html",
-            result=result,
-            listed=worst(self._alarms),
-            titles=TITLES,
-            how_often=in_words(promise.per_day),
-        )
-        return result
-
-    def _score(self, found: Indexed) -> Columns:
-        series, recording, frame = self._series, found.recording, self._series.frame_seconds
-        is_fault = self._faults.of(found) if self._faults else None
-        verdicts, alarms, dead = follow(self.monitor, found, self.promise.threshold)
-        is_raised = verdicts.channel >= 0
-        if is_fault is not None:
-            self._scored.append(
-                Scored(recording.log.values, is_fault, verdicts.surprise, is_raised)
-            )
-        self._alarms += alarms
-        self._rows, self._raised = self._rows + len(is_raised), self._raised + int(is_raised.sum())
-
-        frames, rows = by_frame(series, found, verdicts.surprise)
-        track = Track(recording, frames, verdicts.surprise[rows])
-        self._stretches = pictures.highest(self._stretches + track.highlights(self.window))
-        self._peaks = pictures.highest([*self._peaks, track.peak()])[:1]
-        spans = [(x, int(x.start / frame), math.ceil((x.end or 0) / frame)) for x in worst(alarms)]
-        drawn = [Highlight(x.surprise, a, max(b, a + 1), track, x.channels) for x, a, b in spans]
-        self._drawn = pictures.highest(self._drawn + drawn)
-
-        columns: Columns = {"time": ((frames + 0.5) * frame).round(9)}
-        surprise, channel = verdicts.surprise[rows], verdicts.channel[rows]
-        if self.per == "row":
-            rows = _standing_for(found)
-            times = recording.log.times[rows]
-            surprise, channel = verdicts.surprise[rows], verdicts.channel[rows]
-            times[found.empty[0]], surprise[dead], channel[dead] = found.empty[1], BROKEN, 0
-            columns = {"row": _row_numbers(found), "time": times.round(9)}
-        names = np.array([*series.roles.channels, ""])[channel]
-        return columns | {"surprise": surprise, "alarm": channel >= 0, "channel": names}
-
-
-def worst(alarms: list[Alarm]) -> list[Alarm]:
-    """List the few alarms that are most surprising, from the first down."""
-    return sorted(alarms, key=lambda alarm: -alarm.surprise)[: pictures.LISTED]
 
 
 def _row_numbers(found: Indexed) -> Ints:

@@ -1,6 +1,7 @@
-"""Signs of a fault in each channel: numbers that stay near 0 while it behaves as usual."""
+"""Signs of a fault in each channel: numbers that stay near 0 while it behaves as profile."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -19,12 +20,13 @@ SPANS = {
     "noise": (16, 64),
     "shape": (32, 128, 512),
 }
-"""For each kind of sign: the ticks over which it is averaged, or that a shape lasts."""
+"""For each kind of sign: the samples over which it is averaged, or that a shape lasts."""
 MIN_SPANS = 6
 """A sign is used only if the normal data is so many times as long."""
 LAGS, PARTS, NEIGHBOURS = 8, 16, 4
 MAX_SHAPES, MIN_SHAPES, ALL_SHAPES = 2048, 128, 1 << 13
 SHRINKAGE, QUIET = 0.01, 0.1
+CHUNK_NUMBERS = 1 << 15
 
 
 class Sign(NamedTuple):
@@ -32,15 +34,21 @@ class Sign(NamedTuple):
     span: int
 
 
-def signs_for(ticks: int, channels: int) -> list[Sign]:
+def signs_for(samples: int, channels: int) -> list[Sign]:
     """List the signs that so much normal data can support."""
     kinds = [kind for kind in SPANS if kind != "relation" or channels > 1]
-    return [Sign(x, n) for x in kinds for n in SPANS[x] if n == 1 or MIN_SPANS * n <= ticks]
+    return [Sign(x, n) for x in kinds for n in SPANS[x] if n == 1 or MIN_SPANS * n <= samples]
+
+
+def chunks(rows: slice, channels: int) -> Iterator[slice]:
+    """Cut some rows into pieces whose signs fit in the processor's cache."""
+    size = max(64, min(4096, CHUNK_NUMBERS // channels))
+    return (slice(x, min(x + size, rows.stop)) for x in range(rows.start, rows.stop, size))
 
 
 @dataclass(frozen=True)
-class Usual:
-    """What the standardised channels are usually like."""
+class NormalProfile:
+    """What the standardised channels are like in normal data."""
 
     means: Numbers
     covariance: Numbers
@@ -54,13 +62,13 @@ class Usual:
     """(2, channels): the lowest and the highest value, a deviation further out."""
 
     @classmethod
-    def fit(cls, ticks: Numbers, ages: Ints, signs: list[Sign]) -> Self:
-        """`ticks` has no NaN. `ages` counts the ticks before each that belong with it."""
-        channels, rng = ticks.shape[1], np.random.default_rng(0)
-        covariance = np.cov(ticks.T, bias=True).reshape(channels, channels)
+    def fit(cls, samples: Numbers, ages: Ints, signs: list[Sign]) -> Self:
+        """`samples` has no NaN. `ages` counts the samples before each that belong with it."""
+        channels, rng = samples.shape[1], np.random.default_rng(0)
+        covariance = np.cov(samples.T, bias=True).reshape(channels, channels)
         rows = rng.permutation(np.flatnonzero(ages >= LAGS))[:20_000]
         predictors, errors = np.zeros((channels, LAGS + 1)), np.ones((2, channels))
-        for channel, values in enumerate(ticks.T if len(rows) else ()):
+        for channel, values in enumerate(samples.T if len(rows) else ()):
             past = np.column_stack([values[rows[:, None] - np.arange(LAGS, 0, -1)], 0 * rows + 1])
             ridge = 1e-5 * len(rows) * np.eye(LAGS + 1)
             predictors[channel] = np.linalg.solve(past.T @ past + ridge, past.T @ values[rows])
@@ -69,16 +77,16 @@ class Usual:
             errors[:, channel] = spread, np.log(np.square(error / spread) + QUIET).mean()
         lengths = [span for kind, span in signs if kind == "shape"]
         count = int(np.clip(ALL_SHAPES // channels, MIN_SHAPES, MAX_SHAPES))
-        shapes = np.zeros((len(lengths), channels, min(count, len(ticks)), PARTS), np.float32)
+        shapes = np.zeros((len(lengths), channels, min(count, len(samples)), PARTS), np.float32)
         for bank, length in zip(shapes, lengths, strict=True):
             if len(ends := rng.permutation(np.flatnonzero(ages >= length - 1))[:count]):
-                bank[:] = _usual_shapes(ticks, ends, length, bank.shape[1])
-        bounds = np.stack([ticks.min(0) - 1, ticks.max(0) + 1])
-        return cls(ticks.mean(0), covariance, predictors, errors, shapes, bounds)
+                bank[:] = _normal_shapes(samples, ends, length, bank.shape[1])
+        bounds = np.stack([samples.min(0) - 1, samples.max(0) + 1])
+        return cls(samples.mean(0), covariance, predictors, errors, shapes, bounds)
 
 
 class RunningMeans:
-    """Means that fade over a span of ticks. They begin at 0, and take NaN for 0 but pass it on.
+    """Means that fade over a span of samples. They begin at 0, and take NaN for 0 but pass it on.
 
     They are halved at first, since a start in the middle of a cycle can double their swing.
     """
@@ -102,29 +110,31 @@ class RunningMeans:
 class SignRun:
     """The signs of one unbroken run. Each is NaN until it has enough past, and where masked."""
 
-    def __init__(self, usual: Usual, signs: list[Sign]) -> None:
-        self._usual, self._signs, self._means = usual, signs, RunningMeans()
-        channels, self._lengths = len(usual.means), [n for kind, n in signs if kind == "shape"]
+    def __init__(self, profile: NormalProfile, signs: list[Sign]) -> None:
+        self._profile, self._signs, self._means = profile, signs, RunningMeans()
+        channels, self._lengths = len(profile.means), [n for kind, n in signs if kind == "shape"]
         self._past, self._age = np.full((max([LAGS, *self._lengths]), channels), np.nan), 0
         self._distances = {length: np.full((1, channels), np.nan) for length in self._lengths}
 
-    def push(self, ticks: Numbers) -> Floats:
-        """Map standardised (ticks, channels) to (ticks, signs, channels)."""
-        usual, seen = self._usual, np.concatenate([self._past, ticks])
+    def push(self, samples: Numbers) -> Floats:
+        """Map standardised (samples, channels) to (samples, signs, channels)."""
+        profile, seen = self._profile, np.concatenate([self._past, samples])
         past = sliding_window_view(seen[len(self._past) - LAGS : -1], LAGS, 0)
-        expected = np.einsum("tcl,cl->tc", past, usual.predictors[:, :-1]) + usual.predictors[:, -1]
-        levels, steps = ticks - usual.means, (ticks - expected) / usual.errors[0]
-        noise = np.log(np.square(steps) + QUIET) - usual.errors[1]
+        expected = (
+            np.einsum("tcl,cl->tc", past, profile.predictors[:, :-1]) + profile.predictors[:, -1]
+        )
+        levels, steps = samples - profile.means, (samples - expected) / profile.errors[0]
+        noise = np.log(np.square(steps) + QUIET) - profile.errors[1]
         bases = {"level": levels, "relation": self._unexplained(levels), "step": steps}
         # A wild value shows in the other signs, and would prolong its alarm by a shape's length.
-        tame = np.where((seen < usual.bounds[0]) | (seen > usual.bounds[1]), np.nan, seen)
+        tame = np.where((seen < profile.bounds[0]) | (seen > profile.bounds[1]), np.nan, seen)
         signs = [
-            self._novelty(tame, len(ticks), sign.span)
+            self._novelty(tame, len(samples), sign.span)
             if sign.kind == "shape"
             else self._means.push(sign, bases.get(sign.kind, noise))
             for sign in self._signs
         ]
-        self._past, self._age = seen[-len(self._past) :], self._age + len(ticks)
+        self._past, self._age = seen[-len(self._past) :], self._age + len(samples)
         return np.stack(signs, 1, dtype=np.float32)
 
     def _unexplained(self, levels: Numbers) -> Numbers:
@@ -134,7 +144,7 @@ class SignRun:
         if (present != patterns).any():
             patterns, which = np.unique(present, axis=0, return_inverse=True)
         for number, pattern in enumerate(patterns):
-            covariance = self._usual.covariance[np.ix_(pattern, pattern)]
+            covariance = self._profile.covariance[np.ix_(pattern, pattern)]
             precision = np.linalg.inv(covariance + SHRINKAGE * np.eye(len(covariance)))
             cells = np.ix_(which.ravel() == number, pattern)
             found[cells] = levels[cells] @ precision / np.sqrt(precision.diagonal())
@@ -146,26 +156,26 @@ class SignRun:
         distances = self._distances[length]
         if is_due.any():
             shapes = _shapes(seen, len(self._past) + np.flatnonzero(is_due), length)
-            bank = self._usual.shapes[self._lengths.index(length)]
+            bank = self._profile.shapes[self._lengths.index(length)]
             distances = np.concatenate([distances, _distances(shapes, bank).T])
         self._distances[length] = distances[-1:]
         return np.asarray(distances[is_due.cumsum()])
 
 
-def _shapes(ticks: Numbers, ends: Ints, length: int) -> Numbers:
+def _shapes(samples: Numbers, ends: Ints, length: int) -> Numbers:
     """Cut out (channels, ends, PARTS): the means of the parts of a stretch, less their own mean."""
-    missing = np.isnan(ticks)
-    sums, gaps = (np.pad(x.cumsum(0), ((1, 0), (0, 0))) for x in (np.nan_to_num(ticks), missing))
+    missing = np.isnan(samples)
+    sums, gaps = (np.pad(x.cumsum(0), ((1, 0), (0, 0))) for x in (np.nan_to_num(samples), missing))
     edges = ends[:, None] + 1 - length // PARTS * np.arange(PARTS, -1, -1)
     parts = np.diff(sums[edges], axis=1) / (length // PARTS)
     parts += np.where(gaps[ends + 1] > gaps[ends + 1 - length], np.nan, 0)[:, None]
     return np.asarray((parts - parts.mean(1, keepdims=True)).transpose(2, 0, 1))
 
 
-def _usual_shapes(ticks: Numbers, ends: Ints, length: int, count: int) -> Floats:
+def _normal_shapes(samples: Numbers, ends: Ints, length: int, count: int) -> Floats:
     """Return (channels, count, PARTS). Each average stands once for each of its stretches."""
     times, means = torch.from_numpy(ends), -(-count // GROUP)
-    shapes = torch.from_numpy(_shapes(ticks, ends, length)).float()
+    shapes = torch.from_numpy(_shapes(samples, ends, length)).float()
     blended = torch.stack([blend(x, means, times=times, gap=length / 2) for x in shapes])
     return blended.repeat_interleave(GROUP, 1)[:, :count].numpy()
 

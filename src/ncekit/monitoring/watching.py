@@ -10,8 +10,8 @@ from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series.live import NAME, LineReader, Rows
 from ncekit.errors import InputError, warn
-from ncekit.monitoring.alarms import Alarm, Origin, Promise, Watcher
-from ncekit.monitoring.monitor import Monitor
+from ncekit.monitoring.alarms import Alarm, AlarmDetector, AlarmThreshold, LogOrigin
+from ncekit.monitoring.series import SeriesMonitor
 
 MAX_RECORDINGS, REVIEWED_ROWS, PACED_ROWS = 1000, 2000, 30
 
@@ -68,34 +68,39 @@ class LiveClock:
 
 
 def watch(
-    monitor: Monitor, batches: Iterable[Sequence[str]], promise: Promise, options: TableOptions
+    monitor: SeriesMonitor,
+    batches: Iterable[Sequence[str]],
+    threshold: AlarmThreshold,
+    options: TableOptions,
 ) -> Iterator[Alarm]:
     """Yield each alarm as soon as the batch of lines that holds its first row has come."""
-    series = monitor.network.series
+    series = monitor.series
     reader = LineReader(series.roles, monitor.spec.header, options)
-    followed: dict[str | None, tuple[LiveClock, Watcher | None]] = {}
+    followed: dict[str | None, tuple[LiveClock, AlarmDetector | None]] = {}
     counts, has_warned = np.zeros(3, int), False
 
     def excess() -> str:
         rows, raised, alarms = counts.tolist()
-        return promise.excess(rows, raised, alarms, monitor.days_of(rows))
+        return threshold.excess(rows, raised, alarms, monitor.days_of(rows))
 
     def follow(name: str | None, rows: Rows) -> Iterator[Alarm]:
-        own = np.flatnonzero([x == name for x in rows.recordings])
-        clock, watcher = followed.pop(name, (LiveClock(1 / series.rate), None))
-        kept, times = clock.push(None if rows.times is None else rows.times[own], rows.values[own])
-        if len(own := own[kept]):
-            origin = Origin(NAME, name, clock.first if rows.dated else None)
-            watcher = watcher or Watcher(monitor, promise.threshold, origin)
-            is_empty = np.asarray(np.isnan(rows.values[own]).all(1))
-            yield from watcher.push_outages(times, is_empty, rows.numbers[own])[1]
-            if len(own := own[~is_empty]):
-                verdicts, alarms = watcher.push(
-                    times[~is_empty], rows.values[own], rows.numbers[own]
+        places = np.flatnonzero([x == name for x in rows.recordings])
+        clock, detector = followed.pop(name, (LiveClock(1 / series.rate), None))
+        kept, times = clock.push(
+            None if rows.times is None else rows.times[places], rows.values[places]
+        )
+        if len(places := places[kept]):
+            origin = LogOrigin(NAME, name, clock.first if rows.dated else None)
+            detector = detector or AlarmDetector(monitor, threshold.surprise, origin)
+            is_empty = np.asarray(np.isnan(rows.values[places]).all(1))
+            yield from detector.push_outages(times, is_empty, rows.numbers[places])[1]
+            if len(places := places[~is_empty]):
+                scores, alarms = detector.push(
+                    times[~is_empty], rows.values[places], rows.numbers[places]
                 )
-                counts[:] += len(own), np.count_nonzero(verdicts.channel >= 0), len(alarms)
+                counts[:] += len(places), np.count_nonzero(scores.channel >= 0), len(alarms)
                 yield from alarms.values()
-        followed[name] = clock, watcher
+        followed[name] = clock, detector
         if len(followed) > MAX_RECORDINGS:
             del followed[next(iter(followed))]
 

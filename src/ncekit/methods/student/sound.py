@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.cpc.assessment import SplitData, calibrate, check_change
+from ncekit.cpc.assessment import SplitData, check_change, with_reference_monitor
 from ncekit.cpc.plan import Modules
 from ncekit.cpc.recipe import MAX_STEPS, SequenceRecipe
 from ncekit.data import windows
@@ -70,11 +70,11 @@ class SoundStudentRecipe(SequenceRecipe):
         networks = objective.network, self.untrained
         features = [SplitFeatures(*(self._embed(by, x) for x in places)) for by in networks]
         features.append(SplitFeatures(*map(self._mean_taught, places)))
-        surprise = calibrate(objective, plan, self.reach, data)
         self.measure_coverage()
 
         parts_of_model = plan, Modules(**self.modules), self.reach, objective, self.untrained
-        student = SoundStudent(self.teacher.encoder.metrics, *parts_of_model, surprise)
+        student = SoundStudent(self.teacher.encoder.metrics, *parts_of_model, None)
+        student = with_reference_monitor(student, data)
         cost = Cost(student.parameters, speed_of(student, self.timed))
         change, words = check_change(plan.domain, data, rng), ("× real time", "window")
         verdict, both = self.teacher.compare(features, change, self.run, self.speed, cost, words)

@@ -16,7 +16,7 @@ from ncekit.evaluation.maps import Map
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
 from ncekit.methods.agent.verdict import Returns, TrainingCurve
 from ncekit.methods.lm.verdict import LogZ
-from ncekit.monitoring.surprises import SurprisePlot
+from ncekit.monitoring.pictures import SurprisePlot
 from ncekit.nce.density.verdict import Histogram, Scatter
 from ncekit.outputs.metrics import unit_for
 from ncekit.outputs.report.svg import BLUE, GREY, LIGHT, ORANGE, chart, label

@@ -5,27 +5,37 @@ There is no point adjustment: each row counts for itself, and an alarm only for 
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.labels import stretches
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Floats, Mask, Numbers, file_key
+from ncekit.data.recordings import Floats, Ints, Mask, Numbers, file_key
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, dates, read_table
 from ncekit.errors import InputError, warn
-from ncekit.monitoring.monitor import Monitor
-from ncekit.monitoring.rivals import LENGTHS, RIVALS, Rival
-from ncekit.monitoring.sample import Sample
-from ncekit.monitoring.tail import PeakHold
+from ncekit.monitoring.evidence import PeakHold
+from ncekit.monitoring.series import Excerpt, SeriesMonitor
 from ncekit.progress import progress
 
+LENGTHS, PARTS, MAX_WIDTH, MAX_WINDOWS, EXPLAINED = (1, 8, 32, 128), 16, 256, 4000, 0.9
+Score = Callable[[Numbers], Numbers]
+
+
+TITLES = {
+    "pca": "PCA's reconstruction error",
+    "isolation_forest": "isolation forest",
+    "nearest_subsequence": "nearest subsequence",
+}
 OURS, THRESHOLDS, LATE = "ncekit", 50, 16
 """An alarm may begin `LATE` rows after a fault's last."""
 NORMAL = re.compile(
@@ -43,7 +53,7 @@ class EventScores:
 
 
 @dataclass(frozen=True)
-class Scored:
+class LabelledLog:
     """One recording's rows, in order of time."""
 
     values: Numbers
@@ -52,15 +62,15 @@ class Scored:
     is_raised: Mask
 
 
-class Faults:
+class FaultLabels:
     """Labels of faults: a column of the logs, or a table of stretches."""
 
-    def __init__(self, labels: Any, monitor: Monitor, options: TableOptions) -> None:
+    def __init__(self, labels: Any, monitor: SeriesMonitor, options: TableOptions) -> None:
         self._column, self._used = None, set[int]()
         is_named = isinstance(labels, str | os.PathLike)
         if is_named and not os.path.isfile(labels):  # noqa: PTH113
             self._column = str(labels)
-            if cells.key(self._column) in map(cells.key, monitor.network.series.roles.channels):
+            if cells.key(self._column) in map(cells.key, monitor.series.roles.channels):
                 raise InputError(
                     f"{labels} is one of the model's channels, so the scores would give the answer "
                     f"away. Fit again with --ignore {labels}."
@@ -122,8 +132,11 @@ def _read_flags(table: Table, column: str) -> Mask:
     return np.asarray(~(is_normal | is_blank)[which])
 
 
-def judge(monitor: Monitor, scored: Sequence[Scored]) -> dict[str, Any]:
-    """Each rival gets the window and the threshold that do best on these labels."""
+def judge(monitor: SeriesMonitor, scored: Sequence[LabelledLog]) -> dict[str, Any]:
+    """Measure the monitor and the baselines by the labels, as fields of `SurpriseScores`.
+
+    Each baseline gets the window and the threshold that do best on these labels.
+    """
     truth = np.concatenate([x.is_fault for x in scored])
     if truth.all() or not truth.any():
         what = "every row" if truth.any() else "no row"
@@ -133,28 +146,83 @@ def judge(monitor: Monitor, scored: Sequence[Scored]) -> dict[str, Any]:
     events, baselines = {OURS: _events(scored, [x.is_raised for x in scored])}, dict[str, float]()
     found = {"metric": "average_precision", "value": value, "chance": float(truth.mean())}
     found |= {"baselines": baselines, "events": events}
-    if not (sample := monitor.sample or Sample.find(monitor.key)):
+    if not (excerpt := monitor.excerpt or Excerpt.find(monitor.key)):
         warn(
             "No other detector is compared, since those learn from the normal data, which a model "
             "doesn't hold. To compare them, run here: ncekit calibrate MODEL NORMAL_DATA -o NEW"
         )
         return found
     runs = [np.nan_to_num(monitor.channels.standardise(x.values)) for x in scored]
-    lengths = [x for x in LENGTHS if x == 1 or 4 * x <= len(sample.ticks)]
+    lengths = [x for x in LENGTHS if x == 1 or 4 * x <= len(excerpt.samples)]
     with progress("Comparing") as update:
-        for number, name in enumerate(RIVALS):
+        for number, name in enumerate(BASELINES):
             best: Any = (-1.0,)
-            for rival in (Rival(name, length) for length in lengths):
-                scores = rival.scores(sample.ticks, sample.ages, runs)
+            for detector in (BaselineDetector(name, length) for length in lengths):
+                scores = detector.scores(excerpt.samples, excerpt.ages, runs)
                 tried = float(average_precision_score(truth, np.concatenate(scores))), scores
                 best = max(best, tried, key=lambda x: x[0])
             baselines[name] = best[0]
             events[name] = _best_events(scored, best[1])
-            update((number + 1) / len(RIVALS))
+            update((number + 1) / len(BASELINES))
     return found
 
 
-def _best_events(scored: Sequence[Scored], scores: Sequence[Numbers]) -> EventScores:
+@dataclass(frozen=True)
+class BaselineDetector:
+    """A detector of windows, each of which ends at the row that it scores."""
+
+    name: str
+    length: int
+
+    def scores(self, samples: Numbers, ages: Ints, runs: Sequence[Numbers]) -> list[Numbers]:
+        """Learn from standardised `samples`, and score each row of the `runs`."""
+        ends = np.flatnonzero(ages >= min(self.length - 1, ages.max()))
+        chosen = np.random.default_rng(0).permutation(ends)[:MAX_WINDOWS]
+        score = BASELINES[self.name](self._windows(samples, chosen))
+        stride, found = -(-self.length // PARTS), []
+        for run in runs:
+            pieces = np.array_split(np.arange(0, len(run), stride), 1 + len(run) // 50_000)
+            scores = np.concatenate([score(self._windows(run, ends)) for ends in pieces])
+            found.append(scores.repeat(stride)[: len(run)])
+        return found
+
+    def _windows(self, samples: Numbers, ends: Ints) -> Numbers:
+        """Average each window into a few parts. The first row stands in for any before it."""
+        parts = int(np.clip(MAX_WIDTH // samples.shape[1], 1, min(PARTS, self.length)))
+        first = max(0, int(ends.min()) - self.length)
+        padded = np.pad(samples[first : ends.max() + 1], ((self.length, 0), (0, 0)), "edge")
+        edges = np.linspace(0, self.length, parts + 1).astype(int)
+        sums = np.diff(padded.cumsum(0)[ends[:, None] - first + edges], axis=1)
+        return np.asarray((sums / np.diff(edges)[:, None]).reshape(len(ends), -1))
+
+
+def _pca(windows: Numbers) -> Score:
+    """The error of rebuilding a window from the axes that explain nine tenths of the variance."""
+    pca = PCA().fit(windows + 1e-9 * np.random.default_rng(0).normal(size=windows.shape))
+    needed = pca.explained_variance_ratio_.cumsum().searchsorted(EXPLAINED) + 1
+    axes = pca.components_[: min(needed, windows.shape[1] - 1)]
+    return lambda x: np.linalg.norm((x := x - pca.mean_) - x @ axes.T @ axes, axis=1)
+
+
+def _forest(windows: Numbers) -> Score:
+    forest = IsolationForest(random_state=0).fit(windows)
+    return lambda x: -forest.score_samples(x)
+
+
+def _nearest(windows: Numbers) -> Score:
+    bank = torch.from_numpy(windows).float()
+
+    def score(x: Numbers) -> Numbers:
+        pieces = torch.from_numpy(x).float().split(1024)
+        return torch.cat([torch.cdist(piece, bank).amin(1) for piece in pieces]).double().numpy()
+
+    return score
+
+
+BASELINES = {"pca": _pca, "isolation_forest": _forest, "nearest_subsequence": _nearest}
+
+
+def _best_events(scored: Sequence[LabelledLog], scores: Sequence[Numbers]) -> EventScores:
     """Peaks are held as ours are, so that an alarm doesn't flicker."""
     middle, high = np.quantile(np.concatenate(scores), [0.25, 0.5])
     logs = (np.log1p(((x - middle) / (high - middle + 1e-12)).clip(0)) for x in scores)
@@ -165,7 +233,7 @@ def _best_events(scored: Sequence[Scored], scores: Sequence[Numbers]) -> EventSc
     return max(tried, key=lambda x: (x.found - x.false_alarms, x.found))
 
 
-def _events(scored: Sequence[Scored], raised: Sequence[Mask]) -> EventScores:
+def _events(scored: Sequence[LabelledLog], raised: Sequence[Mask]) -> EventScores:
     faults = found = false_alarms = 0
     for recording, is_raised in zip(scored, raised, strict=True):
         edges = np.flatnonzero(np.diff(recording.is_fault, prepend=False, append=False))

@@ -1,16 +1,19 @@
-"""How surprising each frame is, against averages of what training saw."""
+"""The monitor of sound, and of any other sequence that isn't a table of sensors."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import median_low
 
 import torch
 from torch import Tensor, nn
 
-from ncekit.cpc.network import SequenceObjective
 from ncekit.data.blending import blend
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Recording, Skips
+from ncekit.monitoring.monitor import Forecaster, Monitor, PredictionRun, prediction_error
 from ncekit.nn.recurrent import running_mean
+from ncekit.training.task import Tensors, prefixed
 
 BANK, CANDIDATES, PIECE = 1024, 4096, 2048
 # Distances are to many neighbours, so that a fault in the training data still shows.
@@ -22,15 +25,15 @@ MAX_IN_MEAN = 4.0
 
 
 @dataclass
-class RunState:
+class _RunState:
     """The state that scoring carries from one block of an unbroken run to the next."""
 
-    contexts: Tensor | None = None
+    predictions: PredictionRun
     frames: int = 0
     totals: dict[str, Tensor] = field(default_factory=dict)
 
 
-class Surprise(nn.Module):
+class ReferenceMonitor(nn.Module, Monitor):
     """Scores each frame by −log of the share of held-out frames that are as anomalous.
 
     It combines four indicators. The prediction's error finds a broken pattern. That is a ratio, and
@@ -47,24 +50,34 @@ class Surprise(nn.Module):
     levels: Tensor
     settling: Tensor
 
-    def __init__(self, objective: SequenceObjective, window: int, overlap: int) -> None:
+    def __init__(self, forecaster: Forecaster) -> None:
         super().__init__()
-        loss = objective.loss
-        self.window, self.step = window, min(overlap + 1, loss.horizon)
-        self.widths = [len(objective.network.mean), loss.context_width, loss.latent_width]
+        self.forecaster, self.window = forecaster, forecaster.window
+        channels = forecaster.modality.channels
+        self.widths = [channels, forecaster.context_width, forecaster.latent_width]
         names = ("inputs", "contexts", "latents", "trends")
-        for name, width in zip(names, [*self.widths, self.widths[0]], strict=True):
+        for name, width in zip(names, [*self.widths, channels], strict=True):
             self.register_buffer(name, torch.zeros(BANK, width, dtype=torch.float16))
         # Of the four indicators, and then of the three time scales.
         self.register_buffer("centres", torch.zeros(7))
         self.register_buffer("spreads", torch.ones(7))
         self.register_buffer("levels", torch.zeros(LEVELS))
         self.register_buffer("settling", torch.zeros((), dtype=torch.int64))
+        self.to(forecaster.device)
+
+    def weights(self) -> Tensors:
+        return prefixed("surprise", self.state_dict())
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        """Yield blocks of each frame's surprise, in the recordings' order."""
+        for block in self.forecaster.blocks(recordings, skips):
+            if block.fresh:
+                past = self._begin()
+            rows = torch.from_numpy(block.values).to(self.forecaster.device)
+            yield block.holding(self(rows, past).cpu().numpy())
 
     @torch.no_grad()
-    def calibrate(
-        self, objective: SequenceObjective, seen: Iterable[Tensor], unseen: Iterable[Tensor]
-    ) -> None:
+    def calibrate(self, seen: Iterable[Tensor], unseen: Iterable[Tensor]) -> None:
         """Fill the bank from the training runs `seen`, and set the scale by the held-out `unseen`.
 
         Each run is unbroken, and is (frames, inputs + contexts + latents).
@@ -75,23 +88,23 @@ class Surprise(nn.Module):
         banks = (self.inputs, self.contexts, self.latents)
         for bank, part in zip(banks, self._split(torch.cat(seen)), strict=True):
             bank.copy_(self._bank(part))
-        trends = [self._running_mean("trend", self._split(run)[0], RunState()) for run in seen]
+        trends = [self._running_mean("trend", self._split(run)[0], self._begin()) for run in seen]
         settled = [run[self.window :] for run in trends]
         self.trends.copy_(self._bank(torch.cat(settled if any(map(len, settled)) else trends)))
 
         # The held-out data alone may be too short, or too odd, to weigh the indicators.
-        runs = [self._indicators(objective, run, RunState()) for run in (*seen, *unseen)]
+        runs = [self._indicators(run, self._begin()) for run in (*seen, *unseen)]
         self._standardise(slice(4), runs)
-        runs = [self._time_scales(run, RunState(frames=len(run))) for run in runs]
+        runs = [self._time_scales(run, self._begin(len(run))) for run in runs]
         self._standardise(slice(4, 7), runs)
         anomalies = torch.cat([self._anomaly(run) for run in runs[len(seen) :]])
         shares = 1 - torch.logspace(0, math.log10(TAIL), LEVELS, device=anomalies.device)
         self.levels.copy_(anomalies.quantile(shares) + 1e-5 * torch.arange(LEVELS).to(shares))
 
     @torch.no_grad()
-    def forward(self, objective: SequenceObjective, rows: Tensor, past: RunState) -> Tensor:
+    def forward(self, rows: Tensor, past: _RunState) -> Tensor:
         """Return the surprise of the next rows of a run, (frames,), in nats."""
-        indicators = torch.cat([self._indicators(objective, x, past) for x in rows.split(PIECE)])
+        indicators = torch.cat([self._indicators(x, past) for x in rows.split(PIECE)])
         anomaly, levels = self._anomaly(self._time_scales(indicators, past)), self.levels
         below = (torch.searchsorted(levels, anomaly) - 1).clamp(0, LEVELS - 2)
         within = below + (anomaly - levels[below]) / levels.diff()[below].clamp(min=1e-6)
@@ -99,29 +112,28 @@ class Surprise(nn.Module):
         beyond = (anomaly - levels[-1]).relu() * rate
         return (within.clamp(0, LEVELS - 1) + beyond) * -math.log(TAIL) / (LEVELS - 1)
 
-    def _indicators(self, objective: SequenceObjective, rows: Tensor, past: RunState) -> Tensor:
+    def _begin(self, frames: int = 0) -> _RunState:
+        return _RunState(PredictionRun(self.forecaster), frames)
+
+    def _indicators(self, rows: Tensor, past: _RunState) -> Tensor:
         """Return the indicators, (frames, 4), with NaN where one has too little past to go on."""
         inputs, contexts, latents = self._split(rows)
-        earlier = contexts[:1].expand(self.step, -1) if past.contexts is None else past.contexts
-        known = torch.cat([earlier, contexts])
-        queries = objective.loss._predict(known[: -self.step])[:, self.step - 1]
-        queries = queries + objective.loss._predict_steady(known[: -self.step])
-        error = (queries @ self.latents.float().T).logsumexp(1) - (queries * latents).sum(1)
+        error = prediction_error(past.predictions.push(contexts), latents, self.latents.float())
         scale = self.contexts.float().std(0)
         scale = scale + 0.1 * scale.mean() + 1e-6
         from_inputs = _distance(inputs, self.inputs, NEIGHBOURS)
         from_contexts = _distance(contexts / scale, self.contexts / scale, NEIGHBOURS)
         trend = self._running_mean("trend", inputs, past)
         from_trends = _distance(trend, self.trends, SLOW_NEIGHBOURS)
-        indicators = torch.stack([from_inputs, from_contexts, error.asinh(), from_trends], 1)
-        # The first frames reach before the start.
-        indicators[: max(0, self.step - 1 - past.frames)] = math.nan
-        indicators[: max(0, self.step + self.window // 4 - past.frames), 1:] = math.nan
+        indicators = torch.stack([from_inputs, from_contexts, error, from_trends], 1)
+        ahead = self.forecaster.ahead  # The first frames reach before the start.
+        indicators[: max(0, ahead - 1 - past.frames)] = math.nan
+        indicators[: max(0, ahead + self.window // 4 - past.frames), 1:] = math.nan
         indicators[: max(0, self.window - past.frames), 3] = math.nan
-        past.contexts, past.frames = known[-self.step :], past.frames + len(rows)
+        past.frames += len(rows)
         return indicators
 
-    def _time_scales(self, indicators: Tensor, past: RunState) -> Tensor:
+    def _time_scales(self, indicators: Tensor, past: _RunState) -> Tensor:
         """Return (frames, 3): the top fast indicator, their running mean, and the slow one."""
         indicators = (indicators - self.centres[:4]) / self.spreads[:4]
         first = past.frames - len(indicators)
@@ -137,7 +149,7 @@ class Surprise(nn.Module):
         excesses = ((scales - self.centres[4:]) / self.spreads[4:]).nan_to_num(0.0)
         return nn.functional.softplus(excesses, 3).square().sum(1).sqrt()
 
-    def _running_mean(self, name: str, rows: Tensor, past: RunState) -> Tensor:
+    def _running_mean(self, name: str, rows: Tensor, past: _RunState) -> Tensor:
         totals = past.totals.get(name, rows.new_zeros(1, rows.shape[1] + 1))
         rows = rows.clamp(-MAX_IN_MEAN, MAX_IN_MEAN)[None]
         means, past.totals[name] = running_mean(rows, totals, math.exp(-1 / self.window))

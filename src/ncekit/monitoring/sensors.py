@@ -1,0 +1,138 @@
+"""From rows as they come to samples at the model's rate, and to sensors that are stuck or dead."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ncekit.data.recordings import Ints, Mask, Numbers
+from ncekit.data.series.logs import MIN_GAP
+from ncekit.data.series.modality import Series
+
+SOONEST = 0.7
+"""Of a period. A row that follows a sample sooner than this makes none."""
+TIMES, MORE = 3, 10
+"""Inactivity is a fault at this many times the longest normal spell, plus so many samples."""
+NOTICE = 32
+"""The samples for which a silent sensor raises an alarm. After them it is only masked."""
+
+
+class Resampled(NamedTuple):
+    """Samples at the model's rate, all of one unbroken run."""
+
+    values: Numbers
+    """(samples, channels), with NaN where missing."""
+    fresh: bool
+    """Whether they begin a run, at the start or after a gap."""
+    rows: Ints
+    """For each of the rows that they came from, its sample. It is −1 for an earlier one."""
+
+
+class Resampler:
+    """Turns rows to samples at the model's rate, from the past alone.
+
+    A few lost rows are interpolated, and of a faster log only some rows are taken. A row with a
+    value beyond `bounds`, which are (2, channels), is always taken.
+    """
+
+    def __init__(self, series: Series, bounds: Any = (-np.inf, np.inf)) -> None:
+        self._bounds = bounds
+        self._rate, self._gap = series.rate, (MIN_GAP + 0.5) * series.upsampling
+        self._time, self._values = -np.inf, np.zeros((1, len(series.centres)))
+
+    def push(self, times: Numbers, values: Numbers) -> Iterator[Resampled]:
+        taken = self._taken(times, ((values < self._bounds[0]) | (values > self._bounds[1])).any(1))
+        steps = np.diff(times[taken], prepend=self._time) * self._rate
+        is_fresh = (steps > self._gap) | (steps < 0)
+        counts = np.where(is_fresh, 1, np.maximum(1, np.round(steps.clip(0, self._gap)))).astype(
+            int
+        )
+        known = np.concatenate([self._values, values[taken]])
+        owners, ends = np.repeat(np.arange(len(counts)), counts), counts.cumsum()
+        samples, back = (
+            known[owners + 1],
+            (ends[owners] - 1 - np.arange(len(owners))) / counts[owners],
+        )
+        if len(added := np.flatnonzero(back)):
+            change = np.nan_to_num(known[owners[added]] - samples[added])
+            samples[added] += back[added, None] * change
+        self._time, self._values = np.append(self._time, times[taken])[-1], known[-1:]
+        rows = np.append(0, ends)[taken.cumsum()] - 1
+        edges = [0, *np.flatnonzero(taken)[is_fresh].tolist(), len(times)]
+        for number, (first, stop) in enumerate(pairwise(edges)):
+            if first < stop:
+                start = rows[first] if number else 0
+                yield Resampled(
+                    samples[start : rows[stop - 1] + 1], number > 0, rows[first:stop] - start
+                )
+
+    def _taken(self, times: Numbers, is_wild: Mask) -> Mask:
+        soonest, last = SOONEST / self._rate, self._time
+        taken = np.abs(np.diff(times, prepend=last)) >= soonest
+        for row, time in enumerate([] if taken.all() else times.tolist()):
+            if is_due := abs(time - last) >= soonest or is_wild[row]:
+                last = time
+            taken[row] = is_due
+        return taken
+
+
+class Inactivity(NamedTuple):
+    """How long each sensor has been unchanged or silent. Each field is (samples, channels)."""
+
+    filled: Numbers
+    """The samples, with the value before in place of a missing one, if there was any."""
+    unchanged: Numbers
+    silent: Numbers
+    """The samples since the value last changed, and since there last was one."""
+
+    def longest(self) -> Numbers:
+        """Return (2, channels): the longest of both, as far as the channel had begun."""
+        return np.stack([np.where(np.isnan(self.filled), 0, x).max(0) for x in self[1:]])
+
+    def faults(self, longest: Numbers) -> tuple[Mask, Mask, Mask]:
+        """Tell where a sensor is stuck, where it has just gone silent, and where to mask it."""
+        limits, has_begun = TIMES * longest + MORE, ~np.isnan(self.filled)
+        is_missing = self.silent > longest[1]
+        is_stuck = (
+            (self.unchanged - self.silent > limits[0]) & (self.silent <= limits[1]) & has_begun
+        )
+        is_dead = (self.silent > limits[1]) & (self.silent <= limits[1] + NOTICE) & has_begun
+        return is_stuck, is_dead, is_stuck | is_missing | ~has_begun
+
+
+class InactivityCounter:
+    """Counts inactivity over samples that come in pieces."""
+
+    def __init__(self, channels: int) -> None:
+        self._last = Inactivity(np.full((1, channels), np.nan), *np.zeros((2, 1, channels)))
+
+    def push(self, samples: Numbers) -> Inactivity:
+        last, numbers = self._last, np.arange(1, len(samples) + 1)[:, None]
+
+        def since(happens: Mask, before: Numbers) -> Numbers:
+            return np.asarray(numbers - np.maximum.accumulate(np.where(happens, numbers, -before)))
+
+        silent, seen = (
+            since(~np.isnan(samples), last.silent),
+            np.concatenate([last.filled, samples]),
+        )
+        filled = np.take_along_axis(seen, (numbers - silent).clip(0).astype(int), 0)
+        changes = filled != np.concatenate([last.filled, filled[:-1]])
+        inactivity = Inactivity(filled, since(changes, last.unchanged), silent)
+        self._last = Inactivity(*(x[-1:] for x in inactivity))
+        return inactivity
+
+
+class OutageCounter:
+    """Counts the rows in which every channel is silent. They make no samples."""
+
+    def __init__(self, longest: Numbers) -> None:
+        self._limit, self._silent = TIMES * longest[1].min() + MORE, 0
+
+    def push(self, is_empty: Mask) -> Ints:
+        """Return for how many rows an outage has been in alarm, or 0."""
+        numbers = np.arange(1, len(is_empty) + 1)
+        silent = numbers - np.maximum.accumulate(np.where(is_empty, -self._silent, numbers))
+        self._silent = silent[-1]
+        return np.asarray((silent - self._limit).clip(0) * (silent <= self._limit + NOTICE), int)
