@@ -9,12 +9,12 @@ from common import header, row, size
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.cpc.plan import Modules, build, make_plan
+from ncekit.cpc.plan import build, make_plan
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data.recordings import Recording
 from ncekit.data.sound.modality import Sound
+from ncekit.losses.engine.products import has_bfloat16
 from ncekit.training.gradient import GradientTask
-from ncekit.training.hardware import has_bfloat16
 
 BATCH, HOP, HORIZON, NOISE = 8, 160, 12, 128
 FRAMES, ROUNDS = size((128, 5), (13, 1))
@@ -67,7 +67,7 @@ def ours() -> nn.Module:
         HORIZON,
         NOISE,
     )
-    return build(plan, Modules())
+    return build(plan)
 
 
 def task(objective: nn.Module, precision: str) -> GradientTask:

@@ -4,8 +4,9 @@ from pkgutil import resolve_name
 
 # For tests that don't look at a fit's verdict, or at a probe's last digits.
 HASTY = {
-    "cpc.assessment.JUDGED_FRAMES": 512,
-    "cpc.assessment.LINEAR_FRAMES": 512,
+    "cpc.verdict.JUDGED_FRAMES": 512,
+    "cpc.verdict.LINEAR_FRAMES": 512,
+    "cpc.recipe.MONITORED_FRAMES": 512,
     "cpc.recipe.VALIDATION_FRAMES": 512,
     "monitoring.network_signs.STEPS": 2,
     "labelling.validation.CURVE_SIZES": (2,),

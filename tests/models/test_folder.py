@@ -46,7 +46,7 @@ def test_any_damaged_size_is_refused(model_folder, value):
     for name in ("kind", "preset", "rate", "width", "window", "horizon", "batch_size"):
         config = json.loads(whole)
         plan = config["network"]["plan"]
-        (plan if name in plan else plan["domain"])[name] = value
+        (plan if name in plan else plan["modality"])[name] = value
         path.write_text(json.dumps(config))
         with pytest.raises(InputError, match=f"damaged.*{name}"):
             ncekit.load(model_folder)

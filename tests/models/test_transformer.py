@@ -61,7 +61,7 @@ def test_a_cloned_pipeline_gives_a_frame_with_the_index_of_its_input():
 @pytest.mark.parametrize("options", [{}, {"per": "frame"}, {"features": "z"}])
 def test_a_frame_that_is_one_series_may_give_any_number_of_rows(options):
     model = stored("series")
-    log = pd.DataFrame(np.tile(LOG, (3, 1)), columns=model._fitted.plan.domain.roles.channels)
+    log = pd.DataFrame(np.tile(LOG, (3, 1)), columns=model._fitted.modality.roles.channels)
     rows = model.transform(log, **options)
     with sklearn.config_context(transform_output="pandas"):
         np.testing.assert_allclose(model.transform(log, **options).to_numpy(), rows, atol=1e-6)

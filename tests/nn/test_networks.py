@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from ncekit.cpc import waveform
 from ncekit.cpc.embedding import StatefulRun, WindowedRun
 from ncekit.cpc.network import Reach, SequenceNetwork, measure_reach
-from ncekit.cpc.plan import Modules, Plan, build
+from ncekit.cpc.plan import Plan, build
 from ncekit.data.frontends import LogMel
 from ncekit.data.sound.modality import Sound
 from ncekit.nn import recurrent
@@ -31,7 +31,7 @@ class Across(nn.Module):
 
 def network(preset):
     torch.manual_seed(0)
-    return build(Plan(Sound(preset, 16000), 16, 20, 6, "mixed", None, 4, 1e-3), Modules()).network
+    return build(Plan(Sound(preset, 16000), 16, 20, 6, "mixed", None, 4, 1e-3)).network
 
 
 @pytest.mark.parametrize(("time", "piece"), [(1, 1), (7, 4000), (8, 10**6)])

@@ -22,6 +22,23 @@ STEADY = Check(
     "Check that the recordings hold the events that you expect. If only steady differences "
     "between files matter, ncekit probe shows if classic features will do.",
 )
+Clips = Sequence[Array]
+"""Stretches of one channel."""
+MAX_READINGS_SHARE, MIN_READINGS = 0.8, 16
+QUANTILES, LAGS = (0.03, 0.25, 0.5, 0.75, 0.97), np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
+# Chance almost never gives a greater χ², in a table of six by six or for a correlation.
+TABLE_LIMIT, CORRELATION_LIMIT = 70, 18
+# The squared correlation that a resampler's ringing may leave, and the most that chance excuses.
+RINGING, MAX_DEPENDENCE = 0.03, 1.0
+# In interquartile ranges. Gaussian noise spans 4, and rare events far more.
+MAX_RANGE = 12
+STRETCHED = Check(
+    "change",
+    "doubt",
+    "The input is noise that was repeated, interpolated or sparsely sampled: the rows between "
+    "readings can be predicted, but the readings can't.",
+    "Set --rate to that of the sensors, and check that the log holds the events that you expect.",
+)
 
 
 def check_sound(
@@ -50,24 +67,23 @@ def check_series(clips: Iterable[Array]) -> Check:
     return Check("change", "pass", "The input has rhythms or events, which steady noise lacks.")
 
 
-def _band_pass(clip: Array, rate: int, low: float, high: float) -> Array:
-    hertz = fft.rfftfreq(len(clip), 1 / rate)
-    return fft.irfft(fft.rfft(clip) * ((hertz >= low) & (hertz <= high)), len(clip))
+def is_stretched_noise(clips: Iterable[Array]) -> bool:
+    """Tell whether every channel is noise, and one or more is repeated, interpolated or sparse.
 
-
-def _kurtosis_and_line(x: Array) -> tuple[float, bool]:
-    """Return the kurtosis of a linear predictor's errors as a z-score, and if there is a tone."""
-    spans = np.lib.stride_tricks.sliding_window_view(x - x.mean(), min(ORDER, len(x) // 24) + 1)
-    known = np.column_stack([spans[:, :-1], np.ones(len(spans))])
-    errors = spans[:, -1] - known @ np.linalg.lstsq(known, spans[:, -1])[0]
-    if not x.std() or not errors.std():
-        return 0.0, False
-    count = len(errors)
-    excess = np.mean(errors**4) / errors.var() ** 2 - 3 * (count - 1) / (count + 1)
-    power = np.abs(fft.rfft(np.diff(x) * np.hanning(len(x) - 1))) ** 2
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(power, 12, "reflect"), 25)
-    sides = np.maximum(np.median(around[:, :11], 1), np.median(around[:, -11:], 1))
-    return float(excess / (24 / count) ** 0.5), bool((power > 20 * sides).any())
+    A model can predict such a series well, since it can learn when the next value is due and how
+    the rows in between are filled. That says nothing about the sensor. A clip is (rows, channels).
+    """
+    thinned = [x[:, :: 1 + x.shape[1] // MAX_CHANNELS] for x in clips if len(x) > 2]
+    found = False
+    for number in range(thinned[0].shape[1] if thinned else 0):
+        channel = [x[:, number].astype(float) for x in thinned]
+        if not any(map(np.ptp, channel)):
+            continue
+        if any(map(_is_noise, _readings(channel))) or _is_smoothed_noise(channel):
+            found = True
+        elif not (_is_noise(channel) or check_series(x[:, None] for x in channel) is STEADY):
+            return False
+    return found
 
 
 def change(clips: Iterable[Array], rate: int, rng: np.random.Generator) -> float:
@@ -91,6 +107,26 @@ def change(clips: Iterable[Array], rate: int, rng: np.random.Generator) -> float
     return float(np.sqrt(np.average(np.clip(excess, 0, None) ** 2, 0, weights).max()))
 
 
+def _band_pass(clip: Array, rate: int, low: float, high: float) -> Array:
+    hertz = fft.rfftfreq(len(clip), 1 / rate)
+    return fft.irfft(fft.rfft(clip) * ((hertz >= low) & (hertz <= high)), len(clip))
+
+
+def _kurtosis_and_line(x: Array) -> tuple[float, bool]:
+    """Return the kurtosis of a linear predictor's errors as a z-score, and if there is a tone."""
+    spans = np.lib.stride_tricks.sliding_window_view(x - x.mean(), min(ORDER, len(x) // 24) + 1)
+    known = np.column_stack([spans[:, :-1], np.ones(len(spans))])
+    errors = spans[:, -1] - known @ np.linalg.lstsq(known, spans[:, -1])[0]
+    if not x.std() or not errors.std():
+        return 0.0, False
+    count = len(errors)
+    excess = np.mean(errors**4) / errors.var() ** 2 - 3 * (count - 1) / (count + 1)
+    power = np.abs(fft.rfft(np.diff(x) * np.hanning(len(x) - 1))) ** 2
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(power, 12, "reflect"), 25)
+    sides = np.maximum(np.median(around[:, :11], 1), np.median(around[:, -11:], 1))
+    return float(excess / (24 / count) ** 0.5), bool((power > 20 * sides).any())
+
+
 def _rises(clip: Array, size: int) -> Array:
     """Return each band's rise above its mean level in dB. A fourth power lets a rare call count."""
     windows = np.lib.stride_tricks.sliding_window_view(clip, size)[:: size // 4]
@@ -101,43 +137,6 @@ def _rises(clip: Array, size: int) -> Array:
     floor = bands.mean(0).max() * 10 ** (-RANGE_DB / 10) + 1e-20
     levels = 10 * np.log10(bands + floor)
     return np.asarray(np.mean((levels - levels.mean(0)).clip(0) ** 4, axis=0) ** 0.25)
-
-
-Clips = Sequence[Array]
-"""Stretches of one channel."""
-MAX_READINGS_SHARE, MIN_READINGS = 0.8, 16
-QUANTILES, LAGS = (0.03, 0.25, 0.5, 0.75, 0.97), np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
-# Chance almost never gives a greater χ², in a table of six by six or for a correlation.
-TABLE_LIMIT, CORRELATION_LIMIT = 70, 18
-# The squared correlation that a resampler's ringing may leave, and the most that chance excuses.
-RINGING, MAX_DEPENDENCE = 0.03, 1.0
-# In interquartile ranges. Gaussian noise spans 4, and rare events far more.
-MAX_RANGE = 12
-STRETCHED = Check(
-    "change",
-    "doubt",
-    "The input is noise that was repeated, interpolated or sparsely sampled: the rows between "
-    "readings can be predicted, but the readings can't.",
-    "Set --rate to that of the sensors, and check that the log holds the events that you expect.",
-)
-
-
-def is_stretched_noise(clips: Iterable[Array]) -> bool:
-    """Tell whether every channel is noise, and one or more is repeated, interpolated or sparse.
-
-    A clip is (rows, channels).
-    """
-    thinned = [x[:, :: 1 + x.shape[1] // MAX_CHANNELS] for x in clips if len(x) > 2]
-    found = False
-    for number in range(thinned[0].shape[1] if thinned else 0):
-        channel = [x[:, number].astype(float) for x in thinned]
-        if not any(map(np.ptp, channel)):
-            continue
-        if any(map(_is_noise, _readings(channel))) or _is_smoothed_noise(channel):
-            found = True
-        elif not (_is_noise(channel) or check_series(x[:, None] for x in channel) is STEADY):
-            return False
-    return found
 
 
 def _readings(clips: Clips) -> Iterator[Clips]:

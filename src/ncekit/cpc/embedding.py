@@ -21,17 +21,9 @@ from ncekit.training.hardware import workers
 
 # Frames that the encoder takes at once: few enough for its layers to stay in the cache.
 PIECE = 512
-
-
-def run_padded(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Return the padded contexts and latents of a batch of whole clips.
-
-    A causal network's frames ignore the padding.
-    """
-    frames = pad_sequence(list(clips), batch_first=True)
-    rows = frames.split(max(1, PIECE // frames.shape[1]))
-    latents = torch.cat([network.encode(piece) for piece in rows])
-    return network.summarise(latents)[0], latents
+# A job's size in frames times the model's width: about five minutes of sound by default.
+JOB_NUMBERS = 5_000_000
+MAX_WORKERS, MAX_PADDING = 4, 0.15
 
 
 class StatefulRun:
@@ -99,11 +91,6 @@ class WindowedRun:
         return contexts[0, self.done : stop], latents[0, self.done : stop]
 
 
-# A job's size in frames times the model's width: about five minutes of sound by default.
-JOB_NUMBERS = 5_000_000
-MAX_WORKERS, MAX_PADDING = 4, 0.15
-
-
 @dataclass(frozen=True)
 class _Job:
     work: Callable[[], list[Block]]
@@ -125,7 +112,7 @@ class Embedder:
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         """Yield blocks of features, in the recordings' order."""
         self.network.eval()
-        frames = read_blocks(self.plan.domain, recordings, skips, "Embedding")
+        frames = read_blocks(self.plan.modality, recordings, skips, "Embedding")
         run = _in_threads if self.network.mean.is_cpu else _in_this_thread
         return run(self._jobs(frames))
 
@@ -155,7 +142,7 @@ class Embedder:
         """Embed whole short recordings in padded batches."""
         done = {}
         for batch in _batches_by_length(clips):
-            outputs = run_padded(self.network, list(map(self._tensor, batch)))
+            outputs = _run_padded(self.network, list(map(self._tensor, batch)))
             for clip, *pair in zip(batch, *outputs, strict=True):
                 done[id(clip)] = clip.holding(self._features(clip.values, *pair))
         return [done[id(clip)] for clip in clips]
@@ -172,11 +159,12 @@ class Embedder:
         inputs = np.concatenate([*waiting, block.values]) if waiting else block.values
         first = block.first + len(block.values) - len(inputs)
         contexts, latents = run.push(prepared, block.last)
-        waiting[:] = [inputs[len(contexts) :]] * (len(contexts) < len(inputs))
-        values = self._features(inputs[: len(contexts)], contexts, latents)
-        return [Block(block.recording, first, values, first == opening, block.last)] * bool(
-            len(values)
-        )
+        count = len(contexts)
+        waiting[:] = [inputs[count:]] if count < len(inputs) else []
+        if not count:
+            return []
+        values = self._features(inputs[:count], contexts, latents)
+        return [Block(block.recording, first, values, first == opening, block.last)]
 
     def run(self) -> StatefulRun | WindowedRun:
         """Begin a pass over one unbroken recording, which carries the network's state."""
@@ -193,6 +181,17 @@ class Embedder:
 
     def _tensor(self, block: Block) -> torch.Tensor:
         return torch.from_numpy(block.values).to(self.network.mean.device)
+
+
+def _run_padded(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Return the padded contexts and latents of a batch of whole clips.
+
+    A causal network's frames ignore the padding.
+    """
+    frames = pad_sequence(list(clips), batch_first=True)
+    rows = frames.split(max(1, PIECE // frames.shape[1]))
+    latents = torch.cat([network.encode(piece) for piece in rows])
+    return network.summarise(latents)[0], latents
 
 
 def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:

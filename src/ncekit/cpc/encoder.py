@@ -14,7 +14,7 @@ from torch import nn
 from ncekit.cpc.embedding import Embedder, StatefulRun, WindowedRun
 from ncekit.cpc.export import traceable_layers
 from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
-from ncekit.cpc.plan import Modules, Plan, build, check_size
+from ncekit.cpc.plan import Plan, build, check_size
 from ncekit.cpc.settings import Features
 from ncekit.cpc.verdict import CPCMetrics
 from ncekit.data.cache import Stretches
@@ -29,6 +29,7 @@ from ncekit.monitoring.calibration import calibrate
 from ncekit.monitoring.monitor import Forecaster, Monitor
 from ncekit.monitoring.reference import ReferenceMonitor
 from ncekit.monitoring.series import MonitorSpec, SeriesMonitor
+from ncekit.nn.cpc_loss import steady_width
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.settings import check
@@ -38,8 +39,10 @@ from ncekit.training.task import Tensors, prefixed, under
 
 @dataclass(frozen=True)
 class _CPCSpec:
+    """What a model folder says of the network, beside its tensors."""
+
     plan: Plan
-    own_modules: list[Literal["encoder", "context", "predictor"]]
+    user_modules: list[Literal["encoder", "context", "predictor"]]
     behind: Annotated[int, Meta(ge=0)]
     ahead: Annotated[int, Meta(ge=0)]
     monitor: MonitorSpec | None = None
@@ -53,7 +56,8 @@ class CPCEncoder(SequenceEncoder):
     METRICS: ClassVar[type[Probed]] = CPCMetrics
 
     plan: Plan
-    custom: Modules
+    user_modules: Sequence[str]
+    """The parts that are the user's: "encoder", "context" or "predictor"."""
     reach: Reach
     objective: SequenceObjective
     untrained: SequenceNetwork
@@ -63,7 +67,7 @@ class CPCEncoder(SequenceEncoder):
 
     @property
     def modality(self) -> SequenceModality:
-        return self.plan.domain
+        return self.plan.modality
 
     @property
     def module(self) -> SequenceNetwork:
@@ -71,7 +75,7 @@ class CPCEncoder(SequenceEncoder):
 
     @property
     def has_user_code(self) -> bool:
-        return self.custom.encoder is not None or self.custom.context is not None
+        return "encoder" in self.user_modules or "context" in self.user_modules
 
     @property
     def width(self) -> int:
@@ -86,7 +90,7 @@ class CPCEncoder(SequenceEncoder):
     def steady_width(self) -> int:
         context = self.module.context
         has_mean = self.features == "c" and isinstance(context, Recurrent)
-        return context.steady.out_features if has_mean and context.steady else 0  # type: ignore[union-attr, return-value]
+        return steady_width(self.width) if has_mean and self.plan.negatives_from == "mixed" else 0
 
     def select(self, features: Features) -> Self:
         check("features", features, Features)
@@ -147,7 +151,7 @@ class CPCEncoder(SequenceEncoder):
         return super().fingerprint() + repr(self.module)
 
     def layout(self) -> _CPCSpec:
-        names: Any = self.custom.names()
+        names: Any = list(self.user_modules)
         monitor = self.monitor.spec if isinstance(self.monitor, SeriesMonitor) else None
         return _CPCSpec(self.plan, names, **vars(self.reach), monitor=monitor)
 
@@ -161,20 +165,16 @@ class CPCEncoder(SequenceEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> "CPCEncoder":
-        place, custom = choose_device(device), Modules(**modules)
-        layout = stored.section("network", _CPCSpec)
-        stored.check_modules(layout.own_modules, custom.names())
-        check_size(layout.plan)
+        place, layout = choose_device(device), stored.section("network", _CPCSpec)
+        stored.check_modules(layout.user_modules, list(modules))
+        check_size(plan := layout.plan)
         with seeded(0):
-            objective = build(layout.plan, custom).eval()
-        untrained = copy.deepcopy(objective.network)
-        reach, networks = (
-            Reach(layout.behind, layout.ahead),
-            (objective.to(place), untrained.to(place)),
-        )
-        encoder = cls(stored.findings(cls.METRICS), layout.plan, custom, reach, *networks, None)
+            objective = build(plan, **modules).eval().to(place)
+        untrained = copy.deepcopy(objective.network).to(place)
+        metrics, reach = stored.findings(cls.METRICS), Reach(layout.behind, layout.ahead)
+        encoder = cls(metrics, plan, layout.user_modules, reach, objective, untrained, None)
         monitor: Monitor | None = None
-        with stored.filling(own=bool(custom.names())):
+        with stored.filling(own=bool(modules)):
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
@@ -190,6 +190,8 @@ class CPCEncoder(SequenceEncoder):
 
 @dataclass(frozen=True)
 class _Runner:
+    """Streams one of the network's two outputs."""
+
     run: StatefulRun | WindowedRun
     encoder: CPCEncoder
 

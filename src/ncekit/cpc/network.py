@@ -1,4 +1,15 @@
-"""CPC's network for sequences, and the objective that trains it."""
+"""CPC's network for sequences, and the objective that trains it.
+
+In the words of the paper's sections 2.2 and 2.3, for frames x_t:
+
+    z_t = g_enc(x_t)                      the encoder gives a latent
+    c_t = g_ar(z_≤t)                      the context sums up the latents so far
+    f_k = exp(z_{t+k}ᵀ W_k c_t)           a predictor W_k scores the latent k frames ahead
+    L = −E log(f_k / Σ_j f_k(x_j, c_t))   InfoNCE picks it out of N candidates
+
+`SequenceNetwork` holds g_enc and g_ar. `ncekit.nn.CPCLoss` holds the W_k, and computes L. The
+context then has at least log N − L nats about the future, which `prediction.information` measures.
+"""
 
 from dataclasses import dataclass
 
@@ -9,26 +20,11 @@ from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.recurrent import Recurrent
 
 
-class FrameEncoder(nn.Sequential):
-    """A small network that encodes each frame alone, sized to suit a context of that width."""
-
-    def __init__(self, channels: int, context_width: int) -> None:
-        unit = max(2, context_width // 9)
-        hidden, width = 8 * unit, 3 * unit
-        super().__init__(
-            nn.Linear(channels, hidden),
-            nn.LayerNorm(hidden),
-            nn.ReLU(inplace=True),
-            nn.Linear(hidden, hidden),
-            nn.LayerNorm(hidden),
-            nn.ReLU(inplace=True),
-            nn.Linear(hidden, width),
-            nn.LayerNorm(width, elementwise_affine=False),
-        )
-
-
 class SequenceNetwork(nn.Module):
-    """Maps frames (batch, time, channels) to contexts and latents, both (batch, time, width)."""
+    """Maps frames (batch, time, channels) to contexts and latents, both (batch, time, width).
+
+    `mean` and `scale` standardise the frames. They are set once, from the training data.
+    """
 
     mean: Tensor
     scale: Tensor
@@ -62,7 +58,10 @@ class SequenceNetwork(nn.Module):
 
 
 class SequenceObjective(nn.Module):
-    """Turns a batch of windows into CPC's loss."""
+    """Turns a batch of windows into CPC's loss.
+
+    `state` is where each row of the next training batch starts from, if the context is ours.
+    """
 
     state: Tensor | None
 
@@ -77,6 +76,7 @@ class SequenceObjective(nn.Module):
         self.register_buffer("state", state)
 
     def forward(self, frames: Tensor, mask: Tensor, recordings: Tensor) -> Tensor:
+        """`mask` (batch, time) is False at padding, and `recordings` numbers each row's."""
         used = self.loss._if_used(recordings)
         loss: Tensor = self.loss(*self.run(frames), mask=mask, recordings=used)
         return loss
@@ -99,6 +99,24 @@ class SequenceObjective(nn.Module):
         contexts, latents = self.network(frames)
         changing = self.loss._predict(contexts[:, anchors])[:, :, steps - 1]
         return changing, self.loss._predict_steady(contexts[:, anchors]), latents, contexts
+
+
+class FrameEncoder(nn.Sequential):
+    """The usual g_enc, which encodes each frame alone. It is sized to suit the context."""
+
+    def __init__(self, channels: int, context_width: int) -> None:
+        unit = max(2, context_width // 9)
+        hidden, width = 8 * unit, 3 * unit
+        super().__init__(
+            nn.Linear(channels, hidden),
+            nn.LayerNorm(hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, hidden),
+            nn.LayerNorm(hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(hidden, width),
+            nn.LayerNorm(width, elementwise_affine=False),
+        )
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from ncekit.outputs.metrics import duration
 from ncekit.settings import NegativesFrom
 
 WINDOW_FRAMES, FRAMES_AHEAD = 32, 8
+MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
 
 
 def _scale_each_channel(frames: Floats) -> tuple[Floats, Floats]:
@@ -104,14 +105,11 @@ def preset_for(modality: SequenceModality) -> Preset:
     return Preset(window=WINDOW_FRAMES * frame, horizon=(modality.overlap + FRAMES_AHEAD) * frame)
 
 
-MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
-
-
 @dataclass(frozen=True)
 class Plan:
     """The settings with every default filled in. `window` and `horizon` are in frames."""
 
-    domain: AnySequence
+    modality: AnySequence
     width: Annotated[int, Meta(ge=8, le=2048)]
     window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)]
     horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
@@ -122,36 +120,22 @@ class Plan:
 
     @property
     def preset(self) -> Preset:
-        return preset_for(self.domain)
+        return preset_for(self.modality)
 
 
-@dataclass(frozen=True)
-class Modules:
-    """The user's replacements for parts of the network. None stands for the built-in part."""
-
-    encoder: nn.Module | None = None
-    context: nn.Module | None = None
-    predictor: nn.Module | None = None
-
-    def given(self) -> dict[str, nn.Module]:
-        """Return the modules that the user gave, by name."""
-        return {name: module for name, module in vars(self).items() if module is not None}
-
-    def names(self) -> list[str]:
-        return list(self.given())
-
-
-def make_plan(settings: CPCSettings, domain: AnySequence, recordings: Sequence[Recording]) -> Plan:
+def make_plan(
+    settings: CPCSettings, modality: AnySequence, recordings: Sequence[Recording]
+) -> Plan:
     """Fill in the sizes that the settings leave open, and refuse those that don't suit the data."""
-    preset, frame = preset_for(domain), domain.frame_seconds
-    lengths = np.sort([stop - start for x in recordings for start, stop in domain.runs(x)])
+    preset, frame = preset_for(modality), modality.frame_seconds
+    lengths = np.sort([stop - start for x in recordings for start, stop in modality.runs(x)])
     typical = lengths[lengths.cumsum().searchsorted(0.75 * lengths.sum())]
     # Short clips get a window that isn't mostly padding, and a horizon that fits in it.
     usual = max(preset.window, 4 * (settings.horizon or 0))
     window = round((settings.window or min(usual, typical)) / frame)
     horizon = round((settings.horizon or min(preset.horizon, window * frame / 2)) / frame)
 
-    shortest = domain.overlap + 1
+    shortest = modality.overlap + 1
     if lengths[-1] < (needed := max(2 * shortest, horizon + 1) * frame) - 1e-3 * frame:
         raise InputError(
             f"The longest recording lasts {duration(lengths[-1])} unbroken, and training needs "
@@ -171,7 +155,7 @@ def make_plan(settings: CPCSettings, domain: AnySequence, recordings: Sequence[R
     negatives_from = settings.negatives_from or preset.negatives_from
     usual_noise = DEFAULT_NOISE if negatives_from in ("recording", "batch") else None
     plan = Plan(
-        domain=domain,
+        modality=modality,
         width=int(settings.width or preset.width),
         window=window,
         horizon=max(horizon, shortest),
@@ -181,7 +165,7 @@ def make_plan(settings: CPCSettings, domain: AnySequence, recordings: Sequence[R
         learning_rate=float(settings.learning_rate or preset.learning_rate),
     )
     check_size(plan)
-    folder.check_storable(plan, domain.notes().get("channels", []))
+    folder.check_storable(plan, modality.notes().get("channels", []))
     return plan
 
 
@@ -196,30 +180,34 @@ def check_size(plan: Plan) -> None:
         )
 
 
-def build(plan: Plan, custom: Modules) -> SequenceObjective:
-    """Build the network and its loss, with new weights except in the user's modules."""
-    domain, preset, encoder = plan.domain, plan.preset, custom.encoder
+def build(
+    plan: Plan,
+    encoder: nn.Module | None = None,
+    context: nn.Module | None = None,
+    predictor: nn.Module | None = None,
+) -> SequenceObjective:
+    """Build the network and its loss, with new weights in each part that the user doesn't give."""
+    modality, preset = plan.modality, plan.preset
     if encoder is None:
-        encoder = preset.encoder(domain.channels, plan.width)
-    latents = _check_module("encoder", encoder, torch.zeros(2, plan.window, domain.channels))
-    context = custom.context
+        encoder = preset.encoder(modality.channels, plan.width)
+    latents = _check_module("encoder", encoder, torch.zeros(2, plan.window, modality.channels))
     if context is None:
         steady = steady_width(plan.width) if plan.negatives_from == "mixed" else 0
-        memory = domain.memory / domain.frame_seconds
+        memory = modality.memory / modality.frame_seconds
         context = Recurrent(preset.cell, latents.shape[2], plan.width, steady, memory)
     contexts = _check_module("context", context, latents)
-    if custom.predictor is not None:
-        _check_module("predictor", custom.predictor, contexts, latents.shape[2])
+    if predictor is not None:
+        _check_module("predictor", predictor, contexts, latents.shape[2])
     loss = CPCLoss(
         contexts.shape[2],
         latents.shape[2],
         plan.horizon,
         negatives_from=plan.negatives_from,
         num_noise=plan.num_noise,
-        predictor=custom.predictor,
+        predictor=predictor,
         distributed=processes.current().size > 1,
     )
-    network = SequenceNetwork(domain.channels, encoder, context)
+    network = SequenceNetwork(modality.channels, encoder, context)
     return SequenceObjective(network, loss, plan.batch_size, preset.dropout)
 
 

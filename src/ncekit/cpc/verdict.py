@@ -1,22 +1,47 @@
 """The verdict on a CPC model: whether it learned to predict held-out data, and what to do next."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.random import Generator
 
-from ncekit.cpc.prediction import most_hits
+from ncekit.cpc.change import STRETCHED, check_series, check_sound, is_stretched_noise
+from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
+from ncekit.cpc.plan import Plan
+from ncekit.cpc.prediction import (
+    Forecast,
+    PredictionTargets,
+    directions,
+    information,
+    linear_hits,
+    most_hits,
+)
+from ncekit.data import windows
+from ncekit.data.cache import FrameCache, Stretches
+from ncekit.data.recordings import Floats, Recording
+from ncekit.data.sequence_modality import SequenceModality, Stretch
+from ncekit.data.series.modality import Series
+from ncekit.data.sound.modality import Sound
 from ncekit.evaluation.intervals import Array, Estimate, ratio
-from ncekit.evaluation.maps import Map
+from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.scores import Probed
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict, collapse, conclude, training
+from ncekit.training.hardware import seeded
 
 MIN_WINDOWS = 8
 # A lead must be sure, and also be this large.
 OVER_CHANCE, OVER_BASELINE, LEVEL = 1.2, 1.1, 0.99
 SHORT_RUN = 300
+JUDGED_FRAMES = 8192
+LINEAR_FRAMES = 32_768
+CHANGE_STRETCHES, CHANGE_FRAMES = 48, 200
+STRETCHED_SAMPLES = 1 << 18
+MAX_LINEAR_CHANNELS = 160
 
 
 @dataclass(frozen=True)
@@ -88,6 +113,72 @@ class CPCEvidence:
         return ratio(self.hits @ weights, baseline @ weights, np.arange(len(baseline)), LEVEL)
 
 
+@dataclass(frozen=True)
+class SplitData:
+    """Recordings with their decoded frames, split into training and held-out stretches."""
+
+    recordings: Sequence[Recording]
+    cache: FrameCache
+    training: Stretches
+    held_out: Stretches
+
+
+def assess(
+    objective: SequenceObjective, plan: Plan, reach: Reach, run: Run, data: SplitData
+) -> tuple[PredictionVerdict, Map | None]:
+    """Judge held-out predictions against chance, position and a linear model. Map the contexts."""
+    modality, rng = plan.modality, np.random.default_rng(0)
+    overlap = modality.overlap + reach.behind + reach.ahead
+    targets = PredictionTargets.of(plan.window, plan.horizon, overlap)
+
+    def tiled(stretches: Stretches, frames: int) -> windows.Windows:
+        places = windows.tile(stretches, max(16, frames // plan.window), plan.window, rng)
+        return windows.load(data.cache, places, plan.window)
+
+    def run_on(batch: windows.Windows) -> Forecast:
+        return _forecast(objective, targets, batch, plan.batch_size)
+
+    unseen, seen = tiled(data.held_out, JUDGED_FRAMES), tiled(data.training, JUDGED_FRAMES)
+    known = tiled(data.training, min(LINEAR_FRAMES, LINEAR_FRAMES * 256 // modality.channels))
+    recalled = run_on(seen)
+    seen_hits, seen_means = targets.hits(recalled.scores(), seen.mask), _mean_contexts(recalled)
+    del recalled
+    forecast = run_on(unseen)
+    linear = _linear_baseline(objective.network, targets, known, unseen)
+    nats, candidates = information(targets, forecast)
+
+    # Position is all that is left to a context from another window, or to frames in random order.
+    # The others start anywhere, since a rhythm may keep tiled windows in step.
+    places = windows.draw(data.held_out, len(unseen.mask), plan.window, rng)
+    others = windows.load(data.cache, places, plan.window)
+    mismatched = replace(forecast, changing=run_on(others).changing)
+    position = (
+        targets.hits(x.scores(), unseen.mask).sum(1)
+        for x in (mismatched, run_on(_shuffled(unseen, rng)))
+    )
+
+    frame = modality.frame_seconds
+    evidence = CPCEvidence(
+        questions=targets.targets(unseen.mask)[1].sum(1),
+        hits=targets.hits(forecast.scores(), unseen.mask).sum(1),
+        linear_hits=linear.sum(1),
+        position_hits=most_hits(*position),
+        chance_hits=targets.chance(unseen.mask).sum(1),
+        seconds=targets.steps * frame,
+        nats=nats,
+        candidates=candidates,
+        training_accuracy=float(seen_hits.sum() / max(targets.targets(seen.mask)[1].sum(), 1)),
+        directions=min(directions(x[unseen.mask]) for x in (forecast.contexts, forecast.latents)),
+        change=check_change(modality, data, rng),
+        overlap_seconds=overlap * frame,
+        sees_targets=overlap >= plan.horizon,
+        run=run,
+    )
+    sides = np.repeat(["training", "unseen"], [len(seen.mask), len(unseen.mask)])
+    means = np.concatenate([seen_means, _mean_contexts(forecast)])
+    return give_verdict(evidence), make_map(means, sides)
+
+
 def give_verdict(evidence: CPCEvidence) -> PredictionVerdict:
     """Give the verdict on a CPC model, with its figures at each step ahead."""
     spread = collapse(evidence.directions, "recordings aren't silent or constant")
@@ -114,6 +205,33 @@ def give_verdict(evidence: CPCEvidence) -> PredictionVerdict:
         "run ncekit probe.",
     )
     return PredictionVerdict(**vars(verdict), horizon=horizon)
+
+
+def check_change(modality: SequenceModality, data: SplitData, rng: Generator) -> Check:
+    """Check that the input changes in a way that could be learned, unlike steady noise."""
+    frame = modality.frame_seconds
+
+    def tiled(stretches: Stretches, most: int, frames: int) -> list[Stretch]:
+        tiles = windows.tile(stretches, most, frames, rng)
+        ends = zip(tiles.recording, tiles.start, tiles.start + tiles.length, strict=True)
+        return [(data.recordings[n], start * frame, stop * frame) for n, start, stop in ends]
+
+    frames = max(CHANGE_FRAMES, round(2 * modality.memory / frame))
+    unseen = tiled(data.held_out, CHANGE_STRETCHES, frames)
+    # A slow sensor has few readings in the held-out part, so this looks at the larger one.
+    frames = int(min(data.training.length.max(), STRETCHED_SAMPLES // 16 // modality.frontend.hop))
+    usual = modality.frontend.hop * np.minimum(data.training.length, frames).mean()
+    long = tiled(data.training, min(512, int(STRETCHED_SAMPLES / usual)), frames)
+    if isinstance(modality, Sound):
+        clips = (np.concatenate([np.zeros((0, 1)), *modality.signal(x)[1]])[:, 0] for x in unseen)
+        return check_sound(clips, modality.rate, modality.band)
+    if not isinstance(modality, Series):
+        return Check(
+            "change", "note", f"There is no check that {modality.NOUN} is more than noise."
+        )
+    check = check_series(map(modality.standardised, unseen))
+    is_stretched = check.status == "pass" and is_stretched_noise(map(modality.standardised, long))
+    return STRETCHED if is_stretched else check
 
 
 def _check_leaks(e: CPCEvidence) -> Check:
@@ -208,3 +326,47 @@ def _check_information(e: CPCEvidence) -> Check:
     if nats > 0.9 * cap:
         return Check("information", "note", finding, "That is near the cap: there may be far more.")
     return Check("information", "pass", finding)
+
+
+@torch.no_grad()
+def _forecast(
+    objective: SequenceObjective, targets: PredictionTargets, batch: windows.Windows, size: int
+) -> Forecast:
+    """Run the objective's predictions on windows, `size` of them at a time."""
+    device = objective.network.mean.device
+    anchors, steps = (torch.as_tensor(x, device=device) for x in (targets.anchors, targets.steps))
+    parts = [
+        [x.cpu().numpy() for x in objective.forecast(frames.to(device), anchors, steps)]
+        for frames in torch.from_numpy(batch.frames).split(size)
+    ]
+    changing, steady, latents, contexts = map(np.concatenate, zip(*parts, strict=True))
+    return Forecast(changing, steady, latents, contexts, batch.mask)
+
+
+def _linear_baseline(
+    network: SequenceNetwork,
+    targets: PredictionTargets,
+    known: windows.Windows,
+    unseen: windows.Windows,
+) -> Array:
+    """Return the hits of a linear predictor of the input, or of its leading axes if it is wide."""
+    past, future = (
+        network.standardise(torch.from_numpy(x.frames).to(network.mean.device)).cpu().numpy()
+        for x in (known, unseen)
+    )
+    if past.shape[2] > MAX_LINEAR_CHANNELS:
+        rows = torch.from_numpy(past[known.mask])
+        with seeded(0):
+            axes = torch.pca_lowrank(rows, min(MAX_LINEAR_CHANNELS, len(rows)))[2].numpy()
+        past, future = past @ axes, future @ axes
+    return linear_hits(targets, past, known.mask, future, unseen.mask)
+
+
+def _shuffled(batch: windows.Windows, rng: Generator) -> windows.Windows:
+    """Put each window's frames in random order, and leave its padding at the end."""
+    order = np.where(batch.mask, rng.random(batch.mask.shape), 1).argsort(1)
+    return replace(batch, frames=np.take_along_axis(batch.frames, order[..., None], 1))
+
+
+def _mean_contexts(forecast: Forecast) -> Floats:
+    return np.asarray(forecast.contexts.mean(1, where=forecast.mask[..., None]))

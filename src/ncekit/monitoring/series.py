@@ -8,7 +8,6 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-import msgspec
 import numpy as np
 import torch
 from msgspec import Meta
@@ -51,10 +50,11 @@ MOST = 1e6
 """Deviations from the usual level, beyond which nothing is more wrong."""
 
 
-class MonitorSpec(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class MonitorSpec:
     """What a model folder says of a monitor of series, beside its tensors."""
 
-    samples: Annotated[int, Meta(ge=1)] = msgspec.field(name="ticks")
+    samples: Annotated[int, Meta(ge=1)]
     """Of the normal data that it was calibrated on."""
     components: Annotated[int, Meta(ge=0, le=MAX_COMPONENTS)]
     """Of the context's density, or 0 if the network has no part."""

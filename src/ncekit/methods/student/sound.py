@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.cpc.assessment import SplitData, check_change, with_reference_monitor
-from ncekit.cpc.plan import Modules
 from ncekit.cpc.recipe import MAX_STEPS, SequenceRecipe
+from ncekit.cpc.verdict import check_change
 from ncekit.data import windows
 from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.frames import Block
-from ncekit.data.recordings import Floats, Recording
+from ncekit.data.recordings import Floats, Numbers, Recording
 from ncekit.data.scratch import RowFile
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.sound import decoding
@@ -42,7 +41,7 @@ class SoundStudentRecipe(SequenceRecipe):
         if self.settings.preset == "paper":
             raise InputError("A student has the fast preset's network. Drop --preset or --teacher.")
         self.find()
-        self.teacher = Teacher.open(self.settings, self.plan.domain, self.recordings)
+        self.teacher = Teacher.open(self.settings, self.plan.modality, self.recordings)
         per_step = self.plan.batch_size * self.plan.window // PASSES
         self.decode(max(MIN_READ, self.read_limit(per_step, READ_A_MINUTE, MAX_STEPS)))
         timed = windows.tile(self.training, TIMED, TIMED_FRAMES, np.random.default_rng(0))
@@ -64,7 +63,6 @@ class SoundStudentRecipe(SequenceRecipe):
 
     def assess(self) -> SoundStudent:
         objective, plan, rng = self.objective.eval(), self.plan, np.random.default_rng(0)
-        data = SplitData(self.recordings, self.cache, self.training, self.held_out)
         parts = zip((self.training, self.held_out), JUDGED, strict=True)
         places = [windows.tile(part, most, plan.window, rng) for part, most in parts]
         networks = objective.network, self.untrained
@@ -72,33 +70,31 @@ class SoundStudentRecipe(SequenceRecipe):
         features.append(SplitFeatures(*map(self._mean_taught, places)))
         self.measure_coverage()
 
-        parts_of_model = plan, Modules(**self.modules), self.reach, objective, self.untrained
-        student = SoundStudent(self.teacher.encoder.metrics, *parts_of_model, None)
-        student = with_reference_monitor(student, data)
+        student = self.make_encoder(SoundStudent, self.teacher.encoder.metrics)
         cost = Cost(student.parameters, speed_of(student, self.timed))
-        change, words = check_change(plan.domain, data, rng), ("× real time", "window")
+        change, words = check_change(plan.modality, self.split, rng), ("× real time", "window")
         verdict, both = self.teacher.compare(features, change, self.run, self.speed, cost, words)
         metrics = StudentMetrics(*self.common_metrics(verdict), both, self.coverage, [])
         return replace(student, metrics=metrics)
 
     def describe(self) -> dict[str, str]:
-        about, window = super().describe(), self.plan.window * self.plan.domain.frame_seconds
+        about, window = super().describe(), self.plan.window * self.plan.modality.frame_seconds
         return about | {
             "Model": f"A student: {about['Model']}",
             "Task": f"pick the teacher's features of frames, and of windows of {duration(window)}",
             "Teacher": self.teacher.describe(),
         }
 
-    def make_batch(self, places: Stretches, paces: Any, slices: int) -> Batch:
-        taught = windows.change_speed(self._taught(places), paces, self.plan.window, 1)
-        return [*super().make_batch(places, paces, slices), torch.from_numpy(taught.frames)]
+    def make_batch(self, places: Stretches, speeds: Numbers) -> Batch:
+        taught = windows.change_speed(self._taught(places), speeds, self.plan.window, 1)
+        return [*super().make_batch(places, speeds), torch.from_numpy(taught.frames)]
 
     def _store_targets(self) -> None:
         """Write the teacher's reduced features to a temporary file, one for each decoded frame.
 
         The stretches go in random order, since the first ones decide the principal axes.
         """
-        stretches, frame = self.cache.stretches, self.plan.domain.frame_seconds
+        stretches, frame = self.cache.stretches, self.plan.modality.frame_seconds
         order = np.random.default_rng(0).permutation(len(stretches))
         shuffled, total = stretches.take(order), float(stretches.length.sum() * frame)
         what = f"{duration(total)} of sound"
@@ -117,7 +113,7 @@ class SoundStudentRecipe(SequenceRecipe):
 
     def _groups(self, stretches: Stretches) -> Iterator[list[Recording]]:
         """Yield the stretches as recordings. A whole file stays one, to share a probe's cache."""
-        group, samples, frame = list[Recording](), 0.0, self.plan.domain.frame_seconds
+        group, samples, frame = list[Recording](), 0.0, self.plan.modality.frame_seconds
         for n, (number, length) in enumerate(
             zip(stretches.recording, stretches.length, strict=True)
         ):
@@ -131,7 +127,7 @@ class SoundStudentRecipe(SequenceRecipe):
 
     def _piece(self, stretches: Stretches, n: int) -> Recording:
         """Decode one stretch at its file's own rate, which the teacher may use more of."""
-        whole, frame = self.recordings[stretches.recording[n]], self.plan.domain.frame_seconds
+        whole, frame = self.recordings[stretches.recording[n]], self.plan.modality.frame_seconds
         start, stop = stretches.start[n] * frame, (stretches.start[n] + stretches.length[n]) * frame
         samples = np.concatenate(list(decoding.samples(whole, round(whole.rate), start, stop)))
         return Recording(whole.name, samples, whole.rate, len(samples) / whole.rate)

@@ -48,8 +48,18 @@ def rename(mapping: Json, old: str, new: str) -> None:
         mapping[new] = mapping.pop(old)
 
 
+def _name_cpc_fields_plainly(config: Json, _: Json) -> None:
+    network = config.get("network")
+    if isinstance(network, dict) and "own_modules" in network:
+        rename(network, "own_modules", "user_modules")
+        rename(network["plan"], "domain", "modality")
+        rename(network.get("monitor") or {}, "ticks", "samples")
+
+
 MODEL_STEPS: dict[int, list[Step]] = {
-    1: [],
+    1: [
+        _name_cpc_fields_plainly,
+    ],
 }
 """Each takes the configuration and the weights."""
 
