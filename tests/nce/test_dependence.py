@@ -65,7 +65,7 @@ def test_the_p_values_of_independent_columns_are_uniform(given):
             z + a, z**2 + b, seed, method="counts", given=third
         ).p_value
 
-    assert stats.kstest(list(map(p_value, range(30))), "uniform").pvalue > 0.01
+    assert stats.kstest(list(map(p_value, range(60))), "uniform").pvalue > 0.01
 
 
 def test_columns_are_ranked_and_identifiers_tell_nothing(run, tmp_path):

@@ -61,7 +61,7 @@ def test_independent_data_has_none_even_with_copied_rows(copies):
 
 
 def test_discrete_columns_give_their_plug_in_figure_by_counts_and_by_critics(monkeypatch):
-    monkeypatch.setattr(critics, "STEPS", 100)
+    monkeypatch.setattr(critics, "STEPS", 200)
     x = RNG(0).integers(4, size=2000)
     y = np.where(RNG(1).random(2000) < 0.3, RNG(2).integers(4, size=2000), x)
     assert ncekit.mutual_information(x, y).nats == pytest.approx(mutual_info_score(x, y), abs=0.005)

@@ -212,7 +212,7 @@ def test_covariates_that_are_passed_as_columns_are_warned_of(model, y):
     ],
 )
 def test_a_mistake_in_the_model_gets_its_note(model, y, message, monkeypatch):
-    monkeypatch.setattr("ncekit.nce.fit.MAX_STEPS", 40)
+    monkeypatch.setattr("ncekit.nce.regression.EFFORTS", (1, 2))
     with pytest.warns(InputWarning):
         assert message in " ".join(fit(model, y).notes)
 
