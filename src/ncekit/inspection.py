@@ -54,9 +54,9 @@ def inspect(
     settled, options = ModalitySettings.of(reading), TableOptions.of(reading)
     main, skips = kinds.kind_of(paths, settled), Skips(strict=False, batched=True)
     found, read = Inspection(main.name()), dict[type[Modality], Modality]()
-    for other, own in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():
+    for other, group in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():
         with suppress(NothingReadError):
-            read[other] = other.inspect(own, settled, skips, found)
+            read[other] = other.inspect(group, settled, skips, found)
     if labels is not None:
         home = None if recordings is None else Path(recordings)
         if main in WRITTEN and Path(labels) not in map(Path, paths):

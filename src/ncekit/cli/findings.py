@@ -1,18 +1,13 @@
 """Printing what an inspection found."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from ncekit.catalogue import MODALITIES
 from ncekit.cli.output import counted, print_json, say
-from ncekit.data.spelling import prose_list
-
-if TYPE_CHECKING:
-    from ncekit.data.findings import FileFindings, Inspection, LabelFindings
+from ncekit.data.findings import FileFindings, Inspection, LabelFindings
+from ncekit.data.spelling import prose_list, short_list
 
 NOUNS = {
     "audio": "Sound",
@@ -22,7 +17,7 @@ NOUNS = {
 SHOWN = 12
 
 
-def show(found: Inspection, as_json: bool) -> None:
+def _show(found: Inspection, as_json: bool) -> None:
     if as_json:
         files = [
             {name: x for name, x in vars(file).items() if x is not None} for file in found.files
@@ -39,22 +34,28 @@ def _lines(found: Inspection) -> Iterator[tuple[str, str]]:
         yield from _about(kind, [x for x in found.files if x.kind == kind])
         if kind == "series" and (columns := found.columns):
             yield "  Clock", prose_list(columns.time) or "none, so rows are evenly spaced"
-            yield "  Channels", f"{len(columns.channels):,}: {_some(columns.channels, 30)}"
+            yield "  Channels", f"{len(columns.channels):,}: {short_list(columns.channels, 30)}"
             if columns.recording:
                 yield "  Recordings", f"one for each {prose_list(columns.recording)}"
             if columns.ignored:
-                yield "  Ignored", _some([f"{x} ({why})" for x, why in columns.ignored.items()], 30)
+                yield (
+                    "  Ignored",
+                    short_list([f"{x} ({why})" for x, why in columns.ignored.items()], 30),
+                )
     if len(set(kinds) - {"labels"}) > 1:
         yield "Kind", f"fit takes {found.kind} from these. For another, add --kind."
     if found.others:
         yield (
             "Other files",
-            f"{len(found.others):,}, of no kind that is read: {_some(found.others, 5)}",
+            f"{len(found.others):,}, of no kind that is read: {short_list(found.others)}",
         )
     pairs = [f"{copy} repeats {original}" for copy, original in found.copies.items()]
     if set(kinds) - {"text", "labels"}:
-        yield "Copies", f"{len(pairs):,}: {_some(pairs, 5)}" if pairs else "none"
-    yield "Skipped", f"{len(found.skipped):,}: {_some(found.skipped)}" if found.skipped else "none"
+        yield "Copies", f"{len(pairs):,}: {short_list(pairs)}" if pairs else "none"
+    yield (
+        "Skipped",
+        f"{len(found.skipped):,}: {short_list(found.skipped, SHOWN)}" if found.skipped else "none",
+    )
     for labels in found.labels:
         yield "Labels", _classes(labels)
 
@@ -72,11 +73,14 @@ def _about(kind: str, files: list[FileFindings]) -> Iterator[tuple[str, str]]:
         sizes.append(duration(sum(seconds)) + each * (min(seconds) < max(seconds)))
     yield NOUNS.get(kind, kind.capitalize()), ", ".join(sizes)
     if rates := Counter(_rate(x.rate) for x in files if x.rate):
-        yield "  Rate", _some([x + f" ({n:,})" * (len(rates) > 1) for x, n in rates.most_common()])
+        yield (
+            "  Rate",
+            short_list([x + f" ({n:,})" * (len(rates) > 1) for x, n in rates.most_common()], SHOWN),
+        )
     if starts := [x.start for x in files if x.start]:
         yield "  Begins", min(starts)
     if gapped := [f"{x.gaps:,} in {x.path}" for x in files if x.gaps]:
-        yield "  Gaps", _some(gapped, 5)
+        yield "  Gaps", short_list(gapped)
 
 
 def _rate(rate: float) -> str:
@@ -94,11 +98,6 @@ def _classes(labels: LabelFindings) -> str:
         values = "numbers from {:g} to {:g}".format(*labels.range or ())
     else:
         each = [f"{name} ({count:,})" for name, count in labels.classes.items()]
-        values = f"{len(each):,} class{'es' * (len(each) != 1)}: {_some(each, 30)}"
+        values = f"{len(each):,} class{'es' * (len(each) != 1)}: {short_list(each, 30)}"
     rest = f" No label for {counted(labels.unlabelled, 'file')}." if labels.unlabelled else ""
     return f"{labels.rows:,} of {labels.target}, with {values}.{rest}"
-
-
-def _some(names: Iterable[str], most: int = SHOWN) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

@@ -35,4 +35,4 @@ def inspect(
 
     reading = vars(settings) if settings else {}
     found = ncekit.inspect(data, labels, target, recordings=recordings, **reading)
-    findings.show(found, json)
+    findings._show(found, json)

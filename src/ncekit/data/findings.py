@@ -2,11 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from ncekit.data.recordings import Recording, as_dates
-from ncekit.data.series.logs import MIN_GAP
-
 
 @dataclass(frozen=True)
 class FileFindings:
@@ -63,20 +58,3 @@ class Inspection:
     columns: ColumnFindings | None = None
     labels: list[LabelFindings] = field(default_factory=list)
     """One for each target."""
-
-
-def log_findings(recordings: list[Recording], rows: int, has_clock: bool) -> FileFindings:
-    """Sum up the recordings of one log."""
-    name, origins = recordings[0].name, [x.origin for x in recordings if x.origin is not None]
-    if not has_clock:
-        return FileFindings(name, "series", rows, recordings=len(recordings))
-    return FileFindings(
-        name,
-        "series",
-        rows,
-        seconds=sum(x.seconds for x in recordings),
-        rate=float(np.median([x.rate for x in recordings])),
-        recordings=len(recordings),
-        gaps=sum(int((np.diff(x.log.times) > MIN_GAP * x.log.step).sum()) for x in recordings),
-        start=str(as_dates(np.array(min(origins))).item()) if origins else None,
-    )

@@ -144,7 +144,7 @@ class Changes(Frontend):
         return (super().trial(count) * 10 * self.scales + self.centres).float()
 
 
-class Samples(Changes):
+class SampleSteps(Changes):
     """For each sample of a series: each channel's value, and then the size of its last step."""
 
     def __init__(self, centres: Sequence[float], scales: Sequence[float]) -> None:

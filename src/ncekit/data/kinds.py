@@ -19,7 +19,7 @@ from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.text import sources as text
-from ncekit.data.text.tokens import first_lines
+from ncekit.data.text.sources import first_lines
 from ncekit.errors import InputError
 from ncekit.outputs.files import same_files
 

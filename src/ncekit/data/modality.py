@@ -60,8 +60,11 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     def from_data(
         cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
-        """Read data that no model has met, and set the modality up to suit it."""
-        raise NotImplementedError
+        """Read data that no model has met, and set the modality up to suit it.
+
+        A modality with no fields needs no setting up.
+        """
+        return (modality := cls()), modality.index(data, skips, TableOptions.of(settings))
 
     @classmethod
     def inspect(

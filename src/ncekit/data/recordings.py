@@ -3,12 +3,12 @@
 import mmap
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.lib.format import open_memmap
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ncekit.data.sound.containers import Segment
 
 MAX_NPZ_BYTES = 1 << 30
+T = TypeVar("T")
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -159,6 +160,16 @@ class Skips:
             if self.strict or (alone and not self.batched) or isinstance(error, NoRoomError):
                 raise
             self._note(name, str(error))
+
+    def read_each(self, files: Sequence[Path], read: Callable[[Path], Iterable[T]]) -> list[T]:
+        """Collect what `read` finds in each of the files that isn't skipped."""
+        found: list[T] = []
+        for file in files:
+            with self.tolerating(shown(file), alone=len(files) == 1):
+                found += list(read(file))
+        if not found:
+            raise NothingReadError
+        return found
 
     def pool(self) -> None:
         """Learn what the other processes have skipped."""

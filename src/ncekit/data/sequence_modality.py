@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from ncekit.data.frontends import Frontend
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
-from ncekit.data.sound.live import Feed
 from ncekit.errors import InputError
 from ncekit.outputs.report.previews import Place, Preview
 from ncekit.outputs.report.views import View
@@ -30,11 +29,25 @@ Stretch = tuple[Recording, float, float]
 """A recording, and a start and an end in seconds."""
 
 
+class Feed(Protocol):
+    """One live recording, whose blocks give the frames that a file of the same samples would."""
+
+    @property
+    def delay(self) -> float:
+        """The most seconds of input that resampling holds back."""
+
+    def push(self, chunk: Any) -> Floats | Numbers:
+        """Add a chunk, and return the input of the frames that it completes."""
+
+    def flush(self) -> Floats | Numbers:
+        """End the recording, and return the input of the frames that remain."""
+
+
 class SequenceModality(Modality):
     """Reads a recording as samples, which its front end turns into frames.
 
-    A new kind gives a tag, `NOUN`, `SUFFIXES`, `rate`, `from_data`, `index`, `frames` and
-    `frontend`. docs/extending.md has an example.
+    A new kind gives a tag, `NOUN`, `SUFFIXES`, `rate`, `index`, `frames` and `frontend`.
+    docs/extending.md has an example.
     """
 
     ITEM, CLASSIC, PENALTY = "recording", "frames", 1.0

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 from ncekit.errors import warn
 
-LISTED = 5
 WHOLE_DECIMAL = re.compile(r"^(-?(?:0|[1-9]\d*))\.0+$")
 NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 ACCENTS = re.compile("[\u0300-\u036f]")
@@ -43,11 +42,11 @@ def unify_spellings(names: Sequence[str], place: str) -> list[str]:
     return [spelled[name] for name in names]
 
 
-def short_list(items: Iterable[object]) -> str:
+def short_list(items: Iterable[object], most: int = 5) -> str:
     """Join the first few items with commas, and say how many more there are."""
     texts = list(map(str, items))
-    more = f" and {len(texts) - LISTED:,} more" if len(texts) > LISTED else ""
-    return ", ".join(texts[:LISTED]) + more
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
 
 
 def prose_list(names: Sequence[str]) -> str:

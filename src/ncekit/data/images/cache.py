@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ncekit.data.images.sources import Picture, Pixels, decode
+from ncekit.data.images.sources import Picture, Pixels, decode_each
 from ncekit.data.recordings import Ints, NothingReadError, Skips, file_stamp
 from ncekit.data.scratch import MAX_BYTES, RowFile
-from ncekit.progress import progress
 
 PIXEL_BYTES = 6
 
@@ -31,8 +30,7 @@ class ImageCache:
 
     def name(self, number: int) -> str:
         """Return what a report calls an image."""
-        picture = self.pictures[number]
-        return picture.name if picture.row is None else f"{picture.name}, row {picture.row}"
+        return self.pictures[number].title
 
     def read(self, numbers: Ints) -> Pixels:
         """Return the images with these numbers, (images, size, size, 3)."""
@@ -53,20 +51,12 @@ def cache_images(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterat
     """Decode the images into a temporary file, and leave out exact copies."""
     kept, count = dict[bytes, Picture](), 0
     with RowFile(np.float16, size, size, 3) as file:
-        with progress("Reading") as update:
-            for numbers, pixels in decode(pictures, size, skips):
-                for number, image in zip(numbers, pixels, strict=True):
-                    if (key := fingerprint(image)) not in kept:
-                        kept[key] = pictures[number]
-                        file.append(image[None])
-                count += len(numbers)
-                update((numbers[-1] + 1) / len(pictures))
+        for number, image in decode_each(pictures, size, skips):
+            if (key := hashlib.blake2b(image.tobytes(), digest_size=12).digest()) not in kept:
+                kept[key] = pictures[number]
+                file.append(image[None])
+            count += 1
         if not kept:
             raise NothingReadError
         digest = hashlib.sha256(b"".join(kept)).hexdigest()[:8]
         yield ImageCache(file, size, list(kept.values()), count - len(kept), digest)
-
-
-def fingerprint(image: Pixels) -> bytes:
-    """Hash an image's pixels."""
-    return hashlib.blake2b(image.tobytes(), digest_size=12).digest()

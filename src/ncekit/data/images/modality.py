@@ -22,7 +22,6 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import MAX_SIZE, MIN_SIZE, ModalitySettings, TableOptions
 from ncekit.data.recordings import (
     Floats,
-    Ints,
     Recording,
     Skips,
     file_key,
@@ -33,7 +32,6 @@ from ncekit.errors import InputError, warn
 from ncekit.outputs.report import views
 from ncekit.outputs.report.previews import IMAGE_SIDE, Place, Preview
 from ncekit.outputs.report.views import View
-from ncekit.progress import progress
 
 SIZES, CLASSIC_SIDE = (32, 64), 16
 VALIDATION = {"val", "valid", "validation"}
@@ -67,15 +65,14 @@ class Images(Modality, tag="image"):
     ) -> Self:
         images, recordings = cls.from_data(settings, files, skips)
         pictures = [x for recording in recordings for x in recording.source]
-        names, sketches = [], []
         some = cache.sample(pictures, images.size, len(pictures), INSPECTED_BYTES)
         if len(some) < len(pictures):
             warn(f"Looked for damage and copies in {len(some):,} of the {len(pictures):,} images.")
-        for numbers, pixels in images._decoded(some, skips, "Reading"):
-            for picture, image in zip(map(some.__getitem__, numbers), pixels, strict=True):
-                names.append(picture.name + f", row {picture.row}" * (picture.row is not None))
-                sketches.append(copies.sketch(image))
-        found.copies |= copies.find(sketches).by_name(names) if names else {}
+        if sketches := {
+            n: copies.sketch(x) for n, x in sources.decode_each(some, images.size, skips)
+        }:
+            names = [some[number].title for number in sketches]
+            found.copies |= copies.find(list(sketches.values())).by_name(names)
         readable = (x for x in recordings if x.name not in skips.causes)
         found.files += [FileFindings(x.name, cls.name(), rows=len(x.source)) for x in readable]
         return images
@@ -118,7 +115,7 @@ class Images(Modality, tag="image"):
         """Decode the images, and `embed` them many at a time."""
         pictures = [picture for recording in recordings for picture in recording.source]
         owners = np.arange(len(recordings)).repeat([len(x.source) for x in recordings])
-        for numbers, pixels in self._decoded(pictures, skips, "Embedding"):
+        for numbers, pixels in sources.decode(pictures, self.size, skips, "Embedding"):
             values, stop = embed(pixels), 0
             for owner, same in groupby(owners[numbers].tolist()):
                 start, stop = stop, stop + len(list(same))
@@ -146,21 +143,12 @@ class Images(Modality, tag="image"):
     def sketches(self, items: Sequence[tuple[Recording, int]], skips: Skips) -> dict[int, Any]:
         """This decodes the images, and so it holds those that fit, for the encoders to share."""
         pictures, sketches = [x.source[row] for x, row in items], dict[int, Any]()
-        for numbers, pixels in self._decoded(pictures, skips, "Reading"):
-            for number, image in zip(numbers.tolist(), pixels, strict=True):
-                sketches[number] = copies.sketch(image)
-                if len(sketches) * image.nbytes <= HELD_BYTES:
-                    recording, row = items[number]
-                    recording.source[row] = pictures[number]._replace(held=image)
+        for number, image in sources.decode_each(pictures, self.size, skips):
+            sketches[number] = copies.sketch(image)
+            if len(sketches) * image.nbytes <= HELD_BYTES:
+                recording, row = items[number]
+                recording.source[row] = pictures[number]._replace(held=image)
         return sketches
-
-    def _decoded(
-        self, pictures: Sequence[Picture], skips: Skips, title: str
-    ) -> Iterator[tuple[Ints, Pixels]]:
-        with progress(title) as update:
-            for numbers, pixels in sources.decode(pictures, self.size, skips):
-                yield numbers, pixels
-                update((numbers[-1] + 1) / len(pictures))
 
 
 def _recordings(pictures: Sequence[Picture]) -> list[Recording]:

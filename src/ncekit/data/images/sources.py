@@ -14,7 +14,6 @@ from PIL import Image, ImageOps, ImageSequence
 
 from ncekit.data.recordings import (
     Ints,
-    NothingReadError,
     Skips,
     find_files,
     paths_in,
@@ -23,6 +22,7 @@ from ncekit.data.recordings import (
     to_numpy,
 )
 from ncekit.errors import InputError
+from ncekit.progress import progress
 
 Pixels = NDArray[np.float16]
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
@@ -129,6 +129,11 @@ class Picture(NamedTuple):
     held: Pixels | None = None
     """Its pixels, if they have been decoded and kept."""
 
+    @property
+    def title(self) -> str:
+        """What messages and reports call it."""
+        return self.name if self.row is None else f"{self.name}, row {self.row}"
+
     def pixels(self, size: int) -> Pixels:
         """Decode it to (size, size, 3)."""
         if isinstance(self.source, Path):
@@ -160,13 +165,7 @@ class Picture(NamedTuple):
 def find(data: Any, skips: Skips) -> list[Picture]:
     """List the images in paths, a `path` column, an array, or a list of arrays or Pillow images."""
     if (paths := paths_in(data)) is not None:
-        files, found = find_files(paths, SUFFIXES), []
-        for file in files:
-            with skips.tolerating(shown(file), alone=len(files) == 1):
-                found += in_file(file)
-        if not found:
-            raise NothingReadError
-        return found
+        return skips.read_each(find_files(paths, SUFFIXES), in_file)
     if hasattr(data, "columns"):
         raise InputError("The data frame has no paths of images. Give it a path column.")
     if isinstance(data, list | tuple) and data:
@@ -197,11 +196,23 @@ def usual_side(pictures: Sequence[Picture]) -> float:
     return float(np.median(sides or [0]))
 
 
-def decode(pictures: Sequence[Picture], size: int, skips: Skips) -> Iterator[tuple[Ints, Pixels]]:
+def decode_each(
+    pictures: Sequence[Picture], size: int, skips: Skips
+) -> Iterator[tuple[int, Pixels]]:
+    """Yield the number and the pixels of each readable image."""
+    for numbers, pixels in decode(pictures, size, skips):
+        yield from zip(numbers.tolist(), pixels, strict=True)
+
+
+def decode(
+    pictures: Sequence[Picture], size: int, skips: Skips, title: str = "Reading"
+) -> Iterator[tuple[Ints, Pixels]]:
     """Decode in threads, and yield the readable images' numbers and (images, size, size, 3)."""
     step = max(MAX_THREADS, CHUNK_PIXELS // size**2)
-    with ThreadPoolExecutor(min(MAX_THREADS, torch.get_num_threads())) as pool:
+    threads = min(MAX_THREADS, torch.get_num_threads())
+    with ThreadPoolExecutor(threads) as pool, progress(title) as update:
         for first in range(0, len(pictures), step):
+            update(first / len(pictures))
             chunk, done = pictures[first : first + step], {}
             held = [x.held for x in chunk if x.held is not None and len(x.held) == size]
             if len(held) == len(chunk):

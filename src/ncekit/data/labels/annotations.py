@@ -66,19 +66,20 @@ def read_checked(
 
     Files that are among the `known` ones are spelled as those are.
     """
-    source, own = request.checked, LabelRequest("label", background=True)
-    own = replace(own, options=request.options.for_named(), recordings=request.recordings)
+    source, options = request.checked, request.options.for_named()
+    request = LabelRequest("label", background=True, options=options, recordings=request.recordings)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path and (path.is_dir() or count_marks(path, own) is not None):
-        found = read_annotations(path, own, suffixes)
+    if path and (path.is_dir() or count_marks(path, request) is not None):
+        found = read_annotations(path, request, suffixes)
         # A file with no regions has a row for its whole recording, and means the opposite here.
         nothing = (found.values == BACKGROUND) & (found.start == 0) & np.isinf(found.end)
         found = replace(found, end=np.where(nothing, 0, found.end))
     else:
-        table = _without_labels(read_label_table(source, "path", own))
+        table = _without_labels(read_label_table(source, "path", request))
         if not len(table):
             raise InputError(f"{table.name}: has no rows. List the stretches that you checked.")
-        found = labels_from_table(table, own.recordings or (path.parent if path else Path()), own)
+        folder = request.recordings or (path.parent if path else Path())
+        found = labels_from_table(table, folder, request)
         others = [x for x in table.header if cells.key(x) not in ("path", "recording", "label")]
         if others and not found.time_columns.names:
             warn(

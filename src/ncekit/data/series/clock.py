@@ -38,6 +38,7 @@ UNIT_WORDS = {
     "d": "d days",
 }
 TIME_WORDS = {"t", "ts", "time", "timestamp", "epoch", "elapsed", "unix", "zeit"}
+TIME_WORDS |= {"date", "datetime", "datum", "yyyymmdd"}
 # Seconds since 1970 from 1995 to 2065, and a spreadsheet's days since 1899 from 1954 to 2119.
 EPOCH, SERIAL, SERIAL_AT_EPOCH = (8e8, 3e9), (20_000, 80_000), 25_569
 DIGITS = (1800_00_00, 2200_00_00)
@@ -94,9 +95,6 @@ def read_packed_times(numbers: Numbers) -> Numbers | None:
     fields = {"hour": digits // 10_000, "minute": digits // 100 % 100, "second": digits % 100}
     wrong = (numbers % 1 > 0).any() or any(_out_of_range(*x).any() for x in fields.items())
     return None if wrong or not (np.diff(numbers) > 40).any() else _to_seconds(fields)
-
-
-TIME_WORDS |= {"date", "datetime", "datum", "yyyymmdd"}
 
 
 def name_words(name: str) -> list[str]:

@@ -71,7 +71,7 @@ class Selection:
 WHOLE = Selection()
 
 
-class Part(NamedTuple):
+class RawRecording(NamedTuple):
     """One recording's rows, before they are cleaned."""
 
     name: str | None
@@ -82,15 +82,17 @@ class Part(NamedTuple):
     dated: bool = False
 
 
-def split_cases(cases: Cases, roles: Roles) -> Iterator[Part]:
+def split_cases(cases: Cases, roles: Roles) -> Iterator[RawRecording]:
     """Yield each case as a recording."""
     many = len(cases.values) > 1 or cases.name.lower().endswith(".ts")
     places = channel_indices(cases.name, cases.values[0].shape, roles)
     for number, case in enumerate(cases.values):
-        yield Part(str(number) if many else None, np.full(len(case), number), case[:, places])
+        yield RawRecording(
+            str(number) if many else None, np.full(len(case), number), case[:, places]
+        )
 
 
-def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[Part]:
+def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[RawRecording]:
     """Split a table into recordings, by its key columns or where its clock starts again."""
     if not len(table):
         return
@@ -124,7 +126,7 @@ def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[Part]:
         part = names[number] if owners else str(number) if len(pieces) > 1 else None
         which = rows if len(pieces) > 1 else slice(None)
         timing = () if moments is None else (moments.seconds[which], moments.dated)
-        yield Part(part, rows, values[which], *timing)
+        yield RawRecording(part, rows, values[which], *timing)
 
 
 def match_channels(table: Table, roles: Roles) -> tuple[list[str], Roles]:

@@ -18,6 +18,7 @@ from ncekit.data.series.roles import Roles
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import Table, cells, numeric, read_table
 from ncekit.data.tables.cells import Row
+from ncekit.data.tables.dates import DateOrderError
 from ncekit.data.tables.delimited import NONE, SEPARATORS
 from ncekit.errors import InputError, warn
 
@@ -201,9 +202,9 @@ class LineReader:
             return
         try:
             found = self._parse(rows)
+        except DateOrderError:
+            raise
         except InputError as error:
-            if "--date-order" in str(error):
-                raise
             if len(rows) == 1:
                 self._skip(str(error))
             for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ():

@@ -13,12 +13,12 @@ import torch
 from msgspec import Meta, structs
 
 from ncekit.data.copies import Copies
-from ncekit.data.findings import ColumnFindings, Inspection, log_findings
-from ncekit.data.frontends import Changes, Samples
+from ncekit.data.findings import ColumnFindings, FileFindings, Inspection
+from ncekit.data.frontends import Changes, SampleSteps
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
-from ncekit.data.recordings import Floats, Numbers, Recording, Skips
+from ncekit.data.recordings import Floats, Numbers, Recording, Skips, as_dates
 from ncekit.data.sequence_modality import MEMORY_FRAMES, SequenceModality, Stretch
 from ncekit.data.series import copies, indexing, logs, marks, sources
 from ncekit.data.series.indexing import WHOLE, Selection
@@ -93,7 +93,7 @@ class Series(SequenceModality, tag="series"):
 
         recordings = indexing.spill_to_disk(map(counted, indexing.read(tables, roles, 1.0, skips)))
         by_file = groupby(recordings, lambda recording: recording.name)
-        found.files += [log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
+        found.files += [_log_findings([*x], rows[name], bool(roles.time)) for name, x in by_file]
         ones = [1.0] * len(roles.channels)
         series = cls(roles, float(logs.usual_rate(recordings)), 1, 2, ones, ones, ones)
         found.copies |= series.copies(recordings).by_name([x.title for x in recordings])
@@ -205,8 +205,8 @@ class Series(SequenceModality, tag="series"):
             self.frontend.hop,
         )
 
-    def classic(self) -> "Summary":
-        return Summary(*structs.astuple(self))
+    def classic(self) -> "SeriesSamples":
+        return SeriesSamples(*structs.astuple(self))
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Numbers]]:
         first, stop = (round(seconds * self.rate) for seconds in stretch[1:])
@@ -214,12 +214,12 @@ class Series(SequenceModality, tag="series"):
         return self.roles.channels, blocks
 
 
-class Summary(Series):
+class SeriesSamples(Series):
     """The same series with a frame for each sample, which pooling turns to summary statistics."""
 
     @cached_property
     def frontend(self) -> Changes:
-        return Samples(self.centres, self.scales)
+        return SampleSteps(self.centres, self.scales)
 
 
 def _sizes(seen: logs.SeriesStats, given: float | None) -> tuple[int, int]:
@@ -231,3 +231,20 @@ def _sizes(seen: logs.SeriesStats, given: float | None) -> tuple[int, int]:
         raise InputError(f"A frame of {hop:,} samples is too long. Lower --frame or --rate.")
     span = min(seen.smoothness + hop / 2, seen.length / 6, 1024 / len(seen.centres))
     return hop, hop * int(np.clip(span // hop, 2, 4))
+
+
+def _log_findings(recordings: list[Recording], rows: int, has_clock: bool) -> FileFindings:
+    """Sum up the recordings of one log."""
+    name, origins = recordings[0].name, [x.origin for x in recordings if x.origin is not None]
+    if not has_clock:
+        return FileFindings(name, "series", rows, recordings=len(recordings))
+    return FileFindings(
+        name,
+        "series",
+        rows,
+        seconds=sum(x.seconds for x in recordings),
+        rate=float(np.median([x.rate for x in recordings])),
+        recordings=len(recordings),
+        gaps=sum(int((np.diff(x.log.times) > logs.MIN_GAP * x.log.step).sum()) for x in recordings),
+        start=str(as_dates(np.array(min(origins))).item()) if origins else None,
+    )

@@ -15,7 +15,6 @@ import soxr
 from ncekit.data.options import MAX_RATE
 from ncekit.data.recordings import (
     Floats,
-    NothingReadError,
     Recording,
     Skips,
     as_items,
@@ -23,6 +22,7 @@ from ncekit.data.recordings import (
     shown,
 )
 from ncekit.data.sound.containers import FileBytes, Segment, SegmentFile, skip_tags, split
+from ncekit.data.sound.live import check_finite
 from ncekit.data.sound.mixing import Mixer
 from ncekit.errors import InputError, need_extra, warn
 
@@ -100,15 +100,13 @@ def find_recordings(data: Any, rate: int | None, skips: Skips) -> list[Recording
     items = _paths_or_arrays(data)
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return [_from_array(item, f"array {number}", rate) for number, item in enumerate(items)]
-    files, recordings = find_files(items, SUFFIXES), []
-    for file in files:
-        with skips.tolerating(shown(file), alone=len(files) == 1):
-            segments, seconds = measure(file, skips.strict)
-            top = max(segment.rate for segment in segments)
-            recordings.append(Recording(shown(file), file, top, seconds, segments=segments))
-    if not recordings:
-        raise NothingReadError
-    return recordings
+
+    def read(file: Path) -> list[Recording]:
+        segments, seconds = measure(file, skips.strict)
+        top = max(segment.rate for segment in segments)
+        return [Recording(shown(file), file, top, seconds, segments=segments)]
+
+    return skips.read_each(find_files(items, SUFFIXES), read)
 
 
 def samples(
@@ -130,13 +128,6 @@ def samples(
             blocks = _mono(source, segment, first, last, recording.name)
             yield from _resampled(blocks, segment.rate, rate, recording.name)
         start, end = (time - segment.frames / segment.rate for time in (start, end))
-
-
-def check_finite(block: Floats, name: str) -> Floats:
-    """Return the block, or fail if it has samples that are NaN, infinite or huge."""
-    if not np.abs(block).max(initial=0) < 1e12:
-        raise InputError(f"{name}: has samples that are NaN, infinite or huge. Export it again.")
-    return block
 
 
 def _measure_segment(path: Path, segment: Segment, is_alone: bool) -> Segment:

@@ -1,13 +1,12 @@
 """Sound as it arrives: chunks of any size in, blocks of whole frames at the model's rate out."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import soxr
 
-from ncekit.data.recordings import Floats, Numbers
-from ncekit.data.sound import decoding
+from ncekit.data.recordings import Floats
 from ncekit.data.sound.mixing import MAX_CHANNELS, Mixer
 from ncekit.errors import InputError
 
@@ -62,20 +61,6 @@ def cut_frames(blocks: Iterable[Floats], hop: int, span: int, lead: int) -> Iter
         yield ready
 
 
-class Feed(Protocol):
-    """One live recording, whose blocks give the frames that a file of the same samples would."""
-
-    @property
-    def delay(self) -> float:
-        """The most seconds of input that resampling holds back."""
-
-    def push(self, chunk: Any) -> Floats | Numbers:
-        """Add a chunk, and return the input of the frames that it completes."""
-
-    def flush(self) -> Floats | Numbers:
-        """End the recording, and return the input of the frames that remain."""
-
-
 class SoundFeed:
     """Live sound, which is mixed to mono, resampled from `given` to `rate` and cut to frames."""
 
@@ -109,7 +94,7 @@ class SoundFeed:
         array = np.atleast_1d(array).astype(np.float32, copy=False)
         if array.ndim == 2 and not 0 < array.shape[1] <= MAX_CHANNELS:
             raise InputError(f"A chunk of shape {array.shape} must be (samples, channels).")
-        block = decoding.check_finite(array[:, None] if array.ndim == 1 else array, "A chunk")
+        block = check_finite(array[:, None] if array.ndim == 1 else array, "A chunk")
         earlier = np.zeros(0, np.float32)
         if len(block) and block.shape[1] != self.mixer.channels:
             earlier, self.mixer = self.mixer.flush(), Mixer(self.given, block.shape[1])
@@ -122,3 +107,10 @@ class SoundFeed:
 
     def _resampled(self, samples: Floats, last: bool) -> Floats:
         return samples if self.resampler is None else self.resampler.resample_chunk(samples, last)
+
+
+def check_finite(block: Floats, name: str) -> Floats:
+    """Return the block, or fail if it has samples that are NaN, infinite or huge."""
+    if not np.abs(block).max(initial=0) < 1e12:
+        raise InputError(f"{name}: has samples that are NaN, infinite or huge. Export it again.")
+    return block

@@ -44,6 +44,10 @@ EITHER_ORDER = (
 )
 
 
+class DateOrderError(InputError):
+    """The dates can be read in several orders, which is no fault of any one row."""
+
+
 class Timestamps(NamedTuple):
     """A column of times in seconds, and how it was read."""
 
@@ -198,7 +202,7 @@ def _infer_order(
         return None, ""
     if all("." in texts[n] for n in open_):
         return "day-first", ""
-    raise error(unclear[0], EITHER_ORDER)
+    raise DateOrderError(str(error(unclear[0], EITHER_ORDER)))
 
 
 def _are_half_converted(texts: list[str], order: DateOrder | None) -> bool:

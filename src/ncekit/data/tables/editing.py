@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ncekit.data.tables import cells
+from ncekit.data.tables import Table, cells
 from ncekit.data.tables.delimited import NONE, find_separator
 from ncekit.data.tables.header import HEAD, names_any
-from ncekit.data.tables.table import Table
 
 BOM = "\ufeff"
 

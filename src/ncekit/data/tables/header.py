@@ -30,7 +30,7 @@ YEARS, HUGE = range(1800, 2200), 1000
 CLOCK_NAME = re.compile(r"(date|(date\W?)?time( ?stamps?)?)( ?[(\[].*)?")
 
 
-class Tally(NamedTuple):
+class CellCounts(NamedTuple):
     """What a row has in the columns where the body has numbers or moments."""
 
     values: int
@@ -74,10 +74,10 @@ class BodyProfile:
         """Return a row's cells in the columns of numbers or moments, by place."""
         return {place: row[place] for place in self.typed if place < len(row)}
 
-    def tally(self, row: Row) -> Tally:
+    def tally(self, row: Row) -> CellCounts:
         """Count a row's values and words in the columns of numbers or moments."""
         kinds = Counter(map(kind, self.typed_cells(row).values()))
-        return Tally(kinds["number"] + kinds["moment"], kinds["word"])
+        return CellCounts(kinds["number"] + kinds["moment"], kinds["word"])
 
     def is_clean(self, row: Row) -> bool:
         """Whether the row has values where the body has them, and no words there."""

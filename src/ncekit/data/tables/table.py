@@ -192,23 +192,6 @@ class Table:
         return np.array([values.get(text, np.nan) for text in texts], np.float64)
 
 
-def _to_arrow(values: Any) -> Any:
-    """Convert a column to Arrow, with durations as seconds and categories as their values."""
-    try:
-        is_arrow = isinstance(values, pa.ChunkedArray | pa.Array)
-        array = values if is_arrow else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed types.
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
-    if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
-        return array.cast(pa.timestamp(array.type.unit, "+00:00"))
-    if pa.types.is_duration(array.type):
-        seconds = SECONDS[array.type.unit]
-        return pc.multiply(array.cast(pa.int64()).cast(pa.float64(), safe=False), seconds)
-    if pa.types.is_dictionary(array.type):
-        return _to_arrow(array.cast(array.type.value_type))
-    return array
-
-
 def to_texts(values: Any) -> list[str]:
     """Return an Arrow array's values as text, with "" for null."""
     # Python's own types can't hold nanoseconds, and need the system's time zones.
@@ -226,3 +209,20 @@ def describe_rows(lines: Sequence[int]) -> str:
     if len(lines) > 2 and lines[-1] - lines[0] + 1 == len(lines):
         return f"rows {lines[0]} to {lines[-1]}"
     return f"row{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+
+
+def _to_arrow(values: Any) -> Any:
+    """Convert a column to Arrow, with durations as seconds and categories as their values."""
+    try:
+        is_arrow = isinstance(values, pa.ChunkedArray | pa.Array)
+        array = values if is_arrow else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Mixed types.
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
+        return array.cast(pa.timestamp(array.type.unit, "+00:00"))
+    if pa.types.is_duration(array.type):
+        seconds = SECONDS[array.type.unit]
+        return pc.multiply(array.cast(pa.int64()).cast(pa.float64(), safe=False), seconds)
+    if pa.types.is_dictionary(array.type):
+        return _to_arrow(array.cast(array.type.value_type))
+    return array

@@ -1,14 +1,17 @@
 """Tables in spreadsheets: choosing the sheet, and writing its cells as text."""
 
 import io
+import re
+import zipfile
 from contextlib import nullcontext, suppress
 from datetime import date, datetime, time, timedelta
+from xml.etree import ElementTree
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ncekit.data.tables import cells, delimited
 from ncekit.data.tables.header import HEAD, HeaderHints, find_header
-from ncekit.data.tables.limits import check_sheet, check_workbook
+from ncekit.data.tables.limits import check_bytes
 from ncekit.data.tables.numeric import is_numeric
 from ncekit.data.tables.table import Table
 from ncekit.errors import InputError
@@ -16,23 +19,25 @@ from ncekit.errors import InputError
 # A sheet this short may be a cover for one that is so many times longer.
 COVER_ROWS, LONGER = 40, 5
 DAY_ZERO = datetime(1899, 12, 31)
+MAX_SHEET_CELLS = 1 << 25
+FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,9})"[^<>]{0,200}(?<!/)>')
 
 
 def read_workbook(name: str, content: bytes, wanted: HeaderHints, sheet: str | None) -> Table:
     """Read the sheet that is named, or else the first that holds a suitable table."""
-    check_workbook(name, content)
+    _check_workbook(name, content)
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]
 
     def read(title: str) -> Table:
-        check_sheet(name, content, title)
+        _check_sheet(name, content, title)
         rows = _sheet_rows(book.get_sheet_by_name(title))
         top = find_header(name, rows[: HEAD + (wanted.row or 0)], wanted)
         return delimited.from_rows(name, top, rows[len(top.rows) :])
 
     def height(title: str) -> int:
         try:
-            check_sheet(name, content, title)
+            _check_sheet(name, content, title)
         except InputError:
             return 1
         return book.get_sheet_by_name(title).height
@@ -95,3 +100,41 @@ def _cell_text(value: object) -> str:
     if isinstance(value, time):
         return value.isoformat("milliseconds" if value.microsecond else "seconds")
     return str(value).lower() if isinstance(value, bool) else str(value).strip()
+
+
+def _check_workbook(name: str, content: bytes) -> None:
+    """Refuse a workbook that would be too large when unpacked."""
+    if book := _open_zip(content):
+        check_bytes(name, sum(x.file_size for x in book.infolist()), " when unpacked")
+
+
+def _check_sheet(name: str, content: bytes, title: str) -> None:
+    """Refuse a sheet whose farthest cell is too far out.
+
+    The reader makes room for every cell up to that one, and aborts the process if it can't.
+    """
+    if not (book := _open_zip(content)) or "xl/workbook.xml" not in book.namelist():
+        return
+    letters, rows = {b"A"}, 1
+    for cell in FILLED_CELL.finditer(book.read(_sheet_file(book, title))):
+        letters.add(cell[1])
+        rows = max(rows, int(cell[2]))
+    last = max(letters, key=lambda x: (len(x), x)).decode()
+    if rows * sum(26**n * (ord(x) - 64) for n, x in enumerate(last[::-1])) > MAX_SHEET_CELLS:
+        raise InputError(
+            f"{name}: sheet {title!r} reaches to {last}{rows}, which is over {MAX_SHEET_CELLS:,} "
+            "cells. Copy the table alone to a new sheet, or save it as CSV."
+        )
+
+
+def _open_zip(content: bytes) -> zipfile.ZipFile | None:
+    return zipfile.ZipFile(file) if zipfile.is_zipfile(file := io.BytesIO(content)) else None
+
+
+def _sheet_file(book: zipfile.ZipFile, title: str) -> str:
+    sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    sheet = next(x for x in sheets if x.get("name") == title)
+    key = next(value for name, value in sheet.items() if name.endswith("}id"))
+    links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+    target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
+    return "xl/" + target.removeprefix("/").removeprefix("xl/")

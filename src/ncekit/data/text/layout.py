@@ -7,8 +7,7 @@ import numpy as np
 from icu4py.breakers import SentenceBreaker
 
 from ncekit.data.text.settings import Layout
-from ncekit.data.text.sources import Line, Source, TextFile
-from ncekit.data.text.tokens import first_lines
+from ncekit.data.text.sources import Line, Source, TextFile, first_lines
 from ncekit.errors import warn
 
 MAX_WIDTH, BLOCK = 130, 1 << 16

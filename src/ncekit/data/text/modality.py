@@ -47,12 +47,6 @@ class Text(Modality, tag="text"):
     SETTINGS = "tokens", "keep_case", "layout"
 
     @classmethod
-    def from_data(
-        cls, settings: ModalitySettings, data: Any, skips: Skips
-    ) -> tuple[Self, list[Recording]]:
-        return cls(), cls().index(data, skips, TableOptions.of(settings))
-
-    @classmethod
     def inspect(
         cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:

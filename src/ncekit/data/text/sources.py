@@ -5,7 +5,9 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from ncekit.data.tables.reading import encoding_error
 from ncekit.errors import InputError
 
 SUFFIXES = {".txt", ".text", ".md", ".rst", ".gz"}
-MAX_PIECE = 1 << 18
+MAX_PIECE, SAMPLE_LINES = 1 << 18, 300
 # A .gz file may unpack to this many characters, and so many more for each of its bytes.
 FREE_CHARACTERS, MAX_RATIO = 1 << 24, 200
 LAST_SPACE = re.compile(r".*\s", re.DOTALL)
@@ -135,6 +137,18 @@ def suffixes_in(path: Path) -> set[str]:
     """Return the suffixes to read under a path. Tables count only if it has no text files."""
     has_text = any(file.suffix.lower() in SUFFIXES for file in list_files([path]))
     return SUFFIXES if has_text else SUFFIXES | tables.SUFFIXES
+
+
+def first_lines(source: Source) -> list[Line]:
+    """Return a source's first lines, or none if it is unreadable, which a full read reports."""
+    with suppress(InputError):
+        lines, size = [], 0
+        for line in islice(source.lines(), SAMPLE_LINES):
+            lines.append(line)
+            if (size := size + len(line)) > 1 << 18:
+                break
+        return lines
+    return []
 
 
 def _is_path(item: Any) -> bool:

@@ -4,10 +4,9 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 from icu4py.breakers import WordBreaker
@@ -15,8 +14,7 @@ from numpy.typing import NDArray
 
 from ncekit.data.recordings import Ints
 from ncekit.data.text.settings import TextSettings
-from ncekit.data.text.sources import Line, Source
-from ncekit.errors import InputError
+from ncekit.data.text.sources import Line, Source, first_lines
 
 SPECIAL = re.compile(r"(</?\w{1,12}>)")
 # A word that a comma, a question mark or the like clings to. A full stop may be an abbreviation's.
@@ -24,7 +22,7 @@ CLINGING = re.compile(r"\w[,;:!?\"”)]+$|^[\"“(]\w|[a-z]{6}\.$")
 UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff0c]{8}"
 )
-SAMPLE_SOURCES, SAMPLE_LINES, SAMPLE_CHUNKS = 50, 300, 5000
+SAMPLE_SOURCES, SAMPLE_CHUNKS = 50, 5000
 MAX_NGRAMS, IDEOGRAPHS = 24, "\u2e80"
 SPECIALS = ["<eos>", "<unk>"]
 END, UNKNOWN = 0, 1
@@ -91,18 +89,6 @@ WORDS = Tokenizer(tokenised=False, lower=True)
 def is_punctuation(token: str) -> bool:
     """Whether a token has nothing but punctuation."""
     return all(unicodedata.category(c)[0] == "P" or c == "`" for c in token)
-
-
-def first_lines(source: Source) -> list[Line]:
-    """Return a source's first lines, or none if it is unreadable, which a full read reports."""
-    with suppress(InputError):
-        lines, size = [], 0
-        for line in islice(source.lines(), SAMPLE_LINES):
-            lines.append(line)
-            if (size := size + len(line)) > 1 << 18:
-                break
-        return lines
-    return []
 
 
 def subword_ids(words: Sequence[str], known: Mapping[str, int], buckets: int) -> NDArray[np.int32]:
