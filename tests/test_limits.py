@@ -17,7 +17,8 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.options import TableOptions
 from ncekit.data.series.sources import read_ts
-from ncekit.data.tables import limits, read_table
+from ncekit.data.tables import read_table
+from ncekit.data.tables import table as limits
 from ncekit.data.text import sources
 from ncekit.outputs.folder import schema
 

@@ -9,7 +9,7 @@ from sounds import RATE, cut_in_half, speech, write
 from ncekit import InputError, InputWarning
 from ncekit.data.recordings import Skips
 from ncekit.data.sound import decoding
-from ncekit.data.sound.live import cut_frames
+from ncekit.data.sound.streaming import cut_frames
 
 SUFFIXES = ["wav", "flac", "ogg", "mp3", "aiff", "m4a"]
 

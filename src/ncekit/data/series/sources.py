@@ -26,9 +26,8 @@ from ncekit.data.recordings import (
 from ncekit.data.series.roles import Roles
 from ncekit.data.spelling import short_list
 from ncekit.data.tables import FittedLayout, Table, read_table
-from ncekit.data.tables.limits import check_shape
 from ncekit.data.tables.reading import decode_text, read_bytes
-from ncekit.data.tables.table import UNNAMED
+from ncekit.data.tables.table import UNNAMED, check_shape
 from ncekit.errors import InputError, warn
 
 SUFFIXES = {".ts", ".txt", ".dat", OTHER_LOGS, *tables.SUFFIXES}

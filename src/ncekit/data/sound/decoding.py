@@ -22,8 +22,7 @@ from ncekit.data.recordings import (
     shown,
 )
 from ncekit.data.sound.containers import FileBytes, Segment, SegmentFile, skip_tags, split
-from ncekit.data.sound.live import check_finite
-from ncekit.data.sound.mixing import Mixer
+from ncekit.data.sound.streaming import Mixer, check_finite
 from ncekit.errors import InputError, need_extra, warn
 
 # A header's lower rate, or greater length, would make days of work from a small file.

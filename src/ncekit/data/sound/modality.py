@@ -16,7 +16,7 @@ from ncekit.data.options import MAX_RATE, MIN_RATE, ModalitySettings, TableOptio
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality, Stretch
 from ncekit.data.sound import copies, decoding
-from ncekit.data.sound.live import FrameCutter, SoundFeed, cut_frames
+from ncekit.data.sound.streaming import FrameCutter, SoundFeed, cut_frames
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.report.previews import Preview

@@ -26,8 +26,7 @@ from ncekit.data.tables.header import (
     names_an_item,
     names_any,
 )
-from ncekit.data.tables.limits import MAX_LINE, check_shape
-from ncekit.data.tables.table import UNNAMED, Table, to_texts
+from ncekit.data.tables.table import MAX_LINE, UNNAMED, Table, check_shape, to_texts
 from ncekit.errors import InputError
 
 MAX_FOOTER = 100

@@ -19,7 +19,7 @@ import numpy as np
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
 from ncekit.data.tables.cells import Kind, Row, kind
-from ncekit.data.tables.limits import check_shape
+from ncekit.data.tables.table import check_shape
 from ncekit.errors import InputError
 
 SAMPLE = 40

@@ -16,8 +16,7 @@ from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import file_stamp, read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import FittedLayout, HeaderHints
-from ncekit.data.tables.limits import MAX_LINE, check_bytes, check_shape
-from ncekit.data.tables.table import UNNAMED, Table
+from ncekit.data.tables.table import MAX_LINE, UNNAMED, Table, check_bytes, check_shape
 from ncekit.data.tables.workbook import read_workbook
 from ncekit.errors import InputError
 

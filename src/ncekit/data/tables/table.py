@@ -1,4 +1,4 @@
-"""Columns that remember their rows, read as text or as numbers on demand."""
+"""Columns that remember their rows, read as text or as numbers on demand, and their limits."""
 
 import re
 from collections import Counter
@@ -19,6 +19,8 @@ from ncekit.data.recordings import Numbers
 from ncekit.data.tables import cells
 from ncekit.errors import InputError, warn
 
+MAX_BYTES, MAX_COLUMNS, MAX_CELLS = 1 << 30, 16_384, 1 << 28
+MAX_LINE = 1 << 20
 UNNAMED = "Unnamed: "
 """With its place, the name of a column that has values and no name, as in pandas."""
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -28,6 +30,23 @@ NO_NUMBER = (
     "isn't a number. Correct it, or leave it empty. If it lies above the data, give the header's "
     "row as --header-row N."
 )
+
+
+def check_bytes(name: str, size: int, when: str = "") -> None:
+    """Refuse a table of over `MAX_BYTES`."""
+    if size > MAX_BYTES:
+        raise InputError(f"{name}: is over {MAX_BYTES >> 30} GB{when}. Give it in parts.")
+
+
+def check_shape(name: str, rows: int, columns: int) -> None:
+    """Refuse a table with too many columns or cells."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name}: has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Give the ones "
+            "that matter, with a row for each sample."
+        )
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{name}: has over {MAX_CELLS:,} cells. Give it in parts.")
 
 
 @dataclass(frozen=True)

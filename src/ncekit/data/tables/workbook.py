@@ -11,9 +11,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 
 from ncekit.data.tables import cells, delimited
 from ncekit.data.tables.header import HEAD, HeaderHints, find_header
-from ncekit.data.tables.limits import check_bytes
 from ncekit.data.tables.numeric import is_numeric
-from ncekit.data.tables.table import Table
+from ncekit.data.tables.table import Table, check_bytes
 from ncekit.errors import InputError
 
 # A sheet this short may be a cover for one that is so many times longer.
