@@ -8,7 +8,7 @@ HASTY = {
     "cpc.verdict.LINEAR_FRAMES": 512,
     "cpc.recipe.MONITORED_FRAMES": 512,
     "cpc.recipe.VALIDATION_FRAMES": 512,
-    "monitoring.network_signs.STEPS": 2,
+    "monitoring.signs.STEPS": 2,
     "labelling.validation.CURVE_SIZES": (2,),
     "labelling.validation.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,

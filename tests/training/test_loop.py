@@ -7,9 +7,8 @@ from torch import nn
 
 from ncekit import InputError, InputWarning
 from ncekit.training import hardware, loop
-from ncekit.training.checkpoint import Checkpoint
 from ncekit.training.gradient import GradientTask
-from ncekit.training.loop import Budget, train
+from ncekit.training.loop import Budget, Checkpoint, train
 
 
 class Towards(nn.Module):

@@ -173,17 +173,16 @@ class CPCEncoder(SequenceEncoder):
         untrained = copy.deepcopy(objective.network).to(place)
         metrics, reach = stored.findings(cls.METRICS), Reach(layout.behind, layout.ahead)
         encoder = cls(metrics, plan, layout.user_modules, reach, objective, untrained, None)
+        forecaster = encoder.forecaster()
         monitor: Monitor | None = None
         with stored.filling(own=bool(modules)):
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
             if layout.monitor and isinstance(encoder.modality, Series):
-                monitor = SeriesMonitor.restore(
-                    encoder.forecaster(), layout.monitor, stored.weights
-                )
+                monitor = SeriesMonitor.restore(forecaster, layout.monitor, stored.weights)
             elif stored.kind != folder.CLASSIFIER:
-                monitor = ReferenceMonitor(encoder.forecaster())
+                monitor = ReferenceMonitor(forecaster)
                 monitor.load_state_dict(under("surprise", stored.weights))
         return replace(encoder, monitor=monitor)
 

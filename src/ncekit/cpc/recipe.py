@@ -28,9 +28,8 @@ from ncekit.evaluation.scores import Probed
 from ncekit.monitoring.reference import ReferenceMonitor
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs.metrics import duration
-from ncekit.training.checkpoint import CONTENT
 from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.loop import Budget
+from ncekit.training.loop import CONTENT, Budget
 from ncekit.training.recipe import Recipe, count_parameters
 
 VALIDATION_FRAMES, SCALING_FRAMES, SAME_RECORDING = 4096, 32_768, 4

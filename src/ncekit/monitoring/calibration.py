@@ -13,17 +13,22 @@ from ncekit.data.recordings import Floats, Ints, Mask, Numbers, Recording
 from ncekit.data.series.modality import Series
 from ncekit.monitoring.evidence import Combiner, ScoreDistribution, SignDistributions, SignWeights
 from ncekit.monitoring.monitor import Forecaster
-from ncekit.monitoring.network_signs import (
+from ncekit.monitoring.sensors import InactivityCounter, Resampler
+from ncekit.monitoring.series import ChannelStats, Excerpt, MonitorSpec, SeriesMonitor
+from ncekit.monitoring.signs import (
     MEASURED_FRAMES,
     NETWORK_SIGNS,
     MeasureRun,
     NetworkMeasures,
     NetworkRun,
+    NormalProfile,
+    RunningMeans,
+    Sign,
+    SignRun,
+    chunks,
     network_signs,
+    signs_for,
 )
-from ncekit.monitoring.sensors import InactivityCounter, Resampler
-from ncekit.monitoring.series import ChannelStats, Excerpt, MonitorSpec, SeriesMonitor
-from ncekit.monitoring.signs import NormalProfile, RunningMeans, Sign, SignRun, chunks, signs_for
 from ncekit.progress import progress
 from ncekit.training.hardware import seeded
 

@@ -11,12 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
 from ncekit.data.recordings import Floats, Ints, Numbers
-from ncekit.monitoring.network_signs import NETWORK_SIGNS
-from ncekit.monitoring.signs import Sign
+from ncekit.monitoring.signs import NETWORK_SIGNS, Sign
 
 ONE_SIDED = ("shape", "prediction", "context")
 BLOCKS, RECURRING = 32, 0.8
-"""A peak that shows in a fifth of the blocks of normal data is profile."""
+"""A peak that shows in a fifth of the blocks of normal data is usual."""
 MAX_FREEDOM, FREEDOM_A_DRAW, CORRELATED_SAMPLES = 30, 2, 8192
 LEEWAY = 1.0
 """The deviations of a quicker mean by which a slower one may exceed it."""

@@ -42,18 +42,16 @@ class Resampler:
         self._time, self._values = -np.inf, np.zeros((1, len(series.centres)))
 
     def push(self, times: Numbers, values: Numbers) -> Iterator[Resampled]:
+        """Take the next rows, (rows, channels) at `times` in seconds. Yield each run's samples."""
         taken = self._taken(times, ((values < self._bounds[0]) | (values > self._bounds[1])).any(1))
         steps = np.diff(times[taken], prepend=self._time) * self._rate
         is_fresh = (steps > self._gap) | (steps < 0)
-        counts = np.where(is_fresh, 1, np.maximum(1, np.round(steps.clip(0, self._gap)))).astype(
-            int
-        )
+        periods = np.round(steps.clip(1, self._gap)).astype(int)
+        counts = np.where(is_fresh, 1, periods)
         known = np.concatenate([self._values, values[taken]])
         owners, ends = np.repeat(np.arange(len(counts)), counts), counts.cumsum()
-        samples, back = (
-            known[owners + 1],
-            (ends[owners] - 1 - np.arange(len(owners))) / counts[owners],
-        )
+        samples = known[owners + 1]
+        back = (ends[owners] - 1 - np.arange(len(owners))) / counts[owners]
         if len(added := np.flatnonzero(back)):
             change = np.nan_to_num(known[owners[added]] - samples[added])
             samples[added] += back[added, None] * change
@@ -113,10 +111,8 @@ class InactivityCounter:
         def since(happens: Mask, before: Numbers) -> Numbers:
             return np.asarray(numbers - np.maximum.accumulate(np.where(happens, numbers, -before)))
 
-        silent, seen = (
-            since(~np.isnan(samples), last.silent),
-            np.concatenate([last.filled, samples]),
-        )
+        silent = since(~np.isnan(samples), last.silent)
+        seen = np.concatenate([last.filled, samples])
         filled = np.take_along_axis(seen, (numbers - silent).clip(0).astype(int), 0)
         changes = filled != np.concatenate([last.filled, filled[:-1]])
         inactivity = Inactivity(filled, since(changes, last.unchanged), silent)

@@ -25,21 +25,19 @@ from ncekit.monitoring.evidence import (
     SignWeights,
 )
 from ncekit.monitoring.monitor import Forecaster, Monitor
-from ncekit.monitoring.network_signs import (
-    MAX_COMPONENTS,
-    NETWORK_SIGNS,
-    MeasureRun,
-    NetworkMeasures,
-    network_signs,
-)
 from ncekit.monitoring.sensors import InactivityCounter
 from ncekit.monitoring.signs import (
     LAGS,
+    MAX_COMPONENTS,
+    NETWORK_SIGNS,
     PARTS,
+    MeasureRun,
+    NetworkMeasures,
     NormalProfile,
     RunningMeans,
     Sign,
     SignRun,
+    network_signs,
     signs_for,
 )
 from ncekit.training.task import Tensors, prefixed, under

@@ -39,9 +39,8 @@ class LiveClock:
                 self.time = self.time + self.period if self.time > -math.inf else 0.0
             elif (stamp := float(stamps[row])) != self.stamp:
                 self.first = stamp if math.isnan(self.first) else self.first
-                least = (
-                    self.time + self.period if self.is_coarse and stamp > self.stamp else -math.inf
-                )
+                is_due = self.is_coarse and stamp > self.stamp
+                least = self.time + self.period if is_due else -math.inf
                 self.time, self.stamp, self.is_coarse = max(stamp - self.first, least), stamp, False
             elif np.array_equal(values[row], self.values, equal_nan=True):
                 continue
@@ -54,17 +53,15 @@ class LiveClock:
         return np.array(rows, int), np.array(times)
 
     def _check_pace(self, times: list[float]) -> None:
-        if len(self.opening) < PACED_ROWS:
-            self.opening += times[: PACED_ROWS - len(self.opening)]
-            is_known = len(self.opening) == PACED_ROWS
-            if (
-                is_known
-                and not 0.67 < (step := np.median(np.diff(self.opening))) / self.period < 1.5
-            ):
-                warn(
-                    f"{NAME}: has a row every {step:.3g} s, and the model's data had one every "
-                    f"{self.period:.3g} s. For alarms that can be trusted, fit at this rate."
-                )
+        if len(self.opening) == PACED_ROWS:
+            return
+        self.opening += times[: PACED_ROWS - len(self.opening)]
+        step = np.median(np.diff(self.opening)) if len(self.opening) == PACED_ROWS else self.period
+        if not 0.67 < step / self.period < 1.5:
+            warn(
+                f"{NAME}: has a row every {step:.3g} s, and the model's data had one every "
+                f"{self.period:.3g} s. For alarms that can be trusted, fit at this rate."
+            )
 
 
 def watch(
@@ -86,19 +83,17 @@ def watch(
     def follow(name: str | None, rows: Rows) -> Iterator[Alarm]:
         places = np.flatnonzero([x == name for x in rows.recordings])
         clock, detector = followed.pop(name, (LiveClock(1 / series.rate), None))
-        kept, times = clock.push(
-            None if rows.times is None else rows.times[places], rows.values[places]
-        )
-        if len(places := places[kept]):
+        stamps = None if rows.times is None else rows.times[places]
+        kept, times = clock.push(stamps, rows.values[places])
+        if len(kept):
             origin = LogOrigin(NAME, name, clock.first if rows.dated else None)
             detector = detector or AlarmDetector(monitor, threshold.surprise, origin)
-            is_empty = np.asarray(np.isnan(rows.values[places]).all(1))
-            yield from detector.push_outages(times, is_empty, rows.numbers[places])[1]
-            if len(places := places[~is_empty]):
-                scores, alarms = detector.push(
-                    times[~is_empty], rows.values[places], rows.numbers[places]
-                )
-                counts[:] += len(places), np.count_nonzero(scores.channel >= 0), len(alarms)
+            values, numbers = rows.values[places[kept]], rows.numbers[places[kept]]
+            is_empty = np.asarray(np.isnan(values).all(1))
+            yield from detector.push_outages(times, is_empty, numbers)[1]
+            if (real := ~is_empty).any():
+                scores, alarms = detector.push(times[real], values[real], numbers[real])
+                counts[:] += real.sum(), np.count_nonzero(scores.channel >= 0), len(alarms)
                 yield from alarms.values()
         followed[name] = clock, detector
         if len(followed) > MAX_RECORDINGS:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from ncekit import processes
 from ncekit.errors import InputError, warn
 from ncekit.losses.engine.products import has_bfloat16
 from ncekit.training.settings import Precision
@@ -67,12 +66,6 @@ def autocast(module: nn.Module, device: torch.device, enabled: bool) -> Iterator
                 hooks.enter_context(layer.register_forward_pre_hook(pause, with_kwargs=True))
                 hooks.enter_context(layer.register_forward_hook(lambda *_: paused.close()))
         yield
-
-
-def describe(device: torch.device, precision: Precision) -> str:
-    """Name the device, the precision and the number of processes, for a summary."""
-    size = processes.current().size
-    return f"{device.type}, {precision}" + f", {size} processes" * (size > 1)
 
 
 @contextmanager

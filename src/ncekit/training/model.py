@@ -22,7 +22,7 @@ from ncekit.outputs.files import PathLike
 from ncekit.outputs.verdict import Verdict
 from ncekit.settings import check_fields
 from ncekit.training import network as trained
-from ncekit.training.checkpoint import FREE, RESTART
+from ncekit.training.loop import FREE, RESTART
 from ncekit.training.recipe import Recipe
 
 F = TypeVar("F", bound=trained.StoredNetwork)

@@ -13,9 +13,8 @@ from ncekit import processes
 from ncekit.data.recordings import Skips
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Verdict
-from ncekit.training.checkpoint import FREE, Checkpoint, format_of
-from ncekit.training.hardware import choose_device, choose_precision, describe, seeded
-from ncekit.training.loop import Budget, train
+from ncekit.training.hardware import choose_device, choose_precision, seeded
+from ncekit.training.loop import FREE, Budget, Checkpoint, checkpoint_format, train
 from ncekit.training.settings import RunSettings
 from ncekit.training.task import Task
 
@@ -57,7 +56,7 @@ class Recipe(ABC, Generic[S, F]):
         self.device = choose_device(getattr(settings, "device", "cpu"))
         self.precision = choose_precision(getattr(settings, "precision", "fp32"), self.device)
         self.seed, self.skips = int(settings.seed), Skips(settings.strict)
-        found = format_of(checkpoint_path if resume else None)
+        found = checkpoint_format(checkpoint_path if resume else None)
         self.checkpoint_format = processes.current().broadcast(found)
         with seeded(self.seed, device=self.device) as rng, ExitStack() as resources:
             self.rng, self.resources = rng, resources
@@ -119,8 +118,9 @@ class Recipe(ABC, Generic[S, F]):
         return options | {"learning_rate": rate, "weight_decay": weight_decay}
 
     def describe_hardware(self) -> str:
-        """Return what training ran on, in words."""
-        return describe(self.device, self.precision)
+        """Name the device, the precision and the number of processes."""
+        size = processes.current().size
+        return f"{self.device.type}, {self.precision}" + f", {size} processes" * (size > 1)
 
     def common_metrics(self, verdict: V) -> tuple[dict[str, str], Run, str, V, list[str]]:
         """Return the fields that every `Metrics` begins with."""
