@@ -27,5 +27,5 @@ def whistles(seconds, calls=(), seed=0):
 
 def detector(**head):
     """The detector, with these fields in its head, and otherwise no tallies and no bands."""
-    predictor = ncekit.load(FOLDER)._predictor
-    return Classifier(replace(predictor, head=replace(predictor.head, **head)))
+    stored = ncekit.load(FOLDER)
+    return Classifier(stored._encoder, replace(stored._head, **head))

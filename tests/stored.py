@@ -32,7 +32,7 @@ ANSWERS = {
     "classic": lambda model: model.transform(LINES),
     "sound-classic": lambda model: model.predict_proba([CHIRP])[0],
     "series-classic": lambda model: model.predict_proba([CHIRP[:80].reshape(40, 2)], per="item")[0],
-    "series-label": lambda model: model._predictor.familiar.measures(CHIRP[None, :8])[0],
+    "series-label": lambda model: model._head.familiar.measures(CHIRP[None, :8])[0],
     "image-classic": lambda model: model.predict_proba(IMAGES),
     "text-classic": lambda model: model.predict_proba(LINES),
     "sound-pretrained": lambda model: model.predict_proba([CHIRP])[0],

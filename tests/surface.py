@@ -11,7 +11,7 @@ from ncekit import cli
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = ["ncekit", "ncekit.families", "ncekit.losses", "ncekit.nn", "ncekit.sb3"]
 RESULTS = [
-    "labelling.label.label:LabelResult",
+    "labelling.label:LabelResult",
     "events.counting.count:CountResult",
     "events.counting.notes:Total",
     "labelling.probe:ProbeResult",

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from ncekit.events.counting.count import count
     from ncekit.inspection import inspect
     from ncekit.labelling.active.suggest import suggest
-    from ncekit.labelling.label.label import label
+    from ncekit.labelling.label import label
     from ncekit.labelling.probe import probe
     from ncekit.labelling.review.review import review
-    from ncekit.labelling.search.search import search
+    from ncekit.labelling.search import search
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
     from ncekit.methods.images.views import DeepInfoMax, MoCo, SimCLR
@@ -57,13 +57,13 @@ _HOMES = {
     "estimate": "nce.estimate:estimate",
     "fit_noise": "nce.noise.fitting:fit_noise",
     "inspect": "inspection:inspect",
-    "label": "labelling.label.label:label",
+    "label": "labelling.label:label",
     "load": "loading:load",
     "mutual_information": "nce.information.measure:mutual_information",
     "probe": "labelling.probe:probe",
     "rank_columns": "nce.information.measure:rank_columns",
     "review": "labelling.review.review:review",
-    "search": "labelling.search.search:search",
+    "search": "labelling.search:search",
     "suggest": "labelling.active.suggest:suggest",
 }
 

@@ -15,9 +15,9 @@ from ncekit.encoders.opening import (
 )
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
-from ncekit.events.frames import predictor_for
+from ncekit.events.frames import FrameHead
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.head import Head
+from ncekit.labelling.head import Head, HeadConfig
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 
@@ -57,7 +57,9 @@ def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
         return catalogue.find(method.model if method else CLASSIC)._restore(stored, device, **own)
     if isinstance(encoder := restore_encoder(stored, device, **own), UnfittedEncoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
-    return Classifier(predictor_for(stored.section("head", Head)).restore(stored, encoder))
+    config = stored.section("head", HeadConfig)
+    encoder, kind = encoder.select(config.features), FrameHead if config.context else Head
+    return Classifier(encoder, kind.restore(config, stored, encoder))
 
 
 def load_classifier(path: PathLike, device: str) -> Classifier:

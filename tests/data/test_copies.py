@@ -18,7 +18,7 @@ from ncekit.data.sound import decoding
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
 from ncekit.encoders.settings import SourceOptions
-from ncekit.labelling.active.learner import Learner
+from ncekit.labelling.active.guessing import Guesser
 from ncekit.labelling.active.workspace import Workspace
 from ncekit.labelling.opening import OpenData
 
@@ -144,7 +144,7 @@ def test_suggest_and_review_cannot_score_by_remembering_copies(tmp_path, kind):
     opened = OpenData.of("classic", [*labels], SourceOptions(), DEFAULT_OPTIONS, "cpu", True)
     workspace = Workspace.of(opened, [], "item", None)
     entries = map(Entry, workspace.items.spots, labels.values())
-    assert Learner(workspace).learn(dict(enumerate(entries))).accuracy.estimate.value < 0.8
+    assert Guesser(workspace).learn(dict(enumerate(entries))).accuracy.value < 0.8
 
 
 def test_a_detector_holds_out_a_trimmed_copy_with_its_original(model, tmp_path):

@@ -1,10 +1,7 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score, confusion_matrix, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -12,9 +9,7 @@ from ncekit import InputError, InputWarning
 from ncekit.data.labels.examples import Examples
 from ncekit.evaluation.intervals import proportion
 from ncekit.evaluation.linear import fit_linear
-from ncekit.evaluation.scores import Question
 from ncekit.evaluation.splits import make_split
-from ncekit.labelling.validation import CrossValidation, Outcome
 
 
 def examples(values, recording=None, start=None, group=None, test=None):
@@ -91,42 +86,3 @@ def test_groups_override_a_split_that_mixes_them():
 def test_classes_that_are_each_one_recording_are_refused():
     with pytest.raises(InputError, match="Each class lies within one recording"):
         make_split(examples(np.arange(30) // 10, np.arange(30) // 10), False, None, 2)
-
-
-def compare(y, strengths, regression=False):
-    rng, rows = np.random.default_rng(0), examples(y)
-    probe = CrossValidation(rows, make_split(rows, regression, None, 2), regression)
-    fit = partial(fit_linear, regression=regression)
-    noise = rng.normal(size=(len(y), 1))
-    features = [(noise + strength * y[:, None]).astype(np.float32) for strength in strengths]
-    trials = [
-        Outcome(probe.predict(x, fit, probe.split.folds), probe.curve(x, fit, lambda done: None))
-        for x in features
-    ]
-    named = dict(zip(("trained", "untrained", "classic"), trials, strict=True))
-    titles = {"trained": "trained network", "untrained": "untrained network"}
-    titles["classic"] = "classic log-mel features"
-    scores = probe.compare(Question("y", "item", "c", None), named, features[0], titles)
-    return scores, probe.truth, trials[0].predictions
-
-
-@pytest.mark.parametrize(
-    ("strengths", "helped", "words"),
-    [
-        ((4, 1, 1), "yes", "Training helped"),
-        ((4, 4, 1), "unclear", "untrained network did about as well"),
-        ((2, 2, 9), "no", "log-mel features did better"),
-        ((0, 0, 0), "unclear", "always giving the same answer"),
-    ],
-)
-def test_the_answer_is_in_plain_words(strengths, helped, words):
-    scores, truth, predictions = compare(np.arange(150) % 4 % 3, strengths)
-    assert (scores.helped, words in scores.summary) == (helped, True)
-    assert scores.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, predictions))
-    assert scores.confusion.counts == confusion_matrix(truth, predictions).tolist()
-
-
-def test_a_regression_reports_r_squared():
-    scores, truth, predictions = compare(np.linspace(0, 5, 100), (2, 1, 0), regression=True)
-    assert scores.scores["trained"].value == pytest.approx(r2_score(truth, predictions))
-    assert scores.curve.labels == [5, 10, 20, 50, 80]

@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from ncekit.evaluation.linear import fit_linear
 from ncekit.labelling import propagation
 from ncekit.labelling.propagation import Graph, Pool
-from ncekit.labelling.validation import best_sharpness, cautious_sharpness
+from ncekit.labelling.validation import best_temperature, cautious_temperature
 
 
 def cigars(sizes, seed=0):
@@ -63,7 +63,7 @@ def test_a_class_with_no_label_does_not_become_a_confident_member_of_another():
     x, y = cigars([900, 600, 400, 700])
     given, graph, known = some(y, 5, [0, 1, 2]), Graph(x, 3), y < 3
     scores = graph.fit(x[given], y[given]).scores(x)
-    confidence = softmax(best_sharpness(scores[known], y[known], 15) * scores, 1).max(1)
+    confidence = softmax(scores / best_temperature(scores[known], y[known], 15), 1).max(1)
     assert np.median(confidence[known]) > 0.9 and np.quantile(confidence[~known], 0.95) < 0.6
     doubted = graph.spread(x[given], y[given]).trust < 0.5
     assert doubted[~known].mean() > 0.95 and doubted[known].mean() < 0.1
@@ -92,7 +92,7 @@ def test_rows_that_barely_vary_give_finite_weights(rows):
 @pytest.mark.parametrize("piece", [1, 70, 5000])
 def test_too_many_rows_are_sampled_evenly(piece, monkeypatch):
     monkeypatch.setattr(propagation, "MAX_ROWS", 400)
-    pool = Pool.draw(np.split(np.arange(5000.0)[:, None], range(piece, 5000, piece)), [], 2)
+    pool = Pool.draw(np.split(np.arange(5000.0)[:, None], range(piece, 5000, piece)), 2, [])
     assert (pool.total, len(np.unique(pool.rows))) == (5000, 400)
     assert np.histogram(pool.rows, 4, (0, 5000))[0].min() > 75
 
@@ -102,14 +102,14 @@ def test_calibration_finds_the_temperature_that_made_the_labels(temperature):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (4000, 5))
     truth = (logits + rng.gumbel(size=logits.shape)).argmax(1)
-    assert best_sharpness(logits * temperature, truth, 4000) == pytest.approx(temperature**-1, 0.15)
+    assert best_temperature(logits * temperature, truth, 4000) == pytest.approx(temperature, 0.15)
 
 
 def test_a_few_right_answers_do_not_prove_certainty():
     def confidence(count):
         scores, truth = np.tile([[3.0, 0]], (count, 1)), np.zeros(count, int)
-        return softmax(best_sharpness(scores, truth, count) * scores[0])[0]
+        return softmax(scores[0] / best_temperature(scores, truth, count))[0]
 
     assert confidence(6) == pytest.approx(6 / 7, abs=0.03) and confidence(500) > 0.99
     scores = np.random.default_rng(0).normal(0, 100, (50, 4))
-    assert softmax(cautious_sharpness(scores) * scores, 1).max(1).mean() == pytest.approx(0.625)
+    assert softmax(scores / cautious_temperature(scores), 1).max(1).mean() == pytest.approx(0.625)

@@ -15,7 +15,7 @@ from tiny_models import write_model
 import ncekit
 from ncekit.data.frames import Block
 from ncekit.encoders.classic import Frames
-from ncekit.labelling.search import hits, similarity
+from ncekit.labelling import similarity
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -156,7 +156,7 @@ def test_pruning_keeps_the_hits_of_a_greedy_search_of_everything(seed):
         for n in range(3)
         for a in range(0, 500, 50)
     ]
-    found = list(hits.apart(hits.best(parts, 8 * (2 * length + 1)), length))[:8]
+    found = list(similarity.apart(similarity.best(parts, 8 * (2 * length + 1)), length))[:8]
     assert len(found) == 8
     for hit in found:
         assert hit[:2] == np.unravel_index(scores.argmax(), scores.shape)

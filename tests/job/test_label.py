@@ -16,7 +16,8 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.sound.modality import Sound
 from ncekit.encoders.pretrained.sound import PretrainedSound
-from ncekit.labelling.label import destination, sources
+from ncekit.labelling import lineup
+from ncekit.labelling.label import staged_output
 from ncekit.training.loop import Budget
 
 pytestmark = [
@@ -36,7 +37,7 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def no_long_work(monkeypatch):
     for name in ("train", "open_encoder"):
-        monkeypatch.setattr(sources, name, lambda *_: pytest.fail("long work began"))
+        monkeypatch.setattr(lineup, name, lambda *_: pytest.fail("long work began"))
 
 
 def write_beeps(each=8, known=6, rate=8000, pitches=PITCHES):
@@ -104,8 +105,8 @@ def test_it_goes_on_without_a_model_that_it_cant_get_or_train(run, monkeypatch):
         raise InputError("There is none to be had.")
 
     write_beeps(known=1)
-    monkeypatch.setattr(sources, "open_encoder", refuse)
-    monkeypatch.setattr(sources, "train", refuse)
+    monkeypatch.setattr(lineup, "open_encoder", refuse)
+    monkeypatch.setattr(lineup, "train", refuse)
     result = beeps(run)
     for text in (result.out, result.err, Path("out/report.html").read_text("utf-8")):
         assert "No pretrained model was tried" in text and "No network was trained" in text
@@ -161,7 +162,7 @@ def test_labels_inside_logs_are_found_and_never_trained_on(monkeypatch):
     monkeypatch.setattr("ncekit.data.series.roles.CODE_CHANGES", 0)
     trained = []
     monkeypatch.setattr(
-        sources, "train", lambda *x, train=sources.train: trained.append(train(*x)) or trained[0]
+        lineup, "train", lambda *x, train=lineup.train: trained.append(train(*x)) or trained[0]
     )
     result = ncekit.label("logs", "logs", output="logs/out", strict=True)
     assert trained[0].modality.roles.channels == ["flow"] and "trained" in result.baselines
@@ -320,25 +321,25 @@ def test_a_kill_at_any_step_leaves_the_output_whole_or_absent_and_loses_no_file(
 
         return wrapped
 
-    with destination.staged(Path("run/out"), False, []) as work:
+    with staged_output(Path("run/out"), False, []) as work:
         fill(work, "old")
     Path("run/out/notes.txt").write_text("mine")
     states = []
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", snapshot(Path.replace))
         patch.setattr(shutil, "rmtree", snapshot(shutil.rmtree))
-        with destination.staged(Path("run/out"), True, []) as work:
+        with staged_output(Path("run/out"), True, []) as work:
             fill(work, "new")
     seen = set()
     for out in (Path(state, "out") for state in states):
         seen.add(version := (out / "predictions.csv").read_text() if out.exists() else None)
         assert version is None or (out / "report.html").read_text().endswith(version)
-        with destination.staged(out, True, []) as work:
+        with staged_output(out, True, []) as work:
             fill(work, "next")
         assert (out / "notes.txt").read_text() == "mine" and [*out.parent.iterdir()] == [out]
     assert seen == {"old", None, "new"}
 
 
 def test_a_second_run_on_the_same_output_is_refused():
-    with destination.staged(Path("out"), False, []), pytest.raises(InputError, match="another run"):
-        destination.staged(Path("out"), True, []).__enter__()
+    with staged_output(Path("out"), False, []), pytest.raises(InputError, match="another run"):
+        staged_output(Path("out"), True, []).__enter__()

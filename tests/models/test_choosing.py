@@ -7,13 +7,15 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix
+from sklearn.neighbors import KNeighborsClassifier
 from sounds import field, write
 
 import ncekit
 from ncekit import InputError
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
@@ -21,10 +23,10 @@ from ncekit.data.units import Unit
 from ncekit.encoders.base import Part
 from ncekit.encoders.classic import Frames
 from ncekit.encoders.text import TextEncoder
-from ncekit.evaluation.scores import ClassicMetrics
-from ncekit.labelling.candidates import Sources
+from ncekit.evaluation.scores import ClassicMetrics, Question
+from ncekit.labelling.candidates import make_candidates
 from ncekit.labelling.selection import select
-from ncekit.labelling.task import winner
+from ncekit.labelling.task import pick
 from ncekit.labelling.validation import CrossValidation
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -44,9 +46,16 @@ class Lookup(TextEncoder):
 
     INSIDE, title = "tf-idf", "layers"
     layers: tuple
+    untrained: object = None
 
     def vectors(self, lines):
         yield np.hstack(self.layers)[[int(x.split()[1]) for x in lines]].astype("f4")
+
+    def fingerprint(self):
+        return str(id(self))
+
+    def before_training(self):
+        return self.untrained
 
     def parts(self):
         ends = np.cumsum([x.shape[1] for x in self.layers])
@@ -75,14 +84,16 @@ def table(train, test=0):
     )
 
 
-def whole_job(labels, first, *others, **options):
-    sources = Sources(first, "first", {str(n): x for n, x in enumerate(others)})
-    request = LabelRequest("label", None, False, False, ReadOptions(), None)
-    options |= {"calibrate": True, "must_score": False}
-    labels = first.read_labels(labels, request, skips := Skips(True))
-    if data := options.pop("unlabelled", None):
-        options["unlabelled"] = Dataset.index(data, first.modality, skips, request.options)
-    return select(sources, labels, request, Unit(), **options)
+def whole_job(labels, *encoders, unlabelled=None):
+    """Select as `label` does, among sources that are named by their numbers."""
+    request = LabelRequest("label")
+    labels = encoders[0].read_labels(labels, request, skips := Skips(True))
+    data = unlabelled and Dataset.index(unlabelled, encoders[0].modality, skips, request.options)
+    candidates = make_candidates(
+        [(str(n), x) for n, x in enumerate(encoders)], labels.dataset, data
+    )
+    question = Question("label", "item", "c", None, keep="best")
+    return select(candidates, labels, question, Unit(), calibrate=True, must_score=False)
 
 
 @pytest.mark.parametrize("test", [0, 150])
@@ -93,24 +104,37 @@ def test_the_labels_choose_a_layer_and_the_classifier_holds_it_alone(test):
     assert (result.classifier.predict(lines(range(900))) == CLASSES).mean() > 0.95
 
 
-def test_the_default_is_left_only_on_evidence():
+@pytest.mark.parametrize(("least_margin", "kept"), [(0, 1), (1, 2), (5, 0)])
+def test_the_default_is_left_only_on_evidence(least_margin, kept):
     samples = np.random.default_rng(0).normal(0, 0.1, 200)
-    scores = np.array([np.zeros(201), [0.05, *samples], [0.04, *samples / 10]])
-    assert [winner(scores, margin) for margin in (0, 1, 5)] == [1, 2, 0]
-    assert ncekit.probe(model(CLEAR, CLEAR), table(30)).layer == "layer 0"
+    scores = np.array(
+        [np.zeros(201), [0.06, *samples], [0.04, *samples / 10], [0.07, *2 * samples]]
+    )
+    task = SimpleNamespace(least_margin=least_margin, validate=lambda n, *_: scores[n])
+    assert pick(task, range(4)) == kept
+
+
+def test_an_equal_layer_or_source_does_not_replace_the_first():
+    result = ncekit.probe(model(CLEAR, CLEAR), table(30), compare=[model(CLEAR)], keep="best")
+    assert result.layer == "layer 0" and result.kept not in result.baselines
 
 
 def test_a_fold_chooses_without_its_own_test_rows(monkeypatch):
-    tested, real = [], CrossValidation.validate
+    tested, real = [], CrossValidation.bootstrap
 
-    def spy(self, features, *arguments):
+    def spy(self, *arguments):
         tested.append(set(self.examples.label))
-        return real(self, features, *arguments)
+        return real(self, *arguments)
 
-    monkeypatch.setattr(CrossValidation, "validate", spy)
+    monkeypatch.setattr(CrossValidation, "bootstrap", spy)
     ncekit.probe(model(NOISE, BLURRED), table(30))
     *folds, last = (set(range(30)) - x for x in tested[::2])
     assert sorted(row for fold in folds for row in fold) == list(range(30)) and not last
+
+
+def test_the_confusion_is_that_of_the_kept_source():
+    result = ncekit.probe(model(NOISE), table(45), compare=[model(CLEAR)], keep="best")
+    assert np.trace(result.confusion.counts) / 45 == result.kept_value > 0.9 > result.value
 
 
 @pytest.mark.parametrize("each", [1, 2])
@@ -125,8 +149,9 @@ def test_one_label_a_class_gives_a_cautious_classifier_and_no_score(monkeypatch)
     with pytest.raises(InputError, match="none can be held out"):
         ncekit.probe(model(CIGARS), table(3))
     found = whole_job(table(3), encoder(CIGARS), encoder(CLEAR), unlabelled=lines(range(600)))
-    assert (found.scores, found.kept) == (None, "first") and "couldn't be checked" in found.summary
-    scores = found.predictor.scores(CIGARS[600:].astype("f4"))
+    assert (found.evaluation.score, found.evaluation.kept) == (None, "0")
+    assert "couldn't be checked" in found.evaluation.summary
+    scores = found.head.scores(CIGARS[600:].astype("f4"))
     assert (scores.argmax(1) == CLASSES[600:]).mean() > 0.95 and scores.max(1).mean() < 0.75
 
 
@@ -165,11 +190,42 @@ def test_the_whole_job_keeps_the_better_source_and_is_calibrated(propagates, mon
     monkeypatch.setattr(Text, "PROPAGATES", propagates)
     unlabelled = lines(range(900)) if propagates else None
     found = whole_job(table(60), encoder(NOISE), encoder(BLURRED), unlabelled=unlabelled)
-    scores = found.predictor.scores(BLURRED[60:].astype("f4"))
+    scores = found.head.scores(BLURRED[60:].astype("f4"))
     right = scores.argmax(1) == CLASSES[60:]
-    assert found.kept == "0" and scores.max(1).mean() == pytest.approx(right.mean(), abs=0.1)
-    assert np.trace(found.scores.choice.confusion.counts) / 60 == found.scores.choice.score.value
-    np.testing.assert_allclose(found.evidence.held_out.sum(1), 1)
+    assert found.evaluation.kept == "1" and scores.max(1).mean() == pytest.approx(
+        right.mean(), abs=0.1
+    )
+    np.testing.assert_allclose(found.held_out.probabilities.sum(1), 1)
+
+
+@pytest.mark.parametrize(
+    ("features", "helped", "words"),
+    [
+        ((CLEAR, NOISE), "yes", "Training helped"),
+        ((CLEAR, CLEAR), "unclear", "untrained network did about as well"),
+        ((BLURRED, CLEAR), "no", "untrained network did better"),
+        ((NOISE, NOISE), "unclear", "always giving the same answer"),
+    ],
+)
+def test_the_answer_is_in_plain_words(features, helped, words):
+    trained = replace(encoder(features[0]), untrained=encoder(features[1]))
+    source = SimpleNamespace(_source=lambda: trained)
+    result = ncekit.probe(source, table(150), compare=["classic"])
+    assert (result.helped, words in result.summary) == (helped, True)
+
+
+def test_scores_are_scikit_learns():
+    labels = table(90, 200).with_columns(label=np.minimum(CLASSES[:290], 1))
+    truth, peer = labels["label"].to_numpy(), KNeighborsClassifier(3)
+    said = peer.fit(BLURRED[:90], truth[:90]).predict(BLURRED[90:290])
+    result = ncekit.probe(model(BLURRED), labels, estimator=peer)
+    assert result.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth[90:], said))
+    assert result.confusion.counts == confusion_matrix(truth[90:], said).tolist()
+
+    truth, peer = BLURRED[:290, 0] + NOISE[290:580, 0], LinearRegression()
+    result = ncekit.probe(model(BLURRED), labels.with_columns(label=truth), estimator=peer)
+    score = peer.fit(BLURRED[:90], truth[:90]).score(BLURRED[90:290], truth[90:])
+    assert result.value == pytest.approx(score, abs=1e-4) and result.curve.labels == [90]
 
 
 @pytest.mark.parametrize("flag", ["--regression", "--background"])

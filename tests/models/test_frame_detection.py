@@ -217,14 +217,14 @@ def test_the_marks_set_the_band_unless_they_are_in_kilohertz(unit, tmp_path, rec
     detector = ncekit.probe("classic", marks, background=True, window=0.08).classifier
     is_doubted = any("are in Hz" in str(x.message) for x in recwarn)
     expected = ((0, 4000), True) if unit > 1 else ((424, 3680), False)
-    assert (detector._predictor.sequences.hearing, is_doubted) == expected
+    assert (detector._encoder.modality.hearing, is_doubted) == expected
 
 
 def test_a_stray_mark_with_frequencies_sets_no_band(tmp_path):
     marks = write_songs(tmp_path, count=2).query("label == 'high'").reset_index(drop=True)
     marks.loc[1:, ["low", "high"]] = np.nan
     detector = ncekit.probe("classic", marks, background=True, window=0.08).classifier
-    assert detector._predictor.sequences.hearing == (0, RATE / 2)
+    assert detector._encoder.modality.hearing == (0, RATE / 2)
 
 
 def test_checked_columns_that_are_not_times_are_named(partly):

@@ -16,7 +16,7 @@ from texts import labelled
 
 import ncekit
 from ncekit import InputError
-from ncekit.labelling.task import HIGHEST, Procedure, choose
+from ncekit.labelling.task import Procedure, choose
 
 pytestmark = pytest.mark.usefixtures("hasty")
 MODELS = STORED / "format-1"
@@ -196,12 +196,12 @@ def test_choosing_among_equals_is_not_credited_with_the_luckiest():
     right = np.random.default_rng(0).random((40, 5, 30)) < 0.5
 
     class Guessing:
-        folds = 5
+        folds, least_margin = 5, 0
 
-        def validate(self, number, fold, rule):
+        def validate(self, number, fold, quick):
             return [np.delete(right[number], [] if fold is None else fold, 0).mean()]
 
-    chosen = choose(Guessing(), [Procedure([n] * 5, n) for n in range(40)], HIGHEST)
+    chosen = choose(Guessing(), [Procedure([n] * 5, n) for n in range(40)])
     score = np.mean([right[number, fold] for fold, number in enumerate(chosen.folds)])
     assert chosen.kept == right.mean((1, 2)).argmax() and score < right[chosen.kept].mean() - 0.02
 

@@ -23,7 +23,7 @@ from ncekit.cli.output import counted, print_json, say, show_classes
 from ncekit.data.units import Per
 
 if TYPE_CHECKING:
-    from ncekit.labelling.label.label import LabelResult
+    from ncekit.labelling.label import LabelResult
 
 FOLDER = "The folder to write, with classifier/, predictions.csv and report.html."
 
@@ -118,18 +118,18 @@ def label(
 
 
 def _show(result: LabelResult, output: Path) -> None:
-    predictor = result.classifier._predictor
-    for scores in predictor.encoder.metrics.probes:
+    encoder = result.classifier._encoder
+    for scores in encoder.metrics.probes:
         say(f"{scores.question.target}: {scores.labels:,} labels, tested by {scores.split}")
         width = max(map(len, scores.names.values()))
         for name, score in scores.scores.items():
-            mark = "  kept" if scores.choice and name == scores.choice.kept else ""
+            mark = "  kept" if name == scores.kept else ""
             say(mark, f"  {scores.names[name]:<{width}}  {scores.show(score.value):>6}  ")
         say()
     if result.classes:
         show_classes(result.classes)
     if not result.baselines:
-        say(f"the {predictor.encoder.title}, by default", f"{'Kept':<9}")
+        say(f"the {encoder.title}, by default", f"{'Kept':<9}")
     for note in result.notes:
         say(note, f"{'Note':<9}")
     if result.skipped:

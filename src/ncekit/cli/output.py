@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ncekit.encoders.export import Exported
     from ncekit.encoders.passes.passes import Written
     from ncekit.evaluation.detection import ClassScores, Detection
-    from ncekit.evaluation.scores import ProbeScores
+    from ncekit.evaluation.scores import Evaluation
     from ncekit.labelling.probe import ProbeResult
     from ncekit.methods.lm.network import LineScores
     from ncekit.outputs.metrics import Metrics
@@ -73,21 +73,21 @@ def show_model(metrics: Metrics, folder: Path, as_json: bool) -> None:
 def show_probe(result: ProbeResult, model: Path, classifier: Path | None, as_json: bool) -> None:
     from ncekit.outputs.folder import report_of
 
-    predictor = result.classifier._predictor
-    [scores] = predictor.encoder.metrics.probes
+    metrics = result.classifier._encoder.metrics
+    [scores] = metrics.probes
     if as_json:
         print_json({name: x for name, x in vars(result).items() if name != "classifier"})
-        if classifier is not None and scores.keeping and not scores.choice:
+        if classifier is not None and scores.keeping and scores.question.keep == "first":
             complain(f"note: {scores.keeping}")
         return
     _show_scores(scores)
     say()
     if home := next((x for x in (model, classifier) if x is not None and x.is_dir()), None):
-        say(str(report_of(home, predictor.encoder.metrics)), "Report      ")
+        say(str(report_of(home, metrics)), "Report      ")
     if result.skipped:
         say(counted(len(result.skipped), "file"), "Skipped     ")
     if classifier is not None:
-        say(predictor.head.describe(), "Classifier  ")
+        say(result.classifier._head.describe(), "Classifier  ")
         say(f"ncekit predict {classifier} DATA -o predictions.csv", "Next        ")
 
 
@@ -139,7 +139,7 @@ def show_summary(summary: str, values: dict[str, Any], as_json: bool) -> None:
         say(summary)
 
 
-def _show_scores(probe: ProbeScores) -> None:
+def _show_scores(probe: Evaluation) -> None:
     say(f"{probe.question.target}: {probe.describe()}")
     say()
     width, named = max(8, len(probe.title)), 1 + max(25, *map(len, probe.names.values()))
@@ -159,7 +159,7 @@ def _show_scores(probe: ProbeScores) -> None:
                 f"  {name:<{named}}" + "".join(f"{probe.show(x):>7}" for x in values), sys.stdout
             )
         say()
-    if detection := probe.kept_detection:
+    if detection := probe.detection:
         show_classes(detection.classes)
         _show_tradeoff(detection)
     if mistakes := probe.confusion and probe.confusion.mistakes(3):

@@ -24,16 +24,18 @@ class Linear:
     weight: Array
     bias: Array
     classes_: Array | None
-    sharpness: float = 1.0
-    """What calibration has multiplied the weight and the bias by."""
+    temperature: float = 1.0
+    """What calibration has divided the weight and the bias by."""
 
     def scores(self, x: Array) -> Array:
         return np.asarray(x @ self.weight.T + self.bias)
 
-    def sharpened(self, sharpness: float) -> "Linear":
-        """Return the same classifier with another sharpness, which is 1 / temperature."""
-        change = float(sharpness / self.sharpness)
-        return Linear(change * self.weight, change * self.bias, self.classes_, sharpness)
+    def at_temperature(self, temperature: float) -> "Linear":
+        """Return the same classifier with softer or sharper probabilities."""
+        change = float(self.temperature / temperature)
+        # The layout decides how sums round, and this is the one that it has after loading.
+        weight = np.ascontiguousarray(change * self.weight)
+        return Linear(weight, change * self.bias, self.classes_, temperature)
 
     def predict(self, x: Array) -> Array:
         scores = self.scores(x)
@@ -122,7 +124,7 @@ def calibrated(machine: Any, x: Any, y: Array) -> Linear:
         scale = max(
             np.geomspace(0.25, 8, 31), key=lambda s: log_softmax(s * scores, 1)[truth].sum()
         )
-    return fitted(np.arange(len(y))).sharpened(float(scale))
+    return fitted(np.arange(len(y))).at_temperature(1 / float(scale))
 
 
 def as_linear(estimator: Any) -> Linear | None:

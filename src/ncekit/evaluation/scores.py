@@ -1,24 +1,29 @@
-"""What a probe found, as it stands in a model's metrics."""
+"""`Evaluation`: what some labels showed of each source, as it stands in a model's metrics."""
 
 from dataclasses import asdict, astuple, dataclass, field, replace
 from operator import attrgetter
+from statistics import fmean
 from typing import Any, Literal, Self
 
 from ncekit.cpc.settings import Features
-from ncekit.data.units import PerPrediction
+from ncekit.data.units import Keep, PerPrediction
 from ncekit.evaluation.detection import Detection, Exhibit
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
-from ncekit.evaluation.usage import Usage
 from ncekit.outputs.metrics import Metrics, duration
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Verdict
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
+NOTABLE = 0.05
+"""The share of unlabelled rows from which it is said that no label reached them."""
+Helped = Literal["yes", "no", "unclear"]
 
 
 @dataclass(frozen=True)
 class Question:
+    """What the labels are to predict, and how that is tested."""
+
     target: str
     per: PerPrediction
     features: Features
@@ -27,6 +32,8 @@ class Question:
     """The share of their joint span that makes an event a hit on a mark, if the user gave one."""
     threshold: float | None = None
     """The user's, for a detector to keep."""
+    keep: Keep = "first"
+    """Whether the labels choose the classifier's source."""
 
 
 @dataclass(frozen=True)
@@ -54,58 +61,99 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What `--keep best` chose."""
+class Propagation:
+    """What became of the unlabelled data."""
 
-    kept: str
-    score: Estimate
-    """The held-out score of choosing within the training rows and then fitting."""
-    validated: bool
-    """False if the labels were too few to choose by."""
-    confusion: Confusion | None = None
-    """Of the same held-out predictions as `score`."""
-    detection: Detection | None = None
-    """Of the kept detector."""
+    outcome: Literal["kept", "not kept", "many labels", "little data", "no classes"]
+    """With the last three, propagation wasn't tried."""
+    items: int = 0
+    """The unlabelled items, windows or frames."""
+    used: int = 0
+    """Those in the graph: all, or a random sample."""
+    transductive: bool = False
+    """Whether the test items are among them. Their labels are never used."""
+    unreached: int = 0
+    """Those in the graph that no label clearly reached."""
+
+    def describe(self) -> str:
+        if self.outcome == "no classes":
+            return "Only classes can be propagated, so the unlabelled data wasn't used."
+        if self.outcome == "many labels":
+            return "With so many labels, the unlabelled data would add little, and wasn't used."
+        items = f"{self.items:,} unlabelled examples"
+        if self.outcome == "little data":
+            return f"The {items} are too few to propagate labels through."
+        items = f"a random {self.used:,} of the {items}" if self.used < self.items else items
+        sentences = [
+            f"Labels were propagated through {items}."
+            if self.outcome == "kept"
+            else f"Propagating labels through {items} wasn't kept."
+        ]
+        if self.unreached >= NOTABLE * self.used:
+            sentences.append(
+                f"No label clearly reached {self.unreached:,} of them, which lie between classes "
+                "or are of a class that has no label."
+            )
+        if self.transductive:
+            sentences.append(
+                "The test items are among them, without their labels, so a score with propagation "
+                "is for this data, and new data may score lower."
+            )
+        return " ".join(sentences)
 
 
 @dataclass(frozen=True)
-class ProbeScores:
+class Evaluation:
+    """How each source did on the held-out labels, and how the classifier that was kept did.
+
+    If no label could be held out, it has no scores.
+    """
+
     question: Question
     metric: Literal["accuracy", "r2", "average_precision"]
     names: dict[str, str]
-    """What to call each set of features."""
-    scores: dict[str, Estimate]
-    """For the first source, and then for each baseline and each compared source."""
-    leads: dict[str, Estimate]
-    """The first source's score less each other's, on the same test rows."""
-    helped: Literal["yes", "no", "unclear"]
-    summary: str
-    split: str
+    """What to call each source."""
+    kept: str
+    """The classifier's source."""
     labels: int
-    tested: int
-    balanced_accuracy: float | None = None
-    confusion: Confusion | None = None
-    curve: Curve | None = None
-    map: Map | None = None
-    detection: Detection | None = None
-    choice: Choice | None = None
-    usage: Usage | None = None
-    gallery: list[Exhibit] = field(default_factory=list)
-    """Of the kept detector."""
+
+    # The test.
+    tested: int = 0
+    split: str = ""
     scope: str = ""
     """Whom the score holds for, if a column that the user didn't name groups the rows."""
 
+    # The sources.
+    scores: dict[str, Estimate] = field(default_factory=dict)
+    """For the first source, and then for each baseline and each compared source."""
+    leads: dict[str, Estimate] = field(default_factory=dict)
+    """The first source's score less each other's, on the same test rows."""
+    curve: Curve | None = None
+    map: Map | None = None
+    helped: Helped = "unclear"
+    summary: str = ""
+
+    # The classifier.
+    score: Estimate | None = None
+    """That of choosing a source within the training rows, and then fitting."""
+    confusion: Confusion | None = None
+    detection: Detection | None = None
+    gallery: list[Exhibit] = field(default_factory=list)
+    layer: str | None = None
+    """The name of the kept part, if the source has several."""
+    propagation: Propagation | None = None
+    method: str = ""
+    """How a detector reads the features, in words."""
+    validated: bool = True
+    """False if the labels were too few to choose by, so that it has the defaults."""
+
     @property
     def first(self) -> str:
-        return next(iter(self.scores))
+        return next(iter(self.names))
 
     @property
-    def kept_detection(self) -> Detection | None:
-        return (self.choice and self.choice.detection) or self.detection
-
-    @property
-    def best(self) -> str:
-        return max(self.scores, key=lambda name: self.scores[name].value)
+    def title(self) -> str:
+        return "R²" if self.metric == "r2" else self.metric.replace("_", " ")
 
     @property
     def lead_title(self) -> str:
@@ -116,47 +164,86 @@ class ProbeScores:
         return "gain from training" if is_training else "lead of the first"
 
     @property
+    def balanced_accuracy(self) -> float | None:
+        """The mean recall of the classes that were tested."""
+        if self.confusion is None:
+            return None
+        rows = enumerate(self.confusion.counts)
+        return fmean(row[number] / sum(row) for number, row in rows if any(row))
+
+    @property
+    def chance(self) -> float:
+        """The score of always giving the same answer."""
+        return max(map(sum, self.confusion.counts)) / self.tested if self.confusion else 0.0
+
+    @property
     def keeping(self) -> str:
         """Say which features the classifier has, unless they are plainly the first and the best."""
-        first, best, choice = self.names[self.first], self.names[self.best], self.choice
-        if choice is None:
+        kept = self.names[self.kept]
+        if self.score is None:
             return (
-                ""
-                if self.best == self.first
-                else (
-                    f"The {best} scored highest, but the classifier keeps the {first}. "
-                    "To let the labels choose, add --keep best."
-                )
+                "No label can be held out, so there is no score, and the confidences are a guess. "
+                f"The classifier has the {kept}."
             )
-        if not choice.validated:
-            return f"There are too few labels to choose by, so the classifier keeps the {first}."
-        value, low, high = map(self.show, astuple(choice.score))
+        if self.question.keep == "first":
+            if (best := max(self.scores, key=lambda x: self.scores[x].value)) == self.kept:
+                return ""
+            return (
+                f"The {self.names[best]} scored highest, but the classifier keeps the {kept}. "
+                "To let the labels choose, add --keep best."
+            )
+        if self.leads and not self.validated:
+            return f"There are too few labels to choose by, so the classifier keeps the {kept}."
+        value, low, high = map(self.show, astuple(self.score))
         return (
-            f"The classifier keeps the {self.names[choice.kept]}. With the choice made on training "
-            f"rows alone, the held-out {self.title} is {value} ({low} to {high})."
+            f"The classifier keeps the {kept}. With the choice made on training rows alone, the "
+            f"held-out {self.title} is {value} ({low} to {high})."
         )
 
-    def shareable(self) -> "ProbeScores":
-        """Return the scores with no excerpt, no file's name and no item's measurement."""
-        choice, is_measured = self.choice, self.metric == "r2"
+    @property
+    def usage(self) -> str:
+        """Say how the classifier uses its source and the unlabelled data."""
+        sentences = [
+            f"The classifier uses {self.layer}." if self.layer else "",
+            self.method,
+            self.propagation.describe() if self.propagation else "",
+        ]
+        if any(sentences) and not self.validated:
+            sentences.append(
+                "These are the defaults, which couldn't be checked with so few labels."
+            )
+        return " ".join(filter(None, sentences))
+
+    def concluded(self, failure: str = "") -> Self:
+        """Say whether training helped, and how the first source stands against the others.
+
+        Only its two baselines decide if it helped. A `failure` is said in place of all that.
+        """
+        first, is_trained = self.names[self.first], UNTRAINED in self.leads
+        baselines = (UNTRAINED, CLASSIC) if is_trained else ()
+        helped, summary = self._training_gain() if is_trained else (self.helped, "")
+        if failure:
+            return replace(self, helped="no" if helped == "no" else "unclear", summary=failure)
+        if not self.leads:
+            summary = f"These are the {first}, with no training. A fitted model may do better."
+        others = self._standing([name for name in self.leads if name not in baselines])
+        verbs = "did worse than", "did better than", "did about as well as"
+        more = (f"T{x[1:]} {verb} the {first}." for x, verb in zip(others, verbs, strict=True) if x)
+        return replace(self, helped=helped, summary=" ".join([summary, *more]).strip())
+
+    def summarised(self) -> Self:
+        """Add what was kept to the summary."""
+        sentences = self.summary, self.scope, self.keeping, self.usage
+        return replace(self, summary=" ".join(filter(None, sentences)))
+
+    def shareable(self) -> Self:
+        """Return it with no excerpt, no file's name and no item's measurement."""
         return replace(
             self,
             gallery=[],
-            map=None if is_measured else self.map,
+            map=None if self.metric == "r2" else self.map,
             detection=self.detection and self.detection.shareable(),
-            choice=choice
-            and replace(choice, detection=choice.detection and choice.detection.shareable()),
         )
-
-    def concluded(self, choice: Choice | None, usage: Usage) -> "ProbeScores":
-        """Return the scores with what was kept in the summary."""
-        done = replace(self, choice=choice, usage=usage)
-        sentences = self.summary, self.scope, done.keeping, usage.describe()
-        return replace(done, summary=" ".join(filter(None, sentences)))
-
-    @property
-    def title(self) -> str:
-        return "R²" if self.metric == "r2" else self.metric.replace("_", " ")
 
     def show(self, value: float) -> str:
         return f"{value:.1%}" if self.metric == "accuracy" else f"{value:.3f}"
@@ -180,19 +267,43 @@ class ProbeScores:
         more = "" if balanced is None else f" Balanced accuracy: {balanced:.1%}."
         return f"{self.labels:,} labels; {tested}.{more}"
 
+    def _training_gain(self) -> tuple[Helped, str]:
+        beaten, better, level = self._standing([UNTRAINED, CLASSIC])
+        if better:
+            return "no", (
+                f"Training didn't help here: {better} did better. "
+                "Train for longer, or on more recordings like these."
+            )
+        if level:
+            start = f"The trained features beat {beaten}, but" if beaten else "No clear gain:"
+            return "unclear", (
+                f"{start} {level} did about as well. More test labels would show a small gain."
+            )
+        return "yes", f"Training helped: the trained features beat {beaten}."
+
+    def _standing(self, sources: list[str]) -> list[str]:
+        """Name those that the first clearly beat, those that clearly beat it, and the rest."""
+        groups: list[list[str]] = [[], [], []]
+        for name in sources:
+            lead = self.leads[name]
+            groups[0 if lead.low > 0 else 1 if lead.high < 0 else 2].append(
+                f"the {self.names[name]}"
+            )
+        return [" and ".join(group) for group in groups]
+
 
 @dataclass
 class Probed(Metrics):
     """The metrics of a model that can be probed."""
 
-    probes: list[ProbeScores] = field(default_factory=list, kw_only=True)
+    probes: list[Evaluation] = field(default_factory=list, kw_only=True)
 
-    def add(self, probe: ProbeScores) -> None:
+    def add(self, probe: Evaluation) -> None:
         """Keep `probe` beside the earlier ones. It replaces only an exact repeat.
 
         Only the latest keeps its gallery, which is large.
         """
-        same = attrgetter("question", "labels", "scores", "choice")
+        same = attrgetter("question", "labels", "scores")
         earlier = [replace(x, gallery=[]) for x in self.probes if same(x) != same(probe)]
         self.probes = [*earlier, probe]
 
@@ -200,7 +311,7 @@ class Probed(Metrics):
         return replace(super().shareable(), probes=[probe.shareable() for probe in self.probes])
 
     def findings(self) -> list[tuple[str, str]]:
-        def line(probe: ProbeScores) -> str:
+        def line(probe: Evaluation) -> str:
             scores = ", ".join(f"{name} {probe.show(x.value)}" for name, x in probe.scores.items())
             return f"{probe.question.target} by {probe.question.per}: {scores}"
 

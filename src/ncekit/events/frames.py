@@ -1,6 +1,5 @@
-"""The head that labels frames: its context, its training and testing, and its predictor."""
+"""The head that labels frames: its context, its training and testing, and its use."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -22,9 +21,8 @@ from ncekit.events.labeller import FrameLabeller, Shares
 from ncekit.events.lessons import train
 from ncekit.events.marks import Marks
 from ncekit.events.tape import Recorder, Tape
-from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, Head, read_out
+from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, Head, HeadConfig, read_out
 from ncekit.labelling.peaks import EVENT, find_events
-from ncekit.labelling.predictor import Predictor
 from ncekit.outputs import folder
 from ncekit.training.task import Tensors, under
 
@@ -74,33 +72,32 @@ class FrameDetector:
         return np.asarray(events[timeline.fold_of(events) == fold])
 
 
-@dataclass(frozen=True)
-class FramePredictor(Predictor):
-    """Its pooling is the labeller, and so the rows that it scores are logits."""
+@dataclass(frozen=True, kw_only=True)
+class FrameHead(Head):
+    """Its readout is the labeller, and so the rows that it scores are logits."""
 
     estimator: FrameLabeller
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, encoder: Encoder) -> Self:
-        encoder = encoder.select((head := stored.section("head", Head)).features)
+    def restore(cls, config: HeadConfig, stored: folder.StoredModel, encoder: Encoder) -> Self:
         damaged = folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
-        if not head.context or head.threshold is None or len(head.classes or []) < 2:
+        if not config.context or config.threshold is None or len(config.classes or []) < 2:
             raise damaged
-        sizes = encoder.width, len(head.classes or []) - 1
+        sizes = encoder.width, len(config.classes or []) - 1
         with torch.device("meta"):
-            labeller = FrameLabeller(*sizes, head.context)
+            labeller = FrameLabeller(*sizes, config.context)
         weights = {name: x.float() for name, x in under("head", stored.weights).items()}
         try:
             labeller.load_state_dict(weights, assign=True)
         except RuntimeError as error:
             raise damaged from error
-        return cls(encoder, head, labeller.requires_grad_(False))
+        return cls(**vars(config), estimator=labeller.requires_grad_(False))
 
     @property
     def has_probabilities(self) -> bool:
         return True
 
-    def pooling(self) -> Readout:
+    def readout(self, encoder: Encoder) -> Readout:
         return _readout(self.estimator)
 
     def scores(self, features: Floats) -> Floats:
@@ -114,8 +111,7 @@ class FramePredictor(Predictor):
         """Each class has its own probability, so that two at once take nothing from each other."""
         return _tracks(pooled)
 
-    @property
-    def shortest(self) -> int:
+    def shortest(self, frame_seconds: float) -> int:
         return 1
 
     def weights(self) -> Tensors:
@@ -123,14 +119,6 @@ class FramePredictor(Predictor):
 
     def layers(self) -> list[nn.Module]:
         return [Shares()]
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(b"".join(x.numpy().tobytes() for x in self.weights().values()))
-        return digest.hexdigest() + repr(self.head) + self.encoder.fingerprint()
-
-
-def predictor_for(head: Head) -> type[Predictor]:
-    return FramePredictor if head.context else Predictor
 
 
 def _readout(labeller: FrameLabeller) -> Surroundings:

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ncekit.evaluation.conclusions import conclude
 from ncekit.evaluation.detection import ClassScores, Detection, Mistake, Tally
 from ncekit.evaluation.intervals import Array, Estimate, wilson
-from ncekit.evaluation.scores import ProbeScores, Question
+from ncekit.evaluation.scores import Evaluation, Question
 from ncekit.evaluation.splits import FOLDS
 from ncekit.evaluation.timeline import Timeline
 from ncekit.events.matching import Matching, Ranking
@@ -61,31 +60,30 @@ class Judge:
         events: Mapping[str, Array],
         details: Detection,
         titles: dict[str, str],
-    ) -> ProbeScores:
+        kept: str,
+    ) -> Evaluation:
         """Compare the events that the first set of features found with the others'."""
         (first, *others), tested = events, len(self.marks)
         draws = {name: self.precisions(own) for name, own in events.items()}
         leads = {name: _estimate(draws[first] - draws[name]) for name in others}
-        helped, summary = conclude(leads, titles)
-        alarms = round(details.false_alarms_per_hour * details.hours)
-        if round(details.recall * tested) < max(alarms, tested / 4):
-            helped = "no" if helped == "no" else "unclear"
-            summary = (
-                "The detector misses most marks, or is more often wrong than right. Check that "
-                "every event in these recordings is marked, mark more, or fit with --band."
-            )
-        return ProbeScores(
-            question=question,
-            metric="average_precision",
-            names=titles,
-            scores={name: _widened(_estimate(x), tested) for name, x in draws.items()},
-            leads=leads,
-            helped=helped,
-            summary=summary,
-            split=self.timeline.method,
+        evaluation = Evaluation(
+            question,
+            "average_precision",
+            titles,
+            kept,
             labels=len(self.all_marks),
             tested=tested,
+            split=self.timeline.method,
+            scores={name: _widened(_estimate(x), tested) for name, x in draws.items()},
+            leads=leads,
             detection=details,
+        )
+        alarms = round(details.false_alarms_per_hour * details.hours)
+        if round(details.recall * tested) >= max(alarms, tested / 4):
+            return evaluation.concluded()
+        return evaluation.concluded(
+            "The detector misses most marks, or is more often wrong than right. Check that "
+            "every event in these recordings is marked, mark more, or fit with --band."
         )
 
     def details(self, events: Mapping[str, Array]) -> Detection:

@@ -11,7 +11,7 @@ import numpy as np
 from ncekit.data.copies import Copies
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import BACKGROUND
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Recording
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Part
@@ -24,23 +24,19 @@ from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.timeline import make_timeline
 from ncekit.events import gallery
 from ncekit.events.features import Features
-from ncekit.events.frames import predictor_for
+from ncekit.events.frames import FrameHead
 from ncekit.events.marks import Marks
 from ncekit.events.matching import STRICT, USUAL, Matching
 from ncekit.events.precision import Judge
 from ncekit.events.variants import ByFrames, ByWindows, Detector
-from ncekit.events.windows import MAX_WINDOWS, WindowDetector
+from ncekit.events.windows import WindowDetector
 from ncekit.labelling.head import Head
 from ncekit.labelling.peaks import EVENT
-from ncekit.labelling.predictor import Predictor
 from ncekit.labelling.task import (
-    HEADS,
-    VARIANTS,
+    QUICK_ROWS,
     Candidate,
     Procedure,
-    Rule,
     SkippedError,
-    Tested,
     choose,
     choose_variant,
 )
@@ -64,10 +60,10 @@ class Detection:
         labels: Labels,
         question: scores.Question,
         unit: Unit,
-        skips: Skips,
     ) -> None:
         encoder = of_sequences(first.encoder, "--background")
         assert labels.stretches
+        skips = labels.dataset.skips
         self.labels, self.question, self.unit, self.skips = labels, question, unit, skips
         self.used, owners, checked, copies = _distinct(labels, encoder.modality)
         recordings = [labels.recordings[number] for number in self.used]
@@ -122,44 +118,45 @@ class Detection:
             return windows
         frames = ByFrames.beside(windows)
         _ = frames.validation  # It takes long, so it shows its own progress before the choice's.
-        return choose(self, [windows, Procedure([frames] * self.folds, frames)], HEADS)
+        return choose(self, [windows, Procedure([frames] * self.folds, frames)])
 
-    def validate(self, variant: Detector, fold: int | None, rule: Rule) -> Array | None:
+    def validate(self, variant: Detector, fold: int | None, quick: bool) -> Array | None:
         inner = self.timeline if fold is None else self.timeline.within(fold, self.marks.events)
         if inner is None:
             return None
-        if isinstance(variant, ByWindows) and rule.trained < MAX_WINDOWS:
-            events = variant.within(fold, inner, variant.sample.thinned(rule.trained))
+        if isinstance(variant, ByWindows) and quick:
+            events = variant.within(fold, inner, variant.sample.thinned(QUICK_ROWS))
         else:
             events = variant.validation
         judges = (replace(self.judge, timeline=inner, matching=x) for x in self.matchings)
         return np.asarray(np.mean([judge.precisions(events) for judge in judges], 0))
 
-    def compare(
-        self, trials: Mapping[str, Procedure[Detector]], titles: dict[str, str]
-    ) -> scores.ProbeScores:
-        events = {name: self._events(x) for name, x in trials.items()}
-        details = self.judge.details({name: x.kept.events for name, x in trials.items()})
-        return self.judge.compare(self.question, events, details, titles)
-
-    def score(self, procedure: Procedure[Detector]) -> Tested:
-        kept, events = procedure.kept, procedure.kept.events
+    def evaluate(
+        self,
+        trials: Mapping[str, Procedure[Detector]],
+        titles: dict[str, str],
+        kept: str,
+        chosen: Procedure[Detector],
+    ) -> scores.Evaluation:
+        events = chosen.kept.events
         if count := self.judge.overlooked(events):
             warn(
                 f"{self.labels.table.name}: {count:,} events in the unmarked time are as confident "
                 "as a usual marked one, so marks may be missing. The report shows some. Mark "
                 "them, or give the stretches that you checked with --checked."
             )
-        return Tested(
-            self.judge.average_precision(self._events(procedure)),
-            detection=self.judge.details({kept.features.title: events}),
-            gallery=gallery.of(self.judge, events, kept.features, self.marks.window),
+        details = self.judge.details({kept: events} | {n: x.kept.events for n, x in trials.items()})
+        tested = {name: self._events(x) for name, x in trials.items()}
+        return replace(
+            self.judge.compare(self.question, tested, details, titles, kept),
+            score=self.judge.average_precision(self._events(chosen)),
+            gallery=gallery.of(self.judge, events, chosen.kept.features, self.marks.window),
         )
 
-    def fit(self, variant: Detector, calibrate: bool) -> tuple[Predictor, None]:
+    def fit(self, variant: Detector, calibrate: bool) -> tuple[Head, None]:
         given, events = self.question.threshold, variant.events
         threshold = self.judge.threshold(events) if given is None else float(given)
-        head = Head(
+        head = (FrameHead if variant.context else Head)(
             self.question.target,
             variant.part.encoder.features,
             Unit("window", self.marks.in_frames(variant.features.frame).window),
@@ -168,11 +165,9 @@ class Detection:
             self.judge.tallies(events, threshold),
             self.marks.bands,
             variant.context,
+            estimator=variant.fit(),
         )
-        return predictor_for(head)(variant.part.encoder, head, variant.fit()), None
-
-    def propagation(self, variant: Detector) -> None:
-        """A detector learns from all the time in the labelled recordings, and from no other."""
+        return head, None
 
     def _by_windows(
         self, candidate: Candidate, part: Part, recordings: list[Recording], whole: bool
@@ -189,7 +184,7 @@ class Detection:
                 f"{self.labels.table.name}: has no whole window of {name!r}. "
                 "Shorten --window, or mark more."
             )
-        sample = windows if whole else windows.thinned(VARIANTS.trained)
+        sample = windows if whole else windows.thinned(QUICK_ROWS)
         shared = part, features, self.timeline, self.inner
         return ByWindows(*shared, detector, sample, whole, complete)
 
@@ -197,7 +192,7 @@ class Detection:
         """Whether labelling frames could do better, and the marks could show it."""
         if self.marks.window < MIN_FRAMES * windows.features.frame:
             return False
-        score = self.validate(windows, 0 if self.folds == 1 else None, HEADS)
+        score = self.validate(windows, 0 if self.folds == 1 else None, quick=False)
         return score is not None and bool(score[0] < PERFECT)
 
     def _events(self, procedure: Procedure[Detector]) -> Array:

@@ -1,25 +1,30 @@
 """The classifier that a probe gives, for any kind of data and any encoder."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
+from ncekit.data.frames import PooledRows, fill_unit, pool_lowest, pool_rows
 from ncekit.data.options import DateOrder, TableOptions
-from ncekit.data.recordings import Recording, Skips
-from ncekit.data.units import Format, Per, PerPrediction
+from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.sequence_modality import in_time
+from ncekit.data.units import Format, Per, PerPrediction, Unit
+from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported
 from ncekit.encoders.passes.annotations import events_output
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, Written
 from ncekit.encoders.passes.writing import write_rows
+from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.encoders.stream import Engine, Stream
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.labelling.predictor import Predictor
+from ncekit.labelling.head import Head, read_out
+from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
@@ -47,29 +52,29 @@ class Classifier:
     `label` then writes events, and `predict` is for each item.
     """
 
-    def __init__(self, predictor: Predictor, sources: Sequence[Path] = ()) -> None:
+    def __init__(self, encoder: Encoder, head: Head, sources: Sequence[Path] = ()) -> None:
         """`sources` are the folders and labels that it was made from, which saving must spare."""
-        self._predictor, self._sources = predictor, sources
+        self._encoder, self._head, self._sources = encoder, head, sources
 
     @property
     def classes_(self) -> Array | None:
         """The columns of `predict_proba`, or None for a regression."""
-        return self._predictor.classes
+        return None if self._head.classes is None else np.array(self._head.classes)
 
     @property
     def threshold_(self) -> float | None:
         """The probability from which a detector reports an event, or None for other classifiers."""
-        return self._predictor.head.threshold
+        return self._head.threshold
 
     @property
     def rate_(self) -> float:
         """The samples a second that a classifier of sound or series takes."""
-        return self._predictor.sequences.rate
+        return in_time(self._encoder.modality, "A sample rate").rate
 
     @property
     def module_(self) -> nn.Module:
         """The encoder's network."""
-        return self._predictor.encoder.module
+        return self._encoder.module
 
     def predict(
         self,
@@ -80,7 +85,7 @@ class Classifier:
         hop: float | None = None,
     ) -> Array:
         """Return a label, or a regression's value, for each item, window or frame."""
-        return self._predictor.columns(self._scores(X, per, window, hop))["label"]
+        return self._head.columns(self._scores(X, per, window, hop))["label"]
 
     def predict_proba(
         self,
@@ -91,14 +96,14 @@ class Classifier:
         hop: float | None = None,
     ) -> Array:
         """Return each class's probability for each item, window or frame, as (rows, classes)."""
-        if not self._predictor.has_probabilities:
+        if not self._head.has_probabilities:
             raise InputError("This estimator gives no probabilities. Use predict.")
         return self._scores(X, per, window, hop)
 
     def events(self, X: Any, *, threshold: float | None = None) -> list[Event]:
         """Find events in sound or series, and return them in order of falling probability."""
-        finder = self._predictor.event_finder(None, threshold)
-        recordings = self._predictor.encoder.index(X, skips := Skips(strict=True))
+        finder = EventFinder.of(self._encoder, self._head, None, threshold)
+        recordings = self._encoder.index(X, skips := Skips(strict=True))
         events = [
             Event(recordings[number].name, recordings[number].part, *row)
             for number, columns in finder.columns(recordings, skips)
@@ -131,30 +136,27 @@ class Classifier:
         """
         check("per", per, PerPrediction | None)
         check("format", format, Format | None)
-        path, predictor, head = Path(output), self._predictor, self._predictor.head
+        path, encoder, head = Path(output), self._encoder, self._head
         annotating = format is not None or path.suffix.lower() == ".txt"
-        if per == "event" or (per is None and (annotating or head.threshold is not None)):
+        if per == "event" or (per is None and (annotating or head.is_detector)):
             if hop:
                 raise InputError("hop doesn't apply per event. Drop it, or add --per window.")
-            columns = predictor.event_finder(window, threshold).columns
-            hearing = predictor.sequences.hearing
+            finder = EventFinder.of(encoder, head, window, threshold)
+            columns, hearing = finder.columns, finder.modality.hearing
             destination = events_output(path, format, head.target, hearing, head.bands, overwrite)
         elif annotating:
             raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
         else:
-            predictor, destination = predictor.at(threshold), TableOutput(path, overwrite)
-            unit = predictor.unit(per, window, hop)
+            head, destination = head.at(threshold), TableOutput(path, overwrite)
+            unit = self._unit(per, window, hop)
 
             def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
-                rows = predictor.rows(recordings, skips, unit, flag=True)
-                return (x.named(**predictor.columns(x.values)) for x in rows)
+                rows = self._rows(recordings, skips, unit, head.scores_and_flags)
+                return (x.named(**head.columns(x.values)) for x in rows)
 
-        identity = predictor.fingerprint() + repr((per, window, hop, threshold, annotating))
-        options, encoder = (
-            TableOptions.checked(
-                encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
-            ),
-            predictor.encoder,
+        identity = head.fingerprint(encoder) + repr((per, window, hop, threshold, annotating))
+        options = TableOptions.checked(
+            encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
         )
         options = options if options.given() else encoder.options
         return write_rows(
@@ -168,29 +170,66 @@ class Classifier:
             rate: The input's samples a second. Default: the model's.
             engine: "onnx" is quicker on small chunks, and needs the extra of that name.
         """
-        predictor = self._predictor
-        return Stream(predictor.encoder, rate, engine, predictor.pooling(), predictor.scores)
+        encoder, head = self._encoder, self._head
+        return Stream(encoder, rate, engine, head.readout(encoder), head.scores)
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> Exported:
         """Write and check an ONNX file, from samples or images to their scores."""
-        predictor, head = self._predictor, self._predictor.head
+        encoder, head = self._encoder, self._head
         name = "probability" if head.classes else "value"
         notes = {"classes": head.classes, "threshold": head.threshold}
-        return predictor.encoder.export(
-            Output.claim(path, overwrite), name, predictor.layers(), predictor.pooling(), **notes
+        return encoder.export(
+            Output.claim(path, overwrite), name, head.layers(), head.readout(encoder), **notes
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, with the encoder inside, which `ncekit.load` reads."""
         folder.check_destination(path := Path(path), overwrite, self._sources)
-        config = {"model": folder.CLASSIFIER, "head": self._predictor.head}
-        weights = self._predictor.weights()
+        config = {"model": folder.CLASSIFIER, "head": self._head.config}
+        weights = self._head.weights()
         with folder.claim(path, overwrite):
-            self._predictor.encoder.store(path, config, weights)
+            self._encoder.store(path, config, weights)
 
     def _scores(self, X: Any, per: Per | None, window: float | None, hop: float | None) -> Array:
         if str(per) == "event":
             raise InputError("Events have times as well as labels. Use events(X).")
-        unit, skips = self._predictor.unit(per, window, hop), Skips(strict=True)
-        parts = self._predictor.rows(self._predictor.encoder.index(X, skips), skips, unit)
+        unit, skips = self._unit(per, window, hop), Skips(strict=True)
+        parts = self._rows(self._encoder.index(X, skips), skips, unit, self._head.scores)
         return np.concatenate([rows.values for rows in parts])
+
+    def _unit(self, per: Per | None, window: float | None, hop: float | None) -> Unit:
+        """Return the unit that was asked for, with the probed one's values as defaults."""
+        probed = self._head.unit
+        per = per or ("item" if self._head.is_detector else probed.per)
+        if per == "window" and not window:
+            window, hop = probed.window, hop or probed.hop
+        unit = fill_unit(Unit(per, window, hop), self._encoder.modality)
+        if per == "frame" and probed.per == "item":
+            raise InputError(
+                "This classifier was probed on items, so it can't label frames. "
+                "Use --per window, or probe again with --per frame."
+            )
+        return unit
+
+    def _rows(
+        self,
+        recordings: Sequence[Recording],
+        skips: Skips,
+        unit: Unit,
+        score: Callable[[Floats], Floats],
+    ) -> Iterator[PooledRows]:
+        """Score each unit: as a whole, by its frames' mean, or by a detector's likeliest frame."""
+        encoder, head = self._encoder, self._head
+        if not head.is_detector and "frame" not in (unit.per, head.unit.per):
+            rows = rows_of(encoder, recordings, skips, unit)
+            return (replace(x, values=score(x.values)) for x in rows)
+        modality = in_time(encoder.modality, "Scoring frames")
+        pooled = read_out(blocks_of(encoder, recordings, skips), head.readout(encoder))
+        frames = (block.holding(score(block.values)) for block in pooled)
+        if head.is_detector:
+            return pool_rows(frames, recordings, unit, modality, pool_lowest)
+        rows = pool_rows(frames, recordings, unit, modality)
+        if unit.per == "frame":
+            return rows
+        # The means come first, and the deviations aren't wanted.
+        return (replace(x, values=np.split(x.values, 2, 1)[0]) for x in rows)

@@ -1,19 +1,32 @@
-"""What a classifier knows about its labels, and how it pools frames to score each of them."""
+"""The head: what turns an encoder's features into scores and labels."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
+import torch
 from msgspec import Meta
+from torch import nn
 
 from ncekit.cpc.settings import Features
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, row_width
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
-from ncekit.data.units import Unit
+from ncekit.data.recordings import Floats
+from ncekit.data.sequence_modality import in_time
+from ncekit.data.units import Threshold, Unit
+from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.evaluation.detection import Tally
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.linear import Linear, as_linear
+from ncekit.labelling.familiarity import Familiarity
+from ncekit.outputs import folder
 from ncekit.outputs.metrics import duration
+from ncekit.outputs.tables import Columns
+from ncekit.settings import check
+from ncekit.training.task import Tensors, under
 
 MAX_NUMBERS = 1 << 24
 MAX_STEP, MAX_DEPTH = 201, 7
@@ -43,7 +56,9 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadConfig:
+    """What a head predicts, as it stands in a classifier's `config.json`."""
+
     target: str
     features: Features
     unit: Unit
@@ -58,47 +73,169 @@ class Head:
     context: Context | None = None
     """A detector has one if a small network labels its frames. Otherwise it scores windows."""
 
-    def describe(self) -> str:
+
+@dataclass(frozen=True, kw_only=True)
+class Head(HeadConfig):
+    """A fitted estimator of pooled features."""
+
+    estimator: Any
+    familiar: Familiarity | None = None
+    """What the labelled examples were like, if outputs are to flag the items that aren't."""
+
+    @classmethod
+    def restore(cls, config: HeadConfig, stored: folder.StoredModel, encoder: Encoder) -> Self:
+        shape = len(config.classes or [0]), row_width(encoder.width, config.unit, encoder.modality)
+        weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
+        if weight.shape != shape or bias.shape != shape[:1]:
+            raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
+        classes = np.array(config.classes) if config.classes else None
+        linear = Linear(weight.float().numpy(), bias.float().numpy(), classes)
+        return cls(**vars(config), estimator=linear, familiar=Familiarity.restore(stored, shape[1]))
+
+    @property
+    def config(self) -> HeadConfig:
+        return HeadConfig(*(getattr(self, x.name) for x in fields(HeadConfig)))
+
+    @property
+    def is_detector(self) -> bool:
+        return self.threshold is not None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.classes is not None and hasattr(self.estimator, "predict_proba")
+
+    @property
+    def width(self) -> int:
+        """The scores that it gives a row: one for each class, or a regression's value."""
+        return len(self.classes) if self.classes else 1
+
+    def at(self, threshold: float | None) -> Self:
+        """Return the same detector with another threshold."""
+        check("threshold", threshold, Threshold)
+        if threshold is None:
+            return self
+        if not self.is_detector:
+            raise InputError(
+                "threshold is for events. Add --per event, or probe with --background."
+            )
+        return replace(self, threshold=float(threshold))
+
+    def readout(self, encoder: Encoder) -> Readout:
+        """Return how frames are pooled as they come, so that each gets a score."""
+        width = encoder.width
+        if self.unit.per != "window":
+            return Readout(width) if self.unit.per == "frame" else CumulativeMoments(width)
+        if (frames := self._window_frames(_frame_seconds(encoder))) * width > MAX_NUMBERS:
+            raise InputError(
+                f"A window of {frames:,} frames is too long to slide. Use --per window."
+            )
+        return SlidingMoments(width, frames)
+
+    def scores(self, features: Floats) -> Floats:
+        """Score rows of pooled features, as (rows, width)."""
+        if not features.shape[0]:  # Not every estimator takes no rows.
+            return np.zeros((0, self.width), np.float32)
+        if self.has_probabilities:
+            return np.asarray(self.estimator.predict_proba(features), np.float32)
+        said = self.estimator.predict(features)[:, None]
+        return np.asarray(said == np.array(self.classes) if self.classes else said, np.float32)
+
+    def scores_and_flags(self, features: Floats) -> Floats:
+        """Add a column to the scores if it can tell: 1 for a row that is unfamiliar."""
+        if self.familiar is None:
+            return self.scores(features)
+        return np.column_stack([self.scores(features), self.familiar.is_unfamiliar(features)])
+
+    def columns(self, scores: Floats) -> Columns:
+        """Turn scores into an output's `label` and `probability`, and flags into `unfamiliar`."""
+        if self.classes is None:
+            return {"label": scores[:, 0]}
+        scores, flags = np.split(scores, [self.width], 1)
+        best = scores.argmax(1)
         if self.threshold is not None:
+            best = (1 + scores[:, 1:].argmax(1)) * (self.presence(scores) >= self.threshold)
+        labels = {"label": np.array(self.classes)[best]}
+        if self.has_probabilities:
+            labels["probability"] = scores[np.arange(len(best)), best]
+        if flags.shape[1]:
+            labels["unfamiliar"] = flags[:, 0] > 0.5
+        return labels
+
+    def presence(self, scores: Floats) -> Floats:
+        """Return what a detector compares with its threshold, for each row."""
+        return np.asarray(scores[:, 1:].max(1))
+
+    def tracks(self, pooled: Iterable[Block], columns: Array) -> Iterator[Block]:
+        """Give the probabilities in which to find events, for the classes in these columns."""
+        return (block.holding(self.scores(block.values)[:, columns]) for block in pooled)
+
+    def shortest(self, frame_seconds: float) -> int:
+        """Return the fewest frames in an event."""
+        return self._window_frames(frame_seconds)
+
+    def weights(self) -> Tensors:
+        if (linear := as_linear(self.estimator)) is None:
+            raise InputError(
+                f"A {type(self.estimator).__name__} can't be stored without pickle. Use "
+                "the default estimator or a plain linear one, or save the model and probe it again."
+            )
+        head = {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+        return head | (self.familiar.weights() if self.familiar else {})
+
+    def layers(self) -> list[nn.Module]:
+        """Return the estimator as modules that give its scores."""
+        weights = under("head", self.weights())
+        layer = nn.utils.skip_init(nn.Linear, *weights["weight"].shape[::-1])
+        layer.load_state_dict(weights)
+        return [layer, nn.Softmax(1)] if self.classes else [layer]
+
+    def fingerprint(self, encoder: Encoder) -> str:
+        """Return text that changes with anything that its scores on this encoder depend on."""
+        try:
+            parts = [x.numpy() for x in self.weights().values()]
+        except InputError:  # An estimator that can't be stored is known by some of its scores.
+            width = row_width(encoder.width, self.unit, encoder.modality)
+            parts = [self.scores(np.random.default_rng(0).normal(0, 0.1, (64, width)).astype("f4"))]
+        digest = hashlib.sha256(b"".join(x.tobytes() for x in parts)).hexdigest()
+        return digest + repr(self.config) + encoder.fingerprint()
+
+    def describe(self) -> str:
+        """Say what it predicts."""
+        if self.is_detector:
             names = ", ".join(map(str, (self.classes or [])[1:11]))
             return f"events of {names}, with a probability of {self.threshold:g} or more"
         kind = f"one of {len(self.classes)} classes" if self.classes else "a number"
         each = f"window of {self.unit.window:g} s" if self.unit.window else self.unit.per
         return f"{self.target}, {kind}, for each {each}"
 
-    def method(self, frame_seconds: float) -> str:
+    def method(self, encoder: Encoder) -> str:
         """Say how a detector reads its features."""
         if self.context:
-            frame, reach = duration(frame_seconds), duration(self.context.lag * frame_seconds)
+            seconds = _frame_seconds(encoder)
+            frame, reach = duration(seconds), duration(self.context.lag * seconds)
             return f"The detector labels each frame of {frame}, from the {reach} on either side."
         window = duration(self.unit.window or 0)
-        return "" if self.threshold is None else f"The detector scores windows of {window}."
+        return f"The detector scores windows of {window}." if self.is_detector else ""
 
-    def frames(self, frame_seconds: float) -> int:
-        """In its window, if it has one."""
+    def _window_frames(self, frame_seconds: float) -> int:
         return max(1, round((self.unit.window or 0) / frame_seconds))
-
-    def readout(self, width: int, frame_seconds: float) -> Readout:
-        if self.unit.per != "window":
-            return Readout(width) if self.unit.per == "frame" else CumulativeMoments(width)
-        if (frames := self.frames(frame_seconds)) * width > MAX_NUMBERS:
-            raise InputError(
-                f"A window of {frames:,} frames is too long to slide. Use --per window."
-            )
-        return SlidingMoments(width, frames)
 
 
 def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:
-    """The same frames, pooled."""
+    """Pool each frame with its surroundings, as a stream does."""
     size = max(readout.PIECE, 2 * readout.state_shape[0])
     for block in blocks:
         if block.fresh:
             reading, first, opening = ReadoutStream(readout), block.first, block.first
         pieces = np.split(block.values, range(size, len(block.values), size))
         for group in range(0, len(pieces), 64):
-            own = pieces[group : group + 64]
-            last = block.last and own[-1] is pieces[-1]
-            rows = np.concatenate([reading.push(x, last and x is own[-1]) for x in own])
+            some = pieces[group : group + 64]
+            last = block.last and some[-1] is pieces[-1]
+            rows = np.concatenate([reading.push(x, last and x is some[-1]) for x in some])
             if len(rows):
                 yield Block(block.recording, first, rows, first == opening, last)
                 first += len(rows)
+
+
+def _frame_seconds(encoder: Encoder) -> float:
+    return in_time(encoder.modality, "A window").frame_seconds

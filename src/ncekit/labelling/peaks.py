@@ -1,16 +1,75 @@
 """Finding events in each frame's probabilities."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Self
 
 import numpy as np
 
-from ncekit.data.frames import Block
+from ncekit.data.frames import Block, fill_unit
+from ncekit.data.labels.table import BACKGROUND
+from ncekit.data.recordings import Recording, Skips
+from ncekit.data.sequence_modality import SequenceModality, in_time
+from ncekit.data.units import Threshold, Unit
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.passes.passes import Parts
+from ncekit.encoders.store import blocks_of
+from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
+from ncekit.labelling.head import Head, read_out
+from ncekit.settings import check
 
 MIN_PROBABILITY, PIECE = 1e-6, 1 << 16
 EVENT = np.dtype(
     [("recording", int), ("kind", int), ("start", float), ("end", float), ("probability", "f4")]
 )
+
+
+@dataclass(frozen=True)
+class EventFinder:
+    """Finds events in recordings, with a detector or with any classifier of sound or series."""
+
+    encoder: Encoder
+    head: Head
+    threshold: float
+
+    @classmethod
+    def of(
+        cls, encoder: Encoder, head: Head, window: float | None, threshold: float | None
+    ) -> Self:
+        """The window and the threshold default to the head's."""
+        check("threshold", threshold, Threshold)
+        modality = in_time(encoder.modality, "Finding events")
+        if not head.has_probabilities:
+            raise InputError("Events need classes with probabilities. Use --per window.")
+        if window and (head.is_detector or head.unit.per == "frame"):
+            raise InputError("This classifier has a window of its own for events. Drop --window.")
+        if window or head.unit.per == "item":
+            head = replace(head, unit=fill_unit(Unit("window", window), modality))
+        return cls(
+            encoder, head, next(x for x in (threshold, head.threshold, 0.5) if x is not None)
+        )
+
+    @property
+    def modality(self) -> SequenceModality:
+        return in_time(self.encoder.modality, "Finding events")
+
+    def columns(self, recordings: Sequence[Recording], skips: Skips) -> Parts:
+        """Find each recording's events, in order of time."""
+        head, classes, frame = self.head, np.array(self.head.classes), self.modality.frame_seconds
+        wanted = np.flatnonzero(np.char.lower(classes.astype(str)) != BACKGROUND)
+        blocks = read_out(blocks_of(self.encoder, recordings, skips), head.readout(self.encoder))
+        for number, pooled in groupby(blocks, lambda block: block.recording):
+            tracks = head.tracks(pooled, wanted)
+            events = find_events(tracks, frame, head.shortest(frame), self.threshold)
+            end = np.minimum(events["end"], recordings[number].seconds)
+            times = {"start": events["start"].round(9), "end": end.round(9)}
+            labels = {
+                "label": classes[wanted[events["kind"]]],
+                "probability": events["probability"],
+            }
+            yield number, times | labels
 
 
 def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, least: float) -> Array:

@@ -13,15 +13,14 @@ from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Skips
-from ncekit.data.units import Keep, Per, Threshold, Unit
+from ncekit.data.units import Keep, Per, PerPrediction, Threshold, Unit
 from ncekit.encoders.opening import is_name
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.detection import Detection as DetectionScores
-from ncekit.evaluation.scores import Confusion, Curve
-from ncekit.evaluation.usage import Propagation
-from ncekit.labelling.candidates import Sources
+from ncekit.evaluation.scores import Confusion, Curve, Propagation, Question
+from ncekit.labelling.candidates import make_candidates, open_sources
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.selection import select
 from ncekit.outputs import folder
@@ -31,7 +30,11 @@ from ncekit.settings import check
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """What a probe found. The scores are the first source's, unless a field says otherwise."""
+    """What a probe found.
+
+    `value`, `interval` and `helped` are about the first source. The rest of the scores are about
+    the classifier, which has that source unless `keep` is "best".
+    """
 
     metric: str
     """"accuracy" or "average_precision", from 0 to 1, or "r2"."""
@@ -110,8 +113,8 @@ def probe(
             For text, a table with a `text` column. For images, also class folders.
         target: The column to predict.
         compare: More sources, to be scored on the same split.
-        keep: Whose features the classifier gets: the "first" source's, or the "best" of all by
-            validation within the training rows.
+        keep: Whose features the classifier gets: the "first" source's, or those of the "best"
+            source that clearly leads it by validation within the training rows.
         unlabelled: More data of the same kind, in any form that `predict` takes, which may include
             the labelled files. Labels are propagated through it where that helps.
         layer: The layer of a pretrained source. Default: chosen on the training rows.
@@ -158,28 +161,21 @@ def probe(
     )
     given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
-    sources = Sources.open(model, others, device, SourceOptions(layer, source_rate, source_window))
+    sources = open_sources(model, others, device, SourceOptions(layer, source_rate, source_window))
+    name, first = sources[0]
 
-    read = sources.first.read_labels(labels, request, skips)
+    read = first.read_labels(labels, request, skips)
     if unlabelled is not None:
         unlabelled = Dataset.index(unlabelled, read.dataset.modality, skips, options.for_named())
 
-    found = select(
-        sources,
-        read,
-        request,
-        unit,
-        keep=keep,
-        features=features,
-        given=given,
-        threshold=threshold,
-        overlap=overlap,
-        unlabelled=unlabelled,
-    )
-    scores, predictor = found.scores, found.predictor
-    assert scores
+    candidates = make_candidates(sources, read.dataset, unlabelled, features, given)
+    asked: PerPrediction = "event" if background else per
+    question = Question(target, asked, features, group, overlap, threshold, keep)
+    found = select(candidates, read, question, unit, find_group=not no_group)
+    evaluation = found.evaluation
+    assert evaluation.score
 
-    sources.first.metrics.add(scores)
+    first.metrics.add(evaluation)
     paths = [
         Path(x).absolute()
         for x in (model, *others, labels, checked)
@@ -187,30 +183,31 @@ def probe(
     ]
     if isinstance(model, str | os.PathLike) and not is_name(model):
         try:
-            folder.write_report(Path(model), sources.first.metrics)
+            folder.write_report(Path(model), first.metrics)
         except InputError as error:
             warn(f"The model's report isn't updated. {error}")
-    score = scores.scores[scores.first]
+    score, *baselines = evaluation.scores.values()
+    names = [name, *(x.name for x in [*candidates.values()][1:])]
     return ProbeResult(
-        metric=scores.metric,
+        metric=evaluation.metric,
         value=score.value,
         interval=(score.low, score.high),
-        baselines=dict([*found.values.items()][1:]),
-        helped=scores.helped,
-        group=scores.question.group,
-        summary=scores.summary,
-        balanced_accuracy=scores.balanced_accuracy,
-        confusion=scores.confusion,
-        curve=scores.curve,
-        detection=scores.detection,
+        baselines={name: x.value for name, x in zip(names[1:], baselines, strict=True)},
+        helped=evaluation.helped,
+        group=evaluation.question.group,
+        summary=evaluation.summary,
+        balanced_accuracy=evaluation.balanced_accuracy,
+        confusion=evaluation.confusion,
+        curve=evaluation.curve,
+        detection=evaluation.detection,
         skipped=skips.paths,
-        classifier=Classifier(predictor, paths),
-        kept=found.kept,
-        kept_value=(scores.choice.score if scores.choice else score).value,
-        layer=found.usage.layer,
-        propagation=found.usage.propagation,
-        validated=found.usage.validated and (not scores.choice or scores.choice.validated),
-        classes=scores.kept_detection.classes if scores.kept_detection else None,
+        classifier=Classifier(found.encoder, found.head, paths),
+        kept=names[[*candidates].index(evaluation.kept)],
+        kept_value=evaluation.score.value,
+        layer=evaluation.layer,
+        propagation=evaluation.propagation,
+        validated=evaluation.validated,
+        classes=evaluation.detection.classes if evaluation.detection else None,
     )
 
 

@@ -276,10 +276,10 @@ class Pool:
 
     rows: Any
     total: int
-    files: set[tuple[Path, str | None]] = field(repr=False)
+    files: set[tuple[Path, str | None]] = field(default_factory=set, repr=False)
 
     @classmethod
-    def draw(cls, parts: Iterable[Any], recordings: Sequence[Recording], classes: int) -> "Pool":
+    def draw(cls, parts: Iterable[Any], classes: int, recordings: Sequence[Recording]) -> "Pool":
         sample = RowSample()
         for rows in parts:
             width = rows.shape[1] if isinstance(rows, np.ndarray) else 1
@@ -289,6 +289,9 @@ class Pool:
     @property
     def size(self) -> int:
         return int(self.rows.shape[0])
+
+    def is_enough(self, classes: int) -> bool:
+        return self.size >= MIN_ROWS_A_CLASS * classes
 
     def shares_a_file(self, recordings: Sequence[Recording]) -> bool:
         return not self.files.isdisjoint(_files(recordings))
@@ -301,15 +304,20 @@ class Graphs:
     pool: Pool
     columns: Array | slice
     classes: int
+    quick_rows: int = VALIDATION_ROWS
+
+    @property
+    def rows(self) -> Any:
+        return self.pool.rows[:, self.columns]
 
     @cached_property
     def whole(self) -> Graph:
-        return Graph(self.pool.rows[:, self.columns], self.classes)
+        return Graph(self.rows, self.classes)
 
     @cached_property
     def quick(self) -> Graph:
         """That of a sample, for the many fits of validation and of learning curves."""
-        if self.pool.size <= (most := max(VALIDATION_ROWS, 4 * MIN_ROWS_A_CLASS * self.classes)):
+        if self.pool.size <= (most := max(self.quick_rows, 4 * MIN_ROWS_A_CLASS * self.classes)):
             return self.whole
         sample = np.random.default_rng(0).permutation(self.pool.size)[:most]
         return Graph(self.pool.rows[sample][:, self.columns], self.classes)

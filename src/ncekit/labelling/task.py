@@ -1,27 +1,29 @@
-"""What selection asks of a task, and the one rule by which it chooses among options."""
+"""What `select` asks of a kind of labels, and the one rule by which options are chosen."""
 
-import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ncekit.data.labels.examples import Examples
 from ncekit.data.recordings import Recording, Skips
 from ncekit.encoders.base import Encoder, Part
-from ncekit.evaluation.detection import Detection, Exhibit
-from ncekit.evaluation.intervals import Array, Estimate
+from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.scores import Confusion, ProbeScores, Question
-from ncekit.evaluation.usage import Propagation
-from ncekit.labelling.predictor import Predictor
-from ncekit.progress import progress
+from ncekit.evaluation.scores import Evaluation, Question
+from ncekit.labelling.head import Head
+from ncekit.labelling.validation import HeldOut
+from ncekit.progress import progress, stage
+
+MARGIN = 0.5
+"""The standard errors by which an option must lead the default to replace it."""
+QUICK_ROWS = 2000
+"""The most rows that a fit gets in a quick validation."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An encoder in a probe."""
+    """An encoder that the labels may choose."""
 
     encoder: Encoder
     title: str
@@ -42,6 +44,7 @@ class Variant:
 
 
 V = TypeVar("V", bound=Variant)
+V_contra = TypeVar("V_contra", bound=Variant, contravariant=True)
 
 
 @dataclass(frozen=True)
@@ -57,55 +60,29 @@ class Procedure(Generic[V]):
         return self.kept if fold is None else self.folds[fold]
 
 
-@dataclass(frozen=True)
-class Rule:
-    """How options are validated, and what it takes to displace the default."""
-
-    margin: float
-    """The lead that is needed, in standard errors."""
-    smooth: bool
-    """Whether classes are scored by their probabilities, which varies less than accuracy."""
-    tested: int = sys.maxsize
-    """The rows that are enough to validate on."""
-    trained: int = sys.maxsize
-    """The most rows that a fit gets."""
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The labelled examples as the kept classifier sees them."""
-
-    examples: Examples
-    recordings: list[Recording]
-    """Those that `examples.source` counts."""
-    features: Any
-    """(examples, width), dense or sparse."""
-    held_out: Array
-    """(examples, classes): probabilities from fits that didn't see the example, or else NaN."""
-
-
-@dataclass(frozen=True)
-class Tested:
-    """How a procedure did on the held-out labels."""
-
-    score: Estimate
-    confusion: Confusion | None = None
-    detection: Detection | None = None
-    gallery: list[Exhibit] = field(default_factory=list)
-
-
-class Task(Protocol[V]):
-    """Classification or detection, on one split of the labels that all candidates share."""
-
-    @property
-    def question(self) -> Question: ...
+class Validator(Protocol[V_contra]):
+    """Scores variants on one split of the labels."""
 
     @property
     def folds(self) -> int: ...
 
     @property
     def least_margin(self) -> float:
-        """The standard errors that a lead needs with so many labels, under any rule that asks."""
+        """The standard errors that a lead needs with so many labels, if more than `MARGIN`."""
+
+    def validate(self, variant: V_contra, fold: int | None, quick: bool) -> Array | None:
+        """Score a variant within one fold's training rows, or within all rows for None.
+
+        Returns the score, and then its value on bootstrap samples that all variants share. Returns
+        None if the labels are too few. With `quick`, each fit gets up to `QUICK_ROWS`.
+        """
+
+
+class SelectionTask(Validator[V], Protocol[V]):
+    """Classification or detection, on one split of the labels that all candidates share."""
+
+    @property
+    def question(self) -> Question: ...
 
     def leniency(self, candidates: Collection[Candidate]) -> float:
         """Tell quickly how easy its split is, beside other splits of the same labels."""
@@ -113,28 +90,21 @@ class Task(Protocol[V]):
     def best(self, candidate: Candidate) -> Procedure[V]:
         """Compute the candidate's features, and choose among the ways to use them."""
 
-    def validate(self, variant: V, fold: int | None, rule: Rule) -> Array | None:
-        """Score a variant within one fold's training rows, or within all rows for None.
+    def evaluate(
+        self,
+        trials: Mapping[str, Procedure[V]],
+        titles: dict[str, str],
+        kept: str,
+        chosen: Procedure[V],
+    ) -> Evaluation:
+        """Test each candidate's procedure, and the one that chose among them and `kept` one."""
 
-        Returns the score, and then its value on bootstrap samples that all variants share. Returns
-        None if the labels are too few.
-        """
-
-    def compare(self, trials: Mapping[str, Procedure[V]], titles: dict[str, str]) -> ProbeScores:
-        """Test each procedure, and compare the first with the others."""
-
-    def score(self, procedure: Procedure[V]) -> Tested:
-        """Score the predictions that come from the variant chosen for each fold."""
-
-    def fit(self, variant: V, calibrate: bool) -> tuple[Predictor, Evidence | None]:
-        """Fit the head and the estimator on all the labels."""
-
-    def propagation(self, variant: V) -> Propagation | None:
-        """Tell what became of the unlabelled data, if there was any."""
+    def fit(self, variant: V, calibrate: bool) -> tuple[Head, HeldOut | None]:
+        """Fit the head on all the labels. Calibration also gives their held-out probabilities."""
 
 
 class SkippedError(Exception):
-    """A recording turned out to be unreadable, so the probe must start again without it."""
+    """A recording turned out to be unreadable, so selection must start again without it."""
 
     @classmethod
     def check(cls, recordings: list[Recording], skips: Skips) -> None:
@@ -142,24 +112,17 @@ class SkippedError(Exception):
             raise cls
 
 
-HIGHEST = Rule(margin=0, smooth=False)
-"""For `--keep best`: the highest score wins."""
-PROVEN = Rule(margin=0.5, smooth=True, tested=1500)
-"""Between sources, where the first has been put first for a reason."""
-VARIANTS = Rule(margin=1, smooth=True, tested=1500, trained=2000)
-"""Between the layers of one source, with and without propagation."""
-HEADS = Rule(margin=0.5, smooth=True)
-"""Between a detector's heads."""
+def choose_variant(task: Validator[V], variants: Sequence[V]) -> Procedure[V]:
+    """Choose among the ways to use one candidate. They are many, so validation is quick."""
+    return choose(task, [Procedure([x] * task.folds, x) for x in variants], quick=True)
 
 
-def choose_variant(task: Task[V], variants: Sequence[V]) -> Procedure[V]:
-    return choose(task, [Procedure([x] * task.folds, x) for x in variants], VARIANTS)
-
-
-def choose(task: Task[V], options: Sequence[Procedure[V]], rule: Rule) -> Procedure[V]:
+def choose(
+    task: Validator[V], options: Sequence[Procedure[V]], quick: bool = False
+) -> Procedure[V]:
     """Choose within each fold's training rows, so that its test rows score the choosing too.
 
-    The first option is the default. It wins a tie, and wherever the labels are too few to validate.
+    The first option is the default, and is kept wherever the labels are too few to validate.
     """
     default = options[0]
     if len(options) == 1:
@@ -167,24 +130,39 @@ def choose(task: Task[V], options: Sequence[Procedure[V]], rule: Rule) -> Proced
     # After cross-validation, every row is a training row of the classifier.
     decisions = [0] if task.folds == 1 else [*range(task.folds), None]
     chosen: list[V] = []
-    margin = rule.margin and max(rule.margin, task.least_margin)
     with progress("Choosing") as update:
-        for fold in decisions:
-            variants, scores = [option.at(fold) for option in options], []
-            for variant in variants:
-                if (score := task.validate(variant, fold, rule)) is None:
-                    return Procedure(default.folds, default.kept, validated=False)
-                scores.append(score)
-                update((len(chosen) + len(scores) / len(variants)) / len(decisions))
-            chosen.append(variants[winner(np.array(scores), margin)])
-    return Procedure(chosen[: task.folds], chosen[-1], validated=True)
+        for n, fold in enumerate(decisions):
+            with (
+                stage(None, update, n / len(decisions), (n + 1) / len(decisions)),
+                progress("Validating") as report,
+            ):
+                variant = pick(task, [x.at(fold) for x in options], fold, quick, report)
+            if variant is None:
+                return Procedure(default.folds, default.kept, validated=False)
+            chosen.append(variant)
+    return Procedure(chosen[: task.folds], chosen[-1])
 
 
-def winner(scores: Array, margin: float) -> int:
-    """Pick the best of the options that lead the first by `margin` standard errors, or the first.
+def pick(
+    task: Validator[V],
+    variants: Sequence[V],
+    fold: int | None = None,
+    quick: bool = True,
+    report: Callable[[float], None] = lambda share: None,
+) -> V | None:
+    """Pick the best of the variants that clearly lead the first, or else the first.
 
-    `scores` has a row for each option: its score, and then its scores on shared bootstrap samples.
+    It validates within one fold's training rows, or within all rows, and returns None if they are
+    too few.
     """
-    leads = scores - scores[0]
-    proven = leads[:, 0] > margin * np.nanstd(leads, axis=1)
-    return int(np.where(proven, leads[:, 0], 0).argmax())
+    if len(variants) == 1:
+        return variants[0]
+    scores = []
+    for variant in variants:
+        if (score := task.validate(variant, fold, quick)) is None:
+            return None
+        scores.append(score)
+        report(len(scores) / len(variants))
+    leads = np.array(scores) - scores[0]
+    is_clear = leads[:, 0] > max(MARGIN, task.least_margin) * np.nanstd(leads, axis=1)
+    return variants[int(np.where(is_clear, leads[:, 0], 0).argmax())]

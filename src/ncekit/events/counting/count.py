@@ -23,6 +23,7 @@ from ncekit.events.counting.output import CountOutput
 from ncekit.events.counting.search import Cells, Search
 from ncekit.events.counting.tables import ESTIMATES, tabulate
 from ncekit.labelling.classifier import Classifier
+from ncekit.labelling.peaks import EventFinder
 from ncekit.loading import load_classifier
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.report import render_page
@@ -91,10 +92,10 @@ def count(
     check("utc_offset", utc_offset, Annotated[float | None, Between(-12, 14)])
     if resume and output is None:
         raise InputError("resume continues an output, and none was given. Give one.")
-    predictor = _open(detector, device)._predictor
-    head, encoder = predictor.head, predictor.encoder
+    classifier = _open(detector, device)
+    head, encoder = classifier._head, classifier._encoder
     needs_time = "day" in keys or "hour" in keys
-    search = Search(predictor.event_finder(None, threshold), utc_offset, needs_time)
+    search = Search(EventFinder.of(encoder, head, None, threshold), utc_offset, needs_time)
     is_own_threshold = threshold in (None, head.threshold)
     tallies = [head.tallies.get(str(x)) if is_own_threshold else None for x in search.classes]
     corrections = [Correction.of(x) if x else None for x in tallies]
@@ -102,7 +103,7 @@ def count(
         encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
     )
     reading = encoder.modality, options if options.given() else encoder.options
-    identity = predictor.fingerprint() + repr(("count", threshold, utc_offset, needs_time))
+    identity = head.fingerprint(encoder) + repr(("count", threshold, utc_offset, needs_time))
 
     with ExitStack() as stack:
         path = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "counts.npz")

@@ -17,7 +17,7 @@ from ncekit.encoders.passes.spool import SpooledTable
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.events.counting.clocks import Start, start_of
-from ncekit.labelling.predictor import EventFinder
+from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs.tables import Columns
 
 HOUR = 3600
@@ -80,7 +80,7 @@ class Search:
 
     @cached_property
     def classes(self) -> Array:
-        classes = self.finder.predictor.head.classes or []
+        classes = self.finder.head.classes or []
         return np.array([x for x in classes if str(x).lower() != BACKGROUND])
 
     def rows(self, recordings: Sequence[Recording], skips: Skips) -> Parts:
@@ -112,7 +112,7 @@ class Search:
 
     def _searched(self, recording: Recording, start: Start | None) -> Columns:
         """Make a row with no events for each hour that the recording has data in."""
-        runs = self.finder.predictor.sequences.runs(recording)
+        runs = self.finder.modality.runs(recording)
         runs = np.minimum(runs, recording.seconds).tolist()  # The last frame may run past the data.
         if start is None:
             hour, seconds = np.array([np.nan]), np.array([sum(b - a for a, b in runs)])

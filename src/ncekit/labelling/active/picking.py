@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import logistic
-from ncekit.labelling.active.learner import Beliefs, Learner
+from ncekit.labelling.active.guessing import Guesser, Guesses
 
 TARGETS = 2000
 """The items over which a pick's worth is summed."""
@@ -31,8 +31,8 @@ REFITS = 50
 
 
 class Picker:
-    def __init__(self, learner: Learner) -> None:
-        self._learner, axes = learner, learner.axes
+    def __init__(self, guesser: Guesser) -> None:
+        self._guesser, axes = guesser, guesser.axes
         self._size = np.sqrt(axes.gram.trace() / len(axes.points)) + 1e-12
         self._points = self._scaled(axes.points)
         targets = self._points[:TARGETS]
@@ -40,24 +40,24 @@ class Picker:
         self._directions = axes.directions(axes.points)
         self._likeness = self._directions[:TARGETS] @ self._directions[:TARGETS].T
 
-    def picks(self, beliefs: Beliefs, passed: Collection[int] = ()) -> Iterator[int]:
-        """Yield items of the learner's pool, the best first, until all are labelled or `passed`."""
-        learner, pool, examples = self._learner, self._learner.pool, beliefs.examples
+    def picks(self, guesses: Guesses, passed: Collection[int] = ()) -> Iterator[int]:
+        """Yield items of the guesser's pool, the best first, until all are labelled or `passed`."""
+        guesser, pool, examples = self._guesser, self._guesser.pool, guesses.examples
         seen = np.union1d(examples.source, np.array(list(passed), int))
-        known = learner.axes.project(learner.workspace.items.rows[seen]) if len(seen) else None
+        known = guesser.axes.project(guesser.workspace.items.rows[seen]) if len(seen) else None
         design = _Design(
             self._points, self._scatter, None if known is None else self._scaled(known)
         )
         nearest = np.zeros(len(self._likeness), np.float32)
         if known is not None:
-            nearest = (self._directions[:TARGETS] @ learner.axes.directions(known).T).max(1)
+            nearest = (self._directions[:TARGETS] @ guesser.axes.directions(known).T).max(1)
         student = None
-        if beliefs.guesses is not None:
+        if guesses.likeliest is not None:
             points = self._scaled(
-                learner.axes.project(learner.workspace.items.rows[examples.source])
+                guesser.axes.project(guesser.workspace.items.rows[examples.source])
             )
-            classes = np.searchsorted(beliefs.classes, examples.values)
-            student = _Student(self._points, beliefs.guesses[pool], points, classes)
+            classes = np.searchsorted(guesses.classes, examples.values)
+            student = _Student(self._points, guesses.likeliest[pool], points, classes)
         free = ~np.isin(pool, seen)
         for number in count(len(seen)):
             if not free.any():

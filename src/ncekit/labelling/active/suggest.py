@@ -21,7 +21,7 @@ from ncekit.data.recordings import list_files
 from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, warn
-from ncekit.labelling.active.learner import POOL_ITEMS, Learner
+from ncekit.labelling.active.guessing import POOL_ITEMS, Guesser
 from ncekit.labelling.active.picking import Picker
 from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData, is_result
@@ -120,10 +120,10 @@ def suggest(
     workspace = Workspace.of(opened, entries, per, window)
     items, claims = workspace.items, workspace.items.claims(entries)
     passed = {item for x in entries if x.chosen for item in items.covered(x.spot)} | {*claims}
-    learner = Learner(workspace, max(POOL_ITEMS, 2 * n + len(passed)))
-    beliefs, picks = learner.learn(claims), []
+    guesser = Guesser(workspace, max(POOL_ITEMS, 2 * n + len(passed)))
+    guesses, picks = guesser.learn(claims), []
     with progress("Choosing") as update:
-        for item in islice(Picker(learner).picks(beliefs, passed), n):
+        for item in islice(Picker(guesser).picks(guesses, passed), n):
             picks.append(item)
             update(len(picks) / n)
     if not picks:
@@ -144,7 +144,7 @@ def suggest(
         names = np.array([naming.cell(x, new.path.parent) for x in table[naming.key].tolist()])
         write_table(new, InMemoryTable(table | {naming.key: names}))
     offered, skipped = int(workspace.offered.sum()), opened.skips.paths
-    return Suggestions(pa.table(table), offered, len(claims), beliefs.classes, skipped)
+    return Suggestions(pa.table(table), offered, len(claims), guesses.classes, skipped)
 
 
 def _tables_so_far(labels: Any, output: Path | None, append: bool) -> list[Any]:

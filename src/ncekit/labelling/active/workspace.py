@@ -20,8 +20,9 @@ from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder, Part
 from ncekit.errors import warn
 from ncekit.labelling.active.items import Items
-from ncekit.labelling.active.validation import Validation
+from ncekit.labelling.learner import Learner
 from ncekit.labelling.opening import OpenData
+from ncekit.labelling.task import pick
 from ncekit.outputs.files import same_files
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.tables import Columns
@@ -154,8 +155,8 @@ def _choose_layer(
     labelled = [x for x in recordings if not names.isdisjoint(modality.names(x))]
     items = Items.embed(encoder, None, labelled, unit, entries, opened.skips)
     examples = items.examples(items.claims(entries))
-    if not (validation := Validation.of(examples, modality)):
+    if len(set(examples.values)) < 2:
         return parts[0]
-    rows, fit = items.rows[examples.source], encoder.head_fit(False, None)
-    columns = [part.in_rows(encoder.width, rows.shape[1]) for part in parts]
-    return parts[validation.choose([validation.held_out(rows[:, x], fit) for x in columns])]
+    learner = Learner(replace(examples, sampled=None), modality)
+    variants = learner.variants(encoder, items.rows[examples.source])
+    return (pick(learner, variants) or variants[0]).part

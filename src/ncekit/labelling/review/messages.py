@@ -1,14 +1,22 @@
 """What the page and the server say to each other, as JSON."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ncekit.labelling.review.queues import Queue
 from ncekit.outputs.report.views import View
 
 Number = Annotated[int, Meta(ge=0)]
 Name = Annotated[str, Meta(max_length=200)]
+
+
+class Queue(Struct, frozen=True):
+    kind: Literal["suggested", "predicted", "mistakes", "similar", "random"] = "suggested"
+    label: str = ""
+    """The class whose predictions are wanted."""
+    least_sure: bool = False
+    anchor: int = 0
+    """The item that others are to be like."""
 
 
 class Ask(Struct, kw_only=True):

@@ -1,41 +1,90 @@
-"""The orders in which the page offers items."""
+"""The orders in which the page offers items, and the thread that learns them from the labels."""
 
+import threading
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from itertools import islice
 
-import msgspec
 import numpy as np
 
 from ncekit.data.labels.table import PREDICTED, RANDOM, SIMILAR, SUGGESTED
 from ncekit.evaluation.intervals import Array
-from ncekit.labelling.active.learner import TILE, Learner
-from ncekit.labelling.review.trainer import Lesson
+from ncekit.labelling.active.guessing import TILE, Guesser, Guesses
+from ncekit.labelling.active.items import Claims
+from ncekit.labelling.active.picking import ROUND, Picker
+from ncekit.labelling.review.messages import Queue
+
+
+@dataclass(frozen=True)
+class Round:
+    guesses: Guesses
+    suggested: list[int]
+    seconds: float
+
+
+class Trainer:
+    """Only the latest request counts: one that arrives during a fit replaces any that waits."""
+
+    def __init__(self, guesser: Guesser, claims: Claims) -> None:
+        self._guesser, self._picker = guesser, Picker(guesser)
+        self.latest = self._learn(claims, ())
+        self.error = ""
+        self._waiting: tuple[Claims, Collection[int]] | None = None
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._thread is not None
+
+    def request(self, claims: Claims, passed: Collection[int]) -> None:
+        with self._lock:
+            self._waiting = claims, passed
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="trainer")
+                self._thread.start()
+
+    def wait(self) -> None:
+        """Return when all the requests so far are served."""
+        while thread := self._thread:
+            thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                request, self._waiting = self._waiting, None
+                if request is None:
+                    self._thread = None
+                    return
+            try:
+                self.latest, self.error = self._learn(*request), ""
+            except Exception as error:  # The labels matter more, so the page says so and goes on.
+                self.error = f"The classifier couldn't be trained: {error}"
+
+    def _learn(self, claims: Claims, passed: Collection[int]) -> Round:
+        began, guesses = time.perf_counter(), self._guesser.learn(claims)
+        suggested = list(islice(self._picker.picks(guesses, {*passed, *claims}), ROUND))
+        return Round(guesses, suggested, time.perf_counter() - began)
+
 
 MISTAKES = "mistakes"
-
-
-class Queue(msgspec.Struct, frozen=True):
-    kind: Literal["suggested", "predicted", "mistakes", "similar", "random"] = "suggested"
-    label: str = ""
-    """The class whose predictions are wanted."""
-    least_sure: bool = False
-    anchor: int = 0
-    """The item that others are to be like."""
 
 
 class Queues:
     """A queue ranks the items, the first highest, and gives those that it lacks minus infinity."""
 
-    def __init__(self, learner: Learner) -> None:
-        rows, axes = learner.workspace.items.rows, learner.axes
+    def __init__(self, guesser: Guesser) -> None:
+        rows, axes = guesser.workspace.items.rows, guesser.axes
         tiles = (rows[first : first + TILE] for first in range(0, rows.shape[0], TILE))
         self._directions = np.concatenate([axes.directions(axes.project(x)) for x in tiles])
         self._shuffled = np.random.default_rng(1).random(rows.shape[0])
         self._likeness = lru_cache(1)(lambda anchor: self._directions @ self._directions[anchor])
 
-    def ranks(self, queue: Queue, lesson: Lesson) -> Array:
-        beliefs, ranks = lesson.beliefs, np.full(len(self._shuffled), -np.inf)
-        sure = beliefs.confidences
+    def ranks(self, queue: Queue, latest: Round) -> Array:
+        guesses, ranks = latest.guesses, np.full(len(self._shuffled), -np.inf)
+        sure = guesses.confidences
         if queue.kind == RANDOM:
             return np.asarray(self._shuffled)
         if queue.kind == SIMILAR:
@@ -43,10 +92,10 @@ class Queues:
         if queue.kind == SUGGESTED:
             # Someone who outruns the trainer gets the least sure items.
             ranks = -(self._shuffled if sure is None else sure)
-            ranks[lesson.suggested] = np.arange(len(lesson.suggested), 0, -1)
+            ranks[latest.suggested] = np.arange(len(latest.suggested), 0, -1)
         elif queue.kind == MISTAKES:
-            ranks[list(beliefs.disputed)] = [x for _, x in beliefs.disputed.values()]
-        elif queue.kind == PREDICTED and sure is not None and queue.label in beliefs.classes:
-            members = beliefs.guesses == beliefs.classes.index(queue.label)
+            ranks[list(guesses.disputed)] = [x for _, x in guesses.disputed.values()]
+        elif queue.kind == PREDICTED and sure is not None and queue.label in guesses.classes:
+            members = guesses.likeliest == guesses.classes.index(queue.label)
             ranks[members] = (-1 if queue.least_sure else 1) * sure[members]
         return ranks

@@ -3,28 +3,75 @@
 import os
 import secrets
 import socket
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ncekit.data.dataset import Dataset
 from ncekit.data.kinds import is_listing
 from ncekit.data.labels.file import LabelsFile, check_editable
+from ncekit.data.labels.reading import read_labels
+from ncekit.data.labels.table import CHOSEN, LabelRequest
 from ncekit.data.options import ReadOptions
+from ncekit.data.recordings import Skips
 from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, need_extra, warn
+from ncekit.evaluation.scores import Question
+from ncekit.labelling.active.items import Claims
 from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
+from ncekit.labelling.candidates import make_candidates
+from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.opening import OpenData
 from ncekit.labelling.review.ledger import Ledger
 from ncekit.labelling.review.messages import Save, Saved
-from ncekit.labelling.review.saving import save_classifier
 from ncekit.labelling.review.session import Session
+from ncekit.labelling.selection import select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_output_file, locked
+from ncekit.outputs.folder import check_destination
+from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 from ncekit.settings import Between, check
+
+
+def save_classifier(
+    workspace: Workspace, claims: Claims, target: str, output: Path, sources: list[Path]
+) -> str:
+    """Learn from the labelled items, write the classifier, and return how well it does.
+
+    `sources` are the files and folders that it is made from.
+    """
+    check_destination(output, True, sources)
+    items, encoder = workspace.items, workspace.encoder
+    numbers = items.examples(claims).source.tolist()
+    if len({claims[number].label for number in numbers}) < 2:
+        raise InputError("A classifier needs two classes. Label an item of another class first.")
+    columns = workspace.columns(numbers) | {
+        target: np.array([claims[number].label for number in numbers]),
+        CHOSEN: np.array([claims[number].chosen for number in numbers]),
+    }
+    request = LabelRequest(target, options=encoder.options.for_named())
+    opened, modality, skips = workspace.opened, encoder.modality, Skips(strict=False)
+    with tempfile.TemporaryDirectory() as work:
+        write_table(claim_table(table := Path(work) / "labels.parquet"), InMemoryTable(columns))
+        labels = read_labels(table, request, modality, skips, opened.recordings)
+    dataset = Dataset(opened.data, modality, opened.recordings, skips, encoder.options)
+    candidates = make_candidates([(encoder.title, encoder)], labels.dataset, dataset)
+    question = Question(target, workspace.unit.per, "c", None)
+    found = select(candidates, labels, question, workspace.unit, calibrate=True, must_score=False)
+    Classifier(found.encoder, found.head, sources).save(output, overwrite=True)
+    if not (score := found.evaluation.score):
+        return found.evaluation.summary
+    return (
+        f"Its accuracy is {score.value:.0%} (95% interval: {score.low:.0%} to {score.high:.0%}), "
+        f"tested by {found.evaluation.split}."
+    )
+
 
 LOOPBACK = "127.0.0.1"
 

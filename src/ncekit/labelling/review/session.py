@@ -19,14 +19,53 @@ from ncekit.data.labels.table import (
 )
 from ncekit.errors import InputError
 from ncekit.evaluation.splits import MIN_SAMPLE
-from ncekit.labelling.active.learner import Learner
+from ncekit.labelling.active.guessing import Guesser, Guesses
 from ncekit.labelling.active.workspace import Workspace
 from ncekit.labelling.review import messages
 from ncekit.labelling.review.ledger import Change, Ledger
-from ncekit.labelling.review.messages import Ask, Reply
-from ncekit.labelling.review.queues import MISTAKES, Queue, Queues
-from ncekit.labelling.review.showing import describe
-from ncekit.labelling.review.trainer import Trainer
+from ncekit.labelling.review.messages import Ask, Item, Mark, Queue, Reply
+from ncekit.labelling.review.queues import MISTAKES, Queues, Trainer
+from ncekit.outputs.report.previews import Place
+
+MAX_WINDOWS, MAX_MARKS = 8, 40
+"""A label of up to so many windows is shown whole, and so many other labels are drawn."""
+
+
+def describe(
+    workspace: Workspace,
+    number: int,
+    entry: Entry | None,
+    entries: list[Entry],
+    guesses: Guesses | None,
+) -> Item:
+    """`entry` is the item's label among all the `entries`, if it has one."""
+    items = workspace.items
+    if guesses and not entry and number in guesses.examples.source:
+        guesses = None  # They still hold a label of it that has been undone.
+    recording, place = items.recordings[items.owners[number]], items.places[number]
+    part = items.spots[number].part
+    row = f", row {place.row}" * bool(not workspace.is_timed and (part or place.row))
+    item = Item(number=number, title=recording.title + row, label=entry.label if entry else "")
+    if guesses and number in guesses.disputed:
+        item.guess, item.confidence = guesses.disputed[number]
+    elif guesses and guesses.likeliest is not None and guesses.confidences is not None:
+        item.guess = guesses.classes[guesses.likeliest[number]]
+        item.confidence = float(guesses.confidences[number])
+    if workspace.is_timed:
+        spot = entry.spot if entry else items.spots[number]
+        item.span = start, end = spot.start, min(spot.end, recording.seconds)
+        if place.end < math.inf and end - start <= MAX_WINDOWS * (place.end - place.start):
+            place = Place(min(start, place.start), max(end, place.end))
+    try:
+        item.view = view = workspace.encoder.modality.view(recording, place)
+    except InputError as error:
+        item.error = str(error)
+        return item
+    if view.start is not None and view.end is not None:
+        shown = items.spots[number].between(view.start, view.end)
+        others = [x for x in entries if x.spot.overlaps(shown) and x != entry][:MAX_MARKS]
+        item.marks = [Mark(x.label, x.spot.start, min(x.spot.end, view.end)) for x in others]
+    return item
 
 
 class Session:
@@ -38,8 +77,8 @@ class Session:
         self._skipped, self._settled = set[int](), set[int]()
         self._renames = dict[int, tuple[str, str]]()
         self._count()
-        self._queues = Queues(learner := Learner(workspace))
-        self.trainer = Trainer(learner, self.claims)
+        self._queues = Queues(guesser := Guesser(workspace))
+        self.trainer = Trainer(guesser, self.claims)
 
     def summary(self) -> messages.Summary:
         problem, trainer = "", self.trainer
@@ -47,16 +86,14 @@ class Session:
             self.refresh()
         except InputError as error:
             problem = str(error)
-        is_training, lesson = trainer.is_busy, trainer.lesson
-        beliefs, predicted, workspace = lesson.beliefs, Counter[str](), self.workspace
-        if beliefs.guesses is not None:
-            counts = np.bincount(beliefs.guesses[self._is_open], minlength=len(beliefs.classes))
-            predicted.update(dict(zip(beliefs.classes, counts.tolist(), strict=True)))
+        is_training, latest = trainer.is_busy, trainer.latest
+        guesses, predicted, workspace = latest.guesses, Counter[str](), self.workspace
+        if guesses.likeliest is not None:
+            counts = np.bincount(guesses.likeliest[self._is_open], minlength=len(guesses.classes))
+            predicted.update(dict(zip(guesses.classes, counts.tolist(), strict=True)))
         score = None
-        if found := beliefs.accuracy:
-            score = messages.Score(
-                **vars(found.estimate), labels=found.labels, is_fair=found.is_fair
-            )
+        if accuracy := guesses.accuracy:
+            score = messages.Score(**vars(accuracy), labels=guesses.tested, is_fair=guesses.is_fair)
         is_windows = workspace.unit.per == "window"
         return messages.Summary(
             table=str(self._ledger.file.path),
@@ -72,7 +109,7 @@ class Session:
             classes=[messages.Class(x, self._counts[x], predicted[x]) for x in self._classes],
             score=score,
             is_training=is_training,
-            training_seconds=lesson.seconds,
+            training_seconds=latest.seconds,
             restored=self._ledger.restored,
             problem=problem or trainer.error,
         )
@@ -156,9 +193,9 @@ class Session:
             number = int(ranks.argmax())
         if number is not None:
             # A guess would sway the labels that are meant to test it.
-            beliefs = None if ask.queue.kind == RANDOM else self.trainer.lesson.beliefs
+            guesses = None if ask.queue.kind == RANDOM else self.trainer.latest.guesses
             item = describe(
-                self.workspace, number, self.claims.get(number), self._labelled, beliefs
+                self.workspace, number, self.claims.get(number), self._labelled, guesses
             )
             item.guess *= item.guess in self._counts  # It may have just been renamed or undone.
         return Reply(self.summary(), item, decision, label)
@@ -168,7 +205,7 @@ class Session:
         if queue.kind == MISTAKES:
             is_wanted = self.workspace.offered & ~is_wanted
         is_wanted[[*self._skipped, *self._settled, *[queue.anchor] * (queue.kind == SIMILAR)]] = 0
-        return np.where(is_wanted, self._queues.ranks(queue, self.trainer.lesson), -np.inf)
+        return np.where(is_wanted, self._queues.ranks(queue, self.trainer.latest), -np.inf)
 
     def _changed(self) -> None:
         self._count()

@@ -56,6 +56,24 @@ def _name_cpc_fields_plainly(config: Json, _: Json) -> None:
         rename(network.get("monitor") or {}, "ticks", "samples")
 
 
+def _flatten_probes(config: Json, metrics: Json) -> None:
+    """Take what was kept out of a probe's `choice` and `usage`, which not every probe had."""
+    for probe in metrics.get("probes", []):
+        choice, usage = probe.pop("choice", None), probe.pop("usage", None) or {}
+        probe["question"]["keep"] = "best" if choice else "first"
+        choice, (first, *_) = choice or {}, probe["scores"]
+        probe["kept"] = kept = choice.get("kept", first)
+        probe["score"] = choice.get("score", probe["scores"][first])
+        probe["validated"] = choice.get("validated", True) and usage.get("validated", True)
+        probe |= {name: usage[name] for name in ("layer", "propagation") if name in usage}
+        probe["method"] = usage.get("head", "")
+        probe["confusion"] = choice.get("confusion") or probe.get("confusion")
+        if detection := choice.get("detection"):
+            tradeoffs = probe["detection"]["tradeoffs"]
+            probe["detection"] = detection | {"tradeoffs": {kept: tradeoffs[kept]} | tradeoffs}
+        probe.pop("balanced_accuracy", None)
+
+
 MODEL_STEPS: dict[int, list[Step]] = {
     1: [
         _name_cpc_fields_plainly,
@@ -64,6 +82,6 @@ MODEL_STEPS: dict[int, list[Step]] = {
 """Each takes the configuration and the weights."""
 
 METRICS_STEPS: dict[int, list[Step]] = {
-    1: [],
+    1: [_flatten_probes],
 }
 """Each takes the configuration, which it only reads, and the metrics."""

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFor
 from ncekit.cpc.verdict import Horizon
 from ncekit.evaluation.detection import Detection
 from ncekit.evaluation.maps import Map
-from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, ProbeScores
+from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Evaluation
 from ncekit.methods.agent.verdict import Returns, TrainingCurve
 from ncekit.methods.lm.verdict import LogZ
 from ncekit.monitoring.pictures import SurprisePlot
@@ -108,7 +108,7 @@ def scatter(axes: Axes, points: Map) -> None:
 
 
 @chart
-def curve(axes: Axes, probe: ProbeScores) -> None:
+def curve(axes: Axes, probe: Evaluation) -> None:
     """Plot each kind of features' score against the number of labels."""
     assert probe.curve
     sizes, colours = probe.curve.labels, _colours(probe.scores)
@@ -127,8 +127,8 @@ def curve(axes: Axes, probe: ProbeScores) -> None:
 
 
 @chart
-def tradeoff(axes: Axes, detection: Detection, kept: Detection) -> None:
-    """Plot recall against false alarms an hour, and mark the `kept` detector's threshold."""
+def tradeoff(axes: Axes, detection: Detection) -> None:
+    """Plot recall against false alarms an hour, and mark the detector's threshold."""
     one, colours = 1 / detection.hours, _colours(detection.tradeoffs)
     rates = (x for points in detection.tradeoffs.values() for x in points.false_alarms_per_hour)
     most = max([10 * one, *rates])
@@ -137,7 +137,7 @@ def tradeoff(axes: Axes, detection: Detection, kept: Detection) -> None:
         axes.step(
             alarms, recall + recall[-1:], where="post", color=colours[name], label=label(name, 24)
         )
-    chosen = kept.false_alarms_per_hour, kept.recall
+    chosen = detection.false_alarms_per_hour, detection.recall
     axes.plot(*chosen, "o", color="black", markersize=6, label="chosen threshold", clip_on=False)
     axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
     axes.set(xlabel="false alarms an hour", ylabel="marks found")

@@ -1,4 +1,4 @@
-"""The sources that the job tries: a pretrained model, its own training and classic features."""
+"""The sources that `label` tries: a pretrained model, its own training and classic features."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -11,8 +11,9 @@ from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import CLASSIC, TRAINED
-from ncekit.labelling.candidates import Sources
-from ncekit.labelling.label.inputs import Inputs
+from ncekit.labelling.candidates import make_candidates
+from ncekit.labelling.inputs import Inputs
+from ncekit.labelling.task import Candidate
 from ncekit.outputs.metrics import duration
 from ncekit.progress import announce
 
@@ -31,12 +32,12 @@ class Lineup:
     trailing: dict[str, Encoder] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def add_pretrained(self, wanted: bool, own: str | None, layer: int | None) -> None:
-        """Open the user's `own` pretrained model or the usual one, and say how long it takes."""
+    def add_pretrained(self, wanted: bool, named: str | None, layer: int | None) -> None:
+        """Open the `named` pretrained model or the default one, and say how long it takes."""
         modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
-        if layer is not None and not (wanted and (own or modality.PRETRAINED)):
+        if layer is not None and not (wanted and (named or modality.PRETRAINED)):
             raise InputError("layer is for a pretrained model, and none is used. Drop --layer.")
-        if not (name := own or modality.PRETRAINED):
+        if not (name := named or modality.PRETRAINED):
             self.notes.append(f"No pretrained model was tried, as none suits {modality.NOUN}.")
             return
         if not wanted:
@@ -48,15 +49,15 @@ class Lineup:
             lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
             seconds = encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
-            if own or layer is not None:
+            if named or layer is not None:
                 raise
             self._warn(f"No pretrained model was tried, which may cost much accuracy. {error}")
             return
         announce(
             f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
         )
-        self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not own)
-        if doubt := "" if own else modality.doubt_pretrained():
+        self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not named)
+        if doubt := "" if named else modality.doubt_pretrained():
             self._warn(f"The pretrained model is kept only if the labels favour it: {doubt}.")
         (self.trailing if doubt else self.leading)[name] = source
 
@@ -85,11 +86,17 @@ class Lineup:
         for name in (modality := self.inputs.modality).UNTRAINED:
             self.leading[name] = classic_encoder(name=name, kind=modality.name())
 
-    def sources(self) -> Sources:
-        """Return the sources, the default first."""
-        classic = classic_encoder(kind=self.inputs.modality.name())
-        (name, first), *others = (self.leading | {CLASSIC: classic} | self.trailing).items()
-        return Sources(first, name, {x: y for x, y in others if x != CLASSIC})
+    def candidates(self) -> dict[str, Candidate]:
+        """Return the candidates, the default first."""
+        inputs = self.inputs
+        classic = classic_encoder(kind=inputs.modality.name())
+        first, *others = (self.leading | {CLASSIC: classic} | self.trailing).items()
+        # Classic features are a baseline of any other first source.
+        sources = [first, *(x for x in others if x[0] != CLASSIC)]
+        has_classes = not (inputs.labels.regression or inputs.request.background)
+        return make_candidates(
+            sources, inputs.labels.dataset, inputs.dataset if has_classes else None
+        )
 
     @property
     def lacks_pretrained(self) -> bool:

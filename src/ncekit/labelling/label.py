@@ -1,33 +1,46 @@
 """The whole job in one call: inspect, try every source of features, choose, and label."""
 
+import json
 import os
 import tempfile
-from contextlib import ExitStack
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import pyarrow as pa
+from pyarrow import csv
+
 from ncekit import catalogue
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import ReadOptions
-from ncekit.data.recordings import Skips, paths_in
+from ncekit.data.options import ReadOptions, TableOptions
+from ncekit.data.recordings import LABEL_OUTPUT, Skips, paths_in
 from ncekit.data.units import Per
 from ncekit.encoders.settings import SourceOptions
-from ncekit.errors import InputError
+from ncekit.errors import InputError, InputWarning
 from ncekit.evaluation.detection import ClassScores
-from ncekit.evaluation.usage import Propagation
+from ncekit.evaluation.scores import Propagation
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.label import advice, destination, predictions
-from ncekit.labelling.label.findings import Findings
-from ncekit.labelling.label.inputs import Inputs
-from ncekit.labelling.label.sources import Lineup
+from ncekit.labelling.findings import Findings
+from ncekit.labelling.inputs import Inputs
+from ncekit.labelling.lineup import Lineup
 from ncekit.labelling.probe import check_detection
-from ncekit.labelling.selection import Selection, select
-from ncekit.outputs.files import PathLike, replacing
+from ncekit.labelling.selection import select
+from ncekit.outputs import folder
+from ncekit.outputs.files import PathLike, check_not_inputs, replacing
+from ncekit.outputs.folder.migrations import is_label_output_without_manifest
+from ncekit.outputs.output import staged_folder
 from ncekit.outputs.report import render_page
+from ncekit.outputs.tables import unescape_formula
 from ncekit.settings import Between, check, check_fields
 from ncekit.training.hardware import choose_device
 from ncekit.training.settings import RunSettings
+
+CLASSIFIER, PREDICTIONS, REPORT = LABEL_OUTPUT
+MANIFEST = ".ncekit-label.json"
+"""It lists what a later run replaces, and marks the folder as an output on any machine."""
 
 
 @dataclass(frozen=True)
@@ -166,63 +179,118 @@ def label(
         work = Path(
             stack.enter_context(tempfile.TemporaryDirectory())
             if output is None
-            else stack.enter_context(destination.staged(Path(output), overwrite, given))
+            else stack.enter_context(staged_output(Path(output), overwrite, given))
         )
         inputs = Inputs.read(data, labels, request, skips, guess_target=target is None)
         unit = inputs.unit(per, window)
-        can_compare = inputs.rehearse(unit, skips) > 0
+        question = inputs.question(unit, overlap)
+        can_compare = inputs.can_hold_out(question, unit)
 
         lineup = Lineup(inputs, device)
         lineup.add_pretrained(not no_pretrained, pretrained, layer)
         lineup.add_trained(minutes, seed, strict, can_compare)
         lineup.add_untrained()
-        unlabelled = None if inputs.labels.regression else inputs.dataset
+        candidates = lineup.candidates()
         found = select(
-            lineup.sources(),
+            candidates,
             inputs.labels,
-            inputs.request,
+            question,
             unit,
-            overlap=overlap,
-            unlabelled=unlabelled,
+            find_group=not no_group,
             calibrate=True,
             must_score=False,
         )
 
-        predictor = found.flagging()  # The job's own report shows the samples.
-        encoder = replace(predictor.encoder, metrics=predictor.encoder.metrics.shareable())
-        classifier = Classifier(replace(predictor, encoder=encoder), given)
-        classifier.save(work / destination.CLASSIFIER)
-        skipped = predictions.write(classifier, inputs, work / destination.PREDICTIONS, strict)
-        table = predictions.read(work / destination.PREDICTIONS, classifier.classes_)
-        causes = {name: f"{name}: couldn't be read." for name in skipped} | skips.causes
-        findings = Findings.of(inputs, found, table, lineup, causes)
-        page = render_page("label.html", findings=findings, advice=advice)
-        with replacing(work / destination.REPORT) as file:
+        # Only the job's report shows samples, since a classifier may be handed to a stranger.
+        encoder = replace(found.encoder, metrics=found.encoder.metrics.shareable())
+        classifier = Classifier(encoder, found.head, given)
+        classifier.save(work / CLASSIFIER)
+        unread = _write_predictions(classifier, inputs, work / PREDICTIONS, strict)
+        table = _read_predictions(work / PREDICTIONS, classifier.classes_)
+        skipped = {name: f"{name}: couldn't be read." for name in unread} | skips.causes
+
+        evaluation, score = found.evaluation, found.evaluation.score
+        findings = Findings.of(inputs, found, table, lineup.lacks_pretrained)
+        notes, facts = [*filter(None, [*lineup.notes, evaluation.scope])], encoder.metrics.about
+        page = render_page(
+            "label.html", findings=findings, notes=notes, facts=facts, skipped=skipped
+        )
+        with replacing(work / REPORT) as file:
             file.write_bytes(page.encode(errors="replace"))
-    return _result(findings, found, table, classifier, page)
-
-
-def _result(
-    findings: Findings, found: Selection, table: Any, classifier: Classifier, page: str
-) -> LabelResult:
-    scores, score = findings.scores, findings.score
-    unscored = "r2" if classifier.classes_ is None else "accuracy"
     return LabelResult(
-        metric=scores.metric if scores else unscored,
+        metric=evaluation.metric,
         value=score.value if score else None,
         interval=(score.low, score.high) if score else None,
-        group=scores.question.group if scores else None,
-        kept=found.kept,
-        layer=found.usage.layer,
-        propagation=found.usage.propagation,
-        baselines=found.values,
-        summary=advice.headline(findings).sentence,
-        notes=[*filter(None, [*findings.notes, findings.usage])],
+        group=evaluation.question.group,
+        kept=candidates[evaluation.kept].name,
+        layer=evaluation.layer,
+        propagation=evaluation.propagation,
+        baselines={candidates[key].name: x.value for key, x in evaluation.scores.items()},
+        summary=findings.headline().sentence,
+        notes=[*filter(None, [*notes, evaluation.usage])],
         rows=findings.rows,
         unfamiliar=findings.unfamiliar,
-        skipped=list(findings.skipped),
-        classes=scores.kept_detection.classes if scores and scores.kept_detection else None,
+        skipped=list(skipped),
+        classes=evaluation.detection.classes if evaluation.detection else None,
         predictions=table,
         classifier=classifier,
         report=page,
     )
+
+
+def _write_predictions(
+    classifier: Classifier, inputs: Inputs, path: Path, strict: bool
+) -> list[str]:
+    """Write what `predict` would, and return the files that were skipped."""
+    options = inputs.request.options
+    reading = vars(TableOptions.of(options.for_named() if inputs.are_listed else options))
+    with warnings.catch_warnings():  # The job can't be resumed, as `predict` can.
+        warnings.filterwarnings("ignore", ".*is unfinished", InputWarning)
+        return classifier.label(inputs.dataset.data, path, **reading, strict=strict).skipped
+
+
+def _read_predictions(path: Path, classes: Any) -> pa.Table:
+    """Read the table with its names as they are meant, whatever they look like."""
+    types = {"path": pa.string(), "recording": pa.string()}
+    types |= {"label": pa.float64() if classes is None else pa.array(classes).type}
+    types |= dict.fromkeys(("start", "end", "time", "probability"), pa.float64())
+    parsing = csv.ParseOptions(newlines_in_values=True)
+    table = csv.read_csv(path, None, parsing, csv.ConvertOptions(column_types=types))
+    for number, column in enumerate(table.columns):
+        if column.type == pa.string():
+            coded = column.combine_chunks().dictionary_encode()
+            names = pa.array(map(unescape_formula, coded.dictionary.to_pylist()), pa.string())
+            table = table.set_column(number, table.field(number), names.take(coded.indices))
+    return table
+
+
+@contextmanager
+def staged_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Iterator[Path]:
+    """Check the destination, and yield a hidden folder that replaces it if the block succeeds."""
+    names = [MANIFEST, PREDICTIONS, REPORT, *(f"{CLASSIFIER}/{x}" for x in folder.FILES)]
+    with staged_folder(path, names, lambda: _check_output(path, overwrite, inputs)) as work:
+        (work / MANIFEST).write_text(json.dumps(names), "ascii")
+        yield work
+
+
+def _check_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> None:
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise InputError(f"{path}: is a file, and the output is a folder. Choose another name.")
+    check_not_inputs([path / PREDICTIONS, path / REPORT, path / CLASSIFIER], inputs)
+    names = sorted(x.name for x in path.iterdir() if not x.name.startswith("."))
+    if names and not _is_earlier_output(path):
+        raise InputError(
+            f"{path}: holds other files, such as {names[0]}, and isn't an output of label. "
+            "Choose a new folder."
+        )
+    if names and not overwrite:
+        raise InputError(f"{path}: holds an earlier output. Add --overwrite to replace it.")
+
+
+def _is_earlier_output(path: Path) -> bool:
+    """Whether `label` wrote it, and it has nothing else under the classifier's name."""
+    is_marked = (path / MANIFEST).is_file() or is_label_output_without_manifest(path)
+    classifier = path / CLASSIFIER
+    return is_marked and (folder.holds_model(classifier) or not classifier.exists())

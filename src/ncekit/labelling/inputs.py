@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ncekit import catalogue
 from ncekit.data import kinds
 from ncekit.data.dataset import Dataset
 from ncekit.data.frames import fill_unit
@@ -20,11 +19,11 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Skips, find_files, list_files, paths_in
 from ncekit.data.text.sources import is_text
-from ncekit.data.units import Per, Unit
+from ncekit.data.units import Per, PerPrediction, Unit
 from ncekit.encoders.opening import classic_encoder
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import Question
-from ncekit.labelling.classification import Classification
+from ncekit.labelling.selection import make_task
 from ncekit.labelling.task import Candidate
 from ncekit.outputs.files import same_files
 from ncekit.outputs.metrics import duration
@@ -78,16 +77,17 @@ class Inputs:
                 raise
         return attempt(replace(request, target=target))
 
-    def rehearse(self, unit: Unit, skips: Skips) -> int:
-        """Split the labels as the real trial will, to meet its errors now, and count the folds."""
-        request, recordings = self.request, self.labels.recordings
+    def question(self, unit: Unit, overlap: float | None) -> Question:
+        request = self.request
+        per: PerPrediction = "event" if request.background else unit.per
+        return Question(request.target, per, "c", request.group, overlap, keep="best")
+
+    def can_hold_out(self, question: Question, unit: Unit) -> bool:
+        """Split the labels as `select` will, to meet its errors now, and tell if any is tested."""
+        recordings = self.labels.recordings
         classic = classic_encoder().fit(self.modality, recordings)
         candidate = Candidate(classic, classic.title, recordings, None)
-        question = Question(request.target, unit.per, "c", request.group)
-        if request.background:
-            detection = catalogue.find(catalogue.DETECTION)
-            return int(detection(candidate, self.labels, question, unit, skips).folds)
-        return Classification(candidate, self.labels, question, unit, skips, False).folds
+        return make_task(candidate, self.labels, question, unit, must_score=False).folds > 0
 
     def unit(self, per: Per | None, window: float | None) -> Unit:
         """Return what gets a label. By default, long labelled stretches are cut into windows."""

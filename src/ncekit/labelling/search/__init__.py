@@ -1,1 +1,0 @@
-"""Finding what is like an example."""
