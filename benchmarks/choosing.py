@@ -18,8 +18,7 @@ import pandas as pd
 from common import header, row, size
 
 import ncekit
-from ncekit.encoders.base import Part
-from ncekit.encoders.text import TextEncoder
+from ncekit.encoders.base import Part, TextEncoder
 from ncekit.evaluation.scores import ClassicMetrics
 
 CLASSES, CLUSTERS, LATENT, WIDTH = size(10, 2), 200, 32, size(768, 8)

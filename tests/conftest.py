@@ -20,7 +20,7 @@ from ncekit import cli
 from ncekit.data.sound.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps
-from ncekit.events import lessons
+from ncekit.events import training
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
 from ncekit.monitoring.pictures import SurprisePage
@@ -59,7 +59,7 @@ def float32(monkeypatch):
 def small_maps_and_short_lessons():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(maps, "MAX_POINTS", 32)
-        patch.setattr(lessons, "UPDATES", 3)
+        patch.setattr(training, "UPDATES", 3)
         yield
 
 

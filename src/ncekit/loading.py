@@ -21,7 +21,7 @@ from ncekit.labelling.head import Head, HeadConfig
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 
-CLASSIC = "encoders.untrained:Classic"
+CLASSIC = "encoders.transformer:Classic"
 
 
 def load(

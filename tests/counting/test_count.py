@@ -14,7 +14,7 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.encoders.passes import passes
 from ncekit.evaluation.detection import Tally
-from ncekit.events.counting.search import Search
+from ncekit.events.counting.cells import Search
 
 OWL, WREN = "owl", "=wren<b>"
 # Four of five owls were found, with 360 false alarms an hour, or one in 10 s.

@@ -24,7 +24,7 @@ from ncekit import InputError
 from ncekit.data.images.modality import Images
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
-from ncekit.encoders.pretrained import opening as pretrained
+from ncekit.encoders.pretrained import encoder as pretrained
 from ncekit.encoders.pretrained.network import Network
 
 pytestmark = pytest.mark.usefixtures("hasty")

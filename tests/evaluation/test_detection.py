@@ -4,8 +4,7 @@ from sklearn.metrics import average_precision_score
 
 from ncekit.data.frames import Block
 from ncekit.evaluation.timeline import make_timeline
-from ncekit.events.matching import Matching, Ranking
-from ncekit.events.precision import Judge
+from ncekit.events.scoring import EventScorer, Matching, Ranking
 from ncekit.labelling import peaks
 from ncekit.labelling.peaks import EVENT, find_events
 
@@ -21,12 +20,12 @@ def timeline(marks, count=1, groups=None):
     return make_timeline(np.full(count, 1e3), marks, marks["recording"], groups, None, "site", 2.0)
 
 
-def judge(marks, *matching):
-    return Judge(marks, timeline(marks), Matching(*matching), ["night"], ["owl"])
+def scorer(marks, *matching):
+    return EventScorer(marks, timeline(marks), Matching(*matching), ["night"], ["owl"])
 
 
 def precision(found, marks, *matching):
-    return judge(marks, *matching).average_precision(found).value
+    return scorer(marks, *matching).average_precision(found).value
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -36,7 +35,7 @@ def test_average_precision_is_scikit_learns_and_misses_count(seed):
     scores = (rng.random(200) + 0.4 * true) / 2
     found, expected = events(starts + 0.3, scores), average_precision_score(true, scores)
     assert precision(found, events(starts[true])) == pytest.approx(expected)
-    [own] = judge(events(starts[true])).details({"": found}).classes.values()
+    [own] = scorer(events(starts[true])).details({"": found}).classes.values()
     assert own.average_precision == pytest.approx(expected)
     twice = np.append(starts[true], 700 + 3.0 * np.arange(true.sum()))
     assert precision(found, events(twice)) == pytest.approx(expected / 2)
@@ -112,7 +111,7 @@ def test_precision_and_recall_come_from_marks_that_did_not_choose_the_threshold(
     """The best threshold on all the marks is perfect, and only the faintest mark reveals it."""
     starts = 100.0 * np.arange(1, 6)
     found = events([*starts, 150], [0.9, 0.9, 0.9, 0.9, 0.2, 0.1])
-    [own] = judge(events(starts)).details({"": found}).classes.values()
+    [own] = scorer(events(starts)).details({"": found}).classes.values()
     assert 0.1 < own.threshold <= 0.2
     assert (own.average_precision, own.recall) == (1, 0.8)
 
@@ -126,7 +125,7 @@ def test_tallies_add_up_to_what_was_checked(seed):
     checked = events([5.0, 5.0, 5.0, 205.0], 0, [0, 1, 2, 2], length=400)
     with pytest.warns(UserWarning, match="outside the checked time"):
         line = make_timeline(np.full(3, 1e3), marks, owners[marked], None, None, "", 2, checked)
-    tally = Judge(marks, line, Matching(), [], ["owl"]).tallies(found, 0.5)["owl"]
+    tally = EventScorer(marks, line, Matching(), [], ["owl"]).tallies(found, 0.5)["owl"]
     inside = starts < np.where(owners == 2, 605, 405)
     expected = [(x & inside).sum() for x in (marked, marked & said, said & ~marked)]
     assert [sum(x) for x in vars(tally).values()] == pytest.approx([*expected, 1400 / 3600])

@@ -20,9 +20,8 @@ from ncekit.data.recordings import Skips
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
 from ncekit.data.units import Unit
-from ncekit.encoders.base import Part
+from ncekit.encoders.base import Part, TextEncoder
 from ncekit.encoders.classic import Frames
-from ncekit.encoders.text import TextEncoder
 from ncekit.evaluation.scores import ClassicMetrics, Question
 from ncekit.labelling.candidates import make_candidates
 from ncekit.labelling.selection import select

@@ -15,8 +15,8 @@ from ncekit.data.readouts import ReadoutStream, Surroundings
 from ncekit.encoders.export import StatefulGraph
 from ncekit.encoders.tracing import pooling_layers
 from ncekit.evaluation.timeline import make_timeline
-from ncekit.events import lessons, tape
-from ncekit.events.labeller import FrameLabeller, Shares
+from ncekit.events import training
+from ncekit.events.labeller import ClassProbabilities, FrameLabeller
 from ncekit.labelling.head import Context
 from ncekit.labelling.peaks import EVENT
 
@@ -50,7 +50,7 @@ def write_songs(folder, rate=RATE, count=3):
 def result(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCEKIT_CACHE", str(tmp_path_factory.mktemp("kept")))
-        patch.setattr(lessons, "UPDATES", 120)
+        patch.setattr(training, "UPDATES", 120)
         marks = write_songs(tmp_path_factory.mktemp("songs"), request.param, 2)
         return ncekit.probe("classic", marks, background=True)
 
@@ -131,20 +131,22 @@ def test_a_stream_of_frames_gives_what_training_saw_in_steps(step, tmp_path):
 def test_shares_are_a_class_s_own_probability_when_it_is_alone():
     logits = torch.tensor([[1.0, -200], [-200, -200], [30, 30]])
     expected = [[0.269, 0.731, 0], [1, 0, 0], [0, 0.5, 0.5]]
-    np.testing.assert_allclose(Shares()(logits), expected, atol=1e-3)
+    np.testing.assert_allclose(ClassProbabilities()(logits), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("step", [1, 3])
-def test_a_full_tape_keeps_the_marks_and_the_hard_background(step, monkeypatch):
-    """Each frame holds its own time, so the tape's values tell what it kept."""
-    monkeypatch.setattr(tape, "MAX_NUMBERS", 4000)
-    marks, suspects = np.zeros(4, EVENT), np.array([(0, 0, 555.0, 556.0, 0.9)], EVENT)
+def test_rows_that_dont_all_fit_keep_the_marks_and_the_hard_background(step, monkeypatch):
+    """Each frame holds its own time, so the values tell what was kept."""
+    monkeypatch.setattr(training, "MAX_NUMBERS", 4000)
+    marks, candidates = np.zeros(4, EVENT), np.array([(0, 0, 555.0, 556.0, 0.9)], EVENT)
     marks["start"] = 100, 101.02, 400, 900
     marks["end"] = marks["start"] + 1
     line = make_timeline(np.array([1e3]), marks, marks["recording"], None, None, "", 2.0)
     times = (np.arange(50_000, dtype="f4")[:, None] + 0.5) * 0.02
     blocks = (Block(0, n, times[n : n + 700]) for n in range(0, 50_000, 700))
-    kept = tape.Recorder(marks, line, 0.02, Context(step, 3)).record(blocks, 1, suspects)
+    kept = training.ExcerptSampler(marks, line, 0.02, Context(step, 3)).collect(
+        blocks, 1, candidates
+    )
     assert 1900 < len(kept.values) <= 2000 and np.abs(kept.values - 555).min() < 0.06
     np.testing.assert_allclose(kept.values[:, 0], kept.places, atol=0.03)
     edges = kept.places[1:][np.diff(kept.targets[:, 0])]
@@ -158,8 +160,8 @@ def test_training_sees_nothing_of_the_rows_that_are_held_out():
         values = np.where(allowed[:, None], targets + np.arange(3), rng.normal(size=(400, 3)))
         targets = np.where(allowed[:, None], targets, rng.random((400, 1)) < 0.5)
         own = values.astype("f4"), rows, rows, targets, np.ones((400, 1), "u1")
-        made = tape.Tape(*own, rows[4::40], np.zeros(10, int))
-        labeller = lessons.train(made, allowed, Context(1, 3), lambda x, y: x + y.mean(), 0)
+        made = training.TrainingRows(*own, rows[4::40], np.zeros(10, int))
+        labeller = training.train(made, allowed, Context(1, 3), lambda x, y: x + y.mean(), 0)
         weights.append(labeller.each.weight)
     assert torch.equal(*weights)
 

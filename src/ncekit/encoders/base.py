@@ -1,7 +1,7 @@
 """The `Encoder` type: whatever turns recordings into features, trained or not."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -18,6 +18,8 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.text.modality import Text
+from ncekit.data.text.sources import Line
 from ncekit.encoders.export import Exported
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
@@ -200,3 +202,23 @@ class Encoder(StoredNetwork):
                 f"{subject} is a model of {self.modality.NOUN}, and the data is {kind.NOUN}. "
                 f"Choose a source for {kind.NOUN}, such as {kind.PRETRAINED or 'classic'}."
             )
+
+
+@dataclass(frozen=True)
+class TextEncoder(Encoder):
+    is_quick = True
+
+    @property
+    def modality(self) -> Text:
+        return Text()
+
+    @property
+    def width(self) -> int:
+        return int(next(self.vectors([])).shape[1])
+
+    def vectors(self, lines: Iterable[Line]) -> Iterator[Any]:
+        """Give a row for every line, however long, and for blank ones too, in one piece or more."""
+        raise NotImplementedError
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        return self.modality.blocks(recordings, skips, lambda source: self.vectors(source.lines()))

@@ -23,7 +23,7 @@ from ncekit.outputs import folder
 from ncekit.settings import check_fields
 from ncekit.training import network
 
-OPEN_PRETRAINED = "encoders.pretrained.opening:open_pretrained"
+OPEN_PRETRAINED = "encoders.pretrained.encoder:open_pretrained"
 
 
 def open_encoder(source: Any, device: str = "auto", options: SourceOptions = NO_OPTIONS) -> Encoder:

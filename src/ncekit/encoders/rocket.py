@@ -28,6 +28,8 @@ TAPS, KERNELS, MAX_DILATIONS, BIASES = 9, 84, 8, 27
 """Each kernel has so many biases over all its dilations."""
 SOFTNESS = 0.05
 """The width of the step at a bias, in deviations. A hard one would flip with rounding."""
+MAX_WIDEST, MAX_FRAME = 256, 1 << 15
+SAMPLED_PIECES, PIECE_FRAMES, BLOCK_FRAMES = 64, 16, 1024
 
 
 class Kernels(nn.Module):
@@ -87,15 +89,6 @@ class Kernels(nn.Module):
         """Return (dilations, frames, hop, KERNELS)."""
         samples: Tensor = frames.reshape(-1, self.span, self.channels)[:, self.taps].flatten(3)
         return samples.transpose(0, 1) @ self.kernels[:, None]
-
-
-def span_of(hop: int, widest: int) -> int:
-    """Count the samples that a frame needs."""
-    return (TAPS - 1) * widest + hop
-
-
-MAX_WIDEST, MAX_FRAME = 256, 1 << 15
-SAMPLED_PIECES, PIECE_FRAMES, BLOCK_FRAMES = 64, 16, 1024
 
 
 class Reaching(Series):
@@ -199,3 +192,8 @@ class Rocket(SequenceEncoder):
             )
             frames.append(found[rng.integers(len(found), size=PIECE_FRAMES)])
         return torch.from_numpy(np.concatenate(frames))
+
+
+def span_of(hop: int, widest: int) -> int:
+    """Count the samples that a frame needs."""
+    return (TAPS - 1) * widest + hop

@@ -22,7 +22,7 @@ from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.text.sources import Line
 from ncekit.data.text.tokens import WORDS
-from ncekit.encoders.text import TextEncoder
+from ncekit.encoders.base import TextEncoder
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, calibrated
 from ncekit.evaluation.scores import ClassicMetrics

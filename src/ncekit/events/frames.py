@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -16,59 +16,76 @@ from ncekit.data.recordings import Floats
 from ncekit.encoders.base import Encoder
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.timeline import Timeline
-from ncekit.events.features import Features
-from ncekit.events.labeller import FrameLabeller, Shares
-from ncekit.events.lessons import train
-from ncekit.events.marks import Marks
-from ncekit.events.tape import Recorder, Tape
+from ncekit.events.detector import Detector
+from ncekit.events.labeller import ClassProbabilities, FrameLabeller
+from ncekit.events.training import ExcerptSampler, TrainingRows, train
 from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, Head, HeadConfig, read_out
 from ncekit.labelling.peaks import EVENT, find_events
+from ncekit.labelling.task import Procedure
 from ncekit.outputs import folder
+from ncekit.progress import progress, stage
 from ncekit.training.task import Tensors, under
 
 STEPS_A_MARK = 16
 # The least probability of an event that is scored. Below it lie countless ripples.
-FAINTEST = 1e-3
+MIN_PROBABILITY = 1e-3
 
 
-@dataclass(frozen=True)
-class FrameDetector:
-    """Trains and tests a labeller on one encoder's frames."""
+@dataclass(frozen=True, eq=False)
+class FrameDetector(Detector):
+    """Trains a labeller on the frames."""
 
-    features: Features
-    marks: Marks
-    timeline: Timeline
-    suspects: Array
-    """Events that another head found."""
+    candidates: Array
+    """Events that another head found, which show where the hard background lies."""
+    by_fold: dict[int, "FrameDetector"] = field(default_factory=dict)
+    """For the folds whose training marks chose another layer."""
+
+    @classmethod
+    def beside(cls, windows: Procedure[Detector]) -> Self:
+        """Label the frames of the layers that were chosen for windows."""
+        made = {
+            x: cls(x.part, x.title, x.store, x.marks, x.timeline, x.inner, x.validation)
+            for x in {*windows.folds, windows.kept}
+        }
+        others = {n: made[x] for n, x in enumerate(windows.folds) if x is not windows.kept}
+        return replace(made[windows.kept], by_fold={**others})
 
     @property
     def context(self) -> Context:
         """It resolves the shortest class, and sees the whole of a long mark from any part of it."""
-        frames = self.marks.window / self.features.frame
+        frames = self.marks.window / self.frame_seconds
         step = min(MAX_STEP, 2 * int(frames / STEPS_A_MARK / 2) + 1)
-        depth = math.ceil(math.log2(self.marks.longest / self.features.frame / step))
+        depth = math.ceil(math.log2(self.marks.longest / self.frame_seconds / step))
         return Context(step, int(np.clip(depth, 2, MAX_DEPTH)))
 
     @cached_property
-    def tape(self) -> Tape:
-        recorder = Recorder(self.marks.events, self.timeline, self.features.frame, self.context)
-        blocks = self.features.blocks(range(len(self.timeline.seconds)))
-        return recorder.record(blocks, self.features.encoder.width, self.suspects)
+    def rows(self) -> TrainingRows:
+        sampler = ExcerptSampler(self.marks.events, self.timeline, self.frame_seconds, self.context)
+        return sampler.collect(self.blocks(), self.encoder.width, self.candidates)
+
+    def cross_validate(self, timeline: Timeline, outer: int | None) -> Array:
+        events, count = [], timeline.count
+        with progress(f"Labelling frames of the {self.title}") as update:
+            for fold in range(count):
+                detector = self.by_fold.get(fold, self) if outer is None else self
+                with stage(None, update, fold / count, (fold + 1) / count):
+                    events.append(detector._held_out(timeline, fold, outer))
+        return np.concatenate(events)
 
     def fit(self, allowed: Array | None = None) -> FrameLabeller:
-        """Learn from these rows of the tape, or from all."""
-        allowed = np.ones(len(self.tape.places), bool) if allowed is None else allowed
-        encoder = self.features.encoder
-        return train(self.tape, allowed, self.context, encoder.vary, encoder.steady_width)
+        """Learn from these rows, or from all."""
+        allowed = np.ones(len(self.rows.places), bool) if allowed is None else allowed
+        return train(self.rows, allowed, self.context, self.encoder.vary, self.encoder.steady_width)
 
-    def events(self, timeline: Timeline, fold: int, allowed: Array | bool) -> Array:
-        """Find the events in what one fold holds out, having learned from other `allowed` rows."""
-        allowed = timeline.trains(fold, self.tape.places) & allowed
-        if not allowed[self.tape.centres].any():
+    def _held_out(self, timeline: Timeline, fold: int, outer: int | None) -> Array:
+        allowed = timeline.trains(fold, self.rows.places)
+        if outer is not None:
+            allowed = allowed & self.timeline.trains(outer, self.rows.places)
+        if not allowed[self.rows.centres].any():
             return np.zeros(0, EVENT)
-        blocks = self.features.blocks(timeline.recordings_of(fold))
+        blocks = self.blocks(timeline.recordings_of(fold))
         tracks = _tracks(read_out(blocks, _readout(self.fit(allowed))))
-        events = find_events(tracks, self.features.frame, 1, FAINTEST)
+        events = find_events(tracks, self.frame_seconds, 1, MIN_PROBABILITY)
         return np.asarray(events[timeline.fold_of(events) == fold])
 
 
@@ -101,7 +118,7 @@ class FrameHead(Head):
         return _readout(self.estimator)
 
     def scores(self, features: Floats) -> Floats:
-        return np.asarray(Shares()(torch.from_numpy(features)))
+        return np.asarray(ClassProbabilities()(torch.from_numpy(features)))
 
     def presence(self, scores: Floats) -> Floats:
         """Classes that sound at once share the probability that the background leaves."""
@@ -118,7 +135,7 @@ class FrameHead(Head):
         return {f"head.{name}": x for name, x in self.estimator.state_dict().items()}
 
     def layers(self) -> list[nn.Module]:
-        return [Shares()]
+        return [ClassProbabilities()]
 
 
 def _readout(labeller: FrameLabeller) -> Surroundings:

@@ -19,10 +19,10 @@ class FrameLabeller(nn.Module):
     def __init__(self, width: int, classes: int, context: Context) -> None:
         super().__init__()
         self.each = nn.Linear(width, PROJECTED)
-        self.around = Dilations(classes, context)
+        self.around = DilatedConvolutions(classes, context)
 
 
-class Dilations(nn.Module):
+class DilatedConvolutions(nn.Module):
     """Residual convolutions of three taps, each with twice the spacing of the one before."""
 
     def __init__(self, classes: int, context: Context) -> None:
@@ -56,13 +56,13 @@ class Dilations(nn.Module):
         return logits
 
 
-class Shares(nn.Module):
+class ClassProbabilities(nn.Module):
     """Turns each class's own logit into probabilities that sum to 1, with the background's first.
 
     The background's is the chance that no class is present, and the classes divide the rest.
     """
 
     def forward(self, logits: Tensor) -> Tensor:
-        own = F.logsigmoid(logits)
-        nothing = (own - logits).sum(1, keepdim=True).exp()
-        return torch.cat([nothing, (1 - nothing) * own.softmax(1)], 1)
+        present = F.logsigmoid(logits)
+        nothing = (present - logits).sum(1, keepdim=True).exp()
+        return torch.cat([nothing, (1 - nothing) * present.softmax(1)], 1)

@@ -9,7 +9,7 @@ from ncekit.data.labels.table import BACKGROUND, LabelTable
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
-from ncekit.events.matching import Matching
+from ncekit.events.scoring import Matching
 from ncekit.labelling.peaks import EVENT
 
 # A window is an example if it has this much of a mark, and background if it has at most that much.
@@ -21,6 +21,10 @@ BOUNDED, SPARE = 0.8, 2**0.5
 
 @dataclass(frozen=True)
 class Marks:
+    """The events that a user marked, and what their lengths and frequencies say of a detector."""
+
+    name: str
+    """Of their table, for messages."""
     events: Array
     """In order of recording. A point is as long as its class's usual mark."""
     classes: list[str]
@@ -50,8 +54,8 @@ class Marks:
             raise InputError(f"{labels.table.name}: marks nothing. Mark the events to find.")
         classes, kinds = np.unique(labels.values[rows], return_inverse=True)
         lengths = (ends - starts)[rows]
-        own = [lengths[(kinds == kind) & (lengths > 0)] for kind in range(len(classes))]
-        usual = [float(np.median(x)) if len(x) else 0.0 for x in own]
+        of_class = [lengths[(kinds == kind) & (lengths > 0)] for kind in range(len(classes))]
+        usual = [float(np.median(x)) if len(x) else 0.0 for x in of_class]
         window = window or min(filter(None, usual), default=for_points)
         wanted = np.where(lengths > 0, lengths, np.maximum(window, np.array(usual)[kinds]))
         events, more = np.zeros(len(kinds), EVENT), (wanted - lengths) / 2
@@ -67,7 +71,8 @@ class Marks:
         bounded = (low >= 0) & (high > low)
         frequencies = np.array([low[bounded], high[bounded]])
         longest = max(window, *(float(np.quantile(wanted[kinds == n], 0.9)) for n in set(kinds)))
-        return cls(distinct, classes.tolist(), window, longest, kinds[bounded], frequencies)
+        name = labels.table.name
+        return cls(name, distinct, classes.tolist(), window, longest, kinds[bounded], frequencies)
 
     @property
     def bands(self) -> dict[str, tuple[float, float]]:
@@ -84,11 +89,11 @@ class Marks:
             return None
         return float(self.frequencies.min() / SPARE), float(self.frequencies.max() * SPARE)
 
-    def check_hearing(self, name: str, low: float, high: float) -> None:
+    def check_hearing(self, low: float, high: float) -> None:
         bottom, top = self.frequencies
         if outside := np.count_nonzero((top < low) | (bottom > high)):
             warn(
-                f"{name}: {outside:,} marks lie outside the model's {low:,g} to {high:,g} Hz. "
+                f"{self.name}: {outside:,} marks lie outside the model's {low:,g} to {high:,g} Hz. "
                 "Fit it again with another --band or --rate."
             )
 

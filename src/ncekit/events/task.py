@@ -11,24 +11,19 @@ import numpy as np
 from ncekit.data.copies import Copies
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import BACKGROUND
-from ncekit.data.recordings import Recording
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.units import Unit
-from ncekit.encoders.base import Part
 from ncekit.encoders.sequences import of_sequences
-from ncekit.encoders.store import blocks_of
-from ncekit.errors import InputError, warn
+from ncekit.encoders.store import FeatureStore, blocks_of
+from ncekit.errors import warn
 from ncekit.evaluation import scores
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import fit_linear
 from ncekit.evaluation.timeline import make_timeline
-from ncekit.events import gallery
-from ncekit.events.features import Features
-from ncekit.events.frames import FrameHead
+from ncekit.events.detector import Detector
+from ncekit.events.frames import FrameDetector, FrameHead
 from ncekit.events.marks import Marks
-from ncekit.events.matching import STRICT, USUAL, Matching
-from ncekit.events.precision import Judge
-from ncekit.events.variants import ByFrames, ByWindows, Detector
+from ncekit.events.scoring import LOOSE, STRICT, EventScorer, Matching
 from ncekit.events.windows import WindowDetector
 from ncekit.labelling.head import Head
 from ncekit.labelling.peaks import EVENT
@@ -36,7 +31,6 @@ from ncekit.labelling.task import (
     QUICK_ROWS,
     Candidate,
     Procedure,
-    SkippedError,
     choose,
     choose_variant,
 )
@@ -93,12 +87,12 @@ class Detection:
         self.inner = self.timeline.within(0, events) if self.folds == 1 else None
 
         given = question.overlap
-        matching = Matching(USUAL, window) if given is None else Matching(given)
+        matching = Matching(LOOSE, window) if given is None else Matching(given)
         names = [x.title for x in recordings]
-        self.judge = Judge(events, self.timeline, matching, names, self.marks.classes)
+        self.scorer = EventScorer(events, self.timeline, matching, names, self.marks.classes)
         # Unless the user says what counts, a choice must serve both loose and exact ends.
         self.matchings = [matching, Matching(STRICT)] if given is None else [matching]
-        self.marks.check_hearing(labels.table.name, *modality.hearing)
+        self.marks.check_hearing(*modality.hearing)
 
     def leniency(self, candidates: Collection[Candidate]) -> float:
         """Count the groups. Detectors train for too long to be tried on each split."""
@@ -112,11 +106,17 @@ class Detection:
         if len(parts := encoder.parts()) > 1:
             # One pass fills the cache, in which each part finds its columns.
             deque(blocks_of(encoder, recordings, self.skips), 0)
-        layers = [self._by_windows(candidate, x, recordings, len(parts) == 1) for x in parts]
+        fit = candidate.given or partial(fit_linear, regression=False, penalty=PENALTY)
+        layers: list[Detector] = []
+        for part in parts:
+            store = FeatureStore(part.encoder, recordings, self.skips)
+            shared = part, candidate.title, store, self.marks, self.timeline, self.inner
+            layers.append(layer := WindowDetector(*shared, fit, has_rivals=len(parts) > 1))
+            _ = layer.sample  # An unreadable recording shows now, and the probe starts again.
         windows = choose_variant(self, layers)
         if candidate.given or self.unit.window or not self._has_room(windows.kept):
             return windows
-        frames = ByFrames.beside(windows)
+        frames = FrameDetector.beside(windows)
         _ = frames.validation  # It takes long, so it shows its own progress before the choice's.
         return choose(self, [windows, Procedure([frames] * self.folds, frames)])
 
@@ -124,12 +124,12 @@ class Detection:
         inner = self.timeline if fold is None else self.timeline.within(fold, self.marks.events)
         if inner is None:
             return None
-        if isinstance(variant, ByWindows) and quick:
-            events = variant.within(fold, inner, variant.sample.thinned(QUICK_ROWS))
+        if isinstance(variant, WindowDetector) and quick:
+            events = variant.cross_validate(inner, fold, QUICK_ROWS)
         else:
             events = variant.validation
-        judges = (replace(self.judge, timeline=inner, matching=x) for x in self.matchings)
-        return np.asarray(np.mean([judge.precisions(events) for judge in judges], 0))
+        scorers = (replace(self.scorer, timeline=inner, matching=x) for x in self.matchings)
+        return np.asarray(np.mean([scorer.precisions(events) for scorer in scorers], 0))
 
     def evaluate(
         self,
@@ -139,58 +139,46 @@ class Detection:
         chosen: Procedure[Detector],
     ) -> scores.Evaluation:
         events = chosen.kept.events
-        if count := self.judge.overlooked(events):
+        if count := self.scorer.overlooked(events):
             warn(
                 f"{self.labels.table.name}: {count:,} events in the unmarked time are as confident "
                 "as a usual marked one, so marks may be missing. The report shows some. Mark "
                 "them, or give the stretches that you checked with --checked."
             )
-        details = self.judge.details({kept: events} | {n: x.kept.events for n, x in trials.items()})
+        details = self.scorer.details(
+            {kept: events} | {n: x.kept.events for n, x in trials.items()}
+        )
         tested = {name: self._events(x) for name, x in trials.items()}
         return replace(
-            self.judge.compare(self.question, tested, details, titles, kept),
-            score=self.judge.average_precision(self._events(chosen)),
-            gallery=gallery.of(self.judge, events, chosen.kept.features, self.marks.window),
+            self.scorer.compare(self.question, tested, details, titles, kept),
+            score=self.scorer.average_precision(self._events(chosen)),
+            gallery=self.scorer.gallery(
+                events,
+                chosen.kept.encoder.modality,
+                chosen.kept.store.recordings,
+                self.marks.window,
+            ),
         )
 
     def fit(self, variant: Detector, calibrate: bool) -> tuple[Head, None]:
         given, events = self.question.threshold, variant.events
-        threshold = self.judge.threshold(events) if given is None else float(given)
+        threshold = self.scorer.threshold(events) if given is None else float(given)
         head = (FrameHead if variant.context else Head)(
             self.question.target,
             variant.part.encoder.features,
-            Unit("window", self.marks.in_frames(variant.features.frame).window),
+            Unit("window", self.marks.in_frames(variant.frame_seconds).window),
             [BACKGROUND, *self.marks.classes],
             threshold,
-            self.judge.tallies(events, threshold),
+            self.scorer.tallies(events, threshold),
             self.marks.bands,
             variant.context,
             estimator=variant.fit(),
         )
         return head, None
 
-    def _by_windows(
-        self, candidate: Candidate, part: Part, recordings: list[Recording], whole: bool
-    ) -> Detector:
-        encoder = of_sequences(part.encoder, "--background")
-        features = Features(encoder, candidate.title, recordings, self.skips)
-        fit = candidate.given or partial(fit_linear, regression=False, penalty=PENALTY)
-        detector = WindowDetector(features, self.marks, self.timeline, fit)
-        windows, complete = detector.sample()
-        SkippedError.check(recordings, self.skips)
-        if missing := set(range(1 + len(self.marks.classes))) - set(windows.kinds):
-            name = [BACKGROUND, *self.marks.classes][min(missing)]
-            raise InputError(
-                f"{self.labels.table.name}: has no whole window of {name!r}. "
-                "Shorten --window, or mark more."
-            )
-        sample = windows if whole else windows.thinned(QUICK_ROWS)
-        shared = part, features, self.timeline, self.inner
-        return ByWindows(*shared, detector, sample, whole, complete)
-
     def _has_room(self, windows: Detector) -> bool:
         """Whether labelling frames could do better, and the marks could show it."""
-        if self.marks.window < MIN_FRAMES * windows.features.frame:
+        if self.marks.window < MIN_FRAMES * windows.frame_seconds:
             return False
         score = self.validate(windows, 0 if self.folds == 1 else None, quick=False)
         return score is not None and bool(score[0] < PERFECT)
@@ -202,7 +190,7 @@ class Detection:
 
 def _breaks(runs: list[list[tuple[float, float]]]) -> Array:
     """List the stretches between each recording's runs."""
-    rows = [(n, 0, a[1], b[0], 0) for n, own in enumerate(runs) for a, b in pairwise(own)]
+    rows = [(n, 0, a[1], b[0], 0) for n, x in enumerate(runs) for a, b in pairwise(x)]
     return np.array(rows, EVENT)
 
 

@@ -1,6 +1,6 @@
 """The head that scores sliding windows: its training and testing, in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import Block
+from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.readouts import SlidingMoments
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
+from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.timeline import Timeline
-from ncekit.events.features import Features
+from ncekit.events.detector import Detector
 from ncekit.events.marks import Marks
 from ncekit.labelling.head import read_out
 from ncekit.labelling.peaks import find_events
+from ncekit.labelling.task import QUICK_ROWS, SkippedError
 
 STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.2
 
@@ -42,6 +45,119 @@ class Windows:
         return self.take(np.sort(np.append(marked, background)))
 
 
+@dataclass(frozen=True, eq=False)
+class WindowDetector(Detector):
+    """Fits an estimator to the mean and deviation of a bounded sample of windows."""
+
+    fit_estimator: Fit
+    has_rivals: bool
+    """Whether it is one layer among several, so that it holds only a small sample at first."""
+
+    @cached_property
+    def windowed(self) -> Marks:
+        return self.marks.in_frames(self.frame_seconds)
+
+    @property
+    def frames(self) -> int:
+        return round(self.windowed.window / self.frame_seconds)
+
+    @property
+    def most(self) -> int:
+        return min(MAX_WINDOWS, MAX_NUMBERS // (2 * self.encoder.width))
+
+    @cached_property
+    def sample(self) -> tuple[Windows, bool]:
+        """What `_draw` gives, but with rivals only as many windows as validation takes."""
+        windows, is_complete = self._draw()
+        return windows.thinned(QUICK_ROWS) if self.has_rivals else windows, is_complete
+
+    @cached_property
+    def windows(self) -> Windows:
+        """Those that it learns from."""
+        windows, is_complete = self._draw() if self.has_rivals else self.sample
+        return windows if is_complete else Windows.join([windows, self._hard_negatives(windows)])
+
+    def cross_validate(
+        self, timeline: Timeline, outer: int | None, most: int | None = None
+    ) -> Array:
+        """With `most`, it learns from just so many random windows, which is quicker."""
+        windows = self.windows if most is None else self.sample[0].thinned(most)
+        if outer is not None:
+            windows = windows.take(self.timeline.trains(outer, windows.places))
+        score = self._scorer(timeline, windows)
+        scores = (x.holding(score(x.values, places)) for x, places in self._pooled(timeline.tested))
+        return find_events(scores, self.frame_seconds, self.frames, 0)
+
+    def fit(self) -> Any:
+        return self.fit_estimator(self.windows.values, self.windows.kinds)
+
+    def _draw(self) -> tuple[Windows, bool]:
+        """Draw marked and background windows at random, and say if that is all the background."""
+        rng, marked, background = np.random.default_rng(0), _Top(self.most), _Top(self.most)
+        for windows in self._examples():
+            for top, rows in ((marked, windows.kinds > 0), (background, windows.kinds == 0)):
+                top.add(windows.take(rows), rng.random(np.count_nonzero(rows)))
+        if not marked.parts:
+            raise NothingReadError
+        SkippedError.check(list(self.store.recordings), self.store.skips)
+        windows = Windows.join([marked.windows(), background.windows()])
+        for kind, name in enumerate([BACKGROUND, *self.marks.classes]):
+            if kind not in windows.kinds:
+                raise InputError(
+                    f"{self.marks.name}: has no whole window of {name!r}. "
+                    "Shorten --window, or mark more."
+                )
+        return windows, background.seen <= self.most
+
+    def _hard_negatives(self, known: Windows) -> Windows:
+        """Find the background that fools it most, which a sample of a long archive would miss."""
+        score, hardest = self._scorer(self.timeline, known), _Top(round(HARD_SHARE * self.most))
+        for windows in self._examples():
+            new = windows.take((windows.kinds == 0) & ~np.isin(windows.places, known.places))
+            hardest.add(new, score(new.values, new.places).sum(1))
+        return hardest.windows()
+
+    def _pooled(self, numbers: Sequence[int] | None = None) -> Iterator[tuple[Block, Numbers]]:
+        """Give the window around each frame, and its place on the timeline."""
+        width, ignored, frame = self.encoder.width, self.encoder.steady_width, self.frame_seconds
+        for block in read_out(self.blocks(numbers), SlidingMoments(width, self.frames)):
+            # A running mean tells a recording's start, and one site from another, and not an event.
+            block.values.reshape(-1, 2, width)[..., width - ignored :] = 0
+            times = (block.first + np.arange(len(block.values)) + 0.5) * frame
+            offset, end = self.timeline.offsets, self.timeline.seconds[block.recording]
+            yield block, offset[block.recording] + np.minimum(times, end)
+
+    def _examples(self) -> Iterator[Windows]:
+        """Give the windows that are of a class or surely of none, a few to a window's length."""
+        step = max(1, self.frames // STEPS_A_WINDOW)
+        for block, places in self._pooled():
+            rows = slice(-block.first % step, None, step)
+            times = places[rows] - self.timeline.offsets[block.recording]
+            chosen, kinds = self.windowed.examples(block.recording, times)
+            known = (kinds > 0) | self.timeline.is_checked(places[rows][chosen])
+            chosen, kinds = chosen[known], kinds[known]
+            yield Windows(block.values[rows][chosen], kinds, places[rows][chosen])
+
+    def _scorer(self, timeline: Timeline, windows: Windows) -> Callable[[Floats, Numbers], Floats]:
+        """Fit each fold. The result scores a window by the fold that holds out its place."""
+        parts = (windows.take(timeline.trains(n, windows.places)) for n in range(timeline.count))
+        estimators = [
+            self.fit_estimator(x.values, x.kinds) if len(set(x.kinds)) > 1 else None for x in parts
+        ]
+
+        def score(values: Floats, places: Numbers) -> Floats:
+            scores = np.zeros((len(values), 1 + len(self.marks.classes)), np.float32)
+            folds = np.maximum(timeline.fold(places), 0)
+            for fold in np.unique(folds):
+                if (estimator := estimators[fold]) is not None:
+                    rows = np.flatnonzero(folds == fold)
+                    tested = values if len(rows) == len(values) else values[rows]
+                    scores[rows[:, None], estimator.classes_] = estimator.predict_proba(tested)
+            return scores[:, 1:]
+
+        return score
+
+
 class _Top:
     """Keeps the windows with the highest keys, of all that it is shown."""
 
@@ -63,88 +179,3 @@ class _Top:
         self.parts, self.keys = [Windows.join(self.parts).take(best)], [keys[best]]
         self.held, self.least = len(best), keys[best].min() if len(best) == self.most else -np.inf
         return self.parts[0]
-
-
-@dataclass(frozen=True)
-class WindowDetector:
-    """Trains and tests a detector on one encoder's frames, with a bounded sample of windows."""
-
-    features: Features
-    marks: Marks
-    timeline: Timeline
-    fit: Fit
-
-    @cached_property
-    def windowed(self) -> Marks:
-        return self.marks.in_frames(self.features.frame)
-
-    @property
-    def frames(self) -> int:
-        return round(self.windowed.window / self.features.frame)
-
-    @property
-    def most(self) -> int:
-        return min(MAX_WINDOWS, MAX_NUMBERS // (2 * self.features.encoder.width))
-
-    def sample(self) -> tuple[Windows, bool]:
-        """Draw marked and background windows at random, and say if that is all the background."""
-        rng, marked, background = np.random.default_rng(0), _Top(self.most), _Top(self.most)
-        for block, places in self._pooled(range(len(self.timeline.seconds))):
-            windows = self._examples(block, places)
-            for top, rows in ((marked, windows.kinds > 0), (background, windows.kinds == 0)):
-                top.add(windows.take(rows), rng.random(np.count_nonzero(rows)))
-        if not marked.parts:
-            raise NothingReadError
-        return Windows.join([marked.windows(), background.windows()]), background.seen <= self.most
-
-    def mine_hard_negatives(self, windows: Windows) -> Windows:
-        """Add the background that fools it most, which a sample of a long archive would miss."""
-        estimators, hardest = self._estimators(windows), _Top(round(HARD_SHARE * self.most))
-        for block, places in self._pooled(range(len(self.timeline.seconds))):
-            own = self._examples(block, places)
-            own = own.take((own.kinds == 0) & ~np.isin(own.places, windows.places))
-            hardest.add(own, self._scores(estimators, own.values, own.places).sum(1))
-        return Windows.join([windows, hardest.windows()])
-
-    def events(self, windows: Windows) -> Array:
-        """Find events in the held-out time, each part by the estimator that hasn't seen it."""
-        estimators = self._estimators(windows)
-        scores = (
-            block.holding(self._scores(estimators, block.values, places))
-            for block, places in self._pooled(self.timeline.tested)
-        )
-        return find_events(scores, self.features.frame, self.frames, 0)
-
-    def _pooled(self, numbers: Sequence[int]) -> Iterator[tuple[Block, Numbers]]:
-        width, ignored = self.features.encoder.width, self.features.encoder.steady_width
-        for block in read_out(self.features.blocks(numbers), SlidingMoments(width, self.frames)):
-            # A running mean tells a recording's start, and one site from another, and not an event.
-            block.values.reshape(-1, 2, width)[..., width - ignored :] = 0
-            times = (block.first + np.arange(len(block.values)) + 0.5) * self.features.frame
-            offset, end = self.timeline.offsets, self.timeline.seconds[block.recording]
-            yield block, offset[block.recording] + np.minimum(times, end)
-
-    def _examples(self, block: Block, places: Numbers) -> Windows:
-        step = max(1, self.frames // STEPS_A_WINDOW)
-        rows = slice(-block.first % step, None, step)
-        times = places[rows] - self.timeline.offsets[block.recording]
-        chosen, kinds = self.windowed.examples(block.recording, times)
-        known = (kinds > 0) | self.timeline.is_checked(places[rows][chosen])
-        chosen, kinds = chosen[known], kinds[known]
-        return Windows(block.values[rows][chosen], kinds, places[rows][chosen])
-
-    def _estimators(self, windows: Windows) -> list[Any]:
-        """Fit an estimator for each fold, or None where it has nothing to tell apart."""
-        folds = (self.timeline.trains(fold, windows.places) for fold in range(self.timeline.count))
-        parts = map(windows.take, folds)
-        return [self.fit(x.values, x.kinds) if len(set(x.kinds)) > 1 else None for x in parts]
-
-    def _scores(self, estimators: list[Any], values: Floats, places: Numbers) -> Floats:
-        scores = np.zeros((len(values), 1 + len(self.marks.classes)), np.float32)
-        folds = np.maximum(self.timeline.fold(places), 0)
-        for fold in np.unique(folds):
-            if (estimator := estimators[fold]) is not None:
-                rows = np.flatnonzero(folds == fold)
-                own = values if len(rows) == len(values) else values[rows]
-                scores[rows[:, None], estimator.classes_] = estimator.predict_proba(own)
-        return scores[:, 1:]

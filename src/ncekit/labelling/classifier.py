@@ -19,8 +19,8 @@ from ncekit.encoders.passes.annotations import events_output
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, Written
 from ncekit.encoders.passes.writing import write_rows
+from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.store import blocks_of, rows_of
-from ncekit.encoders.stream import Engine, Stream
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.labelling.head import Head, read_out

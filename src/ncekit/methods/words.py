@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text.sources import Line
 from ncekit.data.text.tokens import END, TokenNumberer, Vocabulary
-from ncekit.encoders.text import TextEncoder
+from ncekit.encoders.base import TextEncoder
 from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
 from ncekit.outputs.verdict import Check, too_few

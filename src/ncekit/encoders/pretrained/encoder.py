@@ -1,4 +1,4 @@
-"""What the pretrained encoders of every kind of data share."""
+"""Opening a pretrained model, and what its encoders for every kind of data share."""
 
 import hashlib
 import time
@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 from torch import nn
 
+from ncekit import catalogue
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
@@ -19,10 +20,10 @@ from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.opening import classic_encoder
-from ncekit.encoders.pretrained.hub import HubNetwork, without_code_or_paths
-from ncekit.encoders.pretrained.network import Card, Network
-from ncekit.encoders.pretrained.onnx import OnnxNetwork
-from ncekit.encoders.settings import short_name
+from ncekit.encoders.pretrained.hub import HubNetwork, open_model, without_code_or_paths
+from ncekit.encoders.pretrained.network import Card, ImageInput, Network, SoundInput, TextInput
+from ncekit.encoders.pretrained.onnx import OnnxNetwork, open_graph
+from ncekit.encoders.settings import SourceOptions, short_name
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
@@ -30,6 +31,12 @@ from ncekit.training.hardware import choose_device
 from ncekit.training.task import Tensors, under
 
 PREFIX = "pretrained"
+ENCODERS: dict[type, str] = {
+    SoundInput: "pretrained sound",
+    ImageInput: "pretrained images",
+    TextInput: "pretrained text",
+}
+"""The catalogue's name for the encoder that feeds each kind of input."""
 
 
 @dataclass(frozen=True)
@@ -109,12 +116,12 @@ class PretrainedEncoder(Encoder):
         return self._fingerprint(self.card.layers)
 
     def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
-        self.network.rehearse()  # The first call sets things up.
+        self.network.trial()  # The first call sets things up.
         began = time.perf_counter()
-        share = self.rehearse(recordings)
+        share = self.embed_sample(recordings)
         return (time.perf_counter() - began) / share
 
-    def rehearse(self, recordings: Sequence[Recording]) -> float:
+    def embed_sample(self, recordings: Sequence[Recording]) -> float:
         """Do a little work like that for these recordings, and return its share of the whole."""
         raise NotImplementedError
 
@@ -147,6 +154,23 @@ class PretrainedEncoder(Encoder):
         card = self.card
         parts = [card.revision, card.config, card.input, layers, self.modality]
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
+
+
+def open_pretrained(name: str, device: str, options: SourceOptions) -> PretrainedEncoder:
+    """Open a model at the layer that was asked for, or else at its last."""
+    scheme, _, place = name.partition(":")
+    if not place:
+        raise InputError(f"{name} names nothing. Give hf:NAME or onnx:FILE.")
+    network: Network
+    if scheme == "onnx":
+        network = open_graph(place, options.source_rate, options.source_window, options.layer)
+    else:
+        network = open_model(place, choose_device(device))
+    choices = network.card.tried if options.layer is None else (options.layer,)
+    network = network if options.layer is None else network.at(options.layer)
+    kind = catalogue.find(catalogue.NETWORKS[ENCODERS[type(network.card.input)]].location)
+    encoder: PretrainedEncoder = kind.of(network, [])
+    return replace(encoder, choices=choices)
 
 
 def restore_parts(

@@ -4,42 +4,45 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ncekit.data import fingerprints
-from ncekit.encoders.pretrained import preprocessing, sentences
+from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.download import fetch, safetensors_revision
-from ncekit.encoders.pretrained.layers import Layers, UnpaddedWhisper, block_number
+from ncekit.encoders.pretrained.inputs import PROCESSORS
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
     Card,
     ImageInput,
+    Input,
     Network,
     SoundInput,
     TextInput,
-    as_tensor,
-    width_of,
+    bytes_as_tensor,
 )
-from ncekit.encoders.pretrained.preprocessing import PROCESSORS
 from ncekit.errors import InputError, need_extra
 from ncekit.losses.engine.products import has_bfloat16
 from ncekit.outputs import folder
 from ncekit.training.hardware import seeded
 
+BLOCKS = r"(?!.*embed\w*\.layers)(?:.*?\.)??(?:layers?|blocks?|stages|h)"
+"""The name of a model's list of blocks. The layers that embed positions aren't blocks."""
 CONFIG = ("config.json",)
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
 TEXT_FILES = (
     *(*VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
-    *sentences.FILES,
+    *inputs.SENTENCE_FILES,
 )
 UNUSED = re.compile(r"(?:^|\.)(decoder|text_model|pooler|lm_head|proj_out|masked_spec_embed)\b")
 """Parts that have no say in an encoder's states."""
@@ -116,24 +119,24 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
             for key, x in safetensors.torch.load_file(file).items()
             if not UNUSED.search(key) or "pooler.layernorm" in key
         }
-        form: SoundInput | ImageInput | TextInput
+        form: Input
         if takes == "input_ids":
             # With no files, the library would make a tokenizer to which every word is unknown.
             if not any((home / file).is_file() for file in VOCABULARIES):
                 raise unsuitable(source, "it has no tokenizer.json")
             tokenizer = transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=False)
             positions = getattr(config, "max_position_embeddings", 514) - 2
-            form, dense = sentences.read(source, home, min(positions, tokenizer.model_max_length))
-            tensors |= dense | {TOKENIZER: as_tensor(tokenizer.backend_tokenizer.to_str().encode())}
+            form, dense = inputs.of_text(source, home, min(positions, tokenizer.model_max_length))
+            tensors |= dense | {
+                TOKENIZER: bytes_as_tensor(tokenizer.backend_tokenizer.to_str().encode())
+            }
         elif takes == "pixel_values":
             form = _image_input(source, home, config, tensors)
         else:
             form = _sound_input(home, config)
         revision = _digest(home, files) if is_local else home.name
         network = HubNetwork(Card(source, revision, form, settings), tensors, device)
-        layers = network.rehearse()
-        widths = tuple(map(width_of, layers))
-        widths = sentences.widths(form, tensors, layers) if isinstance(form, TextInput) else widths
+        widths = inputs.widths(network, network.trial())
     card = replace(network.card, widths=widths, tried=_worth_trying(len(widths) - 1, form))
     card = replace(card, name=f"hf:{home.resolve().name}") if is_local else card
     return replace(network, card=card).at(len(widths) - 1)
@@ -141,7 +144,7 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
 
 def _read_settings(source: str, home: Path) -> dict[str, Any]:
     """Read config.json, without what a card must not hold, and with any masking turned off."""
-    settings: dict[str, Any] = without_code_or_paths(preprocessing.read_json(home / "config.json"))
+    settings: dict[str, Any] = without_code_or_paths(inputs.read_json(home / "config.json"))
     if "pretrained_cfg" in settings or settings.get("model_type") == "timm_wrapper":
         raise InputError(
             f"{source}: is a model of timm, which ncekit doesn't run. Make it with num_classes=0, "
@@ -168,7 +171,7 @@ def _fetch_weights(name: str, takes: str) -> Path:
     """Get the weights, and the files that say how to prepare this kind of input."""
     if takes == "input_ids":
         patterns = [*CONFIG, *WEIGHTS, *TEXT_FILES]
-        return fetch(name, patterns, [WEIGHTS, VOCABULARIES], sentences.MARKERS)
+        return fetch(name, patterns, [WEIGHTS, VOCABULARIES], inputs.SENTENCE_MARKERS)
     if takes == "input_features":  # Whisper's input is always the same.
         return fetch(name, [*CONFIG, *WEIGHTS], [WEIGHTS])
     return fetch(name, [*CONFIG, *WEIGHTS, *PROCESSORS], [WEIGHTS, PROCESSORS])
@@ -235,7 +238,7 @@ def _sound_input(home: Path, config: Any) -> SoundInput:
         room = config.max_source_positions - sum(WHISPER_MARGINS)
         window = min(WINDOW_SECONDS * rate // hop, room)
         return SoundInput(rate, hop, window, WHISPER_MARGINS, "margins")
-    given = preprocessing.of_sound(home)
+    given = inputs.of_sound(home)
     rate, hop, span = round(given.sampling_rate or 16_000), math.prod(config.conv_stride), 1
     for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
         span = (span - 1) * stride + kernel
@@ -244,12 +247,12 @@ def _sound_input(home: Path, config: Any) -> SoundInput:
 
 
 def _image_input(source: str, home: Path, config: Any, tensors: dict[str, Tensor]) -> ImageInput:
-    if not preprocessing.has_processor(home):
+    if not inputs.has_processor(home):
         raise InputError(
             f"{source}: can't serve without a {PROCESSORS[0]} to say how it scales colours. "
             "Give a folder that also holds its image processor, from save_pretrained."
         )
-    size, mean, std = preprocessing.of_images(home, getattr(config, "image_size", 224))
+    size, mean, std = inputs.of_images(home, getattr(config, "image_size", 224))
     # Convolutions take any size, as does a transformer whose positions were made for another.
     is_flexible = getattr(config, "image_size", None) != size
     step = getattr(config, "patch_size", 32)
@@ -258,7 +261,7 @@ def _image_input(source: str, home: Path, config: Any, tensors: dict[str, Tensor
     return ImageInput(size, small, mean, std, has_token, own_pooling=True)
 
 
-def _worth_trying(depth: int, form: SoundInput | ImageInput | TextInput) -> tuple[int, ...]:
+def _worth_trying(depth: int, form: Input) -> tuple[int, ...]:
     """List up to five layers, with the one that is usually best first."""
     quarters = [math.ceil(depth * quarter / 4) for quarter in (4, 3, 2, 1)]
     if isinstance(form, TextInput):  # The last is shaped to its training task, and transfers worse.
@@ -269,3 +272,87 @@ def _worth_trying(depth: int, form: SoundInput | ImageInput | TextInput) -> tupl
 def _digest(home: Path, weights: list[Path]) -> str:
     files = [*weights, *(file for x in TEXT_FILES for file in sorted(home.glob(x)))]
     return hashlib.sha256(json.dumps([*map(fingerprints.of_file, files)]).encode()).hexdigest()
+
+
+class Layers(nn.Module):
+    """Runs a model only as far as the deepest of `layers`, and returns the states of each.
+
+    They are numbered as the model's `hidden_states` are, and −1 is the last. Without `layers`, it
+    returns all. If `pooled`, the last is the model's pooled output, where it has one.
+    """
+
+    def __init__(self, model: nn.Module, layers: Sequence[int], pooled: bool) -> None:
+        super().__init__()
+        self.model = model
+        self.depth = len(self.blocks)
+        self.layers = [self.depth if n < 0 else n for n in layers or range(self.depth + 1)]
+        # A dense layer there is a classifier's, and is seldom trained.
+        pooler = (x for name, x in model.named_modules() if name.startswith("pooler"))
+        self.pooled = pooled and not any(isinstance(x, nn.Linear) for x in pooler)
+        del self.blocks[max(self.layers) + 1 :]
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        lists = (x for name, x in self.model.named_modules() if re.fullmatch(BLOCKS, name))
+        return next((x for x in lists if isinstance(x, nn.ModuleList)), nn.ModuleList())
+
+    def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        states = {}
+
+        def keep(layer: int, _: nn.Module, inputs: Any, named: dict[str, Any]) -> None:
+            states[layer] = inputs[0] if inputs else next(iter(named.values()))
+            if layer == max(self.layers):
+                raise _DeepEnoughError
+
+        with ExitStack() as hooks, suppress(_DeepEnoughError):
+            for layer, block in enumerate(self.blocks):
+                if layer in self.layers:
+                    hook = partial(keep, layer)
+                    hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+            output = self.model(values, **{} if mask is None else {"attention_mask": mask})
+            pooled = getattr(output, "pooler_output", None) if self.pooled else None
+            states[self.depth] = output[0] if pooled is None else pooled.flatten(1)
+        return [states[layer].float() for layer in self.layers]
+
+
+class _DeepEnoughError(Exception):
+    pass
+
+
+class UnpaddedWhisper(nn.Module):
+    """Whisper's encoder, from samples of any length up to its 30 s.
+
+    The library pads all sound to 30 s. This cuts the table of positions to the sound instead.
+    """
+
+    RATE, HOP, FFT, STRIDE = 16_000, 320, 400, 160
+
+    def __init__(self, encoder: Any) -> None:
+        from transformers import WhisperFeatureExtractor
+
+        super().__init__()
+        self.encoder = encoder
+        filters = WhisperFeatureExtractor(encoder.config.num_mel_bins).mel_filters
+        self.filters = nn.Buffer(torch.from_numpy(filters).float().T)
+        self.taper = nn.Buffer(torch.hann_window(self.FFT))
+
+    def forward(self, samples: Tensor) -> tuple[Tensor]:
+        with torch.autocast(samples.device.type, enabled=False):
+            bins = torch.stft(
+                samples, self.FFT, self.STRIDE, window=self.taper, return_complex=True
+            )
+            power = bins.real.square() + bins.imag.square()
+            mel = (self.filters @ power[..., :-1]).clamp(min=1e-10).log10()
+            mel = (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
+        encoder = self.encoder
+        states = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).transpose(1, 2)
+        states = (states + encoder.embed_positions.weight[: states.shape[1]]).contiguous()
+        for block in encoder.layers:
+            states = block(states, None)
+        return (encoder.layer_norm(states),)
+
+
+def block_number(tensor: str) -> int | None:
+    """Return the number of the block that a tensor with this name belongs to, if any."""
+    found = re.match(rf"{BLOCKS}\.(\d+)\.", tensor)
+    return int(found[1]) if found else None

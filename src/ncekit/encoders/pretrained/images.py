@@ -64,7 +64,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         return self.modality.blocks(recordings, skips, self._embed)
 
-    def rehearse(self, recordings: Sequence[Recording]) -> float:
+    def embed_sample(self, recordings: Sequence[Recording]) -> float:
         self._embed(np.zeros((8, self.decoded, self.decoded, 3), np.float16))
         return 8 / sum(len(recording.source) for recording in recordings)
 

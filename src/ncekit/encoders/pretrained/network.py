@@ -71,13 +71,16 @@ class TextInput(Struct, tag="text", frozen=True):
     max_width: Length | None = None
 
 
+Input = SoundInput | ImageInput | TextInput
+
+
 @dataclass(frozen=True)
 class Card:
     name: str
     """The SOURCE that it was opened as, without the folders of a path."""
     revision: str
     """Its commit on the hub, or the SHA-256 digest of a local model."""
-    input: SoundInput | ImageInput | TextInput
+    input: Input
     config: dict[str, Any] | None
     """The configuration for `transformers`, or None for an ONNX graph."""
     widths: tuple[Length, ...] = ()
@@ -112,7 +115,7 @@ class Network:
     def __call__(self, *batch: Tensor) -> list[Tensor]:
         return [x.cpu() for x in self.module(*(x.to(self.device) for x in batch))]
 
-    def rehearse(self) -> list[Tensor]:
+    def trial(self) -> list[Tensor]:
         """Return the states for a small input, having checked that a folder could hold its form."""
         form = self.card.input
         try:
@@ -141,11 +144,6 @@ class Network:
         return {name: x for name, x in vars(self).items() if name != "module"}
 
 
-def as_tensor(content: bytes) -> Tensor:
+def bytes_as_tensor(content: bytes) -> Tensor:
     """Hold a file's bytes as a tensor, so that they are stored and checked with the weights."""
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
-
-
-def width_of(states: Tensor) -> int:
-    """States are (batch, width), (batch, positions, width) or (batch, width, rows, columns)."""
-    return states.shape[1 if states.ndim == 4 else -1]

@@ -14,16 +14,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.encoders.export import PACKAGES
-from ncekit.encoders.pretrained import preprocessing, sentences
+from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
     Card,
     ImageInput,
+    Input,
     Network,
     SoundInput,
-    TextInput,
-    as_tensor,
-    width_of,
+    bytes_as_tensor,
 )
 from ncekit.errors import InputError, need_extra, warn
 
@@ -106,17 +105,17 @@ def open_graph(path: str, rate: float | None, window: float | None, layer: int |
     # Hubs keep a graph in a folder of its own, below the files that say how to feed it.
     home = file.absolute().parent
     home = home.parent if home.name == "onnx" else home
-    form: SoundInput | ImageInput | TextInput
+    form: Input
     if first.name == "input_ids":
         if not (tokenizer := home / "tokenizer.json").is_file():
             raise InputError(f"{source}: takes tokens. Put its tokenizer.json in {home}.")
-        form, tensors = sentences.read(source, home, 256)
-        tensors[TOKENIZER] = as_tensor(tokenizer.read_bytes())
+        form, tensors = inputs.of_text(source, home, 256)
+        tensors[TOKENIZER] = bytes_as_tensor(tokenizer.read_bytes())
     elif len(first.shape) == 4 and 3 in (first.shape[1], first.shape[3]):
         form = _image_input(source, home, first.shape[2], "ncekit" in notes)
     elif len(first.shape) in (1, 2) or (len(first.shape) == 3 and 1 in first.shape[1:]):
         is_perch = PERCH_OUTPUTS.issubset(outputs) and first.shape[-1] == PERCH_SAMPLES
-        given = msgspec.structs.asdict(preprocessing.of_sound(home))
+        given = msgspec.structs.asdict(inputs.of_sound(home))
         notes = (PERCH_NOTES if is_perch else {}) | notes | {x: y for x, y in given.items() if y}
         form = _sound_input(source, first.shape[len(first.shape) > 1 :], notes, rate, window)
     else:
@@ -124,12 +123,10 @@ def open_graph(path: str, rate: float | None, window: float | None, layer: int |
     for tensor in tensors.values():
         digest.update(tensor.numpy().tobytes())
     card = Card(source, digest.hexdigest(), form, None)
-    network = OnnxNetwork(card, tensors | {GRAPH: as_tensor(content)}, torch.device("cpu"))
-    layers = network.rehearse()
+    network = OnnxNetwork(card, tensors | {GRAPH: bytes_as_tensor(content)}, torch.device("cpu"))
+    layers = network.trial()
     layer = _usual_output(source, home, outputs, layers) if layer is None else layer
-    widths = tuple(x.shape[-1] if isinstance(form, SoundInput) else width_of(x) for x in layers)
-    if isinstance(form, TextInput):
-        widths = sentences.widths(form, tensors, layers)
+    widths = inputs.widths(network, layers)
     network = replace(network, card=replace(card, widths=widths, tried=(layer,))).at(layer)
     if isinstance(form, SoundInput):
         form = _framed(form, layers[layer].shape[1] if layers[layer].ndim > 2 else 1)
@@ -150,11 +147,11 @@ def _remove_comments(message: Any) -> None:
 
 def _usual_output(source: str, home: Path, names: list[str], layers: list[Tensor]) -> int:
     """Pick the output that the settings name, or else the most pooled one of features."""
-    if wanted := preprocessing.read_json(home / preprocessing.PROCESSORS[0]).get("output"):
+    if wanted := inputs.read_json(home / inputs.PROCESSORS[0]).get("output"):
         if wanted not in names:
             raise InputError(
                 f"{source}: has no output {wanted!r}. "
-                f"In {preprocessing.PROCESSORS[0]}, name one of: {', '.join(names)}."
+                f"In {inputs.PROCESSORS[0]}, name one of: {', '.join(names)}."
             )
         return names.index(wanted)
     named = [number for number, name in enumerate(names) if FEATURES.search(name)]
@@ -209,12 +206,12 @@ def _framed(form: SoundInput, frames: int) -> SoundInput:
 def _image_input(source: str, home: Path, side: Any, is_ours: bool) -> ImageInput:
     if is_ours:
         return ImageInput(side, side)
-    if not preprocessing.has_processor(home):
+    if not inputs.has_processor(home):
         warn(
             f"{source}: gets colours from 0 to 1. If it needs others, put a "
             f"preprocessor_config.json with image_mean and image_std in {home}."
         )
-    size, mean, std = preprocessing.of_images(home, 224)
+    size, mean, std = inputs.of_images(home, 224)
     size = side if isinstance(side, int) else size
     return ImageInput(size, size, mean, std)
 

@@ -91,7 +91,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
                 waiting, frames = [], 0
         yield from self._embed(waiting)
 
-    def rehearse(self, recordings: Sequence[Recording]) -> float:
+    def embed_sample(self, recordings: Sequence[Recording]) -> float:
         frames = np.array([x.seconds for x in recordings]) / self.modality.frame_seconds
         windows = np.ceil(frames / self.form.window).sum()
         silence = np.zeros((int(np.ceil(frames.sum() / windows)), self.form.hop), np.float32)

@@ -13,10 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.text.modality import Text
 from ncekit.data.text.sources import Line, whole_lines
-from ncekit.encoders.pretrained import sentences
+from ncekit.encoders.base import TextEncoder
+from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import TOKENIZER, TextInput
-from ncekit.encoders.text import TextEncoder
 from ncekit.errors import InputError, need_extra
 
 SORTED_LINES, SORTED_CHARACTERS, BATCH_TOKENS = 1024, 1 << 18, 1024
@@ -58,7 +58,7 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
                 texts, size = [], 0
         yield self._embed(texts)
 
-    def rehearse(self, recordings: Sequence[Recording]) -> float:
+    def embed_sample(self, recordings: Sequence[Recording]) -> float:
         some = [x[:2000] for x in islice(whole_lines(recordings[0].source.lines()), 64)]
         self._embed(some)
         total = sum(len(text) + 8 for x in recordings for text in whole_lines(x.source.lines()))
@@ -115,7 +115,7 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
                 first = (mask.sum(1, keepdim=True) - 1).clamp(max=len(self._prompt))
                 mask *= torch.arange(mask.shape[1]) >= first
             for n, states in zip(self.card.layers, layers, strict=True):
-                pooled = sentences.embed(
+                pooled = inputs.pool_tokens(
                     form, tensors, states, mask, n == len(self.card.widths) - 1
                 )
                 if n not in totals:
@@ -124,4 +124,6 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
         if not texts:
             return np.zeros((0, self.width), np.float32)
         counts = torch.tensor([row for row, _ in windows]).bincount()[:, None]
-        return torch.cat([sentences.finish(form, x / counts) for x in totals.values()], 1).numpy()
+        return torch.cat(
+            [inputs.finish_lines(form, x / counts) for x in totals.values()], 1
+        ).numpy()

@@ -17,11 +17,10 @@ from ncekit.data.units import By
 from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import InputError
 from ncekit.events.counting import notes
+from ncekit.events.counting.cells import ESTIMATES, Cells, Search, tabulate
 from ncekit.events.counting.correction import Correction
 from ncekit.events.counting.notes import Total
 from ncekit.events.counting.output import CountOutput
-from ncekit.events.counting.search import Cells, Search
-from ncekit.events.counting.tables import ESTIMATES, tabulate
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.peaks import EventFinder
 from ncekit.loading import load_classifier

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ncekit.evaluation.intervals import Array
-from ncekit.events.counting.search import Cells
+from ncekit.events.counting.cells import Cells
 from ncekit.outputs.metrics import duration
 
 ASSUMPTIONS = (

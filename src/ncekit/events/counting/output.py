@@ -7,9 +7,8 @@ from ncekit.data.units import By
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.spool import SpooledTable
 from ncekit.evaluation.intervals import Array
+from ncekit.events.counting.cells import Cells, tabulate
 from ncekit.events.counting.correction import Correction
-from ncekit.events.counting.search import Cells
-from ncekit.events.counting.tables import tabulate
 from ncekit.outputs.output import Output, page_beside
 from ncekit.outputs.tables import Columns, InMemoryTable
 

@@ -1,4 +1,4 @@
-"""Searching recordings, and keeping only each one's counts in each hour of the clock."""
+"""Counting each recording's events in each hour of the clock, and summing those by group."""
 
 import heapq
 import os
@@ -6,21 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from pathlib import PurePath
 from typing import Self
 
 import numpy as np
 
 from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips
+from ncekit.data.units import By
 from ncekit.encoders.passes.passes import Parts
 from ncekit.encoders.passes.spool import SpooledTable
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.events.counting.clocks import Start, start_of
+from ncekit.events.counting.correction import Correction
 from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs.tables import Columns
 
 HOUR = 3600
+ESTIMATES = ("estimate", "estimate_low", "estimate_high")
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,33 @@ class Search:
         return searched | {"seconds": np.zeros(len(counts)), "counts": counts}
 
 
+def tabulate(
+    cells: Cells, by: Sequence[By], classes: Array, corrections: Sequence[Correction | None]
+) -> Columns:
+    """Make a row for each class in each group of cells. With no `by`, all are one group.
+
+    The estimates are NaN for a class with no correction.
+    """
+    keys = {name: x for key in by for name, x in _key(cells, key).items()}
+    firsts, group = groups_of(*keys.values(), np.zeros(len(cells.hours)))
+    # The correction needs each recording's share of a group.
+    leading, share = groups_of(group, cells.recording)
+    splits = np.flatnonzero(np.diff(group[leading])) + 1
+    counts, hours = (np.split(sums(x, share), splits) for x in (cells.counts, cells.hours))
+    estimates = np.full((len(firsts), len(classes), len(ESTIMATES)), np.nan)
+    for kind, correction in enumerate(corrections):
+        if correction is not None:
+            found = (correction.correct(x[:, kind], y) for x, y in zip(counts, hours, strict=True))
+            estimates[:, kind] = [(x.value, x.low, x.high) for x in found]
+    return {
+        **{name: x[firsts].repeat(len(classes)) for name, x in keys.items()},
+        "label": np.tile(classes, len(firsts)),
+        "count": sums(cells.counts, group).ravel(),
+        "hours": sums(cells.hours, group).repeat(len(classes)).round(12),
+        **dict(zip(ESTIMATES, estimates.reshape(-1, len(ESTIMATES)).round(2).T, strict=True)),
+    }
+
+
 def groups_of(*keys: Array) -> tuple[Ints, Ints]:
     """Group rows by their keys, in sorted order. Return each group's first row, and each row's."""
     codes = np.column_stack([np.unique(x, return_inverse=True)[1] for x in keys])
@@ -153,6 +184,17 @@ def sums(values: Array, group: Ints) -> Array:
     totals = np.zeros((group.max() + 1, *values.shape[1:]), values.dtype)
     np.add.at(totals, group, values)
     return totals
+
+
+def _key(cells: Cells, by: By) -> Columns:
+    """Return the columns that name each cell's group."""
+    if by == "recording":
+        names = np.where(cells.parts == "", cells.paths, cells.parts)
+        return {"path": cells.paths[cells.recording], "recording": names[cells.recording]}
+    if by == "folder":
+        return {"folder": np.array([str(PurePath(x).parent) for x in cells.paths])[cells.recording]}
+    hours = cells.hour.astype(np.int64).astype("datetime64[h]")
+    return {by: hours.astype("datetime64[D]" if by == "day" else "datetime64[s]")}
 
 
 def _split(origin: float, start: float, stop: float) -> Numbers:

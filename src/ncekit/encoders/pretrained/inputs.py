@@ -1,8 +1,9 @@
-"""From a line's tokens to one vector, as the files of sentence-transformers describe it."""
+"""How to prepare a model's input and pool its tokens, as the files beside its weights say."""
 
+import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import safetensors.torch
@@ -10,15 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.encoders.pretrained.network import Pooling, TextInput
-from ncekit.encoders.pretrained.preprocessing import read_json
+from ncekit.encoders.pretrained.network import ImageInput, Network, Pooling, TextInput
 from ncekit.errors import InputError
 from ncekit.training.task import Tensors, prefixed
 
-MARKERS = ("modules.json", "config_sentence_transformers.json")
+Colour = tuple[float, float, float]
+PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+SENTENCE_MARKERS = ("modules.json", "config_sentence_transformers.json")
 """The files that tell a sentence encoder from a plain transformer."""
-FILES = (
-    *(*MARKERS, "sentence_bert_config.json", "*_Pooling/config.json"),
+SENTENCE_FILES = (
+    *(*SENTENCE_MARKERS, "sentence_bert_config.json", "*_Pooling/config.json"),
     *("*_Dense/config.json", "*_Dense/model.safetensors"),
 )
 STEPS = re.compile("(Transformer )?(Pooling )?(Dense )*(Normalize )?")
@@ -34,7 +36,55 @@ FLAGS: dict[str, Pooling] = {
 DENSE = "sentence_dense"
 
 
-def read(source: str, home: Path, limit: int) -> tuple[TextInput, Tensors]:
+class SoundSettings(msgspec.Struct):
+    sampling_rate: float | None = None
+    do_normalize: bool | None = None
+    target_peak: float | None = None
+
+
+class _ImageSettings(msgspec.Struct):
+    size: int | dict[str, int | None] | None = None
+    crop_size: int | dict[str, int | None] | None = None
+    do_center_crop: bool | None = False
+    do_rescale: bool | None = True
+    rescale_factor: float = 1 / 255
+    do_normalize: bool | None = True
+    image_mean: Colour | float = 0.0
+    image_std: Colour | float = 1.0
+
+
+def read_json(file: Path, kind: Any = dict[str, Any], absent: bytes = b"{}") -> Any:
+    """Return a file's content as this `kind`. `absent` is the content of a file that is missing."""
+    try:
+        return msgspec.convert(json.loads(file.read_bytes() if file.is_file() else absent), kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{file}: can't be used ({error}). Correct it.") from error
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file}: isn't whole JSON. Copy the model again.") from error
+
+
+def of_sound(home: Path) -> SoundSettings:
+    given = _read_processor(home, SoundSettings, "feature_extractor", "audio_processor")
+    return cast(SoundSettings, given)
+
+
+def has_processor(home: Path) -> bool:
+    return any((home / name).is_file() for name in PROCESSORS)
+
+
+def of_images(home: Path, size: int) -> tuple[int, Colour, Colour]:
+    """Return the side of an image, or else `size`, and each colour's mean and deviation."""
+    given = _read_processor(home, _ImageSettings, "image_processor")
+    side = (given.do_center_crop and given.crop_size) or given.size or size
+    side = min(filter(None, side.values()), default=size) if isinstance(side, dict) else side
+    scaling = (given.image_mean, given.image_std) if given.do_normalize else (0.0, 1.0)
+    white = 255 * (given.rescale_factor if given.do_rescale else 1)
+    colours = ((x, x, x) if isinstance(x, float) else x for x in scaling)
+    mean, std = ((red / white, green / white, blue / white) for red, green, blue in colours)
+    return side, mean, std
+
+
+def of_text(source: str, home: Path, limit: int) -> tuple[TextInput, Tensors]:
     """Return a text model's form and its dense layers' weights. By default, tokens are averaged."""
     modules = read_json(home / "modules.json", list[dict[str, Any]], b"[]")
     steps = [(str(x.get("type")).rpartition(".")[2], str(x.get("path", ""))) for x in modules]
@@ -71,7 +121,9 @@ def read(source: str, home: Path, limit: int) -> tuple[TextInput, Tensors]:
         raise _unsuitable(source, f"its settings can't be followed ({error})") from error
 
 
-def embed(form: TextInput, tensors: Tensors, states: Tensor, mask: Tensor, is_last: bool) -> Tensor:
+def pool_tokens(
+    form: TextInput, tensors: Tensors, states: Tensor, mask: Tensor, is_last: bool
+) -> Tensor:
     """Map one layer's states (batch, tokens, width) to (batch, width).
 
     `mask` has the tokens that count. Only the last layer goes through the dense layers.
@@ -88,17 +140,31 @@ def embed(form: TextInput, tensors: Tensors, states: Tensor, mask: Tensor, is_la
     return vectors
 
 
-def finish(form: TextInput, vectors: Tensor) -> Tensor:
+def finish_lines(form: TextInput, vectors: Tensor) -> Tensor:
     """Scale and cut the vectors of whole lines."""
     return (F.normalize(vectors) if form.unit_length else vectors)[:, : form.max_width]
 
 
-def widths(form: TextInput, tensors: Tensors, layers: list[Tensor]) -> tuple[int, ...]:
-    """Return the width of each layer's vectors, given the states of all."""
-    last = len(layers) - 1
-    masks = [torch.ones(x.shape[:2]) for x in layers]
-    vectors = (embed(form, tensors, x, masks[n], n == last) for n, x in enumerate(layers))
-    return tuple(finish(form, x).shape[1] for x in vectors)
+def widths(network: Network, layers: list[Tensor]) -> tuple[int, ...]:
+    """Return the width of each layer's features, given the states of all.
+
+    States are (batch, width) or (batch, positions, width). An image's may also be
+    (batch, width, rows, columns), and a sound's (batch, time, bands, width).
+    """
+    if isinstance(form := network.card.input, TextInput):
+        layers = [
+            pool_tokens(form, network.tensors, x, torch.ones(x.shape[:2]), n == len(layers) - 1)
+            for n, x in enumerate(layers)
+        ]
+        return tuple(finish_lines(form, x).shape[1] for x in layers)
+    return tuple(x.shape[1 if x.ndim == 4 and isinstance(form, ImageInput) else -1] for x in layers)
+
+
+def _read_processor(home: Path, kind: Any, *sections: str) -> Any:
+    """Read the first of these sections that processor_config.json has, or else the older file."""
+    older, newer = (home / name for name in PROCESSORS)
+    given = read_json(newer, msgspec.defstruct("File", [(x, kind | None, None) for x in sections]))
+    return next(filter(None, msgspec.structs.astuple(given)), None) or read_json(older, kind)
 
 
 def _pool(pooling: Pooling, states: Tensor, mask: Tensor) -> Tensor:
