@@ -4,14 +4,13 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import torch
@@ -40,15 +39,16 @@ def sizes() -> dict[Path, int]:
 
 
 def keep(key: str, values: NDArray[Any]) -> None:
-    """Keep a small array as float32, if the cache can be written."""
-    with suppress(InputError), replacing(_file(key)) as draft, draft.open("wb") as file:
-        np.save(file, values.astype(np.float32))
+    """Keep an array as float32, if the cache has room and can be written."""
+    if _Space.measure().take(4 * values.size):
+        with suppress(InputError), replacing(_file(key)) as draft, draft.open("wb") as file:
+            np.save(file, values.astype(np.float32, copy=False))
 
 
 def find(key: str) -> Floats | None:
-    """Return the array that `keep` was given, if the cache still has it."""
-    with suppress(OSError, ValueError, EOFError):
-        return np.asarray(np.load(_file(key)))
+    """Return the array that `keep` was given, if the cache still has it whole."""
+    with suppress(OSError, ValueError, EOFError), _open(_file(key)) as file:
+        return np.asarray(np.load(file))
     return None
 
 
@@ -67,24 +67,6 @@ def rows_of(
     return pool_rows(blocks_of(encoder, recordings, skips), recordings, unit, encoder.modality)
 
 
-@dataclass
-class Space:
-    """The bytes that the cache may still take, and the files that can make way, oldest first."""
-
-    room: int
-    spare: dict[Path, int]
-
-    def take(self, size: int, in_use: Container[Path]) -> bool:
-        while self.room <= size and self.spare:
-            freed = self.spare.pop(oldest := next(iter(self.spare)))
-            if oldest not in in_use:
-                self.room += freed
-                with suppress(OSError):
-                    oldest.unlink()
-        self.room -= size
-        return self.room > 0
-
-
 class FeatureStore:
     """Gives one encoder's features for some recordings, and computes only what it hasn't kept.
 
@@ -99,29 +81,24 @@ class FeatureStore:
         self.keys = [f"{identity} {key}" for key in keys]
         whole, self.columns = (self.keeping and encoder.whole()) or (secrets.token_hex(), slice(0))
         self.wider_keys = [f"{VERSION}{whole} {key}" for key in keys]
-        self.folder, self.in_use = cache_folder(), set[Path]()
+        self.in_use = set[Path]()
 
     @cached_property
-    def space(self) -> Space:
+    def space(self) -> "_Space":
         """Listing a full cache is slow, so it is done only when something is to be added."""
-        with suppress(OSError):
-            used = sum((spare := sizes()).values())
-            free = shutil.disk_usage(self.folder).free
-            return Space(min(MAX_BYTES, (free + used) // 4) - used, spare)
-        return Space(0, {})
+        return _Space.measure()
 
     def lacking(self) -> list[Recording]:
         """List the recordings whose frames it would have to compute."""
         keys = zip(self.recordings, self.keys, self.wider_keys, strict=True)
-        return [x for x, *own in keys if not any(_file(key).exists() for key in own)]
+        return [x for x, *either in keys if not any(_file(key).exists() for key in either)]
 
     def array(self, key: Any, compute: Callable[[], Any]) -> Any:
         """Return what `compute` makes of all the recordings. `key` is all else that decides it."""
-        if (file := _file(f"{self.keys} {fingerprints.of_data(key)}")).exists():
-            return next(self._read(file, 0)).values
-        values = compute()
-        if self.keeping:
-            deque(self._keep(file, [Block(0, 0, values)], 0, np.float32), 0)
+        if (values := find(key := f"array {self.keys} {fingerprints.of_data(key)}")) is None:
+            values = compute()
+            if self.keeping:
+                keep(key, values)
         return values
 
     def blocks(self, numbers: Sequence[int], title: str) -> Iterator[Block]:
@@ -130,8 +107,7 @@ class FeatureStore:
         Sparse frames are never kept.
         """
         if self.encoder.is_sparse:
-            blocks = self.encoder.blocks([self.recordings[n] for n in numbers], self.skips)
-            yield from (replace(x, recording=numbers[x.recording]) for x in blocks)
+            yield from self._compute(numbers)
             return
         homes = {number: _file(self.keys[number]) for number in numbers}
         wider = {n: file for n in numbers if (file := _file(self.wider_keys[n])).exists()}
@@ -139,61 +115,89 @@ class FeatureStore:
         self.in_use.update(homes.values(), wider.values())
         total, done = sum(self.recordings[n].seconds for n in numbers), 0.0
         with progress(title) as update:
-            for known, group in groupby(numbers, lambda n: files[n].exists()):
-                for own in ([n] for n in group) if known else [list(group)]:
-                    seconds = sum(self.recordings[n].seconds for n in own)
+            for is_kept, group in groupby(numbers, lambda n: files[n].exists()):
+                for batch in ([n] for n in group) if is_kept else [list(group)]:
+                    seconds = sum(self.recordings[n].seconds for n in batch)
                     with stage(None, update, done / total, (done := done + seconds) / total):
-                        if known:
-                            columns = self.columns if own[0] in wider else slice(None)
-                            for block in self._read(files[own[0]], own[0]):
-                                yield block.holding(block.values[:, columns])
+                        if is_kept:
+                            columns = self.columns if batch[0] in wider else slice(None)
+                            yield from _read(files[batch[0]], batch[0], columns)
                             continue
-                        blocks = self.encoder.blocks([self.recordings[n] for n in own], self.skips)
-                        for order, same in groupby(blocks, lambda block: block.recording):
-                            yield from self._keep(homes[own[order]], same, own[order], np.float16)
+                        for number, blocks in groupby(self._compute(batch), lambda x: x.recording):
+                            yield from self._write(homes[number], number, blocks)
 
-    def _read(self, path: Path, number: int) -> Iterator[Block]:
-        try:
-            with suppress(OSError):
-                os.utime(path)
-            with path.open("rb") as file:
-                while len(head := np.load(file)):
-                    first, fresh, last = head.tolist()
-                    # NumPy is several times slower at widening float16.
-                    values = torch.from_numpy(np.load(file)).float().numpy()
-                    yield Block(number, first, values, bool(fresh), bool(last))
-        except (OSError, ValueError, EOFError) as error:
-            path.unlink(missing_ok=True)
-            raise InputError(f"{path}: was damaged, and is removed. Run this again.") from error
+    def _compute(self, numbers: Sequence[int]) -> Iterator[Block]:
+        blocks = self.encoder.blocks([self.recordings[n] for n in numbers], self.skips)
+        return (replace(x, recording=numbers[x.recording]) for x in blocks)
 
-    def _keep(
-        self, final: Path, blocks: Iterable[Block], number: int, kind: Any
-    ) -> Iterator[Block]:
-        """Pass on one recording's blocks as numbers of this `kind`, and write them to a file."""
+    def _write(self, final: Path, number: int, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Pass on one recording's blocks, and write each to a file after a head of its place."""
         draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}{PARTIAL}")
         self.in_use.add(draft)
-        keeping, most = self.keeping, np.finfo(kind).max
+        keeping, most = self.keeping and self.space.take(0, self.in_use), np.finfo(np.float16).max
         try:
             with suppress(OSError):
                 if keeping:
-                    self.folder.mkdir(parents=True, exist_ok=True)
                     draft.touch()
             for block in blocks:
-                values = block.values.clip(-most, most).astype(kind, copy=False)
-                head = [block.first, block.fresh, block.last]
+                values = block.values.clip(-most, most).astype(np.float16)
                 keeping = keeping and self.space.take(values.nbytes, self.in_use)
-                keeping = keeping and _add(draft, head, values)
-                yield replace(block, recording=number, values=np.asarray(values, np.float32))
-            if (
-                keeping
-                and self.recordings[number].name not in self.skips.causes
-                and _add(draft, [])
-            ):
+                keeping = keeping and _add(draft, [block.first, block.fresh, block.last], values)
+                yield block.holding(values.astype(np.float32))
+            is_whole = self.recordings[number].name not in self.skips.causes
+            if keeping and is_whole and _add(draft, []):
                 with suppress(OSError):
                     draft.replace(final)
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+@dataclass
+class _Space:
+    """The bytes that the cache may still take, and the files that can make way, oldest first."""
+
+    room: int
+    spare: dict[Path, int]
+
+    @classmethod
+    def measure(cls) -> Self:
+        with suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            used = sum((spare := sizes()).values())
+            free = shutil.disk_usage(cache_folder()).free
+            return cls(min(MAX_BYTES, (free + used) // 4) - used, spare)
+        return cls(0, {})
+
+    def take(self, size: int, in_use: Container[Path] = ()) -> bool:
+        while self.room <= size and self.spare:
+            freed = self.spare.pop(oldest := next(iter(self.spare)))
+            if oldest not in in_use:
+                self.room += freed
+                with suppress(OSError):
+                    oldest.unlink()
+        self.room -= size
+        return self.room > 0
+
+
+def _read(path: Path, number: int, columns: slice) -> Iterator[Block]:
+    try:
+        with _open(path) as file:
+            while len(head := np.load(file)):
+                first, fresh, last = head.tolist()
+                # NumPy is several times slower at widening float16.
+                values = torch.from_numpy(np.load(file)).float().numpy()
+                yield Block(number, first, values[:, columns], bool(fresh), bool(last))
+    except (OSError, ValueError, EOFError) as error:
+        path.unlink(missing_ok=True)
+        raise InputError(f"{path}: was damaged, and is removed. Run this again.") from error
+
+
+def _open(path: Path) -> BinaryIO:
+    """Open a file to read, and mark it as recently used."""
+    with suppress(OSError):
+        os.utime(path)
+    return path.open("rb")
 
 
 def _file(key: str) -> Path:
