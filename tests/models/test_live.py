@@ -170,7 +170,7 @@ def test_onnx_of_an_item_classifier_follows_its_stream(tmp_path):
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setitem(tracing.SUBSTITUTES, torch.Tensor.square_, torch.abs)
+    monkeypatch.setitem(tracing.SUBSTITUTES, torch.Tensor.log, torch.Tensor.log2)
     with pytest.raises(InputError, match="differs from PyTorch"):
         stored("cpc").export(tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())

@@ -58,8 +58,10 @@ class _Context(Stateful):
 
     def __init__(self, context: Recurrent) -> None:
         super().__init__()
-        self.context, self.steady = context, context.state_width - context.cell_state - 1
-        self.state_shape = (1, context.cell_state + 2 * self.steady + 1)
+        self.context, self.state_shape = (
+            context,
+            (1, context.state_width - (context.steady is None)),
+        )
         self.fading = nn.RNN(1, 1, nonlinearity="relu", bias=False, device="meta")
         weights = {
             "weight_ih_l0": torch.ones(1, 1),
@@ -68,15 +70,13 @@ class _Context(Stateful):
         self.fading.load_state_dict(weights, assign=True)
 
     def forward(self, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        context, width = self.context, self.steady
-        hidden, totals = state.split([context.cell_state, 2 * width + 1], 1)
-        contexts, hidden = context._recur(latents[None], hidden)
+        context, size = self.context, self.context.cell_state
+        contexts, hidden = context._recur(latents[None], state[:, :size])
         if context.steady is None:
-            return contexts[0], torch.cat([hidden, totals], 1)
-        x = F.layer_norm(context.steady(latents), [width])
-        sums, totals = self.fading(
-            with_ones(torch.cat([x, -x], 1).relu())[..., None], totals[..., None]
-        )
-        above, below, count = sums[..., 0].split([width, width, 1], 1)
-        means = (above - below) / count
-        return torch.cat([contexts[0], means], 1), torch.cat([hidden, totals[..., 0]], 1)
+            return contexts[0], hidden
+        width = context.steady.out_features
+        steady = with_ones(F.layer_norm(context.steady(latents), [width]))
+        parts = (torch.cat([x, -x], 1).relu()[..., None] for x in (steady, state[:, size:]))
+        above, below = self.fading(*parts)[0].squeeze(2).split(width + 1, 1)
+        sums, count = (totals := above - below).split([width, 1], 1)
+        return torch.cat([contexts[0], sums / count], 1), torch.cat([hidden, totals[-1:]], 1)

@@ -1,7 +1,7 @@
 """Layers of frames, (time, width), in a form that PyTorch can trace to an ONNX graph.
 
 Most layers are traced as they are. Here are the state that some carry from call to call, the few
-functions that the exporter lacks, and the poolings over time, which otherwise run in NumPy.
+functions that the exporter lacks, log-mel, and the poolings that otherwise run in NumPy.
 """
 
 import copy
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from ncekit.data.frontends import Frontend
+from ncekit.data.frontends import Frontend, LogMel
 from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
 
 
@@ -30,6 +30,7 @@ class Chain(nn.Module):
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         super().__init__()
+        layers = [_LogMel(x) if isinstance(x, LogMel) else x for x in layers]
         self.layers = copy.deepcopy(nn.ModuleList(layers)).cpu()
         self.sizes = [math.prod(x.state_shape) for x in layers if isinstance(x, Stateful)]
         self.state_size = sum(self.sizes) or 1
@@ -70,6 +71,44 @@ class History(Stateful):
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         seen = torch.cat([state, x])
         return seen, seen[-self.state_shape[0] :]
+
+
+class _LogMel(nn.Module):
+    """The FFT is two matrix products, which are faster than onnxruntime's own, and more exact.
+
+    With sample n = across × a + b and bin k = down × j + i, the first sums over a, for each i.
+    Each sum is turned by the angle of i × b. The second then sums over b, for each j.
+    """
+
+    def __init__(self, front: LogMel) -> None:
+        super().__init__()
+        self.front, self.down = front, 1 << (front.size.bit_length() - 1) // 2
+        self.across = front.size // self.down
+        self.rows = -(-len(front.taper) // self.across)
+        self.taper = F.pad(front.taper, (0, self.rows * self.across - len(front.taper)))
+        i, a, b = np.arange(self.down)[:, None], np.arange(self.rows), np.arange(self.across)
+        j = np.arange(self.across // 2 + 1)
+        first, turns, second = (
+            torch.tensor(np.exp(-2j * np.pi * angles), dtype=torch.complex64)
+            for angles in (i * a / self.down, i * b / front.size, b[:, None] * j / self.across)
+        )
+        # A complex number is a pair of rows in the first product, and of columns in the second.
+        self.first = [
+            torch.hstack([x.real, x.imag]).view(-1, self.rows) for x in (first, 1j * first)
+        ]
+        self.turns = [x.repeat_interleave(2, 0) for x in (turns.real, turns.imag)]
+        self.second = torch.vstack([torch.hstack([x.real, x.imag]) for x in (second, 1j * second)])
+        self.filters = F.pad(front.filters[::2], (0, 0, 0, self.down))[(i + self.down * j).ravel()]
+
+    def forward(self, samples: Tensor) -> Tensor:
+        front = self.front
+        count = (samples.shape[0] - (front.span - front.hop)) // front.hop * front.STACK
+        windows = _windows(samples, self.rows * self.across, front.stride, count) * self.taper
+        windows = windows.view(-1, self.rows, self.across)
+        sums = self.first[0] @ windows * self.turns[0] + self.first[1] @ windows * self.turns[1]
+        parts = sums.view(-1, self.down, 2 * self.across) @ self.second
+        power = torch.add(*(parts * parts).split(self.across // 2 + 1, 2)).flatten(1)
+        return (power @ self.filters + front.FLOOR).log().view(-1, front.width)
 
 
 class _SlidingMoments(Stateful):
@@ -125,47 +164,20 @@ class Substitutes(TorchFunctionMode):
 
 
 def _unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
-    """Gather whole steps, which is many times faster than gathering samples."""
-    x, count = x.movedim(axis, 0), -(-size // step)
-    rest, windows = [int(n) for n in x.shape[1:]], (x.shape[0] - size) // step + 1
-    padded = torch.cat([x, torch.zeros(step, *rest)])[: (windows + count - 1) * step]
-    steps = padded.view(-1, step, *rest)[torch.arange(windows)[:, None] + torch.arange(count)]
-    return steps.view(-1, count * step, *rest)[:, :size].movedim((0, 1), (axis, x.ndim))
+    windows = _windows(x.movedim(axis, 0), size, step, (x.shape[axis] - size) // step + 1)
+    return windows.movedim((0, 1), (axis, x.ndim))
 
 
-def _rfft(windows: Tensor, size: int) -> Tensor:
-    """Return (windows, bins, 2): the real and imaginary parts, for a size that is a power of 2.
-
-    It takes two matrix products, which are faster than onnxruntime's DFT, and more exact. With
-    sample n = across × a + b and bin k = down × j + i, the first sums over a, for each i. Each sum
-    is turned by the angle of i × b. The second then sums over b, for each j.
-    """
-    length, down = int(windows.shape[1]), 1 << (size.bit_length() - 1) // 2
-    across = size // down
-    rows = -(-length // across)
-    i, b, j = np.arange(down)[:, None], np.arange(across), np.arange(across // 2 + 1)
-    first, turns, second = (
-        np.exp(-2j * np.pi * angles).astype(np.complex64)
-        for angles in (i * np.arange(rows) / down, i * b / size, b[:, None] * j / across)
-    )
-    windows = F.pad(windows, (0, rows * across - length)).view(-1, rows, across)
-    real, imaginary = (
-        torch.tensor(np.hstack([f.real, f.imag]).reshape(-1, rows))
-        @ windows
-        * torch.tensor(turn.repeat(2, 0))
-        for f, turn in ((first, turns.real), (1j * first, turns.imag))
-    )
-    by_parts = torch.tensor(np.vstack([second, 1j * second]).view(np.float32))
-    parts = (real + imaginary).view(-1, down, 2 * across) @ by_parts
-    bins = parts.view(-1, down, len(j), 2).transpose(1, 2).reshape(-1, down * len(j), 2)
-    return bins[:, : size // 2 + 1]
+def _windows(x: Tensor, size: int, step: int, count: int) -> Tensor:
+    """Return (count, size, ...). Gathering whole steps is many times faster than gathering rows."""
+    rest, steps = [int(n) for n in x.shape[1:]], -(-size // step)
+    padded = torch.cat([x, torch.zeros(steps * step, *rest)])[: (count + (steps - 1)) * step]
+    taken = padded.view(-1, step, *rest)[torch.arange(count)[:, None] + torch.arange(steps)]
+    return taken.view(-1, steps * step, *rest)[:, :size]
 
 
 SUBSTITUTES: dict[Callable[..., Any], Callable[..., Any]] = {
     Tensor.unfold: _unfold,
-    torch.fft.rfft: _rfft,
-    torch.view_as_real: lambda parts: parts,
-    Tensor.square_: lambda x: x * x,
     Tensor.asinh: lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
     Tensor.diff: lambda x, dim: x.movedim(dim, 0)[1:].sub(x.movedim(dim, 0)[:-1]).movedim(0, dim),
     F.logsigmoid: lambda x: -F.softplus(-x),
