@@ -13,7 +13,8 @@ from scale import measure
 from torch.utils.data import DataLoader, Dataset
 
 import ncekit
-from ncekit.data.images import cache, sources
+from ncekit.data import scratch
+from ncekit.data.images import sources
 from ncekit.data.recordings import Skips
 from ncekit.encoders.images import as_tensor
 from ncekit.methods.images.encoder import ImageNetworkSpec
@@ -108,7 +109,7 @@ def rate(kind: str, sample: torch.Tensor, batches: object, ready: bool) -> tuple
 def speed(data: Path) -> None:
     header("Step on `cifar`", "Images a second", "Loading and augmentation")
     found, rng = sources.find(data / "cifar/train", skips := Skips(True)), np.random.default_rng(0)
-    with cache.cache_images(found, 32, skips) as kept:
+    with scratch.cache_images(found, 32, skips) as kept:
 
         def draw(count: int) -> torch.Tensor:
             return as_tensor(kept.read(rng.choice(len(kept), count, replace=False)))

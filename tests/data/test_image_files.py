@@ -5,7 +5,8 @@ from PIL import Image
 from sounds import cut_in_half
 
 from ncekit import InputError, InputWarning
-from ncekit.data.images import cache, sources
+from ncekit.data import scratch
+from ncekit.data.images import sources
 from ncekit.data.images.modality import Images
 from ncekit.data.labels.reading import read_labels
 from ncekit.data.labels.table import LabelRequest
@@ -88,7 +89,7 @@ def test_a_damaged_file_is_skipped_and_a_copy_is_kept_once(tmp_path, suffix):
     found = sources.find(tmp_path, skips := Skips(strict=False))
     with (
         pytest.warns(InputWarning, match="isn't a whole"),
-        cache.cache_images(found, 32, skips) as kept,
+        scratch.cache_images(found, 32, skips) as kept,
     ):
         np.testing.assert_array_equal(kept.read(np.array([0])), read(tmp_path / f"a.{suffix}"))
     assert (len(kept), kept.copies, skips.paths) == (1, 1, [str(tmp_path / f"b.{suffix}")])

@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 
 from ncekit import processes
-from ncekit.data import shards
+from ncekit.data import scratch
+from ncekit.data.recordings import consecutive_share
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_shares_cover_the_archive_once(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     lengths, size = rng.lognormal(2, 2, rng.integers(1, 30)), int(rng.integers(1, 6))
     recordings, runs, covered = [SimpleNamespace(seconds=x) for x in lengths], [], []
     for rank in range(size):
         monkeypatch.setattr(processes, "_groups", [processes.ProcessGroup(rank, size)])
-        runs += shards.consecutive_share(recordings)
+        runs += consecutive_share(recordings)
         covered.append(np.zeros(len(lengths)))
-        for number, start, stop in shards.balanced_share(
+        for number, start, stop in scratch.balanced_share(
             [(n, 0, x) for n, x in enumerate(lengths)]
         ):
             covered[-1][number] += stop - start

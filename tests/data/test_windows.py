@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ncekit.data import cache, windows
+from ncekit.data import scratch, windows
 from ncekit.data.recordings import Recording, Skips
 
 
@@ -20,7 +20,7 @@ class Counter:
 
 def cached(lengths, limit=np.inf):
     recordings = [Recording(str(n), None, 1, length) for n, length in enumerate(lengths)]
-    return cache.cache_frames(Counter(), recordings, limit, Skips(strict=True))
+    return scratch.cache_frames(Counter(), recordings, limit, Skips(strict=True))
 
 
 def covered(stretches):
@@ -57,9 +57,9 @@ def test_long_recordings_are_split_by_time_with_a_gap(lengths):
 
 @pytest.mark.parametrize("by_bytes", [False, True])
 def test_a_large_archive_is_sampled_all_over(by_bytes, monkeypatch):
-    monkeypatch.setattr(cache, "PIECES", (5, 30))
+    monkeypatch.setattr(scratch, "PIECES", (5, 30))
     if by_bytes:
-        monkeypatch.setattr(cache, "MAX_BYTES", 8 * 6000)
+        monkeypatch.setattr(scratch, "MAX_BYTES", 8 * 6000)
     with cached([30_000] * 8, np.inf if by_bytes else 6000) as store:
         runs = store.stretches
         assert store.frames.read(runs.offset[-1], 1).tolist() == [[7, runs.start[-1]]]
@@ -77,7 +77,7 @@ def test_short_files_get_a_turn_beside_a_long_one():
 
 def test_a_change_of_pace_resamples_the_moments_within_frames():
     frames = np.arange(16, dtype=np.float32).reshape(1, 8, 2).repeat(2, 0)
-    places = cache.Stretches(*np.array([[0, 0], [0, 0], [0, 0], [8, 6]]))
+    places = scratch.Stretches(*np.array([[0, 0], [0, 0], [0, 0], [8, 6]]))
     batch = windows.change_speed(windows.Windows(frames, None, places), np.array([1.0, 2.0]), 4, 2)
     assert batch.frames.reshape(2, 8).tolist() == [list(range(8)), list(range(0, 16, 2))]
     assert batch.mask.sum(1).tolist() == [4, 3]

@@ -17,9 +17,9 @@ from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.cpc.plan import Plan, build, check_size
 from ncekit.cpc.settings import Features
 from ncekit.cpc.verdict import CPCMetrics
-from ncekit.data.cache import Stretches
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.scratch import Stretches
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.series.modality import Series
 from ncekit.encoders.sequences import Runner, SequenceEncoder

@@ -19,8 +19,8 @@ from ncekit.cpc.plan import build, make_plan
 from ncekit.cpc.settings import CPCSettings
 from ncekit.cpc.verdict import CPCMetrics, SplitData, assess
 from ncekit.data import windows
-from ncekit.data.cache import Stretches, cache_frames
 from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.scratch import Stretches, cache_frames
 from ncekit.data.sequence_modality import SURVEYED_SECONDS, SequenceModality
 from ncekit.data.series.modality import Series
 from ncekit.errors import InputError

@@ -20,8 +20,8 @@ from ncekit.cpc.prediction import (
     most_hits,
 )
 from ncekit.data import windows
-from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.recordings import Floats, Recording
+from ncekit.data.scratch import FrameCache, Stretches
 from ncekit.data.sequence_modality import SequenceModality, Stretch
 from ncekit.data.series.modality import Series
 from ncekit.data.sound.modality import Sound

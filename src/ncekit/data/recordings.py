@@ -294,3 +294,14 @@ def file_key(name: str) -> str:
 @lru_cache(1 << 10)
 def _real_folder(working: str, folder: str) -> str:
     return str(Path(working, folder).resolve()).removesuffix(os.sep) + os.sep
+
+
+def consecutive_share(recordings: Sequence[Recording]) -> range:
+    """Return the numbers of this process's recordings.
+
+    Each process gets whole recordings in a row, of about equal total length, so that their outputs
+    join in order.
+    """
+    seconds, group = np.array([recording.seconds for recording in recordings]), processes.current()
+    edges = seconds.sum() * np.array([group.rank, group.rank + 1]) / group.size
+    return range(*(seconds.cumsum() - seconds / 2).searchsorted(edges))

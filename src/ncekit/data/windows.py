@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.recordings import Floats, Ints
+from ncekit.data.scratch import FrameCache, Stretches
 
 HELD_OUT_SHARE, MAX_SHARE = 0.1, 0.25
 MIN_WINDOWS, MAX_WINDOWS = 32, 1000

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from ncekit.data.cache import Stretches
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers, Recording
+from ncekit.data.scratch import Stretches
 from ncekit.data.series.modality import Series
 from ncekit.monitoring.evidence import Combiner, ScoreDistribution, SignDistributions, SignWeights
 from ncekit.monitoring.monitor import Forecaster

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Self
 import numpy as np
 from msgspec import Meta
 
-from ncekit.data import fingerprints
+from ncekit.data import fingerprints, scratch
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
-from ncekit.data.images import cache, copies, sources
+from ncekit.data.images import copies, sources
 from ncekit.data.images.sources import Picture, Pixels
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import SPLIT_IS_TEST, LabelRequest, LabelTable, labels_from_table
@@ -65,7 +65,7 @@ class Images(Modality, tag="image"):
     ) -> Self:
         images, recordings = cls.from_data(settings, files, skips)
         pictures = [x for recording in recordings for x in recording.source]
-        some = cache.sample(pictures, images.size, len(pictures), INSPECTED_BYTES)
+        some = scratch.sample_images(pictures, images.size, len(pictures), INSPECTED_BYTES)
         if len(some) < len(pictures):
             warn(f"Looked for damage and copies in {len(some):,} of the {len(pictures):,} images.")
         if sketches := {

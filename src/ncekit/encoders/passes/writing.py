@@ -8,8 +8,7 @@ import numpy as np
 from ncekit.data.frames import dense, fill_unit
 from ncekit.data.modality import Modality
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Floats, Recording, Skips
-from ncekit.data.shards import consecutive_share
+from ncekit.data.recordings import Floats, Recording, Skips, consecutive_share
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.passes.destinations import TableOutput

@@ -12,9 +12,9 @@ from torch import Tensor, cat, nn
 
 from ncekit import processes
 from ncekit.cpc.settings import CPCSettings
-from ncekit.data.images import cache as images
 from ncekit.data.images import sources
 from ncekit.data.recordings import Ints
+from ncekit.data.scratch import cache_images, sample_images
 from ncekit.encoders.export import Exported
 from ncekit.encoders.images import as_tensor, embedded
 from ncekit.encoders.transformer import Transformer
@@ -71,8 +71,8 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
     def decode(self, most: float) -> None:
         """Decode up to so many images, and split them into training and held-out parts."""
         settings, size = self.settings, self.spec.size
-        self.sampled = images.sample(self.found, size, most, READ_BYTES * self.minutes)
-        self.cache = self.enter(images.cache_images(self.sampled, size, self.skips))
+        self.sampled = sample_images(self.found, size, most, READ_BYTES * self.minutes)
+        self.cache = self.enter(cache_images(self.sampled, size, self.skips))
         if (count := len(self.cache)) < MIN_IMAGES:
             raise InputError(
                 f"There {'is 1 distinct image' if count == 1 else f'are {count} distinct images'}, "

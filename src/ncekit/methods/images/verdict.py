@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from ncekit.cpc.prediction import directions
-from ncekit.data.images.cache import ImageCache
 from ncekit.data.images.sources import Pixels
 from ncekit.data.recordings import Ints
+from ncekit.data.scratch import ImageCache
 from ncekit.encoders.images import embedded
 from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed

@@ -12,9 +12,9 @@ import torch
 from ncekit import processes
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data import windows
-from ncekit.data.cache import Stretches
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.scratch import Stretches
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus, read_corpus
 from ncekit.data.text.layout import sentences

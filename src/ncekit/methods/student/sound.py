@@ -13,10 +13,9 @@ from torch import nn
 from ncekit.cpc.recipe import MAX_STEPS, SequenceRecipe
 from ncekit.cpc.verdict import check_change
 from ncekit.data import windows
-from ncekit.data.cache import FrameCache, Stretches
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Numbers, Recording
-from ncekit.data.scratch import RowFile
+from ncekit.data.scratch import FrameCache, RowFile, Stretches
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.sound import decoding
 from ncekit.errors import InputError
