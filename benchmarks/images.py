@@ -17,8 +17,8 @@ from ncekit.data import scratch
 from ncekit.data.images import sources
 from ncekit.data.recordings import Skips
 from ncekit.encoders.images import as_tensor
-from ncekit.methods.images.encoder import ImageNetworkSpec
 from ncekit.methods.images.grid import GridObjective
+from ncekit.methods.images.trained import ImageNetworkSpec
 from ncekit.training.gradient import OrthogonalTask
 from ncekit.training.hardware import choose_precision
 

@@ -100,7 +100,7 @@ MODALITIES = {
 # The recipes of CPC for data that isn't a sequence, and those that learn from a teacher.
 CPC_RECIPES = {
     "image": "methods.images.grid:GridRecipe",
-    "text": "methods.sentences.recipe:SentenceRecipe",
+    "text": "methods.sentences:SentenceRecipe",
 }
 STUDENT_RECIPES = {
     "audio": "methods.student.sound:SoundStudentRecipe",
@@ -109,15 +109,15 @@ STUDENT_RECIPES = {
 # Every encoder, and whatever else a model folder can hold. Each name is its class's INSIDE.
 NETWORKS = {
     "sequences": Network("cpc.encoder:CPCEncoder", "a model of sound or series"),
-    "images": Network("methods.images.encoder:TrainedImageEncoder", "a model of images"),
-    "sound-student": Network("methods.student.verdict:SoundStudent", "a student of sound"),
-    "image-student": Network("methods.student.verdict:ImageStudent", "a student of images"),
-    "sentences": Network("methods.sentences.network:SentenceVectors", "a model of sentences"),
+    "images": Network("methods.images.trained:TrainedImageEncoder", "a model of images"),
+    "sound-student": Network("methods.student.trained:SoundStudent", "a student of sound"),
+    "image-student": Network("methods.student.trained:ImageStudent", "a student of images"),
+    "sentences": Network("methods.sentences:SentenceVectors", "a model of sentences"),
     "vectors": Network("methods.word2vec.encoder:WordVectors", "word vectors"),
     "lm": Network("methods.lm.network:TrainedLanguageModel", "a language model", use="Use score."),
     "density": Network("nce.density.network:TrainedDensity", "a density", use="Use score."),
     "agent": Network(
-        "methods.agent.network:TrainedAgent", "an agent", use="Play it from Python, with act."
+        "methods.agent.trained:TrainedAgent", "an agent", use="Play it from Python, with act."
     ),
     "frames": Network("encoders.classic:Frames", "classic features of sound or series"),
     "rocket": Network("encoders.rocket:Rocket", "MiniRocket features of series", named=True),

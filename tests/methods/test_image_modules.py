@@ -4,9 +4,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import ncekit
-from ncekit.methods.images.encoder import ImageNetworkSpec
 from ncekit.methods.images.grid import GridObjective
 from ncekit.methods.images.objective import Augmentation
+from ncekit.methods.images.trained import ImageNetworkSpec
 from ncekit.methods.images.views import MoCoObjective
 from ncekit.training.gradient import orthogonal
 

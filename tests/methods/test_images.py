@@ -12,7 +12,7 @@ from torch import nn
 
 import ncekit
 from ncekit import InputError
-from ncekit.methods.images.verdict import check_halves, pairings
+from ncekit.methods.images.trained import check_halves, pairings
 from ncekit.training.gradient import GradientTask
 
 PIXELS = stripes(1000)[0]

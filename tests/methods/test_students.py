@@ -12,7 +12,7 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.frames import Block
 from ncekit.methods.student import sound, teacher
-from ncekit.methods.student.verdict import SplitFeatures, judge
+from ncekit.methods.student.trained import SplitFeatures, judge
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check
 from ncekit.training.gradient import GradientTask

@@ -13,7 +13,7 @@ from ncekit import InputError
 from ncekit.data.text import tokens
 from ncekit.methods.lm.model import initialise_from_counts
 from ncekit.methods.lm.verdict import kneser_ney
-from ncekit.methods.sentences.recipe import Documents
+from ncekit.methods.sentences import Documents
 from ncekit.training.gradient import SparseTask
 
 DOCUMENTS, LINES = documents(150), labelled(1500, 0)["text"]

@@ -7,7 +7,7 @@ import numpy as np
 from torch import nn
 
 from ncekit.errors import need_extra
-from ncekit.methods.agent.network import TrainedAgent
+from ncekit.methods.agent.trained import TrainedAgent
 from ncekit.methods.settings import AgentSettings
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe

@@ -18,11 +18,17 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
 from ncekit.data.recordings import Floats
-from ncekit.methods.agent import environment, verdict
+from ncekit.methods.agent import environment
 from ncekit.methods.agent.environment import ActionSpace, Environment
-from ncekit.methods.agent.network import TrainedAgent
 from ncekit.methods.agent.policy import ObservationEncoder, Policy, PolicySpec
-from ncekit.methods.agent.verdict import recent_return
+from ncekit.methods.agent.trained import (
+    AgentMetrics,
+    Returns,
+    TrainedAgent,
+    TrainingCurve,
+    give_verdict,
+    recent_return,
+)
 from ncekit.methods.settings import AgentSettings
 from ncekit.progress import progress
 from ncekit.sb3 import CPCCallback
@@ -118,7 +124,7 @@ class AgentTask:
         return None
 
     def record(self) -> Floats:
-        """Return a row for each rollout, with the columns that `agent.verdict` describes."""
+        """Return a row for each rollout, with the columns that `agent.trained` describes."""
         return np.reshape(self.rollouts, (-1, 5))
 
     def note(self) -> str:
@@ -209,9 +215,9 @@ class AgentRecipe(Recipe[AgentSettings, TrainedAgent]):
     def assess(self) -> TrainedAgent:
         steps, record = max(FIRST_PLAY, LAST_PLAY * self.task.ppo.num_timesteps), self.task.record()
         drawn, likeliest = self.play(steps, sample=True), self.play(steps, sample=False)
-        trials = verdict.Returns.of(self.untrained_returns, drawn, likeliest)
-        common = self.common_metrics(verdict.give_verdict(self.run, trials, record, self.goal))
-        metrics = verdict.AgentMetrics(*common, trials, verdict.TrainingCurve.of(record))
+        trials = Returns.of(self.untrained_returns, drawn, likeliest)
+        common = self.common_metrics(give_verdict(self.run, trials, record, self.goal))
+        metrics = AgentMetrics(*common, trials, TrainingCurve.of(record))
         return TrainedAgent(metrics, self.spec, self.task.policy)
 
     def describe(self) -> dict[str, str]:

@@ -19,10 +19,15 @@ from ncekit.encoders.export import Exported
 from ncekit.encoders.images import as_tensor, embedded
 from ncekit.encoders.transformer import Transformer
 from ncekit.errors import InputError
-from ncekit.methods.images import verdict as assessment
-from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
 from ncekit.methods.images.objective import ImageObjective
-from ncekit.methods.images.verdict import ImageMetrics
+from ncekit.methods.images.trained import (
+    ImageMetrics,
+    ImageNetworkSpec,
+    TrainedImageEncoder,
+    check_task,
+    give_verdict,
+    neighbours,
+)
 from ncekit.methods.settings import ViewSettings
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
@@ -120,11 +125,11 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
 
     def assess(self) -> TrainedImageEncoder:
         networks, seen = [self.network, self.untrained], self._batches(self.sample)
-        task = assessment.check_task(self.objective.eval(), self.unseen)
+        task = check_task(self.objective.eval(), self.unseen)
         self.network.fit_batch_norm(seen, everywhere="encoder" not in self.modules)
-        verdict = assessment.give_verdict(networks, self.run, task, cat(seen), cat(self.unseen))
-        neighbours = assessment.neighbours(networks, self.cache, self.training, self.held_out)
-        metrics = ImageMetrics(*self.common_metrics(verdict), neighbours)
+        verdict = give_verdict(networks, self.run, task, cat(seen), cat(self.unseen))
+        near = neighbours(networks, self.cache, self.training, self.held_out)
+        metrics = ImageMetrics(*self.common_metrics(verdict), near)
         return TrainedImageEncoder(metrics, self.spec, self.network, self.untrained)
 
     def describe(self) -> dict[str, str]:

@@ -13,13 +13,12 @@ from ncekit.data.images.modality import Images
 from ncekit.data.recordings import Ints, Recording
 from ncekit.encoders.images import embedded
 from ncekit.errors import InputError
-from ncekit.methods.images import verdict as assessment
 from ncekit.methods.images.model import MAX_STEPS, ImageRecipe
 from ncekit.methods.images.objective import ImageObjective
+from ncekit.methods.images.trained import compare_halves, neighbours
 from ncekit.methods.student.losses import ImageStudentObjective
-from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.methods.student.verdict import (
-    Cost,
+from ncekit.methods.student.teacher import Teacher, reduced
+from ncekit.methods.student.trained import (
     ImageStudent,
     ImageStudentSpec,
     SplitFeatures,
@@ -54,12 +53,11 @@ class ImageStudentRecipe(ImageRecipe):
         order = np.concatenate([self.training, self.held_out])
         pictures = map(self.cache.pictures.__getitem__, order)
         recordings = [Recording(x.name, [x], 1.0, 1) for x in pictures]
-        self.timed = recordings[:TIMED]
-        self.speed = speed_of(self.teacher.encoder, self.timed)
+        self.teacher.time_on(recordings[:TIMED])
         what = f"{len(order):,} images"
         if len(self.sampled) < len(self.found):
             what += f", which is as many of the {len(self.found):,} as this training can use"
-        blocks = self.teacher.blocks([recordings], len(order), self.speed, what)
+        blocks = self.teacher.blocks([recordings], len(order), what)
         self.taught = np.concatenate(list(reduced(x.values for x in blocks)))[order.argsort()]
 
     def make_objective(self, maps: list[Tensor]) -> nn.Module:
@@ -80,13 +78,12 @@ class ImageStudentRecipe(ImageRecipe):
         features.append(SplitFeatures(*(self.taught[x] for x in parts)))
 
         student = ImageStudent(self.teacher.encoder.metrics, self.spec, *networks)
-        cost = Cost(student.parameters, speed_of(student, self.timed))
-        halves = assessment.compare_halves(networks, cat(seen), cat(self.unseen))[0]
+        halves = compare_halves(networks, cat(seen), cat(self.unseen))[0]
         words = " images a second", "image"
-        verdict, both = self.teacher.compare(features, halves, self.run, self.speed, cost, words)
-        neighbours = assessment.neighbours(networks, self.cache, self.training, self.held_out)
+        verdict, both = self.teacher.compare(student, features, halves, self.run, words)
+        near = neighbours(networks, self.cache, self.training, self.held_out)
         coverage = len(self.sampled) / len(self.found)
-        metrics = StudentMetrics(*self.common_metrics(verdict), both, coverage, neighbours)
+        metrics = StudentMetrics(*self.common_metrics(verdict), both, coverage, near)
         return replace(student, metrics=metrics)
 
     def describe(self) -> dict[str, str]:

@@ -81,17 +81,6 @@ class TeacherLoss(nn.Module):
         return F.normalize(self.keys[nearest].mean(1))
 
 
-def smoothed(units: Tensor, links: int, hops: int) -> Tensor:
-    """Average unit vectors `hops` times over the graph that joins each to its `links` nearest."""
-    nearest = (units @ units.T).fill_diagonal_(-math.inf).topk(links).indices
-    graph = units.new_zeros(len(units), len(units)).scatter_(1, nearest, 1.0)
-    graph = graph + graph.T
-    graph /= graph.sum(1, keepdim=True)
-    for _ in range(hops):
-        units = graph @ units
-    return F.normalize(units)
-
-
 class SoundStudentObjective(nn.Module):
     """Matches a window to the teacher's, and each context to the teacher's frame a little earlier.
 
@@ -115,7 +104,7 @@ class SoundStudentObjective(nn.Module):
     def forward(self, frames: Tensor, mask: Tensor, recordings: Tensor, taught: Tensor) -> Tensor:
         """Take `SequenceObjective`'s batch, and the teacher's (batch, time, width)."""
         contexts, latents = self.cpc.run(
-            vary_spectra(frames, self.slices) if self.training else frames
+            _vary_spectra(frames, self.slices) if self.training else frames
         )
         shares = mask[..., None] / mask.sum(1)[:, None, None]
         means = (shares * contexts).sum(1)
@@ -153,7 +142,18 @@ class ImageStudentObjective(nn.Module):
         return loss
 
 
-def vary_spectra(frames: Tensor, slices: int) -> Tensor:
+def smoothed(units: Tensor, links: int, hops: int) -> Tensor:
+    """Average unit vectors `hops` times over the graph that joins each to its `links` nearest."""
+    nearest = (units @ units.T).fill_diagonal_(-math.inf).topk(links).indices
+    graph = units.new_zeros(len(units), len(units)).scatter_(1, nearest, 1.0)
+    graph = graph + graph.T
+    graph /= graph.sum(1, keepdim=True)
+    for _ in range(hops):
+        units = graph @ units
+    return F.normalize(units)
+
+
+def _vary_spectra(frames: Tensor, slices: int) -> Tensor:
     """Give each window another pitch, loudness, microphone and floor of noise.
 
     Args:

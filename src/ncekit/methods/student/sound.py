@@ -20,8 +20,8 @@ from ncekit.data.sequence_modality import in_time
 from ncekit.data.sound import decoding
 from ncekit.errors import InputError
 from ncekit.methods.student.losses import SoundStudentObjective
-from ncekit.methods.student.teacher import Teacher, reduced, speed_of
-from ncekit.methods.student.verdict import Cost, SoundStudent, SplitFeatures, StudentMetrics
+from ncekit.methods.student.teacher import Teacher, reduced
+from ncekit.methods.student.trained import SoundStudent, SplitFeatures, StudentMetrics
 from ncekit.outputs.metrics import duration
 from ncekit.training.gradient import Batch, GradientTask, OrthogonalTask
 
@@ -44,8 +44,7 @@ class SoundStudentRecipe(SequenceRecipe):
         per_step = self.plan.batch_size * self.plan.window // PASSES
         self.decode(max(MIN_READ, self.read_limit(per_step, READ_A_MINUTE, MAX_STEPS)))
         timed = windows.tile(self.training, TIMED, TIMED_FRAMES, np.random.default_rng(0))
-        self.timed = [self._piece(timed, n) for n in range(len(timed))]
-        self.speed = speed_of(self.teacher.encoder, self.timed)
+        self.teacher.time_on([self._piece(timed, n) for n in range(len(timed))])
         self._store_targets()
 
     def make_task(self, *batches: Any) -> GradientTask:
@@ -70,9 +69,8 @@ class SoundStudentRecipe(SequenceRecipe):
         self.measure_coverage()
 
         student = self.make_encoder(SoundStudent, self.teacher.encoder.metrics)
-        cost = Cost(student.parameters, speed_of(student, self.timed))
         change, words = check_change(plan.modality, self.split, rng), ("× real time", "window")
-        verdict, both = self.teacher.compare(features, change, self.run, self.speed, cost, words)
+        verdict, both = self.teacher.compare(student, features, change, self.run, words)
         metrics = StudentMetrics(*self.common_metrics(verdict), both, self.coverage, [])
         return replace(student, metrics=metrics)
 
@@ -99,7 +97,7 @@ class SoundStudentRecipe(SequenceRecipe):
         what = f"{duration(total)} of sound"
         if total < 0.95 * (whole := sum(x.seconds for x in self.recordings)):
             what += f", which is as much of the {duration(whole)} as this training can use"
-        blocks = self.teacher.blocks(self._groups(shuffled), total, self.speed, what)
+        blocks = self.teacher.blocks(self._groups(shuffled), total, what)
         ratio = frame / in_time(self.teacher.encoder.modality, "A teacher").frame_seconds
         same = groupby(blocks, lambda block: block.recording)
         parts = reduced(y for n, x in same for y in aligned(x, ratio, shuffled.length[n]))

@@ -1,5 +1,6 @@
 """A student's teacher: opening it, timing it, and reducing its features."""
 
+import math
 import shlex
 import time
 from collections import deque
@@ -20,7 +21,7 @@ from ncekit.encoders.opening import open_encoder
 from ncekit.encoders.settings import SourceOptions, short_name, source_name
 from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
-from ncekit.methods.student.verdict import Cost, SplitFeatures, TeacherComparison, judge
+from ncekit.methods.student.trained import Cost, SplitFeatures, TeacherComparison, judge
 from ncekit.outputs.metrics import duration, unit_for
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict
@@ -33,13 +34,17 @@ WHITENING = 0.25
 TIMED_SECONDS, WORTH_SAYING = 0.3, 5.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Teacher:
     """The encoder whose features a student learns, under the name and options that opened it."""
 
     name: str
     options: SourceOptions
     encoder: Encoder
+    timed: Sequence[Recording] = ()
+    """The sample that it and its student are timed on."""
+    speed: float = math.nan
+    """The seconds of sound, or the images, that it gets through in a second."""
 
     @classmethod
     def open(
@@ -73,21 +78,23 @@ class Teacher:
         name = self.name if with_folders else short_name(self.name)
         return f"{name}{f', layer {layer}' if layer else ''}; revision {self.revision}"
 
+    def time_on(self, sample: Sequence[Recording]) -> None:
+        self.timed, self.speed = sample, _speed(self.encoder, sample)
+
     def blocks(
-        self, groups: Iterable[Sequence[Recording]], total: float, speed: float, what: str
+        self, groups: Iterable[Sequence[Recording]], total: float, what: str
     ) -> Iterator[Block]:
         """Yield the features of each group's recordings, which are numbered on across groups.
 
         Args:
             groups: The input, in parts that fit in memory.
             total: The recordings' seconds in all. An image counts as one.
-            speed: Those seconds that the teacher gets through in a second.
             what: The input in words, for the estimate that comes first.
         """
-        if total / speed > WORTH_SAYING:
+        if (seconds := total / self.speed) > WORTH_SAYING:
             cached = ", or less where it is cached" * self.encoder.is_pretrained
-            unit = unit_for(total / speed)[1]
-            took = duration(unit * float(f"{total / speed / unit:.2g}"))
+            unit = unit_for(seconds)[1]
+            took = duration(unit * float(f"{seconds / unit:.2g}"))
             announce(f"Before training, {self.name} goes through {what}: about {took}{cached}.")
         first, done = 0, 0.0
         with progress("Teacher") as update:
@@ -100,21 +107,19 @@ class Teacher:
 
     def compare(
         self,
+        student: Encoder,
         features: Sequence[SplitFeatures],
         data: Check,
         run: Run,
-        speed: float,
-        student: Cost,
         words: tuple[str, str],
     ) -> tuple[Verdict, TeacherComparison]:
         """Judge a student, and set it beside this teacher.
 
         Args:
+            student: The trained encoder.
             features: The student's, the untrained network's and the teacher's.
             data: The check that the input is more than noise.
             run: The student's training.
-            speed: The teacher's.
-            student: Its size and speed.
             words: The unit of the speeds, and the name of an item.
         """
         given = {x: value for x, value in vars(self.options).items() if value is not None}
@@ -122,13 +127,21 @@ class Teacher:
         probe = f"ncekit probe STUDENT LABELS --compare {shlex.quote(short_name(self.name))}{flags}"
         trained, untrained, taught = features
         verdict, after, before = judge(trained, untrained, taught, data, run, probe)
-        costs, count = (Cost(self.encoder.parameters, speed), student), len(taught.unseen)
+        theirs = Cost(self.encoder.parameters, self.speed)
+        ours = Cost(student.parameters, _speed(student, self.timed))
         return verdict, TeacherComparison(
-            short_name(self.name), self.revision, *costs, *words, count, after, before
+            short_name(self.name),
+            self.revision,
+            theirs,
+            ours,
+            *words,
+            len(taught.unseen),
+            after,
+            before,
         )
 
 
-def speed_of(encoder: Encoder, sample: Sequence[Recording]) -> float:
+def _speed(encoder: Encoder, sample: Sequence[Recording]) -> float:
     """Return the seconds of sound, or the images, that an encoder gets through in a second.
 
     It takes more and more of the sample until the time is long enough to tell. Nothing is cached.

@@ -14,7 +14,7 @@ from ncekit.cpc.verdict import Horizon
 from ncekit.evaluation.detection import Detection
 from ncekit.evaluation.maps import Map
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Evaluation
-from ncekit.methods.agent.verdict import Returns, TrainingCurve
+from ncekit.methods.agent.trained import Returns, TrainingCurve
 from ncekit.methods.lm.verdict import LogZ
 from ncekit.monitoring.pictures import SurprisePlot
 from ncekit.nce.density.verdict import Histogram, Scatter

@@ -1,28 +1,35 @@
-"""The checks on a model of images: whether it learned which views belong together."""
+"""A trained network of images as an encoder, and the verdict on whether it learned."""
 
+import copy
 import io
 from base64 import b64encode
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
+from msgspec import Meta
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from ncekit.cpc.prediction import directions
+from ncekit.data.images.modality import Images
 from ncekit.data.images.sources import Pixels
+from ncekit.data.options import MAX_SIZE, MIN_SIZE
 from ncekit.data.recordings import Ints
 from ncekit.data.scratch import ImageCache
-from ncekit.encoders.images import embedded
+from ncekit.encoders.images import ImageEncoder, embedded
 from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
 from ncekit.losses import Stats
-from ncekit.methods.images.network import ImageNetwork
+from ncekit.methods.images.network import GridNetwork, ImageNetwork
 from ncekit.methods.images.objective import ImageObjective
+from ncekit.outputs import folder
 from ncekit.outputs import verdict as checks
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check
+from ncekit.training.hardware import choose_device, seeded
+from ncekit.training.task import Tensors, prefixed, under
 
 MIN_IMAGES, LEAD, OVER_CHANCE, LEVEL, SHOWN, NEAREST = 16, 0.53, 1.2, 0.99, 8, 5
 RIDGE = 1.0
@@ -58,6 +65,71 @@ class ImageMetrics(Probed):
         return replace(super().shareable(), neighbours=[])
 
 
+@dataclass(frozen=True)
+class ImageNetworkSpec:
+    """The kind and sizes of a network of images, as a model folder stores them."""
+
+    grid: bool
+    """Whether each patch is encoded alone."""
+    size: Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE, multiple_of=8)]
+    width: Annotated[int, Meta(ge=8, le=2048)] | None
+    """None for a user's own encoder."""
+
+    def build(self, encoder: nn.Module | None) -> ImageNetwork:
+        return (GridNetwork if self.grid else ImageNetwork)(self.size, self.width, encoder)
+
+
+@dataclass(frozen=True)
+class TrainedImageEncoder(ImageEncoder):
+    """A trained network of images, with a copy from before training as its baseline."""
+
+    INSIDE, OWN = "images", ("encoder",)
+    METRICS: ClassVar[type[Probed]] = ImageMetrics
+    SPEC: ClassVar[type[ImageNetworkSpec]] = ImageNetworkSpec
+
+    spec: ImageNetworkSpec
+    network: ImageNetwork
+    untrained: ImageNetwork
+
+    @property
+    def modality(self) -> Images:
+        return Images(self.spec.size)
+
+    @property
+    def module(self) -> ImageNetwork:
+        return self.network
+
+    @property
+    def has_user_code(self) -> bool:
+        return self.spec.width is None
+
+    @property
+    def parameters(self) -> int:
+        return sum(x.numel() for x in self.module.parameters())
+
+    def before_training(self) -> Self:
+        return replace(self, network=self.untrained)
+
+    def layout(self) -> ImageNetworkSpec:
+        return self.spec
+
+    def weights(self) -> Tensors:
+        trained, untrained = self.network.state_dict(), self.untrained.state_dict()
+        return prefixed("network", trained) | prefixed("untrained", untrained)
+
+    @classmethod
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        place, spec = choose_device(device), stored.section("network", cls.SPEC)
+        stored.check_modules(["encoder"] * (not spec.width), list(modules))
+        with seeded(0):
+            network = spec.build(modules.get("encoder")).eval()
+        untrained = copy.deepcopy(network)
+        with stored.filling(own=bool(modules)):
+            network.load_state_dict(under("network", stored.weights))
+            untrained.load_state_dict(under("untrained", stored.weights))
+        return cls(stored.findings(cls.METRICS), spec, network.to(place), untrained.to(place))
+
+
 @torch.no_grad()
 def check_task(objective: ImageObjective, unseen: list[Tensor]) -> Check:
     """Check the training task against chance, on `unseen` batches of held-out images.
@@ -81,9 +153,9 @@ def pairings(seen: Array, unseen: Array) -> Array:
     A photo's halves are alike, and a letter's aren't. So the likeness is added to that of the right
     half which ridge regression on the seen images expects.
     """
-    kernel = cosines(seen[0], seen[0]) + RIDGE * np.eye(seen.shape[1])
-    expected = cosines(unseen[0], seen[0]) @ np.linalg.solve(kernel, cosines(seen[1], unseen[1]))
-    return np.asarray(cosines(*unseen) + expected)
+    kernel = _cosines(seen[0], seen[0]) + RIDGE * np.eye(seen.shape[1])
+    expected = _cosines(unseen[0], seen[0]) @ np.linalg.solve(kernel, _cosines(seen[1], unseen[1]))
+    return np.asarray(_cosines(*unseen) + expected)
 
 
 def check_halves(trained: Array, untrained: Array) -> list[Check]:
@@ -113,18 +185,6 @@ def check_halves(trained: Array, untrained: Array) -> list[Check]:
     if not lead.low > 0:
         compared = Check("untrained", "doubt", f"{before} The model isn't clearly better.", advice)
     return [Check("halves", "pass", finding), compared]
-
-
-def cosines(first: Array, second: Array, reference: Array | None = None) -> Array:
-    """Return all cosines after standardising each feature, on its own side or by `reference`."""
-
-    def units(x: Array) -> Array:
-        x = np.nan_to_num(x)
-        like = x if reference is None else np.nan_to_num(reference)
-        x = (x - like.mean(0)) / (like.std(0) + 0.1 * like.std(0).mean() + 1e-9)
-        return np.asarray(x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-9))
-
-    return np.asarray(units(first) @ units(second).T)
 
 
 def give_verdict(
@@ -178,7 +238,19 @@ def neighbours(
 
 def nearest(queries: Array, others: Array, count: int) -> Array:
     """Return the `count` rows of `others` that are nearest to each query."""
-    return np.argsort(-cosines(queries, others, others), 1, stable=True)[:, :count]
+    return np.argsort(-_cosines(queries, others, others), 1, stable=True)[:, :count]
+
+
+def _cosines(first: Array, second: Array, reference: Array | None = None) -> Array:
+    """Return all cosines after standardising each feature, on its own side or by `reference`."""
+
+    def units(x: Array) -> Array:
+        x = np.nan_to_num(x)
+        like = x if reference is None else np.nan_to_num(reference)
+        x = (x - like.mean(0)) / (like.std(0) + 0.1 * like.std(0).mean() + 1e-9)
+        return np.asarray(x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-9))
+
+    return np.asarray(units(first) @ units(second).T)
 
 
 def _display_range(pixels: Pixels) -> tuple[float, float]:

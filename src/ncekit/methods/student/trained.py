@@ -11,9 +11,8 @@ from ncekit.cpc.prediction import directions
 from ncekit.encoders.settings import short_name
 from ncekit.evaluation.intervals import Array, mean
 from ncekit.evaluation.scores import Probed
-from ncekit.methods.images.encoder import ImageNetworkSpec, TrainedImageEncoder
 from ncekit.methods.images.network import ImageNetwork, StudentNetwork
-from ncekit.methods.images.verdict import Neighbours, nearest
+from ncekit.methods.images.trained import ImageNetworkSpec, Neighbours, TrainedImageEncoder, nearest
 from ncekit.outputs import verdict as checks
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict

@@ -1,1 +1,0 @@
-"""CPC over the sentences of documents."""
