@@ -8,7 +8,7 @@ import polars as pl
 from common import budget, header, metrics, parser, row, size, timed
 
 import ncekit
-from ncekit.data.kinds import KINDS
+from ncekit.data.kinds import kind_named
 from ncekit.evaluation.linear import fit_linear
 
 # For each data set: its kind, the labels' column, and the labels a class to try (0 is all).
@@ -28,7 +28,7 @@ def accuracies(model: object, folder: Path) -> list[float]:
         rng, classes = np.random.default_rng(seed), np.unique(y)
         each = [rng.permutation(np.flatnonzero(~test & (y == name))) for name in classes]
         rows = np.concatenate([numbers[: count or None] for numbers in each])
-        probe = fit_linear(x[rows], y[rows], False, KINDS[kind].PENALTY)
+        probe = fit_linear(x[rows], y[rows], False, kind_named(kind).PENALTY)
         return 100 * np.mean(probe.predict(x[test]) == y[test])
 
     return [np.mean([score(n, seed) for seed in range(DRAWS if n else 1)]) for n in counts]
@@ -63,7 +63,7 @@ def main() -> None:
     )
     for name in arguments.only:
         folder, kind = arguments.data / name, SETS[name][0]
-        teacher = arguments.teacher or KINDS[kind].PRETRAINED
+        teacher = arguments.teacher or kind_named(kind).PRETRAINED
         student = ncekit.CPC(teacher=teacher, **budget(**length), seed=arguments.seed)
         with tempfile.TemporaryDirectory() as work:
             home = (arguments.keep or Path(work)) / name

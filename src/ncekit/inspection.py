@@ -8,7 +8,7 @@ from typing import Any
 
 from ncekit.data import kinds, tables
 from ncekit.data.findings import FileFindings, Inspection, LabelFindings
-from ncekit.data.kinds import KINDS, WRITTEN
+from ncekit.data.kinds import WRITTEN, kind_named
 from ncekit.data.labels.annotations import count_marks
 from ncekit.data.labels.reading import read_labelled_data, read_labels
 from ncekit.data.labels.table import LabelRequest, LabelTable
@@ -16,7 +16,6 @@ from ncekit.data.labels.targets import label_columns
 from ncekit.data.modality import Modality
 from ncekit.data.options import Kind, ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
-from ncekit.data.sequence_modality import SequenceModality
 from ncekit.errors import InputError
 from ncekit.outputs.files import PathLike
 
@@ -52,11 +51,11 @@ def inspect(
     if not (files := list_files(paths)):
         raise InputError(f"{paths[0]}: holds no files. Check the path.")
     settled, options = ModalitySettings.of(reading), TableOptions.of(reading)
-    main, skips = kinds.kind_of(paths, settled), Skips(strict=False, batched=True)
-    found, read = Inspection(main.name()), dict[type[Modality], Modality]()
+    main, skips = kinds.kind_of(paths, settled).name(), Skips(strict=False, batched=True)
+    found, read = Inspection(main), dict[str, Modality]()
     for other, group in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():
         with suppress(NothingReadError):
-            read[other] = other.inspect(group, settled, skips, found)
+            read[other] = kind_named(other).inspect(group, settled, skips, found)
     if labels is not None:
         home = None if recordings is None else Path(recordings)
         if main in WRITTEN and Path(labels) not in map(Path, paths):
@@ -78,9 +77,9 @@ def _by_kind(
     found: Inspection,
     forced: bool,
     options: TableOptions,
-) -> dict[type[Modality], list[Path]]:
+) -> dict[str, list[Path]]:
     """Sort the files by kind. Labels among them, and files of no kind, go straight to `found`."""
-    groups, main = defaultdict(list), KINDS[found.kind]
+    groups, main = defaultdict(list), found.kind
     for file in files:
         kind = kinds.kind_of_file(file, options)
         if kind in WRITTEN and (rows := _labels_in(file, main, options)) is not None:
@@ -94,11 +93,11 @@ def _by_kind(
     return groups
 
 
-def _labels_in(file: Path, kind: type[Modality], options: TableOptions) -> int | None:
+def _labels_in(file: Path, kind: str, options: TableOptions) -> int | None:
     """Count its rows or marks, if it lists files or marks sound, and so is no data itself."""
     with suppress(InputError):
         if (
-            issubclass(kind, SequenceModality)
+            kind_named(kind).IS_TIMED
             and kind not in WRITTEN
             and (count := count_marks(file, LabelRequest("label", options=options))) is not None
         ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from ncekit.cpc.network import FrameEncoder, SequenceNetwork, SequenceObjective
 from ncekit.cpc.settings import CPCSettings
 from ncekit.cpc.waveform import WaveformEncoder
 from ncekit.data.frontends import LogMel
-from ncekit.data.kinds import AnySequence
+from ncekit.data.kinds import any_sequence
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.sound.modality import Sound
@@ -24,6 +24,11 @@ from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.outputs.metrics import duration
 from ncekit.settings import NegativesFrom
+
+if TYPE_CHECKING:
+    AnySequence = SequenceModality
+else:
+    AnySequence = any_sequence()
 
 WINDOW_FRAMES, FRAMES_AHEAD = 32, 8
 MAX_STEP_NUMBERS, MAX_WINDOW, MAX_HORIZON = 1 << 28, 8192, 1024
@@ -124,7 +129,7 @@ class Plan:
 
 
 def make_plan(
-    settings: CPCSettings, modality: AnySequence, recordings: Sequence[Recording]
+    settings: CPCSettings, modality: SequenceModality, recordings: Sequence[Recording]
 ) -> Plan:
     """Fill in the sizes that the settings leave open, and refuse those that don't suit the data."""
     preset, frame = preset_for(modality), modality.frame_seconds

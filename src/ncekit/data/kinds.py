@@ -8,50 +8,61 @@ from dataclasses import fields
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from PIL.Image import Image
 
 from ncekit import catalogue
 from ncekit.data import tables
-from ncekit.data.images import sources as images
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
-from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.text import sources as text
 from ncekit.data.text.sources import first_lines
 from ncekit.errors import InputError
 from ncekit.outputs.files import same_files
 
-KINDS: dict[str, type[Modality]] = {x: catalogue.find(y) for x, y in catalogue.MODALITIES.items()}
-if TYPE_CHECKING:
-    AnySequence = SequenceModality
-else:
-    # A stored modality is read as the one that its tag names.
-    AnySequence = reduce(or_, [x for x in KINDS.values() if issubclass(x, SequenceModality)])
-SERIES, TEXT = WRITTEN = KINDS["series"], KINDS["text"]
+SERIES, TEXT = WRITTEN = "series", "text"
 """The kinds that lie in tables and text files, as do labels."""
 SNIFFED = 20
 FOR_ANY_KIND = {"kind", "encoding", "header_row", "sheet"}
 """The settings that no kind of data refuses."""
 
 
+def kind_named(name: str) -> type[Modality]:
+    """Import a kind of data. A command loads the readers of only the kinds that it meets."""
+    kind: type[Modality] = catalogue.find(catalogue.MODALITIES[name])
+    return kind
+
+
+def all_kinds() -> list[type[Modality]]:
+    """Import every kind of data."""
+    return list(map(kind_named, catalogue.MODALITIES))
+
+
+def any_sequence() -> Any:
+    """Return the union of the kinds in time, so that a stored one is read as its tag says."""
+    return reduce(or_, [kind for kind in all_kinds() if kind.IS_TIMED])
+
+
 def kind_of(data: Any, settings: ReadOptions) -> type[Modality]:
     """Return the kind that the settings name, or that most files have. Plain arrays are sound."""
     if settings.kind or text.is_text(data):
-        return KINDS[settings.kind or "text"]
-    if images.holds_images(data):
-        return KINDS["image"]
+        return kind_named(settings.kind or TEXT)
     if paths := paths_in(data):
-        return _kind_of_most(list_files(paths), settings)
-    frames = isinstance(data, list | tuple) and all(hasattr(item, "columns") for item in data)
-    is_series = frames or hasattr(data, "columns") or getattr(data, "ndim", 0) == 3
-    return SERIES if is_series else KINDS["audio"]
+        return kind_named(_kind_of_most(list_files(paths), settings))
+    is_list, dimensions = isinstance(data, list | tuple), getattr(data, "ndim", 0)
+    first = data[0] if is_list and data else None
+    if isinstance(first, Image) or getattr(first, "ndim", 0) == 3 or dimensions == 4:
+        return kind_named("image")
+    are_tables = all(hasattr(item, "columns") for item in (data if is_list else [data]))
+    return kind_named(SERIES if are_tables or dimensions == 3 else "audio")
 
 
-def kind_of_file(file: Path, options: TableOptions) -> type[Modality] | None:
-    """Return the file's kind, or None if neither its suffix nor its content is of any."""
-    known = any(file.suffix.lower() in kind.SUFFIXES for kind in KINDS.values())
+def kind_of_file(file: Path, options: TableOptions) -> str | None:
+    """Name the file's kind, or None if neither its suffix nor its content is of any."""
+    known = any(file.suffix.lower() in kind.SUFFIXES for kind in all_kinds())
     return _kind_of_most([file], options) if known or holds_numbers(file) else None
 
 
@@ -64,12 +75,12 @@ def check_settings(
 
     `more` gives the settings that the caller uses for a kind, beside those that it is read with.
     """
-    taken = {other: {*other.SETTINGS, *more(other)} for other in KINDS.values()}
     for field in fields(settings):
-        users = [other.NOUN for other, names in taken.items() if field.name in names]
         value, usual = getattr(settings, field.name), field.default
         is_set = value is not None if usual is None else value != usual
-        if is_set and users and field.name not in FOR_ANY_KIND | taken[kind]:
+        if not is_set or field.name in {*FOR_ANY_KIND, *kind.SETTINGS, *more(kind)}:
+            continue
+        if users := [x.NOUN for x in all_kinds() if field.name in {*x.SETTINGS, *more(x)}]:
             raise InputError(
                 f"{field.name} is a setting for {' and '.join(users)}, and not for {kind.NOUN}. "
                 "Drop it."
@@ -98,11 +109,14 @@ def lists_files(path: Path, request: LabelRequest) -> bool:
     return has_column(path, "path", options) and not has_column(path, "text", options)
 
 
-def _kind_of_most(files: Sequence[Path], options: TableOptions) -> type[Modality]:
-    # Tables and text lose a tie, as other files often come each with its notes.
-    kinds = sorted(KINDS.values(), key=WRITTEN.__contains__)
-    votes = {kind: [x for x in files if x.suffix.lower() in kind.SUFFIXES] for kind in kinds}
-    kind = max(kinds, key=lambda kind: len(votes[kind]))
+def _kind_of_most(files: Sequence[Path], options: TableOptions) -> str:
+    suffixes: dict[str, Collection[str]] = {SERIES: tables.SUFFIXES, TEXT: text.SUFFIXES}
+    if {x.suffix.lower() for x in files}.difference(*suffixes.values()) or not files:
+        # Tables and text lose a tie, as other files often come each with its notes.
+        names = sorted(catalogue.MODALITIES, key=WRITTEN.__contains__)
+        suffixes = {name: kind_named(name).SUFFIXES for name in names}
+    votes = {kind: [x for x in files if x.suffix.lower() in suffixes[kind]] for kind in suffixes}
+    kind = max(votes, key=lambda kind: len(votes[kind]))
     if not votes[kind] or kind in WRITTEN:
         others = sorted({*files}.difference(*votes.values()))
         tried = others[:: 1 + len(others) // SNIFFED]

@@ -76,3 +76,8 @@ def _quoted(name: str) -> str:
     disguised = not name.isascii() and str(_lookalike_key(name)).isascii()
     plain = name == normalise_name(name) and all(x < "\u0250" for x in name)
     return ascii(name) if disguised and not plain else repr(name)
+
+
+def name_words(name: str) -> list[str]:
+    """Split a column's name into words in lower case, also at the capitals of camelCase."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.images.modality import CLASSIC_SIDE, Images
-from ncekit.data.kinds import AnySequence
+from ncekit.data.kinds import any_sequence
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality, in_time
@@ -72,7 +72,7 @@ class Frames(SequenceEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
-        return cls(stored.findings(ClassicMetrics), stored.section("network", AnySequence))
+        return cls(stored.findings(ClassicMetrics), stored.section("network", any_sequence()))
 
 
 @dataclass(frozen=True)

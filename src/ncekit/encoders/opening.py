@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.data.kinds import KINDS, check_settings, kind_of
+from ncekit.data.kinds import all_kinds, check_settings, kind_of
 from ncekit.data.labels.reading import Labels, read_labelled_data
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
@@ -103,8 +103,10 @@ class UnfittedEncoder(Encoder):
         return replace(self, settings=replace(self.settings, **options.given()))
 
     def kind_of(self, data: Any) -> type[Modality]:
-        suited = [kind for kind in KINDS.values() if self.settings.name in kind.UNTRAINED]
-        return suited[0] if suited and not paths_in(data) else kind_of(data, self.settings)
+        kind, name = kind_of(data, self.settings), self.settings.name
+        if paths_in(data) or name == catalogue.CLASSIC:
+            return kind
+        return next((x for x in all_kinds() if name in x.UNTRAINED), kind)
 
     def read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
         check_settings(kind := self.kind_of(data), settings := ModalitySettings.of(self.settings))

@@ -179,13 +179,6 @@ def in_file(file: Path) -> list[Picture]:
     return _unstack(shown(file), read_npy(file)) if is_array else [Picture(shown(file), file)]
 
 
-def holds_images(data: Any) -> bool:
-    """Whether data in memory can only be images."""
-    first = data[0] if isinstance(data, list | tuple) and data else None
-    many, one = (getattr(x, "ndim", 0) for x in (data, first))
-    return isinstance(first, Image.Image) or many == 4 or one == 3
-
-
 def usual_side(pictures: Sequence[Picture]) -> float:
     """Return the median longer side of a sample of the images, in pixels."""
     sides = []

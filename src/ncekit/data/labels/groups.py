@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from ncekit.data.labels.table import LabelTable
 from ncekit.data.labels.targets import label_columns
-from ncekit.data.series.clock import name_words
-from ncekit.data.spelling import spelling_key
+from ncekit.data.spelling import name_words, spelling_key
 from ncekit.data.tables import Table, cells
 
 UNIT = re.compile(

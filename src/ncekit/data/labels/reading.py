@@ -12,7 +12,7 @@ import numpy as np
 
 from ncekit.data.copies import Copies
 from ncekit.data.dataset import Dataset
-from ncekit.data.kinds import KINDS, WRITTEN, lists_files
+from ncekit.data.kinds import SERIES, all_kinds, kind_named, lists_files
 from ncekit.data.labels import annotations
 from ncekit.data.labels.annotations import read_checked
 from ncekit.data.labels.stretches import TimeColumns
@@ -142,10 +142,10 @@ def _listing(source: Any, request: LabelRequest) -> LabelTable | None:
 
 def _annotated_suffixes(folder: Path | None) -> Collection[str]:
     """Return the suffixes of what annotations can be about. Logs count only in a given folder."""
-    usual = {y for x in KINDS.values() if x.IS_TIMED and x not in WRITTEN for y in x.SUFFIXES}
+    usual = {y for x in all_kinds() if x.IS_TIMED and x.name() != SERIES for y in x.SUFFIXES}
     if folder is None or any(x.suffix.lower() in usual for x in list_files([folder])):
         return usual
-    return {y for x in WRITTEN if x.IS_TIMED for y in x.suffixes_in(folder)}
+    return kind_named(SERIES).suffixes_in(folder)
 
 
 def _listed(table: LabelTable, known: Dataset, request: LabelRequest) -> Labels:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ncekit.data.options import DateOrder, TimeUnit
 from ncekit.data.recordings import Numbers
 from ncekit.data.series.logs import usual_step
+from ncekit.data.spelling import name_words
 from ncekit.data.tables import Table, cells, dates
 from ncekit.data.tables.cells import DATE, TIME
 from ncekit.data.tables.dates import DAY, NO_DATE, Timestamps
@@ -95,11 +96,6 @@ def read_packed_times(numbers: Numbers) -> Numbers | None:
     fields = {"hour": digits // 10_000, "minute": digits // 100 % 100, "second": digits % 100}
     wrong = (numbers % 1 > 0).any() or any(_out_of_range(*x).any() for x in fields.items())
     return None if wrong or not (np.diff(numbers) > 40).any() else _to_seconds(fields)
-
-
-def name_words(name: str) -> list[str]:
-    """Split a column's name into words in lower case, also at the capitals of camelCase."""
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def candidates(table: Table, columns: Sequence[str]) -> list[list[str]]:

@@ -13,7 +13,7 @@ from ncekit.data.options import DateOrder, ReadOptions, TableOptions, TimeUnit
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock
 from ncekit.data.series.logs import MANY_ROWS
-from ncekit.data.spelling import prose_list
+from ncekit.data.spelling import name_words, prose_list
 from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.errors import InputError, warn
 
@@ -69,7 +69,7 @@ def find_named_keys(table: Table, columns: Sequence[str]) -> list[str]:
     """Return the columns that are named like a key, and the outer levels of an index."""
     keys: list[str] = []
     for column in columns if table.named else []:
-        words = " ".join(clock.name_words(column))
+        words = " ".join(name_words(column))
         named = KEY_NAME.fullmatch(words) and not re.search(r"\d", column)
         if (named or column in table.index[:-1]) and _is_discrete(table, column):
             keys += [column] * _is_coarse(recording_codes(table, [*keys, column]))
@@ -156,7 +156,7 @@ def infer_roles(table: Table, settings: ReadOptions) -> tuple[Roles, dict[str, s
     if settings.recording is not None:
         owners = _resolve_columns(table, settings.recording)
     else:
-        named = [x for x in free if not LABEL.fullmatch(" ".join(clock.name_words(x)))]
+        named = [x for x in free if not LABEL.fullmatch(" ".join(name_words(x)))]
         times = moments and moments.seconds
         owners = complete_keys(table, find_named_keys(table, named), free, times)
 
@@ -243,7 +243,7 @@ def _may_be_labels(table: Table, column: str) -> bool:
     numbers = table.numbers(column)
     if not len(known := numbers[~np.isnan(numbers)]) or len(table.header) == 1:
         return False
-    words, ends = " ".join(clock.name_words(column)), (known.min(), known.max())
+    words, ends = " ".join(name_words(column)), (known.min(), known.max())
     is_flag = ends[0] < ends[1] and len(known) >= MANY_ROWS and np.isin(known, ends).all()
     return bool(is_flag or LABEL_WORD.search(words))
 
@@ -260,7 +260,7 @@ def _why_not_channel(table: Table, column: str) -> str:
     if not numeric.is_whole(numbers):
         return ""
     changes = np.count_nonzero(np.diff(numbers))
-    if LABEL.fullmatch(" ".join(clock.name_words(column))):
+    if LABEL.fullmatch(" ".join(name_words(column))):
         return "a label, by its name"
     if changes <= CODE_CHANGES * len(numbers) and len(np.unique(numbers)) <= MAX_CODES:
         return "a label or setting, since it seldom changes" if changes else "constant"
