@@ -18,7 +18,7 @@ from texts import documents
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.catalogue import METHODS, NETWORKS
-from ncekit.cli.fit import info
+from ncekit.cli.models import info
 from ncekit.outputs.folder import schema, writing
 from ncekit.training import loop
 

@@ -11,19 +11,60 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from functools import partial
 from inspect import BoundArguments
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
-from ncekit import __version__
-from ncekit.cli import commands, count, features, output
+from ncekit import __version__, catalogue
+from ncekit.cli import demo, labelling, models
+from ncekit.cli.terminal import complain
 from ncekit.errors import InputError, InputWarning
 
-SHARED = features.embed, features.predict, count.count
+
+class Command(NamedTuple):
+    function: Callable[..., None]
+    example: str
+    """Its arguments."""
+
+
+FEATURES = "Train features, and use them step by step"
+JOBS = {
+    "Start here": [
+        Command(demo.demo, "-o ncekit-demo"),
+        Command(labelling.inspect, "recordings --labels labels.csv"),
+    ],
+    "Label many recordings from a few": [
+        Command(labelling.label, "recordings --labels labels.csv -o labelled"),
+        Command(labelling.review, "classic recordings --labels labels.csv"),
+        Command(labelling.suggest, "classic recordings -n 50 -o todo.csv"),
+        Command(labelling.search, "classic field --like owl.wav -n 20 -o hits.csv"),
+        Command(labelling.predict, "labelled/classifier new-recordings -o labels.csv"),
+        Command(labelling.count, "detector field --by day -o counts.csv"),
+    ],
+    FEATURES: [
+        Command(labelling.probe, "model labels.csv --target word -o classifier"),
+        Command(models.embed, "model recordings -o features.npz"),
+        Command(models.export, "classifier -o classifier.onnx"),
+        Command(models.nearest, "vectors whale"),
+    ],
+    "Monitor a machine, after fit cpc": [
+        Command(models.score, "pump today.csv --per row -o surprise.csv"),
+        Command(models.watch, "pump --false-alarms-per-day 2 < feed.csv"),
+        Command(models.calibrate, "pump last-week.csv -o pump-new"),
+    ],
+    "Analyse a table": [
+        Command(models.mi, "titanic.csv --y survived"),
+        Command(models.sample, "density -n 1000 -o samples.csv"),
+    ],
+    "Look after models": [Command(models.info, "model"), Command(models.cache, "--clear")],
+}
+TRAINING_DATA = {"files": "my-data", "table": "sales.csv", "environment": "CartPole-v1"}
+SHARED = models.embed, labelling.predict, labelling.count
 """The commands that share out their files under torchrun, besides most of fit's."""
 
 
 def build() -> App:
+    """Make the parser, with each command under the job that it serves."""
     app = App(
         name="ncekit",
         help="Features, labels and an honest verdict from recordings with few labels.",
@@ -33,7 +74,22 @@ def build() -> App:
         help_epilogue="For a command's flags and an example, run: ncekit COMMAND --help",
         result_action="return_value",
     )
-    commands.add_all(app)
+    groups = {job: Group(job, sort_key=place) for place, job in enumerate(JOBS)}
+    for job, commands in JOBS.items():
+        for place, (function, example) in enumerate(commands, 1):
+            epilogue = _example(f"{function.__name__} {example}")
+            app.command(function, group=groups[job], sort_key=place, help_epilogue=epilogue)
+    methods = App(
+        name="fit",
+        help="Train a model on unlabelled data.",
+        group=groups[FEATURES],
+        sort_key=0,
+        help_epilogue=_example("fit cpc recordings -o model --minutes 1"),
+    )
+    for place, (name, method) in enumerate(catalogue.METHODS.items()):
+        epilogue = _example(f"fit {name} {TRAINING_DATA[method.takes]} -o model")
+        methods.command(models.fit_command(name), name=name, sort_key=place, help_epilogue=epilogue)
+    app.command(methods)
     return app
 
 
@@ -51,16 +107,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
             else:
                 command(*bound.args, **bound.kwargs)
         except CycloptsError as error:
-            output.complain(f"error: {error} See --help.")
+            complain(f"error: {error} See --help.")
             sys.exit(2)
         except (InputError, OSError) as error:
-            output.complain(f"error: {error}")
+            complain(f"error: {error}")
             sys.exit(2)
         except MemoryError:
-            output.complain("error: there isn't enough memory. Give the input in parts.")
+            complain("error: there isn't enough memory. Give the input in parts.")
             sys.exit(2)
         except KeyboardInterrupt:
-            output.complain("Interrupted.")
+            complain("Interrupted.")
             sys.exit(130)
 
 
@@ -83,4 +139,8 @@ def _show_once(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> N
     """Print a warning, but not again when the same input is read a second time."""
     if str(message) not in shown:
         shown.add(str(message))
-        output.complain(f"warning: {message}")
+        complain(f"warning: {message}")
+
+
+def _example(arguments: str) -> str:
+    return f"Example: ncekit {arguments}"

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ncekit.cli import features, fit, label
+from ncekit.cli import labelling, models
 from ncekit.cli.flags import Overwrite
-from ncekit.cli.output import say
+from ncekit.cli.terminal import say
 from ncekit.cpc.settings import CPCSettings
 from ncekit.errors import InputError
 
@@ -42,18 +42,18 @@ def demo(
 
     if output.is_dir() and any(output.iterdir()) and not (output / MARKER).exists():
         raise InputError(f"{output}: holds other files. Give the demo a new folder with -o.")
-    for file in _own_files(output):
+    for file in _earlier_files(output):
         Output.claim(file, overwrite)
     output.mkdir(parents=True, exist_ok=True)
     (output / MARKER).touch()
     try:
         _run(output)
     finally:
-        for file in _own_files(output):
+        for file in _earlier_files(output):
             add_receipt(file, file)
 
 
-def _own_files(output: Path) -> list[Path]:
+def _earlier_files(output: Path) -> list[Path]:
     """List the files of an earlier demo that a new one replaces."""
     return [file for pattern in WRITTEN for file in output.glob(pattern) if file.is_file()]
 
@@ -68,7 +68,7 @@ def _run(output: Path) -> None:
 
     labelled, options = output / "labelled", f"--minutes {MINUTES / 2} --no-pretrained"
     _announce(f"label {recordings} --labels {labels} --target word -o {labelled} {options}")
-    label.label(
+    labelling.label(
         [recordings],
         labels=labels,
         target="word",
@@ -77,27 +77,23 @@ def _run(output: Path) -> None:
         no_pretrained=True,
         overwrite=True,
     )
-    say()
-    say("The same job can be done step by step, which also gives a model to use again.")
+    say("", "The same job can be done step by step, which also gives a model to use again.")
     _announce(f"fit cpc {recordings} -o {model} --minutes {MINUTES}")
-    fit.command("cpc")(
+    models.fit_command("cpc")(
         [recordings], output=model, settings=CPCSettings(minutes=MINUTES), overwrite=True
     )
     _announce(f"probe {model} {labels} --target word --group speaker -o {classifier}")
-    features.probe(
+    labelling.probe(
         str(model), labels, target="word", group="speaker", output=classifier, overwrite=True
     )
     _announce(f"predict {classifier} {recordings} -o {output / 'predictions.csv'}")
-    features.predict(classifier, [recordings], output=output / "predictions.csv", overwrite=True)
-    say()
-    say("And NCE itself: a small network learns a density of two bumps, and normalises itself.")
+    labelling.predict(classifier, [recordings], output=output / "predictions.csv", overwrite=True)
+    say("", "And NCE itself: a small network learns a density of two bumps, and normalises itself.")
     reference.main(output / "reference.png", overwrite=True)
-    say()
-    say(f"Open {labelled / 'report.html'} and {model / 'report.html'} in a browser.")
+    say("", f"Open {labelled / 'report.html'} and {model / 'report.html'} in a browser.")
     say("To label these recordings yourself, in a page, with the extra `review`:")
-    say(f"ncekit review {model} {recordings} --labels {output / 'mine.csv'}", "  ")
+    say(f"  ncekit review {model} {recordings} --labels {output / 'mine.csv'}")
 
 
 def _announce(command: str) -> None:
-    say()
-    say(f"$ ncekit {command}")
+    say("", f"$ ncekit {command}")

@@ -1,13 +1,22 @@
 """Arguments that several commands share, each with its help."""
 
+from collections.abc import Collection
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from ncekit.cpc.settings import Features
 from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.encoders.settings import SourceOptions
+
+AS_FOUND = ReadOptions()
+LABELS = (
+    "A table with a path column, and optionally start, end and split. Or labels from Audacity or "
+    "Raven, or a folder of them. Or series that hold their own labels. For text, a table with a "
+    "text column. For images, also a folder with a folder for each class."
+)
 
 Data = Annotated[list[Path], Parameter(help="Files, or folders to search recursively.")]
 Folder = Annotated[Path, Parameter(help="A model folder.")]
@@ -61,3 +70,15 @@ Overlap = Annotated[
         "mark, or 0 for any. Default: 0.3."
     ),
 ]
+
+
+def forwarded(flags: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
+    """Turn a command's `locals()`, before it sets any, into a function's keyword arguments.
+
+    Groups of options are spread out, and `json` is left out, as are the names in `but`.
+    """
+    arguments: dict[str, Any] = {}
+    for name, value in flags.items():
+        if name != "json" and name not in but:
+            arguments |= vars(value) if is_dataclass(value) else {name: value}
+    return arguments

@@ -1,0 +1,471 @@
+"""The commands that train a model, and those that use one without labels."""
+
+import codecs
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import ncekit
+from ncekit import catalogue
+from ncekit.cli import results
+from ncekit.cli.flags import (
+    AS_FOUND,
+    Data,
+    DataReading,
+    Device,
+    Folder,
+    Hop,
+    Json,
+    Layer,
+    NewModel,
+    Overwrite,
+    Pretrained,
+    Reading,
+    Resume,
+    Seed,
+    Source,
+    Strict,
+    Table,
+    Window,
+)
+from ncekit.cli.terminal import Grid, show
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
+from ncekit.data.units import Per, Unit
+from ncekit.encoders.settings import NO_OPTIONS
+from ncekit.errors import InputError
+from ncekit.nce.settings import InformationMethod
+
+if TYPE_CHECKING:
+    from ncekit.cpc.model import CPC
+    from ncekit.outputs.metrics import Metrics
+
+TAKES = {
+    "files": Data,
+    "table": Annotated[Path, Parameter(name="table", help="CSV, TSV, xlsx, Parquet or .npy.")],
+    "environment": Annotated[
+        str, Parameter(name="env-id", help="Gymnasium's name for it, such as CartPole-v1.")
+    ],
+}
+FalseAlarms = Annotated[
+    float | None,
+    Parameter(
+        help="For series: how many alarms a day normal data may raise, which sets the threshold. "
+        "Default: one in 100,000 rows, or in five times the normal data if that is less."
+    ),
+]
+IN_TIME = "sequences", "sound-student"
+READ_BYTES, MAX_LINE = 1 << 16, 1 << 20
+
+
+def fit_command(name: str) -> Callable[..., None]:
+    """Make the command for a method of the catalogue. Its settings become the flags."""
+    method = catalogue.METHODS[name]
+
+    def fit(
+        data: Any,
+        /,
+        *,
+        output: NewModel,
+        settings: Any = None,
+        resume: Resume = False,
+        overwrite: Overwrite = False,
+        json: Json = False,
+    ) -> None:
+        estimator = catalogue.find(method.model)(**vars(settings) if settings else {})
+        estimator.fit(data, output=output, resume=resume, overwrite=overwrite)
+        _show_model(metrics := estimator._fitted.metrics, output, json)
+        if metrics.run.ending == "interrupted":
+            raise KeyboardInterrupt
+
+    fit.__doc__ = method.help
+    fit.__annotations__ |= {
+        "data": TAKES[method.takes],
+        "settings": Annotated[catalogue.find(method.settings) | None, Parameter(name="*")],
+    }
+    vars(fit)["shared"] = not method.alone
+    return fit
+
+
+def info(model: Folder, /, *, json: Json = False) -> None:
+    """Describe a model or a classifier."""
+    from ncekit.outputs import folder
+    from ncekit.training import network as trained
+
+    stored = folder.read(model)
+    _show_model(stored.findings(trained.class_inside(stored).METRICS), model, json)
+
+
+def embed(
+    model: Source,
+    data: Data,
+    /,
+    *,
+    output: Table,
+    per: Per = "item",
+    window: Window = None,
+    hop: Hop = None,
+    features: Layer = "c",
+    pretrained: Pretrained = NO_OPTIONS,
+    reading: DataReading = AS_FOUND,
+    device: Device = "auto",
+    strict: Strict = False,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write the features of recordings, images or lines of text.
+
+    Parameters
+    ----------
+    per
+        One row for each recording, window or frame.
+    """
+    from ncekit.data.recordings import Skips
+    from ncekit.encoders.opening import check_options, open_encoder
+    from ncekit.encoders.passes.destinations import TableOutput
+    from ncekit.encoders.passes.writing import write_embeddings
+
+    check_options(pretrained, [model])
+    source = open_encoder(model, device, pretrained)
+    encoder = source.reading(reading).for_embedding(data, Skips(strict))
+    table, unit = TableOutput(output, overwrite), Unit(per, window, hop)
+    written = write_embeddings(encoder.select(features), data, table, unit, strict, resume)
+    show(json, asdict(written), results.written(written, output))
+
+
+def export(
+    model: Folder,
+    /,
+    *,
+    output: Annotated[
+        Path, Parameter(alias="-o", help="The file to write: .onnx, or .vec or .bin.")
+    ],
+    features: Layer | None = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
+    from ncekit.encoders.opening import open_encoder
+    from ncekit.labelling.classifier import Classifier
+    from ncekit.outputs.output import Output
+
+    loaded = ncekit.load(model, device="cpu")
+    if isinstance(loaded, Classifier):
+        if features:
+            raise InputError(f"{model}: has one set of features. Drop --features.")
+        exported = loaded.export(output, overwrite=overwrite)
+        show(json, asdict(exported), results.exported(exported, output))
+        return
+    if not hasattr(loaded, "transform"):
+        open_encoder(model, "cpu")  # It says what to do with a model that has no features.
+    encoder, file = loaded._encoder().select(features or "c"), Output.claim(output, overwrite)
+    if isinstance(loaded, ncekit.Word2Vec):
+        count = encoder.write_vectors(file)
+        show(json, {"words": count}, [f"Wrote {count:,} words to {output}."])
+    else:
+        exported = encoder.export(file, "embedding")
+        show(json, asdict(exported), results.exported(exported, output))
+
+
+def nearest(
+    model: Folder,
+    words: list[str],
+    /,
+    *,
+    minus: list[str] | None = None,
+    n: Annotated[int, Parameter(name="-n")] = 10,
+    json: Json = False,
+) -> None:
+    """List the words nearest to some, by word2vec.
+
+    Parameters
+    ----------
+    words
+        One, or several to add up.
+    minus
+        A word to take away. For an analogy: king woman --minus man.
+    n
+        How many words.
+    """
+    from ncekit.outputs import folder
+    from ncekit.training import network as trained
+
+    vectors = trained.restore(folder.read(model).holding("vectors"), "cpu")
+    found = vectors.nearest(words, minus or (), n)
+    rows = [[f"{cosine:.3f}", word] for word, cosine in found]
+    show(json, {"words": dict(found)}, [Grid(rows, "><")] if rows else [])
+
+
+def score(
+    model: Folder,
+    data: Data,
+    /,
+    *,
+    output: Table,
+    per: Literal["frame", "row"] | None = None,
+    labels: str | None = None,
+    false_alarms_per_day: FalseAlarms = None,
+    reading: Reading = DEFAULT_OPTIONS,
+    device: Device = "auto",
+    strict: Strict = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Give each row's log-density, each frame's surprise, or each line's log-probability.
+
+    Parameters
+    ----------
+    per
+        For series: a row for each of the model's frames (the default), or for each of the input's.
+    labels
+        For series: known faults to measure by, as a column of the logs or a table of stretches.
+    """
+    loaded, inside = _load(model, device, *IN_TIME, "density", "lm")
+    if inside in IN_TIME:
+        scored = _reading(loaded, reading, strict).write_surprise(
+            data,
+            output,
+            per=per or "frame",
+            labels=labels,
+            false_alarms_per_day=false_alarms_per_day,
+            overwrite=overwrite,
+        )
+        show(json, asdict(scored), results.surprises(scored, output))
+        return
+    if per == "frame" or labels is not None or false_alarms_per_day is not None:
+        raise InputError("--per, --labels and --false-alarms-per-day are for series. Drop them.")
+    loaded.set_params(
+        encoding=reading.encoding or (loaded.encoding if inside == "density" else None),
+        header_row=reading.header_row,
+        sheet=reading.sheet,
+        strict=strict,
+    )
+    if inside == "lm":
+        lines = loaded.write_scores(data, output, overwrite=overwrite)
+        show(json, asdict(lines), results.perplexity(lines, output))
+    else:
+        written = loaded._write_scores(data, output, overwrite)
+        show(json, asdict(written), results.written(written, output))
+
+
+def watch(
+    model: Folder,
+    /,
+    *,
+    false_alarms_per_day: FalseAlarms = None,
+    encoding: Annotated[str | None, Parameter(help="The input's. Default: the fit's.")] = None,
+    date_order: Annotated[
+        Literal["day-first", "month-first", "year-first"] | None,
+        Parameter(help="How to read dates such as 03/04/24. Default: as in the fit."),
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Read a log's rows on standard input, and print a JSON line for each alarm as it begins."""
+    loaded, _ = _load(model, device, *IN_TIME)
+    lines = _arriving(encoding or loaded.encoding or "utf-8")
+    loaded = _reading(loaded, TableOptions(date_order=date_order), strict=False)
+    try:
+        for alarm in loaded.watch(lines, false_alarms_per_day=false_alarms_per_day):
+            told = {name: x for name, x in asdict(alarm).items() if name not in ("path", "end")}
+            show(True, told | {"reason": alarm.reason()}, ())
+    except BrokenPipeError:  # The reader has had enough, as head does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def calibrate(
+    model: Folder,
+    data: Data,
+    /,
+    *,
+    output: NewModel,
+    rows: str | None = None,
+    between: str | None = None,
+    reading: Reading = DEFAULT_OPTIONS,
+    device: Device = "auto",
+    strict: Strict = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Adapt a model of series to newer normal data, without training.
+
+    Parameters
+    ----------
+    rows
+        The data rows of each log that are normal, as 0:400. They count from 0, and 400 is left out.
+    between
+        The times of each log that are normal, as two dates or seconds: 2024-05-01,2024-05-07.
+    """
+    from ncekit.monitoring.alarms import FEWEST_ALARMS, least_rate
+    from ncekit.monitoring.series import raising_alarms
+    from ncekit.outputs import folder
+    from ncekit.outputs.metrics import duration
+
+    loaded, _ = _load(model, device, *IN_TIME)
+    folder.check_destination(output, overwrite, [model, *data])
+    settings = loaded.get_params()
+    adapted = _reading(loaded, reading, strict).calibrate(data, rows=rows, between=between)
+    adapted.set_params(**settings).save(output, overwrite=overwrite)
+    days = raising_alarms(adapted._monitor(), "calibrate is").days
+    summary = (
+        f"Wrote {output}, calibrated on {duration(86_400 * days)} of normal data. That bears out a "
+        f"promise of {least_rate(days)} false alarms a day, or more. The threshold for "
+        "fewer is extrapolated."
+    )
+    show(json, {"days": days, "fewest_false_alarms_per_day": FEWEST_ALARMS / days}, [summary])
+
+
+def mi(
+    table: Path,
+    /,
+    *,
+    y: str,
+    x: str | None = None,
+    given: str | None = None,
+    method: InformationMethod = "auto",
+    chart: Path | None = None,
+    seed: Seed = 0,
+    reading: Reading = DEFAULT_OPTIONS,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Measure the mutual information between two sets of columns, or rank all by what they tell.
+
+    Parameters
+    ----------
+    table
+        CSV, TSV, xlsx, Parquet or .npy, with a pair in each row. It may be a time series.
+    y
+        Columns of numbers or words, as A,B.
+    x
+        Other columns, as C,D. Without it, every other column is measured alone, and ranked.
+    given
+        Columns to hold fixed. The result is then what x tells of y beyond what these do.
+    method
+        auto counts where at most one column is continuous, or with --given one on each side.
+        Otherwise it is an InfoNCE bound or, near that bound's cap, a difference of entropies.
+    chart
+        Without --x: a .png, .svg or .pdf file to draw the ranking in.
+    """
+    from ncekit.data.tables import read_table
+    from ncekit.nce.information.measure import measure_columns, rank_columns
+    from ncekit.outputs.report import figures
+
+    if x is not None and chart:
+        raise InputError("--chart draws the ranking of all columns. Drop it, or drop --x.")
+    if x is None and method not in ("auto", "counts"):
+        raise InputError(f"Columns are ranked by counts. To use {method}, name some with --x.")
+    figures.claim_picture(chart, overwrite)
+    content = read_table(table, options=reading)
+    if x is not None:
+        result = measure_columns(content, x, y, given, method, seed)
+        show(json, asdict(result), [result.summary])
+        return
+    ranking = rank_columns(content, y, given=given, seed=seed)
+    if chart:
+        ranking.plot(chart, overwrite=overwrite)
+    summary = ranking.summary + f" Wrote {chart}." * bool(chart)
+    show(json, asdict(ranking), [results.ranking(ranking), summary])
+
+
+def sample(
+    model: Folder,
+    /,
+    *,
+    n: Annotated[int, Parameter(name="-n", help="How many rows.")],
+    output: Table,
+    prompt: str = "",
+    temperature: float = 1.0,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Draw new rows from a density, or new lines from a language model.
+
+    Parameters
+    ----------
+    prompt
+        Words for each line to begin with. Lines can also go to a .txt file.
+    temperature
+        Below 1, the lines are more usual.
+    """
+    loaded, inside = _load(model, "cpu", "density", "lm")
+    if inside == "lm":
+        loaded._write_samples(n, seed, output, overwrite, prompt=prompt, temperature=temperature)
+        show(json, {"rows": n}, [f"Wrote {n:,} lines to {output}."])
+        return
+    if prompt or temperature != 1:
+        raise InputError("--prompt and --temperature are for a language model. Drop them.")
+    size = loaded._write_samples(n, seed, output, overwrite)
+    summary = f"Wrote {n:,} rows to {output}. Their effective sample size is {size:,.0f}."
+    show(json, {"rows": n, "effective_sample_size": size}, [summary])
+
+
+def cache(
+    *,
+    clear: Annotated[
+        bool, Parameter(help="Remove what it holds. It is made again if needed.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Show the cache's place and size, or clear it."""
+    from ncekit.encoders import store
+    from ncekit.outputs.records import cache_folder
+
+    if clear:
+        for file in store.sizes():
+            file.unlink(missing_ok=True)
+    place, size = cache_folder(), sum(store.sizes().values())
+    summary = f"{place} holds {size / 1e6:,.0f} MB, and at most {store.MAX_BYTES / 1e6:,.0f}."
+    show(json, {"path": str(place), "bytes": size, "limit": store.MAX_BYTES}, [summary])
+
+
+def _load(model: Path, device: str, *networks: str) -> tuple[Any, str]:
+    """Open a model that must have one of these kinds of network, and say which it has."""
+    from ncekit import loading
+    from ncekit.outputs import folder
+
+    stored = folder.read(model).holding(*networks)
+    return loading.restore(stored, device), stored.inside
+
+
+def _show_model(metrics: "Metrics", folder: Path, json: bool) -> None:
+    run, verdict = metrics.run, metrics.verdict
+    values = {
+        "steps": run.steps,
+        "seconds": run.seconds,
+        "ending": run.ending,
+        "skipped": metrics.skipped,
+        "verdict": verdict.outcome,
+        "summary": verdict.summary,
+        "advice": verdict.advice,
+        "checks": verdict.checks,
+        "about": metrics.facts(),
+    }
+    show(json, values | metrics.details(), results.model(metrics, folder))
+
+
+def _arriving(encoding: str) -> Iterator[str]:
+    """Yield all the whole lines that have come, without waiting for more."""
+    try:
+        decoder, rest = codecs.getincrementaldecoder(encoding)(errors="replace"), ""
+    except LookupError as error:
+        raise InputError(f"{encoding} is no known encoding. Give one such as cp1252.") from error
+    stream: Any = sys.stdin.buffer
+    while block := stream.read1(READ_BYTES):
+        text = rest + decoder.decode(block)
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        rest = text[end:][:MAX_LINE]
+        yield text[:end]
+    yield rest
+
+
+def _reading(model: "CPC", options: TableOptions, strict: bool) -> "CPC":
+    """Read as the flags say. What they leave open is found, with the fit's as a hint."""
+    given = vars(options) | {"encoding": options.encoding or model.encoding, "strict": strict}
+    changed: CPC = model.set_params(**given)
+    return changed
