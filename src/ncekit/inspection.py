@@ -10,9 +10,9 @@ from ncekit.data import kinds, tables
 from ncekit.data.findings import FileFindings, Inspection, LabelFindings
 from ncekit.data.kinds import WRITTEN, kind_named
 from ncekit.data.labels.annotations import count_marks
+from ncekit.data.labels.columns import label_columns
 from ncekit.data.labels.reading import read_labelled_data, read_labels
 from ncekit.data.labels.table import LabelRequest, LabelTable
-from ncekit.data.labels.targets import label_columns
 from ncekit.data.modality import Modality
 from ncekit.data.options import Kind, ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.frames import Block
-from ncekit.evaluation.timeline import make_timeline
+from ncekit.evaluation.splits import make_timeline
 from ncekit.events.scoring import EventScorer, Matching, Ranking
 from ncekit.labelling import peaks
 from ncekit.labelling.peaks import EVENT, find_events

@@ -14,7 +14,7 @@ from ncekit.data.frames import Block
 from ncekit.data.readouts import ReadoutStream, Surroundings
 from ncekit.encoders.export import StatefulGraph
 from ncekit.encoders.tracing import pooling_layers
-from ncekit.evaluation.timeline import make_timeline
+from ncekit.evaluation.splits import make_timeline
 from ncekit.events import training
 from ncekit.events.labeller import ClassProbabilities, FrameLabeller
 from ncekit.labelling.head import Context

@@ -9,7 +9,7 @@ from ncekit.data.frames import Block
 from ncekit.encoders.sequences import SequenceEncoder, of_sequences
 from ncekit.encoders.store import FeatureStore
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.timeline import Timeline
+from ncekit.evaluation.splits import Timeline
 from ncekit.events.marks import Marks
 from ncekit.labelling.head import Context
 from ncekit.labelling.task import Variant

@@ -15,7 +15,7 @@ from ncekit.data.readouts import Readout, Surroundings
 from ncekit.data.recordings import Floats
 from ncekit.encoders.base import Encoder
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.timeline import Timeline
+from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector
 from ncekit.events.labeller import ClassProbabilities, FrameLabeller
 from ncekit.events.training import ExcerptSampler, TrainingRows, train

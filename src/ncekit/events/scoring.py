@@ -13,8 +13,7 @@ from ncekit.errors import InputError
 from ncekit.evaluation.detection import ClassScores, Detection, Exhibit, Mistake, Tally, Tradeoff
 from ncekit.evaluation.intervals import Array, Estimate, wilson
 from ncekit.evaluation.scores import Evaluation, Question
-from ncekit.evaluation.splits import FOLDS
-from ncekit.evaluation.timeline import Timeline
+from ncekit.evaluation.splits import FOLDS, Timeline
 from ncekit.outputs.report.previews import Place
 
 LOOSE, STRICT = 0.3, 0.5

@@ -19,7 +19,7 @@ from ncekit.errors import warn
 from ncekit.evaluation import scores
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import fit_linear
-from ncekit.evaluation.timeline import make_timeline
+from ncekit.evaluation.splits import make_timeline
 from ncekit.events.detector import Detector
 from ncekit.events.frames import FrameDetector, FrameHead
 from ncekit.events.marks import Marks

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Ints, Numbers
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.timeline import Timeline
+from ncekit.evaluation.splits import Timeline
 from ncekit.events.labeller import FrameLabeller
 from ncekit.labelling.head import Context
 from ncekit.progress import progress

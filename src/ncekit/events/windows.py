@@ -14,7 +14,7 @@ from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
-from ncekit.evaluation.timeline import Timeline
+from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector
 from ncekit.events.marks import Marks
 from ncekit.labelling.head import read_out

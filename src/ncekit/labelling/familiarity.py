@@ -15,7 +15,7 @@ import torch
 from ncekit.data.blending import GROUP, blend
 from ncekit.data.recordings import Floats
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.splits import FOLDS, deal
+from ncekit.evaluation.splits import FOLDS, assign_folds
 from ncekit.outputs import folder
 from ncekit.training.task import Tensors, under
 
@@ -50,7 +50,7 @@ class Familiarity:
             units = np.arange(len(rows)) * 4 * FOLDS // len(rows)
         # With one label a class, each fold loses a class, so each should lose no more than that.
         count = FOLDS if len(rows) > 2 * (classes.max() + 1) else 4 * FOLDS
-        folds = deal(units, classes, count)
+        folds = assign_folds(units, classes, count)
         held_out = [
             Prototypes.of(features[~own], classes[~own], deviations).measures(features[own])
             for own in (folds == fold for fold in np.unique(folds))

@@ -11,10 +11,10 @@ import numpy as np
 from ncekit.data import kinds
 from ncekit.data.dataset import Dataset
 from ncekit.data.frames import fill_unit
+from ncekit.data.labels.columns import only_target
 from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.labels.targets import only_target
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Skips, find_files, list_files, paths_in

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ncekit import catalogue
-from ncekit.data.labels.groups import Grouping, find_groupings
+from ncekit.data.labels.columns import Grouping, find_groupings
 from ncekit.data.labels.reading import Labels
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels.groups import names_a_unit
+from ncekit.data.labels.columns import RESERVED, names_a_unit
 from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
-from ncekit.data.labels.targets import RESERVED
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.series import indexing, sources

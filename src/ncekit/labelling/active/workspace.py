@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import fill_unit, unit_to_label
+from ncekit.data.labels.columns import only_target
 from ncekit.data.labels.entries import Entry, origins_of
 from ncekit.data.labels.file import MAX_CELL, Naming
 from ncekit.data.labels.table import BACKGROUND, LabelRequest
-from ncekit.data.labels.targets import only_target
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Recording, file_key, paths_in
 from ncekit.data.sequence_modality import in_time

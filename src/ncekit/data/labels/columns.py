@@ -1,16 +1,24 @@
-"""Finding the columns of a labels table that group its rows, such as the speaker or the patient."""
+"""Finding a labels table's target, and the columns that group its rows, by their content."""
 
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncekit.data.labels.table import LabelTable
-from ncekit.data.labels.targets import label_columns
-from ncekit.data.spelling import name_words, spelling_key
+from ncekit.data import tables
+from ncekit.data.labels import stretches
+from ncekit.data.labels.table import CHOSEN, MAX_CLASSES, LabelRequest, LabelTable
+from ncekit.data.recordings import list_files
+from ncekit.data.spelling import name_words, prose_list, spelling_key
 from ncekit.data.tables import Table, cells
+from ncekit.errors import InputError
 
+RESERVED = {"path", "text", "recording", "row", "split", CHOSEN, "similarity", ""}
 UNIT = re.compile(
     r"\b(speaker|spk|talker|patient|subject|subj|participant|person|individual|animal|user|author"
     r"|customer|site|hospital|clinic|location|station|device|recorder|machine|session|batch|group"
@@ -23,6 +31,35 @@ MAX_COLUMNS = 8
 MIN_GROUPS, MAX_DISTINCT_SHARE, MAX_GROUP_SHARE = 3, 0.8, 2 / 3
 # The share of the rows whose class must occur in a second group, for it to be learned without one.
 NAMED_LEARNABLE, LEARNABLE = 0.5, 0.9
+
+
+def label_columns(table: tables.Table) -> list[str]:
+    """List a table's columns that have some values and no other role, so may hold labels."""
+    taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}
+    return [x for x in table.header if tables.cells.key(x) not in taken and any(table.text(x))]
+
+
+def only_target(labels: Any, request: LabelRequest) -> str | None:
+    """Return the one column that can hold the labels, in a table that lacks the usual one."""
+    if isinstance(labels, str | os.PathLike):
+        files = [x for x in list_files([labels]) if x.suffix.lower() in tables.SUFFIXES]
+        if not files:
+            return None
+        labels = files[0]
+    table = _read_table(labels, request)
+    if table is None or table.has(request.target):
+        return None
+    group = tables.cells.key(request.group or "")
+    columns = [x for x in label_columns(table) if tables.cells.key(x) != group]
+    if not (table.has("path") or table.has("text")):
+        columns = [x for x in columns if _holds_classes(table.text(x))]
+    if len(columns) > 1:
+        likeliest = min(columns, key=lambda x: (len(kinds := set(table.text(x))) < 2, len(kinds)))
+        raise InputError(
+            f"{table.name}: has no column called {request.target}, and the labels may be in any of "
+            f"{prose_list(columns)}. Name one, as in --target {likeliest}."
+        )
+    return next(iter(columns), None)
 
 
 @dataclass(frozen=True)
@@ -63,6 +100,20 @@ def find_groupings(labels: LabelTable, target: str) -> list[Grouping]:
         if is_testable or is_named:
             found.setdefault(numbers.tobytes(), Grouping(column, groups, is_named, is_testable))
     return list(found.values())[:MAX_COLUMNS]
+
+
+def _read_table(labels: Any, request: LabelRequest) -> tables.Table | None:
+    """Read a table that lists files or holds text, or else a log."""
+    for required in (("path", "text"), None):
+        with suppress(InputError):
+            return tables.read_table(labels, required, request.options, quiet=True)
+    return None
+
+
+def _holds_classes(cells: list[str]) -> bool:
+    """Whether a log's column has few values, which last for some rows, unlike a channel's."""
+    changes = sum(a != b for a, b in pairwise(cells))
+    return len(set(cells)) <= MAX_CLASSES and changes <= len(cells) / 10
 
 
 def _read_groups(table: Table, column: str) -> NDArray[np.str_] | None:
