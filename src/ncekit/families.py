@@ -76,15 +76,13 @@ def ising(data: Any, *, num_noise: int = 50, seed: int = 0) -> EstimateResult:
     >>> ising("answers.csv").wald("coupling = 0")  # doctest: +SKIP
     """
     table = read_table(data)
-    reasons = {
-        x: numeric.why_not_measurement(table, x).replace("text", "") for x in table.header if x
-    }
-    if left := [f"{name} ({why})" for name, why in reasons.items() if why]:
+    reasons = {x: numeric.why_not_measurement(table, x) for x in table.header if x}
+    kept = [name for name, why in reasons.items() if why in ("", "text")]
+    if left := [f"{name} ({why})" for name, why in reasons.items() if name not in kept]:
         warn(f"{table.name}: left out {', '.join(left)}.")
-    if len(reasons) - len(left) < 2:
+    if len(kept) < 2:
         raise InputError(f"{table.name}: needs at least two columns, each with two values.")
-    items = [Variable.of(table, name) for name, why in reasons.items() if not why]
-    items = complete(table.name, items, MIN_POINTS)
+    items = complete(table.name, [Variable.of(table, name) for name in kept], MIN_POINTS)
     for item in items:
         if (count := len(np.unique(item.values))) != 2:
             raise InputError(f"{table.name}: column {item.name} must have 2 values, not {count}.")

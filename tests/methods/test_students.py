@@ -129,8 +129,8 @@ def test_a_large_archive_is_sampled_and_the_teacher_stays_in_step(monkeypatch, c
     monkeypatch.setattr(sound, "reduced", iter)
     make, errors = sound.SoundStudentRecipe.make_batch, []
 
-    def checked(self, places, paces, slices):
-        frames, mask, _, taught = batch = make(self, places, np.ones_like(paces), slices)
+    def checked(self, places, speeds):
+        frames, mask, _, taught = batch = make(self, places, np.ones_like(speeds))
         gaps = [(frames - taught.roll(n, 1))[mask].abs().median() for n in (0, -1, 1)]
         errors.append(gaps[0] / min(gaps[1:]))
         return batch

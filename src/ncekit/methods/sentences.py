@@ -35,7 +35,7 @@ from ncekit.data.text.tokens import (
 )
 from ncekit.errors import InputError
 from ncekit.losses import info_nce
-from ncekit.methods.words import (
+from ncekit.methods.text import (
     Lookup,
     WordMetrics,
     WordSumEncoder,
@@ -44,12 +44,13 @@ from ncekit.methods.words import (
     hashed_vectors,
     neighbours,
     sentence_sums,
+    stored_vocabulary,
+    vocabulary_rule,
 )
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.outputs import verdict as checks
-from ncekit.training.corpus import stored_vocabulary, vocabulary_rule
 from ncekit.training.gradient import Batch, SparseTask
 from ncekit.training.loop import Budget
 from ncekit.training.recipe import Recipe

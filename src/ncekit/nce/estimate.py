@@ -9,15 +9,17 @@ import torch
 from torch import Tensor
 
 from ncekit.errors import InputError
+from ncekit.nce.diagnosis import improper_columns, of_model
 from ncekit.nce.family import Family
-from ncekit.nce.fit import Fit, solve
+from ncekit.nce.fit import Fit, score_variance, solve
+from ncekit.nce.goodness import agreements, goodness_of
 from ncekit.nce.noise.distributions import Categorical, is_discrete, levels
 from ncekit.nce.noise.fitting import CrossFit
 from ncekit.nce.noise.support import Box
 from ncekit.nce.objective import BinaryNCE, ConditionalNCE
 from ncekit.nce.points import Observations
 from ncekit.nce.regression import fit_regression
-from ncekit.nce.result import EstimateResult, conclude
+from ncekit.nce.result import EstimateResult, result_of
 from ncekit.settings import Between, check
 from ncekit.training.hardware import seeded
 
@@ -113,7 +115,13 @@ def fit_family(
                 fit = _fit_conditional(family, data.rows, num_noise, box)
             else:
                 fit = _fit_plain(family, data.rows, noise, num_noise, box, log_z, rng)
-            return conclude(fit, data, bounded, labels or family.labels(data, fit.solution.theta))
+            labels = labels or family.labels(data, fit.solution.theta)
+            variance, improper = score_variance(fit), improper_columns(fit)
+            notes = of_model(fit, data.columns, bounded, improper)
+            coding = ", ".join(f"{n} is {x}" for n, x in enumerate(data.levels or []))
+            facts = {"Outcome": coding} if coding else {}
+            checks = goodness_of(fit), agreements(fit, data)
+            return result_of(fit, variance, labels, notes, facts, checks, has_z=not improper)
 
 
 def _fit_plain(

@@ -178,8 +178,8 @@ def score_variance(fit: Fit) -> Tensor:
     return psi.T @ psi / max(1, len(psi) - len(solution.curvatures)) + shared.outer(shared)
 
 
-def covariance(solution: Solution, variance: Tensor, count: int, unknown: Tensor) -> Tensor:
-    """Compute the sandwich H⁻¹ Var(ψ) H⁻¹ / n, which holds even if the model is wrong.
+def sandwich(solution: Solution, variance: Tensor, count: int, unknown: Tensor) -> Tensor:
+    """Compute the covariance H⁻¹ Var(ψ) H⁻¹ / n, which holds even if the model is wrong.
 
     A variance is infinite where it is `unknown`, and NaN where the parameter isn't identified.
     """

@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ncekit.errors import InputError, warn
-from ncekit.nce import diagnosis
-from ncekit.nce import fit as sandwich
-from ncekit.nce.fit import Fit
-from ncekit.nce.goodness import Agreement, Goodness, agreements, goodness_of
+from ncekit.nce.diagnosis import of_solution
+from ncekit.nce.fit import Fit, sandwich
+from ncekit.nce.goodness import Agreement, Goodness
 from ncekit.nce.hypotheses import Deviance, Significance, wald
 from ncekit.nce.objective import BinaryNCE, ConditionalNCE, RankingNCE
-from ncekit.nce.points import Observations
 from ncekit.outputs.files import PathLike
 from ncekit.settings import Between, check
 
@@ -178,15 +176,6 @@ class EstimateResult:
         return _Unquoted("\n".join(lines))
 
 
-def conclude(fit: Fit, data: Observations, bounded: bool, labels: list[str]) -> EstimateResult:
-    """Finish a fit to independent rows. `bounded` says whether a support was given."""
-    variance, improper = sandwich.score_variance(fit), diagnosis.improper_columns(fit)
-    notes, coding = diagnosis.of_model(fit, data.columns, bounded, improper), data.levels or []
-    facts = {"Outcome": ", ".join(f"{n} is {x}" for n, x in enumerate(coding))} if coding else {}
-    checks = goodness_of(fit), agreements(fit, data)
-    return result_of(fit, variance, labels, notes, facts, checks, has_z=not improper)
-
-
 def result_of(
     fit: Fit,
     variance: Tensor,
@@ -205,13 +194,13 @@ def result_of(
     names, plain = (x + ["log Z"] * is_learned for x in (family.names(labels), family.names()))
     unknown = torch.full_like(solution.unidentified, not fit.has_errors)
     unknown[len(family.start) :] |= not has_z
-    covariance = sandwich.covariance(solution, variance, len(objective), unknown)
+    covariance = sandwich(solution, variance, len(objective), unknown)
     errors, deviance = covariance.diagonal().sqrt(), _deviance(fit, labels, checks is not None)
     criterion = deviance.value + 2 * float((variance.diagonal() / solution.curvatures).sum())
     criterion = criterion if fit.has_errors else math.nan
     goodness, pictures = checks or (Goodness(), [])
     fixed = objective.log_z if isinstance(objective, BinaryNCE) else None
-    for note in (notes := diagnosis.of_solution(fit, names) + notes):
+    for note in (notes := of_solution(fit, names) + notes):
         warn(note)
     return EstimateResult(
         params=family.arrays(theta),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +37,7 @@ def choose_columns(table: Table, wanted: Sequence[str], ignored: Sequence[str]) 
     if wanted:
         return dict.fromkeys(chosen, "")
     # Trailing separators make columns with neither a name nor values.
-    reasons = {name: why_not_measurement(table, name) for name in chosen if name}
+    reasons: dict[str, str] = {name: why_not_measurement(table, name) for name in chosen if name}
     report_left_out(table, reasons)
     return reasons
 
@@ -80,7 +80,9 @@ def is_numeric(table: Table, name: str) -> bool:
     return 2 * sum(map(cells.looks_numeric, sample)) > len(sample)
 
 
-def why_not_measurement(table: Table, name: str) -> str:
+def why_not_measurement(
+    table: Table, name: str
+) -> Literal["", "text", "empty", "an index", "an ID"]:
     """Return why the column isn't a measurement, or "" if it is one."""
     if not is_numeric(table, name):
         return "text" if _sample_cells(table, name) else "empty"

@@ -151,14 +151,9 @@ class Policy(RecurrentActorCriticPolicy):
         return RecurrentActorCriticPolicy._process_sequence(features, states, later, lstm)
 
 
-def _continuous_encoder(size: int, width: int) -> nn.Module:
-    """Make the encoder of `size` continuous values."""
-    return nn.Sequential(Scaling(size), nn.Linear(size, width))
-
-
 def _part_encoder(part: ObservationPart, width: int) -> nn.Module:
     if part.kind == "image":
         return PixelEncoder(part.seen, width)
     if part.kind == "choices":
         return DiscreteEncoder(part.counts, width)
-    return _continuous_encoder(part.seen[0], width)
+    return nn.Sequential(Scaling(part.seen[0]), nn.Linear(part.seen[0], width))

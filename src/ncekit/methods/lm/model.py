@@ -29,12 +29,12 @@ from ncekit.methods.lm.network import (
 )
 from ncekit.methods.lm.verdict import HeldOutScores, LanguageMetrics, judge
 from ncekit.methods.settings import LanguageSettings
+from ncekit.methods.text import read_lines, vocabulary_rule
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
 from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 from ncekit.settings import Between, check
-from ncekit.training.corpus import read_lines, vocabulary_rule
 from ncekit.training.gradient import Batch, SparseTask
 from ncekit.training.loop import Budget
 from ncekit.training.model import Model

@@ -23,12 +23,12 @@ from ncekit.encoders.passes.passes import Parts, Written
 from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import warn
 from ncekit.methods.lm.verdict import LanguageMetrics
+from ncekit.methods.text import stored_vocabulary
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
 from ncekit.outputs.tables import Columns
 from ncekit.progress import progress
-from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.network import StoredNetwork
 from ncekit.training.task import Tensors

@@ -15,11 +15,16 @@ from torch.nn import functional as F
 from ncekit.data.recordings import Ints
 from ncekit.data.text.tokens import UNKNOWN, Tokenizer, TokenNumberer
 from ncekit.errors import InputError
-from ncekit.methods.words import Lookup, WordMetrics, WordSumEncoder, hashed_vectors
+from ncekit.methods.text import (
+    Lookup,
+    WordMetrics,
+    WordSumEncoder,
+    hashed_vectors,
+    stored_vocabulary,
+)
 from ncekit.outputs import folder
 from ncekit.outputs.output import Output
 from ncekit.settings import Between, check
-from ncekit.training.corpus import stored_vocabulary
 from ncekit.training.task import Tensors
 
 

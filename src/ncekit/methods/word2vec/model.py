@@ -18,13 +18,18 @@ from ncekit.data.text.tokens import END
 from ncekit.encoders.transformer import Transformer
 from ncekit.errors import need_extra
 from ncekit.methods.settings import Word2VecSettings
+from ncekit.methods.text import (
+    WordMetrics,
+    check_neighbours,
+    neighbours,
+    read_lines,
+    vocabulary_rule,
+)
 from ncekit.methods.word2vec.encoder import WordVectors, first_vectors
-from ncekit.methods.words import WordMetrics, check_neighbours, neighbours
 from ncekit.nn.nce_linear import alias_table
 from ncekit.outputs import verdict as checks
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
-from ncekit.training.corpus import read_lines, vocabulary_rule
 from ncekit.training.loop import Budget
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe

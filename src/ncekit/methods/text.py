@@ -1,24 +1,32 @@
-"""What vectors of words and of sentences share: their first values, their sums, and the checks."""
+"""What the methods for text share: reading a corpus, vectors of words and lines, and checks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Ints
+from ncekit.data.text import sources
+from ncekit.data.text.corpus import Corpus, VocabularyRule, read_corpus
+from ncekit.data.text.layout import is_wrapped
 from ncekit.data.text.sources import Line
-from ncekit.data.text.tokens import END, TokenNumberer, Vocabulary
+from ncekit.data.text.tokens import END, SPECIALS, Tokenizer, TokenNumberer, Vocabulary
 from ncekit.encoders.base import TextEncoder
+from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array, mean, preferences
 from ncekit.evaluation.scores import Probed
+from ncekit.outputs import folder
 from ncekit.outputs.verdict import Check, too_few
+from ncekit.training.recipe import Recipe
 
 MIN_PAIRS, MIN_WINDOWS, LEAD, CLUSTER, SHOWN, NEAREST = 100, 16, 0.53, 32, 12, 6
 Lookup = Callable[[Ints], Tensor]
+MIN_TOKENS = 100
 
 
 @dataclass
@@ -160,3 +168,42 @@ def hashed_vectors(rows: Ints, width: int, seed: int) -> Tensor:
             x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
         values[first : first + 1024] = (x >> np.uint64(40)) / 2**23 - 1
     return torch.from_numpy(values)
+
+
+def vocabulary_rule(
+    recipe: Recipe[Any, Any], min_count: int | None, words_only: bool = False
+) -> VocabularyRule:
+    """Leave out the words of a single line, unless the user asks for every word.
+
+    A checkpoint of format 1 has a vector for each of those, so its run goes on with them.
+    """
+    wants_all = getattr(recipe.settings, "min_count", None) == 1
+    min_rows = 1 if wants_all or recipe.checkpoint_format == 1 else 2
+    return VocabularyRule(min_count, min_rows, words_only)
+
+
+def read_lines(recipe: Recipe[Any, Any], choice: VocabularyRule, limit: float) -> Corpus:
+    """Read up to `limit` tokens of a recipe's data, line by line, for a model of words."""
+    settings = recipe.settings
+
+    def read(source: sources.Source, numberer: TokenNumberer) -> Iterator[Ints]:
+        wrapped = is_wrapped(source, settings.layout)
+        return (block.ids for block in numberer.blocks(source.lines(), wrapped))
+
+    found = sources.find(recipe.data, TableOptions.of(settings))
+    tokenizer = Tokenizer.choose(settings, found)
+    corpus = recipe.enter(read_corpus(found, tokenizer, read, recipe.skips, choice, limit))
+    if corpus.length < MIN_TOKENS:
+        raise InputError(
+            f"There are {corpus.length} tokens, too few to both train on and hold out. "
+            "Give more text: 100,000 words is a sensible least."
+        )
+    folder.check_vocabulary(corpus.vocabulary.words, int(settings.width))
+    return corpus
+
+
+def stored_vocabulary(stored: folder.StoredModel, tokenizer: Tokenizer) -> Vocabulary:
+    """Return a model folder's vocabulary. A folder without one is damaged."""
+    if stored.words is None or stored.words[: len(SPECIALS)] != SPECIALS:
+        raise folder.damaged(stored.path / folder.CONFIG, "it names no vocabulary")
+    return Vocabulary(tokenizer, stored.words)
