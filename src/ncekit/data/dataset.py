@@ -41,7 +41,8 @@ class Dataset:
         """Return the same data for another modality. It is read again only if it must be."""
         if modality.reads_like(self.modality):
             return replace(self, modality=modality)
-        return self.index(self.data, modality, self.skips, self.options)
+        recordings = modality.index(self.data, self.skips, self.options)
+        return replace(self, modality=modality, recordings=recordings)
 
     def with_files(self, files: Sequence[Path]) -> Self:
         """Return the recordings of these files, under these names. Only new files are read."""

@@ -127,10 +127,6 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Return the settings that make a fit take the same input as this modality."""
         return {}
 
-    def doubt_pretrained(self) -> str:
-        """Say why the usual pretrained source may not suit this data, if it may not."""
-        return ""
-
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
         """Make a small likeness of each of these places in a recording, for a report."""
         return [Preview() for _ in places]

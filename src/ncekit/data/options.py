@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     Kind = str
 else:
     Kind = Literal[(*MODALITIES,)]
-MIN_RATE, MAX_RATE = 1000, 768_000
+MIN_RATE, MAX_AUDIBLE_RATE, MAX_RATE = 1000, 48_000, 768_000
 """Of sound, in Hz."""
 MIN_SIZE, MAX_SIZE = 16, 512
 """Of an image's side, in pixels."""

@@ -11,6 +11,7 @@ import safetensors.torch
 from torch import nn
 
 from ncekit.cpc.settings import Features
+from ncekit.data.dataset import Dataset
 from ncekit.data.frames import Block
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
@@ -175,9 +176,9 @@ class Encoder(StoredNetwork):
         """Return the kind of data that it takes this to be."""
         return type(self.modality)
 
-    def read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
+    def read(self, data: Any, skips: Skips) -> Dataset:
         """Find the recordings in `data`, and the modality that reads them, as `fit` takes them."""
-        return self.modality, self.index(data, skips)
+        return Dataset.index(data, self.modality, skips, self.options)
 
     def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
         """Read the labels and their data."""

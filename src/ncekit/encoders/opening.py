@@ -9,7 +9,8 @@ from typing import Any, NoReturn, Self
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.data.kinds import all_kinds, check_settings, kind_of
+from ncekit.data.dataset import Dataset
+from ncekit.data.kinds import all_kinds, kind_of
 from ncekit.data.labels.reading import Labels, read_labelled_data
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
@@ -108,9 +109,8 @@ class UnfittedEncoder(Encoder):
             return kind
         return next((x for x in all_kinds() if name in x.UNTRAINED), kind)
 
-    def read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
-        check_settings(kind := self.kind_of(data), settings := ModalitySettings.of(self.settings))
-        return kind.from_data(settings, data, skips)
+    def read(self, data: Any, skips: Skips) -> Dataset:
+        return Dataset.read(data, ModalitySettings.of(self.settings), skips, self.kind_of(data))
 
     def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
         return read_labelled_data(labels, request, ModalitySettings.of(self.settings), skips)
@@ -124,7 +124,8 @@ class UnfittedEncoder(Encoder):
         return encoder.reading(TableOptions.of(self.settings))
 
     def for_embedding(self, data: Any, skips: Skips) -> Encoder:
-        return self.fit(*self.read(data, skips), dense=True)
+        dataset = self.read(data, skips)
+        return self.fit(dataset.modality, dataset.recordings, dense=True)
 
     def layout(self) -> ClassicSettings:
         return self.settings

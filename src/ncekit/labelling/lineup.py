@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ncekit import catalogue
+from ncekit.data.options import MAX_AUDIBLE_RATE
 from ncekit.data.recordings import Skips
+from ncekit.data.sequence_modality import SequenceModality
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.opening import classic_encoder, open_encoder
 from ncekit.encoders.settings import SourceOptions
@@ -57,8 +59,12 @@ class Lineup:
             f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
         )
         self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not named)
-        if doubt := "" if named else modality.doubt_pretrained():
-            self._warn(f"The pretrained model is kept only if the labels favour it: {doubt}.")
+        rate = modality.rate if isinstance(modality, SequenceModality) else 0
+        if doubt := rate > MAX_AUDIBLE_RATE and not named:
+            self._warn(
+                "The pretrained model is kept only if the labels favour it: it was made for "
+                f"speech, and sound at {rate:,} Hz may be ultrasound."
+            )
         (self.trailing if doubt else self.leading)[name] = source
 
     def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ncekit.data.dataset import Dataset
 from ncekit.data.kinds import has_column, without_files
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Skips
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.opening import check_options, open_encoder
 from ncekit.encoders.settings import SourceOptions
@@ -20,13 +21,11 @@ def is_result(path: Path, column: str) -> bool:
 
 
 @dataclass(frozen=True)
-class OpenData:
-    data: Any
-    """As it was given, or its files if some had to be left out."""
+class OpenData(Dataset):
+    """A dataset, with the encoder that has been fitted to it."""
+
     encoder: Encoder
     """With all the layers that labels may choose from."""
-    recordings: list[Recording]
-    skips: Skips
 
     @classmethod
     def of(
@@ -44,11 +43,9 @@ class OpenData:
         check_options(options, [source])
         opened, skips = open_encoder(source, device, options).reading(reading), Skips(strict)
         data = without_files(data, apart, opened.kind_of)
-        modality, recordings = opened.read(data, skips)
-        encoder = opened.fit(modality.without(labels), recordings)
-        if not encoder.modality.reads_like(modality):
-            recordings = encoder.index(data, skips)
-        return cls(data, encoder, recordings, skips)
+        whole = opened.read(data, skips)
+        encoder = opened.fit(whole.modality.without(labels), whole.recordings)
+        return cls(**vars(whole.read_by(encoder.modality)), encoder=encoder)
 
     def check_output(self, output: Path) -> None:
         check_not_inputs([output], map(Path, dict.fromkeys(x.name for x in self.recordings)))

@@ -12,7 +12,14 @@ from msgspec import Meta
 
 from ncekit.data.copies import Copies
 from ncekit.data.frontends import Frontend, LogMel, Waveform
-from ncekit.data.options import MAX_RATE, MIN_RATE, ModalitySettings, TableOptions, parse_band
+from ncekit.data.options import (
+    MAX_AUDIBLE_RATE,
+    MAX_RATE,
+    MIN_RATE,
+    ModalitySettings,
+    TableOptions,
+    parse_band,
+)
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality, Stretch
 from ncekit.data.sound import copies, decoding
@@ -23,7 +30,6 @@ from ncekit.outputs.report.previews import Preview
 from ncekit.outputs.report.views import View
 from ncekit.settings import Between, check
 
-MAX_AUDIBLE_RATE = 48_000
 FRAMES_AN_EVENT = 8
 # In Hz: about eight bins of the usual window's spectrum.
 MIN_BAND = 250
@@ -102,11 +108,6 @@ class Sound(SequenceModality, tag="audio"):
     @property
     def hearing(self) -> tuple[float, float]:
         return self.band or (0.0, self.rate / 2)
-
-    def doubt_pretrained(self) -> str:
-        if self.rate <= MAX_AUDIBLE_RATE:
-            return ""
-        return f"it was made for speech, and sound at {self.rate:,} Hz may be ultrasound"
 
     def _preview(self, stretch: Stretch) -> Preview:
         samples = np.concatenate([*self.signal(stretch)[1]])[:, 0]

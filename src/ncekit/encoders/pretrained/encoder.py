@@ -12,6 +12,7 @@ import msgspec
 from torch import nn
 
 from ncekit import catalogue
+from ncekit.data.dataset import Dataset
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
@@ -80,7 +81,7 @@ class PretrainedEncoder(Encoder):
                 return classic_encoder().reading(self.options).kind_of(data)
         return super().kind_of(data)
 
-    def read(self, data: Any, skips: Skips) -> tuple[Modality, list[Recording]]:
+    def read(self, data: Any, skips: Skips) -> Dataset:
         self.check_kind(self.kind_of(data), self.card.name)
         return super().read(data, skips)
 

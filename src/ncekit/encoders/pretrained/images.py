@@ -59,7 +59,9 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
 
     def for_embedding(self, data: Any, skips: Skips) -> Encoder:
         """The side that images are read at depends on the data."""
-        return self._fitted(self.network, self.read(data, skips)[1]) if self.choices else self
+        return (
+            self._fitted(self.network, self.read(data, skips).recordings) if self.choices else self
+        )
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         return self.modality.blocks(recordings, skips, self._embed)

@@ -174,5 +174,5 @@ def _read(labels: Any, naming: Naming, opened: OpenData) -> list[Entry]:
             table.find(request.target)
         home = naming.home(table, Path(labels).parent if is_named else Path())
         return read_entries(table, naming.key, home, request, naming.origins)
-    found = read_labels(labels, request, opened.encoder.modality, opened.skips, opened.recordings)
+    found = read_labels(labels, request, opened.modality, opened.skips, opened.recordings)
     return entries_of(found, naming.origins)

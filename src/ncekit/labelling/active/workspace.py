@@ -44,7 +44,7 @@ def request_for(labels: Any, target: str | None, data: Any, options: TableOption
 
 def naming_for(opened: OpenData, given: Any, request: LabelRequest) -> Naming:
     """`given` is the data as the user named it."""
-    modality = opened.encoder.modality
+    modality = opened.modality
     folders = [Path(x) for x in paths_in(given) or () if os.path.isdir(x)]  # noqa: PTH112
     return Naming(modality.KEY, modality.PART, request, origins_of(opened.recordings), folders)
 
@@ -127,7 +127,7 @@ def _held(opened: OpenData) -> list[Recording]:
     for recording in opened.recordings:
         with opened.skips.tolerating(recording.name, alone=len(opened.recordings) == 1):
             key = (file_key(recording.name), recording.part)
-            found.setdefault(key, opened.encoder.modality.held(recording))
+            found.setdefault(key, opened.modality.held(recording))
     return list(found.values())
 
 
@@ -135,11 +135,11 @@ def _outside(
     opened: OpenData, recordings: Sequence[Recording], entries: Sequence[Entry]
 ) -> list[Recording]:
     """Find what the labels are about, where the data lacks it."""
-    modality, names = opened.encoder.modality, dict.fromkeys(x.spot.name for x in entries)
+    modality, names = opened.modality, dict.fromkeys(x.spot.name for x in entries)
     for recording in recordings if names else ():
         for name in modality.names(recording):
             names.pop(name, None)
-    return modality.named(list(names), opened.skips, opened.encoder.options) if names else []
+    return modality.named(list(names), opened.skips, opened.options) if names else []
 
 
 def _choose_layer(

@@ -6,13 +6,13 @@ import socket
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ncekit.data.dataset import Dataset
 from ncekit.data.kinds import is_listing
 from ncekit.data.labels.file import LabelsFile, check_editable
 from ncekit.data.labels.reading import read_labels
@@ -60,7 +60,7 @@ def save_classifier(
     with tempfile.TemporaryDirectory() as work:
         write_table(claim_table(table := Path(work) / "labels.parquet"), InMemoryTable(columns))
         labels = read_labels(table, request, modality, skips, opened.recordings)
-    dataset = Dataset(opened.data, modality, opened.recordings, skips, encoder.options)
+    dataset = replace(opened, skips=skips)
     candidates = make_candidates([(encoder.title, encoder)], labels.dataset, dataset)
     question = Question(target, workspace.unit.per, "c", None)
     found = select(candidates, labels, question, workspace.unit, calibrate=True, must_score=False)
