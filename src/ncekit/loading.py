@@ -47,15 +47,17 @@ def load(
         (model := catalogue.find(CLASSIC)(name=str(path), **vars(options)))._open(device)
         return model
     given = {"encoder": encoder, "context": context, "predictor": predictor}
-    own = {name: module for name, module in given.items() if module is not None}
-    return restore(folder.read(Path(path)), device, **own)
+    modules = {name: module for name, module in given.items() if module is not None}
+    return restore(folder.read(Path(path)), device, **modules)
 
 
-def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
+def restore(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Any:
     if stored.kind != folder.CLASSIFIER:
         method = catalogue.METHODS.get(stored.kind)
-        return catalogue.find(method.model if method else CLASSIC)._restore(stored, device, **own)
-    if isinstance(encoder := restore_encoder(stored, device, **own), UnfittedEncoder):
+        return catalogue.find(method.model if method else CLASSIC)._restore(
+            stored, device, **modules
+        )
+    if isinstance(encoder := restore_encoder(stored, device, **modules), UnfittedEncoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
     config = stored.section("head", HeadConfig)
     encoder, kind = encoder.select(config.features), FrameHead if config.context else Head

@@ -14,7 +14,7 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.encoders.passes import passes
 from ncekit.evaluation.detection import Tally
-from ncekit.events.counting.cells import Search
+from ncekit.events.counting.cells import HourlyCounter
 
 OWL, WREN = "owl", "=wren<b>"
 # Four of five owls were found, with 360 false alarms an hour, or one in 10 s.
@@ -201,7 +201,7 @@ def test_a_log_has_its_own_dates_and_its_gaps_are_not_searched():
 @pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 def test_an_interrupted_count_resumes(monkeypatch):
     monkeypatch.setattr(passes, "BATCH_FILES", 1)
-    rows, searched = Search.rows, []
+    rows, searched = HourlyCounter.rows, []
 
     def interrupted(self, recordings, skips):
         searched.append(Path(recordings[0].name).name[0])
@@ -209,7 +209,7 @@ def test_an_interrupted_count_resumes(monkeypatch):
             raise KeyboardInterrupt
         return rows(self, recordings, skips)
 
-    monkeypatch.setattr(Search, "rows", interrupted)
+    monkeypatch.setattr(HourlyCounter, "rows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ncekit.count(detector(), "field", "counts.npz", by="hour")
     result = ncekit.count(detector(), "field", "counts.npz", by="hour", resume=True)

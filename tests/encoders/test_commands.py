@@ -25,7 +25,7 @@ from ncekit.data.images.modality import Images
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
 from ncekit.encoders.pretrained import encoder as pretrained
-from ncekit.encoders.pretrained.network import Network
+from ncekit.encoders.pretrained.network import PretrainedNetwork
 
 pytestmark = pytest.mark.usefixtures("hasty")
 MODALITIES = {"whisper": Sound, "vit": Images, "bert": Text}
@@ -57,9 +57,9 @@ def test_a_probe_caches_its_layers_and_its_classifier_needs_nothing_else(
     source, (data, labels) = f"hf:{shutil.copytree(tiny(kind), 'model')}", write_task(kind)
     result = run("probe", source, labels, "-o", "classifier", "--json")
     assert result.status == 0, result.err
-    layer, calls, call = result.json["layer"].split()[-1], [], Network.__call__
+    layer, calls, call = result.json["layer"].split()[-1], [], PretrainedNetwork.__call__
     with monkeypatch.context() as patch:
-        patch.setattr(Network, "__call__", lambda *x: calls.append(x) or call(*x))
+        patch.setattr(PretrainedNetwork, "__call__", lambda *x: calls.append(x) or call(*x))
         assert run("predict", "classifier", data, "-o", "cached.csv").status == 0
         assert not calls
     assert run("embed", source, data, "--layer", layer, "-o", "cached.npz").status == 0

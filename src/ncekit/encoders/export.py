@@ -33,7 +33,7 @@ class Exported:
     """The seconds of input in each call that was timed. None for images."""
 
 
-class Graph:
+class OnnxGraph:
     """A module's ONNX graph, which onnxruntime runs on one core.
 
     Args:
@@ -95,7 +95,7 @@ class Graph:
         return difference
 
 
-class StatefulGraph(Graph):
+class StatefulGraph(OnnxGraph):
     """Runs layers in turn, from `samples` and `state` to rows called `name` and `next_state`."""
 
     def __init__(
@@ -123,7 +123,7 @@ def export_images(
     _check_output(output)
     images = torch.rand(TRIAL_IMAGES, 3, size, size, generator=torch.Generator().manual_seed(0))
     lengths = {"images": "n", name: "n"}
-    graph = Graph(network, {"images": images[:2]}, [name], lengths, notes | {"size": size})
+    graph = OnnxGraph(network, {"images": images[:2]}, [name], lengths, notes | {"size": size})
     for _ in range(2):  # The first call sets things up.
         began = time.perf_counter()
         [rows] = graph.session.run(None, {"images": images.numpy()})

@@ -102,7 +102,7 @@ class Reaching(Series):
 
 
 @dataclass(frozen=True)
-class Layout:
+class _RocketSpec:
     series: Series
     widest: Annotated[int, Meta(ge=1, le=MAX_WIDEST)]
     """The largest dilation."""
@@ -115,7 +115,7 @@ class Rocket(SequenceEncoder):
     INSIDE, METRICS = "rocket", ClassicMetrics
     title = "MiniRocket features"
 
-    sizes: Layout
+    sizes: _RocketSpec
     kernels: Kernels
 
     @classmethod
@@ -135,7 +135,7 @@ class Rocket(SequenceEncoder):
         }
         encoder = cls(
             ClassicMetrics.of(cls.title, about),
-            Layout(series, widest),
+            _RocketSpec(series, widest),
             Kernels(count, series.hop, widest),
         )
         encoder.kernels.fit(encoder._sample(recordings, rng := np.random.default_rng(0)), rng)
@@ -164,15 +164,15 @@ class Rocket(SequenceEncoder):
         """Ridge regression on the means alone, as the method has it."""
         return given or partial(fit_ridge, regression=regression, columns=self.width)
 
-    def layout(self) -> Layout:
+    def layout(self) -> _RocketSpec:
         return self.sizes
 
     def weights(self) -> Tensors:
         return prefixed("rocket", self.kernels.state_dict())
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
-        layout = stored.section("network", Layout)
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        layout = stored.section("network", _RocketSpec)
         kernels = Kernels(len(layout.series.centres), layout.series.hop, layout.widest)
         with stored.filling(own=False):
             kernels.load_state_dict(under("rocket", stored.weights))

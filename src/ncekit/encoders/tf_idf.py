@@ -119,7 +119,7 @@ class TfIdf(TextEncoder):
         return {"idf": torch.from_numpy(self.idf)[:, None]}
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: torch.nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
         idf = stored.matrix("idf", len(terms := stored.words or []))
         return cls(stored.findings(ClassicMetrics), terms, idf[:, 0].numpy())
 

@@ -25,19 +25,19 @@ STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.
 
 
 @dataclass(frozen=True)
-class Windows:
+class WindowExamples:
     values: Floats
     kinds: Ints
     places: Numbers
 
     @classmethod
-    def join(cls, parts: Sequence["Windows"]) -> "Windows":
+    def join(cls, parts: Sequence["WindowExamples"]) -> "WindowExamples":
         return cls(*map(np.concatenate, zip(*(vars(x).values() for x in parts), strict=True)))
 
-    def take(self, rows: Any) -> "Windows":
-        return Windows(*(column[rows] for column in vars(self).values()))
+    def take(self, rows: Any) -> "WindowExamples":
+        return WindowExamples(*(column[rows] for column in vars(self).values()))
 
-    def thinned(self, most: int) -> "Windows":
+    def thinned(self, most: int) -> "WindowExamples":
         """Keep random windows, of which up to half are marked."""
         order = np.random.default_rng(0).permutation(len(self.kinds))
         marked = order[self.kinds[order] > 0][: most // 2]
@@ -66,16 +66,20 @@ class WindowDetector(Detector):
         return min(MAX_WINDOWS, MAX_NUMBERS // (2 * self.encoder.width))
 
     @cached_property
-    def sample(self) -> tuple[Windows, bool]:
+    def sample(self) -> tuple[WindowExamples, bool]:
         """What `_draw` gives, but with rivals only as many windows as validation takes."""
         windows, is_complete = self._draw()
         return windows.thinned(QUICK_ROWS) if self.has_rivals else windows, is_complete
 
     @cached_property
-    def windows(self) -> Windows:
+    def windows(self) -> WindowExamples:
         """Those that it learns from."""
         windows, is_complete = self._draw() if self.has_rivals else self.sample
-        return windows if is_complete else Windows.join([windows, self._hard_negatives(windows)])
+        return (
+            windows
+            if is_complete
+            else WindowExamples.join([windows, self._hard_negatives(windows)])
+        )
 
     def cross_validate(
         self, timeline: Timeline, outer: int | None, most: int | None = None
@@ -91,7 +95,7 @@ class WindowDetector(Detector):
     def fit(self) -> Any:
         return self.fit_estimator(self.windows.values, self.windows.kinds)
 
-    def _draw(self) -> tuple[Windows, bool]:
+    def _draw(self) -> tuple[WindowExamples, bool]:
         """Draw marked and background windows at random, and say if that is all the background."""
         rng, marked, background = np.random.default_rng(0), _Top(self.most), _Top(self.most)
         for windows in self._examples():
@@ -100,7 +104,7 @@ class WindowDetector(Detector):
         if not marked.parts:
             raise NothingReadError
         SkippedError.check(list(self.store.recordings), self.store.skips)
-        windows = Windows.join([marked.windows(), background.windows()])
+        windows = WindowExamples.join([marked.windows(), background.windows()])
         for kind, name in enumerate([BACKGROUND, *self.marks.classes]):
             if kind not in windows.kinds:
                 raise InputError(
@@ -109,7 +113,7 @@ class WindowDetector(Detector):
                 )
         return windows, background.seen <= self.most
 
-    def _hard_negatives(self, known: Windows) -> Windows:
+    def _hard_negatives(self, known: WindowExamples) -> WindowExamples:
         """Find the background that fools it most, which a sample of a long archive would miss."""
         score, hardest = self._scorer(self.timeline, known), _Top(round(HARD_SHARE * self.most))
         for windows in self._examples():
@@ -127,7 +131,7 @@ class WindowDetector(Detector):
             offset, end = self.timeline.offsets, self.timeline.seconds[block.recording]
             yield block, offset[block.recording] + np.minimum(times, end)
 
-    def _examples(self) -> Iterator[Windows]:
+    def _examples(self) -> Iterator[WindowExamples]:
         """Give the windows that are of a class or surely of none, a few to a window's length."""
         step = max(1, self.frames // STEPS_A_WINDOW)
         for block, places in self._pooled():
@@ -136,9 +140,11 @@ class WindowDetector(Detector):
             chosen, kinds = self.windowed.examples(block.recording, times)
             known = (kinds > 0) | self.timeline.is_checked(places[rows][chosen])
             chosen, kinds = chosen[known], kinds[known]
-            yield Windows(block.values[rows][chosen], kinds, places[rows][chosen])
+            yield WindowExamples(block.values[rows][chosen], kinds, places[rows][chosen])
 
-    def _scorer(self, timeline: Timeline, windows: Windows) -> Callable[[Floats, Numbers], Floats]:
+    def _scorer(
+        self, timeline: Timeline, windows: WindowExamples
+    ) -> Callable[[Floats, Numbers], Floats]:
         """Fit each fold. The result scores a window by the fold that holds out its place."""
         parts = (windows.take(timeline.trains(n, windows.places)) for n in range(timeline.count))
         estimators = [
@@ -163,19 +169,19 @@ class _Top:
 
     def __init__(self, most: int) -> None:
         self.most, self.least, self.seen, self.held = most, -np.inf, 0, 0
-        self.parts: list[Windows] = []
+        self.parts: list[WindowExamples] = []
         self.keys: list[Numbers] = []
 
-    def add(self, windows: Windows, keys: Any) -> None:
+    def add(self, windows: WindowExamples, keys: Any) -> None:
         self.parts.append(windows.take(wanted := keys > self.least))
         self.keys.append(keys[wanted])
         self.seen, self.held = self.seen + len(keys), self.held + len(self.keys[-1])
         if self.held > 1.5 * self.most:
             self.windows()
 
-    def windows(self) -> Windows:
+    def windows(self) -> WindowExamples:
         keys = np.concatenate(self.keys)
         best = np.sort((-keys).argsort(kind="stable")[: self.most])
-        self.parts, self.keys = [Windows.join(self.parts).take(best)], [keys[best]]
+        self.parts, self.keys = [WindowExamples.join(self.parts).take(best)], [keys[best]]
         self.held, self.least = len(best), keys[best].min() if len(best) == self.most else -np.inf
         return self.parts[0]

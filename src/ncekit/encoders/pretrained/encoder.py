@@ -22,7 +22,13 @@ from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.opening import classic_encoder
 from ncekit.encoders.pretrained.hub import HubNetwork, open_model, without_code_or_paths
-from ncekit.encoders.pretrained.network import Card, ImageInput, Network, SoundInput, TextInput
+from ncekit.encoders.pretrained.network import (
+    ImageInput,
+    ModelCard,
+    PretrainedNetwork,
+    SoundInput,
+    TextInput,
+)
 from ncekit.encoders.pretrained.onnx import OnnxNetwork, open_graph
 from ncekit.encoders.settings import SourceOptions, short_name
 from ncekit.errors import InputError
@@ -46,17 +52,17 @@ class PretrainedEncoder(Encoder):
 
     METRICS, is_pretrained = ClassicMetrics, True
 
-    network: Network
+    network: PretrainedNetwork
     choices: tuple[int, ...] = field(default=(), kw_only=True)
     """Until it is fitted, the layers that labels may choose from."""
 
     @classmethod
-    def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
+    def of(cls, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
         """Make the encoder that suits these recordings, of which there may be none."""
         return cls(ClassicMetrics.of("", {}), network)._described()
 
     @property
-    def card(self) -> Card:
+    def card(self) -> ModelCard:
         return self.network.card
 
     @property
@@ -133,10 +139,10 @@ class PretrainedEncoder(Encoder):
         return {f"{PREFIX}.{name}": x for name, x in self.network.tensors.items()}
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
-        return cls(*restore_parts(stored, stored.section("network", Card), device))
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        return cls(*restore_parts(stored, stored.section("network", ModelCard), device))
 
-    def _fitted(self, network: Network, recordings: Sequence[Recording]) -> Self:
+    def _fitted(self, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
         return self.of(network, recordings).reading(TableOptions.of(self.options))
 
     def _described(self) -> Self:
@@ -162,7 +168,7 @@ def open_pretrained(name: str, device: str, options: SourceOptions) -> Pretraine
     scheme, _, place = name.partition(":")
     if not place:
         raise InputError(f"{name} names nothing. Give hf:NAME or onnx:FILE.")
-    network: Network
+    network: PretrainedNetwork
     if scheme == "onnx":
         network = open_graph(place, options.source_rate, options.source_window, options.layer)
     else:
@@ -175,8 +181,8 @@ def open_pretrained(name: str, device: str, options: SourceOptions) -> Pretraine
 
 
 def restore_parts(
-    stored: folder.StoredModel, card: Card, device: str
-) -> tuple[ClassicMetrics, Network]:
+    stored: folder.StoredModel, card: ModelCard, device: str
+) -> tuple[ClassicMetrics, PretrainedNetwork]:
     """Older folders hold the path of a local model, which is dropped so that no copy has it."""
     tensors = under(PREFIX, stored.weights)
     if not (tensors and card.layers and max(card.layers + card.tried) < len(card.widths)):

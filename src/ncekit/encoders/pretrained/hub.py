@@ -22,10 +22,10 @@ from ncekit.encoders.pretrained.download import fetch, safetensors_revision
 from ncekit.encoders.pretrained.inputs import PROCESSORS
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
-    Card,
     ImageInput,
     Input,
-    Network,
+    ModelCard,
+    PretrainedNetwork,
     SoundInput,
     TextInput,
     bytes_as_tensor,
@@ -56,7 +56,7 @@ SMALL_SIDE = 0.75
 """Of a model's usual side. Thumbnails then take 60% of the time, for a few points of accuracy."""
 
 
-class HubNetwork(Network):
+class HubNetwork(PretrainedNetwork):
     """Its tensors keep their names from the hub, which every version of `transformers` reads."""
 
     def needs(self, tensor: str, layer: int) -> bool:
@@ -135,7 +135,7 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
         else:
             form = _sound_input(home, config)
         revision = _digest(home, files) if is_local else home.name
-        network = HubNetwork(Card(source, revision, form, settings), tensors, device)
+        network = HubNetwork(ModelCard(source, revision, form, settings), tensors, device)
         widths = inputs.widths(network, network.trial())
     card = replace(network.card, widths=widths, tried=_worth_trying(len(widths) - 1, form))
     card = replace(card, name=f"hf:{home.resolve().name}") if is_local else card

@@ -17,7 +17,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported
 from ncekit.encoders.images import ImageEncoder, as_tensor
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_parts
-from ncekit.encoders.pretrained.network import Card, ImageInput, Network, Side
+from ncekit.encoders.pretrained.network import ImageInput, ModelCard, PretrainedNetwork, Side
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
@@ -27,8 +27,8 @@ PIXELS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Layout:
-    card: Card
+class _ImagesSpec:
+    card: ModelCard
     decoded: Side
 
 
@@ -42,7 +42,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     """The side that images are read at. Thumbnails are read as they are, and enlarged smoothly."""
 
     @classmethod
-    def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
+    def of(cls, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
         form = network.card.input
         assert isinstance(form, ImageInput)
         side = usual_side([x for recording in recordings for x in recording.source])
@@ -78,12 +78,12 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
             )
         return super().export(output, *args, **notes)
 
-    def layout(self) -> Layout:
-        return Layout(self.card, self.decoded)
+    def layout(self) -> _ImagesSpec:
+        return _ImagesSpec(self.card, self.decoded)
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
-        layout = stored.section("network", Layout)
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        layout = stored.section("network", _ImagesSpec)
         return cls(*restore_parts(stored, layout.card, device), layout.decoded)
 
     def _embed(self, pixels: Pixels) -> Floats:
@@ -95,7 +95,9 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
 class _Pooled(nn.Module):
     """Maps images, where white is 1, to a vector for each layer, side by side."""
 
-    def __init__(self, card: Card, decoded: int, network: nn.Module | Network) -> None:
+    def __init__(
+        self, card: ModelCard, decoded: int, network: nn.Module | PretrainedNetwork
+    ) -> None:
         super().__init__()
         form = card.input
         assert isinstance(form, ImageInput)

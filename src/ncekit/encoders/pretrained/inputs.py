@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.encoders.pretrained.network import ImageInput, Network, Pooling, TextInput
+from ncekit.encoders.pretrained.network import ImageInput, Pooling, PretrainedNetwork, TextInput
 from ncekit.errors import InputError
 from ncekit.training.task import Tensors, prefixed
 
@@ -145,7 +145,7 @@ def finish_lines(form: TextInput, vectors: Tensor) -> Tensor:
     return (F.normalize(vectors) if form.unit_length else vectors)[:, : form.max_width]
 
 
-def widths(network: Network, layers: list[Tensor]) -> tuple[int, ...]:
+def widths(network: PretrainedNetwork, layers: list[Tensor]) -> tuple[int, ...]:
     """Return the width of each layer's features, given the states of all.
 
     States are (batch, width) or (batch, positions, width). An image's may also be

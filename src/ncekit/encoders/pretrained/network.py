@@ -75,7 +75,7 @@ Input = SoundInput | ImageInput | TextInput
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
     name: str
     """The SOURCE that it was opened as, without the folders of a path."""
     revision: str
@@ -92,10 +92,10 @@ class Card:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class PretrainedNetwork:
     """Weights, from which the module is built only when some features aren't in the cache."""
 
-    card: Card
+    card: ModelCard
     tensors: Tensors
     device: torch.device
 

@@ -17,10 +17,10 @@ from ncekit.encoders.export import PACKAGES
 from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
-    Card,
     ImageInput,
     Input,
-    Network,
+    ModelCard,
+    PretrainedNetwork,
     SoundInput,
     bytes_as_tensor,
 )
@@ -38,7 +38,7 @@ PERCH_NOTES = {"sample_rate": 32_000, "target_peak": 0.25}
 TYPES = {"float": "f4", "float16": "f2", "double": "f8", "int64": "i8", "int32": "i4"}
 
 
-class OnnxNetwork(Network):
+class OnnxNetwork(PretrainedNetwork):
     """Its layers are the graph's outputs."""
 
     def build(self) -> nn.Module:
@@ -46,7 +46,7 @@ class OnnxNetwork(Network):
 
 
 class _Graph(nn.Module):
-    def __init__(self, session: Any, card: Card) -> None:
+    def __init__(self, session: Any, card: ModelCard) -> None:
         super().__init__()
         self.session, self.card = session, card
         names = [x.name for x in _outputs(session)]
@@ -82,7 +82,9 @@ class _Graph(nn.Module):
         return [x[None] for x in layers] if len(first.shape) == 1 else layers
 
 
-def open_graph(path: str, rate: float | None, window: float | None, layer: int | None) -> Network:
+def open_graph(
+    path: str, rate: float | None, window: float | None, layer: int | None
+) -> PretrainedNetwork:
     """Open a graph. The shape of its first input tells which kind of data it takes."""
     source, file = f"onnx:{path}", Path(path).expanduser()
     need_extra("onnx", source, *PACKAGES)
@@ -122,7 +124,7 @@ def open_graph(path: str, rate: float | None, window: float | None, layer: int |
         raise _unsuitable(source, f"its input has the shape {first.shape}")
     for tensor in tensors.values():
         digest.update(tensor.numpy().tobytes())
-    card = Card(source, digest.hexdigest(), form, None)
+    card = ModelCard(source, digest.hexdigest(), form, None)
     network = OnnxNetwork(card, tensors | {GRAPH: bytes_as_tensor(content)}, torch.device("cpu"))
     layers = network.trial()
     layer = _usual_output(source, home, outputs, layers) if layer is None else layer

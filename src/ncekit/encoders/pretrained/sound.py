@@ -16,7 +16,7 @@ from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sound.modality import Sound
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
-from ncekit.encoders.pretrained.network import Network, SoundInput
+from ncekit.encoders.pretrained.network import PretrainedNetwork, SoundInput
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.errors import InputError, warn
 
@@ -24,7 +24,7 @@ SORTED_SECONDS, BATCH_SECONDS = 200, 24
 ULTRASONIC_RATE = 80_000
 
 
-class Samples(Sound, tag="audio"):
+class SampleFrames(Sound, tag="audio"):
     """Sound as frames of `hop` samples."""
 
     hop: int = 1
@@ -46,7 +46,7 @@ class Samples(Sound, tag="audio"):
 
 
 @dataclass(frozen=True)
-class Window:
+class _HeardWindow:
     block: Block
     """Its values are the frames of samples to hear, with any margins."""
     kept: slice
@@ -60,7 +60,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
     INSIDE = "pretrained sound"
 
     @classmethod
-    def of(cls, network: Network, recordings: Sequence[Recording]) -> Self:
+    def of(cls, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
         (encoder := super().of(network, recordings)).modality.check_hearing(recordings)
         return encoder
 
@@ -70,8 +70,8 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         return self.card.input
 
     @cached_property
-    def modality(self) -> Samples:
-        return Samples("fast", self.form.rate, hop=self.form.hop)
+    def modality(self) -> SampleFrames:
+        return SampleFrames("fast", self.form.rate, hop=self.form.hop)
 
     def layers(self) -> list[nn.Module]:
         name = self.card.name  # Only a model of the hub keeps a name that opens it.
@@ -99,7 +99,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         self._embed(list(self._windows(Block(n, 0, silence) for n in range(count))))
         return float(count / windows)
 
-    def _windows(self, blocks: Iterable[Block]) -> Iterator[Window]:
+    def _windows(self, blocks: Iterable[Block]) -> Iterator[_HeardWindow]:
         """Recut frames of samples into windows, whose margins come from their neighbours."""
         form, (before, after) = self.form, self.form.margins
         for block in blocks:
@@ -114,11 +114,11 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
                     silence = before - lead, lead + room + after - len(heard)
                     heard = np.pad(heard, (silence, (0, 0)))
                 part = Block(block.recording, first, heard, first == 0, count == left)
-                yield Window(part, slice(start, start + count))
+                yield _HeardWindow(part, slice(start, start + count))
                 held, first = held[max(0, lead + count - before) :], first + count
                 lead = min(before, lead + count)
 
-    def _embed(self, windows: Sequence[Window]) -> list[Block]:
+    def _embed(self, windows: Sequence[_HeardWindow]) -> list[Block]:
         by_length, done = defaultdict(list), dict[int, Floats]()
         for number, window in enumerate(windows):
             by_length[len(window.block.values)].append(number)

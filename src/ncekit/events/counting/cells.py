@@ -18,7 +18,7 @@ from ncekit.encoders.passes.passes import Parts
 from ncekit.encoders.passes.spool import SpooledTable
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
-from ncekit.events.counting.clocks import Start, start_of
+from ncekit.events.counting.clocks import StartTime, start_of
 from ncekit.events.counting.correction import Correction
 from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs.tables import Columns
@@ -49,7 +49,7 @@ class Cells:
 
     @classmethod
     def read(cls, table: SpooledTable) -> Self:
-        """Sum the rows that a `Search` gave. A file that was given twice counts once."""
+        """Sum the rows that a `HourlyCounter` gave. A file that was given twice counts once."""
         rows, first = table.whole(), dict[tuple[str, str | None], int]()
         for number, place in enumerate(table.places):
             if first.setdefault((os.path.realpath(place.name), place.part), number) != number:
@@ -73,7 +73,7 @@ class Cells:
 
 
 @dataclass
-class Search:
+class HourlyCounter:
     """Turns recordings into rows of the seconds searched and the events found in an hour."""
 
     finder: EventFinder
@@ -89,7 +89,7 @@ class Search:
 
     def rows(self, recordings: Sequence[Recording], skips: Skips) -> Parts:
         """Give each recording's rows, in order. An event belongs to the hour in which it starts."""
-        starts: dict[int, Start | None] = {}
+        starts: dict[int, StartTime | None] = {}
         for number, recording in enumerate(recordings):
             with skips.tolerating(recording.name, alone=len(recordings) == 1):
                 starts[number] = self._start(recording)
@@ -103,7 +103,7 @@ class Search:
 
         return heapq.merge(searched.items(), found() if numbers else (), key=itemgetter(0))
 
-    def _start(self, recording: Recording) -> Start | None:
+    def _start(self, recording: Recording) -> StartTime | None:
         if start := start_of(recording):
             return start.moved(self.utc_offset)
         if self.needs_time:
@@ -114,7 +114,7 @@ class Search:
             )
         return None
 
-    def _searched(self, recording: Recording, start: Start | None) -> Columns:
+    def _searched(self, recording: Recording, start: StartTime | None) -> Columns:
         """Make a row with no events for each hour that the recording has data in."""
         runs = self.finder.modality.runs(recording)
         runs = np.minimum(runs, recording.seconds).tolist()  # The last frame may run past the data.
@@ -133,7 +133,7 @@ class Search:
             "doubt": np.full(len(hour), start.doubt if start else "", "U16"),
         }
 
-    def _counted(self, searched: Columns, start: Start | None, events: Columns) -> Columns:
+    def _counted(self, searched: Columns, start: StartTime | None, events: Columns) -> Columns:
         """Make the same rows with these events, and with no more time searched."""
         rows = np.zeros(len(events["start"]), int)
         if start is not None:

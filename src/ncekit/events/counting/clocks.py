@@ -41,28 +41,28 @@ FIRST_YEAR = 2001
 
 
 @dataclass(frozen=True)
-class Start:
+class StartTime:
     seconds: float
     """Since the start of 1970, as the recorder's clock showed them."""
     offset: float | None = None
     """How many hours that clock is ahead of UTC, if the file says."""
     doubt: Doubt = ""
 
-    def moved(self, offset: float | None) -> "Start":
+    def moved(self, offset: float | None) -> "StartTime":
         """Return the same moment on a clock with this offset, if both offsets are known."""
         if offset is None or self.offset is None:
             return self
-        return Start(self.seconds + 3600 * (offset - self.offset), offset, self.doubt)
+        return StartTime(self.seconds + 3600 * (offset - self.offset), offset, self.doubt)
 
 
-def start_of(recording: Recording) -> Start | None:
+def start_of(recording: Recording) -> StartTime | None:
     """Return when a recording began, or None if nothing says.
 
     A date in the name wins over the metadata, since that is where people correct a wrong clock,
     and programs that cut a file often copy its metadata to every piece.
     """
     if recording.origin is not None:
-        return Start(recording.origin)
+        return StartTime(recording.origin)
     if recording.part is not None:
         return None
     name = Path(recording.name).stem
@@ -83,7 +83,7 @@ def start_of(recording: Recording) -> Start | None:
         doubt = "triggered"
     offset = time.utcoffset()
     hours = None if offset is None else offset / timedelta(hours=1)
-    return Start(time.replace(tzinfo=UTC).timestamp(), hours, doubt)
+    return StartTime(time.replace(tzinfo=UTC).timestamp(), hours, doubt)
 
 
 def _in_hex(name: str) -> datetime | None:

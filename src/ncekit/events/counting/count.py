@@ -14,18 +14,22 @@ import pyarrow as pa
 from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import NothingReadError
 from ncekit.data.units import By
+from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.passes.spool import SpooledTable
 from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import InputError
+from ncekit.evaluation.intervals import Array
 from ncekit.events.counting import notes
-from ncekit.events.counting.cells import ESTIMATES, Cells, Search, tabulate
+from ncekit.events.counting.cells import ESTIMATES, Cells, HourlyCounter, tabulate
 from ncekit.events.counting.correction import Correction
 from ncekit.events.counting.notes import Total
-from ncekit.events.counting.output import CountOutput
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.peaks import EventFinder
 from ncekit.loading import load_classifier
 from ncekit.outputs.files import PathLike
+from ncekit.outputs.output import Output, page_beside
 from ncekit.outputs.report import render_page
+from ncekit.outputs.tables import Columns, InMemoryTable
 from ncekit.settings import Between, check
 
 DRAWN = 20
@@ -94,9 +98,9 @@ def count(
     classifier = _open(detector, device)
     head, encoder = classifier._head, classifier._encoder
     needs_time = "day" in keys or "hour" in keys
-    search = Search(EventFinder.of(encoder, head, None, threshold), utc_offset, needs_time)
-    is_own_threshold = threshold in (None, head.threshold)
-    tallies = [head.tallies.get(str(x)) if is_own_threshold else None for x in search.classes]
+    counter = HourlyCounter(EventFinder.of(encoder, head, None, threshold), utc_offset, needs_time)
+    is_measured_threshold = threshold in (None, head.threshold)
+    tallies = [head.tallies.get(str(x)) if is_measured_threshold else None for x in counter.classes]
     corrections = [Correction.of(x) if x else None for x in tallies]
     options = TableOptions.checked(
         encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
@@ -106,13 +110,13 @@ def count(
 
     with ExitStack() as stack:
         path = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "counts.npz")
-        out = CountOutput(Path(path), overwrite, keys, search.classes, corrections)
+        out = _CountOutput(Path(path), overwrite, keys, counter.classes, corrections)
         try:
             written = write_rows(
-                *reading, data, out, search.rows, identity if output else None, strict, resume
+                *reading, data, out, counter.rows, identity if output else None, strict, resume
             )
         except NothingReadError:
-            if search.lacked_time:
+            if counter.lacked_time:
                 raise InputError(
                     "No recording that can be read has a date and time. Put each one's start in "
                     "its name, as in site_20240531_053000, or count --by recording or folder."
@@ -127,7 +131,7 @@ def count(
         len(out.cells.paths),
         hours := float(out.cells.hours.sum()),
         totals,
-        notes.on_correction(totals, hours, bool(head.tallies), is_own_threshold)
+        notes.on_correction(totals, hours, bool(head.tallies), is_measured_threshold)
         + notes.on_times(out.cells, utc_offset),
         written.skipped,
         str(out.page.path) if output else None,
@@ -136,6 +140,38 @@ def count(
     if output:
         out.page.write(_page(result, out.cells).encode())
     return result
+
+
+class _CountOutput(TableOutput):
+    """Sums a search's rows as it writes them, and keeps the cells and the sums."""
+
+    cells: Cells
+    columns: Columns
+    page: Output
+
+    def __init__(
+        self,
+        path: Path,
+        overwrite: bool,
+        by: Sequence[By],
+        classes: Array,
+        corrections: Sequence[Correction | None],
+    ) -> None:
+        super().__init__(path, overwrite)
+        self.by, self.classes, self.corrections = by, classes, corrections
+
+    @property
+    def identity(self) -> str:
+        return f"{super().identity} {list(self.by)}"
+
+    def claim(self, inputs: Sequence[Path], resume: bool) -> None:
+        super().claim(inputs, resume)
+        self.page = Output.claim(page_beside(self.path), self.overwrite, inputs)
+
+    def write(self, table: SpooledTable) -> None:
+        self.cells = Cells.read(table)
+        self.columns = tabulate(self.cells, self.by, self.classes, self.corrections)
+        self._write_table(InMemoryTable(self.columns))
 
 
 def _keys(by: By | Sequence[By]) -> list[By]:
@@ -156,7 +192,7 @@ def _open(detector: Classifier | PathLike, device: str) -> Classifier:
     return load_classifier(detector, device)
 
 
-def _totals(out: CountOutput) -> list[Total]:
+def _totals(out: _CountOutput) -> list[Total]:
     rows, totals = pa.table(tabulate(out.cells, [], out.classes, out.corrections)).to_pylist(), []
     for row, correction in zip(rows, out.corrections, strict=True):
         corrected = []

@@ -40,7 +40,7 @@ class Total:
 
 
 def on_correction(
-    totals: Sequence[Total], hours: float, has_tallies: bool, is_own_threshold: bool
+    totals: Sequence[Total], hours: float, has_tallies: bool, is_measured_threshold: bool
 ) -> list[str]:
     """Say what the estimates assume, or why there are none."""
     if not has_tallies:
@@ -48,7 +48,7 @@ def on_correction(
             "The counts aren't corrected, since this detector holds no record of its misses and "
             "false alarms. Make it again, with probe or label and --background."
         ]
-    if not is_own_threshold:
+    if not is_measured_threshold:
         return [
             "The counts aren't corrected, since misses and false alarms were measured at the "
             "detector's own threshold. Drop --threshold, or give it to probe."
