@@ -130,8 +130,10 @@ NETWORKS = {
     "pretrained text": Network("encoders.pretrained.text:PretrainedText", "a model of text"),
     "named": Network("encoders.opening:UnfittedEncoder", "features that have met no data"),
 }
-DETECTION = "events.task:Detection"
+DETECTION = "events.task:DetectionTask"
 """The task that `select` is given for marked events."""
+FRAME_HEAD = "events.frames:FrameHead"
+"""The head of a detector that labels frames."""
 CLASSIC = "classic"
 PRETRAINED = ("hf:", "onnx:")
 """How the name of a pretrained SOURCE begins."""

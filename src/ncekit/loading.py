@@ -7,17 +7,11 @@ from torch import nn
 
 from ncekit import catalogue
 from ncekit.encoders.opening import (
-    UnfittedEncoder,
     check_options,
     is_name,
-    open_encoder,
-    restore_encoder,
 )
 from ncekit.encoders.settings import SourceOptions
-from ncekit.errors import InputError
-from ncekit.events.frames import FrameHead
-from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.head import Head, HeadConfig
+from ncekit.labelling.classifier import restore_classifier
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 
@@ -52,25 +46,8 @@ def load(
 
 
 def restore(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Any:
-    if stored.kind != folder.CLASSIFIER:
-        method = catalogue.METHODS.get(stored.kind)
-        return catalogue.find(method.model if method else CLASSIC)._restore(
-            stored, device, **modules
-        )
-    if isinstance(encoder := restore_encoder(stored, device, **modules), UnfittedEncoder):
-        raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
-    config = stored.section("head", HeadConfig)
-    encoder, kind = encoder.select(config.features), FrameHead if config.context else Head
-    return Classifier(encoder, kind.restore(config, stored, encoder))
-
-
-def load_classifier(path: PathLike, device: str) -> Classifier:
-    if is_name(path) or (stored := folder.read(Path(path))).kind != folder.CLASSIFIER:
-        if not is_name(path):
-            open_encoder(path, "cpu")  # A model without features gets other advice.
-        raise InputError(
-            f"{path}: is a model with no labels yet. Make a classifier first: "
-            f"ncekit probe {path} LABELS --target COLUMN -o CLASSIFIER"
-        )
-    classifier: Classifier = restore(stored, device)
-    return classifier
+    """Restore the model or the classifier that a folder holds."""
+    if stored.kind == folder.CLASSIFIER:
+        return restore_classifier(stored, device, **modules)
+    method = catalogue.METHODS.get(stored.kind)
+    return catalogue.find(method.model if method else CLASSIC)._restore(stored, device, **modules)

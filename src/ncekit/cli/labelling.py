@@ -282,7 +282,7 @@ def predict(
         Write events for this program. A folder gets a file for each recording.
     """
     options = forwarded(locals(), but=("classifier", "device", "data"))
-    from ncekit.loading import load_classifier
+    from ncekit.labelling.classifier import load_classifier
 
     written = load_classifier(classifier, device).label(data, **options)
     show(json, asdict(written), results.written(written, output))

@@ -42,7 +42,7 @@ MIN_FRAMES, PERFECT = 2, 0.995
 SAME_SECONDS = 1e-3
 
 
-class Detection:
+class DetectionTask:
     """The marks set the scale: the length of a window, and the frames of classic features."""
 
     least_margin = 0.0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from ncekit import catalogue
 from ncekit.data.frames import PooledRows, fill_unit, pool_lowest, pool_rows
 from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -15,6 +16,7 @@ from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Format, Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported
+from ncekit.encoders.opening import UnfittedEncoder, is_name, open_encoder, restore_encoder
 from ncekit.encoders.passes.annotations import events_output
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Parts, Written
@@ -23,7 +25,7 @@ from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.labelling.head import Head, read_out
+from ncekit.labelling.head import Head, HeadConfig, read_out
 from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
@@ -233,3 +235,24 @@ class Classifier:
             return rows
         # The means come first, and the deviations aren't wanted.
         return (replace(x, values=np.split(x.values, 2, 1)[0]) for x in rows)
+
+
+def load_classifier(path: PathLike, device: str) -> Classifier:
+    """Open a classifier's folder, and refuse any other SOURCE."""
+    if is_name(path) or (stored := folder.read(Path(path))).kind != folder.CLASSIFIER:
+        if not is_name(path):
+            open_encoder(path, "cpu")  # A model without features gets other advice.
+        raise InputError(
+            f"{path}: is a model with no labels yet. Make a classifier first: "
+            f"ncekit probe {path} LABELS --target COLUMN -o CLASSIFIER"
+        )
+    return restore_classifier(stored, device)
+
+
+def restore_classifier(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Classifier:
+    if isinstance(encoder := restore_encoder(stored, device, **modules), UnfittedEncoder):
+        raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
+    config = stored.section("head", HeadConfig)
+    kind = catalogue.find(catalogue.FRAME_HEAD) if config.context else Head
+    encoder = encoder.select(config.features)
+    return Classifier(encoder, kind.restore(config, stored, encoder))

@@ -1,5 +1,5 @@
 """Other people's networks as encoders: `hf:NAME` and `onnx:FILE`.
 
-`hub.py` and `onnx.py` each open one kind of file as a `PretrainedNetwork`, with a `ModelCard` that describes it.
-`sound.py`, `images.py` and `text.py` each feed any such network with one kind of data.
+`hub.py` and `onnx.py` each open one kind of file as a `PretrainedNetwork`, with a `ModelCard` that
+describes it. `sound.py`, `images.py` and `text.py` each feed such a network with one kind of data.
 """

@@ -23,9 +23,8 @@ from ncekit.events.counting import notes
 from ncekit.events.counting.cells import ESTIMATES, Cells, HourlyCounter, tabulate
 from ncekit.events.counting.correction import Correction
 from ncekit.events.counting.notes import Total
-from ncekit.labelling.classifier import Classifier
+from ncekit.labelling.classifier import Classifier, load_classifier
 from ncekit.labelling.peaks import EventFinder
-from ncekit.loading import load_classifier
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output, page_beside
 from ncekit.outputs.report import render_page
