@@ -24,7 +24,6 @@ from ncekit.events import training
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
 from ncekit.monitoring.pictures import SurprisePage
-from ncekit.monitoring.reference import ReferenceMonitor
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -82,12 +81,6 @@ def plain_reports(request):
 @pytest.fixture
 def hasty(monkeypatch):
     shortcuts.take(shortcuts.HASTY, monkeypatch.setattr)
-
-
-@pytest.fixture
-def no_surprise(monkeypatch):
-    """A fit ends by setting the scale of `score`, which has no part in its verdict."""
-    monkeypatch.setattr(ReferenceMonitor, "calibrate", lambda *_: None)
 
 
 @pytest.fixture

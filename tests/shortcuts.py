@@ -9,6 +9,8 @@ HASTY = {
     "cpc.recipe.MONITORED_FRAMES": 512,
     "cpc.recipe.VALIDATION_FRAMES": 512,
     "monitoring.signs.STEPS": 2,
+    "monitoring.signs.MAX_SHAPES": 128,
+    "monitoring.calibration.FOLDS": 2,
     "labelling.validation.CURVE_SIZES": (2,),
     "labelling.validation.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,

@@ -68,7 +68,7 @@ def test_rare_events_are_not_noise():
     assert not is_stretched_noise([pulses[:, None]])
 
 
-@pytest.mark.usefixtures("hasty")
+@pytest.mark.usefixtures("hasty", "no_monitor")
 def test_the_verdict_names_noise_that_a_high_rate_interpolated():
     log = pd.DataFrame({"time": np.arange(2000.0), "x": np.random.default_rng(0).normal(size=2000)})
     verdict = ncekit.CPC(kind="series", rate=8, steps=5, width=32).fit(log).verdict_

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import soundfile
+import shortcuts
 from scipy.signal import lfilter
 
 import ncekit
@@ -27,10 +27,12 @@ def log(values, start="2024-05-01", **columns):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return ncekit.CPC(steps=200, **SMALL).fit(log(machine(12_000)))
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.take({x: 512 for x in shortcuts.HASTY if x.startswith("cpc.")}, patch.setattr)
+        return ncekit.CPC(steps=100, **SMALL).fit(log(machine(12_000)))
 
 
-def test_a_cycle_of_changing_pace_is_learned(no_surprise):
+def test_a_cycle_of_changing_pace_is_learned(no_monitor):
     paces = np.random.default_rng(0).uniform(0.6, 3, 60)
     series = [machine(200, n, pace) for n, pace in enumerate(paces)]
     assert ncekit.CPC(kind="series", steps=300, **SMALL).fit(series).verdict_.outcome == "learned"
@@ -45,7 +47,7 @@ def test_the_model_comes_back(fitted, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["white", "walk", "colours"])
-def test_noise_is_never_learned(kind, no_surprise):
+def test_noise_is_never_learned(kind, no_monitor):
     rng = np.random.default_rng(0)
     poles = {"white": [0] * 40, "walk": [1] * 40, "colours": rng.uniform(-0.95, 0.95, 40)}[kind]
     series = [lfilter([1], [1, -pole], rng.normal(size=(500, 2)), axis=0) for pole in poles]
@@ -163,17 +165,8 @@ def test_the_main_job_on_24_point_cases(run, hasty, tmp_path):
     assert run("score", model, path, "-o", output, "--json").json["rows"] == 80 * 24
 
 
-def test_constant_and_empty_channels_give_no_nan():
+def test_constant_and_empty_channels_give_no_nan(hasty):
     values = np.c_[machine(2000), np.full(2000, 3.3), np.full(2000, np.nan)]
     with pytest.warns(ncekit.InputWarning, match="never change.*2, 3"):
         model = ncekit.CPC(kind="series", steps=3, **SMALL).fit(values)
     assert np.isfinite(model.transform(values)).all() and np.isfinite(model.surprise(values)).all()
-
-
-def test_a_tone_stands_out_in_speech(model, corpus, tmp_path):
-    files = sorted((corpus / "recordings").rglob("*.*"))[::8]
-    sound = np.concatenate([soundfile.read(file)[0] for file in files])
-    sound[40_000:48_000] = 0.3 * np.sin(np.arange(8000))
-    first = model.write_surprise([sound], tmp_path / "s.npz").stretches[0]
-    assert first.start < 5.1 and first.end > 5.9 and first.end - first.start < 4
-    assert "<svg" in (tmp_path / "s.npz.html").read_text(encoding="utf-8")

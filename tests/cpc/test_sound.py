@@ -95,7 +95,7 @@ def test_transform_never_drops_a_row(model, tmp_path):
 
 def test_the_rate_follows_most_of_the_sound_and_times_are_in_seconds(tmp_path):
     for number, (rate, seconds) in enumerate([(8000, 1), (8000, 1), (48000, 9)]):
-        write(tmp_path / f"{number}.flac", soxr.resample(speech(seconds), RATE, rate), rate)
+        write(tmp_path / f"{number}.flac", soxr.resample(speech(seconds, number), RATE, rate), rate)
     model = tiny(rate=None, window=1.0, horizon=0.2).fit(tmp_path)
     assert model.rate_ == 48000
     assert model.verdict_.horizon.seconds[-1] == pytest.approx(0.2)

@@ -13,7 +13,7 @@ from ncekit.cpc.verdict import CPCEvidence, give_verdict
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check
 
-pytestmark = pytest.mark.usefixtures("no_surprise")
+pytestmark = pytest.mark.usefixtures("no_monitor")
 TIME = np.arange(3 * RATE) / RATE
 
 

@@ -8,9 +8,12 @@ import pytest
 from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
+from ncekit.data.recordings import Log
 from ncekit.monitoring import signs
+from ncekit.monitoring.alarms import FEWEST_ALARMS, in_words, least_rate
 from ncekit.monitoring.baselines import LabelledLog, _events
 from ncekit.monitoring.evidence import PeakHold, ScoreDistribution
+from ncekit.monitoring.scoring import by_frame
 from ncekit.monitoring.sensors import InactivityCounter, Resampler
 
 
@@ -19,7 +22,7 @@ def pieces(count, rng):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_ticks_are_the_same_in_pieces_and_lie_on_the_line_between_rows(seed):
+def test_samples_are_the_same_in_pieces_and_lie_on_the_line_between_rows(seed):
     rng, series = np.random.default_rng(seed), SimpleNamespace(rate=2, upsampling=1, centres=[0])
     times = rng.choice([0.1, 0.5, 0.5, 0.5, 1, 1.5, 9], 200).cumsum()
 
@@ -42,7 +45,7 @@ def test_ticks_are_the_same_in_pieces_and_lie_on_the_line_between_rows(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_holds_and_silences_are_counted(seed):
+def test_unchanged_and_silent_spells_are_counted(seed):
     rng, counter = np.random.default_rng(seed), InactivityCounter(1)
     values = np.append(1, rng.choice([1, 1, 1, 2, np.nan], 200))
     found = np.concatenate([np.hstack(counter.push(values[x, None])) for x in pieces(201, rng)])
@@ -57,11 +60,11 @@ def test_signs_match_their_definitions_in_pieces_and_with_a_channel_masked():
     rng = np.random.default_rng(0)
     samples = lfilter([0.4], [1, -0.9], rng.normal(size=(900, 3)), axis=0) @ rng.normal(size=(3, 3))
     wanted = signs.signs_for(600, 3)
-    usual = signs.NormalProfile.fit(samples[:600], np.arange(600), wanted)
-    new, run = samples[600:].copy(), signs.SignRun(usual, wanted)
+    profile = signs.NormalProfile.fit(samples[:600], np.arange(600), wanted)
+    new, run = samples[600:].copy(), signs.SignRun(profile, wanted)
     new[200:, 2] = np.nan
     found = np.concatenate([run.push(new[x]) for x in pieces(300, rng)])
-    np.testing.assert_allclose(found, signs.SignRun(usual, wanted).push(new), atol=1e-5)
+    np.testing.assert_allclose(found, signs.SignRun(profile, wanted).push(new), atol=1e-5)
     found = dict(zip(wanted, found.transpose(1, 0, 2), strict=True))
     assert all(np.isnan(x[204:, 2]).all() and np.isfinite(x[64:, :2]).all() for x in found.values())
     for rows, others in ((slice(200), [1, 2]), (slice(200, None), [1])):
@@ -69,7 +72,7 @@ def test_signs_match_their_definitions_in_pieces_and_with_a_channel_masked():
         left = new[rows, 0] - fitted.predict(new[rows][:, others])
         assert np.corrcoef(left, found["relation", 1][rows, 0])[0, 1] > 0.99
     shape = new[68:100, 1].reshape(16, 2).mean(1)
-    nearest = np.sort(np.linalg.norm(usual.shapes[0, 1] - (shape - shape.mean()), axis=1))[:4]
+    nearest = np.sort(np.linalg.norm(profile.shapes[0, 1] - (shape - shape.mean()), axis=1))[:4]
     assert found["shape", 32][99, 1] == pytest.approx(nearest.mean(), rel=1e-4)
 
 
@@ -99,3 +102,22 @@ def test_an_alarm_counts_only_for_where_it_begins():
     assert events((0, 1000)) == [3, 0, 1]
     assert events((250, 1000)) == [3, 1, 0]
     assert events((210, 220), (230, 240), (400, 410), (605, 610)) == [3, 2, 1]
+    assert events((0, 0)) == [3, 0, 0]
+
+
+@pytest.mark.parametrize("hop", [1, 7, 5000])
+def test_a_frame_takes_its_most_surprising_row_in_a_long_log(hop):
+    count = 35_000
+    surprise = np.random.default_rng(hop).permutation(count).astype(np.float32)
+    log = Log(np.arange(count, dtype=float), np.zeros((count, 1)), 1.0)
+    found = SimpleNamespace(recording=SimpleNamespace(log=log))
+    frames, rows = by_frame(SimpleNamespace(rate=1.0, hop=hop), found, surprise)
+    assert frames.tolist() == [*range(count // hop)]
+    np.testing.assert_array_equal(surprise[rows], surprise.reshape(-1, hop).max(1))
+
+
+def test_the_advised_rate_is_a_plain_number_that_the_data_bears_out():
+    for days in 10 ** np.random.default_rng(0).uniform(-5, 5, 300):
+        rate = least_rate(days)
+        assert rate.replace(".", "").isdigit() and "e+" not in in_words(float(rate))
+        assert FEWEST_ALARMS <= float(rate) * days < 1.02 * FEWEST_ALARMS

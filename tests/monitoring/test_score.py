@@ -1,6 +1,7 @@
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.metrics import average_precision_score
 from stored import STORED
 
 import ncekit
+from ncekit.monitoring.pictures import SurprisePage
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 RNG = np.random.default_rng(0)
@@ -24,7 +26,9 @@ FAULTS = {
 
 
 def scored(pump, table, **options):
-    result = ncekit.load(pump).write_surprise(table, "scores.parquet", per="row", **options)
+    """Return the table of scores and the result. The page is left out, since it is slow to draw."""
+    with patch.object(SurprisePage, "write"):
+        result = ncekit.load(pump).write_surprise(table, "scores.parquet", per="row", **options)
     return pd.read_parquet("scores.parquet"), result
 
 
@@ -78,8 +82,7 @@ def test_an_untidy_fault_is_one_alarm(pump, mess):
 @pytest.mark.parametrize(
     "words", [("0.00", "1.00"), ("no fault", "fault"), ("", "leak"), ("good run", "bad run")]
 )
-def test_a_blank_label_does_not_turn_the_others_to_faults(pump, words, monkeypatch):
-    monkeypatch.setattr("ncekit.monitoring.baselines.BASELINES", {})
+def test_a_blank_label_does_not_turn_the_others_to_faults(pump, words):
     labels = [words[n >= 80] for n in range(99)] + [""]
     if words[0] == "good run":
         with pytest.raises(ncekit.InputError, match="none says that a row is normal"):
@@ -88,8 +91,7 @@ def test_a_blank_label_does_not_turn_the_others_to_faults(pump, words, monkeypat
         assert scored(pump, plant(100).assign(state=labels), labels="state")[1].chance == 0.19
 
 
-def test_a_table_of_faults_may_name_files_and_whole_days(pump, monkeypatch):
-    monkeypatch.setattr("ncekit.monitoring.baselines.BASELINES", {})
+def test_a_table_of_faults_may_name_files_and_whole_days(pump):
     table = plant(100)
     table.assign(time=table["time"] - pd.Timedelta("30s")).to_csv("a.csv", index=False)
     Path("f.csv").write_text(
@@ -106,7 +108,7 @@ def test_the_promise_is_kept_on_new_normal_data(pump):
     assert np.mean(rows["surprise"] > np.log(10)) == pytest.approx(0.1, abs=0.04)
 
 
-def test_drift_is_warned_of_and_calibrate_mends_it_without_training(run, pump):
+def test_drift_is_warned_of_and_calibrate_mends_it_without_training(run, pump, hasty, no_gallery):
     drifted = plant(4000, 2)
     drifted.assign(heat=drifted["heat"] + 3).to_csv("a.csv", index=False)
     result = run("score", pump, "a.csv", "-o", "s.csv", "--false-alarms-per-day", 1)
@@ -125,7 +127,16 @@ def test_a_quiet_log_is_still_drawn_and_the_default_asks_for_no_more_data(pump):
     assert not result.alarms and "<svg" in page and "too little" not in page
 
 
-def test_an_older_model_gets_a_monitor_from_calibrate(run):
+@pytest.mark.parametrize(("per_day", "is_sure"), [(300, True), (1, False)])
+def test_the_summary_says_when_the_threshold_is_extrapolated(
+    run, pump, no_gallery, per_day, is_sure
+):
+    plant(60, 5).to_csv("a.csv", index=False)
+    said = run("score", pump, "a.csv", "-o", "s.csv", "--false-alarms-per-day", per_day).out
+    assert ("too short to be sure" not in " ".join(said.split())) == is_sure
+
+
+def test_an_older_model_gets_a_monitor_from_calibrate(run, hasty, no_gallery):
     np.save("a.npy", RNG.normal(size=(300, 2)))
     old = shutil.copytree(STORED / "format-1/series", "old")
     assert "threshold" in run("score", old, "a.npy", "-o", "s.csv", "--json").json
@@ -160,21 +171,27 @@ def test_a_score_uses_only_the_past_and_a_frame_has_its_highest(pump):
 
 
 @pytest.mark.parametrize("form", ["numbers", "words", "dates", "seconds"])
-def test_labels_score_us_beside_the_rivals(run, pump, form, monkeypatch):
-    monkeypatch.setattr("ncekit.monitoring.baselines.LENGTHS", (8,))
-    monkeypatch.setattr("ncekit.monitoring.calibration.FOLDS", 2)
+def test_faults_are_a_column_or_a_table_of_stretches(pump, form):
     table, truth = with_fault(lambda x: x + 3), np.isin(np.arange(1000), range(600, 700))
     words = np.where(truth, "Leak", "Normal")
     table.assign(fault=words if form == "words" else 1.0 * truth).to_csv("a.csv", index=False)
     ends = table["time"][[600, 699]] if form == "dates" else [600, 699]
     Path("faults.csv").write_text("path,start,end\na.csv,{},{}\nb.csv,{},{}\n".format(*ends, *ends))
     labels = "fault" if form in ("numbers", "words") else "faults.csv"
-    elsewhere = run("score", pump, "a.csv", "-o", "s.csv", "--labels", labels, "--json")
+    rows, result = scored(pump, "a.csv", labels=labels)
+    assert result.value == pytest.approx(average_precision_score(truth, rows["surprise"]))
+    assert result.chance == 0.1
+
+
+def test_labels_score_us_beside_the_baselines_where_the_normal_data_is(run, pump, monkeypatch):
+    monkeypatch.setattr("ncekit.monitoring.baselines.LENGTHS", (8,))
+    truth = np.isin(np.arange(1000), range(600, 700))
+    with_fault(lambda x: x + 3).assign(fault=1 * truth).to_csv("a.csv", index=False)
+    flags = "a.csv", "-o", "s.csv", "--per", "row", "--labels", "fault", "--json"
+    elsewhere = run("score", pump, *flags)
     assert not elsewhere.json["baselines"] and "ncekit calibrate" in elsewhere.err
-    ncekit.load(pump).calibrate(plant(3000)).save(pump := Path("here"))
-    found = run(
-        "score", pump, "a.csv", "-o", "s.csv", "--per", "row", "--labels", labels, "--json"
-    ).json
+    ncekit.load(pump).calibrate(plant(3000)).save("here")
+    found = run("score", "here", *flags).json
     expected = average_precision_score(truth, pd.read_csv("s.csv")["surprise"])
     assert (found["metric"], found["value"]) == ("average_precision", pytest.approx(expected))
     assert list(found["baselines"]) == ["pca", "isolation_forest", "nearest_subsequence"]
@@ -252,7 +269,7 @@ def test_a_column_of_labels_never_becomes_a_channel_unnoticed(run, name):
 
 
 @pytest.mark.parametrize("odd", ["constant", "empty", "sparse", "on and off"])
-def test_an_odd_channel_raises_no_alarm_while_it_stays_so(odd, hasty):
+def test_an_odd_channel_raises_no_alarm_while_it_stays_so(odd, hasty, no_gallery):
     def log(seed):
         rows = np.arange(1500)
         values = {

@@ -11,7 +11,10 @@ from plant import plant
 
 import ncekit
 
-pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
+    pytest.mark.usefixtures("no_gallery"),
+]
 
 
 def troubled():
@@ -52,7 +55,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_alarms_are_those_of_score_in_batches_of_any_size(pump, form, no_gallery):
+def test_the_alarms_are_those_of_score_in_batches_of_any_size(pump, form):
     model, text = ncekit.load(pump), FORMS[form](troubled())
     Path("a.csv").write_bytes(text.encode())
     expected = told(model.write_surprise("a.csv", "s.csv", false_alarms_per_day=200).alarms)
@@ -101,7 +104,7 @@ def test_each_device_is_followed_by_itself(hasty):
 
 
 def test_memory_stays_the_same(pump):
-    table, sizes = plant(12_000), []
+    table, sizes = plant(8000), []
 
     def batches():
         for first in range(0, len(table), 1000):
@@ -112,7 +115,7 @@ def test_memory_stays_the_same(pump):
     tracemalloc.start()
     list(model.watch(batches()))
     tracemalloc.stop()
-    assert sizes[-1] - sizes[2] < 9000 * 8
+    assert sizes[-1] - sizes[2] < 5000 * 8
 
 
 def test_input_with_no_row_of_the_model_is_an_error(pump):

@@ -1,0 +1,51 @@
+"""The monitor of sound, and the stretches that stand out in its scores."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from sounds import speech, write
+
+import ncekit
+from ncekit.monitoring.pictures import Surprising, remark, stretches
+
+
+def test_a_tone_stands_out_in_speech(model, corpus, tmp_path):
+    files = sorted((corpus / "recordings").rglob("*.*"))[::8]
+    sound = np.concatenate([soundfile.read(file)[0] for file in files])
+    sound[40_000:48_000] = 0.3 * np.sin(np.arange(8000))
+    first = model.write_surprise([sound], tmp_path / "s.npz").stretches[0]
+    assert first.start < 5.1 and first.end > 5.9 and first.end - first.start < 4
+    assert "<svg" in (tmp_path / "s.npz.html").read_text(encoding="utf-8")
+
+
+def test_the_table_has_the_surprise_of_each_frame_of_the_files_that_can_be_read(model, no_gallery):
+    files = [write(Path(f"{n}.wav"), speech(1 + n, n)) for n in range(2)]
+    Path("bad.wav").touch()
+    with pytest.warns(ncekit.InputWarning, match="bad.wav"):
+        result = model.write_surprise([files[0], "bad.wav", files[1]], "s.npz")
+    table = np.load("s.npz")
+    assert result.skipped == ["bad.wav"] and list(table) == ["path", "time", "surprise"]
+    np.testing.assert_allclose(table["surprise"], model.surprise(files), atol=1e-4)
+    np.testing.assert_allclose(table["time"][[0, 49, 50]], [0.01, 0.99, 0.01])
+
+
+def test_sound_raises_no_alarms(model):
+    with pytest.raises(ncekit.InputError, match="for series, and this is a model of sound"):
+        model.write_surprise([speech(1)], "s.npz", false_alarms_per_day=1)
+
+
+def test_high_frames_are_joined_within_reach_and_listed_even_if_not_rare():
+    surprise = np.ones(100)
+    surprise[[10, 14, 50, 99]] = 4, 5, 9, 4.5
+    found = stretches(np.arange(100) + 1000, surprise, reach=5)
+    assert found == [(5, 1010, 1015), (9, 1050, 1051), (4.5, 1099, 1100)]
+    assert stretches(np.arange(100), np.ones(100), reach=5) == []
+
+
+@pytest.mark.parametrize(
+    ("peaks", "words"), [([], "Nothing"), ([6, 5], "None is above"), ([9, 5], "in a thousand")]
+)
+def test_the_remark_follows_the_highest_stretch(peaks, words):
+    assert words in remark([Surprising("a.csv", None, 0, 1, None, x) for x in peaks])
