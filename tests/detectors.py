@@ -10,7 +10,7 @@ import ncekit
 from ncekit.labelling.classifier import Classifier
 
 # From `probe classic --background --threshold 0.5`, on 16 such whistles in two recordings.
-FOLDER = Path(__file__).parent / "counting/detector"
+FOLDER = Path(__file__).parent / "events/counting/detector"
 PITCHES = {"owl": 700, "=wren<b>": 2600}
 LENGTH = 0.3
 

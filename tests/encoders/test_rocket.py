@@ -5,6 +5,7 @@ import torch
 from scipy.signal import lfilter
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
+from sounds import speech, write
 
 import ncekit
 from ncekit.encoders.rocket import Kernels, span_of
@@ -49,11 +50,12 @@ def test_label_keeps_it_where_only_a_shape_tells_and_it_streams_and_exports(tmp_
     result = ncekit.label(file, labels, minutes=0, output=tmp_path / "out")
     assert result.kept == "rocket" and result.predictions["label"].to_pylist() == sides.tolist()
     classifier = ncekit.load(tmp_path / "out/classifier")
-    stream = classifier.stream()
-    rows = np.concatenate([*map(stream.push, np.split(cases[0], [5, 6, 30])), stream.flush()])
-    np.testing.assert_allclose(rows[-1], classifier.predict_proba(cases[:1])[0], atol=1e-4)
+    for stream in (classifier.stream(), classifier.stream(engine="onnx")):
+        rows = np.concatenate([*map(stream.push, np.split(cases[0], [5, 6, 30])), stream.flush()])
+        np.testing.assert_allclose(rows[-1], classifier.predict_proba(cases[:1])[0], atol=1e-4)
     assert classifier.export(tmp_path / "a.onnx").difference < 1e-4
 
 
-def test_it_is_only_for_series(run, corpus):
-    assert "is for series" in run("probe", "rocket", corpus / "labels.csv", "--target", "word").err
+def test_it_is_only_for_series(tmp_path):
+    with pytest.raises(ncekit.InputError, match="is for series"):
+        ncekit.load("rocket").transform(write(tmp_path / "a.wav", speech(1)))

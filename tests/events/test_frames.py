@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from sounds import TINY, write
+from stored import STORED
 
 import ncekit
 from ncekit import InputError, InputWarning
@@ -103,8 +104,8 @@ def test_it_counts_with_a_correction_and_keeps_the_marks_bands(result, tmp_path)
 
 
 @pytest.mark.parametrize("change", [{"depth": 1}, {"depth": 99}, {"step": 10**9}, {"step": 2}])
-def test_a_head_that_does_not_fit_is_refused(result, tmp_path, change):
-    result.classifier.save(tmp_path)
+def test_a_head_that_does_not_fit_is_refused(tmp_path, change):
+    ncekit.load(STORED / "format-1/frame-detector").save(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text("utf-8"))
     config["head"]["context"] |= change
     (tmp_path / "config.json").write_text(json.dumps(config))
@@ -113,7 +114,7 @@ def test_a_head_that_does_not_fit_is_refused(result, tmp_path, change):
 
 
 @pytest.mark.parametrize("step", [1, 3, 5])
-def test_a_stream_of_frames_gives_what_training_saw_in_steps(step, tmp_path):
+def test_a_stream_of_frames_gives_what_training_saw_in_steps(step):
     torch.manual_seed(step)
     context, frames = Context(step, 3), torch.randn(40 * step, 6)
     labeller = FrameLabeller(6, 2, context).requires_grad_(False)
@@ -128,7 +129,7 @@ def test_a_stream_of_frames_gives_what_training_saw_in_steps(step, tmp_path):
     np.testing.assert_allclose(exported, np.concatenate(rows)[: len(exported)], atol=1e-5)
 
 
-def test_shares_are_a_class_s_own_probability_when_it_is_alone():
+def test_a_class_keeps_its_probability_when_it_is_alone():
     logits = torch.tensor([[1.0, -200], [-200, -200], [30, 30]])
     expected = [[0.269, 0.731, 0], [1, 0, 0], [0, 0.5, 0.5]]
     np.testing.assert_allclose(ClassProbabilities()(logits), expected, atol=1e-3)

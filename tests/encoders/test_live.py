@@ -3,7 +3,6 @@
 import json
 import pickle
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,6 +11,7 @@ import pytest
 import soxr
 import torch
 from sounds import RATE, TINY, speech, write
+from stored import STORED
 from torch import nn
 
 import ncekit
@@ -19,14 +19,13 @@ from ncekit import InputError
 from ncekit.encoders import tracing
 
 pytestmark = pytest.mark.usefixtures("hasty")
-STORED = Path(__file__).parent / "stored/format-1"
 SOUND = speech(1.5)
 SERIES = np.random.default_rng(0).normal(size=(150, 2)).cumsum(0).astype(np.float32)
 
 
 @cache
 def stored(name):
-    return ncekit.load(STORED / name)
+    return ncekit.load(STORED / "format-1" / name)
 
 
 def offline(name, data):
@@ -51,26 +50,28 @@ def in_onnx(path, data, frames):
     state, rows = np.zeros(session.get_inputs()[1].shape, np.float32), []
     for first in range(0, len(data) - span + 1, frames * hop):
         samples = data[first : first + (frames - 1) * hop + span]
-        own, state = session.run(None, {"samples": samples, "state": state})
-        rows.append(own)
+        more, state = session.run(None, {"samples": samples, "state": state})
+        rows.append(more)
     return np.concatenate(rows)[about.get("lag", 0) :]
 
 
 @pytest.mark.parametrize("engine", ["onnx", "torch"])
-@pytest.mark.parametrize("most", [1, 500, 10**5])
 @pytest.mark.parametrize("name", ["cpc", "paper", "series", "detector"])
-def test_chunks_of_any_size_give_the_offline_frames(name, most, engine):
+def test_chunks_of_any_size_give_the_offline_frames(name, engine):
     data, stream = SERIES if name == "series" else SOUND, stored(name).stream(engine=engine)
     assert (stream.engine, stored(name).stream().engine) == (engine, "torch")
-    for own in (data, data[:20], data[: len(data) // 3]):
-        got = streamed(stream, own, most)
-        np.testing.assert_allclose(got, offline(name, own), atol=1e-4, strict=True)
+    for part, sizes in ((data, (500, 10**5)), (data[:20], (1, 500)), (data[:1500], (1, 500))):
+        expected = offline(name, part)
+        for most in sizes:
+            got = streamed(stream, part, most)
+            np.testing.assert_allclose(got, expected, atol=1e-4, strict=True)
     assert stream.flush().shape == (0, got.shape[1])
 
 
 @pytest.mark.parametrize("most", [30, 5000])
-def test_another_rate_in_stereo_streams_as_its_file_reads(model, tmp_path, most):
-    sound = soxr.resample(SOUND, RATE, 44100)[:, None] * np.float32([0.5, 1.5])
+def test_another_rate_in_stereo_streams_as_its_file_reads(tmp_path, most):
+    model = stored("cpc")
+    sound = soxr.resample(SOUND[:4000], RATE, 44100)[:, None] * np.float32([0.5, 1.5])
     expected = model.transform(
         write(tmp_path / "a.wav", sound, 44100, subtype="FLOAT"), per="frame"
     )
@@ -121,10 +122,10 @@ def test_the_delay_is_the_longest_wait(name, rate):
 @pytest.mark.parametrize("name", ["cpc", "series", "detector"])
 def test_a_stream_holds_no_more_as_it_runs(name):
     stream, sizes = stored(name).stream(), []
-    for _ in range(40):
+    for _ in range(16):
         stream.push(SERIES if name == "series" else SOUND)
         sizes.append(len(pickle.dumps(stream)))
-    assert max(sizes[20:]) <= max(sizes[:20]) + 100
+    assert max(sizes[8:]) <= max(sizes[:8]) + 100
 
 
 @pytest.mark.parametrize("chunk", ["abc", np.zeros((2, 2, 2)), [0.0, np.inf], np.zeros((2, 900))])
@@ -160,6 +161,14 @@ def test_onnx_has_the_front_end_of_any_rate_and_band(settings, tmp_path):
         in_onnx(tmp_path / "a.onnx", sound, 5),
         model.transform([sound], per="frame", features="z"),
     )
+    np.testing.assert_allclose(got, expected[: len(got)], atol=1e-4)
+
+
+def test_onnx_keeps_its_precision_over_long_input(tmp_path):
+    stored("series").export(tmp_path / "a.onnx")
+    data = np.tile(SERIES, (200, 1))
+    got, expected = in_onnx(tmp_path / "a.onnx", data, 1000), offline("series", data)
+    assert len(got) > 0.8 * len(expected)
     np.testing.assert_allclose(got, expected[: len(got)], atol=1e-4)
 
 

@@ -1,3 +1,5 @@
+"""Detectors from marks on a trained model's features, mostly by the head that scores windows."""
+
 import os
 import shutil
 from pathlib import Path
@@ -11,7 +13,7 @@ from sounds import RATE, TINY, contents, cut_in_half, field, speech, write
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.cpc.encoder import CPCEncoder
-from ncekit.encoders import store as keeping
+from ncekit.encoders import store
 from ncekit.events import windows
 
 
@@ -131,7 +133,7 @@ def test_a_second_round_embeds_only_what_changed(model, site, tmp_path, monkeypa
 
 
 def test_a_full_or_unwritable_cache_changes_no_result(model, site, kept, monkeypatch):
-    monkeypatch.setattr(keeping, "MAX_BYTES", 400_000)
+    monkeypatch.setattr(store, "MAX_BYTES", 400_000)
     first = probe(model, site).detection
     assert 0 < sum(map(len, contents(kept).values())) < 410_000
     monkeypatch.setenv("NCEKIT_CACHE", str(site / "0.txt/below"))
