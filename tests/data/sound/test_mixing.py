@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import av
 import numpy as np
 import pytest
 from sounds import RATE, speech, write
+from stored import STORED
 
 import ncekit
 from ncekit.data.recordings import Skips
@@ -70,7 +69,7 @@ def test_an_excerpt_is_mixed_as_in_the_whole_file(tmp_path, changing, monkeypatc
 
 @pytest.mark.parametrize("size", [7, 5000])
 def test_a_stream_is_mixed_as_its_file_is(changing, size):
-    model = ncekit.load(Path(__file__).parents[1] / "models/stored/format-1/cpc")
+    model = ncekit.load(STORED / "format-1/cpc")
     stream = model.stream()
     rows = [stream.push(changing[n : n + size]) for n in range(0, len(changing), size)]
     expected = model.transform([changing], per="frame")

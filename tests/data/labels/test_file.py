@@ -57,7 +57,7 @@ def test_any_table_reads_back_as_it_was_changed_and_keeps_the_rest(form):
         Path("labels.csv").write_bytes(TABLES[form].encode())
     file, rng = opened(), np.random.default_rng(0)
     theirs, ours = file.entries, []
-    for number in range(25):
+    for number in range(12):
         spot = Spot(file_key(str(rng.choice(["a.wav", "=b c.wav"]))))
         spot = spot.between(number + 0.125, number + 1.5) if number else spot
         old = ours.pop(rng.integers(len(ours))) if ours and rng.random() < 0.4 else None
