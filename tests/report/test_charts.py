@@ -1,9 +1,9 @@
 """Every chart is drawn to real SVG, by the calls that draw it for users."""
 
 import inspect
-import pkgutil
 import re
 from importlib import import_module
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,22 +13,23 @@ from sounds import write
 from stored import STORED
 
 import ncekit
-import ncekit.outputs.report
-from ncekit.outputs.report.svg import GREY, chart
+from ncekit.outputs.drawing import GREY, chart
 
-MODULES = [
-    import_module(module.name)
-    for module in pkgutil.walk_packages(ncekit.outputs.report.__path__, "ncekit.outputs.report.")
-]
-# A chart is a public function that draws on the axes that it is given first.
-CHARTS = {
-    f"{module.__name__.removeprefix('ncekit.outputs.report.')}.{name}": (module, name)
-    for module in MODULES
-    for name, function in inspect.getmembers(module, inspect.isfunction)
-    if function.__module__ == module.__name__
-    and not name.startswith("_")
-    and next(iter(inspect.signature(function).parameters), None) == "axes"
-}
+SOURCE = Path(ncekit.__file__).parent
+
+
+def find_charts():
+    """Every function or method that is decorated with `chart`, with its module or class."""
+    for file in sorted(SOURCE.rglob("*.py")):
+        if "@chart\n" in (text := file.read_text(encoding="utf-8")):
+            module = import_module(".".join(file.relative_to(SOURCE.parent).with_suffix("").parts))
+            classes = [x for x in vars(module).values() if inspect.isclass(x)]
+            for home in (module, *(x for x in classes if x.__module__ == module.__name__)):
+                for name in set(re.findall(r"@chart\s+def (\w+)", text)) & set(vars(home)):
+                    yield f"{home.__name__}.{name}", (home, name)
+
+
+CHARTS = dict(sorted(find_charts()))
 MODELS = ["agent", "classifier", "density", "detector", "lm", "simclr", "word2vec"]
 
 
@@ -57,8 +58,8 @@ def drawn(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCEKIT_CACHE", str(folder / "cache"))
-        for key, (module, name) in CHARTS.items():
-            patch.setattr(module, name, noting(getattr(module, name), drawings[key]))
+        for key, (home, name) in CHARTS.items():
+            patch.setattr(home, name, noting(getattr(home, name), drawings[key]))
         for name in MODELS:
             ncekit.load(STORED / "format-1" / name).save(folder / name)
         series = np.random.default_rng(0).normal(0, 0.5, (200, 2))
@@ -93,4 +94,4 @@ def test_every_drawing_in_the_pages_is_from_a_chart_that_was_found(drawn):
     ],
 )
 def test_a_chart_with_no_data_is_noticed(draw):
-    assert not shows_data(chart(draw)())
+    assert not shows_data(chart(lambda _, axes: draw(axes))(None))

@@ -353,13 +353,13 @@ def mi(
     """
     from ncekit.data.tables import read_table
     from ncekit.nce.information.measure import measure_columns, rank_columns
-    from ncekit.outputs.report import figures
+    from ncekit.outputs.drawing import claim_picture
 
     if x is not None and chart:
         raise InputError("--chart draws the ranking of all columns. Drop it, or drop --x.")
     if x is None and method not in ("auto", "counts"):
         raise InputError(f"Columns are ranked by counts. To use {method}, name some with --x.")
-    figures.claim_picture(chart, overwrite)
+    claim_picture(chart, overwrite)
     content = read_table(table, options=reading)
     if x is not None:
         result = measure_columns(content, x, y, given, method, seed)

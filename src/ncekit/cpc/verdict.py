@@ -28,7 +28,8 @@ from ncekit.data.sound.modality import Sound
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.scores import Probed
-from ncekit.outputs.metrics import duration
+from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
+from ncekit.outputs.metrics import duration, unit_for
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict, collapse, conclude, training
 from ncekit.training.hardware import seeded
@@ -54,6 +55,32 @@ class Horizon:
     chance: list[float]
     nats: list[float]
     candidates: int
+
+    @chart
+    def accuracy_chart(self, axes: Axes) -> None:
+        """Plot how often the true frame is picked at each step ahead, beside the baselines."""
+        ahead = self._label_axis(axes)
+        axes.plot(ahead, self.accuracy, "o-", color=BLUE, label="this model")
+        axes.plot(ahead, self.linear, "o-", color=ORANGE, label="linear predictor")
+        axes.plot(ahead, self.chance, ".--", color=GREY, label="chance")
+        axes.set(ylabel="true frame picked", ylim=(0, None))
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.legend()
+
+    @chart
+    def information_chart(self, axes: Axes) -> None:
+        """Plot the bound on information at each step ahead, beneath its cap."""
+        cap = np.log(self.candidates)
+        axes.plot(self._label_axis(axes), self.nats, "o-", color=BLUE, label="lower bound")
+        axes.axhline(cap, color=GREY, linestyle="--", label=f"cap: log N, N = {self.candidates}")
+        axes.set(ylabel="nats", ylim=(0, 1.25 * cap + 0.01))
+        axes.legend(loc="upper right", ncols=2)
+
+    def _label_axis(self, axes: Axes) -> list[float]:
+        """Label the x axis in a unit that suits the horizon, and return the steps in that unit."""
+        name, seconds = unit_for(self.seconds[-1])
+        axes.set_xlabel(f"{name} ahead")
+        return [x / seconds for x in self.seconds]
 
 
 @dataclass(frozen=True)

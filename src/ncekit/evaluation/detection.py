@@ -4,8 +4,10 @@ import math
 from dataclasses import astuple, dataclass, field, replace
 from typing import Annotated
 
+import numpy as np
 from msgspec import Meta
 
+from ncekit.outputs.drawing import Axes, chart, colours_of, shortened
 from ncekit.outputs.metrics import duration
 
 # A page that is made from stored metrics must load nothing from elsewhere.
@@ -114,6 +116,33 @@ class Detection:
         wanted = (next((x for x in points if x[1] >= r), None) for r in (0.5, 0.8, 0.9, 0.95))
         chosen = dict.fromkeys([*filter(None, wanted), *points[-1:]])
         return [(_rounded_down(x), recall, alarms) for x, recall, alarms in chosen]
+
+    @chart
+    def tradeoff_chart(self, axes: Axes) -> None:
+        """Plot recall against false alarms an hour, and mark the detector's threshold."""
+        one, colours = 1 / self.hours, colours_of(self.tradeoffs)
+        rates = (x for points in self.tradeoffs.values() for x in points.false_alarms_per_hour)
+        most = max([10 * one, *rates])
+        for name, points in reversed(self.tradeoffs.items()):
+            alarms, recall = [0, *points.false_alarms_per_hour, 2 * most], [0, *points.recall]
+            axes.step(
+                alarms,
+                recall + recall[-1:],
+                where="post",
+                color=colours[name],
+                label=shortened(name, 24),
+            )
+        chosen = self.false_alarms_per_hour, self.recall
+        axes.plot(
+            *chosen, "o", color="black", markersize=6, label="chosen threshold", clip_on=False
+        )
+        axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
+        axes.set(xlabel="false alarms an hour", ylabel="marks found")
+        axes.set_xticks([0, *least * 10 ** np.arange(np.log10(2 * most / least))])
+        axes.set(xlim=(-least / 20, 2 * most), ylim=(0, 1.03))
+        axes.xaxis.set_major_formatter("{x:,.9g}")
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.legend(loc="lower right")
 
 
 def _rounded_down(probability: float) -> float:

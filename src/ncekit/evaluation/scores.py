@@ -10,6 +10,7 @@ from ncekit.data.units import Keep, PerPrediction
 from ncekit.evaluation.detection import Detection, Exhibit
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
+from ncekit.outputs.drawing import Axes, chart, colours_of, shortened
 from ncekit.outputs.metrics import Metrics, duration
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Verdict
@@ -290,6 +291,24 @@ class Evaluation:
                 f"the {self.names[name]}"
             )
         return [" and ".join(group) for group in groups]
+
+    @chart
+    def curve_chart(self, axes: Axes) -> None:
+        """Plot each kind of features' score against the number of labels."""
+        assert self.curve
+        sizes, colours = self.curve.labels, colours_of(self.scores)
+        for name, values in self.curve.values.items():
+            axes.plot(sizes, values, "o-", color=colours[name], label=shortened(name, 24))
+        axes.set_xscale("log")
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axes.minorticks_off()
+        if self.metric == "accuracy":
+            axes.set(xlabel="labels for each class", ylabel="accuracy")
+            axes.locator_params(axis="y", steps=[1, 2, 5, 10])
+            axes.yaxis.set_major_formatter("{x:.0%}")
+        else:
+            axes.set(xlabel="labels", ylabel="R²", ylim=(max(-1, axes.get_ylim()[0]), 1.02))
+        axes.legend()
 
 
 @dataclass

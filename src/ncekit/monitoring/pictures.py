@@ -10,6 +10,7 @@ import numpy as np
 from ncekit.data.recordings import Floats, Ints, Numbers, Recording, as_dates
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.evaluation.intervals import Array
+from ncekit.outputs.drawing import BLUE, GREY, ORANGE, PALETTE, Axes, chart, shortened
 from ncekit.outputs.output import Output
 from ncekit.outputs.report import render_page
 
@@ -69,6 +70,39 @@ class SurprisePlot:
     threshold: float = STANDS_OUT
     ranges: Array | None = None
     """(2, channels): each one's normal range."""
+
+    @chart
+    def signal_chart(self, axes: Axes, width: float) -> None:
+        """Plot a signal with its surprise beneath it, and shade the surprising stretches."""
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+        figure, count, times = axes.get_figure(root=True), len(self.channels), self.times
+        assert figure is not None
+        figure.clear()
+        figure.set(size_inches=(width, 1.5 + 0.9 * count), layout_engine="constrained")
+        *rows, last = figure.subplots(count + 1, sharex=True)
+        panels = zip(rows, self.channels, self.low.T, self.high.T, strict=True)
+        for row, name, low, high in panels:
+            row.fill_between(times, low, high, color=BLUE, linewidth=0.7)
+            row.set_title(shortened(name, 40), loc="left", fontsize=9, pad=2)
+        for row, ends in zip(rows, () if self.ranges is None else self.ranges.T, strict=False):
+            row.axhspan(*ends, color=PALETTE[2], alpha=0.15, linewidth=0, zorder=0)
+        last.plot(times, self.surprise, color=ORANGE, linewidth=1)
+        last.axhline(self.threshold, color=GREY, linestyle=":", linewidth=1)
+        last.set(ylabel="surprise", ylim=(0, None))
+        for rank, (start, end) in self.marked:
+            if end > times[0] and start < times[-1]:
+                for row in (*rows, last):
+                    row.axvspan(start, end, color=ORANGE, alpha=0.25, linewidth=1, zorder=0)
+                place = (max(start, times[0]), 1)
+                last.annotate(rank, place, xycoords=("data", "axes fraction"), va="bottom")
+        last.set_xlim(times[0], times[-1])
+        if times.dtype.kind == "M":
+            last.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
+            last.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        else:
+            last.set_xlabel("seconds")
+        figure.align_ylabels()
 
 
 def stretches(frames: Array, surprise: Array, reach: int) -> list[tuple[float, int, int]]:

@@ -4,6 +4,7 @@ import hashlib
 import math
 import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +20,18 @@ from ncekit.nce.fit import Fit, sandwich
 from ncekit.nce.goodness import Agreement, Goodness
 from ncekit.nce.hypotheses import Deviance, Significance, wald
 from ncekit.nce.objective import BinaryNCE, ConditionalNCE, RankingNCE
+from ncekit.outputs.drawing import (
+    BLUE,
+    GREY,
+    LIGHT,
+    ORANGE,
+    Figure,
+    claim_picture,
+    picture,
+    shortened,
+)
 from ncekit.outputs.files import PathLike
+from ncekit.outputs.output import Output
 from ncekit.settings import Between, check
 
 if TYPE_CHECKING:
@@ -124,14 +136,12 @@ class EstimateResult:
 
         >>> result.plot("fit.png")  # doctest: +SKIP
         """
-        from ncekit.outputs.report import figures
-
         if not self._agreements:
             raise InputError("There is no plot of a point pattern, or after conditional=True.")
-        return figures.agreement(
+        return _plot_agreement(
             self._agreements,
             f"Test of fit: {self.about['Test of fit']}",
-            figures.claim_picture(path, overwrite),
+            claim_picture(path, overwrite),
         )
 
     def intervals(self, level: float = 0.95) -> NDArray[np.float64]:
@@ -262,3 +272,26 @@ def _places(names: list[str], plain: list[str]) -> dict[str, list[int]]:
     bare = {x: y for x, y in labels.items() if len(y) == 1 and x[:1].isalpha()}
     entries = {name: [place] for group in (names, plain) for place, name in enumerate(group)}
     return entries | {x: y for x, y in (categories | bare | wholes).items() if x not in entries}
+
+
+def _plot_agreement(panels: Sequence[Agreement], title: str, output: Output | None) -> Figure:
+    """Draw the data over the band in which a right model would put 95% of it."""
+    columns, rows = min(3, len(panels)), -(-len(panels) // 3)
+    with picture(max(5, 3.3 * columns), 0.5 + 2.7 * rows, output) as figure:
+        for number, panel in enumerate(panels, 1):
+            axes, x = figure.add_subplot(rows, columns, number), panel.places
+            low, high = (panel.expected + z * panel.errors for z in (-1.96, 1.96))
+            is_out = (panel.seen < low - 0.5 * (panel.up == "rows")) | (
+                panel.seen > high + 0.5 * (panel.up == "rows")
+            )
+            low = low.clip(0) if panel.up == "rows" or panel.up.startswith("variance") else low
+            axes.fill_between(x, low, high, color=LIGHT, label="95% if the model is right")
+            axes.plot(x, panel.expected, color=GREY, label="model")
+            axes.plot(x[~is_out], panel.seen[~is_out], "o", color=BLUE, label="data")
+            axes.plot(x[is_out], panel.seen[is_out], "D", color=ORANGE, label="data outside")
+            axes.set(xlabel=shortened(panel.across, 40), ylabel=shortened(panel.up, 40))
+            axes.locator_params(axis="x", integer=not (x % 1).any())
+        handles = figure.axes[0].get_legend_handles_labels()
+        figure.legend(*handles, loc="outside lower center", ncols=2 if columns == 1 else 4)
+        figure.suptitle(title, fontsize=10)
+    return figure

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -25,3 +29,15 @@ class Run:
     ending: Literal["budget", "plateau", "interrupted", "diverged"] = "budget"
     cause: str = ""
     history: list[Validation] = field(default_factory=list)
+
+    @chart
+    def loss_chart(self, axes: Axes) -> None:
+        """Plot the training and held-out losses, and mark the step whose weights were kept."""
+        steps = [point.step for point in self.history]
+        training, held_out = np.array([(p.training, p.held_out) for p in self.history], float).T
+        axes.plot(steps, training, ".-", color=BLUE, label="training")
+        axes.plot(steps, held_out, ".-", color=ORANGE, label="held out")
+        axes.axvline(self.best_step, color=GREY, linestyle=":", label="weights kept")
+        axes.set(xlabel="step", ylabel="loss, nats")
+        axes.locator_params(axis="x", nbins=6, integer=True)
+        axes.legend()

@@ -207,14 +207,14 @@ def _totals(out: _CountOutput) -> list[Total]:
 
 def _page(result: CountResult, cells: Cells) -> str:
     """Render the totals, with the activity of the commonest classes."""
-    from ncekit.outputs.report import activity
+    from ncekit.events.counting.activity import activity_chart  # It loads matplotlib.
 
     timed = ~np.isnan(cells.hour)
     hour, hours, counts = cells.hour[timed].astype(int), cells.hours[timed], cells.counts[timed]
     found = counts.sum(0)
     kinds = [x for x in (-found).argsort(kind="stable") if found[x]]
     drawings = {
-        result.totals[kind].label: activity.activity(hour, hours, counts[:, kind])
+        result.totals[kind].label: activity_chart(counts[:, kind], hour, hours)
         for kind in kinds[:DRAWN]
     }
     content = {"searched": notes.in_hours(result.hours), "undrawn": len(kinds[DRAWN:])}

@@ -14,6 +14,7 @@ from torch import nn
 from ncekit.errors import InputError, need_extra
 from ncekit.evaluation.intervals import Array, Estimate, mean
 from ncekit.outputs import folder, verdict
+from ncekit.outputs.drawing import BLUE, GREY, Axes, chart
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict
@@ -68,6 +69,32 @@ class TrainingCurve:
             [_finite_mean(part[:, 3]) for part in parts],
             _finite_mean(record[:, 4]),
         )
+
+    @chart
+    def returns_chart(self, axes: Axes, trials: Returns) -> None:
+        """Plot an agent's mean return during training, beside the untrained agent's."""
+        self._plot(axes, self.returns, "in training")
+        axes.axhline(trials.untrained.value, color=GREY, linestyle="--", label="untrained")
+        axes.set_ylabel("mean return")
+        axes.legend()
+
+    @chart
+    def accuracy_chart(self, axes: Axes) -> None:
+        """Plot how often an agent's CPC loss picked the true future during training."""
+        self._plot(axes, self.accuracy, "this agent")
+        axes.axhline(self.chance or 0, color=GREY, linestyle="--", label="chance")
+        axes.set(ylabel="true future picked", ylim=(0, None))
+        axes.yaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
+        axes.legend()
+
+    def _plot(self, axes: Axes, values: list[float | None], name: str) -> None:
+        from matplotlib.ticker import EngFormatter
+
+        steps, heights = np.array(self.environment_steps), np.array(values, float)
+        known = np.isfinite(heights)
+        axes.plot(steps[known], heights[known], ".-", color=BLUE, label=name)
+        axes.set(xlabel="environment steps", xlim=(0, None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 @dataclass

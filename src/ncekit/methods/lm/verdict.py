@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.evaluation.intervals import Array, mean
+from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict, conclude, no_lead, too_few, training
@@ -23,6 +24,16 @@ class LogZ:
     counts: list[int]
     shift: float = 0.0
     """What was subtracted from every score after training, and so from these."""
+
+    @chart
+    def histogram_chart(self, axes: Axes) -> None:
+        """Plot the histogram of a language model's log Z over held-out tokens."""
+        axes.stairs(np.divide(self.counts, sum(self.counts)), self.edges, fill=True, color=BLUE)
+        axes.axvline(0, color=GREY, linestyle="--", label="normalised")
+        axes.axvline(self.mean, color=ORANGE, label=f"mean: {self.mean:.2f}")
+        axes.set(xlabel="log Z", ylabel="tokens")
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.legend()
 
 
 @dataclass

@@ -9,6 +9,7 @@ import numpy as np
 
 from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.nce.density.columns import FreeColumn
+from ncekit.outputs.drawing import BLUE, GREY, LIGHT, ORANGE, Axes, chart, shortened
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Check, Verdict, conclude, too_few, training
@@ -50,12 +51,37 @@ class Histogram:
     model: list[float]
     noise: list[float]
 
+    @chart
+    def stairs_chart(self, axes: Axes) -> None:
+        """Plot one column's histogram in the data, the model's samples and the noise."""
+        axes.figure.set_size_inches(2.4, 1.7)  # type: ignore[union-attr]
+        axes.set_position((0.06, 0.27, 0.88, 0.7))
+        axes.stairs(self.data, self.edges, fill=True, color=LIGHT)
+        axes.stairs(self.noise, self.edges, color=ORANGE, linestyle="--", linewidth=0.8)
+        axes.stairs(self.model, self.edges, color=BLUE, linewidth=1.2)
+        axes.set(xlabel=shortened(self.column, 26), yticks=[])
+        axes.spines["left"].set_visible(False)
+        axes.locator_params(axis="x", nbins=4)
+
 
 @dataclass(frozen=True)
 class Scatter:
     columns: tuple[str, str]
     data: list[list[float]]
     model: list[list[float]]
+
+    @chart
+    def scatter_chart(self, axes: Axes) -> None:
+        """Plot two columns of the data against each other, with the model's samples."""
+        for name, rows, colour in (("data", self.data, GREY), ("samples", self.model, BLUE)):
+            x, y = np.array(rows).T
+            axes.plot(x, y, "o", markersize=2.5, alpha=0.5, mew=0, color=colour, label=name)
+        low, high = np.quantile(self.data + self.model, [0.003, 0.997], axis=0)
+        if (high > low).all():
+            across, up = np.stack([low - (high - low) / 15, high + (high - low) / 15], 1)
+            axes.set(xlim=across, ylim=up)
+        axes.set(xlabel=shortened(self.columns[0], 40), ylabel=shortened(self.columns[1], 30))
+        axes.legend(markerscale=2.5)
 
 
 @dataclass(frozen=True)

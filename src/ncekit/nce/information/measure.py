@@ -37,6 +37,14 @@ from ncekit.nce.information.sides import (
     why_not,
 )
 from ncekit.nce.settings import InformationMethod
+from ncekit.outputs.drawing import (
+    BLUE,
+    LIGHT,
+    Figure,
+    claim_picture,
+    picture,
+    shortened,
+)
 from ncekit.outputs.files import PathLike
 from ncekit.progress import progress
 from ncekit.settings import Between, check
@@ -45,6 +53,7 @@ from ncekit.training.hardware import seeded
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MAX_BARS = 40
 AT_CAP = 1.0
 """In nats below log N: where InfoNCE shows mostly its cap."""
 
@@ -133,12 +142,23 @@ class ColumnRanking:
 
         >>> ranking.plot("ranking.png")  # doctest: +SKIP
         """
-        from ncekit.outputs.report import figures
-
-        bars = [(x.name, x.nats, x.interval, x.p_value < LEVEL) for x in self.columns if not x.note]
-        return figures.ranking(
-            bars, f"Information about {self.about}", figures.claim_picture(path, overwrite)
-        )
+        shown = [x for x in self.columns if not x.note][:MAX_BARS]
+        nats, intervals = np.array([x.nats for x in shown]), np.array([x.interval for x in shown])
+        found, places = np.array([x.p_value < LEVEL for x in shown]), -np.arange(len(shown))
+        with picture(6, 1.1 + 0.24 * len(shown), claim_picture(path, overwrite)) as figure:
+            axes = figure.subplots()
+            for chosen, colour, words in (
+                (found, BLUE, "beyond chance"),
+                (~found, LIGHT, "may be chance"),
+            ):
+                if chosen.any():
+                    axes.barh(places[chosen], nats[chosen], color=colour, label=words)
+            axes.hlines(places, *intervals.T, color="black", linewidth=1)
+            axes.set_yticks(places, [shortened(str(x.name), 30) for x in shown])
+            title = shortened(f"Information about {self.about}", 70)
+            axes.set(xlabel="nats, with 95% intervals", title=title, xlim=(0, None))
+            axes.legend(loc="lower right")
+        return figure
 
 
 class _UntestableError(InputError):

@@ -15,11 +15,8 @@ def render(metrics: Metrics) -> str:
 
 
 def render_page(name: str, **content: Any) -> str:
-    """Fill the template `name` in `pages/`, which can call the functions of `charts`."""
-    # Imported here, so that commands which write no report don't wait for matplotlib.
-    from ncekit.outputs.report import charts
-
-    return _pages().get_template(name).render(duration=duration, charts=charts, **content)
+    """Fill the template `name` in `pages/`."""
+    return _pages().get_template(name).render(duration=duration, **content)
 
 
 @cache

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ncekit.data.recordings import Ints, Numbers
-from ncekit.outputs.report.svg import BLUE, LIGHT, chart
+from ncekit.outputs.drawing import BLUE, LIGHT, chart
 
 COLOURS = LinearSegmentedColormap.from_list("activity", ["#fff9e0", "#6cbfc4", BLUE, "#0b1f4d"])
 # Days with no recording are drawn up to this many in a row. A longer gap gets one row.
@@ -21,7 +21,7 @@ RATE = "events an hour"
 
 
 @chart
-def activity(axes: Axes, hour: Ints, hours: Numbers, counts: Ints) -> None:
+def activity_chart(counts: Ints, axes: Axes, hour: Ints, hours: Numbers) -> None:
     """Plot the rate of events in each hour of each day, with each hour's and each day's beside it.
 
     `hour` is since 1970, and may repeat. `hours` were searched in it, and `counts` were found.

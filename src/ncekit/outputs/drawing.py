@@ -1,0 +1,106 @@
+"""The style that all charts share, and their conversion to inline SVG or to a picture's file.
+
+Each chart lives with the record that it draws. matplotlib is imported only when one is drawn.
+"""
+
+import io
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from markupsafe import Markup
+
+from ncekit.errors import InputError
+from ncekit.outputs.files import PathLike
+from ncekit.outputs.output import Output
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes as Axes
+    from matplotlib.figure import Figure as Figure
+else:
+    Axes = Figure = Any
+
+P = ParamSpec("P")
+T = TypeVar("T")
+PICTURE_FORMATS = (".png", ".svg", ".pdf")
+BLUE, ORANGE, GREY, LIGHT = "#1f63b5", "#d9730d", "#7b8491", "#d3d8df"
+BASELINES = {"trained": BLUE, "untrained": GREY, "classic": ORANGE}
+PALETTE = [
+    BLUE,
+    ORANGE,
+    "#2a9d62",
+    "#cc3d4e",
+    "#8659c9",
+    "#8a5a3c",
+    "#e07bc0",
+    "#3d4450",
+    "#b3b020",
+    "#27b5c9",
+]
+MARKERS = "o^"
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ncekit",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+    "lines.markersize": 4,
+}
+
+
+def chart(draw: Callable[Concatenate[T, Axes, P], None]) -> Callable[Concatenate[T, P], Markup]:
+    """Turn a method that draws on axes into one that returns the drawing as inline SVG."""
+
+    @wraps(draw)
+    def svg(record: T, /, *args: P.args, **kwargs: P.kwargs) -> Markup:
+        with picture(4.6, 3.0, layout=None) as figure:
+            figure.subplots_adjust(0.15, 0.15, 0.97, 0.97)
+            draw(record, figure.subplots(), *args, **kwargs)
+            blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            figure.savefig(file := io.StringIO(), format="svg", transparent=True, metadata=blank)
+        text = file.getvalue()
+        return Markup(text[text.index("<svg") :])
+
+    return svg
+
+
+@contextmanager
+def picture(
+    width: float, height: float, output: Output | None = None, layout: Any = "constrained"
+) -> Iterator[Figure]:
+    """Yield a figure of so many inches to draw on, and then save it to `output`, if given."""
+    import matplotlib
+    import matplotlib.figure
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A browser draws the text, in its own fonts.
+        yield (figure := matplotlib.figure.Figure(figsize=(width, height), layout=layout))
+        if output:
+            with output.writing() as temporary:
+                figure.savefig(temporary, format=output.path.suffix[1:].lower(), dpi=130)
+
+
+def claim_picture(path: PathLike | None, overwrite: bool) -> Output | None:
+    """Claim the file that a figure goes to, if there is one."""
+    if path is not None and Path(path).suffix.lower() not in PICTURE_FORMATS:
+        raise InputError(f"{path}: name a file that ends in {', '.join(PICTURE_FORMATS)}.")
+    return None if path is None else Output.claim(path, overwrite)
+
+
+def shortened(text: str, most: int) -> str:
+    """Shorten a user's name for something to `most` characters, and drop control characters."""
+    return "".join(filter(str.isprintable, text if len(text) <= most else text[: most - 1] + "…"))
+
+
+def colours_of(names: Iterable[str]) -> dict[str, str]:
+    """Give the baselines their usual colours, and other sources the rest of the palette."""
+    others = cycle(PALETTE[2:])
+    return {name: BASELINES.get(name) or next(others) for name in names}
