@@ -128,7 +128,7 @@ def embed(
     from ncekit.data.recordings import Skips
     from ncekit.encoders.opening import check_options, open_encoder
     from ncekit.encoders.passes.destinations import TableOutput
-    from ncekit.encoders.passes.writing import write_embeddings
+    from ncekit.encoders.passes.passes import write_embeddings
 
     check_options(pretrained, [model])
     source = open_encoder(model, device, pretrained)

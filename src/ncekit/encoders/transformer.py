@@ -22,7 +22,7 @@ from ncekit.data.units import Per, Unit
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, classic_encoder, open_encoder, restore_encoder
-from ncekit.encoders.passes import writing
+from ncekit.encoders.passes import passes
 from ncekit.encoders.passes.destinations import TableOutput
 from ncekit.encoders.passes.passes import Written
 from ncekit.encoders.sequences import Engine, Stream
@@ -56,7 +56,7 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
         Returns:
             An array (items, width), or the data frame that `set_output` asked for.
         """
-        return self._as_output(writing.transform(self._encoder(X), X, Unit()), X)
+        return self._as_output(passes.transform(self._encoder(X), X, Unit()), X)
 
     def embed(
         self, X: Any, output: PathLike, *, resume: bool = False, overwrite: bool = False
@@ -72,7 +72,7 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
         Returns:
             The numbers of `rows` and `recordings` written, and the files that were `skipped`.
         """
-        return writing.write_embeddings(
+        return passes.write_embeddings(
             self._encoder(X), X, TableOutput(Path(output), overwrite), Unit(), self.strict, resume
         )
 
@@ -165,7 +165,7 @@ class AnyTransformer(Transformer):
             An array (rows, width), or the data frame that `set_output` asked for.
         """
         encoder = self._encoder(X).select(features)
-        return self._as_output(writing.transform(encoder, X, Unit(per, window, hop)), X)
+        return self._as_output(passes.transform(encoder, X, Unit(per, window, hop)), X)
 
     def embed(
         self,
@@ -196,7 +196,7 @@ class AnyTransformer(Transformer):
         """
         encoder, unit = self._encoder(X).select(features), Unit(per, window, hop)
         table = TableOutput(Path(output), overwrite)
-        return writing.write_embeddings(encoder, X, table, unit, self.strict, resume)
+        return passes.write_embeddings(encoder, X, table, unit, self.strict, resume)
 
     def export(
         self, path: PathLike, *, features: Features = "c", overwrite: bool = False

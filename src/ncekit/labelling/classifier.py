@@ -17,10 +17,8 @@ from ncekit.data.units import Format, Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, is_name, open_encoder, restore_encoder
-from ncekit.encoders.passes.annotations import events_output
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import Parts, Written
-from ncekit.encoders.passes.writing import write_rows
+from ncekit.encoders.passes.destinations import TableOutput, events_output
+from ncekit.encoders.passes.passes import Parts, Written, write_rows
 from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError

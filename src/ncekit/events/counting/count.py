@@ -15,8 +15,8 @@ from ncekit.data.options import DateOrder, TableOptions
 from ncekit.data.recordings import NothingReadError
 from ncekit.data.units import By
 from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.passes.passes import write_rows
 from ncekit.encoders.passes.spool import SpooledTable
-from ncekit.encoders.passes.writing import write_rows
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.events.counting import notes

@@ -19,8 +19,7 @@ from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
 from ncekit.data.text.tokens import END, UNKNOWN, Tokenizer, Vocabulary
 from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import Parts, Written
-from ncekit.encoders.passes.writing import write_rows
+from ncekit.encoders.passes.passes import Parts, Written, write_rows
 from ncekit.errors import warn
 from ncekit.methods.lm.verdict import LanguageMetrics
 from ncekit.methods.text import stored_vocabulary
