@@ -26,8 +26,7 @@ from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.findings import Findings
 from ncekit.labelling.inputs import Inputs
 from ncekit.labelling.lineup import Lineup
-from ncekit.labelling.probe import check_detection
-from ncekit.labelling.selection import select
+from ncekit.labelling.selection import check_detection, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_not_inputs, replacing
 from ncekit.outputs.folder.migrations import is_label_output_without_manifest

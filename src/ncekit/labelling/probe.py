@@ -22,7 +22,7 @@ from ncekit.evaluation.detection import Detection as DetectionScores
 from ncekit.evaluation.scores import Confusion, Curve, Propagation, Question
 from ncekit.labelling.candidates import make_candidates, open_sources
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.selection import select
+from ncekit.labelling.selection import check_detection, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 from ncekit.settings import check
@@ -209,13 +209,6 @@ def probe(
         validated=evaluation.validated,
         classes=evaluation.detection.classes if evaluation.detection else None,
     )
-
-
-def check_detection(background: bool, checked: Any, overlap: float | None) -> None:
-    check("overlap", overlap, Threshold)
-    for name, value in (("checked", checked), ("overlap", overlap)):
-        if value is not None and not background:
-            raise InputError(f"{name} is for a detector of events. Add --background.")
 
 
 def _check_options(

@@ -5,6 +5,7 @@ The graph holds the unlabelled rows alone. Labelled rows only feed it, so one gr
 fold, and a test row plays no part unless it is among the unlabelled ones.
 """
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,98 +20,10 @@ from ncekit.data.frames import RowSample
 from ncekit.data.recordings import Recording
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, logistic, standardisation
+from ncekit.labelling.validation import ranks_in_class
 
 AXES, AXES_ROWS = 256, 5000
-
-
-class Axes:
-    """The leading principal axes of some rows, which may be sparse."""
-
-    def __init__(self, rows: Any) -> None:
-        self.projection, self.offset = _principal_axes(rows)
-        self.points = self.project(rows)
-        self.gram = gram_of(self.points)
-        # Halfway to whitening: the leading axes, such as a voice's, no longer drown the rest.
-        variances = self.gram.diagonal() / len(self.points)
-        self.stretch = ((variances + 1e-3 * variances.mean() + 1e-12) ** -0.25).astype(np.float32)
-
-    def project(self, rows: Any) -> Array:
-        return np.asarray(rows @ self.projection - self.offset, np.float32)
-
-    def fit(self, x: Any, y: Array, penalty: float) -> Linear:
-        """Fit a logistic regression within the axes, which is quicker than on all the features."""
-        points, (classes, numbers) = self.project(x), np.unique(y, return_inverse=True)
-        centre = points.mean(0)
-        weight, bias = logistic(torch.from_numpy(points - centre), torch.tensor(numbers), penalty)
-        bias = bias - weight @ (centre + self.offset)
-        return Linear((weight @ self.projection.T).astype("f4"), bias.astype("f4"), classes)
-
-    def directions(self, points: Array) -> Array:
-        """Turn projected rows to unit length, after half whitening."""
-        points = points * self.stretch
-        return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12))
-
-
-def gram_of(points: Array) -> Array:
-    return np.asarray(points.T @ points, float)
-
-
-def _principal_axes(rows: Any) -> tuple[Array, Array]:
-    """Return a projection and an offset to subtract. Sparse rows keep their own scales."""
-    from sklearn.utils.extmath import randomized_svd
-
-    sample = rows[np.random.default_rng(0).permutation(rows.shape[0])[:AXES_ROWS]]
-    mean, scale = np.asarray(sample.mean(0)).ravel(), np.ones(rows.shape[1])
-    if isinstance(sample, np.ndarray):
-        mean, scale = standardisation(sample)
-        sample = ((sample - mean) / scale).astype(np.float32)
-    count = min(AXES, rows.shape[1], max(1, rows.shape[0] // 4))
-    projection = (randomized_svd(sample, count, n_iter=2, random_state=0)[2] / scale).T
-    return np.ascontiguousarray(projection, np.float32), (mean @ projection).astype(np.float32)
-
-
 CANDIDATES, CELL, TILE = 10_000, 400, 1 << 23
-
-
-def nearest(queries: Array, keys: Array, count: int) -> Array:
-    """Find the `count` keys that have the largest product with each query, the largest first."""
-    tiles = torch.from_numpy(queries).split(max(1, TILE // len(keys)))
-    return torch.cat([(x @ torch.from_numpy(keys).T).topk(count).indices for x in tiles]).numpy()
-
-
-def neighbours(rows: Array, count: int) -> Array:
-    """Find each unit-length row's `count` nearest other rows, as (rows, count), the nearest first.
-
-    Up to `CANDIDATES` rows, the search is exact. More are put into cells by k-means, and a row is
-    compared with about that many, from the cells around its own.
-    """
-    cells, centres = _cells(rows)
-    order, sizes = cells.argsort(kind="stable"), np.bincount(cells, minlength=len(centres))
-    members, found = np.split(order, sizes.cumsum()[:-1]), np.zeros((len(rows), count + 1), int)
-    for cell in np.flatnonzero(sizes):
-        around = (-centres @ centres[cell]).argsort(kind="stable")
-        around = np.append(cell, around[around != cell])
-        around = around[: sizes[around].cumsum().searchsorted(CANDIDATES) + 1]
-        # Only a crowd of copies overfills a cell, and any of those will do.
-        keys = np.concatenate([members[x] for x in around])[: 2 * CANDIDATES]
-        found[members[cell]] = keys[nearest(rows[members[cell]], rows[keys], count + 1)]
-    # Among copies, a row needn't be its own nearest.
-    others = (found == np.arange(len(rows))[:, None]).argsort(1, kind="stable")[:, :count]
-    return np.take_along_axis(found, others, 1)
-
-
-def _cells(rows: Array) -> tuple[Array, Array]:
-    """Return each row's cell, and the cells' centres."""
-    if len(rows) <= CANDIDATES:
-        return np.zeros(len(rows), int), rows[:1]
-    sample = rows[np.random.default_rng(0).permutation(len(rows))[: 2 * CANDIDATES]]
-    centres = sample[: len(rows) // CELL].copy()
-    for _ in range(5):
-        np.add.at(centres, nearest(sample, centres, 1)[:, 0], sample)
-        centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-12
-    return nearest(rows, centres, 1)[:, 0], centres
-
-
 NEIGHBOURS = 20
 RETENTION, ITERATIONS = 0.99, 30
 """The share of a label that survives each step through the graph, and the solver's steps."""
@@ -122,6 +35,9 @@ Both are shares of the lead that is usual in the class.
 """
 COPY = 0.05
 """Within this share of its last neighbour's distance, a row's first neighbour is its copy."""
+MAX_ROWS, MAX_NUMBERS, MAX_SCORES = 100_000, 80_000_000, 1 << 23
+"""The most rows, features of all rows, and rows times classes. More are sampled at random."""
+VALIDATION_ROWS, MIN_ROWS_A_CLASS = 4000, 10
 
 
 @dataclass(frozen=True)
@@ -151,17 +67,17 @@ class Graph:
     def fit(self, x: Any, y: Array) -> Linear:
         """Fit a linear classifier to these labels and to those that they spread to."""
         classes, numbers = np.unique(y, return_inverse=True)
-        own = self.axes.project(x)
-        near, seeds = self._near(own, numbers)
+        labelled = self.axes.project(x)
+        near, seeds = self._near(labelled, numbers)
         spread = self._spread(near, numbers[seeds], len(classes))
         # An unlabelled copy of a labelled row gives way to it.
         others = np.ones(self.size, bool)
-        others[near[self._is_copy(own[seeds], near), 0]] = False
-        points = np.concatenate([self.points[others], own])
-        trust = np.append(spread.trust[others], np.ones(len(own))).astype(np.float32)
-        gram = self.gram - gram_of(self.points[~others]) + gram_of(own)
+        others[near[self._is_copy(labelled[seeds], near), 0]] = False
+        points = np.concatenate([self.points[others], labelled])
+        trust = np.append(spread.trust[others], np.ones(len(labelled))).astype(np.float32)
+        gram = self.gram - _gram(self.points[~others]) + _gram(labelled)
         weight, bias = _discriminant(
-            points, gram, np.append(spread.classes[others], numbers), trust, len(own)
+            points, gram, np.append(spread.classes[others], numbers), trust, len(labelled)
         )
         return Linear(
             (weight @ self.axes.projection.T).astype(np.float32),
@@ -184,9 +100,7 @@ class Graph:
 
     def _near(self, points: Array, classes: Array) -> tuple[Array, Array]:
         """Return the neighbours of the labelled rows, or of a sample of each class, and which."""
-        order = np.lexsort((np.random.default_rng(0).random(len(classes)), classes))
-        ranks = np.arange(len(order)) - classes[order].searchsorted(classes[order])
-        seeds = order[ranks.argsort(kind="stable")[:MAX_SEEDS]]
+        seeds = np.lexsort((classes, ranks_in_class(classes, np.random.default_rng(0))))[:MAX_SEEDS]
         return nearest(self.axes.directions(points[seeds]), self.directions, self.count), seeds
 
     def _spread(self, near: Array, classes: Array, count: int) -> Spread:
@@ -212,62 +126,6 @@ class Graph:
         first, last = (np.linalg.norm(points - self.points[near[:, n]], axis=1) for n in (0, -1))
         usual = np.sqrt(self.gram.trace() / self.size)
         return np.asarray(first <= COPY * last + 1e-5 * usual)
-
-
-def _diffuse(links: Any, sources: Array) -> Array:
-    """Solve (I − RETENTION links) x = sources, by conjugate gradients on all columns at once."""
-    solution, residual, direction = np.zeros_like(sources), sources.copy(), sources.copy()
-    size = np.einsum("nc,nc->c", residual, residual)
-    for _ in range(ITERATIONS):
-        image = direction - RETENTION * (links @ direction)
-        step = size / (np.einsum("nc,nc->c", direction, image) + 1e-30)
-        solution += step * direction
-        residual -= step * image
-        before, size = size, np.einsum("nc,nc->c", residual, residual)
-        direction = residual + size / (before + 1e-30) * direction
-    return solution
-
-
-def _relative(values: Array, classes: Array) -> Array:
-    """Divide each value by its class's median, weighted by value so that faint rows don't count."""
-    usual = np.ones(classes.max() + 1)
-    for number in np.unique(classes):
-        own = np.sort(values[classes == number])
-        total = own.cumsum(dtype=np.float64)
-        usual[number] = own[total.searchsorted(total[-1] / 2)]
-    return np.asarray(values / (usual[classes] + 1e-30))
-
-
-def _discriminant(
-    points: Array, gram: Array, classes: Array, trust: Array, known: int
-) -> tuple[Array, Array]:
-    """Fit a linear discriminant, in rounds that relabel all but the last `known` rows.
-
-    Its scores are then refitted by least squares to shrink with each row's trust, so that it
-    favours no class where no label arrived.
-    """
-    count, doubted = int(classes.max()) + 1, trust < 1
-    ridge = (SHRINKAGE * gram.trace() / AXES + 1e-6) * np.eye(len(gram))
-    trusted = gram - gram_of(points[doubted] * np.sqrt(1 - trust[doubted, None]))
-    for _ in range(ROUNDS):
-        members = sparse.csr_array((trust, (classes, np.arange(len(trust)))), (count, len(trust)))
-        sizes = members.sum(1).astype(float)
-        means = members @ points / sizes[:, None]
-        within = (trusted - (means.T * sizes) @ means + ridge) / sizes.sum()
-        weight = np.linalg.solve(within, means.T).T
-        bias = np.log(sizes) - (weight * means).sum(1) / 2
-        scores = points @ weight.T.astype(np.float32) + bias.astype(np.float32)
-        classes = np.append(scores[:-known].argmax(1), classes[-known:])
-    excess = (scores - scores.mean(1, keepdims=True))[doubted] * (1 - trust[doubted, None])
-    centre, shift = points.mean(0, dtype=float), excess.sum(0) / len(points)
-    scatter = gram - len(points) * np.outer(centre, centre) + ridge
-    change = np.linalg.solve(scatter, (points[doubted] - centre).T @ excess).T
-    return weight - change, bias - shift + change @ centre
-
-
-MAX_ROWS, MAX_NUMBERS, MAX_SCORES = 100_000, 80_000_000, 1 << 23
-"""The most rows, features of all rows, and rows times classes. More are sampled at random."""
-VALIDATION_ROWS, MIN_ROWS_A_CLASS = 4000, 10
 
 
 @dataclass(frozen=True)
@@ -321,6 +179,145 @@ class Graphs:
             return self.whole
         sample = np.random.default_rng(0).permutation(self.pool.size)[:most]
         return Graph(self.pool.rows[sample][:, self.columns], self.classes)
+
+
+class Axes:
+    """The leading principal axes of some rows, which may be sparse."""
+
+    def __init__(self, rows: Any) -> None:
+        self.projection, self.offset = _principal_axes(rows)
+        self.points = self.project(rows)
+        self.gram = _gram(self.points)
+        # Halfway to whitening: the leading axes, such as a voice's, no longer drown the rest.
+        variances = self.gram.diagonal() / len(self.points)
+        self.stretch = ((variances + 1e-3 * variances.mean() + 1e-12) ** -0.25).astype(np.float32)
+
+    def project(self, rows: Any) -> Array:
+        return np.asarray(rows @ self.projection - self.offset, np.float32)
+
+    def fit(self, x: Any, y: Array, penalty: float) -> Linear:
+        """Fit a logistic regression within the axes, which is quicker than on all the features."""
+        points, (classes, numbers) = self.project(x), np.unique(y, return_inverse=True)
+        centre = points.mean(0)
+        weight, bias = logistic(torch.from_numpy(points - centre), torch.tensor(numbers), penalty)
+        bias = bias - weight @ (centre + self.offset)
+        return Linear((weight @ self.projection.T).astype("f4"), bias.astype("f4"), classes)
+
+    def directions(self, points: Array) -> Array:
+        """Turn projected rows to unit length, after half whitening."""
+        points = points * self.stretch
+        return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12))
+
+
+def nearest(queries: Array, keys: Array, count: int) -> Array:
+    """Find the `count` keys that have the largest product with each query, the largest first."""
+    tiles = torch.from_numpy(queries).split(max(1, TILE // len(keys)))
+    return torch.cat([(x @ torch.from_numpy(keys).T).topk(count).indices for x in tiles]).numpy()
+
+
+def neighbours(rows: Array, count: int) -> Array:
+    """Find each unit-length row's `count` nearest other rows, as (rows, count), the nearest first.
+
+    Up to `CANDIDATES` rows, the search is exact. More are put into cells by k-means, and a row is
+    compared with about that many, from the cells around its own.
+    """
+    cells, centres = _cells(rows)
+    order, sizes = cells.argsort(kind="stable"), np.bincount(cells, minlength=len(centres))
+    members, found = np.split(order, sizes.cumsum()[:-1]), np.zeros((len(rows), count + 1), int)
+    for cell in np.flatnonzero(sizes):
+        around = (-centres @ centres[cell]).argsort(kind="stable")
+        around = np.append(cell, around[around != cell])
+        around = around[: sizes[around].cumsum().searchsorted(CANDIDATES) + 1]
+        # Only a crowd of copies overfills a cell, and any of those will do.
+        keys = np.concatenate([members[x] for x in around])[: 2 * CANDIDATES]
+        found[members[cell]] = keys[nearest(rows[members[cell]], rows[keys], count + 1)]
+    # Among copies, a row needn't be its own nearest.
+    others = (found == np.arange(len(rows))[:, None]).argsort(1, kind="stable")[:, :count]
+    return np.take_along_axis(found, others, 1)
+
+
+def _gram(points: Array) -> Array:
+    return np.asarray(points.T @ points, float)
+
+
+def _principal_axes(rows: Any) -> tuple[Array, Array]:
+    """Return a projection and an offset to subtract. Sparse rows keep their own scales."""
+    from sklearn.utils.extmath import randomized_svd
+
+    sample = rows[np.random.default_rng(0).permutation(rows.shape[0])[:AXES_ROWS]]
+    mean, scale = np.asarray(sample.mean(0)).ravel(), np.ones(rows.shape[1])
+    if isinstance(sample, np.ndarray):
+        mean, scale = standardisation(sample)
+        sample = ((sample - mean) / scale).astype(np.float32)
+    count = min(AXES, rows.shape[1], max(1, rows.shape[0] // 4))
+    projection = (randomized_svd(sample, count, n_iter=2, random_state=0)[2] / scale).T
+    return np.ascontiguousarray(projection, np.float32), (mean @ projection).astype(np.float32)
+
+
+def _cells(rows: Array) -> tuple[Array, Array]:
+    """Return each row's cell, and the cells' centres."""
+    if len(rows) <= CANDIDATES:
+        return np.zeros(len(rows), int), rows[:1]
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    sample = rows[np.random.default_rng(0).permutation(len(rows))[: 2 * CANDIDATES]]
+    means = KMeans(len(rows) // CELL, init="random", n_init=1, max_iter=5, random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Among copies.
+        centres = means.fit(sample).cluster_centers_
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-12
+    return nearest(rows, centres, 1)[:, 0], centres
+
+
+def _diffuse(links: Any, sources: Array) -> Array:
+    """Solve (I − RETENTION links) x = sources, by conjugate gradients on all columns at once."""
+    solution, residual, direction = np.zeros_like(sources), sources.copy(), sources.copy()
+    size = np.einsum("nc,nc->c", residual, residual)
+    for _ in range(ITERATIONS):
+        image = direction - RETENTION * (links @ direction)
+        step = size / (np.einsum("nc,nc->c", direction, image) + 1e-30)
+        solution += step * direction
+        residual -= step * image
+        before, size = size, np.einsum("nc,nc->c", residual, residual)
+        direction = residual + size / (before + 1e-30) * direction
+    return solution
+
+
+def _relative(values: Array, classes: Array) -> Array:
+    """Divide each value by its class's median, weighted by value so that faint rows don't count."""
+    usual = np.ones(classes.max() + 1)
+    for number in np.unique(classes):
+        members = np.sort(values[classes == number])
+        total = members.cumsum(dtype=np.float64)
+        usual[number] = members[total.searchsorted(total[-1] / 2)]
+    return np.asarray(values / (usual[classes] + 1e-30))
+
+
+def _discriminant(
+    points: Array, gram: Array, classes: Array, trust: Array, known: int
+) -> tuple[Array, Array]:
+    """Fit a linear discriminant, in rounds that relabel all but the last `known` rows.
+
+    Its scores are then refitted by least squares to shrink with each row's trust, so that it
+    favours no class where no label arrived.
+    """
+    count, doubted = int(classes.max()) + 1, trust < 1
+    ridge = (SHRINKAGE * gram.trace() / AXES + 1e-6) * np.eye(len(gram))
+    trusted = gram - _gram(points[doubted] * np.sqrt(1 - trust[doubted, None]))
+    for _ in range(ROUNDS):
+        members = sparse.csr_array((trust, (classes, np.arange(len(trust)))), (count, len(trust)))
+        sizes = members.sum(1).astype(float)
+        means = members @ points / sizes[:, None]
+        within = (trusted - (means.T * sizes) @ means + ridge) / sizes.sum()
+        weight = np.linalg.solve(within, means.T).T
+        bias = np.log(sizes) - (weight * means).sum(1) / 2
+        scores = points @ weight.T.astype(np.float32) + bias.astype(np.float32)
+        classes = np.append(scores[:-known].argmax(1), classes[-known:])
+    excess = (scores - scores.mean(1, keepdims=True))[doubted] * (1 - trust[doubted, None])
+    centre, shift = points.mean(0, dtype=float), excess.sum(0) / len(points)
+    scatter = gram - len(points) * np.outer(centre, centre) + ridge
+    change = np.linalg.solve(scatter, (points[doubted] - centre).T @ excess).T
+    return weight - change, bias - shift + change @ centre
 
 
 def _files(recordings: Sequence[Recording]) -> set[tuple[Path, str | None]]:

@@ -32,6 +32,100 @@ from ncekit.settings import Between, check
 
 MAX_NUMBERS = 1 << 26
 """In the frames of a stretch."""
+MAX_HITS = 100_000
+SHORTER = 3
+"""An example is sought within recordings if nearly all of them are so many times longer."""
+SAMPLED_FRAMES, SAMPLED_RECORDINGS, SAMPLED_SECONDS = 4096, (16, 400), 2000
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What `search` found."""
+
+    table: Any = field(repr=False)
+    """The hits as a `pyarrow.Table`, the most similar first."""
+    recordings: int
+    """How many files, or recordings within files, were searched."""
+    skipped: list[str]
+
+
+def search(
+    source: Any,
+    data: Any,
+    like: Any,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    part: str | int | None = None,
+    n: int = 20,
+    per: PerItem | None = None,
+    output: PathLike | None = None,
+    layer: int | None = None,
+    source_rate: float | None = None,
+    source_window: float | None = None,
+    device: str = "auto",
+    strict: bool = False,
+    overwrite: bool = False,
+    **reading: Any,
+) -> SearchResult:
+    """Find the items, or stretches of long recordings, that are most like an example.
+
+    Features are cached, so a second search of the same files is quick.
+
+    Args:
+        source: A fitted model, its folder, "classic", "hf:NAME" or "onnx:FILE".
+        data: Files, or folders to search recursively, or anything else that `CPC.fit` takes.
+        like: The example: a file, an array, an image, or some words.
+        start: Where the example begins in its recording, in seconds.
+        end: Where it ends.
+        part: The example's recording or row, in a file that holds many.
+        n: How many hits to give. Stretches never overlap.
+        per: Whether hits are whole items, or windows as long as the example. Default: windows
+            with `start` or `end`, or if the recordings are much longer than the example.
+        output: A .csv, .parquet or .npz file to write the hits to.
+        layer: The layer of a pretrained source. Default: the last.
+        source_rate: The samples a second that an ONNX encoder takes, if its file doesn't say.
+        source_window: The seconds that it takes at once, likewise.
+        device: Where a network runs.
+        strict: Stop at an unreadable file instead of skipping it.
+        overwrite: Replace a file that was edited, or that ncekit didn't write.
+        reading: The flags that say how to read, as for `label`.
+
+    Example:
+        >>> found = search("classic", "field", "owl.wav", start=1.2, end=1.5)  # doctest: +SKIP
+        >>> found.table.to_pylist()[0]  # doctest: +SKIP
+    """
+    check("n", n, Annotated[int, Between(1, MAX_HITS)])
+    check("per", per, PerItem | None)
+    for name, value in (("start", start), ("end", end)):
+        check(name, value, Annotated[float | None, Between(0)])
+    examples = [Path(like)] if isinstance(like, str | os.PathLike) else []
+    outputs = [] if output is None else [claim_table(output, overwrite, examples)]
+    earlier = [x.path for x in outputs if is_result(x.path, "similarity")]
+    options = SourceOptions(layer, source_rate, source_window)
+    opened = OpenData.of(
+        source, data, options, ReadOptions.checked(**reading), device, strict, earlier
+    )
+    for table in outputs:
+        opened.check_output(table.path)
+    encoder, recordings, skips = opened.encoder.parts()[0].encoder, opened.recordings, opened.skips
+    example = Example.find(encoder, like, None if part is None else str(part), start, end)
+
+    if per == "window" or (per is None and _lies_within(example, encoder, recordings)):
+        store = FeatureStore(encoder.resolving(example.seconds, None), recordings, skips)
+        hits, columns = _stretches(store, example, n)
+    else:
+        hits, columns = _items(FeatureStore(encoder, recordings, skips), example, n)
+    if not hits:
+        raise NothingReadError
+    if len(hits) < n:
+        warn(f"The data holds only {len(hits):,} of the {n:,} hits that were asked for.")
+    columns = with_places(ItemInfo.of([recordings[x.recording] for x in hits]), columns)
+    columns["similarity"] = np.array([x.similarity for x in hits]).clip(-1, 1).round(6)
+    for table in outputs:
+        write_table(table, InMemoryTable(columns))
+    searched = sum(x.name not in skips.causes for x in recordings)
+    return SearchResult(pa.table(columns), searched, skips.paths)
 
 
 @dataclass(frozen=True)
@@ -127,102 +221,6 @@ class Example:
             raise InputError("The example must end after it starts. Correct --start or --end.")
         if (self.end or 0) > 1.01 * whole:
             warn(f"{title}: ends at {whole:.6g} s, and so does the example.")
-
-
-MAX_HITS = 100_000
-SHORTER = 3
-"""An example is sought within recordings if nearly all of them are so many times longer."""
-SAMPLED_FRAMES, SAMPLED_RECORDINGS, SAMPLED_SECONDS = 4096, (16, 400), 2000
-
-
-@dataclass(frozen=True)
-class SearchResult:
-    """What `search` found."""
-
-    table: Any = field(repr=False)
-    """The hits as a `pyarrow.Table`, the most similar first."""
-    recordings: int
-    """How many files, or recordings within files, were searched."""
-    skipped: list[str]
-
-
-def search(
-    source: Any,
-    data: Any,
-    like: Any,
-    *,
-    start: float | None = None,
-    end: float | None = None,
-    part: str | int | None = None,
-    n: int = 20,
-    per: PerItem | None = None,
-    output: PathLike | None = None,
-    layer: int | None = None,
-    source_rate: float | None = None,
-    source_window: float | None = None,
-    device: str = "auto",
-    strict: bool = False,
-    overwrite: bool = False,
-    **reading: Any,
-) -> SearchResult:
-    """Find the items, or stretches of long recordings, that are most like an example.
-
-    Features are cached, so a second search of the same files is quick.
-
-    Args:
-        source: A fitted model, its folder, "classic", "hf:NAME" or "onnx:FILE".
-        data: Files, or folders to search recursively, or anything else that `CPC.fit` takes.
-        like: The example: a file, an array, an image, or some words.
-        start: Where the example begins in its recording, in seconds.
-        end: Where it ends.
-        part: The example's recording or row, in a file that holds many.
-        n: How many hits to give. Stretches never overlap.
-        per: Whether hits are whole items, or windows as long as the example. Default: windows
-            with `start` or `end`, or if the recordings are much longer than the example.
-        output: A .csv, .parquet or .npz file to write the hits to.
-        layer: The layer of a pretrained source. Default: the last.
-        source_rate: The samples a second that an ONNX encoder takes, if its file doesn't say.
-        source_window: The seconds that it takes at once, likewise.
-        device: Where a network runs.
-        strict: Stop at an unreadable file instead of skipping it.
-        overwrite: Replace a file that was edited, or that ncekit didn't write.
-        reading: The flags that say how to read, as for `label`.
-
-    Example:
-        >>> found = search("classic", "field", "owl.wav", start=1.2, end=1.5)  # doctest: +SKIP
-        >>> found.table.to_pylist()[0]  # doctest: +SKIP
-    """
-    check("n", n, Annotated[int, Between(1, MAX_HITS)])
-    check("per", per, PerItem | None)
-    for name, value in (("start", start), ("end", end)):
-        check(name, value, Annotated[float | None, Between(0)])
-    examples = [Path(like)] if isinstance(like, str | os.PathLike) else []
-    outputs = [] if output is None else [claim_table(output, overwrite, examples)]
-    earlier = [x.path for x in outputs if is_result(x.path, "similarity")]
-    options = SourceOptions(layer, source_rate, source_window)
-    opened = OpenData.of(
-        source, data, options, ReadOptions.checked(**reading), device, strict, earlier
-    )
-    for table in outputs:
-        opened.check_output(table.path)
-    encoder, recordings, skips = opened.encoder.parts()[0].encoder, opened.recordings, opened.skips
-    example = Example.find(encoder, like, None if part is None else str(part), start, end)
-
-    if per == "window" or (per is None and _lies_within(example, encoder, recordings)):
-        store = FeatureStore(encoder.resolving(example.seconds, None), recordings, skips)
-        hits, columns = _stretches(store, example, n)
-    else:
-        hits, columns = _items(FeatureStore(encoder, recordings, skips), example, n)
-    if not hits:
-        raise NothingReadError
-    if len(hits) < n:
-        warn(f"The data holds only {len(hits):,} of the {n:,} hits that were asked for.")
-    columns = with_places(ItemInfo.of([recordings[x.recording] for x in hits]), columns)
-    columns["similarity"] = np.array([x.similarity for x in hits]).clip(-1, 1).round(6)
-    for table in outputs:
-        write_table(table, InMemoryTable(columns))
-    searched = sum(x.name not in skips.causes for x in recordings)
-    return SearchResult(pa.table(columns), searched, skips.paths)
 
 
 def _lies_within(example: Example, encoder: Encoder, recordings: Sequence[Recording]) -> bool:

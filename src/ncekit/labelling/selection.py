@@ -8,7 +8,7 @@ from typing import Any
 from ncekit import catalogue
 from ncekit.data.labels.columns import Grouping, find_groupings
 from ncekit.data.labels.reading import Labels
-from ncekit.data.units import Unit
+from ncekit.data.units import Threshold, Unit
 from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import Evaluation, Question
@@ -16,6 +16,7 @@ from ncekit.labelling.classification import Classification
 from ncekit.labelling.head import Head
 from ncekit.labelling.task import Candidate, SelectionTask, SkippedError, choose
 from ncekit.labelling.validation import HeldOut
+from ncekit.settings import check
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,14 @@ def select(
     about = metrics.about | {"Predicts": f"{head.describe()}, from the {titles[kept]}"}
     metrics = replace(metrics, about=about, probes=[evaluation] if evaluation.score else [])
     return Selection(replace(part.encoder, metrics=metrics), head, evaluation, held_out)
+
+
+def check_detection(background: bool, checked: Any, overlap: float | None) -> None:
+    """Refuse a detector's options where none is asked for."""
+    check("overlap", overlap, Threshold)
+    for name, value in (("checked", checked), ("overlap", overlap)):
+        if value is not None and not background:
+            raise InputError(f"{name} is for a detector of events. Add --background.")
 
 
 def make_task(

@@ -30,6 +30,12 @@ class Scores(NamedTuple):
     values: Floats
 
 
+class Hit(NamedTuple):
+    recording: int
+    position: int
+    similarity: float
+
+
 @dataclass(frozen=True)
 class Scale:
     """What is usual in the data, so that it counts for nothing in a similarity."""
@@ -138,16 +144,6 @@ class StretchMatcher:
         return np.asarray(product / np.sqrt(square + 1e-24), np.float32)
 
 
-def _extended(rows: Tensor, count: int) -> Tensor:
-    return torch.cat([rows, rows[-1:].repeat(count, 1)])
-
-
-class Hit(NamedTuple):
-    recording: int
-    position: int
-    similarity: float
-
-
 def best(parts: Iterable[Scores], count: int) -> list[Hit]:
     """Keep the `count` highest, in falling order. Of equal ones, the earlier comes first."""
     kept = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))]
@@ -177,3 +173,7 @@ def apart(hits: Iterable[Hit], length: int) -> Iterator[Hit]:
         if all(abs(hit.position - x) >= length for x in starts[max(0, place - 1) : place + 1]):
             starts.insert(place, hit.position)
             yield hit
+
+
+def _extended(rows: Tensor, count: int) -> Tensor:
+    return torch.cat([rows, rows[-1:].repeat(count, 1)])

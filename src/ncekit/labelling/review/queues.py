@@ -1,8 +1,8 @@
 """The orders in which the page offers items, and the thread that learns them from the labels."""
 
-import threading
 import time
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -16,9 +16,13 @@ from ncekit.labelling.active.items import Claims
 from ncekit.labelling.active.picking import ROUND, Picker
 from ncekit.labelling.review.messages import Queue
 
+MISTAKES = "mistakes"
+
 
 @dataclass(frozen=True)
 class Round:
+    """What one fit gave: its guesses, the items to label next, and how long it took."""
+
     guesses: Guesses
     suggested: list[int]
     seconds: float
@@ -31,45 +35,32 @@ class Trainer:
         self._guesser, self._picker = guesser, Picker(guesser)
         self.latest = self._learn(claims, ())
         self.error = ""
-        self._waiting: tuple[Claims, Collection[int]] | None = None
-        self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, "trainer")
+        self._request: Future[None] | None = None
 
     @property
     def is_busy(self) -> bool:
-        return self._thread is not None
+        return self._request is not None and not self._request.done()
 
     def request(self, claims: Claims, passed: Collection[int]) -> None:
-        with self._lock:
-            self._waiting = claims, passed
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name="trainer")
-                self._thread.start()
+        waiting, self._request = self._request, self._thread.submit(self._train, claims, passed)
+        if waiting:
+            waiting.cancel()
 
-    def wait(self) -> None:
-        """Return when all the requests so far are served."""
-        while thread := self._thread:
-            thread.join()
+    def stop(self) -> None:
+        """Return when the fit that has begun is over."""
+        self._thread.shutdown(cancel_futures=True)
 
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                request, self._waiting = self._waiting, None
-                if request is None:
-                    self._thread = None
-                    return
-            try:
-                self.latest, self.error = self._learn(*request), ""
-            except Exception as error:  # The labels matter more, so the page says so and goes on.
-                self.error = f"The classifier couldn't be trained: {error}"
+    def _train(self, claims: Claims, passed: Collection[int]) -> None:
+        try:
+            self.latest, self.error = self._learn(claims, passed), ""
+        except Exception as error:  # The labels matter more, so the page says so and goes on.
+            self.error = f"The classifier couldn't be trained: {error}"
 
     def _learn(self, claims: Claims, passed: Collection[int]) -> Round:
         began, guesses = time.perf_counter(), self._guesser.learn(claims)
         suggested = list(islice(self._picker.picks(guesses, {*passed, *claims}), ROUND))
         return Round(guesses, suggested, time.perf_counter() - began)
-
-
-MISTAKES = "mistakes"
 
 
 class Queues:

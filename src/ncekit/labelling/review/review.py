@@ -3,7 +3,6 @@
 import os
 import secrets
 import socket
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from ncekit.data.kinds import is_listing
@@ -34,44 +34,7 @@ from ncekit.labelling.review.session import Session
 from ncekit.labelling.selection import select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_output_file, locked
-from ncekit.outputs.folder import check_destination
-from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
 from ncekit.settings import Between, check
-
-
-def save_classifier(
-    workspace: Workspace, claims: Claims, target: str, output: Path, sources: list[Path]
-) -> str:
-    """Learn from the labelled items, write the classifier, and return how well it does.
-
-    `sources` are the files and folders that it is made from.
-    """
-    check_destination(output, True, sources)
-    items, encoder = workspace.items, workspace.encoder
-    numbers = items.examples(claims).source.tolist()
-    if len({claims[number].label for number in numbers}) < 2:
-        raise InputError("A classifier needs two classes. Label an item of another class first.")
-    columns = workspace.columns(numbers) | {
-        target: np.array([claims[number].label for number in numbers]),
-        CHOSEN: np.array([claims[number].chosen for number in numbers]),
-    }
-    request = LabelRequest(target, options=encoder.options.for_named())
-    opened, modality, skips = workspace.opened, encoder.modality, Skips(strict=False)
-    with tempfile.TemporaryDirectory() as work:
-        write_table(claim_table(table := Path(work) / "labels.parquet"), InMemoryTable(columns))
-        labels = read_labels(table, request, modality, skips, opened.recordings)
-    dataset = replace(opened, skips=skips)
-    candidates = make_candidates([(encoder.title, encoder)], labels.dataset, dataset)
-    question = Question(target, workspace.unit.per, "c", None)
-    found = select(candidates, labels, question, workspace.unit, calibrate=True, must_score=False)
-    Classifier(found.encoder, found.head, sources).save(output, overwrite=True)
-    if not (score := found.evaluation.score):
-        return found.evaluation.summary
-    return (
-        f"Its accuracy is {score.value:.0%} (95% interval: {score.low:.0%} to {score.high:.0%}), "
-        f"tested by {found.evaluation.split}."
-    )
-
 
 LOOPBACK = "127.0.0.1"
 
@@ -147,18 +110,50 @@ def review(
         if ledger.restored:
             warn(f"{path}: put back the page's last {len(ledger.restored):,} decisions.")
         session = Session(workspace, ledger, home)
-        stack.callback(session.trainer.wait)
+        stack.callback(session.trainer.stop)
 
         def save(ask: Save) -> Saved:
             if folder.holds_model(home) and not (overwrite or ask.overwrite):
                 return Saved()
-            return Saved(save_classifier(workspace, session.claims, request.target, home, given))
+            return Saved(_save_classifier(workspace, session.claims, request.target, home, given))
 
         app = server.make_app(session, token := secrets.token_urlsafe(18), save)
         on_ready(f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
         # NumPy's idle threads would spin against PyTorch's, and against the browser.
         with suppress(KeyboardInterrupt), threadpool_limits(1, "blas"):
             server.serve(app, listener)
+
+
+def _save_classifier(
+    workspace: Workspace, claims: Claims, target: str, output: Path, sources: list[Path]
+) -> str:
+    """Learn from the labelled items, write the classifier, and return how well it does.
+
+    `sources` are the files and folders that it is made from.
+    """
+    folder.check_destination(output, True, sources)
+    items, encoder = workspace.items, workspace.encoder
+    numbers = items.examples(claims).source.tolist()
+    if len({claims[number].label for number in numbers}) < 2:
+        raise InputError("A classifier needs two classes. Label an item of another class first.")
+    columns = workspace.columns(numbers) | {
+        target: np.array([claims[number].label for number in numbers]),
+        CHOSEN: np.array([claims[number].chosen for number in numbers]),
+    }
+    request = LabelRequest(target, options=encoder.options.for_named())
+    opened, modality, skips = workspace.opened, encoder.modality, Skips(strict=False)
+    labels = read_labels(pa.table(columns), request, modality, skips, opened.recordings)
+    dataset = replace(opened, skips=skips)
+    candidates = make_candidates([(encoder.title, encoder)], labels.dataset, dataset)
+    question = Question(target, workspace.unit.per, "c", None)
+    found = select(candidates, labels, question, workspace.unit, calibrate=True, must_score=False)
+    Classifier(found.encoder, found.head, sources).save(output, overwrite=True)
+    if not (score := found.evaluation.score):
+        return found.evaluation.summary
+    return (
+        f"Its accuracy is {score.value:.0%} (95% interval: {score.low:.0%} to {score.high:.0%}), "
+        f"tested by {found.evaluation.split}."
+    )
 
 
 def _listen(port: int) -> socket.socket:

@@ -31,43 +31,6 @@ MAX_WINDOWS, MAX_MARKS = 8, 40
 """A label of up to so many windows is shown whole, and so many other labels are drawn."""
 
 
-def describe(
-    workspace: Workspace,
-    number: int,
-    entry: Entry | None,
-    entries: list[Entry],
-    guesses: Guesses | None,
-) -> Item:
-    """`entry` is the item's label among all the `entries`, if it has one."""
-    items = workspace.items
-    if guesses and not entry and number in guesses.examples.source:
-        guesses = None  # They still hold a label of it that has been undone.
-    recording, place = items.recordings[items.owners[number]], items.places[number]
-    part = items.spots[number].part
-    row = f", row {place.row}" * bool(not workspace.is_timed and (part or place.row))
-    item = Item(number=number, title=recording.title + row, label=entry.label if entry else "")
-    if guesses and number in guesses.disputed:
-        item.guess, item.confidence = guesses.disputed[number]
-    elif guesses and guesses.likeliest is not None and guesses.confidences is not None:
-        item.guess = guesses.classes[guesses.likeliest[number]]
-        item.confidence = float(guesses.confidences[number])
-    if workspace.is_timed:
-        spot = entry.spot if entry else items.spots[number]
-        item.span = start, end = spot.start, min(spot.end, recording.seconds)
-        if place.end < math.inf and end - start <= MAX_WINDOWS * (place.end - place.start):
-            place = Place(min(start, place.start), max(end, place.end))
-    try:
-        item.view = view = workspace.encoder.modality.view(recording, place)
-    except InputError as error:
-        item.error = str(error)
-        return item
-    if view.start is not None and view.end is not None:
-        shown = items.spots[number].between(view.start, view.end)
-        others = [x for x in entries if x.spot.overlaps(shown) and x != entry][:MAX_MARKS]
-        item.marks = [Mark(x.label, x.spot.start, min(x.spot.end, view.end)) for x in others]
-    return item
-
-
 class Session:
     """All tabs share it, and take turns. Each request first looks for changes to the table."""
 
@@ -194,7 +157,7 @@ class Session:
         if number is not None:
             # A guess would sway the labels that are meant to test it.
             guesses = None if ask.queue.kind == RANDOM else self.trainer.latest.guesses
-            item = describe(
+            item = _describe(
                 self.workspace, number, self.claims.get(number), self._labelled, guesses
             )
             item.guess *= item.guess in self._counts  # It may have just been renamed or undone.
@@ -242,3 +205,40 @@ class Session:
         for number in (ask.show, item, anchor if ask.queue.kind == SIMILAR else None):
             if number is not None and not (0 <= number < len(offered) and offered[number]):
                 raise InputError("The data has no such item. Reload the page.")
+
+
+def _describe(
+    workspace: Workspace,
+    number: int,
+    entry: Entry | None,
+    entries: list[Entry],
+    guesses: Guesses | None,
+) -> Item:
+    """`entry` is the item's label among all the `entries`, if it has one."""
+    items = workspace.items
+    if guesses and not entry and number in guesses.examples.source:
+        guesses = None  # They still hold a label of it that has been undone.
+    recording, place = items.recordings[items.owners[number]], items.places[number]
+    part = items.spots[number].part
+    row = f", row {place.row}" * bool(not workspace.is_timed and (part or place.row))
+    item = Item(number=number, title=recording.title + row, label=entry.label if entry else "")
+    if guesses and number in guesses.disputed:
+        item.guess, item.confidence = guesses.disputed[number]
+    elif guesses and guesses.likeliest is not None and guesses.confidences is not None:
+        item.guess = guesses.classes[guesses.likeliest[number]]
+        item.confidence = float(guesses.confidences[number])
+    if workspace.is_timed:
+        spot = entry.spot if entry else items.spots[number]
+        item.span = start, end = spot.start, min(spot.end, recording.seconds)
+        if place.end < math.inf and end - start <= MAX_WINDOWS * (place.end - place.start):
+            place = Place(min(start, place.start), max(end, place.end))
+    try:
+        item.view = view = workspace.encoder.modality.view(recording, place)
+    except InputError as error:
+        item.error = str(error)
+        return item
+    if view.start is not None and view.end is not None:
+        shown = items.spots[number].between(view.start, view.end)
+        others = [x for x in entries if x.spot.overlaps(shown) and x != entry][:MAX_MARKS]
+        item.marks = [Mark(x.label, x.spot.start, min(x.spot.end, view.end)) for x in others]
+    return item

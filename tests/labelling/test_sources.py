@@ -233,7 +233,7 @@ def test_a_second_probe_takes_its_features_from_the_cache(corpus, model, monkeyp
     assert (again.value, again.baselines) == (first.value, first.baselines)
 
 
-@pytest.mark.parametrize("each", [1, 2, 3])
+@pytest.mark.parametrize("each", [1, 2, 6])
 def test_too_few_labels_keep_the_first_source_and_say_so(each):
     table = pl.DataFrame(labelled(30))
     table = table.with_columns(
