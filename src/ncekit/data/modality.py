@@ -14,8 +14,7 @@ from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.options import ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips, file_key, find_files, paths_in
-from ncekit.outputs.report.previews import Place, Preview
-from ncekit.outputs.report.views import View
+from ncekit.outputs.report.previews import Place, Preview, View
 
 
 class Modality(msgspec.Struct, tag_field="kind", dict=True):

@@ -15,8 +15,7 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.errors import InputError
-from ncekit.outputs.report.previews import Place, Preview
-from ncekit.outputs.report.views import View
+from ncekit.outputs.report.previews import Place, Preview, View
 from ncekit.progress import progress
 
 MEMORY_FRAMES = 64

@@ -29,9 +29,7 @@ from ncekit.data.recordings import (
 )
 from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
-from ncekit.outputs.report import views
-from ncekit.outputs.report.previews import IMAGE_SIDE, Place, Preview
-from ncekit.outputs.report.views import View
+from ncekit.outputs.report.previews import PREVIEW_SIDE, VIEW_SIDE, Place, Preview, View
 
 SIZES, CLASSIC_SIDE = (32, 64), 16
 VALIDATION = {"val", "valid", "validation"}
@@ -100,10 +98,10 @@ class Images(Modality, tag="image"):
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
         pictures = recording.source
         shown = (pictures[place.row if len(pictures) > 1 else 0] for place in places)
-        return [Preview.of_image(picture.pixels(IMAGE_SIDE)) for picture in shown]
+        return [Preview.of_image(picture.pixels(PREVIEW_SIDE)) for picture in shown]
 
     def view(self, recording: Recording, place: Place) -> View:
-        return View.of_image(recording.source[place.row].image(views.IMAGE_SIDE))
+        return View.of_image(recording.source[place.row].image(VIEW_SIDE))
 
     def spots(self, recording: Recording, places: Sequence[Place]) -> list[Spot]:
         name, is_array = file_key(recording.name), recording.source[0].row is not None

@@ -26,8 +26,7 @@ from ncekit.data.sound import copies, decoding
 from ncekit.data.sound.streaming import FrameCutter, SoundFeed, cut_frames
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
-from ncekit.outputs.report.previews import Preview
-from ncekit.outputs.report.views import View
+from ncekit.outputs.report.previews import Preview, View
 from ncekit.settings import Between, check
 
 FRAMES_AN_EVENT = 8

@@ -19,8 +19,7 @@ from ncekit.data.options import DEFAULT_OPTIONS, ModalitySettings, TableOptions
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text import copies, sources
 from ncekit.errors import InputError
-from ncekit.outputs.report.previews import Place, Preview
-from ncekit.outputs.report.views import View
+from ncekit.outputs.report.previews import Place, Preview, View
 from ncekit.progress import progress
 
 # Where the lines are uncounted, the progress bar takes it that so many remain.

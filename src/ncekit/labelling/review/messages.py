@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ncekit.outputs.report.views import View
+from ncekit.outputs.report.previews import View
 
 Number = Annotated[int, Meta(ge=0)]
 Name = Annotated[str, Meta(max_length=200)]
