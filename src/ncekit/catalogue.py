@@ -4,6 +4,9 @@ The command line, the package's exports and the model folder all follow from the
 are named and not imported, so that `--help` loads no PyTorch and `embed` no scikit-learn.
 """
 
+import os
+import re
+from pathlib import PureWindowsPath
 from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
@@ -147,3 +150,18 @@ def sources() -> list[str]:
 def find(location: str) -> Any:
     """Import what lies at a location within the package, such as "cpc.model:CPC"."""
     return resolve_name(f"ncekit.{location}")
+
+
+def short_name(name: str) -> str:
+    """Return a SOURCE without the folders of the user's machine, as a model may hold it."""
+    if re.fullmatch(r"hf:\w[\w.-]*/[\w.-]+(@.*)?", name):
+        return name
+    prefix = next((x for x in PRETRAINED if name.startswith(x)), "")
+    return prefix + (PureWindowsPath(name.removeprefix(prefix)).name or "model")
+
+
+def source_name(source: object) -> str:
+    """Return a path or a name as it is. A model in memory goes by its `name`, or else its class."""
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return str(getattr(source, "name", type(source).__name__))

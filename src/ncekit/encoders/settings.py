@@ -1,12 +1,9 @@
 """The settings of sources of features that need no training."""
 
-import os
-import re
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
 from typing import Annotated, Any
 
-from ncekit.catalogue import CLASSIC, PRETRAINED
+from ncekit.catalogue import CLASSIC
 from ncekit.data.options import MAX_RATE, MIN_RATE, ModelRate, ReadOptions, Side
 from ncekit.settings import Between
 
@@ -26,21 +23,6 @@ class SourceOptions:
 
 
 NO_OPTIONS = SourceOptions()
-
-
-def short_name(name: str) -> str:
-    """Return a SOURCE without the folders of the user's machine, as a model may hold it."""
-    if re.fullmatch(r"hf:\w[\w.-]*/[\w.-]+(@.*)?", name):
-        return name
-    prefix = next((x for x in PRETRAINED if name.startswith(x)), "")
-    return prefix + (PureWindowsPath(name.removeprefix(prefix)).name or "model")
-
-
-def source_name(source: object) -> str:
-    """Return a path or a name as it is. A model in memory goes by its `name`, or else its class."""
-    if isinstance(source, str | os.PathLike):
-        return str(source)
-    return str(getattr(source, "name", type(source).__name__))
 
 
 @dataclass(kw_only=True, eq=False)

@@ -5,11 +5,12 @@ from itertools import chain, count
 from typing import Any
 
 from ncekit import catalogue
+from ncekit.catalogue import short_name, source_name
 from ncekit.cpc.settings import Features
 from ncekit.data.dataset import Dataset
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.opening import check_options, classic_encoder, open_encoder
-from ncekit.encoders.settings import SourceOptions, short_name, source_name
+from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED

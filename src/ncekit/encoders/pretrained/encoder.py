@@ -12,6 +12,7 @@ import msgspec
 from torch import nn
 
 from ncekit import catalogue
+from ncekit.catalogue import short_name
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
@@ -30,7 +31,7 @@ from ncekit.encoders.pretrained.network import (
     TextInput,
 )
 from ncekit.encoders.pretrained.onnx import OnnxNetwork, open_graph
-from ncekit.encoders.settings import SourceOptions, short_name
+from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder

@@ -12,13 +12,14 @@ from typing import Self
 import numpy as np
 
 from ncekit import processes
+from ncekit.catalogue import short_name, source_name
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data.frames import Block
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.opening import open_encoder
-from ncekit.encoders.settings import SourceOptions, short_name, source_name
+from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
 from ncekit.methods.student.trained import Cost, SplitFeatures, TeacherComparison, judge

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
+from ncekit.catalogue import short_name
 from ncekit.cpc.encoder import CPCEncoder
 from ncekit.cpc.prediction import directions
-from ncekit.encoders.settings import short_name
 from ncekit.evaluation.intervals import Array, mean
 from ncekit.evaluation.scores import Probed
 from ncekit.methods.images.network import ImageNetwork, StudentNetwork

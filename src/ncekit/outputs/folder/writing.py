@@ -14,7 +14,7 @@ import msgspec
 import safetensors.torch
 import torch
 
-from ncekit.encoders.settings import short_name, source_name
+from ncekit.catalogue import short_name, source_name
 from ncekit.errors import InputError, warn
 from ncekit.outputs.files import (
     PARTIAL,
