@@ -23,7 +23,6 @@ LINES = re.findall(r"Its line in `(\w+)`[^\n]*\n\n```py\n(.*?)```", PAGE, re.DOT
 COMMANDS = re.findall(r"^ncekit (.*)", PAGE, re.MULTILINE)
 REFUSED = {
     "probe mfcc species.csv --target species": "MFCCs are for sound",
-    "export counts -o counts.onnx": "PairCounts has no form in ONNX",
     "predict counts species.csv -o wrong.csv --strict": "isn't FASTA",
 }
 # Runs each command on the copy, and prints its JSON or its exit status. Charts are left blank.

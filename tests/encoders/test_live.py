@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -66,6 +67,18 @@ def test_chunks_of_any_size_give_the_offline_frames(name, engine):
             got = streamed(stream, part, most)
             np.testing.assert_allclose(got, expected, atol=1e-4, strict=True)
     assert stream.flush().shape == (0, got.shape[1])
+
+
+def test_onnx_streams_begin_in_several_threads_and_in_inference_mode():
+    model, expected = stored("series"), offline("series", SERIES)
+
+    @torch.inference_mode()
+    def rows(seed):
+        return streamed(model.stream(engine="onnx"), SERIES, 50, seed)
+
+    with ThreadPoolExecutor(3) as pool:
+        for got in pool.map(rows, range(3)):
+            np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("most", [30, 5000])

@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ from ncekit.outputs.output import Output
 
 PACKAGES, OPSET = ("onnx", "onnxruntime"), 17
 TOLERANCE, TRIAL_FRAMES, TRIAL_IMAGES, CHUNK_SECONDS = 1e-4, 200, 3, 0.1
+_EXPORTER = threading.Lock()
+"""PyTorch's exporter has global state, and a server may begin streams in several threads."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class OnnxGraph:
         import onnxruntime
 
         try:
-            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            with _EXPORTER, torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 results = module.eval()(*inputs.values())
                 torch.onnx.export(
                     module,

@@ -180,5 +180,6 @@ SUBSTITUTES: dict[Callable[..., Any], Callable[..., Any]] = {
     Tensor.unfold: _unfold,
     Tensor.asinh: lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
     Tensor.diff: lambda x, dim: x.movedim(dim, 0)[1:].sub(x.movedim(dim, 0)[:-1]).movedim(0, dim),
+    Tensor.mT.__get__: lambda x: x.transpose(-1, -2),  # type: ignore[attr-defined]
     F.logsigmoid: lambda x: -F.softplus(-x),
 }
