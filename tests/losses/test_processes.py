@@ -57,10 +57,8 @@ def step(case, rows, distributed):
 
 
 def work(rank, folder):
-    torch.set_num_threads(1)
-    meeting = {"init_method": (folder / "meeting").as_uri(), "timeout": timedelta(seconds=60)}
+    meeting = {"init_method": (folder / "meeting").as_uri(), "timeout": timedelta(seconds=120)}
     dist.init_process_group("gloo", rank=rank, world_size=2, **meeting)
-    engine.CPU_DENSE *= rank  # The processes take different routes.
     results = {}
     for case in CASES:
         for split, cut in SPLITS.items():
@@ -84,8 +82,15 @@ def work(rank, folder):
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, launch):
     folder = tmp_path_factory.mktemp("processes")
-    for process in [launch(__file__, rank, folder) for rank in range(2)]:
-        assert process.wait(200) == 0, process.stderr.read()
+    other = launch(__file__, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        try:
+            work(1, folder)
+        finally:
+            if dist.is_initialized():
+                dist.destroy_process_group()
+    assert other.wait(200) == 0, other.stderr.read()
     return [pickle.loads((folder / str(rank)).read_bytes()) for rank in range(2)]
 
 
@@ -111,4 +116,5 @@ def test_different_widths_are_an_error_on_every_process(results):
 
 
 if __name__ == "__main__":
-    work(int(sys.argv[1]), Path(sys.argv[2]))
+    engine.CPU_DENSE = 0  # The processes take different routes.
+    work(0, Path(sys.argv[1]))
