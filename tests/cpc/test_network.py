@@ -1,5 +1,6 @@
 import copy
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from ncekit.cpc import waveform
-from ncekit.cpc.embedding import StatefulRun, WindowedRun
+from ncekit.cpc.embedding import Embedder
 from ncekit.cpc.network import Reach, SequenceNetwork, measure_reach
 from ncekit.cpc.plan import Plan, build
 from ncekit.data.frontends import LogMel
@@ -27,6 +28,10 @@ class Across(nn.Module):
 
     def forward(self, x):
         return self.inner(x.mT).mT
+
+
+def embedder(net, reach, windowed):
+    return Embedder(net, SimpleNamespace(window=16), reach, windowed, "all")
 
 
 def network(preset):
@@ -68,11 +73,12 @@ def test_later_input_leaves_a_context_unchanged(preset, training):
 def test_blocks_of_any_size_give_the_frames_of_the_whole(preset, size):
     net = network(preset).eval()
     frames = torch.randn(150, len(net.mean))
-    run = StatefulRun(net, measure_reach(copy.deepcopy(net), 20))
-    parts = zip(*(run.push(run.prepare(block), False) for block in frames.split(size)), strict=True)
-    assert_close(
-        [torch.cat(part)[None] for part in parts], list(net(frames[None])), atol=1e-4, rtol=0
-    )
+    run = embedder(net, measure_reach(copy.deepcopy(net), 20), windowed=False).run()
+    with torch.no_grad():
+        rows = np.concatenate([run.push(block, False) for block in frames.split(size)])
+        np.testing.assert_allclose(
+            rows, torch.cat([frames[None], *net(frames[None])], 2)[0], atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("size", [1, 13, 200])
@@ -81,10 +87,13 @@ def test_overlapping_windows_give_each_frame_once_and_with_its_neighbours(size, 
     net = SequenceNetwork(
         2, Across(nn.Conv1d(2, 3, 3, padding=1, padding_mode="replicate")), nn.Identity()
     )
-    frames, run = torch.randn(length, 2), WindowedRun(net, Reach(1, 1), 16)
+    frames, run = torch.randn(length, 2), embedder(net, Reach(1, 1), windowed=True).run()
     blocks = frames.split(size)
-    parts = [run.push(block, block is blocks[-1])[0] for block in blocks]
-    assert_close(torch.cat(parts), net(frames[None])[0][0])
+    with torch.no_grad():
+        rows = np.concatenate([run.push(block, block is blocks[-1]) for block in blocks])
+        np.testing.assert_allclose(
+            rows, torch.cat([frames[None], *net(frames[None])], 2)[0], atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.7, 1.0])

@@ -1,5 +1,6 @@
 """Running a CPC network over recordings of any length, while the next ones are being read."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -26,69 +27,74 @@ JOB_NUMBERS = 5_000_000
 MAX_WORKERS, MAX_PADDING = 4, 0.15
 
 
-class StatefulRun:
-    """Runs a network block by block, carrying its state so that the result is that of one call."""
+class BlockRun(ABC):
+    """Runs a network over one unbroken recording, a block of frames at a time."""
 
     lag = waiting = 0
+    """The most frames that may wait for their features, and those that are waiting."""
 
-    def __init__(self, network: SequenceNetwork, reach: Reach) -> None:
-        self.network, self.behind = network, reach.behind
-        self.history = network.mean.new_zeros(0, len(network.mean))
+    def __init__(self, embedder: "Embedder") -> None:
+        self.embedder, self.network = embedder, embedder.network
+
+    def push(self, frames: Tensor, last: bool) -> Floats:
+        """Take (frames, channels), and return the features that are ready. `last` ends the run."""
+        return self.begin(frames.to(self.network.mean.device), last)()
+
+    @abstractmethod
+    def begin(self, frames: Tensor, last: bool) -> Callable[[], Floats]:
+        """Do the part of `push` that needn't wait for earlier blocks, and return the rest."""
+
+
+class _StatefulRun(BlockRun):
+    """Carries the network's state, so that the result is that of one call."""
+
+    def __init__(self, embedder: "Embedder") -> None:
+        super().__init__(embedder)
+        self.history = self.network.mean.new_zeros(0, len(self.network.mean))
         self.state: Tensor | None = None
 
-    def __call__(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        return self.push(self.prepare(frames), last=False)
+    def begin(self, frames: Tensor, last: bool) -> Callable[[], Floats]:
+        latents = torch.cat([self._encode(piece) for piece in frames.split(PIECE)])
+        return partial(self._summarise, frames, latents)
 
-    def prepare(self, frames: Tensor) -> Tensor:
-        """Encode the next (frames, channels) for `push`. It may run ahead of `push`."""
-        return torch.cat([self._encode(piece) for piece in frames.split(PIECE)])
-
-    def push(self, latents: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        """Return the next contexts and latents, both (frames, width)."""
+    def _summarise(self, frames: Tensor, latents: Tensor) -> Floats:
         contexts, self.state = self.network.summarise(latents[None], self.state)
-        return contexts[0], latents
+        return self.embedder.chosen(frames, contexts[0], latents)
 
     def _encode(self, frames: Tensor) -> Tensor:
         seen = torch.cat([self.history, frames])
-        self.history = seen[max(0, len(seen) - self.behind) :]
+        self.history = seen[max(0, len(seen) - self.embedder.reach.behind) :]
         return self.network.encode(seen[None])[0, -len(frames) :]
 
 
-class WindowedRun:
+class _WindowedRun(BlockRun):
     """Runs a user's modules on overlapping windows, no longer than those they trained on."""
 
-    def __init__(self, network: SequenceNetwork, reach: Reach, window: int) -> None:
-        self.network, self.window = network, window
-        self.warm_up, self.ahead = window // 2, min(reach.ahead, window // 4)
-        self.pending = network.mean.new_zeros(0, len(network.mean))
-        self.done, self.lag = 0, window
+    def __init__(self, embedder: "Embedder") -> None:
+        super().__init__(embedder)
+        self.window = self.lag = embedder.plan.window
+        self.warm_up, self.ahead = self.window // 2, min(embedder.reach.ahead, self.window // 4)
+        self.pending, self.done = self.network.mean.new_zeros(0, len(self.network.mean)), 0
 
-    @property
-    def waiting(self) -> int:
-        """The number of frames that were pushed and have no output yet."""
-        return len(self.pending) - self.done
+    def begin(self, frames: Tensor, last: bool) -> Callable[[], Floats]:
+        return partial(self._slide, frames, last)
 
-    def prepare(self, frames: Tensor) -> Tensor:
-        return frames
-
-    def push(self, frames: Tensor, last: bool) -> tuple[Tensor, Tensor]:
-        """Return the contexts and latents that are ready. Unless `last`, some frames may wait."""
+    def _slide(self, frames: Tensor, last: bool) -> Floats:
         self.pending = torch.cat([self.pending, frames])
         parts = []
         while len(self.pending) > self.window:
             stop = self.window - self.ahead
             parts.append(self._run(stop))
             self.pending, self.done = self.pending[stop - self.warm_up :], self.warm_up
-        parts.append(self._run(len(self.pending) if last else self.done))
-        contexts, latents = zip(*parts, strict=True)
-        return torch.cat(contexts), torch.cat(latents)
+        self.waiting = 0 if last else len(self.pending) - self.done
+        return np.concatenate([*parts, self._run(len(self.pending) - self.waiting)])
 
-    def _run(self, stop: int) -> tuple[Tensor, Tensor]:
+    def _run(self, stop: int) -> Floats:
         window = self.pending[: self.window]
         # A short clip is filled up as in training, since the modules may need a whole window.
         window = torch.cat([window, window[-1:].expand(self.window - len(window), -1)])
         contexts, latents = self.network(window[None])
-        return contexts[0, self.done : stop], latents[0, self.done : stop]
+        return self.embedder.chosen(window, contexts[0], latents[0])[self.done : stop]
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,7 @@ class Embedder:
     plan: Plan
     reach: Reach
     windowed: bool
+    """Whether the network has a user's modules, whose state can't be carried."""
     features: Features | Literal["all"]
     """"all" is the standardised input, the contexts and the latents, side by side."""
 
@@ -115,6 +122,16 @@ class Embedder:
         frames = read_blocks(self.plan.modality, recordings, skips, "Embedding")
         run = _in_threads if self.network.mean.is_cpu else _in_this_thread
         return run(self._jobs(frames))
+
+    def run(self) -> BlockRun:
+        """Begin a pass over one unbroken recording."""
+        return (_WindowedRun if self.windowed else _StatefulRun)(self)
+
+    def chosen(self, frames: Tensor, contexts: Tensor, latents: Tensor) -> Floats:
+        """Return the features that were asked for, from the network's input and outputs."""
+        if self.features == "all":
+            return torch.cat([self.network.standardise(frames), contexts, latents], 1).cpu().numpy()
+        return (contexts if self.features == "c" else latents).cpu().numpy()
 
     def _jobs(self, blocks: Iterable[Block]) -> Iterator[_Job]:
         """Yield jobs: one for many short recordings, and several in sequence for a long one."""
@@ -132,66 +149,35 @@ class Embedder:
                 continue
             if block.fresh:
                 run, opening = self.run(), block.first
-                inputs: list[Floats] = []
-            prepared = run.prepare(self._tensor(block))
-            work = partial(self._embed_block, run, opening, inputs, block, prepared)
+            finish = run.begin(self._tensor(block), block.last)
+            work = partial(_finished_block, run, opening, block, finish)
             yield _Job(work, sequential=not block.fresh or self.windowed)
         yield _Job(partial(self._embed_clips, clips), sequential=False)
 
     def _embed_clips(self, clips: Sequence[Block]) -> list[Block]:
-        """Embed whole short recordings in padded batches."""
+        """Embed whole short recordings in batches. A causal network ignores the padding."""
         done = {}
         for batch in _batches_by_length(clips):
-            outputs = _run_padded(self.network, list(map(self._tensor, batch)))
-            for clip, *pair in zip(batch, *outputs, strict=True):
-                done[id(clip)] = clip.holding(self._features(clip.values, *pair))
+            frames = pad_sequence(list(map(self._tensor, batch)), batch_first=True)
+            pieces = frames.split(max(1, PIECE // frames.shape[1]))
+            latents = torch.cat([self.network.encode(piece) for piece in pieces])
+            contexts = self.network.summarise(latents)[0]
+            for clip, *rows in zip(batch, frames, contexts, latents, strict=True):
+                done[id(clip)] = clip.holding(self.chosen(*rows)[: len(clip.values)])
         return [done[id(clip)] for clip in clips]
-
-    def _embed_block(
-        self,
-        run: StatefulRun | WindowedRun,
-        opening: int,
-        waiting: list[Floats],
-        block: Block,
-        prepared: torch.Tensor,
-    ) -> list[Block]:
-        """Embed a long recording's next block. `waiting` is input that has no features yet."""
-        inputs = np.concatenate([*waiting, block.values]) if waiting else block.values
-        first = block.first + len(block.values) - len(inputs)
-        contexts, latents = run.push(prepared, block.last)
-        count = len(contexts)
-        waiting[:] = [inputs[count:]] if count < len(inputs) else []
-        if not count:
-            return []
-        values = self._features(inputs[:count], contexts, latents)
-        return [Block(block.recording, first, values, first == opening, block.last)]
-
-    def run(self) -> StatefulRun | WindowedRun:
-        """Begin a pass over one unbroken recording, which carries the network's state."""
-        if self.windowed:
-            return WindowedRun(self.network, self.reach, self.plan.window)
-        return StatefulRun(self.network, self.reach)
-
-    def _features(self, inputs: Floats, contexts: torch.Tensor, latents: torch.Tensor) -> Floats:
-        """Return the chosen features, cut to as many frames as `inputs` has."""
-        if self.features != "all":
-            return (contexts if self.features == "c" else latents)[: len(inputs)].cpu().numpy()
-        standard = self.network.standardise(torch.from_numpy(inputs).to(latents.device))
-        return torch.cat([x[: len(inputs)] for x in (standard, contexts, latents)], 1).cpu().numpy()
 
     def _tensor(self, block: Block) -> torch.Tensor:
         return torch.from_numpy(block.values).to(self.network.mean.device)
 
 
-def _run_padded(network: SequenceNetwork, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Return the padded contexts and latents of a batch of whole clips.
-
-    A causal network's frames ignore the padding.
-    """
-    frames = pad_sequence(list(clips), batch_first=True)
-    rows = frames.split(max(1, PIECE // frames.shape[1]))
-    latents = torch.cat([network.encode(piece) for piece in rows])
-    return network.summarise(latents)[0], latents
+def _finished_block(
+    run: BlockRun, opening: int, block: Block, finish: Callable[[], Floats]
+) -> list[Block]:
+    """Return the features that a block completes, if any, of a run from frame `opening`."""
+    if not len(values := finish()):
+        return []
+    first = block.first + len(block.values) - run.waiting - len(values)
+    return [Block(block.recording, first, values, first == opening, block.last)]
 
 
 def _joined(blocks: Iterable[Block], size: int) -> Iterator[Block]:

@@ -11,7 +11,7 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.cpc.embedding import Embedder, StatefulRun, WindowedRun
+from ncekit.cpc.embedding import Embedder
 from ncekit.cpc.export import traceable_layers
 from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.cpc.plan import Plan, build, check_size
@@ -52,7 +52,7 @@ class _CPCSpec:
 class CPCEncoder(SequenceEncoder):
     """Gives a frame's context, or with `features="z"` its latent."""
 
-    INSIDE, OWN = "sequences", ("encoder", "context", "predictor")
+    INSIDE, USER_PARTS = "sequences", ("encoder", "context", "predictor")
     METRICS: ClassVar[type[Probed]] = CPCMetrics
 
     plan: Plan
@@ -110,7 +110,7 @@ class CPCEncoder(SequenceEncoder):
         return Embedder(self.module.eval(), self.plan, self.reach, self.has_user_code, features)
 
     def runner(self) -> Runner:
-        return _Runner(self.embedder(self.features).run(), self)
+        return self.embedder(self.features).run()
 
     def layers(self) -> list[nn.Module]:
         if self.has_user_code:
@@ -138,7 +138,7 @@ class CPCEncoder(SequenceEncoder):
             loss.latent_width,
             self.module.mean.device,
             predict=partial(objective.predict, ahead=ahead),
-            begin=partial(StatefulRun, self.module, self.reach),
+            begin=embedder.run,
             blocks=embedder.blocks,
         )
 
@@ -185,23 +185,3 @@ class CPCEncoder(SequenceEncoder):
                 monitor = ReferenceMonitor(forecaster)
                 monitor.load_state_dict(under("surprise", stored.weights))
         return replace(encoder, monitor=monitor)
-
-
-@dataclass(frozen=True)
-class _Runner:
-    """Streams one of the network's two outputs."""
-
-    run: StatefulRun | WindowedRun
-    encoder: CPCEncoder
-
-    @property
-    def lag(self) -> int:
-        return self.run.lag
-
-    @property
-    def waiting(self) -> int:
-        return self.run.waiting
-
-    def push(self, frames: torch.Tensor, last: bool) -> Floats:
-        prepared = self.run.prepare(frames.to(self.encoder.module.mean.device))
-        return self.run.push(prepared, last)[self.encoder.features == "z"].cpu().numpy()

@@ -10,6 +10,7 @@ from torch import Tensor
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality
+from ncekit.encoders.sequences import Runner
 from ncekit.training.task import Tensors
 
 
@@ -40,10 +41,19 @@ class Forecaster:
     device: torch.device
     predict: Callable[[Tensor], Tensor]
     """From contexts (frames, context_width) to the latents that they expect."""
-    begin: Callable[[], Callable[[Tensor], Sequence[Tensor]]]
-    """Begins an unbroken run: a function from its next frames to their contexts and latents."""
     blocks: Callable[[Sequence[Recording], Skips], Iterator[Block]]
-    """Reads recordings as rows of the standardised frame, its context and its latent."""
+    """Reads recordings as rows that hold a standardised frame, its context and its latent."""
+    begin: Callable[[], Runner]
+    """Begins an unbroken run, which turns the frames that it is pushed to the same rows."""
+
+    @property
+    def widths(self) -> list[int]:
+        """Of the three parts of a row."""
+        return [self.modality.channels, self.context_width, self.latent_width]
+
+    def split(self, rows: Tensor) -> Sequence[Tensor]:
+        """Cut rows into their standardised frames, contexts and latents."""
+        return rows.split_with_sizes(self.widths, 1)
 
 
 class PredictionRun:

@@ -53,10 +53,8 @@ class ReferenceMonitor(nn.Module, Monitor):
     def __init__(self, forecaster: Forecaster) -> None:
         super().__init__()
         self.forecaster, self.window = forecaster, forecaster.window
-        channels = forecaster.modality.channels
-        self.widths = [channels, forecaster.context_width, forecaster.latent_width]
         names = ("inputs", "contexts", "latents", "trends")
-        for name, width in zip(names, [*self.widths, channels], strict=True):
+        for name, width in zip(names, [*forecaster.widths, forecaster.widths[0]], strict=True):
             self.register_buffer(name, torch.zeros(BANK, width, dtype=torch.float16))
         # Of the four indicators, and then of the three time scales.
         self.register_buffer("centres", torch.zeros(7))
@@ -86,9 +84,12 @@ class ReferenceMonitor(nn.Module, Monitor):
         # Running means take a few windows to look like the bank's, unless its runs are short.
         self.settling.fill_(min(4 * self.window, median_low(map(len, seen)) // 2))
         banks = (self.inputs, self.contexts, self.latents)
-        for bank, part in zip(banks, self._split(torch.cat(seen)), strict=True):
+        for bank, part in zip(banks, self.forecaster.split(torch.cat(seen)), strict=True):
             bank.copy_(self._bank(part))
-        trends = [self._running_mean("trend", self._split(run)[0], self._begin()) for run in seen]
+        trends = [
+            self._running_mean("trend", self.forecaster.split(run)[0], self._begin())
+            for run in seen
+        ]
         settled = [run[self.window :] for run in trends]
         self.trends.copy_(self._bank(torch.cat(settled if any(map(len, settled)) else trends)))
 
@@ -117,7 +118,7 @@ class ReferenceMonitor(nn.Module, Monitor):
 
     def _indicators(self, rows: Tensor, past: _RunState) -> Tensor:
         """Return the indicators, (frames, 4), with NaN where one has too little past to go on."""
-        inputs, contexts, latents = self._split(rows)
+        inputs, contexts, latents = self.forecaster.split(rows)
         error = prediction_error(past.predictions.push(contexts), latents, self.latents.float())
         scale = self.contexts.float().std(0)
         scale = scale + 0.1 * scale.mean() + 1e-6
@@ -167,9 +168,6 @@ class ReferenceMonitor(nn.Module, Monitor):
         """Average like frames from different moments, so that no sound can be made from a bank."""
         step = 1 + len(rows) // CANDIDATES
         return blend(rows[::step], BANK, gap=max(1, min(self.window, len(rows) // 16) / step))
-
-    def _split(self, rows: Tensor) -> Sequence[Tensor]:
-        return rows.split_with_sizes(self.widths, 1)
 
 
 def _distance(rows: Tensor, bank: Tensor, neighbours: int) -> Tensor:

@@ -240,7 +240,7 @@ class NetworkRun:
     """Runs the network over an unbroken run of samples, and gives each frame once it is whole."""
 
     def __init__(self, forecaster: Forecaster) -> None:
-        self._front, self._device = forecaster.modality.frontend, forecaster.device
+        self._forecaster, self._front = forecaster, forecaster.modality.frontend
         self._run, self._predictions = forecaster.begin(), PredictionRun(forecaster)
         self._waiting: Numbers | None = None
 
@@ -254,8 +254,10 @@ class NetworkRun:
         self._waiting = samples[count * front.hop :]
         if not count:
             return None
-        contexts, latents = self._run(front(torch.from_numpy(samples)).to(self._device))
-        return [x.float().cpu() for x in (self._predictions.push(contexts), contexts, latents)]
+        rows = torch.from_numpy(self._run.push(front(torch.from_numpy(samples)), last=False))
+        _, contexts, latents = self._forecaster.split(rows)
+        predicted = self._predictions.push(contexts.to(self._forecaster.device))
+        return predicted.cpu(), contexts, latents
 
 
 class MeasureRun:

@@ -103,7 +103,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def _fit_into(self, path: Path, X: Any, resume: bool, overwrite: bool) -> None:
         """Fit with checkpoints in `path`, or with `resume` load the finished model from it."""
         group = processes.current()
-        folder.settings_of(self, self._settings())
+        folder.settings_of(self, self._settings())  # Refuses what can't be stored, before training.
         files = self._files(X) if group.writes else []
         if group.writes:
             folder.check_destination(path, overwrite or resume, files or ())

@@ -13,22 +13,26 @@ from ncekit.training.task import Tensors
 
 
 class StoredNetwork:
+    """A trained network or other encoder, which can write itself to a folder and come back."""
+
     INSIDE: ClassVar[str]
     """Its name in the catalogue's networks."""
     METRICS: ClassVar[type[Metrics]]
-    OWN: ClassVar[tuple[str, ...]] = ()
+    USER_PARTS: ClassVar[tuple[str, ...]] = ()
     """The parts that may be a user's modules."""
 
     metrics: Metrics
 
     def layout(self) -> Any:
-        """All but the weights that it takes to build it again, as JSON can hold it."""
+        """Return what it takes to build it again, but for the weights, in a form for JSON."""
         raise NotImplementedError
 
     def weights(self) -> Tensors:
+        """Return the tensors to store, by name."""
         return {}
 
     def words(self) -> list[str] | None:
+        """Return the vocabulary to store, if it has one."""
         return None
 
     def reading(self, options: TableOptions) -> Self:
@@ -36,7 +40,8 @@ class StoredNetwork:
         return self
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+        """Build it from a folder's contents, and fill the user's `modules` with their weights."""
         raise NotImplementedError
 
     def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
@@ -46,11 +51,13 @@ class StoredNetwork:
 
 
 def class_inside(stored: folder.StoredModel) -> type[StoredNetwork]:
+    """Return the class of the network that a folder holds."""
     kind: type[StoredNetwork] = catalogue.find(catalogue.NETWORKS[stored.inside].location)
     return kind
 
 
-def restore(stored: folder.StoredModel, device: str, **own: nn.Module) -> Any:
+def restore(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Any:
+    """Build whichever network a folder holds. Refuse a module for a part that it lacks."""
     kind = class_inside(stored)
-    stored.check_modules([name for name in own if name in kind.OWN], list(own))
-    return kind.restore(stored, device, **own)
+    stored.check_modules([name for name in modules if name in kind.USER_PARTS], list(modules))
+    return kind.restore(stored, device, **modules)

@@ -83,7 +83,7 @@ class ImageNetworkSpec:
 class TrainedImageEncoder(ImageEncoder):
     """A trained network of images, with a copy from before training as its baseline."""
 
-    INSIDE, OWN = "images", ("encoder",)
+    INSIDE, USER_PARTS = "images", ("encoder",)
     METRICS: ClassVar[type[Probed]] = ImageMetrics
     SPEC: ClassVar[type[ImageNetworkSpec]] = ImageNetworkSpec
 
