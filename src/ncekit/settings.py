@@ -10,6 +10,8 @@ from ncekit.errors import InputError
 # Choices that both a module of `ncekit.nn` and a method's flags offer.
 NegativesFrom = Literal["window", "recording", "batch", "mixed"]
 WordObjective = Literal["ranking", "binary", "sampled-softmax", "softmax"]
+Features = Literal["c", "z"]
+"""Which output of a network of sequences is taken: its context, or its latent."""
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from ncekit.cpc.settings import Features
 from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.encoders.settings import SourceOptions
+from ncekit.settings import Features
 
 AS_FOUND = ReadOptions()
 LABELS = (

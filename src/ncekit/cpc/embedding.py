@@ -15,9 +15,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.cpc.network import Reach, SequenceNetwork
 from ncekit.cpc.plan import Plan
-from ncekit.cpc.settings import Features
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.settings import Features
 from ncekit.training.hardware import workers
 
 # Frames that the encoder takes at once: few enough for its layers to stay in the cache.

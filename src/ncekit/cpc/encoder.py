@@ -15,7 +15,6 @@ from ncekit.cpc.embedding import Embedder
 from ncekit.cpc.export import traceable_layers
 from ncekit.cpc.network import Reach, SequenceNetwork, SequenceObjective
 from ncekit.cpc.plan import Plan, build, check_size
-from ncekit.cpc.settings import Features
 from ncekit.cpc.verdict import CPCMetrics
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -32,7 +31,7 @@ from ncekit.monitoring.series import MonitorSpec, SeriesMonitor
 from ncekit.nn.cpc_loss import steady_width
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs import folder
-from ncekit.settings import check
+from ncekit.settings import Features, check
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors, prefixed, under
 

@@ -1,7 +1,7 @@
 """Settings of contrastive predictive coding."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from ncekit.data.options import ModalitySettings
 from ncekit.data.text.settings import TextSettings
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     SourceName = Any  # In Python, a teacher may also be a path or a model.
 else:
     SourceName = str
-Features = Literal["c", "z"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -10,7 +10,6 @@ import numpy as np
 import safetensors.torch
 from torch import nn
 
-from ncekit.cpc.settings import Features
 from ncekit.data.dataset import Dataset
 from ncekit.data.frames import Block
 from ncekit.data.labels.reading import Labels, read_labels
@@ -26,7 +25,7 @@ from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
 from ncekit.evaluation.scores import Probed
 from ncekit.outputs.output import Output
-from ncekit.settings import check
+from ncekit.settings import Features, check
 from ncekit.training.network import StoredNetwork
 from ncekit.training.task import snapshot
 

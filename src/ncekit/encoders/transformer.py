@@ -13,7 +13,6 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.cpc.settings import Features
 from ncekit.data.frames import row_width
 from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import Floats, Skips
@@ -31,7 +30,7 @@ from ncekit.errors import InputError
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
-from ncekit.settings import check, check_fields
+from ncekit.settings import Features, check, check_fields
 
 Container = Literal["default", "pandas", "polars"]
 

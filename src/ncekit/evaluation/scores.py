@@ -5,7 +5,6 @@ from operator import attrgetter
 from statistics import fmean
 from typing import Any, Literal, Self
 
-from ncekit.cpc.settings import Features
 from ncekit.data.units import Keep, PerPrediction
 from ncekit.evaluation.detection import Detection, Exhibit
 from ncekit.evaluation.intervals import Estimate
@@ -14,6 +13,7 @@ from ncekit.outputs.drawing import Axes, chart, colours_of, shortened
 from ncekit.outputs.metrics import Metrics, duration
 from ncekit.outputs.run import Run
 from ncekit.outputs.verdict import Verdict
+from ncekit.settings import Features
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"
 NOTABLE = 0.05

@@ -6,7 +6,6 @@ from typing import Any
 
 from ncekit import catalogue
 from ncekit.catalogue import short_name, source_name
-from ncekit.cpc.settings import Features
 from ncekit.data.dataset import Dataset
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.opening import check_options, classic_encoder, open_encoder
@@ -15,6 +14,7 @@ from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED
 from ncekit.labelling.task import Candidate
+from ncekit.settings import Features
 
 
 def open_sources(

@@ -10,7 +10,6 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.cpc.settings import Features
 from ncekit.data.frames import Block, row_width
 from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.data.recordings import Floats
@@ -25,7 +24,7 @@ from ncekit.labelling.familiarity import Familiarity
 from ncekit.outputs import folder
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.tables import Columns
-from ncekit.settings import check
+from ncekit.settings import Features, check
 from ncekit.training.task import Tensors, under
 
 MAX_NUMBERS = 1 << 24

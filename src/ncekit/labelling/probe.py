@@ -8,7 +8,6 @@ from typing import Any
 
 from sklearn.base import clone, is_regressor
 
-from ncekit.cpc.settings import Features
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions
@@ -25,7 +24,7 @@ from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.selection import check_detection, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
-from ncekit.settings import check
+from ncekit.settings import Features, check
 
 
 @dataclass(frozen=True)
