@@ -27,7 +27,7 @@ from ncekit.labelling.opening import OpenData, is_result
 from ncekit.labelling.similarity import Hit, ItemMatcher, Scale, Scores, StretchMatcher, apart, best
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.report.previews import Place
-from ncekit.outputs.tables import Columns, InMemoryTable, claim_table, write_table
+from ncekit.outputs.tables import Columns, claim_table, write_table
 from ncekit.settings import Between, check
 
 MAX_NUMBERS = 1 << 26
@@ -123,7 +123,7 @@ def search(
     columns = with_places(ItemInfo.of([recordings[x.recording] for x in hits]), columns)
     columns["similarity"] = np.array([x.similarity for x in hits]).clip(-1, 1).round(6)
     for table in outputs:
-        write_table(table, InMemoryTable(columns))
+        write_table(table, columns)
     searched = sum(x.name not in skips.causes for x in recordings)
     return SearchResult(pa.table(columns), searched, skips.paths)
 

@@ -33,8 +33,26 @@ class ChunkedTable(Protocol):
         """Yield one column in chunks, which end at the same rows as every other column's."""
 
 
+def check_table_name(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise InputError(f"{path}: name a file that ends in {', '.join(_WRITERS)}.")
+
+
+def claim_table(path: PathLike, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Output:
+    """Claim an output whose name must be that of a table."""
+    check_table_name(Path(path))
+    return Output.claim(path, overwrite, inputs)
+
+
+def write_table(output: Output, table: Columns | ChunkedTable, within: Path | None = None) -> None:
+    """Write a table in the format of its suffix, by way of a temporary file in `within`."""
+    chunked = _InMemoryTable(table) if isinstance(table, dict) else table
+    with output.writing(within) as temporary:
+        _WRITERS[output.path.suffix.lower()](temporary, chunked)
+
+
 @dataclass(frozen=True)
-class InMemoryTable:
+class _InMemoryTable:
     """A table of arrays that are all in memory, and so form a single chunk."""
 
     columns: Columns
@@ -49,23 +67,6 @@ class InMemoryTable:
 
     def chunks(self, name: str) -> Iterator[NDArray[Any]]:
         yield np.ascontiguousarray(self.columns[name])
-
-
-def check_table_name(path: Path) -> None:
-    if path.suffix.lower() not in _WRITERS or path.is_dir():
-        raise InputError(f"{path}: name a file that ends in {', '.join(_WRITERS)}.")
-
-
-def claim_table(path: PathLike, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Output:
-    """Claim an output whose name must be that of a table."""
-    check_table_name(Path(path))
-    return Output.claim(path, overwrite, inputs)
-
-
-def write_table(output: Output, table: ChunkedTable, within: Path | None = None) -> None:
-    """Write a table in the format of its suffix, by way of a temporary file in `within`."""
-    with output.writing(within) as temporary:
-        _WRITERS[output.path.suffix.lower()](temporary, table)
 
 
 def _row_chunks(table: ChunkedTable) -> Iterator[Columns]:

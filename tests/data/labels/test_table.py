@@ -7,7 +7,7 @@ import pytest
 from ncekit import InputError
 from ncekit.data.labels.table import LabelRequest, read_listing
 from ncekit.data.options import TableOptions
-from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
+from ncekit.outputs.tables import claim_table, write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -164,7 +164,7 @@ def test_written_labels_read_back_as_they_were_spelled(read, tmp_path, names, su
     (tmp_path / "-a.wav").touch()
     names = names.split() * 3
     columns = {"path": np.array(["-a.wav"] * len(names)), "bird": np.array(names)}
-    write_table(claim_table(tmp_path / f"out.{suffix}", False), InMemoryTable(columns))
+    write_table(claim_table(tmp_path / f"out.{suffix}", False), columns)
     labels = read(None, f"out.{suffix}", group="bird")
     assert labels.values.tolist() == labels.group.tolist() == names
 

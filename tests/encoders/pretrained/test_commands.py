@@ -127,7 +127,10 @@ def test_an_older_folder_that_holds_a_path_opens_and_does_not_pass_it_on(tiny, r
         config = card.config | {"_name_or_path": "/secret/base"}
         return replace(network, card=replace(card, name="hf:/secret/model", config=config))
 
-    with mock.patch.object(pretrained, "open_model", with_paths):
+    with (
+        mock.patch.object(pretrained, "open_model", with_paths),
+        mock.patch("ncekit.outputs.folder.writing.FORMAT", 1),
+    ):
         ncekit.load(f"hf:{tiny('bert')}").save("old")
     assert "/secret" in Path("old/config.json").read_text()
     assert run("probe", "old", write_task("bert")[1], "-o", "new").status == 0

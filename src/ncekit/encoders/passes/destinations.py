@@ -19,14 +19,13 @@ from ncekit.outputs import records
 from ncekit.outputs.files import PARTIAL, check_not_inputs, same_files
 from ncekit.outputs.output import Output, content_of, why_protected
 from ncekit.outputs.tables import (
-    ChunkedTable,
     Columns,
-    InMemoryTable,
     check_table_name,
     escape_formulas,
     write_table,
 )
 
+ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
 # In an unfinished run's folder: the digests of the files that the run was told to overwrite.
 REPLACEABLE = "replaceable.txt"
 
@@ -113,7 +112,7 @@ class TableOutput:
         records.remember("finished", state, key, self.identity)
         records.remember("read", state, _real_paths(given))
 
-    def _write_table(self, table: ChunkedTable) -> None:
+    def _write_table(self, table: Columns | SpooledTable) -> None:
         write_table(self.outputs[self.path], table, self.waiting)
 
     def _state(self, files: Sequence[Path]) -> list[tuple[str, str]]:
@@ -122,19 +121,12 @@ class TableOutput:
         return sorted((name, digest) for name, digest in digests.items() if digest)
 
 
-def _real_paths(given: Sequence[Path]) -> list[str]:
-    return sorted(map(os.path.realpath, given))
-
-
-ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
-
-
 class RankedOutput(TableOutput):
     """A table of events, in order of falling probability."""
 
     def write(self, table: SpooledTable) -> None:
         order = _by_falling_probability(columns := table.whole())
-        self._write_table(InMemoryTable({x: y[order] for x, y in columns.items()}))
+        self._write_table({x: y[order] for x, y in columns.items()})
 
 
 class AnnotationOutput(TableOutput):
@@ -270,3 +262,7 @@ def _by_falling_probability(events: Columns) -> list[int]:
 
 def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
+
+
+def _real_paths(given: Sequence[Path]) -> list[str]:
+    return sorted(map(os.path.realpath, given))

@@ -43,6 +43,7 @@ from ncekit.progress import progress, stage
 BATCH_BYTES, BATCH_FILES = 1 << 27, 4000
 COMMIT_SECONDS = 3.0
 Parts = Iterable[tuple[int, Columns]]
+Compute = Callable[[Sequence[Recording], Skips], Parts]
 Work = Callable[[Any], tuple[list[ItemInfo], Parts]]
 """From a batch to its recordings, and to the columns of each by its number among them."""
 
@@ -188,40 +189,6 @@ class ResumablePass:
         commit(stop, places[first:])
 
 
-def _followed_by(parts: Parts, finish: Callable[[], None]) -> Parts:
-    yield from parts
-    finish()
-
-
-@contextmanager
-def _open_spool(output: TableOutput) -> Iterator[Spool]:
-    """Lock and open an output's spool. It outlives a failure if another run can use its work."""
-    spool = Spool(output.waiting)
-    try:
-        spool.folder.mkdir(parents=True, exist_ok=True)
-        with locked(spool.folder / "lock", output.path):
-            useful = False
-            try:
-                with closing(spool):
-                    yield spool
-            except BaseException:
-                resumable = (entry for entry in spool.entries if entry.key)
-                if useful := any(y.name not in x.skipped for x in resumable for y in x.places):
-                    warn(f"{output.path}: is unfinished. Repeat the command with --resume.")
-                raise
-            finally:
-                if not useful:
-                    shutil.rmtree(spool.folder, ignore_errors=True)
-    except OSError as error:
-        raise write_error(output.path, error) from error
-    finally:
-        with suppress(OSError):  # On Windows, the lock's file outlasts the rest.
-            spool.folder.rmdir()
-
-
-Compute = Callable[[Sequence[Recording], Skips], Parts]
-
-
 def transform(encoder: Encoder, data: Any, unit: Unit) -> Floats:
     """Return the embeddings. An unreadable file is an error, so that rows match inputs."""
     rows = rows_of(encoder, encoder.index(data, skips := Skips(strict=True)), skips, unit)
@@ -271,3 +238,34 @@ def write_rows(
 
     identity = identity and identity + repr(TableOptions.of(options).given())
     return ResumablePass(data, files, identity).write(work, output, skips, resume)
+
+
+def _followed_by(parts: Parts, finish: Callable[[], None]) -> Parts:
+    yield from parts
+    finish()
+
+
+@contextmanager
+def _open_spool(output: TableOutput) -> Iterator[Spool]:
+    """Lock and open an output's spool. It outlives a failure if another run can use its work."""
+    spool = Spool(output.waiting)
+    try:
+        spool.folder.mkdir(parents=True, exist_ok=True)
+        with locked(spool.folder / "lock", output.path):
+            useful = False
+            try:
+                with closing(spool):
+                    yield spool
+            except BaseException:
+                resumable = (entry for entry in spool.entries if entry.key)
+                if useful := any(y.name not in x.skipped for x in resumable for y in x.places):
+                    warn(f"{output.path}: is unfinished. Repeat the command with --resume.")
+                raise
+            finally:
+                if not useful:
+                    shutil.rmtree(spool.folder, ignore_errors=True)
+    except OSError as error:
+        raise write_error(output.path, error) from error
+    finally:
+        with suppress(OSError):  # On Windows, the lock's file outlasts the rest.
+            spool.folder.rmdir()

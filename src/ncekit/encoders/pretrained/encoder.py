@@ -12,7 +12,6 @@ import msgspec
 from torch import nn
 
 from ncekit import catalogue
-from ncekit.catalogue import short_name
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
@@ -184,13 +183,11 @@ def open_pretrained(name: str, device: str, options: SourceOptions) -> Pretraine
 def restore_parts(
     stored: folder.StoredModel, card: ModelCard, device: str
 ) -> tuple[ClassicMetrics, PretrainedNetwork]:
-    """Older folders hold the path of a local model, which is dropped so that no copy has it."""
+    """Rebuild the network from its card, less any setting that could name code."""
     tensors = under(PREFIX, stored.weights)
     if not (tensors and card.layers and max(card.layers + card.tried) < len(card.widths)):
         raise folder.damaged(stored.path / folder.CONFIG, "its layers don't fit the weights")
-    name, metrics = short_name(card.name), stored.findings(ClassicMetrics)
-    about = {topic: text.replace(card.name, name) for topic, text in metrics.about.items()}
-    card = replace(card, name=name, config=without_code_or_paths(card.config))
+    card = replace(card, config=without_code_or_paths(card.config))
     kind = OnnxNetwork if card.config is None else HubNetwork
     network = kind(card, tensors, choose_device("cpu" if card.config is None else device))
-    return replace(metrics, about=about), network
+    return stored.findings(ClassicMetrics), network

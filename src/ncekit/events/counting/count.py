@@ -28,7 +28,7 @@ from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output, page_beside
 from ncekit.outputs.report import render_page
-from ncekit.outputs.tables import Columns, InMemoryTable
+from ncekit.outputs.tables import Columns
 from ncekit.settings import Between, check
 
 DRAWN = 20
@@ -170,7 +170,7 @@ class _CountOutput(TableOutput):
     def write(self, table: SpooledTable) -> None:
         self.cells = Cells.read(table)
         self.columns = tabulate(self.cells, self.by, self.classes, self.corrections)
-        self._write_table(InMemoryTable(self.columns))
+        self._write_table(self.columns)
 
 
 def _keys(by: By | Sequence[By]) -> list[By]:

@@ -27,7 +27,7 @@ from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData, is_result
 from ncekit.outputs.files import PathLike, same_files
 from ncekit.outputs.output import why_protected
-from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
+from ncekit.outputs.tables import claim_table, write_table
 from ncekit.progress import progress
 from ncekit.settings import Between, check
 
@@ -142,7 +142,7 @@ def suggest(
         file.save()
     elif new:
         names = np.array([naming.cell(x, new.path.parent) for x in table[naming.key].tolist()])
-        write_table(new, InMemoryTable(table | {naming.key: names}))
+        write_table(new, table | {naming.key: names})
     offered, skipped = int(workspace.offered.sum()), opened.skips.paths
     return Suggestions(pa.table(table), offered, len(claims), guesses.classes, skipped)
 

@@ -33,7 +33,7 @@ from ncekit.methods.text import read_lines, vocabulary_rule
 from ncekit.nn.nce_linear import NCELinear
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
-from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
+from ncekit.outputs.tables import claim_table, write_table
 from ncekit.settings import Between, check
 from ncekit.training.gradient import Batch, SparseTask
 from ncekit.training.loop import Budget
@@ -279,7 +279,7 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         if is_text:
             output.write("\n".join([*lines, ""]).encode())
         else:
-            write_table(output, InMemoryTable({"text": np.array(lines)}))
+            write_table(output, {"text": np.array(lines)})
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
         found, model = sources.find(X, TableOptions.of(self)), self._checked()

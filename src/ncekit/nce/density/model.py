@@ -39,7 +39,7 @@ from ncekit.nce.noise.mixture import Mixture, fit_bag, fit_gaussian
 from ncekit.nce.points import shuffled_positions
 from ncekit.nce.settings import DensitySettings
 from ncekit.outputs import folder
-from ncekit.outputs.tables import InMemoryTable, claim_table, write_table
+from ncekit.outputs.tables import claim_table, write_table
 from ncekit.progress import progress
 from ncekit.settings import Between, check
 from ncekit.training.gradient import Batch, GradientTask
@@ -292,7 +292,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
     def _write_samples(self, n: int, seed: int, path: Path, overwrite: bool) -> float:
         output = claim_table(path, overwrite)
         rows, effective = self.sample(n, seed=seed, return_ess=True)
-        write_table(output, InMemoryTable(dict(zip(self.columns_, rows.T, strict=True))))
+        write_table(output, dict(zip(self.columns_, rows.T, strict=True)))
         return float(effective)
 
     def _scores(self, X: Any) -> Iterator[tuple[Numbers, Numbers]]:

@@ -14,6 +14,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ncekit.catalogue import short_name
+
 FORMAT = 2
 
 Json = dict[str, Any]
@@ -71,17 +73,41 @@ def _flatten_probes(config: Json, metrics: Json) -> None:
         if detection := choice.get("detection"):
             tradeoffs = probe["detection"]["tradeoffs"]
             probe["detection"] = detection | {"tradeoffs": {kept: tradeoffs[kept]} | tradeoffs}
-        probe.pop("balanced_accuracy", None)
+        for unused in ("balanced_accuracy", "source"):
+            probe.pop(unused, None)
+
+
+def _pretrained_card(config: Json) -> Json:
+    """Return the description of a pretrained network, or nothing for any other."""
+    network = config["network"] if str(config["inside"]).startswith("pretrained ") else {}
+    card: Json = network.get("card", network)
+    return card
+
+
+def _drop_path_of_pretrained(config: Json, _: Json) -> None:
+    """A local model was named by its whole path, which no copy of the folder may have."""
+    if card := _pretrained_card(config):
+        card["name"] = short_name(card["name"])
+
+
+def _drop_path_from_description(config: Json, metrics: Json) -> None:
+    if name := _pretrained_card(config).get("name"):
+        about = metrics["about"].items()
+        metrics["about"] = {topic: text.replace(name, short_name(name)) for topic, text in about}
 
 
 MODEL_STEPS: dict[int, list[Step]] = {
     1: [
         _name_cpc_fields_plainly,
+        _drop_path_of_pretrained,
     ],
 }
 """Each takes the configuration and the weights."""
 
 METRICS_STEPS: dict[int, list[Step]] = {
-    1: [_flatten_probes],
+    1: [
+        _flatten_probes,
+        _drop_path_from_description,
+    ],
 }
 """Each takes the configuration, which it only reads, and the metrics."""
