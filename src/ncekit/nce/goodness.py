@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations, islice, product
+from typing import Literal
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ MAX_POINTS, MAX_TERMS, ROWS_A_TERM, MAX_COLUMNS = 1 << 20, 48, 25, 24
 MIN_INFORMATION = 2.0
 """A term counts if so many rows' worth of it is new. With fewer, its score is far from normal."""
 TRENDS = "how the outcome changes with the covariates"
+Statistic = Literal["count", "mean", "variance"]
 Term = tuple[tuple[int, int], ...]
 """A product of polynomials, each given by its column and its degree."""
 Ranks = Callable[[Tensor], Tensor]
@@ -54,6 +56,7 @@ class Agreement:
     across: str
     up: str
     """The titles of the axes."""
+    statistic: Statistic
     places: Numbers
     seen: Numbers
     expected: Numbers
@@ -207,41 +210,40 @@ def _counts(name: str, values: Tensor, weights: Tensor, is_sampled: bool) -> Agr
         bins.flatten().bincount(x.flatten(), len(places)) for x in (weights, weights.square())
     )
     variance = expected * (1 - expected / len(values)) + squares * is_sampled
-    return Agreement(name, "rows", *(x.numpy() for x in (places, seen, expected, variance.sqrt())))
+    return Agreement(
+        name, "rows", "count", *(x.numpy() for x in (places, seen, expected, variance.sqrt()))
+    )
 
 
 def _trends(fit: Fit, data: Observations) -> list[Agreement]:
     """Compare the mean and the variance along the fitted mean, and then the worst covariates."""
     assert data.covariates is not None
-    values, weights, name = fit.objective.points[..., 0], fit.weights, data.columns[0]
-    x = data.covariates.reshape(len(weights), -1)
+    values, weights = fit.objective.points[..., 0], fit.weights
     means = (weights * values).sum(1)
     if means.std() <= 1e-6 * values[:, 0].std():
         return []
-    traits = {f"mean of {name}": values, f"variance of {name}": (values - means[:, None]).square()}
-    moments = {}
-    for title, trait in list(traits.items())[: 1 + (values.shape[1] > 2)]:
+
+    def along(across: str, key: Tensor, statistic: Statistic) -> Agreement:
+        """Average what was seen, what was expected and its variance, in groups of a like key."""
+        trait = values if statistic == "mean" else (values - means[:, None]).square()
         expected = (weights * trait).sum(1)
-        moments[title] = (
-            trait[:, 0],
-            expected,
-            (weights * (trait - expected[:, None]).square()).sum(1),
+        variance = (weights * (trait - expected[:, None]).square()).sum(1)
+        count = max(3, min(GROUPS, len(key) // 30))
+        edges = key.sort().values[torch.arange(1, count) * len(key) // count].contiguous()
+        groups = torch.bucketize(key.contiguous(), edges).unique(return_inverse=True)[1]
+        sizes = groups.bincount()
+        *averages, spread = (
+            groups.bincount(x) / sizes for x in (key, trait[:, 0], expected, variance)
         )
-    found = [_along("fitted mean", means, *pair) for pair in moments.items()]
-    names = data.covariate_names or [f"x[{n}]" for n in range(x.shape[1])]
-    pairs = zip(names[:MAX_COVARIATES], x.T, strict=False)
-    others = [_along(*pair, f"mean of {name}", moments[f"mean of {name}"]) for pair in pairs]
+        curves = (x.numpy() for x in (*averages, (spread / sizes).sqrt()))
+        return Agreement(across, f"{statistic} of {data.columns[0]}", statistic, *curves)
+
+    found = [along("fitted mean", means, "mean")]
+    if values.shape[1] > 2:
+        found.append(along("fitted mean", means, "variance"))
+    covariates = data.covariates.reshape(len(means), -1).T[:MAX_COVARIATES]
+    names = data.covariate_names or [f"x[{n}]" for n in range(len(covariates))]
+    others = [along(name, x, "mean") for name, x in zip(names, covariates, strict=False)]
     others = [x for x in others if len(x.places) > 2]
     others.sort(key=lambda x: -np.mean(((x.seen - x.expected) / (x.errors + 1e-300)) ** 2))
     return found + others[:3]
-
-
-def _along(across: str, key: Tensor, up: str, moments: tuple[Tensor, Tensor, Tensor]) -> Agreement:
-    """Average what was seen, what was expected and its variance, in groups of a like key."""
-    count = max(3, min(GROUPS, len(key) // 30))
-    edges = key.sort().values[torch.arange(1, count) * len(key) // count].contiguous()
-    groups = torch.bucketize(key.contiguous(), edges).unique(return_inverse=True)[1]
-    sizes = groups.bincount()
-    places, seen, expected, variance = (groups.bincount(x) / sizes for x in (key, *moments))
-    errors = (variance / sizes).sqrt()
-    return Agreement(across, up, *(x.numpy() for x in (places, seen, expected, errors)))

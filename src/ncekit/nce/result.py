@@ -281,10 +281,9 @@ def _plot_agreement(panels: Sequence[Agreement], title: str, output: Output | No
         for number, panel in enumerate(panels, 1):
             axes, x = figure.add_subplot(rows, columns, number), panel.places
             low, high = (panel.expected + z * panel.errors for z in (-1.96, 1.96))
-            is_out = (panel.seen < low - 0.5 * (panel.up == "rows")) | (
-                panel.seen > high + 0.5 * (panel.up == "rows")
-            )
-            low = low.clip(0) if panel.up == "rows" or panel.up.startswith("variance") else low
+            slack = 0.5 if panel.statistic == "count" else 0
+            is_out = (panel.seen < low - slack) | (panel.seen > high + slack)
+            low = low if panel.statistic == "mean" else low.clip(0)
             axes.fill_between(x, low, high, color=LIGHT, label="95% if the model is right")
             axes.plot(x, panel.expected, color=GREY, label="model")
             axes.plot(x[~is_out], panel.seen[~is_out], "o", color=BLUE, label="data")
