@@ -13,7 +13,7 @@ from ncekit.cpc.plan import build, make_plan
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data.recordings import Recording
 from ncekit.data.sound.modality import Sound
-from ncekit.losses.engine.products import has_bfloat16
+from ncekit.precision import has_bfloat16
 from ncekit.training.gradient import GradientTask
 
 BATCH, HOP, HORIZON, NOISE = 8, 160, 12, 128

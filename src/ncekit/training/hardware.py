@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from ncekit.errors import InputError, warn
-from ncekit.losses.engine.products import has_bfloat16
+from ncekit.precision import has_bfloat16
 from ncekit.training.settings import Precision
 
 

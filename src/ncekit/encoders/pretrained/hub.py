@@ -31,8 +31,8 @@ from ncekit.encoders.pretrained.network import (
     bytes_as_tensor,
 )
 from ncekit.errors import InputError, need_extra
-from ncekit.losses.engine.products import has_bfloat16
 from ncekit.outputs import folder
+from ncekit.precision import has_bfloat16
 from ncekit.training.hardware import seeded
 
 BLOCKS = r"(?!.*embed\w*\.layers)(?:.*?\.)??(?:layers?|blocks?|stages|h)"

@@ -11,14 +11,6 @@ from torch import Tensor
 MIN_WORK = 1 << 24
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Tell whether the hardware has bfloat16. Emulated, it is many times slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(capabilities.get(x) for x in ("avx512_bf16", "amx_bf16"))
-
-
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """Compute `a @ b`, in `out` if the route allows. Either may be a transposed view."""
     if a.ndim == 3 and len(a) == 1:

@@ -27,8 +27,9 @@ from ncekit.losses.engine.blocks import (
 )
 from ncekit.losses.engine.contrast import BY_KEY, BY_QUERY, DIFFERENTIABLE, FLAGS, Contrast
 from ncekit.losses.engine.dense import differentiable_gradients
-from ncekit.losses.engine.products import add_product, has_bfloat16, product
+from ncekit.losses.engine.products import add_product, product
 from ncekit.losses.engine.shared import SharedSweep, can_share
+from ncekit.precision import has_bfloat16
 
 # Scores in a block, scores in a panel, and the rows that make a matrix product efficient.
 # Larger blocks are no faster in float32, and oneDNN's longer sums lose accuracy.
