@@ -89,16 +89,14 @@ def fit_linear(
 
 def fit_ridge(x: Array, y: Array, regression: bool, columns: int) -> Linear:
     """Fit ridge regression to the first `columns` features, and for classes to their indicators."""
+    from sklearn.linear_model import Ridge
+
     mean, scale = standardisation(x[:, :columns])
-    rows = torch.from_numpy((x[:, :columns] - mean.astype("f4")) / scale.astype("f4"))
+    standard = (x[:, :columns] - mean.astype("f4")) / scale.astype("f4")
     classes, numbers = (None, y) if regression else np.unique(y, return_inverse=True)
     wanted = y[:, None] if classes is None else RIDGE_ODDS * np.eye(len(classes))[numbers]
-    targets, is_wide = torch.from_numpy(wanted - wanted.mean(0)), len(y) < columns
-    gram = (rows @ rows.T if is_wide else rows.T @ rows).double()
-    gram.diagonal().add_(RIDGE_PENALTY * columns)
-    given = targets if is_wide else (rows.T @ targets.float()).double()
-    solved = torch.cholesky_solve(given, torch.linalg.cholesky(gram)).float()
-    weight = (rows.T @ solved if is_wide else solved).T.numpy() / scale
+    ridge = Ridge(RIDGE_PENALTY * columns, copy_X=False).fit(standard, wanted - wanted.mean(0))
+    weight = np.atleast_2d(ridge.coef_) / scale
     padded = np.pad(weight, ((0, 0), (0, x.shape[1] - columns))).astype(np.float32)
     return Linear(padded, (wanted.mean(0) - weight @ mean).astype(np.float32), classes)
 
@@ -188,6 +186,5 @@ def logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, 
         return value
 
     optimiser.step(loss)
-    return (basis @ parameters[:-1]).T.double().numpy(), (
-        parameters[-1] * bias_scale
-    ).double().numpy()
+    weight, bias = (basis @ parameters[:-1]).T, parameters[-1] * bias_scale
+    return weight.double().numpy(), bias.double().numpy()

@@ -18,7 +18,7 @@ from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, is_name, open_encoder, restore_encoder
 from ncekit.encoders.passes.destinations import TableOutput, events_output
-from ncekit.encoders.passes.passes import Parts, Written, write_rows
+from ncekit.encoders.passes.passes import Compute, Parts, Written, write_rows
 from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError
@@ -136,25 +136,11 @@ class Classifier:
         """
         check("per", per, PerPrediction | None)
         check("format", format, Format | None)
-        path, encoder, head = Path(output), self._encoder, self._head
-        annotating = format is not None or path.suffix.lower() == ".txt"
-        if per == "event" or (per is None and (annotating or head.is_detector)):
-            if hop:
-                raise InputError("hop doesn't apply per event. Drop it, or add --per window.")
-            finder = EventFinder.of(encoder, head, window, threshold)
-            columns, hearing = finder.columns, finder.modality.hearing
-            destination = events_output(path, format, head.target, hearing, head.bands, overwrite)
-        elif annotating:
-            raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
-        else:
-            head, destination = head.at(threshold), TableOutput(path, overwrite)
-            unit = self._unit(per, window, hop)
-
-            def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
-                rows = self._rows(recordings, skips, unit, head.scores_and_flags)
-                return (x.named(**head.columns(x.values)) for x in rows)
-
-        identity = head.fingerprint(encoder) + repr((per, window, hop, threshold, annotating))
+        destination, columns = self._plan(
+            Path(output), per, window, hop, threshold, format, overwrite
+        )
+        encoder, asked = self._encoder, (per, window, hop, threshold, type(destination).__name__)
+        identity = self._head.fingerprint(encoder) + repr(asked)
         options = TableOptions.checked(
             encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
         )
@@ -189,6 +175,34 @@ class Classifier:
         weights = self._head.weights()
         with folder.claim(path, overwrite):
             self._encoder.store(path, config, weights)
+
+    def _plan(
+        self,
+        path: Path,
+        per: PerPrediction | None = None,
+        window: float | None = None,
+        hop: float | None = None,
+        threshold: float | None = None,
+        format: Format | None = None,
+        overwrite: bool = False,
+    ) -> tuple[TableOutput, Compute]:
+        """Return the output of `label`, and what computes its rows from recordings."""
+        annotating, head = format is not None or path.suffix.lower() == ".txt", self._head
+        if per == "event" or (per is None and (annotating or head.is_detector)):
+            if hop:
+                raise InputError("hop doesn't apply per event. Drop it, or add --per window.")
+            finder = EventFinder.of(self._encoder, head, window, threshold)
+            about = head.target, finder.modality.hearing, head.bands
+            return events_output(path, format, *about, overwrite), finder.columns
+        if annotating:
+            raise InputError(f"{path}: Audacity and Raven files hold events. Use --per event.")
+        head, unit = head.at(threshold), self._unit(per, window, hop)
+
+        def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
+            rows = self._rows(recordings, skips, unit, head.scores_and_flags)
+            return (x.named(**head.columns(x.values)) for x in rows)
+
+        return TableOutput(path, overwrite), columns
 
     def _scores(self, X: Any, per: Per | None, window: float | None, hop: float | None) -> Array:
         if str(per) == "event":

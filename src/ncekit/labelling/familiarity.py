@@ -52,8 +52,8 @@ class Familiarity:
         count = FOLDS if len(rows) > 2 * (classes.max() + 1) else 4 * FOLDS
         folds = assign_folds(units, classes, count)
         held_out = [
-            Prototypes.of(features[~own], classes[~own], deviations).measures(features[own])
-            for own in (folds == fold for fold in np.unique(folds))
+            Prototypes.of(features[~test], classes[~test], deviations).measures(features[test])
+            for test in (folds == fold for fold in np.unique(folds))
         ]
         limits = map(_upper_limit, np.concatenate(held_out).T, FALSE_FLAGS)
         whole = Prototypes.of(features, classes, deviations)
@@ -115,13 +115,13 @@ class Prototypes(Familiarity):
         scale = np.sqrt(variances + SMOOTHING * variances.mean() + TINY)
         x = (x - centre) / scale
         members = [classes == name for name in np.unique(classes)]
-        within = np.concatenate([x[own] - x[own].mean(0) for own in members])
+        within = np.concatenate([x[member] - x[member].mean(0) for member in members])
         axes, along = _principal_axes(within)
         usual = 2 * np.square(within).mean() + 1e-3
         shrinkage = 1 - np.sqrt(usual / (along + usual))
         x -= (x @ axes.T * shrinkage) @ axes
         each = max(1, MAX_PROTOTYPES // len(members))
-        points = np.concatenate([_averages(x[own], each) for own in members])
+        points = np.concatenate([_averages(x[member], each) for member in members])
         parts = floors, centre, scale, axes, shrinkage, points, np.zeros(0)
         return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
 

@@ -21,7 +21,7 @@ from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.scores import Evaluation
 from ncekit.labelling.inputs import Inputs
 from ncekit.labelling.learner import MIN_TO_CHOOSE
-from ncekit.labelling.selection import Selection
+from ncekit.labelling.selection import Selected
 from ncekit.labelling.validation import HeldOut
 from ncekit.outputs.report.previews import Place, Preview
 
@@ -92,7 +92,7 @@ class Findings:
 
     @classmethod
     def of(
-        cls, inputs: Inputs, found: Selection, table: pa.Table, lacks_pretrained: bool
+        cls, inputs: Inputs, found: Selected, table: pa.Table, lacks_pretrained: bool
     ) -> "Findings":
         """`table` holds the predictions."""
         head, labels = found.head, inputs.labels

@@ -41,8 +41,6 @@ class Inputs:
     """How to read the data, with no column of labels among its input."""
     request: LabelRequest
     labels: Labels
-    are_listed: bool
-    """Whether the labels are a table that lists files, which a row or a sheet is then about."""
 
     @property
     def modality(self) -> Modality:
@@ -67,8 +65,8 @@ class Inputs:
             modality = whole.modality.without([request.target, request.group or request.target])
             dataset = whole.read_by(modality)
             request, found = _read_labels(dataset, labels, request, folders)
-            own = replace(settings, kind=kind.name(), **modality.reading_settings())
-            return cls(dataset, own, request, found, is_listing)
+            training = replace(settings, kind=kind.name(), **modality.reading_settings())
+            return cls(dataset, training, request, found)
 
         try:
             return attempt(request)

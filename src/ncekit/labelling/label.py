@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,11 +14,12 @@ from pyarrow import csv
 
 from ncekit import catalogue
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import ReadOptions, TableOptions
+from ncekit.data.options import ReadOptions
 from ncekit.data.recordings import LABEL_OUTPUT, Skips, paths_in
 from ncekit.data.units import Per
+from ncekit.encoders.passes.passes import write_rows
 from ncekit.encoders.settings import SourceOptions
-from ncekit.errors import InputError, InputWarning
+from ncekit.errors import InputError
 from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.scores import Propagation
 from ncekit.labelling.classifier import Classifier
@@ -204,9 +204,10 @@ def label(
         encoder = replace(found.encoder, metrics=found.encoder.metrics.shareable())
         classifier = Classifier(encoder, found.head, given)
         classifier.save(work / CLASSIFIER)
-        unread = _write_predictions(classifier, inputs, work / PREDICTIONS, strict)
+        dataset, plan = inputs.dataset, classifier._plan(work / PREDICTIONS)
+        written = write_rows(encoder.modality, dataset.options, dataset.data, *plan, None, strict)
         table = _read_predictions(work / PREDICTIONS, classifier.classes_)
-        skipped = {name: f"{name}: couldn't be read." for name in unread} | skips.causes
+        skipped = {name: f"{name}: couldn't be read." for name in written.skipped} | skips.causes
 
         evaluation, score = found.evaluation, found.evaluation.score
         findings = Findings.of(inputs, found, table, lineup.lacks_pretrained)
@@ -235,17 +236,6 @@ def label(
         classifier=classifier,
         report=page,
     )
-
-
-def _write_predictions(
-    classifier: Classifier, inputs: Inputs, path: Path, strict: bool
-) -> list[str]:
-    """Write what `predict` would, and return the files that were skipped."""
-    options = inputs.request.options
-    reading = vars(TableOptions.of(options.for_named() if inputs.are_listed else options))
-    with warnings.catch_warnings():  # The job can't be resumed, as `predict` can.
-        warnings.filterwarnings("ignore", ".*is unfinished", InputWarning)
-        return classifier.label(inputs.dataset.data, path, **reading, strict=strict).skipped
 
 
 def _read_predictions(path: Path, classes: Any) -> pa.Table:

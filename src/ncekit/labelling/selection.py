@@ -20,7 +20,7 @@ from ncekit.settings import check
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selected:
     """The kept encoder, its head, and how they did."""
 
     encoder: Encoder
@@ -41,7 +41,7 @@ def select(
     find_group: bool = True,
     calibrate: bool = False,
     must_score: bool = True,
-) -> Selection:
+) -> Selected:
     """Score each candidate on one split of the labels, choose one, and fit its head.
 
     Args:
@@ -80,7 +80,7 @@ def select(
     metrics = part.encoder.metrics
     about = metrics.about | {"Predicts": f"{head.describe()}, from the {titles[kept]}"}
     metrics = replace(metrics, about=about, probes=[evaluation] if evaluation.score else [])
-    return Selection(replace(part.encoder, metrics=metrics), head, evaluation, held_out)
+    return Selected(replace(part.encoder, metrics=metrics), head, evaluation, held_out)
 
 
 def check_detection(background: bool, checked: Any, overlap: float | None) -> None:
