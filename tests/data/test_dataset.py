@@ -4,8 +4,10 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from sounds import cut_in_half, speech, write
+from texts import labelled
 
 import ncekit
 from ncekit import InputError
@@ -51,3 +53,14 @@ def test_a_lone_bad_file_that_only_the_labels_name_is_skipped(labels):
     write(Path("in/0.wav"), speech(0.6, 0))
     with pytest.raises(InputError, match=r"bad\.wav"):
         ncekit.label("in", labels, **options, strict=True)
+
+
+def test_a_table_of_text_is_read_by_its_lines_and_never_by_the_files_that_it_lists(tmp_path):
+    table = pd.DataFrame(labelled(30)).assign(path="notes.txt")
+    (tmp_path / "notes.txt").write_text("\n".join(table["text"]))
+    table.to_csv(path := tmp_path / "labels.csv", index=False)
+    with warnings.catch_warnings(action="ignore"):
+        assert ncekit.probe("classic", path, "topic").value > 0.6
+        table.drop(columns="text").to_csv(path, index=False)
+        with pytest.raises(InputError, match="text"):
+            ncekit.probe("classic", path, "topic")

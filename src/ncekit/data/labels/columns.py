@@ -33,10 +33,10 @@ MIN_GROUPS, MAX_DISTINCT_SHARE, MAX_GROUP_SHARE = 3, 0.8, 2 / 3
 NAMED_LEARNABLE, LEARNABLE = 0.5, 0.9
 
 
-def label_columns(table: tables.Table) -> list[str]:
+def label_columns(table: Table) -> list[str]:
     """List a table's columns that have some values and no other role, so may hold labels."""
-    taken = RESERVED | {*map(tables.cells.key, stretches.TimeColumns.among(table.header).names)}
-    return [x for x in table.header if tables.cells.key(x) not in taken and any(table.text(x))]
+    taken = RESERVED | {*map(cells.key, stretches.TimeColumns.among(table.header).names)}
+    return [x for x in table.header if cells.key(x) not in taken and any(table.text(x))]
 
 
 def only_target(labels: Any, request: LabelRequest) -> str | None:
@@ -49,8 +49,8 @@ def only_target(labels: Any, request: LabelRequest) -> str | None:
     table = _read_table(labels, request)
     if table is None or table.has(request.target):
         return None
-    group = tables.cells.key(request.group or "")
-    columns = [x for x in label_columns(table) if tables.cells.key(x) != group]
+    group = cells.key(request.group or "")
+    columns = [x for x in label_columns(table) if cells.key(x) != group]
     if not (table.has("path") or table.has("text")):
         columns = [x for x in columns if _holds_classes(table.text(x))]
     if len(columns) > 1:
@@ -102,7 +102,7 @@ def find_groupings(labels: LabelTable, target: str) -> list[Grouping]:
     return list(found.values())[:MAX_COLUMNS]
 
 
-def _read_table(labels: Any, request: LabelRequest) -> tables.Table | None:
+def _read_table(labels: Any, request: LabelRequest) -> Table | None:
     """Read a table that lists files or holds text, or else a log."""
     for required in (("path", "text"), None):
         with suppress(InputError):
@@ -110,10 +110,10 @@ def _read_table(labels: Any, request: LabelRequest) -> tables.Table | None:
     return None
 
 
-def _holds_classes(cells: list[str]) -> bool:
+def _holds_classes(values: list[str]) -> bool:
     """Whether a log's column has few values, which last for some rows, unlike a channel's."""
-    changes = sum(a != b for a, b in pairwise(cells))
-    return len(set(cells)) <= MAX_CLASSES and changes <= len(cells) / 10
+    changes = sum(a != b for a, b in pairwise(values))
+    return len(set(values)) <= MAX_CLASSES and changes <= len(values) / 10
 
 
 def _read_groups(table: Table, column: str) -> NDArray[np.str_] | None:

@@ -119,6 +119,8 @@ def read_labelled_data(
         return read_labels(source, request, whole.modality.without(columns), skips)
     settings = replace(settings, **request.options.for_named().given())
     whole = Dataset.read(table.files, settings, skips)
+    if whole.modality.KEY != "path":  # The table has the text itself, beside where it came from.
+        return read_labels(source, request, whole.modality, skips)
     return _listed(table, whole.read_by(whole.modality.without(columns)), request)
 
 
