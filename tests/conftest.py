@@ -20,7 +20,7 @@ from ncekit import cli
 from ncekit.data.sound.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps
-from ncekit.events import training
+from ncekit.events import labeller
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
 from ncekit.monitoring.pictures import SurprisePage
@@ -55,10 +55,10 @@ def float32(monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def small_maps_and_short_lessons():
+def small_maps_and_short_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(maps, "MAX_POINTS", 32)
-        patch.setattr(training, "UPDATES", 3)
+        patch.setattr(labeller, "UPDATES", 3)
         yield
 
 

@@ -13,7 +13,7 @@ MODULES = ["ncekit", "ncekit.families", "ncekit.losses", "ncekit.nn", "ncekit.sb
 RESULTS = [
     "labelling.label:LabelResult",
     "events.counting.count:CountResult",
-    "events.counting.notes:Total",
+    "events.counting.count:Total",
     "labelling.probe:ProbeResult",
     "labelling.classifier:Classifier",
     "encoders.transformer:Classic",

@@ -16,7 +16,7 @@ from ncekit.data.readouts import ReadoutStream, Surroundings
 from ncekit.encoders.export import StatefulGraph
 from ncekit.encoders.tracing import pooling_layers
 from ncekit.evaluation.splits import make_timeline
-from ncekit.events import training
+from ncekit.events import labeller
 from ncekit.events.labeller import ClassProbabilities, FrameLabeller
 from ncekit.labelling.head import Context
 from ncekit.labelling.peaks import EVENT
@@ -51,7 +51,7 @@ def write_songs(folder, rate=RATE, count=3):
 def result(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCEKIT_CACHE", str(tmp_path_factory.mktemp("kept")))
-        patch.setattr(training, "UPDATES", 120)
+        patch.setattr(labeller, "UPDATES", 120)
         marks = write_songs(tmp_path_factory.mktemp("songs"), request.param, 2)
         return ncekit.probe("classic", marks, background=True)
 
@@ -117,10 +117,10 @@ def test_a_head_that_does_not_fit_is_refused(tmp_path, change):
 def test_a_stream_of_frames_gives_what_training_saw_in_steps(step):
     torch.manual_seed(step)
     context, frames = Context(step, 3), torch.randn(40 * step, 6)
-    labeller = FrameLabeller(6, 2, context).requires_grad_(False)
-    steps = labeller.each(frames.view(40, step, 6).mean(1))
-    expected = labeller.around.of_steps(torch.nn.functional.pad(steps, (0, 0, 7, 7)))
-    stream = ReadoutStream(readout := Surroundings(labeller.each, labeller.around, context.lag))
+    network = FrameLabeller(6, 2, context).requires_grad_(False)
+    steps = network.each(frames.view(40, step, 6).mean(1))
+    expected = network.around.of_steps(torch.nn.functional.pad(steps, (0, 0, 7, 7)))
+    stream = ReadoutStream(readout := Surroundings(network.each, network.around, context.lag))
     rows = [stream.push(x, n == 3) for n, x in enumerate(np.split(frames.numpy(), [1, 1, 17]))]
     np.testing.assert_allclose(np.concatenate(rows)[step // 2 :: step], expected, atol=1e-5)
 
@@ -138,14 +138,14 @@ def test_a_class_keeps_its_probability_when_it_is_alone():
 @pytest.mark.parametrize("step", [1, 3])
 def test_rows_that_dont_all_fit_keep_the_marks_and_the_hard_background(step, monkeypatch):
     """Each frame holds its own time, so the values tell what was kept."""
-    monkeypatch.setattr(training, "MAX_NUMBERS", 4000)
+    monkeypatch.setattr(labeller, "MAX_NUMBERS", 4000)
     marks, candidates = np.zeros(4, EVENT), np.array([(0, 0, 555.0, 556.0, 0.9)], EVENT)
     marks["start"] = 100, 101.02, 400, 900
     marks["end"] = marks["start"] + 1
     line = make_timeline(np.array([1e3]), marks, marks["recording"], None, None, "", 2.0)
     times = (np.arange(50_000, dtype="f4")[:, None] + 0.5) * 0.02
     blocks = (Block(0, n, times[n : n + 700]) for n in range(0, 50_000, 700))
-    kept = training.ExcerptSampler(marks, line, 0.02, Context(step, 3)).collect(
+    kept = labeller.ExcerptSampler(marks, line, 0.02, Context(step, 3)).collect(
         blocks, 1, candidates
     )
     assert 1900 < len(kept.values) <= 2000 and np.abs(kept.values - 555).min() < 0.06
@@ -161,9 +161,9 @@ def test_training_sees_nothing_of_the_rows_that_are_held_out():
         values = np.where(allowed[:, None], targets + np.arange(3), rng.normal(size=(400, 3)))
         targets = np.where(allowed[:, None], targets, rng.random((400, 1)) < 0.5)
         own = values.astype("f4"), rows, rows, targets, np.ones((400, 1), "u1")
-        made = training.TrainingRows(*own, rows[4::40], np.zeros(10, int))
-        labeller = training.train(made, allowed, Context(1, 3), lambda x, y: x + y.mean(), 0)
-        weights.append(labeller.each.weight)
+        made = labeller.TrainingRows(*own, rows[4::40], np.zeros(10, int))
+        network = labeller.train(made, allowed, Context(1, 3), lambda x, y: x + y.mean(), 0)
+        weights.append(network.each.weight)
     assert torch.equal(*weights)
 
 

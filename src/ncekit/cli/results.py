@@ -130,7 +130,7 @@ def suggestions(found: Suggestions, output: Path) -> Text:
 
 
 def counts(result: CountResult, output: Path) -> Text:
-    from ncekit.events.counting.notes import in_hours
+    from ncekit.events.counting.count import in_hours
 
     if not result.recordings:
         return

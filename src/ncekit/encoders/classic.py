@@ -71,7 +71,7 @@ class Frames(SequenceEncoder):
         return self.base
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         return cls(stored.findings(ClassicMetrics), stored.section("network", any_sequence()))
 
 
@@ -103,7 +103,7 @@ class Pixels(ImageEncoder):
         return self.images
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         return cls(stored.findings(ClassicMetrics), stored.section("network", Images))
 
 

@@ -131,7 +131,7 @@ class UnfittedEncoder(Encoder):
         return self.settings
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **own: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         if (settings := stored.section("network", ClassicSettings)).name not in catalogue.sources():
             raise folder.damaged(stored.path / folder.CONFIG, f"{settings.name!r} is unknown here")
         return cls(stored.findings(ClassicMetrics), settings)

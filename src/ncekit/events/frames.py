@@ -17,8 +17,13 @@ from ncekit.encoders.base import Encoder
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector
-from ncekit.events.labeller import ClassProbabilities, FrameLabeller
-from ncekit.events.training import ExcerptSampler, TrainingRows, train
+from ncekit.events.labeller import (
+    ClassProbabilities,
+    ExcerptSampler,
+    FrameLabeller,
+    TrainingRows,
+    train,
+)
 from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, Head, HeadConfig, read_out
 from ncekit.labelling.peaks import EVENT, find_events
 from ncekit.labelling.task import Procedure
