@@ -182,14 +182,15 @@ def test_an_export_is_checked_on_the_cpu(name, tmp_path, monkeypatch):
     def rounded(module, inputs, output):
         return output.half().float() * 1.002 if getattr(module, "on_gpu", False) else output
 
-    def moved(network):
-        network.encoder.on_gpu = False
-        return network
+    def moved(module):
+        for part in module.modules():
+            part.on_gpu = False
+        return module
 
     model = ncekit.load(STORED / "format-1" / name, device="cpu")
     network = model.module_
     network.encoder.on_gpu = True
-    monkeypatch.setattr(type(network), "cpu", moved)
+    monkeypatch.setattr(torch.nn.Module, "cpu", moved)
     with register_module_forward_hook(rounded):
         assert model.export(tmp_path / "model.onnx").difference < 1e-5
     assert network.encoder.on_gpu

@@ -31,13 +31,11 @@ from ncekit.evaluation.scores import Probed
 from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
 from ncekit.outputs.metrics import duration, unit_for
 from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict, collapse, conclude, training
+from ncekit.outputs.verdict import Check, Verdict, collapse, conclude, no_lead, too_few, training
 from ncekit.training.hardware import seeded
 
 MIN_WINDOWS = 8
-# A lead must be sure, and also be this large.
 OVER_CHANCE, OVER_BASELINE, LEVEL = 1.2, 1.1, 0.99
-SHORT_RUN = 300
 JUDGED_FRAMES = 8192
 LINEAR_FRAMES = 32_768
 CHANGE_STRETCHES, CHANGE_FRAMES = 48, 200
@@ -138,6 +136,11 @@ class CPCEvidence:
         baseline = most_hits(baseline, self.chance_hits)
         weights = 1 / np.maximum(baseline.sum(0), 1e-9)
         return ratio(self.hits @ weights, baseline @ weights, np.arange(len(baseline)), LEVEL)
+
+    def beats(self, baseline: Array, margin: float) -> bool:
+        """Whether the lead over a baseline is sure, and is also above `margin`."""
+        lead = self.lead(baseline)
+        return lead.low > 1 and lead.value > margin
 
 
 @dataclass(frozen=True)
@@ -281,8 +284,8 @@ def _check_leaks(e: CPCEvidence) -> Check:
 def _check_held_out(e: CPCEvidence) -> Check:
     count = np.count_nonzero(e.questions.sum(1))
     if count < MIN_WINDOWS:
-        finding = f"Too little is held out to judge: {count} of the {MIN_WINDOWS} windows needed."
-        return Check("held-out data", "doubt", finding, "Give more recordings, or longer ones.")
+        advice = "Give more recordings, or longer ones."
+        return too_few("held-out data", count, MIN_WINDOWS, "windows", advice)
     return Check("held-out data", "pass", f"{count} windows that training never saw are judged.")
 
 
@@ -291,16 +294,13 @@ def _check_chance(e: CPCEvidence) -> Check:
         f"It picks the true future {e.share(e.hits):.1%} of the time, "
         f"and chance is {e.share(e.chance_hits):.1%}."
     )
-    lead = e.lead(e.chance_hits)
-    if lead.low > 1 and lead.value > OVER_CHANCE:
+    if e.beats(e.chance_hits, OVER_CHANCE):
         return Check("chance", "pass", finding)
-    if e.run.steps < SHORT_RUN:
-        advice = f"Train for longer: {e.run.steps} steps are few. Raise --minutes or --steps."
-        return Check("chance", "doubt", f"{finding} That is no clear lead yet.", advice)
-    return Check(
+    return no_lead(
         "chance",
-        "fail",
-        f"{finding} It is guessing, as when the loss stays at log N.",
+        e.run,
+        finding,
+        "It is guessing, as when the loss stays at log N.",
         "Try a shorter --horizon, --negatives-from window or a lower --learning-rate. "
         "If none helps, the recordings hold nothing predictable at this time scale.",
     )
@@ -311,8 +311,7 @@ def _check_position(e: CPCEvidence) -> Check:
         f"It picks the true future {e.share(e.hits):.1%} of the time, and by position in the "
         f"window alone {e.share(e.position_hits):.1%}."
     )
-    lead = e.lead(e.position_hits)
-    if lead.low > 1 and lead.value > OVER_BASELINE:
+    if e.beats(e.position_hits, OVER_BASELINE):
         return Check("position", "pass", finding)
     return Check(
         "position",
@@ -329,7 +328,7 @@ def _check_linear(e: CPCEvidence) -> Check:
         f"At an average step ahead, the model is right {lead.value:.2f} times as often as a linear "
         "predictor of the input."
     )
-    if lead.low > 1 and lead.value > OVER_BASELINE:
+    if e.beats(e.linear_hits, OVER_BASELINE):
         return Check("linear predictor", "pass", finding)
     advice = "Train for longer or add recordings. ncekit probe shows if the features help even so."
     return Check("linear predictor", "doubt", f"{finding} That isn't clearly better.", advice)

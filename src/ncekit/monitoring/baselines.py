@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.decomposition import PCA
-from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.labels import stretches
@@ -29,8 +27,6 @@ from ncekit.progress import progress
 
 LENGTHS, PARTS, MAX_WIDTH, MAX_WINDOWS, EXPLAINED = (1, 8, 32, 128), 16, 256, 4000, 0.9
 Score = Callable[[Numbers], Numbers]
-
-
 TITLES = {
     "pca": "PCA's reconstruction error",
     "isolation_forest": "isolation forest",
@@ -198,6 +194,8 @@ class BaselineDetector:
 
 def _pca(windows: Numbers) -> Score:
     """The error of rebuilding a window from the axes that explain nine tenths of the variance."""
+    from sklearn.decomposition import PCA
+
     pca = PCA().fit(windows + 1e-9 * np.random.default_rng(0).normal(size=windows.shape))
     needed = pca.explained_variance_ratio_.cumsum().searchsorted(EXPLAINED) + 1
     axes = pca.components_[: min(needed, windows.shape[1] - 1)]
@@ -205,6 +203,8 @@ def _pca(windows: Numbers) -> Score:
 
 
 def _forest(windows: Numbers) -> Score:
+    from sklearn.ensemble import IsolationForest
+
     forest = IsolationForest(random_state=0).fit(windows)
     return lambda x: -forest.score_samples(x)
 
