@@ -81,7 +81,9 @@ def test_short_files_get_a_turn_beside_a_long_one():
 def test_a_change_of_pace_resamples_the_moments_within_frames():
     frames = np.arange(16, dtype=np.float32).reshape(1, 8, 2).repeat(2, 0)
     places = scratch.Stretches(*np.array([[0, 0], [0, 0], [0, 0], [8, 6]]))
-    batch = windows.change_speed(windows.Windows(frames, None, places), np.array([1.0, 2.0]), 4, 2)
+    batch = windows.change_speed(
+        windows.WindowBatch(frames, None, places), np.array([1.0, 2.0]), 4, 2
+    )
     assert batch.frames.reshape(2, 8).tolist() == [list(range(8)), list(range(0, 16, 2))]
     assert batch.mask.sum(1).tolist() == [4, 3]
 

@@ -6,11 +6,10 @@ import pytest
 from texts import documents
 
 from ncekit import InputError, InputWarning
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, TextSettings
 from ncekit.data.recordings import Skips
 from ncekit.data.text import layout, sources, tokens
 from ncekit.data.text.corpus import VocabularyRule, read_corpus
-from ncekit.data.text.settings import TextSettings
 from ncekit.data.text.tokens import Tokenizer
 
 RAW = Tokenizer(tokenised=False, lower=True)

@@ -12,8 +12,8 @@ from stored import STORED
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data.frames import Block
-from ncekit.data.readouts import ReadoutStream, Surroundings
 from ncekit.encoders.export import StatefulGraph
+from ncekit.encoders.readouts import ReadoutStream, Surroundings
 from ncekit.encoders.tracing import pooling_layers
 from ncekit.evaluation.splits import make_timeline
 from ncekit.events import labeller

@@ -16,7 +16,7 @@ from ncekit.data.kinds import check_settings, kind_of
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Skips
 from ncekit.data.sequence_modality import SequenceModality
-from ncekit.data.series.indexing import Selection
+from ncekit.data.series.indexing import RowSelection
 from ncekit.data.series.modality import Series
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.passes.destinations import TableOutput
@@ -121,7 +121,7 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         fitted, skips = self._in_time(), Skips(self.strict)
         if not isinstance(series := fitted.modality, Series):
             raise InputError(f"calibrate is for series, and this is a model of {series.NOUN}.")
-        chosen = Selection.parse(rows, between, self.date_order or series.roles.date_order)
+        chosen = RowSelection.parse(rows, between, self.date_order or series.roles.date_order)
         recordings = series.index(X, skips, fitted.options, chosen)
         if (count := sum(len(x.log.times) for x in recordings)) < MIN_NORMAL_ROWS:
             raise InputError(f"There are {count} normal rows. Give at least {MIN_NORMAL_ROWS}.")

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ncekit.data.options import ModalitySettings
-from ncekit.data.text.settings import TextSettings
+from ncekit.data.options import ModalitySettings, TextSettings
 from ncekit.encoders.settings import Layer, Rate, Window
 from ncekit.settings import Between, NegativesFrom
 from ncekit.training.settings import ImageSettings, TrainingSettings

@@ -161,11 +161,11 @@ def assess(
     overlap = modality.overlap + reach.behind + reach.ahead
     targets = PredictionTargets.of(plan.window, plan.horizon, overlap)
 
-    def tiled(stretches: Stretches, frames: int) -> windows.Windows:
+    def tiled(stretches: Stretches, frames: int) -> windows.WindowBatch:
         places = windows.tile(stretches, max(16, frames // plan.window), plan.window, rng)
         return windows.load(data.cache, places, plan.window)
 
-    def run_on(batch: windows.Windows) -> Forecast:
+    def run_on(batch: windows.WindowBatch) -> Forecast:
         return _forecast(objective, targets, batch, plan.batch_size)
 
     unseen, seen = tiled(data.held_out, JUDGED_FRAMES), tiled(data.training, JUDGED_FRAMES)
@@ -356,7 +356,7 @@ def _check_information(e: CPCEvidence) -> Check:
 
 @torch.no_grad()
 def _forecast(
-    objective: SequenceObjective, targets: PredictionTargets, batch: windows.Windows, size: int
+    objective: SequenceObjective, targets: PredictionTargets, batch: windows.WindowBatch, size: int
 ) -> Forecast:
     """Run the objective's predictions on windows, `size` of them at a time."""
     device = objective.network.mean.device
@@ -372,8 +372,8 @@ def _forecast(
 def _linear_baseline(
     network: SequenceNetwork,
     targets: PredictionTargets,
-    known: windows.Windows,
-    unseen: windows.Windows,
+    known: windows.WindowBatch,
+    unseen: windows.WindowBatch,
 ) -> Array:
     """Return the hits of a linear predictor of the input, or of its leading axes if it is wide."""
     past, future = (
@@ -388,7 +388,7 @@ def _linear_baseline(
     return linear_hits(targets, past, known.mask, future, unseen.mask)
 
 
-def _shuffled(batch: windows.Windows, rng: Generator) -> windows.Windows:
+def _shuffled(batch: windows.WindowBatch, rng: Generator) -> windows.WindowBatch:
     """Put each window's frames in random order, and leave its padding at the end."""
     order = np.where(batch.mask, rng.random(batch.mask.shape), 1).argsort(1)
     return replace(batch, frames=np.take_along_axis(batch.frames, order[..., None], 1))

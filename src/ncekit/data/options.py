@@ -1,6 +1,6 @@
 """How to read data, where its content doesn't show it. Each option overrides a guess.
 
-Each class adds to the one before it, since a command or a model offers only what it can use. The
+Each class adds to its base, since a command or a model offers only what it can use. The
 models inherit them as settings, so they only store, and are checked where they are given.
 """
 
@@ -22,6 +22,7 @@ MIN_SIZE, MAX_SIZE = 16, 512
 """Of an image's side, in pixels."""
 DateOrder = Literal["day-first", "month-first", "year-first"]
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
+Layout = Literal["auto", "wrapped", "lines"]
 ModelRate = Annotated[float | None, Between(1e-12, 1e12)]
 Side = Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)]
 
@@ -95,6 +96,18 @@ class ModalitySettings(ReadOptions):
     """The data rows of each log to learn from, as 0:400. They count from 0, and 400 is left out."""
     between: Any = None
     """The times of each log to learn from, as two dates or seconds: 2024-05-01,2024-05-07."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextSettings(TableOptions):
+    """With how a new model splits text into lines and words."""
+
+    tokens: Literal["auto", "words", "spaces"] = "auto"
+    """words follows Unicode's rules, and spaces is for text that is already tokenised."""
+    keep_case: bool = False
+    """Don't turn words to lower case. Tokenised text always keeps its case."""
+    layout: Layout = "auto"
+    """wrapped joins the lines of each paragraph, and lines keeps them. auto looks at each file."""
 
 
 DEFAULT_OPTIONS = TableOptions()

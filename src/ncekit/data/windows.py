@@ -14,7 +14,7 @@ MIN_RECORDINGS = 8
 
 
 @dataclass(frozen=True)
-class Windows:
+class WindowBatch:
     """A batch of windows of frames, with where each came from."""
 
     frames: Floats
@@ -77,20 +77,22 @@ def tile(stretches: Stretches, most: int, window: int, rng: np.random.Generator)
     return chosen.part((picks - (ends - counts)[which]) * window, np.minimum(chosen.length, window))
 
 
-def load(cache: FrameCache, places: Stretches, window: int) -> Windows:
+def load(cache: FrameCache, places: Stretches, window: int) -> WindowBatch:
     """Read windows from the cache, and pad the short ones to `window` frames."""
     frames = np.empty((len(places), window, *cache.frames.row.shape), np.float32)
     for row, offset, length in zip(frames, places.offset, places.length, strict=True):
         row[:length] = cache.frames.read(offset, length)
         row[length:] = row[length - 1]
-    return Windows(frames, np.arange(window) < places.length[:, None], places)
+    return WindowBatch(frames, np.arange(window) < places.length[:, None], places)
 
 
-def change_speed(batch: Windows, paces: NDArray[np.float64], window: int, slices: int) -> Windows:
+def change_speed(
+    batch: WindowBatch, paces: NDArray[np.float64], window: int, slices: int
+) -> WindowBatch:
     """Play each window faster or slower by its pace. A frame is `slices` moments side by side."""
     count, time, channels = batch.frames.shape
     moments = batch.frames.reshape(count, time * slices, channels // slices)
     picks = (np.arange(window * slices) * paces[:, None]).round().astype(np.int64)
     real = picks < slices * batch.places.length[:, None]
     frames = moments[np.arange(count)[:, None], np.minimum(picks, time * slices - 1)]
-    return Windows(frames.reshape(count, window, channels), real[:, ::slices], batch.places)
+    return WindowBatch(frames.reshape(count, window, channels), real[:, ::slices], batch.places)

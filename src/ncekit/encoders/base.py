@@ -16,11 +16,11 @@ from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
-from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text.modality import Text
 from ncekit.data.text.sources import Line
 from ncekit.encoders.export import Exported
+from ncekit.encoders.readouts import Readout
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
 from ncekit.evaluation.scores import Probed

@@ -13,10 +13,10 @@ from torch import nn
 from ncekit.data.frames import Block
 from ncekit.data.images.modality import Images
 from ncekit.data.images.sources import Pixels
-from ncekit.data.readouts import Readout
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import Exported, export_images
+from ncekit.encoders.readouts import Readout
 from ncekit.outputs.output import Output
 
 PIXELS_AT_ONCE = 1 << 17

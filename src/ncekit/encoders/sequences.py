@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ncekit.data.readouts import Readout, ReadoutStream
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.data.sequence_modality import SequenceModality, in_time
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.export import PACKAGES, Exported, StatefulGraph, export_sequences
+from ncekit.encoders.readouts import Readout, ReadoutStream
 from ncekit.encoders.tracing import pooling_layers
 from ncekit.errors import need_extra
 from ncekit.outputs.output import Output

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from ncekit.data.frontends import Frontend, LogMel
-from ncekit.data.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
+from ncekit.encoders.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
 
 
 class Stateful(nn.Module):

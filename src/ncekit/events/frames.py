@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from ncekit.data.frames import Block
-from ncekit.data.readouts import Readout, Surroundings
 from ncekit.data.recordings import Floats
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.readouts import Readout, Surroundings
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector

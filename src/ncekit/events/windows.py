@@ -9,8 +9,8 @@ import numpy as np
 
 from ncekit.data.frames import Block
 from ncekit.data.labels.table import BACKGROUND
-from ncekit.data.readouts import SlidingMoments
 from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
+from ncekit.encoders.readouts import SlidingMoments
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit

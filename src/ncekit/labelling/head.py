@@ -11,11 +11,11 @@ from msgspec import Meta
 from torch import nn
 
 from ncekit.data.frames import Block, row_width
-from ncekit.data.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.data.recordings import Floats
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Threshold, Unit
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.readouts import CumulativeMoments, Readout, ReadoutStream, SlidingMoments
 from ncekit.errors import InputError
 from ncekit.evaluation.detection import Tally
 from ncekit.evaluation.intervals import Array

@@ -16,13 +16,12 @@ from torch.nn import functional as F
 from ncekit import processes
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data import windows
-from ncekit.data.options import TableOptions
+from ncekit.data.options import Layout, TableOptions
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.scratch import Stretches
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus, read_corpus
 from ncekit.data.text.layout import sentences
-from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
 from ncekit.data.text.tokens import (
     BLOCK,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from ncekit.data.text.settings import TextSettings
+from ncekit.data.options import TextSettings
 from ncekit.settings import Between, WordObjective
 from ncekit.training.settings import ImageSettings, RunSettings, TrainingSettings
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.labels import formats
-from ncekit.data.labels.formats import Annotation, Mark
+from ncekit.data.labels.formats import Annotation, MarkedSpan
 from ncekit.data.labels.matching import NoRecordingError, RecordingFinder
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import (
@@ -34,7 +34,7 @@ UNNAMED = "event"
 TRACKS = {".txt", ".csv", ".tsv"}
 HEAD_LINES = 200
 # A mark, with the annotation file that holds it and the recording that it belongs to.
-MatchedMark = tuple[Mark, Path, Path]
+MatchedMark = tuple[MarkedSpan, Path, Path]
 
 
 def read_annotations(source: Any, request: LabelRequest, suffixes: Collection[str]) -> LabelTable:
@@ -170,7 +170,7 @@ def _match_recordings(
         warn(f"{about} to give a {request.group}, so each is a group of its own.")
     if split := "train" * any(mark.split for mark, _, _ in placed):
         warn(f"{about} to give a split, so each is for training.")
-    nothing = Mark(1, 0, math.inf, BACKGROUND, split=split)
+    nothing = MarkedSpan(1, 0, math.inf, BACKGROUND, split=split)
     return placed + [(replace(nothing, group=str(x)), file, x) for x, file in empty.items()]
 
 

@@ -36,7 +36,7 @@ MEASUREMENT = re.compile(r"^(begin|end|pfc) |\btime\b|\)$|^(confidence|score|pro
 
 
 @dataclass(frozen=True)
-class Mark:
+class MarkedSpan:
     """One labelled time span of a recording, in seconds, with its frequency band in Hz."""
 
     line: int
@@ -55,9 +55,9 @@ class Mark:
 class Annotation:
     """The contents of one annotation file."""
 
-    marks: list[Mark]
+    marks: list[MarkedSpan]
     checked: list[str] = field(default_factory=list)
-    """The recordings that it says hold nothing, named as in `Mark.recording`."""
+    """The recordings that it says hold nothing, named as in `MarkedSpan.recording`."""
     notes: list[str] = field(default_factory=list)
     """What was passed over or assumed, one entry each time. Equal ones are reported together."""
 
@@ -117,7 +117,7 @@ def read_audacity(name: str, text: str) -> Annotation | None:
     arrays = [pa.array([x or None for x in column], pa.string()) for column in numbers]
     table = Table(name, COLUMNS, arrays, np.array(list(rows)), decimal_comma=commas)
     _, start, end = stretches.read_times(table, stretches.TimeColumns("start", "end"))
-    marks = map(Mark, rows, start, end, labels, table.numbers("low"), table.numbers("high"))
+    marks = map(MarkedSpan, rows, start, end, labels, table.numbers("low"), table.numbers("high"))
     return Annotation(list(marks), notes=notes)
 
 
@@ -152,7 +152,7 @@ def read_raven(table: Table, request: LabelRequest) -> Annotation:
     labels, groups = (table.cells(x) if x else [""] * len(table) for x in (label, group))
     low, high = (table.numbers(x) if table.has(x) else begin * np.nan for x in _bounds(table))
     timing, splits = (start, end + (start - begin)), _first_filled(table, ["split"])
-    marks = map(Mark, table.lines.tolist(), *timing, labels, low, high, files, groups, splits)
+    marks = map(MarkedSpan, table.lines.tolist(), *timing, labels, low, high, files, groups, splits)
     return Annotation(_merge_views(marks, _first_filled(table, ["Selection"])), checked)
 
 
@@ -260,9 +260,9 @@ def _is_annotation(table: Table, column: str) -> bool:
     return bool(values) and not (fractions or MEASUREMENT.search(name))
 
 
-def _merge_views(marks: Iterable[Mark], numbers: list[str]) -> list[Mark]:
+def _merge_views(marks: Iterable[MarkedSpan], numbers: list[str]) -> list[MarkedSpan]:
     """Merge the rows that Raven writes for a selection's views. Only one may have its name."""
-    views: dict[Any, dict[str, Mark]] = {}
+    views: dict[Any, dict[str, MarkedSpan]] = {}
     for mark, number in zip(marks, numbers, strict=True):
         selection = (number or mark.line, mark.recording, mark.start, mark.end)
         views.setdefault(selection, {}).setdefault(mark.label, mark)

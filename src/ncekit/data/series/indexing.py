@@ -38,7 +38,7 @@ MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
 
 
 @dataclass(frozen=True)
-class Selection:
+class RowSelection:
     rows: tuple[int, float] = (0, np.inf)
     """The first, and the one after the last."""
     times: tuple[float, float] = (-np.inf, np.inf)
@@ -47,7 +47,7 @@ class Selection:
     """Whether the times count from 1970, and not from a recording's first row."""
 
     @classmethod
-    def parse(cls, rows: str | None, between: Any, order: DateOrder | None) -> "Selection":
+    def parse(cls, rows: str | None, between: Any, order: DateOrder | None) -> "RowSelection":
         """Read `rows` as A:B, and `between` as two dates or two numbers of seconds."""
         found = ROWS.fullmatch(":" if rows is None else str(rows))
         ends = (int(found[1] or 0), float(found[2] or "inf")) if found else (0, 0)
@@ -68,7 +68,7 @@ class Selection:
         return np.asarray(taken & (times >= self.times[0] - 1e-6) & (times <= self.times[1] + 1e-6))
 
 
-WHOLE = Selection()
+WHOLE = RowSelection()
 
 
 class RawRecording(NamedTuple):
@@ -205,7 +205,7 @@ def survey_columns(
 
 
 def read(
-    sources: Sequence[Source], roles: Roles, rate: float, skips: Skips, chosen: Selection = WHOLE
+    sources: Sequence[Source], roles: Roles, rate: float, skips: Skips, chosen: RowSelection = WHOLE
 ) -> Iterator[Indexed]:
     """Yield each source's recordings. Rows with no time column are 1 / `rate` apart."""
     repairs: Repairs = Counter()
@@ -319,7 +319,7 @@ def _split_and_clean(
     roles: Roles,
     rate: float,
     repairs: Repairs,
-    chosen: Selection,
+    chosen: RowSelection,
 ) -> Iterator[Indexed]:
     if isinstance(content, Cases):
         parts = split_cases(content, roles)

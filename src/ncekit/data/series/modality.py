@@ -21,7 +21,7 @@ from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips, as_dates
 from ncekit.data.sequence_modality import MEMORY_FRAMES, SequenceModality, Stretch
 from ncekit.data.series import copies, indexing, logs, marks, sources
-from ncekit.data.series.indexing import WHOLE, Selection
+from ncekit.data.series.indexing import WHOLE, RowSelection
 from ncekit.data.series.live import SeriesFeed
 from ncekit.data.series.roles import Roles
 from ncekit.data.tables import Table, cells
@@ -63,7 +63,7 @@ class Series(SequenceModality, tag="series"):
     ) -> tuple[Self, list[Recording]]:
         found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
         roles = indexing.choose_roles(found, settings)
-        chosen = Selection.parse(settings.rows, settings.between, roles.date_order)
+        chosen = RowSelection.parse(settings.rows, settings.between, roles.date_order)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips, chosen)
         recordings = indexing.spill_to_disk(x.recording for x in parts)
         usual = logs.usual_rate(recordings)
@@ -125,7 +125,7 @@ class Series(SequenceModality, tag="series"):
         return copies.find(sketches)
 
     def index(
-        self, data: Any, skips: Skips, options: TableOptions, chosen: Selection = WHOLE
+        self, data: Any, skips: Skips, options: TableOptions, chosen: RowSelection = WHOLE
     ) -> list[Recording]:
         found = sources.find(data, self.roles.filled(options), self.roles.known)
         parts = indexing.read(found, self.roles, self.rate, skips, chosen)

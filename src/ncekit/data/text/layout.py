@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from icu4py.breakers import SentenceBreaker
 
-from ncekit.data.text.settings import Layout
+from ncekit.data.options import Layout
 from ncekit.data.text.sources import Line, Source, TextFile, first_lines
 from ncekit.errors import warn
 

@@ -12,8 +12,8 @@ import numpy as np
 from icu4py.breakers import WordBreaker
 from numpy.typing import NDArray
 
+from ncekit.data.options import TextSettings
 from ncekit.data.recordings import Ints
-from ncekit.data.text.settings import TextSettings
 from ncekit.data.text.sources import Line, Source, first_lines
 
 SPECIAL = re.compile(r"(</?\w{1,12}>)")

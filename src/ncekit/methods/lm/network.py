@@ -11,11 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.data.options import TableOptions
+from ncekit.data.options import Layout, TableOptions
 from ncekit.data.recordings import Numbers, Recording, Skips
 from ncekit.data.text.layout import is_wrapped, join_tokens
 from ncekit.data.text.modality import Text
-from ncekit.data.text.settings import Layout
 from ncekit.data.text.sources import Source
 from ncekit.data.text.tokens import END, UNKNOWN, Tokenizer, Vocabulary
 from ncekit.encoders.passes.destinations import TableOutput

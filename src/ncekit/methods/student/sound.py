@@ -129,7 +129,7 @@ class SoundStudentRecipe(SequenceRecipe):
         samples = np.concatenate(list(decoding.samples(whole, round(whole.rate), start, stop)))
         return Recording(whole.name, samples, whole.rate, len(samples) / whole.rate)
 
-    def _taught(self, places: Stretches) -> windows.Windows:
+    def _taught(self, places: Stretches) -> windows.WindowBatch:
         """Read the teacher's features of windows of the decoded frames."""
         owners = self.cache.stretches.offset.searchsorted(places.offset, "right") - 1
         moved = replace(places, offset=places.offset + self.shifts[owners])
