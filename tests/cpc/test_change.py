@@ -54,6 +54,17 @@ def test_stretched_walks_and_coins_are_noise(fill):
         assert is_stretched_noise([FILLS[fill](values, np.arange(ROWS) / 8)[:, None]])
 
 
+def test_a_walk_that_is_held_for_only_two_rows_is_noise():
+    walk = np.random.default_rng(0).normal(size=ROWS // 2).cumsum()
+    assert is_stretched_noise([walk.repeat(2)[:, None]])
+
+
+def test_resampled_noise_is_found_in_recordings_of_different_levels():
+    rng = np.random.default_rng(0)
+    clips = np.split(stretched(rng.normal(size=ROWS), "resampled", 4, rng)[:, None], 8)
+    assert is_stretched_noise([clip + 3 * number for number, clip in enumerate(clips)])
+
+
 @pytest.mark.parametrize("fill", FILLS)
 @pytest.mark.parametrize("make", [cycle, chaos])
 def test_one_slow_sensor_with_structure_is_enough(fill, make):

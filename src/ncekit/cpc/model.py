@@ -129,10 +129,8 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         seconds = duration(sum(recording.seconds for recording in recordings))
         about = fitted.metrics.about | {"Normal": f"calibrated afresh, on {seconds} of series"}
         model = copy.copy(self)
-        model._fitted, model._data = (
-            replace(fitted, metrics=replace(fitted.metrics, about=about)),
-            None,
-        )
+        model._fitted = replace(fitted, metrics=replace(fitted.metrics, about=about))
+        model._data = None
         return model
 
     def watch(
@@ -164,14 +162,15 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         return kind_of(X, self).suffixes_in
 
     def _recipe(self, X: Any) -> Recipe[Any, Encoder]:
+        """Choose by the kind of data, and by whether there is a teacher."""
         check_settings(kind := kind_of(X, self), self, _settings_for)
         given = sorted(x for x in names_of(TeacherSettings) if getattr(self, x) is not None)
         if given and "teacher" not in given:
             raise InputError(f"{given[0]} is a setting of a teacher. Add --teacher, or drop it.")
-        location = (catalogue.STUDENT_RECIPES if given else catalogue.CPC_RECIPES).get(kind.name())
-        recipe: type[Recipe[Any, Encoder]] = (
-            catalogue.find(location) if location else SequenceRecipe
-        )
+        if issubclass(kind, SequenceModality) and not given:
+            return SequenceRecipe(self, X, self._modules(), modality=kind)
+        location = (catalogue.STUDENT_RECIPES if given else catalogue.CPC_RECIPES)[kind.name()]
+        recipe: type[Recipe[Any, Encoder]] = catalogue.find(location)
         return recipe(self, X, self._modules(), modality=kind)
 
 

@@ -282,7 +282,7 @@ def _check_leaks(e: CPCEvidence) -> Check:
 
 
 def _check_held_out(e: CPCEvidence) -> Check:
-    count = np.count_nonzero(e.questions.sum(1))
+    count = int(np.count_nonzero(e.questions.sum(1)))
     if count < MIN_WINDOWS:
         advice = "Give more recordings, or longer ones."
         return too_few("held-out data", count, MIN_WINDOWS, "windows", advice)

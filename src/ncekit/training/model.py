@@ -110,9 +110,8 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         given = X if files is None else list(fingerprints.of_archive(files))
         data = group.broadcast(fingerprints.of_data(given))
         if resume and (stored := self._finished(path, data, overwrite)):
-            self._fitted = trained.restore(
-                stored, getattr(self, "device", "cpu"), **self._modules()
-            )
+            device = getattr(self, "device", "cpu")
+            self._fitted = trained.restore(stored, device, **self._modules())
             self._data = stored.config.data
             warn(f"{path}: its run is finished, and is left as it is.")
             return
