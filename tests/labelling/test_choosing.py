@@ -25,7 +25,7 @@ from ncekit.encoders.classic import Frames
 from ncekit.evaluation.scores import ClassicMetrics, Question
 from ncekit.labelling.candidates import make_candidates
 from ncekit.labelling.selection import select
-from ncekit.labelling.task import pick
+from ncekit.labelling.task import Procedure, choose, pick
 from ncekit.labelling.validation import CrossValidation
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -129,6 +129,30 @@ def test_a_fold_chooses_without_its_own_test_rows(monkeypatch):
     ncekit.probe(model(NOISE, BLURRED), table(30))
     *folds, last = (set(range(30)) - x for x in tested[::2])
     assert sorted(row for fold in folds for row in fold) == list(range(30)) and not last
+
+
+def test_the_choice_of_a_source_never_sees_a_test_row():
+    """The first source is useless on the training rows alone, and the second on the test rows."""
+    is_training = np.arange(900)[:, None] < 45
+    first, second = np.where(is_training, NOISE, CLEAR), np.where(is_training, CLEAR, NOISE)
+    result = ncekit.probe(model(first), table(45, 300), compare=[model(second)], keep="best")
+    assert result.kept_value == [*result.baselines.values()][-1] < 0.5
+    assert ncekit.probe(model(second), table(45, 300)).confusion == result.confusion
+
+
+def test_choosing_among_equals_is_not_credited_with_the_luckiest():
+    """Each candidate guesses. The best of them on the test rows looks better than chance."""
+    right = np.random.default_rng(0).random((40, 5, 30)) < 0.5
+
+    class Guessing:
+        folds, least_margin = 5, 0
+
+        def validate(self, number, fold, quick):
+            return [np.delete(right[number], [] if fold is None else fold, 0).mean()]
+
+    chosen = choose(Guessing(), [Procedure([n] * 5, n) for n in range(40)])
+    score = np.mean([right[number, fold] for fold, number in enumerate(chosen.folds)])
+    assert chosen.kept == right.mean((1, 2)).argmax() and score < right[chosen.kept].mean() - 0.02
 
 
 def test_the_confusion_is_that_of_the_kept_source():

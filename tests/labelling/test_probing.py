@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,6 +8,7 @@ import soundfile
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sounds import RATE, cut_in_half, speech, write
+from stored import STORED
 
 import ncekit
 from ncekit import InputError, InputWarning
@@ -44,8 +48,8 @@ def test_a_classifier_labels_the_rest_and_survives_saving(model, corpus, tmp_pat
     )
 
 
-def test_the_untrained_baseline_is_the_network_before_its_first_step(corpus, table):
-    model = ncekit.CPC(steps=1, learning_rate=1e-12, width=32).fit(corpus / "recordings")
+def test_the_untrained_baseline_is_the_network_before_its_first_step(table):
+    model = ncekit.CPC(steps=1, learning_rate=1e-12, width=32).fit(list(table["path"][:16]))
     result = ncekit.probe(model, table, "word")
     assert (result.value, result.helped != "yes") == (result.baselines["untrained"], True)
 
@@ -70,12 +74,15 @@ def test_predict_defaults_to_the_unit_that_was_probed(model, stretches, options,
     assert np.mean(labels == np.tile(["hiss", "speech"], 3).repeat(rows // 6)) > 0.9
 
 
-def test_a_frame_classifier_averages_over_an_item_and_not_the_reverse(model, stretches, table):
-    classifier, clip = ncekit.probe(model, stretches, "sound", per="frame").classifier, [speech(1)]
+def test_a_frame_classifier_averages_over_an_item_and_not_the_reverse(stretches, table):
+    classifier, clip = (
+        ncekit.probe("classic", stretches, "sound", per="frame").classifier,
+        [speech(1)],
+    )
     expected = classifier.predict_proba(clip).mean(0, keepdims=True)
     np.testing.assert_allclose(classifier.predict_proba(clip, per="item"), expected, atol=1e-6)
     with pytest.raises(InputError, match="was probed on items"):
-        ncekit.probe(model, table, "word").classifier.predict(clip, per="frame")
+        ncekit.probe("classic", table, "word").classifier.predict(clip, per="frame")
 
 
 def test_a_continuous_target_is_a_regression(model, table, tmp_path):
@@ -94,8 +101,10 @@ def test_any_estimator_predicts_but_is_never_pickled(model, table, tmp_path, est
         classifier.save(tmp_path)
 
 
-def test_a_users_logistic_regression_is_saved_as_weights(model, stretches, tmp_path):
-    classifier = ncekit.probe(model, stretches, "sound", estimator=LogisticRegression()).classifier
+def test_a_users_logistic_regression_is_saved_as_weights(stretches, tmp_path):
+    classifier = ncekit.probe(
+        "classic", stretches, "sound", estimator=LogisticRegression()
+    ).classifier
     classifier.save(tmp_path / "c")
     got, expected = (
         x.predict_proba([speech(1)]) for x in (ncekit.load(tmp_path / "c"), classifier)
@@ -103,30 +112,45 @@ def test_a_users_logistic_regression_is_saved_as_weights(model, stretches, tmp_p
     np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
-def test_a_labelled_file_that_fails_to_decode_is_skipped(model, table, tmp_path):
+def test_a_labelled_file_that_fails_to_decode_is_skipped(table, tmp_path):
     broken = str(cut_in_half(write(tmp_path / "broken.flac", speech(9))))
     more = pl.concat([table.head(1).with_columns(path=pl.lit(broken)), table])
     with pytest.warns(InputWarning, match="broken.flac"):
-        result = ncekit.probe(model, more, "word")
+        result = ncekit.probe("classic", more, "word")
     assert (result.skipped, np.sum(result.confusion.counts)) == ([broken], len(table))
 
 
-def test_times_in_the_wrong_unit_are_named(model, stretches):
+def test_times_in_the_wrong_unit_are_named(stretches):
     with pytest.raises(InputError, match=r"row 2, column start.*past the end"):
-        ncekit.probe(model, stretches.with_columns(pl.col("start", "end") * 1000), "sound")
+        ncekit.probe("classic", stretches.with_columns(pl.col("start", "end") * 1000), "sound")
 
 
-def test_times_within_the_source_of_each_clip_are_no_stretches(model, table):
+def test_times_within_the_source_of_each_clip_are_no_stretches(table):
     cut = table.with_columns(start_time=pl.lit(300), end_time=pl.lit(301))
     with pytest.warns(InputWarning, match="took start_time|aren't times within") as caught:
-        result = ncekit.probe(model, cut, "word")
+        result = ncekit.probe("classic", cut, "word")
     assert "covers its whole recording" in str(caught[-1].message)
-    assert result.confusion == ncekit.probe(model, table, "word").confusion
+    assert result.confusion == ncekit.probe("classic", table, "word").confusion
 
 
-def test_labels_too_short_for_a_frame_are_named(model, stretches):
+def test_labels_too_short_for_a_frame_are_named(stretches):
     point = stretches.head(1).with_columns(start=pl.lit(1.002), end=pl.lit(1.003))
     with pytest.warns(InputWarning, match=r"left out 1 of 19 labels.*row 1\b"):
         ncekit.probe(
-            model, pl.concat([point, stretches], how="vertical_relaxed"), "sound", per="frame"
+            "classic", pl.concat([point, stretches], how="vertical_relaxed"), "sound", per="frame"
         )
+
+
+def test_an_old_probe_that_chose_another_source_still_reports_that_one(tmp_path):
+    old = shutil.copytree(STORED / "format-1/detector", tmp_path / "old")
+    metrics = json.loads((old / "metrics.json").read_text("utf-8"))
+    [probe] = metrics["probes"]
+    tradeoff = {"thresholds": [0.25], "recall": [0.77], "false_alarms_per_hour": [31.5]}
+    probe["detection"]["tradeoffs"]["classic"] = tradeoff
+    kept = probe["detection"] | {"threshold": 0.125, "tradeoffs": {"its title": tradeoff}}
+    score = probe["scores"]["classic"]
+    probe["choice"] = {"kept": "classic", "score": score, "validated": True, "detection": kept}
+    (old / "metrics.json").write_text(json.dumps(metrics), "utf-8")
+    ncekit.load(old).save(tmp_path / "new")
+    page = (tmp_path / "new/report.html").read_text("utf-8")
+    assert "At a threshold of 0.125" in page and "<td>77%</td><td>31.5</td>" in page

@@ -16,7 +16,6 @@ from texts import labelled
 
 import ncekit
 from ncekit import InputError
-from ncekit.labelling.task import Procedure, choose
 
 pytestmark = pytest.mark.usefixtures("hasty")
 MODELS = STORED / "format-1"
@@ -177,35 +176,6 @@ def test_the_winner_is_kept_only_if_asked_and_the_report_has_every_probe(cases, 
     assert (model / "report.html").read_text("utf-8").count("<section") == earlier + 2
 
 
-def test_the_choice_never_sees_a_test_row(corpus, model):
-    table = pl.read_csv(corpus / "labels.csv")
-    table = table.with_columns(
-        path=f"{corpus}/" + pl.col("path"), split=pl.Series(["train", "train", "test"] * 32)
-    )
-    honest = ncekit.probe(model, table, "word", keep="best")
-    for seed in range(3):
-        words = table["word"].to_numpy().copy()
-        words[2::3] = np.random.default_rng(seed).permutation(words[2::3])
-        result = ncekit.probe(model, table.with_columns(word=pl.Series(words)), "word", keep="best")
-        assert result.kept == honest.kept
-        assert result.kept_value == result.baselines.get(result.kept, result.value)
-
-
-def test_choosing_among_equals_is_not_credited_with_the_luckiest():
-    """Each candidate guesses. The best of them on the test rows looks better than chance."""
-    right = np.random.default_rng(0).random((40, 5, 30)) < 0.5
-
-    class Guessing:
-        folds, least_margin = 5, 0
-
-        def validate(self, number, fold, quick):
-            return [np.delete(right[number], [] if fold is None else fold, 0).mean()]
-
-    chosen = choose(Guessing(), [Procedure([n] * 5, n) for n in range(40)])
-    score = np.mean([right[number, fold] for fold, number in enumerate(chosen.folds)])
-    assert chosen.kept == right.mean((1, 2)).argmax() and score < right[chosen.kept].mean() - 0.02
-
-
 @pytest.mark.parametrize("files", [1, 3])
 def test_a_detector_can_keep_classic_features(files, run, tmp_path):
     rows = []
@@ -227,9 +197,12 @@ def test_a_source_of_another_kind_is_refused_by_name(corpus, model):
 
 
 def test_a_second_probe_takes_its_features_from_the_cache(corpus, model, monkeypatch):
-    first = ncekit.probe(model, corpus / "labels.csv", "word")
+    labels = pl.read_csv(corpus / "labels.csv")[::3].with_columns(
+        path=f"{corpus}/" + pl.col("path")
+    )
+    first = ncekit.probe(model, labels, "word")
     monkeypatch.setattr("ncekit.data.sound.modality.Sound.frames", None)
-    again = ncekit.probe(model, corpus / "labels.csv", "word")
+    again = ncekit.probe(model, labels, "word")
     assert (again.value, again.baselines) == (first.value, first.baselines)
 
 
