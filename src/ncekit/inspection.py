@@ -14,7 +14,15 @@ from ncekit.data.labels.columns import label_columns
 from ncekit.data.labels.reading import read_labelled_data, read_labels
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
-from ncekit.data.options import Kind, ModalitySettings, ReadOptions, TableOptions
+from ncekit.data.options import (
+    Kind,
+    ModalitySettings,
+    ReadOptions,
+    TableOptions,
+    checked_options,
+    for_listed,
+    options_of,
+)
 from ncekit.data.recordings import NothingReadError, Skips, list_files, paths_in, shown
 from ncekit.errors import InputError
 from ncekit.outputs.files import PathLike
@@ -45,12 +53,12 @@ def inspect(
         settings: Those of `CPC` that say how to read: `columns`, `ignore`, `time`, `time_unit`,
             `date_order`, `recording`, `encoding`, `header_row` and `sheet`.
     """
-    reading = ReadOptions.checked(kind=kind, **settings)
+    reading = checked_options(ReadOptions, kind=kind, **settings)
     if (paths := paths_in(data)) is None:
         raise InputError("inspect takes files and folders. Give their paths.")
     if not (files := list_files(paths)):
         raise InputError(f"{paths[0]}: holds no files. Check the path.")
-    settled, options = ModalitySettings.of(reading), TableOptions.of(reading)
+    settled, options = options_of(reading, ModalitySettings), options_of(reading, TableOptions)
     main, skips = kinds.kind_of(paths, settled).name(), Skips(strict=False, batched=True)
     found, read = Inspection(main), dict[str, Modality]()
     for other, group in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():
@@ -59,7 +67,7 @@ def inspect(
     if labels is not None:
         home = None if recordings is None else Path(recordings)
         if main in WRITTEN and Path(labels) not in map(Path, paths):
-            options = options.for_named()
+            options = for_listed(options)
         for name in [target] if target else _targets(Path(labels), options):
             request = LabelRequest(name, None, options=options, recordings=home)
             if main in read:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ncekit.data.kinds import check_settings, kind_of
 from ncekit.data.modality import Modality
-from ncekit.data.options import ModalitySettings, TableOptions
+from ncekit.data.options import ModalitySettings, TableOptions, options_of
 from ncekit.data.recordings import NothingReadError, Recording, Skips, file_key, shown
 
 
@@ -30,7 +30,9 @@ class Dataset:
     ) -> Self:
         """Read data that no model has met, and set up a modality to suit it."""
         check_settings(kind := kind or kind_of(data, settings), settings)
-        return cls(data, *kind.from_data(settings, data, skips), skips, TableOptions.of(settings))
+        return cls(
+            data, *kind.from_data(settings, data, skips), skips, options_of(settings, TableOptions)
+        )
 
     @classmethod
     def index(cls, data: Any, modality: Modality, skips: Skips, options: TableOptions) -> Self:

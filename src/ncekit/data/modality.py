@@ -12,7 +12,7 @@ from ncekit.data.copies import Copies, join
 from ncekit.data.findings import Inspection
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import LabelRequest, LabelTable
-from ncekit.data.options import ModalitySettings, TableOptions
+from ncekit.data.options import ModalitySettings, TableOptions, options_of
 from ncekit.data.recordings import Recording, Skips, file_key, find_files, paths_in
 from ncekit.outputs.report.previews import Place, Preview, View
 
@@ -63,7 +63,7 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
 
         A modality with no fields needs no setting up.
         """
-        return (modality := cls()), modality.index(data, skips, TableOptions.of(settings))
+        return (modality := cls()), modality.index(data, skips, options_of(settings, TableOptions))
 
     @classmethod
     def inspect(

@@ -6,7 +6,7 @@ models inherit them as settings, so they only store, and are checked where they 
 
 import re
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from ncekit.catalogue import MODALITIES
 from ncekit.errors import InputError
@@ -28,36 +28,23 @@ Side = Annotated[int | None, Between(MIN_SIZE, MAX_SIZE)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TableOptions:
-    """How to parse a table or a text file. These still apply once a model is fitted."""
+class FileOptions:
+    """How to parse a table or a text file."""
 
     encoding: str | None = None
     """The input's text encoding. Default: utf-8, or the fit's for series and densities."""
-    date_order: DateOrder | None = None
-    """How to read dates such as 03/04/24. Default: what the dates show."""
     header_row: Annotated[int | None, Between(0)] = None
     """The row that names a table's columns, from 1, or 0 for none. Default: found."""
     sheet: str | None = None
     """The sheet of a workbook, by name. Default: the first that holds a table."""
 
-    @classmethod
-    def of(cls, settings: object) -> Self:
-        """Collect and check the options in other settings, which may have only some of them."""
-        return cls.checked(**{x.name: getattr(settings, x.name, x.default) for x in fields(cls)})
 
-    @classmethod
-    def checked(cls, **values: Any) -> Self:
-        """Make the options from a user's values, and refuse any that isn't allowed."""
-        check_fields(options := cls(**values), cls)
-        return options
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableOptions(FileOptions):
+    """With the order of dates: all that still applies once a model is fitted."""
 
-    def given(self) -> dict[str, Any]:
-        """Return the options that are set, by name."""
-        return {name: x for name, x in vars(self).items() if x is not None}
-
-    def for_named(self) -> Self:
-        """Return the options for the logs that a labels table names: all but its row and sheet."""
-        return replace(self, header_row=None, sheet=None)
+    date_order: DateOrder | None = None
+    """How to read dates such as 03/04/24. Default: what the dates show."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -99,7 +86,7 @@ class ModalitySettings(ReadOptions):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TextSettings(TableOptions):
+class TextSettings(FileOptions):
     """With how a new model splits text into lines and words."""
 
     tokens: Literal["auto", "words", "spaces"] = "auto"
@@ -111,6 +98,29 @@ class TextSettings(TableOptions):
 
 
 DEFAULT_OPTIONS = TableOptions()
+Options = TypeVar("Options", bound=FileOptions)
+
+
+def checked_options(kind: type[Options], /, **values: Any) -> Options:
+    """Make options from a user's values, and refuse any that isn't allowed."""
+    check_fields(options := kind(**values), kind)
+    return options
+
+
+def options_of(settings: object, kind: type[Options]) -> Options:
+    """Collect and check the options in other settings, which may have only some of them."""
+    values = {x.name: getattr(settings, x.name, x.default) for x in fields(kind)}
+    return checked_options(kind, **values)
+
+
+def given_options(options: FileOptions) -> dict[str, Any]:
+    """Return the options that are set, by name."""
+    return {name: x for name, x in vars(options).items() if x is not None}
+
+
+def for_listed(options: Options) -> Options:
+    """Return the options for the files that a labels table lists: all but its row and sheet."""
+    return replace(options, header_row=None, sheet=None)
 
 
 def parse_band(band: Any) -> tuple[float, float] | None:

@@ -15,7 +15,7 @@ from ncekit.data.frames import Block
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
+from ncekit.data.options import DEFAULT_OPTIONS, TableOptions, given_options
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text.modality import Text
 from ncekit.data.text.sources import Line
@@ -164,12 +164,16 @@ class Encoder(StoredNetwork):
         return self.modality.index(data, skips, self.options)
 
     def reading(self, options: TableOptions) -> Self:
-        for name in sorted(options.given().keys() - vars(DEFAULT_OPTIONS)):
+        for name in sorted(given_options(options).keys() - vars(DEFAULT_OPTIONS)):
             raise InputError(
                 f"{name} is for classic features, and a fitted model reads data as it was fitted. "
                 "Drop it."
             )
-        return self if options.given() == self.options.given() else replace(self, options=options)
+        return (
+            self
+            if given_options(options) == given_options(self.options)
+            else replace(self, options=options)
+        )
 
     def kind_of(self, data: Any) -> type[Modality]:
         """Return the kind of data that it takes this to be."""

@@ -14,7 +14,7 @@ from ncekit.data.kinds import all_kinds, kind_of
 from ncekit.data.labels.reading import Labels, read_labelled_data
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import ModalitySettings, TableOptions
+from ncekit.data.options import ModalitySettings, TableOptions, given_options, options_of
 from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.settings import NO_OPTIONS, ClassicSettings, SourceOptions
@@ -101,7 +101,7 @@ class UnfittedEncoder(Encoder):
     module = modality
 
     def reading(self, options: TableOptions) -> Self:
-        return replace(self, settings=replace(self.settings, **options.given()))
+        return replace(self, settings=replace(self.settings, **given_options(options)))
 
     def kind_of(self, data: Any) -> type[Modality]:
         kind, name = kind_of(data, self.settings), self.settings.name
@@ -110,10 +110,14 @@ class UnfittedEncoder(Encoder):
         return next((x for x in all_kinds() if name in x.UNTRAINED), kind)
 
     def read(self, data: Any, skips: Skips) -> Dataset:
-        return Dataset.read(data, ModalitySettings.of(self.settings), skips, self.kind_of(data))
+        return Dataset.read(
+            data, options_of(self.settings, ModalitySettings), skips, self.kind_of(data)
+        )
 
     def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
-        return read_labelled_data(labels, request, ModalitySettings.of(self.settings), skips)
+        return read_labelled_data(
+            labels, request, options_of(self.settings, ModalitySettings), skips
+        )
 
     def fit(
         self, modality: Modality, recordings: Sequence[Recording], dense: bool = False
@@ -121,7 +125,7 @@ class UnfittedEncoder(Encoder):
         name = modality.CLASSIC if self.settings.name == catalogue.CLASSIC else self.settings.name
         kind = catalogue.find(catalogue.NETWORKS[name].location)
         encoder: Encoder = kind.for_data(modality, recordings, dense)
-        return encoder.reading(TableOptions.of(self.settings))
+        return encoder.reading(options_of(self.settings, TableOptions))
 
     def for_embedding(self, data: Any, skips: Skips) -> Encoder:
         dataset = self.read(data, skips)

@@ -14,7 +14,7 @@ from torch import nn
 
 from ncekit import catalogue
 from ncekit.data.frames import row_width
-from ncekit.data.options import ReadOptions
+from ncekit.data.options import ReadOptions, options_of
 from ncekit.data.recordings import Floats, Skips
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Per, Unit
@@ -272,7 +272,7 @@ class Classic(ClassicSettings, AnyTransformer, BaseEstimator):  # type: ignore[m
         if getattr(self, "_opened_as", None) != (self.name, options):
             self._opened = open_encoder(self.name, device, options)
             self._opened_as = self.name, options
-        return self._opened.reading(ReadOptions.of(self))
+        return self._opened.reading(options_of(self, ReadOptions))
 
     def _encoder(self, X: Any = None) -> Encoder:
         if X is not None and not hasattr(self, "_current"):

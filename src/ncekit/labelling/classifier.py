@@ -10,7 +10,7 @@ from torch import nn
 
 from ncekit import catalogue
 from ncekit.data.frames import PooledRows, fill_unit, pool_lowest, pool_rows
-from ncekit.data.options import DateOrder, TableOptions
+from ncekit.data.options import DateOrder, TableOptions, checked_options, given_options
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Format, Per, PerPrediction, Unit
@@ -141,10 +141,14 @@ class Classifier:
         )
         encoder, asked = self._encoder, (per, window, hop, threshold, type(destination).__name__)
         identity = self._head.fingerprint(encoder) + repr(asked)
-        options = TableOptions.checked(
-            encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
+        options = checked_options(
+            TableOptions,
+            encoding=encoding,
+            date_order=date_order,
+            header_row=header_row,
+            sheet=sheet,
         )
-        options = options if options.given() else encoder.options
+        options = options if given_options(options) else encoder.options
         return write_rows(
             encoder.modality, options, X, destination, columns, identity, strict, resume
         )

@@ -16,7 +16,7 @@ from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import ModalitySettings
+from ncekit.data.options import ModalitySettings, given_options
 from ncekit.data.recordings import Skips, find_files, list_files, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, PerPrediction, Unit
@@ -53,7 +53,7 @@ class Inputs:
         """With `guess_target`, labels that lack the target may have one other column instead."""
         if isinstance(labels, str | os.PathLike):
             list_files([labels])
-        given = request.options.given()
+        given = given_options(request.options)
         if is_listing := kinds.is_listing(labels, request):
             given = {name: x for name, x in given.items() if name not in ("header_row", "sheet")}
         settings = ModalitySettings(**given)

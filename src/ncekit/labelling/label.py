@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from ncekit import catalogue
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import ReadOptions
+from ncekit.data.options import ReadOptions, checked_options
 from ncekit.data.recordings import LABEL_OUTPUT, Skips, paths_in
 from ncekit.data.units import Per
 from ncekit.encoders.passes.passes import write_rows
@@ -157,7 +157,7 @@ def label(
     check_fields(SourceOptions(layer), SourceOptions)
     choose_device(device)
     home, skips = None if recordings is None else Path(recordings), Skips(strict)
-    options = ReadOptions.checked(**reading)
+    options = checked_options(ReadOptions, **reading)
     request = LabelRequest(
         target or "label",
         group,

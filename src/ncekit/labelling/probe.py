@@ -10,7 +10,7 @@ from sklearn.base import clone, is_regressor
 
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
-from ncekit.data.options import ReadOptions
+from ncekit.data.options import ReadOptions, checked_options, for_listed
 from ncekit.data.recordings import Skips
 from ncekit.data.units import Keep, Per, PerPrediction, Threshold, Unit
 from ncekit.encoders.opening import is_name
@@ -154,7 +154,7 @@ def probe(
     check("keep", keep, Keep)
     unit, skips = Unit("window" if background else per, window, hop), Skips(strict)
     home = None if recordings is None else Path(recordings)
-    options = ReadOptions.checked(encoding=encoding, **reading)
+    options = checked_options(ReadOptions, encoding=encoding, **reading)
     request = LabelRequest(
         target, group, regression, background, options, home, checked=checked, no_group=no_group
     )
@@ -165,7 +165,7 @@ def probe(
 
     read = first.read_labels(labels, request, skips)
     if unlabelled is not None:
-        unlabelled = Dataset.index(unlabelled, read.dataset.modality, skips, options.for_named())
+        unlabelled = Dataset.index(unlabelled, read.dataset.modality, skips, for_listed(options))
 
     candidates = make_candidates(sources, read.dataset, unlabelled, features, given)
     asked: PerPrediction = "event" if background else per

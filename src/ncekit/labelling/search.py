@@ -13,7 +13,7 @@ import pyarrow as pa
 import torch
 
 from ncekit.data.frames import Block, RowSample, frame_ranges, pool_rows, stack
-from ncekit.data.options import ReadOptions
+from ncekit.data.options import ReadOptions, checked_options
 from ncekit.data.recordings import Floats, NothingReadError, Recording, Skips
 from ncekit.data.sequence_modality import in_time, usual_seconds
 from ncekit.data.spelling import short_list
@@ -104,7 +104,7 @@ def search(
     earlier = [x.path for x in outputs if is_result(x.path, "similarity")]
     options = SourceOptions(layer, source_rate, source_window)
     opened = OpenData.of(
-        source, data, options, ReadOptions.checked(**reading), device, strict, earlier
+        source, data, options, checked_options(ReadOptions, **reading), device, strict, earlier
     )
     for table in outputs:
         opened.check_output(table.path)

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from ncekit import processes
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data import windows
-from ncekit.data.options import Layout, TableOptions
+from ncekit.data.options import Layout, TableOptions, options_of
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.scratch import Stretches
 from ncekit.data.text import sources
@@ -266,7 +266,7 @@ class SentenceRecipe(Recipe[CPCSettings, SentenceVectors]):
         self.window, self.horizon, self.batch_size = _sizes(settings)
         if processes.current().size > 1:
             raise InputError("Text trains in one process. Run this without torchrun.")
-        found = sources.find(self.data, TableOptions.of(settings))
+        found = sources.find(self.data, options_of(settings, TableOptions))
         # Subwords cope with any token, so text in any form can be read the same way.
         spaces = settings.tokens == "spaces"
         tokenizer = Tokenizer(spaces, not (spaces or settings.keep_case))

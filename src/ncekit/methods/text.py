@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus, VocabularyRule, read_corpus
@@ -190,7 +190,7 @@ def read_lines(recipe: Recipe[Any, Any], choice: VocabularyRule, limit: float) -
         wrapped = is_wrapped(source, settings.layout)
         return (block.ids for block in numberer.blocks(source.lines(), wrapped))
 
-    found = sources.find(recipe.data, TableOptions.of(settings))
+    found = sources.find(recipe.data, options_of(settings, TableOptions))
     tokenizer = Tokenizer.choose(settings, found)
     corpus = recipe.enter(read_corpus(found, tokenizer, read, recipe.skips, choice, limit))
     if corpus.length < MIN_TOKENS:

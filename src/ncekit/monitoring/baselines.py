@@ -15,7 +15,7 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from ncekit.data.labels import stretches
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, for_listed
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers, file_key
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.spelling import short_list
@@ -72,7 +72,7 @@ class FaultLabels:
                     f"away. Fit again with --ignore {labels}."
                 )
             return
-        self._table = table = read_table(labels, None, options.for_named())
+        self._table = table = read_table(labels, None, for_listed(options))
         if not (columns := stretches.choose_columns(table, (), points=True)).start:
             raise InputError(f"{table.name}: needs each fault's start and end.")
         self._dated, self._starts, self._ends = stretches.read_times(table, columns)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from ncekit.data.options import TableOptions
+from ncekit.data.options import FileOptions
 from ncekit.settings import Between
 from ncekit.training.settings import TrainingSettings
 
@@ -11,7 +11,7 @@ InformationMethod = Literal["auto", "counts", "infonce", "nwj", "dv", "smile", "
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DensitySettings(TableOptions, TrainingSettings):
+class DensitySettings(FileOptions, TrainingSettings):
     columns: Any = None
     """The columns to model, as A,B. Default: all that hold numbers and aren't IDs."""
     ignore: Any = None

@@ -14,7 +14,7 @@ from torch import nn
 
 from ncekit import catalogue, processes
 from ncekit.data import fingerprints
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import paths_in, walk
 from ncekit.errors import InputError, warn
 from ncekit.outputs import folder
@@ -139,7 +139,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     def _checked(self) -> F:
         """Return the trained network, set to read with the current options. Raise if unfitted."""
         check_is_fitted(self)
-        return self._fitted.reading(TableOptions.of(self))
+        return self._fitted.reading(options_of(self, TableOptions))
 
     def _source(self) -> F:
         """Return the network, for a probe."""

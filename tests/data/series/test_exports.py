@@ -12,7 +12,7 @@ import pytest
 import xlsxwriter
 
 from ncekit import InputError, InputWarning
-from ncekit.data.options import ReadOptions, TableOptions
+from ncekit.data.options import ReadOptions, TableOptions, options_of
 from ncekit.data.recordings import Skips
 from ncekit.data.series import indexing, sources
 from ncekit.data.tables import FittedLayout, numeric, read_table
@@ -59,7 +59,7 @@ def written(tmp_path, text, name="a.csv"):
 
 def series(data, **settings):
     settings = ReadOptions(**settings)
-    found = sources.find(data, TableOptions.of(settings))
+    found = sources.find(data, options_of(settings, TableOptions))
     roles = indexing.choose_roles(found, settings)
     return roles, indexing.spill_to_disk(
         x.recording for x in indexing.read(found, roles, 1.0, Skips(True))

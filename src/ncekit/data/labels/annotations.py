@@ -24,6 +24,7 @@ from ncekit.data.labels.table import (
     read_listing,
     unescape_columns,
 )
+from ncekit.data.options import for_listed
 from ncekit.data.recordings import walk
 from ncekit.data.spelling import normalise_name, short_list
 from ncekit.data.tables import Table, cells, read_table
@@ -66,7 +67,7 @@ def read_checked(
 
     Files that are among the `known` ones are spelled as those are.
     """
-    source, options = request.checked, request.options.for_named()
+    source, options = request.checked, for_listed(request.options)
     request = LabelRequest("label", background=True, options=options, recordings=request.recordings)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if path and (path.is_dir() or count_marks(path, request) is not None):

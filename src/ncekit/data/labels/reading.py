@@ -18,7 +18,13 @@ from ncekit.data.labels.annotations import read_checked
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import BACKGROUND, LabelRequest, LabelTable, read_listing
 from ncekit.data.modality import Modality
-from ncekit.data.options import ModalitySettings, TableOptions
+from ncekit.data.options import (
+    ModalitySettings,
+    TableOptions,
+    for_listed,
+    given_options,
+    options_of,
+)
 from ncekit.data.recordings import (
     Ints,
     NothingReadError,
@@ -98,7 +104,7 @@ def read_labels(
         skips: Gets the files that can't be read.
         known: Recordings that `modality` has found already, which aren't read again.
     """
-    options = TableOptions.of(request.options)
+    options = options_of(request.options, TableOptions)
     if inline := modality.inline_labels(source, request, skips):
         table, recordings = inline
         return _placed(table, Dataset(source, modality, recordings, skips, options), request)
@@ -106,7 +112,7 @@ def read_labels(
         table = annotations.read_annotations(source, request, modality.suffixes_in(Path()))
     else:
         table = read_listing(source, request)
-    return _listed(table, Dataset([], modality, [*known], skips, options.for_named()), request)
+    return _listed(table, Dataset([], modality, [*known], skips, for_listed(options)), request)
 
 
 def read_labelled_data(
@@ -115,9 +121,9 @@ def read_labelled_data(
     """Read labels as `read_labels` does, where the modality is to be set up from their data."""
     columns = [request.target, request.group or request.target]
     if (table := _listing(source, request)) is None:
-        whole = Dataset.read(source, replace(settings, **request.options.given()), skips)
+        whole = Dataset.read(source, replace(settings, **given_options(request.options)), skips)
         return read_labels(source, request, whole.modality.without(columns), skips)
-    settings = replace(settings, **request.options.for_named().given())
+    settings = replace(settings, **given_options(for_listed(request.options)))
     whole = Dataset.read(table.files, settings, skips)
     if whole.modality.KEY != "path":  # The table has the text itself, beside where it came from.
         return read_labels(source, request, whole.modality, skips)
@@ -168,7 +174,7 @@ def _placed(table: LabelTable, dataset: Dataset, request: LabelRequest) -> Label
     if request.checked is not None:
         listed = read_checked(request, modality.suffixes_in(Path()), table.files)
         if more := sorted({*listed.files} - {*table.files}):
-            found += modality.index(more, dataset.skips, request.options.for_named())
+            found += modality.index(more, dataset.skips, for_listed(request.options))
             dataset = replace(dataset, data=[*table.files, *more])
         checked = _locate(listed, found, modality.frame_seconds)
     elif request.background and table.sampled is not None:

@@ -17,7 +17,7 @@ from ncekit.data.findings import ColumnFindings, FileFindings, Inspection
 from ncekit.data.frontends import Changes, SampleSteps
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
-from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
+from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions, options_of
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips, as_dates
 from ncekit.data.sequence_modality import MEMORY_FRAMES, SequenceModality, Stretch
 from ncekit.data.series import copies, indexing, logs, marks, sources
@@ -61,7 +61,7 @@ class Series(SequenceModality, tag="series"):
     def from_data(
         cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
-        found = sources.sample(sources.find(data, TableOptions.of(settings)), skips)
+        found = sources.sample(sources.find(data, options_of(settings, TableOptions)), skips)
         roles = indexing.choose_roles(found, settings)
         chosen = RowSelection.parse(settings.rows, settings.between, roles.date_order)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips, chosen)
@@ -81,7 +81,7 @@ class Series(SequenceModality, tag="series"):
     def inspect(
         cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:
-        tables = sources.sample(sources.find(files, TableOptions.of(settings)), skips)
+        tables = sources.sample(sources.find(files, options_of(settings, TableOptions)), skips)
         roles, ignored = indexing.survey_columns(tables, settings, skips)
         found.columns = ColumnFindings([*roles.time], [*roles.recording], roles.channels, ignored)
         rows = Counter[str]()

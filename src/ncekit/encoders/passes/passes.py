@@ -18,7 +18,7 @@ from ncekit import processes
 from ncekit.data import fingerprints
 from ncekit.data.frames import dense, fill_unit
 from ncekit.data.modality import Modality
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, given_options, options_of
 from ncekit.data.recordings import (
     Floats,
     NothingReadError,
@@ -236,7 +236,7 @@ def write_rows(
         )
         return ItemInfo.of(recordings), kept
 
-    identity = identity and identity + repr(TableOptions.of(options).given())
+    identity = identity and identity + repr(given_options(options_of(options, TableOptions)))
     return ResumablePass(data, files, identity).write(work, output, skips, resume)
 
 

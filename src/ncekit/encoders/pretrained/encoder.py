@@ -16,7 +16,7 @@ from ncekit.data.dataset import Dataset
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import Recording, Skips, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder, Part
@@ -143,7 +143,7 @@ class PretrainedEncoder(Encoder):
         return cls(*restore_parts(stored, stored.section("network", ModelCard), device))
 
     def _fitted(self, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
-        return self.of(network, recordings).reading(TableOptions.of(self.options))
+        return self.of(network, recordings).reading(options_of(self.options, TableOptions))
 
     def _described(self) -> Self:
         card = self.card

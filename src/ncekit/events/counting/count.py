@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 import pyarrow as pa
 
-from ncekit.data.options import DateOrder, TableOptions
+from ncekit.data.options import DateOrder, TableOptions, checked_options, given_options
 from ncekit.data.recordings import NothingReadError
 from ncekit.data.units import By
 from ncekit.encoders.passes.destinations import TableOutput
@@ -128,10 +128,10 @@ def count(
     is_measured_threshold = threshold in (None, head.threshold)
     tallies = [head.tallies.get(str(x)) if is_measured_threshold else None for x in counter.classes]
     corrections = [Correction.of(x) if x else None for x in tallies]
-    options = TableOptions.checked(
-        encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
+    options = checked_options(
+        TableOptions, encoding=encoding, date_order=date_order, header_row=header_row, sheet=sheet
     )
-    reading = encoder.modality, options if options.given() else encoder.options
+    reading = encoder.modality, options if given_options(options) else encoder.options
     identity = head.fingerprint(encoder) + repr(("count", threshold, utc_offset, needs_time))
 
     with ExitStack() as stack:

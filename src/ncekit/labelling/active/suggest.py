@@ -16,7 +16,7 @@ from ncekit.data.labels.entries import Entry, entries_of, read_entries
 from ncekit.data.labels.file import LabelsFile, Naming, check_editable
 from ncekit.data.labels.reading import read_labels
 from ncekit.data.labels.table import CHOSEN, SUGGESTED, read_label_table
-from ncekit.data.options import ReadOptions
+from ncekit.data.options import ReadOptions, checked_options
 from ncekit.data.recordings import list_files
 from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
@@ -96,7 +96,10 @@ def suggest(
         >>> suggest("classic", "recordings", output="labels.csv", append=True)  # doctest: +SKIP
     """
     check("n", n, Annotated[int, Between(1, MAX_SUGGESTIONS)])
-    path, options = None if output is None else Path(output), ReadOptions.checked(**reading)
+    path, options = (
+        None if output is None else Path(output),
+        checked_options(ReadOptions, **reading),
+    )
     if append and not path:
         raise InputError("append adds rows to the output. Name one with -o.")
     if path and append:

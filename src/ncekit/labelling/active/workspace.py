@@ -13,7 +13,7 @@ from ncekit.data.labels.columns import only_target
 from ncekit.data.labels.entries import Entry, origins_of
 from ncekit.data.labels.file import MAX_CELL, Naming
 from ncekit.data.labels.table import BACKGROUND, LabelRequest
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, for_listed, options_of
 from ncekit.data.recordings import Recording, file_key, paths_in
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import PerItem, Unit
@@ -33,7 +33,7 @@ def request_for(labels: Any, target: str | None, data: Any, options: TableOption
     """Say how to read the labels. A header's row and a sheet are the data's, unless it is them."""
     is_path = isinstance(labels, str | os.PathLike)
     is_data = is_path and same_files([Path(labels)], map(Path, paths_in(data) or ()))
-    options = TableOptions.of(options if is_data else options.for_named())
+    options = options_of(options if is_data else for_listed(options), TableOptions)
     request = LabelRequest(target or "label", options=options)
     if target or labels is None or (is_path and not os.path.exists(labels)):  # noqa: PTH110
         return request

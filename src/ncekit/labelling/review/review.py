@@ -17,7 +17,7 @@ from ncekit.data.kinds import is_listing
 from ncekit.data.labels.file import LabelsFile, check_editable
 from ncekit.data.labels.reading import read_labels
 from ncekit.data.labels.table import CHOSEN, LabelRequest
-from ncekit.data.options import ReadOptions
+from ncekit.data.options import ReadOptions, checked_options, for_listed
 from ncekit.data.recordings import Skips
 from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
@@ -88,7 +88,7 @@ def review(
     from ncekit.labelling.review import server
 
     check("port", port, Annotated[int, Between(0, 65_535)])
-    path, options = Path(labels), ReadOptions.checked(**reading)
+    path, options = Path(labels), checked_options(ReadOptions, **reading)
     check_editable(path)
     check_output_file(real := path.resolve())
     home = path.with_name(f"{path.stem}-classifier") if output is None else Path(output)
@@ -140,7 +140,7 @@ def _save_classifier(
         target: np.array([claims[number].label for number in numbers]),
         CHOSEN: np.array([claims[number].chosen for number in numbers]),
     }
-    request = LabelRequest(target, options=encoder.options.for_named())
+    request = LabelRequest(target, options=for_listed(encoder.options))
     opened, modality, skips = workspace.opened, encoder.modality, Skips(strict=False)
     labels = read_labels(pa.table(columns), request, modality, skips, opened.recordings)
     dataset = replace(opened, skips=skips)

@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import Floats, Ints, Numbers
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus
@@ -236,7 +236,7 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         Returns:
             The number of `rows`, and the whole text's `perplexity`, `tokens` and `unknown` tokens.
         """
-        options, table = TableOptions.of(self), TableOutput(Path(output), overwrite)
+        options, table = options_of(self, TableOptions), TableOutput(Path(output), overwrite)
         return self._checked().write(X, options, self.layout, table, self.strict)
 
     def sample(
@@ -282,7 +282,7 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
             write_table(output, {"text": np.array(lines)})
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
-        found, model = sources.find(X, TableOptions.of(self)), self._checked()
+        found, model = sources.find(X, options_of(self, TableOptions)), self._checked()
         parts = [columns_of(x) for source in found for x in model.sums(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 

@@ -13,7 +13,7 @@ from sklearn.utils import InputTags, Tags
 from torch import Tensor, nn
 
 from ncekit import processes
-from ncekit.data.options import TableOptions
+from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES, Table, numeric, read_table
 from ncekit.data.tables.reading import read_pieces
@@ -60,7 +60,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
     """Fits noise to a table's rows, and trains a network to tell the rows from that noise."""
 
     def read(self) -> None:
-        self.table = table = read_table(self.data, options=TableOptions.of(self.settings))
+        self.table = table = read_table(self.data, options=options_of(self.settings, TableOptions))
         self.rows, self.columns, self.notes = _numeric_rows(self.settings, table)
         folder.check_storable(self.columns, table.header)
         self.bounds = find_bounds(self.settings.support, table, self.rows, self.columns)
@@ -297,7 +297,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
 
     def _scores(self, X: Any) -> Iterator[tuple[Numbers, Numbers]]:
         fitted = self._checked()
-        return fitted.scores(read_pieces(X, TableOptions.of(self), fitted.spec.known))
+        return fitted.scores(read_pieces(X, options_of(self, TableOptions), fitted.spec.known))
 
     def _recipe(self, X: Any) -> DensityRecipe:
         return DensityRecipe(self, X)
