@@ -90,6 +90,12 @@ def no_gallery(monkeypatch):
 
 
 @pytest.fixture
+def no_charts(monkeypatch):
+    """Pages are filled in, but their charts aren't drawn, which takes a tenth of a short job."""
+    monkeypatch.setattr("ncekit.outputs.drawing._inline_svg", lambda _: "")
+
+
+@pytest.fixture
 def sketchy(monkeypatch):
     shortcuts.take(shortcuts.SKETCHY, monkeypatch.setattr)
 

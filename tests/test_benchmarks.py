@@ -69,7 +69,7 @@ def benchmarks(monkeypatch):
 
 
 @pytest.fixture
-def run_tiny(tiny_data, sketchy, no_gallery, monkeypatch, capsys):
+def run_tiny(tiny_data, sketchy, no_gallery, no_charts, monkeypatch, capsys):
     """Runs a benchmark's command line, and gives the cells of its rows of figures."""
     monkeypatch.setenv("NCEKIT_TINY", "1")
 

@@ -75,7 +75,7 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if BLOCK.search(TEXTS[name])))
-def test_the_examples_run(name, run, files, sketchy, tmp_path, monkeypatch):
+def test_the_examples_run(name, run, files, sketchy, no_charts, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(steps=3))
     monkeypatch.setattr(server, "serve", lambda *_: None)  # Or the page would wait for Ctrl-C.

@@ -33,10 +33,8 @@ def demo(
 ) -> None:
     """Generate speech-like sound, label it in one command, and then do that step by step.
 
-    Parameters
-    ----------
-    output
-        The folder to work in. An earlier demo there is replaced, unless it was edited.
+    Args:
+        output: The folder to work in. An earlier demo there is replaced, unless it was edited.
     """
     from ncekit.outputs.output import Output, add_receipt
 

@@ -1,9 +1,7 @@
 """Arguments that several commands share, each with its help."""
 
-from collections.abc import Collection
-from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -70,15 +68,3 @@ Overlap = Annotated[
         "mark, or 0 for any. Default: 0.3."
     ),
 ]
-
-
-def forwarded(flags: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
-    """Turn a command's `locals()`, before it sets any, into a function's keyword arguments.
-
-    Groups of options are spread out, and `json` is left out, as are the names in `but`.
-    """
-    arguments: dict[str, Any] = {}
-    for name, value in flags.items():
-        if name != "json" and name not in but:
-            arguments |= vars(value) if is_dataclass(value) else {name: value}
-    return arguments

@@ -1,36 +1,14 @@
 """The commands that label data. Each passes its flags to the function of its name."""
 
-from dataclasses import asdict
+from collections.abc import Collection
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import ncekit
-from ncekit.cli import results
-from ncekit.cli.flags import (
-    AS_FOUND,
-    LABELS,
-    Checked,
-    Data,
-    DataReading,
-    Device,
-    Group,
-    Hop,
-    Json,
-    Layer,
-    NoGroup,
-    Overlap,
-    Overwrite,
-    Pretrained,
-    Reading,
-    Resume,
-    Source,
-    Strict,
-    Table,
-    Window,
-    forwarded,
-)
+from ncekit.cli import flags, results
 from ncekit.cli.terminal import complain, say, show
 from ncekit.data.options import DEFAULT_OPTIONS
 from ncekit.data.units import By, Format, Keep, Per, PerItem, PerPrediction
@@ -57,36 +35,32 @@ LabelWindow = Annotated[
 
 
 def inspect(
-    data: Data,
+    data: flags.Data,
     /,
     *,
     labels: Path | None = None,
     target: str | None = None,
     recordings: Path | None = None,
-    reading: DataReading = AS_FOUND,
-    json: Json = False,
+    reading: flags.DataReading = flags.AS_FOUND,
+    json: flags.Json = False,
 ) -> None:
     """Show what ncekit sees in your data and labels, without training.
 
-    Parameters
-    ----------
-    labels
-        Anything that probe takes as labels.
-    target
-        The column of labels. Default: label, or else each column that may be one.
-    recordings
-        The folder of the recordings that the labels name. Default: near the labels.
+    Args:
+        labels: Anything that probe takes as labels.
+        target: The column of labels. Default: label, or else each column that may be one.
+        recordings: The folder of the recordings that the labels name. Default: near the labels.
     """
-    found = ncekit.inspect(**forwarded(locals()))
+    found = ncekit.inspect(**_forwarded(locals()))
     files = [{name: x for name, x in vars(file).items() if x is not None} for file in found.files]
     show(json, asdict(found) | {"files": files}, results.inspection(found))
 
 
 def label(
-    data: Data,
+    data: flags.Data,
     /,
     *,
-    labels: Annotated[Path, Parameter(help=LABELS)],
+    labels: Annotated[Path, Parameter(help=flags.LABELS)],
     output: Annotated[Path, Parameter(alias="-o", help=FOLDER)],
     target: str | None = None,
     minutes: float = 1.0,
@@ -95,57 +69,44 @@ def label(
     layer: int | None = None,
     per: Per | None = None,
     window: float | None = None,
-    group: Group = None,
-    no_group: NoGroup = False,
+    group: flags.Group = None,
+    no_group: flags.NoGroup = False,
     background: bool = False,
-    checked: Checked = None,
-    overlap: Overlap = None,
+    checked: flags.Checked = None,
+    overlap: flags.Overlap = None,
     regression: bool = False,
     recordings: Path | None = None,
-    reading: DataReading = AS_FOUND,
+    reading: flags.DataReading = flags.AS_FOUND,
     seed: int = 0,
-    device: Device = "auto",
-    strict: Strict = False,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
     overwrite: bool = False,
-    json: Json = False,
+    json: flags.Json = False,
 ) -> None:
     """Label all your data from a few labels, and report how good the result is.
 
-    Parameters
-    ----------
-    target
-        The column to predict. Default: label, or else the only one that it can be.
-    minutes
-        The most to spend on training, or 0 for none. A pretrained model's time is extra.
-    pretrained
-        The model to try in place of the usual one, as hf:NAME or onnx:FILE.
-    no_pretrained
-        Try no pretrained model, and so download nothing.
-    layer
-        The pretrained model's layer. Default: the labels choose.
-    per
-        What gets a label. Default: windows if the labels are of long stretches, or else items.
-    window
-        Seconds in a window. Default: 1 for sound.
-    background
-        Take the unmarked time as one more class, and write the events that are found.
-    regression
-        Treat whole numbers as a continuous target.
-    recordings
-        The folder of the recordings that the labels name. Default: near the labels, or in DATA.
-    seed
-        For the training.
-    overwrite
-        Replace an earlier output. Other files in its folder stay.
+    Args:
+        target: The column to predict. Default: label, or else the only one that it can be.
+        minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
+        pretrained: The model to try in place of the usual one, as hf:NAME or onnx:FILE.
+        no_pretrained: Try no pretrained model, and so download nothing.
+        layer: The pretrained model's layer. Default: the labels choose.
+        per: What gets a label. Default: windows if the labels are of long stretches, or else items.
+        window: Seconds in a window. Default: 1 for sound.
+        background: Take the unmarked time as one more class, and write the events that are found.
+        regression: Treat whole numbers as a continuous target.
+        recordings: The folder that the labels' paths are in. Default: near the labels, or in DATA.
+        seed: For the training.
+        overwrite: Replace an earlier output. Other files in its folder stay.
     """
-    result = ncekit.label(**forwarded(locals()))
+    result = ncekit.label(**_forwarded(locals()))
     values = _without(result, "predictions", "classifier", "report")
     show(json, values, results.labelled(result, output))
 
 
 def review(
-    source: Source,
-    data: Data,
+    source: flags.Source,
+    data: flags.Data,
     /,
     *,
     labels: Path,
@@ -154,96 +115,83 @@ def review(
     target: Target = None,
     per: PerLabel = None,
     window: LabelWindow = None,
-    pretrained: Pretrained = NO_OPTIONS,
-    reading: DataReading = AS_FOUND,
-    device: Device = "auto",
-    strict: Strict = False,
+    pretrained: flags.Pretrained = NO_OPTIONS,
+    reading: flags.DataReading = flags.AS_FOUND,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
     overwrite: bool = False,
 ) -> None:
     """Label your data in a page in your browser, while a classifier learns from you.
 
-    Parameters
-    ----------
-    labels
-        The .csv or .tsv table that gets your labels. It needn't exist yet.
-    port
-        The port to listen on, for this computer alone. Default: any free one.
-    output
-        The folder for the page's Save classifier. Default: beside the labels, and named for them.
-    overwrite
-        Let the page replace a model in that folder without asking.
+    Args:
+        labels: The .csv or .tsv table that gets your labels. It needn't exist yet.
+        port: The port to listen on, for this computer alone. Default: any free one.
+        output: The folder for the page's Save classifier. Default: beside the labels' table.
+        overwrite: Let the page replace a model in that folder without asking.
     """
-    arguments = forwarded(locals())
+    arguments = _forwarded(locals())
     advice = f"Labels go to {labels}. Open this address in your browser, and stop with Ctrl-C:"
     ncekit.review(**arguments, on_ready=lambda address: say(advice, address))
 
 
 def suggest(
-    source: Source,
-    data: Data,
+    source: flags.Source,
+    data: flags.Data,
     /,
     *,
-    output: Table,
-    labels: Annotated[Path | None, Parameter(help=f"The labels so far. {LABELS}")] = None,
+    output: flags.Table,
+    labels: Annotated[Path | None, Parameter(help=f"The labels so far. {flags.LABELS}")] = None,
     n: Count = 10,
     append: bool = False,
     target: Target = None,
     per: PerLabel = None,
     window: LabelWindow = None,
-    pretrained: Pretrained = NO_OPTIONS,
-    reading: DataReading = AS_FOUND,
-    device: Device = "auto",
-    strict: Strict = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    pretrained: flags.Pretrained = NO_OPTIONS,
+    reading: flags.DataReading = flags.AS_FOUND,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Choose what to label next, and write it as a table to fill in.
 
-    Parameters
-    ----------
-    append
-        Add the rows to the output, and take the labels so far from it.
+    Args:
+        append: Add the rows to the output, and take the labels so far from it.
     """
-    found = ncekit.suggest(**forwarded(locals()))
+    found = ncekit.suggest(**_forwarded(locals()))
     values = {"rows": len(found.table)} | _without(found, "table")
     show(json, values, results.suggestions(found, output))
 
 
 def search(
-    source: Source,
-    data: Data,
+    source: flags.Source,
+    data: flags.Data,
     /,
     *,
     like: str,
-    output: Table,
+    output: flags.Table,
     start: float | None = None,
     end: float | None = None,
     part: str | None = None,
     n: Count = 20,
     per: PerItem | None = None,
-    pretrained: Pretrained = NO_OPTIONS,
-    reading: DataReading = AS_FOUND,
-    device: Device = "auto",
-    strict: Strict = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    pretrained: flags.Pretrained = NO_OPTIONS,
+    reading: flags.DataReading = flags.AS_FOUND,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Find the items, or stretches of long recordings, most like an example.
 
-    Parameters
-    ----------
-    like
-        The example's file. For text, it may be the words themselves.
-    start
-        Where the example begins in its recording, in seconds.
-    end
-        Where it ends.
-    part
-        The example's recording or row, in a file that holds many.
-    per
-        Whether hits are whole items or windows. Default: windows, unless the example is as long.
+    Args:
+        like: The example's file. For text, it may be the words themselves.
+        start: Where the example begins in its recording, in seconds.
+        end: Where it ends.
+        part: The example's recording or row, in a file that holds many.
+        per: Whether hits are items or windows. Default: windows, unless the example is as long.
     """
-    found = ncekit.search(**forwarded(locals()))
+    found = ncekit.search(**_forwarded(locals()))
     values = {"rows": len(found.table)} | _without(found, "table")
     show(json, values, results.hits(found, output))
 
@@ -252,36 +200,31 @@ def predict(
     classifier: Annotated[
         Path, Parameter(help="A folder made by probe -o, or the classifier of label.")
     ],
-    data: Data,
+    data: flags.Data,
     /,
     *,
     output: Annotated[Path, Parameter(alias="-o", help=PREDICTIONS)],
     per: PerPrediction | None = None,
     window: float | None = None,
-    hop: Hop = None,
+    hop: flags.Hop = None,
     threshold: float | None = None,
     format: Format | None = None,
-    reading: Reading = DEFAULT_OPTIONS,
-    device: Device = "auto",
-    strict: Strict = False,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    reading: flags.Reading = DEFAULT_OPTIONS,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    resume: flags.Resume = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Label recordings, images or text with a classifier, or find events.
 
-    Parameters
-    ----------
-    per
-        What gets a label. Default: the unit that the classifier was probed on.
-    window
-        Seconds in a window. Default: as it was probed, or else 1 for sound.
-    threshold
-        The least probability of an event. Default: the detector's, or else 0.5.
-    format
-        Write events for this program. A folder gets a file for each recording.
+    Args:
+        per: What gets a label. Default: the unit that the classifier was probed on.
+        window: Seconds in a window. Default: as it was probed, or else 1 for sound.
+        threshold: The least probability of an event. Default: the detector's, or else 0.5.
+        format: Write events for this program. A folder gets a file for each recording.
     """
-    options = forwarded(locals(), but=("classifier", "device", "data"))
+    options = _forwarded(locals(), but=("classifier", "device", "data"))
     from ncekit.labelling.classifier import load_classifier
 
     written = load_classifier(classifier, device).label(data, **options)
@@ -290,38 +233,34 @@ def predict(
 
 def count(
     detector: Annotated[Path, Parameter(help=DETECTOR)],
-    data: Data,
+    data: flags.Data,
     /,
     *,
-    output: Table,
+    output: flags.Table,
     by: list[By] | None = None,
     threshold: float | None = None,
     utc_offset: float | None = None,
-    reading: Reading = DEFAULT_OPTIONS,
-    device: Device = "auto",
-    strict: Strict = False,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    reading: flags.Reading = DEFAULT_OPTIONS,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    resume: flags.Resume = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Count events by recording, folder, day or hour, corrected for misses and false alarms.
 
-    Parameters
-    ----------
-    by
-        What gets a row. Give it twice to combine two, such as folder and day. Default: recording.
-    threshold
-        The least probability of an event. Only the detector's own, the default, is corrected for.
-    utc_offset
-        Move the times that state their zone to a clock this many hours ahead of UTC.
+    Args:
+        by: What gets a row. Repeat it to combine two, such as folder and day. Default: recording.
+        threshold: The least probability of an event. Counts are corrected only at the default.
+        utc_offset: Move the times that state their zone to a clock this many hours ahead of UTC.
     """
-    result = ncekit.count(**forwarded(locals() | {"by": by or "recording"}))
+    result = ncekit.count(**_forwarded(locals() | {"by": by or "recording"}))
     show(json, _without(result, "table"), results.counts(result, output))
 
 
 def probe(
-    model: Source,
-    labels: Annotated[Path, Parameter(help=LABELS)],
+    model: flags.Source,
+    labels: Annotated[Path, Parameter(help=flags.LABELS)],
     /,
     *,
     target: str = "label",
@@ -330,50 +269,39 @@ def probe(
     keep: Keep = "first",
     unlabelled: list[Path] | None = None,
     per: Per = "item",
-    window: Window = None,
-    hop: Hop = None,
-    features: Layer = "c",
-    group: Group = None,
-    no_group: NoGroup = False,
+    window: flags.Window = None,
+    hop: flags.Hop = None,
+    features: flags.Layer = "c",
+    group: flags.Group = None,
+    no_group: flags.NoGroup = False,
     regression: bool = False,
     background: bool = False,
-    checked: Checked = None,
-    overlap: Overlap = None,
+    checked: flags.Checked = None,
+    overlap: flags.Overlap = None,
     threshold: float | None = None,
     recordings: Path | None = None,
-    pretrained: Pretrained = NO_OPTIONS,
-    reading: DataReading = AS_FOUND,
-    device: Device = "auto",
-    strict: Strict = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    pretrained: flags.Pretrained = NO_OPTIONS,
+    reading: flags.DataReading = flags.AS_FOUND,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Score features on your labels, beside baselines, and make a classifier.
 
-    Parameters
-    ----------
-    target
-        The column to predict.
-    output
-        Keep the classifier in this folder.
-    compare
-        Another source to score on the same split. Repeat it for more.
-    keep
-        Whose features the classifier gets: the first source's, or the best on the training rows.
-    unlabelled
-        A file or folder to propagate labels through, which may hold the labelled files. Repeatable.
-    per
-        One example for each label, or for each window or frame within it.
-    regression
-        Treat whole numbers as a continuous target.
-    background
-        Take the unmarked time as one more class, and make a detector of events.
-    threshold
-        The probability from which the detector reports an event. Default: chosen on the marks.
-    recordings
-        The folder of the recordings that the labels name. Default: near the labels.
+    Args:
+        target: The column to predict.
+        output: Keep the classifier in this folder.
+        compare: Another source to score on the same split. Repeat it for more.
+        keep: Whose features the classifier gets: the first source's, or the best on training rows.
+        unlabelled: Data to propagate labels through, which may hold the labelled files. Repeatable.
+        per: One example for each label, or for each window or frame within it.
+        regression: Treat whole numbers as a continuous target.
+        background: Take the unmarked time as one more class, and make a detector of events.
+        threshold: The least probability of the detector's events. Default: chosen on the marks.
+        recordings: The folder of the recordings that the labels name. Default: near the labels.
     """
-    arguments = forwarded(locals() | {"compare": compare or ()}, but=("output", "overwrite"))
+    arguments = _forwarded(locals() | {"compare": compare or ()}, but=("output", "overwrite"))
     from ncekit.outputs.folder import check_destination
 
     if output is not None:
@@ -390,3 +318,15 @@ def probe(
 def _without(result: object, *names: str) -> dict[str, Any]:
     """Return a result's fields, but for those that are too large to print."""
     return {name: x for name, x in vars(result).items() if name not in names}
+
+
+def _forwarded(given: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
+    """Turn a command's `locals()`, before it sets any, into a function's keyword arguments.
+
+    Groups of options are spread out, and `json` is left out, as are the names in `but`.
+    """
+    arguments: dict[str, Any] = {}
+    for name, value in given.items():
+        if name != "json" and name not in but:
+            arguments |= vars(value) if is_dataclass(value) else {name: value}
+    return arguments

@@ -12,27 +12,7 @@ from cyclopts import Parameter
 
 import ncekit
 from ncekit import catalogue
-from ncekit.cli import results
-from ncekit.cli.flags import (
-    AS_FOUND,
-    Data,
-    DataReading,
-    Device,
-    Folder,
-    Hop,
-    Json,
-    Layer,
-    NewModel,
-    Overwrite,
-    Pretrained,
-    Reading,
-    Resume,
-    Seed,
-    Source,
-    Strict,
-    Table,
-    Window,
-)
+from ncekit.cli import flags, results
 from ncekit.cli.terminal import Grid, show
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.units import Per, Unit
@@ -45,7 +25,7 @@ if TYPE_CHECKING:
     from ncekit.outputs.metrics import Metrics
 
 TAKES = {
-    "files": Data,
+    "files": flags.Data,
     "table": Annotated[Path, Parameter(name="table", help="CSV, TSV, xlsx, Parquet or .npy.")],
     "environment": Annotated[
         str, Parameter(name="env-id", help="Gymnasium's name for it, such as CartPole-v1.")
@@ -70,11 +50,11 @@ def fit_command(name: str) -> Callable[..., None]:
         data: Any,
         /,
         *,
-        output: NewModel,
+        output: flags.NewModel,
         settings: Any = None,
-        resume: Resume = False,
-        overwrite: Overwrite = False,
-        json: Json = False,
+        resume: flags.Resume = False,
+        overwrite: flags.Overwrite = False,
+        json: flags.Json = False,
     ) -> None:
         estimator = catalogue.find(method.model)(**vars(settings) if settings else {})
         estimator.fit(data, output=output, resume=resume, overwrite=overwrite)
@@ -91,7 +71,7 @@ def fit_command(name: str) -> Callable[..., None]:
     return fit
 
 
-def info(model: Folder, /, *, json: Json = False) -> None:
+def info(model: flags.Folder, /, *, json: flags.Json = False) -> None:
     """Describe a model or a classifier."""
     from ncekit.outputs import folder
     from ncekit.training import network as trained
@@ -101,29 +81,27 @@ def info(model: Folder, /, *, json: Json = False) -> None:
 
 
 def embed(
-    model: Source,
-    data: Data,
+    model: flags.Source,
+    data: flags.Data,
     /,
     *,
-    output: Table,
+    output: flags.Table,
     per: Per = "item",
-    window: Window = None,
-    hop: Hop = None,
-    features: Layer = "c",
-    pretrained: Pretrained = NO_OPTIONS,
-    reading: DataReading = AS_FOUND,
-    device: Device = "auto",
-    strict: Strict = False,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    window: flags.Window = None,
+    hop: flags.Hop = None,
+    features: flags.Layer = "c",
+    pretrained: flags.Pretrained = NO_OPTIONS,
+    reading: flags.DataReading = flags.AS_FOUND,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    resume: flags.Resume = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Write the features of recordings, images or lines of text.
 
-    Parameters
-    ----------
-    per
-        One row for each recording, window or frame.
+    Args:
+        per: One row for each recording, window or frame.
     """
     from ncekit.data.recordings import Skips
     from ncekit.encoders.opening import check_options, open_encoder
@@ -139,15 +117,15 @@ def embed(
 
 
 def export(
-    model: Folder,
+    model: flags.Folder,
     /,
     *,
     output: Annotated[
         Path, Parameter(alias="-o", help="The file to write: .onnx, or .vec or .bin.")
     ],
-    features: Layer | None = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    features: flags.Layer | None = None,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Write a model or a classifier as ONNX, or word vectors in word2vec's formats."""
     from ncekit.encoders.opening import open_encoder
@@ -173,24 +151,20 @@ def export(
 
 
 def nearest(
-    model: Folder,
+    model: flags.Folder,
     words: list[str],
     /,
     *,
     minus: list[str] | None = None,
     n: Annotated[int, Parameter(name="-n")] = 10,
-    json: Json = False,
+    json: flags.Json = False,
 ) -> None:
     """List the words nearest to some, by word2vec.
 
-    Parameters
-    ----------
-    words
-        One, or several to add up.
-    minus
-        A word to take away. For an analogy: king woman --minus man.
-    n
-        How many words.
+    Args:
+        words: One, or several to add up.
+        minus: A word to take away. For an analogy: king woman --minus man.
+        n: How many words.
     """
     from ncekit.outputs import folder
     from ncekit.training import network as trained
@@ -202,28 +176,25 @@ def nearest(
 
 
 def score(
-    model: Folder,
-    data: Data,
+    model: flags.Folder,
+    data: flags.Data,
     /,
     *,
-    output: Table,
+    output: flags.Table,
     per: Literal["frame", "row"] | None = None,
     labels: str | None = None,
     false_alarms_per_day: FalseAlarms = None,
-    reading: Reading = DEFAULT_OPTIONS,
-    device: Device = "auto",
-    strict: Strict = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    reading: flags.Reading = DEFAULT_OPTIONS,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Give each row's log-density, each frame's surprise, or each line's log-probability.
 
-    Parameters
-    ----------
-    per
-        For series: a row for each of the model's frames (the default), or for each of the input's.
-    labels
-        For series: known faults to measure by, as a column of the logs or a table of stretches.
+    Args:
+        per: For series: a row for each of the model's frames (the default), or of the input's rows.
+        labels: For series: known faults to measure by, as a log's column or a table of stretches.
     """
     loaded, inside = _load(model, device, *IN_TIME, "density", "lm")
     if inside in IN_TIME:
@@ -254,7 +225,7 @@ def score(
 
 
 def watch(
-    model: Folder,
+    model: flags.Folder,
     /,
     *,
     false_alarms_per_day: FalseAlarms = None,
@@ -263,7 +234,7 @@ def watch(
         Literal["day-first", "month-first", "year-first"] | None,
         Parameter(help="How to read dates such as 03/04/24. Default: as in the fit."),
     ] = None,
-    device: Device = "cpu",
+    device: flags.Device = "cpu",
 ) -> None:
     """Read a log's rows on standard input, and print a JSON line for each alarm as it begins."""
     loaded, _ = _load(model, device, *IN_TIME)
@@ -278,27 +249,24 @@ def watch(
 
 
 def calibrate(
-    model: Folder,
-    data: Data,
+    model: flags.Folder,
+    data: flags.Data,
     /,
     *,
-    output: NewModel,
+    output: flags.NewModel,
     rows: str | None = None,
     between: str | None = None,
-    reading: Reading = DEFAULT_OPTIONS,
-    device: Device = "auto",
-    strict: Strict = False,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    reading: flags.Reading = DEFAULT_OPTIONS,
+    device: flags.Device = "auto",
+    strict: flags.Strict = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Adapt a model of series to newer normal data, without training.
 
-    Parameters
-    ----------
-    rows
-        The data rows of each log that are normal, as 0:400. They count from 0, and 400 is left out.
-    between
-        The times of each log that are normal, as two dates or seconds: 2024-05-01,2024-05-07.
+    Args:
+        rows: The normal data rows of each log, as 0:400. They count from 0, and 400 is left out.
+        between: The normal times of each log, as two dates or seconds: 2024-05-01,2024-05-07.
     """
     from ncekit.monitoring.alarms import FEWEST_ALARMS, least_rate
     from ncekit.monitoring.series import raising_alarms
@@ -328,28 +296,22 @@ def mi(
     given: str | None = None,
     method: InformationMethod = "auto",
     chart: Path | None = None,
-    seed: Seed = 0,
-    reading: Reading = DEFAULT_OPTIONS,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    seed: flags.Seed = 0,
+    reading: flags.Reading = DEFAULT_OPTIONS,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Measure the mutual information between two sets of columns, or rank all by what they tell.
 
-    Parameters
-    ----------
-    table
-        CSV, TSV, xlsx, Parquet or .npy, with a pair in each row. It may be a time series.
-    y
-        Columns of numbers or words, as A,B.
-    x
-        Other columns, as C,D. Without it, every other column is measured alone, and ranked.
-    given
-        Columns to hold fixed. The result is then what x tells of y beyond what these do.
-    method
-        auto counts where at most one column is continuous, or with --given one on each side.
-        Otherwise it is an InfoNCE bound or, near that bound's cap, a difference of entropies.
-    chart
-        Without --x: a .png, .svg or .pdf file to draw the ranking in.
+    Args:
+        table: CSV, TSV, xlsx, Parquet or .npy, with a pair in each row. It may be a time series.
+        y: Columns of numbers or words, as A,B.
+        x: Other columns, as C,D. Without it, every other column is measured alone, and ranked.
+        given: Columns to hold fixed. The result is then what x tells of y beyond what these do.
+        method: auto counts where at most one column is continuous, or with --given one on each
+            side. Otherwise it is an InfoNCE bound or, near that bound's cap, a difference of
+            entropies.
+        chart: Without --x: a .png, .svg or .pdf file to draw the ranking in.
     """
     from ncekit.data.tables import read_table
     from ncekit.nce.information.measure import measure_columns, rank_columns
@@ -373,25 +335,22 @@ def mi(
 
 
 def sample(
-    model: Folder,
+    model: flags.Folder,
     /,
     *,
     n: Annotated[int, Parameter(name="-n", help="How many rows.")],
-    output: Table,
+    output: flags.Table,
     prompt: str = "",
     temperature: float = 1.0,
-    seed: Seed = 0,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    seed: flags.Seed = 0,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Draw new rows from a density, or new lines from a language model.
 
-    Parameters
-    ----------
-    prompt
-        Words for each line to begin with. Lines can also go to a .txt file.
-    temperature
-        Below 1, the lines are more usual.
+    Args:
+        prompt: Words for each line to begin with. Lines can also go to a .txt file.
+        temperature: Below 1, the lines are more usual.
     """
     loaded, inside = _load(model, "cpu", "density", "lm")
     if inside == "lm":
@@ -410,7 +369,7 @@ def cache(
     clear: Annotated[
         bool, Parameter(help="Remove what it holds. It is made again if needed.")
     ] = False,
-    json: Json = False,
+    json: flags.Json = False,
 ) -> None:
     """Show the cache's place and size, or clear it."""
     from ncekit.encoders import store

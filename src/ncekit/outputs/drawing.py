@@ -61,13 +61,7 @@ def chart(draw: Callable[Concatenate[T, Axes, P], None]) -> Callable[Concatenate
 
     @wraps(draw)
     def svg(record: T, /, *args: P.args, **kwargs: P.kwargs) -> Markup:
-        with picture(4.6, 3.0, layout=None) as figure:
-            figure.subplots_adjust(0.15, 0.15, 0.97, 0.97)
-            draw(record, figure.subplots(), *args, **kwargs)
-            blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            figure.savefig(file := io.StringIO(), format="svg", transparent=True, metadata=blank)
-        text = file.getvalue()
-        return Markup(text[text.index("<svg") :])
+        return _inline_svg(lambda axes: draw(record, axes, *args, **kwargs))
 
     return svg
 
@@ -104,3 +98,13 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     """Give the baselines their usual colours, and other sources the rest of the palette."""
     others = cycle(PALETTE[2:])
     return {name: BASELINES.get(name) or next(others) for name in names}
+
+
+def _inline_svg(draw: Callable[[Axes], None]) -> Markup:
+    with picture(4.6, 3.0, layout=None) as figure:
+        figure.subplots_adjust(0.15, 0.15, 0.97, 0.97)
+        draw(figure.subplots())
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(file := io.StringIO(), format="svg", transparent=True, metadata=blank)
+    text = file.getvalue()
+    return Markup(text[text.index("<svg") :])

@@ -79,7 +79,7 @@ def _flatten_probes(config: Json, metrics: Json) -> None:
 
 def _pretrained_card(config: Json) -> Json:
     """Return the description of a pretrained network, or nothing for any other."""
-    network = config["network"] if str(config["inside"]).startswith("pretrained ") else {}
+    network: Json = config["network"] if str(config["inside"]).startswith("pretrained ") else {}
     card: Json = network.get("card", network)
     return card
 

@@ -181,12 +181,14 @@ def report_of(path: Path, metrics: Metrics) -> Path:
 
 def _write_private_report(path: Path, metrics: Metrics) -> None:
     """Write the page beside the folder, if it has more to show. The model is whole without it."""
-    if metrics != metrics.shareable():
-        try:
-            Output.claim(_private_report(path)).write(_page(metrics))
-        except InputError as error:
-            cause = str(error).partition(". Choose")[0]
-            warn(f"The report with samples of the data isn't written. {cause}.")
+    if metrics == metrics.shareable():
+        return
+    try:
+        if cause := why_protected(page := _private_report(path)):
+            raise InputError(f"{page}: {cause}.")
+        Output.claim(page).write(_page(metrics))
+    except InputError as error:
+        warn(f"The report with samples of the data isn't written. {error}")
 
 
 def _report_files(metrics: Metrics) -> dict[str, bytes]:
