@@ -27,7 +27,7 @@ def test_what_uses_features_knows_no_modality_or_encoder_by_name():
         *SOURCE.glob("encoders/passes/*.py"),
         SOURCE / "loading.py",
     ]
-    for file in [*files, SOURCE / "encoders/transformer.py", SOURCE / "encoders/stream.py"]:
+    for file in [*files, SOURCE / "encoders/transformer.py", SOURCE / "encoders/sequences.py"]:
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             assert not (isinstance(node, ast.alias) and node.name in classes), file
             assert not (isinstance(node, ast.Constant) and node.value in names), file
