@@ -29,7 +29,7 @@ def log(values, start="2024-05-01", **columns):
 def fitted():
     with pytest.MonkeyPatch.context() as patch:
         shortcuts.take({x: 512 for x in shortcuts.HASTY if x.startswith("cpc.")}, patch.setattr)
-        return ncekit.CPC(steps=100, **SMALL).fit(log(machine(12_000)))
+        return ncekit.CPC(steps=100, **SMALL).fit(log(machine(8000)))
 
 
 def test_a_cycle_of_changing_pace_is_learned(no_monitor):

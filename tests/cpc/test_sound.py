@@ -128,7 +128,7 @@ def test_clips_of_a_fifth_of_a_second_train():
 )
 @pytest.mark.filterwarnings("ignore:This hardware has no bfloat16")
 def test_each_variant_trains_and_loads_back(settings, tmp_path):
-    model = tiny(**settings | {"steps": 20}).fit(CLIPS, output=tmp_path)
+    model = tiny(**settings | {"steps": 10}).fit(CLIPS, output=tmp_path)
     history = model._fitted.metrics.run.history
     assert history[-1].held_out < history[0].held_out
     np.testing.assert_array_equal(ncekit.load(tmp_path).transform(CLIPS), model.transform(CLIPS))

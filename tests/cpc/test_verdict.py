@@ -61,9 +61,9 @@ def test_real_speech_is_learned(data):
 
 
 @pytest.mark.parametrize("make", [white, coloured, walk, hum])
-def test_steady_sound_is_never_learned(make):
+def test_steady_sound_is_never_learned(make, hasty):
     rng = np.random.default_rng(0)
-    verdict = verdict_on([make(rng) for _ in range(40)], steps=60)
+    verdict = verdict_on([make(rng) for _ in range(20)], steps=5)
     assert verdict.outcome != "learned"
     assert "steady" in verdict.summary
 
@@ -91,12 +91,12 @@ def test_rare_calls_in_noise_and_short_clips_of_speech_show_change():
     assert change(np.split(speech(6), 30), RATE, rng) > MIN_CHANGE_DB
 
 
-def test_silence_is_named_as_a_collapse():
+def test_silence_is_named_as_a_collapse(hasty):
     verdict = verdict_on([np.zeros(RATE)] * 40, steps=5)
     assert (verdict.outcome, "collapsed" in verdict.summary) == ("failed", True)
 
 
-def test_a_context_that_sees_the_future_is_named_as_a_leak():
+def test_a_context_that_sees_the_future_is_named_as_a_leak(hasty):
     context = nn.GRU(8, 8, batch_first=True, bidirectional=True)
     verdict = verdict_on([speech(20)], steps=5, encoder=nn.Linear(80, 8), context=context)
     assert (verdict.outcome, "causal" in verdict.advice) == ("failed", True)

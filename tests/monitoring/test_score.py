@@ -236,7 +236,7 @@ def test_names_stay_text(run, hasty):
     ],
 )
 def test_a_chosen_stretch_is_fitted_as_if_it_were_the_whole_log(chosen, hasty):
-    table = with_fault(lambda x: x + 50)
+    table = with_fault(lambda x: x + 50, rows=700)[["time", "heat"]]
     ours = ncekit.CPC(steps=2, width=8, **chosen).fit(table)
     theirs = ncekit.CPC(steps=2, width=8).fit(table[100:400].reset_index(drop=True))
     assert np.array_equal(ours.surprise(table), theirs.surprise(table))

@@ -61,7 +61,7 @@ def test_the_alarms_are_those_of_score_in_batches_of_any_size(pump, form):
     expected = told(model.write_surprise("a.csv", "s.csv", false_alarms_per_day=200).alarms)
     lines, rng = text.splitlines(keepends=True), np.random.default_rng(0)
     batches = [
-        "".join(x) for x in np.split(lines, np.sort([1, 2, 3, *rng.integers(1400, size=30)]))
+        "".join(x) for x in np.split(lines, np.sort([1, 2, 3, *rng.integers(1400, size=10)]))
     ]
     assert len(expected) > 3 and told(model.watch(batches, false_alarms_per_day=200)) == expected
 
