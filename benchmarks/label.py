@@ -20,7 +20,7 @@ import soundfile
 from common import TINY, header, parser, row, size, some
 
 import ncekit
-from ncekit.labelling import lineup
+from ncekit.labelling import inputs
 
 COLUMNS = ("Pretrained", "Trained", "Classic")
 
@@ -122,20 +122,20 @@ def trial(work: Work, known: pd.DataFrame, options: dict[str, Any], seen: dict) 
 def measure(work: Work, options: dict[str, Any], draws: int, sizes: list[str] | None) -> None:
     seen: dict[str, Any] = {}
 
-    def train_once(*arguments: Any, train: Callable = lineup.train) -> Any:
+    def train_once(*arguments: Any, train: Callable = inputs.train) -> Any:
         if "trained" not in seen:
             encoder = train(*arguments)
             seen["trained"] = SimpleNamespace(_source=lambda: encoder)
         return seen["trained"]._source()
 
-    def noting(name: str, *arguments: Any, open_encoder: Callable = lineup.open_encoder) -> Any:
+    def noting(name: str, *arguments: Any, open_encoder: Callable = inputs.open_encoder) -> Any:
         source = open_encoder(name, *arguments)
         seen["name"] = name
         return source
 
     with ExitStack() as stack:
-        stack.enter_context(patch.object(lineup, "train", train_once))
-        stack.enter_context(patch.object(lineup, "open_encoder", noting))
+        stack.enter_context(patch.object(inputs, "train", train_once))
+        stack.enter_context(patch.object(inputs, "open_encoder", noting))
         for count in some(x for x in work.sizes if not sizes or str(x or "all") in sizes):
             known = (draw(work, count, seed) for seed in range(draws if count else 1))
             values, singles, kept = zip(

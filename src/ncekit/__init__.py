@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from ncekit.cpc.model import CPC
     from ncekit.events.counting.count import count
     from ncekit.inspection import inspect
-    from ncekit.labelling.active.suggest import suggest
     from ncekit.labelling.label import label
     from ncekit.labelling.probe import probe
     from ncekit.labelling.review.review import review
     from ncekit.labelling.search import search
+    from ncekit.labelling.suggest import suggest
     from ncekit.loading import load
     from ncekit.methods.agent.model import Agent
     from ncekit.methods.images.views import DeepInfoMax, MoCo, SimCLR
@@ -64,7 +64,7 @@ _HOMES = {
     "rank_columns": "nce.information.measure:rank_columns",
     "review": "labelling.review.review:review",
     "search": "labelling.search:search",
-    "suggest": "labelling.active.suggest:suggest",
+    "suggest": "labelling.suggest:suggest",
 }
 
 

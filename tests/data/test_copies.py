@@ -18,9 +18,9 @@ from ncekit.data.sound import decoding
 from ncekit.data.sound.modality import Sound
 from ncekit.data.text.modality import Text
 from ncekit.encoders.settings import SourceOptions
-from ncekit.labelling.active.guessing import Guesser
-from ncekit.labelling.active.workspace import Workspace
 from ncekit.labelling.opening import OpenData
+from ncekit.labelling.picking import Guesser
+from ncekit.labelling.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("hasty")
 

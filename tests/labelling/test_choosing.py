@@ -23,8 +23,7 @@ from ncekit.data.units import Unit
 from ncekit.encoders.base import Part, TextEncoder
 from ncekit.encoders.classic import Frames
 from ncekit.evaluation.scores import ClassicMetrics, Question
-from ncekit.labelling.candidates import make_candidates
-from ncekit.labelling.selection import select
+from ncekit.labelling.selection import make_candidates, select
 from ncekit.labelling.task import Procedure, choose, pick
 from ncekit.labelling.validation import CrossValidation
 

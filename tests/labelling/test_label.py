@@ -16,7 +16,7 @@ import ncekit
 from ncekit import InputError
 from ncekit.data.sound.modality import Sound
 from ncekit.encoders.pretrained.sound import PretrainedSound
-from ncekit.labelling import lineup
+from ncekit.labelling import inputs
 from ncekit.labelling.label import staged_output
 from ncekit.training.loop import Budget
 
@@ -37,7 +37,7 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def no_long_work(monkeypatch):
     for name in ("train", "open_encoder"):
-        monkeypatch.setattr(lineup, name, lambda *_: pytest.fail("long work began"))
+        monkeypatch.setattr(inputs, name, lambda *_: pytest.fail("long work began"))
 
 
 def write_beeps(each=8, known=6, rate=8000, pitches=PITCHES):
@@ -105,8 +105,8 @@ def test_it_goes_on_without_a_model_that_it_cant_get_or_train(run, monkeypatch):
         raise InputError("There is none to be had.")
 
     write_beeps(known=1)
-    monkeypatch.setattr(lineup, "open_encoder", refuse)
-    monkeypatch.setattr(lineup, "train", refuse)
+    monkeypatch.setattr(inputs, "open_encoder", refuse)
+    monkeypatch.setattr(inputs, "train", refuse)
     result = beeps(run)
     for text in (result.out, result.err, Path("out/report.html").read_text("utf-8")):
         assert "No pretrained model was tried" in text and "No network was trained" in text
@@ -162,7 +162,7 @@ def test_labels_inside_logs_are_found_and_never_trained_on(monkeypatch):
     monkeypatch.setattr("ncekit.data.series.roles.CODE_CHANGES", 0)
     trained = []
     monkeypatch.setattr(
-        lineup, "train", lambda *x, train=lineup.train: trained.append(train(*x)) or trained[0]
+        inputs, "train", lambda *x, train=inputs.train: trained.append(train(*x)) or trained[0]
     )
     result = ncekit.label("logs", "logs", output="logs/out", strict=True)
     assert trained[0].modality.roles.channels == ["flow"] and "trained" in result.baselines

@@ -10,7 +10,7 @@ from texts import labelled
 from tiny_models import write_model
 
 import ncekit
-from ncekit.labelling.active import items
+from ncekit.labelling import workspace
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -111,7 +111,7 @@ def test_labels_outside_the_data_are_learned_from_and_choose_a_layer():
 
 
 def test_a_large_archive_is_sampled_and_keeps_its_labels(monkeypatch):
-    monkeypatch.setattr(items, "MAX_ITEMS", 40)
+    monkeypatch.setattr(workspace, "MAX_ITEMS", 40)
     classes = write_blobs([100, 100])
     known = pd.DataFrame({"path": "blobs.npy", "row": range(95, 105), "label": classes[95:105]})
     with pytest.warns(ncekit.InputWarning, match="Of the 200 items, a random 40"):

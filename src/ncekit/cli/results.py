@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from ncekit.evaluation.detection import ClassScores
     from ncekit.evaluation.scores import Evaluation
     from ncekit.events.counting.count import CountResult
-    from ncekit.labelling.active.suggest import Suggestions
     from ncekit.labelling.label import LabelResult
     from ncekit.labelling.probe import ProbeResult
     from ncekit.labelling.search import SearchResult
+    from ncekit.labelling.suggest import Suggestions
     from ncekit.methods.lm.network import LineScores
     from ncekit.monitoring.scoring import SurpriseScores
     from ncekit.nce.information.measure import ColumnRanking

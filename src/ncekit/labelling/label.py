@@ -24,8 +24,7 @@ from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.scores import Propagation
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.findings import Findings
-from ncekit.labelling.inputs import Inputs
-from ncekit.labelling.lineup import Lineup
+from ncekit.labelling.inputs import Inputs, Lineup
 from ncekit.labelling.selection import check_detection, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_not_inputs, replacing

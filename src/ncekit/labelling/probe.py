@@ -19,9 +19,8 @@ from ncekit.errors import InputError, warn
 from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.detection import Detection as DetectionScores
 from ncekit.evaluation.scores import Confusion, Curve, Propagation, Question
-from ncekit.labelling.candidates import make_candidates, open_sources
 from ncekit.labelling.classifier import Classifier
-from ncekit.labelling.selection import check_detection, select
+from ncekit.labelling.selection import check_detection, make_candidates, open_sources, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 from ncekit.settings import Features, check

@@ -23,15 +23,13 @@ from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, need_extra, warn
 from ncekit.evaluation.scores import Question
-from ncekit.labelling.active.items import Claims
-from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
-from ncekit.labelling.candidates import make_candidates
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.opening import OpenData
 from ncekit.labelling.review.ledger import Ledger
 from ncekit.labelling.review.messages import Save, Saved
 from ncekit.labelling.review.session import Session
-from ncekit.labelling.selection import select
+from ncekit.labelling.selection import make_candidates, select
+from ncekit.labelling.workspace import Claims, Workspace, naming_for, request_for
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_output_file, locked
 from ncekit.settings import Between, check

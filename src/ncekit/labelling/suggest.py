@@ -21,10 +21,9 @@ from ncekit.data.recordings import list_files
 from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, warn
-from ncekit.labelling.active.guessing import POOL_ITEMS, Guesser
-from ncekit.labelling.active.picking import Picker
-from ncekit.labelling.active.workspace import Workspace, naming_for, request_for
 from ncekit.labelling.opening import OpenData, is_result
+from ncekit.labelling.picking import POOL_ITEMS, Guesser, Picker
+from ncekit.labelling.workspace import Workspace, naming_for, request_for
 from ncekit.outputs.files import PathLike, same_files
 from ncekit.outputs.output import why_protected
 from ncekit.outputs.tables import claim_table, write_table
