@@ -10,8 +10,7 @@ from torch import nn
 import ncekit
 from ncekit.cpc.change import MIN_CHANGE_DB, change
 from ncekit.cpc.verdict import CPCEvidence, give_verdict
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check
+from ncekit.outputs.verdict import Check, Run
 
 pytestmark = pytest.mark.usefixtures("no_monitor")
 TIME = np.arange(3 * RATE) / RATE

@@ -13,8 +13,7 @@ from ncekit import InputError
 from ncekit.data.frames import Block
 from ncekit.methods.student import sound, teacher
 from ncekit.methods.student.trained import SplitFeatures, judge
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check
+from ncekit.outputs.verdict import Check, Run
 from ncekit.training.gradient import GradientTask
 
 pytestmark = pytest.mark.usefixtures("hasty")

@@ -30,8 +30,16 @@ from ncekit.evaluation.maps import Map, make_map
 from ncekit.evaluation.scores import Probed
 from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
 from ncekit.outputs.metrics import duration, unit_for
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict, collapse, conclude, no_lead, too_few, training
+from ncekit.outputs.verdict import (
+    Check,
+    Run,
+    Verdict,
+    collapse,
+    conclude,
+    no_lead,
+    too_few,
+    training,
+)
 from ncekit.training.hardware import seeded
 
 MIN_WINDOWS = 8

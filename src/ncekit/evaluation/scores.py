@@ -11,8 +11,7 @@ from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
 from ncekit.outputs.drawing import Axes, chart, colours_of, shortened
 from ncekit.outputs.metrics import Metrics, duration
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Verdict
+from ncekit.outputs.verdict import Run, Verdict
 from ncekit.settings import Features
 
 TRAINED, UNTRAINED, CLASSIC = "trained", "untrained", "classic"

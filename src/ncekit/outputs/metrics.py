@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, ClassVar, Self
 
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Verdict
+from ncekit.outputs.verdict import Run, Verdict
 
 # Each with its length in seconds, and the least time that it is used for.
 UNITS = [

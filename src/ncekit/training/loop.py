@@ -19,7 +19,7 @@ from ncekit import processes
 from ncekit.errors import InputError, warn
 from ncekit.outputs.files import check_inside_folder, replacing
 from ncekit.outputs.folder import differences, metadata
-from ncekit.outputs.run import Run, Validation
+from ncekit.outputs.verdict import Run, Validation
 from ncekit.progress import progress
 from ncekit.training.settings import RunSettings
 from ncekit.training.task import Diverged, Task, Tensors, prefixed, under

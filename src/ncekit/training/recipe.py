@@ -11,8 +11,7 @@ from torch import nn
 
 from ncekit import processes
 from ncekit.data.recordings import Skips
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Verdict
+from ncekit.outputs.verdict import Run, Verdict
 from ncekit.training.hardware import choose_device, choose_precision, seeded
 from ncekit.training.loop import FREE, Budget, Checkpoint, checkpoint_format, train
 from ncekit.training.settings import RunSettings

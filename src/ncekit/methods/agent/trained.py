@@ -16,8 +16,7 @@ from ncekit.evaluation.intervals import Array, Estimate, mean
 from ncekit.outputs import folder, verdict
 from ncekit.outputs.drawing import BLUE, GREY, Axes, chart
 from ncekit.outputs.metrics import Metrics
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict
+from ncekit.outputs.verdict import Check, Run, Verdict
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.network import StoredNetwork
 from ncekit.training.task import Tensors

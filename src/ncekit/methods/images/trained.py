@@ -26,8 +26,7 @@ from ncekit.methods.images.network import GridNetwork, ImageNetwork
 from ncekit.methods.images.objective import ImageObjective
 from ncekit.outputs import folder
 from ncekit.outputs import verdict as checks
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check
+from ncekit.outputs.verdict import Check, Run
 from ncekit.training.hardware import choose_device, seeded
 from ncekit.training.task import Tensors, prefixed, under
 

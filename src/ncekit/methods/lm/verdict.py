@@ -8,8 +8,7 @@ import numpy as np
 from ncekit.evaluation.intervals import Array, mean
 from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
 from ncekit.outputs.metrics import Metrics
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict, conclude, no_lead, too_few, training
+from ncekit.outputs.verdict import Check, Run, Verdict, conclude, no_lead, too_few, training
 
 DISCOUNT, CLUSTER, LEAD, MIN_TOKENS, NEAR = 0.75, 64, 0.03, 200, 0.2
 

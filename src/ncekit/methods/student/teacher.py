@@ -24,8 +24,7 @@ from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
 from ncekit.methods.student.trained import Cost, SplitFeatures, TeacherComparison, judge
 from ncekit.outputs.metrics import duration, unit_for
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict
+from ncekit.outputs.verdict import Check, Run, Verdict
 from ncekit.progress import announce, progress, stage
 
 # The principal axes that are kept, and the numbers that they are found from.

@@ -14,8 +14,7 @@ from ncekit.evaluation.scores import Probed
 from ncekit.methods.images.network import ImageNetwork, StudentNetwork
 from ncekit.methods.images.trained import ImageNetworkSpec, Neighbours, TrainedImageEncoder, nearest
 from ncekit.outputs import verdict as checks
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict
+from ncekit.outputs.verdict import Check, Run, Verdict
 
 MIN_HELD_OUT, NEAREST, LEVEL = 16, 10, 0.99
 # Below this share of the teacher's variance, a student has learned nothing of use.

@@ -11,8 +11,7 @@ from ncekit.evaluation.intervals import Array, Estimate, ratio
 from ncekit.nce.density.columns import FreeColumn
 from ncekit.outputs.drawing import BLUE, GREY, LIGHT, ORANGE, Axes, chart, shortened
 from ncekit.outputs.metrics import Metrics
-from ncekit.outputs.run import Run
-from ncekit.outputs.verdict import Check, Verdict, conclude, too_few, training
+from ncekit.outputs.verdict import Check, Run, Verdict, conclude, too_few, training
 
 MIN_GAIN, MAX_Z_ERROR, MIN_HELD_OUT = 0.005, 0.05, 5
 # In nats a row. No model of real data is exactly right, so a small divergence passes.
