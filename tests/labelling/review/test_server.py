@@ -210,7 +210,12 @@ def test_classes_are_renamed_merged_and_spelled_one_way(page):
 
 @pytest.mark.parametrize(
     ("data", "options"),
-    [("lines.txt", {}), ("images.npy", {"kind": "image"}), ("long.wav", {"window": 1})],
+    [
+        ("lines.txt", {}),
+        ("images.npy", {"kind": "image"}),
+        ("long.wav", {"window": 1}),
+        ("log.csv", {"window": 20}),
+    ],
 )
 def test_the_page_saves_a_classifier_of_its_labels_and_asks_before_replacing_it(
     serve, data, options
@@ -218,9 +223,12 @@ def test_the_page_saves_a_classifier_of_its_labels_and_asks_before_replacing_it(
     Path("lines.txt").write_text("\n".join(TOPICS))
     np.save("images.npy", np.random.default_rng(0).integers(255, size=(20, 16, 16, 3), dtype="u1"))
     write(Path("long.wav"), speech(30))
+    pd.DataFrame({"flow": np.random.default_rng(0).normal(size=3000)}).to_csv(
+        "log.csv", index=False
+    )
     page = serve("classic", data, "labels.csv", **options)
-    for item in range(0, 20, 2):
-        page("decide", item=item, label="ab"[item % 4 // 2])
+    for number in range(10):
+        page("decide", item=2 * number, label="ab"[number % 2])
     assert "Its accuracy is" in page("save")["summary"]
     assert ncekit.load("labels-classifier").classes_.tolist() == ["a", "b"]
     assert not page("save")["summary"] and page("save", overwrite=True)["summary"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ncekit.data.labels.columns import RESERVED, names_a_unit
 from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
@@ -22,7 +23,8 @@ from ncekit.errors import InputError
 def are_inline(source: Any, options: TableOptions) -> bool:
     """Whether the source is itself series, and not a labels table that lists them."""
     if hasattr(source, "columns"):
-        return "path" not in (cells.key(str(name)) for name in source.columns)
+        names = source.column_names if isinstance(source, pa.Table) else source.columns
+        return "path" not in (cells.key(str(name)) for name in names)
     if not isinstance(source, str | os.PathLike):
         return True
     if Path(source).is_dir() or Path(source).suffix.lower() == ".ts":
