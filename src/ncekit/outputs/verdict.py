@@ -8,6 +8,10 @@ import numpy as np
 
 from ncekit.outputs.drawing import BLUE, GREY, ORANGE, Axes, chart
 
+Status = Literal["pass", "note", "doubt", "fail"]
+Outcome = Literal["learned", "inconclusive", "failed", "untrained"]
+MIN_DIRECTIONS = 2.0
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -44,9 +48,6 @@ class Run:
         axes.legend()
 
 
-Status = Literal["pass", "note", "doubt", "fail"]
-Outcome = Literal["learned", "inconclusive", "failed", "untrained"]
-MIN_DIRECTIONS = 2.0
 # In steps. A run this short that shows no lead may yet gain one.
 SHORT_RUN = 300
 
