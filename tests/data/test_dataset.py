@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sounds import cut_in_half, speech, write
@@ -11,6 +12,8 @@ from texts import labelled
 
 import ncekit
 from ncekit import InputError
+
+QUICK = {"minutes": 0.002, "no_pretrained": True}
 
 
 @pytest.fixture
@@ -38,9 +41,52 @@ def test_a_probe_reads_its_labels_and_measures_each_file_once(labels, model):
 
 
 @pytest.mark.usefixtures("sketchy")
-def test_label_measures_a_file_again_only_to_predict_however_it_is_spelled(labels, tmp_path):
-    options = {"minutes": 0, "no_pretrained": True}
-    assert readings(lambda: ncekit.label(tmp_path / "in", labels, **options)) == (1, 2)
+def test_label_measures_a_file_once_however_it_is_spelled(labels, tmp_path):
+    def job():
+        assert "trained" in ncekit.label(tmp_path / "in", labels, **QUICK).baselines
+
+    assert readings(job) == (1, 1)
+
+
+@pytest.fixture
+def logs(tmp_path):
+    """A folder of three logs that hold their own labels."""
+    rng, rows = np.random.default_rng(0), np.arange(800)
+    (folder := tmp_path / "logs").mkdir()
+    for number in range(3):
+        state = rows // 100 % 2
+        columns = {"time": rows / 10, "x": rng.normal(state), "label": np.array([*"ab"])[state]}
+        pd.DataFrame(columns).to_csv(folder / f"{number}.csv", index=False)
+    return folder
+
+
+@pytest.mark.usefixtures("sketchy")
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+@pytest.mark.parametrize("given", [".", "0.csv"])
+def test_label_reads_a_log_whole_once_for_its_data_and_once_for_its_labels(
+    logs, given, monkeypatch
+):
+    reads, read_bytes = Counter(), Path.read_bytes
+
+    def counting(path):
+        reads[path] += 1
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", counting)
+    assert "trained" in ncekit.label(logs / given, logs / given, **QUICK).baselines
+    assert reads[logs / "0.csv"] == 2
+
+
+@pytest.mark.usefixtures("sketchy")
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+def test_label_predicts_as_its_classifier_does_on_reading_the_files_anew(logs, tmp_path):
+    pd.read_csv(logs / "1.csv").drop(columns="time")[:60].to_csv(logs / "1.csv", index=False)
+    (logs / "00.csv").write_text("nothing\n")
+    result = ncekit.label(logs, logs / "0.csv", output=tmp_path / "out", minutes=0)
+    written = result.classifier.label(logs, tmp_path / "anew.csv")
+    assert (tmp_path / "out/predictions.csv").read_text() == (tmp_path / "anew.csv").read_text()
+    assert result.skipped == written.skipped == [str(logs / "00.csv")]
+    assert written.recordings == 3
 
 
 @pytest.mark.usefixtures("sketchy")

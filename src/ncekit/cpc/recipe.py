@@ -19,6 +19,7 @@ from ncekit.cpc.plan import build, make_plan
 from ncekit.cpc.settings import CPCSettings
 from ncekit.cpc.verdict import CPCMetrics, SplitData, assess
 from ncekit.data import windows
+from ncekit.data.dataset import Dataset
 from ncekit.data.recordings import Floats, Numbers
 from ncekit.data.scratch import Stretches, cache_frames
 from ncekit.data.sequence_modality import SURVEYED_SECONDS, SequenceModality
@@ -55,7 +56,12 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
     def find(self) -> None:
         """Find the recordings, and plan and build the network."""
         settings, gather = self.settings, processes.current().all_gather
-        modality, self.recordings = self.modality.from_data(settings, self.data, self.skips)
+        if isinstance(dataset := self.data, Dataset):  # `label` has indexed its data already.
+            assert isinstance(dataset.modality, SequenceModality)
+            modality, self.recordings = dataset.modality, dataset.recordings
+            self.skips = copy.deepcopy(dataset.skips)
+        else:
+            modality, self.recordings = self.modality.from_data(settings, self.data, self.skips)
         if len(set(gather(tuple(x.seconds for x in self.recordings)))) > 1:
             raise InputError(
                 "The processes found different recordings. Give every machine the same."

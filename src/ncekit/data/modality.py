@@ -118,6 +118,13 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Whether the recordings that `other` has found serve this one too."""
         return True
 
+    def can_reuse(self, recording: Recording) -> bool:
+        """Whether `index` would find this recording of `from_data` unchanged, and so need not.
+
+        Only a kind whose `index` opens the files gains by it.
+        """
+        return False
+
     def without(self, columns: Collection[str]) -> Self:
         """Return a modality that takes none of these columns as input, since they are labels."""
         return self
@@ -156,9 +163,12 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         return True
 
     def inline_labels(
-        self, source: Any, request: LabelRequest, skips: Skips
+        self, source: Any, request: LabelRequest, skips: Skips, known: Sequence[Recording]
     ) -> tuple[LabelTable, list[Recording]] | None:
-        """Read data that holds its own labels. Return None for labels that name files."""
+        """Read data that holds its own labels. Return None for labels that name files.
+
+        `known` are recordings that have been found already, so their files are data.
+        """
         return None
 
     def listed_items(self, labels: LabelTable) -> list[Recording]:

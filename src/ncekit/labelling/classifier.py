@@ -9,6 +9,7 @@ import numpy as np
 from torch import nn
 
 from ncekit import catalogue
+from ncekit.data.dataset import Dataset
 from ncekit.data.frames import PooledRows, fill_unit, pool_lowest, pool_rows
 from ncekit.data.options import DateOrder, TableOptions, checked_options, given_options
 from ncekit.data.recordings import Floats, Recording, Skips
@@ -136,7 +137,7 @@ class Classifier:
         """
         check("per", per, PerPrediction | None)
         check("format", format, Format | None)
-        destination, columns = self._plan(
+        destination, columns = self._output_and_columns(
             Path(output), per, window, hop, threshold, format, overwrite
         )
         encoder, asked = self._encoder, (per, window, hop, threshold, type(destination).__name__)
@@ -180,7 +181,21 @@ class Classifier:
         with folder.claim(path, overwrite):
             self._encoder.store(path, config, weights)
 
-    def _plan(
+    def _label_dataset(self, dataset: Dataset, path: Path) -> Written:
+        """Do as `label` with its defaults, on data whose recordings have been found already."""
+        modality, (output, columns) = self._encoder.modality, self._output_and_columns(path)
+        return write_rows(
+            modality,
+            dataset.options,
+            dataset.data,
+            output,
+            columns,
+            identity=None,
+            strict=dataset.skips.strict,
+            known=dataset.recordings if modality.reads_like(dataset.modality) else (),
+        )
+
+    def _output_and_columns(
         self,
         path: Path,
         per: PerPrediction | None = None,

@@ -1,5 +1,6 @@
 """What `label` starts from: the data and the labels, read before any long work, and its sources."""
 
+import copy
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -49,6 +50,8 @@ class Inputs:
     """How to read the data, with no column of labels among its input."""
     request: LabelRequest
     labels: Labels
+    training_data: Any
+    """The `Dataset` as it was first read, if a fit would read it alike, or else its data."""
 
     @property
     def modality(self) -> Modality:
@@ -67,6 +70,8 @@ class Inputs:
         settings = ModalitySettings(**given)
         kind, files = _kind_and_files(data, [Path(labels)] if is_listing else [], settings)
         whole = Dataset.read(files, settings, skips, kind)
+        # A trained model reports the data's skipped files, and not those that only labels name.
+        first_read = replace(whole, skips=copy.deepcopy(skips))
         folders = [Path(x) for x in paths_in(data) or [] if Path(x).is_dir()]
 
         def attempt(request: LabelRequest) -> Inputs:
@@ -74,7 +79,9 @@ class Inputs:
             dataset = whole.read_by(modality)
             request, found = _read_labels(dataset, labels, request, folders)
             training = replace(settings, kind=kind.name(), **modality.reading_settings())
-            return cls(dataset, training, request, found)
+            # A fit sizes its frames by the channels, so it starts anew if one held the labels.
+            is_alike = modality == whole.modality and kind.IS_TIMED and kind.METHOD == "cpc"
+            return cls(dataset, training, request, found, first_read if is_alike else files)
 
         try:
             return attempt(request)
@@ -220,7 +227,7 @@ def train(inputs: Inputs, run: dict[str, Any]) -> Encoder:
     given = {name: x for name, x in vars(inputs.settings).items() if x != getattr(usual, name)}
     settings = {name: x for name, x in (given | run | {"epochs": EPOCHS}).items() if name in taken}
     announce(f"Training {method.name} on the data for up to {duration(60 * run['minutes'])}.")
-    encoder: Encoder = catalogue.find(method.model)(**settings).fit(inputs.dataset.data)._source()
+    encoder: Encoder = catalogue.find(method.model)(**settings).fit(inputs.training_data)._source()
     if encoder.metrics.run.ending == "interrupted":
         raise KeyboardInterrupt
     return encoder

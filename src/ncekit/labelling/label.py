@@ -17,7 +17,6 @@ from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions, checked_options
 from ncekit.data.recordings import LABEL_OUTPUT, Skips, paths_in
 from ncekit.data.units import Per
-from ncekit.encoders.passes.passes import write_rows
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.detection import ClassScores
@@ -203,8 +202,7 @@ def label(
         encoder = replace(found.encoder, metrics=found.encoder.metrics.shareable())
         classifier = Classifier(encoder, found.head, given)
         classifier.save(work / CLASSIFIER)
-        dataset, plan = inputs.dataset, classifier._plan(work / PREDICTIONS)
-        written = write_rows(encoder.modality, dataset.options, dataset.data, *plan, None, strict)
+        written = classifier._label_dataset(inputs.dataset, work / PREDICTIONS)
         table = _read_predictions(work / PREDICTIONS, classifier.classes_)
         skipped = {name: f"{name}: couldn't be read." for name in written.skipped} | skips.causes
 

@@ -120,7 +120,7 @@ class Images(Modality, tag="image"):
                 yield Block(owner, pictures[numbers[start]].row or 0, values[start:stop])
 
     def inline_labels(
-        self, source: Any, request: LabelRequest, skips: Skips
+        self, source: Any, request: LabelRequest, skips: Skips, known: Sequence[Recording]
     ) -> tuple[LabelTable, list[Recording]] | None:
         """Read a folder that has a folder for each class."""
         if not (isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir()):

@@ -105,7 +105,7 @@ def read_labels(
         known: Recordings that `modality` has found already, which aren't read again.
     """
     options = options_of(request.options, TableOptions)
-    if inline := modality.inline_labels(source, request, skips):
+    if inline := modality.inline_labels(source, request, skips, known):
         table, recordings = inline
         return _placed(table, Dataset(source, modality, recordings, skips, options), request)
     if modality.IS_TIMED:

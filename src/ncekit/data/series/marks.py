@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from ncekit.data.labels.columns import RESERVED, names_a_unit
 from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Ints, Recording, Skips
+from ncekit.data.recordings import Ints, Recording, Skips, file_key, shown
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.roles import CODE_CHANGES, Roles, group_codes
 from ncekit.data.series.sources import Cases
@@ -20,7 +20,7 @@ from ncekit.data.tables import Table, cells, read_table
 from ncekit.errors import InputError
 
 
-def are_inline(source: Any, options: TableOptions) -> bool:
+def are_inline(source: Any, options: TableOptions, known: Sequence[Recording]) -> bool:
     """Whether the source is itself series, and not a labels table that lists them."""
     if hasattr(source, "columns"):
         names = source.column_names if isinstance(source, pa.Table) else source.columns
@@ -31,6 +31,8 @@ def are_inline(source: Any, options: TableOptions) -> bool:
         return True
     if Path(source).suffix.lower() == ".npz":  # As predict writes them.
         return False
+    if file_key(shown(Path(source))) in map(file_key, {x.name for x in known}):
+        return True
     try:
         return not read_table(source, "path", options, quiet=True).has("path")
     except InputError:

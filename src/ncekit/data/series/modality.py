@@ -106,6 +106,10 @@ class Series(SequenceModality, tag="series"):
     def reads_like(self, other: Modality) -> bool:
         return isinstance(other, Series) and (other.roles, other.rate) == (self.roles, self.rate)
 
+    def can_reuse(self, recording: Recording) -> bool:
+        """A log that lacks the time column takes the model's rate, which is chosen afterwards."""
+        return all(name in recording.columns for name in self.roles.time)
+
     def without(self, columns: Collection[str]) -> Self:
         labels = set(map(cells.key, columns))
         if not any(kept := [cells.key(name) not in labels for name in self.roles.channels]):
@@ -140,9 +144,10 @@ class Series(SequenceModality, tag="series"):
         return [part for part in parts if part.recording.name in names]
 
     def inline_labels(
-        self, source: Any, request: LabelRequest, skips: Skips
+        self, source: Any, request: LabelRequest, skips: Skips, known: Sequence[Recording]
     ) -> tuple[LabelTable, list[Recording]] | None:
-        if request.recordings or not marks.are_inline(source, self.roles.filled(request.options)):
+        options = self.roles.filled(request.options)
+        if request.recordings or not marks.are_inline(source, options, known):
             return None
         labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
         return labels, self._usable(recordings, skips)

@@ -76,6 +76,9 @@ class Sound(SequenceModality, tag="audio"):
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         return self._noting_ultrasound(decoding.find_recordings(data, self.rate, skips))
 
+    def can_reuse(self, recording: Recording) -> bool:
+        return True
+
     def _noting_ultrasound(self, recordings: list[Recording]) -> list[Recording]:
         most = max(MAX_AUDIBLE_RATE, self.rate / (2 * LogMel.TOP))
         if rates := [x.rate for x in recordings if x.rate > most]:

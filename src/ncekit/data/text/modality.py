@@ -137,7 +137,7 @@ class Text(Modality, tag="text"):
         return None
 
     def inline_labels(
-        self, source: Any, request: LabelRequest, skips: Skips
+        self, source: Any, request: LabelRequest, skips: Skips, known: Sequence[Recording]
     ) -> tuple[LabelTable, list[Recording]]:
         """There is one recording, with a line for each row of the labels."""
         labels = labelled_rows(read_label_table(source, "text", request), request)

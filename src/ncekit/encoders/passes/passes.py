@@ -217,18 +217,33 @@ def write_rows(
     identity: str | None,
     strict: bool,
     resume: bool = False,
+    known: Sequence[Recording] = (),
 ) -> Written:
     """Pass over the data once, in bounded memory, and write what `compute` makes of it.
 
-    `identity` stands for what `compute` does. Without one, the pass can't be resumed. Under
+    `identity` is text that changes whenever `compute` would give other rows. Without one, the pass
+    can't be resumed. Files that have recordings among the `known` aren't indexed again. Under
     `torchrun`, each process computes its own share of the recordings.
     """
     data = list(data) if isinstance(data, Iterator) else data
     files, skips = modality.files(data), Skips(strict)
     dropped = () if modality.numbers_rows(files) else ("row",)
+    by_name = _reusable(known, files, modality)
+
+    def index(batch: Any) -> list[Recording]:
+        if not by_name:
+            return modality.index(batch, skips, options)
+        order = {shown(file): number for number, file in enumerate(batch)}
+        found = [recording for name in order for recording in by_name.get(name, ())]
+        if new := [file for file in batch if shown(file) not in by_name]:
+            with suppress(NothingReadError):
+                found += modality.index(new, skips, options)
+        if not found:
+            raise NothingReadError
+        return sorted(found, key=lambda recording: order[recording.name])
 
     def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
-        share = consecutive_share(recordings := modality.index(batch, skips, options))
+        share = consecutive_share(recordings := index(batch))
         parts = compute([recordings[n] for n in share], skips) if share else ()
         kept = (
             (share[n], {name: x for name, x in part.items() if name not in dropped})
@@ -238,6 +253,17 @@ def write_rows(
 
     identity = identity and identity + repr(given_options(options_of(options, TableOptions)))
     return ResumablePass(data, files, identity).write(work, output, skips, resume)
+
+
+def _reusable(
+    known: Sequence[Recording], files: Sequence[Path], modality: Modality
+) -> dict[str, list[Recording]]:
+    """Group recordings by their file's name. Return none if names don't tell the files apart."""
+    by_name: dict[str, list[Recording]] = {}
+    if known and len(set(map(shown, files))) == len(files) > 0:
+        for recording in filter(modality.can_reuse, known):
+            by_name.setdefault(recording.name, []).append(recording)
+    return by_name
 
 
 def _followed_by(parts: Parts, finish: Callable[[], None]) -> Parts:
