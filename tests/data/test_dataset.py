@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sounds import cut_in_half, speech, write
 from texts import labelled
@@ -110,3 +112,14 @@ def test_a_table_of_text_is_read_by_its_lines_and_never_by_the_files_that_it_lis
         table.drop(columns="text").to_csv(path, index=False)
         with pytest.raises(InputError, match="text"):
             ncekit.probe("classic", path, "topic")
+
+
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+@pytest.mark.parametrize("make", [pa.table, pl.DataFrame])
+@pytest.mark.parametrize("column", ["path", "text"])
+def test_any_library_s_data_frame_gives_what_that_of_pandas_does(labels, make, column):
+    paths = {"path": [f"in/{n}.wav" for n in range(1, 9)], "topic": [*"abababab"]}
+    table = paths if column == "path" else pd.DataFrame(labelled(30)).to_dict("list")
+    frames = pd.DataFrame(table), make(table)
+    classifiers = [ncekit.probe("classic", frame, "topic").classifier for frame in frames]
+    np.testing.assert_array_equal(*map(lambda x, y: x.predict_proba(y), classifiers, frames))

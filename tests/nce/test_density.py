@@ -182,7 +182,9 @@ def test_score_expects_the_encoding_of_the_fit(run, tmp_path):
         assert np.allclose(pd.read_csv(scores).log_density, fitted.score_samples(table), atol=1e-4)
 
 
-def test_a_column_of_dates_is_left_out(sketchy):
+def test_a_density_reads_no_dates_and_so_takes_no_order_for_them(sketchy, run):
     days = [f"{1 + n % 12:02}/{1 + n % 11:02}/24" for n in range(300)]
     with pytest.warns(InputWarning, match=r"left out day \(text\)"):
         ncekit.Density(noise="gaussian", **QUICK).fit(pd.DataFrame({"day": days, "x": bumps(300)}))
+    flags = run("fit", "density", "--help").out
+    assert "--encoding" in flags and "--date-order" not in flags

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.recordings import file_stamp, to_numpy
+from ncekit.data.recordings import column_names, file_stamp, to_numpy
 from ncekit.outputs import records
 
 PIECE_BYTES = 1 << 26
@@ -71,7 +71,8 @@ def _serialise(data: Any) -> Iterator[bytes]:
         yield repr(data).encode()
     elif hasattr(data, "columns"):
         # Only pandas has an index, which may be the clock.
-        yield from _serialise([getattr(data, "index", None), [(x, data[x]) for x in data.columns]])
+        columns = [(name, data[name]) for name in column_names(data)]
+        yield from _serialise([getattr(data, "index", None), columns])
     elif hasattr(data, "__array__") or hasattr(data, "__array_interface__"):
         array = to_numpy("the data", data)
         yield repr((array.dtype, array.shape)).encode()

@@ -202,10 +202,15 @@ def file_stamp(file: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def column_names(frame: Any) -> list[Any]:
+    """List the columns of a data frame of pandas, Polars or Arrow. Other data has none."""
+    return list(getattr(frame, "column_names", getattr(frame, "columns", ())))
+
+
 def paths_in(data: Any) -> list[PathLike] | None:
     """Return the paths in a path, a list of them or a `path` column, or None for other data."""
     if hasattr(data, "columns"):
-        data = data["path"] if "path" in data.columns else []
+        data = np.asarray(data["path"], object) if "path" in column_names(data) else []
     items = [data] if isinstance(data, str | os.PathLike) else data
     if not hasattr(items, "__len__") or getattr(items, "ndim", 1) != 1 or not len(items):
         return None

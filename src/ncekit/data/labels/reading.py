@@ -31,6 +31,7 @@ from ncekit.data.recordings import (
     Numbers,
     Recording,
     Skips,
+    column_names,
     list_files,
     shown,
 )
@@ -133,7 +134,7 @@ def read_labelled_data(
 def _listing(source: Any, request: LabelRequest) -> LabelTable | None:
     """Read labels that name files, of whatever kind. Return None if they are themselves data."""
     if not isinstance(source, str | os.PathLike):
-        names = [cells.key(str(name)) for name in getattr(source, "columns", ())]
+        names = [cells.key(str(name)) for name in column_names(source)]
         return read_listing(source, request) if "path" in names else None
     suffixes = _annotated_suffixes(request.recordings)
     if request.recordings or Path(source).suffix == ".npz" or lists_files(Path(source), request):

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ncekit.data.labels.columns import RESERVED, names_a_unit
 from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Ints, Recording, Skips, file_key, shown
+from ncekit.data.recordings import Ints, Recording, Skips, column_names, file_key, shown
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.roles import CODE_CHANGES, Roles, group_codes
 from ncekit.data.series.sources import Cases
@@ -23,8 +22,7 @@ from ncekit.errors import InputError
 def are_inline(source: Any, options: TableOptions, known: Sequence[Recording]) -> bool:
     """Whether the source is itself series, and not a labels table that lists them."""
     if hasattr(source, "columns"):
-        names = source.column_names if isinstance(source, pa.Table) else source.columns
-        return "path" not in (cells.key(str(name)) for name in names)
+        return "path" not in (cells.key(str(name)) for name in column_names(source))
     if not isinstance(source, str | os.PathLike):
         return True
     if Path(source).is_dir() or Path(source).suffix.lower() == ".ts":

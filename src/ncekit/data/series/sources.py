@@ -17,6 +17,7 @@ from ncekit.data.recordings import (
     Numbers,
     Skips,
     as_items,
+    column_names,
     file_stamp,
     find_files,
     read_npy,
@@ -116,9 +117,9 @@ class Source:
 def find(data: Any, options: TableOptions, known: FittedLayout | None = None) -> list[Source]:
     """List the sources in paths, a `path` column, a data frame, an array or a list of those."""
     if hasattr(data, "columns"):
-        if "path" not in data.columns:
+        if "path" not in column_names(data):
             return [_in_memory("the data frame", data, options)]
-        data = list(data["path"])
+        data = list(np.asarray(data["path"], object))
     if hasattr(data, "ndim") and np.asarray(data).dtype.kind in "fiub":
         return [_in_memory("the array", data, options)]
     if not (items := as_items(data)):

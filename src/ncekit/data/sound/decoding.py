@@ -18,6 +18,7 @@ from ncekit.data.recordings import (
     Recording,
     Skips,
     as_items,
+    column_names,
     find_files,
     shown,
 )
@@ -259,9 +260,9 @@ def _split_block(block: Floats, size: int) -> Iterator[Floats]:
 
 def _paths_or_arrays(data: Any) -> list[Any]:
     if hasattr(data, "columns"):
-        if "path" not in data.columns:
-            raise InputError(f"The data frame needs a path column. It has {list(data.columns)}.")
-        data = data["path"]
+        if "path" not in column_names(data):
+            raise InputError(f"The data frame needs a path column. It has {column_names(data)}.")
+        data = np.asarray(data["path"], object)
     if getattr(data, "ndim", None) == 1 and np.asarray(data).dtype.kind in "fiu":
         return [data]
     if not (items := as_items(data)):

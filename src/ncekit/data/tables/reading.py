@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
-from ncekit.data.recordings import file_stamp, read_npy, to_numpy
+from ncekit.data.recordings import column_names, file_stamp, read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import FittedLayout, HeaderHints
 from ncekit.data.tables.table import MAX_LINE, UNNAMED, Table, check_bytes, check_shape
@@ -168,7 +168,7 @@ def _from_file(path: Path, wanted: HeaderHints, sheet: str | None, encoding: str
 
 
 def _from_frame(frame: Any) -> Table:
-    names = list(getattr(frame, "column_names", frame.columns))
+    names = column_names(frame)
     if len(set(names)) < len(names):
         raise InputError("the data frame: has two columns of the same name. Rename one.")
     return Table.from_columns("the data frame", {name: frame[name] for name in names})

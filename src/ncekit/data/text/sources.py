@@ -13,7 +13,7 @@ from typing import Any
 
 from ncekit.data import tables
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import find_files, list_files, shown
+from ncekit.data.recordings import column_names, find_files, list_files, shown
 from ncekit.data.tables.reading import encoding_error
 from ncekit.errors import InputError
 
@@ -109,7 +109,7 @@ def find(data: Any, options: TableOptions) -> list[Source]:
 def is_text(data: Any) -> bool:
     """Whether data in memory holds strings, or has a column called `text`."""
     if hasattr(data, "columns"):
-        return "text" in (str(name).lower() for name in data.columns)
+        return "text" in (str(name).lower() for name in column_names(data))
     is_sequence = isinstance(data, Iterable) and hasattr(data, "__len__")
     first = data if isinstance(data, str) or not is_sequence else next(iter(data), None)
     if isinstance(first, str):
