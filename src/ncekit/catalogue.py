@@ -20,7 +20,7 @@ class Method(NamedTuple):
     networks: tuple[str, ...] = ()
     """The kinds of network that it can make. If none are named, any."""
     takes: Literal["files", "table", "environment"] = "files"
-    alone: bool = False
+    single_process: bool = False
     """Whether it trains in one process, even under torchrun."""
 
     @property
@@ -75,14 +75,14 @@ METHODS = {
         "methods.settings:LanguageSettings",
         "Learn to predict words, to score text and to sample it.",
         ("lm",),
-        alone=True,
+        single_process=True,
     ),
     "word2vec": Method(
         "methods.word2vec.model:Word2Vec",
         "methods.settings:Word2VecSettings",
         "Learn a vector for each word.",
         ("vectors",),
-        alone=True,
+        single_process=True,
     ),
     "agent": Method(
         "methods.agent.model:Agent",
@@ -90,7 +90,7 @@ METHODS = {
         "Learn to act in an environment, with CPC as an auxiliary loss.",
         ("agent",),
         takes="environment",
-        alone=True,
+        single_process=True,
     ),
 }
 # Each name is its class's tag, and a value of --kind.

@@ -35,7 +35,7 @@ def names_lost(source, copy):
     """
     ncekit.load(source).save(copy)
     stored = folder.read(source)
-    metrics = msgspec.to_builtins(stored.findings(class_inside(stored).METRICS))
+    metrics = msgspec.to_builtins(stored.decode_metrics(class_inside(stored).METRICS))
     before = {"config": vars(stored.config), "metrics": stored.metrics}
     after = {"config": vars(folder.read(copy).config), "metrics": metrics}
     return set(paths(before, "")) - set(paths(after, ""))
@@ -67,6 +67,13 @@ def test_metrics_that_a_probe_rewrote_in_an_older_folder_are_not_migrated_again(
     ncekit.load(path).save(tmp_path / "new")
     shutil.copy(tmp_path / "new/metrics.json", path)
     assert folder.read(path).metrics == folder.read(tmp_path / "new").metrics
+
+
+def test_a_pretrained_model_of_format_1_keeps_its_pooled_output():
+    card = {"name": "hf:model", "input": {"own_pooling": True}}
+    config = {"format": 1, "inside": "pretrained images", "network": card}
+    migrations.migrate(config, {}, {"about": {}})
+    assert config["network"]["input"] == {"pooled_output": True}
 
 
 def test_the_manual_states_every_entry_of_the_configuration():

@@ -1,6 +1,8 @@
 """The `ncekit` command: parse, call the library, print.
 
-Commands import the library inside their functions, to keep --help quick.
+`JOBS` lists the commands. Their functions are in `labelling` and `models`, where `fit_command`
+makes those of `ncekit fit`, and `results` has what they print. They import the library only when
+called, to keep --help quick.
 """
 
 import os
@@ -59,8 +61,8 @@ JOBS = {
     "Look after models": [Command(models.info, "model"), Command(models.cache, "--clear")],
 }
 TRAINING_DATA = {"files": "my-data", "table": "sales.csv", "environment": "CartPole-v1"}
-SHARED = models.embed, labelling.predict, labelling.count
-"""The commands that share out their files under torchrun, besides most of fit's."""
+DISTRIBUTED = models.embed, labelling.predict, labelling.count
+"""The commands whose files torchrun's processes divide. `fit_command` marks those of fit."""
 
 
 def build() -> App:
@@ -121,7 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
-    """The first process speaks for all, and runs alone whatever isn't shared out."""
+    """Run a distributed command in every process, and any other in the first. Only that prints."""
     from ncekit import processes
 
     with ExitStack() as stack:
@@ -129,9 +131,9 @@ def _under_torchrun(command: Callable[..., Any], bound: BoundArguments) -> None:
             nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
             stack.enter_context(redirect_stdout(nowhere))
             stack.enter_context(redirect_stderr(nowhere))
-        if shared := getattr(command, "shared", command in SHARED):
+        if is_distributed := getattr(command, "is_distributed", command in DISTRIBUTED):
             stack.enter_context(processes.joined())
-        if first or shared:
+        if first or is_distributed:
             command(*bound.args, **bound.kwargs)
 
 

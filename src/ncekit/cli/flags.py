@@ -9,7 +9,7 @@ from ncekit.data.options import ReadOptions, TableOptions
 from ncekit.encoders.settings import SourceOptions
 from ncekit.settings import Features
 
-AS_FOUND = ReadOptions()
+DEFAULT_READING = ReadOptions()
 LABELS = (
     "A table with a path column, and optionally start, end and split. Or labels from Audacity or "
     "Raven, or a folder of them. Or series that hold their own labels. For text, a table with a "
@@ -26,7 +26,9 @@ Window = Annotated[
     float | None, Parameter(help="Seconds in a window, with --per window. Default: 1 for sound.")
 ]
 Hop = Annotated[float | None, Parameter(help="Seconds between windows. Default: the window.")]
-Layer = Annotated[Features, Parameter(help="c also sums up the past, and z is the frame alone.")]
+FeatureSet = Annotated[
+    Features, Parameter(help="c also sums up the past, and z is the frame alone.")
+]
 Device = Annotated[str, Parameter(help="Such as cpu or cuda. auto is the best one present.")]
 Strict = Annotated[bool, Parameter(help="Stop at an unreadable file instead of skipping it.")]
 Overwrite = Annotated[

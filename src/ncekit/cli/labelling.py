@@ -1,4 +1,7 @@
-"""The commands that label data. Each passes its flags to the function of its name."""
+"""The commands that label data. Each passes its flags to the function of its name.
+
+For example, `label` calls `ncekit.label`, which is in labelling/label.py.
+"""
 
 from collections.abc import Collection
 from dataclasses import asdict, is_dataclass
@@ -41,7 +44,7 @@ def inspect(
     labels: Path | None = None,
     target: str | None = None,
     recordings: Path | None = None,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     json: flags.Json = False,
 ) -> None:
     """Show what ncekit sees in your data and labels, without training.
@@ -51,7 +54,7 @@ def inspect(
         target: The column of labels. Default: label, or else each column that may be one.
         recordings: The folder of the recordings that the labels name. Default: near the labels.
     """
-    found = ncekit.inspect(**_forwarded(locals()))
+    found = ncekit.inspect(**_keyword_arguments(locals()))
     files = [{name: x for name, x in vars(file).items() if x is not None} for file in found.files]
     show(json, asdict(found) | {"files": files}, results.inspection(found))
 
@@ -76,7 +79,7 @@ def label(
     overlap: flags.Overlap = None,
     regression: bool = False,
     recordings: Path | None = None,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     seed: int = 0,
     device: flags.Device = "auto",
     strict: flags.Strict = False,
@@ -99,7 +102,7 @@ def label(
         seed: For the training.
         overwrite: Replace an earlier output. Other files in its folder stay.
     """
-    result = ncekit.label(**_forwarded(locals()))
+    result = ncekit.label(**_keyword_arguments(locals()))
     values = _without(result, "predictions", "classifier", "report")
     show(json, values, results.labelled(result, output))
 
@@ -116,7 +119,7 @@ def review(
     per: PerLabel = None,
     window: LabelWindow = None,
     pretrained: flags.Pretrained = NO_OPTIONS,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     device: flags.Device = "auto",
     strict: flags.Strict = False,
     overwrite: bool = False,
@@ -129,7 +132,7 @@ def review(
         output: The folder for the page's Save classifier. Default: beside the labels' table.
         overwrite: Let the page replace a model in that folder without asking.
     """
-    arguments = _forwarded(locals())
+    arguments = _keyword_arguments(locals())
     advice = f"Labels go to {labels}. Open this address in your browser, and stop with Ctrl-C:"
     ncekit.review(**arguments, on_ready=lambda address: say(advice, address))
 
@@ -147,7 +150,7 @@ def suggest(
     per: PerLabel = None,
     window: LabelWindow = None,
     pretrained: flags.Pretrained = NO_OPTIONS,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     device: flags.Device = "auto",
     strict: flags.Strict = False,
     overwrite: flags.Overwrite = False,
@@ -158,7 +161,7 @@ def suggest(
     Args:
         append: Add the rows to the output, and take the labels so far from it.
     """
-    found = ncekit.suggest(**_forwarded(locals()))
+    found = ncekit.suggest(**_keyword_arguments(locals()))
     values = {"rows": len(found.table)} | _without(found, "table")
     show(json, values, results.suggestions(found, output))
 
@@ -176,7 +179,7 @@ def search(
     n: Count = 20,
     per: PerItem | None = None,
     pretrained: flags.Pretrained = NO_OPTIONS,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     device: flags.Device = "auto",
     strict: flags.Strict = False,
     overwrite: flags.Overwrite = False,
@@ -191,7 +194,7 @@ def search(
         part: The example's recording or row, in a file that holds many.
         per: Whether hits are items or windows. Default: windows, unless the example is as long.
     """
-    found = ncekit.search(**_forwarded(locals()))
+    found = ncekit.search(**_keyword_arguments(locals()))
     values = {"rows": len(found.table)} | _without(found, "table")
     show(json, values, results.hits(found, output))
 
@@ -224,7 +227,7 @@ def predict(
         threshold: The least probability of an event. Default: the detector's, or else 0.5.
         format: Write events for this program. A folder gets a file for each recording.
     """
-    options = _forwarded(locals(), but=("classifier", "device", "data"))
+    options = _keyword_arguments(locals(), but=("classifier", "device", "data"))
     from ncekit.labelling.classifier import load_classifier
 
     written = load_classifier(classifier, device).label(data, **options)
@@ -254,7 +257,7 @@ def count(
         threshold: The least probability of an event. Counts are corrected only at the default.
         utc_offset: Move the times that state their zone to a clock this many hours ahead of UTC.
     """
-    result = ncekit.count(**_forwarded(locals() | {"by": by or "recording"}))
+    result = ncekit.count(**_keyword_arguments(locals() | {"by": by or "recording"}))
     show(json, _without(result, "table"), results.counts(result, output))
 
 
@@ -271,7 +274,7 @@ def probe(
     per: Per = "item",
     window: flags.Window = None,
     hop: flags.Hop = None,
-    features: flags.Layer = "c",
+    features: flags.FeatureSet = "c",
     group: flags.Group = None,
     no_group: flags.NoGroup = False,
     regression: bool = False,
@@ -281,7 +284,7 @@ def probe(
     threshold: float | None = None,
     recordings: Path | None = None,
     pretrained: flags.Pretrained = NO_OPTIONS,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     device: flags.Device = "auto",
     strict: flags.Strict = False,
     overwrite: flags.Overwrite = False,
@@ -301,7 +304,9 @@ def probe(
         threshold: The least probability of the detector's events. Default: chosen on the marks.
         recordings: The folder of the recordings that the labels name. Default: near the labels.
     """
-    arguments = _forwarded(locals() | {"compare": compare or ()}, but=("output", "overwrite"))
+    arguments = _keyword_arguments(
+        locals() | {"compare": compare or ()}, but=("output", "overwrite")
+    )
     from ncekit.outputs.folder import check_destination
 
     if output is not None:
@@ -320,7 +325,7 @@ def _without(result: object, *names: str) -> dict[str, Any]:
     return {name: x for name, x in vars(result).items() if name not in names}
 
 
-def _forwarded(given: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
+def _keyword_arguments(given: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
     """Turn a command's `locals()`, before it sets any, into a function's keyword arguments.
 
     Groups of options are spread out, and `json` is left out, as are the names in `but`.

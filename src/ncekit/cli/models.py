@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ncekit.cpc.model import CPC
     from ncekit.outputs.metrics import Metrics
 
-TAKES = {
+DATA_ARGUMENTS = {
     "files": flags.Data,
     "table": Annotated[Path, Parameter(name="table", help="CSV, TSV, xlsx, Parquet or .npy.")],
     "environment": Annotated[
@@ -43,7 +43,11 @@ READ_BYTES, MAX_LINE = 1 << 16, 1 << 20
 
 
 def fit_command(name: str) -> Callable[..., None]:
-    """Make the command for a method of the catalogue. Its settings become the flags."""
+    """Make `ncekit fit NAME`, for a method of the catalogue.
+
+    The method's settings become the flags, and the command calls its model's `fit`, which is in
+    training/model.py. For cpc, they are `CPCSettings` and `CPC`.
+    """
     method = catalogue.METHODS[name]
 
     def fit(
@@ -64,20 +68,20 @@ def fit_command(name: str) -> Callable[..., None]:
 
     fit.__doc__ = method.help
     fit.__annotations__ |= {
-        "data": TAKES[method.takes],
+        "data": DATA_ARGUMENTS[method.takes],
         "settings": Annotated[catalogue.find(method.settings) | None, Parameter(name="*")],
     }
-    vars(fit)["shared"] = not method.alone
+    vars(fit)["is_distributed"] = not method.single_process
     return fit
 
 
 def info(model: flags.Folder, /, *, json: flags.Json = False) -> None:
     """Describe a model or a classifier."""
     from ncekit.outputs import folder
-    from ncekit.training import network as trained
+    from ncekit.training.network import class_inside
 
     stored = folder.read(model)
-    _show_model(stored.findings(trained.class_inside(stored).METRICS), model, json)
+    _show_model(stored.decode_metrics(class_inside(stored).METRICS), model, json)
 
 
 def embed(
@@ -89,9 +93,9 @@ def embed(
     per: Per = "item",
     window: flags.Window = None,
     hop: flags.Hop = None,
-    features: flags.Layer = "c",
+    features: flags.FeatureSet = "c",
     pretrained: flags.Pretrained = NO_OPTIONS,
-    reading: flags.DataReading = flags.AS_FOUND,
+    reading: flags.DataReading = flags.DEFAULT_READING,
     device: flags.Device = "auto",
     strict: flags.Strict = False,
     resume: flags.Resume = False,
@@ -123,7 +127,7 @@ def export(
     output: Annotated[
         Path, Parameter(alias="-o", help="The file to write: .onnx, or .vec or .bin.")
     ],
-    features: flags.Layer | None = None,
+    features: flags.FeatureSet | None = None,
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
 ) -> None:
@@ -167,9 +171,9 @@ def nearest(
         n: How many words.
     """
     from ncekit.outputs import folder
-    from ncekit.training import network as trained
+    from ncekit.training.network import restore
 
-    vectors = trained.restore(folder.read(model).holding("vectors"), "cpu")
+    vectors = restore(folder.read(model).holding("vectors"), "cpu")
     found = vectors.nearest(words, minus or (), n)
     rows = [[f"{cosine:.3f}", word] for word, cosine in found]
     show(json, {"words": dict(found)}, [Grid(rows, "><")] if rows else [])

@@ -170,11 +170,11 @@ class CPCEncoder(SequenceEncoder):
         with seeded(0):
             objective = build(plan, **modules).eval().to(place)
         untrained = copy.deepcopy(objective.network).to(place)
-        metrics, reach = stored.findings(cls.METRICS), Reach(layout.behind, layout.ahead)
+        metrics, reach = stored.decode_metrics(cls.METRICS), Reach(layout.behind, layout.ahead)
         encoder = cls(metrics, plan, layout.user_modules, reach, objective, untrained, None)
         forecaster = encoder.forecaster()
         monitor: Monitor | None = None
-        with stored.filling(own=bool(modules)):
+        with stored.loading_weights(has_user_modules=bool(modules)):
             objective.network.load_state_dict(under("network", stored.weights))
             objective.loss.load_state_dict(under("loss", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))

@@ -130,7 +130,7 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         about = fitted.metrics.about | {"Normal": f"calibrated afresh, on {seconds} of series"}
         model = copy.copy(self)
         model._fitted = replace(fitted, metrics=replace(fitted.metrics, about=about))
-        model._data = None
+        model._data_fingerprint = None
         return model
 
     def watch(
@@ -154,7 +154,7 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
 
     def _in_time(self) -> CPCEncoder:
         """Return the trained encoder. Refuse if it isn't of sound or series."""
-        encoder = of_sequences(self._checked(), "Surprise")
+        encoder = of_sequences(self._network(), "Surprise")
         assert isinstance(encoder, CPCEncoder)
         return encoder
 
@@ -162,16 +162,16 @@ class CPC(CPCSettings, AnyTransformer, Model[Encoder]):
         return kind_of(X, self).suffixes_in
 
     def _recipe(self, X: Any) -> Recipe[Any, Encoder]:
-        """Choose by the kind of data, and by whether there is a teacher."""
+        """Return `SequenceRecipe` for sound and series. Other kinds and students have theirs."""
         check_settings(kind := kind_of(X, self), self, _settings_for)
         given = sorted(x for x in names_of(TeacherSettings) if getattr(self, x) is not None)
         if given and "teacher" not in given:
             raise InputError(f"{given[0]} is a setting of a teacher. Add --teacher, or drop it.")
         if issubclass(kind, SequenceModality) and not given:
-            return SequenceRecipe(self, X, self._modules(), modality=kind)
+            return SequenceRecipe(self, X, self._modules(), kind=kind)
         location = (catalogue.STUDENT_RECIPES if given else catalogue.CPC_RECIPES)[kind.name()]
         recipe: type[Recipe[Any, Encoder]] = catalogue.find(location)
-        return recipe(self, X, self._modules(), modality=kind)
+        return recipe(self, X, self._modules(), kind=kind)
 
 
 def _settings_for(kind: type[Modality]) -> set[str]:

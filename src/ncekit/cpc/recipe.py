@@ -30,7 +30,7 @@ from ncekit.monitoring.reference import ReferenceMonitor
 from ncekit.nn.recurrent import Recurrent
 from ncekit.outputs.metrics import duration
 from ncekit.training.gradient import Batch, GradientTask
-from ncekit.training.loop import CONTENT, Budget
+from ncekit.training.loop import CONTENT_KEY, Budget
 from ncekit.training.recipe import Recipe, count_parameters
 
 VALIDATION_FRAMES, SCALING_FRAMES, SAME_RECORDING = 4096, 32_768, 4
@@ -46,14 +46,14 @@ E = TypeVar("E", bound=CPCEncoder)
 class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
     """CPC on recordings: the context of each frame predicts the latents of the frames ahead."""
 
-    modality: type[SequenceModality] = field(kw_only=True)
+    kind: type[SequenceModality] = field(kw_only=True)
 
     def read(self) -> None:
-        self.find()
+        self.index_and_build()
         most = self.read_limit(self.plan.batch_size * self.plan.window, READ_A_MINUTE, MAX_STEPS)
         self.decode(max(MIN_READ, most))
 
-    def find(self) -> None:
+    def index_and_build(self) -> None:
         """Find the recordings, and plan and build the network."""
         settings, gather = self.settings, processes.current().all_gather
         if isinstance(dataset := self.data, Dataset):  # `label` has indexed its data already.
@@ -61,7 +61,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
             modality, self.recordings = dataset.modality, dataset.recordings
             self.skips = copy.deepcopy(dataset.skips)
         else:
-            modality, self.recordings = self.modality.from_data(settings, self.data, self.skips)
+            modality, self.recordings = self.kind.from_data(settings, self.data, self.skips)
         if len(set(gather(tuple(x.seconds for x in self.recordings)))) > 1:
             raise InputError(
                 "The processes found different recordings. Give every machine the same."
@@ -129,7 +129,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         """Compare plans instead of settings, since most defaults follow from the data."""
         sizes = msgspec.json.decode(msgspec.json.encode(self.plan))
         steps, minutes = self.budget().steps, self.settings.minutes
-        data = {"data": self.data_identity(), CONTENT: self.sketch, "seed": self.seed}
+        data = {"data": self.data_identity(), CONTENT_KEY: self.sketch, "seed": self.seed}
         budget = {"steps": steps and int(steps), "minutes": minutes and float(minutes)}
         return dict(sizes.pop("modality")) | dict(sizes) | data | budget
 
@@ -200,7 +200,7 @@ class SequenceRecipe(Recipe[CPCSettings, CPCEncoder]):
         training, held_out = windows.hold_out(
             windows.predictable(merged), self.plan.window, self.rng
         )
-        # One process may hold out a recording whose copy was dealt to another.
+        # One process may hold out a recording whose copy was assigned to another.
         unseen = np.concatenate(gather(np.setdiff1d(held_out.recording, training.recording)))
         leaks = np.isin(training.recording, np.intersect1d(unseen, originals[originals != decoded]))
         return training if leaks.all() else training.take(np.flatnonzero(~leaks)), held_out

@@ -72,7 +72,7 @@ class Frames(SequenceEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
-        return cls(stored.findings(ClassicMetrics), stored.section("network", any_sequence()))
+        return cls(stored.decode_metrics(ClassicMetrics), stored.section("network", any_sequence()))
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Pixels(ImageEncoder):
 
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
-        return cls(stored.findings(ClassicMetrics), stored.section("network", Images))
+        return cls(stored.decode_metrics(ClassicMetrics), stored.section("network", Images))
 
 
 class _Averages(nn.Module):

@@ -138,4 +138,4 @@ class UnfittedEncoder(Encoder):
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         if (settings := stored.section("network", ClassicSettings)).name not in catalogue.sources():
             raise folder.damaged(stored.path / folder.CONFIG, f"{settings.name!r} is unknown here")
-        return cls(stored.findings(ClassicMetrics), settings)
+        return cls(stored.decode_metrics(ClassicMetrics), settings)

@@ -174,9 +174,9 @@ class Rocket(SequenceEncoder):
     def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         layout = stored.section("network", _RocketSpec)
         kernels = Kernels(len(layout.series.centres), layout.series.hop, layout.widest)
-        with stored.filling(own=False):
+        with stored.loading_weights(has_user_modules=False):
             kernels.load_state_dict(under("rocket", stored.weights))
-        return cls(stored.findings(ClassicMetrics), layout, kernels)
+        return cls(stored.decode_metrics(ClassicMetrics), layout, kernels)
 
     def _sample(self, recordings: Sequence[Recording], rng: np.random.Generator) -> torch.Tensor:
         """Take frames from all over the data, each with the past that it would have."""

@@ -121,7 +121,7 @@ class TfIdf(TextEncoder):
     @classmethod
     def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
         idf = stored.matrix("idf", len(terms := stored.words or []))
-        return cls(stored.findings(ClassicMetrics), terms, idf[:, 0].numpy())
+        return cls(stored.decode_metrics(ClassicMetrics), terms, idf[:, 0].numpy())
 
     @cached_property
     def _counter(self) -> Any:

@@ -119,7 +119,7 @@ class Transformer(TransformerMixin):  # type: ignore[misc]
 
     def _encoder(self, X: Any = None) -> Encoder:
         """Return the encoder, which for some models depends on the data."""
-        encoder: Encoder = self._checked()
+        encoder: Encoder = self._network()
         return encoder
 
     def _feature_names(self, width: int) -> list[str]:

@@ -3,7 +3,7 @@
 import copy
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ from ncekit.labelling.task import Candidate
 from ncekit.outputs.files import same_files
 from ncekit.outputs.metrics import duration
 from ncekit.progress import announce
+from ncekit.settings import names_of
 
 # Stretches count as clips of one length if their quartiles are within this ratio.
 SAME_LENGTH = 1.1
@@ -47,7 +48,7 @@ class Inputs:
 
     dataset: Dataset
     settings: ModalitySettings
-    """How to read the data, with no column of labels among its input."""
+    """Those with which a fit reads the data, so that no column of labels is among its input."""
     request: LabelRequest
     labels: Labels
     training_data: Any
@@ -61,7 +62,10 @@ class Inputs:
     def read(
         cls, data: Any, labels: Any, request: LabelRequest, skips: Skips, guess_target: bool
     ) -> "Inputs":
-        """With `guess_target`, labels that lack the target may have one other column instead."""
+        """Index the data, and read the labels.
+
+        With `guess_target`, if the labels lack the target, their only possible one is taken.
+        """
         if isinstance(labels, str | os.PathLike):
             list_files([labels])
         given = given_options(request.options)
@@ -74,21 +78,21 @@ class Inputs:
         first_read = replace(whole, skips=copy.deepcopy(skips))
         folders = [Path(x) for x in paths_in(data) or [] if Path(x).is_dir()]
 
-        def attempt(request: LabelRequest) -> Inputs:
+        def with_labels(request: LabelRequest) -> Inputs:
             modality = whole.modality.without([request.target, request.group or request.target])
             dataset = whole.read_by(modality)
-            request, found = _read_labels(dataset, labels, request, folders)
-            training = replace(settings, kind=kind.name(), **modality.reading_settings())
+            request, parsed = _read_labels(dataset, labels, request, folders)
+            fit_settings = replace(settings, kind=kind.name(), **modality.reading_settings())
             # A fit sizes its frames by the channels, so it starts anew if one held the labels.
             is_alike = modality == whole.modality and kind.IS_TIMED and kind.METHOD == "cpc"
-            return cls(dataset, training, request, found, first_read if is_alike else files)
+            return cls(dataset, fit_settings, request, parsed, first_read if is_alike else files)
 
         try:
-            return attempt(request)
+            return with_labels(request)
         except InputError:
             if not guess_target or not (target := only_target(labels, request)):
                 raise
-        return attempt(replace(request, target=target))
+        return with_labels(replace(request, target=target))
 
     def question(self, unit: Unit, overlap: float | None) -> Question:
         request = self.request
@@ -96,7 +100,7 @@ class Inputs:
         return Question(request.target, per, "c", request.group, overlap, keep="best")
 
     def can_hold_out(self, question: Question, unit: Unit) -> bool:
-        """Split the labels as `select` will, to meet its errors now, and tell if any is tested."""
+        """Whether any label can be held out. Faults in the labels show here, before training."""
         recordings = self.labels.recordings
         classic = classic_encoder().fit(self.modality, recordings)
         candidate = Candidate(classic, classic.title, recordings, None)
@@ -125,14 +129,15 @@ class Inputs:
 
 
 @dataclass
-class Lineup:
-    """Gathers the sources, and notes for the user on each that is left out or in doubt."""
+class Sources:
+    """The sources of features to compare, with notes on any that is left out or in doubt."""
 
     inputs: Inputs
     device: str
     leading: dict[str, Encoder] = field(default_factory=dict)
     """Those expected to beat classic features, the likeliest first."""
     trailing: dict[str, Encoder] = field(default_factory=dict)
+    """Those that come after classic features."""
     notes: list[str] = field(default_factory=list)
 
     def add_pretrained(self, wanted: bool, named: str | None, layer: int | None) -> None:
@@ -169,7 +174,7 @@ class Lineup:
         (self.trailing if doubt else self.leading)[name] = source
 
     def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:
-        """Train our own network on the data, with no labels."""
+        """Train a network on the data, with no labels."""
         if not minutes:
             self.notes.append("No network was trained, because of --minutes 0.")
             return
@@ -220,12 +225,11 @@ class Lineup:
 def train(inputs: Inputs, run: dict[str, Any]) -> Encoder:
     """Fit the method that suits the data, with those of the settings that it takes."""
     method = catalogue.METHODS[inputs.modality.METHOD]
-    usual, taken = (
-        type(inputs.settings)(),
-        {x.name for x in fields(catalogue.find(method.settings))},
-    )
-    given = {name: x for name, x in vars(inputs.settings).items() if x != getattr(usual, name)}
-    settings = {name: x for name, x in (given | run | {"epochs": EPOCHS}).items() if name in taken}
+    defaults, accepted = ModalitySettings(), names_of(catalogue.find(method.settings))
+    given = {name: x for name, x in vars(inputs.settings).items() if x != getattr(defaults, name)}
+    settings = {
+        name: x for name, x in (given | run | {"epochs": EPOCHS}).items() if name in accepted
+    }
     announce(f"Training {method.name} on the data for up to {duration(60 * run['minutes'])}.")
     encoder: Encoder = catalogue.find(method.model)(**settings).fit(inputs.training_data)._source()
     if encoder.metrics.run.ending == "interrupted":
@@ -241,7 +245,7 @@ def _vary_in_length(examples: Examples) -> bool:
 def _kind_and_files(
     data: Any, listings: list[Path], settings: ModalitySettings
 ) -> tuple[type[Modality], Any]:
-    """Find the data's kind and its files, which a table that lists them isn't among."""
+    """Find the data's kind and its files, leaving out the `listings`, which are labels tables."""
     paths = paths_in(data)
     if paths is None or is_text(data):
         return kinds.kind_of(data, settings), data

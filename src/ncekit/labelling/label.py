@@ -23,7 +23,7 @@ from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.scores import Propagation
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.findings import Findings
-from ncekit.labelling.inputs import Inputs, Lineup
+from ncekit.labelling.inputs import Inputs, Sources
 from ncekit.labelling.selection import check_detection, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_not_inputs, replacing
@@ -37,7 +37,7 @@ from ncekit.training.settings import RunSettings
 
 CLASSIFIER, PREDICTIONS, REPORT = LABEL_OUTPUT
 MANIFEST = ".ncekit-label.json"
-"""It lists what a later run replaces, and marks the folder as an output on any machine."""
+"""A hidden file that marks a folder as an output, and lists what a later run replaces."""
 
 
 @dataclass(frozen=True)
@@ -154,41 +154,40 @@ def label(
     check_fields(RunSettings(minutes=minutes or None, seed=seed), RunSettings)
     check_fields(SourceOptions(layer), SourceOptions)
     choose_device(device)
-    home, skips = None if recordings is None else Path(recordings), Skips(strict)
-    options = checked_options(ReadOptions, **reading)
+    options, skips = checked_options(ReadOptions, **reading), Skips(strict)
     request = LabelRequest(
         target or "label",
         group,
         regression,
         background,
         options,
-        home,
+        None if recordings is None else Path(recordings),
         checked=checked,
         no_group=no_group,
     )
-    given = [
+    input_paths = [
         Path(x)
         for x in (*(paths_in(data) or ()), labels, checked)
         if isinstance(x, str | os.PathLike)
     ]
 
     with ExitStack() as stack:
-        work = Path(
+        staging = Path(
             stack.enter_context(tempfile.TemporaryDirectory())
             if output is None
-            else stack.enter_context(staged_output(Path(output), overwrite, given))
+            else stack.enter_context(staged_output(Path(output), overwrite, input_paths))
         )
         inputs = Inputs.read(data, labels, request, skips, guess_target=target is None)
         unit = inputs.unit(per, window)
         question = inputs.question(unit, overlap)
         can_compare = inputs.can_hold_out(question, unit)
 
-        lineup = Lineup(inputs, device)
-        lineup.add_pretrained(not no_pretrained, pretrained, layer)
-        lineup.add_trained(minutes, seed, strict, can_compare)
-        lineup.add_untrained()
-        candidates = lineup.candidates()
-        found = select(
+        sources = Sources(inputs, device)
+        sources.add_pretrained(not no_pretrained, pretrained, layer)
+        sources.add_trained(minutes, seed, strict, can_compare)
+        sources.add_untrained()
+        candidates = sources.candidates()
+        selected = select(
             candidates,
             inputs.labels,
             question,
@@ -198,21 +197,21 @@ def label(
             must_score=False,
         )
 
-        # Only the job's report shows samples, since a classifier may be handed to a stranger.
-        encoder = replace(found.encoder, metrics=found.encoder.metrics.shareable())
-        classifier = Classifier(encoder, found.head, given)
-        classifier.save(work / CLASSIFIER)
-        written = classifier._label_dataset(inputs.dataset, work / PREDICTIONS)
-        table = _read_predictions(work / PREDICTIONS, classifier.classes_)
+        # The classifier's folder holds no samples, as it may be shared. Only report.html does.
+        encoder = replace(selected.encoder, metrics=selected.encoder.metrics.shareable())
+        classifier = Classifier(encoder, selected.head, input_paths)
+        classifier.save(staging / CLASSIFIER)
+        written = classifier._label_dataset(inputs.dataset, staging / PREDICTIONS)
+        table = _read_predictions(staging / PREDICTIONS, classifier.classes_)
         skipped = {name: f"{name}: couldn't be read." for name in written.skipped} | skips.causes
 
-        evaluation, score = found.evaluation, found.evaluation.score
-        findings = Findings.of(inputs, found, table, lineup.lacks_pretrained)
-        notes, facts = [*filter(None, [*lineup.notes, evaluation.scope])], encoder.metrics.about
+        evaluation, score = selected.evaluation, selected.evaluation.score
+        findings = Findings.of(inputs, selected, table, sources.lacks_pretrained)
+        notes, facts = [*filter(None, [*sources.notes, evaluation.scope])], encoder.metrics.about
         page = render_page(
             "label.html", findings=findings, notes=notes, facts=facts, skipped=skipped
         )
-        with replacing(work / REPORT) as file:
+        with replacing(staging / REPORT) as file:
             file.write_bytes(page.encode(errors="replace"))
     return LabelResult(
         metric=evaluation.metric,
@@ -236,7 +235,7 @@ def label(
 
 
 def _read_predictions(path: Path, classes: Any) -> pa.Table:
-    """Read the table with its names as they are meant, whatever they look like."""
+    """Read predictions.csv back. Names such as 007 stay text, without spreadsheet escapes."""
     types = {"path": pa.string(), "recording": pa.string()}
     types |= {"label": pa.float64() if classes is None else pa.array(classes).type}
     types |= dict.fromkeys(("start", "end", "time", "probability"), pa.float64())
@@ -254,9 +253,9 @@ def _read_predictions(path: Path, classes: Any) -> pa.Table:
 def staged_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Iterator[Path]:
     """Check the destination, and yield a hidden folder that replaces it if the block succeeds."""
     names = [MANIFEST, PREDICTIONS, REPORT, *(f"{CLASSIFIER}/{x}" for x in folder.FILES)]
-    with staged_folder(path, names, lambda: _check_output(path, overwrite, inputs)) as work:
-        (work / MANIFEST).write_text(json.dumps(names), "ascii")
-        yield work
+    with staged_folder(path, names, lambda: _check_output(path, overwrite, inputs)) as staging:
+        (staging / MANIFEST).write_text(json.dumps(names), "ascii")
+        yield staging
 
 
 def _check_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> None:

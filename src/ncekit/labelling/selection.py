@@ -108,7 +108,7 @@ def make_candidates(
 ) -> dict[str, Candidate]:
     """Make a candidate of each named source, with the first one's baselines after it.
 
-    Each is under a name that holds no folder. `given` is the user's estimator.
+    The keys are the sources' short names, without folders. `given` is the user's estimator.
     """
     modality, found = labelled.modality, dict[str, Candidate]()
 

@@ -212,7 +212,7 @@ class SentenceVectors(WordSumEncoder):
         layout = stored.section("network", _SentenceSpec)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
-        return cls(stored.findings(WordMetrics), vocabulary, encoder, layout.seed)
+        return cls(stored.decode_metrics(WordMetrics), vocabulary, encoder, layout.seed)
 
 
 @dataclass(frozen=True)

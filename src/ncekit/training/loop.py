@@ -27,9 +27,18 @@ from ncekit.training.task import Diverged, Task, Tensors, prefixed, under
 FORMAT = 2
 RESTART = "To start again, give --overwrite in place of --resume."
 # The identity's key for a closer check of the data. Early checkpoints lack it.
-CONTENT = "data content"
+CONTENT_KEY = "data content"
 # Settings that may change when a run is resumed.
-FREE = {"device", "precision", "strict", "threads", "encoding", "encoder", "context", "predictor"}
+CHANGEABLE = {
+    "device",
+    "precision",
+    "strict",
+    "threads",
+    "encoding",
+    "encoder",
+    "context",
+    "predictor",
+}
 # Between checkpoints. One that is slow to write waits longer, up to that share of the run.
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 5.0, 0.04
 MIN_INTERVAL = 50
@@ -117,8 +126,8 @@ class Checkpoint:
             raise InputError(f"{self.path}: was written by a newer ncekit. Upgrade to resume it.")
         for name, before, now in differences(notes["identity"], self._identity()):
             # A setting that is newer than the checkpoint is absent from it, and was unset.
-            is_free = name in FREE or (name == CONTENT and before is None)
-            if str(before) != str(now) and not is_free:
+            may_differ = name in CHANGEABLE or (name == CONTENT_KEY and before is None)
+            if str(before) != str(now) and not may_differ:
                 raise InputError(
                     f"{self.path}: the run began with {name} {before}, and now has {now}. "
                     f"Resume with what it began with. {RESTART}"

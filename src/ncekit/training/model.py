@@ -21,19 +21,19 @@ from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.verdict import Verdict
 from ncekit.settings import check_fields
-from ncekit.training import network as trained
-from ncekit.training.loop import FREE, RESTART
+from ncekit.training.loop import CHANGEABLE, RESTART
+from ncekit.training.network import StoredNetwork, restore
 from ncekit.training.recipe import Recipe
 
-F = TypeVar("F", bound=trained.StoredNetwork)
+F = TypeVar("F", bound=StoredNetwork)
 
 
 class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     """The base of every trainable model. A subclass is a dataclass of settings with a `_recipe`."""
 
     _fitted: F
-    _data: str | None = None
-    """The fingerprint of the data that it was fitted on, if that was into a folder."""
+    _data_fingerprint: str | None = None
+    """Of the data that it was fitted on. Only a fit into a folder takes one."""
 
     def fit(
         self,
@@ -59,7 +59,8 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         """
         check_fields(self, self._settings())
         if output is None:
-            self._fitted, self._data = self._recipe(X).fit(None, False), None
+            self._fitted = self._recipe(X).fit(checkpoint_path=None, resume=False)
+            self._data_fingerprint = None
         else:
             self._fit_into(Path(output), X, resume, overwrite)
         if self._fitted.metrics.run.ending == "interrupted":
@@ -73,7 +74,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
             path: The folder.
             overwrite: Replace a model that is already there.
         """
-        self._checked()
+        self._network()
         check_fields(self, self._settings())
         with folder.claim(Path(path), overwrite):
             self._write(Path(path), finished=True)
@@ -81,7 +82,7 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     @property
     def verdict_(self) -> Verdict:
         """Whether training worked: an `outcome`, and the `checks` on held-out data behind it."""
-        return self._checked().metrics.verdict
+        return self._network().metrics.verdict
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -108,17 +109,18 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         if group.writes:
             folder.check_destination(path, overwrite or resume, files or ())
         given = X if files is None else list(fingerprints.of_archive(files))
-        data = group.broadcast(fingerprints.of_data(given))
-        if resume and (stored := self._finished(path, data, overwrite)):
+        fingerprint = group.broadcast(fingerprints.of_data(given))
+        if resume and (stored := self._finished(path, fingerprint, overwrite)):
             device = getattr(self, "device", "cpu")
-            self._fitted = trained.restore(stored, device, **self._modules())
-            self._data = stored.config.data
+            self._fitted = restore(stored, device, **self._modules())
+            self._data_fingerprint = stored.config.data
             warn(f"{path}: its run is finished, and is left as it is.")
             return
         with folder.claim(path, overwrite or resume) if group.writes else nullcontext():
-            self._fitted, self._data = self._recipe(X).fit(path / folder.CHECKPOINT, resume), data
+            self._fitted = self._recipe(X).fit(path / folder.CHECKPOINT, resume)
+            self._data_fingerprint = fingerprint
             if group.writes:
-                self._write(path, self._fitted.metrics.run.ending != "interrupted")
+                self._write(path, finished=self._fitted.metrics.run.ending != "interrupted")
 
     def _files(self, X: Any) -> list[Path] | None:
         """Return the files that a fit on `X` reads, or None if `X` isn't files."""
@@ -136,14 +138,14 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
                 files.append(path)
         return files
 
-    def _checked(self) -> F:
+    def _network(self) -> F:
         """Return the trained network, set to read with the current options. Raise if unfitted."""
         check_is_fitted(self)
         return self._fitted.reading(options_of(self, TableOptions))
 
     def _source(self) -> F:
-        """Return the network, for a probe."""
-        return self._checked()
+        """Return the network as a source of features, for `probe` and `label`."""
+        return self._network()
 
     def _modules(self) -> dict[str, nn.Module]:
         """Return copies of the user's modules, by the part that each replaces."""
@@ -151,35 +153,38 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
         modules = {name: module for name, module in given.items() if module is not None}
         return copy.deepcopy(modules)
 
-    def _finished(self, path: Path, data: str | None, overwrite: bool) -> folder.StoredModel | None:
+    def _finished(
+        self, path: Path, fingerprint: str | None, overwrite: bool
+    ) -> folder.StoredModel | None:
         """Return this same fit's finished model, if any. Refuse another, unless `overwrite`."""
         group = processes.current()
         is_finished = group.writes and folder.is_finished(path)
         stored = group.broadcast(folder.read(path) if is_finished else None)
-        if stored is None or not (cause := self._difference(stored, data)):
+        if stored is None or not (cause := self._difference(stored, fingerprint)):
             return stored
         if overwrite:
             return None
         raise InputError(f"{path}: holds a finished model {cause}. Choose a new folder. {RESTART}")
 
-    def _difference(self, stored: folder.StoredModel, data: str | None) -> str | None:
+    def _difference(self, stored: folder.StoredModel, fingerprint: str | None) -> str | None:
         """Say how the fit that made a stored model differs from this one, if it does."""
         if stored.kind != self._method():
             return f"of another kind ({stored.kind})"
         kind = self._settings()
         then, now = stored.section("settings", kind), folder.settings_of(self, kind)
         changes = folder.differences(*(vars(folder.without_folders(x)) for x in (then, now)))
-        for name, before, value in (x for x in changes if x[0] not in FREE):
+        for name, before, value in (x for x in changes if x[0] not in CHANGEABLE):
             return f"that was fitted with {name} {before}, and this run has {value}"
-        if not (data and stored.config.data):
+        if not (fingerprint and stored.config.data):
             return "whose settings are the same, but whose data can't be compared with this run's"
-        if stored.config.data != data:
+        if stored.config.data != fingerprint:
             return "that was fitted on other data, or on files that have changed since"
         return None
 
     def _write(self, path: Path, finished: bool) -> None:
+        """Write the model's files. An unfinished run keeps its checkpoint, for `resume`."""
         settings = folder.without_folders(folder.settings_of(self, self._settings()))
-        config = {"model": self._method(), "settings": settings, "data": self._data}
+        config = {"model": self._method(), "settings": settings, "data": self._data_fingerprint}
         self._fitted.store(path, config, {})
         if finished:
             (path / folder.CHECKPOINT).unlink(missing_ok=True)
@@ -198,12 +203,12 @@ class Model(BaseEstimator, Generic[F]):  # type: ignore[misc]
     @classmethod
     def _restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
         """Build a trained model from its folder's contents."""
-        fitted = trained.restore(stored, device, **modules)
+        fitted = restore(stored, device, **modules)
         settings = vars(stored.section("settings", cls._settings()))
         model = cls(**settings | ({"device": device} if "device" in settings else {}), **modules)
         try:
             check_fields(model, cls._settings())
         except InputError as error:
             raise folder.damaged(stored.path / folder.CONFIG, str(error).rstrip(".")) from error
-        model._fitted, model._data = fitted, stored.config.data
+        model._fitted, model._data_fingerprint = fitted, stored.config.data
         return model

@@ -44,10 +44,13 @@ class StoredNetwork:
         """Build it from a folder's contents, and fill the user's `modules` with their weights."""
         raise NotImplementedError
 
-    def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
-        """Write a claimed folder that has this network inside."""
+    def store(self, path: Path, config: dict[str, Any], head_weights: Tensors) -> None:
+        """Write the network to a folder that `folder.claim` has locked.
+
+        `config` has the caller's entries of config.json, and only a classifier has `head_weights`.
+        """
         config = config | {"inside": self.INSIDE, "network": self.layout()}
-        folder.write(path, config, self.weights() | more, self.metrics, self.words())
+        folder.write(path, config, self.weights() | head_weights, self.metrics, self.words())
 
 
 def class_inside(stored: folder.StoredModel) -> type[StoredNetwork]:

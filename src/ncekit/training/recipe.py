@@ -13,7 +13,7 @@ from ncekit import processes
 from ncekit.data.recordings import Skips
 from ncekit.outputs.verdict import Run, Verdict
 from ncekit.training.hardware import choose_device, choose_precision, seeded
-from ncekit.training.loop import FREE, Budget, Checkpoint, checkpoint_format, train
+from ncekit.training.loop import CHANGEABLE, Budget, Checkpoint, checkpoint_format, train
 from ncekit.training.settings import RunSettings
 from ncekit.training.task import Task
 
@@ -34,7 +34,7 @@ class Recipe(ABC, Generic[S, F]):
         settings: The model's settings.
         data: What the user passed to the model's `fit`.
         modules: Copies of the user's modules, by the part that each replaces.
-        modality: The data's kind, for a method that takes several.
+        kind: The data's subclass of `Modality`, for a method that takes several.
         device, precision, seed: The settings of those names, with "auto" resolved.
         rng: A generator seeded by `seed`. PyTorch's global one is seeded too, during the fit.
         skips: The unreadable files that have been left out.
@@ -46,7 +46,7 @@ class Recipe(ABC, Generic[S, F]):
     settings: S
     data: Any
     modules: dict[str, nn.Module] = field(default_factory=dict)
-    modality: Any = field(default=None, kw_only=True)
+    kind: Any = field(default=None, kw_only=True)
 
     @final
     def fit(self, checkpoint_path: Path | None, resume: bool) -> F:
@@ -55,8 +55,8 @@ class Recipe(ABC, Generic[S, F]):
         self.device = choose_device(getattr(settings, "device", "cpu"))
         self.precision = choose_precision(getattr(settings, "precision", "fp32"), self.device)
         self.seed, self.skips = int(settings.seed), Skips(settings.strict)
-        found = checkpoint_format(checkpoint_path if resume else None)
-        self.checkpoint_format = processes.current().broadcast(found)
+        stored_format = checkpoint_format(checkpoint_path if resume else None)
+        self.checkpoint_format = processes.current().broadcast(stored_format)
         with seeded(self.seed, device=self.device) as rng, ExitStack() as resources:
             self.rng, self.resources = rng, resources
             self.read()
@@ -97,7 +97,7 @@ class Recipe(ABC, Generic[S, F]):
 
     def identity(self) -> dict[str, Any]:
         """Return the settings and data that a resumed run must share with its checkpoint."""
-        names = (x.name for x in fields(self.settings) if x.name not in FREE)
+        names = (x.name for x in fields(self.settings) if x.name not in CHANGEABLE)
         return {x: str(getattr(self.settings, x)) for x in names} | {"data": self.data_identity()}
 
     def enter(self, resource: AbstractContextManager[T]) -> T:

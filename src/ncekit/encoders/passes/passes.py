@@ -176,16 +176,18 @@ class ResumablePass:
             skipped = {name: skips.causes[name] for name in names if name in skips.causes}
             spool.commit(done, self.key(done), finished, skipped)
 
-        homes, home = [], spool.done
+        file_of, file = [], spool.done  # For each recording, the number of its file.
         for place in places if processes.current().size == 1 and self.files else []:
-            home = next(n for n in range(home, stop) if shown(self.files[n]) == place.name)
-            homes.append(home)
+            file = next(n for n in range(file, stop) if shown(self.files[n]) == place.name)
+            file_of.append(file)
         first, last, due = 0, 0, time.monotonic() + COMMIT_SECONDS
         for number, columns in parts:
-            if homes and homes[number] > homes[last] and time.monotonic() >= due:
-                commit(homes[number], places[first : (first := bisect_left(homes, homes[number]))])
-                due = time.monotonic() + COMMIT_SECONDS
-            spool.add((last := number) - first, columns)
+            if file_of and file_of[number] > file_of[last] and time.monotonic() >= due:
+                finished = bisect_left(file_of, file_of[number])
+                commit(file_of[number], places[first:finished])
+                first, due = finished, time.monotonic() + COMMIT_SECONDS
+            spool.add(number - first, columns)
+            last = number
         commit(stop, places[first:])
 
 

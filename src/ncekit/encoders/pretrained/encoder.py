@@ -190,4 +190,4 @@ def restore_parts(
     card = replace(card, config=without_code_or_paths(card.config))
     kind = OnnxNetwork if card.config is None else HubNetwork
     network = kind(card, tensors, choose_device("cpu" if card.config is None else device))
-    return stored.findings(ClassicMetrics), network
+    return stored.decode_metrics(ClassicMetrics), network

@@ -87,7 +87,7 @@ class HubNetwork(PretrainedNetwork):
         if config.model_type == "vit_mae" and not config.mask_ratio:
             model.embeddings.random_masking = lambda patches, *_, **__: (patches, None, None)
         model = UnpaddedWhisper(model) if config.model_type == "whisper" else model
-        pooled = isinstance(card.input, ImageInput) and card.input.own_pooling
+        pooled = isinstance(card.input, ImageInput) and card.input.pooled_output
         layers = Layers(model, [-1 if n == last else n for n in card.layers], pooled)
         return layers.to(self.device).eval().requires_grad_(False)
 
@@ -258,7 +258,7 @@ def _image_input(source: str, home: Path, config: Any, tensors: dict[str, Tensor
     step = getattr(config, "patch_size", 32)
     small = max(16, step * round(SMALL_SIDE * size / step)) if is_flexible else size
     has_token = any(re.search("cls_token|class_embedding", name) for name in tensors)
-    return ImageInput(size, small, mean, std, has_token, own_pooling=True)
+    return ImageInput(size, small, mean, std, has_token, pooled_output=True)
 
 
 def _worth_trying(depth: int, form: Input) -> tuple[int, ...]:

@@ -52,7 +52,7 @@ class ImageInput(Struct, tag="image", frozen=True):
     std: tuple[float, float, float] = (1, 1, 1)
     class_token: bool = False
     """Whether the last layer's first token stands for the image."""
-    own_pooling: bool = False
+    pooled_output: bool = False
     """Whether the last layer is the model's pooled output, where it has one."""
 
 

@@ -40,17 +40,17 @@ class Agent(AgentSettings, Model[TrainedAgent]):
         Returns:
             The action for `env.step`, and the state for the next call.
         """
-        return self._checked().act(observation, state, rng)
+        return self._network().act(observation, state, rng)
 
     @property
     def return_(self) -> float:
         """The mean return of new episodes, played after training with drawn actions."""
-        return self._checked().metrics.trials.drawn.value
+        return self._network().metrics.trials.drawn.value
 
     @property
     def module_(self) -> nn.Module:
         """The policy, which takes observations as flat vectors."""
-        return self._checked().policy
+        return self._network().policy
 
     def _recipe(self, X: Any) -> Recipe[Any, TrainedAgent]:
         need_extra("agent", "An agent", "sb3_contrib")

@@ -147,10 +147,10 @@ class TrainedAgent(StoredNetwork):
         with seeded(0):
             policy = spec.build()
         shared = {k: x for k, x in stored.weights.items() if k.startswith("features_extractor.")}
-        with stored.filling(own=False):
+        with stored.loading_weights(has_user_modules=False):
             aliases = {alias + k: x for alias in ENCODER_ALIASES for k, x in shared.items()}
             policy.load_state_dict(stored.weights | aliases)
-        return cls(stored.findings(AgentMetrics), spec, policy.to(place))
+        return cls(stored.decode_metrics(AgentMetrics), spec, policy.to(place))
 
 
 def recent_return(record: Array) -> float | None:

@@ -181,7 +181,7 @@ class ImageModel(ViewSettings, Transformer, Model[TrainedImageEncoder]):
         Returns:
             The file's size in `bytes`, its largest `difference` from PyTorch, and its time `cost`.
         """
-        return self._checked().export(Output.claim(path, overwrite), "embedding")
+        return self._network().export(Output.claim(path, overwrite), "embedding")
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
         return lambda _: sources.SUFFIXES

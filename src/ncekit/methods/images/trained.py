@@ -123,10 +123,10 @@ class TrainedImageEncoder(ImageEncoder):
         with seeded(0):
             network = spec.build(modules.get("encoder")).eval()
         untrained = copy.deepcopy(network)
-        with stored.filling(own=bool(modules)):
+        with stored.loading_weights(has_user_modules=bool(modules)):
             network.load_state_dict(under("network", stored.weights))
             untrained.load_state_dict(under("untrained", stored.weights))
-        return cls(stored.findings(cls.METRICS), spec, network.to(place), untrained.to(place))
+        return cls(stored.decode_metrics(cls.METRICS), spec, network.to(place), untrained.to(place))
 
 
 @torch.no_grad()

@@ -237,7 +237,7 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
             The number of `rows`, and the whole text's `perplexity`, `tokens` and `unknown` tokens.
         """
         options, table = options_of(self, TableOptions), TableOutput(Path(output), overwrite)
-        return self._checked().write(X, options, self.layout, table, self.strict)
+        return self._network().write(X, options, self.layout, table, self.strict)
 
     def sample(
         self, n: int = 1, *, seed: int | None = None, prompt: str = "", temperature: float = 1.0
@@ -257,18 +257,18 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
         check("seed", seed, Annotated[int | None, Between(0)])
         check("temperature", temperature, Annotated[float, Between(0.01, 100)])
         chosen = int(self.seed if seed is None else seed)
-        fitted = self._checked()
+        fitted = self._network()
         return fitted.network.sample(fitted.vocabulary, int(n), chosen, prompt, temperature)
 
     @property
     def vocabulary_(self) -> list[str]:
         """The tokens by number: <eos>, <unk>, and then the words, the commonest first."""
-        return list(self._checked().vocabulary.words)
+        return list(self._network().vocabulary.words)
 
     @property
     def module_(self) -> nn.Module:
         """The network, from tokens (batch, time) and a state to `head`'s input and a state."""
-        return self._checked().network
+        return self._network().network
 
     def _write_samples(
         self, n: int, seed: int, path: Path, overwrite: bool, **options: Any
@@ -282,7 +282,7 @@ class LanguageModel(LanguageSettings, Model[TrainedLanguageModel]):
             write_table(output, {"text": np.array(lines)})
 
     def _scores(self, X: Any, *names: str) -> list[Numbers]:
-        found, model = sources.find(X, options_of(self, TableOptions)), self._checked()
+        found, model = sources.find(X, options_of(self, TableOptions)), self._network()
         parts = [columns_of(x) for source in found for x in model.sums(source, self.layout)]
         return [np.concatenate([part[name] for part in parts]) for name in names]
 

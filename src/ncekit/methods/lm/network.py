@@ -197,10 +197,12 @@ class TrainedLanguageModel(StoredNetwork):
         width = stored.matrix("head.weight", len(vocabulary)).shape[1]
         with seeded(0):
             network = LanguageNetwork(NCELinear(width, len(vocabulary)))
-        with stored.filling(False):
+        with stored.loading_weights(has_user_modules=False):
             network.load_state_dict(stored.weights)
         return cls(
-            vocabulary, network.to(choose_device(device)).eval(), stored.findings(LanguageMetrics)
+            vocabulary,
+            network.to(choose_device(device)).eval(),
+            stored.decode_metrics(LanguageMetrics),
         )
 
 

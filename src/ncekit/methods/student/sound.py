@@ -39,7 +39,7 @@ class SoundStudentRecipe(SequenceRecipe):
     def read(self) -> None:
         if self.settings.preset == "paper":
             raise InputError("A student has the fast preset's network. Drop --preset or --teacher.")
-        self.find()
+        self.index_and_build()
         self.teacher = Teacher.open(self.settings, self.plan.modality, self.recordings)
         per_step = self.plan.batch_size * self.plan.window // PASSES
         self.decode(max(MIN_READ, self.read_limit(per_step, READ_A_MINUTE, MAX_STEPS)))

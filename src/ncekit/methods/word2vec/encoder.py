@@ -124,7 +124,7 @@ class WordVectors(WordSumEncoder):
         layout = stored.section("network", _VectorSpec)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
         table = stored.matrix("vectors", len(vocabulary))
-        return cls(stored.findings(WordMetrics), vocabulary, table, layout.seed)
+        return cls(stored.decode_metrics(WordMetrics), vocabulary, table, layout.seed)
 
     @cached_property
     def _unit_vectors(self) -> Tensor:

@@ -125,7 +125,7 @@ class Word2Vec(Word2VecSettings, Transformer, Model[WordVectors]):
             Pairs of a word and its cosine similarity, the nearest first, without the given words.
         """
         plus, minus = ([x] if isinstance(x, str) else x for x in (words, minus))
-        return self._checked().nearest(plus, minus, n)
+        return self._network().nearest(plus, minus, n)
 
     def analogy(self, a: str, b: str, c: str, n: int = 10) -> list[tuple[str, float]]:
         """Complete the analogy "`a` is to `b` as `c` is to what?" with the `n` best words.
@@ -145,17 +145,17 @@ class Word2Vec(Word2VecSettings, Transformer, Model[WordVectors]):
             path: A .vec file for the text format, or a .bin file for the binary one.
             overwrite: Replace a file that was edited, or that ncekit didn't write.
         """
-        self._checked().write_vectors(Output.claim(path, overwrite))
+        self._network().write_vectors(Output.claim(path, overwrite))
 
     @property
     def vocabulary_(self) -> list[str]:
         """The words that have a vector, the commonest first."""
-        return self._checked().vocabulary.words[self._fitted.first :]
+        return self._network().vocabulary.words[self._fitted.first :]
 
     @property
     def vectors_(self) -> Floats:
         """The word vectors, (words, width), in the order of `vocabulary_`."""
-        return self._checked().table[self._fitted.first :].numpy()
+        return self._network().table[self._fitted.first :].numpy()
 
     def _suffixes(self, X: Any) -> Callable[[Path], Collection[str]]:
         return sources.suffixes_in

@@ -241,18 +241,18 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         """
         check("n", n, Annotated[int, Between(1)])
         check("seed", seed, Annotated[int | None, Between(0)])
-        rows, effective = self._checked().sample(int(n), int(self.seed if seed is None else seed))
+        rows, effective = self._network().sample(int(n), int(self.seed if seed is None else seed))
         return (rows, effective) if return_ess else rows
 
     @property
     def columns_(self) -> list[str]:
         """The names of the columns that are scored and sampled, in order."""
-        return list(self._checked().spec.quirks.names)
+        return list(self._network().spec.quirks.names)
 
     @property
     def log_z_(self) -> tuple[float, float]:
         """The estimate of log Z that is subtracted from every score, and its standard error."""
-        log_z = self._checked().metrics.log_z
+        log_z = self._network().metrics.log_z
         return log_z.value, (log_z.high - log_z.value) / 1.96
 
     @property
@@ -261,12 +261,12 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
 
         Those are the columns that are neither constant nor a function of others.
         """
-        return self._checked().energy
+        return self._network().energy
 
     @property
     def n_features_in_(self) -> int:
         """How many columns the table had, with those that were left out."""
-        return len(self._checked().spec.header)
+        return len(self._network().spec.header)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -296,7 +296,7 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         return float(effective)
 
     def _scores(self, X: Any) -> Iterator[tuple[Numbers, Numbers]]:
-        fitted = self._checked()
+        fitted = self._network()
         return fitted.scores(read_pieces(X, options_of(self, TableOptions), fitted.spec.known))
 
     def _recipe(self, X: Any) -> DensityRecipe:

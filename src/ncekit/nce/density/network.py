@@ -124,7 +124,7 @@ class TrainedDensity(StoredNetwork):
         except (RuntimeError, KeyError) as error:
             cause = str(error).splitlines()[-1]
             raise folder.damaged(stored.path / folder.CONFIG, cause) from error
-        return cls(spec, energy, quantiles, stored.findings(DensityMetrics))
+        return cls(spec, energy, quantiles, stored.decode_metrics(DensityMetrics))
 
     def _columns(self, table: Table) -> list[str]:
         """Match the model's columns to the table's: by name, or without names by position."""

@@ -90,6 +90,10 @@ def _drop_path_of_pretrained(config: Json, _: Json) -> None:
         card["name"] = short_name(card["name"])
 
 
+def _name_pooled_output(config: Json, _: Json) -> None:
+    rename(_pretrained_card(config).get("input", {}), "own_pooling", "pooled_output")
+
+
 def _drop_path_from_description(config: Json, metrics: Json) -> None:
     if name := _pretrained_card(config).get("name"):
         about = metrics["about"].items()
@@ -100,6 +104,7 @@ MODEL_STEPS: dict[int, list[Step]] = {
     1: [
         _name_cpc_fields_plainly,
         _drop_path_of_pretrained,
+        _name_pooled_output,
     ],
 }
 """Each takes the configuration and the weights."""

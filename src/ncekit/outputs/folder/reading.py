@@ -93,23 +93,23 @@ class StoredModel:
             )
 
     @contextmanager
-    def filling(self, own: bool) -> Iterator[None]:
+    def loading_weights(self, has_user_modules: bool) -> Iterator[None]:
         """Explain a failure to load the weights within the block.
 
-        With `own`, some of the modules are the user's, and so are the likely cause.
+        If some of the modules are the user's, they are the likely cause.
         """
         try:
             yield
         except RuntimeError as error:
             cause = str(error).splitlines()[-1].strip()
-            if own:
+            if has_user_modules:
                 raise InputError(
                     f"{self.path}: its weights don't fit ({cause}) Pass the modules that it "
                     "was fitted with."
                 ) from error
             raise damaged(self.path / CONFIG, cause) from error
 
-    def findings(self, kind: type[M]) -> M:
+    def decode_metrics(self, kind: type[M]) -> M:
         """Decode the metrics, and check that they can be shown."""
         metrics = _decode_json(self.path / METRICS, msgspec.json.encode(self.metrics), kind)
         try:

@@ -7,7 +7,7 @@ const KEYS = [..."1234567890abcdefghijkloptuvwxy"];
 const keys = new Map();
 let drawn = "";
 
-export const classWithKey = (key) => [...keys].find(([, own]) => own === key)?.[0];
+export const classWithKey = (key) => [...keys].find(([, shortcut]) => shortcut === key)?.[0];
 
 /** A renamed class keeps its key. */
 export function renameKey(old, name) {

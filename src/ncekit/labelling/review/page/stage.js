@@ -37,8 +37,8 @@ export function showItem(item) {
     node = element("img", { className: "picture", src: view.picture, alt: item.title });
   } else {
     const around = (lines) => lines.map((line) => element("p", { dir: "auto" }, line));
-    const own = element("blockquote", { dir: "auto", tabIndex: 0 }, view.text);
-    node = element("div", { className: "lines" }, ...around(view.before), own, ...around(view.after));
+    const quote = element("blockquote", { dir: "auto", tabIndex: 0 }, view.text);
+    node = element("div", { className: "lines" }, ...around(view.before), quote, ...around(view.after));
   }
   $("#stage").replaceChildren(node);
 }
