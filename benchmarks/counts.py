@@ -8,7 +8,7 @@ from common import header, row, size, some
 from scipy.special import expit, logit
 
 from ncekit.evaluation.detection import Tally
-from ncekit.events.counting.correction import Correction
+from ncekit.events.correction import Correction
 
 RUNS = size(1000, 5)
 HOURS = 1 / 6

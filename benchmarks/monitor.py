@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 
 import ncekit
 from ncekit.monitoring.evidence import SignDistributions
-from ncekit.nce.density.ratio import RatioObjective
+from ncekit.nce.density.energy import RatioObjective
 
 NORMAL_ROWS, LENGTHS, NEAR = size(400, 150), some((1, 4, 8, 16, 32, 64, 128, 512)), 100
 SETS = ("skab", "nab", "ucr_anomaly")

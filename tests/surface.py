@@ -12,8 +12,8 @@ PAGE = Path(__file__).parents[1] / "docs/reference.md"
 MODULES = ["ncekit", "ncekit.families", "ncekit.losses", "ncekit.nn", "ncekit.sb3"]
 RESULTS = [
     "labelling.label:LabelResult",
-    "events.counting.count:CountResult",
-    "events.counting.count:Total",
+    "events.count:CountResult",
+    "events.count:Total",
     "labelling.probe:ProbeResult",
     "labelling.classifier:Classifier",
     "encoders.transformer:Classic",
@@ -25,7 +25,7 @@ RESULTS = [
     "data.findings:LabelFindings",
     "outputs.verdict:Verdict",
     "outputs.verdict:Check",
-    "encoders.passes.passes:Written",
+    "encoders.passes:Written",
     "monitoring.scoring:SurpriseScores",
     "monitoring.alarms:Alarm",
     "monitoring.baselines:EventScores",

@@ -24,7 +24,7 @@ def test_what_uses_features_knows_no_modality_or_encoder_by_name():
     names = {*catalogue.MODALITIES, *catalogue.NETWORKS}
     files = [
         *SOURCE.glob("labelling/*.py"),
-        *SOURCE.glob("encoders/passes/*.py"),
+        *(SOURCE / f"encoders/{name}.py" for name in ("passes", "destinations", "spool")),
         SOURCE / "loading.py",
     ]
     for file in [*files, SOURCE / "encoders/transformer.py", SOURCE / "encoders/sequences.py"]:

@@ -8,7 +8,7 @@ from ncekit.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from ncekit.cpc.model import CPC
-    from ncekit.events.counting.count import count
+    from ncekit.events.count import count
     from ncekit.inspection import inspect
     from ncekit.labelling.label import label
     from ncekit.labelling.probe import probe
@@ -53,7 +53,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `ncekit --help` and `import ncekit.losses` stay light.
 _HOMES = {
-    "count": "events.counting.count:count",
+    "count": "events.count:count",
     "estimate": "nce.estimate:estimate",
     "fit_noise": "nce.noise.fitting:fit_noise",
     "inspect": "inspection:inspect",

@@ -15,7 +15,7 @@ from ncekit.errors import InputError, warn
 from ncekit.nce.estimate import fit_family
 from ncekit.nce.family import Family
 from ncekit.nce.fit import Fit, solve
-from ncekit.nce.noise.support import Box
+from ncekit.nce.noise.distributions import Box
 from ncekit.nce.objective import BinaryNCE
 from ncekit.nce.points import MIN_POINTS, Observations, variables_of
 from ncekit.nce.result import EstimateResult, result_of

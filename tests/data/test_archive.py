@@ -7,7 +7,7 @@ from sounds import speech, write
 
 from ncekit import InputError, InputWarning
 from ncekit.data.sound import decoding
-from ncekit.encoders.passes import passes
+from ncekit.encoders import passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 

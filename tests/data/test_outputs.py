@@ -4,9 +4,9 @@ import pytest
 
 from ncekit import InputError
 from ncekit.data.recordings import Skips
-from ncekit.encoders.passes import spool
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import ResumablePass
+from ncekit.encoders import spool
+from ncekit.encoders.destinations import TableOutput
+from ncekit.encoders.passes import ResumablePass
 
 PLACES = [spool.ItemInfo(name) for name in ("a,é", "broken", "=1+1")]
 VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)

@@ -8,7 +8,8 @@ from texts import documents
 from ncekit import InputError, InputWarning
 from ncekit.data.options import TableOptions, TextSettings
 from ncekit.data.recordings import Skips
-from ncekit.data.text import layout, sources, tokens
+from ncekit.data.text import sources, tokens
+from ncekit.data.text import sources as layout
 from ncekit.data.text.corpus import VocabularyRule, read_corpus
 from ncekit.data.text.tokens import Tokenizer
 

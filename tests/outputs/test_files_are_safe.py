@@ -234,7 +234,7 @@ def test_resuming_never_loses_corrections(name, options, tmp_path, monkeypatch):
 
     # A run that had leave to replace the file stops, and only then is the file corrected.
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ncekit.encoders.passes.spool.Spool.table", interrupted)
+        patch.setattr("ncekit.encoders.spool.Spool.table", interrupted)
         detector.label(sound, output, threshold=0.02, **options | {"overwrite": True})
     (file := next(output.iterdir()) if output.is_dir() else output).write_text("corrected")
     for threshold in (0.01, 0.02):

@@ -21,8 +21,7 @@ from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.series import indexing
 from ncekit.data.sound.modality import Sound
-from ncekit.encoders import store
-from ncekit.encoders.passes import passes
+from ncekit.encoders import passes, store
 from ncekit.outputs import folder
 
 pytestmark = [

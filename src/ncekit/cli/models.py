@@ -108,9 +108,9 @@ def embed(
         per: One row for each recording, window or frame.
     """
     from ncekit.data.recordings import Skips
+    from ncekit.encoders.destinations import TableOutput
     from ncekit.encoders.opening import check_options, open_encoder
-    from ncekit.encoders.passes.destinations import TableOutput
-    from ncekit.encoders.passes.passes import write_embeddings
+    from ncekit.encoders.passes import write_embeddings
 
     check_options(pretrained, [model])
     source = open_encoder(model, device, pretrained)

@@ -14,10 +14,10 @@ from ncekit.data.spelling import prose_list, short_list
 
 if TYPE_CHECKING:
     from ncekit.encoders.export import Exported
-    from ncekit.encoders.passes.passes import Written
+    from ncekit.encoders.passes import Written
     from ncekit.evaluation.detection import ClassScores
     from ncekit.evaluation.scores import Evaluation
-    from ncekit.events.counting.count import CountResult
+    from ncekit.events.count import CountResult
     from ncekit.labelling.label import LabelResult
     from ncekit.labelling.probe import ProbeResult
     from ncekit.labelling.search import SearchResult
@@ -130,7 +130,7 @@ def suggestions(found: Suggestions, output: Path) -> Text:
 
 
 def counts(result: CountResult, output: Path) -> Text:
-    from ncekit.events.counting.count import in_hours
+    from ncekit.events.count import in_hours
 
     if not result.recordings:
         return

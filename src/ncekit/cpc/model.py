@@ -19,7 +19,7 @@ from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.series.indexing import RowSelection
 from ncekit.data.series.modality import Series
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.destinations import TableOutput
 from ncekit.encoders.sequences import of_sequences
 from ncekit.encoders.transformer import AnyTransformer
 from ncekit.errors import InputError

@@ -1,1 +1,1 @@
-"""What turns an item into features: the `Encoder` type, and the classic encoders."""
+"""Items in, features out: the `Encoder` type, its kinds, and passes over an archive."""

@@ -18,12 +18,12 @@ from ncekit.data.options import ReadOptions, options_of
 from ncekit.data.recordings import Floats, Skips
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Per, Unit
+from ncekit.encoders import passes
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.destinations import TableOutput
 from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, classic_encoder, open_encoder, restore_encoder
-from ncekit.encoders.passes import passes
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import Written
+from ncekit.encoders.passes import Written
 from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.settings import ClassicSettings, SourceOptions
 from ncekit.errors import InputError

@@ -1,1 +1,1 @@
-"""Learning to find events from marks, with a head that scores windows or one that labels frames."""
+"""Learning to find events from marks, and counting them in an archive."""

@@ -16,10 +16,10 @@ from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Format, Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
+from ncekit.encoders.destinations import TableOutput, events_output
 from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, is_name, open_encoder, restore_encoder
-from ncekit.encoders.passes.destinations import TableOutput, events_output
-from ncekit.encoders.passes.passes import Compute, Parts, Written, write_rows
+from ncekit.encoders.passes import Compute, Parts, Written, write_rows
 from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError

@@ -13,7 +13,7 @@ from ncekit.data.recordings import Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality, in_time
 from ncekit.data.units import Threshold, Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.passes.passes import Parts
+from ncekit.encoders.passes import Parts
 from ncekit.encoders.store import blocks_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array

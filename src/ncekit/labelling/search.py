@@ -19,8 +19,8 @@ from ncekit.data.sequence_modality import in_time, usual_seconds
 from ncekit.data.spelling import short_list
 from ncekit.data.units import PerItem, Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.passes.spool import ItemInfo, with_places
 from ncekit.encoders.settings import SourceOptions
+from ncekit.encoders.spool import ItemInfo, with_places
 from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
 from ncekit.labelling.opening import OpenData, is_result

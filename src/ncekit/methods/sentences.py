@@ -21,8 +21,7 @@ from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.scratch import Stretches
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus, read_corpus
-from ncekit.data.text.layout import sentences
-from ncekit.data.text.sources import Source
+from ncekit.data.text.sources import Source, sentences
 from ncekit.data.text.tokens import (
     BLOCK,
     END,

@@ -13,8 +13,7 @@ from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus, VocabularyRule, read_corpus
-from ncekit.data.text.layout import is_wrapped
-from ncekit.data.text.sources import Line
+from ncekit.data.text.sources import Line, is_wrapped
 from ncekit.data.text.tokens import END, SPECIALS, Tokenizer, TokenNumberer, Vocabulary
 from ncekit.encoders.base import TextEncoder
 from ncekit.errors import InputError

@@ -17,9 +17,9 @@ from ncekit.data.series import logs as grid
 from ncekit.data.series.indexing import Indexed
 from ncekit.data.series.modality import Series
 from ncekit.data.tables import Table
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import Parts, ResumablePass, Written
-from ncekit.encoders.passes.spool import ItemInfo
+from ncekit.encoders.destinations import TableOutput
+from ncekit.encoders.passes import Parts, ResumablePass, Written
+from ncekit.encoders.spool import ItemInfo
 from ncekit.errors import warn
 from ncekit.monitoring.alarms import (
     BROKEN,

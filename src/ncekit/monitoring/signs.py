@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers
 from ncekit.monitoring.monitor import Forecaster, PredictionRun, prediction_error
-from ncekit.nce.density.ratio import Ratio, RatioObjective
+from ncekit.nce.density.energy import Ratio, RatioObjective
 from ncekit.nce.noise.mixture import Mixture, fit_components
 from ncekit.nn.blending import GROUP, blend
 from ncekit.nn.cpc_loss import steady_width

@@ -13,9 +13,8 @@ from ncekit.nce.diagnosis import improper_columns, of_model
 from ncekit.nce.family import Family
 from ncekit.nce.fit import Fit, score_variance, solve
 from ncekit.nce.goodness import agreements, goodness_of
-from ncekit.nce.noise.distributions import Categorical, is_discrete, levels
+from ncekit.nce.noise.distributions import Box, Categorical, is_discrete, levels
 from ncekit.nce.noise.fitting import CrossFit
-from ncekit.nce.noise.support import Box
 from ncekit.nce.objective import BinaryNCE, ConditionalNCE
 from ncekit.nce.points import Observations
 from ncekit.nce.regression import fit_regression

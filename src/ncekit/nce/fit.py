@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ncekit.errors import InputError
 from ncekit.nce.family import gradient, hessian, jacobian
+from ncekit.nce.noise.distributions import Box
 from ncekit.nce.noise.fitting import Fold
-from ncekit.nce.noise.support import Box
 from ncekit.nce.objective import Objective, RankingNCE
 
 # Newton's steps cost two passes a parameter, so a larger model comes close by L-BFGS first.

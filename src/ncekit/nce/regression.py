@@ -12,9 +12,8 @@ from torch import Tensor
 from ncekit.errors import InputError
 from ncekit.nce.family import Family
 from ncekit.nce.fit import Fit, solve
-from ncekit.nce.noise.distributions import COMMON, is_discrete
+from ncekit.nce.noise.distributions import COMMON, Box, BoxTransform, is_discrete
 from ncekit.nce.noise.fitting import CrossFit
-from ncekit.nce.noise.support import Box, BoxTransform
 from ncekit.nce.objective import RankingNCE
 from ncekit.nce.points import Observations
 

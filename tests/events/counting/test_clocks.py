@@ -8,7 +8,7 @@ from sounds import RATE, write
 
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.sound.decoding import find_recordings
-from ncekit.events.counting.clocks import start_of
+from ncekit.events.clocks import start_of
 
 MOTH = "Recorded at 21:30:05 20/05/2020 {}by AudioMoth 24F319055FDF2F5B at medium gain."
 WHEN = "2020-05-20 21:30:05"

@@ -4,7 +4,7 @@ from scipy import stats
 
 from ncekit import InputError
 from ncekit.evaluation.detection import Tally
-from ncekit.events.counting.correction import Correction
+from ncekit.events.correction import Correction
 
 
 def alike(recordings, marks, hits, false_alarms, hours=1.0):

@@ -12,9 +12,9 @@ from stored import STORED
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.encoders.passes import passes
+from ncekit.encoders import passes
 from ncekit.evaluation.detection import Tally
-from ncekit.events.counting.cells import HourlyCounter
+from ncekit.events.cells import HourlyCounter
 
 OWL, WREN = "owl", "=wren<b>"
 # Four of five owls were found, with 360 false alarms an hour, or one in 10 s.

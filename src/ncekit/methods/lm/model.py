@@ -19,7 +19,7 @@ from ncekit.data.recordings import Floats, Ints, Numbers
 from ncekit.data.text import sources
 from ncekit.data.text.corpus import Corpus
 from ncekit.data.text.tokens import END
-from ncekit.encoders.passes.destinations import TableOutput
+from ncekit.encoders.destinations import TableOutput
 from ncekit.methods.lm.network import (
     LanguageNetwork,
     LanguageObjective,

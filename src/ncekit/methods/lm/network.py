@@ -13,12 +13,11 @@ from torch.nn import functional as F
 
 from ncekit.data.options import Layout, TableOptions
 from ncekit.data.recordings import Numbers, Recording, Skips
-from ncekit.data.text.layout import is_wrapped, join_tokens
 from ncekit.data.text.modality import Text
-from ncekit.data.text.sources import Source
+from ncekit.data.text.sources import Source, is_wrapped, join_tokens
 from ncekit.data.text.tokens import END, UNKNOWN, Tokenizer, Vocabulary
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import Parts, Written, write_rows
+from ncekit.encoders.destinations import TableOutput
+from ncekit.encoders.passes import Parts, Written, write_rows
 from ncekit.errors import warn
 from ncekit.methods.lm.verdict import LanguageMetrics
 from ncekit.methods.text import stored_vocabulary

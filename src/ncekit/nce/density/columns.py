@@ -12,7 +12,7 @@ from torch import Tensor
 from ncekit.data.recordings import Numbers
 from ncekit.data.tables import Table, numeric
 from ncekit.errors import InputError
-from ncekit.nce.noise.support import Box
+from ncekit.nce.noise.distributions import Box
 from ncekit.nce.points import distinct_row_ids
 
 # A column that others give to within this share of its deviation is their function.

@@ -17,14 +17,13 @@ from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES, Table, numeric, read_table
 from ncekit.data.tables.reading import read_pieces
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import Parts, ResumablePass, Written
-from ncekit.encoders.passes.spool import ItemInfo
+from ncekit.encoders.destinations import TableOutput
+from ncekit.encoders.passes import Parts, ResumablePass, Written
+from ncekit.encoders.spool import ItemInfo
 from ncekit.errors import InputError, warn
 from ncekit.nce.density.columns import DegenerateColumns, find_bounds, find_degenerate
-from ncekit.nce.density.energy import Energy, fit_warp
+from ncekit.nce.density.energy import Energy, Ratio, RatioObjective, fit_warp
 from ncekit.nce.density.network import MAX_COLUMNS, DensitySpec, TrainedDensity
-from ncekit.nce.density.ratio import Ratio, RatioObjective
 from ncekit.nce.density.verdict import (
     DensityMetrics,
     DensityPlots,

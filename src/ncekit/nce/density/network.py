@@ -13,8 +13,7 @@ from ncekit.data.tables import FittedLayout, Table, numeric
 from ncekit.data.tables.reading import Piece
 from ncekit.errors import InputError, warn
 from ncekit.nce.density.columns import DegenerateColumns
-from ncekit.nce.density.energy import Energy, Warp
-from ncekit.nce.density.ratio import Ratio
+from ncekit.nce.density.energy import Energy, Ratio, Warp
 from ncekit.nce.density.verdict import DensityMetrics
 from ncekit.nce.noise.distributions import Flow
 from ncekit.nce.noise.mixture import Mixture

@@ -16,6 +16,8 @@ from torch import Tensor
 from ncekit.errors import InputError
 from ncekit.nce.noise.distributions import (
     BoundedNoise,
+    Box,
+    BoxTransform,
     Categorical,
     Independent,
     Noise,
@@ -24,7 +26,6 @@ from ncekit.nce.noise.distributions import (
     is_discrete,
 )
 from ncekit.nce.noise.mixture import fit_mixture, fit_shrunk_gaussian
-from ncekit.nce.noise.support import Box, BoxTransform
 from ncekit.nce.points import read_points
 from ncekit.settings import check
 from ncekit.training.hardware import seeded

@@ -13,7 +13,7 @@ from ncekit.data.labels.formats import Band
 from ncekit.data.recordings import shown
 from ncekit.data.tables import cells
 from ncekit.data.units import Format
-from ncekit.encoders.passes.spool import SpooledTable
+from ncekit.encoders.spool import SpooledTable
 from ncekit.errors import InputError, warn
 from ncekit.outputs import records
 from ncekit.outputs.files import PARTIAL, check_not_inputs, same_files

@@ -31,8 +31,8 @@ from ncekit.data.recordings import (
 )
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.spool import ItemInfo, Spool
+from ncekit.encoders.destinations import TableOutput
+from ncekit.encoders.spool import ItemInfo, Spool
 from ncekit.encoders.store import rows_of
 from ncekit.errors import InputError, warn
 from ncekit.outputs.files import locked, write_error

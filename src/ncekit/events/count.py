@@ -14,13 +14,13 @@ import pyarrow as pa
 from ncekit.data.options import DateOrder, TableOptions, checked_options, given_options
 from ncekit.data.recordings import NothingReadError
 from ncekit.data.units import By
-from ncekit.encoders.passes.destinations import TableOutput
-from ncekit.encoders.passes.passes import write_rows
-from ncekit.encoders.passes.spool import SpooledTable
+from ncekit.encoders.destinations import TableOutput
+from ncekit.encoders.passes import write_rows
+from ncekit.encoders.spool import SpooledTable
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.events.counting.cells import ESTIMATES, Cells, HourlyCounter, tabulate
-from ncekit.events.counting.correction import Correction
+from ncekit.events.cells import ESTIMATES, Cells, HourlyCounter, tabulate
+from ncekit.events.correction import Correction
 from ncekit.labelling.classifier import Classifier, load_classifier
 from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs.files import PathLike
@@ -239,7 +239,7 @@ def _totals(out: _CountOutput) -> list[Total]:
 
 def _page(result: CountResult, cells: Cells) -> str:
     """Render the totals, with the activity of the commonest classes."""
-    from ncekit.events.counting.activity import activity_chart  # It loads matplotlib.
+    from ncekit.events.activity import activity_chart
 
     timed = ~np.isnan(cells.hour)
     hour, hours, counts = cells.hour[timed].astype(int), cells.hours[timed], cells.counts[timed]

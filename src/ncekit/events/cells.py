@@ -14,12 +14,12 @@ import numpy as np
 from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.recordings import Ints, Numbers, Recording, Skips
 from ncekit.data.units import By
-from ncekit.encoders.passes.passes import Parts
-from ncekit.encoders.passes.spool import SpooledTable
+from ncekit.encoders.passes import Parts
+from ncekit.encoders.spool import SpooledTable
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
-from ncekit.events.counting.clocks import StartTime, start_of
-from ncekit.events.counting.correction import Correction
+from ncekit.events.clocks import StartTime, start_of
+from ncekit.events.correction import Correction
 from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs.tables import Columns
 
