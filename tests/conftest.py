@@ -17,6 +17,7 @@ from filelock import FileLock
 
 import ncekit
 from ncekit import cli
+from ncekit.cpc.encoder import CPCEncoder
 from ncekit.data.sound.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps
@@ -24,6 +25,8 @@ from ncekit.events import labeller
 from ncekit.losses import engine
 from ncekit.losses.engine import shared, sweep
 from ncekit.monitoring.pictures import SurprisePage
+from ncekit.monitoring.reference import ReferenceMonitor
+from ncekit.nce import reference
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -84,6 +87,13 @@ def hasty(monkeypatch):
 
 
 @pytest.fixture
+def no_monitor(monkeypatch):
+    """A fit ends by calibrating a monitor, which has no part in its verdict or its features."""
+    monkeypatch.setattr(ReferenceMonitor, "calibrate", lambda *_: None)
+    monkeypatch.setattr(CPCEncoder, "calibrated", lambda encoder, *_: encoder)
+
+
+@pytest.fixture
 def no_gallery(monkeypatch):
     """Drawing takes most of the time of a short `score`."""
     monkeypatch.setattr(SurprisePage, "write", lambda *_, **__: None)
@@ -98,6 +108,7 @@ def no_charts(monkeypatch):
 @pytest.fixture
 def sketchy(monkeypatch):
     shortcuts.take(shortcuts.SKETCHY, monkeypatch.setattr)
+    monkeypatch.setattr(reference, "loss", lambda density, _, loss=reference.loss: loss(density, 8))
 
 
 @pytest.fixture(scope="session")
@@ -177,14 +188,14 @@ def device(request, monkeypatch):
 def launch():
     """Starts Python with these arguments, with gloo kept to loopback."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    environment = {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     pipes, processes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}, []
 
     def launch(*arguments):
         command = [sys.executable, *map(str, arguments)]
-        processes.append(subprocess.Popen(command, env=environment, **pipes))
+        processes.append(subprocess.Popen(command, env=os.environ | environment, **pipes))
         return processes[-1]
 
     yield launch

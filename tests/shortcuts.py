@@ -8,6 +8,7 @@ HASTY = {
     "cpc.verdict.LINEAR_FRAMES": 512,
     "cpc.recipe.MONITORED_FRAMES": 512,
     "cpc.recipe.VALIDATION_FRAMES": 512,
+    "monitoring.reference.CANDIDATES": 256,
     "monitoring.signs.STEPS": 2,
     "monitoring.signs.MAX_SHAPES": 128,
     "monitoring.calibration.FOLDS": 2,
@@ -18,6 +19,7 @@ HASTY = {
 # For tests that ask only whether the work runs.
 SKETCHY = HASTY | {
     "evaluation.linear.MAX_ITERATIONS": 1,
+    "cpc.recipe.SCALING_FRAMES": 1024,
     "nce.information.critics.STEPS": 3,
     "nce.information.critics.FOLDS": 3,
     "methods.agent.recipe.ROLLOUT": 32,

@@ -1,5 +1,7 @@
 """Sounds and files that many tests share."""
 
+from functools import cache
+
 import numpy as np
 import soundfile
 
@@ -10,10 +12,16 @@ TINY = {"width": 32, "batch_size": 8, "device": "cpu", "precision": "fp32"}
 
 
 def speech(seconds, seed=0):
-    rng, words = np.random.default_rng(seed), []
+    rng, words = _speaker(seed)
     while sum(map(len, words)) < seconds * RATE:
-        words.append(synthetic.speak(rng.choice(synthetic.WORDS), 140, 1.0, rng))
-    return np.concatenate(words)[: round(seconds * RATE)].astype(np.float32)
+        words.append(synthetic.speak(rng.choice(synthetic.WORDS), 140, 1.0, rng).astype(np.float32))
+    return np.concatenate(words)[: round(seconds * RATE)].copy()
+
+
+@cache
+def _speaker(seed):
+    """A seed's generator and its words so far, with which all of its speech begins."""
+    return np.random.default_rng(seed), []
 
 
 def write(path, samples, rate=RATE, **options):

@@ -4,6 +4,8 @@ import json
 import re
 import string
 import warnings
+from functools import cache
+from pathlib import Path
 
 import onnx
 import torch
@@ -86,9 +88,15 @@ def write_json(file, **entries):
 @torch.no_grad()
 def output_of(folder, **inputs):
     """The library's own forward pass."""
+    files = tuple(Path(folder, x).read_bytes() for x in ("config.json", "model.safetensors"))
+    return _encoder_in(folder, files)(**inputs, output_hidden_states=True)
+
+
+@cache
+def _encoder_in(folder, _contents):
     model = transformers.AutoModel.from_pretrained(folder).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
-    return getattr(model, "vision_model", model)(**inputs, output_hidden_states=True)
+    return getattr(model, "vision_model", model)
 
 
 def states_of(folder, **inputs):

@@ -140,7 +140,7 @@ def test_each_command_has_an_example_that_it_takes(run):
 
 
 def test_the_demo_does_the_whole_job_with_no_download(run, sketchy, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "MINUTES", 0.02)
+    monkeypatch.setattr(demo, "MINUTES", 0.004)
     monkeypatch.setattr(synthetic, "write_corpus", lambda x, *_, **__: write_corpus(x, 3, 2, 1))
     monkeypatch.setattr(hub, "fetch", lambda name, _: pytest.fail(f"it downloads {name}"))
     assert run("demo", "-o", tmp_path / "demo").status == 0
@@ -150,17 +150,22 @@ def test_the_demo_does_the_whole_job_with_no_download(run, sketchy, tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("code", "heavy"),
+    "steps",
     [
-        ("from ncekit.cli import main; main(['fit', 'cpc', '--help'])", "torch numpy markdown_it"),
-        ("import ncekit.loading", "sklearn scipy matplotlib"),
-        (
-            "import ncekit.losses, ncekit.nn",
-            "sklearn scipy sympy soundfile matplotlib rich pyarrow",
-        ),
+        {"from ncekit.cli import main; main(['fit', 'cpc', '--help'])": "torch numpy markdown_it"},
+        {
+            "import ncekit.losses, ncekit.nn": (
+                "sklearn scipy sympy soundfile matplotlib rich pyarrow"
+            ),
+            "import ncekit.loading": "sklearn scipy matplotlib",
+        },
     ],
+    ids=["help", "library"],
 )
-def test_light_imports_stay_light(code, heavy):
-    check = f"{code}; import sys; sys.exit(' '.join(set({heavy.split()}) & set(sys.modules)) or 0)"
-    result = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)
+def test_light_imports_stay_light(steps):
+    lines = ["import sys"]
+    for code, heavy in steps.items():
+        lines += [code, f"assert not (found := set({heavy.split()}) & set(sys.modules)), found"]
+    command = [sys.executable, "-c", "\n".join(lines)]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

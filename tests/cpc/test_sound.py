@@ -198,7 +198,7 @@ def test_a_module_of_the_wrong_shape_is_told_the_right_one(name):
         tiny(**{name: nn.Linear(3, 3)}).fit(CLIPS)
 
 
-def test_it_works_in_a_scikit_learn_pipeline():
+def test_it_works_in_a_scikit_learn_pipeline(no_monitor):
     with pytest.raises(NotFittedError):
         tiny().transform(CLIPS)
     pipeline = clone(make_pipeline(tiny(), LogisticRegression(C=100))).set_params(cpc__width=16)

@@ -115,7 +115,7 @@ def test_a_table_of_events_is_ranked_and_follows_the_threshold(detector, site, t
     assert list(pd.read_csv(tmp_path / "none.csv")) == list(every)
 
 
-def test_a_second_round_embeds_only_what_changed(model, site, tmp_path, monkeypatch):
+def test_a_second_round_embeds_only_what_changed(model, site, hasty, tmp_path, monkeypatch):
     site, embedded, blocks = shutil.copytree(site, tmp_path / "site"), [], CPCEncoder.blocks
     first = probe(model, site)
 
@@ -132,7 +132,7 @@ def test_a_second_round_embeds_only_what_changed(model, site, tmp_path, monkeypa
     assert embedded == ["1.flac"] * 2
 
 
-def test_a_full_or_unwritable_cache_changes_no_result(model, site, kept, monkeypatch):
+def test_a_full_or_unwritable_cache_changes_no_result(model, site, hasty, kept, monkeypatch):
     monkeypatch.setattr(store, "MAX_BYTES", 400_000)
     first = probe(model, site).detection
     assert 0 < sum(map(len, contents(kept).values())) < 410_000
@@ -140,7 +140,7 @@ def test_a_full_or_unwritable_cache_changes_no_result(model, site, kept, monkeyp
     assert probe(model, site).detection == first
 
 
-def test_a_marked_file_that_fails_to_decode_is_skipped(model, site, tmp_path):
+def test_a_marked_file_that_fails_to_decode_is_skipped(model, site, hasty, tmp_path):
     site = shutil.copytree(site, tmp_path / "site")
     cut_in_half(site / "1.flac")
     with pytest.warns(InputWarning, match=r"1\.flac"):
@@ -149,7 +149,7 @@ def test_a_marked_file_that_fails_to_decode_is_skipped(model, site, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
-def test_faults_in_a_dated_log_are_found(tmp_path):
+def test_faults_in_a_dated_log_are_found(no_monitor, tmp_path):
     rows, rng = np.arange(4000), np.random.default_rng(0)
     fault = rows % 400 // 20 == 10
     flow = np.sin(rows / 4) + rng.normal(0, np.where(fault, 1, 0.05))
