@@ -42,7 +42,7 @@ class Served:
 
     def trained(self):
         while (summary := self("summary"))["is_training"]:
-            time.sleep(0.01)
+            time.sleep(0.05)  # Each request takes time from the trainer.
         assert not summary["problem"]
         return summary
 

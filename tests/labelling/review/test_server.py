@@ -86,12 +86,12 @@ def test_the_score_is_biased_until_there_is_a_random_sample_and_then_comes_from_
 def test_each_queue_offers_what_it_says(page):
     known = label(page, 45, "random")
     page.trained()
+    every = (page("next", show=n)["item"] for n in range(len(TOPICS)))
+    sure = [x["confidence"] for x in every if x["guess"] == "sea" and not x["label"]]
     for least_sure in (False, True):
         queue = {"kind": "predicted", "label": "sea", "least_sure": least_sure}
         shown = page("next", queue=queue)["item"]
         assert shown["guess"] == "sea" and shown["view"]["text"] not in known
-        every = (page("next", show=n)["item"] for n in range(len(TOPICS)))
-        sure = [x["confidence"] for x in every if x["guess"] == "sea" and not x["label"]]
         assert shown["confidence"] == (min if least_sure else max)(sure)
     similar = page("next", queue={"kind": "similar", "anchor": 0})["item"]
     assert similar["number"] and TOPICS[similar["view"]["text"]] == "sea"
