@@ -15,7 +15,7 @@ from texts import labelled
 from tiny_models import write_model
 
 import ncekit
-from ncekit.nn.blending import blend
+from ncekit.evaluation.blending import blend
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from ncekit.data.recordings import Floats
+from ncekit.evaluation.blending import GROUP, blend
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import FOLDS, assign_folds
-from ncekit.nn.blending import GROUP, blend
 from ncekit.outputs import folder
 from ncekit.training.task import Tensors, under
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
+from ncekit.evaluation.blending import blend
 from ncekit.monitoring.monitor import Forecaster, Monitor, PredictionRun, prediction_error
-from ncekit.nn.blending import blend
 from ncekit.nn.recurrent import running_mean
 from ncekit.training.task import Tensors, prefixed
 

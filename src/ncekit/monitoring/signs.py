@@ -12,10 +12,10 @@ from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from ncekit.data.recordings import Floats, Ints, Mask, Numbers
+from ncekit.evaluation.blending import GROUP, blend
 from ncekit.monitoring.monitor import Forecaster, PredictionRun, prediction_error
 from ncekit.nce.density.energy import Ratio, RatioObjective
 from ncekit.nce.noise.mixture import Mixture, fit_components
-from ncekit.nn.blending import GROUP, blend
 from ncekit.nn.cpc_loss import steady_width
 
 SPANS = {
