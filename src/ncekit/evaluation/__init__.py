@@ -1,1 +1,1 @@
-"""Probes, baselines and verdicts. They take arrays, and return dataclasses."""
+"""What every score rests on: splits, linear models, intervals, and the records of results."""
