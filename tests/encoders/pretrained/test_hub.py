@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -216,6 +217,19 @@ def test_a_clip_is_the_same_alone_and_beside_others(tiny, kind, kept):
     shutil.rmtree(kept)
     assert_close(model.transform([CLIP])[0], together[1])
     assert np.isfinite(together).all()
+
+
+@pytest.mark.usefixtures("sketchy")
+@pytest.mark.parametrize("job", ["label", "probe"])
+def test_ultrasound_is_warned_of_where_another_source_has_read_it(tiny, tmp_path, job):
+    noises = np.random.default_rng(0).normal(0, 0.1, (8, 12_800))
+    paths = [str(write(tmp_path / f"{n}.wav", x, 64_000)) for n, x in enumerate(noises)]
+    labels, source = pd.DataFrame({"path": paths, "label": [*"abababab"]}), f"hf:{tiny('whisper')}"
+    with pytest.warns(InputWarning, match="hears only up to 8 kHz"):
+        if job == "label":
+            ncekit.label(paths, labels, minutes=0, pretrained=source)
+        else:
+            ncekit.probe("classic", labels, compare=[source])
 
 
 def test_ultrasound_is_warned_of(tiny, tmp_path):

@@ -12,7 +12,7 @@ from torch import nn
 
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.frontends import Frontend, Waveform
-from ncekit.data.options import TableOptions
+from ncekit.data.options import MAX_AUDIBLE_RATE, TableOptions
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sound.modality import Sound
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
@@ -21,7 +21,6 @@ from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.errors import InputError, warn
 
 SORTED_SECONDS, BATCH_SECONDS = 200, 24
-ULTRASONIC_RATE = 80_000
 
 
 class SampleFrames(Sound, tag="audio"):
@@ -38,7 +37,8 @@ class SampleFrames(Sound, tag="audio"):
         return recordings
 
     def check_hearing(self, recordings: Sequence[Recording]) -> None:
-        if (rate := max((x.rate for x in recordings), default=0)) > max(ULTRASONIC_RATE, self.rate):
+        rate = max((x.rate for x in recordings), default=0)
+        if rate > max(MAX_AUDIBLE_RATE, self.rate):
             warn(
                 f"Sound at {rate / 1e3:g} kHz may hold ultrasound, and this pretrained model hears "
                 f"only up to {self.rate / 2e3:g} kHz. For what lies above, use classic or fit cpc."
