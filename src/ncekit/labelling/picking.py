@@ -80,7 +80,10 @@ class Guesser:
         learner = Learner(replace(examples, sampled=None), items.modality)
         rows = items.rows[examples.source]
         variants = learner.variants_of(part, rows, self._fit(len(examples.values)), self._graphs)
-        fitted, temperature, held_out = learner.calibrated(pick(learner, variants) or variants[0])
+        chosen = pick(learner, variants) or variants[0]
+        fitted, temperature, held_out = learner.calibrated(chosen)
+        if chosen is not variants[0]:  # Its score chose it, and so would flatter it.
+            held_out = learner.calibrated(variants[0])[2]
         likeliest, confidences = np.zeros(len(items), int), np.zeros(len(items))
         for tile in (slice(first, first + TILE) for first in range(0, len(items), TILE)):
             scores = class_scores(fitted, items.rows[tile], learner.test.names)
