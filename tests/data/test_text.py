@@ -89,7 +89,7 @@ def test_pieces_and_blocks_of_any_size_cut_nothing_off(tmp_path, monkeypatch, si
     [
         ("a.txt", "é".encode("cp1252"), "--encoding"),
         ("a.txt", "text".encode("utf-16-le"), "--encoding"),
-        ("a.gz", gzip.compress(b"some words")[:-9], "whole .gz"),
+        ("a.gz", gzip.compress(b"some words", mtime=0)[:-9], "whole .gz"),
     ],
 )
 def test_an_unreadable_file_names_its_cause(tmp_path, name, content, cause):
