@@ -87,6 +87,10 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """The seconds of the past that bear on a frame. A whole item counts as one second."""
         return 1.0
 
+    def pretrained_for(self, recordings: Sequence[Recording]) -> list[str]:
+        """Name the pretrained sources to try on these recordings, the likeliest first."""
+        return [self.PRETRAINED] if self.PRETRAINED else []
+
     def files(self, data: Any) -> list[Path]:
         """List the files in `data`. Arrays and the like have none."""
         paths = map(Path, paths_in(data) or [])

@@ -141,16 +141,21 @@ class Sources:
     notes: list[str] = field(default_factory=list)
 
     def add_pretrained(self, wanted: bool, named: str | None, layer: int | None) -> None:
-        """Open the `named` pretrained model or the default one, and say how long it takes."""
+        """Open the `named` pretrained model, or else those that suit the data."""
         modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
         if layer is not None and not (wanted and (named or modality.PRETRAINED)):
             raise InputError("layer is for a pretrained model, and none is used. Drop --layer.")
-        if not (name := named or modality.PRETRAINED):
+        if not (named or modality.PRETRAINED):
             self.notes.append(f"No pretrained model was tried, as none suits {modality.NOUN}.")
-            return
-        if not wanted:
+        elif not wanted:
             self.notes.append("No pretrained model was tried, because of --no-pretrained.")
-            return
+        else:
+            for name in [named] if named else modality.pretrained_for(recordings):
+                self._add_model(name, bool(named), layer)
+
+    def _add_model(self, name: str, named: bool, layer: int | None) -> None:
+        """Open a pretrained model, and say how long it takes."""
+        modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
         try:
             source = open_encoder(name, self.device, SourceOptions(layer))
             encoder = source.fit(modality, recordings)
