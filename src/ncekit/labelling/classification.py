@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ncekit.data.frames import fill_unit
-from ncekit.data.labels.examples import gather, make_examples, unit_to_predict
+from ncekit.data.labels.examples import make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.store import FeatureStore, blocks_of, rows_of
+from ncekit.encoders.store import rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear
@@ -24,7 +24,7 @@ from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head
 from ncekit.labelling.learner import FeatureVariant, Learner
 from ncekit.labelling.propagation import VALIDATION_ROWS, Pool
-from ncekit.labelling.task import QUICK_ROWS, Candidate, Procedure, SkippedError, choose_variant
+from ncekit.labelling.task import QUICK_ROWS, Candidate, Procedure, choose_variant
 from ncekit.labelling.validation import HeldOut
 from ncekit.progress import progress, stage
 
@@ -123,22 +123,7 @@ class Classification(Learner):
         return Head(*about, estimator=estimator, familiar=familiar), held_out
 
     def _features(self, candidate: Candidate) -> Any:
-        """Pool the features of the examples, from only the recordings that they lie in."""
-        encoder = candidate.encoder
-        used, sources = np.unique(self.examples.source, return_inverse=True)
-        recordings = [candidate.recordings[number] for number in used]
-        examples = replace(self.examples, source=sources)
-
-        def compute() -> Any:
-            blocks = blocks_of(encoder, recordings, self.skips)
-            features = gather(blocks, examples, self.unit, encoder.modality)
-            SkippedError.check(recordings, self.skips)
-            return features
-
-        if encoder.is_quick:
-            return compute()
-        spans = (self.unit.per, examples.source, examples.start, examples.end)
-        return FeatureStore(encoder, recordings, self.skips).array(spans, compute)
+        return candidate.features(self.examples, self.unit, self.skips)
 
     def _unit_of(self, encoder: Encoder) -> Unit:
         """Return the unit that a classifier on this encoder will label."""

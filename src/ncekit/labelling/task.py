@@ -1,13 +1,16 @@
 """What `select` asks of a kind of labels, and the one rule by which options are chosen."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from ncekit.data.labels.examples import Examples, gather
 from ncekit.data.recordings import Recording, Skips
+from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.store import FeatureStore, blocks_of
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Evaluation, Question
@@ -34,6 +37,24 @@ class Candidate:
     unlabelled: list[Recording] = field(default_factory=list)
     name: str = ""
     """What results call it: as the user did, with folders that no model may hold."""
+
+    def features(self, examples: Examples, unit: Unit, skips: Skips) -> Any:
+        """Pool the features of the examples, from only the recordings that they lie in."""
+        encoder = self.encoder
+        used, sources = np.unique(examples.source, return_inverse=True)
+        recordings = [self.recordings[number] for number in used]
+        examples = replace(examples, source=sources)
+
+        def compute() -> Any:
+            blocks = blocks_of(encoder, recordings, skips)
+            features = gather(blocks, examples, unit, encoder.modality)
+            SkippedError.check(recordings, skips)
+            return features
+
+        if encoder.is_quick:
+            return compute()
+        spans = (unit.per, examples.source, examples.start, examples.end)
+        return FeatureStore(encoder, recordings, skips).array(spans, compute)
 
 
 @dataclass(frozen=True, eq=False)
