@@ -48,5 +48,5 @@ new-venv:
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable ".[agent,m4a,onnx,pretrained,review,word2vec,dev]"
+	$(PIP) --editable ".[agent,m4a,onnx,word2vec,dev]"
 	touch $@

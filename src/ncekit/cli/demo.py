@@ -89,7 +89,7 @@ def _run(output: Path) -> None:
     say("", "And NCE itself: a small network learns a density of two bumps, and normalises itself.")
     reference.main(output / "reference.png", overwrite=True)
     say("", f"Open {labelled / 'report.html'} and {model / 'report.html'} in a browser.")
-    say("To label these recordings yourself, in a page, with the extra `review`:")
+    say("To label these recordings yourself, in a page:")
     say(f"  ncekit review {model} {recordings} --labels {output / 'mine.csv'}")
 
 

@@ -4,7 +4,6 @@ import hashlib
 import math
 import shutil
 import time
-from importlib.util import find_spec
 from types import SimpleNamespace
 
 import httpx2
@@ -18,7 +17,7 @@ from sounds import speech
 from tiny_models import states_of, write_json
 
 import ncekit
-from ncekit import InputError, InputWarning, errors
+from ncekit import InputError, InputWarning
 from ncekit.encoders.pretrained import download
 
 NAME, COMMIT, LINES = "someone/tiny", "c0ffee" + "0" * 34, ["The sailor rows."]
@@ -194,13 +193,6 @@ def test_a_model_that_cannot_be_had_gets_one_line(hub, run, tmp_path, name, onli
     run("--version")  # This takes what the library printed while saving.
     result = run("embed", f"hf:{name}", tmp_path / "a.txt", "-o", tmp_path / "a.npz")
     assert (result.status, result.err.count("\n")) == (2, 1) and message in result.err
-
-
-def test_without_the_extra_one_line_says_how_to_install_it(hub, monkeypatch):
-    monkeypatch.setattr(errors, "find_spec", lambda x: x != "transformers" and find_spec(x))
-    with pytest.raises(InputError, match=rf'^hf:{NAME} needs an extra.*install "\.\[pretrained]"$'):
-        ncekit.load(f"hf:{NAME}")
-    assert not hub.sent
 
 
 def test_the_real_whisper_gives_its_own_states_without_the_padding(tmp_path):

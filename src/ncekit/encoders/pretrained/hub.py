@@ -30,7 +30,7 @@ from ncekit.encoders.pretrained.network import (
     TextInput,
     bytes_as_tensor,
 )
-from ncekit.errors import InputError, need_extra
+from ncekit.errors import InputError
 from ncekit.outputs import folder
 from ncekit.precision import has_bfloat16
 from ncekit.training.hardware import seeded
@@ -99,7 +99,6 @@ class HubNetwork(PretrainedNetwork):
 def open_model(name: str, device: torch.device) -> HubNetwork:
     """Open a folder, or download a model. An unsuitable one is refused before its weights come."""
     source, is_local = f"hf:{name}", Path(name).expanduser().is_dir()
-    need_extra("pretrained", source, "transformers")
     home = Path(name).expanduser() if is_local else fetch(name, CONFIG)
     settings = _read_settings(source, home)
     with _library(source) as transformers:
@@ -194,7 +193,6 @@ def unsuitable(source: str, cause: str) -> InputError:
 @contextmanager
 def _library(source: str) -> Iterator[Any]:
     """Give `transformers`, silenced within the block, and put its many errors in one line."""
-    need_extra("pretrained", source, "transformers")
     import transformers
     from transformers.utils import logging
 

@@ -17,7 +17,7 @@ from ncekit.encoders.base import TextEncoder
 from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import TOKENIZER, TextInput
-from ncekit.errors import InputError, need_extra
+from ncekit.errors import InputError
 
 SORTED_LINES, SORTED_CHARACTERS, BATCH_TOKENS = 1024, 1 << 18, 1024
 
@@ -66,7 +66,6 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        need_extra("pretrained", self.card.name, "tokenizers")
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_buffer(self.network.tensors[TOKENIZER].numpy().tobytes())
