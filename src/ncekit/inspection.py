@@ -9,9 +9,10 @@ from typing import Any
 from ncekit.data import kinds, tables
 from ncekit.data.findings import FileFindings, Inspection, LabelFindings
 from ncekit.data.kinds import WRITTEN, kind_named
+from ncekit.data.labels import sets
 from ncekit.data.labels.annotations import count_marks
-from ncekit.data.labels.columns import label_columns
 from ncekit.data.labels.reading import read_labelled_data, read_labels
+from ncekit.data.labels.roles import class_columns, label_columns
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
 from ncekit.data.options import (
@@ -119,7 +120,7 @@ def _targets(labels: Path, options: TableOptions) -> list[str]:
     """Return `label`, unless it is a table that lacks it and has other columns of labels."""
     with suppress(InputError):
         table = tables.read_table(labels, ("path", "text"), options, quiet=True)
-        if not table.has("label"):
+        if not (table.has("label") or class_columns(table, "label")):
             return label_columns(table)[:MAX_TARGETS] or ["label"]
     return ["label"]
 
@@ -132,5 +133,8 @@ def _label_findings(target: str, rows: LabelTable, found: Inspection) -> LabelFi
     if rows.regression:
         span = float(rows.values.min()), float(rows.values.max())
         return LabelFindings(target, len(rows.values), None, span, unlabelled)
-    classes = dict(Counter(rows.values.astype(str).tolist()).most_common())
+    names = rows.values.astype(str).tolist()
+    if rows.several:
+        names = [name for label in names for name in sets.split(label)]
+    classes = dict(Counter(names).most_common())
     return LabelFindings(target, len(rows.values), classes, None, unlabelled)

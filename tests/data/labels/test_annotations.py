@@ -280,7 +280,7 @@ def resaved(rows, rng):
 @pytest.mark.parametrize("seed", range(4))
 def test_resaved_marks_equal_their_clean_twin_and_a_damaged_time_is_refused(seed):
     rng = np.random.default_rng(seed)
-    names = ["mésange", "barn owl", "007", "1.1", "path", "None", "a, b", 'the "hoo"', "x;y"]
+    names = ["mésange", "barn owl", "007", "1.1", "path", "None", "a, b", 'the "hoo"', "x:y"]
     for _ in range(25):
         starts = rng.integers(1, 9000, 6) / 100
         rows = [(x, round(x + 1.25, 2), str(rng.choice(names))) for x in starts.tolist()]

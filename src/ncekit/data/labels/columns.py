@@ -11,19 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data import tables
-from ncekit.data.labels import stretches
-from ncekit.data.labels.table import CHOSEN, MAX_CLASSES, LabelRequest, LabelTable
+from ncekit.data.labels.roles import class_columns, indicator_columns, label_columns, names_a_unit
+from ncekit.data.labels.table import MAX_CLASSES, LabelRequest, LabelTable
 from ncekit.data.recordings import list_files
 from ncekit.data.spelling import name_words, prose_list, spelling_key
 from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError
 
-RESERVED = {"path", "text", "recording", "row", "split", CHOSEN, "similarity", ""}
-UNIT = re.compile(
-    r"\b(speaker|spk|talker|patient|subject|subj|participant|person|individual|animal|user|author"
-    r"|customer|site|hospital|clinic|location|station|device|recorder|machine|session|batch|group"
-    r"|id)s?(id)?\b"
-)
 PREDICTED = {"probability", "unfamiliar"}
 """The columns that `predict` adds, since its output can serve as labels."""
 MAX_COLUMNS = 8
@@ -31,12 +25,6 @@ MAX_COLUMNS = 8
 MIN_GROUPS, MAX_DISTINCT_SHARE, MAX_GROUP_SHARE = 3, 0.8, 2 / 3
 # The share of the rows whose class must occur in a second group, for it to be learned without one.
 NAMED_LEARNABLE, LEARNABLE = 0.5, 0.9
-
-
-def label_columns(table: Table) -> list[str]:
-    """List a table's columns that have some values and no other role, so may hold labels."""
-    taken = RESERVED | {*map(cells.key, stretches.TimeColumns.among(table.header).names)}
-    return [x for x in table.header if cells.key(x) not in taken and any(table.text(x))]
 
 
 def only_target(labels: Any, request: LabelRequest) -> str | None:
@@ -49,15 +37,20 @@ def only_target(labels: Any, request: LabelRequest) -> str | None:
     table = _read_table(labels, request)
     if table is None or table.has(request.target):
         return None
+    is_listing = table.has("path") or table.has("text")
+    if is_listing and class_columns(table, request.target, request.group):
+        return None
     group = cells.key(request.group or "")
     columns = [x for x in label_columns(table) if cells.key(x) != group]
-    if not (table.has("path") or table.has("text")):
+    if not is_listing:
         columns = [x for x in columns if _holds_classes(table.text(x))]
     if len(columns) > 1:
         likeliest = min(columns, key=lambda x: (len(kinds := set(table.text(x))) < 2, len(kinds)))
+        marks = ",".join(x for x in indicator_columns(table) if x in columns)
+        several = f" For a column for each class, list them: --target {marks}" * ("," in marks)
         raise InputError(
             f"{table.name}: has no column called {request.target}, and the labels may be in any of "
-            f"{prose_list(columns)}. Name one, as in --target {likeliest}."
+            f"{prose_list(columns)}. Name one, as in --target {likeliest}.{several}"
         )
     return next(iter(columns), None)
 
@@ -71,10 +64,6 @@ class Grouping:
     """Whether the column's name is that of a unit, such as `speaker` or `patient_id`."""
     is_testable: bool
     """False if classes lie within single groups, so that holding out a group loses its class."""
-
-
-def names_a_unit(column: str) -> bool:
-    return bool(UNIT.search(" ".join(name_words(column))))
 
 
 def find_groupings(labels: LabelTable, target: str) -> list[Grouping]:

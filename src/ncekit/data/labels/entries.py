@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ncekit.data.labels import sets
 from ncekit.data.labels.table import (
     CHOSEN,
     LabelRequest,
     LabelTable,
     labelled_rows,
-    labels_from_table,
+    placed_rows,
 )
 from ncekit.data.recordings import Recording, file_key, shown
 from ncekit.data.tables import Table, cells
@@ -76,8 +77,13 @@ def read_entries(
         spots = [Spot(text_key(text)) for text in table.cells(key)]
     else:
         spots = _file_spots(table, set(labels), folder, request, origins)
+    lines = table.lines.tolist()
+    numbers = [number for number, line in enumerate(lines) if line in labels]
+    items, given = [spots[n] for n in numbers], [labels[lines[n]] for n in numbers]
+    if united := sets.unite_rows(items, given, table.take(numbers), sets.are_several(given)):
+        labels = dict(zip((lines[n] for n in numbers), united, strict=True))
     ways = table.cells(CHOSEN) if table.has(CHOSEN) else [""] * len(table)
-    found = zip(spots, table.lines.tolist(), ways, strict=True)
+    found = zip(spots, lines, ways, strict=True)
     return [Entry(spot, labels.get(line, ""), way.casefold()) for spot, line, way in found]
 
 
@@ -100,7 +106,7 @@ def _file_spots(
         header = ["" if cells.key(x) == "split" else x for x in some.header]
         columns = [*some.columns, pa.array(["labelled"] * len(rows))]
         filled = replace(some, header=[*header, name], columns=columns)
-        found = _spots(labels_from_table(filled, folder, replace(request, target=name)), origins)
+        found = _spots(placed_rows(filled, folder, replace(request, target=name)), origins)
         for row, spot in zip(rows, found, strict=True):
             spots[row] = spot
     return spots

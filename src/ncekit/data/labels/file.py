@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels import stretches
+from ncekit.data.labels import sets, stretches
 from ncekit.data.labels.entries import Entry, Origins, Spot, read_entries
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.labels.table import CHOSEN, LabelRequest, read_label_table
@@ -188,12 +188,21 @@ class LabelsFile:
         self._rows: dict[Spot, list[Record]] = defaultdict(list)
         for row, entry in self._entries.items():
             self._rows[entry.spot].append(row)
+        self._has_class_columns = table.has(request.target) and not self._text.has(request.target)
         self._has_sides = table.has("split") and any(table.text("split"))
         self._times, self._dated = _time_columns(table)
 
     @property
     def entries(self) -> list[Entry]:
         return list(self._entries.values())
+
+    def check_one_class(self) -> None:
+        """Refuse a table whose labels can't be changed one class at a time."""
+        if self._has_class_columns or sets.are_several(x.label for x in self.entries):
+            raise InputError(
+                f"{self.path}: has several classes an item, or a column for each class, and the "
+                "page gives an item one. Use ncekit suggest --append, and fill in its rows."
+            )
 
     def at(self, spot: Spot) -> list[Entry]:
         """List the entries about exactly this spot."""
@@ -213,7 +222,8 @@ class LabelsFile:
         row = row or self._text.append(self._names_of(new.spot))
         if old is None or old.spot != new.spot:
             self._text.set(row, self._times_of(new.spot))
-        if not self._text.has(target := self._naming.request.target):
+        target = self._naming.request.target
+        if not (self._text.has(target) or self._has_class_columns):
             self._text.add_column(target)
         values = {CHOSEN: new.chosen} if old is None or old.chosen != new.chosen else {}
         if self._has_sides and not self._text.get(row, "split").strip():

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ncekit.data.labels import stretches
+from ncekit.data.labels import sets, stretches
+from ncekit.data.labels.roles import with_class_lists
 from ncekit.data.labels.stretches import TimeColumns
 from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import read_npz_columns
@@ -84,11 +85,41 @@ class LabelTable:
     time_columns: TimeColumns
     dated: bool
     """Whether `start` and `end` count from 1970, and not from the recording's start."""
+    several: bool
+    """Whether an item may have several classes. The values are then as `sets.join` gives them."""
 
     @property
     def regression(self) -> bool:
         """Whether the values are measurements, and not classes."""
         return self.values.dtype.kind == "f"
+
+    def by_item(self, items: Sequence[Hashable]) -> "LabelTable":
+        """Keep one row for each item if it has a row for each class, or else warn of repeats."""
+        first, table, values = dict[Hashable, int](), self.table, self.values
+        earlier = np.array([first.setdefault(item, row) for row, item in enumerate(items)])
+        if not len(repeats := np.flatnonzero(earlier != np.arange(len(earlier)))):
+            return self
+        names = values.astype(str).tolist()
+        if not self.regression and (united := sets.unite_rows(items, names, table, self.several)):
+            return replace(self, values=np.array(united), several=True)._take(np.unique(earlier))
+        where = "" if table.files is None else f" of {table.files[repeats[0]]}"
+        differing = np.count_nonzero(values != values[earlier])
+        remedy = " For an item of several classes, write a;b." * (not self.regression)
+        if differing or self.files:  # Lines of text repeat by chance.
+            warn(
+                f"{table.name}: {len(repeats):,} rows, from row {table.lines[repeats[0]]}{where} "
+                f"on, label the same thing as an earlier row, {differing:,} of them differently. "
+                f"All are used.{remedy * bool(differing)}"
+            )
+        return self
+
+    def _take(self, rows: NDArray[np.int64]) -> "LabelTable":
+        taken: dict[str, Any] = {
+            name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)
+        }
+        return replace(
+            self, table=self.table.take(rows), part=[self.part[x] for x in rows], **taken
+        )
 
 
 def read_listing(source: Any, request: LabelRequest) -> LabelTable:
@@ -102,12 +133,16 @@ def read_label_table(source: Any, required: str, request: LabelRequest) -> Table
     """Read a table, such as one that `predict` wrote, and undo any escaping of its names."""
     suffix = Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else None
     if suffix == ".npz":
-        return replace(read_table(read_npz_columns(Path(source))), name=str(source))
-    table = read_table(source, required, request.options)
-    if suffix in (None, ".parquet"):  # No spreadsheet opens these, so an apostrophe is the user's.
+        table = replace(read_table(read_npz_columns(Path(source))), name=str(source))
+    else:
+        table = read_table(source, required, request.options)
+    # No spreadsheet opens these, so an apostrophe is the user's.
+    if suffix not in (None, ".npz", ".parquet"):
+        names = [request.target, request.group or required, required, "recording"]
+        table = unescape_columns(table, names)
+    if not table.has(required):
         return table
-    names = [request.target, request.group or required, required, "recording"]
-    return unescape_columns(table, names)
+    return with_class_lists(table, request.target, request.group)
 
 
 def unescape_columns(table: Table, names: list[str]) -> Table:
@@ -124,6 +159,15 @@ def unescape_columns(table: Table, names: list[str]) -> Table:
 
 
 def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) -> LabelTable:
+    """Read the labels as `placed_rows` does, and join the rows that are about one item."""
+    rows = placed_rows(whole, folder, request)
+    if request.background:  # A detector merges its marks, and counts those.
+        return rows
+    places = rows.file.tolist(), rows.part, rows.start.tolist(), rows.end.tolist()
+    return rows.by_item(list(zip(*places, strict=True)))
+
+
+def placed_rows(whole: Table, folder: Path | None, request: LabelRequest) -> LabelTable:
     """Read each row's label, recording and times. Paths are relative to `folder`.
 
     With no `folder`, the paths are the names of recordings that have been read already.
@@ -147,7 +191,7 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
             raise
         warn(f"{error} Until then, each label covers its whole recording.")
         dated, start, end = stretches.read_times(table, columns := TimeColumns())
-    labels = replace(
+    return replace(
         rows,
         files=files,
         file=file,
@@ -157,9 +201,6 @@ def labels_from_table(whole: Table, folder: Path | None, request: LabelRequest) 
         start=start,
         end=end,
     )
-    if not request.background:  # A detector merges its marks, and counts those.
-        _warn_of_repeats(labels)
-    return labels
 
 
 def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> LabelTable:
@@ -172,18 +213,20 @@ def labelled_rows(whole: Table, request: LabelRequest, quiet: bool = False) -> L
         raise InputError(f"{whole.name}: no row has a value for {target}. Label some first.")
     named = [row for row, cell in enumerate(written) if cell not in missing]
     if request.background:
-        table, values = whole, _event_classes(["" if x in missing else x for x in written], place)
+        written = ["" if x in missing else x for x in written]
+        table, written = _row_for_each_class(whole, written, place, request.literal)
+        values, several = _event_classes(written, place), False
     else:
         table = whole.take(named)
         if (blank := len(whole) - len(table)) and not quiet:
             warn(f"{table.name}: left out {blank:,} of {len(whole):,} rows, with no {target}.")
-        values = _parse_labels(table, target, place, request.regression)
+        values, several = _parse_labels(table, place, request)
     groups = None if group is None else _parse_groups(table, group)
     test, sampled = _parse_split(table), _parse_chosen(table)
     file, parts, times = np.zeros(len(table), np.int64), [""] * len(table), TimeColumns()
     dated, start, end = stretches.read_times(table, times)
     return LabelTable(
-        table, values, groups, test, sampled, [], file, parts, start, end, times, dated
+        table, values, groups, test, sampled, [], file, parts, start, end, times, dated, several
     )
 
 
@@ -191,6 +234,8 @@ def class_named(name: str, classes: Sequence[str]) -> str:
     """Turn what someone typed to one of these classes, or to a new name that a table can hold."""
     if not (name := normalise_name(name)) or not name.isprintable():
         raise InputError("Give the class a name, in letters or digits.")
+    if sets.SEPARATOR in name:
+        raise InputError("The page gives an item one class. Choose a name without a semicolon.")
     if known := [x for x in classes if spelling_key(x) == spelling_key(name)]:
         return known[0]
     if name in cells.MISSING:
@@ -218,8 +263,17 @@ def _missing_labels(counts: Counter[str], place: str, request: LabelRequest) -> 
     return blanks | words
 
 
-def _parse_labels(table: Table, column: str, place: str, regression: bool) -> NDArray[Any]:
-    """Parse labels as floats if continuous, integers if ordinary whole numbers, or else text."""
+def _parse_labels(table: Table, place: str, request: LabelRequest) -> tuple[NDArray[Any], bool]:
+    """Parse labels as numbers, names or lists of names, and tell if any lists several."""
+    if (numbers := _parse_numbers(table, request.target, place, request.regression)) is not None:
+        return numbers, False
+    if lists := sets.read_lists(table, request.target, request.literal):
+        return np.array(lists), sets.are_several(lists)
+    return np.array(unify_spellings(table.cells(request.target), place)), False
+
+
+def _parse_numbers(table: Table, column: str, place: str, regression: bool) -> NDArray[Any] | None:
+    """Parse labels as floats if continuous, or integers if ordinary whole numbers. Text is None."""
     written = table.cells(column)
     distinct = set(written)
     if regression:
@@ -244,7 +298,7 @@ def _parse_labels(table: Table, column: str, place: str, regression: bool) -> ND
             if changed and not pa.types.is_floating(table.array(column).type):
                 warn(f"{place}: read {short_list(changed)}.")
             return numbers.astype(np.int64)
-    return np.array(unify_spellings(written, place))
+    return None
 
 
 def _has_fractions(distinct: set[str]) -> bool:
@@ -263,6 +317,17 @@ def _find_code(distinct: set[str]) -> str | None:
         if padded or (len(whole) > 1 and whole.startswith("0")):
             return parts[0]
     return None
+
+
+def _row_for_each_class(
+    table: Table, written: list[str], place: str, literal: bool
+) -> tuple[Table, list[str]]:
+    """Take a mark of several classes as an event of each."""
+    if not (found := sets.split_cells(set(written) - {""}, place, literal)):
+        return table, written
+    lists = [[x for x in found.get(cell, []) if sets.split(x)] or [""] for cell in written]
+    rows = np.arange(len(table)).repeat([len(names) for names in lists])
+    return table.take(rows), [name for names in lists for name in names]
 
 
 def _event_classes(written: list[str], place: str) -> NDArray[np.str_]:
@@ -308,20 +373,6 @@ def _parts(table: Table, files: list[Path]) -> list[str]:
         return table.names(["recording"])
     rows = table.names(["row"]) if table.has("row") else [""] * len(table)
     return [x * (file.suffix.lower() == ".npy") for x, file in zip(rows, files, strict=True)]
-
-
-def _warn_of_repeats(labels: LabelTable) -> None:
-    """Warn of rows that label the same stretch as an earlier row."""
-    first: dict[Any, int] = {}
-    timing = labels.file.tolist(), labels.part, labels.start.tolist(), labels.end.tolist()
-    earlier = np.array([first.setdefault(x, n) for n, x in enumerate(zip(*timing, strict=True))])
-    if len(rows := np.flatnonzero(earlier != np.arange(len(earlier)))):
-        table, differing = labels.table, np.count_nonzero(labels.values != labels.values[earlier])
-        where = "" if table.files is None else f" of {table.files[rows[0]]}"
-        warn(
-            f"{table.name}: {len(rows):,} rows, from row {table.lines[rows[0]]}{where} on, label "
-            f"the same thing as an earlier row, {differing:,} of them differently. All are used."
-        )
 
 
 def _parse_chosen(table: Table) -> NDArray[np.bool_] | None:

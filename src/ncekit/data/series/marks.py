@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ncekit.data.labels.columns import RESERVED, names_a_unit
+from ncekit.data.labels.roles import RESERVED, names_a_unit, target_columns, with_class_lists
 from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
 from ncekit.data.options import TableOptions
 from ncekit.data.recordings import Ints, Recording, Skips, column_names, file_key, shown
@@ -42,7 +42,7 @@ def read(
 ) -> tuple[LabelTable, list[Recording]]:
     """Read series and their labels, with a row for each stretch in which the label is constant."""
     target, group = request.target, request.group
-    if cells.key(target) in map(cells.key, roles.channels):
+    if {*map(cells.key, target_columns(target))} & {*map(cells.key, roles.channels)}:
         raise InputError(
             f"{target} is one of the model's channels, so its features give the answer away. "
             f"Fit again with --ignore {target}."
@@ -89,7 +89,9 @@ def _possible_groups(table: Table, roles: Roles, taken: list[str]) -> list[str]:
 def _label_rows(found: indexing.Indexed, target: str) -> Table:
     """Return a table with a row for each of the log's. A case has one label, under any name."""
     if not isinstance(content := found.content, Cases):
-        return content.take(found.rows)
+        # Columns of 0 and 1 may be channels, so they are classes only if the target lists them.
+        table = content.take(found.rows)
+        return with_class_lists(table, target) if "," in target else table
     if content.labels is None:
         raise InputError(
             f"{content.name}: holds no labels. Give a table of them, with a path column."

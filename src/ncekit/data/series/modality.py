@@ -15,6 +15,7 @@ from msgspec import Meta, structs
 from ncekit.data.copies import Copies
 from ncekit.data.findings import ColumnFindings, FileFindings, Inspection
 from ncekit.data.frontends import Changes, SampleSteps
+from ncekit.data.labels.roles import target_columns
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions, options_of
@@ -111,7 +112,7 @@ class Series(SequenceModality, tag="series"):
         return all(name in recording.columns for name in self.roles.time)
 
     def without(self, columns: Collection[str]) -> Self:
-        labels = set(map(cells.key, columns))
+        labels = {cells.key(name) for column in columns for name in target_columns(column)}
         if not any(kept := [cells.key(name) not in labels for name in self.roles.channels]):
             raise InputError("The labels are the series' only channel. Check --target.")
         names, *lists = self.roles.channels, self.centres, self.scales, self.changes

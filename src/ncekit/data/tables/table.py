@@ -235,7 +235,8 @@ def _to_arrow(values: Any) -> Any:
     try:
         is_arrow = isinstance(values, pa.ChunkedArray | pa.Array)
         array = values if is_arrow else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed types.
+    except (pa.ArrowException, OverflowError):  # Mixed types, or lists in Polars.
+        values = values.to_list() if hasattr(values, "to_list") else values
         return pa.array([None if value is None else str(value) for value in values], pa.string())
     if pa.types.is_timestamp(array.type) and array.type.tz:  # Windows has no database of zones.
         return array.cast(pa.timestamp(array.type.unit, "+00:00"))

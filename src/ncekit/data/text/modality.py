@@ -141,5 +141,6 @@ class Text(Modality, tag="text"):
     ) -> tuple[LabelTable, list[Recording]]:
         """There is one recording, with a line for each row of the labels."""
         labels = labelled_rows(read_label_table(source, "text", request), request)
+        labels = labels.by_item(list(map(text_key, labels.table.cells("text"))))
         lines = sources.TextRows(labels.table.name, sources.text_column(labels.table))
         return labels, [Recording(lines.name, lines, 1.0, 1.0)]

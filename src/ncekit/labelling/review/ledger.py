@@ -58,7 +58,8 @@ class Ledger:
         if not stamp[0] and self._stamp is not None:  # It was removed, or emptied.
             self._save()
             return False
-        self.file = LabelsFile(path, self._naming)
+        (file := LabelsFile(path, self._naming)).check_one_class()
+        self.file = file
         self._stamp = self.file.stamp
         self._restore()
         return True

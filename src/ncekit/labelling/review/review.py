@@ -102,6 +102,7 @@ def review(
         apart, columns = [path] * is_listing(path, request), [request.target]
         opened = OpenData.of(source, data, pretrained, options, device, strict, apart, columns)
         file = LabelsFile(path, naming := naming_for(opened, data, request))
+        file.check_one_class()
         workspace = Workspace.of(opened, file.entries, per, window)
         _check_named(workspace)
         ledger = Ledger(file, naming, workspace.items.has)
