@@ -87,6 +87,12 @@ def hasty(monkeypatch):
 
 
 @pytest.fixture
+def shrink(monkeypatch):
+    """Makes one of `shortcuts.LIMITS` small, from then on."""
+    return lambda limit: shortcuts.take(shortcuts.LIMITS[limit], monkeypatch.setattr)
+
+
+@pytest.fixture
 def no_monitor(monkeypatch):
     """A fit ends by calibrating a monitor, which has no part in its verdict or its features."""
     monkeypatch.setattr(ReferenceMonitor, "calibrate", lambda *_: None)

@@ -19,6 +19,7 @@ HASTY = {
 # For tests that ask only whether the work runs.
 SKETCHY = HASTY | {
     "evaluation.linear.MAX_ITERATIONS": 1,
+    "data.series.logs.PIECES": 8,
     "cpc.recipe.SCALING_FRAMES": 1024,
     "nce.information.critics.STEPS": 3,
     "nce.information.critics.FOLDS": 3,
@@ -28,6 +29,11 @@ SKETCHY = HASTY | {
     "nce.density.energy.MAX_Z_SAMPLES": 256,
     "nce.density.model.VALIDATION_ROWS": 64,
     "nce.density.model.SHOWN_SAMPLES": 64,
+}
+# Limits that only large inputs reach, made small so that small inputs take the same ways.
+LIMITS = {
+    "logs in memory": {"data.series.indexing.MEMORY_BYTES": 10_000},
+    "pieces of tables": {"data.tables.reading.PIECE_BYTES": 9000},
 }
 
 

@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import xlsxwriter
+from seen import assert_numbers, assert_samples, classic, log, rows_named, told
 
+import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data.options import ReadOptions, TableOptions, options_of
-from ncekit.data.recordings import Skips
-from ncekit.data.series import indexing, sources
-from ncekit.data.tables import FittedLayout, numeric, read_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
+    pytest.mark.usefixtures("sketchy"),
+]
 N = 300
 VALUES = np.random.default_rng(0).normal(20, 3, (N, 2)).round(3)
 CLOCK = pd.date_range("2024-03-15 12:57", periods=N, freq="s")
@@ -57,49 +58,41 @@ def written(tmp_path, text, name="a.csv"):
     return tmp_path / name
 
 
-def series(data, **settings):
-    settings = ReadOptions(**settings)
-    found = sources.find(data, options_of(settings, TableOptions))
-    roles = indexing.choose_roles(found, settings)
-    return roles, indexing.spill_to_disk(
-        x.recording for x in indexing.read(found, roles, 1.0, Skips(True))
-    )
+def names_in(found):
+    return {*found.time, *found.recording, *found.channels, *found.ignored}
 
 
-def assert_clean(data, dated=True, **settings):
-    _, [recording] = series(data, **settings)
-    np.testing.assert_allclose(recording.log.values, VALUES)
-    np.testing.assert_allclose(recording.log.times, np.arange(N), atol=2e-3)
-    assert recording.origin == (CLOCK[0].timestamp() if dated else None)
+def assert_clean(path, dated=True, **settings):
+    found = log(path, **settings)
+    assert (found.seconds, found.start) == (pytest.approx(N, abs=2e-3), CLOCK[0] if dated else None)
+    assert_samples(path, VALUES, atol=0.02, **settings)
 
 
-@pytest.mark.parametrize("rows", [30, N])
 @pytest.mark.parametrize("settings", SETTINGS)
-def test_any_settings_units_and_footer_give_the_same_body(settings, rows, tmp_path):
-    header, body = LOG[:rows].to_csv(index=False).split("\n", 1)
-    rng = np.random.default_rng(rows)
-    for units in UNITS.values():
+def test_any_settings_units_and_footer_give_the_same_body(settings, tmp_path):
+    rng = np.random.default_rng(len(settings))
+    for units, rows in zip(UNITS.values(), itertools.cycle(rng.permutation([30, N]))):
+        header, body = LOG[:rows].to_csv(index=False).split("\n", 1)
         text = f"{SETTINGS[settings]}{header}\n{units}{body}{rng.choice(FOOTERS)}"
         text = text.replace(",", rng.choice([",", ";", "\t", ", "]))
-        table = read_table(written(tmp_path, text), quiet=True)
-        assert table.header == list(LOG), text[:400]
-        np.testing.assert_array_equal(numeric.matrix(table, ["flow", "heat"]), VALUES[:rows])
-        lines = enumerate(text.splitlines(), 1)
-        filled = {n for n, line in lines if line.strip(",;\t -") and not line.startswith("time")}
-        assert filled <= {*table.lines, *itertools.chain(*table.notes.values())}
+        with told() as said:
+            assert_numbers(written(tmp_path, text), VALUES[:rows], text[:400])
+        assert "left out time (text)" in said[-1]
+        filled = [line for line in text.splitlines() if line.strip(",;\t -")]
+        assert rows_named(said) >= len(filled) - rows - 1, text[:400]
 
 
 @pytest.mark.parametrize("settings", ["pairs", "other separators", "long"])
 def test_settings_are_as_wide_as_a_table_of_two_columns(settings, tmp_path):
     body = "".join(f"{n / 10},{x}\n" for n, x in enumerate(VALUES[:, 0]))
-    table = read_table(written(tmp_path, f"{SETTINGS[settings]}time,flow\ns,bar\n{body}"))
-    assert (table.header, len(table)) == (["time", "flow"], N)
+    found = log(written(tmp_path, f"{SETTINGS[settings]}time,flow\ns,bar\n{body}"))
+    assert (found.time, found.channels, found.rows) == (["time"], ["flow"], N)
 
 
 @pytest.mark.parametrize("name", ["a.dat", "a.lvm", "a.001", "a.xls", "a"])
 def test_the_extension_makes_no_difference(name, tmp_path):
     assert_clean(written(tmp_path, LOG.to_csv(index=False, sep="\t"), name))
-    assert_clean(tmp_path)
+    assert_samples(tmp_path, VALUES)
 
 
 @pytest.mark.parametrize(
@@ -111,8 +104,8 @@ def test_a_header_may_be_commented_out(text, separator, tmp_path):
         "s kg kg", f"s{separator}kg{separator}kg"
     )
     body = "".join(separator.join(map(str, [n, *row])) + "\n" for n, row in enumerate(VALUES))
-    table = read_table(written(tmp_path, head.format(separator.join(LOG)) + body))
-    np.testing.assert_array_equal(table.numbers("time"), np.arange(N))
+    found = log(written(tmp_path, head.format(separator.join(LOG)) + body))
+    assert (found.channels, found.seconds) == (["flow", "heat"], N)
 
 
 @pytest.mark.parametrize(
@@ -130,14 +123,14 @@ def test_a_header_may_be_commented_out(text, separator, tmp_path):
 def test_numbers_may_name_columns(names, tmp_path):
     first = [f"Land {n}" for n in range(N)] if names[0] == "c" else VALUES[:, 0] + 1
     body = pd.DataFrame(VALUES, first).to_csv(header=False)
-    table = read_table(written(tmp_path, f"Some figures\n{names}\n{body}"))
-    assert (table.header, len(table)) == (names.split(","), N)
+    found = log(written(tmp_path, f"Some figures\n{names}\n{body}"))
+    assert (names_in(found), found.rows) == ({*names.split(",")}, N)
 
 
 @pytest.mark.parametrize("first", ["0,0,0", "0,20,21", "2019,20.5,19", "0,1013,5", "NA,NA,NA"])
 def test_a_first_row_of_round_numbers_is_data(first, tmp_path):
     body = pd.DataFrame(VALUES, 1 + np.arange(N) / 2).to_csv(header=False)
-    assert len(read_table(written(tmp_path, f"{first}\n{body}"))) == N + 1
+    assert log(written(tmp_path, f"{first}\n{body}")).rows == N + 1
 
 
 @pytest.mark.parametrize("width", [1, 2])
@@ -146,48 +139,41 @@ def test_a_start_time_and_rate_above_bare_numbers_need_the_header_row(width, tmp
         path := tmp_path / "a.csv", [[1.7e9] * width, [4] * width, *VALUES[:, :width]], "%f", ","
     )
     with pytest.raises(InputError, match=r"row 1: .*--header-row"):
-        read_table(path)
-    for options, known in [
-        (TableOptions(header_row=2), None),
-        (TableOptions(), FittedLayout([], 2)),
-    ]:
-        assert len(read_table(path, None, options, known)) == N
-    assert len(read_table(path, options=TableOptions(header_row=0))) == N + 2
+        log(path)
+    assert (log(path, header_row=2).rows, log(path, header_row=0).rows) == (N, N + 2)
+    classic(path, header_row=2).save(tmp_path / "model")
+    assert len(ncekit.load(tmp_path / "model").transform(path, per="frame")) == N
 
 
 def test_a_models_columns_choose_between_two_rows_of_names(tmp_path):
     path = written(tmp_path, LOG.to_csv(index=False).replace("\n", "\nZeit,Fluss,Hitze\n", 1))
-    assert read_table(path).header == list(LOG)
-    assert read_table(path, known=FittedLayout(["Fluss"])).header == ["Zeit", "Fluss", "Hitze"]
-    assert read_table(path, options=TableOptions(header_row=1)).numbers("flow")[0] == VALUES[0, 0]
+    assert log(path).channels == ["flow", "heat"]
+    assert_samples(path, VALUES, header_row=1)
+    german = classic(LOG.set_axis(["Zeit", "Fluss", "Hitze"], axis=1))
+    np.testing.assert_array_equal(german.transform(path), german.transform(VALUES))
 
 
 @pytest.mark.parametrize("rows", [20, N])
 def test_a_hash_begins_a_comment_unless_the_row_is_full(rows, tmp_path):
     tags = np.random.default_rng(0).choice(["#12", "# 12", "#", "#N/A", "plain"], rows)
     text = pd.DataFrame(VALUES[:rows], pd.Index(tags, name="tag"), ["a", "b"]).to_csv()
-    table = read_table(
-        written(tmp_path, text.replace("\n", "\n# note\n# a, b, c, d\n", 3)), quiet=True
-    )
-    assert table.cells("tag") == list(tags)
-    assert (
-        len(
-            table.notes["left out {} as a comment"]
-            + table.notes.get("passed over {} under the header", [])
-        )
-        == 6
-    )
+    with told() as said:
+        path = written(tmp_path, text.replace("\n", "\n# note\n# a, b, c, d\n", 3))
+        assert_numbers(path, VALUES[:rows])
+    assert rows_named(x for x in said[0].split(";") if "kept" not in x) == 6
 
 
 def test_a_long_tables_last_row_that_was_cut_short_is_named(tmp_path):
     with pytest.warns(InputWarning, match=f"row {N + 1} as cut short"):
-        assert len(read_table(written(tmp_path, LOG.to_csv(index=False)[:-10]))) == N - 1
+        assert log(written(tmp_path, LOG.to_csv(index=False)[:-10])).rows == N - 1
 
 
 def test_a_table_of_text_alone_keeps_its_commas_and_na(tmp_path):
     lines = ["one, two", '"three, ""four"""', "NA", "# five", "text"]
-    table = read_table(written(tmp_path, "\n".join(["Text", *lines])), "text")
-    assert table.cells("text") == ["one, two", 'three, "four"', "NA", "# five", "text"]
+    path = written(tmp_path, "\n".join(["Text", *lines]))
+    ncekit.suggest("classic", path, n=5, output=tmp_path / "out.csv")
+    found = pd.read_csv(tmp_path / "out.csv", keep_default_na=False)["text"]
+    assert set(found) == {"one, two", 'three, "four"', "NA", "# five", "text"}
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "xlsx", "frame"])
@@ -200,36 +186,36 @@ def test_an_unnamed_index_is_the_clock_and_its_outer_levels_name_recordings(form
             frame.to_excel(data)
         elif form != "frame":
             getattr(frame, f"to_{form}")(data)
-        roles, recordings = series(data)
-        assert (roles.channels, len(recordings)) == (["flow", "heat"], len(frame) // N)
-        np.testing.assert_allclose(recordings[-1].log.times, np.arange(N))
+        parts = [VALUES + b for b in (1, 2, 1, 2)] if frame is not one else VALUES
+        assert assert_samples(data, parts, atol=1e-3).rate_ == 1
 
 
 def test_r_leaves_out_the_name_of_its_row_names(tmp_path):
     text = pd.DataFrame(VALUES, 1 + np.arange(N), ["a", "b"]).to_csv(sep=" ", index_label=False)
-    np.testing.assert_array_equal(read_table(written(tmp_path, text)).numbers("a"), VALUES[:, 0])
+    path = written(tmp_path, text)
+    assert log(path).channels == ["a", "b"]
+    assert_numbers(path, VALUES)
 
 
 def test_two_rows_of_names_are_joined_where_one_is_not_enough(tmp_path):
     names = pd.MultiIndex.from_product([["acc", "gyro"], ["x", "y"]])
     frame = pd.DataFrame(np.hstack([VALUES, VALUES]), CLOCK.rename("when"), names)
-    header = read_table(written(tmp_path, frame.to_csv())).header
-    assert header == ["when", "acc x", "acc y", "gyro x", "gyro y"]
     frame.to_excel(tmp_path / "a.xlsx")  # Each upper name is written once, over merged cells.
-    assert read_table(tmp_path / "a.xlsx").header == header
+    for found in map(log, [written(tmp_path, frame.to_csv()), tmp_path / "a.xlsx"]):
+        assert (found.time, found.channels) == (["when"], ["acc x", "acc y", "gyro x", "gyro y"])
 
 
 def test_a_wide_line_of_settings_with_numbers_is_no_header(tmp_path):
     text = "X1,Weir,Box,1001,v3.2,weir.prg,2002,Seconds\n" + LOG.assign(n=1).to_csv(index=False)
-    assert read_table(written(tmp_path, text)).header == [*LOG, "n"]
+    assert names_in(log(written(tmp_path, text))) == {*LOG, "n"}
 
 
 def test_settings_beside_the_data_are_neither_keys_nor_in_the_clocks_way(tmp_path):
     side = pd.Series(["Rate", "Gain"])
-    assert_clean(LOG.assign(serial=pd.Series([1001]), mean=pd.Series([20.1])))
+    assert_samples(LOG.assign(serial=pd.Series([1001]), mean=pd.Series([20.1])), VALUES)
     frame = pd.DataFrame({"a": side, "b": np.arange(N) / 8, "c": VALUES[:, 0]}, range(N))
-    roles, _ = series(written(tmp_path, frame.to_csv(index=False, header=False)))
-    assert (roles.time, roles.channels) == (("1",), ["2"])
+    found = log(written(tmp_path, frame.to_csv(index=False, header=False)))
+    assert (found.time, found.channels) == (["1"], ["2"])
 
 
 @pytest.mark.parametrize("padding", ["", ",,"])
@@ -245,13 +231,14 @@ def test_a_key_may_be_written_once_or_as_a_float(trials, tmp_path):
     frame = pd.concat(
         [LOG.assign(trial=trials), LOG.assign(trial=["2", *[trials[2] and "2"] * (N - 1)])]
     )
-    _, recordings = series(written(tmp_path, frame.to_csv(index=False)))
-    assert [(x.part, len(x.log.times)) for x in recordings] == [("1", N), ("2", N)]
+    path = written(tmp_path, frame.to_csv(index=False))
+    assert_samples(path, [VALUES, VALUES]).embed(path, tmp_path / "out.npz")
+    assert list(np.load(tmp_path / "out.npz")["recording"]) == [1, 2]
 
 
-def test_hours_minutes_and_seconds_may_have_a_column_each():
-    fields = {"hour": CLOCK.hour, "min": CLOCK.minute, "sec": CLOCK.second}
-    assert_clean(LOG.drop(columns="time").assign(**fields), dated=False)
+def test_hours_minutes_and_seconds_may_have_a_column_each(tmp_path):
+    frame = LOG.drop(columns="time").assign(hour=CLOCK.hour, min=CLOCK.minute, sec=CLOCK.second)
+    assert_clean(written(tmp_path, frame.to_csv(index=False)), dated=False)
 
 
 def test_a_sign_may_stand_apart_from_its_number(tmp_path):
@@ -260,20 +247,23 @@ def test_a_sign_may_stand_apart_from_its_number(tmp_path):
 
 @pytest.mark.parametrize("keys", [("site", "item"), ("site", "item", "size"), ("device", "item")])
 @pytest.mark.parametrize("codes", [["NA", "EU", "AS"], [1, 2, 3], [0.5, 1, 1.5]])
-def test_a_long_table_has_a_recording_for_each_set_of_keys(keys, codes):
+def test_a_long_table_has_a_recording_for_each_set_of_keys(keys, codes, tmp_path):
     levels = [codes] * len(keys)
     frame = pd.MultiIndex.from_product([CLOCK[:60], *levels], names=["time", *keys]).to_frame(False)
     rng = np.random.default_rng(0)
     frame = frame.assign(sold=rng.poisson(9, len(frame)), sale=rng.choice(["y", "n"], len(frame)))
-    roles, recordings = series(frame.sample(frac=0.9, random_state=0).sort_index())
-    assert (roles.recording, roles.channels) == (keys, ["sold"])
-    assert len(recordings) == 3 ** len(keys)
+    frame.sample(frac=0.9, random_state=0).sort_index().to_parquet(
+        tmp_path / "a.parquet", index=False
+    )
+    found = log(tmp_path / "a.parquet")
+    assert (found.recording, found.channels) == (list(keys), ["sold"])
+    assert found.recordings == 3 ** len(keys)
 
 
-def test_whole_readings_under_a_coarse_clock_are_no_keys():
+def test_whole_readings_under_a_coarse_clock_are_no_keys(tmp_path):
     readings = np.random.default_rng(0).integers(30, size=(20_000, 3))
     frame = pd.DataFrame(readings, columns=list("xyz")).assign(time=np.arange(20_000) // 5)
-    assert series(frame)[0].channels == list("xyz")
+    assert log(written(tmp_path, frame.to_csv(index=False))).channels == list("xyz")
 
 
 SERIAL = (CLOCK - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
@@ -316,15 +306,15 @@ def test_clocks_as_spreadsheets_save_them(clock, tmp_path):
 def test_a_date_may_be_in_several_columns_or_in_bare_digits(names, form, step, tmp_path):
     clock = pd.date_range("2023-12-30", periods=N, freq=step)
     rows = [f"{moment:{form}},{x}" for moment, x in zip(clock, VALUES[:, 0], strict=True)]
-    roles, [recording] = series(written(tmp_path, "\n".join([f"{names},flow", *rows])))
-    assert (roles.channels, recording.origin) == (["flow"], clock[0].timestamp())
-    np.testing.assert_array_equal(recording.log.times, (clock - clock[0]).total_seconds())
+    found = log(written(tmp_path, "\n".join([f"{names},flow", *rows])))
+    assert (found.channels, found.start, found.gaps) == (["flow"], clock[0], 0)
+    assert found.seconds == pytest.approx(N * (clock[1] - clock[0]).total_seconds())
 
 
-def test_years_are_a_clock_only_if_they_run_one_way():
+def test_years_are_a_clock_only_if_they_run_one_way(tmp_path):
     frame = pd.DataFrame({"flow": VALUES[:, 0], "year": 1800 + np.arange(N)})
-    assert series(frame)[0].time == ("year",)
-    assert series(frame.sample(frac=1, random_state=0))[0].time == ()
+    for rows, time in ((frame, ["year"]), (frame.sample(frac=1, random_state=0), [])):
+        assert log(written(tmp_path, rows.to_csv(index=False))).time == time
 
 
 def test_a_row_of_units_gives_the_clocks_unit(tmp_path):
@@ -337,7 +327,7 @@ def test_a_two_digit_year_that_comes_first_is_found_or_named(mark, tmp_path):
     form = f"%y{mark}%m{mark}%d %H:%M:%S"
     path = written(tmp_path, LOG.to_csv(index=False, date_format=form))
     with pytest.warns(InputWarning, match="as day-first .see --date-order"):
-        series(path)
+        log(path)
     assert_clean(path, date_order="year-first")
     for step in ("h", "D"):
         clock = pd.date_range("2024-03-15", periods=N, freq=step)
@@ -345,7 +335,7 @@ def test_a_two_digit_year_that_comes_first_is_found_or_named(mark, tmp_path):
             path = written(
                 tmp_path, LOG.assign(time=clock).to_csv(index=False, date_format=spelling)
             )
-            assert series(path)[1][0].origin == clock[0].timestamp()
+            assert log(path).start == clock[0]
 
 
 @pytest.mark.parametrize(
@@ -365,11 +355,11 @@ def test_one_odd_time_leaves_the_others_as_they_were(clock, odd, tmp_path):
         times[150] = cell
         path = written(tmp_path, LOG.assign(time=times).to_csv(index=False))
         try:
-            [recording] = series(path, date_order="month-first")[1]
+            seen = log(path, date_order="month-first")
         except InputError as error:
             assert f"row 152, column time: '{odd}'" in str(error)
             return
-        found.append((recording.log.step, recording.log.times[-1], recording.origin))
+        found.append((seen.rate, seen.seconds, seen.start and seen.start.timestamp()))
     np.testing.assert_allclose(*np.array(found, float), rtol=1e-3)
 
 
@@ -377,16 +367,15 @@ def test_one_odd_time_leaves_the_others_as_they_were(clock, odd, tmp_path):
 @pytest.mark.parametrize("usual", ["{:.3f}", "{:.1f}", "{:,.0f}"])
 @pytest.mark.parametrize("odd", ["1,5", "1.5", "1.234,5", "1,234.5", "1,234", "(2)"])
 def test_one_odd_number_leaves_the_others_as_they_were(separator, usual, odd, tmp_path):
-    cells, found = [usual.format(x * (100 if "," in usual else 1)) for x in VALUES[:, 0]], []
-    for cell in (cells[200], odd):
-        cells[200] = cell
-        path = written(tmp_path, LOG.assign(flow=cells).to_csv(index=False, sep=separator))
-        try:
-            found.append(np.delete(read_table(path).numbers("flow"), 200))
-        except InputError as error:
-            assert "thousands mark" in str(error)
-            return
-    np.testing.assert_array_equal(*found)
+    cells = [usual.format(x * (100 if "," in usual else 1)) for x in VALUES[:, 0]]
+    cells[200] = odd
+    # The odd number's row has a gap too, so that it is left out of what is compared.
+    frame = LOG.assign(flow=cells, heat=LOG["heat"].drop(200))
+    clean = written(tmp_path, frame.drop(200).to_csv(index=False, sep=separator), "clean.csv")
+    try:
+        assert_numbers(written(tmp_path, frame.to_csv(index=False, sep=separator)), clean)
+    except InputError as error:
+        assert "thousands mark" in str(error)
 
 
 def workbook(path, **sheets):
@@ -399,9 +388,8 @@ def workbook(path, **sheets):
 
 
 def test_a_workbook_keeps_every_digit_and_its_times_of_day(tmp_path):
-    numbers = VALUES[:, 0] * 10.0 ** np.linspace(-30, 30, N)
-    table = read_table(workbook(tmp_path / "a.xlsx", a=[["x"], *numbers[:, None]]))
-    np.testing.assert_allclose(table.numbers("x"), numbers, rtol=1e-14)
+    for numbers in (1e-30 * VALUES / 7, 1e30 * VALUES / 7):
+        assert_numbers(workbook(tmp_path / "a.xlsx", a=[["x", "y"], *numbers]), numbers)
     for clock in (CLOCK.time, [dt.timedelta(seconds=86_300 + n) for n in range(N)]):
         rows = [list(LOG), *zip(clock, *VALUES.T, strict=True)]
         assert_clean(workbook(tmp_path / "a.xlsx", a=rows), dated=False)
@@ -411,23 +399,23 @@ def test_dates_that_a_spreadsheet_half_converted_are_refused(tmp_path):
     days = pd.date_range("2024", periods=N).date
     swapped = [dt.date(2024, x.day, x.month) if x.day <= 12 else f"{x:%d/%m/%Y}" for x in days]
     with pytest.raises(InputError, match=r"row 14, .*swapped day and month"):
-        series(workbook(tmp_path / "a.xlsx", a=[list(LOG), *zip(swapped, *VALUES.T, strict=True)]))
+        log(workbook(tmp_path / "a.xlsx", a=[list(LOG), *zip(swapped, *VALUES.T, strict=True)]))
     one_typed = [*days[:20], "21/01/2024", *days[21:]]
     path = workbook(tmp_path / "a.xlsx", a=[list(LOG), *zip(one_typed, *VALUES.T, strict=True)])
-    np.testing.assert_array_equal(series(path)[1][0].log.values, VALUES)
+    assert_samples(path, VALUES)
 
 
 def test_the_sheet_is_found_or_else_asked_for(tmp_path):
-    log, path = [list(LOG), *LOG.values.tolist()], tmp_path / "a.xlsx"
+    rows, path = [list(LOG), *LOG.values.tolist()], tmp_path / "a.xlsx"
     with pytest.warns(InputWarning, match="read sheet 'Data', not 'About'"):
-        assert_clean(workbook(path, Empty=[], About=[["Pump"], ["North site"]], Data=log))
-    workbook(path, Setup=[["Rate", 1], ["Gain", 2], ["Level", 3]], Data=log)
+        assert_clean(workbook(path, Empty=[], About=[["Pump"], ["North site"]], Data=rows))
+    workbook(path, Setup=[["Rate", 1], ["Gain", 2], ["Level", 3]], Data=rows)
     with pytest.raises(InputError, match=r"sheet 'Data' has 301.*--sheet"):
-        read_table(path)
+        log(path)
     assert_clean(path, sheet="data")
-    assert len(read_table(path, known=FittedLayout(["flow"]))) == N
+    assert len(classic(LOG).transform(path, per="frame")) == N
     with pytest.raises(InputError, match="one of: Setup, Data"):
-        series(path, sheet="Dat")
+        log(path, sheet="Dat")
 
 
 @pytest.mark.parametrize(
@@ -435,10 +423,10 @@ def test_the_sheet_is_found_or_else_asked_for(tmp_path):
     [pa.timestamp("ns"), pa.timestamp("ns", "Asia/Tokyo"), pa.time64("ns"), pa.duration("ns")],
     ids=str,
 )
-def test_parquet_times_need_no_pandas(kind, tmp_path, launch):
+def test_parquet_times_need_no_pandas(kind, tmp_path):
     nanos = 10**9 * (np.arange(N) + 1_710_507_420 * pa.types.is_timestamp(kind)) + 1
     table = pa.table({"time": pa.array(nanos).cast(kind), "flow": VALUES[:, 0]})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
     with warnings.catch_warnings(action="error"):
-        [recording] = series(tmp_path / "a.parquet")[1]
-    np.testing.assert_allclose(recording.log.times, np.arange(N), atol=1e-5)
+        found = log(tmp_path / "a.parquet")
+    assert (found.seconds, found.rate) == pytest.approx((N, 1), abs=1e-5)

@@ -1,14 +1,12 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
+import shortcuts
 import torch
+from seen import told
 from stored import STORED
 
 import ncekit
-from ncekit.data.options import DEFAULT_OPTIONS
-from ncekit.data.tables import FittedLayout, read_table, reading
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)).round(4), columns=["a", "b"])
 NOTED = TABLE.assign(note=["two\nlines"] * 3000)
@@ -26,28 +24,27 @@ FORMS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def small(monkeypatch):
-    monkeypatch.setattr(reading, "PIECE_BYTES", 9000)
+@pytest.fixture(scope="module")
+def density():
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.take(shortcuts.SKETCHY, patch.setattr)
+        return ncekit.Density(steps=1, width=8, noise="gaussian").fit(TABLE)
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_pieces_hold_the_rows_and_the_warnings_of_the_whole(name, tmp_path):
+def test_pieces_hold_the_rows_and_the_warnings_of_the_whole(name, density, shrink, tmp_path):
     FORMS[name](path := tmp_path / name)
-    found = []
-    for read in (
-        lambda: [read_table(path)],
-        lambda: [x for x, _ in reading.read_pieces(path, DEFAULT_OPTIONS, FittedLayout())],
-    ):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            tables = read()
-        rows = np.concatenate([np.c_[x.lines, x.numbers(x.header[1])] for x in tables])
-        found.append((rows.tolist(), [str(x.message) for x in caught]))
-    assert len(tables) > 3 and found[0] == found[1]
+    with told() as of_whole:
+        whole = density.score_samples(path)
+    shrink("pieces of tables")
+    with told() as of_pieces:
+        np.testing.assert_allclose(density.score_samples(path), whole, 1e-5)
+    assert len(whole) >= len(TABLE) and of_pieces == of_whole
 
 
 @pytest.mark.parametrize("name", ["density", "flow"])
-def test_a_density_scores_in_pieces_what_its_module_does(name):
+def test_a_density_scores_in_pieces_what_its_module_does(name, shrink):
+    shrink("pieces of tables")
     model, rows = ncekit.load(STORED / "format-1" / name), TABLE.to_numpy(copy=True)
     rows[:3] = [[1e6, 0], [-1e25, 1e25], [np.nan, 0]]
     with pytest.warns(ncekit.InputWarning, match="1 of 3,000 rows miss"):
@@ -56,7 +53,8 @@ def test_a_density_scores_in_pieces_what_its_module_does(name):
     np.testing.assert_allclose(np.delete(scores, 2), np.delete(expected, 2), 1e-5, 1e-5)
 
 
-def test_a_bad_cell_in_a_later_piece_is_named_by_its_row(run, tmp_path):
+def test_a_bad_cell_in_a_later_piece_is_named_by_its_row(run, shrink, tmp_path):
+    shrink("pieces of tables")
     table = TABLE.astype(object)
     table.iloc[2500, 1] = "oops"
     table.to_csv(path := tmp_path / "a.csv", index=False, header=False)

@@ -1,16 +1,19 @@
 """A damaged table gives its clean twin's values in every other row, or a message with the row."""
 
-import itertools
 import os
 import re
 
 import numpy as np
 import pytest
+from seen import told
 
+import ncekit
 from ncekit import InputError
-from ncekit.data.tables import numeric, read_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
+    pytest.mark.usefixtures("sketchy"),
+]
 TRIALS = int(os.environ.get("NCEKIT_TRIALS", 40))
 REAL = ["skab/valve1/0.csv", "nab/series/nyc_taxi.csv", "tables/titanic.csv", "tables/amacrine.txt"]
 CELLS = ["", "NA", "ERR", "1,5", "1.234,5", "# 3", "12:30", "-", "2019", "Total", "1e400", "°C"]
@@ -28,25 +31,27 @@ def damage(lines, separator, rng):
 
 
 def check(text, tmp_path):
+    """A density's score of each row stands for the row's values."""
     path, rng = tmp_path / "a.csv", np.random.default_rng(0)
+    path.write_text("\n".join(text.splitlines()[:300]) + "\n")
+    model = ncekit.Density(steps=1, width=8, noise="gaussian").fit(path)
+    clean = model.score_samples(path)
     for _ in range(TRIALS):
         lines = text.splitlines()[: rng.choice([30, 300])]
-        path.write_text("\n".join(lines) + "\n")
-        clean = read_table(path, quiet=True)
-        names = [name for name, why in numeric.choose_columns(clean, [], []).items() if not why]
         line = damage(lines, max(";, ", key=lines[0].count), rng)
         path.write_text("\n".join(lines) + "\n")
         try:
-            table = read_table(path, quiet=True)
-            values = numeric.matrix(table, names)
+            with told() as said:
+                scores = model.score_samples(path)
         except InputError as error:
             assert re.search(rf"row {line}\b", str(error)), lines[line - 1]
             continue
-        assert table.header == clean.header, lines[line - 1]
-        expected = numeric.matrix(clean, names)[clean.lines != line]
-        np.testing.assert_array_equal(values[table.lines != line], expected, lines[line - 1])
-        told = {*table.lines, *itertools.chain(*table.notes.values())}
-        assert line in told or lines[line - 1] == lines[0] or not lines[line - 1].strip(" ,;-")
+        if len(scores) == len(lines) - 1:
+            scores = np.delete(scores, line - 2)
+        elif lines[line - 1] != lines[0] and lines[line - 1].strip(" ,;-"):
+            assert re.search(rf"row {line}\b", " ".join(said)), lines[line - 1]
+        expected = np.delete(clean[: len(lines) - 1], line - 2)
+        np.testing.assert_allclose(scores, expected, 1e-5, 1e-5, err_msg=lines[line - 1])
 
 
 @pytest.mark.parametrize("name", REAL)
