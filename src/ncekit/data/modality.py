@@ -13,8 +13,9 @@ from ncekit.data.findings import Inspection
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.options import ModalitySettings, TableOptions, options_of
-from ncekit.data.recordings import Recording, Skips, file_key, find_files, paths_in
+from ncekit.data.recordings import Ints, Recording, Skips, file_key, find_files, paths_in
 from ncekit.outputs.report.previews import Place, Preview, View
+from ncekit.outputs.tables import Columns
 
 
 class Modality(msgspec.Struct, tag_field="kind", dict=True):
@@ -153,6 +154,10 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """Say how a labels table names each of these places in a recording."""
         name = file_key(recording.name)
         return [Spot(name, recording.part or "", x.start, x.end) for x in places]
+
+    def contents(self, recording: Recording, rows: Ints) -> Columns:
+        """Return the columns in which a table can show these items themselves, as text can be."""
+        return {}
 
     def names(self, recording: Recording) -> Iterable[str]:
         """Give the names of all the spots in a recording."""

@@ -4,6 +4,7 @@ A format may need the count of the rows first, and a recording that fails part o
 must leave none.
 """
 
+import hashlib
 import math
 import os
 from collections import Counter
@@ -152,7 +153,7 @@ class Spool:
         return SpooledTable(places, counts, [x.name not in skips.causes for x in places], stored)
 
     def _file(self, name: str) -> Path:
-        return self.folder / f"{name.encode().hex()}.column"
+        return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.column"
 
     def _sizes(self, rows: int, kinds: ColumnTypes) -> dict[Path, int]:
         return {

@@ -266,7 +266,7 @@ def _times(place: Place, recording: Recording) -> str:
 def _with_previews(
     modality: Modality, cards: list[Card], places: Sequence[tuple[Recording, Place]]
 ) -> list[Card]:
-    """Read each recording once. An item that can't be shsame is still named."""
+    """Read each recording once. An item that can't be shown is still named."""
     numbers = defaultdict(list)
     for number, (recording, _) in enumerate(places):
         if recording.source is not None:

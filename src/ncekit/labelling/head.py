@@ -29,6 +29,7 @@ from ncekit.training.task import Tensors, under
 
 MAX_NUMBERS = 1 << 24
 MAX_STEP, MAX_DEPTH = 201, 7
+CLASS_PREFIX, MAX_CLASS_COLUMNS = "p_", 100
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class Head(HeadConfig):
         return np.column_stack([self.scores(features), self.familiar.is_unfamiliar(features)])
 
     def columns(self, scores: Floats) -> Columns:
-        """Turn scores into an output's `label` and `probability`, and flags into `unfamiliar`."""
+        """Turn scores into an output's `label`, `probability`, `unfamiliar` and `p_CLASS`."""
         if self.classes is None:
             return {"label": scores[:, 0]}
         scores, flags = np.split(scores, [self.width], 1)
@@ -158,6 +159,8 @@ class Head(HeadConfig):
             labels["probability"] = scores[np.arange(len(best)), best]
         if flags.shape[1]:
             labels["unfamiliar"] = flags[:, 0] > 0.5
+        if self.has_probabilities and self.width <= MAX_CLASS_COLUMNS:
+            labels |= {f"{CLASS_PREFIX}{x}": scores[:, n] for n, x in enumerate(self.classes)}
         return labels
 
     def presence(self, scores: Floats) -> Floats:

@@ -9,9 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import pyarrow as pa
-from pyarrow import csv
-
 from ncekit import catalogue
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions, checked_options
@@ -24,13 +21,14 @@ from ncekit.evaluation.scores import Propagation
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.findings import Findings
 from ncekit.labelling.inputs import Inputs, Sources
+from ncekit.labelling.predictions import Predictions
 from ncekit.labelling.selection import check_detection, select
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike, check_not_inputs, replacing
 from ncekit.outputs.folder.migrations import is_label_output_without_manifest
-from ncekit.outputs.output import staged_folder
+from ncekit.outputs.output import Output, staged_folder
 from ncekit.outputs.report import render_page
-from ncekit.outputs.tables import unescape_formula
+from ncekit.outputs.tables import write_table
 from ncekit.settings import Between, check, check_fields
 from ncekit.training.hardware import choose_device
 from ncekit.training.settings import RunSettings
@@ -201,9 +199,11 @@ def label(
         encoder = replace(selected.encoder, metrics=selected.encoder.metrics.shareable())
         classifier = Classifier(encoder, selected.head, input_paths)
         classifier.save(staging / CLASSIFIER)
-        written = classifier._label_dataset(inputs.dataset, staging / PREDICTIONS)
-        table = _read_predictions(staging / PREDICTIONS, classifier.classes_)
-        skipped = {name: f"{name}: couldn't be read." for name in written.skipped} | skips.causes
+        predictions = Predictions.of(classifier, inputs.dataset, inputs.labels, staging)
+        write_table(Output.claim(staging / PREDICTIONS, True), predictions.columns)
+        table = predictions.table()
+        skipped = {name: f"{name}: couldn't be read." for name in predictions.skipped}
+        skipped |= skips.causes
 
         evaluation, score = selected.evaluation, selected.evaluation.score
         findings = Findings.of(inputs, selected, table, sources.lacks_pretrained)
@@ -232,21 +232,6 @@ def label(
         classifier=classifier,
         report=page,
     )
-
-
-def _read_predictions(path: Path, classes: Any) -> pa.Table:
-    """Read predictions.csv back. Names such as 007 stay text, without spreadsheet escapes."""
-    types = {"path": pa.string(), "recording": pa.string()}
-    types |= {"label": pa.float64() if classes is None else pa.array(classes).type}
-    types |= dict.fromkeys(("start", "end", "time", "probability"), pa.float64())
-    parsing = csv.ParseOptions(newlines_in_values=True)
-    table = csv.read_csv(path, None, parsing, csv.ConvertOptions(column_types=types))
-    for number, column in enumerate(table.columns):
-        if column.type == pa.string():
-            coded = column.combine_chunks().dictionary_encode()
-            names = pa.array(map(unescape_formula, coded.dictionary.to_pylist()), pa.string())
-            table = table.set_column(number, table.field(number), names.take(coded.indices))
-    return table
 
 
 @contextmanager

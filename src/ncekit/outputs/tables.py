@@ -114,8 +114,9 @@ def _write_csv(path: Path, source: ChunkedTable) -> None:
             if x.ndim == 2:
                 flat |= {f"{name}_{number}": column for number, column in enumerate(x.T.copy())}
             else:
-                flat[name] = escape_formulas(x) if x.dtype.kind == "U" else x
-        return pa.table(list(flat.values()), escape_formulas(np.array(list(flat))).tolist())
+                flat[name] = escape_formulas(x) if x.dtype.kind in "UO" else x
+        arrays = [pa.array(x, pa.string() if x.dtype == object else None) for x in flat.values()]
+        return pa.table(arrays, escape_formulas(np.array(list(flat))).tolist())
 
     with CSVWriter(str(path), table(source.examples).schema) as writer:
         for columns in _row_chunks(source):
@@ -125,7 +126,8 @@ def _write_csv(path: Path, source: ChunkedTable) -> None:
 def escape_formulas(cells: NDArray[np.str_]) -> NDArray[np.str_]:
     """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
     distinct, which = np.unique(cells, return_inverse=True)
-    return np.array([f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct], str)[which]
+    escaped = [f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct]
+    return np.array(escaped, object if cells.dtype == object else str)[which]
 
 
 def unescape_formula(cell: str) -> str:

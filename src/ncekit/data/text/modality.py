@@ -16,10 +16,11 @@ from ncekit.data.labels.entries import Spot, text_key
 from ncekit.data.labels.table import LabelRequest, LabelTable, labelled_rows, read_label_table
 from ncekit.data.modality import Modality
 from ncekit.data.options import DEFAULT_OPTIONS, ModalitySettings, TableOptions
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Ints, Recording, Skips
 from ncekit.data.text import copies, sources
 from ncekit.errors import InputError
 from ncekit.outputs.report.previews import Place, Preview, View
+from ncekit.outputs.tables import Columns
 from ncekit.progress import progress
 
 # Where the lines are uncounted, the progress bar takes it that so many remain.
@@ -108,6 +109,10 @@ class Text(Modality, tag="text"):
         lines = islice(sources.whole_lines(recording.source.lines()), max(wanted, default=-1) + 1)
         found = {row: line for row, line in enumerate(lines) if row in wanted}
         return [Spot(text_key(found.get(place.row, ""))) for place in places]
+
+    def contents(self, recording: Recording, rows: Ints) -> Columns:
+        lines = self.held(recording).source.rows
+        return {"text": np.array([lines[x].encode(errors="replace").decode() for x in rows], "O")}
 
     def names(self, recording: Recording) -> Iterable[str]:
         return map(text_key, self.held(recording).source.rows)
