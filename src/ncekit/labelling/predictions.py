@@ -77,7 +77,7 @@ def _labelled_spots(labels: Labels) -> dict[tuple[str, str], list[tuple[int, Spo
     """List the labels of each recording, image or line, with their rows."""
     if (stretches := labels.stretches) is not None:
         names = [(file_key(x.name), x.part or "") for x in labels.recordings] + [("", "")]
-        spots = [Spot(*names[x], start, end) for x, start, end in zip(*stretches, strict=True)]
+        spots = [Spot(*names[int(x)], a, b) for x, a, b in zip(*stretches, strict=True)]
     elif labels.files:
         files = [file_key(shown(file)) for file in labels.files]
         spots = [Spot(files[x], part) for x, part in zip(labels.file, labels.part, strict=True)]
