@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ncekit.data import tables
 from ncekit.data.kinds import is_listing
+from ncekit.data.labels import sets
 from ncekit.data.labels.entries import Entry, entries_of, read_entries
 from ncekit.data.labels.file import LabelsFile, Naming, check_editable
 from ncekit.data.labels.reading import read_labels
@@ -69,7 +70,8 @@ def suggest(
     """Choose the items whose labels would help the most.
 
     With no labels they are typical items that cover the data. With some, they are also items in
-    doubt, and items far from every label, which may be of a class that has none.
+    doubt, and items far from every label, which may be of a class that has none. Where an item
+    can have several classes, they are typical items and those far from every label.
 
     Args:
         source: A fitted model, its folder, "classic", "hf:NAME" or "onnx:FILE".
@@ -119,6 +121,10 @@ def suggest(
     if new:
         opened.check_output(new.path)
 
+    classes = sets.classes_in(x.label for x in entries if x.label)
+    if several := sets.are_several(x.label for x in entries):
+        # Picks that cover the data then do as well as those in doubt, and need no classifier.
+        entries = [x._replace(label=x.label and "labelled") for x in entries]
     workspace = Workspace.of(opened, entries, per, window)
     items, claims = workspace.items, workspace.items.claims(entries)
     passed = {item for x in entries if x.chosen for item in items.covered(x.spot)} | {*claims}
@@ -145,8 +151,9 @@ def suggest(
     elif new:
         names = np.array([naming.cell(x, new.path.parent) for x in table[naming.key].tolist()])
         write_table(new, table | {naming.key: names})
+    classes = classes if several else guesses.classes
     offered, skipped = int(workspace.offered.sum()), opened.skips.paths
-    return Suggestions(pa.table(table), offered, len(claims), guesses.classes, skipped)
+    return Suggestions(pa.table(table), offered, len(claims), classes, skipped)
 
 
 def _tables_so_far(labels: Any, output: Path | None, append: bool) -> list[Any]:
