@@ -26,13 +26,20 @@ class Dataset:
 
     @classmethod
     def read(
-        cls, data: Any, settings: ModalitySettings, skips: Skips, kind: type[Modality] | None = None
+        cls,
+        data: Any,
+        settings: ModalitySettings,
+        skips: Skips,
+        kind: type[Modality] | None = None,
+        labels: Sequence[str] = (),
     ) -> Self:
-        """Read data that no model has met, and set up a modality to suit it."""
+        """Read data that no model has met, and set up a modality to suit it.
+
+        `labels` are the target's column and any group's, which are no input if the data has them.
+        """
         check_settings(kind := kind or kind_of(data, settings), settings)
-        return cls(
-            data, *kind.from_data(settings, data, skips), skips, options_of(settings, TableOptions)
-        )
+        modality, recordings = kind.from_labelled(settings, data, skips, labels)
+        return cls(data, modality, recordings, skips, options_of(settings, TableOptions))
 
     @classmethod
     def index(cls, data: Any, modality: Modality, skips: Skips, options: TableOptions) -> Self:
@@ -45,6 +52,12 @@ class Dataset:
             return replace(self, modality=modality)
         recordings = modality.index(self.data, self.skips, self.options)
         return replace(self, modality=modality, recordings=recordings)
+
+    def with_data(self, data: Any, options: TableOptions) -> Self:
+        """Read other data with the same modality. A file that is among both isn't read again."""
+        if self.modality.IS_TIMED and (files := self.modality.files(data)):
+            return replace(self, options=options).with_files(files)
+        return self.index(data, self.modality, self.skips, options)
 
     def with_files(self, files: Sequence[Path]) -> Self:
         """Return the recordings of these files, under these names. Only new files are read."""

@@ -18,6 +18,7 @@ from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
 from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
+from ncekit.data.tables import cells
 from ncekit.data.text import sources as text
 from ncekit.data.text.sources import first_lines
 from ncekit.errors import InputError
@@ -138,14 +139,26 @@ def _is_text(path: Path, options: TableOptions) -> bool:
 
 
 def has_column(path: Path, name: str, options: TableOptions) -> bool:
-    """Whether a table's header has this name. Only the top of a text file is read."""
-    if path.suffix.lower() in (".parquet", *tables.WORKBOOKS):
+    """Whether a table's header has this name. Only a workbook is read whole."""
+    if path.suffix.lower() == ".parquet":
+        from pyarrow import ArrowException, parquet
+
+        with suppress(ArrowException, OSError):
+            return cells.key(name) in map(cells.key, parquet.read_schema(path).names)
+        return False
+    if path.suffix.lower() in tables.WORKBOOKS:
         with suppress(InputError):
             return tables.read_table(path, name, options, quiet=True).has(name)
         return False
     lines = first_lines(text.TextFile(path, options))[: 5 + (options.header_row or 0)]
-    cell = re.compile(rf"(^|[,;\t|])\W*{name}\W*($|[,;\t|])", re.IGNORECASE)
+    cell = re.compile(rf"(^|[,;\t|])\W*{re.escape(name)}\W*($|[,;\t|])", re.IGNORECASE)
     return any(cell.search(str(line)[:2000]) for line in lines)
+
+
+def mentions(path: Path, names: Sequence[str], options: TableOptions) -> bool:
+    """Whether a table may have any of these columns, perhaps under a long preamble."""
+    top = "".join(map(str, first_lines(text.TextFile(path, options)))).casefold()
+    return any(name in top or has_column(path, name, options) for name in names)
 
 
 def is_listing(labels: Any, request: LabelRequest) -> bool:

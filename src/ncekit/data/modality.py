@@ -67,6 +67,16 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         return (modality := cls()), modality.index(data, skips, options_of(settings, TableOptions))
 
     @classmethod
+    def from_labelled(
+        cls, settings: ModalitySettings, data: Any, skips: Skips, labels: Sequence[str]
+    ) -> tuple[Self, list[Recording]]:
+        """Do as `from_data`, for data that may have these columns of labels, which are no input.
+
+        `labels` are the target's column, and then any group's.
+        """
+        return cls.from_data(settings, data, skips)
+
+    @classmethod
     def inspect(
         cls, files: list[Path], settings: ModalitySettings, skips: Skips, found: Inspection
     ) -> Self:

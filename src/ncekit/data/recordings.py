@@ -20,6 +20,7 @@ from ncekit.outputs.files import PathLike
 
 if TYPE_CHECKING:
     from ncekit.data.sound.containers import Segment
+    from ncekit.data.tables import Table
 
 MAX_NPZ_BYTES = 1 << 30
 T = TypeVar("T")
@@ -116,6 +117,8 @@ class Recording:
     """Where a sound file's samples lie."""
     columns: tuple[str, ...] = ()
     """The header of a series' table."""
+    labels: "Table | None" = None
+    """Those that a series holds, if they were asked for: a row for each stretch, from `start`."""
 
     @property
     def title(self) -> str:

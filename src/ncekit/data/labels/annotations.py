@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ncekit.data.kinds import mentions
 from ncekit.data.labels import formats
 from ncekit.data.labels.formats import Annotation, MarkedSpan
 from ncekit.data.labels.stretches import TimeColumns
@@ -31,6 +32,7 @@ from ncekit.data.recordings import find_files, walk
 from ncekit.data.spelling import normalise_name, short_list
 from ncekit.data.tables import Table, cells, read_table
 from ncekit.data.tables.reading import decode_text, read_bytes
+from ncekit.data.text.sources import TextFile, first_lines
 from ncekit.errors import InputError, warn
 
 MARKS = r"birdnet|results?|selections?|tables?|labels?|tracks?|annotations?|marks|raven|audacity"
@@ -183,7 +185,6 @@ def _walk(folder: Path, deep: bool) -> Iterator[Path]:
 
 UNNAMED = "event"
 TRACKS = {".txt", ".csv", ".tsv"}
-HEAD_LINES = 200
 # A mark, with the annotation file that holds it and the recording that it belongs to.
 MatchedMark = tuple[MarkedSpan, Path, Path]
 
@@ -202,6 +203,26 @@ def read_annotations(source: Any, request: LabelRequest, suffixes: Collection[st
         return read_listing(path, request)
     table = _labels_table(path, _match_recordings(path, found, finder, request), request)
     return labels_from_table(table, Path(), replace(request, literal=True))
+
+
+def may_name_recordings(path: Path, request: LabelRequest, suffixes: Collection[str]) -> bool:
+    """Whether a file, or any in a folder, has the header or the name of an annotation file.
+
+    Only the top of each is read, so a long log isn't parsed to find that it holds no marks.
+    """
+    is_folder = path.is_dir()
+    if not is_folder and path.suffix.lower() not in TRACKS:
+        return mentions(path, ["path", cells.key(formats.BEGIN)], request.options)
+    finder = RecordingFinder(path if is_folder else path.parent, request.recordings, suffixes)
+
+    def may_be_marks(file: Path) -> bool:
+        try:
+            return bool(_header(file, request) or finder.find(file, ""))
+        except InputError as error:
+            return not isinstance(error, NoRecordingError)
+
+    files = walk(path) if is_folder else [path]
+    return any(may_be_marks(x) for x in files if x.suffix.lower() in TRACKS)
 
 
 def count_marks(path: Path, request: LabelRequest) -> int | None:
@@ -252,16 +273,28 @@ def _read_file(path: Path, request: LabelRequest) -> Annotation | None:
             return None
         is_raven = table.has(formats.BEGIN) and not table.has("path")
         return formats.read_raven(table, request) if is_raven else None
+    if _lists_paths(header := _header(path, request)):
+        return None
     text = decode_text(str(path), read_bytes(path), request.options.encoding)
-    for line in formats.LINE_END.split(text, HEAD_LINES)[:HEAD_LINES]:
+    if header and not re.search(r"[\r\n]\\\t", text):
+        start = TimeColumns.among(header).start
+        return formats.read_raven(read_table(path, start, request.options), request)
+    return formats.read_audacity(str(path), text)
+
+
+def _header(path: Path, request: LabelRequest) -> list[str]:
+    """Return the names in the first line that has a path or both ends of a mark, if any has."""
+    for line in map(str, first_lines(TextFile(path, request.options))):
         if re.match(r'[\s"]*[-.]?\d', line):  # A mark, whatever it is called, and so no header.
             continue
-        names = [cells.key(x).strip('"') for x in re.split(r"[\t;,|]", line)]
-        if "path" in names or "path" in names[0].split(" ")[:1]:
-            return None
-        if (times := TimeColumns.among(names)).complete and not re.search(r"[\r\n]\\\t", text):
-            return formats.read_raven(read_table(path, times.start, request.options), request)
-    return formats.read_audacity(str(path), text)
+        names = [cells.key(x).strip('"') for x in re.split(r"[\t;,|]", line.rstrip("\n"))]
+        if _lists_paths(names) or TimeColumns.among(names).complete:
+            return names
+    return []
+
+
+def _lists_paths(header: list[str]) -> bool:
+    return "path" in header or any(x.split(" ")[0] == "path" for x in header[:1])
 
 
 def _read_folder(

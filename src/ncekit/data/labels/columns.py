@@ -5,12 +5,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ncekit.data import tables
+from ncekit.data.kinds import has_column, mentions
 from ncekit.data.labels.roles import class_columns, indicator_columns, label_columns, names_a_unit
 from ncekit.data.labels.table import MAX_CLASSES, LabelRequest, LabelTable
 from ncekit.data.recordings import list_files
@@ -33,7 +35,8 @@ def only_target(labels: Any, request: LabelRequest) -> str | None:
         files = [x for x in list_files([labels]) if x.suffix.lower() in tables.SUFFIXES]
         if not files:
             return None
-        labels = files[0]
+        if has_column(labels := files[0], request.target, request.options):
+            return None
     table = _read_table(labels, request)
     if table is None or table.has(request.target):
         return None
@@ -93,7 +96,9 @@ def find_groupings(labels: LabelTable, target: str) -> list[Grouping]:
 
 def _read_table(labels: Any, request: LabelRequest) -> Table | None:
     """Read a table that lists files or holds text, or else a log."""
-    for required in (("path", "text"), None):
+    keys = "path", "text"
+    is_log = isinstance(labels, Path) and not mentions(labels, keys, request.options)
+    for required in [None] if is_log else [keys, None]:
         with suppress(InputError):
             return tables.read_table(labels, required, request.options, quiet=True)
     return None

@@ -120,15 +120,15 @@ def read_labelled_data(
     source: Any, request: LabelRequest, settings: ModalitySettings, skips: Skips
 ) -> Labels:
     """Read labels as `read_labels` does, where the modality is to be set up from their data."""
-    columns = [request.target, request.group or request.target]
     if (table := _listing(source, request)) is None:
-        whole = Dataset.read(source, replace(settings, **given_options(request.options)), skips)
-        return read_labels(source, request, whole.modality.without(columns), skips)
+        settings = replace(settings, **given_options(request.options))
+        whole = Dataset.read(source, settings, skips, labels=request.columns)
+        return read_labels(source, request, whole.modality, skips, whole.recordings)
     settings = replace(settings, **given_options(for_listed(request.options)))
-    whole = Dataset.read(table.files, settings, skips)
+    whole = Dataset.read(table.files, settings, skips, labels=request.columns)
     if whole.modality.KEY != "path":  # The table has the text itself, beside where it came from.
         return read_labels(source, request, whole.modality, skips)
-    return _listed(table, whole.read_by(whole.modality.without(columns)), request)
+    return _listed(table, whole, request)
 
 
 def _listing(source: Any, request: LabelRequest) -> LabelTable | None:
@@ -139,6 +139,8 @@ def _listing(source: Any, request: LabelRequest) -> LabelTable | None:
     suffixes = _annotated_suffixes(request.recordings)
     if request.recordings or Path(source).suffix == ".npz" or lists_files(Path(source), request):
         return annotations.read_annotations(source, request, suffixes)
+    if not annotations.may_name_recordings(Path(source), request, suffixes):
+        return None
     with warnings.catch_warnings(record=True, action="always") as held:
         try:
             table = annotations.read_annotations(source, request, suffixes)

@@ -59,6 +59,11 @@ class LabelRequest:
             raise InputError("--group and --no-group ask for opposite things. Drop one.")
 
     @property
+    def columns(self) -> list[str]:
+        """The target's column, and then any group's."""
+        return [self.target, *filter(None, [self.group])]
+
+    @property
     def group_column(self) -> str | None:
         """The column to group by, unless the groups are the recordings themselves."""
         return None if cells.key(self.group or "path") == "path" else self.group

@@ -2,16 +2,27 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ncekit.data.kinds import has_column, mentions
 from ncekit.data.labels.roles import RESERVED, names_a_unit, target_columns, with_class_lists
 from ncekit.data.labels.table import LabelRequest, LabelTable, labels_from_table
 from ncekit.data.options import TableOptions
-from ncekit.data.recordings import Ints, Recording, Skips, column_names, file_key, shown
+from ncekit.data.recordings import (
+    NothingReadError,
+    Recording,
+    Skips,
+    column_names,
+    file_key,
+    paths_in,
+    shown,
+)
 from ncekit.data.series import indexing, sources
 from ncekit.data.series.roles import CODE_CHANGES, Roles, group_codes
 from ncekit.data.series.sources import Cases
@@ -31,50 +42,95 @@ def are_inline(source: Any, options: TableOptions, known: Sequence[Recording]) -
         return False
     if file_key(shown(Path(source))) in map(file_key, {x.name for x in known}):
         return True
-    try:
+    if has_column(path := Path(source), "path", options):
+        return False
+    if not mentions(path, ["path"], options):
+        return True
+    try:  # The header may lie under a long preamble.
         return not read_table(source, "path", options, quiet=True).has("path")
     except InputError:
         return True
 
 
+def keep_labels(found: indexing.Indexed, roles: Roles, labels: Sequence[str]) -> Recording:
+    """Return the recording, with its labels if it has these columns: the target and any group."""
+    with suppress(InputError):
+        if labels:
+            return _labelled(found, roles, labels)
+    return found.recording
+
+
 def read(
-    source: Any, roles: Roles, rate: float, request: LabelRequest, skips: Skips
+    source: Any,
+    roles: Roles,
+    rate: float,
+    request: LabelRequest,
+    skips: Skips,
+    known: Sequence[Recording],
 ) -> tuple[LabelTable, list[Recording]]:
-    """Read series and their labels, with a row for each stretch in which the label is constant."""
-    target, group = request.target, request.group
+    """Read series and their labels, with a row for each stretch in which the label is constant.
+
+    Files whose recordings are among the `known`, with their labels, aren't read again.
+    """
+    target = request.target
     if {*map(cells.key, target_columns(target))} & {*map(cells.key, roles.channels)}:
         raise InputError(
             f"{target} is one of the model's channels, so its features give the answer away. "
             f"Fit again with --ignore {target}."
         )
-    columns: dict[str, list[str]] = defaultdict(list)
-    lines: list[Ints] = []
     inputs = sources.find(source, roles.filled(request.options), roles.known)
-
-    def recordings() -> Iterator[Recording]:
-        for found in indexing.read(inputs, roles, rate, skips):
-            recording, table = found.recording, _label_rows(found, target)
-            names = [target, group or target] + ["split"] * table.has("split")
-            names = list(dict.fromkeys(names + _possible_groups(table, roles, names)))
-            firsts = np.flatnonzero(np.diff(np.append(-1, group_codes(table, names))))
-            starts, table = recording.log.times[firsts], table.take(firsts)
-            ends = [*map(repr, starts[1:].tolist()), ""]
-            texts = {name: table.cells(name) for name in names}
-            texts |= {"start": list(map(repr, starts.tolist())), "end": ends}
-            texts["path"] = [recording.name] * len(ends)
-            texts["recording"] = [recording.part or ""] * len(ends)
-            done = len(columns["path"])
-            for name in {*texts, *columns}:
-                columns[name] += [""] * (done - len(columns[name])) + texts.get(
-                    name, [""] * len(ends)
-                )
-            lines.append(table.lines)
-            yield recording
-
-    kept = indexing.spill_to_disk(recordings())
+    reusable = _by_file(known, request.columns) if paths_in(source) else {}
+    found = [replace(y, name=x.name) for x in inputs for y in reusable.get(file_key(x.name), ())]
+    new = [x for x in inputs if file_key(x.name) not in reusable]
+    if new := [x for x in new if not (found and x.name in skips.causes)]:
+        skips = replace(skips, batched=skips.batched or len(inputs) > 1)
+        with suppress(NothingReadError):
+            parts = indexing.read(new, roles, rate, skips)
+            found += indexing.spill_to_disk(_labelled(x, roles, request.columns) for x in parts)
+        order = {x.name: number for number, x in enumerate(inputs)}
+        found.sort(key=lambda recording: order[recording.name])
+    if not found:
+        raise NothingReadError
     name = str(source) if isinstance(source, str | os.PathLike) else "the series"
-    table = Table.from_columns(name, columns, np.concatenate(lines))
-    return labels_from_table(table, None, request), kept
+    return labels_from_table(_joined(name, found), None, request), found
+
+
+def _by_file(known: Sequence[Recording], labels: Sequence[str]) -> dict[str, list[Recording]]:
+    """Group the recordings that have kept these labels by their file."""
+    files = defaultdict[str, dict[str | None, Recording]](dict)
+    for recording in known:
+        if recording.labels is not None and all(map(recording.labels.has, labels)):
+            files[file_key(recording.name)][recording.part] = recording
+    return {file: list(parts.values()) for file, parts in files.items()}
+
+
+def _labelled(found: indexing.Indexed, roles: Roles, labels: Sequence[str]) -> Recording:
+    """Give a recording the rows in which its labels, or any column that may group them, change."""
+    recording, table = found.recording, _label_rows(found, labels[0])
+    names = [*labels, *["split"] * table.has("split")]
+    names = list(dict.fromkeys(names + _possible_groups(table, roles, names)))
+    firsts = np.flatnonzero(np.diff(np.append(-1, group_codes(table, names))))
+    table = table.take(firsts)
+    columns = {name: table.cells(name) for name in names}
+    columns["start"] = list(map(repr, recording.log.times[firsts].tolist()))
+    return replace(recording, labels=Table.from_columns(table.name, columns, table.lines))
+
+
+def _joined(name: str, recordings: Sequence[Recording]) -> Table:
+    """Make one labels table of the recordings' labels. A column that one lacks is blank there."""
+    columns, lines = defaultdict[str, list[str]](list), []
+    for recording in recordings:
+        table = recording.labels
+        assert table is not None
+        texts, done = {x: table.cells(x) for x in table.header}, len(columns["path"])
+        texts["end"] = [*texts["start"][1:], ""]
+        texts["path"] = [recording.name] * len(table)
+        texts["recording"] = [recording.part or ""] * len(table)
+        for column in {*texts, *columns}:
+            columns[column] += [""] * (done - len(columns[column]))
+            columns[column] += texts.get(column, [""] * len(table))
+        lines.append(table.lines)
+    return Table.from_columns(name, columns, np.concatenate(lines))
 
 
 def _possible_groups(table: Table, roles: Roles, taken: list[str]) -> list[str]:

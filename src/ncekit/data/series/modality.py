@@ -62,11 +62,17 @@ class Series(SequenceModality, tag="series"):
     def from_data(
         cls, settings: ModalitySettings, data: Any, skips: Skips
     ) -> tuple[Self, list[Recording]]:
+        return cls.from_labelled(settings, data, skips, ())
+
+    @classmethod
+    def from_labelled(
+        cls, settings: ModalitySettings, data: Any, skips: Skips, labels: Sequence[str]
+    ) -> tuple[Self, list[Recording]]:
         found = sources.sample(sources.find(data, options_of(settings, TableOptions)), skips)
-        roles = indexing.choose_roles(found, settings)
+        roles = indexing.choose_roles(found, settings).without(labels)
         chosen = RowSelection.parse(settings.rows, settings.between, roles.date_order)
         parts = indexing.read(found, roles, settings.rate or 1.0, skips, chosen)
-        recordings = indexing.spill_to_disk(x.recording for x in parts)
+        recordings = indexing.spill_to_disk(marks.keep_labels(x, roles, labels) for x in parts)
         usual = logs.usual_rate(recordings)
         rate = float(settings.rate or usual)
         recordings = logs.drop_too_slow(recordings, rate, min(rate, usual), skips)
@@ -150,7 +156,8 @@ class Series(SequenceModality, tag="series"):
         options = self.roles.filled(request.options)
         if request.recordings or not marks.are_inline(source, options, known):
             return None
-        labels, recordings = marks.read(source, self.roles, self.rate, request, skips)
+        known = list(filter(self.can_reuse, known))
+        labels, recordings = marks.read(source, self.roles, self.rate, request, skips, known)
         return labels, self._usable(recordings, skips)
 
     def _usable(self, recordings: list[Recording], skips: Skips) -> list[Recording]:

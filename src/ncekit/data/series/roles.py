@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ncekit.data.labels.roles import target_columns
 from ncekit.data.options import DateOrder, ReadOptions, TableOptions, TimeUnit
 from ncekit.data.recordings import Ints, Numbers
 from ncekit.data.series import clock
 from ncekit.data.series.logs import MANY_ROWS
 from ncekit.data.spelling import name_words, prose_list
-from ncekit.data.tables import FittedLayout, Table, numeric
+from ncekit.data.tables import FittedLayout, Table, cells, numeric
 from ncekit.errors import InputError, warn
 
 KEY_NAME = re.compile(
@@ -135,6 +136,13 @@ class Roles:
     def filled(self, options: TableOptions) -> TableOptions:
         """Complete the options for new logs, which have the fit's encoding by default."""
         return replace(options, encoding=options.encoding or self.encoding)
+
+    def without(self, labels: Sequence[str]) -> "Roles":
+        """Take none of these columns for a channel, since they hold labels."""
+        keys = {cells.key(name) for column in labels for name in target_columns(column)}
+        if not (channels := [x for x in self.channels if cells.key(x) not in keys]):
+            raise InputError("The labels are the series' only channel. Check --target.")
+        return replace(self, channels=channels)
 
     def describe(self) -> str:
         """Say in one line which columns have which role."""
