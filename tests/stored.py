@@ -36,6 +36,7 @@ ANSWERS = {
     "image-classic": lambda model: model.predict_proba(IMAGES),
     "text-classic": lambda model: model.predict_proba(LINES),
     "sound-pretrained": lambda model: model.predict_proba([CHIRP])[0],
+    "sound-slowed": lambda model: model.predict_proba([CHIRP])[0],
     "image-pretrained": lambda model: model.predict_proba(IMAGES),
     "text-pretrained": lambda model: model.predict_proba(LINES),
     "sound-onnx": lambda model: model.predict_proba([CHIRP])[0],

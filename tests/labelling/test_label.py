@@ -114,14 +114,12 @@ def test_it_goes_on_without_a_model_that_it_cant_get_or_train(run, monkeypatch):
     assert not Path("other").exists()
 
 
-@pytest.mark.parametrize(("rate", "kept"), [(8000, "stand-in"), (192_000, "classic")])
-def test_the_pretrained_model_is_the_default_except_for_ultrasound(run, monkeypatch, rate, kept):
-    write_beeps(each=2, known=1, rate=rate)
+def test_the_pretrained_model_is_the_default(run, monkeypatch):
+    write_beeps(each=2, known=1, rate=8000)
     ncekit.load("classic").fit("data/00.wav").save("stand-in")
     monkeypatch.setattr(Sound, "PRETRAINED", "stand-in")
     result = beeps(run, "--minutes", 0, "--json")
-    assert result.json["kept"] == kept and "will take about" in result.err
-    assert ("ultrasound" in " ".join(result.json["notes"])) == (kept == "classic")
+    assert result.json["kept"] == "stand-in" and "will take about" in result.err
 
 
 @pytest.mark.parametrize("known", [2, 3, 4])

@@ -195,6 +195,17 @@ class Encoder(StoredNetwork):
         self.check_kind(type(modality))
         return self
 
+    def forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, "Encoder"]:
+        """Do as `fit`, but give each form of it that suits this data, the likeliest first.
+
+        A key is what follows the source's name, and is empty for its usual form.
+        """
+        return {"": self.fit(modality, recordings)}
+
+    def best_form(self, modality: Modality, recordings: Sequence[Recording]) -> "Encoder":
+        """Return the likeliest of `forms`."""
+        return next(iter(self.forms(modality, recordings).values()))
+
     def for_embedding(self, data: Any, skips: Skips) -> "Encoder":
         """Do as `fit`, for features that are written out: one layer, and not too many words."""
         return self

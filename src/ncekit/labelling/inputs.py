@@ -18,9 +18,8 @@ from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import MAX_AUDIBLE_RATE, ModalitySettings, given_options
+from ncekit.data.options import ModalitySettings, given_options
 from ncekit.data.recordings import Skips, find_files, list_files, paths_in
-from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
@@ -158,9 +157,10 @@ class Sources:
         modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
         try:
             source = open_encoder(name, self.device, SourceOptions(layer))
-            encoder = source.fit(modality, recordings)
-            lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
-            seconds = encoder.estimate_seconds(lacking) if lacking else 0
+            forms, seconds = source.forms(modality, recordings), 0.0
+            for encoder in forms.values():
+                lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
+                seconds += encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
             if named or layer is not None:
                 raise
@@ -170,13 +170,7 @@ class Sources:
             f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
         )
         self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not named)
-        rate = modality.rate if isinstance(modality, SequenceModality) else 0
-        if doubt := rate > MAX_AUDIBLE_RATE and not named:
-            self._warn(
-                "The pretrained model is kept only if the labels favour it: it was made for "
-                f"speech, and sound at {rate:,} Hz may be ultrasound."
-            )
-        (self.trailing if doubt else self.leading)[name] = source
+        self.leading |= {name + form: encoder for form, encoder in forms.items()}
 
     def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:
         """Train a network on the data, with no labels."""

@@ -44,7 +44,7 @@ class OpenData(Dataset):
         opened, skips = open_encoder(source, device, options).reading(reading), Skips(strict)
         data = without_files(data, apart, opened.kind_of)
         whole = opened.read(data, skips)
-        encoder = opened.fit(whole.modality.without(labels), whole.recordings)
+        encoder = opened.best_form(whole.modality.without(labels), whole.recordings)
         return cls(**vars(whole.read_by(encoder.modality)), encoder=encoder)
 
     def check_output(self, output: Path) -> None:

@@ -114,7 +114,7 @@ def make_candidates(
 
     def fitted(name: str, source: Encoder) -> Encoder:
         try:
-            return source.fit(modality, labelled.recordings)
+            return source.best_form(modality, labelled.recordings)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
 

@@ -227,9 +227,9 @@ def test_ultrasound_is_warned_of_where_another_source_has_read_it(tiny, tmp_path
     labels, source = pd.DataFrame({"path": paths, "label": [*"abababab"]}), f"hf:{tiny('whisper')}"
     with pytest.warns(InputWarning, match="hears only up to 8 kHz"):
         if job == "label":
-            ncekit.label(paths, labels, minutes=0, pretrained=source)
+            ncekit.label(paths, labels, minutes=0, pretrained=source, layer=1)
         else:
-            ncekit.probe("classic", labels, compare=[source])
+            ncekit.probe("classic", labels, compare=[source], layer=1)
 
 
 def test_ultrasound_is_warned_of(tiny, tmp_path):

@@ -88,7 +88,8 @@ class HubNetwork(PretrainedNetwork):
             model.embeddings.random_masking = lambda patches, *_, **__: (patches, None, None)
         model = UnpaddedWhisper(model) if config.model_type == "whisper" else model
         pooled = isinstance(card.input, ImageInput) and card.input.pooled_output
-        layers = Layers(model, [-1 if n == last else n for n in card.layers], pooled)
+        numbers = [-1 if n == last else n for n in card.layers]
+        layers = Layers(model, numbers, pooled, card.hidden_units)
         return layers.to(self.device).eval().requires_grad_(False)
 
     def __call__(self, *batch: Tensor) -> list[Tensor]:
@@ -276,12 +277,13 @@ class Layers(nn.Module):
     """Runs a model only as far as the deepest of `layers`, and returns the states of each.
 
     They are numbered as the model's `hidden_states` are, and −1 is the last. Without `layers`, it
-    returns all. If `pooled`, the last is the model's pooled output, where it has one.
+    returns all. If `pooled`, the last is the model's pooled output, where it has one. With
+    `hidden`, a layer is the input of the last dense layer in the block that gives it.
     """
 
-    def __init__(self, model: nn.Module, layers: Sequence[int], pooled: bool) -> None:
+    def __init__(self, model: nn.Module, layers: Sequence[int], pooled: bool, hidden: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.hidden = model, hidden
         self.depth = len(self.blocks)
         self.layers = [self.depth if n < 0 else n for n in layers or range(self.depth + 1)]
         # A dense layer there is a classifier's, and is seldom trained.
@@ -303,14 +305,19 @@ class Layers(nn.Module):
                 raise _DeepEnoughError
 
         with ExitStack() as hooks, suppress(_DeepEnoughError):
-            for layer, block in enumerate(self.blocks):
+            for layer, block in enumerate(self.blocks, self.hidden):
                 if layer in self.layers:
+                    taker = _last_dense(block) if self.hidden else block
                     hook = partial(keep, layer)
-                    hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+                    hooks.enter_context(taker.register_forward_pre_hook(hook, with_kwargs=True))
             output = self.model(values, **{} if mask is None else {"attention_mask": mask})
             pooled = getattr(output, "pooler_output", None) if self.pooled else None
             states[self.depth] = output[0] if pooled is None else pooled.flatten(1)
         return [states[layer].float() for layer in self.layers]
+
+
+def _last_dense(block: nn.Module) -> nn.Module:
+    return [block, *(x for x in block.modules() if isinstance(x, nn.Linear))][-1]
 
 
 class _DeepEnoughError(Exception):

@@ -89,6 +89,10 @@ class ModelCard:
     """The layers in use."""
     tried: tuple[Count, ...] = ()
     """The layers that a probe computes in one pass, to choose from."""
+    hidden_units: bool = False
+    """Whether a layer in use stands for the hidden units of the block that gives it."""
+    slowing: Length = 1
+    """How many times the rate of `input` is the model's own, so that it hears sound slowed."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,26 +1,39 @@
 """Feeding sound of any length to a pretrained network."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 import torch
 from torch import nn
 
+from ncekit.data.dataset import Dataset
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.frontends import Frontend, Waveform
-from ncekit.data.options import MAX_AUDIBLE_RATE, TableOptions
-from ncekit.data.recordings import Floats, Recording, Skips
+from ncekit.data.modality import Modality
+from ncekit.data.options import MAX_AUDIBLE_RATE, MAX_RATE
+from ncekit.data.recordings import Floats, Recording, Skips, paths_in
+from ncekit.data.sequence_modality import in_time
 from ncekit.data.sound.modality import Sound
+from ncekit.data.sound.spectrum import Spectrum
+from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.opening import classic_encoder
+from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
 from ncekit.encoders.pretrained.network import PretrainedNetwork, SoundInput
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.errors import InputError, warn
 
 SORTED_SECONDS, BATCH_SECONDS = 200, 24
+SPEECH_HZ = 2000
+"""Nine tenths of the energy of speech lie below it."""
+EARLY_LAYERS = (1, 2)
+"""Their hidden units answer to shapes in the spectrum. Later ones keep only what words need."""
 
 
 class SampleFrames(Sound, tag="audio"):
@@ -32,16 +45,17 @@ class SampleFrames(Sound, tag="audio"):
     def frontend(self) -> Frontend:
         return Waveform(self.hop, 0)
 
-    def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
-        self.check_hearing(recordings := super().index(data, skips, options))
+    def _noting_ultrasound(self, recordings: list[Recording]) -> list[Recording]:
+        self.check_hearing(recordings)
         return recordings
 
     def check_hearing(self, recordings: Sequence[Recording]) -> None:
         rate = max((x.rate for x in recordings), default=0)
-        if rate > max(MAX_AUDIBLE_RATE, self.rate):
+        if rate > max(MAX_AUDIBLE_RATE, 2 * self.rate):
             warn(
                 f"Sound at {rate / 1e3:g} kHz may hold ultrasound, and this pretrained model hears "
-                f"only up to {self.rate / 2e3:g} kHz. For what lies above, use classic or fit cpc."
+                f"only up to {self.rate / 2e3:g} kHz. For what lies above, use classic, fit cpc, "
+                "or run label on such sound without --layer."
             )
 
 
@@ -72,6 +86,45 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
     @cached_property
     def modality(self) -> SampleFrames:
         return SampleFrames("fast", self.form.rate, hop=self.form.hop)
+
+    @property
+    def title(self) -> str:
+        return super().title + f", slowed {self.card.slowing} times" * (self.card.slowing > 1)
+
+    def read(self, data: Any, skips: Skips) -> Dataset:
+        """Until it is fitted, files are read at their own rate, which `forms` goes by."""
+        if self.choices and paths_in(data):
+            self.check_kind(self.kind_of(data), self.card.name)
+            return classic_encoder().reading(self.options).read(data, skips)
+        return super().read(data, skips)
+
+    def forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Encoder]:
+        """A model of speech also hears the sound slowed, if it is high or has a high part."""
+        self.check_kind(type(modality))
+        rate, limit = round(in_time(modality, self.card.name).rate), self.form.rate / 2
+        if len(self.choices) < 2 or rate <= self.form.rate:
+            return super().forms(modality, recordings)
+        spectrum = Spectrum.measure(recordings, rate)
+        is_high, top = spectrum.quantile(2 / 3) > SPEECH_HZ, spectrum.quantile(0.999)
+        if not is_high and top <= limit:
+            return super().forms(modality, recordings)
+        # The last third of a recorder's range is mostly its own noise.
+        highest = np.clip(rate / 3, spectrum.quantile(0.8), top)
+        times = min(max(2, math.ceil(highest / limit)), MAX_RATE // self.form.rate)
+        slowed = {", slowed": self._fitted(_slowed(self.network, times), [])}
+        usual = {"": self.fit(modality, [])} if spectrum.quantile(0.1) < limit else {}
+        return {**slowed, **usual} if is_high else {**usual, **slowed}
+
+    def parts(self) -> list[Part]:
+        if not self.card.hidden_units:
+            return super().parts()
+        return [
+            Part(
+                f"early layers on sound slowed {self.card.slowing} times",
+                self,
+                slice(0, self.width),
+            )
+        ]
 
     def layers(self) -> list[nn.Module]:
         name = self.card.name  # Only a model of the hub keeps a name that opens it.
@@ -143,3 +196,24 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         layers = [x.mean(2) if x.ndim == 4 and self.form.averages_bands else x for x in layers]
         layers = [x.reshape(len(x), -1, x.shape[-1]) for x in layers]
         return torch.cat([x[:, (centres * x.shape[1]).long()] for x in layers], 2).numpy()
+
+
+def _slowed(network: PretrainedNetwork, times: int) -> PretrainedNetwork:
+    """Return the hidden units of the first blocks, for sound that is played so many times slower.
+
+    The units are many, so only every second frame is kept.
+    """
+    card, form = network.card, network.card.input
+    assert isinstance(form, SoundInput)
+    form = msgspec.structs.replace(
+        form,
+        rate=times * form.rate,
+        hop=2 * form.hop,
+        window=form.window // 2,
+        margins=tuple(x // 2 for x in form.margins),
+    )
+    card = replace(card, input=form, tried=(), hidden_units=True, slowing=times)
+    network = replace(network, card=card).at(*EARLY_LAYERS[: len(card.widths) - 1])
+    found = dict(zip(network.card.layers, inputs.widths(network, network.trial()), strict=True))
+    widths = tuple(found.get(layer, width) for layer, width in enumerate(card.widths))
+    return replace(network, card=replace(network.card, widths=widths))
