@@ -1,4 +1,5 @@
 import gc
+import itertools
 import json
 import os
 import shutil
@@ -6,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,10 +16,12 @@ import pytest
 import shortcuts
 import torch
 from filelock import FileLock
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import ncekit
 from ncekit import cli
 from ncekit.cpc.encoder import CPCEncoder
+from ncekit.data.sound import decoding
 from ncekit.data.sound.synthetic import write_corpus
 from ncekit.encoders.pretrained import hub
 from ncekit.evaluation import maps
@@ -90,6 +94,37 @@ def hasty(monkeypatch):
 def shrink(monkeypatch):
     """Makes one of `shortcuts.LIMITS` small, from then on."""
     return lambda limit: shortcuts.take(shortcuts.LIMITS[limit], monkeypatch.setattr)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Presses Ctrl-C once, in the training step that has the given number from now on."""
+    with ExitStack() as hooks:
+
+        def at(step):
+            steps = itertools.count()
+
+            def before_update(*_):
+                if next(steps) == step:
+                    signal.raise_signal(signal.SIGINT)
+
+            hooks.enter_context(register_optimizer_step_pre_hook(before_update))
+
+        yield at
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The stems of the sound `files` that are decoded. `before` is called with each first."""
+    watch, samples = SimpleNamespace(files=[], before=lambda stem: None), decoding.samples
+
+    def watched(recording, *arguments):
+        watch.before(recording.source.stem)
+        watch.files.append(recording.source.stem)
+        return samples(recording, *arguments)
+
+    monkeypatch.setattr(decoding, "samples", watched)
+    return watch
 
 
 @pytest.fixture

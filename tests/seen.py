@@ -3,10 +3,12 @@
 import re
 import warnings
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from sounds import RATE
 
 import ncekit
 
@@ -41,6 +43,16 @@ def assert_numbers(table, expected, message=""):
     np.testing.assert_allclose(
         found.log_prob(points), wanted.log_prob(points), 1e-9, 1e-9, err_msg=message
     )
+
+
+@cache
+def _log_mel(rate):
+    return ncekit.load("classic").set_params(rate=rate).fit([np.zeros(rate)])
+
+
+def heard(data, rate=RATE):
+    """Return the log-mel frames of sound, which change with any sample. Arrays are at `rate`."""
+    return _log_mel(rate).transform(data, per="frame")
 
 
 @contextmanager

@@ -30,9 +30,24 @@ SKETCHY = HASTY | {
     "nce.density.model.VALIDATION_ROWS": 64,
     "nce.density.model.SHOWN_SAMPLES": 64,
 }
-# Limits that only large inputs reach, made small so that small inputs take the same ways.
+# Limits that only large or long jobs reach, made small so that a test's job reaches them too.
 LIMITS = {
     "logs in memory": {"data.series.indexing.MEMORY_BYTES": 10_000},
+    "blocks of sound": {"data.sound.decoding.BLOCK": 999, "cpc.embedding.JOB_NUMBERS": 30 * 256},
+    "pieces of text": {"data.text.sources.MAX_PIECE": 13, "data.text.tokens.BLOCK": 7},
+    "batches of files": {"encoders.passes.BATCH_FILES": 2},
+    "chunks of output": {"encoders.spool.CHUNK_BYTES": 200},
+    "time between commits": {"encoders.passes.COMMIT_SECONDS": 0},
+    "waits for a held file": {"outputs.files.PAUSES": (0, 0, 0)},
+    "records of outputs": {"outputs.records.MAX_RECORDS": 6},
+    "unpacked tables": {"data.tables.table.MAX_BYTES": 10**5},
+    "training of flows": {"nce.noise.distributions.FLOW_STEPS": 30},
+    "training of critics": {
+        "nce.information.critics.STEPS": 30,
+        "nce.information.critics.FOLDS": 3,
+        "nce.information.critics.MEMBERS": 1,
+        "nce.information.critics.BATCH": 128,
+    },
     "pieces of tables": {"data.tables.reading.PIECE_BYTES": 9000},
 }
 

@@ -9,7 +9,6 @@ from pictures import write_classes
 from sounds import speech, write
 
 import ncekit
-from ncekit.data.series.roles import Roles
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
@@ -99,5 +98,3 @@ def test_a_clock_of_many_columns_is_a_plain_list(run, tmp_path):
     frame = pd.DataFrame(fields | {"flow": np.sin(np.arange(200) / 7)})
     frame.to_csv(tmp_path / "log.csv", index=False)
     assert "year, month, day and hour\n" in run("inspect", tmp_path / "log.csv").out
-    assert "time from year, month, day and hour" in Roles(["flow"], time=(*fields,)).describe()
-    assert "time from date and time" in Roles(["flow"], time=("date", "time")).describe()

@@ -10,17 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import xlsxwriter
+from seen import log
 from sounds import write
 from stored import STORED
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.options import TableOptions
-from ncekit.data.series.sources import read_ts
-from ncekit.data.tables import read_table
-from ncekit.data.tables import table as limits
-from ncekit.data.text import sources
-from ncekit.outputs.folder import schema
+
+pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
 
 def workbook(path, far, sheet=0, value=1):
@@ -33,20 +30,20 @@ def workbook(path, far, sheet=0, value=1):
 
 def test_a_far_cell_counts_only_if_it_is_filled_and_on_the_sheet_that_is_read(tmp_path):
     with pytest.raises(InputError, match="reaches to XFD1048576"):
-        read_table(workbook(tmp_path / "a.xlsx", "XFD1048576"))
+        log(workbook(tmp_path / "a.xlsx", "XFD1048576"))
     for options in ({"sheet": 1}, {"value": None}):
-        assert len(read_table(workbook(tmp_path / "a.xlsx", "XFD1048576", **options))) == 2
+        assert log(workbook(tmp_path / "a.xlsx", "XFD1048576", **options)).rows == 2
 
 
-def test_packed_tables_are_measured_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 10**5)
+def test_packed_tables_are_measured_unpacked(tmp_path, shrink):
+    shrink("unpacked tables")
     with zipfile.ZipFile(workbook(tmp_path / "a.xlsx", "A4"), "a", zipfile.ZIP_DEFLATED) as book:
         book.writestr("xl/more.xml", bytes(10**6))
     table = pa.table({"x": np.zeros(10**5)})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", use_dictionary=False)
     for name in ("a.xlsx", "a.parquet"):
         with pytest.raises(InputError, match="when unpacked"):
-            read_table(tmp_path / name)
+            log(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -61,19 +58,20 @@ def test_packed_tables_are_measured_unpacked(tmp_path, monkeypatch):
 def test_text_tables(text, message, tmp_path):
     (path := tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_table(path, "c0" if message == "cells" else None)
+        log(path, header_row=1 if message == "cells" else None)
 
 
 def test_a_wide_table_within_the_limits_is_read(tmp_path):
     rows = np.random.default_rng(0).random((2, 8000))
     np.savetxt(path := tmp_path / "a.csv", rows, delimiter=",")
-    assert read_table(path).numbers("7999").tolist() == rows[:, -1].tolist()
+    found = log(path, columns="7999")
+    assert (found.rows, found.channels) == (2, ["7999"])
 
 
 def test_ragged_cases_count_as_padded(tmp_path):
     (path := tmp_path / "a.ts").write_text("@data\n" + "1," * 30_000 + "1" + ":1" * 10_000)
     with pytest.raises(InputError, match="cells"):
-        read_ts(path, "utf-8")
+        log(path)
 
 
 def test_an_array_cant_claim_more_than_it_holds(tmp_path):
@@ -81,13 +79,12 @@ def test_an_array_cant_claim_more_than_it_holds(tmp_path):
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**11, 2)}
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(InputError, match="isn't a whole"):
-        read_table(path)
+        ncekit.fit_noise(path)
 
 
 def test_text_that_unpacks_without_end(tmp_path):
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(b"word " * 10**7))
-    with pytest.raises(InputError, match="200 times its size"):
-        all(sources.TextFile(path, TableOptions()).lines())
+    assert "200 times its size" in ncekit.inspect(path).causes[str(path)]
 
 
 @pytest.mark.parametrize("rate", [1, 800_000])
@@ -98,6 +95,6 @@ def test_a_rate_that_no_sound_has(rate, tmp_path):
 
 def test_a_huge_file_in_a_model(tmp_path):
     config = shutil.copytree(STORED / "format-1/lm", tmp_path / "m") / "config.json"
-    config.write_text(json.dumps({"more": "x" * schema.MAX_BYTES[config.name]}))
+    config.write_text(json.dumps({"more": "x" * 17 * 10**6}))
     with pytest.raises(InputError, match="over the limit of 16 MB"):
         ncekit.load(config.parent)

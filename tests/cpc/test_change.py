@@ -54,6 +54,12 @@ def test_stretched_walks_and_coins_are_noise(fill):
         assert is_stretched_noise([FILLS[fill](values, np.arange(ROWS) / 8)[:, None]])
 
 
+def test_interpolated_coins_are_noise_though_most_lie_in_line_with_their_neighbours():
+    coins = [np.random.default_rng(seed).integers(2, size=ROWS) for seed in range(10)]
+    found = [is_stretched_noise([FILLS["linear"](x, np.arange(ROWS) / 3)[:, None]]) for x in coins]
+    assert sum(found) >= 8
+
+
 def test_a_walk_that_is_held_for_only_two_rows_is_noise():
     walk = np.random.default_rng(0).normal(size=ROWS // 2).cumsum()
     assert is_stretched_noise([walk.repeat(2)[:, None]])

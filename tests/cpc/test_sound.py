@@ -1,5 +1,5 @@
 import copy
-import signal
+import json
 
 import numpy as np
 import polars as pl
@@ -16,9 +16,6 @@ from torch.testing import assert_close
 
 import ncekit
 from ncekit import CPC, InputError, InputWarning
-from ncekit.cpc import embedding
-from ncekit.data.sound import decoding
-from ncekit.training.gradient import GradientTask
 
 pytestmark = pytest.mark.usefixtures("hasty")
 CLIPS = [speech(1, seed) for seed in range(12)]
@@ -43,11 +40,10 @@ def test_a_clip_embeds_the_same_alone_and_beside_others(model):
 
 
 @pytest.mark.parametrize("per", ["item", "window", "frame"])
-def test_a_long_file_in_blocks_gives_the_frames_of_the_whole(model, per, monkeypatch):
+def test_a_long_file_in_blocks_gives_the_frames_of_the_whole(model, per, shrink):
     clips = [speech(0.3), speech(5), speech(0.3, 1)]
     whole = model.transform(clips, per=per)
-    monkeypatch.setattr(decoding, "BLOCK", 3001)
-    monkeypatch.setattr(embedding, "JOB_NUMBERS", 30 * 256)
+    shrink("blocks of sound")
     np.testing.assert_allclose(model.transform(clips, per=per), whole, atol=1e-4)
 
 
@@ -129,8 +125,8 @@ def test_clips_of_a_fifth_of_a_second_train():
 @pytest.mark.filterwarnings("ignore:This hardware has no bfloat16")
 def test_each_variant_trains_and_loads_back(settings, tmp_path):
     model = tiny(**settings | {"steps": 10}).fit(CLIPS, output=tmp_path)
-    history = model._fitted.metrics.run.history
-    assert history[-1].held_out < history[0].held_out
+    history = json.loads((tmp_path / "metrics.json").read_text())["run"]["history"]
+    assert history[-1]["held_out"] < history[0]["held_out"]
     np.testing.assert_array_equal(ncekit.load(tmp_path).transform(CLIPS), model.transform(CLIPS))
 
 
@@ -144,16 +140,10 @@ def test_a_seed_repeats_a_run_and_global_state_is_left_alone():
 
 
 @pytest.mark.parametrize("source", ["mixed", "batch"])
-def test_ctrl_c_leaves_a_model_and_resume_gives_the_unbroken_weights(source, tmp_path, monkeypatch):
-    model, step = tiny(steps=12, negatives_from=source), GradientTask.step
+def test_ctrl_c_leaves_a_model_and_resume_gives_the_unbroken_weights(source, tmp_path, ctrl_c):
+    model = tiny(steps=12, negatives_from=source)
     unbroken = clone(model).fit(CLIPS).module_.state_dict()
-
-    def interrupted(task, number, progress):
-        if number == 4:
-            signal.raise_signal(signal.SIGINT)
-        return step(task, number, progress)
-
-    monkeypatch.setattr(GradientTask, "step", interrupted)
+    ctrl_c(4)
     with pytest.warns(InputWarning, match="interrupted"):
         model.fit(CLIPS, output=tmp_path, resume=True)
     assert ncekit.load(tmp_path).transform(CLIPS).shape == (12, 64)

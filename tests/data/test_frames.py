@@ -1,33 +1,38 @@
-from itertools import pairwise
+"""Items and windows are statistics of the frames that they hold."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from seen import classic
+from sounds import speech
 
-from ncekit.data.frames import Block, frame_ranges, pool_first, pool_moments, spans_within
-from ncekit.data.units import Unit
+import ncekit
 
-
-@pytest.mark.parametrize("seed", range(20))
-def test_streamed_statistics_equal_numpys(seed):
-    rng = np.random.default_rng(seed)
-    frames = rng.normal(50, 1, (100, 3)).astype(np.float32)
-    edges = np.unique([0, *rng.integers(100, size=seed), 100])
-    blocks = [Block(0, a, frames[a:b], a == 0, b == 100) for a, b in pairwise(edges)]
-    ranges = np.sort(rng.integers(110, size=(40, 2)))
-    parts = [frames[min(a, 99) : max(b, a + 1)].astype(float) for a, b in ranges]
-    for pool, expected in (
-        (pool_moments, [np.r_[x.mean(0), x.std(0)] for x in parts]),
-        (pool_first, [x[0] for x in parts]),
-    ):
-        which, values = map(np.concatenate, zip(*pool(blocks, ranges), strict=True))
-        np.testing.assert_allclose(values[which.argsort()], expected, atol=1e-5)
+pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 
 
-def test_windows_are_whole_unless_the_stretch_between_gaps_is_shorter_than_one():
-    spans = spans_within(Unit("window", 0.2, 0.1), 1, 5.05, np.array([[0, 1.4], [5, 9]]), 0.02)
-    np.testing.assert_allclose(spans, [[1, 1.2], [1.1, 1.3], [1.2, 1.4], [5, 5.05]])
+def moments(frames):
+    return np.r_[frames.mean(0), frames.std(0)]
 
 
-def test_a_frame_belongs_to_the_stretch_that_holds_its_centre():
-    spans = np.array([[0, 0.03], [0.03, 0.071], [0.071, 0.08]])
-    assert frame_ranges(spans, 0.02).tolist() == [[0, 1], [1, 4], [4, 4]]
+@pytest.mark.parametrize(("window", "hop"), [(0.2, 0.2), (0.5, 0.13), (0.07, 0.3)])
+def test_streamed_statistics_equal_numpys(window, hop, shrink, tmp_path):
+    model = ncekit.load("classic").set_params(rate=8000).fit(sound := [speech(3)])
+    frames = model.transform(sound, per="frame").astype(float)
+    shrink("blocks of sound")
+    np.testing.assert_allclose(model.transform(sound), [moments(frames)], atol=1e-4)
+    model.embed(sound, tmp_path / "a.npz", per="window", window=window, hop=hop)
+    found, centres = np.load(tmp_path / "a.npz"), 0.02 * np.arange(len(frames)) + 0.01
+    # A frame belongs to the stretch that holds its centre.
+    spans = zip(found["start"] - 1e-6, found["end"] - 1e-6, strict=True)
+    expected = [moments(frames[(a <= centres) & (centres < b)]) for a, b in spans]
+    np.testing.assert_allclose(found["embedding"], expected, atol=1e-4)
+
+
+def test_windows_are_whole_unless_the_stretch_between_gaps_is_shorter_than_one(tmp_path):
+    times = np.r_[0:45, 500:505] / 100
+    model = classic(log := pd.DataFrame({"time": times, "a": np.sin(9 * times)}))
+    model.embed(log, tmp_path / "a.npz", per="window", window=0.2, hop=0.1)
+    found = np.load(tmp_path / "a.npz")
+    spans = np.c_[found["start"], found["end"]]
+    np.testing.assert_allclose(spans, [[0, 0.2], [0.1, 0.3], [0.2, 0.4], [5, 5.05]])

@@ -4,27 +4,30 @@ import torch
 from PIL import Image
 from sounds import cut_in_half
 
+import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data import scratch
-from ncekit.data.images import sources
-from ncekit.data.images.modality import Images
-from ncekit.data.labels.reading import read_labels
-from ncekit.data.labels.table import LabelRequest
-from ncekit.data.recordings import Skips
 
 ROWS, COLUMNS = np.mgrid[:96, :128]
 COLOUR = np.stack([2 * ROWS, 2 * COLUMNS, 255 - ROWS - COLUMNS], -1).astype(np.uint8)
 GREY = COLOUR[..., 1]
 
 
-def read(data, size=32):
-    found = sources.find(data, skips := Skips(strict=True))
-    return np.concatenate([x for _, x in sources.decode(found, size, skips)]).astype(float)
+SIDE = 16
+"""Of the grid of colours that the classic features are."""
+
+
+def read(data):
+    return (
+        ncekit.load("classic")
+        .set_params(kind="image", size=32, strict=True)
+        .fit([COLOUR])
+        .transform(data)
+    )
 
 
 def blocks(pixels):
-    means = np.atleast_3d(pixels).reshape(32, 3, 32, 4, -1).mean((1, 3))
-    return np.broadcast_to(means / 255, (1, 32, 32, 3))
+    means = np.atleast_3d(pixels).reshape(SIDE, 96 // SIDE, SIDE, 128 // SIDE, -1).mean((1, 3))
+    return np.broadcast_to(means / 255, (SIDE, SIDE, 3)).transpose(2, 0, 1).reshape(1, -1)
 
 
 FORMS = "jpg:RGB JPEG:CMYK jpg:L png:RGBA png:LA png:P tif:RGB tiff:CMYK tif:LAB webp:RGBA bmp:P"
@@ -65,7 +68,7 @@ def test_a_tiff_may_hold_a_thumbnail_but_no_second_page(tmp_path):
 def test_what_is_transparent_is_white(tmp_path):
     Image.new("RGBA", (9, 9)).save(tmp_path / "a.png")
     Image.new("P", (9, 9)).save(tmp_path / "b.png", transparency=0)
-    assert (read(tmp_path) == 1).all() and (read([np.zeros((9, 9, 4), np.uint8)]) == 1).all()
+    assert np.allclose(read(tmp_path), 1) and np.allclose(read([np.zeros((9, 9, 4), np.uint8)]), 1)
 
 
 def test_arrays_in_any_form_give_the_same_picture(tmp_path):
@@ -82,17 +85,14 @@ def test_arrays_in_any_form_give_the_same_picture(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp"])
-def test_a_damaged_file_is_skipped_and_a_copy_is_kept_once(tmp_path, suffix):
-    for name in "abc":
-        Image.fromarray(COLOUR).save(tmp_path / f"{name}.{suffix}")
-    cut_in_half(tmp_path / f"b.{suffix}")
-    found = sources.find(tmp_path, skips := Skips(strict=False))
-    with (
-        pytest.warns(InputWarning, match="isn't a whole"),
-        scratch.cache_images(found, 32, skips) as kept,
-    ):
-        np.testing.assert_array_equal(kept.read(np.array([0])), read(tmp_path / f"a.{suffix}"))
-    assert (len(kept), kept.copies, skips.paths) == (1, 1, [str(tmp_path / f"b.{suffix}")])
+def test_a_damaged_file_is_skipped_and_a_copy_is_found(tmp_path, suffix):
+    a, b, c = paths = [tmp_path / f"{name}.{suffix}" for name in "abc"]
+    for path in paths:
+        Image.fromarray(COLOUR).save(path)
+    cut_in_half(b)
+    with pytest.warns(InputWarning, match="isn't a whole"):
+        found = ncekit.inspect(tmp_path)
+    assert (found.skipped, found.copies) == ([str(b)], {str(c): str(a)})
 
 
 def test_too_many_pixels_are_refused_before_they_are_decoded(tmp_path, monkeypatch):
@@ -102,18 +102,22 @@ def test_too_many_pixels_are_refused_before_they_are_decoded(tmp_path, monkeypat
         read(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 @pytest.mark.parametrize(
-    ("paths", "split"),
+    ("folders", "accuracy"),
     [
-        (["cat/a.png", "dog/old/b.png"], None),
-        (["Train/cat/a.png", "val/dog/b.png"], ["train", "test"]),
-        (["test/cat/a.png", "train/dog/b.png", "val/dog/c.png"], ["test", "train", "train"]),
+        (["cat", "dog/old"], 1),
+        (["Train/cat", "Train/dog", "val/dog", "val/cat"], 0),
+        (["train/cat", "train/dog", "test/dog", "test/cat", "val/cat", "val/dog"], 0),
     ],
 )
-def test_class_folders_are_labels(tmp_path, paths, split):
-    for path in paths:
-        (tmp_path / path).parent.mkdir(parents=True)
-        (tmp_path / path).touch()
-    table = read_labels(tmp_path, LabelRequest("pet"), Images(32), Skips(strict=True)).table
-    assert (table.text("path"), table.text("pet")[:2]) == (paths, ["cat", "dog"])
-    assert (table.text("split") if table.has("split") else None) == split
+def test_class_folders_are_labels_and_give_the_split(tmp_path, folders, accuracy, hasty):
+    """Dark and light take turns, so that the rows to test on have each other's labels."""
+    rng = np.random.default_rng(0)
+    for number, folder in enumerate(folders):
+        (tmp_path / folder).mkdir(parents=True)
+        for name in range(8):
+            pixels = rng.integers(100, size=(16, 16, 3), dtype=np.uint8) + 150 * (number % 2)
+            Image.fromarray(pixels).save(tmp_path / folder / f"{name}.png")
+    result = ncekit.probe("classic", tmp_path, "pet")
+    assert (list(result.classifier.classes_), result.value) == (["cat", "dog"], accuracy)

@@ -1,51 +1,51 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
+from sounds import speech, write
 
+import ncekit
 from ncekit import InputError
-from ncekit.data.recordings import Skips
-from ncekit.encoders import spool
-from ncekit.encoders.destinations import TableOutput
-from ncekit.encoders.passes import ResumablePass
 
-PLACES = [spool.ItemInfo(name) for name in ("a,é", "broken", "=1+1")]
-VALUES = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
+pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+NAMES = ["a,é.wav", "broken.wav", "=1+1.wav"]
 
 
-def write_rows(path, places, parts, skips):
-    return ResumablePass(None, [], None).write(lambda _: (places, parts), TableOutput(path), skips)
-
-
-def parts():
-    for number, rows in zip([0, 0, 1, 2], np.split(np.arange(30), [7, 10, 20]), strict=True):
-        yield number, {"time": rows / 2, "embedding": VALUES[rows]}
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """For three files, of which the second fails only after some of its rows are made."""
+    monkeypatch.chdir(tmp_path)
+    sounds = [speech(0.2), np.append(speech(2), np.nan), speech(0.2, 1)]
+    for name, sound in zip(NAMES, sounds, strict=True):
+        write(Path(name), sound, subtype="FLOAT")
+    return ncekit.load("classic").fit(NAMES[0])
 
 
 @pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])
-def test_each_format_holds_the_rows_of_the_recordings_that_were_whole(
-    tmp_path, suffix, monkeypatch
-):
-    monkeypatch.setattr(spool, "CHUNK_BYTES", 200)
-    path, kept = tmp_path / f"new/out.{suffix}", np.r_[0:10, 20:30]
-    written = write_rows(path, PLACES, parts(), Skips(False, {"broken": "cut off"}))
+def test_each_format_holds_the_rows_of_the_recordings_that_were_whole(model, suffix, shrink):
+    shrink("blocks of sound")
+    shrink("chunks of output")
+    written = model.embed(NAMES, path := Path(f"new/out.{suffix}"), per="frame")
     if suffix == "csv":
         table = pl.read_csv(path)
         got = {**table.to_dict(), "embedding": table.select("^embedding_.*$").cast(pl.Float32)}
     else:
         got = np.load(path) if suffix == "npz" else pl.read_parquet(path)
-    assert (written.rows, written.recordings) == (20, 2)
-    assert list(got["path"]) == ["a,é"] * 10 + ["'=1+1" if suffix == "csv" else "=1+1"] * 10
-    np.testing.assert_array_equal(got["time"], kept / 2)
-    np.testing.assert_array_equal(np.asarray(got["embedding"]), VALUES[kept], strict=True)
+    assert (written.rows, written.recordings, written.skipped) == (20, 2, ["broken.wav"])
+    assert list(got["path"]) == NAMES[:1] * 10 + ["'" * (suffix == "csv") + NAMES[2]] * 10
+    np.testing.assert_allclose(got["time"], 0.02 * (np.arange(20) % 10) + 0.01)
+    expected = model.transform(NAMES[::2], per="frame")
+    np.testing.assert_array_equal(np.asarray(got["embedding"]), expected, strict=True)
 
 
-def test_a_full_disk_leaves_the_old_output_and_nothing_else(tmp_path):
-    def failing():
-        yield from parts()
-        raise OSError(28, "No space left on device")
+def test_a_full_disk_leaves_the_old_output_and_nothing_else(model, decoded):
+    def fail(stem):
+        if stem == "=1+1":
+            raise OSError(28, "No space left on device")
 
-    write_rows(path := tmp_path / "out.npz", PLACES, parts(), Skips(False))
-    old = path.read_bytes()
+    model.embed(NAMES[0], path := Path("new/out.npz"))
+    old, decoded.before = path.read_bytes(), fail
     with pytest.raises(InputError, match="No space left"):
-        write_rows(path, PLACES, failing(), Skips(False))
-    assert [x.read_bytes() for x in tmp_path.iterdir()] == [old]
+        model.embed(NAMES[::2], path)
+    assert [x.read_bytes() for x in path.parent.iterdir()] == [old]

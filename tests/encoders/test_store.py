@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,10 @@ from sounds import speech, write
 from stored import STORED
 
 import ncekit
+from ncekit.data.frames import Block
+from ncekit.data.recordings import Recording, Skips
+from ncekit.data.sound.modality import Sound
+from ncekit.encoders import store
 from ncekit.outputs import records
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
@@ -67,3 +72,26 @@ def test_a_digest_follows_every_change_and_a_large_unchanged_file_is_read_once(
     monkeypatch.setattr(hashlib, "file_digest", lambda *x: reads.append(x) or digest(*x))
     assert records.digest(file) == hashlib.sha256(content).hexdigest()
     assert len(reads) == bool(records.SMALL_BYTES or file.stat().st_ctime_ns % 10**7 == 0)
+
+
+def test_features_that_another_run_removes_are_made_again_under_their_own_name(run, tmp_path):
+    recordings = [
+        Recording(str(n), write(tmp_path / f"{n}.wav", speech(2, n)), 1, 2) for n in range(3)
+    ]
+
+    def blocks(width, whole=None):
+        encoder = SimpleNamespace(
+            modality=Sound("fast", 8000),
+            has_user_code=False,
+            is_sparse=False,
+            fingerprint=lambda: str(width),
+            whole=lambda: whole,
+            blocks=lambda x, _: (Block(n, 0, np.ones((1, width), "f4")) for n in range(len(x))),
+        )
+        return store.FeatureStore(encoder, recordings, Skips(True)).blocks(range(3), "Reading")
+
+    assert [x.values.shape for x in blocks(4)] == [(1, 4)] * 3
+    next(narrow := blocks(2, whole=("4", slice(2))))
+    run("cache", "--clear")
+    assert [x.values.shape for x in narrow] == [(1, 2)] * 2
+    assert [x.values.shape for x in blocks(4)] == [(1, 4)] * 3

@@ -1,4 +1,4 @@
-"""Each part against a naive twin, and in pieces of any size."""
+"""Each part against a naive twin, and in pieces of any size. No public call shows these."""
 
 from itertools import pairwise
 from types import SimpleNamespace
@@ -8,12 +8,8 @@ import pytest
 from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
-from ncekit.data.recordings import Log
 from ncekit.monitoring import signs
-from ncekit.monitoring.alarms import FEWEST_ALARMS, in_words, least_rate
-from ncekit.monitoring.baselines import LabelledLog, _events
 from ncekit.monitoring.evidence import PeakHold, ScoreDistribution
-from ncekit.monitoring.scoring import by_frame
 from ncekit.monitoring.sensors import InactivityCounter, Resampler
 
 
@@ -90,34 +86,3 @@ def test_a_level_is_risen_through_as_often_as_was_asked_however_rows_depend(memo
         assert rises(normal, tail.level(alarms) - 1e-9) == pytest.approx(alarms, abs=1)
         assert 0.5 < rises(later, tail.level(alarms)) / (10 * alarms) < 2
     assert np.mean(tail.surprise(later) > np.log(20)) == pytest.approx(0.05, rel=0.3)
-
-
-def test_an_alarm_counts_only_for_where_it_begins():
-    is_fault = np.isin(np.arange(1000) // 100, [2, 5, 8])
-
-    def events(*spans):
-        raised = np.any([(np.arange(1000) >= a) & (np.arange(1000) < b) for a, b in spans], 0)
-        return [*vars(_events([LabelledLog(None, is_fault, None, None)], [raised])).values()]
-
-    assert events((0, 1000)) == [3, 0, 1]
-    assert events((250, 1000)) == [3, 1, 0]
-    assert events((210, 220), (230, 240), (400, 410), (605, 610)) == [3, 2, 1]
-    assert events((0, 0)) == [3, 0, 0]
-
-
-@pytest.mark.parametrize("hop", [1, 7, 5000])
-def test_a_frame_takes_its_most_surprising_row_in_a_long_log(hop):
-    count = 35_000
-    surprise = np.random.default_rng(hop).permutation(count).astype(np.float32)
-    log = Log(np.arange(count, dtype=float), np.zeros((count, 1)), 1.0)
-    found = SimpleNamespace(recording=SimpleNamespace(log=log))
-    frames, rows = by_frame(SimpleNamespace(rate=1.0, hop=hop), found, surprise)
-    assert frames.tolist() == [*range(count // hop)]
-    np.testing.assert_array_equal(surprise[rows], surprise.reshape(-1, hop).max(1))
-
-
-def test_the_advised_rate_is_a_plain_number_that_the_data_bears_out():
-    for days in 10 ** np.random.default_rng(0).uniform(-5, 5, 300):
-        rate = least_rate(days)
-        assert rate.replace(".", "").isdigit() and "e+" not in in_words(float(rate))
-        assert FEWEST_ALARMS <= float(rate) * days < 1.02 * FEWEST_ALARMS

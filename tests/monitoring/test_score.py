@@ -1,7 +1,6 @@
 import re
 import shutil
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from sklearn.metrics import average_precision_score
 from stored import STORED
 
 import ncekit
-from ncekit.monitoring.pictures import SurprisePage
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 RNG = np.random.default_rng(0)
@@ -26,10 +24,16 @@ FAULTS = {
 
 
 def scored(pump, table, **options):
-    """Return the table of scores and the result. The page is left out, since it is slow to draw."""
-    with patch.object(SurprisePage, "write"):
-        result = ncekit.load(pump).write_surprise(table, "scores.parquet", per="row", **options)
+    """Return the table of scores and the result."""
+    result = ncekit.load(pump).write_surprise(table, "scores.parquet", per="row", **options)
     return pd.read_parquet("scores.parquet"), result
+
+
+@pytest.fixture(autouse=True)
+def pages(request):
+    """Only a test that is marked so waits for its page, which is slow to draw."""
+    if not request.node.get_closest_marker("page"):
+        request.getfixturevalue("no_gallery")
 
 
 def with_fault(change, channel="heat", rows=1000, seed=1):
@@ -100,6 +104,38 @@ def test_a_table_of_faults_may_name_files_and_whole_days(pump):
     assert scored(pump, "a.csv", labels="f.csv")[1].chance == 0.7
 
 
+@pytest.mark.parametrize(
+    ("spikes", "found", "false_alarms"), [([], 0, 0), ([605, 680], 1, 0), ([300, 650, 900], 1, 2)]
+)
+def test_an_alarm_counts_for_the_fault_in_which_it_begins(pump, spikes, found, false_alarms):
+    table = plant(1000, 1).assign(fault=1 * np.isin(np.arange(1000) // 100, [1, 6]))
+    table.loc[spikes, "heat"] += 9
+    events = scored(pump, table, labels="fault")[1].events["ncekit"]
+    assert (events.faults, events.found, events.false_alarms) == (2, found, false_alarms)
+
+
+def test_an_alarm_that_began_before_a_fault_does_not_find_it(pump):
+    table = plant(1000, 1).assign(fault=1 * (np.arange(1000) // 100 == 6))
+    table.loc[300:, "heat"] += 9
+    events = scored(pump, table, labels="fault")[1].events["ncekit"]
+    assert (events.found, events.false_alarms) == (0, 1)
+
+
+def test_the_advised_rate_is_one_that_the_normal_data_bears_out(pump):
+    [doubt] = scored(pump, plant(60, 5), false_alarms_per_day=1)[1].notes
+    advised = float(re.search(r"--false-alarms-per-day ([\d.]*\d)", doubt)[1])
+    assert not scored(pump, plant(60, 5), false_alarms_per_day=advised)[1].extrapolated
+    assert scored(pump, plant(60, 5), false_alarms_per_day=0.9 * advised)[1].extrapolated
+
+
+@pytest.mark.parametrize("hop", [1, 7])
+def test_a_frame_takes_its_most_surprising_row_in_a_long_log(hop, hasty):
+    model = ncekit.CPC(steps=1, width=8, frame=hop).fit(plant(700)[["time", "heat"]])
+    model.write_surprise(table := plant(35_000, 1), "rows.npz", per="row")
+    rows = np.load("rows.npz")["surprise"]
+    np.testing.assert_array_equal(model.surprise(table), rows.reshape(-1, hop).max(1))
+
+
 def test_the_promise_is_kept_on_new_normal_data(pump):
     rows, result = scored(pump, plant(43_200, 5), false_alarms_per_day=300)
     assert 75 <= len(result.alarms) <= 300 and not result.notes
@@ -121,6 +157,7 @@ def test_drift_is_warned_of_and_calibrate_mends_it_without_training(run, pump, h
     assert run("calibrate", pump, "a.csv", "-o", pump, "--overwrite").status == 2
 
 
+@pytest.mark.page
 def test_a_quiet_log_is_still_drawn_and_the_default_asks_for_no_more_data(pump):
     result = ncekit.load(pump).write_surprise(plant(60, 5), "s.csv")
     page = Path(result.page).read_text(encoding="utf-8")
@@ -183,6 +220,7 @@ def test_faults_are_a_column_or_a_table_of_stretches(pump, form):
     assert result.chance == 0.1
 
 
+@pytest.mark.page
 def test_labels_score_us_beside_the_baselines_where_the_normal_data_is(run, pump, monkeypatch):
     monkeypatch.setattr("ncekit.monitoring.baselines.LENGTHS", (8,))
     truth = np.isin(np.arange(1000), range(600, 700))
@@ -215,6 +253,7 @@ def test_bad_flags_are_named(run, pump, flags, message):
     assert result.status == 2 and message in result.err and not Path("s.csv").exists()
 
 
+@pytest.mark.page
 def test_names_stay_text(run, hasty):
     names = {"flow": "=1+1", "heat": "<b>x</b>"}
     ncekit.CPC(steps=1, width=8).fit(plant(400).rename(columns=names)).save("model")

@@ -8,7 +8,6 @@ import soundfile
 from sounds import speech, write
 
 import ncekit
-from ncekit.monitoring.pictures import Surprising, remark, stretches
 
 
 def test_a_tone_stands_out_in_speech(model, corpus, tmp_path):
@@ -17,7 +16,8 @@ def test_a_tone_stands_out_in_speech(model, corpus, tmp_path):
     sound[40_000:48_000] = 0.3 * np.sin(np.arange(8000))
     first = model.write_surprise([sound], tmp_path / "s.npz").stretches[0]
     assert first.start < 5.1 and first.end > 5.9 and first.end - first.start < 4
-    assert "<svg" in (tmp_path / "s.npz.html").read_text(encoding="utf-8")
+    page = (tmp_path / "s.npz.html").read_text(encoding="utf-8")
+    assert "<svg" in page and "in a thousand" in page
 
 
 def test_the_table_has_the_surprise_of_each_frame_of_the_files_that_can_be_read(model, no_gallery):
@@ -36,16 +36,12 @@ def test_sound_raises_no_alarms(model):
         model.write_surprise([speech(1)], "s.npz", false_alarms_per_day=1)
 
 
-def test_high_frames_are_joined_within_reach_and_listed_even_if_not_rare():
-    surprise = np.ones(100)
-    surprise[[10, 14, 50, 99]] = 4, 5, 9, 4.5
-    found = stretches(np.arange(100) + 1000, surprise, reach=5)
-    assert found == [(5, 1010, 1015), (9, 1050, 1051), (4.5, 1099, 1100)]
-    assert stretches(np.arange(100), np.ones(100), reach=5) == []
-
-
-@pytest.mark.parametrize(
-    ("peaks", "words"), [([], "Nothing"), ([6, 5], "None is above"), ([9, 5], "in a thousand")]
-)
-def test_the_remark_follows_the_highest_stretch(peaks, words):
-    assert words in remark([Surprising("a.csv", None, 0, 1, None, x) for x in peaks])
+def test_stretches_lie_apart_and_are_listed_even_if_none_is_rare(model, corpus, no_charts):
+    files = sorted((corpus / "recordings").rglob("*.*"))[:8]
+    result = model.write_surprise([np.concatenate([soundfile.read(x)[0] for x in files])], "s.npz")
+    table, peaks = np.load("s.npz"), [x.surprise for x in result.stretches]
+    assert peaks == sorted(peaks, reverse=True) and peaks[0] == pytest.approx(
+        table["surprise"].max(), abs=0.01
+    )
+    assert (np.diff(np.ravel(sorted((x.start, x.end) for x in result.stretches))) > 0).all()
+    assert not result.alarms and "None is above" in Path(result.page).read_text(encoding="utf-8")

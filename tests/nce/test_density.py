@@ -7,7 +7,6 @@ from sklearn.base import clone
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.nce.density import energy
-from ncekit.nce.noise import distributions
 
 RNG = np.random.default_rng
 QUICK = {"steps": 20, "width": 16, "device": "cpu", "precision": "fp32"}
@@ -76,8 +75,8 @@ def test_percentiles_of_new_rows_are_even_and_outliers_are_lowest(learned):
 @pytest.mark.parametrize(
     ("noise", "support"), [("auto", None), ("gaussian", (0, 1)), ("flow", None)]
 )
-def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp_path, monkeypatch):
-    monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
+def test_it_integrates_to_one_and_comes_back_from_its_folder(noise, support, tmp_path, shrink):
+    shrink("training of flows")
     rows = RNG(0).beta(2, 3, (400, 2))
     model = ncekit.Density(noise=noise, support=support, **QUICK).fit(rows, output=tmp_path / "m")
     grid = np.stack(np.meshgrid(*[np.arange(-0.99, 2, 0.02)] * 2), 2).reshape(-1, 2)
@@ -95,6 +94,18 @@ def test_a_density_that_beats_its_noise_and_is_far_from_the_data_has_not_learned
     statuses = {check.name: check.status for check in model.verdict_.checks}
     assert (statuses["gain"], statuses["fit"]) == ("pass", "doubt")
     assert model.verdict_.outcome == "inconclusive" and "far from" in model.verdict_.summary
+
+
+def test_skewed_columns_of_any_scale_get_their_true_density():
+    scales = [1e-6, 1e6]
+    training, test = np.exp(RNG(0).normal(size=(2, 2000, 2))) * scales
+    model = ncekit.Density(**QUICK).fit(training)
+    truth = stats.lognorm(1, scale=scales).logpdf(test).sum(1).mean()
+    assert model.score(test) == pytest.approx(truth, abs=0.1)
+    assert (
+        stats.kstest(model.sample(1000, seed=0)[:, 1], stats.lognorm(1, scale=1e6).cdf).statistic
+        < 0.08
+    )
 
 
 def test_samples_reach_a_peak_that_the_noise_seldom_does(learned, monkeypatch):

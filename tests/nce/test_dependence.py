@@ -5,7 +5,6 @@ from scipy import stats
 from sklearn.metrics import mutual_info_score
 
 import ncekit
-from ncekit.nce.information import critics
 
 pytestmark = pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
 RNG = np.random.default_rng
@@ -44,9 +43,8 @@ def test_a_category_and_a_number():
     assert low < truth < high < low + 0.06
 
 
-def test_what_is_given_is_taken_out(monkeypatch):
-    monkeypatch.setattr(critics, "STEPS", 10)
-    monkeypatch.setattr(critics, "FOLDS", 3)
+def test_what_is_given_is_taken_out(shrink):
+    shrink("training of critics")
     z, a, b = RNG(0).normal(size=(3, 1500))
     assert ncekit.mutual_information(z + a, z + b, given=z).nats < 0.02
     tied = ncekit.mutual_information(z + a, z + a + b, given=z)

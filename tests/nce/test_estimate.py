@@ -10,7 +10,6 @@ from torch.distributions import Normal, Uniform
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.nce.noise import distributions
 
 pytestmark = pytest.mark.filterwarnings("error::ncekit.InputWarning")
 RNG = np.random.default_rng
@@ -30,8 +29,8 @@ def assert_near(result, truth):
 
 
 @pytest.mark.parametrize("noise", [None, "mixture", "flow", Normal(0.0, 4.0)], ids=str)
-def test_any_noise_finds_the_parameters_and_z(noise, monkeypatch):
-    monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
+def test_any_noise_finds_the_parameters_and_z(noise, shrink):
+    shrink("training of flows")
     assert_near(ncekit.estimate(gaussian, [0.0, 0.0], DATA, noise), TRUTH)
 
 

@@ -7,17 +7,13 @@ from sklearn.metrics import mutual_info_score
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.nce.information import critics
 
 RNG = np.random.default_rng
 
 
 @pytest.fixture(autouse=True)
-def brief(monkeypatch):
-    monkeypatch.setattr(critics, "STEPS", 30)
-    monkeypatch.setattr(critics, "FOLDS", 3)
-    monkeypatch.setattr(critics, "MEMBERS", 1)
-    monkeypatch.setattr(critics, "BATCH", 128)
+def brief(shrink):
+    shrink("training of critics")
 
 
 def gaussians(nats, width=1, count=1500):
@@ -61,7 +57,7 @@ def test_independent_data_has_none_even_with_copied_rows(copies):
 
 
 def test_discrete_columns_give_their_plug_in_figure_by_counts_and_by_critics(monkeypatch):
-    monkeypatch.setattr(critics, "STEPS", 200)
+    monkeypatch.setattr("ncekit.nce.information.critics.STEPS", 200)
     x = RNG(0).integers(4, size=2000)
     y = np.where(RNG(1).random(2000) < 0.3, RNG(2).integers(4, size=2000), x)
     assert ncekit.mutual_information(x, y).nats == pytest.approx(mutual_info_score(x, y), abs=0.005)

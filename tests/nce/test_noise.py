@@ -5,9 +5,6 @@ from sklearn.mixture import GaussianMixture
 
 import ncekit
 from ncekit import InputError
-from ncekit.nce.density.energy import fit_warp
-from ncekit.nce.noise import distributions
-from ncekit.nce.noise.mixture import Mixture
 
 RNG = np.random.default_rng
 
@@ -22,8 +19,8 @@ RNG = np.random.default_rng
         ("flow", (0, 1)),
     ],
 )
-def test_samples_follow_a_density_that_integrates_to_one(kind, support, monkeypatch):
-    monkeypatch.setattr(distributions, "FLOW_STEPS", 30)
+def test_samples_follow_a_density_that_integrates_to_one(kind, support, shrink):
+    shrink("training of flows")
     noise = ncekit.fit_noise(RNG(0).beta(2, 5, 600), kind, support=support)
     grid = torch.linspace(-20, 20, 100_001, dtype=torch.float64)
     below = noise.log_prob(grid).exp().cumsum(0) * (grid[1] - grid[0])
@@ -34,13 +31,19 @@ def test_samples_follow_a_density_that_integrates_to_one(kind, support, monkeypa
     assert noise.log_prob(samples).isfinite().all()
 
 
-def test_a_mixture_scores_as_scikit_learns_does():
-    rows = RNG(0).normal(size=(300, 3)) @ RNG(1).normal(size=(3, 3))
-    peer = GaussianMixture(4, random_state=0).fit(rows)
-    ours = Mixture.of(*map(torch.tensor, (peer.weights_, peer.means_, peer.covariances_)))
-    np.testing.assert_allclose(ours(torch.tensor(rows)).detach(), peer.score_samples(rows))
+def test_a_mixture_scores_new_points_as_well_as_scikit_learns():
+    rng = RNG(0)
+    rows = (
+        rng.normal(size=(4000, 3)) @ rng.normal(size=(3, 3))
+        + 9 * np.eye(3)[rng.integers(3, size=4000)]
+    )
+    training, test = np.split(rows, 2)
+    ours, peer = ncekit.fit_noise(training, "mixture"), GaussianMixture(3, n_init=3, random_state=0)
+    assert ours.log_prob(torch.tensor(test)).mean() == pytest.approx(
+        peer.fit(training).score(test), abs=0.05
+    )
     torch.manual_seed(0)
-    np.testing.assert_allclose(ours.sample((50_000,)).T.cov(), np.cov(rows.T), atol=0.08)
+    np.testing.assert_allclose(ours.sample((50_000,)).T.cov(), np.cov(training.T), atol=0.5)
 
 
 def test_discrete_columns_keep_their_values_and_frequencies():
@@ -68,13 +71,3 @@ def test_points_keep_their_shape_and_type():
 def test_a_wrong_support_is_named(support, message):
     with pytest.raises(InputError, match=message):
         ncekit.fit_noise(RNG(0).normal(size=50), support=support)
-
-
-def test_the_warp_unskews_and_has_its_slope_and_inverse():
-    rows = torch.tensor(np.exp(RNG(0).normal(size=(2000, 2))) * [1e-6, 1e6])
-    warp = fit_warp(rows, True, RNG(0))
-    warped = warp(rows.requires_grad_())
-    assert (warped**3).mean(0).abs().max() < 0.3
-    slopes = torch.autograd.grad(warped.sum(), rows)[0]
-    torch.testing.assert_close(warp.log_det(rows), slopes.log().sum(1))
-    torch.testing.assert_close(warp.inverse(warped), rows, rtol=1e-9, atol=0)

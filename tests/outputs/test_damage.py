@@ -17,7 +17,6 @@ from stored import ANSWERS, STORED
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.tables import numeric, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TRIALS = int(os.environ.get("NCEKIT_TRIALS", 12))
@@ -75,11 +74,7 @@ def test_tables(suffix, tmp_path):
     writers = {"csv": frame.write_csv, "xlsx": frame.write_excel, "parquet": frame.write_parquet}
     writers.get(suffix, lambda path: np.save(path, ROWS))(path)
 
-    def numbers(path):
-        reasons = numeric.choose_columns(table := read_table(path), [], [])
-        return np.nan_to_num(numeric.matrix(table, [x for x in reasons if not reasons[x]]))
-
-    check_all(path, numbers)
+    check_all(path, lambda path: ncekit.fit_noise(path, "gaussian").sample().numpy())
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.csv"])

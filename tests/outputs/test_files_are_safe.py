@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-import signal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from texts import documents, labelled
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.data import fingerprints
-from ncekit.data.sound import decoding
-from ncekit.training.gradient import GradientTask
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
@@ -250,29 +247,29 @@ def test_annotations_of_another_run_are_made_again(tmp_path):
         assert detector.label(sound, output, resume=True, **other).recordings == 1
 
 
-def test_marks_that_are_saved_during_a_run_are_kept(tmp_path, monkeypatch):
-    sound, samples = write(tmp_path / "a.wav", speech(2)), decoding.samples
-
-    def saving(*arguments):
-        (tmp_path / "a.txt").write_text("mine")
-        return samples(*arguments)
-
-    monkeypatch.setattr(decoding, "samples", saving)
+def test_marks_that_are_saved_during_a_run_are_kept(tmp_path, decoded):
+    sound = write(tmp_path / "a.wav", speech(2))
+    decoded.before = lambda _: (tmp_path / "a.txt").write_text("mine")
     with pytest.raises(InputError, match="saved during this run"):
         ncekit.load(MODELS / "detector").label(sound, tmp_path / "a.txt")
     assert (tmp_path / "a.txt").read_text() == "mine"
 
 
-def test_data_in_memory_has_a_fingerprint_that_follows_its_values():
-    def samples():
-        frame = pd.DataFrame({"a": [1.0, 2.0], "b": ["x", "y"]})
-        frames = [frame, frame[::-1], frame.set_axis([5, 6]), frame.rename(columns={"a": "c"})]
-        arrays = [np.zeros(4), np.zeros((2, 2)), [np.zeros(2)] * 2, torch.ones(4), np.array(1.0)]
-        return [*frames, *arrays, ["a b"], ["a", "b"], [["a", "b"]], [Image.new("L", (2, 2))]]
+def test_data_in_memory_is_finished_only_if_its_values_are_the_same(tmp_path):
+    def series():
+        frame = pd.DataFrame({"0": [1.0, 2.0], "1": [3.0, 5.0]})
+        arrays = [np.zeros((4, 2)), np.zeros((2, 2, 2)), [np.zeros((2, 2))] * 2, torch.ones(4, 2)]
+        return [frame, frame[::-1], frame.set_axis([5, 6]), frame.assign(note="x"), *arrays]
 
-    first, again = (list(map(fingerprints.of_data, samples())) for _ in range(2))
-    assert first == again and len(set(first) - {None}) == len(first)
-    assert fingerprints.of_data(iter([1])) is None
+    kinds = {
+        "series": series,
+        "word2vec": lambda: [["a b c"], ["a b c", "d"], [["a", "b", "c"]]],
+        "simclr": lambda: [[Image.new("L", (2, 2), shade)] for shade in (0, 1)],
+    }
+    for name, samples in kinds.items():
+        embed = partial(ncekit.load(MODELS / name).embed, output=tmp_path / "a.npz", resume=True)
+        for data, same in zip(samples(), samples(), strict=True):
+            assert embed(data).rows and not embed(same).rows
 
 
 def sounds(path, seed):
@@ -312,13 +309,8 @@ def test_a_model_is_finished_only_for_its_own_data_and_settings(model, fill, tmp
     assert everything(output) == before
 
 
-def test_a_checkpoint_knows_its_data_and_an_early_one_still_resumes(tmp_path, monkeypatch):
-    def stopping(task, number, progress, step=GradientTask.step):
-        if number == 0:
-            signal.raise_signal(signal.SIGINT)
-        return step(task, number, progress)
-
-    monkeypatch.setattr(GradientTask, "step", stopping)
+def test_a_checkpoint_knows_its_data_and_an_early_one_still_resumes(tmp_path, ctrl_c):
+    ctrl_c(0)
     model, rows = ncekit.CPC(steps=3, width=8, kind="series"), np.sin(np.arange(600.0) ** 1.3)
     model.fit(rows[:, None], output=tmp_path)
     with pytest.raises(InputError, match="began with"):

@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,12 +16,6 @@ from texts import documents
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.frames import Block
-from ncekit.data.recordings import Recording, Skips
-from ncekit.data.series import indexing
-from ncekit.data.sound.modality import Sound
-from ncekit.encoders import passes, store
-from ncekit.outputs import folder
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
@@ -32,8 +25,8 @@ OLD, NEW = (STORED / "format-1" / name for name in ("cpc", "word2vec"))
 
 
 @pytest.fixture
-def sounds(tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "COMMIT_SECONDS", 0)
+def sounds(tmp_path, shrink):
+    shrink("time between commits")
     for number in range(4):
         write(tmp_path / f"in/{number}.wav", speech(2, number))
     (tmp_path / "in/1.wav").write_text("not sound")
@@ -126,7 +119,7 @@ def test_a_disk_that_fills_at_any_write_harms_nothing(command, run, sounds, tmp_
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
 @pytest.mark.parametrize("data", ["in", "pictures", "logs", "texts"])
 def test_a_full_temporary_folder_stops_a_fit_and_skips_no_file(
-    data, run, sounds, tmp_path, monkeypatch
+    data, run, sounds, tmp_path, monkeypatch, shrink
 ):
     (sounds / "1.wav").unlink()
     write_classes(tmp_path / "pictures", 24)
@@ -135,7 +128,7 @@ def test_a_full_temporary_folder_stops_a_fit_and_skips_no_file(
     for number in range(2):
         np.save(tmp_path / f"logs/{number}.npy", np.sin(np.arange(900) / (2 + number))[:, None])
         (tmp_path / f"texts/{number}.txt").write_text(documents(2, 30)[number])
-    monkeypatch.setattr(indexing, "MEMORY_BYTES", 0)
+    shrink("logs in memory")
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("r+b"))  # noqa: SIM115
     result = run("fit", "cpc", tmp_path / data, "-o", tmp_path / "m")
     assert result.status == 2 and "Skipped" not in result.err
@@ -153,64 +146,35 @@ def test_a_folder_that_cant_be_written_is_refused_before_any_work(run, tmp_path,
         assert result.status == 2 and "can't be written (Permission denied)" in result.err
 
 
-def test_two_runs_never_share_a_model_folder(run, sounds, tmp_path):
-    with folder.claim(tmp_path / "m", overwrite=False):
+def test_two_runs_never_share_a_model_folder(run, sounds, tmp_path, decoded):
+    def second_run(_):
+        decoded.before = str
         for flag in ("--resume", "--overwrite"):
-            assert (
-                "another run is writing"
-                in run("fit", "cpc", sounds, "-o", tmp_path / "m", flag).err
-            )
+            assert "another run is writing" in run("fit", "cpc", sounds, "-o", path, flag).err
         with pytest.raises(InputError, match="another run"):
-            ncekit.load(OLD).save(tmp_path / "m")
-    assert not (tmp_path / "m").exists()
+            ncekit.load(OLD).save(path)
+        raise KeyError
+
+    path, decoded.before = tmp_path / "m", second_run
+    with pytest.raises(KeyError):
+        ncekit.CPC(steps=1, **TINY).fit(sounds, output=path)
+    assert not path.exists()
 
 
-def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, sounds):
-    recording, asked = Recording("a", sounds / "0.wav", 1, 2), []
+def test_the_cache_follows_its_input_and_survives_being_cleared_in_use(run, sounds, decoded):
+    def search():
+        """Return the table of hits, and the files that had to be decoded."""
+        decoded.files.clear()
+        ncekit.search(OLD, sounds, sounds / "0.wav", per="item", output=sounds.parent / "hits.csv")
+        return (sounds.parent / "hits.csv").read_text(), sorted(decoded.files)
 
-    def read(between=lambda: None):
-        def compute(*_):
-            asked.append(True)
-            yield Block(0, 0, np.ones((1, 2), "f4"), True, False)
-            between()
-            yield Block(0, 1, np.ones((1, 2), "f4"), False, True)
-
-        encoder = SimpleNamespace(
-            modality=Sound("fast", 8000),
-            has_user_code=False,
-            is_sparse=False,
-            fingerprint=str,
-            whole=lambda: None,
-            blocks=compute,
-        )
-        blocks = store.FeatureStore(encoder, [recording], Skips(True)).blocks([0], "Reading")
-        return [block.first for block in blocks], len(asked)
-
-    assert read(lambda: run("cache", "--clear")) == ([0, 1], 1)
-    assert read() == read() == ([0, 1], 2)
-    write(sounds / "0.wav", speech(3))
-    assert read() == ([0, 1], 3)
-    assert (
-        run("cache", "--json").json["bytes"] > 0 == run("cache", "--clear", "--json").json["bytes"]
-    )
-
-
-def test_features_that_another_run_removes_are_made_again_under_their_own_name(run, sounds):
-    recordings = [Recording(str(n), sounds / f"{n}.wav", 1, 2) for n in (0, 2, 3)]
-
-    def blocks(width, whole=None):
-        encoder = SimpleNamespace(
-            modality=Sound("fast", 8000),
-            has_user_code=False,
-            is_sparse=False,
-            fingerprint=lambda: str(width),
-            whole=lambda: whole,
-            blocks=lambda x, _: (Block(n, 0, np.ones((1, width), "f4")) for n in range(len(x))),
-        )
-        return store.FeatureStore(encoder, recordings, Skips(True)).blocks(range(3), "Reading")
-
-    assert [x.values.shape for x in blocks(4)] == [(1, 4)] * 3
-    next(narrow := blocks(2, whole=("4", slice(2))))
-    run("cache", "--clear")
-    assert [x.values.shape for x in narrow] == [(1, 2)] * 2
-    assert [x.values.shape for x in blocks(4)] == [(1, 4)] * 3
+    hits, files = search()
+    assert files and search() == (hits, [])
+    for name in ("0", "3"):
+        write(sounds / f"{name}.wav", speech(3, int(name)))
+    decoded.before = lambda stem: stem == "3" and run("cache", "--clear")
+    changed, files = search()
+    decoded.before = str
+    assert changed != hits and {"0", "3"} <= {*files} and search()[0] == changed
+    before, after = (run("cache", *flags, "--json").json["bytes"] for flags in ([], ["--clear"]))
+    assert before > 0 == after

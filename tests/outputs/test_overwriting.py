@@ -11,7 +11,6 @@ from stored import STORED
 
 import ncekit
 from ncekit import InputError
-from ncekit.outputs import files, records
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
@@ -94,16 +93,21 @@ def test_without_receipts_a_new_output_is_written_and_an_old_one_is_kept(monkeyp
         model.embed("log.npy", "a.csv")
 
 
-def test_records_are_bounded_and_outlive_damage(kept, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORDS", 5)
-    (kept / records.DATABASE).write_bytes(b"not a database" * 100)
-    for number in range(12):
-        records.remember(number)
-    assert [n for n in range(12) if records.recall(n)] == [7, 8, 9, 10, 11]
+def test_records_are_bounded_and_outlive_damage(kept, shrink):
+    shrink("records of outputs")
+    model = ncekit.load(MODELS / "series")
+    model.embed("log.npy", "a.csv")
+    for file in filter(Path.is_file, kept.rglob("*")):
+        file.write_bytes(b"not a database" * 100)
+    for number in range(1, 6):
+        model.embed([np.full((9, 2), number)], f"{number}.csv")
+    model.embed("log.npy", "5.csv")
+    with pytest.raises(InputError, match="--overwrite"):
+        model.embed("log.npy", "1.csv")
 
 
 @pytest.mark.parametrize("refusals", [2, 100])
-def test_a_file_that_windows_holds_is_tried_again_and_then_named(refusals, monkeypatch):
+def test_a_file_that_windows_holds_is_tried_again_and_then_named(refusals, monkeypatch, shrink):
     model, attempts, replace = ncekit.load(MODELS / "series"), [], Path.replace
     model.embed("log.npy", "a.csv")
     before = Path("a.csv").read_bytes()
@@ -116,8 +120,8 @@ def test_a_file_that_windows_holds_is_tried_again_and_then_named(refusals, monke
         return replace(source, target)
 
     monkeypatch.setattr(Path, "replace", held)
-    monkeypatch.setattr(files, "PAUSES", (0, 0, 0))
-    if refusals < len(files.PAUSES):
+    shrink("waits for a held file")
+    if refusals == 2:
         assert model.embed("log.npy", "a.csv", per="frame").rows > 1
     else:
         with pytest.raises(InputError, match=r"a\.csv: .* another program has it open"):

@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import signal
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -15,15 +14,11 @@ import pytest
 from numba.core import caching, config
 from sounds import TINY, speech, write
 from stored import CHIRP, STORED
+from torch.nn.modules.module import register_module_forward_hook
 
 import ncekit
 from ncekit import InputError
-from ncekit.data.options import ReadOptions, TableOptions
-from ncekit.data.recordings import Log, Recording, Skips
-from ncekit.data.series import indexing, sources
 from ncekit.methods.word2vec import kernel
-from ncekit.outputs import files
-from ncekit.training.gradient import GradientTask
 
 
 def open_files():
@@ -58,16 +53,11 @@ def windows(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_run_is_resumed_and_its_model_replaced_on_windows(windows, hasty, tmp_path, monkeypatch):
-    def interrupted(task, step, progress, usual=GradientTask.step):
-        if step == 1:
-            signal.raise_signal(signal.SIGINT)
-        return usual(task, step, progress)
-
+def test_a_run_is_resumed_and_its_model_replaced_on_windows(windows, hasty, tmp_path, ctrl_c):
     sound, folder = write(tmp_path / "a.wav", speech(6)), tmp_path / "model"
-    with monkeypatch.context() as patch:
-        patch.setattr(GradientTask, "step", interrupted)
-        ncekit.CPC(steps=4, **TINY).fit(sound, output=folder)
+    ctrl_c(1)
+    ncekit.CPC(steps=4, **TINY).fit(sound, output=folder)
+    assert (folder / "checkpoint.safetensors").exists()
     model = ncekit.CPC(steps=4, **TINY).fit(sound, output=folder, resume=True)
     ncekit.load(folder).save(folder, overwrite=True)
     np.testing.assert_allclose(
@@ -91,19 +81,19 @@ def test_an_output_is_replaced_on_windows_unless_it_is_open(name, windows, tmp_p
     assert [x.name for x in output.parent.iterdir()] == [name]
 
 
-def test_a_temporary_file_stays_open_for_as_long_as_its_logs_are_used(tmp_path, monkeypatch):
+def test_a_temporary_file_stays_open_for_as_long_as_its_logs_are_used(
+    tmp_path, monkeypatch, shrink
+):
     """On Windows it has a name, and goes when it is closed."""
+    model, logs = ncekit.load(STORED / "format-1/series"), np.ones((3, 900, 2))
     monkeypatch.setattr(tempfile, "TemporaryFile", tempfile.NamedTemporaryFile)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(indexing, "MEMORY_BYTES", 0)
-    logs = [Log(np.arange(9.0), x, 1.0) for x in np.random.default_rng(0).normal(size=(3, 9, 2))]
-    last = indexing.spill_to_disk(Recording("log", log, 1.0, 9.0) for log in logs)[-1]
+    shrink("logs in memory")
+    during = set()
+    with register_module_forward_hook(lambda *_: during.add(len([*tmp_path.iterdir()]))):
+        model.transform(logs)
     gc.collect()
-    assert len(list(tmp_path.iterdir())) == 1
-    np.testing.assert_array_equal(last.log.values, logs[-1].values)
-    del last
-    gc.collect()
-    assert not list(tmp_path.iterdir())
+    assert during == {1} and not list(tmp_path.iterdir())
 
 
 def test_a_folder_that_refuses_files_is_tried_once(tmp_path, monkeypatch):
@@ -112,22 +102,20 @@ def test_a_folder_that_refuses_files_is_tried_once(tmp_path, monkeypatch):
         assert len(tried) == 1
         raise PermissionError(13, "Access is denied")
 
-    tried = []
+    tried, model = [], ncekit.load(STORED / "format-1/cpc")
     with monkeypatch.context() as patch:
         patch.setattr(tempfile, "_os", type("nt", (), vars(os) | {"name": "nt", "open": refuse}))
         patch.setattr(os, "open", refuse)
         with pytest.raises(InputError, match="Access is denied"):
-            files.check_writable(tmp_path)
+            model.save(tmp_path / "model")
 
 
 def test_zoned_times_need_no_database_of_zones(tmp_path):
     """Windows has none, which is as if every zone were unknown."""
     times = pa.array(1_700_000_000_000 + 500 * np.arange(50), pa.timestamp("ms", "Nowhere/Unknown"))
     pq.write_table(pa.table({"time": times, "flow": CHIRP[:50]}), tmp_path / "log.parquet")
-    found = sources.find(tmp_path / "log.parquet", TableOptions())
-    roles = indexing.choose_roles(found, ReadOptions())
-    [log] = (x.recording for x in indexing.read(found, roles, 1.0, Skips(strict=True)))
-    assert (log.origin, log.rate) == (1_700_000_000, 2)
+    [log] = ncekit.inspect(tmp_path / "log.parquet").files
+    assert (log.start, log.rate) == ("2023-11-14 22:13:20", 2)
 
 
 WITHOUT_PANDAS = """

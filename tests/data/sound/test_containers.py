@@ -1,4 +1,7 @@
-"""Files as recorders and `cat` leave them, against the samples of their clean twins."""
+"""Files as recorders and `cat` leave them, against the samples of their clean twins.
+
+No public call gives the samples themselves, or a stretch that was found by seeking.
+"""
 
 import io
 import warnings
@@ -8,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from sounds import speech
 
 from ncekit import InputError, InputWarning
 from ncekit.data.recordings import Skips
@@ -126,6 +130,25 @@ def test_joined_files_may_differ_in_rate(read, format):
     files = {rate: encoded(sound(rng, rate), format, rate) for rate in rates}
     parts = [soxr.resample(twin(file), rate, RATE) for rate, file in files.items()]
     np.testing.assert_allclose(read(b"".join(files.values()))[0], np.concatenate(parts), atol=1e-5)
+
+
+def test_a_stretch_of_an_m4a_is_found_by_seeking(tmp_path):
+    (path := tmp_path / "a.m4a").write_bytes(by_ffmpeg(speech(12)[:, None], "mp4", "aac"))
+    [recording] = decoding.find_recordings(path, None, Skips(True))
+    got, whole = (np.concatenate([*decoding.samples(recording, RATE, *x)]) for x in ((3, 5), ()))
+    assert np.corrcoef(got[RATE:], whole[4 * RATE : 5 * RATE])[0, 1] > 0.97
+
+
+def test_an_excerpt_of_stereo_is_mixed_as_in_the_whole_file(tmp_path, shrink):
+    signs = np.repeat([[0, 0], [1, -1], [1, 1], [0.5, -1]], RATE // 4, 0)
+    stereo = speech(2)[:, None] * signs + np.random.default_rng(0).normal(0, 0.002, signs.shape)
+    (path := tmp_path / "a.wav").write_bytes(encoded(stereo, "WAV", subtype="FLOAT"))
+    [recording] = decoding.find_recordings(path, None, Skips(True))
+    whole = np.concatenate([*decoding.samples(recording, RATE)])
+    shrink("blocks of sound")
+    for first in range(0, len(whole) - 1000, 997):
+        got = decoding.samples(recording, RATE, first / RATE, (first + 1000) / RATE)
+        np.testing.assert_allclose(np.concatenate([*got]), whole[first : first + 1000], atol=1e-6)
 
 
 def test_joined_m4a_files_are_both_read(tmp_path):

@@ -1,20 +1,14 @@
 import av
 import numpy as np
 import pytest
+from seen import heard
 from sounds import RATE, speech, write
 from stored import STORED
 
 import ncekit
-from ncekit.data.recordings import Skips
-from ncekit.data.sound import decoding
 
 SOUND = speech(2)
 HISS = np.random.default_rng(0).normal(0, SOUND.std(), (len(SOUND), 2)).astype(np.float32)
-
-
-def read(data, *times):
-    (recording,) = decoding.find_recordings(data, RATE, Skips(strict=True))
-    return np.concatenate(list(decoding.samples(recording, RATE, *times)))
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +24,7 @@ def changing():
 def test_channels_in_opposite_phase_add_up(gains):
     sound = np.pad(SOUND, (RATE + 77, 0))
     expected = sound * np.abs(gains).mean()
-    np.testing.assert_allclose(read([sound[:, None] * gains]), expected, atol=1e-6)
+    np.testing.assert_allclose(heard([sound[:, None] * gains]), heard([expected]), atol=0.01)
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3", "m4a"])
@@ -46,8 +40,9 @@ def test_nearly_opposite_channels_are_heard_in_any_format(tmp_path, suffix):
         write(
             path, stereo + 0.2 * (suffix == "wav"), compression_level=0 if suffix == "ogg" else None
         )
-    got = read(path)[: len(SOUND)]
-    assert np.polyfit(SOUND, got, 1)[0] == pytest.approx(0.9, abs=0.05)
+    expected = np.exp(heard([SOUND]))[:, 10:30]  # Above an offset's leakage.
+    power = np.exp(heard(path))[: len(expected), 10:30].sum() / expected.sum()
+    assert power**0.5 == pytest.approx(0.9, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -55,16 +50,14 @@ def test_nearly_opposite_channels_are_heard_in_any_format(tmp_path, suffix):
 )
 def test_ordinary_stereo_is_averaged(stereo):
     stereo = np.pad(stereo, [(RATE + 125, 0), (0, 0)]).astype(np.float32)
-    np.testing.assert_array_equal(read([stereo]), stereo.mean(1))
+    np.testing.assert_array_equal(heard([stereo]), heard([stereo.mean(1)]))
 
 
-def test_an_excerpt_is_mixed_as_in_the_whole_file(tmp_path, changing, monkeypatch):
-    path = write(tmp_path / "a.wav", changing, subtype="FLOAT")
-    whole = read([changing])
-    monkeypatch.setattr(decoding, "BLOCK", 999)
-    for first in range(0, len(whole) - 1000, 997):
-        got = read(path, first / RATE, (first + 1000) / RATE)
-        np.testing.assert_allclose(got, whole[first : first + 1000], atol=1e-6)
+def test_a_file_in_blocks_is_mixed_as_the_whole(tmp_path, changing, shrink):
+    whole = heard([changing])
+    shrink("blocks of sound")
+    got = heard(write(tmp_path / "a.wav", changing, subtype="FLOAT"))
+    np.testing.assert_allclose(got, whole, atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [7, 5000])
