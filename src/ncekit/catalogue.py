@@ -135,8 +135,8 @@ NETWORKS = {
 }
 DETECTION = "events.task:DetectionTask"
 """The task that `select` is given for marked events."""
-FRAME_HEAD = "events.frames:FrameHead"
-"""The head of a detector that labels frames."""
+DETECTOR_HEAD = "events.heads:DetectorHead"
+"""What restores the head of a stored detector."""
 CLASSIC = "classic"
 PRETRAINED = ("hf:", "onnx:")
 """How the name of a pretrained SOURCE begins."""

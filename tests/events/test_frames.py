@@ -17,7 +17,7 @@ from ncekit.encoders.readouts import ReadoutStream, Surroundings
 from ncekit.encoders.tracing import pooling_layers
 from ncekit.evaluation.splits import make_timeline
 from ncekit.events import labeller
-from ncekit.events.labeller import ClassProbabilities, FrameLabeller
+from ncekit.events.labeller import FrameLabeller
 from ncekit.labelling.head import Context
 from ncekit.labelling.peaks import EVENT
 
@@ -67,20 +67,20 @@ def test_close_calls_and_two_classes_at_once_are_separate_events(result):
     assert {name: x.marks for name, x in result.classes.items()} == {"high": 12, "low": 12}
 
 
-def test_no_unit_is_background_where_two_classes_sound_at_once(result):
+def test_two_classes_at_once_are_both_named(result):
     detector = result.classifier
     sound, marks = song(9, detector.rate_)
-    both = marks.groupby("label")["start"].min().max() + 200 / detector.rate_
     frames = detector.predict([sound], per="frame")
-    assert frames[round(both / detector.stream().frame_seconds)] != "background" == frames[0]
-    assert detector.predict([sound])[0] != "background"
+    both = np.flatnonzero(frames == "high;low") * detector.stream().frame_seconds
+    assert len(both) > 5 and both.max() < marks["end"][[2, 8]].min() + 100 / detector.rate_
+    assert (frames[0], detector.predict([sound])[0]) == ("background", "high;low")
 
 
 def test_it_is_stored_streamed_and_exported_whole(result, tmp_path):
     result.classifier.save(tmp_path / "d")
     loaded, sound = ncekit.load(tmp_path / "d"), song(9)[0]
     whole = result.classifier.predict_proba([sound], per="frame")
-    np.testing.assert_allclose(whole.sum(1), 1, atol=1e-5)
+    np.testing.assert_allclose(whole[:, 0], (1 - whole[:, 1:]).prod(1), atol=1e-5)
     np.testing.assert_allclose(loaded.predict_proba([sound], per="frame"), whole, atol=1e-6)
     stream = loaded.stream()
     rows = [*map(stream.push, np.split(sound, [3, 4, 900, 20_000])), stream.flush()]
@@ -127,12 +127,6 @@ def test_a_stream_of_frames_gives_what_training_saw_in_steps(step):
     graph = StatefulGraph(pooling_layers(readout), frames[:3])
     exported = graph(frames.numpy(), graph.start)[0][context.lag :]
     np.testing.assert_allclose(exported, np.concatenate(rows)[: len(exported)], atol=1e-5)
-
-
-def test_a_class_keeps_its_probability_when_it_is_alone():
-    logits = torch.tensor([[1.0, -200], [-200, -200], [30, 30]])
-    expected = [[0.269, 0.731, 0], [1, 0, 0], [0, 0.5, 0.5]]
-    np.testing.assert_allclose(ClassProbabilities()(logits), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("step", [1, 3])

@@ -125,7 +125,7 @@ def test_tallies_add_up_to_what_was_checked(seed):
     checked = events([5.0, 5.0, 5.0, 205.0], 0, [0, 1, 2, 2], length=400)
     with pytest.warns(UserWarning, match="outside the checked time"):
         line = make_timeline(np.full(3, 1e3), marks, owners[marked], None, None, "", 2, checked)
-    tally = EventScorer(marks, line, Matching(), [], ["owl"]).tallies(found, 0.5)["owl"]
+    tally = EventScorer(marks, line, Matching(), [], ["owl"], 0.5).tallies(found)["owl"]
     inside = starts < np.where(owners == 2, 605, 405)
     expected = [(x & inside).sum() for x in (marked, marked & said, said & ~marked)]
     assert [sum(x) for x in vars(tally).values()] == pytest.approx([*expected, 1400 / 3600])

@@ -224,13 +224,12 @@ def _evaluation(probe: Evaluation) -> Text:
         rows = [[name, *map(probe.show, values)] for name, values in curve.values.items()]
         yield Grid([[title, *(f"{n:,}" for n in curve.labels)], *rows], "<>")
     if detection := probe.detection:
-        yield _class_scores(detection.classes)
-        forms = {"threshold": "g", "marks found": ".0%", "false alarms an hour": ",.1f"}
+        yield from (_class_scores(detection.classes), detection.describe())
+        forms = {"one threshold for all": "g", "marks found": ".0%", "false alarms an hour": ",.1f"}
         choices = zip(forms.items(), *detection.choices(), strict=True)
         yield Grid(
             [[title, *(f"{x:{form}}" for x in row)] for (title, form), *row in choices], "<>"
         )
-        yield detection.describe()
     if mistakes := probe.confusion and probe.confusion.mistakes(3):
         listed = "; ".join(f"{a} taken for {b} ({n:,})" for a, b, n in mistakes)
         yield f"Commonest mistakes: {listed}."

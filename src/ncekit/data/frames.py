@@ -157,17 +157,6 @@ def pool_first(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Fl
         yield which, block.values[np.full(len(which), -1)]
 
 
-def pool_lowest(blocks: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """Take each range's frame with the lowest first value. Yields indices and their rows."""
-    blocks = list(blocks)
-    frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
-    values = np.concatenate([x.values for x in blocks])
-    firsts, stops = frames.searchsorted(ranges).T
-    firsts = np.minimum(firsts, len(frames) - 1)
-    rows = [a + values[a : max(a + 1, b), 0].argmin() for a, b in zip(firsts, stops, strict=True)]
-    yield np.arange(len(ranges)), values[rows]
-
-
 def recording_runs(reader: SequenceModality, recording: Recording) -> Spans:
     """Return a recording's stretches between gaps. The last ends where the recording does."""
     runs = np.array(reader.runs(recording))
@@ -226,8 +215,12 @@ def pool_rows(
     unit: Unit,
     modality: Modality,
     pool: Callable[[Iterable[Block], Ints], Iterator[tuple[Ints, Floats]]] = pool_moments,
+    to_the_end: bool = False,
 ) -> Iterator[PooledRows]:
-    """Pool the frames of each item or window into a row, or yield each frame as it is."""
+    """Pool the frames of each item or window into a row, or yield each frame as it is.
+
+    With `to_the_end`, the last window before a gap or the end also takes the time that is left.
+    """
     if not isinstance(modality, SequenceModality):
         for x in blocks:
             yield PooledRows(x.recording, {"row": x.first + np.arange(x.values.shape[0])}, x.values)
@@ -241,6 +234,8 @@ def pool_rows(
             continue
         runs = recording_runs(modality, recordings[number])
         spans = spans_within(unit, 0.0, runs[-1, 1], runs, frame)
+        if to_the_end and unit.per == "window":
+            spans[spans[:, 0].searchsorted(runs[:, 1]) - 1, 1] = runs[:, 1]
         for which, values in pool(group, frame_ranges(spans, frame)):
             start, end = spans[which].round(9).T
             times = {"start": start, "end": end} if unit.per == "window" else {}

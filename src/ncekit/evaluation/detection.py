@@ -33,7 +33,7 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Tally:
-    """One class's held-out marks and false alarms at the detector's threshold.
+    """One class's held-out marks and false alarms, from which its `ClassScores` come too.
 
     Each list has an entry for each independent part of the held-out time, such as a recording.
     """
@@ -52,7 +52,7 @@ class ClassScores:
     """The held-out ones."""
     average_precision: float | None
     threshold: float | None
-    """The one with the best F1 for this class alone."""
+    """The probability from which the detector reports this class."""
     precision: float | None
     """With each part of the held-out time judged at the threshold that the other parts chose."""
     recall: float | None
@@ -87,9 +87,10 @@ class Exhibit:
 
 @dataclass(frozen=True)
 class Detection:
-    """How a detector did in the held-out time, at the threshold that did best there."""
+    """How a detector did in the held-out time, over all its classes."""
 
     threshold: float
+    """The lowest of the classes'."""
     recall: float
     false_alarms_per_hour: float
     hours: float
@@ -98,17 +99,20 @@ class Detection:
     """The likeliest few."""
     misses: list[Mistake]
     classes: dict[str, ClassScores] = field(default_factory=dict)
+    has_class_thresholds: bool = False
+    """False for an early detector, which uses `threshold` for all, whatever its `classes` say."""
 
     def shareable(self) -> "Detection":
         return replace(self, false_alarms=[], misses=[])
 
     def describe(self) -> str:
         alarms = float(f"{self.false_alarms_per_hour:.2g}")
-        return (
-            f"At a threshold of {self.threshold:g}, it found {self.recall:.0%} of the marks, with "
-            f"{alarms:,g} false alarms an hour. That threshold did best on these same marks, so "
-            "expect a little less."
-        )
+        found = f"it found {self.recall:.0%} of the marks, with {alarms:,g} false alarms an hour."
+        if not self.has_class_thresholds:
+            return f"At a threshold of {self.threshold:g}, which it uses for all classes, {found}"
+        if any(x.threshold != self.threshold for x in self.classes.values()):
+            return f"At each class's own threshold, {found}"
+        return f"At a threshold of {self.threshold:g}, {found}"
 
     def choices(self) -> list[tuple[float, float, float]]:
         """List a few of the first source's thresholds, each with its recall and false alarms."""
@@ -119,7 +123,7 @@ class Detection:
 
     @chart
     def tradeoff_chart(self, axes: Axes) -> None:
-        """Plot recall against false alarms an hour, and mark the detector's threshold."""
+        """Plot recall against false alarms an hour, and mark where the detector stands."""
         one, colours = 1 / self.hours, colours_of(self.tradeoffs)
         rates = (x for points in self.tradeoffs.values() for x in points.false_alarms_per_hour)
         most = max([10 * one, *rates])
@@ -133,9 +137,7 @@ class Detection:
                 label=shortened(name, 24),
             )
         chosen = self.false_alarms_per_hour, self.recall
-        axes.plot(
-            *chosen, "o", color="black", markersize=6, label="chosen threshold", clip_on=False
-        )
+        axes.plot(*chosen, "o", color="black", markersize=6, label="the detector", clip_on=False)
         axes.set_xscale("symlog", linthresh=(least := 10 ** np.ceil(np.log10(one))))
         axes.set(xlabel="false alarms an hour", ylabel="marks found")
         axes.set_xticks([0, *least * 10 ** np.arange(np.log10(2 * most / least))])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from ncekit.evaluation.intervals import Array
 
@@ -68,7 +69,10 @@ def fit_pretrained(x: Array, y: Array, regression: bool) -> Linear:
 def fit_linear(
     x: Array, y: Array, regression: bool, penalty: float = 1.0, share_scale: bool = False
 ) -> Linear:
-    """`penalty` is for logistic regression, where it is scikit-learn's 1 / C."""
+    """`penalty` is for logistic regression, where it is scikit-learn's 1 / C.
+
+    `y` may have a column of truth values for each class. The scores are then each one's log-odds.
+    """
     mean, scale = standardisation(x)
     if share_scale:
         scale = np.hypot(scale, np.median(x.std(0)))
@@ -80,9 +84,9 @@ def fit_linear(
         ridge = RidgeCV(np.logspace(-1, 5, 13)).fit(standard.astype(float), y)
         weight, bias = ridge.coef_[None], np.array([ridge.intercept_])
     else:
-        classes, numbers = np.unique(y, return_inverse=True)
-        rows = torch.from_numpy(standard).float()
-        weight, bias = logistic(rows, torch.from_numpy(numbers), penalty)
+        if y.ndim == 1:
+            classes, y = np.unique(y, return_inverse=True)
+        weight, bias = logistic(torch.from_numpy(standard).float(), torch.from_numpy(y), penalty)
     weight = weight / scale
     return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
 
@@ -147,22 +151,27 @@ def as_linear(estimator: Any) -> Linear | None:
 def logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, Array]:
     """Minimises the summed cross-entropy plus ½ strength ‖weight‖², as scikit-learn does.
 
+    `y` has each row's class, for a softmax, or is (rows, classes), for a sigmoid each.
+
     Learned features are strongly correlated, which slows L-BFGS many times over. So it works in
     their principal axes, each scaled by the curvature expected along it. The optimum is the same.
     """
-    count, classes = len(x), int(y.max()) + 1
+    count, classes = len(x), int(y.max()) + 1 if y.ndim == 1 else y.shape[1]
+    # A sigmoid's curvature follows its class's share, which the classes of a softmax divide evenly.
+    shares = torch.tensor([1 / classes]) if y.ndim == 1 else (y.sum(0) + 0.5) / (count + 1)
     if count < x.shape[1]:
         values, vectors = torch.linalg.eigh((x @ x.T).double())
         values, vectors = values[values > 1e-3], vectors[:, values > 1e-3]
         axes = x.T.double() @ vectors / values.sqrt()
     else:
         values, axes = torch.linalg.eigh((x.T @ x).double())
-    scales = (count / (strength + 0.3 / classes * values.clamp(min=0))).sqrt().float()
-    basis = axes.float() * scales
-    x, bias_scale = x @ basis, (classes / 0.3) ** 0.5
+    scales = (count / (strength + 0.3 * shares * values.clamp(min=0)[:, None])).sqrt().float()
+    x, bias_scale = x @ (axes := axes.float()), (0.3 * shares) ** -0.5
     # scikit-learn gives two classes one weight vector, which is twice the penalty on each of two.
-    penalty = strength * scales[:, None].square() / count * (2 if classes == 2 else 1)
+    penalty = strength / count * (2 if classes == 2 and y.ndim == 1 else 1)
     parameters = torch.zeros(len(scales) + 1, classes)
+    if y.ndim == 2:
+        parameters[-1] = shares.logit() / bias_scale
     optimiser = torch.optim.LBFGS(
         [parameters],
         max_iter=MAX_ITERATIONS,
@@ -172,19 +181,30 @@ def logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, 
         line_search_fn="strong_wolfe",
     )
 
-    minus_ones = x.new_full((1, count), -1.0)
+    cross_entropy, truth = (_softmax_loss, y[None]) if y.ndim == 1 else (_sigmoid_loss, y.T.float())
+    truth = truth.contiguous()
 
     def loss() -> torch.Tensor:
-        weight, bias = parameters[:-1], parameters[-1] * bias_scale
-        log_p = torch.addmm(bias[:, None], weight.T, x.T).log_softmax(0)
-        value: torch.Tensor = (penalty * weight.square()).sum() / 2
-        value = value - log_p.gather(0, y[None]).double().mean()
-        # The floor keeps subnormal probabilities, which are slow, out of the product.
-        slope = log_p.clamp_(min=-40).exp_().scatter_add_(0, y[None], minus_ones)
-        slopes = (slope @ x).T / count + penalty * weight, slope.mean(1)[None] * bias_scale
-        parameters.grad = torch.cat(slopes)
-        return value
+        weight, bias = parameters[:-1] * scales, parameters[-1] * bias_scale
+        value, slope = cross_entropy(torch.addmm(bias[:, None], weight.T, x.T), truth)
+        of_weight = ((slope @ x).T / count + penalty * weight) * scales
+        parameters.grad = torch.cat([of_weight, slope.mean(1)[None] * bias_scale])
+        return value.add(penalty * weight.square().sum() / 2)
 
     optimiser.step(loss)
-    weight, bias = (basis @ parameters[:-1]).T, parameters[-1] * bias_scale
+    weight, bias = (axes @ (parameters[:-1] * scales)).T, parameters[-1] * bias_scale
     return weight.double().numpy(), bias.double().numpy()
+
+
+def _softmax_loss(logits: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the mean cross-entropy of (classes, rows), and each row's slope in its logits."""
+    log_p = logits.log_softmax(0)
+    value = -log_p.gather(0, y).double().mean()
+    # The floor keeps subnormal probabilities, which are slow, out of the product.
+    return value, log_p.clamp_(min=-40).exp_().scatter_add_(0, y, log_p.new_full(y.shape, -1.0))
+
+
+def _sigmoid_loss(logits: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same, summed over classes that are each present or not."""
+    losses = F.binary_cross_entropy_with_logits(logits, y, reduction="none")
+    return losses.sum(0).double().mean(), logits.clamp_(min=-40).sigmoid_().sub_(y)

@@ -108,7 +108,7 @@ def count(
         output: A .csv, .parquet or .npz file. A page goes beside it, with .html added.
         by: "recording", "folder", "day" or "hour", or several, such as ["folder", "day"]. Days and
             hours come from the files' names and metadata, and a file with neither is skipped.
-        threshold: The least probability of an event. Only the detector's own can be corrected for.
+        threshold: One for all classes. Only the detector's own thresholds can be corrected for.
         utc_offset: Move the times that state their zone to a clock this many hours ahead of UTC.
         device: Where to run a detector that is given as a folder.
         strict: Stop at a file that would be skipped.
@@ -125,7 +125,7 @@ def count(
     head, encoder = classifier._head, classifier._encoder
     needs_time = "day" in keys or "hour" in keys
     counter = HourlyCounter(EventFinder.of(encoder, head, None, threshold), utc_offset, needs_time)
-    is_measured_threshold = threshold in (None, head.threshold)
+    is_measured_threshold = threshold is None or {threshold} == {*head.class_thresholds.values()}
     tallies = [head.tallies.get(str(x)) if is_measured_threshold else None for x in counter.classes]
     corrections = [Correction.of(x) if x else None for x in tallies]
     options = checked_options(
@@ -265,7 +265,7 @@ def _notes_on_correction(
     if not is_measured_threshold:
         return [
             "The counts aren't corrected, since misses and false alarms were measured at the "
-            "detector's own threshold. Drop --threshold, or give it to probe."
+            "detector's own thresholds. Drop --threshold, or give it to probe."
         ]
     raw = [x for x in totals if x.estimate is None]
     notes = [ASSUMPTIONS] if len(raw) < len(totals) else []

@@ -1,35 +1,21 @@
 """The head that labels frames: its context, its training and testing, and its use."""
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
-from torch import nn
 
-from ncekit.data.frames import Block
-from ncekit.data.recordings import Floats
-from ncekit.encoders.base import Encoder
-from ncekit.encoders.readouts import Readout, Surroundings
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector
-from ncekit.events.labeller import (
-    ClassProbabilities,
-    ExcerptSampler,
-    FrameLabeller,
-    TrainingRows,
-    train,
-)
-from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, Head, HeadConfig, read_out
+from ncekit.events.heads import as_readout, sigmoids
+from ncekit.events.labeller import ExcerptSampler, FrameLabeller, TrainingRows, train
+from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, read_out
 from ncekit.labelling.peaks import EVENT, find_events
 from ncekit.labelling.task import Procedure
-from ncekit.outputs import folder
 from ncekit.progress import progress, stage
-from ncekit.training.task import Tensors, under
 
 STEPS_A_MARK = 16
 # The least probability of an event that is scored. Below it lie countless ripples.
@@ -89,63 +75,6 @@ class FrameDetector(Detector):
         if not allowed[self.rows.centres].any():
             return np.zeros(0, EVENT)
         blocks = self.blocks(timeline.recordings_of(fold))
-        tracks = _tracks(read_out(blocks, _readout(self.fit(allowed))))
+        tracks = sigmoids(read_out(blocks, as_readout(self.fit(allowed))))
         events = find_events(tracks, self.frame_seconds, 1, MIN_PROBABILITY)
         return np.asarray(events[timeline.fold_of(events) == fold])
-
-
-@dataclass(frozen=True, kw_only=True)
-class FrameHead(Head):
-    """Its readout is the labeller, and so the rows that it scores are logits."""
-
-    estimator: FrameLabeller
-
-    @classmethod
-    def restore(cls, config: HeadConfig, stored: folder.StoredModel, encoder: Encoder) -> Self:
-        damaged = folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
-        if not config.context or config.threshold is None or len(config.classes or []) < 2:
-            raise damaged
-        sizes = encoder.width, len(config.classes or []) - 1
-        with torch.device("meta"):
-            labeller = FrameLabeller(*sizes, config.context)
-        weights = {name: x.float() for name, x in under("head", stored.weights).items()}
-        try:
-            labeller.load_state_dict(weights, assign=True)
-        except RuntimeError as error:
-            raise damaged from error
-        return cls(**vars(config), estimator=labeller.requires_grad_(False))
-
-    @property
-    def has_probabilities(self) -> bool:
-        return True
-
-    def readout(self, encoder: Encoder) -> Readout:
-        return _readout(self.estimator)
-
-    def scores(self, features: Floats) -> Floats:
-        return np.asarray(ClassProbabilities()(torch.from_numpy(features)))
-
-    def presence(self, scores: Floats) -> Floats:
-        """Classes that sound at once share the probability that the background leaves."""
-        return 1 - scores[:, 0]
-
-    def tracks(self, pooled: Iterable[Block], columns: Array) -> Iterator[Block]:
-        """Each class has its own probability, so that two at once take nothing from each other."""
-        return _tracks(pooled)
-
-    def shortest(self, frame_seconds: float) -> int:
-        return 1
-
-    def weights(self) -> Tensors:
-        return {f"head.{name}": x for name, x in self.estimator.state_dict().items()}
-
-    def layers(self) -> list[nn.Module]:
-        return [ClassProbabilities()]
-
-
-def _readout(labeller: FrameLabeller) -> Surroundings:
-    return Surroundings(labeller.each, labeller.around, labeller.around.context.lag)
-
-
-def _tracks(logits: Iterable[Block]) -> Iterator[Block]:
-    return (block.holding(torch.from_numpy(block.values).sigmoid().numpy()) for block in logits)

@@ -78,18 +78,6 @@ class DilatedConvolutions(nn.Module):
         return logits
 
 
-class ClassProbabilities(nn.Module):
-    """Turns each class's own logit into probabilities that sum to 1, with the background's first.
-
-    The background's is the chance that no class is present, and the classes divide the rest.
-    """
-
-    def forward(self, logits: Tensor) -> Tensor:
-        present = F.logsigmoid(logits)
-        nothing = (present - logits).sum(1, keepdim=True).exp()
-        return torch.cat([nothing, (1 - nothing) * present.softmax(1)], 1)
-
-
 @dataclass(frozen=True)
 class TrainingRows:
     """Rows in order of time, each the average of one step's frames."""

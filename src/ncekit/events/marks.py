@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ncekit.data.labels.table import BACKGROUND, LabelTable
-from ncekit.data.recordings import Ints, Numbers
+from ncekit.data.recordings import Ints, Mask, Numbers
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.events.scoring import Matching
@@ -104,23 +104,22 @@ class Marks:
         events["start"], events["end"] = Matching(shortest=window).ends(events)
         return replace(self, events=events, window=window)
 
-    def examples(self, recording: int, centres: Numbers) -> tuple[Ints, Ints]:
-        """Which windows with these rising centres are examples, and of what: 0 or 1 + the class.
+    def examples(self, recording: int, centres: Numbers) -> tuple[Mask, Mask]:
+        """Tell which windows with these rising centres are examples, and of which classes.
 
-        0 is the background. Where classes overlap, a window is an example of each of them.
+        The second is (windows, classes). An example of no class is background.
         """
         ends = self.events["recording"].searchsorted([recording, recording + 1])
-        marks, half, count = self.events[slice(*ends)], self.window / 2, 1 + len(self.classes)
+        marks, half = self.events[slice(*ends)], self.window / 2
         low, high = centres.min(initial=np.inf) - half, centres.max(initial=-np.inf) + half
         marks = marks[(marks["end"] > low) & (marks["start"] < high)]
-        most, pairs = np.zeros(len(centres)), []
+        covered = np.zeros((len(centres), len(self.classes)))
         for _, kind, start, end, _ in marks.tolist():
             near = np.arange(*centres.searchsorted([start - half, end + half]))
             shared = np.minimum(end, centres[near] + half) - np.maximum(start, centres[near] - half)
-            most[near] = np.maximum(most[near], shared / self.window)
-            pairs.append(near[shared / self.window >= INSIDE] * count + 1 + kind)
-        pairs.append(np.flatnonzero(most <= OUTSIDE) * count)
-        return np.divmod(np.unique(np.concatenate(pairs)), count)
+            covered[near, kind] = np.maximum(covered[near, kind], shared / self.window)
+        most = covered.max(1)
+        return (most >= INSIDE) | (most <= OUTSIDE), covered >= INSIDE
 
 
 def _hertz(labels: LabelTable, column: str) -> Numbers:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ncekit.data.recordings import Recording
 from ncekit.data.sequence_modality import SequenceModality
@@ -22,6 +23,8 @@ RESAMPLES, MAX_CLUSTERS, LISTED = 1000, 200, 10
 # Confident events in unmarked time get a warning from this count, and this share of the marks.
 OVERLOOKED, OVERLOOKED_SHARE = 3, 0.05
 SHOWN = 6
+COMMON_MARKS = 5
+"""In a class's threshold, the one that is best for all classes counts as so many of its marks."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,21 @@ class Ranking:
         rounded = (float(f"{odds / (1 + odds):.{digits}g}") for digits in range(2, 9))
         return next((x for x in rounded if low < x <= high), float(high))
 
+    def thresholds(self, marks: Array) -> Array:
+        """Choose each class's threshold, given how many marks each has.
+
+        A few marks put a class's best one almost anywhere, so it is drawn towards that of all.
+        """
+        common = self.best_threshold(marks.sum())
+        chosen = np.full(len(marks), common)
+        for kind in np.unique(self.events["kind"][self.marks >= 0]).tolist():
+            own = self.take(self.events["kind"] == kind).best_threshold(marks[kind])
+            if own != common:
+                weights = [marks[kind], COMMON_MARKS]
+                odds = np.average(logit([own, common]), weights=weights)
+                chosen[kind] = float(f"{expit(odds):.3g}")
+        return chosen
+
 
 @dataclass(frozen=True)
 class EventScorer:
@@ -122,6 +140,8 @@ class EventScorer:
     names: Sequence[str]
     """Of the recordings."""
     classes: Sequence[str]
+    threshold: float | None = None
+    """The user's, for all classes."""
 
     @cached_property
     def marks(self) -> Array:
@@ -138,13 +158,28 @@ class EventScorer:
     def average_precision(self, events: Array) -> Estimate:
         return _widened(_estimate(self.precisions(events)), len(self.marks))
 
-    def threshold(self, events: Array) -> float:
-        return self.rank(events).best_threshold(len(self.marks))
+    def thresholds(self, events: Array) -> dict[str, float]:
+        """Choose each class's threshold on all the held-out marks."""
+        chosen = self._choose(self.rank(events), self.marks)
+        return dict(zip(self.classes, chosen.tolist(), strict=True))
 
-    def outcomes(self, events: Array, threshold: float) -> tuple[Array, Array, Array]:
-        """Return the hits and the false alarms, the likeliest first, and the missed marks."""
+    def outcomes(self, events: Array) -> tuple[Array, Array, Array]:
+        """Return the hits and the false alarms, the likeliest first, and the missed marks.
+
+        Thresholds flatter on the marks that chose them. So the held-out time is cut into parts,
+        and each is judged at the thresholds that the others choose.
+        """
         ranking = self.rank(events)
-        said = ranking.take(ranking.events["probability"] >= threshold)
+        of_marks, of_events = self._clusters(self.marks), self._clusters(ranking.events)
+        of_events[ranking.marks >= 0] = of_marks[ranking.marks[ranking.marks >= 0]]
+        folds = min(FOLDS, len(marked := np.unique(of_marks)))
+        of_marks, of_events = (marked.searchsorted(x) % folds for x in (of_marks, of_events))
+        chosen = [
+            self._choose(ranking.take(of_events != n), self.marks[of_marks != n])
+            for n in range(folds)
+        ]
+        thresholds = np.array(chosen)[of_events, ranking.events["kind"]]
+        said = ranking.take(ranking.events["probability"] >= thresholds)
         right = said.marks >= 0
         return said.events[right], said.events[~right], np.delete(self.marks, said.marks[right])
 
@@ -181,24 +216,29 @@ class EventScorer:
         )
 
     def details(self, events: Mapping[str, Array]) -> Detection:
-        """Describe the first's events at their best threshold, beside the others' tradeoffs."""
+        """Describe the first's events at their thresholds, beside the others' tradeoffs."""
         found, hours = next(iter(events.values())), float(self.timeline.tested_seconds.sum()) / 3600
-        hits, alarms, misses = self.outcomes(found, threshold := self.threshold(found))
-        ranking, count = self.rank(found), len(self.marks)
+        hits, alarms, misses = self.outcomes(found)
+        ranking, count, thresholds = self.rank(found), len(self.marks), self.thresholds(found)
+        classes = {
+            name: self._of_class(kind, ranking, hits, alarms, thresholds[name])
+            for kind, name in enumerate(self.classes)
+        }
         return Detection(
-            threshold=threshold,
+            threshold=min(thresholds.values()),
             recall=len(hits) / count,
             false_alarms_per_hour=len(alarms) / hours,
             hours=hours,
             tradeoffs={name: self.rank(x).tradeoff(count, hours) for name, x in events.items()},
             false_alarms=self._listed(alarms),
             misses=self._listed(misses),
-            classes={name: self._of_class(ranking, n) for n, name in enumerate(self.classes)},
+            classes=classes,
+            has_class_thresholds=True,
         )
 
-    def tallies(self, events: Array, threshold: float) -> dict[str, Tally]:
+    def tallies(self, events: Array) -> dict[str, Tally]:
         """Count each class's outcomes in each independent part of the held-out time."""
-        _, alarms, misses = self.outcomes(events, threshold)
+        _, alarms, misses = self.outcomes(events)
         parts = self.timeline.clusters % MAX_CLUSTERS
         hours = np.bincount(parts, self.timeline.tested_seconds) / 3600
 
@@ -215,7 +255,7 @@ class EventScorer:
 
     def overlooked(self, events: Array) -> int:
         """Count the events that touch no mark and are as likely as a usual hit, if many do."""
-        hits, alarms, _ = self.outcomes(events, self.threshold(events))
+        hits, alarms, _ = self.outcomes(events)
         if 2 * len(hits) < len(self.marks):
             return 0
         confident = alarms[alarms["probability"] >= np.median(hits["probability"])]
@@ -234,7 +274,7 @@ class EventScorer:
         usual: float,
     ) -> list[Exhibit]:
         """Show the likeliest false alarms, and hits and misses that are spread through theirs."""
-        hits, alarms, misses = self.outcomes(events, self.threshold(events))
+        hits, alarms, misses = self.outcomes(events)
         chosen = {"false alarm": alarms[:SHOWN], "miss": _spread(misses), "hit": _spread(hits)}
         exhibits = []
         for outcome, rows in chosen.items():
@@ -254,27 +294,21 @@ class EventScorer:
                     exhibits.append(Exhibit(outcome, *event, box, *shown))
         return exhibits
 
-    def _of_class(self, ranking: Ranking, kind: int) -> ClassScores:
-        """Its precision and recall are in parts of the time, each at the other parts' threshold."""
-        of_kind, marked = ranking.take(ranking.events["kind"] == kind), self.marks["kind"] == kind
-        if not (count := int(marked.sum())):
-            return ClassScores(0, None, None, None, None)
-        right = of_kind.marks >= 0
-        average = float((right.cumsum() / np.arange(1, len(right) + 1))[right].sum() / count)
-        of_marks, of_events = self._clusters(self.marks), self._clusters(of_kind.events)
-        if len(present := np.unique(of_marks[marked])) < 2:
-            return ClassScores(count, average, of_kind.best_threshold(count), None, None)
-        of_events[right] = of_marks[of_kind.marks[right]]
-        folds = min(FOLDS, len(present))
-        of_marks, of_events = (present.searchsorted(x) % folds for x in (of_marks, of_events))
-        thresholds = [
-            of_kind.take(of_events != n).best_threshold(int((of_marks[marked] != n).sum()))
-            for n in range(folds)
-        ]
-        said = of_kind.events["probability"] >= np.array(thresholds)[of_events]
-        hits = int((said & right).sum())
-        precision = hits / int(said.sum()) if said.any() else None
-        return ClassScores(count, average, of_kind.best_threshold(count), precision, hits / count)
+    def _choose(self, ranking: Ranking, marks: Array) -> Array:
+        if self.threshold is not None:
+            return np.full(len(self.classes), float(self.threshold))
+        return ranking.thresholds(np.bincount(marks["kind"], minlength=len(self.classes)))
+
+    def _of_class(
+        self, kind: int, ranking: Ranking, hits: Array, alarms: Array, threshold: float
+    ) -> ClassScores:
+        marks, found, false = (int((x["kind"] == kind).sum()) for x in (self.marks, hits, alarms))
+        if not marks:
+            return ClassScores(0, None, threshold, None, None)
+        right = ranking.marks[ranking.events["kind"] == kind] >= 0
+        average = float((right.cumsum() / np.arange(1, len(right) + 1))[right].sum() / marks)
+        precision = found / (found + false) if found + false else None
+        return ClassScores(marks, average, threshold, precision, found / marks)
 
     def _listed(self, rows: Array) -> list[Mistake]:
         return [

@@ -18,13 +18,14 @@ from ncekit.encoders.store import FeatureStore, blocks_of
 from ncekit.errors import warn
 from ncekit.evaluation import scores
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import fit_linear
+from ncekit.evaluation.linear import Fit, fit_linear
 from ncekit.evaluation.splits import make_timeline
 from ncekit.events.detector import Detector
-from ncekit.events.frames import FrameDetector, FrameHead
+from ncekit.events.frames import FrameDetector
+from ncekit.events.heads import DetectorHead, FrameHead
 from ncekit.events.marks import Marks
 from ncekit.events.scoring import LOOSE, STRICT, EventScorer, Matching
-from ncekit.events.windows import WindowDetector
+from ncekit.events.windows import WindowDetector, fit_one_vs_rest
 from ncekit.labelling.head import Head
 from ncekit.labelling.peaks import EVENT
 from ncekit.labelling.task import (
@@ -89,7 +90,9 @@ class DetectionTask:
         given = question.overlap
         matching = Matching(LOOSE, window) if given is None else Matching(given)
         names = [x.title for x in recordings]
-        self.scorer = EventScorer(events, self.timeline, matching, names, self.marks.classes)
+        self.scorer = EventScorer(
+            events, self.timeline, matching, names, self.marks.classes, question.threshold
+        )
         # Unless the user says what counts, a choice must serve both loose and exact ends.
         self.matchings = [matching, Matching(STRICT)] if given is None else [matching]
         self.marks.check_hearing(*modality.hearing)
@@ -106,7 +109,9 @@ class DetectionTask:
         if len(parts := encoder.parts()) > 1:
             # One pass fills the cache, in which each part finds its columns.
             deque(blocks_of(encoder, recordings, self.skips), 0)
-        fit = candidate.given or partial(fit_linear, regression=False, penalty=PENALTY)
+        fit: Fit = partial(fit_linear, regression=False, penalty=PENALTY)
+        if candidate.given:
+            fit = partial(fit_one_vs_rest, candidate.given)
         layers: list[Detector] = []
         for part in parts:
             store = FeatureStore(part.encoder, recordings, self.skips)
@@ -161,17 +166,17 @@ class DetectionTask:
         )
 
     def fit(self, variant: Detector, calibrate: bool) -> tuple[Head, None]:
-        given, events = self.question.threshold, variant.events
-        threshold = self.scorer.threshold(events) if given is None else float(given)
-        head = (FrameHead if variant.context else Head)(
+        thresholds = self.scorer.thresholds(variant.events)
+        head = (FrameHead if variant.context else DetectorHead)(
             self.question.target,
             variant.part.encoder.features,
             Unit("window", self.marks.in_frames(variant.frame_seconds).window),
             [BACKGROUND, *self.marks.classes],
-            threshold,
-            self.scorer.tallies(events, threshold),
+            min(thresholds.values()),
+            self.scorer.tallies(variant.events),
             self.marks.bands,
             variant.context,
+            thresholds,
             estimator=variant.fit(),
         )
         return head, None

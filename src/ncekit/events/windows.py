@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ncekit.data.frames import Block
 from ncekit.data.labels.table import BACKGROUND
-from ncekit.data.recordings import Floats, Ints, NothingReadError, Numbers
+from ncekit.data.recordings import Floats, Mask, NothingReadError, Numbers
 from ncekit.encoders.readouts import SlidingMoments
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import Fit
+from ncekit.evaluation.linear import Fit, Linear, as_linear
 from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector
 from ncekit.events.marks import Marks
@@ -22,13 +23,19 @@ from ncekit.labelling.peaks import find_events
 from ncekit.labelling.task import QUICK_ROWS, SkippedError
 
 STEPS_A_WINDOW, MAX_WINDOWS, MAX_NUMBERS, HARD_SHARE = 5, 20_000, 12_000_000, 0.2
+EPSILON = 1e-9
 
 
 @dataclass(frozen=True)
 class WindowExamples:
     values: Floats
-    kinds: Ints
+    truth: Mask
+    """(windows, classes). A window with none of them is background."""
     places: Numbers
+
+    @property
+    def is_marked(self) -> Mask:
+        return np.asarray(self.truth.any(1))
 
     @classmethod
     def join(cls, parts: Sequence["WindowExamples"]) -> "WindowExamples":
@@ -39,10 +46,35 @@ class WindowExamples:
 
     def thinned(self, most: int) -> "WindowExamples":
         """Keep random windows, of which up to half are marked."""
-        order = np.random.default_rng(0).permutation(len(self.kinds))
-        marked = order[self.kinds[order] > 0][: most // 2]
-        background = order[self.kinds[order] == 0][: most - len(marked)]
+        order = np.random.default_rng(0).permutation(len(self.truth))
+        marked = order[self.is_marked[order]][: most // 2]
+        background = order[~self.is_marked[order]][: most - len(marked)]
         return self.take(np.sort(np.append(marked, background)))
+
+
+@dataclass(frozen=True)
+class OneVsRest:
+    """A copy of the user's estimator for each class, or None where one side had no example."""
+
+    estimators: list[Any]
+
+    def scores(self, x: Floats) -> Floats:
+        """Return each class's log-odds."""
+        probabilities = np.zeros((len(x), len(self.estimators)))
+        for column, estimator in zip(probabilities.T, self.estimators, strict=True):
+            if estimator is not None and len(x):
+                column[:] = estimator.predict_proba(x)[:, 1]
+        return np.asarray(logit(probabilities.clip(EPSILON, 1 - EPSILON)), np.float32)
+
+
+def fit_one_vs_rest(fit: Fit, x: Floats, truth: Mask) -> OneVsRest | Linear:
+    """Fit each class against all else. Linear estimators are joined in one, which can be stored."""
+    estimators = [fit(x, y.astype(int)) if 0 < y.sum() < len(y) else None for y in truth.T]
+    linear = list(filter(None, map(as_linear, estimators)))
+    if len(linear) < len(estimators):
+        return OneVsRest(estimators)
+    weight = np.array([x.weight[1] - x.weight[0] for x in linear])
+    return Linear(weight, np.array([x.bias[1] - x.bias[0] for x in linear]), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +82,7 @@ class WindowDetector(Detector):
     """Fits an estimator to the mean and deviation of a bounded sample of windows."""
 
     fit_estimator: Fit
+    """Takes each class's truth in a column, and gives an estimator whose `scores` are log-odds."""
     has_rivals: bool
     """Whether it is one layer among several, so that it holds only a small sample at first."""
 
@@ -93,20 +126,21 @@ class WindowDetector(Detector):
         return find_events(scores, self.frame_seconds, self.frames, 0)
 
     def fit(self) -> Any:
-        return self.fit_estimator(self.windows.values, self.windows.kinds)
+        return self.fit_estimator(self.windows.values, self.windows.truth)
 
     def _draw(self) -> tuple[WindowExamples, bool]:
         """Draw marked and background windows at random, and say if that is all the background."""
         rng, marked, background = np.random.default_rng(0), _Top(self.most), _Top(self.most)
         for windows in self._examples():
-            for top, rows in ((marked, windows.kinds > 0), (background, windows.kinds == 0)):
+            for top, rows in ((marked, windows.is_marked), (background, ~windows.is_marked)):
                 top.add(windows.take(rows), rng.random(np.count_nonzero(rows)))
         if not marked.parts:
             raise NothingReadError
         SkippedError.check(list(self.store.recordings), self.store.skips)
         windows = WindowExamples.join([marked.windows(), background.windows()])
-        for kind, name in enumerate([BACKGROUND, *self.marks.classes]):
-            if kind not in windows.kinds:
+        counts = background.seen, *windows.truth.sum(0)
+        for name, count in zip([BACKGROUND, *self.marks.classes], counts, strict=True):
+            if not count:
                 raise InputError(
                     f"{self.marks.name}: has no whole window of {name!r}. "
                     "Shorten --window, or mark more."
@@ -117,7 +151,7 @@ class WindowDetector(Detector):
         """Find the background that fools it most, which a sample of a long archive would miss."""
         score, hardest = self._scorer(self.timeline, known), _Top(round(HARD_SHARE * self.most))
         for windows in self._examples():
-            new = windows.take((windows.kinds == 0) & ~np.isin(windows.places, known.places))
+            new = windows.take(~windows.is_marked & ~np.isin(windows.places, known.places))
             hardest.add(new, score(new.values, new.places).sum(1))
         return hardest.windows()
 
@@ -137,10 +171,9 @@ class WindowDetector(Detector):
         for block, places in self._pooled():
             rows = slice(-block.first % step, None, step)
             times = places[rows] - self.timeline.offsets[block.recording]
-            chosen, kinds = self.windowed.examples(block.recording, times)
-            known = (kinds > 0) | self.timeline.is_checked(places[rows][chosen])
-            chosen, kinds = chosen[known], kinds[known]
-            yield WindowExamples(block.values[rows][chosen], kinds, places[rows][chosen])
+            chosen, truth = self.windowed.examples(block.recording, times)
+            chosen &= truth.any(1) | self.timeline.is_checked(places[rows])
+            yield WindowExamples(block.values[rows], truth, places[rows]).take(chosen)
 
     def _scorer(
         self, timeline: Timeline, windows: WindowExamples
@@ -148,18 +181,19 @@ class WindowDetector(Detector):
         """Fit each fold. The result scores a window by the fold that holds out its place."""
         parts = (windows.take(timeline.trains(n, windows.places)) for n in range(timeline.count))
         estimators = [
-            self.fit_estimator(x.values, x.kinds) if len(set(x.kinds)) > 1 else None for x in parts
+            self.fit_estimator(x.values, x.truth) if (x.truth != x.truth[:1]).any() else None
+            for x in parts
         ]
 
         def score(values: Floats, places: Numbers) -> Floats:
-            scores = np.zeros((len(values), 1 + len(self.marks.classes)), np.float32)
+            scores = np.zeros((len(values), len(self.marks.classes)), np.float32)
             folds = np.maximum(timeline.fold(places), 0)
             for fold in np.unique(folds):
                 if (estimator := estimators[fold]) is not None:
                     rows = np.flatnonzero(folds == fold)
                     tested = values if len(rows) == len(values) else values[rows]
-                    scores[rows[:, None], estimator.classes_] = estimator.predict_proba(tested)
-            return scores[:, 1:]
+                    scores[rows] = expit(estimator.scores(tested))
+            return scores
 
         return score
 

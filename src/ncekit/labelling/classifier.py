@@ -10,7 +10,7 @@ from torch import nn
 
 from ncekit import catalogue
 from ncekit.data.dataset import Dataset
-from ncekit.data.frames import PooledRows, fill_unit, pool_lowest, pool_rows
+from ncekit.data.frames import PooledRows, fill_unit, pool_rows
 from ncekit.data.options import DateOrder, TableOptions, checked_options, given_options
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import in_time
@@ -50,7 +50,7 @@ class Classifier:
 
     `X` is any data that the probed model takes. For sound and series, `per`, `window` and `hop`
     default to the unit that it was probed on. One that was probed with `background` is a detector:
-    `label` then writes events, and `predict` is for each item.
+    `label` then writes events, and `predict` names the classes in each item, joined by `;`.
     """
 
     def __init__(self, encoder: Encoder, head: Head, sources: Sequence[Path] = ()) -> None:
@@ -64,8 +64,16 @@ class Classifier:
 
     @property
     def threshold_(self) -> float | None:
-        """The probability from which a detector reports an event, or None for other classifiers."""
+        """The lowest of `thresholds_`, below which a detector reports no event of any class."""
         return self._head.threshold
+
+    @property
+    def thresholds_(self) -> dict[str, float] | None:
+        """The probability from which a detector reports each class, or None for other classifiers.
+
+        They are in the order of `classes_`, whose first, the background, has none.
+        """
+        return self._head.class_thresholds or None
 
     @property
     def rate_(self) -> float:
@@ -168,7 +176,9 @@ class Classifier:
         """Write and check an ONNX file, from samples or images to their scores."""
         encoder, head = self._encoder, self._head
         name = "probability" if head.classes else "value"
-        notes = {"classes": head.classes, "threshold": head.threshold}
+        notes: dict[str, Any] = {"classes": head.classes, "threshold": head.threshold}
+        if head.is_detector:
+            notes["thresholds"] = head.class_thresholds
         return encoder.export(
             Output.claim(path, overwrite), name, head.layers(), head.readout(encoder), **notes
         )
@@ -251,7 +261,7 @@ class Classifier:
         unit: Unit,
         score: Callable[[Floats], Floats],
     ) -> Iterator[PooledRows]:
-        """Score each unit: as a whole, by its frames' mean, or by a detector's likeliest frame."""
+        """Score each unit: as a whole, or by pooling the scores of its frames."""
         encoder, head = self._encoder, self._head
         if not head.is_detector and "frame" not in (unit.per, head.unit.per):
             rows = rows_of(encoder, recordings, skips, unit)
@@ -259,13 +269,7 @@ class Classifier:
         modality = in_time(encoder.modality, "Scoring frames")
         pooled = read_out(blocks_of(encoder, recordings, skips), head.readout(encoder))
         frames = (block.holding(score(block.values)) for block in pooled)
-        if head.is_detector:
-            return pool_rows(frames, recordings, unit, modality, pool_lowest)
-        rows = pool_rows(frames, recordings, unit, modality)
-        if unit.per == "frame":
-            return rows
-        # The means come first, and the deviations aren't wanted.
-        return (replace(x, values=np.split(x.values, 2, 1)[0]) for x in rows)
+        return pool_rows(frames, recordings, unit, modality, head.pool, bool(head.thresholds))
 
 
 def load_classifier(path: PathLike, device: str) -> Classifier:
@@ -284,6 +288,6 @@ def restore_classifier(stored: folder.StoredModel, device: str, **modules: nn.Mo
     if isinstance(encoder := restore_encoder(stored, device, **modules), UnfittedEncoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
     config = stored.section("head", HeadConfig)
-    kind = catalogue.find(catalogue.FRAME_HEAD) if config.context else Head
+    kind = Head if config.threshold is None else catalogue.find(catalogue.DETECTOR_HEAD)
     encoder = encoder.select(config.features)
     return Classifier(encoder, kind.restore(config, stored, encoder))

@@ -10,8 +10,8 @@ import torch
 from msgspec import Meta
 from torch import nn
 
-from ncekit.data.frames import Block, row_width
-from ncekit.data.recordings import Floats
+from ncekit.data.frames import Block, pool_moments, row_width
+from ncekit.data.recordings import Floats, Ints
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Threshold, Unit
 from ncekit.encoders.base import Encoder
@@ -30,6 +30,7 @@ from ncekit.training.task import Tensors, under
 MAX_NUMBERS = 1 << 24
 MAX_STEP, MAX_DEPTH = 201, 7
 CLASS_PREFIX, MAX_CLASS_COLUMNS = "p_", 100
+Probability = Annotated[float, Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ class HeadConfig:
     unit: Unit
     classes: list[int | str] | None
     """None for a regression."""
-    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
-    """A detector has one. Its first class is the background."""
+    threshold: Probability | None = None
+    """A detector has one, the lowest of its classes'. Its first class is the background."""
     tallies: dict[str, Tally] = field(default_factory=dict)
     """How a detector did on each class, which counts are corrected by. Early ones have none."""
     bands: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The usual lowest and highest frequency of each class whose marks had them, in Hz."""
     context: Context | None = None
     """A detector has one if a small network labels its frames. Otherwise it scores windows."""
+    thresholds: dict[str, Probability] = field(default_factory=dict)
+    """A detector's, for each class but the background. In early ones, all share `threshold`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +104,14 @@ class Head(HeadConfig):
         return self.threshold is not None
 
     @property
+    def class_thresholds(self) -> dict[str, float]:
+        """A detector's threshold for each class after the background. Other heads have none."""
+        if self.threshold is None:
+            return {}
+        names = map(str, (self.classes or [])[1:])
+        return {name: self.thresholds.get(name, self.threshold) for name in names}
+
+    @property
     def has_probabilities(self) -> bool:
         return self.classes is not None and hasattr(self.estimator, "predict_proba")
 
@@ -110,7 +121,7 @@ class Head(HeadConfig):
         return len(self.classes) if self.classes else 1
 
     def at(self, threshold: float | None) -> Self:
-        """Return the same detector with another threshold."""
+        """Return the same detector with one threshold for all its classes."""
         check("threshold", threshold, Threshold)
         if threshold is None:
             return self
@@ -118,7 +129,8 @@ class Head(HeadConfig):
             raise InputError(
                 "threshold is for events. Add --per event, or probe with --background."
             )
-        return replace(self, threshold=float(threshold))
+        thresholds = dict.fromkeys(self.thresholds, float(threshold))
+        return replace(self, threshold=float(threshold), thresholds=thresholds)
 
     def readout(self, encoder: Encoder) -> Readout:
         """Return how frames are pooled as they come, so that each gets a score."""
@@ -151,21 +163,23 @@ class Head(HeadConfig):
         if self.classes is None:
             return {"label": scores[:, 0]}
         scores, flags = np.split(scores, [self.width], 1)
-        best = scores.argmax(1)
-        if self.threshold is not None:
-            best = (1 + scores[:, 1:].argmax(1)) * (self.presence(scores) >= self.threshold)
-        labels = {"label": np.array(self.classes)[best]}
+        label, probability = self.decide(scores)
+        labels = {"label": label}
         if self.has_probabilities:
-            labels["probability"] = scores[np.arange(len(best)), best]
+            labels["probability"] = probability
         if flags.shape[1]:
             labels["unfamiliar"] = flags[:, 0] > 0.5
         if self.has_probabilities and self.width <= MAX_CLASS_COLUMNS:
             labels |= {f"{CLASS_PREFIX}{x}": scores[:, n] for n, x in enumerate(self.classes)}
         return labels
 
-    def presence(self, scores: Floats) -> Floats:
-        """Return what a detector compares with its threshold, for each row."""
-        return np.asarray(scores[:, 1:].max(1))
+    def decide(self, scores: Floats) -> tuple[Array, Floats]:
+        """Return each row's label and its probability."""
+        return np.array(self.classes)[scores.argmax(1)], scores.max(1)
+
+    def pool(self, frames: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
+        """Average the scores of each range of frames. Yields indices of ranges, and their rows."""
+        return ((which, x[:, : x.shape[1] // 2]) for which, x in pool_moments(frames, ranges))
 
     def tracks(self, pooled: Iterable[Block], columns: Array) -> Iterator[Block]:
         """Give the probabilities in which to find events, for the classes in these columns."""
@@ -203,9 +217,6 @@ class Head(HeadConfig):
 
     def describe(self) -> str:
         """Say what it predicts."""
-        if self.is_detector:
-            names = ", ".join(map(str, (self.classes or [])[1:11]))
-            return f"events of {names}, with a probability of {self.threshold:g} or more"
         kind = f"one of {len(self.classes)} classes" if self.classes else "a number"
         each = f"window of {self.unit.window:g} s" if self.unit.window else self.unit.per
         return f"{self.target}, {kind}, for each {each}"

@@ -20,7 +20,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.labelling.head import Head, read_out
 from ncekit.settings import check
 
-MIN_PROBABILITY, PIECE = 1e-6, 1 << 16
+MIN_PROBABILITY, EVEN_ODDS, PIECE = 1e-6, 0.5, 1 << 16
 EVENT = np.dtype(
     [("recording", int), ("kind", int), ("start", float), ("end", float), ("probability", "f4")]
 )
@@ -32,13 +32,14 @@ class EventFinder:
 
     encoder: Encoder
     head: Head
-    threshold: float
+    threshold: float | None
+    """One for all classes, in place of the head's."""
 
     @classmethod
     def of(
         cls, encoder: Encoder, head: Head, window: float | None, threshold: float | None
     ) -> Self:
-        """The window and the threshold default to the head's."""
+        """The window and the thresholds default to the head's."""
         check("threshold", threshold, Threshold)
         modality = in_time(encoder.modality, "Finding events")
         if not head.has_probabilities:
@@ -47,9 +48,7 @@ class EventFinder:
             raise InputError("This classifier has a window of its own for events. Drop --window.")
         if window or head.unit.per == "item":
             head = replace(head, unit=fill_unit(Unit("window", window), modality))
-        return cls(
-            encoder, head, next(x for x in (threshold, head.threshold, 0.5) if x is not None)
-        )
+        return cls(encoder, head, threshold)
 
     @property
     def modality(self) -> SequenceModality:
@@ -59,10 +58,12 @@ class EventFinder:
         """Find each recording's events, in order of time."""
         head, classes, frame = self.head, np.array(self.head.classes), self.modality.frame_seconds
         wanted = np.flatnonzero(np.char.lower(classes.astype(str)) != BACKGROUND)
+        own = [head.class_thresholds.get(str(x), EVEN_ODDS) for x in classes[wanted]]
+        least = own if self.threshold is None else self.threshold
         blocks = read_out(blocks_of(self.encoder, recordings, skips), head.readout(self.encoder))
         for number, pooled in groupby(blocks, lambda block: block.recording):
             tracks = head.tracks(pooled, wanted)
-            events = find_events(tracks, frame, head.shortest(frame), self.threshold)
+            events = find_events(tracks, frame, head.shortest(frame), least)
             end = np.minimum(events["end"], recordings[number].seconds)
             times = {"start": events["start"].round(9), "end": end.round(9)}
             labels = {
@@ -72,18 +73,21 @@ class EventFinder:
             yield number, times | labels
 
 
-def find_events(blocks: Iterable[Block], frame_seconds: float, frames: int, least: float) -> Array:
+def find_events(
+    blocks: Iterable[Block], frame_seconds: float, frames: int, least: float | Sequence[float]
+) -> Array:
     """Find the events in each column of the blocks, and return them in order of time.
 
     An event is a peak, with all around it that is at least half as high and no higher. It lasts
-    `frames` or more where it can. Of two that touch, the higher stays. So the threshold `least`
-    only chooses among them, and never moves one.
+    `frames` or more where it can. Of two that touch, the higher stays. So the threshold `least`,
+    for all columns or for each, only chooses among them, and never moves one.
     """
-    found, least = [np.zeros(0, EVENT)], max(least, MIN_PROBABILITY)
+    found, floors = [np.zeros(0, EVENT)], np.maximum(least, MIN_PROBABILITY)
     tracks: list[_Track] = []
     for block in blocks:
         if block.fresh:
-            tracks = [_Track(block.first, frames, least) for _ in block.values.T]
+            floors = np.broadcast_to(floors, block.values.shape[1])
+            tracks = [_Track(block.first, frames, float(x)) for x in floors]
         for kind, track in enumerate(tracks):
             if len(spans := track.push(block.values[:, kind], block.last)):
                 found.append(events := np.zeros(len(spans), EVENT))

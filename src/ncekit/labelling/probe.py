@@ -48,7 +48,7 @@ class ProbeResult:
     confusion: Confusion | None = field(repr=False)
     curve: Curve | None = field(repr=False)
     detection: DetectionScores | None = field(repr=False)
-    """With `background`: the threshold, and recall against false alarms an hour."""
+    """With `background`: the lowest threshold, and recall against false alarms an hour."""
     skipped: list[str]
     classifier: Classifier = field(repr=False)
     """Fitted on every labelled row, the test rows too."""
@@ -125,7 +125,7 @@ def probe(
         regression: Treat whole numbers as a continuous target.
         background: Take all unmarked time in the labelled recordings as one more class, and make
             a detector of events. `window` then defaults to the length of a usual mark.
-        threshold: For the detector to keep. Default: the best on the held-out marks.
+        threshold: One for all classes. Default: each class gets its own, from the held-out marks.
         checked: The stretches in which every event is marked, as a table with `path`, `start` and
             `end`, or as regions from Audacity or Raven. No other time is taken for background.
         overlap: The share of their joint span that makes an event a hit on a mark, or 0 for any.

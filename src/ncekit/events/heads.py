@@ -1,0 +1,169 @@
+"""A detector's heads, which give each class a probability and a threshold of its own."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncekit.data.frames import Block, row_width
+from ncekit.data.labels import sets
+from ncekit.data.labels.table import BACKGROUND
+from ncekit.data.recordings import Floats, Ints
+from ncekit.encoders.base import Encoder
+from ncekit.encoders.readouts import Readout, Surroundings
+from ncekit.evaluation.intervals import Array
+from ncekit.evaluation.linear import Linear
+from ncekit.events.labeller import FrameLabeller
+from ncekit.labelling.head import Head, HeadConfig
+from ncekit.outputs import folder
+from ncekit.training.task import Tensors, under
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class ClassProbabilities(nn.Module):
+    """Turns each class's logit into its probability, after the chance that no class is present."""
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return torch.cat([F.logsigmoid(-logits).sum(1, keepdim=True).exp(), logits.sigmoid()], 1)
+
+
+class SharedProbabilities(ClassProbabilities):
+    """The same for an early detector, whose classes divide what the background leaves."""
+
+    def forward(self, logits: Tensor) -> Tensor:
+        nothing = super().forward(logits)[:, :1]
+        return torch.cat([nothing, (1 - nothing) * F.logsigmoid(logits).softmax(1)], 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorHead(Head):
+    """Scores the window around each frame. Its estimator gives a logit for each class.
+
+    An early one has no `thresholds`. Its probabilities sum to 1, and it gives a row one class.
+    """
+
+    @classmethod
+    def restore(
+        cls, config: HeadConfig, stored: folder.StoredModel, encoder: Encoder
+    ) -> "DetectorHead":
+        names = (config.classes or [])[1:]
+        if not names or (config.thresholds and set(config.thresholds) != set(map(str, names))):
+            raise folder.damaged(stored.path / folder.CONFIG, "it needs a threshold for each class")
+        if config.context:
+            sizes = encoder.width, len(names)
+            with torch.device("meta"):
+                labeller = FrameLabeller(*sizes, config.context)
+            return FrameHead(**vars(config), estimator=_filled(labeller, stored))
+        # An early one has a logit for the background too.
+        outputs = len(names) if config.thresholds else 1 + len(names)
+        width = row_width(encoder.width, config.unit, encoder.modality)
+        layer = _filled(nn.Linear(width, outputs, device="meta"), stored)
+        return cls(**vars(config), estimator=Linear(layer.weight.numpy(), layer.bias.numpy(), None))
+
+    @property
+    def has_probabilities(self) -> bool:
+        return True
+
+    @property
+    def activation(self) -> nn.Module:
+        return ClassProbabilities() if self.thresholds else nn.Softmax(1)
+
+    def logits(self, features: Floats) -> Floats:
+        return np.asarray(self.estimator.scores(features), np.float32)
+
+    def scores(self, features: Floats) -> Floats:
+        return np.asarray(self.activation(torch.from_numpy(self.logits(features))))
+
+    def decide(self, scores: Floats) -> tuple[Array, Floats]:
+        """Name every class that reaches its threshold. The probability is the lowest of theirs."""
+        names, classes = np.array(self.classes)[1:], scores[:, 1:]
+        thresholds = np.array(list(self.class_thresholds.values()))
+        if self.thresholds:
+            found = classes >= thresholds
+        else:
+            presence = 1 - scores[:, :1] if self.context else classes.max(1, keepdims=True)
+            found = np.eye(len(names), dtype=bool)[classes.argmax(1)] & (presence >= thresholds)
+        said = found.any(1)
+        distinct, numbers = np.unique(found[said], axis=0, return_inverse=True)
+        labels = np.array([BACKGROUND, *(sets.join(map(str, names[x])) for x in distinct)])
+        chosen = np.zeros(len(scores), int)
+        chosen[said] = 1 + numbers.ravel()
+        return labels[chosen], np.where(said, classes.min(1, where=found, initial=1), scores[:, 0])
+
+    def pool(self, frames: Iterable[Block], ranges: Ints) -> Iterator[tuple[Ints, Floats]]:
+        """Give each range each class's highest probability, and the background's lowest."""
+        blocks = list(frames)
+        numbers = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
+        values = np.concatenate([x.values for x in blocks])
+        firsts, stops = numbers.searchsorted(ranges).T
+        pooled = np.zeros((len(ranges), self.width), np.float32)
+        for row, first, stop in zip(pooled, firsts.clip(max=len(numbers) - 1), stops, strict=True):
+            inside = values[first : max(first + 1, stop)]
+            row[:] = inside[inside[:, 0].argmin()]
+            if self.thresholds:
+                row[1:] = inside[:, 1:].max(0)
+        yield np.arange(len(ranges)), pooled
+
+    def layers(self) -> list[nn.Module]:
+        return [super().layers()[0], self.activation]
+
+    def describe(self) -> str:
+        low, high = (f(self.class_thresholds.values()) for f in (min, max))
+        names = ", ".join(list(self.class_thresholds)[:10])
+        if low == high:
+            return f"events of {names}, with a probability of {low:g} or more"
+        return f"events of {names}, each from its own threshold of {low:g} to {high:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameHead(DetectorHead):
+    """Its readout is the labeller, and so the rows that it scores are logits."""
+
+    estimator: FrameLabeller
+
+    @property
+    def activation(self) -> nn.Module:
+        return ClassProbabilities() if self.thresholds else SharedProbabilities()
+
+    def readout(self, encoder: Encoder) -> Readout:
+        return as_readout(self.estimator)
+
+    def logits(self, features: Floats) -> Floats:
+        return features
+
+    def tracks(self, pooled: Iterable[Block], columns: Array) -> Iterator[Block]:
+        """Even an early one finds events in each class's own probability."""
+        return sigmoids(pooled)
+
+    def shortest(self, frame_seconds: float) -> int:
+        return 1
+
+    def weights(self) -> Tensors:
+        return {f"head.{name}": x for name, x in self.estimator.state_dict().items()}
+
+    def layers(self) -> list[nn.Module]:
+        return [self.activation]
+
+
+def as_readout(labeller: FrameLabeller) -> Surroundings:
+    return Surroundings(labeller.each, labeller.around, labeller.around.context.lag)
+
+
+def sigmoids(logits: Iterable[Block]) -> Iterator[Block]:
+    return (block.holding(torch.from_numpy(block.values).sigmoid().numpy()) for block in logits)
+
+
+def _filled(module: Module, stored: folder.StoredModel) -> Module:
+    """Give an empty module the stored head's weights."""
+    weights = {name: x.float() for name, x in under("head", stored.weights).items()}
+    try:
+        module.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        cause = "its head doesn't fit the weights"
+        raise folder.damaged(stored.path / folder.CONFIG, cause) from error
+    return module.requires_grad_(False)
