@@ -188,7 +188,7 @@ def test_validation_overrules_the_default_for_propagation(features, kept, monkey
 
 def test_test_items_among_the_unlabelled_never_give_their_labels(monkeypatch):
     monkeypatch.setattr(Text, "PROPAGATES", True)
-    labels, sources = table(12, 150), model(BLURRED, CIGARS)
+    labels, sources = table(12, 150), model(NOISE, CLEAR)
     wrong = labels.with_columns(label=np.append(CLASSES[:12], RNG.permutation(CLASSES[12:162])))
     honest, other = (
         ncekit.probe(sources, x, unlabelled=lines(range(400))) for x in (labels, wrong)

@@ -92,7 +92,9 @@ def test_rows_that_barely_vary_give_finite_weights(rows):
 @pytest.mark.parametrize("piece", [1, 70, 5000])
 def test_too_many_rows_are_sampled_evenly(piece, monkeypatch):
     monkeypatch.setattr(propagation, "MAX_ROWS", 400)
-    pool = Pool.draw(np.split(np.arange(5000.0)[:, None], range(piece, 5000, piece)), 2, [])
+    parts = np.split(np.arange(5000.0), range(piece, 5000, piece))
+    pool = Pool.draw(((x[:, None], x, -x) for x in parts), 2)
+    assert (pool.rows[:, 0] == pool.given).all() and (pool.given == -pool.sizes).all()
     assert (pool.total, len(np.unique(pool.rows))) == (5000, 400)
     assert np.histogram(pool.rows, 4, (0, 5000))[0].min() > 75
 

@@ -31,14 +31,18 @@ def mean(values: Array, cluster_size: int = 1, level: float = 0.95) -> Estimate:
 
 
 def proportion(hits: Array, clusters: Array, labels: int) -> Estimate:
-    """Estimate the share of hits, with Wilson's 95% interval.
+    """Estimate the share of hits, with Wilson's 95% interval."""
+    size = effective_size(hits, clusters, labels)
+    return wilson(float(hits.mean()), size, len(np.unique(clusters)))
 
-    It uses the number of independent rows that the clusters are worth. With no variation to tell
-    that from, as at 100%, each of the `labels` counts as one.
+
+def effective_size(hits: Array, clusters: Array, labels: int) -> float:
+    """Count the independent rows that these clusters of hits and misses are worth.
+
+    With no variation to tell that from, as at 100%, each of the `labels` counts as one.
     """
     p, error, count = _ratio(hits, np.ones(len(hits)), clusters)
-    size = float(np.clip(p * (1 - p) / error**2, count, len(hits))) if error > 1e-12 else labels
-    return wilson(p, size, count)
+    return float(np.clip(p * (1 - p) / error**2, count, len(hits))) if error > 1e-12 else labels
 
 
 def preferences(scores: Array) -> Array:

@@ -239,8 +239,8 @@ def _on_random_sample(split: Split, examples: Examples) -> Split:
     if (count := len(np.unique(examples.label[sampled]))) < MIN_SAMPLE:
         warn(
             "A model chose what to label, so the score is biased. For a fair one, also label "
-            f"{MIN_SAMPLE} or more items at random: in ncekit review, or as rows that have "
-            "'random' in the column 'chosen'."
+            f"{MIN_SAMPLE} or more items at random: from ncekit suggest --random, or in ncekit "
+            "review."
         )
         return replace(split, method=f"{split.method}, biased since a model chose the labels")
     folds = [(train, test[sampled[test]]) for train, test in split.folds if sampled[test].any()]

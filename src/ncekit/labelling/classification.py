@@ -1,13 +1,14 @@
 """The task of `select` for labels of items, windows or frames: classification, or regression."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ncekit.data.frames import fill_unit
+from ncekit.data.labels.coverage import Coverage
 from ncekit.data.labels.examples import make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
@@ -16,10 +17,10 @@ from ncekit.encoders.base import Encoder
 from ncekit.encoders.store import rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.linear import Linear
 from ncekit.evaluation.maps import make_map
 from ncekit.evaluation.scores import Curve, Evaluation, Propagation, Question
 from ncekit.evaluation.splits import units_of
+from ncekit.labelling.assessment import Assessment, assess
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head
 from ncekit.labelling.learner import FeatureVariant, Learner
@@ -47,6 +48,7 @@ class Classification(Learner):
         self._check(examples.values)
         super().__init__(examples, modality, labels.regression, question.group, must_score)
         self._predicted, self._has_unlabelled = cache(self._predict), bool(first.unlabelled)
+        self._has_sizes = self._unit_of(first.encoder).per == "item"  # Windows are all alike.
 
     def leniency(self, candidates: Collection[Candidate]) -> float:
         """Return the best score of the candidates, each in its default form."""
@@ -55,10 +57,9 @@ class Classification(Learner):
         return max(self.test.score(x.features, x.fit, folds) for x in defaults)
 
     def best(self, candidate: Candidate) -> Trial:
-        encoder, features, pool = candidate.encoder, self._features(candidate), None
-        if candidate.unlabelled and self.can_propagate:
-            rows = rows_of(encoder, candidate.unlabelled, self.skips, self._unit_of(encoder))
-            pool = Pool.draw((x.values for x in rows), self.classes, candidate.unlabelled)
+        encoder, features = candidate.encoder, self._features(candidate)
+        is_wanted = candidate.unlabelled and not self.regression
+        pool = cache(partial(self._pool, candidate)) if is_wanted else None
         return choose_variant(self, self.variants(encoder, features, candidate.given, pool))
 
     def evaluate(
@@ -114,13 +115,30 @@ class Classification(Learner):
         if self.regression or not calibrate:
             return Head(*about, estimator=variant.fit(features, examples.values)), None
         with progress("Calibrating"):
-            estimator, temperature, held_out = self.calibrated(variant)
-        if isinstance(estimator, Linear):
-            estimator = estimator.at_temperature(temperature)
+            calibrated, held_out = self.calibrated(variant)
         units = units_of(examples.recording, examples.group)
         deviations = features.shape[1] - encoder.width
         familiar = Familiarity.fit(features, examples.values, units, deviations)
-        return Head(*about, estimator=estimator, familiar=familiar), held_out
+        return Head(*about, estimator=calibrated.linear(), familiar=familiar), held_out
+
+    def assess(self, chosen: Trial, head: Head, held_out: HeldOut | None) -> Assessment | None:
+        if not (graphs := chosen.kept.graphs) or not graphs.pool.size:
+            return None
+        coverage = Coverage(self.labels, self.modality)
+        sizes = coverage.sizes(coverage.spots) * self._has_sizes
+        return assess(self, chosen, head.estimator, held_out, self.labels.values, sizes)
+
+    def _pool(self, candidate: Candidate) -> Pool:
+        encoder, recordings = candidate.encoder, candidate.unlabelled
+        coverage = Coverage(self.labels, encoder.modality)
+
+        def parts() -> Iterator[tuple[Any, Array, Array]]:
+            for rows in rows_of(encoder, recordings, self.skips, self._unit_of(encoder)):
+                spots = coverage.spots_at(recordings[rows.recording], rows.times)
+                sizes = coverage.sizes(spots) * self._has_sizes
+                yield rows.values, coverage.labels_at(spots), sizes
+
+        return Pool.draw(parts(), self.classes)
 
     def _features(self, candidate: Candidate) -> Any:
         return candidate.features(self.examples, self.unit, self.skips)
@@ -143,16 +161,15 @@ class Classification(Learner):
 
     def _propagation(self, variant: FeatureVariant) -> Propagation:
         """Tell what became of the unlabelled data."""
-        if variant.graphs is None:
+        if variant.graphs is None or not self.can_propagate:
             return Propagation("no classes" if self.regression else "many labels")
         pool, examples, tested = variant.graphs.pool, self.examples, self.test.tested
         if not pool.is_enough(self.classes):
             return Propagation("little data", pool.total)
         graph = variant.graphs.whole if variant.propagates else variant.graphs.quick
-        recordings = [self.labels.recordings[x] for x in np.unique(examples.source[tested])]
         some = np.random.default_rng(0).permutation(tested)[:VALIDATION_ROWS]
         transductive = len(tested) > 0 and bool(
-            pool.shares_a_file(recordings)
+            np.isin(examples.label[tested], pool.given).any()
             # Among few features, the odd row looks like a copy by chance.
             or graph.holds(variant.features[some]).mean() > 0.05 * graph.size / pool.size
         )

@@ -3,6 +3,7 @@
 It knows no file and runs no encoder, so `select`, `suggest` and `review` all share it.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -11,17 +12,20 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from ncekit.data.labels.coverage import UNLABELLED
 from ncekit.data.labels.examples import Examples
 from ncekit.data.modality import Modality
 from ncekit.encoders.base import Encoder, Part
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
+from ncekit.evaluation.shares import likeliest_shares
 from ncekit.evaluation.splits import Split, make_split
-from ncekit.labelling.propagation import Graphs, Pool
+from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, Graphs, Pool
 from ncekit.labelling.task import QUICK_ROWS, Variant
 from ncekit.labelling.validation import (
     UNKNOWN,
+    Calibrated,
     CrossValidation,
     HeldOut,
     cautious_temperature,
@@ -36,6 +40,8 @@ TESTED_ROWS = 1500
 """The rows that are enough to validate on."""
 FEW_LABELS, MANY_LABELS = 20, 50
 """In the median class: up to the first, propagation may be the default, and to the second tried."""
+HALF_SHIFT, PULL, SHARE_ROWS = 20, 0.03, 10_000
+"""With so many labels in the median class, predictions move halfway to the estimated shares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +68,9 @@ class FeatureVariant(Variant):
 class Learner:
     """Lists the ways to fit some examples, validates them for `choose` or `pick`, and fits one.
 
+    The labels are no fair sample, so where there is unlabelled data, its classes' shares weigh the
+    validation and shift the predictions.
+
     `test` is the split that gives the score. Validation splits its training rows again. With
     `must_score`, examples of which none can be held out are refused, and otherwise have no folds.
     """
@@ -85,7 +94,8 @@ class Learner:
         self.folds, self.classes = len(self.test.split.folds), len(self.test.names)
         self.least_margin = CAUTION / self.test.count_labels() ** 0.5
         self._inner, self._validated = cache(self._split_again), cache(self._validate)
-        self._scores_of_all = cache(self._score_all)
+        self._scores_of_all, self._fitted = cache(self._score_all), cache(self._fit_all)
+        self._default: FeatureVariant | None = None
 
     @property
     def can_propagate(self) -> bool:
@@ -93,7 +103,11 @@ class Learner:
         return not self.regression and self._median_labels <= MANY_LABELS
 
     def variants(
-        self, encoder: Encoder, features: Any, given: Fit | None = None, pool: Pool | None = None
+        self,
+        encoder: Encoder,
+        features: Any,
+        given: Fit | None = None,
+        pool: Callable[[], Pool] | None = None,
     ) -> list[FeatureVariant]:
         """List the ways to use each of an encoder's layers, with the default first."""
         variants = []
@@ -108,12 +122,12 @@ class Learner:
         self, part: Part, features: Any, fit: Fit, graphs: Graphs | None
     ) -> list[FeatureVariant]:
         """List the ways to use one layer, with the default first."""
-        plain = FeatureVariant(part, features, fit, graphs)
-        if not (graphs and self.can_propagate and graphs.pool.is_enough(self.classes)):
-            return [plain]
-        spread = replace(plain, propagates=True)
-        is_default = self.modality.PROPAGATES and self._median_labels <= FEW_LABELS
-        return [spread, plain] if is_default else [plain, spread]
+        variants = [plain := FeatureVariant(part, features, fit, graphs)]
+        if graphs and self.can_propagate and graphs.pool.is_enough(self.classes):
+            is_default = self.modality.PROPAGATES and self._median_labels <= FEW_LABELS
+            variants.insert(not is_default, replace(plain, propagates=True))
+        self._default = self._default or variants[0]
+        return variants
 
     def validate(self, variant: FeatureVariant, fold: int | None, quick: bool) -> Array | None:
         if self._median_labels < MIN_TO_CHOOSE or self._inner(fold) is None:
@@ -121,20 +135,72 @@ class Learner:
         count = len(self._training(fold))
         return self._validated(variant, fold, min(count, QUICK_ROWS) if quick else count)
 
-    def calibrated(self, variant: FeatureVariant) -> tuple[Any, float, HeldOut | None]:
-        """Fit all the examples, and find the temperature that their held-out scores bear out."""
-        fitted, inner = variant.fit(variant.features, self.examples.values), self._inner(None)
+    def calibrated(self, variant: FeatureVariant) -> tuple[Calibrated, HeldOut | None]:
+        """Fit all the examples, at the temperature that their held-out scores bear out."""
+        fitted, inner, names = (
+            self._fitted(variant, variant.fit),
+            self._inner(None),
+            self.test.names,
+        )
         if inner is None:
-            return fitted, self._cautious(variant, fitted), None
+            return Calibrated(fitted, names, self._cautious(variant, fitted)), None
         scores = self._scores_of_all(variant, variant.fit)[inner.tested.argsort()]
         is_learnable = scores[np.arange(len(scores)), inner.classes] > UNKNOWN
-        if len(rows := np.flatnonzero(is_learnable)) >= self.classes:
-            temperature = inner.temperature(scores[rows], rows)
-        else:
-            temperature = self._cautious(variant, fitted)
+        temperature = self.temperature(variant, variant.fit)
+        shift = self._shift(variant, Calibrated(fitted, names, temperature))
         probabilities = softmax(scores / temperature, 1)
-        held_out = HeldOut(self.examples, probabilities, inner.classes, is_learnable)
-        return fitted, temperature, held_out
+        held_out = HeldOut(self.examples, probabilities, inner.classes, is_learnable, shift)
+        return Calibrated(fitted, names, temperature, shift), held_out
+
+    def temperature(self, variant: FeatureVariant, fit: Fit) -> float:
+        """Find the temperature for one of a variant's fits, if labels can be held out."""
+        inner = self._inner(None)
+        assert inner
+        scores = self._scores_of_all(variant, fit)[inner.tested.argsort()]
+        rows = np.flatnonzero(scores[np.arange(len(scores)), inner.classes] > UNKNOWN)
+        if len(rows) < self.classes:
+            return self._cautious(variant, self._fitted(variant, fit))
+        return inner.temperature(scores[rows], rows)
+
+    def _shift(self, variant: FeatureVariant, fitted: Calibrated) -> Array:
+        """Find the log-odds that move a fit from the labels' shares towards the data's.
+
+        Few labels calibrate it poorly, and the whole move would then lose the rare classes.
+        """
+        rows, sampled = self._unlabelled(variant), self.examples.sampled
+        picked = 1 if sampled is None else 1 - sampled.mean()
+        if rows is None or self._median_labels < MIN_TO_CHOOSE or not picked:
+            return np.zeros(self.classes)
+        part = picked * self._median_labels / (self._median_labels + HALF_SHIFT)
+        likelihoods = softmax(fitted.scores(rows) / part - np.log(self._label_shares), 1)
+        shares = likeliest_shares(likelihoods, self._label_shares, PULL)
+        return np.asarray(part * np.log(shares / self._label_shares))
+
+    def _unlabelled(self, variant: FeatureVariant) -> Any:
+        """Return a sample of the rows that have no label, or None if they are too few."""
+        if not (graphs := variant.graphs):
+            return None
+        rows = np.flatnonzero(graphs.pool.given == UNLABELLED)
+        if len(rows) < MIN_ROWS_A_CLASS * self.classes:
+            return None
+        some = np.random.default_rng(0).permutation(rows)[:SHARE_ROWS]
+        return graphs.pool.rows[some][:, graphs.columns]
+
+    @cached_property
+    def _label_shares(self) -> Array:
+        return np.bincount(self.test.classes) / len(self.test.classes)
+
+    @cached_property
+    def _weights(self) -> Array:
+        """Weigh each example halfway between its class's share of the labels and of the data."""
+        if not (default := self._default) or (rows := self._unlabelled(default)) is None:
+            return np.ones(len(self.test.classes))
+        said = self._fitted(default, default.quick_fit).predict(rows)
+        counts = np.bincount(self.test.names.searchsorted(said), minlength=self.classes) + 1
+        return np.asarray(np.sqrt(counts / self._label_shares)[self.test.classes])
+
+    def _fit_all(self, variant: FeatureVariant, fit: Fit) -> Any:
+        return fit(variant.features, self.examples.values)
 
     def _cautious(self, variant: FeatureVariant, fitted: Any) -> float:
         graphs = variant.graphs
@@ -149,12 +215,13 @@ class Learner:
             inner.bounded(trained, TESTED_ROWS),
         )
         if self.regression:
-            gains = inner.gains(inner.predict(features, fit, folds), folds)
-        elif fold is None and len(inner.tested) <= TESTED_ROWS:  # Calibration needs the same fits.
-            gains = inner.brier_gains(self._scores_of_all(variant, fit), folds)
+            return inner.bootstrap(*inner.gains(inner.predict(features, fit, folds), folds), folds)
+        if fold is None and len(inner.tested) <= TESTED_ROWS:  # Calibration needs the same fits.
+            scores = self._scores_of_all(variant, fit)
         else:
-            gains = inner.brier_gains(inner.class_scores(features, fit, folds), folds)
-        return inner.bootstrap(*gains, folds)
+            scores = inner.class_scores(features, fit, folds)
+        weights = self._weights[self._training(fold)]
+        return inner.bootstrap(*inner.brier_gains(scores, folds, weights), folds)
 
     def _score_all(self, variant: FeatureVariant, fit: Fit) -> Array:
         inner = self._inner(None)

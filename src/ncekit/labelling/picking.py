@@ -24,7 +24,7 @@ from ncekit.evaluation.splits import MIN_SAMPLE
 from ncekit.labelling.learner import Learner
 from ncekit.labelling.propagation import Axes, Graphs, Pool
 from ncekit.labelling.task import pick
-from ncekit.labelling.validation import HeldOut, class_scores
+from ncekit.labelling.validation import HeldOut
 from ncekit.labelling.workspace import Claims, Workspace
 
 POOL_ITEMS, USUAL_CLASSES, TILE = 6000, 10, 1 << 14
@@ -67,8 +67,8 @@ class Guesser:
         self.workspace = workspace
         offered = np.random.default_rng(0).permutation(np.flatnonzero(workspace.offered))
         self.pool = offered[:pool_size]
-        pool = Pool(workspace.items.rows[self.pool], len(offered))
-        self._graphs = Graphs(pool, slice(None), USUAL_CLASSES, quick_rows=pool.size)
+        pool = Pool.of(workspace.items.rows[self.pool], len(offered))
+        self._graphs = Graphs(lambda: pool, slice(None), USUAL_CLASSES, quick_rows=pool.size)
         self.axes = self._graphs.whole.axes if pool.is_enough(2) else Axes(pool.rows)
 
     def learn(self, claims: Claims) -> Guesses:
@@ -81,13 +81,12 @@ class Guesser:
         rows = items.rows[examples.source]
         variants = learner.variants_of(part, rows, self._fit(len(examples.values)), self._graphs)
         chosen = pick(learner, variants) or variants[0]
-        fitted, temperature, held_out = learner.calibrated(chosen)
+        fitted, held_out = learner.calibrated(chosen)
         if chosen is not variants[0]:  # Its score chose it, and so would flatter it.
-            held_out = learner.calibrated(variants[0])[2]
+            held_out = learner.calibrated(variants[0])[1]
         likeliest, confidences = np.zeros(len(items), int), np.zeros(len(items))
         for tile in (slice(first, first + TILE) for first in range(0, len(items), TILE)):
-            scores = class_scores(fitted, items.rows[tile], learner.test.names)
-            probabilities = softmax(scores / temperature, 1)
+            probabilities = fitted.predict_proba(items.rows[tile])
             likeliest[tile], confidences[tile] = probabilities.argmax(1), probabilities.max(1)
         guesses = Guesses(examples, classes, likeliest, confidences)
         return _tested(guesses, held_out, learner) if held_out else guesses
@@ -166,10 +165,10 @@ def _tested(guesses: Guesses, held_out: HeldOut, learner: Learner) -> Guesses:
         held_out.probabilities.argmax(1),
         held_out.probabilities.max(1),
     )
-    is_right = said == held_out.truth
+    is_right = held_out.shifted.argmax(1) == held_out.truth
     disputed = {
         int(examples.source[n]): (guesses.classes[said[n]], float(sure[n]))
-        for n in np.flatnonzero(~is_right & held_out.is_learnable & (sure > 0.5))
+        for n in np.flatnonzero((said != held_out.truth) & held_out.is_learnable & (sure > 0.5))
     }
     assert examples.sampled is not None
     is_fair = learner.test.count_labels(examples.sampled) >= MIN_SAMPLE

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from ncekit.data.dataset import Dataset
-from ncekit.data.labels.entries import Spot
+from ncekit.data.labels import sets
+from ncekit.data.labels.coverage import UNLABELLED, Coverage
 from ncekit.data.labels.reading import Labels
-from ncekit.data.recordings import Ints, Numbers, Recording, file_key, shown
+from ncekit.data.recordings import Ints, Recording
 from ncekit.evaluation.intervals import Array
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.head import CLASS_PREFIX
-from ncekit.outputs.report.previews import Place
 from ncekit.outputs.tables import Columns
 
-UNLABELLED = -1
+PLACES = "row", "time", "start", "end"
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,13 @@ class Predictions:
         if classifier.threshold_ is not None:  # An event isn't a mark, even where they meet.
             return cls(columns, given, written.skipped)
 
-        modality, spots, contents = dataset.modality, _labelled_spots(labels), defaultdict(list)
+        coverage, contents = Coverage(labels, dataset.modality), defaultdict(list)
         for recording, rows in _by_recording(columns, dataset):
-            recording = modality.held(recording)
-            numbers = columns["row"][rows] if "row" in columns else np.zeros(1, int)
-            for name, values in modality.contents(recording, numbers).items():
+            times = {name: columns[name][rows] for name in PLACES if name in columns}
+            given[rows] = coverage.labels_at(coverage.spots_at(recording, times))
+            held, numbers = coverage.held(recording), times.get("row", np.zeros(1, int))
+            for name, values in dataset.modality.contents(held, numbers).items():
                 contents[name].append(values)
-            places = [Place(row=x) for x in numbers.tolist()]
-            covering = [spots.get(x[:2], []) for x in modality.spots(recording, places)]
-            if modality.IS_TIMED:
-                given[rows] = _covering(covering[0], *_times(columns, rows, recording))
-            else:
-                given[rows] = [x[-1][0] if x else UNLABELLED for x in covering]
         _overrule(columns, given != UNLABELLED, labels.values[given[given != UNLABELLED]])
         columns |= {name: np.concatenate(parts) for name, parts in contents.items()}
         return cls(columns, given, written.skipped)
@@ -73,48 +68,12 @@ class Predictions:
         )
 
 
-def _labelled_spots(labels: Labels) -> dict[tuple[str, str], list[tuple[int, Spot]]]:
-    """List the labels of each recording, image or line, with their rows."""
-    if (stretches := labels.stretches) is not None:
-        names = [(file_key(x.name), x.part or "") for x in labels.recordings] + [("", "")]
-        spots = [Spot(*names[int(x)], a, b) for x, a, b in zip(*stretches, strict=True)]
-    elif labels.files:
-        files = [file_key(shown(file)) for file in labels.files]
-        spots = [Spot(files[x], part) for x, part in zip(labels.file, labels.part, strict=True)]
-    else:
-        places = [Place(row=row) for row in range(len(labels.values))]
-        spots = labels.dataset.modality.spots(labels.recordings[0], places)
-    found = defaultdict(list)
-    for row, spot in enumerate(spots):
-        found[spot[:2]].append((row, spot))
-    return found
-
-
 def _by_recording(columns: Columns, dataset: Dataset) -> Iterator[tuple[Recording, slice]]:
     """Yield each recording with its rows, which are consecutive."""
     known, first = {(x.name, x.part or ""): x for x in dataset.recordings}, 0
     parts = columns.get("recording", np.full(len(columns["path"]), ""))
     for (name, part), rows in groupby(zip(columns["path"], parts.tolist(), strict=True)):
         yield known[name, part], slice(first, first := first + sum(1 for _ in rows))
-
-
-def _times(columns: Columns, rows: slice, recording: Recording) -> tuple[Numbers, Numbers]:
-    """Return where these rows start and end. A frame is a moment."""
-    if "start" in columns:
-        return columns["start"][rows], columns["end"][rows]
-    if "time" in columns:
-        return columns["time"][rows], columns["time"][rows]
-    return np.zeros(rows.stop - rows.start), np.full(rows.stop - rows.start, recording.seconds)
-
-
-def _covering(labelled: list[tuple[int, Spot]], starts: Numbers, ends: Numbers) -> Ints:
-    """Find a label that covers over half of each span, for spans in order of time."""
-    found, middles = np.full(len(starts), UNLABELLED), (starts + ends) / 2
-    for row, spot in labelled:
-        near = np.arange(*middles.searchsorted([spot.start, spot.end]))
-        shared = np.minimum(ends[near], spot.end) - np.maximum(starts[near], spot.start)
-        found[near[2 * shared >= (ends - starts)[near]]] = row
-    return found
 
 
 def _overrule(columns: Columns, is_given: Array, values: Array) -> None:
@@ -128,5 +87,5 @@ def _overrule(columns: Columns, is_given: Array, values: Array) -> None:
             column[is_given] = 1
         elif name.startswith(CLASS_PREFIX):
             named = name.removeprefix(CLASS_PREFIX)
-            column[is_given] = np.array([named in (x, *x.split(";")) for x in names], bool)[which]
+            column[is_given] = np.array([named in (x, *sets.split(x)) for x in names], bool)[which]
     columns["given"] = is_given

@@ -1,25 +1,29 @@
 """Label propagation: from a few labels and many unlabelled rows to a linear classifier.
 
-Labels diffuse over a graph of nearest neighbours, and a linear discriminant learns from the result.
+Labels diffuse over a graph of nearest neighbours. That is weighed with a plain classifier and with
+the classes' shares, and a linear discriminant learns from the result. Where classes aren't
+clusters, every label reaches everywhere alike, and the plain classifier decides.
+
 The graph holds the unlabelled rows alone. Labelled rows only feed it, so one graph serves every
 fold, and a test row plays no part unless it is among the unlabelled ones.
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.special import softmax
 
 from ncekit.data.frames import RowSample
-from ncekit.data.recordings import Recording
+from ncekit.data.labels.coverage import UNLABELLED
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, logistic, standardisation
+from ncekit.evaluation.shares import likeliest_shares
 from ncekit.labelling.validation import ranks_in_class
 
 AXES, AXES_ROWS = 256, 5000
@@ -27,11 +31,15 @@ CANDIDATES, CELL, TILE = 10_000, 400, 1 << 23
 NEIGHBOURS = 20
 RETENTION, ITERATIONS = 0.99, 30
 """The share of a label that survives each step through the graph, and the solver's steps."""
-MAX_SEEDS, ROUNDS, SHRINKAGE = 2000, 3, 0.1
+MAX_SEEDS, SHRINKAGE = 2000, 0.2
+ROUNDS = 3
+"""Of relabelling by the discriminant, over the labels a class. With more labels it would drift."""
+PLAIN_WEIGHT, GRAPH_WEIGHT, VARIANCE = 2, 4, 200
+"""Of each one's log-odds, and the total variance of the rows that the plain classifier gets."""
 DOUBT, RAMP = 0.1, 0.2
-"""Trust starts at the first lead over the next class, and is full after the second more.
+"""Trust starts where so much of a label arrives, and is full after the second more.
 
-Both are shares of the lead that is usual in the class.
+Both are shares of what is usual in the class.
 """
 COPY = 0.05
 """Within this share of its last neighbour's distance, a row's first neighbour is its copy."""
@@ -46,7 +54,7 @@ class Spread:
 
     classes: Array
     trust: Array
-    """From 0 to 1. It is low between two classes, and far from all."""
+    """From 0 to 1. It is low far from every label."""
 
 
 class Graph:
@@ -69,7 +77,7 @@ class Graph:
         classes, numbers = np.unique(y, return_inverse=True)
         labelled = self.axes.project(x)
         near, seeds = self._near(labelled, numbers)
-        spread = self._spread(near, numbers[seeds], len(classes))
+        spread = self._spread(labelled[seeds], near, numbers[seeds])
         # An unlabelled copy of a labelled row gives way to it.
         others = np.ones(self.size, bool)
         others[near[self._is_copy(labelled[seeds], near), 0]] = False
@@ -87,9 +95,9 @@ class Graph:
 
     def spread(self, x: Any, y: Array) -> Spread:
         """Diffuse these labels. Classes are numbered in sorted order."""
-        classes, numbers = np.unique(y, return_inverse=True)
-        near, seeds = self._near(self.axes.project(x), numbers)
-        return self._spread(near, numbers[seeds], len(classes))
+        numbers, labelled = np.unique(y, return_inverse=True)[1], self.axes.project(x)
+        near, seeds = self._near(labelled, numbers)
+        return self._spread(labelled[seeds], near, numbers[seeds])
 
     def holds(self, x: Any) -> Array:
         """Tell whether each of these rows is among the unlabelled ones."""
@@ -103,17 +111,28 @@ class Graph:
         seeds = np.lexsort((classes, ranks_in_class(classes, np.random.default_rng(0))))[:MAX_SEEDS]
         return nearest(self.axes.directions(points[seeds]), self.directions, self.count), seeds
 
-    def _spread(self, near: Array, classes: Array, count: int) -> Spread:
+    def _spread(self, labelled: Array, near: Array, classes: Array) -> Spread:
+        count = classes.max() + 1
         sources = self._links(near).T @ np.eye(count, dtype=np.float32)[classes]
         mass = np.maximum(_diffuse(self.links, sources), 0)
-        # Each class gets the same mass in all, however many labels it has and wherever they lie.
+        # As a density over the rows, however many labels the class has and wherever they lie.
         mass /= mass.sum(0)
-        winners = mass.argmax(1)
-        second, first = np.partition(mass, -2, 1)[:, -2:].T
-        lead = _relative(first - second, winners)
-        # One label misses much of its own class, so a small lead means little until there are more.
-        least = DOUBT * (1 - count / len(classes))
-        return Spread(winners, np.clip((lead - least) / RAMP, 0, 1))
+        # With one label a class, a plain classifier adds nothing, and one misses much of its class.
+        few = float(count / len(classes))
+        odds = GRAPH_WEIGHT * (1 + few) * np.log(mass + 1e-4 / self.size)
+        odds += PLAIN_WEIGHT * (1 - few) * self._plain(labelled, classes)
+        winners = (odds + np.log(likeliest_shares(softmax(odds, 1), np.ones(count)))).argmax(1)
+        reach = _relative(mass.max(1), mass.argmax(1))
+        return Spread(winners, np.clip((reach - DOUBT * (1 - few)) / RAMP, 0, 1))
+
+    def _plain(self, labelled: Array, classes: Array) -> Array:
+        """Score the rows by a logistic regression on the labels, as if classes were of one size."""
+        scale = np.float32(np.sqrt(VARIANCE * self.size / (self.gram.trace() + 1e-12)))
+        centre = labelled.mean(0)
+        rows = torch.from_numpy(scale * (labelled - centre))
+        weight, bias = logistic(rows, torch.tensor(classes), len(classes) ** 0.5)
+        bias = bias - scale * weight @ centre - np.log(np.bincount(classes)) / PLAIN_WEIGHT
+        return np.asarray(self.points @ (scale * weight.T).astype("f4") + bias.astype("f4"))
 
     def _links(self, near: Array) -> Any:
         """Link each row to its neighbours, with a weight of 1 / rank, which needs no bandwidth."""
@@ -130,19 +149,29 @@ class Graph:
 
 @dataclass(frozen=True)
 class Pool:
-    """A random sample of the unlabelled rows, which is all of them if they fit."""
+    """A random sample of the data's rows, which is all of them if they fit."""
 
     rows: Any
     total: int
-    files: set[tuple[Path, str | None]] = field(default_factory=set, repr=False)
+    given: Array
+    """For each, the row of the labels that covers it, or `UNLABELLED`."""
+    sizes: Array
+    """How long each is, in seconds or characters."""
 
     @classmethod
-    def draw(cls, parts: Iterable[Any], classes: int, recordings: Sequence[Recording]) -> "Pool":
+    def draw(cls, parts: Iterable[tuple[Any, Array, Array]], classes: int) -> "Pool":
+        """Each part has some rows, their `given` and their `sizes`."""
         sample = RowSample()
-        for rows in parts:
+        for rows, *about in parts:
             width = rows.shape[1] if isinstance(rows, np.ndarray) else 1
-            sample.add([rows], min(MAX_ROWS, MAX_NUMBERS // width, MAX_SCORES // classes))
-        return cls(next(iter(sample.arrays()), np.zeros((0, 0))), sample.total, _files(recordings))
+            sample.add([rows, *about], min(MAX_ROWS, MAX_NUMBERS // width, MAX_SCORES // classes))
+        rows, given, sizes = sample.arrays() or (np.zeros((0, 0)), np.zeros(0, int), np.zeros(0))
+        return cls(rows, sample.total, given, sizes)
+
+    @classmethod
+    def of(cls, rows: Any, total: int) -> "Pool":
+        """Make one of which nothing else is known."""
+        return cls(rows, total, np.full(rows.shape[0], UNLABELLED), np.zeros(rows.shape[0]))
 
     @property
     def size(self) -> int:
@@ -151,18 +180,19 @@ class Pool:
     def is_enough(self, classes: int) -> bool:
         return self.size >= MIN_ROWS_A_CLASS * classes
 
-    def shares_a_file(self, recordings: Sequence[Recording]) -> bool:
-        return not self.files.isdisjoint(_files(recordings))
-
 
 @dataclass(frozen=True)
 class Graphs:
-    """The graphs over some columns of a pool. Each is built when it is first used."""
+    """The graphs over some columns of a pool. It and they are each made when first used."""
 
-    pool: Pool
+    draw: Callable[[], Pool]
     columns: Array | slice
     classes: int
     quick_rows: int = VALIDATION_ROWS
+
+    @cached_property
+    def pool(self) -> Pool:
+        return self.draw()
 
     @property
     def rows(self) -> Any:
@@ -296,7 +326,7 @@ def _relative(values: Array, classes: Array) -> Array:
 def _discriminant(
     points: Array, gram: Array, classes: Array, trust: Array, known: int
 ) -> tuple[Array, Array]:
-    """Fit a linear discriminant, in rounds that relabel all but the last `known` rows.
+    """Fit a linear discriminant, for classes as common as in the last `known` rows.
 
     Its scores are then refitted by least squares to shrink with each row's trust, so that it
     favours no class where no label arrived.
@@ -304,22 +334,18 @@ def _discriminant(
     count, doubted = int(classes.max()) + 1, trust < 1
     ridge = (SHRINKAGE * gram.trace() / AXES + 1e-6) * np.eye(len(gram))
     trusted = gram - _gram(points[doubted] * np.sqrt(1 - trust[doubted, None]))
-    for _ in range(ROUNDS):
+    for _ in range(1 + ROUNDS * count // known):
         members = sparse.csr_array((trust, (classes, np.arange(len(trust)))), (count, len(trust)))
         sizes = members.sum(1).astype(float)
         means = members @ points / sizes[:, None]
         within = (trusted - (means.T * sizes) @ means + ridge) / sizes.sum()
         weight = np.linalg.solve(within, means.T).T
-        bias = np.log(sizes) - (weight * means).sum(1) / 2
+        bias = -(weight * means).sum(1) / 2
         scores = points @ weight.T.astype(np.float32) + bias.astype(np.float32)
-        classes = np.append(scores[:-known].argmax(1), classes[-known:])
+        classes = np.append((scores + np.log(sizes))[:-known].argmax(1), classes[-known:])
+    bias += np.log(np.bincount(classes[-known:]))
     excess = (scores - scores.mean(1, keepdims=True))[doubted] * (1 - trust[doubted, None])
     centre, shift = points.mean(0, dtype=float), excess.sum(0) / len(points)
     scatter = gram - len(points) * np.outer(centre, centre) + ridge
     change = np.linalg.solve(scatter, (points[doubted] - centre).T @ excess).T
     return weight - change, bias - shift + change @ centre
-
-
-def _files(recordings: Sequence[Recording]) -> set[tuple[Path, str | None]]:
-    paths = ((Path(x.name), x.part) for x in recordings)
-    return {(path.resolve(), part) for path, part in paths if path.is_file()}

@@ -35,6 +35,34 @@ class HeldOut:
     """Each example's class, by its number."""
     is_learnable: Array
     """Whether its fit saw that class. A class's only example is always missed."""
+    shift: Array
+    """The log-odds that the classifier adds for the classes' shares of the unlabelled data."""
+
+    @property
+    def shifted(self) -> Array:
+        """The probabilities as the classifier would give them."""
+        return np.asarray(softmax(np.log(self.probabilities + 1e-30) + self.shift, 1))
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A fitted classifier, with a temperature and log-odds to add."""
+
+    estimator: Any
+    classes: Array
+    temperature: float
+    shift: Array | float = 0.0
+
+    def scores(self, x: Any) -> Array:
+        return class_scores(self.estimator, x, self.classes) / self.temperature + self.shift
+
+    def predict_proba(self, x: Any) -> Array:
+        return np.asarray(softmax(self.scores(x), 1))
+
+    def linear(self) -> Linear:
+        """Return it in the form that a classifier stores."""
+        linear: Linear = self.estimator.at_temperature(self.temperature)
+        return replace(linear, bias=(linear.bias + self.shift).astype(np.float32))
 
 
 class CrossValidation:
@@ -75,11 +103,14 @@ class CrossValidation:
         spread = (truth - truth.mean()) ** 2 + 1e-12 * self.examples.values.var()
         return spread - (predictions - truth) ** 2, spread
 
-    def brier_gains(self, scores: Array, folds: Folds) -> tuple[Array, Array]:
-        """Likewise for 1 less the Brier error of calibrated scores, which is less noisy."""
+    def brier_gains(self, scores: Array, folds: Folds, weights: Array) -> tuple[Array, Array]:
+        """Likewise for 1 less the Brier error of calibrated scores, which is less noisy.
+
+        `weights` has one for each example.
+        """
         rows = _test_rows(folds)
         probabilities = softmax(scores / self.temperature(scores, rows), 1)
-        return 1 - _brier(probabilities, self.classes[rows]), np.ones(len(rows))
+        return (1 - _brier(probabilities, self.classes[rows])) * weights[rows], weights[rows]
 
     def score(self, features: Any, fit: Fit, folds: Folds) -> float:
         """Return the accuracy or R² on these folds."""

@@ -1,0 +1,153 @@
+"""What the labels say of the items that have none: accuracy, shares, recall and precision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from ncekit.data.labels.coverage import UNLABELLED
+from ncekit.evaluation import shares
+from ncekit.evaluation.intervals import Array, Estimate, effective_size
+from ncekit.evaluation.linear import Linear
+from ncekit.evaluation.splits import GIVEN, MIN_SAMPLE
+from ncekit.labelling.bias import Side, find_bias
+from ncekit.labelling.learner import MIN_TO_CHOOSE, FeatureVariant, Learner
+from ncekit.labelling.task import Procedure
+from ncekit.labelling.validation import Calibrated, HeldOut
+
+CHECK_ITEMS = 40
+"""In a random check. With fewer unlabelled items, the score is that on held-out labels."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """The fraction of the data that is of one class, with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class ClassQuality:
+    """How well one class is predicted."""
+
+    recall: float | None
+    """The share of its held-out labels that were found. None if none could be held out."""
+    precision: float | None
+    """The share of its predictions that should be right. None if it has none, or is unchecked."""
+    labels: int
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How the classifier does on the unlabelled items, and what the data is made of."""
+
+    accuracy: Estimate | None
+    """None if there is a `doubt`, or if the unlabelled items are too few to ask about."""
+    shares: dict[str, Share]
+    """With a `doubt`, their intervals are only what the given labels make certain."""
+    classes: dict[str, ClassQuality]
+    unlabelled: int
+    checked: int
+    """The labels drawn at random, if it rests on those."""
+    doubt: str
+    """Why the labels support no promise, if they don't."""
+
+
+def assess(
+    learner: Learner,
+    chosen: Procedure[FeatureVariant],
+    fitted: Linear | Calibrated,
+    held_out: HeldOut | None,
+    values: Array,
+    sizes: Array,
+) -> Assessment:
+    """Assess a learner's classifier on its pool. Each label has a value and a size."""
+    graphs, test, examples = chosen.kept.graphs, learner.test, learner.examples
+    assert graphs
+    pool, tested, sampled = graphs.pool, None, None
+    free = np.flatnonzero(pool.given == UNLABELLED)
+    probabilities = fitted.predict_proba(rows := graphs.rows[free])
+    unlabelled = Side(rows, probabilities, probabilities.argmax(1), pool.sizes[free], free)
+    if held_out and learner.folds:
+        probabilities = _with_choices(learner, chosen, held_out).shifted
+        about = held_out.truth, sizes[examples.label], test.split.clusters
+        some = test.tested if test.split.method == GIVEN else np.arange(len(probabilities))
+        tested = Side(chosen.kept.features, probabilities, *about).take(some)
+        sampled = None if examples.sampled is None else examples.sampled[some]
+    covered = values[np.delete(pool.given, free)]
+    labels, given = ((x[:, None] == test.names).sum(0) for x in (values, covered))
+    found = weigh(test.names.tolist(), labels, given, tested, sampled, unlabelled)
+    return replace(found, unlabelled=round(len(free) * pool.total / pool.size))
+
+
+def weigh(
+    names: Sequence[Any],
+    labels: Array,
+    given: Array,
+    tested: Side | None,
+    sampled: Array | None,
+    unlabelled: Side,
+) -> Assessment:
+    """Weigh the held-out labels against the predictions.
+
+    Args:
+        names: The classes.
+        labels: How many labels each has.
+        given: How many of the data's items those cover, on the scale of `unlabelled`.
+        tested: The labelled items that could be held out.
+        sampled: Which of those were drawn at random, if a table said how they were chosen.
+        unlabelled: The other items of the data, or a random sample of them.
+    """
+    count, checked = len(unlabelled.classes), 0 if sampled is None else int(sampled.sum())
+    doubt, posterior = "", None
+    if tested and sampled is not None and checked >= MIN_SAMPLE and count:
+        held_out, truth = tested.probabilities[sampled], tested.classes[sampled]
+        posterior = shares.from_sample(held_out, truth, unlabelled.probabilities)
+    elif not tested or np.median(labels) < MIN_TO_CHOOSE:
+        doubt = "the labels are too few"
+    elif sampled is not None and not sampled.all():
+        doubt = "a model chose what to label"
+    elif count >= CHECK_ITEMS and (bias := find_bias(tested, unlabelled)):
+        doubt = f"the labelled items are {bias} the rest"
+    elif count:
+        is_right = tested.probabilities.argmax(1) == tested.classes
+        worth = min(1, effective_size(is_right, tested.clusters, labels.sum()) / len(is_right))
+        posterior = shares.from_classes(
+            tested.probabilities, tested.classes, worth, unlabelled.probabilities
+        )
+
+    predicted = np.bincount(unlabelled.classes, minlength=len(names)) / max(count, 1)
+    found, qualities = {}, {}
+    for n, name in enumerate(map(str, names)):
+        rest = shares.central(posterior.members[:, n], posterior.tail) if posterior else None
+        ends = vars(rest or Estimate(predicted[n], 0, 1)).values()
+        found[name] = Share(*(float((given[n] + count * x) / (given.sum() + count)) for x in ends))
+        precision = float(posterior.found[n] / predicted[n]) if posterior and predicted[n] else None
+        qualities[name] = ClassQuality(_recall(tested, n), precision, int(labels[n]))
+    accuracy = None
+    if posterior and count >= CHECK_ITEMS:
+        accuracy = shares.central(posterior.right, posterior.tail)
+    return Assessment(accuracy, found, qualities, count, checked * (checked >= MIN_SAMPLE), doubt)
+
+
+def _with_choices(
+    learner: Learner, chosen: Procedure[FeatureVariant], held_out: HeldOut
+) -> HeldOut:
+    """Give each test row the probabilities of what its fold's training rows chose."""
+    probabilities, test = held_out.probabilities.copy(), learner.test
+    for variant, fold in zip(chosen.folds, test.split.folds, strict=True):
+        if variant is not chosen.kept or test.split.method == GIVEN:
+            scores = test.class_scores(variant.features, variant.fit, [fold])
+            temperature = learner.temperature(variant, variant.quick_fit)
+            probabilities[fold[1]] = softmax(scores / temperature, 1)
+    return replace(held_out, probabilities=probabilities)
+
+
+def _recall(tested: Side | None, number: int) -> float | None:
+    if tested is None or not (rows := tested.classes == number).any():
+        return None
+    return float((tested.probabilities[rows].argmax(1) == number).mean())
