@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from sounds import write
+from sounds import speech, write
 
 import ncekit
 
@@ -53,7 +53,7 @@ def test_the_features_are_the_hidden_units_of_two_blocks(tiny, tmp_path, kept, r
     labels = write_clips(tmp_path / "clips", 48_000, calls(48_000))
     ncekit.probe(f"hf:{tiny('whisper')}", labels).classifier.save(tmp_path / "classifier")
     shutil.rmtree(kept)
-    clip, units = tone(11_000, 32_000, 0.6), []
+    clip, units = speech(3)[:19_200], []
     path = write(tmp_path / "call.wav", clip, 32_000, subtype="FLOAT")
     run("embed", tmp_path / "classifier", path, "--per", "frame", "-o", tmp_path / "frames.npz")
     got = np.load(tmp_path / "frames.npz")["embedding"]

@@ -191,11 +191,11 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
             samples = samples - samples.mean(1, keepdim=True)
             samples = self.form.peak * nn.functional.normalize(samples, torch.inf)
         layers = self.network(nn.functional.pad(samples, (0, self.form.overhang)))
-        centres = (torch.arange(count) + 0.5) / count
+        halves = 2 * torch.arange(count) + 1
         # A graph may give one vector for a window, or frames of its own length.
         layers = [x.mean(2) if x.ndim == 4 and self.form.averages_bands else x for x in layers]
         layers = [x.reshape(len(x), -1, x.shape[-1]) for x in layers]
-        return torch.cat([x[:, (centres * x.shape[1]).long()] for x in layers], 2).numpy()
+        return torch.cat([x[:, halves * x.shape[1] // (2 * count)] for x in layers], 2).numpy()
 
 
 def _slowed(network: PretrainedNetwork, times: int) -> PretrainedNetwork:
