@@ -38,6 +38,7 @@ ANSWERS = {
     "sound-pretrained": lambda model: model.predict_proba([CHIRP])[0],
     "sound-slowed": lambda model: model.predict_proba([CHIRP])[0],
     "image-pretrained": lambda model: model.predict_proba(IMAGES),
+    "image-details": lambda model: model.predict_proba(IMAGES),
     "text-pretrained": lambda model: model.predict_proba(LINES),
     "sound-onnx": lambda model: model.predict_proba([CHIRP])[0],
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

@@ -64,7 +64,8 @@ def inspect(
     found, read = Inspection(main), dict[str, Modality]()
     for other, group in _by_kind(files, {*map(Path, paths)}, found, bool(kind), options).items():
         with suppress(NothingReadError):
-            read[other] = kind_named(other).inspect(group, settled, skips, found)
+            items = kind_named(other).items_among(group, {*map(Path, paths)})
+            read[other] = kind_named(other).inspect(items, settled, skips, found)
     if labels is not None:
         home = None if recordings is None else Path(recordings)
         if main in WRITTEN and Path(labels) not in map(Path, paths):

@@ -17,7 +17,7 @@ from ncekit.data import tables
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions
-from ncekit.data.recordings import file_stamp, find_files, holds_numbers, list_files, paths_in
+from ncekit.data.recordings import file_stamp, holds_numbers, list_files, paths_in
 from ncekit.data.tables import cells
 from ncekit.data.text import sources as text
 from ncekit.data.text.sources import first_lines
@@ -100,8 +100,7 @@ def without_files(data: Any, others: Sequence[Path], kind: Callable[[Any], type[
         return data
     if not (files := [file for file in list_files(paths) if file not in apart]):
         raise InputError(f"{folders[0]}: holds nothing but {inside[0].name}. Check the path.")
-    suffixes_in = kind(files).suffixes_in
-    return [file for path in paths for file in find_files([path], suffixes_in(path), apart)]
+    return kind(files).files_in(paths, apart)
 
 
 def lists_files(path: Path, request: LabelRequest) -> bool:

@@ -104,8 +104,19 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
 
     def files(self, data: Any) -> list[Path]:
         """List the files in `data`. Arrays and the like have none."""
-        paths = map(Path, paths_in(data) or [])
-        return [file for path in paths for file in find_files([path], self.suffixes_in(path))]
+        return self.files_in(data)
+
+    @classmethod
+    def files_in(cls, data: Any, without: Collection[Path] = ()) -> list[Path]:
+        """List the files that `data` names, and those of this kind in its folders."""
+        paths = list(map(Path, paths_in(data) or []))
+        found = [x for path in paths for x in find_files([path], cls.suffixes_in(path), without)]
+        return cls.items_among(found, {*paths})
+
+    @classmethod
+    def items_among(cls, files: list[Path], named: Collection[Path]) -> list[Path]:
+        """Leave out the files that only describe others, unless the user has `named` them."""
+        return files
 
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
         """Find the recordings in `data`. Their content may be read only later."""

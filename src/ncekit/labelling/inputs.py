@@ -19,7 +19,7 @@ from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, given_options
-from ncekit.data.recordings import Skips, find_files, list_files, paths_in
+from ncekit.data.recordings import Skips, list_files, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
@@ -255,7 +255,7 @@ def _kind_and_files(
         raise InputError(f"{listings[0]}: lists the data. As DATA, give the files or their folder.")
     kind = kinds.kind_of(others, settings)
     folders = [x for x in map(Path, paths) if x not in apart]
-    return kind, [file for x in folders for file in find_files([x], kind.suffixes_in(x), apart)]
+    return kind, kind.files_in(folders, apart)
 
 
 def _read_labels(

@@ -1,7 +1,7 @@
 """Images as a kind of data."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +15,7 @@ from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
 from ncekit.data.images import copies, sources
+from ncekit.data.images.masks import find_masks
 from ncekit.data.images.sources import Picture, Pixels
 from ncekit.data.labels.entries import Spot
 from ncekit.data.labels.table import SPLIT_IS_TEST, LabelRequest, LabelTable, labels_from_table
@@ -25,7 +26,6 @@ from ncekit.data.recordings import (
     Recording,
     Skips,
     file_key,
-    find_files,
 )
 from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
@@ -51,7 +51,7 @@ class Images(Modality, tag="image"):
 
     @classmethod
     def from_data(cls, settings: Any, data: Any, skips: Skips) -> tuple[Self, list[Recording]]:
-        pictures = sources.find(data, skips)
+        pictures = sources.find(cls.files_in(data) or data, skips)
         size = int(settings.size or SIZES[sources.usual_side(pictures) > sum(SIZES) / 2])
         if size % 8:
             raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
@@ -75,8 +75,19 @@ class Images(Modality, tag="image"):
         found.files += [FileFindings(x.name, cls.name(), rows=len(x.source)) for x in readable]
         return images
 
+    @classmethod
+    def items_among(cls, files: list[Path], named: Collection[Path]) -> list[Path]:
+        found = find_masks(files) if any(x not in named for x in files) else {}
+        if masks := {mask: photo for mask, photo in found.items() if mask not in named}:
+            mask, photo = next(iter(masks.items()))
+            warn(
+                f"Left out {len(masks):,} of the {len(files):,} images as masks of others, such as "
+                f"{mask}, of {photo}. If they are data, give those files by name too."
+            )
+        return [x for x in files if x not in found] + [x for x in found if x in named]
+
     def index(self, data: Any, skips: Skips, options: TableOptions) -> list[Recording]:
-        return _recordings(sources.find(data, skips))
+        return _recordings(sources.find(self.files(data) or data, skips))
 
     def fingerprint(self, recording: Recording) -> str | None:
         if isinstance(source := (first := recording.source[0]).source, Path):
@@ -163,7 +174,7 @@ def _class_table(folder: Path, target: str) -> Table:
 
     Its paths are relative to `folder`.
     """
-    paths = [file.relative_to(folder).parts for file in find_files([folder], sources.SUFFIXES)]
+    paths = [file.relative_to(folder).parts for file in Images.files_in(folder)]
     tops = {parts[0].casefold() for parts in paths if len(parts) > 2}
     depth = int(any(SPLIT_IS_TEST.get(top) is False for top in tops))
     # Validation images are the test part only if there is no other.

@@ -13,6 +13,7 @@ from torch import Tensor, cat, nn
 from ncekit import processes
 from ncekit.cpc.settings import CPCSettings
 from ncekit.data.images import sources
+from ncekit.data.images.modality import Images
 from ncekit.data.recordings import Ints
 from ncekit.data.scratch import cache_images, sample_images
 from ncekit.encoders.export import Exported
@@ -36,7 +37,6 @@ from ncekit.training.loop import Budget
 from ncekit.training.model import Model
 from ncekit.training.recipe import Recipe, count_parameters
 
-SIZES = (32, 64)
 LEARNING_RATE, CUSTOM_RATE, MATRIX_RATE, WEIGHT_DECAY = 3e-3, 2e-4, 6, 0.05
 PASSES, MIN_STEPS, MAX_STEPS = 40, 300, 2000
 # A budget this long would outlast what the usual width can learn, and gets the second of `WIDTHS`.
@@ -62,11 +62,10 @@ class ImageRecipe(Recipe[ViewSettings | CPCSettings, TrainedImageEncoder]):
 
     def find(self) -> None:
         """Find the images, and choose the network's sizes."""
-        settings, self.found = self.settings, sources.find(self.data, self.skips)
+        settings = self.settings
+        images, recordings = Images.from_data(settings, self.data, self.skips)
+        size, self.found = images.size, [x for recording in recordings for x in recording.source]
         self.minutes = max(1, settings.minutes or (settings.steps or MAX_STEPS) / STEPS_A_MINUTE)
-        size = int(settings.size or SIZES[sources.usual_side(self.found) > sum(SIZES) / 2])
-        if size % 8:
-            raise InputError(f"size must be a multiple of 8, such as {size // 8 * 8}, not {size}.")
         if "encoder" in self.modules and settings.width:
             raise InputError("width is for the built-in encoder. With your own, drop it.")
         width = int(settings.width or self.WIDTHS[self.minutes >= LONG_MINUTES])
