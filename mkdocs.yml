@@ -23,6 +23,7 @@ nav:
       - Use the losses: walk-losses.md
   - Labels, events and alarms:
       - label.md
+      - several.md
       - review.md
       - events.md
       - counting.md

@@ -119,10 +119,12 @@ class Spool:
     def add(self, number: int, columns: Columns) -> None:
         """Append rows of the recording that will have this number in the next entry."""
         for name, values in columns.items():
+            kind = self._kinds.setdefault(name, (values.dtype.str, list(values.shape[1:])))[0]
+            if values.dtype.kind == "U" and values.itemsize > np.dtype(kind).itemsize:
+                self._widen(name, kind := values.dtype.str)
             if name not in self._open:
-                self._kinds[name] = values.dtype.str, list(values.shape[1:])
-                self._open[name] = self._file(name).open("ab")
-            self._open[name].write(values.tobytes())
+                self._open[name] = self._file(name, kind).open("ab")
+            self._open[name].write(values.astype(kind, copy=False).tobytes())
         self._counts[number] += len(values)
 
     def commit(self, done: int, key: str, places: list[ItemInfo], skipped: dict[str, str]) -> None:
@@ -147,17 +149,28 @@ class Spool:
         places = [place for entry in self.entries for place in entry.places]
         counts = [count for entry in self.entries for count in entry.counts]
         stored = {
-            name: (self._file(name), np.empty((0, *shape), kind))
+            name: (self._file(name, kind), np.empty((0, *shape), kind))
             for name, (kind, shape) in self._kinds.items()
         }
         return SpooledTable(places, counts, [x.name not in skips.causes for x in places], stored)
 
-    def _file(self, name: str) -> Path:
-        return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.column"
+    def _file(self, name: str, kind: str) -> Path:
+        return self.folder / f"{hashlib.sha256((name + kind).encode()).hexdigest()[:32]}.column"
+
+    def _widen(self, name: str, kind: str) -> None:
+        """Copy a column of text to a wider type. Earlier entries still name the old file."""
+        before, shape = self._kinds[name]
+        if name in self._open:
+            self._open.pop(name).close()
+        self._kinds[name], self._open[name] = (kind, shape), self._file(name, kind).open("wb")
+        with self._file(name, before).open("rb") as file:
+            count = max(1, CHUNK_BYTES // np.dtype(kind).itemsize)
+            while len(values := np.fromfile(file, before, count)):
+                self._open[name].write(values.astype(kind).tobytes())
 
     def _sizes(self, rows: int, kinds: ColumnTypes) -> dict[Path, int]:
         return {
-            self._file(name): rows * np.dtype(kind).itemsize * math.prod(shape)
+            self._file(name, kind): rows * np.dtype(kind).itemsize * math.prod(shape)
             for name, (kind, shape) in kinds.items()
         }
 

@@ -110,7 +110,7 @@ class Evaluation:
     """
 
     question: Question
-    metric: Literal["accuracy", "r2", "average_precision"]
+    metric: Literal["accuracy", "r2", "average_precision", "mean_average_precision"]
     names: dict[str, str]
     """What to call each source."""
     kept: str
@@ -146,6 +146,8 @@ class Evaluation:
     """How a detector reads the features, in words."""
     validated: bool = True
     """False if the labels were too few to choose by, so that it has the defaults."""
+    prevalence: float = 0.0
+    """With several classes an item: the mean share of the tested items that a class has."""
 
     @property
     def first(self) -> str:
@@ -174,7 +176,9 @@ class Evaluation:
     @property
     def chance(self) -> float:
         """The score of always giving the same answer."""
-        return max(map(sum, self.confusion.counts)) / self.tested if self.confusion else 0.0
+        if self.confusion is None:
+            return self.prevalence
+        return max(map(sum, self.confusion.counts)) / self.tested
 
     @property
     def keeping(self) -> str:
@@ -306,7 +310,7 @@ class Evaluation:
             axes.locator_params(axis="y", steps=[1, 2, 5, 10])
             axes.yaxis.set_major_formatter("{x:.0%}")
         else:
-            axes.set(xlabel="labels", ylabel="R²", ylim=(max(-1, axes.get_ylim()[0]), 1.02))
+            axes.set(xlabel="labels", ylabel=self.title, ylim=(max(-1, axes.get_ylim()[0]), 1.02))
         axes.legend()
 
 

@@ -24,7 +24,7 @@ from ncekit.encoders.sequences import Engine, Stream
 from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.labelling.head import Head, HeadConfig, read_out
+from ncekit.labelling.head import Head, HeadConfig, MultiLabelHead, read_out
 from ncekit.labelling.peaks import EventFinder
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
@@ -93,7 +93,10 @@ class Classifier:
         window: float | None = None,
         hop: float | None = None,
     ) -> Array:
-        """Return a label, or a regression's value, for each item, window or frame."""
+        """Return a label, or a regression's value, for each item, window or frame.
+
+        Where an item can have several classes, a label joins them with `;`, or is `none`.
+        """
         return self._head.columns(self._scores(X, per, window, hop))["label"]
 
     def predict_proba(
@@ -179,6 +182,8 @@ class Classifier:
         notes: dict[str, Any] = {"classes": head.classes, "threshold": head.threshold}
         if head.is_detector:
             notes["thresholds"] = head.class_thresholds
+        if head.several:
+            notes["several"] = True
         return encoder.export(
             Output.claim(path, overwrite), name, head.layers(), head.readout(encoder), **notes
         )
@@ -288,6 +293,7 @@ def restore_classifier(stored: folder.StoredModel, device: str, **modules: nn.Mo
     if isinstance(encoder := restore_encoder(stored, device, **modules), UnfittedEncoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
     config = stored.section("head", HeadConfig)
-    kind = Head if config.threshold is None else catalogue.find(catalogue.DETECTOR_HEAD)
+    plain = MultiLabelHead if config.several else Head
+    kind = plain if config.threshold is None else catalogue.find(catalogue.DETECTOR_HEAD)
     encoder = encoder.select(config.features)
     return Classifier(encoder, kind.restore(config, stored, encoder))

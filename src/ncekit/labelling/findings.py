@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ncekit.data.labels import sets
 from ncekit.data.labels.reading import Labels
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Recording
@@ -99,6 +100,7 @@ class Findings:
         flagged = table.filter(table["unfamiliar"]) if "unfamiliar" in table.column_names else None
         given = Counter(labels.values.tolist())
         counts = [given, _count(table), Counter() if flagged is None else _count(flagged)]
+        counts = list(map(sets.count_classes, counts)) if head.several else counts
         classes = (head.classes or [])[head.is_detector :]
         per = "event" if head.is_detector else head.unit.per
         return cls(
@@ -109,7 +111,7 @@ class Findings:
             classes=[ClassCount(str(name), *(x[name] for x in counts)) for name in classes],
             unfamiliar=None if flagged is None else len(flagged),
             unfamiliar_items=[] if flagged is None else _unfamiliar(inputs, flagged),
-            suspects=_suspects(found.held_out, classes, labels),
+            suspects=None if head.several else _suspects(found.held_out, classes, labels),
             lacks_pretrained=lacks_pretrained,
             keeps_pretrained=found.encoder.is_pretrained,
         )
@@ -188,6 +190,11 @@ class Findings:
         value, low, high = (round(100 * x) for x in (score.value, score.low, score.high))
         if metric == "r2":
             said = f"These values explain about {max(value, 0)}% of how {question.target} varies"
+        elif metric == "mean_average_precision":
+            said = (
+                f"These labels score {value} out of 100 (likely {low} to {high}) for ranking each "
+                "class's items first"
+            )
         elif metric == "average_precision":
             said = (
                 f"These events score {value} out of 100 for finding your marks without false alarms"

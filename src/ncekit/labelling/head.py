@@ -8,9 +8,11 @@ from typing import Annotated, Any, Self
 import numpy as np
 import torch
 from msgspec import Meta
+from scipy.special import expit
 from torch import nn
 
 from ncekit.data.frames import Block, pool_moments, row_width
+from ncekit.data.labels import sets
 from ncekit.data.recordings import Floats, Ints
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Threshold, Unit
@@ -75,6 +77,8 @@ class HeadConfig:
     """A detector has one if a small network labels its frames. Otherwise it scores windows."""
     thresholds: dict[str, Probability] = field(default_factory=dict)
     """A detector's, for each class but the background. In early ones, all share `threshold`."""
+    several: bool = False
+    """Whether an item may have several classes, each with a probability of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,7 +221,8 @@ class Head(HeadConfig):
 
     def describe(self) -> str:
         """Say what it predicts."""
-        kind = f"one of {len(self.classes)} classes" if self.classes else "a number"
+        amount = "any" if self.several else "one"
+        kind = f"{amount} of {len(self.classes)} classes" if self.classes else "a number"
         each = f"window of {self.unit.window:g} s" if self.unit.window else self.unit.per
         return f"{self.target}, {kind}, for each {each}"
 
@@ -232,6 +237,22 @@ class Head(HeadConfig):
 
     def _window_frames(self, frame_seconds: float) -> int:
         return max(1, round((self.unit.window or 0) / frame_seconds))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiLabelHead(Head):
+    """Answers yes or no for each class, so its probabilities needn't sum to 1."""
+
+    def scores(self, features: Floats) -> Floats:
+        return np.asarray(expit(self.estimator.scores(features)), np.float32)
+
+    def decide(self, scores: Floats) -> tuple[Array, Floats]:
+        answers, which = np.unique(scores >= 0.5, axis=0, return_inverse=True)
+        labels = np.array([sets.join(np.array(self.classes, str)[x]) for x in answers], str)
+        return labels[which], np.maximum(scores, 1 - scores).prod(1)
+
+    def layers(self) -> list[nn.Module]:
+        return [super().layers()[0], nn.Sigmoid()]
 
 
 def read_out(blocks: Iterable[Block], readout: Readout) -> Iterator[Block]:

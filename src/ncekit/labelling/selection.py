@@ -20,6 +20,7 @@ from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Evaluation, Question
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.head import Head
+from ncekit.labelling.multilabel import MultiLabelTask
 from ncekit.labelling.task import Candidate, SelectionTask, SkippedError, choose
 from ncekit.labelling.validation import HeldOut
 from ncekit.settings import Features, check
@@ -94,7 +95,8 @@ def make_task(
 ) -> SelectionTask[Any]:
     """Make the examples and split them, which finds most faults in the labels."""
     if question.per != "event":
-        return Classification(first, labels, question, unit, must_score)
+        kind = MultiLabelTask if labels.several else Classification
+        return kind(first, labels, question, unit, must_score)
     task: SelectionTask[Any] = catalogue.find(catalogue.DETECTION)(first, labels, question, unit)
     return task
 

@@ -41,6 +41,11 @@ def classes_in(labels: Iterable[str]) -> list[str]:
     return sorted({name for label in set(labels) for name in split(label)})
 
 
+def count_classes(labels: Counter[Any]) -> Counter[Any]:
+    """Turn counts of labels into counts of the classes that they list."""
+    return Counter(name for label in labels.elements() for name in split(label))
+
+
 def indicators(labels: Iterable[str], classes: Sequence[Any]) -> Mask:
     """Tell whether each label has each class, as (labels, classes)."""
     distinct, numbers = np.unique(list(labels), return_inverse=True)
