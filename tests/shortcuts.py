@@ -16,6 +16,10 @@ HASTY = {
     "labelling.validation.CURVE_DRAWS": 2,
     "evaluation.linear.MAX_ITERATIONS": 10,
 }
+# Only the verdict is hasty. A monitor of series is calibrated in full, but for its density.
+HASTY_BUT_CALIBRATED = {
+    name: x for name, x in HASTY.items() if name.startswith(("cpc.", "monitoring.signs.STEPS"))
+}
 # For tests that ask only whether the work runs.
 SKETCHY = HASTY | {
     "evaluation.linear.MAX_ITERATIONS": 1,

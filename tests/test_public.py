@@ -5,9 +5,9 @@ import surface
 from sklearn.utils import estimator_checks
 
 import ncekit
-from ncekit import catalogue
+from ncekit import cli
 
-MODELS = [getattr(ncekit, method.name) for method in catalogue.METHODS.values()]
+MODELS = [x for name in ncekit.__all__ if hasattr(x := getattr(ncekit, name), "fit")]
 
 
 def test_the_public_names_and_signatures_are_those_of_the_reference():
@@ -16,7 +16,7 @@ def test_the_public_names_and_signatures_are_those_of_the_reference():
 
 
 def test_every_method_is_exported():
-    assert {model.__name__ for model in MODELS} <= set(ncekit.__all__)
+    assert len(MODELS) == len([name for name in cli.build()["fit"] if name[0] != "-"])
 
 
 @pytest.mark.parametrize("model", MODELS)

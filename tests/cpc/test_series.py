@@ -28,7 +28,7 @@ def log(values, start="2024-05-01", **columns):
 @pytest.fixture(scope="module")
 def fitted():
     with pytest.MonkeyPatch.context() as patch:
-        shortcuts.take({x: 512 for x in shortcuts.HASTY if x.startswith("cpc.")}, patch.setattr)
+        shortcuts.take(shortcuts.HASTY_BUT_CALIBRATED, patch.setattr)
         return ncekit.CPC(steps=100, **SMALL).fit(log(machine(8000)))
 
 
@@ -94,7 +94,7 @@ def test_features_never_see_the_future(fitted):
 
 
 @pytest.mark.parametrize("fault", ["spike", "level", "stuck", "rhythm"])
-def test_each_fault_stands_out(fault, fitted, tmp_path):
+def test_each_fault_stands_out(fault, fitted, no_gallery, tmp_path):
     values, inside = machine(3000, 5), slice(2000, 2001 if fault == "spike" else 2200)
     if fault == "stuck":
         values[inside, 0] = values[2000, 0]

@@ -123,7 +123,7 @@ def test_clips_of_a_fifth_of_a_second_train():
     ],
 )
 @pytest.mark.filterwarnings("ignore:This hardware has no bfloat16")
-def test_each_variant_trains_and_loads_back(settings, tmp_path):
+def test_each_variant_trains_and_loads_back(settings, no_monitor, tmp_path):
     model = tiny(**settings | {"steps": 10}).fit(CLIPS, output=tmp_path)
     history = json.loads((tmp_path / "metrics.json").read_text())["run"]["history"]
     assert history[-1]["held_out"] < history[0]["held_out"]

@@ -8,14 +8,9 @@ from sounds import RATE, TINY, field, speech, write
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.cpc import recipe
-from ncekit.data.images.modality import Images
 from ncekit.data.labels.entries import Entry
 from ncekit.data.options import DEFAULT_OPTIONS
-from ncekit.data.recordings import Log, Recording, Skips
-from ncekit.data.series.modality import Series
-from ncekit.data.series.roles import Roles
-from ncekit.data.sound import decoding
-from ncekit.data.sound.modality import Sound
+from ncekit.data.recordings import Skips
 from ncekit.data.text.modality import Text
 from ncekit.encoders.settings import SourceOptions
 from ncekit.labelling.opening import OpenData
@@ -25,21 +20,31 @@ from ncekit.labelling.workspace import Workspace
 pytestmark = pytest.mark.usefixtures("hasty")
 
 
-def originals(data):
-    recordings = decoding.find_recordings(data, RATE, Skips(strict=True))
-    return Sound("fast", RATE).copies(recordings).original.tolist()
+@pytest.fixture
+def originals(tmp_path):
+    """Saves sounds, logs or images, and gives the number of the original that inspect finds."""
+
+    def saved(number, item):
+        if isinstance(item, np.ndarray):
+            return write(tmp_path / f"{number}.wav", item, subtype="FLOAT")
+        if isinstance(item, Image.Image):
+            item.save(path := tmp_path / f"{number}.png")
+        elif isinstance(item, pd.DataFrame):
+            item.to_csv(path := tmp_path / f"{number}.csv", index=False)
+        else:
+            path = item
+        return path
+
+    def originals(items):
+        names = [str(saved(*x)) for x in enumerate(items)]
+        copies = ncekit.inspect(names).copies
+        return [names.index(copies.get(name, name)) for name in names]
+
+    return originals
 
 
-def original_logs(*logs):
-    found = [Log(np.arange(len(values)) * step, values, step) for values, step in logs]
-    series = Series(Roles(["a"]), 1, 1, 2, [0], [1], [1])
-    return series.copies([Recording("", x, 1, len(x.times)) for x in found]).original.tolist()
-
-
-def original_items(modality, items):
-    recordings = modality.index(items, Skips(strict=True), DEFAULT_OPTIONS)
-    places = [(x, row) for x in recordings for row in range(len(items) // len(recordings))]
-    return modality.find_copies([modality.sketch(*x) for x in places]).original.tolist()
+def log(values, step=1):
+    return pd.DataFrame(values).add_prefix("x").assign(time=step * np.arange(len(values)))
 
 
 def photo(seed):
@@ -52,7 +57,7 @@ def sentence(seed, length=16):
 
 
 @pytest.mark.parametrize("silence", [0, 9])
-def test_a_copy_is_found_in_any_format_at_any_loudness_and_rate(tmp_path, silence):
+def test_a_copy_is_found_in_any_format_at_any_loudness_and_rate(tmp_path, originals, silence):
     first, other = (np.pad(speech(2, seed), (silence * RATE, 0)) for seed in range(2))
     paths = [write(tmp_path / "other.wav", other)]
     paths += [write(tmp_path / f"a.{x}", first) for x in ("wav", "flac", "aiff", "mp3", "ogg")]
@@ -61,13 +66,13 @@ def test_a_copy_is_found_in_any_format_at_any_loudness_and_rate(tmp_path, silenc
     assert originals(paths) == [0] + [1] * 7
 
 
-def test_a_trimmed_padded_or_noisy_sound_is_a_copy():
+def test_a_trimmed_padded_or_noisy_sound_is_a_copy(originals):
     sound, hiss = speech(2), np.random.default_rng(0).normal(0, 0.002, 2 * RATE)
     edited = [sound[777:], -2 * sound[9001:20_000], np.pad(sound, (1234, 99)), sound + hiss]
     assert originals([speech(2, 1), sound, *edited]) == [0] + [1] * 5
 
 
-def test_the_same_hum_or_background_makes_no_copy():
+def test_the_same_hum_or_background_makes_no_copy(originals):
     rng, times = np.random.default_rng(0), np.arange(3 * RATE) / RATE
     tone, hiss = np.sin(2 * np.pi * 440 * times), rng.normal(size=len(times))
     hums = [tone + rng.normal(0, 0.003, len(times)) for _ in range(20)]
@@ -76,30 +81,31 @@ def test_the_same_hum_or_background_makes_no_copy():
 
 
 def test_real_recordings_are_distinct(data):
-    assert originals(data / "digits/test") == list(range(300))
+    found = ncekit.inspect(data / "digits/test")
+    assert len(found.files) == 300 and not found.copies
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_a_log_is_a_copy_on_any_clock_in_any_units_trimmed_rounded_or_thinned(channels):
-    log, other = np.random.default_rng(0).normal(size=(2, 400, channels)).cumsum(1)
-    edited = [(log, 7), (1.8 * log + 32, 1), (log[33:-50], 1), (log.round(1), 1), (log[::2], 2)]
-    assert original_logs((other, 1), (log, 1), *edited) == [0] + [1] * 6
+def test_a_log_is_a_copy_on_any_clock_in_any_units_trimmed_rounded_or_thinned(channels, originals):
+    x, other = np.random.default_rng(0).normal(size=(2, 400, channels)).cumsum(1)
+    edited = [log(x, 7), log(1.8 * x + 32), log(x[33:-50]), log(x.round(1)), log(x[::2], 2)]
+    assert originals([log(other), log(x), *edited]) == [0] + [1] * 6
 
 
-def test_logs_of_the_same_cycle_or_the_same_trend_are_no_copies():
+def test_logs_of_the_same_cycle_or_the_same_trend_are_no_copies(originals):
     rng, times = np.random.default_rng(0), np.arange(300)[:, None]
     cycles = [np.sin(times / 5) + rng.normal(0, 0.01, times.shape) for _ in range(20)]
     pulses = [5 * (times % 20 < 3) + rng.normal(0, 0.1, times.shape) for _ in range(5)]
-    logs = [*cycles, *pulses, times * 1.0, times * 2.0]
-    assert original_logs(*((x, 1) for x in logs)) == [*range(27)]
+    logs = [*cycles, *pulses, times * 0.3, times * 0.7]
+    assert originals(map(log, logs)) == [*range(27)]
 
 
-def test_a_resized_cropped_or_turned_image_is_a_copy(tmp_path):
+def test_a_resized_cropped_or_turned_image_is_a_copy(tmp_path, originals):
     (image := photo(0)).save(tmp_path / "a.jpg", quality=30)
     edited = [Image.open(tmp_path / "a.jpg"), image.resize((40, 30)), image.crop((6, 4, 96, 93))]
     edited += [image.rotate(90), ImageOps.expand(image, 9), ImageEnhance.Contrast(image).enhance(2)]
     others = [photo(n) for n in range(1, 30)]
-    assert original_items(Images(64), [image, *edited, *others]) == [0] * 7 + [*range(7, 36)]
+    assert originals([image, *edited, *others]) == [0] * 7 + [*range(7, 36)]
 
 
 def test_a_forwarded_quoted_or_edited_text_is_a_copy_and_a_shared_signature_makes_none():
@@ -107,8 +113,10 @@ def test_a_forwarded_quoted_or_edited_text_is_a_copy_and_a_shared_signature_make
     edited = [f"I agree. > {long} > Ann", long[:90], long.replace(long.split()[9], "typo")]
     forwarded = [f"RT @ann: {short} https://example.org/1", f"Re: FWD: {short.upper()}"]
     signed = [f"{sentence(n, 8)} {signature}" for n in range(2, 42)]
-    found = original_items(Text(), [long, *edited, short, *forwarded, *signed, f"FYI {signed[5]}"])
-    assert found == [0] * 4 + [4] * 3 + [*range(7, 47), 12]
+    texts = [long, *edited, short, *forwarded, *signed, f"FYI {signed[5]}"]
+    [lines] = (text := Text()).index(texts, Skips(strict=True), DEFAULT_OPTIONS)
+    found = text.find_copies([text.sketch(lines, row) for row in range(len(texts))])
+    assert found.original.tolist() == [0] * 4 + [4] * 3 + [*range(7, 47), 12]
 
 
 def test_texts_from_one_template_for_each_class_can_still_be_scored():

@@ -14,7 +14,6 @@ from stored import CHIRP, IMAGES, LINES, STORED
 from texts import labelled
 
 import ncekit
-from ncekit import catalogue
 
 LOG = CHIRP[:80].reshape(40, 2)
 INPUTS = {"cpc": [CHIRP], "paper": [CHIRP], "series": LOG, "word2vec": LINES, "text-cpc": LINES}
@@ -37,9 +36,9 @@ def test_each_feature_has_a_name_in_each_container(name):
         np.testing.assert_allclose(frame.to_numpy(), rows, atol=1e-6, strict=True)
 
 
-@pytest.mark.parametrize("method", catalogue.METHODS.values(), ids=lambda method: method.name)
-def test_names_need_a_fit(method):
-    model = getattr(ncekit, method.name)()
+@pytest.mark.parametrize("name", [x for x in ncekit.__all__ if hasattr(getattr(ncekit, x), "fit")])
+def test_names_need_a_fit(name):
+    model = getattr(ncekit, name)()
     assert hasattr(model, "get_feature_names_out") == hasattr(model, "transform")
     if hasattr(model, "transform"):
         with pytest.raises(NotFittedError):

@@ -1,5 +1,4 @@
 import json
-import signal
 
 import numpy as np
 import onnxruntime
@@ -13,7 +12,6 @@ from torch import nn
 import ncekit
 from ncekit import InputError
 from ncekit.methods.images.trained import check_halves, pairings
-from ncekit.training.gradient import GradientTask
 
 PIXELS = stripes(1000)[0]
 SMALL = {"width": 32, "batch_size": 32, "device": "cpu", "precision": "fp32"}
@@ -49,17 +47,12 @@ def test_noise_is_never_learned_even_if_its_colour_differs(tint):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.filterwarnings("ignore:Training was interrupted")
-def test_each_method_lowers_its_loss_and_resumes_as_if_unbroken(method, tmp_path, monkeypatch):
+def test_each_method_lowers_its_loss_and_resumes_as_if_unbroken(method, tmp_path, ctrl_c):
     whole = method(steps=12, **SMALL | {"batch_size": 16}).fit(PIXELS[:128])
     before, after = whole._fitted.metrics.run.history
     assert after.held_out < before.held_out
 
-    def stopping(task, number, progress, step=GradientTask.step):
-        if number == 5:
-            signal.raise_signal(signal.SIGINT)
-        return step(task, number, progress)
-
-    monkeypatch.setattr(GradientTask, "step", stopping)
+    ctrl_c(5)
     for ending in ("interrupted", "budget"):
         again = clone(whole).fit(PIXELS[:128], output=tmp_path, resume=True)
         assert again._fitted.metrics.run.ending == ending

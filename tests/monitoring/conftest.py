@@ -9,9 +9,7 @@ import ncekit
 def pump(tmp_path_factory):
     """The folder of a model of 6,000 normal rows."""
     with pytest.MonkeyPatch.context() as patch:
-        # Only the verdict is hasty. The monitor is calibrated in full, but for its density.
-        hasty = {name: x for name, x in shortcuts.HASTY.items() if name.startswith("cpc.")}
-        shortcuts.take(hasty | {"monitoring.signs.STEPS": 2}, patch.setattr)
+        shortcuts.take(shortcuts.HASTY_BUT_CALIBRATED, patch.setattr)
         shortcuts.plain_reports(patch.setattr)
         model = ncekit.CPC(steps=20, width=16).fit(plant(6000))
         model.save(folder := tmp_path_factory.mktemp("pump") / "model")

@@ -55,7 +55,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_alarms_are_those_of_score_in_batches_of_any_size(pump, form):
+def test_the_alarms_are_those_of_score_in_batches_of_any_size(pump, no_gallery, form):
     model, text = ncekit.load(pump), FORMS[form](troubled())
     Path("a.csv").write_bytes(text.encode())
     expected = told(model.write_surprise("a.csv", "s.csv", false_alarms_per_day=200).alarms)

@@ -14,7 +14,6 @@ def blend(
     size: int = GROUP,
     times: Tensor | None = None,
     gap: float = 1,
-    by: Tensor | None = None,
 ) -> Tensor:
     """Return `count` means of rows that are alike, in an order that tells nothing of theirs.
 
@@ -27,15 +26,13 @@ def blend(
         size: The rows in each, or as many as there are.
         times: When each row occurred, (n,). Default: 0, 1, 2 and so on.
         gap: The least time between two rows of a mean. Neighbours in time are one sample twice.
-        by: What likeness is judged by, (n, any width). Default: the rows.
 
     Returns:
         (count, width).
     """
-    by = (rows if by is None else by).float()
     times = torch.arange(len(rows), device=rows.device) if times is None else times
     anchors = ((torch.arange(count, device=rows.device) + 0.5) * len(rows) / count).long()
-    distances = torch.cdist(by[anchors], by)
+    distances = torch.cdist(rows[anchors].float(), rows.float())
     totals, counts = rows.new_zeros(count, rows.shape[1]), rows.new_zeros(count, 1)
     for _ in range(size):
         least, nearest = distances.min(1)
