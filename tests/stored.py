@@ -40,6 +40,7 @@ ANSWERS = {
     "image-pretrained": lambda model: model.predict_proba(IMAGES),
     "image-details": lambda model: model.predict_proba(IMAGES),
     "text-pretrained": lambda model: model.predict_proba(LINES),
+    "text-joined": lambda model: model.predict_proba(LINES),
     "sound-onnx": lambda model: model.predict_proba([CHIRP])[0],
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),
     "flow": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

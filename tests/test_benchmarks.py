@@ -44,6 +44,7 @@ RUNS = {
     "regression DATA": 7,
     "review DATA": 5,
     "scale DATA": 8,
+    "sentences DATA": 2,
     "series DATA": 6,
     "tenfold DATA": 27,
     "text DATA --only layer perplexity word2vec sentences long": 8,

@@ -30,6 +30,9 @@ STAND_INS = {
     "openai/whisper-tiny": "whisper",
     "facebook/dinov2-small": "dinov2",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
+    "intfloat/e5-small-v2": "bert",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "bert",
+    "ibm-granite/granite-embedding-107m-multilingual": "bert",
 }
 WALKED = {
     "walk-clips.md": [data_sets.digits],

@@ -131,12 +131,15 @@ NETWORKS = {
         "encoders.pretrained.images:PretrainedImages", "a model of images"
     ),
     "pretrained text": Network("encoders.pretrained.text:PretrainedText", "a model of text"),
+    "joined text": Network("encoders.pretrained.joined:JoinedText", "a model of text"),
     "named": Network("encoders.opening:UnfittedEncoder", "features that have met no data"),
 }
 DETECTION = "events.task:DetectionTask"
 """The task that `select` is given for marked events."""
 DETECTOR_HEAD = "events.heads:DetectorHead"
 """What restores the head of a stored detector."""
+IS_ENGLISH = "encoders.pretrained.language:is_english"
+"""Tells the language of text, which takes a model's vocabulary."""
 CLASSIC = "classic"
 PRETRAINED = ("hf:", "onnx:")
 """How the name of a pretrained SOURCE begins."""
@@ -152,8 +155,15 @@ def find(location: str) -> Any:
     return resolve_name(f"ncekit.{location}")
 
 
+def joined_names(name: str) -> list[str]:
+    """Split a SOURCE such as hf:FIRST+hf:SECOND into the models that it joins."""
+    return re.split(rf"\+(?={'|'.join(PRETRAINED)})", name)
+
+
 def short_name(name: str) -> str:
     """Return a SOURCE without the folders of the user's machine, as a model may hold it."""
+    if len(names := joined_names(name)) > 1:
+        return "+".join(map(short_name, names))
     if re.fullmatch(r"hf:\w[\w.-]*/[\w.-]+(@.*)?", name):
         return name
     prefix = next((x for x in PRETRAINED if name.startswith(x)), "")

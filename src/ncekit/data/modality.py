@@ -43,8 +43,6 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """Whether an item lasts some time, so that a label can be about a stretch of it."""
     PRETRAINED: ClassVar[str | None] = None
     """The pretrained source that suits it best, if there is one."""
-    PRETRAINED_LIMIT: ClassVar[str] = ""
-    """What its users should be told of that source."""
     UNTRAINED: ClassVar[tuple[str, ...]] = ()
     """More sources that need no training and suit it, the likeliest to be best first."""
     METHOD: ClassVar[str] = "cpc"
@@ -98,9 +96,9 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """The seconds of the past that bear on a frame. A whole item counts as one second."""
         return 1.0
 
-    def pretrained_for(self, recordings: Sequence[Recording]) -> list[str]:
-        """Name the pretrained sources to try on these recordings, the likeliest first."""
-        return [self.PRETRAINED] if self.PRETRAINED else []
+    def pretrained_for(self, recordings: Sequence[Recording]) -> str:
+        """Name the pretrained source that suits these recordings, if the kind has any."""
+        return self.PRETRAINED or ""
 
     def files(self, data: Any) -> list[Path]:
         """List the files in `data`. Arrays and the like have none."""

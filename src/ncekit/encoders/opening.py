@@ -25,6 +25,7 @@ from ncekit.settings import check_fields
 from ncekit.training import network
 
 OPEN_PRETRAINED = "encoders.pretrained.encoder:open_pretrained"
+OPEN_JOINED = "encoders.pretrained.joined:open_joined"
 
 
 def open_encoder(source: Any, device: str = "auto", options: SourceOptions = NO_OPTIONS) -> Encoder:
@@ -40,6 +41,9 @@ def open_encoder(source: Any, device: str = "auto", options: SourceOptions = NO_
     """
     if is_name(source):
         check_fields(options, SourceOptions)
+        if len(names := catalogue.joined_names(str(source))) > 1:
+            joined: Encoder = catalogue.find(OPEN_JOINED)(names, device, options)
+            return joined
         if str(source).startswith(catalogue.PRETRAINED):
             pretrained: Encoder = catalogue.find(OPEN_PRETRAINED)(str(source), device, options)
             return pretrained

@@ -140,8 +140,8 @@ class Sources:
     notes: list[str] = field(default_factory=list)
 
     def add_pretrained(self, wanted: bool, named: str | None, layer: int | None) -> None:
-        """Open the `named` pretrained model, or else those that suit the data."""
-        modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
+        """Open the `named` pretrained model, or else the one that suits the data."""
+        modality = self.inputs.modality
         if layer is not None and not (wanted and (named or modality.PRETRAINED)):
             raise InputError("layer is for a pretrained model, and none is used. Drop --layer.")
         if not (named or modality.PRETRAINED):
@@ -149,13 +149,13 @@ class Sources:
         elif not wanted:
             self.notes.append("No pretrained model was tried, because of --no-pretrained.")
         else:
-            for name in [named] if named else modality.pretrained_for(recordings):
-                self._add_model(name, bool(named), layer)
+            self._add_model(named, layer)
 
-    def _add_model(self, name: str, named: bool, layer: int | None) -> None:
+    def _add_model(self, named: str | None, layer: int | None) -> None:
         """Open a pretrained model, and say how long it takes."""
         modality, recordings = self.inputs.modality, self.inputs.dataset.recordings
         try:
+            name = named or modality.pretrained_for(recordings)
             source = open_encoder(name, self.device, SourceOptions(layer))
             forms, seconds = source.forms(modality, recordings), 0.0
             for encoder in forms.values():
@@ -169,7 +169,6 @@ class Sources:
         announce(
             f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
         )
-        self.notes += [modality.PRETRAINED_LIMIT] * bool(modality.PRETRAINED_LIMIT and not named)
         self.leading |= {name + form: encoder for form, encoder in forms.items()}
 
     def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:

@@ -146,7 +146,7 @@ def test_sound_cannot_stream(tiny):
     ("model", "data", "message"),
     [
         ("whisper", "vit", "such as hf:facebook/dinov2-small"),
-        ("vit", "bert", "such as hf:sentence-transformers/all-MiniLM-L6-v2"),
+        ("vit", "bert", "such as hf:intfloat/e5-small-v2"),
         ("bert", "whisper", "such as hf:openai/whisper-tiny"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ncekit import catalogue
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
 from ncekit.data.frames import Block
@@ -37,10 +38,10 @@ class Text(Modality, tag="text"):
 
     NOUN, ITEM, SUFFIXES, CLASSIC = "text", "line", sources.SUFFIXES, "tf-idf"
     KEY = "text"
-    PRETRAINED = "hf:sentence-transformers/all-MiniLM-L6-v2"
-    PRETRAINED_LIMIT = (
-        "The pretrained model knows only English. For other languages, add --pretrained "
+    PRETRAINED = "hf:intfloat/e5-small-v2+hf:sentence-transformers/all-MiniLM-L6-v2"
+    MULTILINGUAL = (
         "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+        "+hf:ibm-granite/granite-embedding-107m-multilingual"
     )
     METHOD, CLASSIC_LEADS = "word2vec", True
     PROPAGATES = False  # Neighbouring lines share a topic, which is seldom what is labelled.
@@ -59,6 +60,11 @@ class Text(Modality, tag="text"):
     @classmethod
     def suffixes_in(cls, folder: Path) -> Collection[str]:
         return sources.suffixes_in(folder)
+
+    def pretrained_for(self, recordings: Sequence[Recording]) -> str:
+        english = catalogue.joined_names(self.PRETRAINED)[-1]
+        is_english = catalogue.find(catalogue.IS_ENGLISH)(recordings, english)
+        return self.PRETRAINED if is_english else self.MULTILINGUAL
 
     def files(self, data: Any) -> list[Path]:
         return [

@@ -34,6 +34,9 @@ FLAGS: dict[str, Pooling] = {
 }
 """Older files have a flag for each pooling. Several are joined in this order."""
 DENSE = "sentence_dense"
+E5_PROMPT = "query: "
+E5 = re.compile(r"hf:intfloat/(multilingual-)?e5-(small|base|large)(-v2)?(@|$)")
+"""These models were trained with a prompt that their files don't name."""
 
 
 class SoundSettings(msgspec.Struct):
@@ -105,12 +108,13 @@ def of_text(source: str, home: Path, limit: int) -> tuple[TextInput, Tensors]:
     flagged = [x for flag, x in FLAGS.items() if pooler.get(f"pooling_mode_{flag}")]
     network = read_json(home / "sentence_bert_config.json")
     whole = read_json(home / "config_sentence_transformers.json")
+    prompt = (whole.get("prompts") or {}).get(whole.get("default_prompt_name"))
     form = {
         "limit": network.get("max_seq_length") or limit,
         "pooling": pooler.get("pooling_mode") or flagged or "mean",
         "unit_length": "Normalize" in names,
         "lower_case": bool(network.get("do_lower_case")),
-        "prompt": (whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "",
+        "prompt": prompt or (E5_PROMPT if E5.match(source) else ""),
         "pools_prompt": pooler.get("include_prompt", True),
         "activations": activations,
         "max_width": whole.get("truncate_dim"),
