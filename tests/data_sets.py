@@ -125,6 +125,9 @@ def text(folder, _):
     for name, count in (("mr", 30), ("trec", 60)):
         rows = zip(*texts.labelled(count).values(), strict=True)
         write_table(folder / f"sentences/{name}.csv", rows, "text label")
+    lines, topics = texts.labelled(60).values()
+    both = [(lines[n] + lines[n + n % 2], f"{topics[n]};{topics[n + n % 2]}") for n in range(59)]
+    write_table(folder / "intents/banking_several.csv", both, "text label")
     pairs = ["sailor\twhale\t9", "sailor\tbarley\t2", "pupil\texam\t8", "pupil\tanchor\t1"]
     for name in ("wordsim353.tsv", "simlex999.txt"):
         write_text(folder / "word_eval" / name, pairs)

@@ -46,6 +46,7 @@ RUNS = {
     "scale DATA": 8,
     "sentences DATA": 2,
     "series DATA": 6,
+    "several DATA --only banking_several": 1,
     "tenfold DATA": 27,
     "text DATA --only layer perplexity word2vec sentences long": 8,
 }
