@@ -1,5 +1,6 @@
 """Data and labels are read once, and passed on."""
 
+import shutil
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -58,25 +59,92 @@ def logs(tmp_path):
     for number in range(3):
         state = rows // 100 % 2
         columns = {"time": rows / 10, "x": rng.normal(state), "label": np.array([*"ab"])[state]}
+        columns |= {"fault": state, "level": (rows // 20 % 7) / 4}
         pd.DataFrame(columns).to_csv(folder / f"{number}.csv", index=False)
     return folder
 
 
-@pytest.mark.usefixtures("sketchy")
-@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
-@pytest.mark.parametrize("given", [".", "0.csv"])
-def test_label_reads_a_log_whole_once_for_its_data_and_once_for_its_labels(
-    logs, given, monkeypatch
-):
+@pytest.fixture
+def parsed(monkeypatch):
+    """Counts how often each file is read whole, by name."""
     reads, read_bytes = Counter(), Path.read_bytes
 
     def counting(path):
-        reads[path] += 1
+        reads[path.name] += 1
         return read_bytes(path)
 
     monkeypatch.setattr(Path, "read_bytes", counting)
-    assert "trained" in ncekit.label(logs / given, logs / given, **QUICK).baselines
-    assert reads[logs / "0.csv"] == 2
+    return reads
+
+
+LOG_JOBS = {
+    "label and train": lambda x: ncekit.label(x, x, **QUICK),
+    "label from one": lambda x: ncekit.label(x, x / "0.csv", minutes=0),
+    "probe a folder": lambda x: ncekit.probe("classic", x),
+    "probe a channel": lambda x: ncekit.probe("classic", x / "0.csv", "level"),
+    "probe and propagate": lambda x: ncekit.probe("classic", x / "0.csv", unlabelled=x),
+}
+
+
+@pytest.mark.usefixtures("sketchy")
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+@pytest.mark.parametrize("job", LOG_JOBS)
+def test_a_log_that_holds_its_labels_is_parsed_once(job, logs, parsed):
+    LOG_JOBS[job](logs)
+    assert parsed["0.csv"] == 1 >= parsed["1.csv"]
+
+
+@pytest.mark.usefixtures("sketchy")
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+@pytest.mark.parametrize("is_data", [True, False])
+def test_a_guessed_target_is_no_channel(is_data, logs, parsed, tmp_path):
+    """Its values change too often for the reader to take it for a label by itself."""
+    for file in logs.iterdir():
+        pd.read_csv(file)[["time", "x"]].assign(mode=np.arange(800) // 20 % 3).to_csv(
+            file, index=False
+        )
+    labels = logs if is_data else shutil.copytree(logs, tmp_path / "labelled")
+    result = ncekit.label(logs, labels, minutes=0)
+    assert result.value < 0.6 and len(result.classifier.predict(np.zeros((50, 1)), per="item")) == 1
+    assert not is_data or (parsed["0.csv"], parsed["1.csv"]) == (2, 1)
+
+
+@pytest.mark.usefixtures("sketchy", "no_gallery")
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+def test_a_model_parses_a_log_once_to_probe_it_and_once_to_score_it(logs, parsed, tmp_path):
+    model = ncekit.CPC(steps=1, width=16).fit(logs)
+    parsed.clear()
+    ncekit.probe(model, logs / "0.csv")
+    assert model.write_surprise(logs / "1.csv", tmp_path / "out.csv", labels="fault").value
+    assert (parsed["0.csv"], parsed["1.csv"]) == (1, 1)
+
+
+@pytest.mark.usefixtures("sketchy")
+@pytest.mark.filterwarnings("ignore::ncekit.InputWarning")
+@pytest.mark.parametrize("kind", ["audio", "series", "cases", "image", "text"])
+def test_the_labels_of_any_kind_of_data_are_parsed_once(kind, labels, logs, parsed):
+    data, classes, rng = Path("in"), [*"ab"] * 6, np.random.default_rng(0)
+    if kind == "series":
+        data, rows = logs, {"path": [f"logs/{n // 4}.csv" for n in range(12)], "label": classes}
+        starts = 10 * (np.arange(12) % 4)
+        pd.DataFrame(rows).assign(start=starts, end=starts + 10).to_csv(labels, index=False)
+    elif kind == "cases":
+        cases = [",".join(map(str, rng.normal(size=40))) + f":{x}\n" for x in classes]
+        (data := (labels := Path("a.ts"))).write_text(
+            "".join(["@classLabel true\n@data\n", *cases])
+        )
+    elif kind == "image":
+        np.save(data := Path("a.npy"), rng.integers(256, size=(12, 16, 16, 3), dtype=np.uint8))
+        pd.DataFrame({"path": data, "row": range(12), "label": classes}).to_csv(labels, index=False)
+    elif kind == "text":
+        table = pd.DataFrame(labelled(30)).rename(columns={"topic": "label"})
+        table.to_csv(labels, index=False)
+        (data := Path("a.txt")).write_text("\n".join(table["text"]))
+    reading = {"kind": "image"} if kind == "image" else {}
+    ncekit.label(data, labels, minutes=0, no_pretrained=True, **reading)
+    assert parsed.pop(labels.name) == 1
+    ncekit.probe("classic", labels, **reading)
+    assert parsed[labels.name] == 1
 
 
 @pytest.mark.usefixtures("sketchy")
@@ -86,7 +154,8 @@ def test_label_predicts_as_its_classifier_does_on_reading_the_files_anew(logs, t
     (logs / "00.csv").write_text("nothing\n")
     result = ncekit.label(logs, logs / "0.csv", output=tmp_path / "out", minutes=0)
     written = result.classifier.label(logs, tmp_path / "anew.csv")
-    assert (tmp_path / "out/predictions.csv").read_text() == (tmp_path / "anew.csv").read_text()
+    ours, anew = (pd.read_csv(tmp_path / x) for x in ("out/predictions.csv", "anew.csv"))
+    pd.testing.assert_frame_equal(ours[~ours["given"]][anew.columns], anew[~ours["given"]])
     assert result.skipped == written.skipped == [str(logs / "00.csv")]
     assert written.recordings == 3
 

@@ -149,14 +149,6 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
         """
         return False
 
-    def without(self, columns: Collection[str]) -> Self:
-        """Return a modality that takes none of these columns as input, since they are labels."""
-        return self
-
-    def reading_settings(self) -> dict[str, Any]:
-        """Return the settings that make a fit take the same input as this modality."""
-        return {}
-
     def previews(self, recording: Recording, places: Sequence[Place]) -> list[Preview]:
         """Make a small likeness of each of these places in a recording, for a report."""
         return [Preview() for _ in places]

@@ -179,8 +179,11 @@ class Encoder(StoredNetwork):
         """Return the kind of data that it takes this to be."""
         return type(self.modality)
 
-    def read(self, data: Any, skips: Skips) -> Dataset:
-        """Find the recordings in `data`, and the modality that reads them, as `fit` takes them."""
+    def read(self, data: Any, skips: Skips, labels: Sequence[str] = ()) -> Dataset:
+        """Find the recordings in `data`, and the modality that reads them, as `fit` takes them.
+
+        `labels` are columns that an encoder which hasn't met data mustn't take as input.
+        """
         return Dataset.index(data, self.modality, skips, self.options)
 
     def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:

@@ -113,10 +113,9 @@ class UnfittedEncoder(Encoder):
             return kind
         return next((x for x in all_kinds() if name in x.UNTRAINED), kind)
 
-    def read(self, data: Any, skips: Skips) -> Dataset:
-        return Dataset.read(
-            data, options_of(self.settings, ModalitySettings), skips, self.kind_of(data)
-        )
+    def read(self, data: Any, skips: Skips, labels: Sequence[str] = ()) -> Dataset:
+        settings = options_of(self.settings, ModalitySettings)
+        return Dataset.read(data, settings, skips, self.kind_of(data), labels)
 
     def read_labels(self, labels: Any, request: LabelRequest, skips: Skips) -> Labels:
         return read_labelled_data(

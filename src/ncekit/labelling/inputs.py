@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ncekit import catalogue
-from ncekit.data import kinds
+from ncekit.data import kinds, tables
 from ncekit.data.dataset import Dataset
 from ncekit.data.frames import fill_unit
 from ncekit.data.labels.columns import only_target
@@ -20,6 +20,7 @@ from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, given_options
 from ncekit.data.recordings import Skips, list_files, paths_in
+from ncekit.data.tables import cells
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
@@ -47,11 +48,11 @@ class Inputs:
 
     dataset: Dataset
     settings: ModalitySettings
-    """Those with which a fit reads the data, so that no column of labels is among its input."""
+    """Those with which the data was read, for a fit."""
     request: LabelRequest
     labels: Labels
     training_data: Any
-    """The `Dataset` as it was first read, if a fit would read it alike, or else its data."""
+    """The `Dataset`, if the fit takes one, or else its data."""
 
     @property
     def modality(self) -> Modality:
@@ -72,26 +73,24 @@ class Inputs:
             given = {name: x for name, x in given.items() if name not in ("header_row", "sheet")}
         settings = ModalitySettings(**given)
         kind, files = _kind_and_files(data, [Path(labels)] if is_listing else [], settings)
-        whole = Dataset.read(files, settings, skips, kind)
-        # A trained model reports the data's skipped files, and not those that only labels name.
-        first_read = replace(whole, skips=copy.deepcopy(skips))
         folders = [Path(x) for x in paths_in(data) or [] if Path(x).is_dir()]
-
-        def with_labels(request: LabelRequest) -> Inputs:
-            modality = whole.modality.without([request.target, request.group or request.target])
-            dataset = whole.read_by(modality)
-            request, parsed = _read_labels(dataset, labels, request, folders)
-            fit_settings = replace(settings, kind=kind.name(), **modality.reading_settings())
-            # A fit sizes its frames by the channels, so it starts anew if one held the labels.
-            is_alike = modality == whole.modality and kind.IS_TIMED and kind.METHOD == "cpc"
-            return cls(dataset, fit_settings, request, parsed, first_read if is_alike else files)
-
+        if guess_target and _are_among(labels, files):  # Then the data is read with its labels.
+            request = replace(request, target=only_target(labels, request) or request.target)
+        dataset = Dataset.read(files, settings, skips, kind, request.columns)
+        # A trained model reports the data's skipped files, and not those that only labels name.
+        skips_of_data = copy.deepcopy(skips)
         try:
-            return with_labels(request)
+            request, parsed = _read_labels(dataset, labels, request, folders)
         except InputError:
             if not guess_target or not (target := only_target(labels, request)):
                 raise
-        return with_labels(replace(request, target=target))
+            request = replace(request, target=target)
+            if any(cells.key(target) in map(cells.key, x.columns) for x in dataset.recordings):
+                dataset = Dataset.read(files, settings, skips, kind, request.columns)
+            request, parsed = _read_labels(dataset, labels, request, folders)
+        takes_dataset = kind.IS_TIMED and kind.METHOD == "cpc"
+        training_data = replace(dataset, skips=skips_of_data) if takes_dataset else files
+        return cls(dataset, replace(settings, kind=kind.name()), request, parsed, training_data)
 
     def question(self, unit: Unit, overlap: float | None) -> Question:
         request = self.request
@@ -255,6 +254,14 @@ def _kind_and_files(
     kind = kinds.kind_of(others, settings)
     folders = [x for x in map(Path, paths) if x not in apart]
     return kind, kind.files_in(folders, apart)
+
+
+def _are_among(labels: Any, data: Any) -> bool:
+    """Whether the labels are files of the data, as logs and tables of text may be."""
+    if not isinstance(labels, str | os.PathLike):
+        return False
+    found = [x for x in list_files([labels]) if x.suffix.lower() in tables.SUFFIXES]
+    return bool(same_files(found[:1], map(Path, paths_in(data) or ())))
 
 
 def _read_labels(

@@ -43,8 +43,8 @@ class OpenData(Dataset):
         check_options(options, [source])
         opened, skips = open_encoder(source, device, options).reading(reading), Skips(strict)
         data = without_files(data, apart, opened.kind_of)
-        whole = opened.read(data, skips)
-        encoder = opened.best_form(whole.modality.without(labels), whole.recordings)
+        whole = opened.read(data, skips, labels)
+        encoder = opened.best_form(whole.modality, whole.recordings)
         return cls(**vars(whole.read_by(encoder.modality)), encoder=encoder)
 
     def check_output(self, output: Path) -> None:

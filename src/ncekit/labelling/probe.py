@@ -8,7 +8,6 @@ from typing import Any
 
 from sklearn.base import clone, is_regressor
 
-from ncekit.data.dataset import Dataset
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions, checked_options, for_listed
 from ncekit.data.recordings import Skips
@@ -164,7 +163,7 @@ def probe(
 
     read = first.read_labels(labels, request, skips)
     if unlabelled is not None:
-        unlabelled = Dataset.index(unlabelled, read.dataset.modality, skips, for_listed(options))
+        unlabelled = read.dataset.with_data(unlabelled, for_listed(options))
 
     candidates = make_candidates(sources, read.dataset, unlabelled, features, given)
     asked: PerPrediction = "event" if background else per

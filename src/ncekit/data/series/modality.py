@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
-from itertools import compress, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -15,7 +14,6 @@ from msgspec import Meta, structs
 from ncekit.data.copies import Copies
 from ncekit.data.findings import ColumnFindings, FileFindings, Inspection
 from ncekit.data.frontends import Changes, SampleSteps
-from ncekit.data.labels.roles import target_columns
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions, options_of
@@ -25,7 +23,7 @@ from ncekit.data.series import copies, indexing, logs, marks, sources
 from ncekit.data.series.indexing import WHOLE, RowSelection
 from ncekit.data.series.live import SeriesFeed
 from ncekit.data.series.roles import Roles
-from ncekit.data.tables import Table, cells
+from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.settings import Between, check, names_of
@@ -116,18 +114,6 @@ class Series(SequenceModality, tag="series"):
     def can_reuse(self, recording: Recording) -> bool:
         """A log that lacks the time column takes the model's rate, which is chosen afterwards."""
         return all(name in recording.columns for name in self.roles.time)
-
-    def without(self, columns: Collection[str]) -> Self:
-        labels = {cells.key(name) for column in columns for name in target_columns(column)}
-        if not any(kept := [cells.key(name) not in labels for name in self.roles.channels]):
-            raise InputError("The labels are the series' only channel. Check --target.")
-        names, *lists = self.roles.channels, self.centres, self.scales, self.changes
-        roles = replace(self.roles, channels=[*compress(names, kept)])
-        centres, scales, changes = ([*compress(x, kept)] for x in lists)
-        return structs.replace(self, roles=roles, centres=centres, scales=scales, changes=changes)
-
-    def reading_settings(self) -> dict[str, Any]:
-        return {"columns": self.roles.channels}
 
     def sketch(self, recording: Recording, row: int = 0, most: float = np.inf) -> Any:
         return copies.sketch(recording)

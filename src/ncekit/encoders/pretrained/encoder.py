@@ -87,7 +87,7 @@ class PretrainedEncoder(Encoder):
                 return classic_encoder().reading(self.options).kind_of(data)
         return super().kind_of(data)
 
-    def read(self, data: Any, skips: Skips) -> Dataset:
+    def read(self, data: Any, skips: Skips, labels: Sequence[str] = ()) -> Dataset:
         self.check_kind(self.kind_of(data), self.card.name)
         return super().read(data, skips)
 

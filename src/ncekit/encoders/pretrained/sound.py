@@ -91,7 +91,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
     def title(self) -> str:
         return super().title + f", slowed {self.card.slowing} times" * (self.card.slowing > 1)
 
-    def read(self, data: Any, skips: Skips) -> Dataset:
+    def read(self, data: Any, skips: Skips, labels: Sequence[str] = ()) -> Dataset:
         """Until it is fitted, files are read at their own rate, which `forms` goes by."""
         if self.choices and paths_in(data):
             self.check_kind(self.kind_of(data), self.card.name)
