@@ -103,7 +103,7 @@ def label(
         overwrite: Replace an earlier output. Other files in its folder stay.
     """
     result = ncekit.label(**_keyword_arguments(locals()))
-    values = _without(result, "predictions", "classifier", "report")
+    values = _without(result, "predictions", "check", "classifier", "report")
     show(json, values, results.labelled(result, output))
 
 
@@ -146,6 +146,7 @@ def suggest(
     labels: Annotated[Path | None, Parameter(help=f"The labels so far. {flags.LABELS}")] = None,
     n: Count = 10,
     append: bool = False,
+    random: bool = False,
     target: Target = None,
     per: PerLabel = None,
     window: LabelWindow = None,
@@ -160,6 +161,7 @@ def suggest(
 
     Args:
         append: Add the rows to the output, and take the labels so far from it.
+        random: Draw a fair sample instead, from which label measures accuracy and shares.
     """
     found = ncekit.suggest(**_keyword_arguments(locals()))
     values = {"rows": len(found.table)} | _without(found, "table")

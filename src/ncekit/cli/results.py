@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ncekit.outputs.metrics import Metrics
 
 MARKS = {"pass": "ok", "note": "note", "doubt": "DOUBT", "fail": "FAIL"}
+SHOWN_CLASSES = 20
 NOUNS = {"audio": "Sound", "image": "Images", "labels": "Label files"}
 SHOWN, SHOWN_HITS, BAR = 12, 5, 24
 
@@ -86,8 +87,10 @@ def labelled(result: LabelResult, output: Path) -> Text:
             for name, x in scores.scores.items()
         ]
         yield Grid(rows, "<><")
-    if result.classes:
-        yield _class_scores(result.classes)
+    if result.shares:
+        yield from _shares(result)
+    elif (probes := encoder.metrics.probes) and probes[0].detection:
+        yield _class_scores(probes[0].detection.classes)
     if not result.baselines:
         yield "Kept", f"the {encoder.title}, by default"
     yield from (("Note", note) for note in result.notes)
@@ -95,6 +98,8 @@ def labelled(result: LabelResult, output: Path) -> Text:
         yield "Skipped", counted(len(result.skipped), "file")
     flagged = "" if result.unfamiliar is None else f", {result.unfamiliar:,} of them unfamiliar"
     yield "Wrote", f"{output / 'predictions.csv'}: {counted(result.rows, 'row')}{flagged}"
+    if result.check:
+        yield "", f"{output / 'check.csv'}: fill in its labels, and repeat this with --overwrite"
     yield from ("", result.summary)
     yield "Next", f"Open {output / 'report.html'} to see which ones to check."
     yield "", f"For new data: ncekit predict {output / 'classifier'} DATA -o new.csv"
@@ -234,6 +239,16 @@ def _evaluation(probe: Evaluation) -> Text:
         listed = "; ".join(f"{a} taken for {b} ({n:,})" for a, b, n in mistakes)
         yield f"Commonest mistakes: {listed}."
     yield probe.summary
+
+
+def _shares(result: LabelResult) -> Text:
+    """Show the largest classes, each with its share of the data and how well it is found."""
+    shares, classes = result.shares or {}, result.classes or {}
+    names = sorted(shares, key=lambda name: -shares[name].estimate)
+    rows = [[x, *shares[x].cells(), *classes[x].cells()] for x in names[:SHOWN_CLASSES]]
+    yield Grid([["class", "share", "likely", "labels", "recall", "precision"], *rows], "<>")
+    if len(names) > SHOWN_CLASSES:
+        yield f"The report has the other {len(names) - SHOWN_CLASSES:,}."
 
 
 def _class_scores(classes: dict[str, ClassScores]) -> Grid:

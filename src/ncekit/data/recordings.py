@@ -29,6 +29,7 @@ Numbers = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 LABEL_OUTPUT = ("classifier", "predictions.csv", "report.html")
+CHECK = "check.csv"
 OTHER_LOGS = "loggers' text files"
 """Among suffixes, it stands for files of numbers under any other, if a folder has more of those."""
 
@@ -283,7 +284,7 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Check its permissions.") from error
     if {entry.name for entry in entries} >= set(LABEL_OUTPUT):
-        entries = [entry for entry in entries if entry.name not in LABEL_OUTPUT]
+        entries = [entry for entry in entries if entry.name not in (*LABEL_OUTPUT, CHECK)]
     for entry in entries:
         if entry.is_dir():
             yield from walk(folder / entry.name, above | {real})

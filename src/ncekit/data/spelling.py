@@ -49,9 +49,9 @@ def short_list(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(texts[:most]) + more
 
 
-def prose_list(names: Sequence[str]) -> str:
+def prose_list(names: Sequence[str], word: str = "and") -> str:
     """Join all the names as a sentence would, as in "year, month and day"."""
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
+    return f" {word} ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
 
 
 def spelling_key(name: str) -> str:

@@ -8,7 +8,7 @@ Labels are seldom a fair sample, so neither follows from counting them. There ar
 - `from_sample` gives intervals from a random sample, whatever the other labels are like.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, log_expit, logit
@@ -16,6 +16,7 @@ from scipy.special import expit, log_expit, logit
 from ncekit.evaluation.intervals import Array, Estimate
 
 ROUNDS = 30
+UNKNOWN_WIDTH = 0.9
 DRAWS, STEPS, CHAINS, MAX_CELLS = 2000, 600, 16, 8_000_000
 """From a posterior. Gibbs sampling takes fewer chains, and then steps, to stay within the cells."""
 ITEMS_A_LABEL = 20
@@ -28,9 +29,53 @@ WIDE_TAIL = 0.005
 """`from_classes` takes held-out fits to err as the final one does, so its intervals are wider."""
 SURE = 1e-3
 """No probability is taken to be nearer to 0 or 1."""
-SLOPES, SHIFTS = np.linspace(0, 2.5, 21), np.linspace(-6, 6, 81)
-SLOPE_DOUBT, SHIFT_DOUBT = 0.3, 1.2
+SLOPES, SHIFTS = np.linspace(0, 2.5, 21), np.linspace(-7, 7, 95)
+SLOPE_DOUBT, SHIFT_DOUBT = 0.5, 2.0
 """The prior deviations of a recalibration, in log-odds, from the probabilities as they are."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """The fraction of the data that is of one class, with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+    def cells(self) -> list[str]:
+        is_known = self.high - self.low < UNKNOWN_WIDTH
+        return [f"{self.estimate:.1%}", f"{self.low:.1%} to {self.high:.1%}" if is_known else "any"]
+
+
+@dataclass(frozen=True)
+class ClassQuality:
+    """How well one class is predicted."""
+
+    recall: float | None
+    """The share of its held-out labels that were found. None if none could be held out."""
+    precision: float | None
+    """The share of its predictions that should be right. None if it has none, or is unchecked."""
+    labels: int
+
+    def cells(self) -> list[str]:
+        rates = ("" if x is None else f"{x:.0%}" for x in (self.recall, self.precision))
+        return [f"{self.labels:,}", *rates]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How the classifier does on the unlabelled items, and what the data is made of."""
+
+    accuracy: Estimate | None
+    """None if there is a `doubt`, or if the unlabelled items are too few to ask about."""
+    shares: dict[str, Share]
+    """With a `doubt`, their intervals are only what the given labels make certain."""
+    classes: dict[str, ClassQuality]
+    unlabelled: int
+    checked: int
+    """The labels drawn at random, if it rests on those."""
+    doubt: str
+    """Why the labels support no promise, if they don't."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +90,12 @@ class Posterior:
     """(draws,): those that are predicted rightly."""
     tail: float = 0.025
     """The draws that a 95% interval leaves out at each end."""
+
+    def shares(self) -> list[Estimate]:
+        """Return each class's, with the medians scaled to add up to 1."""
+        found = [central(x, self.tail) for x in self.members.T]
+        total = sum(x.value for x in found) or 1
+        return [replace(x, value=float(np.clip(x.value / total, x.low, x.high))) for x in found]
 
 
 def likeliest_shares(likelihoods: Array, start: Array, pull: float = 0.0) -> Array:

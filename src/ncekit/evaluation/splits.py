@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ncekit.data.labels.examples import Examples
+from ncekit.data.labels.table import MIN_SAMPLE
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.intervals import Array
 from ncekit.outputs.metrics import duration
@@ -12,8 +13,6 @@ from ncekit.outputs.metrics import duration
 FOLDS = 5
 MIN_CLUSTERS, CLUSTER_GAPS = 5, 5
 GIVEN = "the table's train and test split"
-MIN_SAMPLE = 10
-"""The labels drawn at random that are enough to test on."""
 NEVER, INNER_FOLDS = -1, 3
 
 
@@ -233,7 +232,7 @@ def make_timeline(
 
 
 def _on_random_sample(split: Split, examples: Examples) -> Split:
-    """Test only what was drawn at random, since a model chooses unusually hard or easy items."""
+    """Test only what was drawn at random, since other items may be unusually hard or easy."""
     if (sampled := examples.sampled) is None:
         return split
     if (count := len(np.unique(examples.label[sampled]))) < MIN_SAMPLE:

@@ -165,6 +165,9 @@ class DetectionTask:
             ),
         )
 
+    def assess(self, chosen: Procedure[Detector], head: Head, held_out: object) -> None:
+        """Events have counts, which `count` corrects, in place of shares."""
+
     def fit(self, variant: Detector, calibrate: bool) -> tuple[Head, None]:
         thresholds = self.scorer.thresholds(variant.events)
         head = (FrameHead if variant.context else DetectorHead)(

@@ -1,17 +1,19 @@
 """What the labels say of the items that have none: accuracy, shares, recall and precision."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from ncekit.data.labels.coverage import UNLABELLED
+from ncekit.data.labels.table import MIN_SAMPLE
 from ncekit.evaluation import shares
 from ncekit.evaluation.intervals import Array, Estimate, effective_size
 from ncekit.evaluation.linear import Linear
-from ncekit.evaluation.splits import GIVEN, MIN_SAMPLE
+from ncekit.evaluation.shares import Assessment, ClassQuality, Share
+from ncekit.evaluation.splits import GIVEN
 from ncekit.labelling.bias import Side, find_bias
 from ncekit.labelling.learner import MIN_TO_CHOOSE, FeatureVariant, Learner
 from ncekit.labelling.task import Procedure
@@ -19,42 +21,6 @@ from ncekit.labelling.validation import Calibrated, HeldOut
 
 CHECK_ITEMS = 40
 """In a random check. With fewer unlabelled items, the score is that on held-out labels."""
-
-
-@dataclass(frozen=True)
-class Share:
-    """The fraction of the data that is of one class, with its 95% interval."""
-
-    estimate: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class ClassQuality:
-    """How well one class is predicted."""
-
-    recall: float | None
-    """The share of its held-out labels that were found. None if none could be held out."""
-    precision: float | None
-    """The share of its predictions that should be right. None if it has none, or is unchecked."""
-    labels: int
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """How the classifier does on the unlabelled items, and what the data is made of."""
-
-    accuracy: Estimate | None
-    """None if there is a `doubt`, or if the unlabelled items are too few to ask about."""
-    shares: dict[str, Share]
-    """With a `doubt`, their intervals are only what the given labels make certain."""
-    classes: dict[str, ClassQuality]
-    unlabelled: int
-    checked: int
-    """The labels drawn at random, if it rests on those."""
-    doubt: str
-    """Why the labels support no promise, if they don't."""
 
 
 def assess(
@@ -121,10 +87,9 @@ def weigh(
         )
 
     predicted = np.bincount(unlabelled.classes, minlength=len(names)) / max(count, 1)
-    found, qualities = {}, {}
+    rests, found, qualities = posterior.shares() if posterior else None, {}, {}
     for n, name in enumerate(map(str, names)):
-        rest = shares.central(posterior.members[:, n], posterior.tail) if posterior else None
-        ends = vars(rest or Estimate(predicted[n], 0, 1)).values()
+        ends = astuple(rests[n] if rests else Estimate(predicted[n], 0, 1))
         found[name] = Share(*(float((given[n] + count * x) / (given.sum() + count)) for x in ends))
         precision = float(posterior.found[n] / predicted[n]) if posterior and predicted[n] else None
         qualities[name] = ClassQuality(_recall(tested, n), precision, int(labels[n]))

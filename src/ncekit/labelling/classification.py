@@ -19,8 +19,9 @@ from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.maps import make_map
 from ncekit.evaluation.scores import Curve, Evaluation, Propagation, Question
+from ncekit.evaluation.shares import Assessment
 from ncekit.evaluation.splits import units_of
-from ncekit.labelling.assessment import Assessment, assess
+from ncekit.labelling.assessment import assess
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head
 from ncekit.labelling.learner import FeatureVariant, Learner
@@ -135,8 +136,9 @@ class Classification(Learner):
         def parts() -> Iterator[tuple[Any, Array, Array]]:
             for rows in rows_of(encoder, recordings, self.skips, self._unit_of(encoder)):
                 spots = coverage.spots_at(recordings[rows.recording], rows.times)
+                named = np.flatnonzero([bool(x.name) for x in spots])  # A blank line is no item.
                 sizes = coverage.sizes(spots) * self._has_sizes
-                yield rows.values, coverage.labels_at(spots), sizes
+                yield rows.values[named], coverage.labels_at(spots)[named], sizes[named]
 
         return Pool.draw(parts(), self.classes)
 

@@ -1,4 +1,4 @@
-"""What the report of `label` shows, and what that means for the user in plain sentences."""
+"""What the report of `label` shows."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,9 @@ from ncekit.data.tables import Table
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.scores import Evaluation
+from ncekit.evaluation.shares import Assessment
+from ncekit.labelling.assessment import CHECK_ITEMS
 from ncekit.labelling.inputs import Inputs
-from ncekit.labelling.learner import MIN_TO_CHOOSE
 from ncekit.labelling.selection import Selected
 from ncekit.labelling.validation import HeldOut
 from ncekit.outputs.report.previews import Place, Preview
@@ -29,10 +30,6 @@ from ncekit.outputs.report.previews import Place, Preview
 SHOWN = 12
 MIN_LEAD = 0.1
 """In probability: by how much another class must lead a label, for that to be in doubt."""
-GOOD, FAIR = 0.85, 0.7
-"""The scores from which labels are fit for use, and for a draft."""
-MANY_UNFAMILIAR = 0.1
-"""Twice the share of ordinary items that may be flagged."""
 LEAST_GAIN = 0.01
 
 
@@ -66,16 +63,12 @@ class ClassCount(NamedTuple):
     unfamiliar: int
 
 
-class Headline(NamedTuple):
-    tone: Literal["yes", "unclear", "no"]
-    sentence: str
-
-
 @dataclass(frozen=True)
 class Findings:
     """The evaluation, with what the predictions and the held-out labels add to it."""
 
     evaluation: Evaluation
+    assessment: Assessment | None
     noun: str
     """What a row of the predictions is about, such as a recording or a window."""
     rows: int
@@ -105,6 +98,7 @@ class Findings:
         per = "event" if head.is_detector else head.unit.per
         return cls(
             evaluation=found.evaluation,
+            assessment=found.assessment,
             noun=inputs.modality.ITEM if per == "item" else per,
             rows=len(table),
             labels=len(labels.values),
@@ -116,47 +110,12 @@ class Findings:
             keeps_pretrained=found.encoder.is_pretrained,
         )
 
-    def headline(self) -> Headline:
-        """Say in one sentence how good the labels are, and what to do with them."""
-        evaluation, flagged = self.evaluation, self.unfamiliar or 0
-        if (score := evaluation.score) is None:
-            return Headline(
-                "unclear",
-                "With so few labels the score couldn't be checked, so treat these as a first "
-                "guess: label at least five of each class, in different files, and run this again.",
-            )
-        found, labelled = self._in_words(score), [x.labels for x in self.classes]
-        if not evaluation.validated or (labelled and np.median(labelled) < MIN_TO_CHOOSE):
-            return Headline(
-                "unclear",
-                f"{found}, but with so few labels that couldn't be checked properly: label at "
-                f"least five of each class{self._or_classic(score)}, and run this again.",
-            )
-        remedy = "label more" + " or allow a pretrained model" * self.lacks_pretrained
-        if score.low <= evaluation.chance:
-            return Headline(
-                "no",
-                f"{found}, which isn't clearly better than guessing, so don't use them yet: check "
-                f"your labels, {remedy}, and run this again.",
-            )
-        if score.value < FAIR:
-            return Headline(
-                "no", f"{found}, so don't rely on them yet: {remedy}, and run this again."
-            )
-        if flagged > MANY_UNFAMILIAR * self.rows:
-            return Headline(
-                "unclear",
-                f"{found}, apart from the {flagged:,} {self.noun}s that are unlike any class: set "
-                "those aside, or label some of them and run this again.",
-            )
-        if score.value < GOOD:
-            return Headline(
-                "unclear", f"{found}, so use them as a draft, and {remedy} to do better."
-            )
-        if score.low < GOOD:
-            return Headline("yes", f"{found}, so you can use them, and label more to be surer.")
-        check = f", after a look at the {flagged:,} flagged as unfamiliar" * bool(flagged)
-        return Headline("yes", f"{found}, so you can use them{check}.")
+    @property
+    def score(self) -> Estimate | None:
+        """The score to expect on the unlabelled items, or else that on the held-out labels."""
+        if not (found := self.assessment) or found.unlabelled < CHECK_ITEMS:
+            return self.evaluation.score
+        return None if found.doubt else found.accuracy or self.evaluation.score
 
     def forecast(self) -> str:
         """Say what twice the labels may give, if the errors go on falling as they last did."""
@@ -184,32 +143,6 @@ class Findings:
             f"{seen} If that goes on, twice the labels would add about {points} "
             f"point{'s' * (points > 1)}. Gains usually shrink, so expect no more.{doubt}"
         )
-
-    def _in_words(self, score: Estimate) -> str:
-        metric, question = self.evaluation.metric, self.evaluation.question
-        value, low, high = (round(100 * x) for x in (score.value, score.low, score.high))
-        if metric == "r2":
-            said = f"These values explain about {max(value, 0)}% of how {question.target} varies"
-        elif metric == "mean_average_precision":
-            said = (
-                f"These labels score {value} out of 100 (likely {low} to {high}) for ranking each "
-                "class's items first"
-            )
-        elif metric == "average_precision":
-            said = (
-                f"These events score {value} out of 100 for finding your marks without false alarms"
-            )
-        else:
-            most = "Nearly all" if value == 100 else f"About {value} in 100"
-            said = f"{most} of these labels should be right (likely {low} to {high})"
-        return said if question.group in (None, "path") else f"{said} for a new {question.group}"
-
-    def _or_classic(self, score: Estimate) -> str:
-        """The default is kept unchecked, even where another source plainly did better."""
-        name, best = max(self.evaluation.scores.items(), key=lambda x: x[1].value)
-        if not (self.keeps_pretrained and best.low > score.value):
-            return ""
-        return f" or, since the {self.evaluation.names[name]} did better, add --no-pretrained"
 
 
 def _count(table: pa.Table) -> Counter[Any]:

@@ -12,14 +12,17 @@ from typing import Annotated, Any
 from ncekit import catalogue
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions, checked_options
-from ncekit.data.recordings import LABEL_OUTPUT, Skips, paths_in
+from ncekit.data.recordings import CHECK, LABEL_OUTPUT, Skips, paths_in
 from ncekit.data.units import Per
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.detection import ClassScores
 from ncekit.evaluation.scores import Propagation
+from ncekit.evaluation.shares import ClassQuality, Share
+from ncekit.labelling.check import RandomCheck
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.findings import Findings
+from ncekit.labelling.headline import headline, wants_check
 from ncekit.labelling.inputs import Inputs, Sources
 from ncekit.labelling.predictions import Predictions
 from ncekit.labelling.selection import check_detection, select
@@ -28,7 +31,7 @@ from ncekit.outputs.files import PathLike, check_not_inputs, replacing
 from ncekit.outputs.folder.migrations import is_label_output_without_manifest
 from ncekit.outputs.output import Output, staged_folder
 from ncekit.outputs.report import render_page
-from ncekit.outputs.tables import write_table
+from ncekit.outputs.tables import arrow_table, write_table
 from ncekit.settings import Between, check, check_fields
 from ncekit.training.hardware import choose_device
 from ncekit.training.settings import RunSettings
@@ -45,7 +48,10 @@ class LabelResult:
     metric: str
     """"accuracy" or "average_precision", from 0 to 1, or "r2"."""
     value: float | None
-    """The held-out score of the whole procedure, or None if no label could be held out."""
+    """The accuracy to expect on the unlabelled items, or else the score on held-out labels.
+
+    It is None if the labels support no promise.
+    """
     interval: tuple[float, float] | None
     """95%, with recordings or groups as the independent draws."""
     group: str | None
@@ -66,8 +72,12 @@ class LabelResult:
     unfamiliar: int | None
     """How many rows are unlike any class. None for events and for a regression."""
     skipped: list[str]
-    classes: dict[str, ClassScores] | None = field(repr=False)
-    """For each class of events: average precision, a threshold, precision and recall."""
+    shares: dict[str, Share] | None = field(repr=False)
+    """For each class, the fraction of the data that has it: an `estimate`, `low` and `high`."""
+    classes: dict[str, ClassQuality] | dict[str, ClassScores] | None = field(repr=False)
+    """For each class: `recall`, `precision` and `labels`. Events have a threshold too."""
+    check: Any = field(repr=False)
+    """Random items to label, as a `pyarrow.Table`, if that would tell more than the labels do."""
     predictions: Any = field(repr=False)
     """The rows of predictions.csv as a `pyarrow.Table`, which has `to_pandas` and `to_pylist`."""
     classifier: Classifier = field(repr=False)
@@ -112,7 +122,8 @@ def label(
         labels: Anything that `probe` takes as labels.
         target: The column to predict. Default: `label`, or else the only one that it can be.
         output: A folder for `classifier/`, `predictions.csv` and `report.html`. Without one,
-            they are only in the result.
+            they are only in the result. It may also get `check.csv`, random items to label, and
+            a later run reads the labels that are put there.
         minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
         pretrained: The model to try in place of the usual one, as "hf:NAME" or "onnx:FILE".
         no_pretrained: Try no pretrained model, and so download nothing.
@@ -177,6 +188,11 @@ def label(
         )
         inputs = Inputs.read(data, labels, request, skips, guess_target=target is None)
         unit = inputs.unit(per, window)
+        random_check = RandomCheck(
+            Path(staging if output is None else output) / CHECK, inputs, unit
+        )
+        if not (background or inputs.labels.regression):
+            inputs = random_check.joined()
         question = inputs.question(unit, overlap)
         can_compare = inputs.can_hold_out(question, unit)
 
@@ -201,15 +217,23 @@ def label(
         classifier.save(staging / CLASSIFIER)
         predictions = Predictions.of(classifier, inputs.dataset, inputs.labels, staging)
         write_table(Output.claim(staging / PREDICTIONS, True), predictions.columns)
-        table = predictions.table()
+        table = arrow_table(predictions.columns)
         skipped = {name: f"{name}: couldn't be read." for name in predictions.skipped}
         skipped |= skips.causes
 
-        evaluation, score = selected.evaluation, selected.evaluation.score
+        evaluation, assessment = selected.evaluation, selected.assessment
         findings = Findings.of(inputs, selected, table, sources.lacks_pretrained)
+        if drawn := random_check.draw(predictions) if wants_check(findings) else None:
+            random_check.write(drawn, staging)
+        said, score = headline(findings, drawn is not None), findings.score
         notes, facts = [*filter(None, [*sources.notes, evaluation.scope])], encoder.metrics.about
         page = render_page(
-            "label.html", findings=findings, notes=notes, facts=facts, skipped=skipped
+            "label.html",
+            findings=findings,
+            headline=said,
+            notes=notes,
+            facts=facts,
+            skipped=skipped,
         )
         with replacing(staging / REPORT) as file:
             file.write_bytes(page.encode(errors="replace"))
@@ -222,12 +246,14 @@ def label(
         layer=evaluation.layer,
         propagation=evaluation.propagation,
         baselines={candidates[key].name: x.value for key, x in evaluation.scores.items()},
-        summary=findings.headline().sentence,
+        summary=said.sentence,
         notes=[*filter(None, [*notes, evaluation.usage])],
         rows=findings.rows,
         unfamiliar=findings.unfamiliar,
         skipped=list(skipped),
-        classes=evaluation.detection.classes if evaluation.detection else None,
+        shares=assessment.shares if assessment else None,
+        classes=by_class.classes if (by_class := assessment or evaluation.detection) else None,
+        check=drawn and arrow_table(drawn),
         predictions=table,
         classifier=classifier,
         report=page,

@@ -133,6 +133,9 @@ class MultiLabelTask:
         held_out = HeldOut(examples, probabilities, self.truth, learnable, np.zeros(len(slope)))
         return head, held_out if folds else None
 
+    def assess(self, chosen: Trial, head: Head, held_out: HeldOut | None) -> None:
+        """Each class is a question of its own, so there is no one accuracy."""
+
     def _layers(self, candidate: Candidate) -> list[Layer]:
         features = candidate.features(self.examples, self.unit, self.labels.dataset.skips)
         widths = candidate.encoder.width, features.shape[1]

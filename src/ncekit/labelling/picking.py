@@ -18,9 +18,9 @@ import torch
 from scipy.special import softmax
 
 from ncekit.data.labels.examples import Examples
+from ncekit.data.labels.table import MIN_SAMPLE
 from ncekit.evaluation.intervals import Array, Estimate, proportion
 from ncekit.evaluation.linear import Fit, logistic
-from ncekit.evaluation.splits import MIN_SAMPLE
 from ncekit.labelling.learner import Learner
 from ncekit.labelling.propagation import Axes, Graphs, Pool
 from ncekit.labelling.task import pick

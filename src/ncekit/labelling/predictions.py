@@ -7,7 +7,6 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels import sets
@@ -58,14 +57,6 @@ class Predictions:
         _overrule(columns, given != UNLABELLED, labels.values[given[given != UNLABELLED]])
         columns |= {name: np.concatenate(parts) for name, parts in contents.items()}
         return cls(columns, given, written.skipped)
-
-    def table(self) -> pa.Table:
-        return pa.table(
-            {
-                name: pa.array(x, pa.string() if x.dtype == object else None)
-                for name, x in self.columns.items()
-            }
-        )
 
 
 def _by_recording(columns: Columns, dataset: Dataset) -> Iterator[tuple[Recording, slice]]:

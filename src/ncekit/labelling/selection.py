@@ -18,6 +18,7 @@ from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import CLASSIC, TRAINED, UNTRAINED, Evaluation, Question
+from ncekit.evaluation.shares import Assessment
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.head import Head
 from ncekit.labelling.multilabel import MultiLabelTask
@@ -37,6 +38,8 @@ class Selected:
     evaluation: Evaluation
     held_out: HeldOut | None
     """Given for a calibrated classifier, if any label could be held out."""
+    assessment: Assessment | None
+    """Given for a calibrated classifier that had unlabelled data."""
 
 
 def select(
@@ -87,7 +90,8 @@ def select(
     metrics = part.encoder.metrics
     about = metrics.about | {"Predicts": f"{head.describe()}, from the {titles[kept]}"}
     metrics = replace(metrics, about=about, probes=[evaluation] if evaluation.score else [])
-    return Selected(replace(part.encoder, metrics=metrics), head, evaluation, held_out)
+    assessment = task.assess(chosen, head, held_out) if calibrate else None
+    return Selected(replace(part.encoder, metrics=metrics), head, evaluation, held_out, assessment)
 
 
 def make_task(

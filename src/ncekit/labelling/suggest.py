@@ -16,15 +16,16 @@ from ncekit.data.labels import sets
 from ncekit.data.labels.entries import Entry, entries_of, read_entries
 from ncekit.data.labels.file import LabelsFile, Naming, check_editable
 from ncekit.data.labels.reading import read_labels
-from ncekit.data.labels.table import CHOSEN, SUGGESTED, read_label_table
+from ncekit.data.labels.table import CHOSEN, RANDOM, SUGGESTED, read_label_table
 from ncekit.data.options import ReadOptions, checked_options
 from ncekit.data.recordings import list_files
 from ncekit.data.units import PerItem
 from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError, warn
+from ncekit.labelling.check import random_order
 from ncekit.labelling.opening import OpenData, is_result
 from ncekit.labelling.picking import POOL_ITEMS, Guesser, Picker
-from ncekit.labelling.workspace import Workspace, naming_for, request_for
+from ncekit.labelling.workspace import Claims, Workspace, naming_for, request_for
 from ncekit.outputs.files import PathLike, same_files
 from ncekit.outputs.output import why_protected
 from ncekit.outputs.tables import claim_table, write_table
@@ -56,6 +57,7 @@ def suggest(
     n: int = 10,
     output: PathLike | None = None,
     append: bool = False,
+    random: bool = False,
     target: str | None = None,
     per: PerItem | None = None,
     window: float | None = None,
@@ -81,6 +83,7 @@ def suggest(
         n: How many to suggest. Rounds of about 10 do better than one large round.
         output: A .csv, .parquet or .npz file to write. Its paths are relative to its folder.
         append: Add the rows to `output`, a .csv or .tsv file, whose labels then count too.
+        random: Draw a fair sample instead, from which `label` measures accuracy and shares.
         target: The column of labels. Default: `label`, or else the only one that it can be.
         per: Whether each "item" or each "window" gets a label. Default: as in the labels, or else
             windows for long recordings.
@@ -122,38 +125,48 @@ def suggest(
         opened.check_output(new.path)
 
     classes = sets.classes_in(x.label for x in entries if x.label)
-    if several := sets.are_several(x.label for x in entries):
+    if sets.are_several(x.label for x in entries):
         # Picks that cover the data then do as well as those in doubt, and need no classifier.
         entries = [x._replace(label=x.label and "labelled") for x in entries]
     workspace = Workspace.of(opened, entries, per, window)
     items, claims = workspace.items, workspace.items.claims(entries)
-    passed = {item for x in entries if x.chosen for item in items.covered(x.spot)} | {*claims}
+    # A random draw may fall on a row that was suggested before, and left empty.
+    earlier = (x for x in entries if x.chosen == RANDOM or (x.chosen and not random))
+    passed = {item for x in earlier for item in items.covered(x.spot)} | {*claims}
+    if random:
+        free = np.setdiff1d(np.flatnonzero(workspace.offered), list(passed))
+        picks = random_order(free, len(passed))[:n].tolist()
+    else:
+        picks = _most_useful(workspace, claims, passed, n)
+    if not picks:
+        raise InputError("Every item has a label, or was suggested before. Add more data.")
+    if len(picks) < n:
+        warn(f"The items that were left to suggest number only {len(picks):,}.")
+
+    table, way = workspace.columns(picks), RANDOM if random else SUGGESTED
+    table |= {request.target: np.full(len(picks), "", "U1"), CHOSEN: np.full(len(picks), way)}
+    if path and append:
+        file = LabelsFile(path, naming)
+        for spot in (items.spots[item] for item in picks):
+            file.replace(
+                next((x for x in file.at(spot) if not x.label), None), Entry(spot, "", way)
+            )
+        file.save()
+    elif new:
+        names = np.array([naming.cell(x, new.path.parent) for x in table[naming.key].tolist()])
+        write_table(new, table | {naming.key: names})
+    offered, skipped = int(workspace.offered.sum()), opened.skips.paths
+    return Suggestions(pa.table(table), offered, len(claims), classes, skipped)
+
+
+def _most_useful(workspace: Workspace, claims: Claims, passed: set[int], n: int) -> list[int]:
     guesser = Guesser(workspace, max(POOL_ITEMS, 2 * n + len(passed)))
     guesses, picks = guesser.learn(claims), []
     with progress("Choosing") as update:
         for item in islice(Picker(guesser).picks(guesses, passed), n):
             picks.append(item)
             update(len(picks) / n)
-    if not picks:
-        raise InputError("Every item has a label, or was suggested before. Add more data.")
-    if len(picks) < n:
-        warn(f"The items that were left to suggest number only {len(picks):,}.")
-
-    table = workspace.columns(picks)
-    table |= {request.target: np.full(len(picks), "", "U1"), CHOSEN: np.full(len(picks), SUGGESTED)}
-    if path and append:
-        file = LabelsFile(path, naming)
-        for spot in (items.spots[item] for item in picks):
-            file.replace(
-                next((x for x in file.at(spot) if not x.label), None), Entry(spot, "", SUGGESTED)
-            )
-        file.save()
-    elif new:
-        names = np.array([naming.cell(x, new.path.parent) for x in table[naming.key].tolist()])
-        write_table(new, table | {naming.key: names})
-    classes = classes if several else guesses.classes
-    offered, skipped = int(workspace.offered.sum()), opened.skips.paths
-    return Suggestions(pa.table(table), offered, len(claims), classes, skipped)
+    return picks
 
 
 def _tables_so_far(labels: Any, output: Path | None, append: bool) -> list[Any]:

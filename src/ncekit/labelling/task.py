@@ -14,6 +14,7 @@ from ncekit.encoders.store import FeatureStore, blocks_of
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.scores import Evaluation, Question
+from ncekit.evaluation.shares import Assessment
 from ncekit.labelling.head import Head
 from ncekit.labelling.validation import HeldOut
 from ncekit.progress import progress, stage
@@ -122,6 +123,11 @@ class SelectionTask(Validator[V], Protocol[V]):
 
     def fit(self, variant: V, calibrate: bool) -> tuple[Head, HeldOut | None]:
         """Fit the head on all the labels. Calibration also gives their held-out probabilities."""
+
+    def assess(
+        self, chosen: Procedure[V], head: Head, held_out: HeldOut | None
+    ) -> Assessment | None:
+        """Say how a calibrated head does on the unlabelled data, if it labels classes."""
 
 
 class SkippedError(Exception):

@@ -105,7 +105,6 @@ def _write_parquet(path: Path, source: ChunkedTable) -> None:
 
 
 def _write_csv(path: Path, source: ChunkedTable) -> None:
-    import pyarrow as pa
     from pyarrow.csv import CSVWriter
 
     def table(columns: Columns) -> Any:
@@ -115,12 +114,19 @@ def _write_csv(path: Path, source: ChunkedTable) -> None:
                 flat |= {f"{name}_{number}": column for number, column in enumerate(x.T.copy())}
             else:
                 flat[name] = escape_formulas(x) if x.dtype.kind in "UO" else x
-        arrays = [pa.array(x, pa.string() if x.dtype == object else None) for x in flat.values()]
-        return pa.table(arrays, escape_formulas(np.array(list(flat))).tolist())
+        return arrow_table(flat).rename_columns(escape_formulas(np.array(list(flat))).tolist())
 
     with CSVWriter(str(path), table(source.examples).schema) as writer:
         for columns in _row_chunks(source):
             writer.write_table(table(columns))
+
+
+def arrow_table(columns: Columns) -> Any:
+    """Make a `pyarrow.Table` of flat columns. Text may be held as objects, to save memory."""
+    import pyarrow as pa
+
+    kinds = {name: pa.string() if x.dtype == object else None for name, x in columns.items()}
+    return pa.table({name: pa.array(x, kinds[name]) for name, x in columns.items()})
 
 
 def escape_formulas(cells: NDArray[np.str_]) -> NDArray[np.str_]:

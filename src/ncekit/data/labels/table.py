@@ -27,6 +27,8 @@ BACKGROUND = "background"
 CHOSEN, RANDOM = "chosen", "random"
 """The column that says how each row came to be labelled, and its word for a random draw."""
 BY_MODEL = SUGGESTED, SIMILAR, PREDICTED = "suggested", "similar", "predicted"
+MIN_SAMPLE = 10
+"""The labels drawn at random that are enough to test on."""
 # What BirdNET writes for a recording in which it found nothing.
 NO_CALL = "nocall"
 # As a program writes a number, and so unlike 007, +1, (1) or 1E3.
@@ -78,7 +80,7 @@ class LabelTable:
     group: NDArray[np.str_] | None
     test: NDArray[np.bool_] | None
     sampled: NDArray[np.bool_] | None
-    """Whether each was drawn at random. None unless a model chose some of the others."""
+    """Whether each was drawn at random. None unless enough were, or a model chose some."""
     files: list[Path]
     """Those that it lists. A table of text has none."""
     file: NDArray[np.int64]
@@ -384,7 +386,8 @@ def _parse_chosen(table: Table) -> NDArray[np.bool_] | None:
     ways = np.array(
         [cell.casefold() for cell in table.cells(CHOSEN)] if table.has(CHOSEN) else [""]
     )
-    return np.asarray(ways == RANDOM) if np.isin(ways, BY_MODEL).any() else None
+    sampled = np.asarray(ways == RANDOM)
+    return sampled if np.isin(ways, BY_MODEL).any() or sampled.sum() >= MIN_SAMPLE else None
 
 
 def _parse_split(table: Table) -> NDArray[np.bool_] | None:

@@ -43,6 +43,8 @@ def read_table(
         known: The table that a model was fitted on, if this one is for that model.
         quiet: Give no warning of the rows that aren't data. They are in the table's `notes`.
     """
+    if isinstance(source, Table):
+        return source
     if hasattr(source, "columns"):
         table = _from_frame(source)
     elif not isinstance(source, str | os.PathLike):

@@ -87,6 +87,11 @@ class Table:
         """The first columns, if they have no names, as pandas and R write an index."""
         return list(takewhile(lambda name: name.startswith(UNNAMED), self.header))
 
+    @property
+    def column_names(self) -> list[str]:
+        """The header, under the name that data frames have for it."""
+        return self.header
+
     def __len__(self) -> int:
         return len(self.lines)
 

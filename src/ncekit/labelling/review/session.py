@@ -18,6 +18,7 @@ from ncekit.data.labels.table import (
     BACKGROUND,
     BY_MODEL,
     MAX_CLASSES,
+    MIN_SAMPLE,
     PREDICTED,
     RANDOM,
     SIMILAR,
@@ -26,7 +27,6 @@ from ncekit.data.labels.table import (
 )
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
-from ncekit.evaluation.splits import MIN_SAMPLE
 from ncekit.labelling.picking import ROUND, TILE, Guesser, Guesses, Picker
 from ncekit.labelling.review import messages
 from ncekit.labelling.review.ledger import Change, Ledger

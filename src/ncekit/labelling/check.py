@@ -1,0 +1,140 @@
+"""The random check: items that `label` draws for the user to label, and reads on its next run."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ncekit.data.labels.coverage import UNLABELLED, spots_of
+from ncekit.data.labels.entries import Entry, origins_of
+from ncekit.data.labels.file import MAX_CELL, LabelsFile, Naming
+from ncekit.data.labels.reading import Labels, read_labels
+from ncekit.data.labels.table import CHOSEN, RANDOM, LabelRequest
+from ncekit.data.recordings import CHECK, Ints, file_key
+from ncekit.data.tables import Table
+from ncekit.data.units import Unit
+from ncekit.errors import InputError, warn
+from ncekit.labelling.assessment import CHECK_ITEMS
+from ncekit.labelling.inputs import Inputs
+from ncekit.labelling.predictions import Predictions
+from ncekit.outputs.files import same_files
+from ncekit.outputs.output import Output, why_protected
+from ncekit.outputs.tables import Columns, write_table
+
+ORIGIN = ".ncekit-check"
+"""A hidden file with the digest of what the check was drawn from."""
+
+
+def random_order(items: Ints, drawn: int = 0) -> Ints:
+    """Shuffle some items. A usual seed might repeat the draw by which the labels were picked."""
+    return np.random.default_rng([len(items), drawn, CHECK_ITEMS]).permutation(items)
+
+
+@dataclass(frozen=True)
+class RandomCheck:
+    """The check in one output folder. Once the user has edited it, it is never replaced."""
+
+    path: Path
+    inputs: Inputs
+    unit: Unit
+
+    def joined(self) -> Inputs:
+        """Return the inputs, with the check's labels among the labels."""
+        inputs, path, origin = self.inputs, self.path, self.path.with_name(ORIGIN)
+        if not path.is_file() or same_files([path], [Path(inputs.labels.table.name)]):
+            return inputs
+        if origin.is_file() and origin.read_text("ascii", "ignore") != self._origin():
+            if why_protected(path):
+                raise InputError(
+                    f"{path}: was drawn for other data or another target, so it is no random "
+                    "sample of this. Move it out of its folder, or choose another output."
+                )
+            path.unlink()
+            return inputs
+        modality, recordings = inputs.modality, inputs.dataset.recordings
+        request = LabelRequest(inputs.request.target, no_group=True)
+        naming = Naming(modality.KEY, modality.PART, request, origins_of(recordings))
+        entries = LabelsFile(path, naming).entries
+        if not (filled := {n + 2: x for n, x in enumerate(entries) if x.label}):
+            return inputs
+        if skipped := max(filled) - 1 - len(filled):
+            warn(f"{path}: {skipped:,} rows were passed over. Label them, or the check is biased.")
+        table = _joined_table(inputs.labels, filled, path, naming)
+        request = replace(request, literal=not inputs.labels.several)
+        known = [*recordings, *inputs.labels.recordings] * modality.IS_TIMED
+        labels = read_labels(table, request, modality, inputs.dataset.skips, known)
+        return replace(inputs, request=request, labels=labels)
+
+    def draw(self, predictions: Predictions) -> Columns | None:
+        """Draw unlabelled rows, as a labels table to fill in. None if no table can name them."""
+        columns, modality = predictions.columns, self.inputs.modality
+        free = np.flatnonzero(predictions.given == UNLABELLED)
+        names = [modality.KEY, *[modality.PART, "start", "end"] * (modality.KEY == "path")]
+        table, rows = {name: columns[name] for name in names if name in columns}, {}
+        for row in random_order(free):
+            if 0 < len(table[modality.KEY][row]) <= MAX_CELL:
+                rows[tuple(x[row] for x in table.values())] = row
+            if len(rows) == CHECK_ITEMS:
+                break
+        table = {name: x[list(rows.values())] for name, x in table.items()}
+        if "time" in columns or not all(map(os.path.isfile, table.get("path", ()))):
+            return None
+        if "path" in table:  # Whole paths stay true wherever the rows are pasted.
+            table["path"] = np.array(list(map(file_key, table["path"])))
+        blank, chosen = np.full(len(rows), "", "U1"), np.full(len(rows), RANDOM)
+        return table | {self.inputs.request.target: blank, CHOSEN: chosen}
+
+    def write(self, table: Columns, staging: Path) -> None:
+        """Put a new check in the folder that will replace the output, unless that has one."""
+        if not self.path.exists():
+            write_table(Output.claim(staging / CHECK), table)
+            self.path.with_name(ORIGIN).unlink(missing_ok=True)
+            (staging / ORIGIN).write_text(self._origin(), "ascii")
+
+    def _origin(self) -> str:
+        modality = self.inputs.modality
+        is_timed = modality.IS_TIMED  # A log may hold its own labels, which may have changed.
+        recordings = sorted(
+            repr((file_key(x.name), x.part, x.seconds if is_timed else modality.fingerprint(x)))
+            for x in self.inputs.dataset.recordings
+        )
+        about = repr((recordings, self.inputs.request.target, self.unit))
+        return hashlib.sha256(about.encode(errors="replace")).hexdigest()
+
+
+def _joined_table(labels: Labels, checked: dict[int, Entry], path: Path, naming: Naming) -> Table:
+    """List the labels, and then the check's, which are given by their rows in its file.
+
+    A split or groups would have no place for those, and are left out.
+    """
+    old, taken = labels.table, {x.spot for x in checked.values()}
+    ways = old.cells(CHOSEN) if old.has(CHOSEN) else [""] * len(old)
+    files = [old.name] * len(old) if old.files is None else old.files
+    # A label that runs to its recording's end stays one of the whole item.
+    spots = [
+        x._replace(end=np.inf) if end == np.inf else x
+        for x, end in zip(spots_of(labels), labels.end, strict=True)
+    ]
+    entries = map(Entry, spots, map(str, labels.values), ways)
+    rows = [x for x in zip(entries, files, old.lines, strict=True) if x[0].spot.name]
+    rows = [x for x in rows if x[0].spot not in taken]
+    rows += [(entry, str(path), line) for line, entry in checked.items()]
+    joined, places, lines = zip(*rows, strict=True)
+    names, parts, starts, stops = zip(*(x.spot for x in joined), strict=True)
+    columns = {
+        naming.key: names,
+        naming.request.target: [x.label for x in joined],
+        CHOSEN: [x.chosen for x in joined],
+    }
+    if any(parts):
+        columns[naming.part] = parts
+    if any(starts) or np.isfinite(stops).any():
+        columns |= {
+            "start": [*map(str, starts)],
+            "end": [str(x).removeprefix("inf") for x in stops],
+        }
+    arrays = [pa.array(x, pa.string()) for x in columns.values()]
+    return Table(old.name, [*columns], arrays, np.array(lines), files=np.array(places))
