@@ -41,6 +41,8 @@ DOUBT, RAMP = 0.1, 0.2
 
 Both are shares of what is usual in the class.
 """
+REFIT_ROWS, MAX_REFIT_ROWS, SURE, REFIT_PENALTY = 100, 3000, 0.8, 3
+"""A refit takes so many rows of a usual class, and in all, from this surest share of each."""
 COPY = 0.05
 """Within this share of its last neighbour's distance, a row's first neighbour is its copy."""
 MAX_ROWS, MAX_NUMBERS, MAX_SCORES = 100_000, 80_000_000, 1 << 23
@@ -74,6 +76,9 @@ class Graph:
 
     def fit(self, x: Any, y: Array) -> Linear:
         """Fit a linear classifier to these labels and to those that they spread to."""
+        return self.axes.on_rows(self._fit(x, y))
+
+    def _fit(self, x: Any, y: Array) -> Linear:
         classes, numbers = np.unique(y, return_inverse=True)
         labelled = self.axes.project(x)
         near, seeds = self._near(labelled, numbers)
@@ -87,11 +92,27 @@ class Graph:
         weight, bias = _discriminant(
             points, gram, np.append(spread.classes[others], numbers), trust, len(labelled)
         )
-        return Linear(
-            (weight @ self.axes.projection.T).astype(np.float32),
-            (bias - weight @ self.axes.offset).astype(np.float32),
-            classes,
-        )
+        return Linear(weight, bias, classes)
+
+    def refit(self, x: Any, y: Array) -> Linear:
+        """Do as `fit`, and then fit a logistic regression to the rows that it is surest of.
+
+        The discriminant weighs all axes alike, and this keeps to the leading ones.
+        """
+        first, rng = self._fit(x, y), np.random.default_rng(0)
+        scores, count = first.scores(self.points), len(names := np.unique(y))
+        second, best = np.partition(scores, -2, 1)[:, -2:].T
+        classes, each = scores.argmax(1), min(REFIT_ROWS, MAX_REFIT_ROWS / count)
+        taken = []
+        for number in range(count):
+            rows = np.flatnonzero(classes == number)
+            surest = rows[(second - best)[rows].argsort()][: round(SURE * len(rows))]
+            wanted = round(each * np.sqrt(count * len(rows) / self.size))
+            taken += rng.permutation(surest)[:wanted].tolist()
+        values = np.append(y, names[classes[taken]])
+        points = np.concatenate([self.axes.project(x), self.points[taken]])
+        penalty = REFIT_PENALTY * self._penalty(len(values))
+        return self.axes.on_rows(self.axes.fit_points(points, values, penalty))
 
     def spread(self, x: Any, y: Array) -> Spread:
         """Diffuse these labels. Classes are numbered in sorted order."""
@@ -127,12 +148,13 @@ class Graph:
 
     def _plain(self, labelled: Array, classes: Array) -> Array:
         """Score the rows by a logistic regression on the labels, as if classes were of one size."""
-        scale = np.float32(np.sqrt(VARIANCE * self.size / (self.gram.trace() + 1e-12)))
-        centre = labelled.mean(0)
-        rows = torch.from_numpy(scale * (labelled - centre))
-        weight, bias = logistic(rows, torch.tensor(classes), len(classes) ** 0.5)
-        bias = bias - scale * weight @ centre - np.log(np.bincount(classes)) / PLAIN_WEIGHT
-        return np.asarray(self.points @ (scale * weight.T).astype("f4") + bias.astype("f4"))
+        fitted = self.axes.fit_points(labelled, classes, self._penalty(len(classes)))
+        scores = self.points @ fitted.weight.T + fitted.bias
+        return np.asarray(scores - np.log(np.bincount(classes)) / PLAIN_WEIGHT, np.float32)
+
+    def _penalty(self, labels: int) -> float:
+        """It grows as for a pretrained model's features, whatever the scale of the rows."""
+        return float(labels**0.5 * (self.axes.variance + 1e-12) / VARIANCE)
 
     def _links(self, near: Array) -> Any:
         """Link each row to its neighbours, with a weight of 1 / rank, which needs no bandwidth."""
@@ -218,6 +240,7 @@ class Axes:
         self.projection, self.offset = _principal_axes(rows)
         self.points = self.project(rows)
         self.gram = _gram(self.points)
+        self.variance = float(self.gram.trace() / len(self.points))
         # Halfway to whitening: the leading axes, such as a voice's, no longer drown the rest.
         variances = self.gram.diagonal() / len(self.points)
         self.stretch = ((variances + 1e-3 * variances.mean() + 1e-12) ** -0.25).astype(np.float32)
@@ -227,11 +250,21 @@ class Axes:
 
     def fit(self, x: Any, y: Array, penalty: float) -> Linear:
         """Fit a logistic regression within the axes, which is quicker than on all the features."""
-        points, (classes, numbers) = self.project(x), np.unique(y, return_inverse=True)
-        centre = points.mean(0)
-        weight, bias = logistic(torch.from_numpy(points - centre), torch.tensor(numbers), penalty)
-        bias = bias - weight @ (centre + self.offset)
-        return Linear((weight @ self.projection.T).astype("f4"), bias.astype("f4"), classes)
+        return self.on_rows(self.fit_points(self.project(x), y, penalty))
+
+    def fit_points(self, points: Array, y: Array, penalty: float) -> Linear:
+        classes, numbers = np.unique(y, return_inverse=True)
+        # At a usual scale, since the solver leaves out axes that barely vary.
+        centre, scale = points.mean(0), float(np.sqrt(VARIANCE / (self.variance + 1e-12)))
+        rows = torch.from_numpy(scale * (points - centre))
+        weight, bias = logistic(rows, torch.tensor(numbers), penalty * scale**2)
+        weight = scale * weight
+        return Linear(weight.astype("f4"), (bias - weight @ centre).astype("f4"), classes)
+
+    def on_rows(self, linear: Linear) -> Linear:
+        """Turn a classifier of projected rows into one of the rows themselves."""
+        weight, bias = linear.weight @ self.projection.T, linear.bias - linear.weight @ self.offset
+        return Linear(weight.astype(np.float32), bias.astype(np.float32), linear.classes_)
 
     def directions(self, points: Array) -> Array:
         """Turn projected rows to unit length, after half whitening."""
