@@ -53,17 +53,18 @@ def measure(name: str, folder: Path, seeds: range, minutes: float) -> None:
     truth = table["label"].str.get_dummies(";").drop(columns="none", errors="ignore")
     truth, data = truth.loc[:, truth.sum() >= MIN_ITEMS], table.iloc[:, 0].tolist()
     features = ncekit.load(size(model, "classic")).fit_transform(data)
-    ours, rivals, stated = [], [], []
+    ours, rivals, stated, covered = [], [], [], []
     for seed in seeds:
         known = np.random.default_rng(seed).permutation(len(table)) < size(count, 20)
         result = ncekit.label(data, table[known], minutes=minutes, no_pretrained=TINY)
         found = result.predictions.to_pandas()[~known].filter(regex="^p_")
         ours.append(mean_average_precision(truth[~known], found.rename(columns=lambda x: x[2:])))
         rivals.append(rival(features, truth, known))
-        stated.append([result.value, *result.interval])
-    value, low, high = 100 * np.mean(stated, 0)
+        stated.append(f"{100 * result.value:.0f}" if result.value else "none")
+        shares = ((result.shares.get(x), share) for x, share in truth.mean().items())
+        covered += [x.low <= share <= x.high for x, share in shares if x]
     figures = f"{np.mean(ours):.1f} ± {np.std(ours):.1f}", f"{np.mean(rivals, 0).max():.1f}"
-    row(f"`{name}`", count, truth.shape[1], *figures, f"{value:.1f} ({low:.1f} to {high:.1f})")
+    row(f"`{name}`", count, truth.shape[1], *figures, ", ".join(stated), f"{np.mean(covered):.0%}")
 
 
 def main() -> None:
@@ -71,7 +72,9 @@ def main() -> None:
     options.add_argument("--only", nargs="+", choices=SETS, default=[*SETS])
     options.add_argument("--minutes", type=float, default=0, help="for `label` to train")
     arguments = options.parse_args()
-    header("Set", "Labels", "Classes", "`label`", "Logistic regressions", "Stated, of all classes")
+    header(
+        "Set", "Labels", "Classes", "`label`", "Logistic regressions", "Stated", "Shares covered"
+    )
     for name in arguments.only:
         measure(name, arguments.data, range(size(5, 1)), arguments.minutes)
 

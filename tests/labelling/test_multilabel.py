@@ -40,7 +40,9 @@ def draw(count, seed=0):
 def lines_of(truth):
     rng = np.random.default_rng(1)
     topics = (np.array(CLASSES)[x] for x in truth)
-    return [" ".join([*(sentence(y, rng) for y in x), f"Line {n}."]) for n, x in enumerate(topics)]
+    return [
+        " ".join([*(sentence(y, rng) for y in x), f"Line {n:03}."]) for n, x in enumerate(topics)
+    ]
 
 
 def chord(present, rng, rate=RATE, seconds=0.3):
@@ -111,6 +113,34 @@ def test_text_gets_its_classes_with_a_probability_for_each(run):
     new = table["text"][100:].to_list()
     assert classifier.predict(new).tolist() == found["label"][100:].to_list()
     np.testing.assert_allclose(classifier.predict_proba(new), probabilities[100:], atol=1e-4)
+
+
+def test_a_class_that_was_sought_out_gets_its_true_share():
+    truth = np.random.default_rng(0).random((900, 3)) < [0.04, 0.4, 0.4]
+    labels = [";".join(np.array(CLASSES)[x]) or "none" for x in truth]
+    table = pl.DataFrame({"text": lines_of(truth), "label": labels})
+    known = [*np.flatnonzero(truth[:, 0])[:20], *np.flatnonzero(~truth[:, 0])[:40]]
+    result = ncekit.label(table["text"].to_list(), table[known], **QUICK)
+    for name, share in zip(CLASSES, truth.mean(0), strict=True):
+        assert result.shares[name].low <= share <= result.shares[name].high
+    assert np.mean(result.predictions["p_farm"].to_numpy()) == pytest.approx(0.04, abs=0.015)
+    assert result.classes["farm"].labels == 20
+
+
+def test_a_missed_class_is_named_and_the_random_check_is_read():
+    truth, labels = draw(300)
+    labels = [f"{x};ghost".removeprefix("none;") if n % 5 == 0 else x for n, x in enumerate(labels)]
+    table = pl.DataFrame({"text": lines_of(truth), "label": labels})
+    table.select("text").write_csv("data.csv")
+    table[:100].write_csv("labels.csv")
+    result = ncekit.label("data.csv", "labels.csv", output="out", **QUICK)
+    assert '"ghost" is mostly missed' in result.summary
+    assert result.classes["ghost"].recall < 0.5 < result.classes["sea"].recall
+
+    pl.read_csv("out/check.csv").drop("label").join(table, "text").write_csv("out/check.csv")
+    result = ncekit.label("data.csv", "labels.csv", output="out", overwrite=True, **QUICK)
+    assert sum(result.predictions["given"].to_pylist()) == 140
+    assert result.shares["ghost"].low < 0.2 < result.shares["ghost"].high < 0.35
 
 
 def test_labels_that_mean_nothing_score_as_guessing_does():

@@ -1,14 +1,17 @@
 """What the labels say of the items that have none: accuracy, shares, recall and precision."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from ncekit.data.labels.coverage import UNLABELLED
+from ncekit.data.labels.coverage import UNLABELLED, Coverage
+from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MIN_SAMPLE
+from ncekit.data.units import Unit
+from ncekit.encoders.store import rows_of
 from ncekit.evaluation import shares
 from ncekit.evaluation.intervals import Array, Estimate, effective_size
 from ncekit.evaluation.linear import Linear
@@ -16,7 +19,8 @@ from ncekit.evaluation.shares import Assessment, ClassQuality, Share
 from ncekit.evaluation.splits import GIVEN
 from ncekit.labelling.bias import Side, find_bias
 from ncekit.labelling.learner import MIN_TO_CHOOSE, FeatureVariant, Learner
-from ncekit.labelling.task import Procedure
+from ncekit.labelling.propagation import Pool
+from ncekit.labelling.task import Candidate, Procedure
 from ncekit.labelling.validation import Calibrated, HeldOut
 
 CHECK_ITEMS = 40
@@ -46,8 +50,36 @@ def assess(
         sampled = None if examples.sampled is None else examples.sampled[some]
     covered = values[np.delete(pool.given, free)]
     labels, given = ((x[:, None] == test.names).sum(0) for x in (values, covered))
-    found = weigh(test.names.tolist(), labels, given, tested, sampled, unlabelled)
+    doubt = find_doubt(labels, tested, sampled, unlabelled)
+    found = weigh(test.names.tolist(), labels, given, tested, sampled, unlabelled, doubt)
     return replace(found, unlabelled=round(len(free) * pool.total / pool.size))
+
+
+def draw_pool(candidate: Candidate, labels: Labels, unit: Unit, classes: int) -> Pool:
+    """Sample the rows that a candidate makes of the data, each with its label and its size."""
+    encoder, recordings = candidate.encoder, candidate.unlabelled
+    coverage = Coverage(labels, encoder.modality)
+
+    def parts() -> Iterator[tuple[Any, Array, Array]]:
+        for rows in rows_of(encoder, recordings, labels.dataset.skips, unit):
+            spots = coverage.spots_at(recordings[rows.recording], rows.times)
+            named = np.flatnonzero([bool(x.name) for x in spots])  # A blank line is no item.
+            sizes = coverage.sizes(spots) * (unit.per == "item")  # Windows are all alike.
+            yield rows.values[named], coverage.labels_at(spots)[named], sizes[named]
+
+    return Pool.draw(parts(), classes)
+
+
+def find_doubt(labels: Array, tested: Side | None, sampled: Array | None, unlabelled: Side) -> str:
+    """Say why the labels support no promise, or return "" if they do. See `weigh`."""
+    if tested and sampled is not None and sampled.sum() >= MIN_SAMPLE:
+        return ""
+    if not tested or np.median(labels) < MIN_TO_CHOOSE:
+        return "the labels are too few"
+    if sampled is not None and not sampled.all():
+        return "a model chose what to label"
+    bias = len(unlabelled.classes) >= CHECK_ITEMS and find_bias(tested, unlabelled)
+    return f"the labelled items are {bias} the rest" if bias else ""
 
 
 def weigh(
@@ -57,6 +89,7 @@ def weigh(
     tested: Side | None,
     sampled: Array | None,
     unlabelled: Side,
+    doubt: str,
 ) -> Assessment:
     """Weigh the held-out labels against the predictions.
 
@@ -67,19 +100,14 @@ def weigh(
         tested: The labelled items that could be held out.
         sampled: Which of those were drawn at random, if a table said how they were chosen.
         unlabelled: The other items of the data, or a random sample of them.
+        doubt: What `find_doubt` said.
     """
     count, checked = len(unlabelled.classes), 0 if sampled is None else int(sampled.sum())
-    doubt, posterior = "", None
+    posterior = None
     if tested and sampled is not None and checked >= MIN_SAMPLE and count:
         held_out, truth = tested.probabilities[sampled], tested.classes[sampled]
         posterior = shares.from_sample(held_out, truth, unlabelled.probabilities)
-    elif not tested or np.median(labels) < MIN_TO_CHOOSE:
-        doubt = "the labels are too few"
-    elif sampled is not None and not sampled.all():
-        doubt = "a model chose what to label"
-    elif count >= CHECK_ITEMS and (bias := find_bias(tested, unlabelled)):
-        doubt = f"the labelled items are {bias} the rest"
-    elif count:
+    elif tested and count and not doubt:
         is_right = tested.probabilities.argmax(1) == tested.classes
         worth = min(1, effective_size(is_right, tested.clusters, labels.sum()) / len(is_right))
         posterior = shares.from_classes(

@@ -1,16 +1,17 @@
 """The task of `select` for items of several classes: a yes or no for each class."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ncekit.data.frames import fill_unit
 from ncekit.data.labels import sets
+from ncekit.data.labels.coverage import UNLABELLED, Coverage
 from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
@@ -20,14 +21,19 @@ from ncekit.evaluation.intervals import Array, Estimate, wilson
 from ncekit.evaluation.linear import Linear
 from ncekit.evaluation.multilabel import average_precisions, fit_indicators, platt_scaling
 from ncekit.evaluation.scores import Curve, Evaluation, Question
+from ncekit.evaluation.shares import Assessment, likeliest_shares
 from ncekit.evaluation.splits import Split, make_split, units_of
+from ncekit.labelling.assessment import CHECK_ITEMS, draw_pool, find_doubt, weigh
+from ncekit.labelling.bias import Side
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head, MultiLabelHead
+from ncekit.labelling.propagation import Pool
 from ncekit.labelling.task import QUICK_ROWS, Candidate, Procedure, Variant, choose_variant
 from ncekit.labelling.validation import HeldOut
 
 Folds = list[tuple[Array, Array]]
 RESAMPLES, MAX_TESTED = 200, 5000
+CLEAR_ERRORS = 3.0
 HALVINGS, MIN_CURVE = 3, 10
 """The learning curve halves the labels so many times, while so many are left."""
 
@@ -36,6 +42,9 @@ HALVINGS, MIN_CURVE = 3, 10
 class Layer(Variant):
     features: Any
     """(examples, width)."""
+    pool: Callable[[], Pool]
+    """Gives the rows of the data, in which the layer has some `columns`."""
+    columns: Array | slice
 
 
 Trial = Procedure[Layer]
@@ -105,7 +114,7 @@ class MultiLabelTask:
         return evaluation.concluded()
 
     def fit(self, variant: Layer, calibrate: bool) -> tuple[Head, HeldOut | None]:
-        """The scores mean nothing uncalibrated, so `calibrate` only adds `unfamiliar`."""
+        """The scores mean nothing uncalibrated, so `calibrate` adds only what needs the data."""
         examples, encoder, features = self.examples, variant.part.encoder, variant.features
         fitted, folds = fit_indicators(features, self.truth), self._inner(None)
         if folds:
@@ -115,8 +124,10 @@ class MultiLabelTask:
         slope, offset = (x.astype(np.float32) for x in platt_scaling(scores, self.truth))
         weight = np.ascontiguousarray(slope[:, None] * fitted.weight)
         estimator = Linear(weight, slope * fitted.bias + offset, np.array(self.classes))
-        familiar = None
+        familiar, shift = None, np.zeros_like(slope)
         if calibrate:
+            shift = self._shift(variant, estimator)
+            estimator = replace(estimator, bias=estimator.bias + shift)
             units = units_of(examples.recording, examples.group)
             deviations = features.shape[1] - encoder.width
             familiar = Familiarity.fit(features, np.zeros(len(units)), units, deviations)
@@ -129,17 +140,72 @@ class MultiLabelTask:
             estimator=estimator,
             familiar=familiar,
         )
-        probabilities, learnable = expit(scores * slope + offset), np.ones(len(scores), bool)
+        probabilities, learnable = (
+            expit(scores * slope + offset + shift),
+            np.ones(len(scores), bool),
+        )
         held_out = HeldOut(examples, probabilities, self.truth, learnable, np.zeros(len(slope)))
         return head, held_out if folds else None
 
-    def assess(self, chosen: Trial, head: Head, held_out: HeldOut | None) -> None:
-        """Each class is a question of its own, so there is no one accuracy."""
+    def assess(self, chosen: Trial, head: Head, held_out: HeldOut | None) -> Assessment | None:
+        """Weigh each class against its absence. There is no one accuracy."""
+        layer, labels, sampled = chosen.kept, self.labels, self.examples.sampled
+        if not (pool := layer.pool()).size:
+            return None
+        free, coverage = np.flatnonzero(pool.given == UNLABELLED), Coverage(labels, self.modality)
+        probabilities = head.scores(rows := pool.rows[free][:, layer.columns])
+        sizes = coverage.sizes(coverage.spots)[self.examples.label] * (head.unit.per == "item")
+        stated = sets.indicators(labels.values.tolist(), self.classes)
+
+        def sides(n: int) -> tuple[Side | None, Array | None, Side]:
+            said = (probabilities[:, n] >= 0.5).astype(int)
+            unlabelled = Side(rows, _both(probabilities[:, n]), said, pool.sizes[free], free)
+            if not held_out:
+                return None, None, unlabelled
+            about = self.truth[:, n].astype(int), sizes, self.split.clusters
+            return (
+                Side(layer.features, _both(held_out.probabilities[:, n]), *about),
+                sampled,
+                unlabelled,
+            )
+
+        doubt = find_doubt(stated.sum(0), *sides(int(stated.sum(0).argmax())))
+        shares, qualities = {}, {}
+        for n, name in enumerate(self.classes):
+            has = stated[:, n], stated[np.delete(pool.given, free), n]
+            counts, given = (np.bincount(x, minlength=2) for x in has)
+            found = weigh(["", name], counts, given, *sides(n), doubt)
+            shares[name], qualities[name] = found.shares[name], found.classes[name]
+        unlabelled = round(len(free) * pool.total / pool.size)
+        return Assessment(None, shares, qualities, unlabelled, found.checked, doubt)
+
+    def _shift(self, layer: Layer, estimator: Linear) -> Array:
+        """Return the log-odds to add for each class that is clearly rarer or commoner in the data.
+
+        That is so where its labels were sought out. Otherwise they tell its share better than EM.
+        """
+        pool, shift = layer.pool(), np.zeros(len(self.classes), np.float32)
+        if len(free := np.flatnonzero(pool.given == UNLABELLED)) < CHECK_ITEMS:
+            return shift
+        odds = estimator.scores(pool.rows[free][:, layer.columns]).astype(float)
+        labelled, count = (
+            (self.truth.sum(0) + 0.5) / (len(self.truth) + 1),
+            self._count_labels(slice(None)),
+        )
+        error = np.sqrt(labelled * (1 - labelled) * (1 / count + 1 / len(free)))
+        for n in np.flatnonzero(abs(expit(odds).mean(0) - labelled) > CLEAR_ERRORS * error):
+            likelihoods = _both(expit(odds[:, n] - logit(labelled[n])))
+            share = likeliest_shares(likelihoods, _both(labelled[n]))[1]
+            shift[n] = logit(share) - logit(labelled[n])
+        return shift
 
     def _layers(self, candidate: Candidate) -> list[Layer]:
-        features = candidate.features(self.examples, self.unit, self.labels.dataset.skips)
-        widths = candidate.encoder.width, features.shape[1]
-        return [Layer(x, features[:, x.in_rows(*widths)]) for x in candidate.encoder.parts()]
+        encoder, labels = candidate.encoder, self.labels
+        features = candidate.features(self.examples, self.unit, labels.dataset.skips)
+        unit = unit_to_predict(labels, self.examples, self.unit, encoder.modality)
+        pool = cache(partial(draw_pool, candidate, labels, unit, len(self.classes)))
+        parts = ((x, x.in_rows(encoder.width, features.shape[1])) for x in encoder.parts())
+        return [Layer(part, features[:, columns], pool, columns) for part, columns in parts]
 
     def _validate(self, variant: Layer, fold: int | None) -> Array | None:
         folds = self._inner(fold)
@@ -250,6 +316,11 @@ def _truth(labels: Labels, examples: Examples, classes: list[str]) -> Array:
             is_within = (examples.start >= start) & (examples.end <= end)
             truth[is_within & (examples.source == recording)] |= given[row]
     return truth
+
+
+def _both(probabilities: Array) -> Array:
+    """Put the probability of no before each of yes."""
+    return np.stack([1 - probabilities, probabilities], -1)
 
 
 def _tested(folds: Folds) -> Array:
