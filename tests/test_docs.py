@@ -85,7 +85,7 @@ def test_the_examples_run(name, run, files, sketchy, no_charts, tmp_path, monkey
     for write_set in WALKED.get(name, ()):
         write_set(Path(), np.random.default_rng(0))
     for model, kind in STAND_INS.items():  # A folder comes before the hub's model of its name.
-        if name in WALKED or any(f"hf:{model}" in code for _, code in BLOCK.findall(TEXTS[name])):
+        if name in WALKED or re.search(f"hf:{model}|--classes", str(BLOCK.findall(TEXTS[name]))):
             write_model(Path(model), kind)
     if "birds.onnx" in TEXTS[name]:
         write_graph("birds.onnx", lambda x: x[:, 1000:1004], {"audio": ["n", "time"]})

@@ -63,8 +63,9 @@ def label(
     data: flags.Data,
     /,
     *,
-    labels: Annotated[Path, Parameter(help=flags.LABELS)],
     output: Annotated[Path, Parameter(alias="-o", help=FOLDER)],
+    labels: Annotated[Path | None, Parameter(help=flags.LABELS)] = None,
+    classes: str | None = None,
     target: str | None = None,
     minutes: float = 1.0,
     pretrained: str | None = None,
@@ -89,6 +90,8 @@ def label(
     """Label all your data from a few labels, and report how good the result is.
 
     Args:
+        classes: For text, the classes' names or short descriptions, with commas between them.
+            They need no labels. Each may be NAME=DESCRIPTION.
         target: The column to predict. Default: label, or else the only one that it can be.
         minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
         pretrained: The model to try in place of the usual one, as hf:NAME or onnx:FILE.

@@ -97,6 +97,10 @@ class Encoder(StoredNetwork):
         """
         return [Part("", self, slice(0, self.width))]
 
+    def last_part(self) -> Part:
+        """Return the part that is a network's own output."""
+        return self.parts()[0]
+
     def whole(self) -> tuple[str, slice] | None:
         """Return the fingerprint of an encoder that has this one as a part, and its columns."""
         return None

@@ -28,6 +28,7 @@ from ncekit.labelling.learner import FeatureVariant, Learner
 from ncekit.labelling.propagation import VALIDATION_ROWS, Pool
 from ncekit.labelling.task import QUICK_ROWS, Candidate, Procedure, choose_variant
 from ncekit.labelling.validation import HeldOut
+from ncekit.labelling.zero_shot import NamedClasses, name_features
 from ncekit.progress import progress, stage
 
 Trial = Procedure[FeatureVariant]
@@ -61,7 +62,15 @@ class Classification(Learner):
         encoder, features = candidate.encoder, self._features(candidate)
         is_wanted = candidate.unlabelled and not self.regression
         pool = cache(partial(self._pool, candidate)) if is_wanted else None
-        return choose_variant(self, self.variants(encoder, features, candidate.given, pool))
+        variants = self.variants(encoder, features, candidate.given, pool)
+        if pool and (names := candidate.names) and self.can_propagate:
+            vectors, rows = name_features(encoder, names, self.skips), pool().rows
+            named = {
+                x.name: NamedClasses(names, vectors[:, x.columns], rows[:, x.columns])
+                for x in encoder.parts()
+            }
+            variants = [replace(x, helping=named[x.part.name].helping) for x in variants]
+        return choose_variant(self, variants)
 
     def evaluate(
         self, trials: Mapping[str, Trial], titles: dict[str, str], kept: str, chosen: Trial

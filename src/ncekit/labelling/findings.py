@@ -83,6 +83,8 @@ class Findings:
     lacks_pretrained: bool
     """Whether a pretrained model suits the data, and wasn't tried."""
     keeps_pretrained: bool
+    only_named: list[str]
+    """The classes that have a name and no label."""
 
     @classmethod
     def of(
@@ -108,6 +110,7 @@ class Findings:
             suspects=None if head.several else _suspects(found.held_out, classes, labels),
             lacks_pretrained=lacks_pretrained,
             keeps_pretrained=found.encoder.is_pretrained,
+            only_named=[*map(str, inputs.names.lacking(labels.values) if inputs.names else ())],
         )
 
     @property

@@ -28,6 +28,8 @@ class Headline(NamedTuple):
 def wants_check(findings: Findings) -> bool:
     """Whether a random check could tell the user more than the labels do."""
     found = findings.assessment
+    if not findings.labels:
+        return findings.rows >= CHECK_ITEMS
     if not found or found.checked or found.unlabelled < CHECK_ITEMS:
         return False
     return not (found.accuracy and found.accuracy.low >= GOOD) or bool(_weak_classes(findings))
@@ -40,6 +42,18 @@ def headline(findings: Findings, has_check: bool) -> Headline:
     more = CHECKING if has_check else "label more"
     allow = " or allow a pretrained model" * findings.lacks_pretrained
     again = f"{more}{allow}, and run this again"
+    if findings.only_named:
+        start = (
+            "With no labels"
+            if not findings.labels
+            else f"With no label of {_some(findings.only_named, 'or')}"
+        )
+        todo = more if has_check else "label at least five of each class"
+        return Headline(
+            "unclear",
+            f"{start} no accuracy can be promised, so treat these as a first guess from the "
+            f"classes' names: {todo}, and run this again.",
+        )
     if evaluation.score is None or not evaluation.validated or _are_few(labelled):
         start = f"{_in_words(findings, score)}, but with" if score else "With"
         return Headline(

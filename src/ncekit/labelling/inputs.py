@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from ncekit.data.dataset import Dataset
 from ncekit.data.frames import fill_unit
 from ncekit.data.labels.columns import only_target
 from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
+from ncekit.data.labels.names import ClassNames
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
@@ -53,6 +55,8 @@ class Inputs:
     labels: Labels
     training_data: Any
     """The `Dataset`, if the fit takes one, or else its data."""
+    names: ClassNames | None = None
+    """Those of the classes, if the data is text and they are words."""
 
     @property
     def modality(self) -> Modality:
@@ -64,7 +68,8 @@ class Inputs:
     ) -> "Inputs":
         """Index the data, and read the labels.
 
-        With `guess_target`, if the labels lack the target, their only possible one is taken.
+        With `guess_target`, if the labels lack the target, their only possible one is taken. They
+        may be None.
         """
         if isinstance(labels, str | os.PathLike):
             list_files([labels])
@@ -92,6 +97,27 @@ class Inputs:
         training_data = replace(dataset, skips=skips_of_data) if takes_dataset else files
         return cls(dataset, replace(settings, kind=kind.name()), request, parsed, training_data)
 
+    def with_names(self, classes: str | Sequence[str] | None) -> "Inputs":
+        """Add the names of the classes: these, or else the labels' own."""
+        labels, modality = self.labels, self.modality
+        has_one_class = not (labels.several or labels.regression or self.request.regression)
+        if classes is None:
+            are_read = modality.KEY == "text" and has_one_class
+            return replace(self, names=ClassNames.of_labels(labels.values) if are_read else None)
+        if modality.KEY != "text":
+            raise InputError(
+                f"classes is for text, and the data is {modality.NOUN}. Give --labels instead. "
+                "To choose what to label first, use ncekit review or ncekit suggest."
+            )
+        if not has_one_class or self.request.background:
+            raise InputError("classes is for lines that each have one class. Drop --classes.")
+        return replace(self, names=ClassNames.parse(classes, labels.values))
+
+    @property
+    def lacks_labels(self) -> bool:
+        """Whether some class has only a name."""
+        return bool(self.names and self.names.lacking(self.labels.values))
+
     def question(self, unit: Unit, overlap: float | None) -> Question:
         request = self.request
         per: PerPrediction = "event" if request.background else unit.per
@@ -99,6 +125,9 @@ class Inputs:
 
     def can_hold_out(self, question: Question, unit: Unit) -> bool:
         """Whether any label can be held out. Faults in the labels show here, before training."""
+        if self.lacks_labels:
+            fill_unit(unit, self.modality)
+            return False
         recordings = self.labels.recordings
         classic = classic_encoder().fit(self.modality, recordings)
         candidate = Candidate(classic, classic.title, recordings, None)
@@ -161,7 +190,7 @@ class Sources:
                 lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
                 seconds += encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
-            if named or layer is not None:
+            if named or layer is not None or self.inputs.lacks_labels:
                 raise
             self._warn(f"No pretrained model was tried, which may cost much accuracy. {error}")
             return
@@ -198,14 +227,23 @@ class Sources:
     def candidates(self) -> dict[str, Candidate]:
         """Return the candidates, the default first."""
         inputs = self.inputs
+        if inputs.lacks_labels:  # Only a pretrained model can read a name.
+            [(name, encoder)] = self.leading.items()
+            recordings = inputs.labels.recordings, inputs.dataset.recordings
+            only = Candidate(encoder, encoder.title, recordings[0], None, recordings[1], name)
+            return {catalogue.short_name(name): replace(only, names=inputs.names)}
         classic = classic_encoder(kind=inputs.modality.name())
         first, *others = (self.leading | {CLASSIC: classic} | self.trailing).items()
         # Classic features are a baseline of any other first source.
         sources = [first, *(x for x in others if x[0] != CLASSIC)]
         has_classes = not (inputs.labels.regression or inputs.request.background)
-        return make_candidates(
+        found = make_candidates(
             sources, inputs.labels.dataset, inputs.dataset if has_classes else None
         )
+        return {
+            key: replace(x, names=inputs.names) if x.encoder.is_pretrained else x
+            for key, x in found.items()
+        }
 
     @property
     def lacks_pretrained(self) -> bool:
@@ -268,6 +306,8 @@ def _read_labels(
     dataset: Dataset, labels: Any, request: LabelRequest, folders: list[Path]
 ) -> tuple[LabelRequest, Labels]:
     """Read the labels. Recordings that aren't near them are sought in the data's folders."""
+    if labels is None:
+        return request, Labels.empty(dataset)
     reading = dataset.modality, dataset.skips, dataset.recordings
     try:
         return request, read_labels(labels, request, *reading)

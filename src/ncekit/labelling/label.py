@@ -88,9 +88,10 @@ class LabelResult:
 
 def label(
     data: Any,
-    labels: Any,
+    labels: Any = None,
     target: str | None = None,
     *,
+    classes: str | Sequence[str] | None = None,
     output: PathLike | None = None,
     minutes: float = 1.0,
     pretrained: str | None = None,
@@ -121,6 +122,8 @@ def label(
             may hold the labelled files, and need not.
         labels: Anything that `probe` takes as labels.
         target: The column to predict. Default: `label`, or else the only one that it can be.
+        classes: For text, the classes' names or short descriptions, which need no labels. Each may
+            be "NAME=DESCRIPTION". One string is split at its commas.
         output: A folder for `classifier/`, `predictions.csv` and `report.html`. Without one,
             they are only in the result. It may also get `check.csv`, random items to label, and
             a later run reads the labels that are put there.
@@ -159,6 +162,10 @@ def label(
         no_pretrained or not pretrained.startswith(catalogue.PRETRAINED)
     ):
         raise InputError("pretrained must be hf:NAME or onnx:FILE, and without --no-pretrained.")
+    if labels is None and classes is None:
+        raise InputError("Give --labels or, for text, the names of the classes as --classes A,B.")
+    if classes is not None and no_pretrained:
+        raise InputError("Only a pretrained model can read --classes. Drop --no-pretrained.")
     check_detection(background, checked, overlap)
     check_fields(RunSettings(minutes=minutes or None, seed=seed), RunSettings)
     check_fields(SourceOptions(layer), SourceOptions)
@@ -193,6 +200,7 @@ def label(
         )
         if not (background or inputs.labels.regression):
             inputs = random_check.joined()
+        inputs = inputs.with_names(classes)
         question = inputs.question(unit, overlap)
         can_compare = inputs.can_hold_out(question, unit)
 

@@ -55,14 +55,20 @@ class FeatureVariant(Variant):
     graphs: Graphs | None = None
     """Of the unlabelled data, if it was read."""
     propagates: bool = False
+    helping: Callable[[Fit], Fit] = lambda fit: fit
+    """Gives a fit more to learn from, such as the classes' names."""
 
     @property
     def fit(self) -> Fit:
-        return self.graphs.whole.fit if self.graphs and self.propagates else self.plain
+        return self.helping(
+            self.graphs.whole.fit if self.graphs and self.propagates else self.plain
+        )
 
     @property
     def quick_fit(self) -> Fit:
-        return self.graphs.quick.fit if self.graphs and self.propagates else self.plain
+        return self.helping(
+            self.graphs.quick.fit if self.graphs and self.propagates else self.plain
+        )
 
 
 class Learner:
@@ -124,7 +130,8 @@ class Learner:
         """List the ways to use one layer, with the default first."""
         variants = [plain := FeatureVariant(part, features, fit, graphs)]
         if graphs and self.can_propagate and graphs.pool.is_enough(self.classes):
-            is_default = self.modality.PROPAGATES and self._median_labels <= FEW_LABELS
+            suits = self.modality.PROPAGATES or part.encoder.is_pretrained
+            is_default = suits and self._median_labels <= FEW_LABELS
             variants.insert(not is_default, replace(plain, propagates=True))
         self._default = self._default or variants[0]
         return variants

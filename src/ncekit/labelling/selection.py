@@ -24,6 +24,7 @@ from ncekit.labelling.head import Head
 from ncekit.labelling.multilabel import MultiLabelTask
 from ncekit.labelling.task import Candidate, SelectionTask, SkippedError, choose
 from ncekit.labelling.validation import HeldOut
+from ncekit.labelling.zero_shot import classify_by_names
 from ncekit.settings import Features, check
 
 
@@ -65,6 +66,9 @@ def select(
         must_score: Refuse labels of which none can be held out. Otherwise, fit the default.
     """
     first = next(iter(candidates))
+    if (named := candidates[first].names) and named.lacking(labels.values):
+        encoder, head, evaluation = classify_by_names(candidates[first], named, labels, question)
+        return Selected(_described(encoder, head, evaluation), head, evaluation, None, None)
     while True:
         labels = labels.readable()
         with suppress(SkippedError):
@@ -86,12 +90,17 @@ def select(
         method=head.method(part.encoder),
         validated=chosen.validated and trials[kept].validated,
     ).summarised()
-
-    metrics = part.encoder.metrics
-    about = metrics.about | {"Predicts": f"{head.describe()}, from the {titles[kept]}"}
-    metrics = replace(metrics, about=about, probes=[evaluation] if evaluation.score else [])
     assessment = task.assess(chosen, head, held_out) if calibrate else None
-    return Selected(replace(part.encoder, metrics=metrics), head, evaluation, held_out, assessment)
+    encoder = _described(part.encoder, head, evaluation)
+    return Selected(encoder, head, evaluation, held_out, assessment)
+
+
+def _described(encoder: Encoder, head: Head, evaluation: Evaluation) -> Encoder:
+    """Add to an encoder's metrics what its classifier predicts, and how well."""
+    predicts = f"{head.describe()}, from the {evaluation.names[evaluation.kept]}"
+    about = encoder.metrics.about | {"Predicts": predicts}
+    probes = [evaluation] if evaluation.score else []
+    return replace(encoder, metrics=replace(encoder.metrics, about=about, probes=probes))
 
 
 def make_task(

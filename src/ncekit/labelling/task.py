@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from ncekit.data.labels.examples import Examples, gather
+from ncekit.data.labels.names import ClassNames
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder, Part
@@ -38,6 +39,8 @@ class Candidate:
     unlabelled: list[Recording] = field(default_factory=list)
     name: str = ""
     """What results call it: as the user did, with folders that no model may hold."""
+    names: ClassNames | None = None
+    """Those of the classes, if the encoder can read them."""
 
     def features(self, examples: Examples, unit: Unit, skips: Skips) -> Any:
         """Pool the features of the examples, from only the recordings that they lie in."""

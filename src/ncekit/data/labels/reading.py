@@ -37,7 +37,7 @@ from ncekit.data.recordings import (
 )
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.spelling import short_list
-from ncekit.data.tables import cells
+from ncekit.data.tables import Table, cells
 from ncekit.errors import InputError, warn
 
 # In frames.
@@ -68,6 +68,26 @@ class Labels(LabelTable):
     """The stretches in which every event is marked, if that isn't everywhere."""
     copies: dict[int, Copies] = field(default_factory=dict)
     """The copies among each number of items that was searched, so that none is searched twice."""
+
+    @classmethod
+    def empty(cls, dataset: Dataset) -> Self:
+        """Make the labels of data that has none yet."""
+        return cls(
+            table=Table.from_columns("the labels", {dataset.modality.KEY: []}),
+            values=np.zeros(0, str),
+            group=None,
+            test=None,
+            sampled=None,
+            files=[],
+            file=np.zeros(0, np.int64),
+            part=[],
+            start=np.zeros(0),
+            end=np.zeros(0),
+            time_columns=TimeColumns(),
+            dated=False,
+            several=False,
+            dataset=dataset,
+        )
 
     @property
     def recordings(self) -> list[Recording]:

@@ -113,6 +113,9 @@ class PretrainedEncoder(Encoder):
             for n, columns in self._columns(self.card.layers).items()
         ]
 
+    def last_part(self) -> Part:
+        return self.parts()[self.card.layers.index(max(self.card.layers))]
+
     def whole(self) -> tuple[str, slice] | None:
         first, *others = self.card.layers
         if others or first not in self.card.tried:

@@ -100,6 +100,9 @@ class JoinedText(PretrainedText):
             }
         return [Part(name, x, x._columns_in(self)) for name, x in found.items()]
 
+    def last_part(self) -> Part:
+        return self.parts()[-1]
+
     def whole(self) -> tuple[str, slice] | None:
         if self.within is None:
             return None
