@@ -52,6 +52,13 @@ LIMITS = {
         "nce.information.critics.MEMBERS": 1,
         "nce.information.critics.BATCH": 128,
     },
+    "samples of a density": {
+        "nce.density.energy.MAX_Z_SAMPLES": 32_768,
+        "nce.density.model.SHOWN_SAMPLES": 1000,
+        "nce.density.model.MEMBERS": 3,
+    },
+    "tries to sample a density": {"nce.density.energy.MAX_TRIES": 1},
+    "unweighted tries to sample a density": {"nce.density.energy.MAX_UNWEIGHTED_TRIES": 2},
     "pieces of tables": {"data.tables.reading.PIECE_BYTES": 9000},
 }
 

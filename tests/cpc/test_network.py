@@ -1,5 +1,5 @@
-import copy
-import math
+"""Parts of the network that no public call shows, each against a plain twin."""
+
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +12,6 @@ from torch.testing import assert_close
 from ncekit.cpc import waveform
 from ncekit.cpc.embedding import Embedder
 from ncekit.cpc.network import Reach, SequenceNetwork, measure_reach
-from ncekit.cpc.plan import Plan, build
-from ncekit.data.frontends import LogMel
-from ncekit.data.sound.modality import Sound
 from ncekit.nn import recurrent
 from ncekit.nn.recurrent import Recurrent
 
@@ -34,11 +31,6 @@ def embedder(net, reach, windowed):
     return Embedder(net, SimpleNamespace(window=16), reach, windowed, "all")
 
 
-def network(preset):
-    torch.manual_seed(0)
-    return build(Plan(Sound(preset, 16000), 16, 20, 6, "mixed", None, 4, 1e-3)).network
-
-
 @pytest.mark.parametrize(("time", "piece"), [(1, 1), (7, 4000), (8, 10**6)])
 def test_the_waveform_encoder_is_the_papers_five_convolutions(time, piece, monkeypatch):
     monkeypatch.setattr(waveform, "PIECE", piece)
@@ -55,30 +47,6 @@ def test_the_waveform_encoder_is_the_papers_five_convolutions(time, piece, monke
     assert_close(ours, x.mT)
     inputs = [frames, *encoder.parameters()]
     assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in (ours, x)))
-
-
-@pytest.mark.parametrize("preset", ["fast", "paper"])
-@pytest.mark.parametrize("training", [True, False])
-def test_later_input_leaves_a_context_unchanged(preset, training):
-    net = network(preset).train(training)
-    frames = torch.randn(3, 80, len(net.mean))
-    changed = torch.cat([frames[:, :70], 9 * torch.randn_like(frames[:, 70:])], 1)
-    before, after = net(frames)[0], net(changed)[0]
-    assert torch.equal(before[:, :70], after[:, :70])
-    assert not torch.allclose(before[:, 70], after[:, 70])
-
-
-@pytest.mark.parametrize("preset", ["fast", "paper"])
-@pytest.mark.parametrize("size", [1, 7, 100])
-def test_blocks_of_any_size_give_the_frames_of_the_whole(preset, size):
-    net = network(preset).eval()
-    frames = torch.randn(150, len(net.mean))
-    run = embedder(net, measure_reach(copy.deepcopy(net), 20), windowed=False).run()
-    with torch.no_grad():
-        rows = np.concatenate([run.push(block, False) for block in frames.split(size)])
-        np.testing.assert_allclose(
-            rows, torch.cat([frames[None], *net(frames[None])], 2)[0], atol=1e-4
-        )
 
 
 @pytest.mark.parametrize("size", [1, 13, 200])
@@ -128,14 +96,3 @@ def test_the_steady_channels_are_a_fading_mean():
 )
 def test_reach_is_measured(encoder, reach):
     assert measure_reach(SequenceNetwork(4, encoder, nn.GRU(4, 4, batch_first=True)), 20) == reach
-
-
-@pytest.mark.parametrize("rate", [1000, 8000, 22050, 48000, 250_000])
-def test_a_tone_lands_in_its_mel_band(rate):
-    front, hertz = LogMel(rate), 0.3 * rate
-    tone = torch.sin(2 * math.pi * hertz / rate * torch.arange(front.span))
-    bands = front.width // 2
-    mel = lambda f: 2595 * np.log10(1 + f / 700)  # noqa: E731
-    centres = np.linspace(mel(20), mel(0.46 * rate), bands + 2)[1:-1]
-    assert front(tone)[0, :bands].argmax() == np.abs(centres - mel(hertz)).argmin()
-    assert front(0 * tone).isfinite().all()

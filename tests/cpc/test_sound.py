@@ -4,8 +4,10 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+import shortcuts
 import soxr
 import torch
+from seen import heard
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -128,6 +130,44 @@ def test_each_variant_trains_and_loads_back(settings, no_monitor, tmp_path):
     history = json.loads((tmp_path / "metrics.json").read_text())["run"]["history"]
     assert history[-1]["held_out"] < history[0]["held_out"]
     np.testing.assert_array_equal(ncekit.load(tmp_path).transform(CLIPS), model.transform(CLIPS))
+
+
+@pytest.fixture(scope="module", params=["fast", "paper"])
+def preset(request):
+    """A barely trained model of each preset."""
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.take(shortcuts.SKETCHY, patch.setattr)
+        return tiny(preset=request.param, width=16, steps=1, rate=16_000).fit(CLIPS)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_later_input_leaves_a_context_unchanged(preset, training):
+    network = copy.deepcopy(preset.module_).train(training)
+    frames = torch.randn(3, 80, len(network.mean))
+    changed = torch.cat([frames[:, :70], 9 * torch.randn_like(frames[:, 70:])], 1)
+    before, after = network(frames)[0], network(changed)[0]
+    assert torch.equal(before[:, :70], after[:, :70])
+    assert not torch.allclose(before[:, 70], after[:, 70])
+
+
+@pytest.mark.parametrize("size", [160, 1111, 16_000])
+def test_chunks_of_any_size_give_the_frames_of_the_whole(preset, size):
+    sound, stream = speech(3), preset.stream()
+    rows = [stream.push(sound[n : n + size]) for n in range(0, len(sound), size)]
+    expected = preset.transform([sound], per="frame")
+    np.testing.assert_allclose(np.concatenate([*rows, stream.flush()]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [1000, 8000, 22050, 48000, 250_000])
+def test_a_tone_lands_in_its_mel_band(rate):
+    def mel(hertz):
+        return 2595 * np.log10(1 + hertz / 700)
+
+    tone = np.sin(2 * np.pi * 0.3 * np.arange(rate // 5))
+    levels = np.split(heard([tone], rate)[5], 2)[0]
+    centres = np.linspace(mel(20), mel(0.46 * rate), len(levels) + 2)[1:-1]
+    assert levels.argmax() == np.abs(centres - mel(0.3 * rate)).argmin()
+    assert np.isfinite(heard([0 * tone], rate)).all()
 
 
 def test_a_seed_repeats_a_run_and_global_state_is_left_alone():

@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import shortcuts
 from scipy import stats
 from sklearn.base import clone
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.nce.density import energy
 
 RNG = np.random.default_rng
 QUICK = {"steps": 20, "width": 16, "device": "cpu", "precision": "fp32"}
@@ -20,9 +20,7 @@ def bumps(count, seed=0):
 @pytest.fixture(scope="module", autouse=True)
 def fewer_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(energy, "MAX_Z_SAMPLES", energy.MIN_Z_SAMPLES)
-        patch.setattr("ncekit.nce.density.model.SHOWN_SAMPLES", 1000)
-        patch.setattr("ncekit.nce.density.model.MEMBERS", 3)
+        shortcuts.take(shortcuts.LIMITS["samples of a density"], patch.setattr)
         yield
 
 
@@ -108,13 +106,13 @@ def test_skewed_columns_of_any_scale_get_their_true_density():
     )
 
 
-def test_samples_reach_a_peak_that_the_noise_seldom_does(learned, monkeypatch):
-    monkeypatch.setattr(energy, "MAX_TRIES", 1)
+def test_samples_reach_a_peak_that_the_noise_seldom_does(learned, monkeypatch, shrink):
+    shrink("tries to sample a density")
     monkeypatch.setattr(learned.module_, "envelope", learned.module_.log_z)
     rows, effective = learned.sample(3000, return_ess=True)
     assert stats.ks_2samp(rows[:, 0], bumps(3000, seed=1)).statistic < 0.05
     assert effective > 2900
-    monkeypatch.setattr(energy, "MAX_UNWEIGHTED_TRIES", 2)
+    shrink("unweighted tries to sample a density")
     with pytest.raises(InputError, match="too far from its noise"):
         learned.sample()
 

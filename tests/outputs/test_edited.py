@@ -18,7 +18,6 @@ from texts import documents
 import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.catalogue import METHODS, NETWORKS
-from ncekit.cli.models import info
 from ncekit.outputs.folder import schema, writing
 from ncekit.training import loop
 
@@ -73,7 +72,7 @@ def edited(file, chosen=lambda place: True):
 
 
 @pytest.mark.parametrize("name", sorted(ANSWERS))
-def test_an_edit_gives_the_same_answers_or_a_message(name, tmp_path):
+def test_an_edit_gives_the_same_answers_or_a_message(name, run, tmp_path):
     ncekit.load(MODELS / name).save(tmp_path)
     right = ANSWERS[name](ncekit.load(tmp_path))
     for edit in edited(tmp_path / "config.json", lambda place: place[0] != "settings"):
@@ -81,8 +80,7 @@ def test_an_edit_gives_the_same_answers_or_a_message(name, tmp_path):
             assert np.array_equal(ANSWERS[name](ncekit.load(tmp_path)), right), edit
     for edit in edited(tmp_path / "metrics.json"):
         with suppress(InputError):
-            info(tmp_path)
-            info(tmp_path, json=True)
+            assert {run("info", tmp_path, *x).status for x in ([], ["--json"])} <= {0, 2}
             assert np.array_equal(ANSWERS[name](ncekit.load(tmp_path)), right), edit
 
 
