@@ -73,6 +73,7 @@ def label(
     layer: int | None = None,
     per: Per | None = None,
     window: float | None = None,
+    rate: float | None = None,
     group: flags.Group = None,
     no_group: flags.NoGroup = False,
     background: bool = False,
@@ -99,6 +100,7 @@ def label(
         layer: The pretrained model's layer. Default: the labels choose.
         per: What gets a label. Default: windows if the labels are of long stretches, or else items.
         window: Seconds in a window. Default: 1 for sound.
+        rate: The sample rate in Hz to read at, and that of logs with no times. Default: the data's.
         background: Take the unmarked time as one more class, and write the events that are found.
         regression: Treat whole numbers as a continuous target.
         recordings: The folder that the labels' paths are in. Default: near the labels, or in DATA.

@@ -20,8 +20,9 @@ from ncekit.data.labels.names import ClassNames
 from ncekit.data.labels.reading import Labels, read_labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
-from ncekit.data.options import ModalitySettings, given_options
+from ncekit.data.options import MAX_AUDIBLE_RATE, ModalitySettings, checked_options, given_options
 from ncekit.data.recordings import Skips, list_files, paths_in
+from ncekit.data.sequence_modality import SequenceModality
 from ncekit.data.tables import cells
 from ncekit.data.text.sources import is_text
 from ncekit.data.units import Per, PerPrediction, Unit
@@ -64,7 +65,13 @@ class Inputs:
 
     @classmethod
     def read(
-        cls, data: Any, labels: Any, request: LabelRequest, skips: Skips, guess_target: bool
+        cls,
+        data: Any,
+        labels: Any,
+        request: LabelRequest,
+        skips: Skips,
+        guess_target: bool,
+        rate: float | None,
     ) -> "Inputs":
         """Index the data, and read the labels.
 
@@ -76,7 +83,7 @@ class Inputs:
         given = given_options(request.options)
         if is_listing := kinds.is_listing(labels, request):
             given = {name: x for name, x in given.items() if name not in ("header_row", "sheet")}
-        settings = ModalitySettings(**given)
+        settings = checked_options(ModalitySettings, rate=rate, **given)
         kind, files = _kind_and_files(data, [Path(labels)] if is_listing else [], settings)
         folders = [Path(x) for x in paths_in(data) or [] if Path(x).is_dir()]
         if guess_target and _are_among(labels, files):  # Then the data is read with its labels.
@@ -197,7 +204,10 @@ class Sources:
         announce(
             f"The pretrained model, {name}, will take about {duration(max(1, round(seconds)))}."
         )
-        self.leading |= {name + form: encoder for form, encoder in forms.items()}
+        # Classic features take the band and the pace of the marks, which ultrasound needs.
+        trails = self.inputs.request.background and not named and _is_ultrasound(modality)
+        sources = self.trailing if trails else self.leading
+        sources |= {name + form: encoder for form, encoder in forms.items()}
 
     def add_trained(self, minutes: float, seed: int, strict: bool, can_compare: bool) -> None:
         """Train a network on the data, with no labels."""
@@ -270,6 +280,10 @@ def train(inputs: Inputs, run: dict[str, Any]) -> Encoder:
     if encoder.metrics.run.ending == "interrupted":
         raise KeyboardInterrupt
     return encoder
+
+
+def _is_ultrasound(modality: Modality) -> bool:
+    return isinstance(modality, SequenceModality) and modality.rate > MAX_AUDIBLE_RATE
 
 
 def _vary_in_length(examples: Examples) -> bool:

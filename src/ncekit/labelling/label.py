@@ -99,6 +99,7 @@ def label(
     layer: int | None = None,
     per: Per | None = None,
     window: float | None = None,
+    rate: float | None = None,
     group: str | None = None,
     no_group: bool = False,
     background: bool = False,
@@ -134,6 +135,8 @@ def label(
         per: Whether each "item", "window" or "frame" gets a label. Default: windows if the labels
             are of long stretches, and otherwise items.
         window: Seconds in a window.
+        rate: The samples a second that sound or series are read at, which arrays and logs with no
+            time column are taken to have. Default: the rate that most of the data has.
         group: A column, such as the speaker, whose values are held out whole. Default: the
             strictest of the columns that group the rows, unless there is a `split` column.
         no_group: Hold out by no such column, for the score on known speakers or sites.
@@ -193,7 +196,7 @@ def label(
             if output is None
             else stack.enter_context(staged_output(Path(output), overwrite, input_paths))
         )
-        inputs = Inputs.read(data, labels, request, skips, guess_target=target is None)
+        inputs = Inputs.read(data, labels, request, skips, guess_target=target is None, rate=rate)
         unit = inputs.unit(per, window)
         random_check = RandomCheck(
             Path(staging if output is None else output) / CHECK, inputs, unit

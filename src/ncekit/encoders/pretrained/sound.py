@@ -116,7 +116,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         return {**slowed, **usual} if is_high else {**usual, **slowed}
 
     def parts(self) -> list[Part]:
-        if not self.card.hidden_units:
+        if self.card.slowing == 1:
             return super().parts()
         return [
             Part(
@@ -125,6 +125,13 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
                 slice(0, self.width),
             )
         ]
+
+    def resolving(self, seconds: float, band: tuple[float, float] | None) -> Self:
+        """Work on every frame takes too long with so many hidden units, so it gets layer 1."""
+        if not (card := self.card).hidden_units:
+            return self
+        card = replace(card, hidden_units=False, widths=card.widths[:1] * len(card.widths))
+        return replace(self, network=replace(self.network, card=card).at(1))._described()
 
     def layers(self) -> list[nn.Module]:
         name = self.card.name  # Only a model of the hub keeps a name that opens it.
