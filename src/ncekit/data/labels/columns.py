@@ -76,9 +76,8 @@ def find_groupings(labels: LabelTable, target: str) -> list[Grouping]:
         classes = np.zeros(len(table), np.int64)
     else:
         classes = _in_order_of_appearance(labels.values)
-    columns = [
-        x for x in label_columns(table) if cells.key(x) not in {cells.key(target), *PREDICTED}
-    ]
+    others = {cells.key(target), *PREDICTED, "low", "high"}  # The last two are a mark's band.
+    columns = [x for x in label_columns(table) if cells.key(x) not in others]
     for column in sorted(columns, key=lambda x: not names_a_unit(x)):
         if (groups := _read_groups(table, column)) is None:
             continue

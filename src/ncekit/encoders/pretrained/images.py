@@ -157,12 +157,12 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
         pooled = _Pooled(self, self.network)
 
         def compute() -> Floats:
+            chunks = decode(pictures, self.decoded, Skips(False, batched=True), "Surveying")
             # A damaged file is reported when all are embedded.
             with warnings.catch_warnings(action="ignore", category=InputWarning):
-                chunks = [x for _, x in decode(pictures, self.decoded, Skips(False, batched=True))]
-            if sum(map(len, chunks)) < FEWEST_SAMPLED:
+                states = [pooled.states(x)[:2] for _, some in chunks for x in pooled.batches(some)]
+            if sum(len(last) for last, _ in states) < FEWEST_SAMPLED:
                 return np.zeros((0, 1), np.float32)
-            states = [pooled.states(x)[:2] for x in pooled.batches(np.concatenate(chunks))]
             last, late = map(torch.cat, zip(*states, strict=True))
             whitening = fit_whitening(late)
             return torch.cat([variety(last).expand_as(whitening[:1]), whitening]).numpy()
