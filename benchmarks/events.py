@@ -1,4 +1,4 @@
-"""Finding events from a few marks, in `digits` joined into long recordings and in `activity`."""
+"""Finding events from a few marks: in `digits` joined into recordings, `activity` and `birds`."""
 
 import os
 import tempfile
@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import soundfile
 from common import budget, header, parser, row, size, some
+from field import find, hits, scores
 
 import ncekit
 
-RATE, LEVEL, SUBJECTS = 8000, 0.05, 3
+RATE, LEVEL, SUBJECTS, LOOSE = 8000, 0.05, 3, 0.3
 CLIPS, MARKS, DRAWS, LATE_SECONDS = size((50, 20, 5, 7200), (12, 5, 1, 10))
+SPECIES = 10
 COLUMNS = ("Classic", "Untrained", "Trained", "Its worst draw")
 
 
@@ -40,11 +42,11 @@ def join(folder: Path, work: Path, decibels: float) -> pd.DataFrame:
 
 def show(name: str, model: ncekit.CPC, marks: pd.DataFrame, known: list[pd.DataFrame]) -> object:
     """Each of `known` is a draw of training marks. Gives the last one's detector."""
-    test, scores = marks[marks["split"] == "test"], []
+    test, values = marks[marks["split"] == "test"], []
     for own in known:
         result = ncekit.probe(model, pd.concat([own, test]), "label", background=True)
-        scores.append([result.baselines["classic"], result.baselines["untrained"], result.value])
-    row(name, *(f"{x:.3f}" for x in [*np.mean(scores, 0), np.min(scores, 0)[2]]))
+        values.append([result.baselines["classic"], result.baselines["untrained"], result.value])
+    row(name, *(f"{x:.3f}" for x in [*np.mean(values, 0), np.min(values, 0)[2]]))
     return result.classifier
 
 
@@ -109,9 +111,44 @@ def activity(folder: Path, _: Path) -> None:
     show("Walking upstairs", ncekit.CPC(**budget(minutes=2)).fit(folder / "train"), marks, known)
 
 
+def birds(folder: Path, _: Path) -> None:
+    """The commonest species. It learns from half of their clips, and searches the rest."""
+    marks = pd.read_csv(folder / "marks.csv")[["path", "start", "end", "label"]]
+    marks = marks[marks["label"].isin(marks["label"].value_counts().index[:SPECIES])]
+    marks = marks.assign(path=[str(folder / path) for path in marks["path"]])
+    clips = sorted(set(marks["path"]))
+    train, test = (marks[marks["path"].isin(clips[n::2])] for n in (0, 1))
+    result = ncekit.probe("classic", train, background=True)
+    events, true = find(result.classifier, test), test["label"].value_counts()
+    common = events.assign(kept=events["probability"] >= common_threshold(result))
+    ways = {"One threshold for all": common, "Each class's own": events}
+    counts = {}
+    header("`birds`", "Average precision", "F1", "Mean F1 of a class", "Mean error of a count")
+    for name, found in ways.items():
+        kept = found[found["kept"]]
+        said, right = (
+            x["label"].value_counts().reindex(true.index, fill_value=0)
+            for x in (kept, kept[hits(kept, test, LOOSE)])
+        )
+        f1, error, counts[name] = 2 * right / (said + true), (said / true - 1).abs(), said
+        row(name, *scores(found, test, LOOSE), f"{f1.mean():.3f}", f"{error.mean():.0%}")
+    header("Species", *true.index)
+    for name, numbers in {"Marks": true, **counts}.items():
+        row(name, *numbers)
+
+
+def common_threshold(result: object) -> float:
+    """The one with the best F1 over all classes, on the marks that chose each class's own."""
+    curve = next(iter(result.detection.tradeoffs.values()))
+    marks, recall = sum(x.marks for x in result.classes.values()), np.array(curve.recall)
+    alarms = np.array(curve.false_alarms_per_hour) * result.detection.hours
+    f1 = 2 * recall / (1 + recall + alarms / marks)
+    return curve.thresholds[f1.argmax()] if len(f1) else 0.5
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ncekit.InputWarning)
-    parts = {part.__name__: part for part in (digits, activity)}
+    parts = {part.__name__: part for part in (digits, activity, birds)}
     options = parser(__doc__)
     options.add_argument("--only", choices=parts)
     arguments = options.parse_args()

@@ -25,10 +25,10 @@ def read_marks(folder: Path) -> pd.DataFrame:
 
 
 def find(detector: object, marks: pd.DataFrame) -> pd.DataFrame:
-    """All the events in the marks' recordings, with whether the detector's threshold keeps each."""
+    """All the events in the marks' recordings, with whether its class's threshold keeps each."""
     found = detector.events(list(marks["path"].unique()), threshold=1e-3)
     events = pd.DataFrame(map(vars, found))
-    return events.assign(kept=events["probability"] >= detector.threshold_)
+    return events.assign(kept=events["probability"] >= events["label"].map(detector.thresholds_))
 
 
 def hits(events: pd.DataFrame, marks: pd.DataFrame, overlap: float) -> np.ndarray:

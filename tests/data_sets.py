@@ -1,5 +1,7 @@
 """Tiny generated stand-ins for the public data sets, in the layout of docs/benchmarks.md."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import texts
@@ -50,6 +52,8 @@ def calls(folder, rng):
                 rows.append((f"{split}/{number}.flac", start, start + 0.2, "call", split))
             write(folder / name / rows[-1][0], sound, 8000)
         write_table(folder / name / "labels.csv", rows, "path start end label split")
+    shutil.copytree(folder / "finch", folder / "birds")
+    (folder / "birds/labels.csv").rename(folder / "birds/marks.csv")
 
 
 def speech(folder, rng):

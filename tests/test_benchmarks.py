@@ -24,7 +24,7 @@ RUNS = {
     "dependence DATA": 5,
     "distil DATA --teacher classic": 5,
     "estimation": 10,
-    "events DATA": 3,
+    "events DATA": 8,
     "field DATA": 7,
     "finding DATA": 4,
     "images DATA --only quality speed memory long": 9,

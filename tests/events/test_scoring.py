@@ -116,6 +116,34 @@ def test_precision_and_recall_come_from_marks_that_did_not_choose_the_threshold(
     assert (own.average_precision, own.recall) == (1, 0.8)
 
 
+def threshold_of_wren(hits, alarms, misses=0):
+    """Beside 60 owls, whose hits from 0.9 up lie above 60 false alarms at 0.7."""
+    probabilities = [*[0.9] * 60, *hits, *[0] * misses, *[0.7] * 60, *alarms]
+    found = events(2.0 * np.arange(1, len(probabilities) + 1), probabilities, length=0.5)
+    count = 60 + len(hits) + misses
+    found["kind"][60:count] = found["kind"][count + 60 :] = 1
+    marks, found = found[:count], found[found["probability"] > 0]
+    made = EventScorer(marks, timeline(marks), Matching(), ["night"], ["owl", "wren"])
+    thresholds = made.thresholds(found)
+    assert 0.7 < thresholds["owl"] < 0.9
+    return "common" if thresholds["wren"] == thresholds["owl"] else thresholds["wren"]
+
+
+def test_a_few_marks_that_are_clear_of_false_alarms_move_their_classs_threshold():
+    assert 0.02 < threshold_of_wren([0.2, 0.3, 0.4], [0.02]) <= 0.2
+    assert 0.01 < threshold_of_wren([0.2, 0.3, 0.4], []) <= 0.2
+    assert 0.92 < threshold_of_wren([0.98, 0.99], [0.92, 0.91, 0.9]) <= 0.98
+
+
+def test_a_class_keeps_the_common_threshold_unless_its_marks_clearly_ask_for_another():
+    assert threshold_of_wren([], [0.1], misses=3) == "common"
+    assert threshold_of_wren([0.95, 0.96, 0.97, 0.05], [0.1, 0.2], misses=1) == "common"
+
+
+def test_a_class_that_is_hardly_ever_found_does_not_flood_the_events():
+    assert threshold_of_wren([0.01] * 3, np.linspace(0.02, 0.5, 200), misses=7) == "common"
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_tallies_add_up_to_what_was_checked(seed):
     rng = np.random.default_rng(seed)

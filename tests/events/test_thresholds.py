@@ -123,6 +123,7 @@ def test_a_threshold_that_is_given_is_the_one_that_is_shown_and_scored(marks):
     result = probe(marks, threshold=1)
     assert result.classifier.thresholds_ == {"owl": 1, "wren": 1}
     assert (result.classes["owl"].threshold, result.classes["owl"].recall) == (1, 0)
+    assert "under 25% of the marks of owl" in result.detection.describe()
 
 
 def test_an_early_detector_keeps_one_threshold_and_one_class_a_row():

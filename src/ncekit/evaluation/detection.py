@@ -7,11 +7,13 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from ncekit.data.spelling import short_list
 from ncekit.outputs.drawing import Axes, chart, colours_of, shortened
 from ncekit.outputs.metrics import duration
 
 # A page that is made from stored metrics must load nothing from elsewhere.
 DATA_URL = "^(data:(image|audio)/|$)"
+WEAK = 0.25
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,9 @@ class Detection:
         found = f"it found {self.recall:.0%} of the marks, with {alarms:,g} false alarms an hour."
         if not self.has_class_thresholds:
             return f"At a threshold of {self.threshold:g}, which it uses for all classes, {found}"
-        if any(x.threshold != self.threshold for x in self.classes.values()):
-            return f"At each class's own threshold, {found}"
-        return f"At a threshold of {self.threshold:g}, {found}"
+        is_common = all(x.threshold == self.threshold for x in self.classes.values())
+        at = f"a threshold of {self.threshold:g}" if is_common else "each class's own threshold"
+        return f"At {at}, {found}{self._weak_classes()}"
 
     def choices(self) -> list[tuple[float, float, float]]:
         """List a few of the first source's thresholds, each with its recall and false alarms."""
@@ -145,6 +147,16 @@ class Detection:
         axes.xaxis.set_major_formatter("{x:,.9g}")
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(loc="lower right")
+
+    def _weak_classes(self) -> str:
+        """Name the classes whose failure the overall figures may hide."""
+        weak = [n for n, x in self.classes.items() if x.recall is not None and x.recall < WEAK]
+        if not weak or len(self.classes) == 1:
+            return ""
+        return (
+            f" It found under {WEAK:.0%} of the marks of {short_list(weak)}, so a low count of "
+            "those says little. Mark them in more recordings."
+        )
 
 
 def _rounded_down(probability: float) -> float:

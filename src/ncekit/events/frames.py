@@ -12,14 +12,13 @@ from ncekit.evaluation.splits import Timeline
 from ncekit.events.detector import Detector
 from ncekit.events.heads import as_readout, sigmoids
 from ncekit.events.labeller import ExcerptSampler, FrameLabeller, TrainingRows, train
+from ncekit.events.scoring import RIPPLES
 from ncekit.labelling.head import MAX_DEPTH, MAX_STEP, Context, read_out
 from ncekit.labelling.peaks import EVENT, find_events
 from ncekit.labelling.task import Procedure
 from ncekit.progress import progress, stage
 
 STEPS_A_MARK = 16
-# The least probability of an event that is scored. Below it lie countless ripples.
-MIN_PROBABILITY = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,5 +75,5 @@ class FrameDetector(Detector):
             return np.zeros(0, EVENT)
         blocks = self.blocks(timeline.recordings_of(fold))
         tracks = sigmoids(read_out(blocks, as_readout(self.fit(allowed))))
-        events = find_events(tracks, self.frame_seconds, 1, MIN_PROBABILITY)
+        events = find_events(tracks, self.frame_seconds, 1, RIPPLES)
         return np.asarray(events[timeline.fold_of(events) == fold])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit
 
 from ncekit.data.recordings import Recording
 from ncekit.data.sequence_modality import SequenceModality
@@ -23,8 +22,12 @@ RESAMPLES, MAX_CLUSTERS, LISTED = 1000, 200, 10
 # Confident events in unmarked time get a warning from this count, and this share of the marks.
 OVERLOOKED, OVERLOOKED_SHARE = 3, 0.05
 SHOWN = 6
-COMMON_MARKS = 5
-"""In a class's threshold, the one that is best for all classes counts as so many of its marks."""
+# A threshold reports at most so many events for each mark. F1 alone lets a weak class flood.
+MOST_EVENTS = 2
+# The standard errors of F1 that a class gives up, to keep nearer to the threshold of all classes.
+TOLERANCE = 0.25
+# Below this probability lie countless ripples, which the head that labels frames doesn't score.
+RIPPLES = 1e-3
 
 
 @dataclass(frozen=True)
@@ -103,31 +106,24 @@ class Ranking:
             ((hits[points] - points) / hours).tolist(),
         )
 
-    def best_threshold(self, marks: int) -> float:
-        """That with the highest F1, halfway in log-odds to the next event below, and rounded."""
-        hits = (self.marks >= 0).cumsum()
-        if not hits.any():
-            return 0.5
-        last = int((hits / (np.arange(1, len(hits) + 1) + marks)).argmax())
-        high, low = np.append(self.events["probability"], 0)[last : last + 2].clip(1e-6, 1 - 1e-6)
-        odds = np.sqrt(high / (1 - high) * low / (1 - low))
-        rounded = (float(f"{odds / (1 + odds):.{digits}g}") for digits in range(2, 9))
-        return next((x for x in rounded if low < x <= high), float(high))
+    def best_threshold(self, marks: int, common: float | None = None) -> float:
+        """Choose the threshold with the highest F1.
 
-    def thresholds(self, marks: Array) -> Array:
-        """Choose each class's threshold, given how many marks each has.
-
-        A few marks put a class's best one almost anywhere, so it is drawn towards that of all.
+        A few marks put that almost anywhere. So if there is a `common` one, choose the nearest to
+        it of those that do almost as well.
         """
-        common = self.best_threshold(marks.sum())
-        chosen = np.full(len(marks), common)
-        for kind in np.unique(self.events["kind"][self.marks >= 0]).tolist():
-            own = self.take(self.events["kind"] == kind).best_threshold(marks[kind])
-            if own != common:
-                weights = [marks[kind], COMMON_MARKS]
-                odds = np.average(logit([own, common]), weights=weights)
-                chosen[kind] = float(f"{expit(odds):.3g}")
-        return chosen
+        probabilities = np.append(self.events["probability"], 0)
+        hits = (self.marks[: MOST_EVENTS * marks] >= 0).cumsum()
+        if not hits.any():
+            return 0.5 if common is None else common
+        f1 = 2 * hits / (np.arange(1, len(hits) + 1) + marks)
+        best, last = f1.max(), f1.argmax()
+        if common is not None:
+            good = np.flatnonzero(f1 >= best - TOLERANCE * np.sqrt(best * (1 - best) / marks))
+            if (at_common := np.count_nonzero(probabilities >= common) - 1) in good:
+                return common
+            last = good[np.abs(good - at_common).argmin()]
+        return _between(*probabilities[last : last + 2].clip(1e-6, 1 - 1e-6))
 
 
 @dataclass(frozen=True)
@@ -297,7 +293,9 @@ class EventScorer:
     def _choose(self, ranking: Ranking, marks: Array) -> Array:
         if self.threshold is not None:
             return np.full(len(self.classes), float(self.threshold))
-        return ranking.thresholds(np.bincount(marks["kind"], minlength=len(self.classes)))
+        common, kinds = ranking.best_threshold(len(marks)), ranking.events["kind"]
+        counts = enumerate(np.bincount(marks["kind"], minlength=len(self.classes)).tolist())
+        return np.array([ranking.take(kinds == k).best_threshold(n, common) for k, n in counts])
 
     def _of_class(
         self, kind: int, ranking: Ranking, hits: Array, alarms: Array, threshold: float
@@ -329,6 +327,14 @@ class EventScorer:
         shares = np.full(len(present), 1 / len(present))
         weights[1:, present] = rng.multinomial(len(present), shares, RESAMPLES)
         return weights
+
+
+def _between(high: float, low: float) -> float:
+    """Return a round probability that is halfway in log-odds from an event to the next below."""
+    low = max(low, min(RIPPLES, high / 2))
+    odds = np.sqrt(high / (1 - high) * low / (1 - low))
+    rounded = (float(f"{odds / (1 + odds):.{digits}g}") for digits in range(2, 9))
+    return next((x for x in rounded if low < x <= high), float(high))
 
 
 def _estimate(draws: Array) -> Estimate:
