@@ -25,6 +25,7 @@ RUNS = {
     "distil DATA --teacher classic": 5,
     "estimation": 10,
     "events DATA": 8,
+    "features DATA --images DATA/dinov2 --sound DATA/whisper": 4,
     "field DATA": 7,
     "finding DATA": 4,
     "images DATA --only quality speed memory long": 9,
@@ -55,6 +56,7 @@ RUNS = {
 @pytest.fixture(scope="module")
 def tiny_data(tmp_path_factory):
     write_model((folder := tmp_path_factory.mktemp("data")) / "whisper", "whisper")
+    write_model(folder / "dinov2", "dinov2")
     return data_sets.write_all(folder)
 
 
