@@ -162,12 +162,12 @@ def test_the_confusion_is_that_of_the_kept_source():
 @pytest.mark.parametrize("each", [1, 2])
 def test_too_few_labels_keep_the_defaults_and_say_so(each):
     result = ncekit.probe(model(NOISE, CLEAR), table(3 * each, 60), unlabelled=lines(range(300)))
-    assert (result.layer, result.propagation.outcome) == ("layer 0", "not kept")
+    assert (result.layer, result.propagation.outcome) == ("layer 0", "kept")
     assert not result.validated and "couldn't be checked" in result.summary
 
 
 def test_one_label_a_class_gives_a_cautious_classifier_and_no_score(monkeypatch):
-    monkeypatch.setattr(Text, "PROPAGATES", True)
+    monkeypatch.setattr(Text, "REFITS", False)
     with pytest.raises(InputError, match="none can be held out"):
         ncekit.probe(model(CIGARS), table(3))
     found = whole_job(table(3), encoder(CIGARS), encoder(CLEAR), unlabelled=lines(range(600)))
@@ -179,15 +179,15 @@ def test_one_label_a_class_gives_a_cautious_classifier_and_no_score(monkeypatch)
 
 @pytest.mark.parametrize(("features", "kept"), [(CIGARS, True), (MISLEADING, False)])
 def test_validation_overrules_the_default_for_propagation(features, kept, monkeypatch):
-    monkeypatch.setattr(Text, "PROPAGATES", not kept)
+    monkeypatch.setattr(Text, "REFITS", False)
+    monkeypatch.setattr("ncekit.labelling.learner.FEW_LABELS", 0 if kept else 20)
     labels = table(15 if kept else 60, 200)
     result = ncekit.probe(model(features), labels, unlabelled=lines(range(300, 900)))
     assert result.propagation.outcome == ("kept" if kept else "not kept")
     assert result.value > 0.9 and not result.propagation.transductive
 
 
-def test_test_items_among_the_unlabelled_never_give_their_labels(monkeypatch):
-    monkeypatch.setattr(Text, "PROPAGATES", True)
+def test_test_items_among_the_unlabelled_never_give_their_labels():
     labels, sources = table(12, 150), model(NOISE, CLEAR)
     wrong = labels.with_columns(label=np.append(CLASSES[:12], RNG.permutation(CLASSES[12:162])))
     honest, other = (
@@ -208,8 +208,7 @@ def test_unlabelled_data_that_is_not_used_is_explained(train, count, outcome):
 
 
 @pytest.mark.parametrize("propagates", [False, True])
-def test_the_whole_job_keeps_the_better_source_and_is_calibrated(propagates, monkeypatch):
-    monkeypatch.setattr(Text, "PROPAGATES", propagates)
+def test_the_whole_job_keeps_the_better_source_and_is_calibrated(propagates):
     unlabelled = lines(range(900)) if propagates else None
     found = whole_job(table(60), encoder(NOISE), encoder(BLURRED), unlabelled=unlabelled)
     scores = found.head.scores(BLURRED[60:].astype("f4"))

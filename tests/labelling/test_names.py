@@ -77,8 +77,9 @@ def test_names_are_learned_from_and_never_tested():
 
 
 def test_names_that_the_labels_contradict_are_not_learned_from():
-    few, coded = TABLE[:9], {name: str(n) for n, name in enumerate(sorted(NAMES.values()))}
-    swapped = dict(zip(coded, np.roll([*coded], 1).tolist(), strict=True))
+    few, names = TABLE[:9], sorted(NAMES.values())
+    swapped = dict(zip(names, np.roll(names, 1).tolist(), strict=True))
+    coded = {name: str(names.index(x)) for name, x in swapped.items()}
     misled, blind = (
         ncekit.label(DATA, few.with_columns(pl.col("label").replace(x)), minutes=0).predictions
         for x in (swapped, coded)

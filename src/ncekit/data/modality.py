@@ -49,8 +49,8 @@ class Modality(msgspec.Struct, tag_field="kind", dict=True):
     """The catalogue's name for the method that learns the most from it in a minute."""
     CLASSIC_LEADS: ClassVar[bool] = False
     """Whether its classic features usually beat what that method learns."""
-    PROPAGATES: ClassVar[bool] = True
-    """Whether few labels are propagated through unlabelled data, unless validation objects."""
+    REFITS: ClassVar[bool] = False
+    """Whether propagation ends with a logistic regression, which keeps to the leading axes."""
     PENALTY: ClassVar[float] = 30.0
     """On a linear probe's weights, as scikit-learn's 1 / C."""
 

@@ -21,7 +21,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.shares import likeliest_shares
 from ncekit.evaluation.splits import Split, make_split
-from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, Graphs, Pool
+from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, Graph, Graphs, Pool
 from ncekit.labelling.task import QUICK_ROWS, Variant
 from ncekit.labelling.validation import (
     UNKNOWN,
@@ -39,7 +39,7 @@ CAUTION = 10
 TESTED_ROWS = 1500
 """The rows that are enough to validate on."""
 FEW_LABELS, MANY_LABELS = 20, 50
-"""In the median class: up to the first, propagation may be the default, and to the second tried."""
+"""In the median class: up to the first, propagation is the default, and to the second tried."""
 HALF_SHIFT, PULL, SHARE_ROWS = 20, 0.03, 10_000
 """With so many labels in the median class, predictions move halfway to the estimated shares."""
 
@@ -60,15 +60,16 @@ class FeatureVariant(Variant):
 
     @property
     def fit(self) -> Fit:
-        return self.helping(
-            self.graphs.whole.fit if self.graphs and self.propagates else self.plain
-        )
+        return self._fit_on(self.graphs.whole if self.graphs and self.propagates else None)
 
     @property
     def quick_fit(self) -> Fit:
-        return self.helping(
-            self.graphs.quick.fit if self.graphs and self.propagates else self.plain
-        )
+        return self._fit_on(self.graphs.quick if self.graphs and self.propagates else None)
+
+    def _fit_on(self, graph: Graph | None) -> Fit:
+        if graph is None:
+            return self.helping(self.plain)
+        return self.helping(graph.refit if self.part.encoder.modality.REFITS else graph.fit)
 
 
 class Learner:
@@ -130,8 +131,7 @@ class Learner:
         """List the ways to use one layer, with the default first."""
         variants = [plain := FeatureVariant(part, features, fit, graphs)]
         if graphs and self.can_propagate and graphs.pool.is_enough(self.classes):
-            suits = self.modality.PROPAGATES or part.encoder.is_pretrained
-            is_default = suits and self._median_labels <= FEW_LABELS
+            is_default = self._median_labels <= FEW_LABELS
             variants.insert(not is_default, replace(plain, propagates=True))
         self._default = self._default or variants[0]
         return variants

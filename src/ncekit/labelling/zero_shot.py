@@ -105,7 +105,7 @@ class NamedClasses:
         said = self.classifier.predict(x)
         chance = sum((said == name).mean() * (y == name).mean() for name in np.unique(y))
         lucky = chance + MIN_EVIDENCE * np.sqrt(chance * (1 - chance) / len(y))
-        if (accuracy := (said == y).mean()) <= lucky and not self.names.are_given:
+        if (accuracy := (said == y).mean()) < min(lucky, 1) and not self.names.are_given:
             return False
         return bool(accuracy >= MIN_RATIO * _leave_one_out(x, y))
 

@@ -44,7 +44,7 @@ class Text(Modality, tag="text"):
         "+hf:ibm-granite/granite-embedding-107m-multilingual"
     )
     METHOD, CLASSIC_LEADS = "word2vec", True
-    PROPAGATES = False  # Neighbouring lines share a topic, which is seldom what is labelled.
+    REFITS = True
     SETTINGS = "tokens", "keep_case", "layout"
 
     @classmethod
