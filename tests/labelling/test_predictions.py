@@ -36,9 +36,9 @@ def test_a_label_stands_against_the_classifier_and_lines_are_written_as_text():
     assert found["text"].to_list() == [*texts[:-1], "'=1+1 sailor"]
     assert result.predictions["text"].to_pylist() == texts
     probabilities = found.select("p_farm", "p_school", "p_sea").to_numpy()
-    assert np.allclose(probabilities[30:], result.classifier.predict_proba(texts[30:]), atol=1e-5)
-    assert np.allclose(probabilities.max(1), found["probability"])
-    assert probabilities[0].tolist() == [0, 1, 0]
+    assert np.allclose(probabilities, result.classifier.predict_proba(texts), atol=1e-5)
+    named = np.searchsorted(["farm", "school", "sea"], found["label"])
+    assert np.allclose(probabilities[np.arange(90), named], found["probability"])
 
 
 def test_a_window_has_the_label_that_covers_most_of_it():

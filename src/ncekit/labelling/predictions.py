@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from ncekit.data.dataset import Dataset
-from ncekit.data.labels import sets
 from ncekit.data.labels.coverage import UNLABELLED, Coverage
 from ncekit.data.labels.reading import Labels
 from ncekit.data.recordings import Ints, Recording
@@ -68,15 +67,14 @@ def _by_recording(columns: Columns, dataset: Dataset) -> Iterator[tuple[Recordin
 
 
 def _overrule(columns: Columns, is_given: Array, values: Array) -> None:
-    """Put the user's labels in place of the classifier's, as certain."""
+    """Put the user's labels in place of the classifier's. The probabilities stay the latter's."""
     if values.dtype.kind == "f":
         columns["label"] = columns["label"].astype(float)
-    columns["label"][is_given] = values
-    names, which = np.unique(values.astype(str), return_inverse=True)
-    for name, column in columns.items():
-        if name == "probability":
-            column[is_given] = 1
-        elif name.startswith(CLASS_PREFIX):
-            named = name.removeprefix(CLASS_PREFIX)
-            column[is_given] = np.array([named in (x, *sets.split(x)) for x in names], bool)[which]
+    rows = np.flatnonzero(is_given)
+    for row, value in zip(rows, values.tolist(), strict=True):
+        if "probability" in columns and value != columns["label"][row]:
+            said, own = columns["probability"][row], columns.get(f"{CLASS_PREFIX}{value}")
+            most = min(said, 1 - said)
+            columns["probability"][row] = most if own is None else min(most, own[row])
+    columns["label"][rows] = values
     columns["given"] = is_given
