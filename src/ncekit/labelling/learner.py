@@ -131,7 +131,8 @@ class Learner:
         """List the ways to use one layer, with the default first."""
         variants = [plain := FeatureVariant(part, features, fit, graphs)]
         if graphs and self.can_propagate and graphs.pool.is_enough(self.classes):
-            is_default = self._median_labels <= FEW_LABELS
+            # Sparse rows are neighbours by chance words, which blurs a rare class.
+            is_default = self._median_labels <= FEW_LABELS and not part.encoder.is_sparse
             variants.insert(not is_default, replace(plain, propagates=True))
         self._default = self._default or variants[0]
         return variants
