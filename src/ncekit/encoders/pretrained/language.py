@@ -11,7 +11,7 @@ from ncekit.encoders.pretrained.download import fetch
 from ncekit.encoders.pretrained.inputs import read_json
 from ncekit.errors import InputError
 
-MAX_FOREIGN = 0.25
+MAX_FOREIGN = 0.2
 """The share of lines that may look foreign in English text. Jargon and names reach about 0.1."""
 ADDRESS, WORD = re.compile(r"\S*[/@]\S*"), re.compile(r"[^\W\d_]+")
 MIN_LETTERS = 4
