@@ -143,6 +143,14 @@ def test_a_missed_class_is_named_and_the_random_check_is_read():
     assert result.shares["ghost"].low < 0.2 < result.shares["ghost"].high < 0.35
 
 
+def test_a_forgotten_class_is_shown_as_a_likely_mistake():
+    truth, labels = draw(120)
+    labels[labels.index("farm;sea")] = "farm"
+    table = pl.DataFrame({"text": lines_of(truth), "label": labels})
+    report = ncekit.label(table["text"].to_list(), table, **QUICK).report
+    assert "Labelled <b>farm</b>, but seems <b>farm;sea</b>" in report
+
+
 def test_labels_that_mean_nothing_score_as_guessing_does():
     table = pl.DataFrame({"text": lines_of(draw(150)[0]), "label": draw(150, seed=5)[1]})
     result = ncekit.label(table["text"].to_list(), table, **QUICK)

@@ -1,6 +1,6 @@
 """The task of `select` for labels of items, windows or frames: classification, or regression."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -14,14 +14,13 @@ from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
 from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.store import rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.maps import make_map
 from ncekit.evaluation.scores import Curve, Evaluation, Propagation, Question
 from ncekit.evaluation.shares import Assessment
 from ncekit.evaluation.splits import units_of
-from ncekit.labelling.assessment import assess
+from ncekit.labelling.assessment import assess, draw_pool
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head
 from ncekit.labelling.learner import FeatureVariant, Learner
@@ -139,17 +138,7 @@ class Classification(Learner):
         return assess(self, chosen, head.estimator, held_out, self.labels.values, sizes)
 
     def _pool(self, candidate: Candidate) -> Pool:
-        encoder, recordings = candidate.encoder, candidate.unlabelled
-        coverage = Coverage(self.labels, encoder.modality)
-
-        def parts() -> Iterator[tuple[Any, Array, Array]]:
-            for rows in rows_of(encoder, recordings, self.skips, self._unit_of(encoder)):
-                spots = coverage.spots_at(recordings[rows.recording], rows.times)
-                named = np.flatnonzero([bool(x.name) for x in spots])  # A blank line is no item.
-                sizes = coverage.sizes(spots) * self._has_sizes
-                yield rows.values[named], coverage.labels_at(spots)[named], sizes[named]
-
-        return Pool.draw(parts(), self.classes)
+        return draw_pool(candidate, self.labels, self._unit_of(candidate.encoder), self.classes)
 
     def _features(self, candidate: Candidate) -> Any:
         return candidate.features(self.examples, self.unit, self.skips)

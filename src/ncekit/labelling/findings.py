@@ -107,7 +107,7 @@ class Findings:
             classes=[ClassCount(str(name), *(x[name] for x in counts)) for name in classes],
             unfamiliar=None if flagged is None else len(flagged),
             unfamiliar_items=[] if flagged is None else _unfamiliar(inputs, flagged),
-            suspects=None if head.several else _suspects(found.held_out, classes, labels),
+            suspects=_suspects(found.held_out, classes, labels),
             lacks_pretrained=lacks_pretrained,
             keeps_pretrained=found.encoder.is_pretrained,
             only_named=[*map(str, inputs.names.lacking(labels.values) if inputs.names else ())],
@@ -178,7 +178,12 @@ def _suspects(
     rows, firsts, owners, sizes = np.unique(examples.label, True, True, True)
     np.add.at(means := np.zeros((len(rows), len(classes))), owners, held_out.probabilities[tested])
     means /= sizes[:, None]
-    leads = means.max(1) - means[np.arange(len(rows)), held_out.truth[tested][firsts]]
+    truth = held_out.truth[tested][firsts]
+    if labels.several:  # A class that the fit doubts is too often one that it misses.
+        means[truth] = 0
+        leads = 2 * means.max(1) - 1
+    else:
+        leads = means.max(1) - means[np.arange(len(rows)), truth]
     cards, places = [], []
     for number in np.argsort(-leads, kind="stable")[: min(SHOWN, (leads > MIN_LEAD).sum())]:
         row, first, members = rows[number], firsts[number], owners == number
@@ -186,6 +191,7 @@ def _suspects(
         place = Place(examples.start[members].min(), examples.end[members].max(), row)
         where = _times(place, recording) if labels.stretches else ""
         said, given = str(classes[means[number].argmax()]), str(examples.values[first])
+        said = sets.join([said, *sets.split(given)]) if labels.several else said
         line = _line(labels.table, row)
         cards.append(Card(recording.title, where, said, means[number].max(), given, line))
         places.append((recording, place))

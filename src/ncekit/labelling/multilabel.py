@@ -14,7 +14,7 @@ from ncekit.data.labels import sets
 from ncekit.data.labels.coverage import UNLABELLED, Coverage
 from ncekit.data.labels.examples import Examples, make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels
-from ncekit.data.labels.table import MAX_CLASSES
+from ncekit.data.labels.table import MAX_CLASSES, MIN_SAMPLE
 from ncekit.data.units import Unit
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array, Estimate, wilson
@@ -144,7 +144,7 @@ class MultiLabelTask:
             expit(scores * slope + offset + shift),
             np.ones(len(scores), bool),
         )
-        held_out = HeldOut(examples, probabilities, self.truth, learnable, np.zeros(len(slope)))
+        held_out = HeldOut(examples, probabilities, self.truth, learnable, shift)
         return head, held_out if folds else None
 
     def assess(self, chosen: Trial, head: Head, held_out: HeldOut | None) -> Assessment | None:
@@ -157,27 +157,31 @@ class MultiLabelTask:
         sizes = coverage.sizes(coverage.spots)[self.examples.label] * (head.unit.per == "item")
         stated = sets.indicators(labels.values.tolist(), self.classes)
 
-        def sides(n: int) -> tuple[Side | None, Array | None, Side]:
+        def sides(n: int) -> tuple[Side | None, Side]:
             said = (probabilities[:, n] >= 0.5).astype(int)
             unlabelled = Side(rows, _both(probabilities[:, n]), said, pool.sizes[free], free)
-            if not held_out:
-                return None, None, unlabelled
+            if held_out is None:
+                return None, unlabelled
             about = self.truth[:, n].astype(int), sizes, self.split.clusters
-            return (
-                Side(layer.features, _both(held_out.probabilities[:, n]), *about),
-                sampled,
-                unlabelled,
-            )
+            return Side(layer.features, _both(held_out.probabilities[:, n]), *about), unlabelled
 
-        doubt = find_doubt(stated.sum(0), *sides(int(stated.sum(0).argmax())))
-        shares, qualities = {}, {}
+        tested, unlabelled = sides(int(stated.sum(0).argmax()))
+        doubt = find_doubt(stated.sum(0), tested, sampled, unlabelled)
+        checked = int(sampled.sum()) if sampled is not None and not doubt else 0
+        # Labels that are like the data serve as a random sample, with one from each cluster.
+        order = np.random.default_rng(0).permutation(len(self.truth))
+        firsts = order[np.unique(self.split.clusters[order], return_index=True)[1]]
+        apart, shares, qualities = np.isin(np.arange(len(order)), firsts), {}, {}
         for n, name in enumerate(self.classes):
             has = stated[:, n], stated[np.delete(pool.given, free), n]
             counts, given = (np.bincount(x, minlength=2) for x in has)
-            found = weigh(["", name], counts, given, *sides(n), doubt)
+            is_fair = held_out and not (doubt or checked or held_out.shift[n])
+            tested, unlabelled = sides(n)
+            sample = apart if is_fair else sampled
+            found = weigh(["", name], counts, given, tested, sample, unlabelled, doubt)
             shares[name], qualities[name] = found.shares[name], found.classes[name]
-        unlabelled = round(len(free) * pool.total / pool.size)
-        return Assessment(None, shares, qualities, unlabelled, found.checked, doubt)
+        count = round(len(free) * pool.total / pool.size)
+        return Assessment(None, shares, qualities, count, checked * (checked >= MIN_SAMPLE), doubt)
 
     def _shift(self, layer: Layer, estimator: Linear) -> Array:
         """Return the log-odds to add for each class that is clearly rarer or commoner in the data.
@@ -188,10 +192,8 @@ class MultiLabelTask:
         if len(free := np.flatnonzero(pool.given == UNLABELLED)) < CHECK_ITEMS:
             return shift
         odds = estimator.scores(pool.rows[free][:, layer.columns]).astype(float)
-        labelled, count = (
-            (self.truth.sum(0) + 0.5) / (len(self.truth) + 1),
-            self._count_labels(slice(None)),
-        )
+        labelled = (self.truth.sum(0) + 0.5) / (len(self.truth) + 1)
+        count = self._count_labels(slice(None))
         error = np.sqrt(labelled * (1 - labelled) * (1 / count + 1 / len(free)))
         for n in np.flatnonzero(abs(expit(odds).mean(0) - labelled) > CLEAR_ERRORS * error):
             likelihoods = _both(expit(odds[:, n] - logit(labelled[n])))
