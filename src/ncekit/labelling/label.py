@@ -46,7 +46,7 @@ class LabelResult:
     """What `label` found and made."""
 
     metric: str
-    """"accuracy" or "average_precision", from 0 to 1, or "r2"."""
+    """"accuracy", "average_precision" or "mean_average_precision", from 0 to 1, or "r2"."""
     value: float | None
     """The accuracy to expect on the unlabelled items, or else the score on held-out labels.
 

@@ -34,7 +34,7 @@ class ProbeResult:
     """
 
     metric: str
-    """"accuracy" or "average_precision", from 0 to 1, or "r2"."""
+    """"accuracy", "average_precision" or "mean_average_precision", from 0 to 1, or "r2"."""
     value: float
     interval: tuple[float, float]
     """95%, with recordings or groups as the independent draws."""
