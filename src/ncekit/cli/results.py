@@ -229,7 +229,7 @@ def _evaluation(probe: Evaluation) -> Text:
         rows = [[name, *map(probe.show, values)] for name, values in curve.values.items()]
         yield Grid([[title, *(f"{n:,}" for n in curve.labels)], *rows], "<>")
     if detection := probe.detection:
-        yield from (_class_scores(detection.classes), detection.describe())
+        yield from (_class_scores(detection.classes), detection.describe(), "")
         forms = {"one threshold for all": "g", "marks found": ".0%", "false alarms an hour": ",.1f"}
         choices = zip(forms.items(), *detection.choices(), strict=True)
         yield Grid(
