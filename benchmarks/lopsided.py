@@ -170,8 +170,7 @@ def intervals(folder: Path, name: str, options: dict[str, Any], draws: int) -> N
             learner = Learner(examples, encoder.modality)
             graphs = Graphs(lambda: pool, slice(None), len(names), len(x))
             vars(graphs)["whole"] = graph  # It depends on no label, so it is built once.
-            fit = encoder.head_fit(False, None)
-            variants = learner.variants_of(encoder.parts()[0], x[rows], fit, graphs)
+            variants = learner.with_data(learner.layers(encoder, x[rows])[0], graphs)
             chosen = choose_variant(learner, variants)
             fitted, held_out = learner.calibrated(chosen.kept)
             said = assess(learner, chosen, fitted, held_out, truth[rows], sizes[rows])

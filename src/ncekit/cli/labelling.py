@@ -67,7 +67,7 @@ def label(
     labels: Annotated[Path | None, Parameter(help=flags.LABELS)] = None,
     classes: str | None = None,
     target: str | None = None,
-    minutes: float = 1.0,
+    minutes: float | None = None,
     pretrained: str | None = None,
     no_pretrained: bool = False,
     layer: int | None = None,
@@ -94,7 +94,7 @@ def label(
         classes: For text, the classes' names or short descriptions, with commas between them.
             They need no labels. Each may be NAME=DESCRIPTION.
         target: The column to predict. Default: label, or else the only one that it can be.
-        minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
+        minutes: The time to spend on training, or 0 for none. Default: 1, where it could help.
         pretrained: The model to try in place of the usual one, as hf:NAME or onnx:FILE.
         no_pretrained: Try no pretrained model, and so download nothing.
         layer: The pretrained model's layer. Default: the labels choose.

@@ -9,7 +9,7 @@ from ncekit.data.units import Keep, PerPrediction
 from ncekit.evaluation.detection import Detection, Exhibit
 from ncekit.evaluation.intervals import Estimate
 from ncekit.evaluation.maps import Map
-from ncekit.outputs.drawing import Axes, chart, colours_of, shortened
+from ncekit.outputs.drawing import LinePlot, colours_of
 from ncekit.outputs.metrics import Metrics, duration
 from ncekit.outputs.verdict import Run, Verdict
 from ncekit.settings import Features
@@ -295,23 +295,14 @@ class Evaluation:
             )
         return [" and ".join(group) for group in groups]
 
-    @chart
-    def curve_chart(self, axes: Axes) -> None:
-        """Plot each kind of features' score against the number of labels."""
+    def curve_plot(self) -> LinePlot:
+        """Lay out each kind of features' score against the number of labels."""
         assert self.curve
-        sizes, colours = self.curve.labels, colours_of(self.scores)
-        for name, values in self.curve.values.items():
-            axes.plot(sizes, values, "o-", color=colours[name], label=shortened(name, 24))
-        axes.set_xscale("log")
-        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-        axes.minorticks_off()
-        if self.metric == "accuracy":
-            axes.set(xlabel="labels for each class", ylabel="accuracy")
-            axes.locator_params(axis="y", steps=[1, 2, 5, 10])
-            axes.yaxis.set_major_formatter("{x:.0%}")
-        else:
-            axes.set(xlabel="labels", ylabel=self.title, ylim=(max(-1, axes.get_ylim()[0]), 1.02))
-        axes.legend()
+        colours, form = colours_of(self.scores), ".0%" if self.metric == "accuracy" else "g"
+        lines = [
+            (name, colours[name], [max(-1, y) for y in x]) for name, x in self.curve.values.items()
+        ]
+        return LinePlot.of(self.curve.labels, lines, form)
 
 
 @dataclass

@@ -101,7 +101,10 @@ class DetectionTask:
         """Count the groups. Detectors train for too long to be tried on each split."""
         return float(len(np.unique(self.timeline.units)))
 
-    def best(self, candidate: Candidate) -> Procedure[Detector]:
+    def trials(self, candidates: Mapping[str, Candidate]) -> dict[str, Procedure[Detector]]:
+        return {name: self._best(candidate) for name, candidate in candidates.items()}
+
+    def _best(self, candidate: Candidate) -> Procedure[Detector]:
         """Choose the layer with the quick head, which scores windows, and then choose the head."""
         encoder = of_sequences(candidate.encoder, "--background")
         encoder = encoder.resolving(self.marks.window, self.marks.band)

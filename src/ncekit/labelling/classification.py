@@ -1,6 +1,6 @@
 """The task of `select` for labels of items, windows or frames: classification, or regression."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -13,7 +13,7 @@ from ncekit.data.labels.examples import make_examples, unit_to_predict
 from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import MAX_CLASSES
 from ncekit.data.units import Unit
-from ncekit.encoders.base import Encoder
+from ncekit.encoders.base import Encoder, Part
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.maps import make_map
@@ -24,7 +24,7 @@ from ncekit.labelling.assessment import assess, draw_pool
 from ncekit.labelling.familiarity import Familiarity
 from ncekit.labelling.head import Head
 from ncekit.labelling.learner import FeatureVariant, Learner
-from ncekit.labelling.propagation import VALIDATION_ROWS, Pool
+from ncekit.labelling.propagation import VALIDATION_ROWS, Graphs, Pool
 from ncekit.labelling.task import QUICK_ROWS, Candidate, Procedure, choose_variant
 from ncekit.labelling.validation import HeldOut
 from ncekit.labelling.zero_shot import NamedClasses, name_features
@@ -49,27 +49,61 @@ class Classification(Learner):
         self._check(examples.values)
         super().__init__(examples, modality, labels.regression, question.group, must_score)
         self._predicted, self._has_unlabelled = cache(self._predict), bool(first.unlabelled)
+        self._draws_map = must_score  # The report of a probe shows one, and that of label none.
         self._has_sizes = self._unit_of(first.encoder).per == "item"  # Windows are all alike.
 
     def leniency(self, candidates: Collection[Candidate]) -> float:
         """Return the best score of the candidates, each in its default form."""
         folds = self.test.bounded(QUICK_ROWS, QUICK_ROWS)
-        defaults = (self.variants(x.encoder, self._features(x), x.given)[0] for x in candidates)
+        defaults = (self.layers(x.encoder, self._features(x), x.given)[0] for x in candidates)
         return max(self.test.score(x.features, x.fit, folds) for x in defaults)
 
-    def best(self, candidate: Candidate) -> Trial:
-        encoder, features = candidate.encoder, self._features(candidate)
-        is_wanted = candidate.unlabelled and not self.regression
-        pool = cache(partial(self._pool, candidate)) if is_wanted else None
-        variants = self.variants(encoder, features, candidate.given, pool)
-        if pool and (names := candidate.names) and self.can_propagate:
-            vectors, rows = name_features(encoder, names, self.skips), pool().rows
-            named = {
-                x.name: NamedClasses(names, vectors[:, x.columns], rows[:, x.columns])
-                for x in encoder.parts()
-            }
-            variants = [replace(x, helping=named[x.part.name].helping) for x in variants]
-        return choose_variant(self, variants)
+    def trials(self, candidates: Mapping[str, Candidate]) -> dict[str, Trial]:
+        """The labels alone come first, and only layers that may yet win run on all the data."""
+        layers = {
+            name: self.layers(x.encoder, self._features(x), x.given)
+            for name, x in candidates.items()
+        }
+        ways = {x: [x] for found in layers.values() for x in found}
+        if self._has_unlabelled and not self.regression:
+            owners = {x: name for name, found in layers.items() for x in found}
+            hopeful = self.hopeful([*ways])
+            pools = {name: cache(partial(self._pool, x)) for name, x in candidates.items()}
+            pool: Callable[[], Pool]
+            for layer in dict.fromkeys([*hopeful, *ways]):
+                candidate, (first, *others) = candidates[name := owners[layer]], layers[name]
+                if layer is not first and {*hopeful} & {first, *others} == {layer}:
+                    # It runs alone, and so no deeper than it must.
+                    candidate = replace(candidate, encoder=layer.part.encoder)
+                    pool, part = partial(self._pool, candidate), candidate.encoder.parts()[0]
+                else:
+                    pool, part = pools[name], layer.part
+                ways[layer] = self._ways(layer, candidate, part, pool, layer in hopeful)
+        return {
+            name: choose_variant(self, [way for x in found for way in ways[x]])
+            for name, found in layers.items()
+        }
+
+    def _ways(
+        self,
+        layer: FeatureVariant,
+        candidate: Candidate,
+        part: Part,
+        pool: Callable[[], Pool],
+        is_hopeful: bool,
+    ) -> list[FeatureVariant]:
+        """List the ways to use a layer, which is this `part` of the candidate and its pool."""
+        encoder = candidate.encoder
+        width = layer.features.shape[1] * encoder.width // part.encoder.width
+        graphs = Graphs(pool, part.in_rows(encoder.width, width), self.classes)
+        if not is_hopeful:
+            return [replace(layer, graphs=graphs)]
+        ways = self.with_data(layer, graphs)
+        if (names := candidate.names) and self.can_propagate:
+            vectors = name_features(encoder, names, self.skips)[:, part.columns]
+            helping = NamedClasses(names, vectors, graphs.rows).helping
+            return [replace(x, helping=helping) for x in ways]
+        return ways
 
     def evaluate(
         self, trials: Mapping[str, Trial], titles: dict[str, str], kept: str, chosen: Trial
@@ -106,7 +140,7 @@ class Classification(Learner):
             scores=scores,
             leads={name: test.lead(predictions[first], predictions[name]) for name in others},
             curve=Curve([*sizes, test.labels_a_class], points),
-            map=make_map(trials[first].kept.features, colours),
+            map=make_map(trials[first].kept.features, colours) if self._draws_map else None,
             score=test.estimate(said),
             confusion=test.confusion(said),
         )

@@ -31,7 +31,7 @@ from ncekit.encoders.opening import classic_encoder, open_encoder
 from ncekit.encoders.settings import SourceOptions
 from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
-from ncekit.evaluation.scores import CLASSIC, TRAINED, Question
+from ncekit.evaluation.scores import CLASSIC, TRAINED, Evaluation, Question
 from ncekit.labelling.selection import make_candidates, make_task
 from ncekit.labelling.task import Candidate
 from ncekit.outputs.files import same_files
@@ -41,6 +41,8 @@ from ncekit.settings import names_of
 
 # Stretches count as clips of one length if their quartiles are within this ratio.
 SAME_LENGTH = 1.1
+# The score beyond which no other source could show that it is better.
+SOLVED = 0.97
 # Passes over the text, after which word vectors gain little.
 EPOCHS = 20
 
@@ -256,11 +258,27 @@ class Sources:
         }
 
     @property
+    def has_pretrained(self) -> bool:
+        return any(name.startswith(catalogue.PRETRAINED) for name in self.leading | self.trailing)
+
+    @property
     def lacks_pretrained(self) -> bool:
         """Whether a pretrained model suits the data, and isn't among the sources."""
-        names = self.leading | self.trailing
-        is_tried = any(name.startswith(catalogue.PRETRAINED) for name in names)
-        return bool(self.inputs.modality.PRETRAINED) and not is_tried
+        return bool(self.inputs.modality.PRETRAINED) and not self.has_pretrained
+
+    def could_gain(self, evaluation: Evaluation) -> bool:
+        """Whether a network that is trained on the data might beat the sources so far.
+
+        It seldom beats a pretrained model, unless that suits the data no better than classic
+        features do. If it can't, a note says so.
+        """
+        scores = {name: x.value for name, x in evaluation.scores.items()}
+        if scores and (best := max(scores.values())) < SOLVED and scores[CLASSIC] == best:
+            return True
+        self.notes.append(
+            "No network was trained, as one seldom does better here. To try, add --minutes 1."
+        )
+        return False
 
     def _warn(self, note: str) -> None:
         self.notes.append(note)

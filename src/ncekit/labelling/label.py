@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,6 +38,7 @@ from ncekit.training.hardware import choose_device
 from ncekit.training.settings import RunSettings
 
 CLASSIFIER, PREDICTIONS, REPORT = LABEL_OUTPUT
+MINUTES = 1.0
 MANIFEST = ".ncekit-label.json"
 """A hidden file that marks a folder as an output, and lists what a later run replaces."""
 
@@ -93,7 +95,7 @@ def label(
     *,
     classes: str | Sequence[str] | None = None,
     output: PathLike | None = None,
-    minutes: float = 1.0,
+    minutes: float | None = None,
     pretrained: str | None = None,
     no_pretrained: bool = False,
     layer: int | None = None,
@@ -128,7 +130,8 @@ def label(
         output: A folder for `classifier/`, `predictions.csv` and `report.html`. Without one,
             they are only in the result. It may also get `check.csv`, random items to label, and
             a later run reads the labels that are put there.
-        minutes: The most to spend on training, or 0 for none. A pretrained model's time is extra.
+        minutes: The time to spend on training a network, or 0 for none. Default: 1, but only if
+            there is no pretrained model, or classic features do as well as it.
         pretrained: The model to try in place of the usual one, as "hf:NAME" or "onnx:FILE".
         no_pretrained: Try no pretrained model, and so download nothing.
         layer: The pretrained model's layer. Default: the labels choose.
@@ -158,7 +161,7 @@ def label(
         >>> result = label("recordings", "labels.csv", "word", output="labelled")  # doctest: +SKIP
         >>> print(result.summary)  # doctest: +SKIP
     """
-    check("minutes", minutes, Annotated[float, Between(0)])
+    check("minutes", minutes, Annotated[float, Between(0)] | None)
     check("per", per, Per | None)
     check("pretrained", pretrained, str | None)
     if pretrained is not None and (
@@ -209,18 +212,22 @@ def label(
 
         sources = Sources(inputs, device)
         sources.add_pretrained(not no_pretrained, pretrained, layer)
-        sources.add_trained(minutes, seed, strict, can_compare)
+        if not (waits := minutes is None and sources.has_pretrained):
+            sources.add_trained(MINUTES if minutes is None else minutes, seed, strict, can_compare)
         sources.add_untrained()
-        candidates = sources.candidates()
-        selected = select(
-            candidates,
-            inputs.labels,
-            question,
-            unit,
+        choose = partial(
+            select,
+            labels=inputs.labels,
+            question=question,
+            unit=unit,
             find_group=not no_group,
             calibrate=True,
             must_score=False,
         )
+        selected = choose(candidates := sources.candidates())
+        if waits and sources.could_gain(selected.evaluation):
+            sources.add_trained(MINUTES, seed, strict, can_compare)
+            selected = choose(candidates := sources.candidates())
 
         # The classifier's folder holds no samples, as it may be shared. Only report.html does.
         encoder = replace(selected.encoder, metrics=selected.encoder.metrics.shareable())

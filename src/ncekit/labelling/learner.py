@@ -3,7 +3,7 @@
 It knows no file and runs no encoder, so `select`, `suggest` and `review` all share it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -15,18 +15,19 @@ from scipy.special import softmax
 from ncekit.data.labels.coverage import UNLABELLED
 from ncekit.data.labels.examples import Examples
 from ncekit.data.modality import Modality
-from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.base import Encoder
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Fit
 from ncekit.evaluation.shares import likeliest_shares
 from ncekit.evaluation.splits import Split, make_split
-from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, Graph, Graphs, Pool
-from ncekit.labelling.task import QUICK_ROWS, Variant
+from ncekit.labelling.propagation import MIN_ROWS_A_CLASS, Graph, Graphs
+from ncekit.labelling.task import QUICK_ROWS, Variant, find_leads, pick
 from ncekit.labelling.validation import (
     UNKNOWN,
     Calibrated,
     CrossValidation,
+    Folds,
     HeldOut,
     cautious_temperature,
     class_scores,
@@ -40,6 +41,8 @@ TESTED_ROWS = 1500
 """The rows that are enough to validate on."""
 FEW_LABELS, MANY_LABELS = 20, 50
 """In the median class: up to the first, propagation is the default, and to the second tried."""
+BEHIND = 1.0
+"""The standard errors by which a layer may trail, and still be tried with unlabelled data."""
 HALF_SHIFT, PULL, SHARE_ROWS = 20, 0.03, 10_000
 """With so many labels in the median class, predictions move halfway to the estimated shares."""
 
@@ -100,48 +103,64 @@ class Learner:
             self.test = CrossValidation(examples, Split([], examples.recording, ""), regression)
         self.folds, self.classes = len(self.test.split.folds), len(self.test.names)
         self.least_margin = CAUTION / self.test.count_labels() ** 0.5
-        self._inner, self._validated = cache(self._split_again), cache(self._validate)
-        self._scores_of_all, self._fitted = cache(self._score_all), cache(self._fit_all)
-        self._default: FeatureVariant | None = None
+        self._inner, self._fitted = cache(self._split_again), cache(self._fit_all)
+        self._weights: Array | None = None
+        self._held_out = dict[Hashable, tuple[Array, FeatureVariant]]()
 
     @property
     def can_propagate(self) -> bool:
         """Whether unlabelled data could add to these labels."""
         return not self.regression and self._median_labels <= MANY_LABELS
 
-    def variants(
-        self,
-        encoder: Encoder,
-        features: Any,
-        given: Fit | None = None,
-        pool: Callable[[], Pool] | None = None,
+    def layers(
+        self, encoder: Encoder, features: Any, given: Fit | None = None
     ) -> list[FeatureVariant]:
-        """List the ways to use each of an encoder's layers, with the default first."""
-        variants = []
-        for part in encoder.parts():
-            columns = part.in_rows(encoder.width, features.shape[1])
-            fit = part.encoder.head_fit(self.regression, given)
-            graphs = Graphs(pool, columns, self.classes) if pool else None
-            variants += self.variants_of(part, features[:, columns], fit, graphs)
-        return variants
+        """List an encoder's layers, each learning from the labels alone, with the default first."""
+        return [
+            FeatureVariant(
+                part,
+                features[:, part.in_rows(encoder.width, features.shape[1])],
+                part.encoder.head_fit(self.regression, given),
+            )
+            for part in encoder.parts()
+        ]
 
-    def variants_of(
-        self, part: Part, features: Any, fit: Fit, graphs: Graphs | None
-    ) -> list[FeatureVariant]:
-        """List the ways to use one layer, with the default first."""
-        variants = [plain := FeatureVariant(part, features, fit, graphs)]
-        if graphs and self.can_propagate and graphs.pool.is_enough(self.classes):
+    def hopeful(self, layers: Sequence[FeatureVariant]) -> list[FeatureVariant]:
+        """Keep the layer that the labels alone pick, and those that the data might put ahead."""
+        fold = 0 if self.folds == 1 else None
+        leader = pick(self, layers, fold) or layers[0]
+        ordered = [leader, *(x for x in layers if x is not leader)]
+        if (leads := find_leads(self, ordered, fold, quick=True)) is None:
+            return ordered
+        return [x for x, y in zip(ordered, leads, strict=True) if y.value >= -BEHIND * y.error]
+
+    def with_data(self, layer: FeatureVariant, graphs: Graphs) -> list[FeatureVariant]:
+        """List the ways to use a layer beside unlabelled data, with the default first.
+
+        The first layer that is given here also estimates the shares that weigh validation.
+        """
+        variants, part = [plain := replace(layer, graphs=graphs)], layer.part
+        if self.can_propagate and graphs.pool.is_enough(self.classes):
             # Sparse rows are neighbours by chance words, which blurs a rare class.
             is_default = self._median_labels <= FEW_LABELS and not part.encoder.is_sparse
             variants.insert(not is_default, replace(plain, propagates=True))
-        self._default = self._default or variants[0]
+        if self._weights is None:
+            self._weights = self._weigh(variants[0])
         return variants
 
     def validate(self, variant: FeatureVariant, fold: int | None, quick: bool) -> Array | None:
-        if self._median_labels < MIN_TO_CHOOSE or self._inner(fold) is None:
+        if self._median_labels < MIN_TO_CHOOSE or (inner := self._inner(fold)) is None:
             return None
-        count = len(self._training(fold))
-        return self._validated(variant, fold, min(count, QUICK_ROWS) if quick else count)
+        count = len(rows := self._training(fold))
+        folds = inner.bounded(min(count, QUICK_ROWS) if quick else count, TESTED_ROWS)
+        if fold is None and count <= TESTED_ROWS and not self.regression:
+            said = self._scores_of_all(variant, variant.quick_fit)  # Calibration needs these too.
+        else:
+            said = self._said(variant, variant.quick_fit, fold, folds)
+        if self.regression:
+            return inner.bootstrap(*inner.gains(said, folds), folds)
+        weights = np.ones(count) if self._weights is None else self._weights[rows]
+        return inner.bootstrap(*inner.brier_gains(said, folds, weights), folds)
 
     def calibrated(self, variant: FeatureVariant) -> tuple[Calibrated, HeldOut | None]:
         """Fit all the examples, at the temperature that their held-out scores bear out."""
@@ -198,10 +217,9 @@ class Learner:
     def _label_shares(self) -> Array:
         return np.bincount(self.test.classes) / len(self.test.classes)
 
-    @cached_property
-    def _weights(self) -> Array:
+    def _weigh(self, default: FeatureVariant) -> Array:
         """Weigh each example halfway between its class's share of the labels and of the data."""
-        if not (default := self._default) or (rows := self._unlabelled(default)) is None:
+        if (rows := self._unlabelled(default)) is None:
             return np.ones(len(self.test.classes))
         said = self._fitted(default, default.quick_fit).predict(rows)
         counts = np.bincount(self.test.names.searchsorted(said), minlength=self.classes) + 1
@@ -215,26 +233,20 @@ class Learner:
         rows = graphs.rows if graphs and graphs.pool.size else variant.features
         return cautious_temperature(class_scores(fitted, rows, self.test.names))
 
-    def _validate(self, variant: FeatureVariant, fold: int | None, trained: int) -> Array:
-        inner, fit = self._inner(fold), variant.quick_fit
-        assert inner
-        features, folds = (
-            variant.features[self._training(fold)],
-            inner.bounded(trained, TESTED_ROWS),
-        )
-        if self.regression:
-            return inner.bootstrap(*inner.gains(inner.predict(features, fit, folds), folds), folds)
-        if fold is None and len(inner.tested) <= TESTED_ROWS:  # Calibration needs the same fits.
-            scores = self._scores_of_all(variant, fit)
-        else:
-            scores = inner.class_scores(features, fit, folds)
-        weights = self._weights[self._training(fold)]
-        return inner.bootstrap(*inner.brier_gains(scores, folds, weights), folds)
-
-    def _score_all(self, variant: FeatureVariant, fit: Fit) -> Array:
+    def _scores_of_all(self, variant: FeatureVariant, fit: Fit) -> Array:
         inner = self._inner(None)
         assert inner
-        return inner.class_scores(variant.features, fit, inner.split.folds)
+        return self._said(variant, fit, None, inner.split.folds)
+
+    def _said(self, variant: FeatureVariant, fit: Fit, fold: int | None, folds: Folds) -> Array:
+        """Score or predict some inner folds' test rows. A layer's variants share the work."""
+        inner, sizes = self._inner(fold), tuple((len(x), len(y)) for x, y in folds)
+        assert inner
+        if (key := (id(variant.features), fit, fold, sizes)) not in self._held_out:
+            say = inner.predict if self.regression else inner.class_scores
+            said = say(variant.features[self._training(fold)], fit, folds)
+            self._held_out[key] = said, variant  # It keeps the features, and so their id.
+        return self._held_out[key][0]
 
     def _training(self, fold: int | None) -> Array:
         return np.arange(len(self.test.classes)) if fold is None else self.test.split.folds[fold][0]

@@ -80,8 +80,8 @@ class MultiLabelTask:
         folds = self._thinned(self.split.folds)
         return max(float(self._precisions(x, folds)[0]) for x in defaults)
 
-    def best(self, candidate: Candidate) -> Trial:
-        return choose_variant(self, self._layers(candidate))
+    def trials(self, candidates: Mapping[str, Candidate]) -> dict[str, Trial]:
+        return {name: choose_variant(self, self._layers(x)) for name, x in candidates.items()}
 
     def validate(self, variant: Layer, fold: int | None, quick: bool) -> Array | None:
         return self._validated(variant, fold)

@@ -21,7 +21,7 @@ from ncekit.data.labels.examples import Examples
 from ncekit.data.labels.table import MIN_SAMPLE
 from ncekit.evaluation.intervals import Array, Estimate, proportion
 from ncekit.evaluation.linear import Fit, logistic
-from ncekit.labelling.learner import Learner
+from ncekit.labelling.learner import FeatureVariant, Learner
 from ncekit.labelling.propagation import Axes, Graphs, Pool
 from ncekit.labelling.task import pick
 from ncekit.labelling.validation import HeldOut
@@ -79,7 +79,9 @@ class Guesser:
         # Every label is held out in turn. Only the accuracy is kept to the random ones.
         learner = Learner(replace(examples, sampled=None), items.modality)
         rows = items.rows[examples.source]
-        variants = learner.variants_of(part, rows, self._fit(len(examples.values)), self._graphs)
+        variants = learner.with_data(
+            FeatureVariant(part, rows, self._fit(len(examples.values))), self._graphs
+        )
         chosen = pick(learner, variants) or variants[0]
         fitted, held_out = learner.calibrated(chosen)
         if chosen is not variants[0]:  # Its score chose it, and so would flatter it.

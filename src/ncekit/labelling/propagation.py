@@ -21,6 +21,7 @@ from scipy.special import softmax
 
 from ncekit.data.frames import RowSample
 from ncekit.data.labels.coverage import UNLABELLED
+from ncekit.evaluation.axes import principal_axes
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear, logistic, standardisation
 from ncekit.evaluation.shares import likeliest_shares
@@ -305,15 +306,13 @@ def _gram(points: Array) -> Array:
 
 def _principal_axes(rows: Any) -> tuple[Array, Array]:
     """Return a projection and an offset to subtract. Sparse rows keep their own scales."""
-    from sklearn.utils.extmath import randomized_svd
-
     sample = rows[np.random.default_rng(0).permutation(rows.shape[0])[:AXES_ROWS]]
     mean, scale = np.asarray(sample.mean(0)).ravel(), np.ones(rows.shape[1])
     if isinstance(sample, np.ndarray):
         mean, scale = standardisation(sample)
         sample = ((sample - mean) / scale).astype(np.float32)
     count = min(AXES, rows.shape[1], max(1, rows.shape[0] // 4))
-    projection = (randomized_svd(sample, count, n_iter=2, random_state=0)[2] / scale).T
+    projection = (principal_axes(sample, count)[0] / scale).T
     return np.ascontiguousarray(projection, np.float32), (mean @ projection).astype(np.float32)
 
 

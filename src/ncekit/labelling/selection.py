@@ -77,7 +77,7 @@ def select(
             else:
                 task, scope = make_task(candidates[first], labels, question, unit, must_score), ""
             names = [*candidates] if task.folds else [first]
-            trials = {name: task.best(candidates[name]) for name in names}
+            trials = task.trials({name: candidates[name] for name in names})
             break
     chosen = trials[first] if question.keep == "first" else choose(task, [*trials.values()])
     kept = next(name for name, trial in trials.items() if trial.kept is chosen.kept)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from ncekit.progress import progress, stage
 
 MARGIN = 0.5
 """The standard errors by which an option must lead the default to replace it."""
+HOPE = 1.5
+"""An option that falls short of the margin by more standard errors is tried no further."""
 QUICK_ROWS = 2000
 """The most rows that a fit gets in a quick validation."""
 
@@ -112,8 +114,8 @@ class SelectionTask(Validator[V], Protocol[V]):
     def leniency(self, candidates: Collection[Candidate]) -> float:
         """Tell quickly how easy its split is, beside other splits of the same labels."""
 
-    def best(self, candidate: Candidate) -> Procedure[V]:
-        """Compute the candidate's features, and choose among the ways to use them."""
+    def trials(self, candidates: Mapping[str, Candidate]) -> dict[str, Procedure[V]]:
+        """Compute each candidate's features, and choose among the ways to use them."""
 
     def evaluate(
         self,
@@ -154,8 +156,11 @@ def choose(
 
     The first option is the default, and is kept wherever the labels are too few to validate.
     """
-    default = options[0]
-    if len(options) == 1:
+    default, *rivals = options
+    # Tried within every fold, a rival that is far behind on all the rows would lose in each.
+    if task.folds > 1 and (leads := find_leads(task, [x.kept for x in options], None, quick)):
+        rivals = [x for x, y in zip(rivals, leads[1:], strict=True) if y.is_near(task, HOPE)]
+    if len(options := [default, *rivals]) == 1:
         return default
     # After cross-validation, every row is a training row of the classifier.
     decisions = [0] if task.folds == 1 else [*range(task.folds), None]
@@ -185,8 +190,32 @@ def pick(
     It validates within one fold's training rows, or within all rows, and returns None if they are
     too few.
     """
+    if (leads := find_leads(task, variants, fold, quick, report)) is None:
+        return None
+    return variants[int(np.argmax([x.value if x.is_near(task, 0) else 0 for x in leads]))]
+
+
+class Lead(NamedTuple):
+    """By how much one variant's score leads another's, and the standard error of that."""
+
+    value: float
+    error: float
+
+    def is_near(self, task: Validator[Any], slack: float) -> bool:
+        """Whether it clears the task's margin, but for so many standard errors."""
+        return self.value > (max(MARGIN, task.least_margin) - slack) * self.error
+
+
+def find_leads(
+    task: Validator[V],
+    variants: Sequence[V],
+    fold: int | None,
+    quick: bool,
+    report: Callable[[float], None] = lambda share: None,
+) -> list[Lead] | None:
+    """Give each variant's lead over the first, or None if the labels are too few to tell."""
     if len(variants) == 1:
-        return variants[0]
+        return [Lead(0, 0)]
     scores = []
     for variant in variants:
         if (score := task.validate(variant, fold, quick)) is None:
@@ -194,5 +223,4 @@ def pick(
         scores.append(score)
         report(len(scores) / len(variants))
     leads = np.array(scores) - scores[0]
-    is_clear = leads[:, 0] > max(MARGIN, task.least_margin) * np.nanstd(leads, axis=1)
-    return variants[int(np.where(is_clear, leads[:, 0], 0).argmax())]
+    return list(map(Lead, leads[:, 0].tolist(), np.nanstd(leads, axis=1).tolist()))

@@ -329,5 +329,5 @@ def _choose_layer(
     if len(set(examples.values)) < 2:
         return parts[0]
     learner = Learner(replace(examples, sampled=None), modality)
-    variants = learner.variants(encoder, items.rows[examples.source])
+    variants = learner.layers(encoder, items.rows[examples.source])
     return (pick(learner, variants) or variants[0]).part

@@ -4,13 +4,14 @@ Each chart lives with the record that it draws. matplotlib is imported only when
 """
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from markupsafe import Markup
 
@@ -98,6 +99,36 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     """Give the baselines their usual colours, and other sources the rest of the palette."""
     others = cycle(PALETTE[2:])
     return {name: BASELINES.get(name) or next(others) for name in names}
+
+
+class LinePlot(NamedTuple):
+    """Lines over a logarithmic axis, for a page to draw. All places run from 0 to 1."""
+
+    places: dict[str, float]
+    heights: dict[str, float]
+    """The two axes' ticks."""
+    lines: list[tuple[str, str, list[tuple[float, float]]]]
+    """Each one's name, colour and points."""
+
+    @classmethod
+    def of(cls, sizes: list[int], lines: list[tuple[str, str, list[float]]], form: str) -> Self:
+        values = [y for *_, ys in lines for y in ys]
+        step = next(
+            x for x in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if max(values) - min(values) < 5 * x
+        )
+        first = math.floor(min(values) / step)
+        count = max(1, math.ceil(max(values) / step) - first)
+        logs = [math.log(max(x, 1) / max(sizes[0], 1)) for x in sizes]
+        places = [round(x / (logs[-1] or 1), 3) for x in logs]
+        heights = {format((first + n) * step, form): n / count for n in range(count + 1)}
+
+        def points(ys: list[float]) -> list[tuple[float, float]]:
+            return [
+                (x, round((y / step - first) / count, 3)) for x, y in zip(places, ys, strict=True)
+            ]
+
+        drawn = [(shortened(name, 56), colour, points(ys)) for name, colour, ys in lines]
+        return cls({f"{x:,}": y for x, y in zip(sizes, places, strict=True)}, heights, drawn)
 
 
 def _inline_svg(draw: Callable[[Axes], None]) -> Markup:

@@ -13,7 +13,7 @@ from sounds import write
 from stored import STORED
 
 import ncekit
-from ncekit.outputs.drawing import GREY, chart
+from ncekit.outputs.drawing import GREY, LinePlot, chart
 
 SOURCE = Path(ncekit.__file__).parent
 
@@ -81,7 +81,14 @@ def test_a_chart_is_drawn_with_data_and_labels_and_reaches_its_page(drawn, name)
 
 def test_every_drawing_in_the_pages_is_from_a_chart_that_was_found(drawn):
     drawings, pages = drawn
-    assert pages.count("<svg") == sum(map(len, drawings.values())) > 0
+    assert pages.count("<svg xmlns") == sum(map(len, drawings.values())) > 0
+
+
+def test_a_learning_curve_puts_its_points_where_its_axes_say():
+    plot = LinePlot.of([1, 10, 100], [("a", "red", [0.5, 0.62, 0.9])], ".0%")
+    assert plot.places == {"1": 0, "10": 0.5, "100": 1}
+    assert (plot.heights["50%"], plot.heights["70%"], plot.heights["90%"]) == (0, 0.5, 1)
+    assert plot.lines == [("a", "red", [(0, 0), (0.5, 0.3), (1, 1)])]
 
 
 @pytest.mark.parametrize(
