@@ -59,12 +59,14 @@ def test_the_features_are_the_hidden_units_of_two_blocks(tiny, tmp_path, kept, r
     got = np.load(tmp_path / "frames.npz")["embedding"]
     encoder = transformers.AutoModel.from_pretrained(tiny("whisper")).encoder.eval()
     for block in encoder.layers[:2]:
-        block.activation_fn.register_forward_hook(lambda _, __, x: units.append(x[0, 10:70]))
+        block.activation_fn.register_forward_hook(lambda _, __, x: units.append(x[0]))
     heard = np.pad(clip, (3200, 9600))  # Taken to be at 16 kHz, which is half speed.
     mel = transformers.WhisperFeatureExtractor()(heard, sampling_rate=16_000, padding="longest")
     with torch.no_grad():
         encoder(torch.tensor(np.array(mel.input_features)))
-    np.testing.assert_allclose(got, torch.cat(units, 1)[1::2], atol=5e-3)
+    squashed = np.tanh(2 * torch.cat(units, 1).numpy())
+    expected = [squashed[n - 4 : n + 5].mean(0) for n in range(11, 70, 2)]
+    np.testing.assert_allclose(got, expected, atol=5e-3)
 
 
 def test_a_search_of_ultrasound_gives_the_recordings_own_times(tiny, tmp_path):

@@ -32,6 +32,7 @@ from ncekit.errors import InputError, warn
 SORTED_SECONDS, BATCH_SECONDS = 200, 24
 SPEECH_HZ = 2000
 """Nine tenths of the energy of speech lie below it."""
+SMOOTHED_FRAMES = 9
 EARLY_LAYERS = (1, 2)
 """Their hidden units answer to shapes in the spectrum. Later ones keep only what words need."""
 
@@ -198,11 +199,18 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
             samples = samples - samples.mean(1, keepdim=True)
             samples = self.form.peak * nn.functional.normalize(samples, torch.inf)
         layers = self.network(nn.functional.pad(samples, (0, self.form.overhang)))
+        layers = list(map(_steadied, layers)) if self.card.hidden_units else layers
         halves = 2 * torch.arange(count) + 1
         # A graph may give one vector for a window, or frames of its own length.
         layers = [x.mean(2) if x.ndim == 4 and self.form.averages_bands else x for x in layers]
         layers = [x.reshape(len(x), -1, x.shape[-1]) for x in layers]
         return torch.cat([x[:, halves * x.shape[1] // (2 * count)] for x in layers], 2).numpy()
+
+
+def _steadied(units: torch.Tensor) -> torch.Tensor:
+    """Squash (batch, frames, units) and smooth them, so that a call outweighs a click."""
+    squashed, count = (2 * units).tanh().transpose(1, 2), SMOOTHED_FRAMES
+    return nn.functional.avg_pool1d(squashed, count, 1, count // 2, False, False).transpose(1, 2)
 
 
 def _slowed(network: PretrainedNetwork, times: int) -> PretrainedNetwork:
