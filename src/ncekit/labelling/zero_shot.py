@@ -31,7 +31,7 @@ NAME_WEIGHT, SHARE_WEIGHT = 0.4, 0.25
 """In a class's score: that of its name against its lines' mean, and that of its log share."""
 MIN_EVIDENCE = 2
 """The standard errors by which the labels' own names must beat chance, to be learned from."""
-MIN_RATIO = 0.85
+MIN_RATIO = 0.8
 """Of the labels' accuracy. Names that do worse would pull the classifier down."""
 
 
