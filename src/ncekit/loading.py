@@ -1,9 +1,7 @@
 """Opening a model folder of any kind."""
 
 from pathlib import Path
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from ncekit import catalogue
 from ncekit.encoders.opening import (
@@ -15,6 +13,9 @@ from ncekit.labelling.classifier import restore_classifier
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 
+if TYPE_CHECKING:
+    from torch import nn
+
 CLASSIC = "encoders.transformer:Classic"
 
 
@@ -22,9 +23,9 @@ def load(
     path: PathLike,
     *,
     device: str = "auto",
-    encoder: nn.Module | None = None,
-    context: nn.Module | None = None,
-    predictor: nn.Module | None = None,
+    encoder: "nn.Module | None" = None,
+    context: "nn.Module | None" = None,
+    predictor: "nn.Module | None" = None,
     layer: int | None = None,
     source_rate: float | None = None,
     source_window: float | None = None,
@@ -45,7 +46,7 @@ def load(
     return restore(folder.read(Path(path)), device, **modules)
 
 
-def restore(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Any:
+def restore(stored: folder.StoredModel, device: str, **modules: Any) -> Any:
     """Restore the model or the classifier that a folder holds."""
     if stored.kind == folder.CLASSIFIER:
         return restore_classifier(stored, device, **modules)

@@ -2,19 +2,20 @@
 
 import os
 import pickle
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
-
-import torch
-import torch.distributed as dist
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ncekit.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 T = TypeVar("T")
 # One process may still be reading long after another has finished.
@@ -40,27 +41,32 @@ class ProcessGroup:
         """Return each process's value, in order of rank."""
         values = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            _distributed().all_gather_object(values, value)
         return values
 
     def broadcast(self, value: T) -> T:
         """Return the first process's value in every process."""
         values = [value]
         if self.size > 1:
-            dist.broadcast_object_list(values, 0)
+            _distributed().broadcast_object_list(values, 0)
         return values[0]
 
     def maximum(self, *values: float) -> Sequence[float]:
         """Return the maximum of each value over the processes."""
         if self.size == 1:
             return values
+        import torch
+        import torch.distributed as dist
+
         dist.all_reduce(largest := torch.tensor(values, dtype=torch.float64), dist.ReduceOp.MAX)
         return largest.tolist()
 
-    def average(self, tensors: Sequence[Tensor]) -> None:
+    def average(self, tensors: Sequence["Tensor"]) -> None:
         """Replace each tensor by its mean over the processes, in place and in one message."""
         if self.size > 1:
-            dist.all_reduce(flat := torch.cat([x.flatten() for x in tensors]) / self.size)
+            import torch
+
+            _distributed().all_reduce(flat := torch.cat([x.flatten() for x in tensors]) / self.size)
             for x, mean in zip(tensors, flat.split([x.numel() for x in tensors]), strict=True):
                 x.copy_(mean.view_as(x))
 
@@ -79,8 +85,8 @@ class ProcessGroup:
             end = file.tell()
             file.seek(0)
             while file.tell() < end:
-                dist.send_object_list([[pickle.load(file)]], 0)
-        dist.send_object_list([[]], 0)
+                _distributed().send_object_list([[pickle.load(file)]], 0)
+        _distributed().send_object_list([[]], 0)
 
 
 _groups = [ProcessGroup()]
@@ -91,9 +97,21 @@ def current() -> ProcessGroup:
     return _groups[-1]
 
 
+def threads() -> int:
+    """Return how many threads this process may compute in: PyTorch's number, if it is loaded."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return (int(asked) if asked.isdecimal() else 0) or cores or 1
+
+
 @contextmanager
 def joined() -> Iterator[ProcessGroup]:
     """Join the processes that `torchrun` started. In the block, they share out the work."""
+    import torch
+    import torch.distributed as dist
+
     backend = "gloo"
     if gpus := torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
@@ -113,7 +131,12 @@ def joined() -> Iterator[ProcessGroup]:
         dist.destroy_process_group()
 
 
+def _distributed() -> Any:
+    """Only a group of several processes loads PyTorch."""
+    return import_module("torch.distributed")
+
+
 def _receive(rank: int) -> list[Any]:
     box: list[Any] = [None]
-    dist.recv_object_list(box, rank)
+    _distributed().recv_object_list(box, rank)
     return list(box[0])

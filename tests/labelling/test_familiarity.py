@@ -48,10 +48,11 @@ def test_labels_that_are_all_alike_flag_only_what_differs():
 
 
 def test_stored_prototypes_of_the_wrong_shape_are_refused():
-    stored, weights = folder.read(STORED / "format-1/classifier"), fitted(2, np.random).weights()
+    stored = folder.read(STORED / "format-1/classifier")
+    weights = folder.as_arrays(fitted(2, np.random).weights())
     assert Familiarity.restore(stored, 2 * WIDTH) is None
-    assert Familiarity.restore(replace(stored, weights=weights), 2 * WIDTH)
+    assert Familiarity.restore(replace(stored, arrays=weights), 2 * WIDTH)
     for name in weights:
-        for wrong in (weights[name][None], weights[name].sum()):
+        for wrong in (weights[name][None], np.array(weights[name].sum())):
             with pytest.raises(InputError, match="prototypes"):
-                Familiarity.restore(replace(stored, weights=weights | {name: wrong}), 2 * WIDTH)
+                Familiarity.restore(replace(stored, arrays=weights | {name: wrong}), 2 * WIDTH)

@@ -121,10 +121,8 @@ def test_zoned_times_need_no_database_of_zones(tmp_path):
 WITHOUT_PANDAS = """
 import sys
 from pathlib import Path
-from unittest.mock import MagicMock
 
 sys.modules["pandas"] = None
-sys.modules["ncekit.processes"] = MagicMock()  # It imports PyTorch, which takes seconds.
 from ncekit.data.tables import read_table
 
 table = read_table(Path(sys.argv[1]))

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ncekit.data.options import HIGHEST
+from ncekit.data.recordings import Floats, Numbers
+
 
 class Frontend(nn.Module):
     """Maps (samples, *shape) to (frames, width): one frame of `span` samples every `hop`.
@@ -20,6 +23,11 @@ class Frontend(nn.Module):
     width: int
     shape: tuple[int, ...] = ()
     padding = "constant"
+
+    def frames(self, samples: Floats | Numbers) -> Floats:
+        """Apply it to an array."""
+        frames: Floats = self(torch.from_numpy(samples)).numpy()
+        return frames
 
     def trial(self, count: int) -> Tensor:
         """So many samples of noise that swells and fades, at a plausible level."""
@@ -44,7 +52,6 @@ class LogMel(Frontend):
     STACK = 2
     FLOOR = 1e-9  # Above the rounding noise of 16 bits, so that bit depth doesn't show.
     BOTTOM = 20.0
-    TOP = 0.46  # Of the rate. Above this, resamplers and codecs differ.
     # For `vary`: deviations of the pitch in bands, and of the log power's level, tilt and bends.
     SHIFT, GAINS = 2.0, (1.0, 0.5, 0.3, 0.3)
 
@@ -56,7 +63,7 @@ class LogMel(Frontend):
     ) -> None:
         super().__init__()
         rate, most = rate / slowing, 40 if rate <= 24_000 else 64
-        low, high = (x / slowing for x in band) if band else (self.BOTTOM, self.TOP * rate)
+        low, high = (x / slowing for x in band) if band else (self.BOTTOM, HIGHEST * rate)
         self.stride, length = round(rate * 0.010), round(rate * 0.025)
         self.size = 1 << (length - 1).bit_length()
         bands = min(most, self.size // 4)
@@ -139,6 +146,9 @@ class Changes(Frontend):
         """A channel with no values stands at its centre."""
         standard = ((samples - self.centres) / self.scales).float()
         return torch.where(standard.isnan(), 0, standard).clamp(-self.MOST, self.MOST)
+
+    def standardised(self, samples: Floats | Numbers) -> Floats:
+        return self.standardise(torch.from_numpy(samples)).numpy()
 
     def trial(self, count: int) -> Tensor:
         return (super().trial(count) * 10 * self.scales + self.centres).float()

@@ -18,6 +18,8 @@ else:
     Kind = Literal[(*MODALITIES,)]
 MIN_RATE, MAX_AUDIBLE_RATE, MAX_RATE = 1000, 48_000, 768_000
 """Of sound, in Hz."""
+HIGHEST = 0.46
+"""The share of the rate up to which sound is heard. Above it, resamplers and codecs differ."""
 MIN_SIZE, MAX_SIZE = 16, 512
 """Of an image's side, in pixels."""
 DateOrder = Literal["day-first", "month-first", "year-first"]

@@ -10,13 +10,15 @@ import numpy as np
 
 from ncekit.data.copies import Copies
 from ncekit.data.findings import FileFindings, Inspection
-from ncekit.data.frontends import Frontend
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings
 from ncekit.data.recordings import Floats, Numbers, Recording, Skips
 from ncekit.errors import InputError
 from ncekit.outputs.report.previews import Place, Preview, View
 from ncekit.progress import progress
+
+if TYPE_CHECKING:
+    from ncekit.data.frontends import Frontend
 
 MEMORY_FRAMES = 64
 PREVIEW_MEMORIES = 2
@@ -70,7 +72,7 @@ class SequenceModality(Modality):
         raise NotImplementedError
 
     @property
-    def frontend(self) -> Frontend:
+    def frontend(self) -> "Frontend":
         raise NotImplementedError
 
     @property

@@ -1,14 +1,13 @@
 """The `Encoder` type: whatever turns recordings into features, trained or not."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import safetensors.torch
-from torch import nn
 
 from ncekit.data.dataset import Dataset
 from ncekit.data.frames import Block
@@ -19,15 +18,19 @@ from ncekit.data.options import DEFAULT_OPTIONS, TableOptions, given_options
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.text.modality import Text
 from ncekit.data.text.sources import Line
-from ncekit.encoders.export import Exported
 from ncekit.encoders.readouts import Readout
 from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, fit_linear, fit_pretrained
 from ncekit.evaluation.scores import Probed
+from ncekit.outputs import folder
 from ncekit.outputs.output import Output
 from ncekit.settings import Features, check
 from ncekit.training.network import StoredNetwork
-from ncekit.training.task import snapshot
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ncekit.encoders.export import Exported
 
 
 class Part(NamedTuple):
@@ -78,7 +81,7 @@ class Encoder(StoredNetwork):
         return "trained network"
 
     @property
-    def module(self) -> nn.Module:
+    def module(self) -> "nn.Module":
         raise InputError(f"The {self.title} have no PyTorch module.")
 
     @property
@@ -108,7 +111,7 @@ class Encoder(StoredNetwork):
     @property
     def parameters(self) -> int:
         """How many weights it has."""
-        return sum(x.numel() for x in self.weights().values())
+        return sum(math.prod(x.shape) for x in self.weights().values())
 
     def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
         """Time a sample, to tell how long `blocks` would take. It is 0 for a quick encoder."""
@@ -138,7 +141,7 @@ class Encoder(StoredNetwork):
         digest = hashlib.sha256(
             repr((self.INSIDE, self.features, self.layout(), self.words())).encode()
         )
-        digest.update(safetensors.torch.save(snapshot(self.weights())))
+        digest.update(folder.encode_weights(self.weights()))
         return digest.hexdigest()
 
     def head_fit(self, regression: bool, given: Fit | None) -> Fit:
@@ -151,10 +154,10 @@ class Encoder(StoredNetwork):
         self,
         output: Output,
         name: str,
-        layers: Sequence[nn.Module] = (),
+        layers: Sequence["nn.Module"] = (),
         pooling: Readout | None = None,
         **notes: Any,
-    ) -> Exported:
+    ) -> "Exported":
         """Write and check an ONNX file for the encoder, then `pooling` over time, then `layers`.
 
         Its output is called `name`, and `notes` join its metadata.

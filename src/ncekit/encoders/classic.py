@@ -3,22 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
-from torch import nn
-from torch.nn import functional as F
+import numpy as np
+from numpy.typing import NDArray
 
 from ncekit.data.frames import Block, read_blocks
 from ncekit.data.images.modality import CLASSIC_SIDE, Images
 from ncekit.data.kinds import any_sequence
 from ncekit.data.modality import Modality
-from ncekit.data.recordings import Recording, Skips
+from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality, in_time
 from ncekit.encoders.images import ImageEncoder
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Frames(SequenceEncoder):
 
     @property
     def width(self) -> int:
+        import torch
+
         return int(self.reference(torch.zeros(1, self.modality.channels)).shape[1])
 
     def resolving(self, seconds: float, band: tuple[float, float] | None) -> Self:
@@ -56,13 +60,15 @@ class Frames(SequenceEncoder):
         metrics = replace(self.metrics, about=self.metrics.about | base.describe())
         return replace(self, metrics=metrics, base=base)
 
-    def vary(self, features: torch.Tensor, background: torch.Tensor) -> torch.Tensor:
+    def vary(self, features: "Tensor", background: "Tensor") -> "Tensor":
         return features if self.layers() else self.modality.frontend.vary(features, background)
 
-    def layers(self) -> list[nn.Module]:
+    def layers(self) -> list["nn.Module"]:
         return []
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        import torch
+
         runner = self.runner()
         for block in read_blocks(self.modality, recordings, skips, "Embedding"):
             yield block.holding(runner.push(torch.from_numpy(block.values), block.last))
@@ -71,7 +77,7 @@ class Frames(SequenceEncoder):
         return self.base
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         return cls(stored.decode_metrics(ClassicMetrics), stored.section("network", any_sequence()))
 
 
@@ -96,23 +102,33 @@ class Pixels(ImageEncoder):
         return self.images
 
     @property
-    def module(self) -> nn.Module:
-        return _Averages(self.images.size)
+    def width(self) -> int:
+        return 3 * CLASSIC_SIDE**2
+
+    @property
+    def module(self) -> "nn.Module":
+        from ncekit.encoders.tracing import Averages
+
+        return Averages(self._shares)
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """Each pixel's share in each cell along a side, as in adaptive average pooling."""
+        size = self.images.size
+        edges, pixels = np.arange(CLASSIC_SIDE + 1) * size / CLASSIC_SIDE, np.arange(size)[:, None]
+        inside = (np.floor(edges[:-1]) <= pixels) & (pixels < np.ceil(edges[1:]))
+        return np.asarray(inside / inside.sum(0), np.float32)
+
+    def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        def averages(pixels: NDArray[Any]) -> Floats:
+            images = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            return (self._shares.T @ images @ self._shares).reshape(len(images), -1)
+
+        return self.modality.blocks(recordings, skips, averages)
 
     def layout(self) -> Images:
         return self.images
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         return cls(stored.decode_metrics(ClassicMetrics), stored.section("network", Images))
-
-
-class _Averages(nn.Module):
-    """Adaptive average pooling as two matrix products, which ONNX can do at any size."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.shares = nn.Buffer(F.adaptive_avg_pool1d(torch.eye(size), CLASSIC_SIDE))
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return (self.shares.T @ images @ self.shares).flatten(1)

@@ -4,20 +4,22 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from ncekit.data.frames import Block
 from ncekit.data.images.modality import Images
 from ncekit.data.images.sources import Pixels
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.export import Exported, export_images
 from ncekit.encoders.readouts import Readout
 from ncekit.outputs.output import Output
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from ncekit.encoders.export import Exported
 
 PIXELS_AT_ONCE = 1 << 17
 
@@ -43,24 +45,32 @@ class ImageEncoder(Encoder):
         self,
         output: Output,
         name: str,
-        layers: Sequence[nn.Module] = (),
+        layers: Sequence["nn.Module"] = (),
         pooling: Readout | None = None,
         **notes: Any,
-    ) -> Exported:
+    ) -> "Exported":
+        from torch import nn
+
+        from ncekit.encoders.export import export_images
+
         network = nn.Sequential(copy.deepcopy(self.module).cpu(), *layers)
         notes = {key: note for key, note in notes.items() if key != "threshold"}
         return export_images(output, network, self.modality.size, name, notes)
 
 
-def as_tensor(pixels: Pixels) -> torch.Tensor:
+def as_tensor(pixels: Pixels) -> "Tensor":
     """Turn (images, size, size, 3) to (images, 3, size, size), in float32."""
+    import torch
+
     return torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
 
 
-@torch.no_grad()
-def embedded(network: nn.Module, pixels: Pixels | torch.Tensor) -> Floats:
+def embedded(network: "nn.Module", pixels: "Pixels | Tensor") -> Floats:
     """Run the network on a few images at a time, wherever it is."""
+    import torch
+
     images = pixels if isinstance(pixels, torch.Tensor) else as_tensor(pixels)
     pieces = images.split(max(1, PIXELS_AT_ONCE // images.shape[-1] ** 2))
     device = next(network.buffers()).device
-    return torch.cat([network(x.to(device)).cpu() for x in pieces]).numpy()
+    with torch.no_grad():
+        return torch.cat([network(x.to(device)).cpu() for x in pieces]).numpy()

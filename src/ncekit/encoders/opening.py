@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from torch import nn
-
 from ncekit import catalogue
 from ncekit.data.dataset import Dataset
 from ncekit.data.kinds import all_kinds, kind_of
@@ -61,7 +59,7 @@ def classic_encoder(**given: Any) -> Encoder:
     return UnfittedEncoder(ClassicMetrics.of(f"{settings.name} features", {}), settings)
 
 
-def restore_encoder(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Encoder:
+def restore_encoder(stored: folder.StoredModel, device: str, **modules: Any) -> Encoder:
     """Restore the encoder of a model, or the one inside a classifier."""
     if not issubclass(network.class_inside(stored), Encoder):
         inside = catalogue.NETWORKS[stored.inside]
@@ -138,7 +136,7 @@ class UnfittedEncoder(Encoder):
         return self.settings
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         if (settings := stored.section("network", ClassicSettings)).name not in catalogue.sources():
             raise folder.damaged(stored.path / folder.CONFIG, f"{settings.name!r} is unknown here")
         return cls(stored.decode_metrics(ClassicMetrics), settings)

@@ -1,8 +1,6 @@
 """Pooling a run's features as they come, into one row for each frame."""
 
 import numpy as np
-import torch
-from torch import nn
 
 from ncekit.data.recordings import Floats, Numbers
 
@@ -58,29 +56,6 @@ class SlidingMoments(Readout):
         seen = np.concatenate([state, powers])
         sums = (powers - seen[: len(powers)]).cumsum(0) + state.sum(0)
         return _moments(sums), seen[-self.frames :]
-
-
-class Surroundings(Readout):
-    """Passes frames through `each`, and then the `lag` results to either side through `around`.
-
-    Results outside the run are zeros.
-    """
-
-    PIECE = 4096
-
-    def __init__(self, each: nn.Linear, around: nn.Module, lag: int) -> None:
-        self.each, self.around, self.lag = each, around, lag
-        self.width, self.state_shape = each.in_features, (2 * lag, each.out_features)
-
-    def __call__(self, features: Floats, state: Numbers) -> tuple[Floats, Numbers]:
-        return self._slide(self.each(torch.from_numpy(features)), state)
-
-    def rest(self, state: Numbers) -> Floats:
-        return self._slide(torch.zeros(self.lag, state.shape[1]), state)[0]
-
-    def _slide(self, results: torch.Tensor, state: Numbers) -> tuple[Floats, Numbers]:
-        seen = torch.cat([torch.from_numpy(state).float(), results])
-        return self.around(seen).numpy(), seen[len(results) :].numpy()
 
 
 class ReadoutStream:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 
 from ncekit.data import fingerprints
@@ -185,9 +184,8 @@ def _read(path: Path, number: int, columns: slice) -> Iterator[Block]:
         with _open(path) as file:
             while len(head := np.load(file)):
                 first, fresh, last = head.tolist()
-                # NumPy is several times slower at widening float16.
-                values = torch.from_numpy(np.load(file)).float().numpy()
-                yield Block(number, first, values[:, columns], bool(fresh), bool(last))
+                values = np.load(file)[:, columns].astype(np.float32)
+                yield Block(number, first, values, bool(fresh), bool(last))
     except (OSError, ValueError, EOFError) as error:
         path.unlink(missing_ok=True)
         raise InputError(f"{path}: was damaged, and is removed. Run this again.") from error

@@ -5,18 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, normalize
-from sklearn.svm import LinearSVC
 
 from ncekit.data.modality import Modality
 from ncekit.data.recordings import Floats, Recording
@@ -27,7 +21,6 @@ from ncekit.errors import InputError
 from ncekit.evaluation.linear import Fit, calibrated
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
-from ncekit.training.task import Tensors
 
 # Embeddings are written whole, so they get only the commonest terms, of the first lines.
 DENSE_TERMS, DENSE_LINES, LINES_AT_ONCE = 4096, 200_000, 1024
@@ -81,12 +74,19 @@ class TfIdf(TextEncoder):
         rows = _terms(lines)
         yield sparse.csr_matrix((0, len(self.terms)), dtype=np.float32)
         while some := list(islice(rows, LINES_AT_ONCE)):
-            counts = self._counter.transform(some)
+            counts = self._count(some)
             counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
-            yield normalize(counts)
+            lengths = np.sqrt(counts.power(2, dtype=np.float64).sum(1).A1)
+            counts.data /= lengths.repeat(np.diff(counts.indptr))
+            yield counts
 
     def head_fit(self, regression: bool, given: Fit | None) -> Fit:
         """Use the linear model that suits TF-IDF best, so that no estimator can weaken it."""
+        from sklearn.linear_model import Ridge
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer, normalize
+        from sklearn.svm import LinearSVC
+
         needed = np.array([1 if term in self.seen_elsewhere else 2 for term in self.terms])
 
         def fit(x: Any, y: Any) -> Any:
@@ -101,7 +101,7 @@ class TfIdf(TextEncoder):
 
         return fit
 
-    def store(self, path: Path, config: dict[str, Any], more: Tensors) -> None:
+    def store(self, path: Path, config: dict[str, Any], more: folder.Weights) -> None:
         if self.private:
             raise InputError(
                 "These features have words of a single line, which a model never holds. "
@@ -115,17 +115,27 @@ class TfIdf(TextEncoder):
     def words(self) -> list[str]:
         return self.terms
 
-    def weights(self) -> Tensors:
-        return {"idf": torch.from_numpy(self.idf)[:, None]}
+    def weights(self) -> folder.Weights:
+        return {"idf": self.idf[:, None]}
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         idf = stored.matrix("idf", len(terms := stored.words or []))
-        return cls(stored.decode_metrics(ClassicMetrics), terms, idf[:, 0].numpy())
+        return cls(stored.decode_metrics(ClassicMetrics), terms, idf[:, 0])
 
     @cached_property
-    def _counter(self) -> Any:
-        return CountVectorizer(analyzer=list, vocabulary=self.terms, dtype=np.float32)
+    def _columns(self) -> dict[str, int]:
+        return {term: column for column, term in enumerate(self.terms)}
+
+    def _count(self, lines: list[list[str]]) -> Any:
+        """Count each line's known terms, as a sparse matrix."""
+        columns = self._columns
+        known = [[columns[term] for term in line if term in columns] for line in lines]
+        starts = np.cumsum([0, *map(len, known)])
+        entries = np.ones(starts[-1], np.float32), np.fromiter(chain(*known), np.int32), starts
+        counts = sparse.csr_matrix(entries, (len(lines), len(self.terms)))
+        counts.sum_duplicates()
+        return counts
 
 
 def _terms(lines: Iterable[Line]) -> Iterator[list[str]]:

@@ -16,7 +16,8 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from ncekit.data.frontends import Frontend, LogMel
-from ncekit.encoders.readouts import CumulativeMoments, Readout, SlidingMoments, Surroundings
+from ncekit.data.recordings import Floats, Numbers
+from ncekit.encoders.readouts import CumulativeMoments, Readout, SlidingMoments
 
 
 class Stateful(nn.Module):
@@ -49,6 +50,29 @@ class Chain(nn.Module):
         return x, torch.cat(states) if states else 0 * state
 
 
+class Surroundings(Readout):
+    """Passes frames through `each`, and then the `lag` results to either side through `around`.
+
+    Results outside the run are zeros.
+    """
+
+    PIECE = 4096
+
+    def __init__(self, each: nn.Linear, around: nn.Module, lag: int) -> None:
+        self.each, self.around, self.lag = each, around, lag
+        self.width, self.state_shape = each.in_features, (2 * lag, each.out_features)
+
+    def __call__(self, features: Floats, state: Numbers) -> tuple[Floats, Numbers]:
+        return self._slide(self.each(torch.from_numpy(features)), state)
+
+    def rest(self, state: Numbers) -> Floats:
+        return self._slide(torch.zeros(self.lag, state.shape[1]), state)[0]
+
+    def _slide(self, results: Tensor, state: Numbers) -> tuple[Floats, Numbers]:
+        seen = torch.cat([torch.from_numpy(state).float(), results])
+        return self.around(seen).numpy(), seen[len(results) :].numpy()
+
+
 def pooling_layers(readout: Readout | None) -> list[nn.Module]:
     """Return the layers that pool frames as this readout does."""
     match readout:
@@ -59,6 +83,17 @@ def pooling_layers(readout: Readout | None) -> list[nn.Module]:
         case Surroundings():
             return [readout.each, History(readout.state_shape), readout.around]
     return []
+
+
+class Averages(nn.Module):
+    """Average pooling of images as two matrix products, which ONNX can do at any size."""
+
+    def __init__(self, shares: Floats) -> None:
+        super().__init__()
+        self.shares = nn.Buffer(torch.tensor(shares))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.shares.T @ images @ self.shares).flatten(1)
 
 
 class History(Stateful):

@@ -24,8 +24,9 @@ from ncekit.encoders.destinations import TableOutput
 from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, classic_encoder, open_encoder, restore_encoder
 from ncekit.encoders.passes import Written
-from ncekit.encoders.sequences import Engine, Stream
+from ncekit.encoders.sequences import Engine
 from ncekit.encoders.settings import ClassicSettings, SourceOptions
+from ncekit.encoders.stream import Stream
 from ncekit.errors import InputError
 from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike

@@ -14,7 +14,8 @@ from ncekit.data.labels import sets
 from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.recordings import Floats, Ints
 from ncekit.encoders.base import Encoder
-from ncekit.encoders.readouts import Readout, Surroundings
+from ncekit.encoders.readouts import Readout
+from ncekit.encoders.tracing import Surroundings
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.linear import Linear
 from ncekit.events.labeller import FrameLabeller

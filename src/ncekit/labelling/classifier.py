@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import nn
 
 from ncekit import catalogue
 from ncekit.data.dataset import Dataset
@@ -17,10 +16,9 @@ from ncekit.data.sequence_modality import in_time
 from ncekit.data.units import Format, Per, PerPrediction, Unit
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.destinations import TableOutput, events_output
-from ncekit.encoders.export import Exported
 from ncekit.encoders.opening import UnfittedEncoder, is_name, open_encoder, restore_encoder
 from ncekit.encoders.passes import Compute, Parts, Written, write_rows
-from ncekit.encoders.sequences import Engine, Stream
+from ncekit.encoders.sequences import Engine
 from ncekit.encoders.store import blocks_of, rows_of
 from ncekit.errors import InputError
 from ncekit.evaluation.intervals import Array
@@ -30,6 +28,12 @@ from ncekit.outputs import folder
 from ncekit.outputs.files import PathLike
 from ncekit.outputs.output import Output
 from ncekit.settings import check
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ncekit.encoders.export import Exported
+    from ncekit.encoders.stream import Stream
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Classifier:
         return in_time(self._encoder.modality, "A sample rate").rate
 
     @property
-    def module_(self) -> nn.Module:
+    def module_(self) -> "nn.Module":
         """The encoder's network."""
         return self._encoder.module
 
@@ -165,17 +169,19 @@ class Classifier:
             encoder.modality, options, X, destination, columns, identity, strict, resume
         )
 
-    def stream(self, rate: float | None = None, *, engine: Engine = "torch") -> Stream:
+    def stream(self, rate: float | None = None, *, engine: Engine = "torch") -> "Stream":
         """Begin to score live sound or series, frame by frame.
 
         Args:
             rate: The input's samples a second. Default: the model's.
             engine: "onnx" is quicker on small chunks, and needs the extra of that name.
         """
+        from ncekit.encoders.stream import Stream
+
         encoder, head = self._encoder, self._head
         return Stream(encoder, rate, engine, head.readout(encoder), head.scores)
 
-    def export(self, path: PathLike, *, overwrite: bool = False) -> Exported:
+    def export(self, path: PathLike, *, overwrite: bool = False) -> "Exported":
         """Write and check an ONNX file, from samples or images to their scores."""
         encoder, head = self._encoder, self._head
         name = "probability" if head.classes else "value"
@@ -289,7 +295,7 @@ def load_classifier(path: PathLike, device: str) -> Classifier:
     return restore_classifier(stored, device)
 
 
-def restore_classifier(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Classifier:
+def restore_classifier(stored: folder.StoredModel, device: str, **modules: Any) -> Classifier:
     if isinstance(encoder := restore_encoder(stored, device, **modules), UnfittedEncoder):
         raise folder.damaged(stored.path / folder.CONFIG, "it has no encoder")
     config = stored.section("head", HeadConfig)

@@ -3,13 +3,10 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-import torch
 from msgspec import Meta
-from scipy.special import expit
-from torch import nn
 
 from ncekit.data.frames import Block, pool_moments, row_width
 from ncekit.data.labels import sets
@@ -27,7 +24,10 @@ from ncekit.outputs import folder
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.tables import Columns
 from ncekit.settings import Features, check
-from ncekit.training.task import Tensors, under
+from ncekit.training.task import under
+
+if TYPE_CHECKING:
+    from torch import nn
 
 MAX_NUMBERS = 1 << 24
 MAX_STEP, MAX_DEPTH = 201, 7
@@ -92,11 +92,11 @@ class Head(HeadConfig):
     @classmethod
     def restore(cls, config: HeadConfig, stored: folder.StoredModel, encoder: Encoder) -> Self:
         shape = len(config.classes or [0]), row_width(encoder.width, config.unit, encoder.modality)
-        weight, bias = (stored.weights.get(f"head.{x}", torch.zeros(0)) for x in ("weight", "bias"))
+        weight, bias = (stored.arrays.get(f"head.{x}", np.zeros(0)) for x in ("weight", "bias"))
         if weight.shape != shape or bias.shape != shape[:1]:
             raise folder.damaged(stored.path / folder.CONFIG, "its head doesn't fit the weights")
         classes = np.array(config.classes) if config.classes else None
-        linear = Linear(weight.float().numpy(), bias.float().numpy(), classes)
+        linear = Linear(weight.astype(np.float32), bias.astype(np.float32), classes)
         return cls(**vars(config), estimator=linear, familiar=Familiarity.restore(stored, shape[1]))
 
     @property
@@ -193,18 +193,21 @@ class Head(HeadConfig):
         """Return the fewest frames in an event."""
         return self._window_frames(frame_seconds)
 
-    def weights(self) -> Tensors:
+    def weights(self) -> folder.Weights:
         if (linear := as_linear(self.estimator)) is None:
             raise InputError(
                 f"A {type(self.estimator).__name__} can't be stored without pickle. Use "
                 "the default estimator or a plain linear one, or save the model and probe it again."
             )
-        head = {"head.weight": torch.tensor(linear.weight), "head.bias": torch.tensor(linear.bias)}
+        head = {"head.weight": linear.weight, "head.bias": linear.bias}
         return head | (self.familiar.weights() if self.familiar else {})
 
-    def layers(self) -> list[nn.Module]:
+    def layers(self) -> list["nn.Module"]:
         """Return the estimator as modules that give its scores."""
-        weights = under("head", self.weights())
+        import torch
+        from torch import nn
+
+        weights = {name: torch.tensor(x) for name, x in under("head", self.weights()).items()}
         layer = nn.utils.skip_init(nn.Linear, *weights["weight"].shape[::-1])
         layer.load_state_dict(weights)
         return [layer, nn.Softmax(1)] if self.classes else [layer]
@@ -212,7 +215,7 @@ class Head(HeadConfig):
     def fingerprint(self, encoder: Encoder) -> str:
         """Return text that changes with anything that its scores on this encoder depend on."""
         try:
-            parts = [x.numpy() for x in self.weights().values()]
+            parts = list(folder.as_arrays(self.weights()).values())
         except InputError:  # An estimator that can't be stored is known by some of its scores.
             width = row_width(encoder.width, self.unit, encoder.modality)
             parts = [self.scores(np.random.default_rng(0).normal(0, 0.1, (64, width)).astype("f4"))]
@@ -244,6 +247,8 @@ class MultiLabelHead(Head):
     """Answers yes or no for each class, so its probabilities needn't sum to 1."""
 
     def scores(self, features: Floats) -> Floats:
+        from scipy.special import expit
+
         return np.asarray(expit(self.estimator.scores(features)), np.float32)
 
     def decide(self, scores: Floats) -> tuple[Array, Floats]:
@@ -251,7 +256,9 @@ class MultiLabelHead(Head):
         labels = np.array([sets.join(np.array(self.classes, str)[x]) for x in answers], str)
         return labels[which], np.maximum(scores, 1 - scores).prod(1)
 
-    def layers(self) -> list[nn.Module]:
+    def layers(self) -> list["nn.Module"]:
+        from torch import nn
+
         return [super().layers()[0], nn.Sigmoid()]
 
 

@@ -210,7 +210,8 @@ class SentenceVectors(WordSumEncoder):
     def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
         layout = stored.section("network", _SentenceSpec)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
-        encoder = SentenceEncoder(stored.matrix("table", len(vocabulary) + layout.buckets))
+        table = stored.matrix("table", len(vocabulary) + layout.buckets)
+        encoder = SentenceEncoder(torch.from_numpy(table))
         return cls(stored.decode_metrics(WordMetrics), vocabulary, encoder, layout.seed)
 
 

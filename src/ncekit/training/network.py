@@ -3,13 +3,10 @@
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from torch import nn
-
 from ncekit import catalogue
 from ncekit.data.options import TableOptions
 from ncekit.outputs import folder
 from ncekit.outputs.metrics import Metrics
-from ncekit.training.task import Tensors
 
 
 class StoredNetwork:
@@ -27,8 +24,8 @@ class StoredNetwork:
         """Return what it takes to build it again, but for the weights, in a form for JSON."""
         raise NotImplementedError
 
-    def weights(self) -> Tensors:
-        """Return the tensors to store, by name."""
+    def weights(self) -> folder.Weights:
+        """Return the arrays or tensors to store, by name."""
         return {}
 
     def words(self) -> list[str] | None:
@@ -40,17 +37,17 @@ class StoredNetwork:
         return self
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         """Build it from a folder's contents, and fill the user's `modules` with their weights."""
         raise NotImplementedError
 
-    def store(self, path: Path, config: dict[str, Any], head_weights: Tensors) -> None:
+    def store(self, path: Path, config: dict[str, Any], head_weights: folder.Weights) -> None:
         """Write the network to a folder that `folder.claim` has locked.
 
         `config` has the caller's entries of config.json, and only a classifier has `head_weights`.
         """
         config = config | {"inside": self.INSIDE, "network": self.layout()}
-        folder.write(path, config, self.weights() | head_weights, self.metrics, self.words())
+        folder.write(path, config, {**self.weights(), **head_weights}, self.metrics, self.words())
 
 
 def class_inside(stored: folder.StoredModel) -> type[StoredNetwork]:
@@ -59,7 +56,7 @@ def class_inside(stored: folder.StoredModel) -> type[StoredNetwork]:
     return kind
 
 
-def restore(stored: folder.StoredModel, device: str, **modules: nn.Module) -> Any:
+def restore(stored: folder.StoredModel, device: str, **modules: Any) -> Any:
     """Build whichever network a folder holds. Refuse a module for a part that it lacks."""
     kind = class_inside(stored)
     stored.check_modules([name for name in modules if name in kind.USER_PARTS], list(modules))

@@ -1,11 +1,15 @@
 """The interface between the training loop and what it trains."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from torch import Tensor
-from torch.optim import Optimizer
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.optim import Optimizer
 
-Tensors = dict[str, Tensor]
+
+Tensors = dict[str, "Tensor"]
+T = TypeVar("T")
 
 
 class Diverged(Exception):
@@ -35,12 +39,12 @@ class Task(Protocol):
     def load_state(self, state: Tensors) -> None: ...
 
 
-def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+def prefixed(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """Put `prefix` and a dot before each tensor's name."""
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
-def under(prefix: str, tensors: Tensors) -> Tensors:
+def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """Return the tensors whose names begin with `prefix` and a dot, without that beginning."""
     head = f"{prefix}."
     return {name[len(head) :]: x for name, x in tensors.items() if name.startswith(head)}
@@ -51,13 +55,13 @@ def snapshot(tensors: Tensors) -> Tensors:
     return {name: x.detach().to("cpu", copy=True).contiguous() for name, x in tensors.items()}
 
 
-def moments(optimiser: Optimizer) -> Tensors:
+def moments(optimiser: "Optimizer") -> Tensors:
     """Return a copy of an optimiser's state, named by the numbers of its parameters."""
     numbered = optimiser.state_dict()["state"].items()
     return snapshot({f"{n}.{name}": x for n, values in numbered for name, x in values.items()})
 
 
-def load_moments(optimiser: Optimizer, tensors: Tensors) -> None:
+def load_moments(optimiser: "Optimizer", tensors: Tensors) -> None:
     """Load what `moments` returned into an optimiser."""
     numbers = {name.partition(".")[0] for name in tensors}
     state = {int(number): under(number, tensors) for number in numbers}

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, ImageSequence
 
+from ncekit import processes
 from ncekit.data.recordings import (
     Ints,
     Skips,
@@ -202,7 +202,7 @@ def decode(
 ) -> Iterator[tuple[Ints, Pixels]]:
     """Decode in threads, and yield the readable images' numbers and (images, size, size, 3)."""
     step = max(MAX_THREADS, CHUNK_PIXELS // size**2)
-    threads = min(MAX_THREADS, torch.get_num_threads())
+    threads = min(MAX_THREADS, processes.threads())
     with ThreadPoolExecutor(threads) as pool, progress(title) as update:
         for first in range(0, len(pictures), step):
             update(first / len(pictures))

@@ -5,15 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-import torch
 from msgspec import Meta, structs
 
 from ncekit.data.copies import Copies
 from ncekit.data.findings import ColumnFindings, FileFindings, Inspection
-from ncekit.data.frontends import Changes, SampleSteps
 from ncekit.data.labels.table import LabelRequest, LabelTable
 from ncekit.data.modality import Modality
 from ncekit.data.options import ModalitySettings, ReadOptions, TableOptions, options_of
@@ -27,6 +25,9 @@ from ncekit.data.tables import Table
 from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.settings import Between, check, names_of
+
+if TYPE_CHECKING:
+    from ncekit.data.frontends import Changes
 
 MAX_SPAN, MAX_FRAME = 4096, 8192
 
@@ -154,7 +155,9 @@ class Series(SequenceModality, tag="series"):
         return self.hop / self.rate
 
     @cached_property
-    def frontend(self) -> Changes:
+    def frontend(self) -> "Changes":
+        from ncekit.data.frontends import Changes
+
         return Changes(self.hop, self.span, self.centres, self.scales, self.changes)
 
     @property
@@ -177,20 +180,20 @@ class Series(SequenceModality, tag="series"):
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         for samples in self._samples(recording, start, stop, self.frontend.lead):
-            yield self.frontend(samples).numpy()
+            yield self.frontend.frames(samples)
 
     def standardised(self, stretch: Stretch) -> Floats:
         """Return a stretch's samples, (time, channels), centred and scaled."""
         blocks = self._samples(*stretch, lead=0)
-        return np.concatenate([self.frontend.standardise(x).numpy() for x in blocks])
+        return np.concatenate([self.frontend.standardised(x) for x in blocks])
 
     def _samples(
         self, recording: Recording, start: float, stop: float, lead: int
-    ) -> Iterator[torch.Tensor]:
+    ) -> Iterator[Numbers]:
         first = round(start / self._hop_seconds)
         last = max(first + 1, round(stop / self._hop_seconds))
         ends = first * self.hop, last * self.hop
-        return map(torch.from_numpy, logs.samples(recording.log, self.rate, *ends, lead, self.hop))
+        return logs.samples(recording.log, self.rate, *ends, lead, self.hop)
 
     def feed(self, rate: float | None) -> SeriesFeed:
         limits = Between(self.rate / logs.MAX_UPSAMPLING, self.rate * logs.MAX_UPSAMPLING)
@@ -217,7 +220,9 @@ class SeriesSamples(Series):
     """The same series with a frame for each sample, which pooling turns to summary statistics."""
 
     @cached_property
-    def frontend(self) -> Changes:
+    def frontend(self) -> "Changes":
+        from ncekit.data.frontends import SampleSteps
+
         return SampleSteps(self.centres, self.scales)
 
 

@@ -4,15 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-import torch
 from msgspec import Meta
 
 from ncekit.data.copies import Copies
-from ncekit.data.frontends import Frontend, LogMel, Waveform
 from ncekit.data.options import (
+    HIGHEST,
     MAX_AUDIBLE_RATE,
     MAX_RATE,
     MIN_RATE,
@@ -28,6 +27,9 @@ from ncekit.errors import InputError, warn
 from ncekit.outputs.metrics import duration
 from ncekit.outputs.report.previews import Preview, View
 from ncekit.settings import Between, check
+
+if TYPE_CHECKING:
+    from ncekit.data.frontends import Frontend
 
 FRAMES_AN_EVENT = 8
 # In Hz: about eight bins of the usual window's spectrum.
@@ -80,7 +82,7 @@ class Sound(SequenceModality, tag="audio"):
         return True
 
     def _noting_ultrasound(self, recordings: list[Recording]) -> list[Recording]:
-        most = max(MAX_AUDIBLE_RATE, self.rate / (2 * LogMel.TOP))
+        most = max(MAX_AUDIBLE_RATE, self.rate / (2 * HIGHEST))
         if rates := [x.rate for x in recordings if x.rate > most]:
             warn(
                 f"{len(rates):,} of {len(recordings):,} recordings have up to {max(rates):,g} "
@@ -91,7 +93,9 @@ class Sound(SequenceModality, tag="audio"):
         return recordings
 
     @cached_property
-    def frontend(self) -> Frontend:
+    def frontend(self) -> "Frontend":
+        from ncekit.data.frontends import LogMel, Waveform
+
         if self.preset == "paper":
             return Waveform()
         return LogMel(self.rate, self.band, self.slowing)
@@ -133,11 +137,18 @@ class Sound(SequenceModality, tag="audio"):
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
         front = self.frontend
+        return map(
+            front.frames, self.cut(recording, start, stop, front.hop, front.span, front.lead)
+        )
+
+    def cut(
+        self, recording: Recording, start: float, stop: float, hop: int, span: int, lead: int
+    ) -> Iterator[Floats]:
+        """Read samples, in blocks that hold whole frames of this shape."""
         # An m4a's last packet runs a little past its length, and a last piece takes all of it.
         end = None if stop >= recording.seconds else stop
         blocks = decoding.samples(recording, self.rate, start, end)
-        for samples in cut_frames(blocks, front.hop, front.span, front.lead):
-            yield front(torch.from_numpy(samples)).numpy()
+        yield from cut_frames(blocks, hop, span, lead)
 
     def feed(self, rate: float | None) -> SoundFeed:
         check("rate", rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
@@ -157,7 +168,7 @@ class Sound(SequenceModality, tag="audio"):
         whole = Sound("fast", self.rate, self.band, slowing)
         if self.band or not band:
             return whole
-        low, high = math.floor(band[0]), math.ceil(min(band[1], LogMel.TOP * self.rate))
+        low, high = math.floor(band[0]), math.ceil(min(band[1], HIGHEST * self.rate))
         if high - low < MIN_BAND * slowing:
             warn(
                 "The marks' frequencies span too little of what the recordings hold, so classic "

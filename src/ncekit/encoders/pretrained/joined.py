@@ -127,7 +127,7 @@ class JoinedText(PretrainedText):
         if not is_text or len(layout.scales) != sum(len(card.layers) for card in layout.cards):
             raise folder.damaged(stored.path / folder.CONFIG, "its models don't fit together")
         first, *others = (
-            restore_parts(replace(stored, weights=under(str(n), stored.weights)), card, device)[1]
+            restore_parts(replace(stored, arrays=under(str(n), stored.arrays)), card, device)[1]
             for n, card in enumerate(layout.cards)
         )
         metrics = stored.decode_metrics(ClassicMetrics)

@@ -123,7 +123,7 @@ class WordVectors(WordSumEncoder):
     def restore(cls, stored: folder.StoredModel, device: str, **modules: torch.nn.Module) -> Self:
         layout = stored.section("network", _VectorSpec)
         vocabulary = stored_vocabulary(stored, layout.tokenizer)
-        table = stored.matrix("vectors", len(vocabulary))
+        table = torch.from_numpy(stored.matrix("vectors", len(vocabulary)))
         return cls(stored.decode_metrics(WordMetrics), vocabulary, table, layout.seed)
 
     @cached_property

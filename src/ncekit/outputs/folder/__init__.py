@@ -13,6 +13,7 @@ from ncekit.outputs.folder.schema import (
     is_finished,
     metadata,
 )
+from ncekit.outputs.folder.weights import Arrays, Weights, as_arrays, encode_weights
 from ncekit.outputs.folder.writing import (
     check_destination,
     check_storable,
@@ -32,13 +33,17 @@ __all__ = [
     "FILES",
     "MAX_BYTES",
     "WEIGHTS",
+    "Arrays",
     "StoredModel",
+    "Weights",
+    "as_arrays",
     "check_destination",
     "check_storable",
     "check_vocabulary",
     "claim",
     "damaged",
     "differences",
+    "encode_weights",
     "holds_model",
     "is_finished",
     "metadata",

@@ -2,7 +2,7 @@
 
 This happens in memory, on reading, after the checksums. No other module knows of older formats.
 
-To change a stored name, write a step that edits plain JSON or tensors in place, and list it under
+To change a stored name, write a step that edits plain JSON or arrays in place, and list it under
 the format that it starts from. A step sees folders of every kind, and leaves those that it isn't
 for. It uses no class of ncekit's, since those go on changing.
 """
@@ -12,8 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from ncekit.catalogue import short_name
 
 FORMAT = 2
@@ -22,7 +20,7 @@ Json = dict[str, Any]
 Step = Callable[[Json, Json], None]
 
 
-def migrate(config: Json, weights: dict[str, Tensor], metrics: Json) -> None:
+def migrate(config: Json, weights: Json, metrics: Json) -> None:
     """Bring a folder's configuration, weights and metrics up to `FORMAT`, in place.
 
     The metrics state a format of their own, since a probe rewrites them alone. Their steps come

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-import safetensors.torch
+import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
-from torch import Tensor
 
 from ncekit.catalogue import CLASSIC, METHODS, NETWORKS, sources
 from ncekit.errors import InputError
@@ -34,7 +34,11 @@ from ncekit.outputs.folder.schema import (
     is_model_config,
     metadata,
 )
+from ncekit.outputs.folder.weights import Arrays, decode_weights
 from ncekit.outputs.metrics import Metrics
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 REMEDY = "Copy the model again, or fit a new one."
 T = TypeVar("T")
@@ -47,7 +51,8 @@ class StoredModel:
 
     path: Path
     config: Config
-    weights: dict[str, Tensor]
+    arrays: Arrays
+    """The weights."""
     metrics: dict[str, Any]
     words: list[str] | None
 
@@ -61,9 +66,16 @@ class StoredModel:
         """The name of its kind of network."""
         return self.config.inside
 
-    def matrix(self, name: str, rows: int) -> Tensor:
+    @property
+    def weights(self) -> dict[str, "Tensor"]:
+        """The `arrays` as tensors, in the same memory, for a PyTorch module to load."""
+        import torch
+
+        return {name: torch.from_numpy(x) for name, x in self.arrays.items()}
+
+    def matrix(self, name: str, rows: int) -> NDArray[np.float32]:
         """Return a matrix of weights, which must have a row for each of `rows` words."""
-        values = self.weights.get(name)
+        values = self.arrays.get(name)
         if (
             values is None
             or values.ndim != 2
@@ -71,7 +83,7 @@ class StoredModel:
             or not 0 < values.shape[1] <= 2048
         ):
             raise damaged(self.path / WEIGHTS, f"{name} doesn't fit the vocabulary")
-        return values.float()
+        return values.astype(np.float32, copy=False)
 
     def holding(self, *networks: str) -> "StoredModel":
         """Return this model, or fail unless it has one of these kinds of network."""
@@ -162,8 +174,8 @@ def read(path: Path) -> StoredModel:
         text = _read_verified(path, VOCABULARY, config["vocabulary_sha256"])
         words = _decode_json(path / VOCABULARY, text, list[str])
     try:
-        weights = safetensors.torch.load(content)
-    except SafetensorError as error:
+        weights = decode_weights(content)
+    except (SafetensorError, KeyError) as error:
         raise damaged(path / WEIGHTS, error) from error
     metrics = _decode_json(path / METRICS, _read_bytes(path, METRICS), dict)
     try:

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import safetensors.torch
-import torch
 
 from ncekit.catalogue import short_name, source_name
 from ncekit.errors import InputError, warn
@@ -49,6 +47,7 @@ from ncekit.outputs.folder.schema import (
     holds_run,
     read_model_config,
 )
+from ncekit.outputs.folder.weights import Weights, encode_weights
 from ncekit.outputs.metrics import Metrics
 from ncekit.outputs.output import Output, why_protected
 from ncekit.outputs.report import render
@@ -134,7 +133,7 @@ def claim(path: Path, overwrite: bool) -> Iterator[None]:
 def write(
     path: Path,
     config: dict[str, Any],
-    weights: dict[str, torch.Tensor],
+    weights: Weights,
     metrics: Metrics,
     words: list[str] | None,
 ) -> None:
@@ -149,8 +148,7 @@ def write(
         files[VOCABULARY] = _encode(words)
         config["vocabulary_sha256"] = hashlib.sha256(files[VOCABULARY]).hexdigest()
     copy = _encode({name: config.get(name) for name in DECISIVE}).decode()
-    tensors = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in weights.items()}
-    files[WEIGHTS] = safetensors.torch.save(tensors, {CONFIG: copy})
+    files[WEIGHTS] = encode_weights(weights, {CONFIG: copy})
     whole = Config(format=FORMAT, sha256=hashlib.sha256(files[WEIGHTS]).hexdigest(), **config)
     entries = {name: x for name, x in vars(whole).items() if x is not None}
     files[CONFIG] = msgspec.json.format(_encode(entries)) + b"\n"
@@ -287,7 +285,8 @@ def _to_builtin(value: Any) -> Any:
     """Convert NumPy's or PyTorch's numbers, a data frame's columns, a path or a device."""
     if hasattr(value, "tolist"):
         return value.tolist()
-    return str(value) if isinstance(value, os.PathLike | torch.device) else list(value)
+    is_device = type(value).__module__ == "torch" and type(value).__name__ == "device"
+    return str(value) if is_device or isinstance(value, os.PathLike) else list(value)
 
 
 def _unstorable_error(error: Exception) -> InputError:
