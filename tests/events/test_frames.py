@@ -13,8 +13,8 @@ import ncekit
 from ncekit import InputError, InputWarning
 from ncekit.data.frames import Block
 from ncekit.encoders.export import StatefulGraph
-from ncekit.encoders.readouts import ReadoutStream, Surroundings
-from ncekit.encoders.tracing import pooling_layers
+from ncekit.encoders.readouts import ReadoutStream
+from ncekit.encoders.tracing import Surroundings, pooling_layers
 from ncekit.evaluation.splits import make_timeline
 from ncekit.events import labeller
 from ncekit.events.labeller import FrameLabeller

@@ -49,7 +49,7 @@ def test_labels_that_are_all_alike_flag_only_what_differs():
 
 def test_stored_prototypes_of_the_wrong_shape_are_refused():
     stored = folder.read(STORED / "format-1/classifier")
-    weights = folder.as_arrays(fitted(2, np.random).weights())
+    weights = fitted(2, np.random).weights()
     assert Familiarity.restore(stored, 2 * WIDTH) is None
     assert Familiarity.restore(replace(stored, arrays=weights), 2 * WIDTH)
     for name in weights:

@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from ncekit.data.recordings import Floats
-from ncekit.evaluation.blending import GROUP, blend
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import FOLDS, assign_folds
 from ncekit.outputs import folder
-from ncekit.training.task import Tensors, under
+from ncekit.training.task import under
 
 FALSE_FLAGS = (0.03, 0.0075, 0.005)
 """The share of ordinary items that may pass the limit on angle, on distance and on stillness."""
@@ -63,15 +61,15 @@ class Familiarity:
         """Return a flag for each row of features."""
         return np.asarray(abs(features).sum(1) == 0).ravel()
 
-    def weights(self) -> Tensors:
-        return {"familiar.limits": torch.zeros(0)} | {
-            f"familiar.{name}": torch.tensor(x) for name, x in vars(self).items()
+    def weights(self) -> folder.Arrays:
+        return {"familiar.limits": np.zeros(0, np.float32)} | {
+            f"familiar.{name}": x for name, x in vars(self).items()
         }
 
     @staticmethod
     def restore(stored: folder.StoredModel, width: int) -> "Familiarity | None":
         """Return what a classifier's folder holds, if it flags unfamiliar items."""
-        found = {name: x.float().numpy() for name, x in under("familiar", stored.weights).items()}
+        found = {name: x.astype("f4") for name, x in under("familiar", stored.arrays).items()}
         if set(found) <= {"limits"}:
             return Familiarity() if found else None
         sizes = {name: x.shape[0] if x.ndim else 0 for name, x in found.items()}
@@ -164,6 +162,10 @@ def _principal_axes(x: Floats) -> tuple[Floats, Floats]:
 
 def _averages(x: Floats, most: int) -> Floats:
     """Return up to `most` means of like rows. None is of one row, unless there is no other."""
+    import torch
+
+    from ncekit.evaluation.blending import GROUP, blend
+
     count = int(np.clip(len(x) // GROUP, 1, most))
     return blend(torch.from_numpy(x), count, size=len(x) // count).numpy()
 
