@@ -21,7 +21,7 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import StandardScaler, normalize
 
 import ncekit
-from ncekit.data.frames import dense
+from ncekit.data.frames import dense, stack
 from ncekit.data.labels.examples import Examples
 from ncekit.data.recordings import Skips
 from ncekit.data.units import Unit
@@ -89,9 +89,9 @@ class Work:
         """The features that `label` kept, and each item's seconds or characters."""
         encoder = result.classifier._encoder
         recordings = encoder.index(self.data, skips := Skips(strict=True))
-        rows = [dense(x.values) for x in rows_of(encoder, recordings, skips, Unit())]
+        rows = [x.values for x in rows_of(encoder, recordings, skips, Unit())]
         lengths = self.table.get("text", pd.Series(dtype=str)).str.len()
-        return np.concatenate(rows), np.array([*lengths] or [x.seconds for x in recordings], float)
+        return stack(rows), np.array([*lengths] or [x.seconds for x in recordings], float)
 
 
 def scores(truth: np.ndarray, said: np.ndarray) -> list[float]:
@@ -102,7 +102,7 @@ def trial(work: Work, result: LabelResult) -> list[list[float]]:
     """Score `label`, and two usual logistic regressions on its features and its labels."""
     found, truth = result.predictions.to_pandas(), work.table["label"].to_numpy(str)
     given, x = found["given"].to_numpy(), work.features(result)[0]
-    forms = {1: StandardScaler().fit_transform(x), 100: normalize(x)}
+    forms = {1: StandardScaler().fit_transform(dense(x)), 100: normalize(x)}
     rivals = (
         LogisticRegression(C=c, max_iter=1000).fit(z[given], truth[given]).predict(z)
         for c, z in forms.items()
@@ -157,18 +157,18 @@ def intervals(folder: Path, name: str, options: dict[str, Any], draws: int) -> N
     result = work.label(work.by_class(work.table.index))
     encoder, (x, sizes) = result.classifier._encoder, work.features(result)
     truth, found = work.table["label"].to_numpy(str), defaultdict(lambda: ([], []))
-    names, pool = np.unique(truth), replace(Pool.of(x, len(x)), sizes=sizes)
+    names, pool = np.unique(truth), replace(Pool.of(x, len(truth)), sizes=sizes)
     graph = Graphs(lambda: pool, slice(None), len(names)).whole
 
     for seed in range(draws):
         for design, rows, checked in designs(work, sizes, seed):
-            numbers, free = np.arange(len(rows)), np.setdiff1d(np.arange(len(x)), rows)
+            numbers, free = np.arange(len(rows)), np.setdiff1d(np.arange(len(truth)), rows)
             sampled = numbers >= len(rows) - checked if checked else None
             times = np.zeros(len(rows)), np.ones(len(rows))
             examples = Examples(truth[rows], numbers, numbers, *times, None, None, numbers, sampled)
             pool.given[:], pool.given[rows] = -1, numbers
             learner = Learner(examples, encoder.modality)
-            graphs = Graphs(lambda: pool, slice(None), len(names), len(x))
+            graphs = Graphs(lambda: pool, slice(None), len(names), len(truth))
             vars(graphs)["whole"] = graph  # It depends on no label, so it is built once.
             variants = learner.with_data(learner.layers(encoder, x[rows])[0], graphs)
             chosen = choose_variant(learner, variants)
@@ -189,7 +189,7 @@ def intervals(folder: Path, name: str, options: dict[str, Any], draws: int) -> N
                 for n, each in enumerate(fitted.classes):
                     low, high = ppi(tested[:, n], known == n, unlabelled[:, n])
                     middle = np.mean(truth[free] == each)
-                    shares.append(np.array([low, middle, high]) * len(free) / len(x))
+                    shares.append(np.array([low, middle, high]) * len(free) / len(truth))
 
     def cells(triples: list) -> list[str]:
         low, real, high = np.reshape(triples, (-1, 3)).T

@@ -34,7 +34,7 @@ RUNS = {
     "interruptions DATA": 5,
     "label DATA --only sentences activity unfamiliar": 4,
     "live DATA": 2,
-    "lopsided DATA --accuracy trec --intervals trec": 4,
+    "lopsided DATA --accuracy trec --intervals trec": 5,
     "losses speed": 4,
     "losses memory": 4,
     "losses error": 4,

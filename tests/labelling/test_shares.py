@@ -1,6 +1,5 @@
 """Lopsided classes: shares, honest intervals, biased labels, and the random check."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -77,8 +76,9 @@ def test_a_class_that_is_mostly_missed_is_named_first_and_nothing_says_use_them(
 def test_biased_labels_promise_nothing_until_the_random_check_is_labelled(how):
     table = tickets({"a": 500, "b": 200, "c": 100})
     if how == "unlike":  # The first lines come from another source.
-        texts = [re.sub(r"word\d*(\d)", r"word10\1", x) for x in table["text"][:150]]
-        table = table.with_columns(text=pl.Series([*texts, *table["text"][150:]]))
+        endings = [" sent from my phone", " by phone", " written at my desk", " at a desk"]
+        ending = np.array(endings)[np.arange(800) % 2 + 2 * (np.arange(800) >= 250)]
+        table = table.with_columns(pl.col("text") + ending)
         table.select("text").write_csv("data.csv")
     length = pl.col("text").str.len_chars() * {"shorter than": 1, "longer than": -1}.get(how, 0)
     labels = by_class(table.sort(length, maintain_order=True), 8)
@@ -94,6 +94,16 @@ def test_biased_labels_promise_nothing_until_the_random_check_is_labelled(how):
     assert second.shares["b"].low <= 0.25 <= second.shares["b"].high < 0.4
     assert sum(second.predictions["given"].to_pylist()) == 64 and second.check is None
     assert Path("out/check.csv").read_bytes() == filled
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fair_sample_of_lines_is_not_called_biased_for_having_given_the_words(seed):
+    table = tickets({"a": 300, "b": 100}, seed=seed)
+    rare = np.random.default_rng(seed).zipf(1.2, (400, 8)) % 3000
+    table = table.with_columns(
+        pl.col("text") + pl.Series(f" r{' r'.join(map(str, x))}" for x in rare)
+    )
+    assert ncekit.label(table.select("text"), by_class(table, 30), **QUICK).interval
 
 
 def test_a_check_that_was_edited_is_never_lost_or_taken_for_other_data():

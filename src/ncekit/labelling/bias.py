@@ -3,7 +3,7 @@
 Each test ranks the labelled items among the unlabelled ones. In a fair sample, the ranks are even.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from ncekit.labelling.propagation import Axes
 
 ERRORS, LEAST_EXCESS = 3.0, 0.15
 """A mean rank must lie so many standard errors from a half, and so far, to count."""
+COMMON = 3
+"""The labelled lines that must be expected to have a word."""
 MAX_LABELLED, MAX_UNLABELLED, MAX_CLASS_AXES = 500, 4000, 32
 
 
@@ -68,6 +70,8 @@ def _ratio_ranks(labelled: Side, unlabelled: Side) -> Array:
     What tells classes apart is taken out, since their shares may well differ. An item's contrast
     is learned from the labelled items of other classes and other clusters.
     """
+    if not isinstance(unlabelled.features, np.ndarray):
+        labelled, unlabelled = _by_common_words(labelled, unlabelled)
     axes = Axes(unlabelled.features)
     ours, theirs = axes.directions(axes.project(labelled.features)), axes.directions(axes.points)
     weights = unlabelled.probabilities
@@ -80,6 +84,20 @@ def _ratio_ranks(labelled: Side, unlabelled: Side) -> Array:
     contrasts = others @ ours
     leads = np.einsum("nd,nd->n", ours, contrasts) - theirs @ contrasts.T
     return np.asarray((np.sign(leads).mean(0) + 1) / 2)
+
+
+def _by_common_words(labelled: Side, unlabelled: Side) -> tuple[Side, Side]:
+    """Keep the columns that a fair sample would have too.
+
+    Sparse features count the words of the labelled lines, which alone would set those lines apart.
+    """
+    expected = (unlabelled.features != 0).mean(0) * len(labelled.classes)
+    common = np.flatnonzero(np.ravel(expected) >= min(COMMON, expected.max()))
+    ours, theirs = (
+        replace(x, features=(x.features[:, common] != 0).astype(np.float32).toarray())
+        for x in (labelled, unlabelled)
+    )
+    return ours, theirs
 
 
 def _ranks(values: Array, among: Array) -> Array:
