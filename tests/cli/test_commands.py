@@ -41,7 +41,7 @@ def test_the_main_job(run, model_folder, corpus, tmp_path):
         in run("predict", classifier, corpus / "recordings", "-o", tmp_path / "p.csv").out
     )
     table = pl.read_csv(tmp_path / "p.csv")
-    assert table.columns == ["path", "label", "probability"]
+    assert table.columns[:3] == ["path", "label", "probability"]
     assert table.select(pl.col("path").str.contains(pl.col("label")).mean()).item() > 0.9
     assert "word, one of 8 classes" in run("info", classifier).out
     assert run("info", model_folder, "--json").json["probes"][0]["value"] == probed["value"]

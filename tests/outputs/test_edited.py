@@ -73,7 +73,7 @@ def edited(file, chosen=lambda place: True):
 
 @pytest.mark.parametrize("name", sorted(ANSWERS))
 def test_an_edit_gives_the_same_answers_or_a_message(name, run, tmp_path):
-    ncekit.load(MODELS / name).save(tmp_path)
+    ncekit.load(min(STORED.glob(f"format-*/{name}"))).save(tmp_path)
     right = ANSWERS[name](ncekit.load(tmp_path))
     for edit in edited(tmp_path / "config.json", lambda place: place[0] != "settings"):
         with suppress(InputError):

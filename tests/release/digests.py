@@ -41,7 +41,8 @@ def summarise(array):
 
 
 def differences(then, now, tolerance, place=""):
-    """Yield each place where `now` lacks what `then` had. New keys are no difference.
+    """Yield each place where `now` lacks what `then` had. New keys are no difference, and
+    nor are the columns `p_CLASS` after the old ones.
 
     `tolerance` is relative for numbers above 1. Whole numbers and text must be equal.
     """
@@ -57,6 +58,8 @@ def differences(then, now, tolerance, place=""):
     elif type(then) is float and type(now) is float:
         if abs(now - then) > tolerance * max(1, abs(then)):
             yield f"{place} was {then}, and is {now}"
+    elif place.endswith("/order") and now.startswith(f"{then} p_"):
+        return
     elif then != now or type(then) is not type(now):
         yield f"{place} was {then!r}, and is {now!r}"
 

@@ -111,9 +111,9 @@ class Inputs:
         labels, modality = self.labels, self.modality
         has_one_class = not (labels.several or labels.regression or self.request.regression)
         if classes is None:
-            are_read = modality.KEY == "text" and has_one_class
+            are_read = modality.KEY != "path" and has_one_class
             return replace(self, names=ClassNames.of_labels(labels.values) if are_read else None)
-        if modality.KEY != "text":
+        if modality.KEY == "path":
             raise InputError(
                 f"classes is for text, and the data is {modality.NOUN}. Give --labels instead. "
                 "To choose what to label first, use ncekit review or ncekit suggest."
