@@ -127,8 +127,8 @@ def from_classes(held_out: Array, truth: Array, worth: float, unlabelled: Array)
     np.add.at(confusion, (truth, held_out.argmax(1)), worth)
     np.add.at(likeness, truth, held_out * worth)
     labels, is_hit = confusion.sum(1, keepdims=True), np.eye(classes, dtype=bool)
-    # Each class has one more label, which is as often right as all, and errs where it leans.
-    recall = (confusion.trace() + 1) / (labels.sum() + 2)
+    # Each class has one more label, which is right as often as a class's are, and errs as it leans.
+    recall = ((confusion.diagonal() + 1 / classes) / (labels[:, 0] + 2 / classes)).mean()
     misses = np.where(is_hit, 0, likeness + 1 / classes)
     evidence = np.where(is_hit, recall, (1 - recall) * misses / misses.sum(1, keepdims=True))
     evidence += confusion * labels / (labels + FEW)
