@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional as F
 
 from ncekit.evaluation.intervals import Array
 
@@ -86,7 +84,7 @@ def fit_linear(
     else:
         if y.ndim == 1:
             classes, y = np.unique(y, return_inverse=True)
-        weight, bias = logistic(torch.from_numpy(standard).float(), torch.from_numpy(y), penalty)
+        weight, bias = logistic(standard, y, penalty)
     weight = weight / scale
     return Linear(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32), classes)
 
@@ -131,10 +129,10 @@ def calibrated(machine: Any, x: Any, y: Array) -> Linear:
 
 def as_linear(estimator: Any) -> Linear | None:
     """The weights of a fitted estimator that computes what `Linear` does, or else None."""
-    from sklearn import linear_model as known
-
     if isinstance(estimator, Linear):
         return estimator
+    from sklearn import linear_model as known
+
     if isinstance(estimator, known.LogisticRegression):
         weight, bias, classes = estimator.coef_, estimator.intercept_, estimator.classes_
         if len(weight) == 1:
@@ -148,7 +146,7 @@ def as_linear(estimator: Any) -> Linear | None:
     return Linear(weight.astype(np.float32), bias.astype(np.float32), classes)
 
 
-def logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, Array]:
+def logistic(x: Array, y: Array, strength: float) -> tuple[Array, Array]:
     """Minimises the summed cross-entropy plus ½ strength ‖weight‖², as scikit-learn does.
 
     `y` has each row's class, for a softmax, or is (rows, classes), for a sigmoid each.
@@ -156,55 +154,58 @@ def logistic(x: torch.Tensor, y: torch.Tensor, strength: float) -> tuple[Array, 
     Learned features are strongly correlated, which slows L-BFGS many times over. So it works in
     their principal axes, each scaled by the curvature expected along it. The optimum is the same.
     """
+    from scipy.optimize import minimize
+
+    x = np.asarray(x, np.float32)
     count, classes = len(x), int(y.max()) + 1 if y.ndim == 1 else y.shape[1]
     # A sigmoid's curvature follows its class's share, which the classes of a softmax divide evenly.
-    shares = torch.tensor([1 / classes]) if y.ndim == 1 else (y.sum(0) + 0.5) / (count + 1)
+    shares = np.array([1 / classes]) if y.ndim == 1 else (y.sum(0) + 0.5) / (count + 1)
     if count < x.shape[1]:
-        values, vectors = torch.linalg.eigh((x @ x.T).double())
+        values, vectors = np.linalg.eigh((x @ x.T).astype(float))
         values, vectors = values[values > 1e-3], vectors[:, values > 1e-3]
-        axes = x.T.double() @ vectors / values.sqrt()
+        axes = (x.T @ vectors / np.sqrt(values)).astype(np.float32)
     else:
-        values, axes = torch.linalg.eigh((x.T @ x).double())
-    scales = (count / (strength + 0.3 * shares * values.clamp(min=0)[:, None])).sqrt().float()
-    x, bias_scale = x @ (axes := axes.float()), (0.3 * shares) ** -0.5
+        values, vectors = np.linalg.eigh((x.T @ x).astype(float))
+        axes = vectors.astype(np.float32)
+    # The last column is the bias's, which has no penalty.
+    x = np.column_stack([x @ axes, np.ones(count, np.float32)])
+    penalised = np.append(np.ones(len(values)), 0)
+    curvatures = 0.3 * shares[:, None] * np.append(values.clip(0), count)
+    scales = np.sqrt(count / (strength * penalised + curvatures))
     # scikit-learn gives two classes one weight vector, which is twice the penalty on each of two.
-    penalty = strength / count * (2 if classes == 2 and y.ndim == 1 else 1)
-    parameters = torch.zeros(len(scales) + 1, classes)
+    penalty = penalised * strength / count * (2 if classes == 2 and y.ndim == 1 else 1)
+    start = np.zeros((classes, x.shape[1]))
     if y.ndim == 2:
-        parameters[-1] = shares.logit() / bias_scale
-    optimiser = torch.optim.LBFGS(
-        [parameters],
-        max_iter=MAX_ITERATIONS,
-        tolerance_grad=1e-4,
-        tolerance_change=1e-6 if count < MANY_ROWS else 1e-5,
-        history_size=20,
-        line_search_fn="strong_wolfe",
-    )
+        start[:, -1] = np.log(shares / (1 - shares)) / scales[:, -1]
+    cross_entropy = _softmax_loss if y.ndim == 1 else _sigmoid_loss
+    truth = np.ascontiguousarray(y.T)
 
-    cross_entropy, truth = (_softmax_loss, y[None]) if y.ndim == 1 else (_sigmoid_loss, y.T.float())
-    truth = truth.contiguous()
+    def loss(parameters: Array) -> tuple[float, Array]:
+        weight = parameters.reshape(start.shape) * scales
+        value, slope = cross_entropy(weight.astype(np.float32) @ x.T, truth)
+        pull = penalty * weight
+        return value + np.vdot(pull, weight) / 2, ((slope @ x / count + pull) * scales).ravel()
 
-    def loss() -> torch.Tensor:
-        weight, bias = parameters[:-1] * scales, parameters[-1] * bias_scale
-        value, slope = cross_entropy(torch.addmm(bias[:, None], weight.T, x.T), truth)
-        of_weight = ((slope @ x).T / count + penalty * weight) * scales
-        parameters.grad = torch.cat([of_weight, slope.mean(1)[None] * bias_scale])
-        return value.add(penalty * weight.square().sum() / 2)
-
-    optimiser.step(loss)
-    weight, bias = (axes @ (parameters[:-1] * scales)).T, parameters[-1] * bias_scale
-    return weight.double().numpy(), bias.double().numpy()
+    stop = {"maxiter": MAX_ITERATIONS, "gtol": 1e-4, "ftol": 1e-6 if count < MANY_ROWS else 1e-5}
+    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=stop).x
+    weight = best.reshape(start.shape) * scales
+    return weight[:, :-1] @ axes.T, weight[:, -1]
 
 
-def _softmax_loss(logits: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _softmax_loss(logits: Array, y: Array) -> tuple[float, Array]:
     """Return the mean cross-entropy of (classes, rows), and each row's slope in its logits."""
-    log_p = logits.log_softmax(0)
-    value = -log_p.gather(0, y).double().mean()
+    logits -= logits.max(0)
+    true = logits[places := (y, np.arange(len(y)))]
     # The floor keeps subnormal probabilities, which are slow, out of the product.
-    return value, log_p.clamp_(min=-40).exp_().scatter_add_(0, y, log_p.new_full(y.shape, -1.0))
+    slope = np.exp(np.maximum(logits, -40, out=logits), out=logits)
+    slope /= (totals := slope.sum(0))
+    slope[places] -= 1
+    return float((np.log(totals) - true).mean(dtype=float)), slope
 
 
-def _sigmoid_loss(logits: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _sigmoid_loss(logits: Array, y: Array) -> tuple[float, Array]:
     """The same, summed over classes that are each present or not."""
-    losses = F.binary_cross_entropy_with_logits(logits, y, reduction="none")
-    return losses.sum(0).double().mean(), logits.clamp_(min=-40).sigmoid_().sub_(y)
+    odds = np.exp(-np.minimum(np.abs(logits), 40))
+    losses = np.log1p(odds) + np.maximum(logits, 0) - logits * y
+    slope = np.where(logits > 0, 1, odds) / (1 + odds) - y
+    return float(losses.sum(dtype=float)) / y.shape[1], slope.astype(np.float32, copy=False)

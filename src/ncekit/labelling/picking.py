@@ -14,7 +14,7 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-import torch
+from scipy.linalg.blas import sger
 from scipy.special import softmax
 
 from ncekit.data.labels.examples import Examples
@@ -201,10 +201,12 @@ class _Design:
         return np.asarray(np.einsum("nd,nd->n", self._spread, self.steps) / self.variances)
 
     def add(self, point: int) -> None:
-        shared = torch.from_numpy(self.steps @ self._points[point])
-        shared /= shared[point].item() + NOISE
-        for rows in map(torch.from_numpy, (self.steps, self._spread)):
-            rows.addr_(shared, rows[point].clone(), alpha=-1)
+        shared = self.steps @ self._points[point]
+        shared /= shared[point] + NOISE
+        self.steps, self._spread = (  # An outer product is taken away, in place.
+            sger(-1, rows[point].copy(), shared, a=rows.T, overwrite_a=True).T
+            for rows in (self.steps, self._spread)
+        )
 
 
 class _Student:
@@ -230,10 +232,8 @@ class _Student:
 
     def _fit(self) -> None:
         self._fitted, known = len(self._known), np.array(self._known)[:, :-1]
-        centre, classes = known.mean(0), torch.tensor(self._classes)
-        weight, bias = logistic(
-            torch.from_numpy(SIZE * (known - centre)), classes, self._fitted**0.5
-        )
+        centre, classes = known.mean(0), np.array(self._classes)
+        weight, bias = logistic(SIZE * (known - centre), classes, self._fitted**0.5)
         weight = (SIZE * weight.T).astype(np.float32)
         scores = self._points[:, :-1] @ weight + (bias - centre @ weight).astype(np.float32)
         self._errors = self._wanted - softmax(scores, 1)

@@ -15,7 +15,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.special import softmax
 
@@ -257,8 +256,7 @@ class Axes:
         classes, numbers = np.unique(y, return_inverse=True)
         # At a usual scale, since the solver leaves out axes that barely vary.
         centre, scale = points.mean(0), float(np.sqrt(VARIANCE / (self.variance + 1e-12)))
-        rows = torch.from_numpy(scale * (points - centre))
-        weight, bias = logistic(rows, torch.tensor(numbers), penalty * scale**2)
+        weight, bias = logistic(scale * (points - centre), numbers, penalty * scale**2)
         weight = scale * weight
         return Linear(weight.astype("f4"), (bias - weight @ centre).astype("f4"), classes)
 
@@ -275,8 +273,25 @@ class Axes:
 
 def nearest(queries: Array, keys: Array, count: int) -> Array:
     """Find the `count` keys that have the largest product with each query, the largest first."""
-    tiles = torch.from_numpy(queries).split(max(1, TILE // len(keys)))
-    return torch.cat([(x @ torch.from_numpy(keys).T).topk(count).indices for x in tiles]).numpy()
+    step = max(1, TILE // len(keys))
+    tiles = np.split(queries, range(step, len(queries), step))
+    return np.concatenate([_largest(tile @ keys.T, count) for tile in tiles])
+
+
+def _largest(values: Array, count: int) -> Array:
+    """Return the columns of each row's `count` largest values, the largest first.
+
+    They lie in the `count` groups of columns with the largest maxima, which are quicker to find.
+    """
+    rows, width = values.shape
+    size = max(1, round((width / count / 2) ** 0.5))
+    groups = width // size
+    maxima = values[:, : size * groups].reshape(rows, size, groups).max(1)
+    best = maxima.argpartition(-count, 1)[:, -count:, None] + groups * np.arange(size)
+    left_over = np.tile(np.arange(size * groups, width), (rows, 1))
+    columns = np.hstack([best.reshape(rows, count * size), left_over])
+    order = np.argsort(-np.take_along_axis(values, columns, 1), 1)[:, :count]
+    return np.take_along_axis(columns, order, 1)
 
 
 def neighbours(rows: Array, count: int) -> Array:
