@@ -49,6 +49,7 @@ RUNS = {
     "sentences DATA": 2,
     "series DATA": 6,
     "several DATA --only banking_several": 1,
+    "speed DATA --only sentences --every": 16,
     "tenfold DATA": 27,
     "text DATA --only layer perplexity word2vec sentences long": 8,
 }
