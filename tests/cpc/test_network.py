@@ -68,7 +68,7 @@ def test_overlapping_windows_give_each_frame_once_and_with_its_neighbours(size, 
 @pytest.mark.parametrize("length", [30, 40, 107])
 def test_lanes_give_the_plain_recurrence_even_if_it_never_forgets(memory, length, monkeypatch):
     monkeypatch.setattr(recurrent, "LANE", 10)
-    monkeypatch.setattr(recurrent, "WARM_UP", 3)
+    monkeypatch.setattr(recurrent, "BLOCK", 3)
 
     def recur(inputs, state):
         outputs = [state := memory * state + x for x in inputs.unbind(1)]

@@ -86,3 +86,12 @@ def test_a_level_is_risen_through_as_often_as_was_asked_however_rows_depend(memo
         assert rises(normal, tail.level(alarms) - 1e-9) == pytest.approx(alarms, abs=1)
         assert 0.5 < rises(later, tail.level(alarms)) / (10 * alarms) < 2
     assert np.mean(tail.surprise(later) > np.log(20)) == pytest.approx(0.05, rel=0.3)
+
+
+@pytest.mark.parametrize(("repeats", "count"), [(1, 40), (4, 40), (4, 37), (4, 2)])
+def test_a_repeated_shape_counts_among_the_nearest_as_often_as_it_stands(repeats, count):
+    rng = np.random.default_rng(0)
+    bank = rng.normal(size=(2, 40, 16)).astype(np.float32).repeat(repeats, 1)[:, :count]
+    shapes = rng.normal(size=(2, 300, 16))
+    every = np.sort(np.linalg.norm(shapes[:, :, None] - bank[:, None], axis=3))
+    assert signs.ShapeIndex(bank).distances(shapes) == pytest.approx(every[..., :4].mean(2))

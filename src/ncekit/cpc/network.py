@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ncekit.losses.engine.products import linear
 from ncekit.nn.cpc_loss import CPCLoss
 from ncekit.nn.recurrent import Recurrent
 
@@ -92,7 +93,7 @@ class SequenceObjective(nn.Module):
 
     def predict(self, contexts: Tensor, ahead: int) -> Tensor:
         """Return the latents (frames, width) that contexts expect so many frames ahead."""
-        return self.loss._predict(contexts)[:, ahead - 1] + self.loss._predict_steady(contexts)
+        return self.loss._predict_ahead(contexts, ahead) + self.loss._predict_steady(contexts)
 
     def forecast(self, frames: Tensor, anchors: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
         """Return the changing and steady predictions from `anchors`, the latents and contexts."""
@@ -117,6 +118,11 @@ class FrameEncoder(nn.Sequential):
             nn.Linear(hidden, width),
             nn.LayerNorm(width, elementwise_affine=False),
         )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = linear(x, layer.weight, layer.bias) if type(layer) is nn.Linear else layer(x)
+        return x
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ncekit.data.recordings import Floats, Ints, Mask, Numbers, as_dates
 from ncekit.errors import warn
 from ncekit.monitoring.sensors import InactivityCounter, OutageCounter, Resampler
 from ncekit.monitoring.series import MonitorRun, SeriesMonitor
-from ncekit.monitoring.signs import chunks
+from ncekit.monitoring.signs import network_chunks
 from ncekit.outputs.metrics import duration
 from ncekit.settings import Between, check
 
@@ -170,13 +170,15 @@ class AlarmDetector:
         """
         scores = RowScores(np.empty(len(times), np.float32), np.empty(len(times), np.int16))
         alarms, done = {}, 0
-        for piece in chunks(slice(0, len(times)), values.shape[1]):
+        for piece in network_chunks(slice(0, len(times)), self._monitor.forecaster):
             for samples in self._resampler.push(times[piece], values[piece]):
                 if samples.fresh:
                     self._run = MonitorRun(self._monitor, self._inactivity)
                 known = [self._last]
                 if len(samples.values):
-                    found, onsets = self._judge(samples.values, np.unique(samples.rows.clip(0)))
+                    ends = samples.rows.clip(0)
+                    ends = ends[np.diff(ends, prepend=-1) > 0]
+                    found, onsets = self._judge(samples.values, ends)
                     for sample, (channels, cause) in onsets.items():
                         place = done + int(samples.rows.searchsorted(sample))
                         about = rows[place], times[place], found.surprise[sample]

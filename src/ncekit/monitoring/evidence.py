@@ -4,10 +4,10 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
 from ncekit.data.recordings import Floats, Ints, Numbers
@@ -59,7 +59,7 @@ class SignDistributions:
 
     def evidence(self, values: Floats, signs: list[Sign]) -> Numbers:
         """Weigh the signs, as (samples, signs, channels). An unknown one gives none."""
-        found, bound = np.empty(values.shape), np.inf
+        found, bound = np.empty_like(values, float), np.inf
         for number, sign in enumerate(signs):
             floor, centre, scale, draws, low, high = (x[number] for x in vars(self).values())
             value = _compressed(values[:, number], sign, floor) - centre
@@ -68,7 +68,8 @@ class SignDistributions:
             if number and signs[number - 1].kind == sign.kind != "shape":
                 distance = np.minimum(distance, bound)
             bound = distance + LEEWAY * scale
-            beyond = np.fmax((distance - np.where(value > 0, high, -low)) / scale - 1, 0)
+            seen = (value > 0) * (high + low) - low
+            beyond = np.fmax((distance - seen) / scale - 1, 0)
             distance = distance / scale + BEYOND * (draws >= RANGE_DRAWS) * beyond
             freedom = np.clip(FREEDOM_A_DRAW * draws, 1, MAX_FREEDOM)
             nats = (freedom + 1) / 2 * np.log1p(np.square(distance) / freedom)
@@ -183,11 +184,11 @@ class PeakHold:
         """`scores` are logarithms, (samples, any)."""
         if self._recent is None:
             self._recent = np.full((self.HELD, scores.shape[1]), -np.inf)
-        seen = np.concatenate([self._recent, scores])
+        seen = np.asfortranarray(np.concatenate([self._recent, scores]))
         ramp = np.arange(len(seen))[:, None] / self.FALLING
         falling = np.maximum.accumulate(seen + ramp) - ramp
         self._recent = falling[-self.HELD :]
-        return np.asarray(sliding_window_view(falling, self.HELD + 1, 0).max(2))
+        return reduce(np.maximum, (falling[n : n + len(scores)] for n in range(self.HELD + 1)))
 
 
 def _weight_of(sign: Sign) -> float:

@@ -11,6 +11,7 @@ from ncekit.data.frames import Block
 from ncekit.data.recordings import Recording, Skips
 from ncekit.data.sequence_modality import SequenceModality
 from ncekit.encoders.sequences import Runner
+from ncekit.losses.engine.products import exp_, linear
 from ncekit.training.task import Tensors
 
 
@@ -72,4 +73,7 @@ class PredictionRun:
 
 def prediction_error(predicted: Tensor, latents: Tensor, noise: Tensor) -> Tensor:
     """Return how far the `noise` latents outscore each true one, on a scale that tames outliers."""
-    return ((predicted @ noise.T).logsumexp(1) - (predicted * latents).sum(1)).asinh()
+    scores = linear(predicted, noise)
+    highest = scores.amax(1)
+    log_sums = exp_(scores.sub_(highest[:, None])).sum(1).log() + highest
+    return (log_sums - (predicted * latents).sum(1)).asinh()

@@ -37,6 +37,7 @@ from ncekit.monitoring.signs import (
     RunningMeans,
     Sign,
     SignRun,
+    chunks,
     network_signs,
     signs_for,
 )
@@ -210,8 +211,7 @@ class MonitorRun:
         """Also tell where a sensor is stuck, and where it is dead, each as (samples, channels)."""
         channels, inactivity = self._monitor.channels, self._inactivity.push(samples)
         is_stuck, is_dead, is_masked = inactivity.faults(channels.longest)
-        standard = channels.standardise(inactivity.filled)
-        of_channels = self._signs.push(np.where(is_masked, np.nan, standard))
+        standard = np.where(is_masked, np.nan, channels.standardise(inactivity.filled))
         measures = np.full((len(samples), 2), math.nan)
         if self._measures:
             is_known = ~np.isnan(channels.scaling[0])
@@ -219,7 +219,11 @@ class MonitorRun:
             measures = self._measures.push(filled, (is_masked & is_known).any(1))
         centres, scales = self._monitor.sign_weights.measures
         of_network = network_signs((measures - centres) / scales, self._means)
-        return self._combiner.push(of_channels, of_network), is_stuck, is_dead
+        pieces = [
+            self._combiner.push(self._signs.push(standard[piece]), of_network[piece])
+            for piece in chunks(slice(0, len(samples)), samples.shape[1])
+        ]
+        return CombinedScores(*map(np.concatenate, zip(*pieces, strict=True))), is_stuck, is_dead
 
 
 def raising_alarms(monitor: Monitor, subject: str) -> SeriesMonitor:

@@ -31,11 +31,14 @@ MIN_SPANS = 6
 LAGS, PARTS, NEIGHBOURS = 8, 16, 4
 MAX_SHAPES, MIN_SHAPES, ALL_SHAPES = 2048, 128, 1 << 13
 SHRINKAGE, QUIET = 0.01, 0.1
-CHUNK_NUMBERS = 1 << 15
+CHUNK_NUMBERS, CHUNK_DISTANCES = 1 << 15, 1 << 17
+FADED = 40
+"""The spans after which the start of a running mean is lost in rounding."""
 # For the signs that the network gives.
 BANK, AXES, WIDTH, FLOOR = 256, 8, 32, 0.03
 FRAMES_A_COMPONENT, MAX_COMPONENTS, MEASURED_FRAMES = 300, 16, 6000
 STEPS, BATCH = 150, 128
+NETWORK_FRAMES, NETWORK_NUMBERS = 8192, 1 << 19
 SETTLING = 8
 """The frames that a context needs after a start, beyond those that its prediction looks ahead."""
 
@@ -55,10 +58,47 @@ def signs_for(samples: int, channels: int) -> list[Sign]:
     return [Sign(x, n) for x in kinds for n in SPANS[x] if n == 1 or MIN_SPANS * n <= samples]
 
 
-def chunks(rows: slice, channels: int) -> Iterator[slice]:
-    """Cut some rows into pieces whose signs fit in the processor's cache."""
-    size = max(64, min(4096, CHUNK_NUMBERS // channels))
+def chunks(rows: slice, channels: int, numbers: int = CHUNK_NUMBERS) -> Iterator[slice]:
+    """Cut some rows into pieces of so many numbers. By default their signs fit in the cache."""
+    size = max(64, numbers // channels)
     return (slice(x, min(x + size, rows.stop)) for x in range(rows.start, rows.stop, size))
+
+
+def network_chunks(rows: slice, forecaster: Forecaster) -> Iterator[slice]:
+    """Cut some rows into pieces that are long enough for the network to run in parallel lanes."""
+    front = forecaster.modality.frontend
+    numbers = min(NETWORK_FRAMES * front.hop * front.shape[0], NETWORK_NUMBERS)
+    return chunks(rows, front.shape[0], numbers)
+
+
+class ShapeIndex:
+    """The usual shapes of one length, (channels, shapes, PARTS), with each repeat compared once."""
+
+    def __init__(self, shapes: Floats) -> None:
+        firsts = np.flatnonzero(np.append(True, np.diff(shapes, axis=1).any((0, 2))))
+        self._counts = np.diff(firsts, append=shapes.shape[1])
+        self._neighbours = min(NEIGHBOURS, shapes.shape[1])
+        keys = shapes[:, firsts].astype(float).mT
+        # With a 1 after a shape, one product gives its squared distances, less its own square.
+        self._keys = np.concatenate([-2 * keys, np.square(keys).sum(1, keepdims=True)], 1).copy()
+
+    def distances(self, shapes: Numbers) -> Numbers:
+        """Return each shape's mean distance from its nearest, as (channels, shapes)."""
+        queries = np.concatenate([shapes, np.ones((*shapes.shape[:2], 1))], 2)
+        squares = np.einsum("csp,csp->cs", shapes, shapes)
+        size = max(16, CHUNK_DISTANCES // self._keys[:, 0].size)
+        pieces = (slice(x, x + size) for x in range(0, shapes.shape[1], size))
+        return np.hstack([self._nearest(queries[:, x] @ self._keys, squares[:, x]) for x in pieces])
+
+    def _nearest(self, table: Numbers, squares: Numbers) -> Numbers:
+        table, rows = table.reshape(squares.size, -1), np.arange(squares.size)
+        total, wanted = np.zeros(len(rows)), np.full(len(rows), self._neighbours)
+        while wanted.any():
+            nearest = table.argmin(1)
+            taken = np.minimum(wanted, self._counts[nearest])
+            total += taken * np.sqrt(np.maximum(table[rows, nearest] + squares.ravel(), 0))
+            table[rows, nearest], wanted = np.inf, wanted - taken
+        return total.reshape(squares.shape) / self._neighbours
 
 
 @dataclass(frozen=True)
@@ -117,9 +157,11 @@ class RunningMeans:
         state = self._states.get(sign, np.zeros((1, values.shape[1])))
         known = np.where(missing, 0, values)
         means, self._states[sign] = lfilter([1 - kept], [1, -kept], known, axis=0, zi=state)
-        ages = self._ages[sign] + np.arange(1, len(values) + 1)[:, None]
+        if (age := self._ages[sign]) < FADED * sign.span:
+            means /= 1 + kept ** (age + np.arange(1, len(values) + 1)[:, None])
         self._ages[sign] += len(values)
-        return np.where(missing, np.nan, means / (1 + kept**ages))
+        means[missing] = np.nan
+        return np.asarray(means)
 
 
 class SignRun:
@@ -129,14 +171,17 @@ class SignRun:
         self._profile, self._signs, self._means = profile, signs, RunningMeans()
         channels, self._lengths = len(profile.means), [n for kind, n in signs if kind == "shape"]
         self._past, self._age = np.full((max([LAGS, *self._lengths]), channels), np.nan), 0
+        self._indexes = dict(zip(self._lengths, map(ShapeIndex, profile.shapes), strict=True))
         self._distances = {length: np.full((1, channels), np.nan) for length in self._lengths}
 
     def push(self, samples: Numbers) -> Floats:
         """Map standardised (samples, channels) to (samples, signs, channels)."""
-        profile, seen = self._profile, np.concatenate([self._past, samples])
+        # NumPy is slow along a short axis, so each channel's samples lie together from here on.
+        profile, seen = self._profile, np.asfortranarray(np.concatenate([self._past, samples]))
+        samples = seen[len(self._past) :]
         past = sliding_window_view(seen[len(self._past) - LAGS : -1], LAGS, 0)
         weights, constants = profile.predictors[:, :-1], profile.predictors[:, -1]
-        expected = np.einsum("tcl,cl->tc", past, weights) + constants
+        expected = np.einsum("tcl,cl->tc", past, weights, order="F") + constants
         levels, steps = samples - profile.means, (samples - expected) / profile.errors[0]
         noise = np.log(np.square(steps) + QUIET) - profile.errors[1]
         bases = {"level": levels, "relation": self._unexplained(levels), "step": steps}
@@ -149,7 +194,7 @@ class SignRun:
             for sign in self._signs
         ]
         self._past, self._age = seen[-len(self._past) :], self._age + len(samples)
-        return np.stack(signs, 1, dtype=np.float32)
+        return _stacked(signs)
 
     def _unexplained(self, levels: Numbers) -> Numbers:
         """Measure each level against what the other channels that are present would predict."""
@@ -170,10 +215,9 @@ class SignRun:
         distances = self._distances[length]
         if is_due.any():
             shapes = _shapes(seen, len(self._past) + np.flatnonzero(is_due), length)
-            bank = self._profile.shapes[self._lengths.index(length)]
-            distances = np.concatenate([distances, _distances(shapes, bank).T])
+            distances = np.concatenate([distances, self._indexes[length].distances(shapes).T])
         self._distances[length] = distances[-1:]
-        return np.asarray(distances[is_due.cumsum()])
+        return np.asarray(distances.T.take(is_due.cumsum(), 1).T)
 
 
 class NetworkMeasures(nn.Module):
@@ -284,17 +328,24 @@ def network_signs(measures: Numbers, means: RunningMeans) -> Floats:
     """Average standardised measures (samples, 2) into signs (samples, signs, 1)."""
     columns = {"prediction": measures[:, :1], "context": measures[:, 1:]}
     signs = [means.push(sign, columns[sign.kind]) for sign in NETWORK_SIGNS]
-    return np.stack(signs, 1, dtype=np.float32)
+    return _stacked(signs)
+
+
+def _stacked(signs: list[Numbers]) -> Floats:
+    """Return (samples, signs, channels), with the samples last in memory."""
+    return np.stack([x.T for x in signs], dtype=np.float32).transpose(2, 0, 1)
 
 
 def _shapes(samples: Numbers, ends: Ints, length: int) -> Numbers:
     """Cut out (channels, ends, PARTS): the means of the parts of a stretch, less their own mean."""
-    missing = np.isnan(samples)
-    sums, gaps = (np.pad(x.cumsum(0), ((1, 0), (0, 0))) for x in (np.nan_to_num(samples), missing))
-    edges = ends[:, None] + 1 - length // PARTS * np.arange(PARTS, -1, -1)
-    parts = np.diff(sums[edges], axis=1) / (length // PARTS)
-    parts += np.where(gaps[ends + 1] > gaps[ends + 1 - length], np.nan, 0)[:, None]
-    return np.asarray((parts - parts.mean(1, keepdims=True)).transpose(2, 0, 1))
+    step, missing = length // PARTS, np.isnan(samples.T)
+    totals = (x.cumsum(1) for x in (np.where(missing, 0, samples.T), missing))
+    sums, gaps = (np.hstack([0 * x[:, :1], x]) for x in totals)
+    means, firsts = (sums[:, step:] - sums[:, :-step]) / step, ends + 1 - length
+    parts = means.take(firsts[:, None] + step * np.arange(PARTS), 1)
+    centres = (sums[:, ends + 1] - sums[:, firsts]) / length
+    parts -= np.where(gaps[:, ends + 1] > gaps[:, firsts], np.nan, centres)[..., None]
+    return np.asarray(parts)
 
 
 def _normal_shapes(samples: Numbers, ends: Ints, length: int, count: int) -> Floats:
@@ -303,14 +354,3 @@ def _normal_shapes(samples: Numbers, ends: Ints, length: int, count: int) -> Flo
     shapes = torch.from_numpy(_shapes(samples, ends, length)).float()
     blended = torch.stack([blend(x, means, times=times, gap=length / 2) for x in shapes])
     return blended.repeat_interleave(GROUP, 1)[:, :count].numpy()
-
-
-def _distances(shapes: Numbers, bank: Floats) -> Numbers:
-    keys, count = torch.from_numpy(bank).double(), min(NEIGHBOURS, bank.shape[1])
-    pieces = torch.from_numpy(shapes).split(max(1, (1 << 19) // bank[..., 0].size), 1)
-    squares = keys.square().sum(2)[:, None]
-    found = []
-    for piece in pieces:
-        nearest = torch.baddbmm(squares, piece, keys.mT, alpha=-2).topk(count, largest=False).values
-        found.append((nearest + piece.square().sum(2, keepdim=True)).clamp(min=0).sqrt().mean(2))
-    return torch.cat(found, 1).numpy()

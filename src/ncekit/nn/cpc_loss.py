@@ -10,6 +10,7 @@ from ncekit.errors import InputError, warn
 from ncekit.losses.arguments import promote
 from ncekit.losses.distributed import Group, RowCounts, all_sum, find_group, gather_keys, joint_loss
 from ncekit.losses.engine import Contrast, evaluate
+from ncekit.losses.engine.products import linear
 from ncekit.losses.stats import Stats
 from ncekit.settings import Between, NegativesFrom, check
 
@@ -191,6 +192,12 @@ class CPCLoss(nn.Module):
             )
         return torch.unflatten(predictions, -1, (self.horizon, self.latent_width))
 
+    def _predict_ahead(self, contexts: Tensor, ahead: int) -> Tensor:
+        """Predict (..., latent_width) for so many frames ahead, and for no others."""
+        if isinstance(self.predictors, _PredictorCopies):
+            return self._predict(contexts)[..., ahead - 1, :]
+        return linear(contexts, self.predictors.weight.chunk(self.horizon)[ahead - 1])
+
     def _predict_steady(self, contexts: Tensor) -> Tensor:
         """Predict (..., latent_width) from the steady channels. Zero unless negatives are mixed."""
         if self.steady_predictor is None:
@@ -286,9 +293,9 @@ class _PredictorCopies(nn.ModuleList):
 
 def _small_linear(inputs: int, outputs: int) -> nn.Linear:
     """Make a linear map whose first scores are near 0, so that the loss starts at log N."""
-    linear = nn.Linear(inputs, outputs, bias=False)
-    nn.init.normal_(linear.weight, std=0.1 / inputs**0.5)
-    return linear
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=0.1 / inputs**0.5)
+    return layer
 
 
 def _draw_negatives(latents: Tensor, mask: Tensor, allowed: Tensor, count: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 Recurrence = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From inputs (batch, time, channels) and a state (batch, width) to outputs and the next state."""
-LANE, WARM_UP, MIN_LANES, TOLERANCE = 1024, 256, 4, 1e-5
+LANE, BLOCK, MIN_LANES, TOLERANCE = 1024, 64, 4, 1e-5
 CHUNK, FEW_FRAMES = 64, 24
 
 
@@ -69,30 +69,30 @@ class Recurrent(nn.Module):
 def in_lanes(recur: Recurrence, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """Compute `recur(inputs, state)` for a batch of one, by cutting it into parallel lanes.
 
-    The result is the same to within rounding. A trained cell soon forgets, so each lane's first
-    state is guessed from the frames just before it. A lane whose guess isn't where the lane before
-    it ended is run again, until all agree.
+    The result is the same to within rounding. Each lane starts from zeros and goes a block at a
+    time, on into the next lane, until its state agrees with the one that it finds there. A trained
+    cell soon forgets, so that takes a block or two.
     """
-    count = inputs.shape[1] // LANE
-    if count < MIN_LANES:
+    lanes, count = inputs.shape[1] // LANE, inputs.shape[1] // BLOCK
+    if lanes < MIN_LANES:
         return recur(inputs, state)
-    length = inputs.shape[1] // count
-    lanes, rest = inputs[0, : count * length].view(count, length, -1), inputs[:, count * length :]
-    guesses = recur(lanes[:-1, -WARM_UP:], state.new_zeros(count - 1, state.shape[1]))[1]
-    starts = torch.cat([state, guesses])
-    outputs, ends = recur(lanes, starts)
-    while True:
-        errors = (ends[:-1] - starts[1:]).abs() / ends[:-1].abs().clamp(min=1)
-        wrong = 1 + (errors > TOLERANCE).any(1).nonzero()[:, 0]
-        if not len(wrong):
-            break
-        starts[wrong] = ends[wrong - 1]
-        outputs[wrong], ends[wrong] = recur(lanes[wrong], starts[wrong])
-    outputs, state = outputs.flatten(0, 1)[None], ends[-1:]
+    blocks, rest = inputs[0, : count * BLOCK].view(count, BLOCK, -1), inputs[:, count * BLOCK :]
+    places = torch.arange(lanes, device=state.device) * count // lanes
+    states = state.new_full((count + 1, state.shape[1]), math.inf)  # Before each block.
+    states[places], states[0] = 0, state[0]
+    found: dict[int, Tensor] = {}
+    while len(places):
+        outputs, ends = recur(blocks[places], states[places])
+        found.update(zip(places.tolist(), outputs, strict=True))
+        places = places + 1
+        agrees = torch.isclose(ends, states[places], TOLERANCE, TOLERANCE, equal_nan=True).all(1)
+        states[places] = ends.to(states.dtype)
+        places = places[~agrees & (places < count)]
+    parts, state = [found[place][None] for place in range(count)], states[-1:]
     if rest.shape[1]:
-        more, state = recur(rest, state)
-        outputs = torch.cat([outputs, more], 1)
-    return outputs, state
+        outputs, state = recur(rest, state)
+        parts.append(outputs)
+    return torch.cat(parts, 1), state
 
 
 def _unrolled_lstm(cell: nn.LSTM, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 # Multiplications below which oneDNN's set-up costs more than it saves.
 MIN_WORK = 1 << 24
@@ -29,6 +30,16 @@ def add_product(
         return
     result = product(a, b) if scale is None else product(a, b).to(total.dtype) * scale
     (total.copy_ if fresh else total.add_)(result)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute `F.linear`. Training, tracing and mixed precision keep to PyTorch's own route."""
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    is_plain = not (is_traced or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    if not (is_plain and _prefers_onednn(x.flatten(0, -2), weight.T)):
+        return F.linear(x, weight, bias)
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return result
 
 
 def rectified(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
