@@ -67,7 +67,8 @@ class JoinedText(PretrainedText):
 
     @property
     def title(self) -> str:
-        return f"features of {'+'.join(x.card.name for x in self.members)}"
+        names = (x.card.name.rpartition("/")[2] for x in self.members)
+        return f"features of {' and '.join(names)}"
 
     @property
     def width(self) -> int:
