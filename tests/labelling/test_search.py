@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from pictures import stripes, write_classes
 from sounds import RATE, field, speech, write
 from texts import labelled
@@ -127,18 +126,16 @@ def test_a_scan_in_any_blocks_equals_a_naive_one(seed, monkeypatch):
     monkeypatch.setattr(similarity, "TILE", 37)
     width, length = rng.choice([2, 80]), rng.choice([1, 3, 9, 40, 130])
     frames = rng.normal(size=(400, width)).astype("f4")
-    scale = similarity.Scale(torch.from_numpy(frames))
+    scale = similarity.Scale(frames)
     matcher = similarity.StretchMatcher(frames, 0, length, scale)
     cuts = [0, *np.sort(rng.choice(np.arange(1, 400), 9, replace=False)), 400]
     blocks = [Block(0, a, frames[a:b], a == 0, b == 400) for a, b in zip(cuts, cuts[1:])]  # noqa: B905, RUF007
     _, positions, scores = zip(*matcher.scan(blocks), strict=True)
-    query = matcher._query.numpy().ravel()
+    query = matcher._query.ravel()
     for position, score in list(
         zip(np.concatenate(positions), np.concatenate(scores), strict=True)
     )[:-1]:
-        naive = (
-            similarity.StretchMatcher(frames[position:], 0, length, scale)._query.numpy().ravel()
-        )
+        naive = similarity.StretchMatcher(frames[position:], 0, length, scale)._query.ravel()
         assert score == pytest.approx(naive @ query, abs=1e-3)
         if position > 60:
             break

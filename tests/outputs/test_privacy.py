@@ -128,7 +128,7 @@ def test_a_density_holds_no_rows(tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_blend_is_a_mean_of_four_rows_that_lie_apart_in_time(seed):
     keys = torch.randn(200, 3, generator=torch.Generator().manual_seed(seed))
-    shares = blend(torch.cat([keys, torch.eye(200)], 1), 30, gap=5)[:, 3:]
+    shares = torch.tensor(blend(torch.cat([keys, torch.eye(200)], 1).numpy(), 30, gap=5)[:, 3:])
     for members in (x.nonzero().ravel() for x in shares):
         assert len(members) == 4 and members.diff().min() >= 5
     assert set(shares.unique().tolist()) == {0, 0.25}

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from ncekit import __version__, catalogue
-from ncekit.cli import demo, labelling, models
+from ncekit.cli import demo, labelling, models, process
 from ncekit.cli.terminal import complain
 from ncekit.errors import InputError, InputWarning
 
@@ -104,6 +104,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             command, bound, _ = build().parse_args(
                 arguments, exit_on_error=False, print_error=False
             )
+            if arguments is None and command.__module__.startswith("ncekit."):  # Not --help.
+                process.prepare()
             if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ:
                 _under_torchrun(command, bound)
             else:

@@ -1,20 +1,21 @@
 """Averages that stand in for samples, so that a model can compare with data without holding it."""
 
-import torch
-from torch import Tensor
+import numpy as np
+
+from ncekit.evaluation.intervals import Array
 
 GROUP = 4
 """The samples in an average."""
 
 
 def blend(
-    rows: Tensor,
+    rows: Array,
     count: int,
     *,
     size: int = GROUP,
-    times: Tensor | None = None,
+    times: Array | None = None,
     gap: float = 1,
-) -> Tensor:
+) -> Array:
     """Return `count` means of rows that are alike, in an order that tells nothing of theirs.
 
     This is microaggregation. Each mean is of one of `count` evenly spaced rows and of those
@@ -30,14 +31,16 @@ def blend(
     Returns:
         (count, width).
     """
-    times = torch.arange(len(rows), device=rows.device) if times is None else times
-    anchors = ((torch.arange(count, device=rows.device) + 0.5) * len(rows) / count).long()
-    distances = torch.cdist(rows[anchors].float(), rows.float())
-    totals, counts = rows.new_zeros(count, rows.shape[1]), rows.new_zeros(count, 1)
+    times = np.arange(len(rows)) if times is None else times
+    anchors = ((np.arange(count) + 0.5) * len(rows) / count).astype(int)
+    centred = rows - rows.mean(0)
+    # These are squared, and lack the anchor's own square, which changes no order.
+    distances = np.square(centred).sum(1) - 2 * centred[anchors] @ centred.T
+    totals, counts = np.zeros_like(rows[anchors]), np.zeros((count, 1), rows.dtype)
     for _ in range(size):
-        least, nearest = distances.min(1)
-        is_found = least.isfinite()[:, None]
+        nearest = distances.argmin(1)
+        is_found = np.isfinite(distances[np.arange(count), nearest])[:, None]
         totals, counts = totals + is_found * rows[nearest], counts + is_found
-        distances.masked_fill_((times - times[nearest, None]).abs() < gap, torch.inf)
-    means = totals / counts.clamp(min=1)
-    return means[means.sum(1).argsort()]
+        distances[np.abs(times - times[nearest, None]) < gap] = np.inf
+    means = totals / counts.clip(1)
+    return np.asarray(means[means.sum(1).argsort()])

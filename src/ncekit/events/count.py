@@ -239,16 +239,15 @@ def _totals(out: _CountOutput) -> list[Total]:
 
 def _page(result: CountResult, cells: Cells) -> str:
     """Render the totals, with the activity of the commonest classes."""
-    from ncekit.events.activity import activity_chart
-
     timed = ~np.isnan(cells.hour)
     hour, hours, counts = cells.hour[timed].astype(int), cells.hours[timed], cells.counts[timed]
     found = counts.sum(0)
     kinds = [x for x in (-found).argsort(kind="stable") if found[x]]
-    drawings = {
-        result.totals[kind].label: activity_chart(counts[:, kind], hour, hours)
-        for kind in kinds[:DRAWN]
-    }
+    drawings = {}
+    for kind in kinds[:DRAWN]:
+        from ncekit.events.activity import activity_chart
+
+        drawings[result.totals[kind].label] = activity_chart(counts[:, kind], hour, hours)
     content = {"searched": in_hours(result.hours), "undrawn": len(kinds[DRAWN:])}
     return render_page("counts.html", result=result, drawings=drawings, **content)
 

@@ -12,6 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from ncekit.data.recordings import Floats
+from ncekit.evaluation.axes import principal_axes
+from ncekit.evaluation.blending import GROUP, blend
 from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import FOLDS, assign_folds
 from ncekit.outputs import folder
@@ -114,9 +116,9 @@ class Prototypes(Familiarity):
         x = (x - centre) / scale
         members = [classes == name for name in np.unique(classes)]
         within = np.concatenate([x[member] - x[member].mean(0) for member in members])
-        axes, along = _principal_axes(within)
+        axes, sizes = principal_axes(within, min(MAX_AXES, *within.shape))
         usual = 2 * np.square(within).mean() + 1e-3
-        shrinkage = 1 - np.sqrt(usual / (along + usual))
+        shrinkage = 1 - np.sqrt(usual / (sizes**2 / len(within) + usual))
         x -= (x @ axes.T * shrinkage) @ axes
         each = max(1, MAX_PROTOTYPES // len(members))
         points = np.concatenate([_averages(x[member], each) for member in members])
@@ -152,22 +154,10 @@ def _sample(classes: Array, most: int) -> Array:
     return np.sort(np.concatenate(chosen))
 
 
-def _principal_axes(x: Floats) -> tuple[Floats, Floats]:
-    """Return the main axes of centred rows, and the variance along each."""
-    from sklearn.utils.extmath import randomized_svd
-
-    _, sizes, axes = randomized_svd(x, min(MAX_AXES, *x.shape), n_iter=2, random_state=0)
-    return axes, sizes**2 / len(x)
-
-
 def _averages(x: Floats, most: int) -> Floats:
     """Return up to `most` means of like rows. None is of one row, unless there is no other."""
-    import torch
-
-    from ncekit.evaluation.blending import GROUP, blend
-
     count = int(np.clip(len(x) // GROUP, 1, most))
-    return blend(torch.from_numpy(x), count, size=len(x) // count).numpy()
+    return blend(x, count, size=len(x) // count)
 
 
 def _upper_limit(values: Array, share: float) -> float:
@@ -175,11 +165,11 @@ def _upper_limit(values: Array, share: float) -> float:
 
     Too few values to show that quantile give Student's bound on a new draw.
     """
-    from scipy.stats import t
+    from scipy.special import stdtrit
 
     if (count := len(values)) * share > 3:
         limit = np.quantile(values, 1 - share)
     else:
         spread = values.std(ddof=1) * np.sqrt(1 + 1 / count)
-        limit = values.mean() + spread * t.ppf(1 - share, count - 1)
+        limit = values.mean() + spread * stdtrit(count - 1, 1 - share)
     return float(limit) + 1e-4  # Rounding must not flag values that are all the same.

@@ -34,7 +34,7 @@ from ncekit.outputs.output import Output, staged_folder
 from ncekit.outputs.report import render_page
 from ncekit.outputs.tables import arrow_table, write_table
 from ncekit.settings import Between, check, check_fields
-from ncekit.training.hardware import choose_device
+from ncekit.training.devices import device_name
 from ncekit.training.settings import RunSettings
 
 CLASSIFIER, PREDICTIONS, REPORT = LABEL_OUTPUT
@@ -175,7 +175,7 @@ def label(
     check_detection(background, checked, overlap)
     check_fields(RunSettings(minutes=minutes or None, seed=seed), RunSettings)
     check_fields(SourceOptions(layer), SourceOptions)
-    choose_device(device)
+    device_name(device)
     options, skips = checked_options(ReadOptions, **reading), Skips(strict)
     request = LabelRequest(
         target or "label",

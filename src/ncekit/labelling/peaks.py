@@ -21,6 +21,8 @@ from ncekit.labelling.head import Head, read_out
 from ncekit.settings import check
 
 MIN_PROBABILITY, EVEN_ODDS, PIECE = 1e-6, 0.5, 1 << 16
+MAX_AHEAD = 1 << 20
+"""The frames that all peaks together look ahead at once."""
 EVENT = np.dtype(
     [("recording", int), ("kind", int), ("start", float), ("end", float), ("probability", "f4")]
 )
@@ -128,15 +130,11 @@ class _Track:
 
 def _peaks(track: Array, frames: int, least: float) -> Array:
     """Return (events, 3): each one's first frame, the frame after its last, and its height."""
-    from scipy.signal import find_peaks, peak_widths
-
     padded = np.pad(track.astype(float), 1)
-    peaks, about = find_peaks(padded, height=least, prominence=0)
-    tall = about["prominences"] > padded[peaks] / 2
-    heights = padded[peaks[tall]]
-    bases = (about["left_bases"][tall], about["right_bases"][tall])
-    left, right = peak_widths(padded, peaks[tall], 0.5, (heights, *bases))[2:]
-    firsts, stops = np.ceil(left).astype(int) - 1, np.floor(right).astype(int)
+    peaks = 1 + np.flatnonzero((track >= least) & (track > padded[:-2]) & (track >= padded[2:]))
+    before, after = (_walk(padded, peaks, step) for step in (-1, 1))
+    tall = np.maximum(padded[before], padded[after]) < padded[peaks]
+    firsts, stops, heights = before[tall], after[tall] - 1, padded[peaks[tall]]
     short = np.maximum(0, frames - (stops - firsts))
     firsts, stops = np.maximum(firsts - short // 2, 0), stops + (short + 1) // 2
 
@@ -146,3 +144,19 @@ def _peaks(track: Array, frames: int, least: float) -> Array:
             taken[firsts[n] : stops[n]] = True
             spans.append((firsts[n], min(stops[n], len(track)), heights[n]))
     return np.array(spans, float).reshape(-1, 3)
+
+
+def _walk(track: Array, peaks: Array, step: int) -> Array:
+    """Go from each peak to the first frame that is higher, or less than half as high.
+
+    SciPy's prominences and widths tell the same, but take longer to import than most runs take.
+    """
+    ends, walking, stride = peaks.copy(), np.arange(len(peaks)), 4
+    while len(walking):
+        ahead = track.take(ends[walking, None] + step * np.arange(1, stride + 1), mode="clip")
+        heights = track[peaks[walking], None]
+        is_end = (ahead > heights) | (ahead < heights / 2)
+        ends[walking] += step * np.where(arrived := is_end.any(1), 1 + is_end.argmax(1), stride)
+        walking = walking[~arrived]
+        stride = min(2 * stride, 1 + MAX_AHEAD // (1 + len(walking)))
+    return ends

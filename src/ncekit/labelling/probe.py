@@ -3,10 +3,9 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-from sklearn.base import clone, is_regressor
 
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.options import ReadOptions, checked_options, for_listed
@@ -141,7 +140,11 @@ def probe(
         >>> result = probe("model", "labels.csv", "word", keep="best")  # doctest: +SKIP
         >>> result.classifier.predict(["new.wav"])  # doctest: +SKIP
     """
-    regression = regression or (estimator is not None and is_regressor(estimator))
+    given = None
+    if estimator is not None:
+        from sklearn.base import is_regressor
+
+        regression, given = regression or is_regressor(estimator), partial(_fit_copy, estimator)
     _check_options(background, threshold, per, hop, regression, estimator)
     check_detection(background, checked, overlap)
     if unlabelled is not None and (background or regression or estimator is not None):
@@ -156,7 +159,6 @@ def probe(
     request = LabelRequest(
         target, group, regression, background, options, home, checked=checked, no_group=no_group
     )
-    given = None if estimator is None else lambda x, y: clone(estimator).fit(x, y)
     others = list(compare) if isinstance(compare, list | tuple) else [compare]
     sources = open_sources(model, others, device, SourceOptions(layer, source_rate, source_window))
     name, first = sources[0]
@@ -226,3 +228,9 @@ def _check_options(
         )
     if background and not (estimator is None or hasattr(estimator, "predict_proba")):
         raise InputError("A detector needs an estimator that has predict_proba.")
+
+
+def _fit_copy(estimator: Any, x: Any, y: Any) -> Any:
+    from sklearn.base import clone
+
+    return clone(estimator).fit(x, y)

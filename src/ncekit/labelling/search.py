@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from ncekit.data.frames import Block, RowSample, frame_ranges, pool_rows, stack
 from ncekit.data.options import ReadOptions, checked_options
@@ -290,4 +289,4 @@ def _scale(store: FeatureStore) -> Scale:
             raise NothingReadError
         return np.asarray(arrays[0])
 
-    return Scale(torch.from_numpy(store.array("a sample of frames", sample)))
+    return Scale(store.array("a sample of frames", sample))

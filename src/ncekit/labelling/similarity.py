@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from ncekit.data.frames import Block
 from ncekit.data.recordings import Floats, Ints
@@ -40,25 +37,25 @@ class Hit(NamedTuple):
 class Scale:
     """What is usual in the data, so that it counts for nothing in a similarity."""
 
-    sample: Tensor
+    sample: Floats
     """Frames of the data."""
 
     @property
-    def mean(self) -> Tensor:
+    def mean(self) -> Floats:
         """Drawn towards 0, or the only item of some data would have no direction."""
-        return self.sample.sum(0) / (len(self.sample) + 1)
+        return np.asarray(self.sample.sum(0, float) / (len(self.sample) + 1), np.float32)
 
     @property
-    def spread(self) -> Tensor:
-        deviations = (self.sample - self.mean).square().mean(0).sqrt()
-        return deviations + 0.05 * deviations.mean() + 1e-9
+    def spread(self) -> Floats:
+        deviations = np.sqrt(np.square(self.sample - self.mean).mean(0))
+        return np.asarray(deviations + 0.05 * deviations.mean() + 1e-9)
 
-    def half_whitening(self) -> Tensor:
+    def half_whitening(self) -> Floats:
         """Return the map to the leading axes, in which the first no longer drown the rest."""
         standard = (self.sample - self.mean) / self.spread
-        variances, axes = torch.linalg.eigh((standard.T @ standard).double() / len(standard))
-        stretched: Tensor = axes * (variances.clamp(min=0) + 0.01) ** -0.25
-        return stretched[:, -AXES:].float() / self.spread[:, None]
+        variances, axes = np.linalg.eigh((standard.T @ standard).astype(float) / len(standard))
+        stretched = axes * (variances.clip(0) + 0.01) ** -0.25
+        return np.asarray(stretched[:, -AXES:] / self.spread[:, None], np.float32)
 
 
 class ItemMatcher:
@@ -68,17 +65,16 @@ class ItemMatcher:
         """`example` has a row for each of its items."""
         self._usual = scale and (scale.mean, scale.spread)
         mean = np.asarray(example.mean(0), np.float32).reshape(1, -1)
-        self._query = F.normalize(self._standard(mean))[0]
+        self._query = (query := self._standard(mean)[0]) / (np.linalg.norm(query) + 1e-12)
 
     def scores(self, rows: Any) -> Floats:
         if self._usual is None:  # Sparse rows have unit length.
-            return np.asarray(rows @ self._query.numpy())
+            return np.asarray(rows @ self._query)
         standard = self._standard(rows)
-        return np.asarray(standard @ self._query / (standard.norm(dim=1) + 1e-12))
+        return np.asarray(standard @ self._query / (np.sqrt(_squares(standard)) + 1e-12))
 
-    def _standard(self, rows: Floats) -> Tensor:
-        values = torch.from_numpy(rows)
-        return (values - self._usual[0]).div_(self._usual[1]) if self._usual else values
+    def _standard(self, rows: Floats) -> Floats:
+        return (rows - self._usual[0]) / self._usual[1] if self._usual else rows
 
 
 class StretchMatcher:
@@ -99,21 +95,21 @@ class StretchMatcher:
         starts = np.linspace(0, self._size - self._part, min(parts, self._size))
         self._starts = starts.round().astype(int).tolist()
         taken = first + self.cell * -self._margin + np.arange(self._size * self.cell)
-        cells = self._cells(torch.from_numpy(frames[taken.clip(max=len(frames) - 1)]))
-        self._query = (query := self._parts(cells)[self._starts]) / (query.norm() + 1e-12)
+        cells = self._cells(frames[taken.clip(max=len(frames) - 1)])
+        self._query = (query := self._parts(cells)[self._starts]) / (np.linalg.norm(query) + 1e-12)
 
     def scan(self, blocks: Iterable[Block]) -> Iterator[Scores]:
         """Score the stretch that begins at each cell. A run's edges stand in for what it lacks."""
         for block in blocks:
-            frames = torch.from_numpy(block.values)
+            frames = block.values
             if block.fresh:
                 left, position = frames[:0], block.first
-                held, is_scored = self._project(frames[:1]).repeat(self._margin, 1), False
-            frames = torch.cat([left, frames]) if len(left) else frames
+                held, is_scored = self._project(frames[:1]).repeat(self._margin, 0), False
+            frames = np.concatenate([left, frames]) if len(left) else frames
             if block.last and (lacking := -len(frames) % self.cell):
                 frames = _extended(frames, lacking)
             whole = len(frames) - len(frames) % self.cell
-            held, left = torch.cat([held, self._cells(frames[:whole])]), frames[whole:]
+            held, left = np.concatenate([held, self._cells(frames[:whole])]), frames[whole:]
             if block.last:
                 held = _extended(
                     held, max(self._margin, 0 if is_scored else self._size - len(held))
@@ -123,22 +119,22 @@ class StretchMatcher:
                 yield Scores(block.recording, position + self.cell * np.arange(count), scores)
                 held, position, is_scored = held[count:], position + count * self.cell, True
 
-    def _project(self, frames: Tensor) -> Tensor:
-        return torch.addmm(-self._mean @ self._axes, frames, self._axes)
+    def _project(self, frames: Floats) -> Floats:
+        return frames @ self._axes - self._mean @ self._axes
 
-    def _cells(self, frames: Tensor) -> Tensor:
+    def _cells(self, frames: Floats) -> Floats:
         return self._project(
-            frames.unflatten(0, (-1, self.cell)).mean(1) if self.cell > 1 else frames
+            frames.reshape(-1, self.cell, frames.shape[1]).mean(1) if self.cell > 1 else frames
         )
 
-    def _parts(self, cells: Tensor) -> Tensor:
+    def _parts(self, cells: Floats) -> Floats:
         """Sum the part that begins at each cell."""
         count = len(cells) - self._part + 1
         return sum((cells[n : n + count] for n in range(1, self._part)), cells[:count])
 
-    def _scores(self, cells: Tensor) -> Floats:
+    def _scores(self, cells: Floats) -> Floats:
         parts, count = self._parts(cells), len(cells) - self._size + 1
-        products, squares = (self._query @ parts.T).numpy(), parts.norm(dim=1).square().numpy()
+        products, squares = self._query @ parts.T, _squares(parts)
         product = sum(products[n, start : start + count] for n, start in enumerate(self._starts))
         square = sum(squares[start : start + count] for start in self._starts)
         return np.asarray(product / np.sqrt(square + 1e-24), np.float32)
@@ -175,5 +171,9 @@ def apart(hits: Iterable[Hit], length: int) -> Iterator[Hit]:
             yield hit
 
 
-def _extended(rows: Tensor, count: int) -> Tensor:
-    return torch.cat([rows, rows[-1:].repeat(count, 1)])
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("nd,nd->n", rows, rows))
+
+
+def _extended(rows: Floats, count: int) -> Floats:
+    return np.concatenate([rows, rows[-1:].repeat(count, 0)])

@@ -167,7 +167,8 @@ class ReferenceMonitor(nn.Module, Monitor):
     def _bank(self, rows: Tensor) -> Tensor:
         """Average like frames from different moments, so that no sound can be made from a bank."""
         step = 1 + len(rows) // CANDIDATES
-        return blend(rows[::step], BANK, gap=max(1, min(self.window, len(rows) // 16) / step))
+        gap = max(1, min(self.window, len(rows) // 16) / step)
+        return rows.new_tensor(blend(rows[::step].numpy(force=True), BANK, gap=gap))
 
 
 def _distance(rows: Tensor, bank: Tensor, neighbours: int) -> Tensor:

@@ -255,7 +255,7 @@ class NetworkMeasures(nn.Module):
         measures = cls(contexts.shape[1], latents.shape[1], len(noise.means))
         measures.noise, measures.centre = noise, centre
         measures.projection = projection.contiguous()
-        measures.latents = blend(latents, BANK, gap=SETTLING)
+        measures.latents = latents.new_tensor(blend(latents.numpy(force=True), BANK, gap=SETTLING))
         objective = RatioObjective(measures.ratio)
         optimiser = torch.optim.AdamW(objective.learner.parameters(), 1e-2, weight_decay=0.3)
         with torch.enable_grad():
@@ -350,7 +350,7 @@ def _shapes(samples: Numbers, ends: Ints, length: int) -> Numbers:
 
 def _normal_shapes(samples: Numbers, ends: Ints, length: int, count: int) -> Floats:
     """Return (channels, count, PARTS). Each average stands once for each of its stretches."""
-    times, means = torch.from_numpy(ends), -(-count // GROUP)
-    shapes = torch.from_numpy(_shapes(samples, ends, length)).float()
-    blended = torch.stack([blend(x, means, times=times, gap=length / 2) for x in shapes])
-    return blended.repeat_interleave(GROUP, 1)[:, :count].numpy()
+    means = -(-count // GROUP)
+    shapes = _shapes(samples, ends, length).astype(np.float32)
+    blended = np.stack([blend(x, means, times=ends, gap=length / 2) for x in shapes])
+    return blended.repeat(GROUP, 1)[:, :count]

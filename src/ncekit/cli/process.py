@@ -1,0 +1,30 @@
+"""Settings of the whole process that shorten a command. A library call must leave them alone."""
+
+import atexit
+import gc
+import sys
+
+
+def prepare() -> None:
+    """Spare the command work that it has no use for, most of it while importing."""
+    # Imports make many objects that live for good. Each full collection scans them all, as does
+    # the one at exit. Young garbage is collected as often as ever.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
+    _keep_pandas_from_arrow()
+
+
+def _keep_pandas_from_arrow() -> None:
+    """Arrow imports pandas, if it is installed, to see whether its first array is a data frame's.
+
+    No command has one. Arrow looks only once, so pandas is hidden for that moment alone.
+    """
+    if "pandas" in sys.modules:
+        return
+    import pyarrow
+
+    sys.modules["pandas"] = None  # type: ignore[assignment]
+    try:
+        pyarrow.array([])
+    finally:
+        del sys.modules["pandas"]
