@@ -140,6 +140,27 @@ def test_a_plainly_useless_default_is_left_or_else_named(run, monkeypatch, known
 
 
 @pytest.mark.parametrize("flags", [["whisper"], ["hf:a/b", "--no-pretrained"], ["onnx:none.onnx"]])
+@pytest.mark.parametrize(("flags", "trains"), [((), False), (("--minutes", 1), True)])
+def test_a_network_is_trained_beside_a_good_pretrained_model_only_when_asked(run, flags, trains):
+    write_beeps()
+    write_model(Path("whisper"), "whisper")
+    result = beeps(run, "--pretrained", "hf:whisper", "--json", *flags)
+    assert ("trained" in result.json["baselines"]) == trains
+
+
+def test_a_network_is_trained_if_the_pretrained_model_is_no_help(run, monkeypatch):
+    table = write_beeps(each=12, known=12)
+    table[[0, 2], "pitch"] = "<b>high</b>"  # So that classic features leave room too.
+    table.write_csv("data/labels.csv")
+    write_model(Path("whisper"), "whisper")
+
+    def nothing(self, *given, blocks=PretrainedSound.blocks):
+        return (x.holding(0 * x.values) for x in blocks(self, *given))
+
+    monkeypatch.setattr(PretrainedSound, "blocks", nothing)
+    assert "trained" in beeps(run, "--pretrained", "hf:whisper", "--json").json["baselines"]
+
+
 def test_a_model_that_was_asked_for_is_never_passed_over(run, flags):
     write_beeps()
     assert beeps(run, "--minutes", 0, "--pretrained", *flags).status == 2

@@ -91,8 +91,8 @@ class Propagation:
         ]
         if self.unreached >= NOTABLE * self.used:
             sentences.append(
-                f"No label clearly reached {self.unreached:,} of them, which lie between classes "
-                "or are of a class that has no label."
+                f"No label clearly reached {self.unreached:,} of them, which may be of a class "
+                "that has no label."
             )
         if self.transductive:
             sentences.append(

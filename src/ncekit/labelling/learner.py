@@ -37,6 +37,8 @@ MIN_TO_CHOOSE = 3
 """The training labels that the median class needs, for a choice to mean anything."""
 CAUTION = 10
 """Over the root of the labels, the least margin. The fewer they are, the more of a lead is luck."""
+HANDICAP = 0.2
+"""Over that root too, for leaving propagation. A smaller lead is mostly one of confidence."""
 TESTED_ROWS = 1500
 """The rows that are enough to validate on."""
 FEW_LABELS, MANY_LABELS = 20, 50
@@ -60,6 +62,8 @@ class FeatureVariant(Variant):
     propagates: bool = False
     helping: Callable[[Fit], Fit] = lambda fit: fit
     """Gives a fit more to learn from, such as the classes' names."""
+    handicap: float = 0.0
+    """What validation takes from its score."""
 
     @property
     def fit(self) -> Fit:
@@ -143,7 +147,13 @@ class Learner:
         if self.can_propagate and graphs.pool.is_enough(self.classes):
             # Sparse rows are neighbours by chance words, which blurs a rare class.
             is_default = self._median_labels <= FEW_LABELS and not part.encoder.is_sparse
-            variants.insert(not is_default, replace(plain, propagates=True))
+            spread, handicap = (
+                replace(plain, propagates=True),
+                HANDICAP / self.test.count_labels() ** 0.5,
+            )
+            variants = (
+                [spread, replace(plain, handicap=handicap)] if is_default else [plain, spread]
+            )
         if self._weights is None:
             self._weights = self._weigh(variants[0])
         return variants
@@ -160,7 +170,7 @@ class Learner:
         if self.regression:
             return inner.bootstrap(*inner.gains(said, folds), folds)
         weights = np.ones(count) if self._weights is None else self._weights[rows]
-        return inner.bootstrap(*inner.brier_gains(said, folds, weights), folds)
+        return inner.bootstrap(*inner.brier_gains(said, folds, weights), folds) - variant.handicap
 
     def calibrated(self, variant: FeatureVariant) -> tuple[Calibrated, HeldOut | None]:
         """Fit all the examples, at the temperature that their held-out scores bear out."""
