@@ -23,8 +23,14 @@ def _keep_pandas_from_arrow() -> None:
         return
     import pyarrow
 
-    sys.modules["pandas"] = None  # type: ignore[assignment]
+    sys.meta_path.insert(0, finder := _NoPandas())
     try:
         pyarrow.array([])
     finally:
-        del sys.modules["pandas"]
+        sys.meta_path.remove(finder)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
