@@ -5,6 +5,8 @@ import platform
 import sys
 from pathlib import Path
 
+AMD_DRIVER = Path("/dev/kfd")
+
 
 def device_name(name: str) -> str:
     """Return the name of the device that `hardware.choose_device` would choose."""
@@ -30,5 +32,5 @@ def _may_have_gpu() -> bool:
     try:
         ctypes.CDLL("nvcuda.dll" if platform.system() == "Windows" else "libcuda.so.1")
     except OSError:
-        return Path("/dev/kfd").exists()  # AMD's driver, whose builds aren't always marked.
+        return AMD_DRIVER.exists()  # A build for AMD's GPUs isn't always marked.
     return True
