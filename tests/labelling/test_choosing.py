@@ -102,13 +102,13 @@ def test_the_labels_choose_a_layer_and_the_classifier_holds_it_alone(test):
     assert (result.classifier.predict(lines(range(900))) == CLASSES).mean() > 0.95
 
 
-@pytest.mark.parametrize(("least_margin", "kept"), [(0, 1), (1, 2), (5, 0)])
-def test_the_default_is_left_only_on_evidence(least_margin, kept):
+@pytest.mark.parametrize(("margin", "error", "kept"), [(0, 0, 1), (1, 0, 2), (5, 0, 0), (0, 1, 0)])
+def test_the_default_is_left_only_on_evidence(margin, error, kept):
     samples = np.random.default_rng(0).normal(0, 0.1, 200)
     scores = np.array(
         [np.zeros(201), [0.06, *samples], [0.04, *samples / 10], [0.07, *2 * samples]]
     )
-    task = SimpleNamespace(least_margin=least_margin, validate=lambda n, *_: scores[n])
+    task = SimpleNamespace(least_margin=margin, least_error=error, validate=lambda n, *_: scores[n])
     assert pick(task, range(4)) == kept
 
 
@@ -144,7 +144,7 @@ def test_choosing_among_equals_is_not_credited_with_the_luckiest():
     right = np.random.default_rng(0).random((40, 5, 30)) < 0.5
 
     class Guessing:
-        folds, least_margin = 5, 0
+        folds, least_margin, least_error = 5, 0, 0
 
         def validate(self, number, fold, quick):
             return [np.delete(right[number], [] if fold is None else fold, 0).mean()]

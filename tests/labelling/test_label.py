@@ -139,7 +139,6 @@ def test_a_plainly_useless_default_is_left_or_else_named(run, monkeypatch, known
     assert ("add --no-pretrained" in found["summary"]) == (known == 2)
 
 
-@pytest.mark.parametrize("flags", [["whisper"], ["hf:a/b", "--no-pretrained"], ["onnx:none.onnx"]])
 @pytest.mark.parametrize(("flags", "trains"), [((), False), (("--minutes", 1), True)])
 def test_a_network_is_trained_beside_a_good_pretrained_model_only_when_asked(run, flags, trains):
     write_beeps()
@@ -161,6 +160,7 @@ def test_a_network_is_trained_if_the_pretrained_model_is_no_help(run, monkeypatc
     assert "trained" in beeps(run, "--pretrained", "hf:whisper", "--json").json["baselines"]
 
 
+@pytest.mark.parametrize("flags", [["whisper"], ["hf:a/b", "--no-pretrained"], ["onnx:none.onnx"]])
 def test_a_model_that_was_asked_for_is_never_passed_over(run, flags):
     write_beeps()
     assert beeps(run, "--minutes", 0, "--pretrained", *flags).status == 2

@@ -46,7 +46,7 @@ SAME_SECONDS = 1e-3
 class DetectionTask:
     """The marks set the scale: the length of a window, and the frames of classic features."""
 
-    least_margin = 0.0
+    least_margin = least_error = 0.0
     """No source or head is usually the best for events, so few marks ask for no more caution."""
 
     def __init__(

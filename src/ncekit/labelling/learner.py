@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ TESTED_ROWS = 1500
 """The rows that are enough to validate on."""
 FEW_LABELS, MANY_LABELS = 20, 50
 """In the median class: up to the first, propagation is the default, and to the second tried."""
-BEHIND = 1.0
+BEHIND, BEHIND_DEFAULT = 1.0, 4.0
 """The standard errors by which a layer may trail, and still be tried with unlabelled data."""
 HALF_SHIFT, PULL, SHARE_ROWS = 20, 0.03, 10_000
 """With so many labels in the median class, predictions move halfway to the estimated shares."""
@@ -106,7 +107,8 @@ class Learner:
                 raise
             self.test = CrossValidation(examples, Split([], examples.recording, ""), regression)
         self.folds, self.classes = len(self.test.split.folds), len(self.test.names)
-        self.least_margin = CAUTION / self.test.count_labels() ** 0.5
+        self.least_error = 1 / self.test.count_labels()
+        self.least_margin = CAUTION * self.least_error**0.5
         self._inner, self._fitted = cache(self._split_again), cache(self._fit_all)
         self._weights: Array | None = None
         self._held_out = dict[Hashable, tuple[Array, FeatureVariant]]()
@@ -136,7 +138,9 @@ class Learner:
         ordered = [leader, *(x for x in layers if x is not leader)]
         if (leads := find_leads(self, ordered, fold, quick=True)) is None:
             return ordered
-        return [x for x, y in zip(ordered, leads, strict=True) if y.value >= -BEHIND * y.error]
+        limits = (BEHIND_DEFAULT if x is layers[0] else BEHIND for x in ordered)
+        near = (lead.value >= -most * lead.error for lead, most in zip(leads, limits, strict=True))
+        return list(compress(ordered, near))
 
     def with_data(self, layer: FeatureVariant, graphs: Graphs) -> list[FeatureVariant]:
         """List the ways to use a layer beside unlabelled data, with the default first.

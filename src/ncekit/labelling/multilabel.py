@@ -53,7 +53,7 @@ Trial = Procedure[Layer]
 class MultiLabelTask:
     """Scores by the mean of the classes' average precisions, which needs no threshold."""
 
-    least_margin = 1.0
+    least_margin, least_error = 1.0, 0.0
     """The bootstrap understates how much the score of a rare class varies."""
 
     def __init__(

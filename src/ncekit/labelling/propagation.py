@@ -41,7 +41,7 @@ DOUBT, RAMP = 0.1, 0.2
 
 Both are shares of what is usual in the class.
 """
-REFIT_ROWS, MAX_REFIT_ROWS, SURE, REFIT_PENALTY = 100, 3000, 0.8, 3
+REFIT_ROWS, MAX_REFIT_ROWS, SURE, REFIT_PENALTY = 100, 3000, 0.8, 4
 """A refit takes so many rows of a usual class, and in all, from this surest share of each."""
 COPY = 0.05
 """Within this share of its last neighbour's distance, a row's first neighbour is its copy."""
@@ -111,7 +111,7 @@ class Graph:
             taken += rng.permutation(surest)[:wanted].tolist()
         values = np.append(y, names[classes[taken]])
         points = np.concatenate([self.axes.project(x), self.points[taken]])
-        penalty = REFIT_PENALTY * self._penalty(len(values))
+        penalty = REFIT_PENALTY / count**0.5 * self._penalty(len(values))
         return self.axes.on_rows(self.axes.fit_points(points, values, penalty))
 
     def spread(self, x: Any, y: Array) -> Spread:

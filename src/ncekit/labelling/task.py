@@ -97,6 +97,10 @@ class Validator(Protocol[V_contra]):
     def least_margin(self) -> float:
         """The standard errors that a lead needs with so many labels, if more than `MARGIN`."""
 
+    @property
+    def least_error(self) -> float:
+        """What one more label could move a lead by, which no bootstrap of these can show."""
+
     def validate(self, variant: V_contra, fold: int | None, quick: bool) -> Array | None:
         """Score a variant within one fold's training rows, or within all rows for None.
 
@@ -223,4 +227,5 @@ def find_leads(
         scores.append(score)
         report(len(scores) / len(variants))
     leads = np.array(scores) - scores[0]
-    return list(map(Lead, leads[:, 0].tolist(), np.nanstd(leads, axis=1).tolist()))
+    errors = np.hypot(np.nanstd(leads, axis=1), task.least_error)
+    return list(map(Lead, leads[:, 0].tolist(), errors.tolist()))
