@@ -23,7 +23,7 @@ from ncekit import cli
 from ncekit.cpc.encoder import CPCEncoder
 from ncekit.data.sound import decoding
 from ncekit.data.sound.synthetic import write_corpus
-from ncekit.encoders.pretrained import hub
+from ncekit.encoders.pretrained import modules
 from ncekit.evaluation import maps
 from ncekit.events import labeller
 from ncekit.losses import engine
@@ -58,7 +58,7 @@ def kept(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def float32(monkeypatch):
     """Pretrained models' results are compared closely, whatever the processor."""
-    monkeypatch.setattr(hub, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(modules, "has_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="session", autouse=True)

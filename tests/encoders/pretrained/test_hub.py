@@ -16,7 +16,7 @@ from tiny_models import MEAN, STD, output_of, states_of, write_json
 
 import ncekit
 from ncekit import InputError, InputWarning
-from ncekit.encoders.pretrained import hub
+from ncekit.encoders.pretrained import modules
 
 LINES = ["The sailor rows.", "whale", "The pupil reads near a pencil.", "a zebra"]
 IMAGES = stripes(3)[0]
@@ -237,11 +237,11 @@ def test_ultrasound_is_warned_of(tiny, tmp_path):
         load(tiny("whisper")).transform(write(tmp_path / "bat.wav", CLIP, 192_000))
 
 
-@pytest.mark.parametrize("kind", DATA)
+@pytest.mark.parametrize("kind", ["wav2vec2", "vit", "resnet"])
 def test_bfloat16_is_used_where_there_is_any_and_is_near_float32(tiny, kind, kept, monkeypatch):
     exact = load(tiny(kind)).transform(DATA[kind])
     shutil.rmtree(kept)
-    monkeypatch.setattr(hub, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(modules, "has_bfloat16", lambda _: True)
     rough = load(tiny(kind)).transform(DATA[kind])
     assert rough.dtype == np.float32
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)

@@ -175,6 +175,6 @@ def test_a_classifier_holds_its_graph_and_cannot_be_exported_again(tmp_path, kep
 
 
 def test_without_the_extra_one_line_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr(errors, "find_spec", lambda x: x != "onnxruntime" and find_spec(x))
+    monkeypatch.setattr(errors, "find_spec", lambda x: x != "onnx" and find_spec(x))
     with pytest.raises(InputError, match=r'^onnx:a\.onnx needs an extra.*install "\.\[onnx]"$'):
         ncekit.load("onnx:a.onnx")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-from torch import nn
+import numpy as np
 
 from ncekit import catalogue
 from ncekit.data.dataset import Dataset
@@ -17,7 +17,7 @@ from ncekit.data.labels.reading import Labels
 from ncekit.data.labels.table import LabelRequest
 from ncekit.data.modality import Modality
 from ncekit.data.options import TableOptions, options_of
-from ncekit.data.recordings import Recording, Skips, paths_in
+from ncekit.data.recordings import Floats, Recording, Skips, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.opening import classic_encoder
@@ -31,11 +31,15 @@ from ncekit.encoders.pretrained.network import (
 )
 from ncekit.encoders.pretrained.onnx import OnnxNetwork, open_graph
 from ncekit.encoders.settings import SourceOptions
+from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
-from ncekit.training.hardware import choose_device
-from ncekit.training.task import Tensors, under
+from ncekit.training.devices import device_name
+from ncekit.training.task import under
+
+if TYPE_CHECKING:
+    from torch import nn
 
 PREFIX = "pretrained"
 ENCODERS: dict[type, str] = {
@@ -44,6 +48,10 @@ ENCODERS: dict[type, str] = {
     TextInput: "pretrained text",
 }
 """The catalogue's name for the encoder that feeds each kind of input."""
+MAX_ROUNDING = 0.15
+"""The variance of int8's error in a layer, as a share of the variance between items."""
+MAX_CHECKED = 1 / 8
+"""The share of a job that the check of int8 may repeat. A smaller job stays in float32."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +79,10 @@ class PretrainedEncoder(Encoder):
 
     @property
     def width(self) -> int:
-        return sum(self.card.widths[layer] for layer in self.card.layers)
+        return sum(self._widths)
 
     @property
-    def module(self) -> nn.Module:
+    def module(self) -> "nn.Module":
         return self.network.module
 
     def reading(self, options: TableOptions) -> Self:
@@ -97,9 +105,14 @@ class PretrainedEncoder(Encoder):
             return classic_encoder().read_labels(labels, request, skips)
         return super().read_labels(labels, request, skips)
 
-    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> Encoder:
+    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> Self:
         self.check_kind(type(modality))
         return self._fitted(self.network.at(*self.choices), recordings) if self.choices else self
+
+    def forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Encoder]:
+        """Until it is fitted, each form is given in int8 if these recordings allow."""
+        forms = self._forms(modality, recordings)
+        return {name: x._quickened(recordings) if self.choices else x for name, x in forms.items()}
 
     def for_embedding(self, data: Any, skips: Skips) -> Encoder:
         self.check_kind(self.kind_of(data), self.card.name)
@@ -126,24 +139,63 @@ class PretrainedEncoder(Encoder):
         return self._fingerprint(self.card.layers)
 
     def estimate_seconds(self, recordings: Sequence[Recording]) -> float:
-        self.network.trial()  # The first call sets things up.
+        items, share = self._sample(recordings)
+        if not share:
+            return 0.0
+        self._embed_sample(items[:1])  # The first call sets things up.
         began = time.perf_counter()
-        share = self.embed_sample(recordings)
+        self._embed_sample(items)
         return (time.perf_counter() - began) / share
-
-    def embed_sample(self, recordings: Sequence[Recording]) -> float:
-        """Do a little work like that for these recordings, and return its share of the whole."""
-        raise NotImplementedError
 
     def layout(self) -> Any:
         return self.card
 
-    def weights(self) -> Tensors:
+    def weights(self) -> folder.Arrays:
         return {f"{PREFIX}.{name}": x for name, x in self.network.tensors.items()}
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         return cls(*restore_parts(stored, stored.section("network", ModelCard), device))
+
+    @property
+    def _widths(self) -> list[int]:
+        """Of each layer in a frame."""
+        return [self.card.widths[layer] for layer in self.card.layers]
+
+    def _forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Self]:
+        return {"": self.fit(modality, recordings)}
+
+    def _sample(self, recordings: Sequence[Recording]) -> tuple[Any, float]:
+        """Return a few of these recordings' items, and their share of the work on all."""
+        raise NotImplementedError
+
+    def _embed_sample(self, items: Any) -> Floats:
+        """Return frames of features for the items that `_sample` gave."""
+        raise NotImplementedError
+
+    def _some(self, recordings: Sequence[Recording], count: int) -> list[Recording]:
+        """Pick recordings by their content, so that the pick outlasts most changes to a folder."""
+        return sorted(recordings, key=lambda x: self.modality.fingerprint(x) or "")[:count]
+
+    def _in_int8(self) -> Self:
+        return replace(self, network=self.network.in_int8())._described()
+
+    def _quickened(self, recordings: Sequence[Recording]) -> Self:
+        """Return it in int8, if that saves time and changes little in a sample's features."""
+        if (quick := self._in_int8()).fingerprint() == self.fingerprint():
+            return self
+        items, share = self._sample(recordings)
+        if not 0 < share <= MAX_CHECKED:
+            return self
+
+        def rounding() -> Floats:
+            exact, starts = self._embed_sample(items), np.cumsum([0, *self._widths[:-1]])
+            variances = [(quick._embed_sample(items) - exact).var(0), exact.var(0)]
+            return np.add.reduceat(variances, starts, 1, np.float32)
+
+        key = [quick.fingerprint(), items]
+        errors, spreads = FeatureStore(quick, [], Skips(False)).array(key, rounding)
+        return quick if (errors <= MAX_ROUNDING * spreads).all() else self
 
     def _fitted(self, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
         return self.of(network, recordings).reading(options_of(self.options, TableOptions))
@@ -154,6 +206,7 @@ class PretrainedEncoder(Encoder):
             "Revision": card.revision,
             "Layer": f"{', '.join(map(str, card.layers))} of {len(card.widths) - 1}",
         }
+        about |= {"Precision": "int8"} if card.int8 else {}
         return replace(self, metrics=ClassicMetrics.of(self.title, about))
 
     def _columns(self, layers: Sequence[int]) -> dict[int, slice]:
@@ -163,7 +216,7 @@ class PretrainedEncoder(Encoder):
     def _fingerprint(self, layers: Sequence[int]) -> str:
         card = self.card
         parts = [card.revision, card.config, card.input, layers, self.modality]
-        parts += ["hidden units"] * card.hidden_units
+        parts += ["hidden units"] * card.hidden_units + ["int8"] * card.int8
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
@@ -176,7 +229,7 @@ def open_pretrained(name: str, device: str, options: SourceOptions) -> Pretraine
     if scheme == "onnx":
         network = open_graph(place, options.source_rate, options.source_window, options.layer)
     else:
-        network = open_model(place, choose_device(device))
+        network = open_model(place, device_name(device))
     choices = network.card.tried if options.layer is None else (options.layer,)
     network = network if options.layer is None else network.at(options.layer)
     kind = catalogue.find(catalogue.NETWORKS[ENCODERS[type(network.card.input)]].location)
@@ -188,10 +241,10 @@ def restore_parts(
     stored: folder.StoredModel, card: ModelCard, device: str
 ) -> tuple[ClassicMetrics, PretrainedNetwork]:
     """Rebuild the network from its card, less any setting that could name code."""
-    tensors = under(PREFIX, stored.weights)
+    tensors = under(PREFIX, stored.arrays)
     if not (tensors and card.layers and max(card.layers + card.tried) < len(card.widths)):
         raise folder.damaged(stored.path / folder.CONFIG, "its layers don't fit the weights")
     card = replace(card, config=without_code_or_paths(card.config))
     kind = OnnxNetwork if card.config is None else HubNetwork
-    network = kind(card, tensors, choose_device("cpu" if card.config is None else device))
+    network = kind(card, tensors, device_name("cpu" if card.config is None else device))
     return stored.decode_metrics(ClassicMetrics), network

@@ -4,20 +4,26 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+import numpy as np
+from numpy.typing import NDArray
 
 from ncekit.data import fingerprints
+from ncekit.data.recordings import Floats
 from ncekit.encoders.pretrained import inputs
+from ncekit.encoders.pretrained.architectures import (
+    Architecture,
+    UnusualWeightsError,
+    architecture_of,
+)
 from ncekit.encoders.pretrained.download import fetch, safetensors_revision
 from ncekit.encoders.pretrained.inputs import PROCESSORS
 from ncekit.encoders.pretrained.network import (
@@ -28,12 +34,15 @@ from ncekit.encoders.pretrained.network import (
     PretrainedNetwork,
     SoundInput,
     TextInput,
-    bytes_as_tensor,
+    bytes_as_array,
 )
+from ncekit.encoders.pretrained.preparation import WHISPER_HOP, WHISPER_RATE
 from ncekit.errors import InputError
-from ncekit.outputs import folder
-from ncekit.precision import has_bfloat16
-from ncekit.training.hardware import seeded
+from ncekit.outputs.folder import Arrays
+from ncekit.processes import threads
+
+if TYPE_CHECKING:
+    from torch import nn
 
 BLOCKS = r"(?!.*embed\w*\.layers)(?:.*?\.)??(?:layers?|blocks?|stages|h)"
 """The name of a model's list of blocks. The layers that embed positions aren't blocks."""
@@ -50,86 +59,98 @@ CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
 """Entries of a configuration that could name code to fetch and run."""
 # Whisper never met speech that starts or stops dead, so it gets silence on both sides.
 WHISPER_MARGINS, WAVEFORM_MARGINS, WINDOW_SECONDS = (10, 30), (25, 25), 10
-MAX_PARAMETERS = folder.MAX_BYTES[folder.WEIGHTS] // 4
-"""What a classifier's folder can hold."""
 SMALL_SIDE = 0.75
 """Of a model's usual side. Thumbnails then take 60% of the time, for a few points of accuracy."""
+INT8_WIDTH = 128
+"""In a narrower model, rounding takes as long as it saves."""
+_COMPILING = threading.Lock()
 
 
 class HubNetwork(PretrainedNetwork):
-    """Its tensors keep their names from the hub, which every version of `transformers` reads."""
+    """Its tensors keep their names from the hub, which every version of `transformers` reads.
+
+    On a processor the usual architectures run as graphs. All else runs in PyTorch.
+    """
 
     def needs(self, tensor: str, layer: int) -> bool:
         block = block_number(tensor)
         return block is None or block < layer or layer == len(self.card.widths) - 1
 
-    def build(self) -> nn.Module:
-        card = self.card
-        with _library(card.name) as transformers:
-            config = _config(transformers, card.config or {})
-            model, loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(
-                None,
-                config=config,
-                state_dict={name: x for name, x in self.tensors.items() if name != TOKENIZER},
-                dtype=torch.float32,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # They are refused below, in plainer words.
-            )
-        if loaded["mismatched_keys"]:
-            raise unsuitable(card.name, "its weights don't fit its config.json")
-        deepest = max(card.layers, default=(last := len(card.widths) - 1))
-        for name in sorted(loaded["missing_keys"]):
-            if self.needs(name, deepest) and not UNUSED.search(name):
-                raise unsuitable(card.name, f"its weights lack {name}")
-        # A T5 that was saved as its encoder alone is built whole, and doesn't say so.
-        is_pair = config.is_encoder_decoder or type(config).is_encoder_decoder
-        model = model.get_encoder() if is_pair else getattr(model, "vision_model", model)
-        if config.model_type == "vit_mae" and not config.mask_ratio:
-            model.embeddings.random_masking = lambda patches, *_, **__: (patches, None, None)
-        model = UnpaddedWhisper(model) if config.model_type == "whisper" else model
-        pooled = isinstance(card.input, ImageInput) and card.input.pooled_output
-        numbers = [-1 if n == last else n for n in card.layers]
-        layers = Layers(model, numbers, pooled, card.hidden_units)
-        return layers.to(self.device).eval().requires_grad_(False)
+    @cached_property
+    def module(self) -> "nn.Module":
+        from ncekit.encoders.pretrained.modules import build
 
-    def __call__(self, *batch: Tensor) -> list[Tensor]:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
-            return super().__call__(*batch)
+        return build(self)
+
+    @property
+    def takes_padding(self) -> bool:
+        return self._usual is None
+
+    @property
+    def gains_from_int8(self) -> bool:
+        return self._usual is not None and self._usual.width >= INT8_WIDTH
+
+    @property
+    def workers(self) -> int:
+        """A graph runs a batch on each core, so that preparing and pooling are shared out too."""
+        return threads() if self._usual else 1
+
+    def __call__(self, values: NDArray[Any], mask: NDArray[Any] | None = None) -> list[Floats]:
+        if (usual := self._usual) is None:
+            from ncekit.encoders.pretrained.modules import run
+
+            return run(self.module, self.device, values, mask)
+        with _COMPILING:
+            compiled = self._compiled
+        return compiled(usual.prepare(usual.weights(self.tensors), values))
+
+    def trial(self) -> list[Floats]:
+        if (usual := self._usual) is None:
+            return super().trial()
+        widths = usual.write(usual.weights(self.tensors), self.card).widths.values()
+        return [np.zeros((1, 1, width), np.float32) for width in widths]
+
+    @cached_property
+    def _usual(self) -> Architecture | None:
+        """Its architecture, if it runs as a graph."""
+        if self.device == "cpu" and (usual := architecture_of(self.card.config or {})):
+            with suppress(UnusualWeightsError):
+                usual.prepare(weights := usual.weights(self.tensors), self._trial_batch()[0])
+                usual.write(weights, replace(self.card, int8=False))
+                return usual
+        return None
+
+    @cached_property
+    def _compiled(self) -> Callable[[Floats], list[Floats]]:
+        assert self._usual
+        return self._usual.write(self._usual.weights(self.tensors), self.card).compile()
 
 
-def open_model(name: str, device: torch.device) -> HubNetwork:
+def open_model(name: str, device: str) -> HubNetwork:
     """Open a folder, or download a model. An unsuitable one is refused before its weights come."""
     source, is_local = f"hf:{name}", Path(name).expanduser().is_dir()
     home = Path(name).expanduser() if is_local else fetch(name, CONFIG)
     settings = _read_settings(source, home)
-    with _library(source) as transformers:
-        config = _config(transformers, settings)
-        takes = transformers.MODEL_MAPPING[type(config)].main_input_name
-        if hasattr(config, "vision_config") and config.model_type in ("clip", "siglip"):
-            config, takes = config.vision_config, "pixel_values"
-        if takes not in ("input_ids", "pixel_values") and not _takes_samples(config):
-            raise unsuitable(source, f"ncekit can't prepare the input of {config.model_type}")
-        if not is_local and _fetch_weights(name, takes) != home:
-            return open_model(name, device)  # The hub has a newer revision than the cache had.
-        if not (files := sorted(file for x in WEIGHTS for file in home.glob(x))):
-            raise _lacks_safetensors(name, is_local)
-        tensors = {
-            key: x
-            for file in files
-            for key, x in safetensors.torch.load_file(file).items()
-            if not UNUSED.search(key) or "pooler.layernorm" in key
-        }
+    if usual := architecture_of(settings):
+        config, takes = SimpleNamespace(**settings), usual.TAKES
+    else:
+        from ncekit.encoders.pretrained.modules import describe
+
+        config, takes = describe(source, settings)
+    if takes not in ("input_ids", "pixel_values") and not _takes_samples(config):
+        raise unsuitable(source, f"ncekit can't prepare the input of {config.model_type}")
+    if not is_local and _fetch_weights(name, takes) != home:
+        return open_model(name, device)  # The hub has a newer revision than the cache had.
+    if not (files := sorted(file for x in WEIGHTS for file in home.glob(x))):
+        raise _lacks_safetensors(name, is_local)
+    with explaining(source):
+        tensors = inputs.read_weights(files, _is_used)
         form: Input
         if takes == "input_ids":
-            # With no files, the library would make a tokenizer to which every word is unknown.
-            if not any((home / file).is_file() for file in VOCABULARIES):
-                raise unsuitable(source, "it has no tokenizer.json")
-            tokenizer = transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=False)
+            tokenizer, longest = _read_tokenizer(source, home)
             positions = getattr(config, "max_position_embeddings", 514) - 2
-            form, dense = inputs.of_text(source, home, min(positions, tokenizer.model_max_length))
-            tensors |= dense | {
-                TOKENIZER: bytes_as_tensor(tokenizer.backend_tokenizer.to_str().encode())
-            }
+            form, dense = inputs.of_text(source, home, min(positions, longest))
+            tensors |= dense | {TOKENIZER: bytes_as_array(tokenizer)}
         elif takes == "pixel_values":
             form = _image_input(source, home, config, tensors)
         else:
@@ -140,6 +161,22 @@ def open_model(name: str, device: torch.device) -> HubNetwork:
     card = replace(network.card, widths=widths, tried=_worth_trying(len(widths) - 1, form))
     card = replace(card, name=f"hf:{home.resolve().name}") if is_local else card
     return replace(network, card=card).at(len(widths) - 1)
+
+
+def _is_used(tensor: str) -> bool:
+    return not UNUSED.search(tensor) or "pooler.layernorm" in tensor
+
+
+def _read_tokenizer(source: str, home: Path) -> tuple[bytes, int]:
+    """Return the tokenizer that `transformers` would make, and the most tokens that it allows."""
+    # With no files, the library would make a tokenizer to which every word is unknown.
+    if not any((home / file).is_file() for file in VOCABULARIES):
+        raise unsuitable(source, "it has no tokenizer.json")
+    if found := inputs.plain_tokenizer(home):
+        return found
+    from ncekit.encoders.pretrained.modules import make_tokenizer
+
+    return make_tokenizer(source, home)
 
 
 def _read_settings(source: str, home: Path) -> dict[str, Any]:
@@ -192,39 +229,15 @@ def unsuitable(source: str, cause: str) -> InputError:
 
 
 @contextmanager
-def _library(source: str) -> Iterator[Any]:
-    """Give `transformers`, silenced within the block, and put its many errors in one line."""
-    import transformers
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(lambda bar, args, named: bar(*args, **named | {"disable": True}))
+def explaining(source: str) -> Iterator[None]:
+    """Put any of the many errors of other people's libraries in one line."""
     try:
-        with seeded(0):  # Making a model draws weights, and the caller's seed mustn't move.
-            yield transformers
+        yield
     except InputError:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise unsuitable(source, f"{cause or type(error).__name__:.160}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        logging.set_tqdm_hook(hook)
-
-
-def _config(transformers: Any, settings: dict[str, Any]) -> Any:
-    if (kind := settings["model_type"]) not in transformers.CONFIG_MAPPING:
-        raise ValueError(f"transformers lacks {kind!r}, and a model's own code is never run")
-    no_decoder = {"decoder_layers": 0} if "decoder_layers" in settings else {}
-    config = transformers.CONFIG_MAPPING[kind].from_dict(
-        without_code_or_paths(settings) | no_decoder
-    )
-    with torch.device("meta"):
-        count = transformers.MODEL_MAPPING[type(config)](config).num_parameters()
-    if count > MAX_PARAMETERS:
-        raise ValueError(f"it has {count:,} weights, and the limit is {MAX_PARAMETERS:,}")
-    return config
 
 
 def _takes_samples(config: Any) -> bool:
@@ -233,7 +246,7 @@ def _takes_samples(config: Any) -> bool:
 
 def _sound_input(home: Path, config: Any) -> SoundInput:
     if config.model_type == "whisper":
-        rate, hop = UnpaddedWhisper.RATE, UnpaddedWhisper.HOP
+        rate, hop = WHISPER_RATE, WHISPER_HOP
         room = config.max_source_positions - sum(WHISPER_MARGINS)
         window = min(WINDOW_SECONDS * rate // hop, room)
         return SoundInput(rate, hop, window, WHISPER_MARGINS, "margins")
@@ -245,7 +258,7 @@ def _sound_input(home: Path, config: Any) -> SoundInput:
     return SoundInput(rate, hop, window, WAVEFORM_MARGINS, "none", max(span - hop, 0), standardise)
 
 
-def _image_input(source: str, home: Path, config: Any, tensors: dict[str, Tensor]) -> ImageInput:
+def _image_input(source: str, home: Path, config: Any, tensors: Arrays) -> ImageInput:
     if not inputs.has_processor(home):
         raise InputError(
             f"{source}: can't serve without a {PROCESSORS[0]} to say how it scales colours. "
@@ -271,90 +284,6 @@ def _worth_trying(depth: int, form: Input) -> tuple[int, ...]:
 def _digest(home: Path, weights: list[Path]) -> str:
     files = [*weights, *(file for x in TEXT_FILES for file in sorted(home.glob(x)))]
     return hashlib.sha256(json.dumps([*map(fingerprints.of_file, files)]).encode()).hexdigest()
-
-
-class Layers(nn.Module):
-    """Runs a model only as far as the deepest of `layers`, and returns the states of each.
-
-    They are numbered as the model's `hidden_states` are, and −1 is the last. Without `layers`, it
-    returns all. If `pooled`, the last is the model's pooled output, where it has one. With
-    `hidden`, a layer is the input of the last dense layer in the block that gives it.
-    """
-
-    def __init__(self, model: nn.Module, layers: Sequence[int], pooled: bool, hidden: bool) -> None:
-        super().__init__()
-        self.model, self.hidden = model, hidden
-        self.depth = len(self.blocks)
-        self.layers = [self.depth if n < 0 else n for n in layers or range(self.depth + 1)]
-        # A dense layer there is a classifier's, and is seldom trained.
-        pooler = (x for name, x in model.named_modules() if name.startswith("pooler"))
-        self.pooled = pooled and not any(isinstance(x, nn.Linear) for x in pooler)
-        del self.blocks[max(self.layers) + 1 :]
-
-    @property
-    def blocks(self) -> nn.ModuleList:
-        lists = (x for name, x in self.model.named_modules() if re.fullmatch(BLOCKS, name))
-        return next((x for x in lists if isinstance(x, nn.ModuleList)), nn.ModuleList())
-
-    def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        states = {}
-
-        def keep(layer: int, _: nn.Module, inputs: Any, named: dict[str, Any]) -> None:
-            states[layer] = inputs[0] if inputs else next(iter(named.values()))
-            if layer == max(self.layers):
-                raise _DeepEnoughError
-
-        with ExitStack() as hooks, suppress(_DeepEnoughError):
-            for layer, block in enumerate(self.blocks, self.hidden):
-                if layer in self.layers:
-                    taker = _last_dense(block) if self.hidden else block
-                    hook = partial(keep, layer)
-                    hooks.enter_context(taker.register_forward_pre_hook(hook, with_kwargs=True))
-            output = self.model(values, **{} if mask is None else {"attention_mask": mask})
-            pooled = getattr(output, "pooler_output", None) if self.pooled else None
-            states[self.depth] = output[0] if pooled is None else pooled.flatten(1)
-        return [states[layer].float() for layer in self.layers]
-
-
-def _last_dense(block: nn.Module) -> nn.Module:
-    return [block, *(x for x in block.modules() if isinstance(x, nn.Linear))][-1]
-
-
-class _DeepEnoughError(Exception):
-    pass
-
-
-class UnpaddedWhisper(nn.Module):
-    """Whisper's encoder, from samples of any length up to its 30 s.
-
-    The library pads all sound to 30 s. This cuts the table of positions to the sound instead.
-    """
-
-    RATE, HOP, FFT, STRIDE = 16_000, 320, 400, 160
-
-    def __init__(self, encoder: Any) -> None:
-        from transformers import WhisperFeatureExtractor
-
-        super().__init__()
-        self.encoder = encoder
-        filters = WhisperFeatureExtractor(encoder.config.num_mel_bins).mel_filters
-        self.filters = nn.Buffer(torch.from_numpy(filters).float().T)
-        self.taper = nn.Buffer(torch.hann_window(self.FFT))
-
-    def forward(self, samples: Tensor) -> tuple[Tensor]:
-        with torch.autocast(samples.device.type, enabled=False):
-            bins = torch.stft(
-                samples, self.FFT, self.STRIDE, window=self.taper, return_complex=True
-            )
-            power = bins.real.square() + bins.imag.square()
-            mel = (self.filters @ power[..., :-1]).clamp(min=1e-10).log10()
-            mel = (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
-        encoder = self.encoder
-        states = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).transpose(1, 2)
-        states = (states + encoder.embed_positions.weight[: states.shape[1]]).contiguous()
-        for block in encoder.layers:
-            states = block(states, None)
-        return (encoder.layer_norm(states),)
 
 
 def block_number(tensor: str) -> int | None:

@@ -2,14 +2,12 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ncekit.data.frames import Block
 from ncekit.data.images.modality import SIZES, Images
@@ -18,19 +16,24 @@ from ncekit.data.modality import Modality
 from ncekit.data.options import MAX_SIZE
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder, Part
-from ncekit.encoders.export import Exported
-from ncekit.encoders.images import ImageEncoder, as_tensor
+from ncekit.encoders.images import ImageEncoder
 from ncekit.encoders.pretrained.details import fit_whitening, pool_details, variety
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder, restore_parts
 from ncekit.encoders.pretrained.network import Count, ImageInput, ModelCard, PretrainedNetwork, Side
+from ncekit.encoders.pretrained.preparation import bicubic
 from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, InputWarning
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
 from ncekit.outputs.output import Output
-from ncekit.training.task import Tensors
+from ncekit.progress import progress
 
-PIXELS_AT_ONCE = 1 << 18
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ncekit.encoders.export import Exported
+
+PIXELS_AT_ONCE, CHECKED = 1 << 18, 8
 WHITENING = "details.whitening"
 FEWEST_SAMPLED, SAMPLED = 16, 64
 """The images that show which patches are common."""
@@ -57,7 +60,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     """The side that images are read at. Thumbnails are read as they are, and enlarged smoothly."""
     detailed: int | None = None
     """A layer that gives the details of an image, and not the mean of its patches."""
-    whitening: Tensor | None = field(default=None, compare=False)
+    whitening: Floats | None = field(default=None, compare=False)
     """Of that layer's patches."""
 
     @classmethod
@@ -73,13 +76,14 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
         return Images(self.decoded)
 
     @property
-    def module(self) -> nn.Module:
-        return _Pooled(self, self.network.module)
+    def module(self) -> "nn.Module":
+        from ncekit.encoders.pretrained.modules import PooledImages
 
-    def forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Encoder]:
+        return PooledImages(self.network.module, self._side, self._pooling, self._arrays)
+
+    def _forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Self]:
         """Among photos that are alike, a late layer of DINOv2 gives their details."""
         usual = self.fit(modality, recordings)
-        assert isinstance(usual, PretrainedImages)
         is_dino = str((self.card.config or {}).get("model_type")).startswith("dinov2")
         if not is_dino or len(self.choices) < 2 or not len(survey := usual._survey(recordings)):
             return {"": usual}
@@ -91,7 +95,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
             survey = usual._survey(recordings)
         layers = (late, last, *others) if share <= ALIKE else self.choices
         network = replace(usual.network, card=replace(usual.card, layers=layers, tried=layers))
-        whitening = torch.from_numpy(survey[1:])
+        whitening = survey[1:]
         return {"": replace(usual, network=network, detailed=late, whitening=whitening)}
 
     def parts(self) -> list[Part]:
@@ -109,11 +113,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
         return self.modality.blocks(recordings, skips, self._embed)
 
-    def embed_sample(self, recordings: Sequence[Recording]) -> float:
-        self._embed(np.zeros((8, self.decoded, self.decoded, 3), np.float16))
-        return 8 / sum(len(recording.source) for recording in recordings)
-
-    def export(self, output: Output, *args: Any, **notes: Any) -> Exported:
+    def export(self, output: Output, *args: Any, **notes: Any) -> "Exported":
         if self.card.config is None:
             raise InputError(
                 f"{self.card.name} is a graph already, and can't be exported again. "
@@ -124,14 +124,14 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     def layout(self) -> _ImagesSpec:
         return _ImagesSpec(self.card, self.decoded, self.detailed)
 
-    def weights(self) -> Tensors:
+    def weights(self) -> folder.Arrays:
         return super().weights() | ({} if self.whitening is None else {WHITENING: self.whitening})
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         layout = stored.section("network", _ImagesSpec)
         metrics, network = restore_parts(stored, layout.card, device)
-        whitening = stored.weights.get(WHITENING)
+        whitening = stored.arrays.get(WHITENING)
         if layout.detailed in layout.card.layers:
             width = layout.card.widths[layout.detailed]
             if whitening is None or whitening.shape != (1 + width, width):
@@ -144,70 +144,115 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
         usual = super()._fingerprint(layers)
         if self.whitening is None or self.detailed not in layers:
             return usual
-        return f"{usual} {self.detailed} {hashlib.sha256(self.whitening.numpy().data).hexdigest()}"
+        return f"{usual} {self.detailed} {hashlib.sha256(self.whitening.tobytes()).hexdigest()}"
+
+    @property
+    def form(self) -> ImageInput:
+        assert isinstance(self.card.input, ImageInput)
+        return self.card.input
+
+    @property
+    def _side(self) -> int:
+        """The side that the network sees."""
+        return self.decoded if self.decoded >= self.form.size else self.form.small_size
+
+    @property
+    def _arrays(self) -> folder.Arrays:
+        mean, std = (
+            np.array(x, np.float32)[:, None, None] for x in (self.form.mean, self.form.std)
+        )
+        details = {} if self.whitening is None else {"whitening": self.whitening}
+        return {"mean": mean, "std": std} | details
+
+    @property
+    def _pooling(self) -> "_Pooling":
+        by_token = len(self.card.widths) - 1 if self.form.class_token else None
+        return _Pooling(self.card.layers, self.detailed, by_token)
+
+    def _pictures(self, recordings: Sequence[Recording], count: int) -> Pixels:
+        """Decode up to so many of the images. A damaged file is reported when all are embedded."""
+        pictures = [x for recording in self._some(recordings, count) for x in recording.source]
+        pictures = pictures[:: max(1, len(pictures) // count)][:count]
+        chunks = [np.zeros((0, self.decoded, self.decoded, 3), np.float16)]
+        with suppress(InputError), warnings.catch_warnings(action="ignore", category=InputWarning):
+            chunks += [x for _, x in decode(pictures, self.decoded, Skips(False, batched=True))]
+        return np.concatenate(chunks)
+
+    def _sample(self, recordings: Sequence[Recording]) -> tuple[Pixels, float]:
+        pixels = self._pictures(recordings, CHECKED)
+        return pixels, len(pixels) / max(1, sum(len(x.source) for x in recordings))
+
+    def _embed_sample(self, items: Pixels) -> Floats:
+        return self._embed(items)
 
     def _survey(self, recordings: Sequence[Recording]) -> Floats:
-        """Return a row of the images' variety above their whitening, or no rows if they are few.
-
-        The sample goes by the files' content, so it and the cache outlast most changes to a folder.
-        """
-        sample = sorted(recordings, key=lambda x: self.modality.fingerprint(x) or "")[:SAMPLED]
-        pictures = [x for recording in sample for x in recording.source]
-        pictures = pictures[:: max(1, len(pictures) // SAMPLED)][:SAMPLED]
-        pooled = _Pooled(self, self.network)
+        """Return a row of the images' variety above their whitening, or no rows if they are few."""
+        quick = replace(self, network=self.network.at(*self.card.layers[:2]).in_int8())
 
         def compute() -> Floats:
-            chunks = decode(pictures, self.decoded, Skips(False, batched=True), "Surveying")
-            # A damaged file is reported when all are embedded.
-            with warnings.catch_warnings(action="ignore", category=InputWarning):
-                states = [pooled.states(x)[:2] for _, some in chunks for x in pooled.batches(some)]
-            if sum(len(last) for last, _ in states) < FEWEST_SAMPLED:
+            if len(pixels := self._pictures(recordings, SAMPLED)) < FEWEST_SAMPLED:
                 return np.zeros((0, 1), np.float32)
-            last, late = map(torch.cat, zip(*states, strict=True))
+            with progress("Surveying") as update:
+                parts = np.array_split(pixels, max(1, len(pixels) // (4 * self.network.workers)))
+                states = []
+                for number, part in enumerate(parts):
+                    update(number / len(parts))
+                    states += quick._run(_states, part)
+            last, late = map(np.concatenate, zip(*states, strict=True))
             whitening = fit_whitening(late)
-            return torch.cat([variety(last).expand_as(whitening[:1]), whitening]).numpy()
+            return np.vstack(
+                [
+                    np.full_like(whitening[0], variety(last if last.ndim == 2 else last[:, 0])),
+                    whitening,
+                ]
+            )
 
-        return np.asarray(FeatureStore(self, sample, Skips(False)).array("survey", compute))
+        store = FeatureStore(quick, self._some(recordings, SAMPLED), Skips(False))
+        return np.asarray(store.array("survey", compute))
 
     def _embed(self, pixels: Pixels) -> Floats:
-        pooled = _Pooled(self, self.network)
-        return torch.cat([pooled(batch) for batch in pooled.batches(pixels)]).numpy()
+        return np.concatenate([np.hstack(x) for x in self._run(self._pooling, pixels)])
+
+    def _run(self, steps: Callable[..., list[Floats]], pixels: Pixels) -> list[list[Floats]]:
+        """Resize a few images at a time, and give them to `steps` with the network."""
+        resize, arrays = bicubic(self.decoded, self._side), self._arrays
+
+        def work(batch: Pixels) -> list[Floats]:
+            images = batch.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            if self.decoded != self._side:
+                images = (resize @ images @ resize.T).clip(0, 1)
+            return steps(self.network, images, **arrays)
+
+        size = max(1, min(PIXELS_AT_ONCE // self._side**2, len(pixels) // self.network.workers))
+        return self.network.map(work, np.split(pixels, range(size, len(pixels), size)))
 
 
 def _usual_side(recordings: Sequence[Recording]) -> float:
     return usual_side([x for recording in recordings for x in recording.source])
 
 
-class _Pooled(nn.Module):
-    """Maps images, where white is 1, to a vector for each layer, side by side."""
+@dataclass(frozen=True)
+class _Pooling:
+    """Maps images, where white is 1, to a vector for each layer: as arrays, or as tensors."""
 
-    def __init__(self, encoder: PretrainedImages, network: nn.Module | PretrainedNetwork) -> None:
-        super().__init__()
-        card, form = encoder.card, encoder.card.input
-        assert isinstance(form, ImageInput)
-        self.network, self.layers, self.detailed = network, card.layers, encoder.detailed
-        self.side = encoder.decoded if encoder.decoded >= form.size else form.small_size
-        self.by_token = len(card.widths) - 1 if form.class_token else None
-        self.whitening = nn.Buffer(
-            torch.zeros(0) if encoder.whitening is None else encoder.whitening
-        )
-        self.mean = nn.Buffer(torch.tensor(form.mean).float()[:, None, None])
-        self.std = nn.Buffer(torch.tensor(form.std).float()[:, None, None])
+    layers: tuple[int, ...]
+    detailed: int | None
+    by_token: int | None
+    """The layer whose first token stands for the image."""
 
-    def batches(self, pixels: Pixels) -> Sequence[Tensor]:
-        return torch.split(as_tensor(pixels), max(1, PIXELS_AT_ONCE // self.side**2))
+    def __call__(
+        self, network: Any, images: Any, mean: Any, std: Any, whitening: Any = None
+    ) -> Any:
+        layers = zip(self.layers, _states(network, images, mean, std), strict=True)
+        return [self._pool(layer, states, whitening) for layer, states in layers]
 
-    def states(self, images: Tensor) -> list[Tensor]:
-        if images.shape[-1] != self.side:
-            images = F.interpolate(images, (self.side, self.side), mode="bicubic").clamp(0, 1)
-        return self.network((images - self.mean) / self.std)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.cat(list(map(self._pool, self.layers, self.states(images))), 1)
-
-    def _pool(self, layer: int, states: Tensor) -> Tensor:
+    def _pool(self, layer: int, states: Any, whitening: Any) -> Any:
         if states.ndim != 3:
             return states.mean((2, 3)) if states.ndim == 4 else states
         if layer == self.detailed:
-            return pool_details(states, self.whitening)
+            return pool_details(states, whitening)
         return states[:, 0] if layer == self.by_token else states.mean(1)
+
+
+def _states(network: Any, images: Any, mean: Any, std: Any) -> Any:
+    return network((images - mean) / std)

@@ -1,19 +1,28 @@
 """How to prepare a model's input and pool its tokens, as the files beside its weights say."""
 
 import json
+import math
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import msgspec
-import safetensors.torch
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
 
-from ncekit.encoders.pretrained.network import ImageInput, Pooling, PretrainedNetwork, TextInput
+from ncekit.data.recordings import Floats
+from ncekit.encoders.pretrained.network import (
+    Activation,
+    ImageInput,
+    Pooling,
+    PretrainedNetwork,
+    TextInput,
+)
 from ncekit.errors import InputError
-from ncekit.training.task import Tensors, prefixed
+from ncekit.outputs.folder import Arrays, as_arrays
+from ncekit.training.task import prefixed
 
 Colour = tuple[float, float, float]
 PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -37,6 +46,8 @@ DENSE = "sentence_dense"
 E5_PROMPT = "query: "
 E5 = re.compile(r"hf:intfloat/(multilingual-)?e5-(small|base|large)(-v2)?(@|$)")
 """These models were trained with a prompt that their files don't name."""
+WHOLE_TOKENIZERS = ("PreTrainedTokenizerFast", "TokenizersBackend")
+BERT_TOKENIZERS = ("BertTokenizer", "BertTokenizerFast")
 
 
 class SoundSettings(msgspec.Struct):
@@ -66,6 +77,36 @@ def read_json(file: Path, kind: Any = dict[str, Any], absent: bytes = b"{}") -> 
         raise InputError(f"{file}: isn't whole JSON. Copy the model again.") from error
 
 
+def read_weights(files: Sequence[Path], is_wanted: Callable[[str], bool] = bool) -> Arrays:
+    """Read safetensors files. It takes PyTorch to widen bfloat16, which NumPy lacks."""
+    weights = Arrays()
+    for file in files:
+        with safe_open(file, "numpy") as opened:
+            names = list(filter(is_wanted, opened.keys()))
+            is_narrow = any(opened.get_slice(x).get_dtype() == "BF16" for x in names)
+        with safe_open(file, "torch" if is_narrow else "numpy") as opened:
+            weights |= as_arrays({name: opened.get_tensor(name) for name in names})
+    return weights
+
+
+def plain_tokenizer(home: Path) -> tuple[bytes, int] | None:
+    """Return tokenizer.json and its limit, if `transformers` would take that file as it is."""
+    settings, file = read_json(home / "tokenizer_config.json"), home / "tokenizer.json"
+    if not file.is_file() or (kind := settings.get("tokenizer_class")) is None:
+        return None
+    if kind not in WHOLE_TOKENIZERS:
+        asked = {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
+            "strip_accents": settings.get("strip_accents"),
+            "lowercase": settings.get("do_lower_case", True),
+        }
+        if kind not in BERT_TOKENIZERS or read_json(file).get("normalizer") != asked:
+            return None
+    return file.read_bytes(), int(settings.get("model_max_length") or 1 << 24)
+
+
 def of_sound(home: Path) -> SoundSettings:
     given = _read_processor(home, SoundSettings, "feature_extractor", "audio_processor")
     return cast(SoundSettings, given)
@@ -87,19 +128,19 @@ def of_images(home: Path, size: int) -> tuple[int, Colour, Colour]:
     return side, mean, std
 
 
-def of_text(source: str, home: Path, limit: int) -> tuple[TextInput, Tensors]:
+def of_text(source: str, home: Path, limit: int) -> tuple[TextInput, Arrays]:
     """Return a text model's form and its dense layers' weights. By default, tokens are averaged."""
     modules = read_json(home / "modules.json", list[dict[str, Any]], b"[]")
     steps = [(str(x.get("type")).rpartition(".")[2], str(x.get("path", ""))) for x in modules]
     if not STEPS.fullmatch(names := "".join(f"{x} " for x, _ in steps if x != "Dropout")):
         raise _unsuitable(source, f"ncekit lacks some of its steps, {', '.join(names.split())}")
-    tensors, activations = dict[str, Tensor](), []
+    tensors, activations = Arrays(), []
     for number, folder in enumerate(home / path for step, path in steps if step == "Dense"):
         dense = read_json(folder / "config.json")
         if dense.get("use_residual") or not (folder / "model.safetensors").is_file():
             raise _unsuitable(source, f"{folder.name} isn't a plain layer in a model.safetensors")
-        weights = safetensors.torch.load_file(folder / "model.safetensors")
-        tensors |= prefixed(f"{DENSE}.{number}", {x: y.float() for x, y in weights.items()})
+        weights = read_weights([folder / "model.safetensors"])
+        tensors |= prefixed(f"{DENSE}.{number}", {x: y.astype("f4") for x, y in weights.items()})
         activations.append(str(dense.get("activation_function", "Tanh")).rpartition(".")[2])
     file = home / (dict(steps).get("Pooling") or "1_Pooling") / "config.json"
     if "Pooling" in names and not file.is_file():
@@ -126,8 +167,8 @@ def of_text(source: str, home: Path, limit: int) -> tuple[TextInput, Tensors]:
 
 
 def pool_tokens(
-    form: TextInput, tensors: Tensors, states: Tensor, mask: Tensor, is_last: bool
-) -> Tensor:
+    form: TextInput, tensors: Arrays, states: Floats, mask: NDArray[Any], is_last: bool
+) -> Floats:
     """Map one layer's states (batch, tokens, width) to (batch, width).
 
     `mask` has the tokens that count. Only the last layer goes through the dense layers.
@@ -136,20 +177,22 @@ def pool_tokens(
         return states
     states = states[:, : mask.shape[1]]  # Some models pad the tokens further.
     poolings = [form.pooling] if isinstance(form.pooling, str) else form.pooling
-    vectors = torch.cat([_pool(pooling, states, mask) for pooling in poolings], 1)
+    vectors = np.hstack([_pool(pooling, states, mask) for pooling in poolings])
     for number, activation in enumerate(form.activations if is_last else ()):
         name = f"{DENSE}.{number}.linear"
-        vectors = F.linear(vectors, tensors[f"{name}.weight"], tensors.get(f"{name}.bias"))
-        vectors = getattr(nn, activation)()(vectors)
+        vectors = vectors @ tensors[f"{name}.weight"].T + tensors.get(f"{name}.bias", 0)
+        vectors = _activate(activation, vectors)
     return vectors
 
 
-def finish_lines(form: TextInput, vectors: Tensor) -> Tensor:
+def finish_lines(form: TextInput, vectors: Floats) -> Floats:
     """Scale and cut the vectors of whole lines."""
-    return (F.normalize(vectors) if form.unit_length else vectors)[:, : form.max_width]
+    if form.unit_length:
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    return vectors[:, : form.max_width]
 
 
-def widths(network: PretrainedNetwork, layers: list[Tensor]) -> tuple[int, ...]:
+def widths(network: PretrainedNetwork, layers: list[Floats]) -> tuple[int, ...]:
     """Return the width of each layer's features, given the states of all.
 
     States are (batch, width) or (batch, positions, width). An image's may also be
@@ -157,7 +200,7 @@ def widths(network: PretrainedNetwork, layers: list[Tensor]) -> tuple[int, ...]:
     """
     if isinstance(form := network.card.input, TextInput):
         layers = [
-            pool_tokens(form, network.tensors, x, torch.ones(x.shape[:2]), n == len(layers) - 1)
+            pool_tokens(form, network.tensors, x, np.ones(x.shape[:2]), n == len(layers) - 1)
             for n, x in enumerate(layers)
         ]
         return tuple(finish_lines(form, x).shape[1] for x in layers)
@@ -171,19 +214,33 @@ def _read_processor(home: Path, kind: Any, *sections: str) -> Any:
     return next(filter(None, msgspec.structs.astuple(given)), None) or read_json(older, kind)
 
 
-def _pool(pooling: Pooling, states: Tensor, mask: Tensor) -> Tensor:
-    rows, places = torch.arange(len(states)), mask * torch.arange(1, mask.shape[1] + 1)
+def _pool(pooling: Pooling, states: Floats, mask: NDArray[Any]) -> Floats:
+    rows, places = np.arange(len(states)), mask * np.arange(1, mask.shape[1] + 1)
     match pooling:
         case "cls":
-            return states[rows, mask.int().argmax(1)]
+            return np.asarray(states[rows, mask.argmax(1)])
         case "lasttoken":
-            return states[rows, places.argmax(1)]
+            return np.asarray(states[rows, places.argmax(1)])
         case "max":
-            return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
-    weights = places if pooling == "weightedmean" else mask
-    total = weights.sum(1, keepdim=True).clamp(min=1)
-    divisor = total.sqrt() if pooling == "mean_sqrt_len_tokens" else total
-    return (states * weights[..., None]).sum(1) / divisor
+            return np.asarray(np.where(mask[..., None], states, -np.inf).max(1))
+    weights = (places if pooling == "weightedmean" else mask).astype(np.float32)
+    total = weights.sum(1, keepdims=True).clip(1)
+    divisor = np.sqrt(total) if pooling == "mean_sqrt_len_tokens" else total
+    return np.asarray(np.einsum("btw,bt->bw", states, weights) / divisor)
+
+
+def _activate(activation: Activation, x: Floats) -> Any:
+    match activation:
+        case "Identity":
+            return x
+        case "Tanh":
+            return np.tanh(x)
+        case "ReLU":
+            return x.clip(0)
+        case "GELU":
+            return x * (1 + np.vectorize(math.erf, "f")(x / math.sqrt(2))) / 2
+    sigmoid = (1 + np.tanh(x / 2)) / 2
+    return x * sigmoid if activation == "SiLU" else sigmoid
 
 
 def _unsuitable(source: str, cause: str) -> InputError:

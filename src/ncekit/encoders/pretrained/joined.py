@@ -8,11 +8,10 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
-from torch import nn
 
 from ncekit.data.modality import Modality
 from ncekit.data.options import TableOptions, options_of
@@ -25,7 +24,10 @@ from ncekit.encoders.settings import SourceOptions
 from ncekit.errors import InputError
 from ncekit.evaluation.scores import ClassicMetrics
 from ncekit.outputs import folder
-from ncekit.training.task import Tensors, prefixed, under
+from ncekit.training.task import prefixed, under
+
+if TYPE_CHECKING:
+    from torch import nn
 
 INNER_DEPTH = 5 / 6
 """Of the first model. There it still tells a line's form and tone, which its last layer blurs."""
@@ -71,18 +73,16 @@ class JoinedText(PretrainedText):
         return f"features of {' and '.join(names)}"
 
     @property
-    def width(self) -> int:
-        return sum(self._widths)
+    def module(self) -> "nn.Module":
+        from torch import nn
 
-    @property
-    def module(self) -> nn.Module:
         return nn.ModuleList(x.module for x in self.members)
 
     @property
     def parameters(self) -> int:
         return sum(x.parameters for x in self.members)
 
-    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> Encoder:
+    def fit(self, modality: Modality, recordings: Sequence[Recording]) -> Self:
         self.check_kind(type(modality))
         return self._settled() if self.choices else self
 
@@ -117,12 +117,12 @@ class JoinedText(PretrainedText):
     def layout(self) -> JoinedLayout:
         return JoinedLayout(tuple(x.card for x in self.members), self.scales, self.within)
 
-    def weights(self) -> Tensors:
+    def weights(self) -> folder.Arrays:
         each = (prefixed(str(n), x.weights()) for n, x in enumerate(self.members))
         return {name: x for tensors in each for name, x in tensors.items()}
 
     @classmethod
-    def restore(cls, stored: folder.StoredModel, device: str, **modules: nn.Module) -> Self:
+    def restore(cls, stored: folder.StoredModel, device: str, **modules: Any) -> Self:
         layout = stored.section("network", JoinedLayout)
         is_text = all(isinstance(card.input, TextInput) for card in layout.cards)
         if not is_text or len(layout.scales) != sum(len(card.layers) for card in layout.cards):
@@ -137,6 +137,10 @@ class JoinedText(PretrainedText):
     @property
     def _widths(self) -> list[int]:
         return [x.card.widths[layer] for x in self.members for layer in x.card.layers]
+
+    def _in_int8(self) -> Self:
+        first, *others = (x.network.in_int8() for x in self.members)
+        return replace(self, network=first, others=tuple(others))._described()
 
     def _settled(self) -> Self:
         return replace(self, choices=(), options=options_of(self.options, TableOptions))
@@ -161,7 +165,7 @@ class JoinedText(PretrainedText):
 
     def _described(self) -> Self:
         each = [x.metrics.about for x in self.members]
-        about = {fact: "; ".join(x[fact] for x in each) for fact in each[0]}
+        about = {fact: "; ".join(x.get(fact, "float32") for x in each) for fact in each[0]}
         return replace(self, metrics=ClassicMetrics.of(self.title, about))
 
     def _embed(self, texts: Sequence[str]) -> Floats:

@@ -1,18 +1,26 @@
 """A pretrained network, and all that must be known to feed it."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
-import torch
+import numpy as np
 from msgspec import Meta, Struct
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from ncekit.data.options import MAX_RATE, MAX_SIZE, MIN_RATE, MIN_SIZE
+from ncekit.data.recordings import Floats
 from ncekit.errors import InputError
-from ncekit.training.task import Tensors
+from ncekit.outputs.folder import Arrays
 
+if TYPE_CHECKING:
+    from torch import nn
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
 Count = Annotated[int, Meta(ge=0, le=1 << 24)]
 Length = Annotated[int, Meta(ge=1, le=1 << 24)]
 Side = Annotated[int, Meta(ge=MIN_SIZE, le=MAX_SIZE)]
@@ -93,34 +101,58 @@ class ModelCard:
     """Whether a layer in use stands for the hidden units of the block that gives it."""
     slowing: Length = 1
     """How many times the rate of `input` is the model's own, so that it hears sound slowed."""
+    int8: bool = False
+    """Whether a processor computes its dense layers in 8-bit integers."""
 
 
 @dataclass(frozen=True, eq=False)
 class PretrainedNetwork:
-    """Weights, from which the module is built only when some features aren't in the cache."""
+    """Weights, which are made ready to run only when some features aren't in the cache."""
 
     card: ModelCard
-    tensors: Tensors
-    device: torch.device
+    tensors: Arrays
+    device: str = "cpu"
 
-    def build(self) -> nn.Module:
-        """Make a module that maps a batch to a list with the states of each layer in use."""
+    def __call__(self, values: NDArray[Any], mask: NDArray[Any] | None = None) -> list[Floats]:
+        """Map a batch to the states of each layer in use. Only text has a mask."""
         raise NotImplementedError
+
+    @property
+    def module(self) -> "nn.Module":
+        """The same in PyTorch."""
+        raise InputError(f"{self.card.name} is a graph, and has no PyTorch module.")
+
+    @property
+    def takes_padding(self) -> bool:
+        """Whether lines of several lengths may share a batch."""
+        return True
+
+    @property
+    def gains_from_int8(self) -> bool:
+        return False
+
+    @property
+    def workers(self) -> int:
+        """How many batches it runs at once."""
+        return 1
+
+    def map(self, work: Callable[[Batch], Result], batches: Sequence[Batch]) -> list[Result]:
+        """Do some work that calls the network, for each batch."""
+        if min(self.workers, len(batches)) < 2:
+            return [work(batch) for batch in batches]
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.workers) as pool:
+            return list(pool.map(work, batches))
 
     def needs(self, tensor: str, layer: int) -> bool:
         """Whether a tensor with this name takes part in computing the layer."""
         return True
 
-    @cached_property
-    def module(self) -> nn.Module:
-        return self.build()
+    def trial(self) -> list[Floats]:
+        """Return states of the right shapes for a small input, or refuse a network that fails."""
+        return self(*self._trial_batch())
 
-    @torch.inference_mode()
-    def __call__(self, *batch: Tensor) -> list[Tensor]:
-        return [x.cpu() for x in self.module(*(x.to(self.device) for x in batch))]
-
-    def trial(self) -> list[Tensor]:
-        """Return the states for a small input, having checked that a folder could hold its form."""
+    def _trial_batch(self) -> list[NDArray[Any]]:
+        """Make a small input, having checked that a folder could hold its form."""
         form = self.card.input
         try:
             msgspec.convert(msgspec.to_builtins(form), type(form))
@@ -131,10 +163,14 @@ class PretrainedNetwork:
             ) from error
         if isinstance(form, SoundInput):
             frames = form.window if form.padding == "window" else min(form.window, 10)
-            return self(torch.zeros(1, frames * form.hop + form.overhang))
+            return [np.zeros((1, frames * form.hop + form.overhang), np.float32)]
         if isinstance(form, ImageInput):
-            return self(torch.zeros(1, 3, form.small_size, form.small_size))
-        return self(torch.full((1, 4), 5), torch.ones(1, 4, dtype=torch.int64))
+            return [np.zeros((1, 3, form.small_size, form.small_size), np.float32)]
+        return [np.full((1, 4), 5), np.ones((1, 4), np.int64)]
+
+    def in_int8(self) -> Self:
+        """Return the network with its dense layers in int8, if that makes it faster."""
+        return replace(self, card=replace(self.card, int8=True)) if self.gains_from_int8 else self
 
     def at(self, *layers: int) -> Self:
         """Return the network that gives these layers, without the weights beyond them."""
@@ -145,9 +181,9 @@ class PretrainedNetwork:
         return replace(self, card=replace(self.card, layers=layers), tensors=tensors)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name != "module"}
+        return {x.name: getattr(self, x.name) for x in fields(self)}
 
 
-def bytes_as_tensor(content: bytes) -> Tensor:
-    """Hold a file's bytes as a tensor, so that they are stored and checked with the weights."""
-    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+def bytes_as_array(content: bytes) -> NDArray[np.uint8]:
+    """Hold a file's bytes as an array, so that they are stored and checked with the weights."""
+    return np.frombuffer(content, np.uint8)

@@ -3,17 +3,17 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
+from numpy.typing import NDArray
 
-from ncekit.encoders.export import PACKAGES
+from ncekit.data.recordings import Floats
 from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.network import (
     TOKENIZER,
@@ -22,9 +22,11 @@ from ncekit.encoders.pretrained.network import (
     ModelCard,
     PretrainedNetwork,
     SoundInput,
-    bytes_as_tensor,
+    bytes_as_array,
 )
 from ncekit.errors import InputError, need_extra, warn
+from ncekit.outputs.folder import Arrays
+from ncekit.processes import threads
 
 GRAPH, MIN_FRAMES = "graph", 10
 RATE_KEYS, WINDOW_KEYS = (
@@ -41,45 +43,49 @@ TYPES = {"float": "f4", "float16": "f2", "double": "f8", "int64": "i8", "int32":
 class OnnxNetwork(PretrainedNetwork):
     """Its layers are the graph's outputs."""
 
-    def build(self) -> nn.Module:
-        return _Graph(_session(self.card.name, self.tensors[GRAPH].numpy().tobytes()), self.card)
+    @cached_property
+    def session(self) -> Any:
+        return _session(self.card.name, self.tensors[GRAPH].tobytes())
 
-
-class _Graph(nn.Module):
-    def __init__(self, session: Any, card: ModelCard) -> None:
-        super().__init__()
-        self.session, self.card = session, card
-        names = [x.name for x in _outputs(session)]
-        self.names = [names[layer] for layer in card.layers] or names
-
-    def forward(self, values: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+    def __call__(self, values: NDArray[Any], mask: NDArray[Any] | None = None) -> list[Floats]:
         first, *others = self.session.get_inputs()
         takes_batches = len(first.shape) > 1 and first.shape[0] != 1
         if takes_batches and (mask is None or any("mask" in x.name for x in others)):
             return self._run(values, mask)
-        rows = values if mask is None else map(torch.masked_select, values, mask.bool())
+        rows = values if mask is None else map(np.extract, mask, values)
         layers = zip(*(self._run(row[None], None) for row in rows), strict=True)
-        return [pad_sequence([x[0] for x in layer], batch_first=True) for layer in layers]
+        return [_stacked(layer) for layer in layers]
 
-    def _run(self, values: Tensor, mask: Tensor | None) -> list[Tensor]:
+    def _run(self, values: NDArray[Any], mask: NDArray[Any] | None) -> list[Floats]:
         first, *others = self.session.get_inputs()
         if values.ndim == 4 and first.shape[-1] == 3:
-            values = values.permute(0, 2, 3, 1)
+            values = values.transpose(0, 2, 3, 1)
         elif len(first.shape) != values.ndim:
             values = (
-                values[0] if len(first.shape) == 1 else values.unsqueeze(first.shape.index(1, 1))
+                values[0]
+                if len(first.shape) == 1
+                else np.expand_dims(values, first.shape.index(1, 1))
             )
         feed = {first.name: _typed(values, first)}
         for other in others:  # A mask, the types of tokens, or the state of one of our exports.
             is_fixed = all(isinstance(size, int) for size in other.shape)
-            blank = torch.zeros(other.shape) if is_fixed else torch.zeros_like(values)
+            blank = np.zeros(other.shape) if is_fixed else np.zeros_like(values)
             given = (blank + 1 if mask is None else mask) if "mask" in other.name else blank
             feed[other.name] = _typed(given, other)
+        names = [x.name for x in _outputs(self.session)]
         try:
-            layers = [torch.from_numpy(x).float() for x in self.session.run(self.names, feed)]
+            layers = self.session.run([names[n] for n in self.card.layers] or names, feed)
         except Exception as error:  # onnxruntime's errors have no base class.
             raise _unsuitable(self.card.name, f"it fails on its input ({error!s:.200})") from error
-        return [x[None] for x in layers] if len(first.shape) == 1 else layers
+        return [(x[None] if len(first.shape) == 1 else x).astype(np.float32) for x in layers]
+
+
+def _stacked(states: Sequence[Floats]) -> Floats:
+    """Join batches of one item, with zeros after the shorter ones."""
+    whole = np.zeros((len(states), *max(x.shape[1:] for x in states)), np.float32)
+    for row, [values] in zip(whole, states, strict=True):
+        row[: len(values)] = values
+    return whole
 
 
 def open_graph(
@@ -87,7 +93,7 @@ def open_graph(
 ) -> PretrainedNetwork:
     """Open a graph. The shape of its first input tells which kind of data it takes."""
     source, file = f"onnx:{path}", Path(path).expanduser()
-    need_extra("onnx", source, *PACKAGES)
+    need_extra("onnx", source, "onnx")
     import onnx
 
     if not file.is_file():
@@ -103,7 +109,7 @@ def open_graph(
     session = _session(source, content := model.SerializeToString())
     if not session.get_inputs() or not (outputs := [x.name for x in _outputs(session)]):
         raise _unsuitable(source, "it needs an input, and an output of numbers")
-    first, tensors = session.get_inputs()[0], dict[str, Tensor]()
+    first, tensors = session.get_inputs()[0], Arrays()
     # Hubs keep a graph in a folder of its own, below the files that say how to feed it.
     home = file.absolute().parent
     home = home.parent if home.name == "onnx" else home
@@ -112,7 +118,7 @@ def open_graph(
         if not (tokenizer := home / "tokenizer.json").is_file():
             raise InputError(f"{source}: takes tokens. Put its tokenizer.json in {home}.")
         form, tensors = inputs.of_text(source, home, 256)
-        tensors[TOKENIZER] = bytes_as_tensor(tokenizer.read_bytes())
+        tensors[TOKENIZER] = bytes_as_array(tokenizer.read_bytes())
     elif len(first.shape) == 4 and 3 in (first.shape[1], first.shape[3]):
         form = _image_input(source, home, first.shape[2], "ncekit" in notes)
     elif len(first.shape) in (1, 2) or (len(first.shape) == 3 and 1 in first.shape[1:]):
@@ -123,9 +129,9 @@ def open_graph(
     else:
         raise _unsuitable(source, f"its input has the shape {first.shape}")
     for tensor in tensors.values():
-        digest.update(tensor.numpy().tobytes())
+        digest.update(tensor.tobytes())
     card = ModelCard(source, digest.hexdigest(), form, None)
-    network = OnnxNetwork(card, tensors | {GRAPH: bytes_as_tensor(content)}, torch.device("cpu"))
+    network = OnnxNetwork(card, tensors | {GRAPH: bytes_as_array(content)})
     layers = network.trial()
     layer = _usual_output(source, home, outputs, layers) if layer is None else layer
     widths = inputs.widths(network, layers)
@@ -147,7 +153,7 @@ def _remove_comments(message: Any) -> None:
             _remove_comments(value)
 
 
-def _usual_output(source: str, home: Path, names: list[str], layers: list[Tensor]) -> int:
+def _usual_output(source: str, home: Path, names: list[str], layers: list[Floats]) -> int:
     """Pick the output that the settings name, or else the most pooled one of features."""
     if wanted := inputs.read_json(home / inputs.PROCESSORS[0]).get("output"):
         if wanted not in names:
@@ -219,11 +225,10 @@ def _image_input(source: str, home: Path, side: Any, is_ours: bool) -> ImageInpu
 
 
 def _session(source: str, content: bytes) -> Any:
-    need_extra("onnx", source, "onnxruntime")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.intra_op_num_threads, options.log_severity_level = threads(), 4
     try:
         return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:
@@ -235,8 +240,8 @@ def _outputs(session: Any) -> list[Any]:
     return [x for x in numbers if not x.name.endswith("_state") or "hidden" in x.name]
 
 
-def _typed(values: Tensor, node: Any) -> Any:
-    return values.numpy().astype(TYPES.get(node.type.removeprefix("tensor(")[:-1], "f4"))
+def _typed(values: NDArray[Any], node: Any) -> Any:
+    return values.astype(TYPES.get(node.type.removeprefix("tensor(")[:-1], "f4"))
 
 
 def _unsuitable(source: str, cause: str) -> InputError:

@@ -1,27 +1,26 @@
 """Feeding sound of any length to a pretrained network."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import msgspec
 import numpy as np
-import torch
-from torch import nn
 
 from ncekit.data.dataset import Dataset
 from ncekit.data.frames import Block, read_blocks
-from ncekit.data.frontends import Frontend, Waveform
 from ncekit.data.modality import Modality
 from ncekit.data.options import MAX_AUDIBLE_RATE, MAX_RATE
 from ncekit.data.recordings import Floats, Recording, Skips, paths_in
 from ncekit.data.sequence_modality import in_time
 from ncekit.data.sound.modality import Sound
 from ncekit.data.sound.spectrum import Spectrum
-from ncekit.encoders.base import Encoder, Part
+from ncekit.encoders.base import Part
 from ncekit.encoders.opening import classic_encoder
 from ncekit.encoders.pretrained import inputs
 from ncekit.encoders.pretrained.encoder import PretrainedEncoder
@@ -29,7 +28,11 @@ from ncekit.encoders.pretrained.network import PretrainedNetwork, SoundInput
 from ncekit.encoders.sequences import SequenceEncoder
 from ncekit.errors import InputError, warn
 
+if TYPE_CHECKING:
+    from ncekit.data.frontends import Frontend
+
 SORTED_SECONDS, BATCH_SECONDS = 200, 24
+SAMPLED, SAMPLED_FRAMES = 8, 100
 SPEECH_HZ = 2000
 """Nine tenths of the energy of speech lie below it."""
 SMOOTHED_FRAMES = 9
@@ -38,13 +41,31 @@ EARLY_LAYERS = (1, 2)
 
 
 class SampleFrames(Sound, tag="audio"):
-    """Sound as frames of `hop` samples."""
+    """Sound as frames of `hop` samples. It is read without its front end, which loads PyTorch."""
 
     hop: int = 1
 
+    @property
+    def frame_seconds(self) -> float:
+        return self.hop / self.rate
+
+    @property
+    def channels(self) -> int:
+        return self.hop
+
+    @property
+    def overlap(self) -> int:
+        return 0
+
     @cached_property
-    def frontend(self) -> Frontend:
+    def frontend(self) -> "Frontend":
+        from ncekit.data.frontends import Waveform
+
         return Waveform(self.hop, 0)
+
+    def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
+        pieces = self.cut(recording, start, stop, self.hop, self.hop, 0)
+        return (x.reshape(-1, self.hop) for x in pieces)
 
     def _noting_ultrasound(self, recordings: list[Recording]) -> list[Recording]:
         self.check_hearing(recordings)
@@ -99,16 +120,16 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
             return classic_encoder().reading(self.options).read(data, skips)
         return super().read(data, skips)
 
-    def forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Encoder]:
+    def _forms(self, modality: Modality, recordings: Sequence[Recording]) -> dict[str, Self]:
         """A model of speech also hears the sound slowed, if it is high or has a high part."""
         self.check_kind(type(modality))
         rate, limit = round(in_time(modality, self.card.name).rate), self.form.rate / 2
         if len(self.choices) < 2 or rate <= self.form.rate:
-            return super().forms(modality, recordings)
+            return super()._forms(modality, recordings)
         spectrum = Spectrum.measure(recordings, rate)
         is_high, top = spectrum.quantile(2 / 3) > SPEECH_HZ, spectrum.quantile(0.999)
         if not is_high and top <= limit:
-            return super().forms(modality, recordings)
+            return super()._forms(modality, recordings)
         # The last third of a recorder's range is mostly its own noise.
         highest = np.clip(rate / 3, spectrum.quantile(0.8), top)
         times = min(max(2, math.ceil(highest / limit)), MAX_RATE // self.form.rate)
@@ -134,7 +155,7 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
         card = replace(card, hidden_units=False, widths=card.widths[:1] * len(card.widths))
         return replace(self, network=replace(self.network, card=card).at(1))._described()
 
-    def layers(self) -> list[nn.Module]:
+    def layers(self) -> NoReturn:
         name = self.card.name  # Only a model of the hub keeps a name that opens it.
         teacher = name if "/" in name else f"{name.partition(':')[0]}:PATH"
         raise InputError(
@@ -152,13 +173,22 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
                 waiting, frames = [], 0
         yield from self._embed(waiting)
 
-    def embed_sample(self, recordings: Sequence[Recording]) -> float:
-        frames = np.array([x.seconds for x in recordings]) / self.modality.frame_seconds
-        windows = np.ceil(frames / self.form.window).sum()
-        silence = np.zeros((int(np.ceil(frames.sum() / windows)), self.form.hop), np.float32)
-        count = max(1, round(8 / (len(silence) * self.modality.frame_seconds)))
-        self._embed(list(self._windows(Block(n, 0, silence) for n in range(count))))
-        return float(count / windows)
+    def _sample(self, recordings: Sequence[Recording]) -> tuple[list[Floats], float]:
+        """The items are the first frames of a few recordings, or several pieces of a long one."""
+        some, items = self._some(recordings, SAMPLED), list[Floats]()
+        step = self.form.window if self.form.padding == "window" else SAMPLED_FRAMES
+        for recording in some:
+            stop = SAMPLED // len(some) * step * self.modality.frame_seconds
+            with suppress(InputError), warnings.catch_warnings(action="ignore"):
+                if pieces := list(self.modality.frames(recording, 0, stop)):
+                    frames = np.concatenate(pieces)
+                    items += [frames[n : n + step] for n in range(0, len(frames), step)]
+        seconds = sum(map(len, items)) * self.modality.frame_seconds
+        return items, seconds and seconds / sum(x.seconds for x in recordings)
+
+    def _embed_sample(self, items: list[Floats]) -> Floats:
+        windows = self._windows(Block(n, 0, frames) for n, frames in enumerate(items))
+        return np.concatenate([x.values for x in self._embed(list(windows))])
 
     def _windows(self, blocks: Iterable[Block]) -> Iterator[_HeardWindow]:
         """Recut frames of samples into windows, whose margins come from their neighbours."""
@@ -180,37 +210,45 @@ class PretrainedSound(PretrainedEncoder, SequenceEncoder):
                 lead = min(before, lead + count)
 
     def _embed(self, windows: Sequence[_HeardWindow]) -> list[Block]:
-        by_length, done = defaultdict(list), dict[int, Floats]()
+        by_length, batches = defaultdict(list), []
         for number, window in enumerate(windows):
             by_length[len(window.block.values)].append(number)
         for length, numbers in by_length.items():
             size = max(1, int(BATCH_SECONDS / (length * self.modality.frame_seconds)))
-            for batch in np.split(np.array(numbers), range(size, len(numbers), size)):
-                features = self._features(np.stack([windows[n].block.values for n in batch]))
-                done |= {n: x[windows[n].kept] for n, x in zip(batch, features, strict=True)}
+            batches += [numbers[n : n + size] for n in range(0, len(numbers), size)]
+
+        def embed(batch: list[int]) -> dict[int, Floats]:
+            features = self._features(np.stack([windows[n].block.values for n in batch]))
+            return {n: x[windows[n].kept] for n, x in zip(batch, features, strict=True)}
+
+        done = {n: x for found in self.network.map(embed, batches) for n, x in found.items()}
         return [replace(x.block, values=done[number]) for number, x in enumerate(windows)]
 
     def _features(self, heard: Floats) -> Floats:
         """Map (batch, frames, hop) to (batch, frames, width)."""
-        samples, count = torch.from_numpy(heard).flatten(1), heard.shape[1]
+        samples, count = heard.reshape(len(heard), -1), heard.shape[1]
+        if self.form.standardise or self.form.peak:
+            samples = samples - samples.mean(1, keepdims=True)
         if self.form.standardise:
-            samples = nn.functional.layer_norm(samples, samples.shape[1:], eps=1e-7)
+            samples /= np.sqrt(samples.var(1, keepdims=True) + 1e-7)
         if self.form.peak:
-            samples = samples - samples.mean(1, keepdim=True)
-            samples = self.form.peak * nn.functional.normalize(samples, torch.inf)
-        layers = self.network(nn.functional.pad(samples, (0, self.form.overhang)))
+            samples *= self.form.peak / np.abs(samples).max(1, keepdims=True).clip(1e-12)
+        layers = self.network(np.pad(samples, [(0, 0), (0, self.form.overhang)]))
         layers = list(map(_steadied, layers)) if self.card.hidden_units else layers
-        halves = 2 * torch.arange(count) + 1
+        halves = 2 * np.arange(count) + 1
         # A graph may give one vector for a window, or frames of its own length.
         layers = [x.mean(2) if x.ndim == 4 and self.form.averages_bands else x for x in layers]
         layers = [x.reshape(len(x), -1, x.shape[-1]) for x in layers]
-        return torch.cat([x[:, halves * x.shape[1] // (2 * count)] for x in layers], 2).numpy()
+        return np.concatenate([x[:, halves * x.shape[1] // (2 * count)] for x in layers], 2)
 
 
-def _steadied(units: torch.Tensor) -> torch.Tensor:
+def _steadied(units: Floats) -> Floats:
     """Squash (batch, frames, units) and smooth them, so that a call outweighs a click."""
-    squashed, count = (2 * units).tanh().transpose(1, 2), SMOOTHED_FRAMES
-    return nn.functional.avg_pool1d(squashed, count, 1, count // 2, False, False).transpose(1, 2)
+    count, reach = units.shape[1], SMOOTHED_FRAMES // 2
+    squashed = np.pad(np.tanh(2 * units), [(0, 0), (reach, reach), (0, 0)])
+    heard = np.convolve(np.ones(count, np.float32), np.ones(SMOOTHED_FRAMES, np.float32))
+    sums = sum(squashed[:, n : n + count] for n in range(SMOOTHED_FRAMES))
+    return np.asarray(sums / heard[reach:-reach, None])
 
 
 def _slowed(network: PretrainedNetwork, times: int) -> PretrainedNetwork:

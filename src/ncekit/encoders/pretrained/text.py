@@ -1,14 +1,13 @@
 """Feeding lines of any length to a pretrained network."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from ncekit.data.recordings import Floats, Recording
 from ncekit.data.text.modality import Text
@@ -20,6 +19,7 @@ from ncekit.encoders.pretrained.network import TOKENIZER, TextInput
 from ncekit.errors import InputError
 
 SORTED_LINES, SORTED_CHARACTERS, BATCH_TOKENS = 1024, 1 << 18, 1024
+SAMPLED_LINES, SAMPLED_CHARACTERS = 32, 2000
 
 
 class CountedText(Text, tag="text"):
@@ -58,17 +58,23 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
                 texts, size = [], 0
         yield self._embed(texts)
 
-    def embed_sample(self, recordings: Sequence[Recording]) -> float:
-        some = [x[:2000] for x in islice(whole_lines(recordings[0].source.lines()), 64)]
-        self._embed(some)
-        total = sum(len(text) + 8 for x in recordings for text in whole_lines(x.source.lines()))
-        return (1 + sum(len(text) + 8 for text in some)) / (1 + total)
+    def _sample(self, recordings: Sequence[Recording]) -> tuple[list[str], float]:
+        def lines() -> Iterator[str]:
+            for recording in recordings:
+                with suppress(InputError):  # Whatever goes on to use the file reports it.
+                    yield from whole_lines(recording.source.lines())
+
+        some = [x[:SAMPLED_CHARACTERS] for x in islice(lines(), SAMPLED_LINES)]
+        return some, sum(len(x) + 8 for x in some) / (1 + sum(len(x) + 8 for x in lines()))
+
+    def _embed_sample(self, items: list[str]) -> Floats:
+        return self._embed(items)
 
     @cached_property
     def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_buffer(self.network.tensors[TOKENIZER].numpy().tobytes())
+        tokenizer = Tokenizer.from_buffer(self.network.tensors[TOKENIZER].tobytes())
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer
@@ -99,30 +105,41 @@ class PretrainedText(PretrainedEncoder, TextEncoder):
         return [[*head, *part, *tail] for part in np.array_split(body, -(-len(body) // room))]
 
     def _embed(self, texts: Sequence[str]) -> Floats:
-        windows = [
-            (n, torch.tensor(x)) for n, text in enumerate(texts) for x in self._windows(text)
-        ]
-        windows.sort(key=lambda window: -len(window[1]))
-        form, tensors, done = self.form, self.network.tensors, 0
-        totals: dict[int, torch.Tensor] = {}
-        while done < len(windows):
-            size = max(1, BATCH_TOKENS // len(windows[done][1]))
-            rows, tokens = zip(*windows[done : (done := done + size)], strict=True)
-            mask = pad_sequence([torch.ones_like(x) for x in tokens], batch_first=True)
-            layers = self.network(pad_sequence(list(tokens), batch_first=True), mask)
-            if not form.pools_prompt:  # A line that adds no token to the prompt keeps the last.
-                first = (mask.sum(1, keepdim=True) - 1).clamp(max=len(self._prompt))
-                mask *= torch.arange(mask.shape[1]) >= first
-            for n, states in zip(self.card.layers, layers, strict=True):
-                pooled = inputs.pool_tokens(
-                    form, tensors, states, mask, n == len(self.card.widths) - 1
-                )
-                if n not in totals:
-                    totals[n] = torch.zeros(len(texts), pooled.shape[1])
-                totals[n].index_add_(0, torch.tensor(rows), pooled)
         if not texts:
             return np.zeros((0, self.width), np.float32)
-        counts = torch.tensor([row for row, _ in windows]).bincount()[:, None]
-        return torch.cat(
-            [inputs.finish_lines(form, x / counts) for x in totals.values()], 1
-        ).numpy()
+        windows = [(n, x) for n, text in enumerate(texts) for x in self._windows(text)]
+        windows.sort(key=lambda window: -len(window[1]))
+        rows, tokens = zip(*windows, strict=True)
+        counts, layers = np.bincount(rows)[:, None], []
+        for parts in zip(*self.network.map(self._pool, self._batches(tokens)), strict=True):
+            totals = np.zeros((len(texts), parts[0].shape[1]), np.float32)
+            np.add.at(totals, list(rows), np.concatenate(parts))
+            totals /= counts
+            layers.append(inputs.finish_lines(self.form, totals))
+        return np.hstack(layers)
+
+    def _batches(self, windows: Sequence[list[int]]) -> list[list[list[int]]]:
+        """Group windows that come longest first."""
+        batches: list[list[list[int]]] = []
+        for window in windows:
+            batch = batches[-1] if batches else [[]]
+            fits = len(window) == len(batch[0]) or (batches and self.network.takes_padding)
+            if fits and (len(batch) + 1) * len(batch[0]) <= BATCH_TOKENS:
+                batch.append(window)
+            else:
+                batches.append([window])
+        return batches
+
+    def _pool(self, windows: list[list[int]]) -> list[Floats]:
+        """Return each layer's vectors for a batch."""
+        lengths = np.array([[len(x)] for x in windows])
+        places, last = np.arange(lengths.max()), len(self.card.widths) - 1
+        tokens = np.zeros((mask := places < lengths).shape, np.int64)
+        tokens[mask] = np.concatenate(windows)
+        layers = self.network(tokens, mask.astype(np.int64))
+        if not self.form.pools_prompt:  # A line that adds no token to the prompt keeps the last.
+            mask &= places >= np.minimum(lengths - 1, len(self._prompt))
+        return [
+            inputs.pool_tokens(self.form, self.network.tensors, states, mask, n == last)
+            for n, states in zip(self.card.layers, layers, strict=True)
+        ]
