@@ -59,6 +59,14 @@ LIMITS = {
     },
     "tries to sample a density": {"nce.density.energy.MAX_TRIES": 1},
     "unweighted tries to sample a density": {"nce.density.energy.MAX_UNWEIGHTED_TRIES": 2},
+    "rows of a density": {
+        "nce.density.model.KEPT_NUMBERS": 1000,
+        "nce.density.model.KEPT_ROWS": 10,
+    },
+    "pieces of a log": {
+        "monitoring.scoring.PIECE_NUMBERS": 500,
+        "data.tables.numeric.MANY_ROWS": 9,
+    },
     "pieces of tables": {"data.tables.reading.PIECE_BYTES": 9000},
 }
 

@@ -199,6 +199,17 @@ def test_there_is_one_score_for_each_row_of_the_input(pump, mess):
     np.testing.assert_allclose(rows["surprise"][known], clean[table.index[known]], atol=1e-3)
 
 
+def test_a_long_log_is_scored_from_disk_in_pieces_as_it_is_whole(pump, shrink):
+    (table := with_fault(lambda x: x + 8)).loc[300:303, "flow"] = np.nan
+    with pytest.warns(ncekit.InputWarning, match="filled 4"):
+        whole, result = scored(pump, table)
+        shrink("logs in memory")
+        shrink("pieces of a log")
+        rows, again = scored(pump, table, overwrite=True)
+    pd.testing.assert_frame_equal(rows, whole, atol=1e-3)
+    assert [(x.row, x.end) for x in again.alarms] == [(x.row, x.end) for x in result.alarms] != []
+
+
 def test_a_score_uses_only_the_past_and_a_frame_has_its_highest(pump):
     table = with_fault(lambda x: x + 8)
     whole, model = scored(pump, table)[0]["surprise"], ncekit.load(pump)

@@ -239,15 +239,17 @@ class AlarmDetector:
         )
 
 
-def completed(alarms: dict[int, Alarm], scores: RowScores, ends: Numbers) -> list[Alarm]:
-    """Give a whole recording's alarms their ends and peaks. `ends` has each row's, in seconds."""
+def completed(
+    alarms: dict[int, Alarm], scores: RowScores, times: Numbers, period: float
+) -> list[Alarm]:
+    """Give a whole recording's alarms their ends and peaks. A row lasts `period` seconds."""
     is_raised = scores.channel >= 0
     lulls = np.flatnonzero(is_raised & np.diff(is_raised, append=False)) + 1
     stops = {first: lulls[lulls.searchsorted(first, "right")] for first in alarms}
     return [
         replace(
             alarm,
-            end=round(float(ends[stops[n] - 1]), 9),
+            end=round(float(times[stops[n] - 1] + period), 9),
             surprise=float(scores.surprise[n : stops[n]].max()),
         )
         for n, alarm in alarms.items()

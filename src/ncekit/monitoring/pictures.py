@@ -209,8 +209,9 @@ class SurprisePage:
         low, high = _envelope(samples(), bins, len(names))
         # A frame may cover several bins, so it is counted at several places.
         shares = np.linspace(0, 1, 2 * bins // (stop - first) + 1, endpoint=False)
-        places = ((track.frames + x - first) / (stop - first) * bins for x in shares)
-        scores = _envelope(((x, track.surprise[:, None]) for x in places), bins, 1)[1][:, 0]
+        near = slice(*track.frames.searchsorted([first, stop]))
+        places = ((track.frames[near] + x - first) / (stop - first) * bins for x in shares)
+        scores = _envelope(((x, track.surprise[near, None]) for x in places), bins, 1)[1][:, 0]
         marked = [
             (rank, clock(np.array([x.first, x.stop]) * frame))
             for rank, x in enumerate(self.highlights, 1)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -52,8 +52,9 @@ from ncekit.outputs.tables import Columns, check_table_name
 from ncekit.settings import check
 
 PerScore = Literal["frame", "row"]
-ScoredRecordings = Iterator[tuple[int, Track, Columns]]
+ScoredRecordings = Iterator[tuple[int, Track, Iterable[Columns]]]
 """For each recording: its number in its batch, its surprise, and its rows of the output."""
+PIECE_NUMBERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,10 @@ class Scoring(ABC):
         check_not_inputs([output.path, page.path], self._tables)
 
         def noted(scored: ScoredRecordings) -> Parts:
-            for number, track, columns in scored:
+            for number, track, parts in scored:
                 if track.recording.name not in skips.causes:
                     self._stretches = highest(self._stretches + track.highlights(self._window))
-                yield number, columns
+                yield from ((number, columns) for columns in parts)
 
         def work(batch: Any) -> tuple[list[ItemInfo], Parts]:
             recordings, scored = self._score(batch, skips)
@@ -136,8 +137,8 @@ class Scoring(ABC):
     def _finish(self, result: SurpriseScores, page: Output) -> SurpriseScores:
         """Write the page, and return the result with all that this kind of monitor adds."""
 
-    def _times(self, track: Track) -> Columns:
-        return {"time": ((track.frames + 0.5) * self._modality.frame_seconds).round(9)}
+    def _times(self, frames: Ints) -> Columns:
+        return {"time": ((frames + 0.5) * self._modality.frame_seconds).round(9)}
 
 
 def scoring_with(
@@ -172,7 +173,7 @@ class _FrameScoring(Scoring):
                 frames = np.concatenate([x.first + np.arange(len(x.values)) for x in blocks])
                 surprise = np.concatenate([x.values for x in blocks])
                 track = Track(recordings[number], frames, surprise)
-                yield number, track, self._times(track) | {"surprise": surprise}
+                yield number, track, [self._times(frames) | {"surprise": surprise}]
 
         return recordings, scored()
 
@@ -202,10 +203,10 @@ class _AlarmScoring(Scoring):
         self._rows = self._raised = 0
 
     def _score(self, data: Any, skips: Skips) -> tuple[list[Recording], ScoredRecordings]:
-        logs = self._monitor.series.index_rows(data, skips, self._options)
+        logs = self._monitor.series.index_rows(data, skips, self._options, bool(self._faults))
         return [x.recording for x in logs], ((n, *self._score_log(x)) for n, x in enumerate(logs))
 
-    def _score_log(self, found: Indexed) -> tuple[Track, Columns]:
+    def _score_log(self, found: Indexed) -> tuple[Track, Iterator[Columns]]:
         series, log = self._monitor.series, found.recording.log
         is_fault = self._faults.of(found) if self._faults else None
         scores, alarms, dead = _follow(self._monitor, found, self._threshold.surprise)
@@ -216,15 +217,27 @@ class _AlarmScoring(Scoring):
         frames, rows = by_frame(series, found, scores.surprise)
         track = Track(found.recording, frames, scores.surprise[rows])
         self._note(track, alarms)
-
-        columns, surprise, channel = self._times(track), track.surprise, scores.channel[rows]
         if self._per == "row":
-            rows = _standing_for(found)
-            times, surprise, channel = log.times[rows], scores.surprise[rows], scores.channel[rows]
-            times[found.empty[0]], surprise[dead], channel[dead] = found.empty[1], BROKEN, 0
-            columns = {"row": _row_numbers(found), "time": times.round(9)}
-        names = np.array([*series.roles.channels, ""])[channel]
-        return track, columns | {"surprise": surprise, "alarm": channel >= 0, "channel": names}
+            return track, self._by_row(found, scores, dead)
+        return track, (
+            self._times(frames[x]) | self._columns(track.surprise[x], scores.channel[rows[x]])
+            for x in chunks(slice(0, len(frames)), 1)
+        )
+
+    def _by_row(self, found: Indexed, scores: RowScores, dead: Ints) -> Iterator[Columns]:
+        """Yield the output for the rows as they were given, a piece at a time."""
+        rows, numbers = _standing_for(found), _row_numbers(found)
+        log = found.recording.log
+        times, surprise, channel = log.times[rows], scores.surprise[rows], scores.channel[rows]
+        times[found.empty[0]], surprise[dead], channel[dead] = found.empty[1], BROKEN, 0
+        log.release()
+        for x in chunks(slice(0, len(rows)), 1):
+            places = {"row": numbers[x].astype(np.int64), "time": times[x].round(9)}
+            yield places | self._columns(surprise[x], channel[x])
+
+    def _columns(self, surprise: Floats, channel: Ints) -> Columns:
+        names = np.array([*self._monitor.series.roles.channels, ""])[channel]
+        return {"surprise": surprise, "alarm": channel >= 0, "channel": names}
 
     def _note(self, track: Track, alarms: list[Alarm]) -> None:
         """Keep a recording's alarms, and what the page may draw of it."""
@@ -281,8 +294,14 @@ def _follow(
     detector = AlarmDetector(
         monitor, threshold, LogOrigin(recording.name, recording.part, recording.origin)
     )
-    scores, begun = detector.push(log.times, log.as_read(), numbers[found.kept])
-    alarms = completed(begun, scores, log.times + 1 / recording.rate)
+    count, begun = len(log.times), dict[int, Alarm]()
+    scores = RowScores(np.empty(count, np.float32), np.empty(count, np.int16))
+    for x in chunks(slice(0, count), log.values.shape[1], PIECE_NUMBERS):
+        piece, new = detector.push(log.times[x], log.as_read(x), numbers[found.kept[x]])
+        scores.surprise[x], scores.channel[x] = piece
+        begun |= {x.start + place: alarm for place, alarm in new.items()}
+        log.release()
+    alarms = completed(begun, scores, log.times, 1 / recording.rate)
     if not len(found.empty[0]):
         return scores, alarms, found.empty[0]
     rows, times = np.append(found.kept, found.empty[0]), np.append(log.times, found.empty[1])
@@ -298,14 +317,15 @@ def by_frame(series: Series, found: Indexed, surprise: Floats) -> tuple[Ints, In
     log = found.recording.log
     runs = grid.runs(log, series.rate, series.hop)
     frames = np.concatenate([np.arange(*run) for run in runs])
-    rows, peaks = np.zeros(len(frames), np.int64), np.full(len(frames), -np.inf)
+    rows, peaks = np.zeros(len(frames), np.int64), np.full(len(frames), -np.inf, np.float32)
     for piece in chunks(slice(0, len(surprise)), 1):
         places = np.round(log.times[piece] * series.rate) // series.hop
         owners, values = frames.searchsorted(places, "right") - 1, surprise[piece]
         np.maximum.at(peaks, owners, values)
         best = np.flatnonzero(values == peaks[owners])
         rows[owners[best]] = piece.start + best
-    return frames, np.maximum.accumulate(rows)
+    log.release()
+    return frames, np.maximum.accumulate(rows, out=rows)
 
 
 def _row_numbers(found: Indexed) -> Ints:
@@ -314,6 +334,6 @@ def _row_numbers(found: Indexed) -> Ints:
 
 def _standing_for(found: Indexed) -> Ints:
     """Give each row of the input its row of the log. One that was left out takes the one before."""
-    order = found.kept.argsort()
-    places = found.kept[order].searchsorted(np.arange(len(found.given)), "right") - 1
-    return np.asarray(order[places.clip(0)])
+    places, latest = np.full((2, len(found.given)), found.kept.min(), np.int32)
+    places[found.kept], latest[found.kept] = np.arange(len(found.kept), dtype=np.int32), found.kept
+    return np.asarray(places[np.maximum.accumulate(latest, out=latest)])

@@ -7,6 +7,7 @@ from seen import told
 from stored import STORED
 
 import ncekit
+from ncekit.data.tables import read_table
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)).round(4), columns=["a", "b"])
 NOTED = TABLE.assign(note=["two\nlines"] * 3000)
@@ -40,6 +41,26 @@ def test_pieces_hold_the_rows_and_the_warnings_of_the_whole(name, density, shrin
     with told() as of_pieces:
         np.testing.assert_allclose(density.score_samples(path), whole, 1e-5)
     assert len(whole) >= len(TABLE) and of_pieces == of_whole
+
+
+@pytest.mark.parametrize("name", [x for x in FORMS if x.endswith(".csv")])
+def test_a_long_file_is_read_in_place_as_it_is_in_memory(name, shrink, tmp_path):
+    FORMS[name](path := tmp_path / name)
+    loaded = read_table(path, quiet=True)
+    shrink("pieces of tables")
+    table = read_table(path, quiet=True)
+    assert (table.header, table.notes) == (loaded.header, loaded.notes)
+    np.testing.assert_allclose(table.numbers(table.header[1])[-3000:], TABLE["b"])
+
+
+def test_a_density_samples_the_whole_of_a_long_table(shrink, sketchy, tmp_path):
+    shrink("pieces of tables")
+    shrink("rows of a density")
+    TABLE.sort_values("a").to_csv(path := tmp_path / "sorted.csv", index=False)
+    with told() as said:
+        rows = ncekit.Density(steps=1, width=8, noise="gaussian").fit(path).sample(2000)
+    assert "reads 500 of its 3,000 rows" in str(said)
+    np.testing.assert_allclose([rows[:, 0].mean(), rows[:, 0].std()], [0, 1], atol=0.15)
 
 
 @pytest.mark.parametrize("name", ["density", "flow"])

@@ -35,6 +35,7 @@ from ncekit.progress import progress
 ROWS = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*")
 # The logs that stay in memory, the largest reading, and the sources that a strict survey tries.
 MEMORY_BYTES, MAX_VALUE, MAX_TRIES = 1 << 28, 1e100, 20
+BLOCK_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,9 @@ def split_table(table: Table, roles: Roles, repairs: Repairs) -> Iterator[RawRec
     if moments is not None and not owners and (restarts := _restarts(moments.seconds)).any():
         codes = restarts.cumsum()
         repairs["began a new recording at each of {} places where time starts again"] += codes[-1]
-    pieces = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    pieces: list[Any] = [np.arange(len(codes), dtype=np.int32)]
+    if codes.any():
+        pieces = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
     del codes
     names = table.take([rows[0] for rows in pieces]).names(owners) if owners else []
     for number, rows in enumerate(pieces):
@@ -172,6 +175,12 @@ class Indexed:
     @property
     def rows(self) -> Ints:
         return self.given[self.kept]
+
+    def without_cells(self) -> "Indexed":
+        """Return it with no rows in its table, whose memory is then free."""
+        if not isinstance(self.content, Table):
+            return self
+        return replace(self, content=self.content.take([]))
 
 
 def choose_roles(sources: list[Source], settings: ReadOptions) -> Roles:
@@ -239,7 +248,8 @@ def spill_to_disk(recordings: Iterator[Recording]) -> list[Recording]:
             log = recording.log
             if (held := held + log.times.nbytes + log.values.nbytes) > MEMORY_BYTES:
                 places[number] = (file.tell() // 8, *log.values.shape)
-                write_all(file, (log.times, log.values))
+                blocks = np.array_split(log.values, 1 + log.values.nbytes // BLOCK_BYTES)
+                write_all(file, (log.times, *blocks))
                 recording = replace(
                     recording, source=replace(log, times=np.zeros(0), values=np.zeros(0))
                 )
@@ -281,7 +291,7 @@ def _read_times(between: Any, order: DateOrder | None) -> tuple[tuple[float, flo
 
 def _restarts(times: Numbers) -> Ints:
     """Mark with 1 each row where a long rising clock goes back to its start, if it always does."""
-    back = np.flatnonzero(np.diff(times) < 0) + 1
+    back = np.flatnonzero(times[1:] < times[:-1]) + 1
     marks = np.zeros(len(times), np.int64)
     if 0 < len(back) < len(times) / 8:
         reach = np.median(times[np.maximum(back - 2, 0)]) - times[0]
@@ -335,7 +345,8 @@ def _split_and_clean(
             if not (taken := chosen.of(name, numbers, times, dated)).any():
                 continue
             rows, values, times = rows[taken], values[taken], times[taken]
-        cleaned = clean_log(times, values, repairs)
+        is_whole = isinstance(content, Table) and len(rows) == len(content)
+        cleaned = clean_log(times, values, repairs, rows if is_whole else None)
         if cleaned is None and part == "":  # Rows of nobody's that hold nothing, such as dashes.
             continue
         place = name + (f", recording {part}" if part else "")

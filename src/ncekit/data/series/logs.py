@@ -35,19 +35,23 @@ class CleanedLog:
     """For each of the log's rows, one of the given rows."""
 
 
-def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog | None:
+def clean_log(
+    times: Numbers, values: Numbers, repairs: Repairs, places: Ints | None = None
+) -> CleanedLog | None:
     """Sort the rows, merge repeated times and fill missing values, and count each repair.
 
-    Returns None if no row has both a time and a value.
+    Returns None if no row has both a time and a value. `places` are 0, 1, 2 and so on for the
+    rows, if the caller has them already.
     """
     kept = ~np.isnan(values).all(1) if np.isnan(values).any() else np.ones(len(times), bool)
     repairs["left out {} rows with no values"] += int((~kept).sum())
     repairs["left out {} rows with no time"] += int((kept & np.isnan(times)).sum())
-    rows: Any = np.arange(len(times), dtype=np.int32)[kept & ~np.isnan(times)]
-    if not len(rows):
+    rows: Any = np.arange(len(times), dtype=np.int32) if places is None else places
+    if not (kept := kept & ~np.isnan(times)).any():
         return None
-    if len(rows) < len(times):
-        times, values = times[rows], values[rows]
+    if not kept.all():
+        times, values, rows = times[kept], values[kept], rows[kept]
+    del kept
     if (backwards := int((times[1:] < times[:-1]).sum())) > 0:
         repairs["sorted the rows, where time ran backwards in {} places"] += backwards
         order = times.argsort(kind="stable")
@@ -57,7 +61,8 @@ def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog |
         times, values, rows = times[near], values[near], rows[near]
     if (times[1:] == times[:-1]).any():
         times, values, rows = _without_repeats(times, values, rows, repairs, not backwards)
-    if (holes := np.isnan(values)).any():
+    holes = np.isnan(values) if np.isnan(values.min()) else None
+    if holes is not None:
         filled = int(holes[:, ~holes.all(0)].sum())
         repairs["filled {} missing values with the one before"] += filled
         latest = np.maximum.accumulate(np.where(holes, 0, np.arange(len(values))[:, None]))
@@ -66,10 +71,8 @@ def clean_log(times: Numbers, values: Numbers, repairs: Repairs) -> CleanedLog |
     uneven = ((steps < 0.95 * step) | (steps > 1.05 * step)) & (steps <= MIN_GAP * step)
     repairs["interpolated at {} uneven steps in time"] += int(uneven.sum())
     repairs["found {} gaps in time"] += int((steps > MIN_GAP * step).sum())
-    del steps
-    return CleanedLog(
-        Log(times - times[0], values, step, holes if holes.any() else None), float(times[0]), rows
-    )
+    del steps, uneven
+    return CleanedLog(Log(times - times[0], values, step, holes), float(times[0]), rows)
 
 
 def usual_step(steps: Numbers) -> float:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -129,11 +130,19 @@ class Series(SequenceModality, tag="series"):
         parts = indexing.read(found, self.roles, self.rate, skips, chosen)
         return self._usable(indexing.spill_to_disk(x.recording for x in parts), skips)
 
-    def index_rows(self, data: Any, skips: Skips, options: TableOptions) -> list[indexing.Indexed]:
-        """Keep each recording with its table. A channel that a table lacks is taken as empty."""
+    def index_rows(
+        self, data: Any, skips: Skips, options: TableOptions, with_cells: bool
+    ) -> list[indexing.Indexed]:
+        """Keep each recording with its rows' numbers, and `with_cells` with its whole table.
+
+        A channel that a table lacks is taken as empty.
+        """
         found = sources.find(data, self.roles.filled(options), self.roles.known)
         found = [sources.with_channels(source, self.roles) for source in found]
-        parts = list(indexing.read(found, self.roles, self.rate, skips))
+        read = indexing.read(found, self.roles, self.rate, skips)
+        parts = [part if with_cells else part.without_cells() for part in read]
+        recordings = indexing.spill_to_disk(part.recording for part in parts)
+        parts = [replace(part, recording=x) for part, x in zip(parts, recordings, strict=True)]
         names = {x.name for x in self._usable([part.recording for part in parts], skips)}
         return [part for part in parts if part.recording.name in names]
 

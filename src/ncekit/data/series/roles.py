@@ -81,7 +81,7 @@ def complete_keys(
     table: Table, keys: list[str], columns: Sequence[str], times: Numbers | None
 ) -> list[str]:
     """Add to `keys` the fewest other `columns` that leave each recording one row a moment."""
-    if times is None or not table.named or (np.diff(times) > 0).all():
+    if times is None or not table.named or (times[1:] > times[:-1]).all():
         return keys
     moments, given = np.unique(times, return_inverse=True)[1], recording_codes(table, keys)
 

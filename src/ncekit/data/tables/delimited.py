@@ -2,11 +2,11 @@
 
 import csv
 import io
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,8 @@ HASHES = "kept {} as data, despite the # at the start"
 # In order of preference. The last one is in no text, and so gives a single column.
 SEPARATORS, NONE = "\t;|, ", "\x1f"
 END = "\x03"
-LINE = rb"[^\r\n]*(?:\r\n|\r|\n|$)"
+COLUMN_BYTES = 1 << 12
+"""What a block of a wide file holds of each column."""
 MARKERS = {"#", "##", "%", "//", "!"}
 
 
@@ -106,9 +107,8 @@ def from_columns(
         x or f"{UNNAMED}{n}" * (column.null_count < count)
         for n, (x, column) in enumerate(zip(top.names, columns, strict=True))
     ]
-    table = Table(
-        name, names, columns, np.arange(first, first + count), named=top.header is not None
-    )
+    lines: Any = np.arange(first, first + count, dtype=np.int32)
+    table = Table(name, names, columns, lines, named=top.header is not None)
     if gone:
         table = table.take(np.delete(np.arange(count), gone))
     return replace(table, units=top.units, notes={x: y for x, y in notes.items() if y})
@@ -121,14 +121,14 @@ def empty_rows(columns: Sequence[Any]) -> Any:
     return np.all([np.asarray(column.is_null()) for column in columns], 0)
 
 
-def read_delimited(name: str, utf8: bytes, wanted: HeaderHints, skipped: int = 0) -> Table:
+def read_delimited(name: str, utf8: bytes | Path, wanted: HeaderHints, skipped: int = 0) -> Table:
     """Read a table from delimited text, and find its separator, header and decimal mark.
 
+    `utf8` is the text, or a file that holds it, which is then not loaded unless it is ragged.
     So many rows of the file may have been `skipped` between the header and the first of these.
     """
-    count = HEAD + (wanted.row or 0)
-    size = next(re.finditer(rb"(?:%b){,%d}" % (LINE, count), utf8)).end()
-    lines = list(io.StringIO(utf8[:size].decode(), newline=""))
+    with _open_text(utf8) as file:
+        lines = list(islice(file, HEAD + (wanted.row or 0)))
     if max(map(len, lines), default=0) > MAX_LINE:
         raise InputError(
             f"{name}: has a line of over {MAX_LINE:,} characters. Give a table of rows."
@@ -142,8 +142,10 @@ def read_delimited(name: str, utf8: bytes, wanted: HeaderHints, skipped: int = 0
         if is_long and (columns := _arrow_read(utf8, separator, top, lines, bool(wanted.required))):
             table = from_columns(name, top, columns, {}, False, skipped)
         else:
-            rows = list(islice(_parse_rows(name, utf8.decode(), separator), len(top.rows), None))
-            cut = bool(top.profile.typed) and is_long and not utf8.endswith((b"\n", b"\r"))
+            with _open_text(utf8) as file:
+                text = file.read()
+            rows = list(islice(_parse_rows(name, text, separator), len(top.rows), None))
+            cut = bool(top.profile.typed) and is_long and not text.endswith(("\n", "\r"))
             table = from_rows(name, top, rows, cut, skipped)
     except csv.Error as error:
         raise InputError(
@@ -185,6 +187,11 @@ def find_separator(lines: Sequence[str], required: Sequence[str] = ()) -> str:
         return (count / len(rows) + 0.3 * headed) / (2 if separator == " " else 1) + 2 * values**2
 
     return max(NONE + SEPARATORS, key=score)
+
+
+def _open_text(utf8: bytes | Path) -> io.TextIOWrapper:
+    file = io.BytesIO(utf8) if isinstance(utf8, bytes) else utf8.open("rb")
+    return io.TextIOWrapper(file, "utf-8-sig", newline="")
 
 
 def _texts_at(column: Any, numbers: Any) -> list[str]:
@@ -316,40 +323,53 @@ def _parse_rows(name: str, text: str, separator: str) -> Iterator[Row]:
 
 
 def _arrow_read(
-    utf8: bytes, separator: str, top: Preamble, head: list[str], as_text: bool
+    utf8: bytes | Path, separator: str, top: Preamble, head: list[str], as_text: bool
 ) -> list[Any] | None:
     """Split a long file with Arrow, which is quicker and leaner. Return None if it is ragged."""
     loose = any(f"{separator} " in line for line in head[len(top.rows) :])
     if loose or separator in (" ", NONE):
         return None
-    # Only large blocks go back to the system one at a time, as each column is joined.
-    places, block = range(len(top.names)), max(1 << 20, len(utf8) // 20)
     # Measurements are never held as text, which would double their memory.
     for measured in dict.fromkeys([() if as_text else _measurement_columns(top), ()]):
-        types = {str(n): pa.float64() if n in measured else pa.string() for n in places}
         try:
-            columns = pyarrow.csv.read_csv(
-                pa.BufferReader(utf8),
-                pyarrow.csv.ReadOptions(
-                    column_names=list(types), skip_rows=len(top.rows), block_size=block
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=types, null_values=sorted(cells.MISSING), check_utf8=False
-                ),
-            ).columns
+            columns = _arrow_columns(utf8, separator, top, measured)
         except pa.ArrowInvalid:
             continue
-        for place, column in enumerate(columns):
-            if place in measured:  # In one piece, NumPy can share it.
-                columns[place] = pa.array(np.asarray(column), from_pandas=True)
-                pa.default_memory_pool().release_unused()
-            elif pc.any(blank := pc.equal(column, "")).as_py():
-                columns[place] = pc.if_else(blank, None, column)
         # A row of NA keeps its place and an empty one doesn't, and only text tells them apart.
         if not (measured and empty_rows(columns).any()):
             return None if "\n" in str(columns[-1][-1]) else columns  # A quote may be open.
     return None
+
+
+def _arrow_columns(
+    utf8: bytes | Path, separator: str, top: Preamble, measured: Sequence[int]
+) -> list[Any]:
+    """Read a block at a time. Each column of numbers grows in one piece, which NumPy can share."""
+    types = {str(n): pa.float64() if n in measured else pa.string() for n in range(len(top.names))}
+    numbers, texts = {n: bytearray() for n in measured}, defaultdict[int, list[Any]](list)
+    block = max(MAX_LINE, COLUMN_BYTES * len(types))
+    with pyarrow.csv.open_csv(
+        pa.BufferReader(utf8) if isinstance(utf8, bytes) else pa.OSFile(str(utf8)),
+        pyarrow.csv.ReadOptions(
+            column_names=list(types), skip_rows=len(top.rows), block_size=block
+        ),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=sorted(cells.MISSING), check_utf8=False
+        ),
+    ) as batches:
+        for batch in batches:
+            for n, part in enumerate(batch.columns):
+                if n in numbers:
+                    numbers[n] += np.asarray(part).data
+                elif pc.any(blank := pc.equal(part, "")).as_py():
+                    texts[n].append(pc.if_else(blank, None, part))
+                else:
+                    texts[n].append(part)
+    pa.default_memory_pool().release_unused()
+    columns = {n: pa.array(np.frombuffer(x), from_pandas=True) for n, x in numbers.items()}
+    columns |= {n: pa.chunked_array(x) for n, x in texts.items()}
+    return [columns[n] for n in range(len(types))]
 
 
 def _measurement_columns(top: Preamble) -> tuple[int, ...]:

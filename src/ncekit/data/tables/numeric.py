@@ -56,8 +56,12 @@ def matrix(table: Table, columns: Sequence[str]) -> Numbers:
     """Read columns as numbers of shape (rows, columns), with NaN where missing."""
     if len(table) < MANY_ROWS:
         return np.stack([table.numbers(name) for name in columns], 1)
+    values = np.empty((len(table), len(columns)), order="F")
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return np.stack(list(pool.map(table.numbers, columns)), 1)
+        for place, numbers in enumerate(pool.map(table.numbers, columns)):
+            values[:, place] = numbers
+            table.share(columns[place], values[:, place])
+    return values
 
 
 def complete_rows(name: str, values: Numbers, columns: Sequence[str], least: int) -> Numbers:

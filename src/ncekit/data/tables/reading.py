@@ -1,11 +1,13 @@
 """Reading a file, an array or a data frame as a table, whole or a piece at a time."""
 
+import codecs
 import io
 import os
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +18,7 @@ from ncekit.data.options import DEFAULT_OPTIONS, TableOptions
 from ncekit.data.recordings import column_names, file_stamp, read_npy, to_numpy
 from ncekit.data.tables.delimited import read_delimited
 from ncekit.data.tables.header import FittedLayout, HeaderHints
-from ncekit.data.tables.table import MAX_LINE, UNNAMED, Table, check_bytes, check_shape
+from ncekit.data.tables.table import MAX_BYTES, MAX_LINE, UNNAMED, Table, check_bytes, check_shape
 from ncekit.data.tables.workbook import read_workbook
 from ncekit.errors import InputError
 
@@ -150,15 +152,15 @@ def read_pieces(source: Any, options: TableOptions, known: FittedLayout) -> Iter
 
 
 def _from_file(path: Path, wanted: HeaderHints, sheet: str | None, encoding: str | None) -> Table:
+    if encoding in (None, "utf-8") and _is_long_utf8(path):
+        return read_delimited(str(path), path, wanted)
     name, content = str(path), read_bytes(path)
     if (form := form_of(path, content)) == "text":
         if not (encoding in (None, "utf-8") and content.isascii()):  # Skipping it saves a quarter.
             content = decode_text(name, content, encoding).encode(errors="replace")
         if content.count(b"\0", 0, 200) > 20:
             raise encoding_error(name, encoding or "utf-8", "it has zero bytes")
-        table = read_delimited(name, content, wanted)
-        pa.default_memory_pool().release_unused()
-        return table
+        return read_delimited(name, content, wanted)
     try:
         if form == "parquet":
             return _from_parquet(name, content)
@@ -167,6 +169,19 @@ def _from_file(path: Path, wanted: HeaderHints, sheet: str | None, encoding: str
         raise
     except BaseException as error:  # Each library has several errors for a damaged file.
         raise damaged(path) from error
+
+
+def _is_long_utf8(path: Path) -> bool:
+    """Whether a file is text that is best read where it lies, with no copy in memory."""
+    try:
+        if not PIECE_BYTES < path.stat().st_size <= MAX_BYTES:
+            return False
+        with path.open("rb") as file:
+            opening = file.peek()
+            deque(codecs.iterdecode(iter(partial(file.read, MAX_LINE), b""), "utf-8"), 0)
+    except (OSError, UnicodeError):
+        return False
+    return form_of(path, opening) == "text" and b"\0" not in opening
 
 
 def _from_frame(frame: Any) -> Table:

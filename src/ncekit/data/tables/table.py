@@ -148,6 +148,12 @@ class Table:
         self.parsed[key] = values
         return values
 
+    def share(self, column: str, numbers: Numbers) -> None:
+        """Hold a column's numbers in this copy of them, so that a long table isn't held twice."""
+        self.parsed[place := self.find(column), False] = numbers
+        if pa.types.is_float64(self.columns[place].type):
+            self.columns[place] = pa.array(numbers, from_pandas=True)
+
     def with_column(self, column: str, values: Any) -> "Table":
         """Return a copy in which one column is replaced by this Arrow array."""
         columns = list(self.columns)

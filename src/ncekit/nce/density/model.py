@@ -1,8 +1,9 @@
 """A neural density of a table's rows: fit a noise distribution, then learn the ratio by NCE."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,8 @@ from torch import Tensor, nn
 from ncekit import processes
 from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
-from ncekit.data.tables import SUFFIXES, Table, numeric, read_table
+from ncekit.data.tables import SUFFIXES, Table, numeric
+from ncekit.data.tables.header import FittedLayout
 from ncekit.data.tables.reading import read_pieces
 from ncekit.encoders.destinations import TableOutput
 from ncekit.encoders.passes import Parts, ResumablePass, Written
@@ -48,6 +50,8 @@ from ncekit.training.recipe import Recipe
 
 MIN_ROWS, HELD_OUT_SHARE, MAX_HELD_OUT = 10, 0.15, 10_000
 MEMBERS, ROWS_FOR_A_FLOW, NOISE_ROWS = 12, 10_000, 100_000
+KEPT_NUMBERS, KEPT_ROWS = 1 << 22, 200_000
+"""Of a table with more than both, rows are taken at random."""
 BATCH, LEARNING_RATE = 256, 1e-2
 # Weight decay is a prior, worth this many rows.
 PRIOR_ROWS = 500
@@ -59,8 +63,15 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
     """Fits noise to a table's rows, and trains a network to tell the rows from that noise."""
 
     def read(self) -> None:
-        self.table = table = read_table(self.data, options=options_of(self.settings, TableOptions))
-        self.rows, self.columns, self.notes = _numeric_rows(self.settings, table)
+        options = options_of(self.settings, TableOptions)
+        tables = (table for table, _ in read_pieces(self.data, options, FittedLayout()))
+        first = next(tables)
+        names, left_out = _choose_columns(self.settings, first)
+        self.table, pieces = (table := first.take([])), chain([first], tables)
+        del first
+        rows, self.count = _random_rows(pieces, names, self.settings.seed)
+        self.rows, self.columns = _usable_rows(table.name, rows, names)
+        self.notes = left_out + self.columns.notes()
         folder.check_storable(self.columns, table.header)
         self.bounds = find_bounds(self.settings.support, table, self.rows, self.columns)
         free = self.columns.free_part(self.rows)
@@ -138,7 +149,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
             "Model": f"a density of {len(names)} column{'s' * (len(names) > 1)}: "
             + ", ".join(names),
             "Noise": self.energy.noise.describe() + ", on unskewed columns" * warped,
-            "Data": f"{len(self.table):,} rows: {len(self.training):,} to train, "
+            "Data": f"{self.count:,} rows: {len(self.training):,} to train, "
             f"{len(self.held_out):,} held out",
         }
 
@@ -302,10 +313,8 @@ class Density(DensitySettings, DensityMixin, Model[TrainedDensity]):  # type: ig
         return DensityRecipe(self, X)
 
 
-def _numeric_rows(
-    settings: DensitySettings, table: Table
-) -> tuple[Numbers, DegenerateColumns, list[str]]:
-    """Return the chosen columns' complete rows, which columns are degenerate, and notes on both."""
+def _choose_columns(settings: DensitySettings, table: Table) -> tuple[list[str], list[str]]:
+    """Return the names of the columns to model, and a note on any others."""
     wanted, ignored = map(numeric.split_names, (settings.columns, settings.ignore))
     reasons = numeric.choose_columns(table, wanted, ignored)
     names = [name for name, why in reasons.items() if not why]
@@ -314,15 +323,33 @@ def _numeric_rows(
             f"{table.name}: a density takes 1 to {MAX_COLUMNS} columns, not {len(names):,}. "
             "Choose them with --columns."
         )
-    least = max(MIN_ROWS, 2 * len(names))
-    rows = numeric.complete_rows(table.name, numeric.matrix(table, names), names, least)
+    left_out = ", ".join(f"{name} ({why})" for name, why in reasons.items() if why)
+    return names, [f"Left out: {left_out}."] * bool(left_out)
+
+
+def _random_rows(pieces: Iterable[Table], names: list[str], seed: int) -> tuple[Numbers, int]:
+    """Return the rows in order, or a uniform sample of a long table's, and how many it has."""
+    most, rng = max(KEPT_ROWS, KEPT_NUMBERS // len(names)), np.random.default_rng(seed)
+    rows, keys, count = np.zeros((0, len(names))), np.zeros(0), 0
+    for table in pieces:
+        rows, count = np.concatenate([rows, numeric.matrix(table, names)]), count + len(table)
+        if len(keys := np.append(keys, rng.random(len(table)))) > most:
+            is_kept = keys < np.partition(keys, most)[most]
+            rows, keys = rows[is_kept], keys[is_kept]
+    if len(rows) < count:
+        warn(f"{table.name}: training reads {len(rows):,} of its {count:,} rows, at random.")
+    return rows, count
+
+
+def _usable_rows(name: str, rows: Numbers, names: list[str]) -> tuple[Numbers, DegenerateColumns]:
+    """Return the complete rows, and which columns are degenerate."""
+    rows = numeric.complete_rows(name, rows, names, max(MIN_ROWS, 2 * len(names)))
     columns = find_degenerate(rows, names)
     if not columns.free:
-        raise InputError(f"{table.name}: every column is constant, so there is nothing to model.")
+        raise InputError(f"{name}: every column is constant, so there is nothing to model.")
     for note in columns.notes():
         warn(note)
-    left_out = ", ".join(f"{name} ({why})" for name, why in reasons.items() if why)
-    return rows, columns, [f"Left out: {left_out}."] * bool(left_out) + columns.notes()
+    return rows, columns
 
 
 def _fit_noise(kind: str, rows: Tensor, held_out: Tensor, rng: np.random.Generator) -> Noise:
