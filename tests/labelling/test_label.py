@@ -261,6 +261,24 @@ def test_with_a_background_the_predictions_are_events():
     assert np.allclose(found["start"], starts, atol=0.15)
 
 
+@pytest.mark.parametrize(("marks", "tried"), [(4, False), (100, True)])
+def test_a_pretrained_model_is_spared_if_classic_features_find_many_marks(
+    marks, tried, monkeypatch
+):
+    write_model(Path("whisper"), "whisper")
+    monkeypatch.setattr(Sound, "PRETRAINED", "hf:whisper")
+    monkeypatch.setattr(inputs, "MANY_MARKS", marks)
+    rows = []
+    for seed in range(3):
+        sound, starts = field(12, seed)
+        write(Path(f"field/{seed}.wav"), sound)
+        rows += [(f"field/{seed}.wav", x, x + 0.3, "owl") for x in starts]
+    table = pl.DataFrame(rows, ["path", "start", "end", "label"], orient="row")
+    result = ncekit.label("field", table, background=True, window=0.3)
+    assert ("hf:whisper" in result.baselines) == tried and result.value > 0.97
+    assert any("wasn't needed" in x for x in result.notes) != tried
+
+
 def test_a_continuous_target_gets_values():
     table = write_beeps().with_columns(pitch=pl.Series(np.arange(12) % 2 + np.arange(12) / 100))
     result = ncekit.label("data", table, minutes=0, no_pretrained=True)

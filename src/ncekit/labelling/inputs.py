@@ -33,7 +33,7 @@ from ncekit.encoders.store import FeatureStore
 from ncekit.errors import InputError, warn
 from ncekit.evaluation.scores import CLASSIC, TRAINED, Evaluation, Question
 from ncekit.labelling.selection import make_candidates, make_task
-from ncekit.labelling.task import Candidate
+from ncekit.labelling.task import SOLVED, Candidate
 from ncekit.outputs.files import same_files
 from ncekit.outputs.metrics import duration
 from ncekit.progress import announce
@@ -41,8 +41,8 @@ from ncekit.settings import names_of
 
 # Stretches count as clips of one length if their quartiles are within this ratio.
 SAME_LENGTH = 1.1
-# The score beyond which no other source could show that it is better.
-SOLVED = 0.97
+# Fewer marks can be found without a fault by luck.
+MANY_MARKS = 100
 # Passes over the text, after which word vectors gain little.
 EPOCHS = 20
 
@@ -175,6 +175,8 @@ class Sources:
     trailing: dict[str, Encoder] = field(default_factory=dict)
     """Those that come after classic features."""
     notes: list[str] = field(default_factory=list)
+    was_named: bool = False
+    """Whether the user asked for a pretrained model, or for one of its layers."""
 
     def add_pretrained(self, wanted: bool, named: str | None, layer: int | None) -> None:
         """Open the `named` pretrained model, or else the one that suits the data."""
@@ -186,6 +188,7 @@ class Sources:
         elif not wanted:
             self.notes.append("No pretrained model was tried, because of --no-pretrained.")
         else:
+            self.was_named = bool(named) or layer is not None
             self._add_model(named, layer)
 
     def _add_model(self, named: str | None, layer: int | None) -> None:
@@ -199,7 +202,7 @@ class Sources:
                 lacking = FeatureStore(encoder, recordings, Skips(strict=False)).lacking()
                 seconds += encoder.estimate_seconds(lacking) if lacking else 0
         except InputError as error:
-            if named or layer is not None or self.inputs.lacks_labels:
+            if self.was_named or self.inputs.lacks_labels:
                 raise
             self._warn(f"No pretrained model was tried, which may cost much accuracy. {error}")
             return
@@ -252,8 +255,11 @@ class Sources:
         found = make_candidates(
             sources, inputs.labels.dataset, inputs.dataset if has_classes else None
         )
+        # A detector is slow to train, and classic features often leave nothing to gain.
+        is_spare = inputs.request.background and len(inputs.labels.values) >= MANY_MARKS
+        is_spare = is_spare and not self.was_named
         return {
-            key: replace(x, names=inputs.names) if x.encoder.is_pretrained else x
+            key: replace(x, names=inputs.names, is_spare=is_spare) if x.encoder.is_pretrained else x
             for key, x in found.items()
         }
 

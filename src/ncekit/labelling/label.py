@@ -228,6 +228,10 @@ def label(
         if waits and sources.could_gain(selected.evaluation):
             sources.add_trained(MINUTES, seed, strict, can_compare)
             selected = choose(candidates := sources.candidates())
+        if 0 < len(selected.evaluation.scores) < len(candidates):
+            sources.notes.append(
+                "The pretrained model wasn't needed. To try it all the same, add --pretrained."
+            )
 
         # The classifier's folder holds no samples, as it may be shared. Only report.html does.
         encoder = replace(selected.encoder, metrics=selected.encoder.metrics.shareable())

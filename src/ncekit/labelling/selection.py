@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import chain, count
 from typing import Any
 
+import numpy as np
+
 from ncekit import catalogue
 from ncekit.catalogue import short_name, source_name
 from ncekit.data.dataset import Dataset
@@ -22,7 +24,7 @@ from ncekit.evaluation.shares import Assessment
 from ncekit.labelling.classification import Classification
 from ncekit.labelling.head import Head
 from ncekit.labelling.multilabel import MultiLabelTask
-from ncekit.labelling.task import Candidate, SelectionTask, SkippedError, choose
+from ncekit.labelling.task import SOLVED, Candidate, Procedure, SelectionTask, SkippedError, choose
 from ncekit.labelling.validation import HeldOut
 from ncekit.labelling.zero_shot import classify_by_names
 from ncekit.settings import Features, check
@@ -76,8 +78,7 @@ def select(
                 task, scope = _strictest(candidates.values(), labels, question, unit, must_score)
             else:
                 task, scope = make_task(candidates[first], labels, question, unit, must_score), ""
-            names = [*candidates] if task.folds else [first]
-            trials = task.trials({name: candidates[name] for name in names})
+            trials = _trials(task, candidates if task.folds else {first: candidates[first]})
             break
     chosen = trials[first] if question.keep == "first" else choose(task, [*trials.values()])
     kept = next(name for name, trial in trials.items() if trial.kept is chosen.kept)
@@ -183,6 +184,20 @@ def check_detection(background: bool, checked: Any, overlap: float | None) -> No
     for name, value in (("checked", checked), ("overlap", overlap)):
         if value is not None and not background:
             raise InputError(f"{name} is for a detector of events. Add --background.")
+
+
+def _trials(
+    task: SelectionTask[Any], candidates: Mapping[str, Candidate]
+) -> dict[str, Procedure[Any]]:
+    """Try the candidates, and the spare ones only if the others haven't solved the task."""
+    spare = {name: x for name, x in candidates.items() if x.is_spare}
+    trials = task.trials({name: x for name, x in candidates.items() if name not in spare})
+    for trial in trials.values() if spare else ():
+        score = task.validate(trial.kept, 0 if task.folds == 1 else None, quick=False)
+        if score is not None and score[0] - 2 * np.nanstd(score) >= SOLVED:
+            return trials
+    trials |= task.trials(spare) if spare else {}
+    return {name: trials[name] for name in candidates}
 
 
 def _strictest(

@@ -22,6 +22,8 @@ from ncekit.progress import progress, stage
 
 MARGIN = 0.5
 """The standard errors by which an option must lead the default to replace it."""
+SOLVED = 0.97
+"""The score beyond which no other source could show that it is better."""
 HOPE = 1.5
 """An option that falls short of the margin by more standard errors is tried no further."""
 QUICK_ROWS = 2000
@@ -43,6 +45,8 @@ class Candidate:
     """What results call it: as the user did, with folders that no model may hold."""
     names: ClassNames | None = None
     """Those of the classes, if the encoder can read them."""
+    is_spare: bool = False
+    """Whether it is tried only if the others leave room to do better."""
 
     def features(self, examples: Examples, unit: Unit, skips: Skips) -> Any:
         """Pool the features of the examples, from only the recordings that they lie in."""
