@@ -31,6 +31,7 @@ from ncekit.losses.engine import shared, sweep
 from ncekit.monitoring.pictures import SurprisePage
 from ncekit.monitoring.reference import ReferenceMonitor
 from ncekit.nce import reference
+from ncekit.training.optimiser import AdamW
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -97,7 +98,7 @@ def shrink(monkeypatch):
 
 
 @pytest.fixture
-def ctrl_c():
+def ctrl_c(monkeypatch):
     """Presses Ctrl-C once, in the training step that has the given number from now on."""
     with ExitStack() as hooks:
 
@@ -108,7 +109,13 @@ def ctrl_c():
                 if next(steps) == step:
                     signal.raise_signal(signal.SIGINT)
 
-            hooks.enter_context(register_optimizer_step_pre_hook(before_update))
+            def update(*arguments, **options):
+                before_update()
+                usual(*arguments, **options)
+
+            usual = AdamW.step
+            monkeypatch.setattr(AdamW, "step", update)
+            hooks.enter_context(register_optimizer_step_pre_hook(before_update))  # An agent's.
 
         yield at
 

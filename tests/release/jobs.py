@@ -11,13 +11,13 @@ import shutil
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import soundfile
 import torch
 from release import inputs
 from sklearn.neighbors import KNeighborsClassifier
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import ncekit
 from ncekit.cli import main
@@ -202,11 +202,10 @@ def trained(name):
 def resumed(name):
     """The end of a run that the release began, and in which it was interrupted."""
     shutil.rmtree("resumed", ignore_errors=True)
-    updates = []
-    with register_optimizer_step_post_hook(lambda *_: updates.append(None)):
+    with patch("torch._fused_adamw_", wraps=torch._fused_adamw_) as update:
         fit(name, output=shutil.copytree(CHECKPOINTS / name, "resumed"), resume=True)
     # A run that began anew would end the same, after more updates.
-    return outcome("resumed") | {"updates": len(updates)}
+    return outcome("resumed") | {"updates": update.call_count}
 
 
 def outcome(folder):

@@ -56,9 +56,11 @@ def test_the_best_weights_are_kept_and_a_plateau_ends_the_run():
 
 
 def test_a_time_budget_is_kept_and_runs_the_schedule_to_its_end(clock):
-    run = train(timed := task(lambda step: clock(0.3)), Budget(seconds=60))
+    timed, rates = task(lambda step: clock(0.3)), []
+    timed.optimiser.step = lambda rate, betas: rates.append(rate)
+    run = train(timed, Budget(seconds=60))
     assert 59 < run.seconds <= 60.001
-    assert timed.optimiser.param_groups[0]["lr"] < 0.02 / 20
+    assert rates[-1] < 0.02 / 20
 
 
 @pytest.mark.parametrize("at", [1, 50, 77])

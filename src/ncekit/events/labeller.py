@@ -14,6 +14,7 @@ from ncekit.evaluation.intervals import Array
 from ncekit.evaluation.splits import Timeline
 from ncekit.labelling.head import Context
 from ncekit.progress import progress
+from ncekit.training.optimiser import AdamW, one_cycle
 
 PROJECTED, HIDDEN = 64, 32
 MAX_NUMBERS = 24_000_000
@@ -182,10 +183,7 @@ def train(
     with torch.random.fork_rng([]), torch.enable_grad(), progress("Learning events") as update:
         torch.default_generator.manual_seed(0)
         labeller = FrameLabeller(len(mean), data.targets.shape[1], context)
-        optimiser = torch.optim.AdamW(labeller.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimiser, LEARNING_RATE, updates, pct_start=0.15
-        )
+        optimiser = AdamW(list(labeller.parameters()), WEIGHT_DECAY)
         for done in range(updates):
             rows, seen = crops.draw()
             values = vary(*(torch.from_numpy(data.values[x]) for x in (rows, crops.background())))
@@ -199,8 +197,8 @@ def train(
             optimiser.zero_grad()
             losses.mean().backward()
             nn.utils.clip_grad_norm_(labeller.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
+            share, betas = one_cycle(done, updates, rise=0.15)
+            optimiser.step(share * LEARNING_RATE, betas)
             crops.remember(rows, losses.detach().numpy())
             update((done + 1) / updates)
     each = labeller.requires_grad_(False).each

@@ -17,6 +17,7 @@ from ncekit.monitoring.monitor import Forecaster, PredictionRun, prediction_erro
 from ncekit.nce.density.energy import Ratio, RatioObjective
 from ncekit.nce.noise.mixture import Mixture, fit_components
 from ncekit.nn.cpc_loss import steady_width
+from ncekit.training.optimiser import AdamW
 
 SPANS = {
     "level": (1, 4, 16, 64, 256),
@@ -257,14 +258,14 @@ class NetworkMeasures(nn.Module):
         measures.projection = projection.contiguous()
         measures.latents = latents.new_tensor(blend(latents.numpy(force=True), BANK, gap=SETTLING))
         objective = RatioObjective(measures.ratio)
-        optimiser = torch.optim.AdamW(objective.learner.parameters(), 1e-2, weight_decay=0.3)
+        optimiser = AdamW(list(objective.learner.parameters()), weight_decay=0.3)
         with torch.enable_grad():
             for drawn in noise.sample((STEPS, BATCH)).float():
                 data = points[rng.integers(len(points), size=BATCH)]
                 data = data + FLOOR**0.5 * torch.randn_like(data)
                 optimiser.zero_grad()
                 objective(data, drawn, torch.zeros(())).backward()
-                optimiser.step()
+                optimiser.step(learning_rate=1e-2)
         measures.peak = measures._log_density(contexts).max()
         return measures
 

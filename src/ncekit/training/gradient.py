@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from ncekit import processes
 from ncekit.training.hardware import autocast, seeded
+from ncekit.training.optimiser import AdamW
 from ncekit.training.settings import Precision
-from ncekit.training.task import Diverged, Tensors, load_moments, moments, prefixed, snapshot, under
+from ncekit.training.task import Diverged, Tensors, prefixed, snapshot, under
 
 Batch = Sequence[Tensor]
 WARM_UP, DECAY = 0.03, 0.6
@@ -51,9 +52,7 @@ class GradientTask:
         self.device, self.precision, self.group = device, precision, processes.current()
         self.stored = set(objective.state_dict())
         self.parameters = [p for p in objective.parameters() if p.requires_grad]
-        self.optimiser = torch.optim.AdamW(
-            self.parameters, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True
-        )
+        self.optimiser = AdamW(self.parameters, weight_decay)
 
     def step(self, step: int, progress: float) -> float:
         self.objective.train()
@@ -73,8 +72,7 @@ class GradientTask:
             advice = " or use --precision fp32" if self.precision == "bf16" else ""
             rate = f"{self.learning_rate:g}"
             raise Diverged(f"the {what}. Lower --learning-rate from {rate}{advice}.")
-        self.optimiser.param_groups[0]["lr"] = self.learning_rate * schedule(progress)
-        self.optimiser.step()
+        self.optimiser.step(self.learning_rate * schedule(progress), betas=(0.9, 0.98))
         return value
 
     def validate(self) -> float:
@@ -91,7 +89,7 @@ class GradientTask:
 
     def state(self) -> Tensors:
         state = prefixed("weights", self.weights())
-        state |= prefixed("optimiser", moments(self.optimiser))
+        state |= prefixed("optimiser", snapshot(self.optimiser.state))
         every = self.group.all_gather(snapshot(self._buffers()))
         for rank, buffers in enumerate(every[1:], 1):
             state |= prefixed(f"process.{rank}", buffers)
@@ -100,7 +98,7 @@ class GradientTask:
     def load_state(self, state: Tensors) -> None:
         self.load_weights(under("weights", state))
         self.objective.load_state_dict(under(f"process.{self.group.rank}", state), strict=False)
-        load_moments(self.optimiser, under("optimiser", state))
+        self.optimiser.load_state(under("optimiser", state))
 
     def _buffers(self) -> Tensors:
         return {name: x for name, x in self.objective.named_buffers() if name in self.stored}
@@ -122,14 +120,14 @@ class OrthogonalTask(GradientTask):
     def __init__(self, *arguments: Any, matrix_rate: float, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.matrices, self.matrix_rate = [p for p in self.parameters if p.ndim > 1], matrix_rate
-        self.optimiser.param_groups[0]["params"] = [p for p in self.parameters if p.ndim <= 1]
+        self.optimiser.parameters = [p for p in self.parameters if p.ndim <= 1]
         self.moments = {str(n): torch.zeros_like(p) for n, p in enumerate(self.matrices)}
 
     def step(self, step: int, progress: float) -> float:
         self.objective.zero_grad()
         loss = super().step(step, progress)
         rate = self.matrix_rate * self.learning_rate * schedule(progress)
-        decay = self.optimiser.param_groups[0]["weight_decay"]
+        decay = self.optimiser.weight_decay
         for matrix, moment in zip(self.matrices, self.moments.values(), strict=True):
             assert matrix.grad is not None
             update = matrix.grad.lerp(moment.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM).flatten(1)

@@ -104,7 +104,7 @@ class Checkpoint:
             state, tensors = processes.current().broadcast(found)
             task.load_state(under("task", tensors))
             return state, under("best", tensors)
-        except (SafetensorError, msgspec.MsgspecError, KeyError, RuntimeError, OSError) as error:
+        except (SafetensorError, msgspec.MsgspecError, LookupError, RuntimeError, OSError) as error:
             raise InputError(
                 f"{self.path}: is damaged, or is for another method or other modules. {RESTART}"
             ) from error
