@@ -56,6 +56,8 @@ def test_commands_that_run_no_module_load_nothing_heavy(heavy_after):
         *(f"inspect {kind}" for kind in ("sound", "images", "series", "text")),
         "predict {}/format-2/text-classic text -o text.csv --device cpu",
         "predict {}/format-2/image-classic images -o images.csv --device cpu",
+        "predict {}/format-1/sound-classic sound -o sound.csv --device cpu",
+        "search classic sound --like sound/0.wav -n 2 -o heard.csv --device cpu",
         "search classic images --like images/0.png -n 2 -o like.csv --device cpu",
         "label images --labels labels.csv --no-pretrained --minutes 0 -o out --device cpu",
     )

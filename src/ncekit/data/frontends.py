@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ncekit.data.options import HIGHEST
 from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.sound.mel import MelBands
 
 
 class Frontend(nn.Module):
@@ -40,46 +40,19 @@ class Frontend(nn.Module):
 
 
 class LogMel(Frontend):
-    """Log power in mel bands, from 25 ms windows 10 ms apart, two windows to a frame.
+    """Mel bands as a front end. They are computed in NumPy, and `tracing` has a form for ONNX."""
 
-    Frames of 20 ms teach more in a minute than frames of 10 ms: each step covers twice the sound,
-    and the same horizon needs half the predictors.
-
-    With `slowing`, it hears the sound as if it were played so many times slower: the windows are
-    shorter and closer, and the bands are spread more evenly.
-    """
-
-    STACK = 2
-    FLOOR = 1e-9  # Above the rounding noise of 16 bits, so that bit depth doesn't show.
-    BOTTOM = 20.0
+    STACK = MelBands.STACK
     # For `vary`: deviations of the pitch in bands, and of the log power's level, tilt and bends.
     SHIFT, GAINS = 2.0, (1.0, 0.5, 0.3, 0.3)
 
-    taper: Tensor
-    filters: Tensor
-
-    def __init__(
-        self, rate: float, band: tuple[float, float] | None = None, slowing: int = 1
-    ) -> None:
+    def __init__(self, mel: MelBands) -> None:
         super().__init__()
-        rate, most = rate / slowing, 40 if rate <= 24_000 else 64
-        low, high = (x / slowing for x in band) if band else (self.BOTTOM, HIGHEST * rate)
-        self.stride, length = round(rate * 0.010), round(rate * 0.025)
-        self.size = 1 << (length - 1).bit_length()
-        bands = min(most, self.size // 4)
-        if band:
-            bands = min(bands, max(2, round((high - low) * self.size / rate)))
-        self.hop, self.span = self.STACK * self.stride, (self.STACK - 1) * self.stride + length
-        self.lead, self.width = (self.span - self.hop) // 2, self.STACK * bands
-        filters = _mel_filters(rate, self.size, bands, low, high)
-        self.register_buffer("taper", torch.hann_window(length) / length**0.5, persistent=False)
-        self.register_buffer("filters", filters, persistent=False)
+        self.mel = mel
+        self.hop, self.span, self.lead, self.width = mel.hop, mel.span, mel.lead, mel.width
 
     def forward(self, samples: Tensor) -> Tensor:
-        windows = samples.unfold(0, len(self.taper), self.stride) * self.taper
-        parts = torch.view_as_real(torch.fft.rfft(windows, self.size)).flatten(1).square_()
-        # Each filter weight stands twice, for a bin's real and imaginary parts.
-        return (parts @ self.filters).add_(self.FLOOR).log_().reshape(-1, self.width)
+        return torch.from_numpy(self.mel.frames(samples.numpy()))
 
     def vary(self, frames: Tensor, background: Tensor) -> Tensor:
         """Shift the pitch, sink some crops into the background, and change the bands' gains."""
@@ -177,13 +150,3 @@ class Spans(Changes):
 
     def forward(self, samples: Tensor) -> Tensor:
         return self.standardise(samples).unfold(0, self.span, self.hop).transpose(1, 2).flatten(1)
-
-
-def _mel_filters(rate: float, size: int, bands: int, low: float, high: float) -> Tensor:
-    """Triangles of unit sum, evenly spaced in mels, and never narrower than a bin."""
-    mels = torch.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2)
-    edges = 700 * mels.expm1() * size / rate
-    widths = edges.diff().clamp(min=1)
-    offsets = torch.arange(size // 2 + 1)[:, None] - edges[1:-1]
-    filters = (1 - torch.maximum(-offsets / widths[:-1], offsets / widths[1:])).relu()
-    return (filters / filters.sum(0)).repeat_interleave(2, 0)

@@ -44,6 +44,17 @@ class Feed(Protocol):
         """End the recording, and return the input of the frames that remain."""
 
 
+class Framing(Protocol):
+    """What turns samples into frames: one of `width` numbers from `span` samples, every `hop`."""
+
+    hop: int
+    span: int
+    lead: int
+    width: int
+
+    def frames(self, samples: Floats | Numbers) -> Floats: ...
+
+
 class SequenceModality(Modality):
     """Reads a recording as samples, which its front end turns into frames.
 
@@ -76,18 +87,23 @@ class SequenceModality(Modality):
         raise NotImplementedError
 
     @property
+    def framing(self) -> Framing:
+        """The front end, or what gives the same frames without PyTorch."""
+        return self.frontend
+
+    @property
     def frame_seconds(self) -> float:
-        return self.frontend.hop / self.rate
+        return self.framing.hop / self.rate
 
     @property
     def channels(self) -> int:
         """The numbers in a frame."""
-        return self.frontend.width
+        return self.framing.width
 
     @property
     def overlap(self) -> int:
         """How many later frames share input with a frame."""
-        return (self.frontend.span - 1) // self.frontend.hop
+        return (self.framing.span - 1) // self.framing.hop
 
     @property
     def memory(self) -> float:
@@ -182,7 +198,7 @@ class SequenceModality(Modality):
 
     def signal(self, stretch: Stretch) -> tuple[list[str], Iterator[Floats | Numbers]]:
         """Return the channels' names, and blocks of (time, channels) at `rate`, to draw."""
-        blocks = (x.repeat(self.frontend.hop, 0) for x in self.frames(*stretch))
+        blocks = (x.repeat(self.framing.hop, 0) for x in self.frames(*stretch))
         return list(map(str, range(self.channels))), blocks
 
 

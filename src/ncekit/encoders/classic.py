@@ -50,6 +50,8 @@ class Frames(SequenceEncoder):
 
     @property
     def width(self) -> int:
+        if not self.layers():
+            return self.modality.channels
         import torch
 
         return int(self.reference(torch.zeros(1, self.modality.channels)).shape[1])
@@ -67,10 +69,14 @@ class Frames(SequenceEncoder):
         return []
 
     def blocks(self, recordings: Sequence[Recording], skips: Skips) -> Iterator[Block]:
+        blocks = read_blocks(self.modality, recordings, skips, "Embedding")
+        return self._through_layers(blocks) if self.layers() else blocks
+
+    def _through_layers(self, blocks: Iterator[Block]) -> Iterator[Block]:
         import torch
 
         runner = self.runner()
-        for block in read_blocks(self.modality, recordings, skips, "Embedding"):
+        for block in blocks:
             yield block.holding(runner.push(torch.from_numpy(block.values), block.last))
 
     def layout(self) -> Any:

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from ncekit.data.frontends import Frontend, LogMel
 from ncekit.data.recordings import Floats, Numbers
+from ncekit.data.sound.mel import MelBands
 from ncekit.encoders.readouts import CumulativeMoments, Readout, SlidingMoments
 
 
@@ -31,7 +32,7 @@ class Chain(nn.Module):
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         super().__init__()
-        layers = [_LogMel(x) if isinstance(x, LogMel) else x for x in layers]
+        layers = [_LogMel(x.mel) if isinstance(x, LogMel) else x for x in layers]
         self.layers = copy.deepcopy(nn.ModuleList(layers)).cpu()
         self.sizes = [math.prod(x.state_shape) for x in layers if isinstance(x, Stateful)]
         self.state_size = sum(self.sizes) or 1
@@ -115,12 +116,14 @@ class _LogMel(nn.Module):
     Each sum is turned by the angle of i × b. The second then sums over b, for each j.
     """
 
-    def __init__(self, front: LogMel) -> None:
+    def __init__(self, front: MelBands) -> None:
         super().__init__()
         self.front, self.down = front, 1 << (front.size.bit_length() - 1) // 2
         self.across = front.size // self.down
         self.rows = -(-len(front.taper) // self.across)
-        self.taper = F.pad(front.taper, (0, self.rows * self.across - len(front.taper)))
+        self.taper = F.pad(
+            torch.tensor(front.taper), (0, self.rows * self.across - len(front.taper))
+        )
         i, a, b = np.arange(self.down)[:, None], np.arange(self.rows), np.arange(self.across)
         j = np.arange(self.across // 2 + 1)
         first, turns, second = (
@@ -133,7 +136,8 @@ class _LogMel(nn.Module):
         ]
         self.turns = [x.repeat_interleave(2, 0) for x in (turns.real, turns.imag)]
         self.second = torch.vstack([torch.hstack([x.real, x.imag]) for x in (second, 1j * second)])
-        self.filters = F.pad(front.filters[::2], (0, 0, 0, self.down))[(i + self.down * j).ravel()]
+        filters = torch.tensor(front.filters.toarray().T)
+        self.filters = F.pad(filters, (0, 0, 0, self.down))[(i + self.down * j).ravel()]
 
     def forward(self, samples: Tensor) -> Tensor:
         front = self.front

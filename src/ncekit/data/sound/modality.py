@@ -20,7 +20,7 @@ from ncekit.data.options import (
     parse_band,
 )
 from ncekit.data.recordings import Floats, Recording, Skips
-from ncekit.data.sequence_modality import SequenceModality, Stretch
+from ncekit.data.sequence_modality import Framing, SequenceModality, Stretch
 from ncekit.data.sound import copies, decoding
 from ncekit.data.sound.streaming import FrameCutter, SoundFeed, cut_frames
 from ncekit.errors import InputError, warn
@@ -30,6 +30,7 @@ from ncekit.settings import Between, check
 
 if TYPE_CHECKING:
     from ncekit.data.frontends import Frontend
+    from ncekit.data.sound.mel import MelBands
 
 FRAMES_AN_EVENT = 8
 # In Hz: about eight bins of the usual window's spectrum.
@@ -96,9 +97,17 @@ class Sound(SequenceModality, tag="audio"):
     def frontend(self) -> "Frontend":
         from ncekit.data.frontends import LogMel, Waveform
 
-        if self.preset == "paper":
-            return Waveform()
-        return LogMel(self.rate, self.band, self.slowing)
+        return Waveform() if self.preset == "paper" else LogMel(self._mel)
+
+    @property
+    def framing(self) -> Framing:
+        return self.frontend if self.preset == "paper" else self._mel
+
+    @cached_property
+    def _mel(self) -> "MelBands":
+        from ncekit.data.sound.mel import MelBands
+
+        return MelBands(self.rate, self.band, self.slowing)
 
     @property
     def memory(self) -> float:
@@ -136,7 +145,7 @@ class Sound(SequenceModality, tag="audio"):
         return copies.find(sketches)
 
     def frames(self, recording: Recording, start: float, stop: float) -> Iterator[Floats]:
-        front = self.frontend
+        front = self.framing
         return map(
             front.frames, self.cut(recording, start, stop, front.hop, front.span, front.lead)
         )
@@ -152,7 +161,7 @@ class Sound(SequenceModality, tag="audio"):
 
     def feed(self, rate: float | None) -> SoundFeed:
         check("rate", rate, Annotated[float | None, Between(MIN_RATE, MAX_RATE)])
-        front = self.frontend
+        front = self.framing
         return SoundFeed(
             rate or self.rate, self.rate, FrameCutter(front.hop, front.span, front.lead)
         )
