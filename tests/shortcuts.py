@@ -67,6 +67,7 @@ LIMITS = {
         "monitoring.scoring.PIECE_NUMBERS": 500,
         "data.tables.numeric.MANY_ROWS": 9,
     },
+    "pieces of predictions": {"labelling.predictions.ROWS_AT_ONCE": 7},
     "pieces of tables": {"data.tables.reading.PIECE_BYTES": 9000},
 }
 

@@ -22,7 +22,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_label_stands_against_the_classifier_and_lines_are_written_as_text():
+def test_a_label_stands_against_the_classifier_and_lines_are_written_as_text(shrink):
+    shrink("pieces of predictions")
     lines = labelled(90)
     texts = [f"{x} {n}" for n, x in enumerate(lines["text"])]
     texts[-1], texts[-2] = "=1+1 sailor", 'a  "whale",\nfloats'
@@ -41,7 +42,8 @@ def test_a_label_stands_against_the_classifier_and_lines_are_written_as_text():
     assert np.allclose(probabilities[np.arange(90), named], found["probability"])
 
 
-def test_a_window_has_the_label_that_covers_most_of_it():
+def test_a_window_has_the_label_that_covers_most_of_it(shrink):
+    shrink("pieces of predictions")
     times = np.arange(8 * 8000) / 8000
     for name in "ab":
         write(Path(f"{name}.wav"), 0.3 * np.sin(times * np.where(times < 4, 2000, 6000)), 8000)

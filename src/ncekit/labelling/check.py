@@ -70,16 +70,17 @@ class RandomCheck:
 
     def draw(self, predictions: Predictions) -> Columns | None:
         """Draw unlabelled rows, as a labels table to fill in. None if no table can name them."""
-        columns, modality = predictions.columns, self.inputs.modality
-        free = np.flatnonzero(predictions.given == UNLABELLED)
+        columns, modality = predictions.table.column_names, self.inputs.modality
         names = [modality.KEY, *[modality.PART, "start", "end"] * (modality.KEY == "path")]
-        table, rows = {name: columns[name] for name in names if name in columns}, {}
-        for row in random_order(free):
-            if 0 < len(table[modality.KEY][row]) <= MAX_CELL:
-                rows[tuple(x[row] for x in table.values())] = row
+        named, rows = predictions.table.select([x for x in names if x in columns]), {}
+        for row in random_order(np.flatnonzero(predictions.given == UNLABELLED)):
+            cells = tuple(x[row].as_py() for x in named.columns)
+            if 0 < len(cells[0]) <= MAX_CELL:
+                rows[cells] = row
             if len(rows) == CHECK_ITEMS:
                 break
-        table = {name: x[list(rows.values())] for name, x in table.items()}
+        named = named.take(np.array(list(rows.values()), int))
+        table: Columns = {name: np.array(named[name]) for name in named.column_names}
         if "time" in columns or not all(map(os.path.isfile, table.get("path", ()))):
             return None
         if "path" in table:  # Whole paths stay true wherever the rows are pasted.

@@ -238,8 +238,8 @@ def label(
         classifier = Classifier(encoder, selected.head, input_paths)
         classifier.save(staging / CLASSIFIER)
         predictions = Predictions.of(classifier, inputs.dataset, inputs.labels, staging)
-        write_table(Output.claim(staging / PREDICTIONS, True), predictions.columns)
-        table = arrow_table(predictions.columns)
+        write_table(Output.claim(staging / PREDICTIONS, True), predictions)
+        table = predictions.table
         skipped = {name: f"{name}: couldn't be read." for name in predictions.skipped}
         skipped |= skips.causes
 

@@ -1,12 +1,13 @@
 """The table of predictions that `label` makes, in which the user's own labels stand."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ncekit.data.dataset import Dataset
 from ncekit.data.labels.coverage import UNLABELLED, Coverage
@@ -15,16 +16,17 @@ from ncekit.data.recordings import Ints, Recording
 from ncekit.evaluation.intervals import Array
 from ncekit.labelling.classifier import Classifier
 from ncekit.labelling.head import CLASS_PREFIX
-from ncekit.outputs.tables import Columns
+from ncekit.outputs.tables import Columns, arrow_table
 
 PLACES = "row", "time", "start", "end"
+ROWS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A row for each item, window, frame or event of the data."""
+    """A row for each item, window, frame or event of the data. It is a `ChunkedTable`."""
 
-    columns: Columns
+    table: pa.Table
     given: Ints
     """For each, the row of the labels that covers it, or `UNLABELLED`."""
     skipped: list[str]
@@ -37,33 +39,52 @@ class Predictions:
         from pyarrow import parquet
 
         written = classifier._label_dataset(dataset, path := scratch / "predictions.parquet")
-        table = parquet.read_table(path)
+        coverage = Coverage(labels, dataset.modality)
+        known = {(x.name, x.part or ""): x for x in dataset.recordings}
+        tables, given = [], []
+        with parquet.ParquetFile(path) as file:
+            for batch in file.iter_batches(ROWS_AT_ONCE) if written.rows else [file.read()]:
+                columns = {name: np.array(batch[name]) for name in batch.column_names}
+                if "recording" in columns:
+                    columns["recording"] = columns["recording"].astype(str)
+                covering = np.full(len(batch), UNLABELLED)
+                if classifier.threshold_ is None:  # An event isn't a mark, even where they meet.
+                    covering, contents = _look_up(coverage, columns, known)
+                    is_given = covering != UNLABELLED
+                    _overrule(columns, is_given, labels.values[covering[is_given]])
+                    columns |= contents
+                tables.append(arrow_table(columns))
+                given.append(covering)
         path.unlink()
-        columns: Columns = {name: table[name].to_numpy().copy() for name in table.column_names}
-        if "recording" in columns:
-            columns["recording"] = columns["recording"].astype(str)
-        given = np.full(len(table), UNLABELLED)
-        if classifier.threshold_ is not None:  # An event isn't a mark, even where they meet.
-            return cls(columns, given, written.skipped)
+        return cls(pa.concat_tables(tables), np.concatenate(given), written.skipped)
 
-        coverage, contents = Coverage(labels, dataset.modality), defaultdict(list)
-        for recording, rows in _by_recording(columns, dataset):
-            times = {name: columns[name][rows] for name in PLACES if name in columns}
-            given[rows] = coverage.labels_at(coverage.spots_at(recording, times))
-            held, numbers = coverage.held(recording), times.get("row", np.zeros(1, int))
-            for name, values in dataset.modality.contents(held, numbers).items():
-                contents[name].append(values)
-        _overrule(columns, given != UNLABELLED, labels.values[given[given != UNLABELLED]])
-        columns |= {name: np.concatenate(parts) for name, parts in contents.items()}
-        return cls(columns, given, written.skipped)
+    @property
+    def rows(self) -> int:
+        return len(self.table)
+
+    @property
+    def examples(self) -> Columns:
+        return {name: np.array(self.table[name][:0]) for name in self.table.column_names}
+
+    def chunks(self, name: str) -> Iterator[Array]:
+        column = self.table[name]
+        return (np.array(column[x : x + ROWS_AT_ONCE]) for x in range(0, self.rows, ROWS_AT_ONCE))
 
 
-def _by_recording(columns: Columns, dataset: Dataset) -> Iterator[tuple[Recording, slice]]:
-    """Yield each recording with its rows, which are consecutive."""
-    known, first = {(x.name, x.part or ""): x for x in dataset.recordings}, 0
+def _look_up(
+    coverage: Coverage, columns: Columns, known: Mapping[tuple[str, str], Recording]
+) -> tuple[Ints, Columns]:
+    """Find the label that covers each row, and the columns that show the items themselves."""
+    given, contents, first = [], defaultdict(list), 0
     parts = columns.get("recording", np.full(len(columns["path"]), ""))
-    for (name, part), rows in groupby(zip(columns["path"], parts.tolist(), strict=True)):
-        yield known[name, part], slice(first, first := first + sum(1 for _ in rows))
+    for key, same in groupby(zip(columns["path"], parts.tolist(), strict=True)):
+        rows = slice(first, first := first + sum(1 for _ in same))
+        times = {name: columns[name][rows] for name in PLACES if name in columns}
+        given += coverage.labels_at(coverage.spots_at(known[key], times)).tolist()
+        held, numbers = coverage.held(known[key]), times.get("row", np.zeros(1, int))
+        for name, values in coverage.modality.contents(held, numbers).items():
+            contents[name].append(values)
+    return np.array(given, int), {name: np.concatenate(x) for name, x in contents.items()}
 
 
 def _overrule(columns: Columns, is_given: Array, values: Array) -> None:

@@ -131,9 +131,11 @@ def arrow_table(columns: Columns) -> Any:
 
 def escape_formulas(cells: NDArray[np.str_]) -> NDArray[np.str_]:
     """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
-    distinct, which = np.unique(cells, return_inverse=True)
-    escaped = [f"'{cell}" if FORMULA.match(cell) else cell for cell in distinct]
-    return np.array(escaped, object if cells.dtype == object else str)[which]
+    texts = cells.tolist()
+    if not (formulas := set(filter(FORMULA.match, set(texts)))):
+        return cells
+    escaped = [f"'{text}" if text in formulas else text for text in texts]
+    return np.array(escaped, object if cells.dtype == object else str)
 
 
 def unescape_formula(cell: str) -> str:

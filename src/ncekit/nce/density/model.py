@@ -14,6 +14,7 @@ from sklearn.utils import InputTags, Tags
 from torch import Tensor, nn
 
 from ncekit import processes
+from ncekit.data.frames import RowSample
 from ncekit.data.options import TableOptions, options_of
 from ncekit.data.recordings import OTHER_LOGS, Numbers, Skips, find_files, shown
 from ncekit.data.tables import SUFFIXES, Table, numeric
@@ -69,7 +70,7 @@ class DensityRecipe(Recipe[DensitySettings, TrainedDensity]):
         names, left_out = _choose_columns(self.settings, first)
         self.table, pieces = (table := first.take([])), chain([first], tables)
         del first
-        rows, self.count = _random_rows(pieces, names, self.settings.seed)
+        rows, self.count = _random_rows(pieces, names)
         self.rows, self.columns = _usable_rows(table.name, rows, names)
         self.notes = left_out + self.columns.notes()
         folder.check_storable(self.columns, table.header)
@@ -327,18 +328,15 @@ def _choose_columns(settings: DensitySettings, table: Table) -> tuple[list[str],
     return names, [f"Left out: {left_out}."] * bool(left_out)
 
 
-def _random_rows(pieces: Iterable[Table], names: list[str], seed: int) -> tuple[Numbers, int]:
+def _random_rows(pieces: Iterable[Table], names: list[str]) -> tuple[Numbers, int]:
     """Return the rows in order, or a uniform sample of a long table's, and how many it has."""
-    most, rng = max(KEPT_ROWS, KEPT_NUMBERS // len(names)), np.random.default_rng(seed)
-    rows, keys, count = np.zeros((0, len(names))), np.zeros(0), 0
+    sample = RowSample()
     for table in pieces:
-        rows, count = np.concatenate([rows, numeric.matrix(table, names)]), count + len(table)
-        if len(keys := np.append(keys, rng.random(len(table)))) > most:
-            is_kept = keys < np.partition(keys, most)[most]
-            rows, keys = rows[is_kept], keys[is_kept]
-    if len(rows) < count:
-        warn(f"{table.name}: training reads {len(rows):,} of its {count:,} rows, at random.")
-    return rows, count
+        sample.add([numeric.matrix(table, names)], max(KEPT_ROWS, KEPT_NUMBERS // len(names)))
+    [rows] = sample.arrays() or [np.zeros((0, len(names)))]
+    if len(rows) < sample.total:
+        warn(f"{table.name}: training reads {len(rows):,} of its {sample.total:,} rows, at random.")
+    return rows, sample.total
 
 
 def _usable_rows(name: str, rows: Numbers, names: list[str]) -> tuple[Numbers, DegenerateColumns]:
