@@ -18,7 +18,7 @@ RESULTS = [
     "labelling.classifier:Classifier",
     "encoders.transformer:Classic",
     "labelling.classifier:Event",
-    "encoders.sequences:Stream",
+    "encoders.stream:Stream",
     "data.findings:Inspection",
     "data.findings:FileFindings",
     "data.findings:ColumnFindings",
