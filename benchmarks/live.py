@@ -6,6 +6,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import numpy as np
 import onnxruntime
 import pandas as pd

@@ -33,6 +33,7 @@ from ncekit.monitoring.reference import ReferenceMonitor
 from ncekit.nce import reference
 from ncekit.training.optimiser import AdamW
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load onnxruntime themselves.
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ncekit.data.frontends import Frontend
 from ncekit.data.recordings import Floats
+from ncekit.encoders.runtime import open_session
 from ncekit.encoders.tracing import Chain
 from ncekit.errors import InputError, need_extra
 from ncekit.outputs.output import Output
@@ -56,7 +57,6 @@ class OnnxGraph:
         notes: dict[str, Any] | None,
     ) -> None:
         import onnx
-        import onnxruntime
 
         try:
             with _EXPORTER, torch.no_grad(), warnings.catch_warnings(action="ignore"):
@@ -80,10 +80,8 @@ class OnnxGraph:
         for node, result in zip(model.graph.output, results, strict=True):
             node.type.tensor_type.shape.dim[-1].dim_value = result.shape[-1]
         onnx.helper.set_model_props(model, {"ncekit": json.dumps(notes)})
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
         self.content = model.SerializeToString()
-        self.session = onnxruntime.InferenceSession(self.content, options, ["CPUExecutionProvider"])
+        self.session = open_session(self.content)
 
     def write(self, output: Output, rows: Floats, expected: Floats) -> float:
         """Write the file if the `rows` that it gave are PyTorch's. Return how far they differ."""

@@ -140,7 +140,7 @@ def test_several_threads_give_what_one_does(usual, kept, monkeypatch):
     np.testing.assert_array_equal(model.transform(lines), expected)
 
 
-def test_usual_models_load_neither_pytorch_nor_transformers(usual, tmp_path):
+def test_usual_models_load_no_pytorch_transformers_or_telemetry(usual, tmp_path):
     commands = []
     for kind in ("bert", "dinov2", "whisper"):
         _, labels = task(kind, tmp_path)
@@ -157,7 +157,10 @@ def test_usual_models_load_neither_pytorch_nor_transformers(usual, tmp_path):
 import os, sys
 from ncekit.cli import main
 os.environ["NCEKIT_CACHE"] = "empty"
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
 for command in {commands}:
     assert not main([*command.split(), "--device", "cpu"])
-assert not {{"torch", "transformers"}} & sys.modules.keys()"""
+assert not {{"torch", "transformers"}} & sys.modules.keys()
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

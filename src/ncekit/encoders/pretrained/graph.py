@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ncekit.data.recordings import Floats
+from ncekit.encoders.runtime import open_session
 
 INPUT, FUSED = "input", "com.microsoft"
 OPSETS, IR_VERSION = {"": 18, FUSED: 1}, 8
 TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int64": 7}
 MAX_WEIGHT, MAX_VALUE, ZERO = 64, 127, np.uint8(128)
 """With larger weights, a sum of two products would overflow on processors without VNNI."""
-SLOWER_FUSIONS = ["SkipLayerNormFusion"]
+SLOWER_FUSIONS = ("SkipLayerNormFusion",)
 
 
 class Affine(NamedTuple):
@@ -92,14 +93,7 @@ class Graph:
 
     def compile(self) -> Callable[[Floats], list[Floats]]:
         """Return a function from the input to the outputs. It runs in the thread that calls it."""
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.enable_mem_pattern = False  # It would keep a plan for every shape of batch.
-        session = onnxruntime.InferenceSession(
-            self._encode(), options, ["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
-        )
+        session = open_session(self._encode(), 1, SLOWER_FUSIONS)
         return lambda values: session.run(None, {INPUT: values})
 
     def _constant(self, values: ArrayLike) -> str:

@@ -24,6 +24,7 @@ from ncekit.encoders.pretrained.network import (
     SoundInput,
     bytes_as_array,
 )
+from ncekit.encoders.runtime import open_session
 from ncekit.errors import InputError, need_extra, warn
 from ncekit.outputs.folder import Arrays
 from ncekit.processes import threads
@@ -225,12 +226,8 @@ def _image_input(source: str, home: Path, side: Any, is_ours: bool) -> ImageInpu
 
 
 def _session(source: str, content: bytes) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads(), 4
     try:
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        return open_session(content, threads())
     except Exception as error:
         raise _unsuitable(source, f"onnxruntime refuses it ({error!s:.200})") from error
 
