@@ -41,6 +41,7 @@ ANSWERS = {
     "image-details": lambda model: model.predict_proba(IMAGES),
     "text-pretrained": lambda model: model.predict_proba(LINES),
     "text-joined": lambda model: model.predict_proba(LINES),
+    "text-int8": lambda model: model.predict_proba(LINES),
     "sound-onnx": lambda model: model.predict_proba([CHIRP])[0],
     "text-several": lambda model: model.predict_proba(LINES),
     "density": lambda model: model.score_samples(CHIRP[:20].reshape(10, 2)),

@@ -23,6 +23,7 @@ RUNS = {
     "density DATA": 7,
     "dependence DATA": 5,
     "distil DATA --teacher classic": 5,
+    "engines DATA --models DATA/whisper DATA/dinov2": 2,
     "estimation": 10,
     "events DATA": 8,
     "features DATA --images DATA/dinov2 --sound DATA/whisper": 4,

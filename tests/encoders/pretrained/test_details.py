@@ -64,10 +64,3 @@ def test_few_or_varied_photos_get_no_details(tiny, tmp_path, monkeypatch, count,
     monkeypatch.setattr(images, "VARIED", varied)
     write_tiles(tmp_path, count)
     assert ncekit.probe(f"hf:{tiny('dinov2')}", tmp_path).layer.startswith("layer")
-
-
-def test_large_photos_are_read_larger_than_the_model_asks(tiny, tmp_path):
-    write_tiles(tmp_path / "photos", side=64)
-    classifier = ncekit.probe(f"hf:{tiny('dinov2')}", tmp_path / "photos").classifier
-    classifier.export(graph := tmp_path / "classifier.onnx")
-    assert onnxruntime.InferenceSession(graph).get_inputs()[0].shape[1:] == [3, 48, 48]

@@ -201,7 +201,7 @@ def decode(
     pictures: Sequence[Picture], size: int, skips: Skips, title: str = "Reading"
 ) -> Iterator[tuple[Ints, Pixels]]:
     """Decode in threads, and yield the readable images' numbers and (images, size, size, 3)."""
-    step = max(MAX_THREADS, CHUNK_PIXELS // size**2)
+    step = max(4 * processes.threads(), CHUNK_PIXELS // size**2)  # A few for every core.
     threads = min(MAX_THREADS, processes.threads())
     with ThreadPoolExecutor(threads) as pool, progress(title) as update:
         for first in range(0, len(pictures), step):

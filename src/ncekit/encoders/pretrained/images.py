@@ -13,7 +13,6 @@ from ncekit.data.frames import Block
 from ncekit.data.images.modality import SIZES, Images
 from ncekit.data.images.sources import Pixels, decode, usual_side
 from ncekit.data.modality import Modality
-from ncekit.data.options import MAX_SIZE
 from ncekit.data.recordings import Floats, Recording, Skips
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.images import ImageEncoder
@@ -37,8 +36,6 @@ PIXELS_AT_ONCE, CHECKED = 1 << 18, 8
 WHITENING = "details.whitening"
 FEWEST_SAMPLED, SAMPLED = 16, 64
 """The images that show which patches are common."""
-ENLARGED = 1.5
-"""Times the model's side, where details are the default and the photos are larger than that."""
 ALIKE, VARIED = 0.45, 0.67
 """Up to the first `variety`, details are the default, and up to the second a choice."""
 
@@ -67,7 +64,7 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
     def of(cls, network: PretrainedNetwork, recordings: Sequence[Recording]) -> Self:
         form = network.card.input
         assert isinstance(form, ImageInput)
-        side = _usual_side(recordings)
+        side = usual_side([x for recording in recordings for x in recording.source])
         decoded = min(x for x in (*SIZES, form.size) if x >= side > 0 or x == form.size)
         return cls(ClassicMetrics.of("", {}), network, decoded)._described()
 
@@ -90,9 +87,6 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
         if (share := survey[0, 0]) > VARIED:
             return {"": usual}
         last, late, *others = self.choices
-        if share <= ALIKE and _usual_side(recordings) > usual.decoded:
-            usual = replace(usual, decoded=min(MAX_SIZE, 8 * round(ENLARGED * usual.decoded / 8)))
-            survey = usual._survey(recordings)
         layers = (late, last, *others) if share <= ALIKE else self.choices
         network = replace(usual.network, card=replace(usual.card, layers=layers, tried=layers))
         whitening = survey[1:]
@@ -225,10 +219,6 @@ class PretrainedImages(PretrainedEncoder, ImageEncoder):
 
         size = max(1, min(PIXELS_AT_ONCE // self._side**2, len(pixels) // self.network.workers))
         return self.network.map(work, np.split(pixels, range(size, len(pixels), size)))
-
-
-def _usual_side(recordings: Sequence[Recording]) -> float:
-    return usual_side([x for recording in recordings for x in recording.source])
 
 
 @dataclass(frozen=True)
