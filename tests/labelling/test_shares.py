@@ -120,6 +120,47 @@ def test_a_check_that_was_edited_is_never_lost_or_taken_for_other_data():
     assert Path("out/check.csv").read_bytes() == filled
 
 
+def test_a_check_is_read_however_it_was_edited_and_warns_of_what_is_not_used():
+    def run(check, own):
+        check.write_csv("out/check.csv")
+        return ncekit.label("data.csv", own, output="out", overwrite=True, **QUICK)
+
+    labels = by_class(table := tickets({"owl": 60, "wren": 60}), 2)
+    assert "check.csv" in ncekit.label("data.csv", labels, output="out", **QUICK).summary
+    check = pl.read_csv("out/check.csv").select("text").join(table, "text")
+    result = run(check.with_columns(pl.col("label").str.to_uppercase()), labels)
+    assert set(result.shares) == {"owl", "wren"} and result.interval and result.check is None
+    with pytest.warns(ncekit.InputWarning, match="no label yet in a column named label"):
+        run(check.rename({"label": "answer"}), labels)
+    with pytest.warns(ncekit.InputWarning, match="too few labels to test on"):
+        run(check.head(3), labels)
+    with pytest.warns(ncekit.InputWarning, match="gives other labels to the same items"):
+        run(check, pl.concat([labels, check.head(1).with_columns(label=pl.lit("c"))]))
+
+
+@pytest.mark.parametrize(
+    "column", [{"split": ["train", "train", "test"] * 4}, {"speaker": ["x", "y", "z"] * 4}]
+)
+def test_a_sample_in_the_users_table_is_tested_whatever_its_split_and_groups(column):
+    table = tickets({"a": 100, "b": 60})
+    labels, sample = by_class(table, 6), table.tail(30).with_columns(chosen=pl.lit("random"))
+    plain, result = (
+        ncekit.label("data.csv", pl.concat([x, sample], how="diagonal"), "label", **QUICK)
+        for x in (labels, labels.hstack(pl.DataFrame(column)))
+    )
+    assert result.interval and (result.summary, result.group) == (plain.summary, None)
+
+
+def test_a_score_is_said_to_be_for_new_data_if_every_label_is_the_users():
+    assert "for new data" in ncekit.label("data.csv", tickets({"a": 15, "b": 15}), **QUICK).summary
+
+
+@pytest.mark.filterwarnings("error:The number of unique classes")
+def test_few_labels_of_many_classes_are_not_called_a_regression():
+    table = tickets({f"class{n}x": 2 for n in range(25)})
+    assert len(ncekit.label("data.csv", by_class(table, 1), **QUICK).shares) == 25
+
+
 def test_the_check_joins_labels_that_are_folders_even_inside_the_data():
     write_classes(Path("known"), 8)
     write_classes(Path("data"), 60, seed=1)

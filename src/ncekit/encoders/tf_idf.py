@@ -1,5 +1,6 @@
 """The classic features of text: TF-IDF of words and of pairs of words."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -90,6 +91,11 @@ class TfIdf(TextEncoder):
         needed = np.array([1 if term in self.seen_elsewhere else 2 for term in self.terms])
 
         def fit(x: Any, y: Any) -> Any:
+            with warnings.catch_warnings():  # Few labels of many classes look like a regression.
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                return fit_loudly(x, y)
+
+        def fit_loudly(x: Any, y: Any) -> Any:
             counts = np.bincount(x.indices, minlength=x.shape[1])
             last = Ridge() if regression else LinearSVC(random_state=0)
             if np.array_equal(idf := _idf(counts, x.shape[0]), self.idf):

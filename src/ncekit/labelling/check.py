@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ncekit.data.labels import sets
 from ncekit.data.labels.coverage import UNLABELLED, spots_of
 from ncekit.data.labels.entries import Entry, origins_of
 from ncekit.data.labels.file import MAX_CELL, LabelsFile, Naming
 from ncekit.data.labels.reading import Labels, read_labels
-from ncekit.data.labels.table import CHOSEN, RANDOM, LabelRequest
+from ncekit.data.labels.table import CHOSEN, MIN_SAMPLE, RANDOM, LabelRequest
 from ncekit.data.recordings import CHECK, Ints, file_key
+from ncekit.data.spelling import short_list, spelling_key
 from ncekit.data.tables import Table
 from ncekit.data.units import Unit
 from ncekit.errors import InputError, warn
@@ -42,29 +44,23 @@ class RandomCheck:
     unit: Unit
 
     def joined(self) -> Inputs:
-        """Return the inputs, with the check's labels among the labels."""
-        inputs, path, origin = self.inputs, self.path, self.path.with_name(ORIGIN)
-        if not path.is_file() or same_files([path], [Path(inputs.labels.table.name)]):
-            return inputs
-        if origin.is_file() and origin.read_text("ascii", "ignore") != self._origin():
-            if why_protected(path):
-                raise InputError(
-                    f"{path}: was drawn for other data or another target, so it is no random "
-                    "sample of this. Move it out of its folder, or choose another output."
-                )
-            path.unlink()
-            return inputs
-        modality, recordings = inputs.modality, inputs.dataset.recordings
+        """Return the inputs, with the check's labels among the labels.
+
+        A random sample is of the data itself, so with one, a split and groups are left out. That
+        holds in the user's own table too, unless they named the group.
+        """
+        inputs, labels, modality = self.inputs, self.inputs.labels, self.inputs.modality
+        recordings = inputs.dataset.recordings
         request = LabelRequest(inputs.request.target, no_group=True)
         naming = Naming(modality.KEY, modality.PART, request, origins_of(recordings))
-        entries = LabelsFile(path, naming).entries
-        if not (filled := {n + 2: x for n, x in enumerate(entries) if x.label}):
+        has_sample = labels.sampled is not None and labels.sampled.sum() >= MIN_SAMPLE
+        if not (filled := self._filled(naming)) and (inputs.request.group or not has_sample):
             return inputs
-        if skipped := max(filled) - 1 - len(filled):
-            warn(f"{path}: {skipped:,} rows were passed over. Label them, or the check is biased.")
-        table = _joined_table(inputs.labels, filled, path, naming)
-        request = replace(request, literal=not inputs.labels.several)
-        known = [*recordings, *inputs.labels.recordings] * modality.IS_TIMED
+        if not has_sample and len(filled) < MIN_SAMPLE:
+            warn(f"{self.path}: has too few labels to test on. Fill in at least {MIN_SAMPLE}.")
+        table = _joined_table(labels, filled, self.path, naming)
+        request = replace(request, literal=not labels.several)
+        known = [*recordings, *labels.recordings] * modality.IS_TIMED
         labels = read_labels(table, request, modality, inputs.dataset.skips, known)
         return replace(inputs, request=request, labels=labels)
 
@@ -95,6 +91,29 @@ class RandomCheck:
             self.path.with_name(ORIGIN).unlink(missing_ok=True)
             (staging / ORIGIN).write_text(self._origin(), "ascii")
 
+    def _filled(self, naming: Naming) -> dict[int, Entry]:
+        """Read the check's labels, by their rows in its file."""
+        labels, path, origin = self.inputs.labels, self.path, self.path.with_name(ORIGIN)
+        if not path.is_file() or same_files([path], [Path(labels.table.name)]):
+            return {}
+        if origin.is_file() and origin.read_text("ascii", "ignore") != self._origin():
+            if why_protected(path):
+                raise InputError(
+                    f"{path}: was drawn for other data or another target, so it is no random "
+                    "sample of this. Move it out of its folder, or choose another output."
+                )
+            path.unlink()
+            return {}
+        entries = LabelsFile(path, naming).entries
+        if origin.is_file() and not any(x.chosen for x in entries):  # The column was deleted.
+            entries = [x._replace(chosen=RANDOM) for x in entries]
+        filled = {n + 2: x for n, x in enumerate(entries) if x.label}
+        if not filled and why_protected(path):
+            warn(f"{path}: has no label yet in a column named {naming.request.target}.")
+        if skipped := [n for n in range(2, max(filled, default=0)) if n not in filled]:
+            warn(f"{path}: passes over row {short_list(skipped)}. Label all, or it is biased.")
+        return filled
+
     def _origin(self) -> str:
         modality = self.inputs.modality
         is_timed = modality.IS_TIMED  # A log may hold its own labels, which may have changed.
@@ -106,12 +125,21 @@ class RandomCheck:
         return hashlib.sha256(about.encode(errors="replace")).hexdigest()
 
 
-def _joined_table(labels: Labels, checked: dict[int, Entry], path: Path, naming: Naming) -> Table:
-    """List the labels, and then the check's, which are given by their rows in its file.
+def _respelled(checked: dict[int, Entry], labels: Labels) -> dict[int, Entry]:
+    """Spell classes as the labels do, or the check's greater number would rename them."""
+    names = {x for value in set(labels.values.tolist()) for x in str(value).split(sets.SEPARATOR)}
+    usual = {spelling_key(x): x for x in names}
 
-    A split or groups would have no place for those, and are left out.
-    """
-    old, taken = labels.table, {x.spot for x in checked.values()}
+    def respelled(label: str) -> str:
+        return sets.join(usual.get(spelling_key(x), x) for x in label.split(sets.SEPARATOR))
+
+    return {line: x._replace(label=respelled(x.label)) for line, x in checked.items()}
+
+
+def _joined_table(labels: Labels, checked: dict[int, Entry], path: Path, naming: Naming) -> Table:
+    """List the labels, and then the check's, which are given by their rows in its file."""
+    old, checked = labels.table, _respelled(checked, labels)
+    taken = {x.spot: x.label for x in checked.values()}
     ways = old.cells(CHOSEN) if old.has(CHOSEN) else [""] * len(old)
     files = [old.name] * len(old) if old.files is None else old.files
     # A label that runs to its recording's end stays one of the whole item.
@@ -121,6 +149,11 @@ def _joined_table(labels: Labels, checked: dict[int, Entry], path: Path, naming:
     ]
     entries = map(Entry, spots, map(str, labels.values), ways)
     rows = [x for x in zip(entries, files, old.lines, strict=True) if x[0].spot.name]
+    if differing := [n for x, _, n in rows if taken.get(x.spot, x.label) != x.label]:
+        warn(
+            f"{old.name}: {path} gives other labels to the same items (row "
+            f"{short_list(differing)}), and those are used. Make the two agree."
+        )
     rows = [x for x in rows if x[0].spot not in taken]
     rows += [(entry, str(path), line) for line, entry in checked.items()]
     joined, places, lines = zip(*rows, strict=True)

@@ -56,11 +56,11 @@ def headline(findings: Findings, has_check: bool) -> Headline:
         )
     if evaluation.score is None or not evaluation.validated or _are_few(labelled):
         start = f"{_in_words(findings, score)}, but with" if score else "With"
+        todo = more if has_check else "label at least five of each class, in different files"
         return Headline(
             "unclear",
             f"{start} so few labels the score couldn't be checked, so treat these as a first "
-            "guess: label at least five of each class, in different files"
-            f"{_or_classic(findings)}, and run this again.",
+            f"guess: {todo}{_or_classic(findings)}, and run this again.",
         )
     if score is None:
         assert assessment
@@ -141,7 +141,9 @@ def _in_words(findings: Findings, score: Estimate) -> str:
         said = f"These events score {value} out of 100 for finding your marks without false alarms"
     else:
         most = "Nearly all" if value == 100 else f"About {value} in 100"
-        said = f"{most} of these labels should be right (likely {low} to {high})"
+        are_all_given = findings.assessment and not findings.assessment.unlabelled
+        which = "the labels for new data" if are_all_given else "these labels"
+        said = f"{most} of {which} should be right (likely {low} to {high})"
     return said if question.group in (None, "path") else f"{said} for a new {question.group}"
 
 

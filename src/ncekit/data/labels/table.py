@@ -395,6 +395,9 @@ def _parse_split(table: Table) -> NDArray[np.bool_] | None:
     written = [cell.casefold() for cell in table.text("split")] if table.has("split") else []
     if not any(written):
         return None
+    if table.has(CHOSEN):  # The rows of a random check are pasted in with no side.
+        ways = zip(written, table.cells(CHOSEN), strict=True)
+        written = [cell or "train" * (way.casefold() == RANDOM) for cell, way in ways]
     for row, cell in enumerate(written):
         if cell not in SPLIT_IS_TEST:
             raise table.error(row, "split", "must be train or test.")
