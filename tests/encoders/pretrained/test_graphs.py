@@ -17,7 +17,7 @@ from texts import labelled
 from tiny_models import BERT, MEAN, MODELS, STD, TEXT, states_of, write_json
 
 import ncekit
-from ncekit.encoders.pretrained import encoder, hub, modules
+from ncekit.encoders.pretrained import encoder, graph, hub, modules
 
 LINES = labelled(4)["text"]
 
@@ -109,7 +109,7 @@ def test_a_setting_that_the_graph_lacks_is_left_to_the_library(tiny, tmp_path):
 
 @pytest.mark.usefixtures("int8")
 @pytest.mark.parametrize("kind", ["bert", "dinov2", "whisper"])
-def test_int8_is_stored_near_float32_and_the_same_in_any_batch(
+def test_int8_is_stored_near_float32_and_the_same_in_any_batch_or_sign(
     usual, kind, tmp_path, kept, monkeypatch
 ):
     source, (data, labels) = f"hf:{usual(kind)}", task(kind, tmp_path)
@@ -120,6 +120,7 @@ def test_int8_is_stored_near_float32_and_the_same_in_any_batch(
     together = pickle.loads(pickle.dumps(rounded)).predict_proba(data)
     assert 0 < np.abs(together - exact).max() < 0.1
     shutil.rmtree(kept)
+    monkeypatch.setattr(graph, "_signed_is_exact", lambda: False)
     alone = ncekit.load(tmp_path / "rounded", device="cpu").predict_proba(data[3:4])
     np.testing.assert_allclose(alone[0], together[3], atol=1e-5)
 

@@ -216,7 +216,7 @@ class PretrainedEncoder(Encoder):
     def _fingerprint(self, layers: Sequence[int]) -> str:
         card = self.card
         parts = [card.revision, card.config, card.input, layers, self.modality]
-        parts += ["hidden units"] * card.hidden_units + ["int8"] * card.int8
+        parts += ["hidden units"] * card.hidden_units + ["8 bits"] * card.int8
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """Writing a transformer's steps as an ONNX graph, in float32 or with its dense layers in int8."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,7 @@ from ncekit.encoders.runtime import open_session
 INPUT, FUSED = "input", "com.microsoft"
 OPSETS, IR_VERSION = {"": 18, FUSED: 1}, 8
 TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int64": 7}
-MAX_WEIGHT, MAX_VALUE, ZERO = 64, 127, np.uint8(128)
-"""With larger weights, a sum of two products would overflow on processors without VNNI."""
+MAX_VALUE, ZERO = 127, np.uint8(128)
 SLOWER_FUSIONS = ("SkipLayerNormFusion",)
 
 
@@ -82,14 +82,20 @@ class Graph:
             return [self.add("Gemm", rows, *layer, transB=1) for layer in layers]
         largest = self.add("ReduceMax", self.add("Abs", rows), [1])
         step = self.add("Max", self.add("Div", largest, np.float32(MAX_VALUE)), np.float32(1e-20))
-        whole = self.add("QuantizeLinear", self.add("Div", rows, step), one := np.float32(1), ZERO)
+        whole = self.add("QuantizeLinear", self.add("Div", rows, step), np.float32(1), ZERO)
         results = []
         for weight, bias in layers:
-            steps = np.abs(weight).max(1).clip(1e-20) / MAX_WEIGHT
+            steps = np.abs(weight).max(1).clip(1e-20) / MAX_VALUE
             rounded = np.rint(weight / steps[:, None]).astype(np.int8).T
-            sums = self.add("MatMulIntegerToFloat", whole, rounded, one, steps, ZERO, domain=FUSED)
+            sums = self.multiply(whole, rounded, steps, _signed_is_exact())
             results.append(self.add("Add", self.add("Mul", sums, step), bias))
         return results
+
+    def multiply(self, rows: str, weight: NDArray[np.int8], steps: Floats, signed: bool) -> str:
+        """Multiply rows of bytes by whole weights, and scale each column by its step."""
+        held, zero = (weight, np.int8(0)) if signed else (weight.view(np.uint8) ^ ZERO, ZERO)
+        given = rows, held, np.float32(1), steps, ZERO, zero
+        return self.add("MatMulIntegerToFloat", *given, domain=FUSED)
 
     def compile(self) -> Callable[[Floats], list[Floats]]:
         """Return a function from the input to the outputs. It runs in the thread that calls it."""
@@ -111,6 +117,19 @@ class Graph:
         graph = _message({1: self._nodes, 2: "network", 5: constants, 11: first, 12: outputs})
         opsets = [_message({1: domain, 2: version}) for domain, version in OPSETS.items()]
         return _message({1: IR_VERSION, 7: graph, 8: opsets})
+
+
+@cache
+def _signed_is_exact() -> bool:
+    """Signed weights are the faster, but on x86 without VNNI their sums overflow.
+
+    Unsigned ones then take their place, so every processor computes the same sums.
+    """
+    graph, weight = Graph(int8=True), np.full((size := 64, size), MAX_VALUE, np.int8)
+    rows = graph.add("QuantizeLinear", graph.flatten(INPUT), np.float32(1), ZERO)
+    graph.output(graph.multiply(rows, weight, np.ones(size, np.float32), signed=True), size)
+    [sums] = graph.compile()(weight[None].astype(np.float32))
+    return bool((sums == size * MAX_VALUE**2).all())
 
 
 def _attribute(name: str, value: float | list[int]) -> bytes:
