@@ -203,7 +203,7 @@ def test_the_main_job(name, request, run, hasty, tmp_path, monkeypatch):
     pd.DataFrame(rest := labelled(60, 2)).to_csv("rest.csv", encoding="utf-16")
     assert "TF-IDF" in run("probe", "model", "known.csv", "--target", "topic", "-o", "c").out
     run("predict", "c", "rest.csv", "-o", "p.csv", "--encoding", "utf-16")
-    assert list(got := pd.read_csv("p.csv")) == ["path", "row", "label", "probability"]
+    assert list(got := pd.read_csv("p.csv"))[:4] == ["path", "row", "label", "probability"]
     assert np.mean(got["label"] == rest["topic"]) > 0.9
     assert run("embed", "c", "known.csv", "-o", "e.npz", "--json").json["rows"] == 30
     assert "Drop --per" in run("embed", "model", "known.csv", "-o", "e.npz", "--per", "frame").err

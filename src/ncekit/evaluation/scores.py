@@ -300,7 +300,8 @@ class Evaluation:
         assert self.curve
         colours, form = colours_of(self.scores), ".0%" if self.metric == "accuracy" else "g"
         lines = [
-            (name, colours[name], [max(-1, y) for y in x]) for name, x in self.curve.values.items()
+            (name, colours[name], [min(max(-1, y), 1) for y in x])
+            for name, x in self.curve.values.items()
         ]
         return LinePlot.of(self.curve.labels, lines, form)
 

@@ -21,7 +21,8 @@ from ncekit.data.recordings import Floats, Recording, Skips, paths_in
 from ncekit.data.text.sources import is_text
 from ncekit.encoders.base import Encoder, Part
 from ncekit.encoders.opening import classic_encoder
-from ncekit.encoders.pretrained.hub import HubNetwork, open_model, without_code_or_paths
+from ncekit.encoders.pretrained.conventions import without_code_or_paths
+from ncekit.encoders.pretrained.hub import HubNetwork, open_model
 from ncekit.encoders.pretrained.network import (
     ImageInput,
     ModelCard,

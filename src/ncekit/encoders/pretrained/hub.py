@@ -5,11 +5,11 @@ import json
 import math
 import re
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,13 @@ from ncekit.encoders.pretrained.architectures import (
     Architecture,
     UnusualWeightsError,
     architecture_of,
+)
+from ncekit.encoders.pretrained.conventions import (
+    UNUSED,
+    block_number,
+    explaining,
+    unsuitable,
+    without_code_or_paths,
 )
 from ncekit.encoders.pretrained.download import fetch, safetensors_revision
 from ncekit.encoders.pretrained.inputs import PROCESSORS
@@ -44,8 +51,6 @@ from ncekit.processes import threads
 if TYPE_CHECKING:
     from torch import nn
 
-BLOCKS = r"(?!.*embed\w*\.layers)(?:.*?\.)??(?:layers?|blocks?|stages|h)"
-"""The name of a model's list of blocks. The layers that embed positions aren't blocks."""
 CONFIG = ("config.json",)
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
@@ -53,10 +58,6 @@ TEXT_FILES = (
     *(*VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
     *inputs.SENTENCE_FILES,
 )
-UNUSED = re.compile(r"(?:^|\.)(decoder|text_model|pooler|lm_head|proj_out|masked_spec_embed)\b")
-"""Parts that have no say in an encoder's states."""
-CODE = re.compile("^_|implementation|auto_map|custom_|quantization")
-"""Entries of a configuration that could name code to fetch and run."""
 # Whisper never met speech that starts or stops dead, so it gets silence on both sides.
 WHISPER_MARGINS, WAVEFORM_MARGINS, WINDOW_SECONDS = (10, 30), (25, 25), 10
 SMALL_SIDE = 0.75
@@ -192,18 +193,6 @@ def _read_settings(source: str, home: Path) -> dict[str, Any]:
     return settings | {"mask_ratio": 0.0} if settings["model_type"] == "vit_mae" else settings
 
 
-def without_code_or_paths(settings: Any) -> Any:
-    """Leave out of a configuration all that could name code to run, or someone's folders."""
-    if isinstance(settings, list):
-        return list(map(without_code_or_paths, settings))
-    if isinstance(settings, dict):
-        return {
-            name: without_code_or_paths(x) for name, x in settings.items() if not CODE.search(name)
-        }
-    is_path = isinstance(settings, str) and (path := PureWindowsPath(settings)).root
-    return path.name if is_path else settings
-
-
 def _fetch_weights(name: str, takes: str) -> Path:
     """Get the weights, and the files that say how to prepare this kind of input."""
     if takes == "input_ids":
@@ -219,25 +208,6 @@ def _lacks_safetensors(name: str, is_local: bool) -> InputError:
     if not is_local and (revision := safetensors_revision(name)):
         remedy = f"The hub has converted it: give hf:{name.partition('@')[0]}@{revision}"
     return InputError(f"hf:{name}: has no model.safetensors, and a pickle could run code. {remedy}")
-
-
-def unsuitable(source: str, cause: str) -> InputError:
-    return InputError(
-        f"{source}: can't serve as an encoder: {cause}. Choose one such as hf:openai/whisper-tiny, "
-        "hf:facebook/dinov2-small or hf:sentence-transformers/all-MiniLM-L6-v2, or use onnx:FILE."
-    )
-
-
-@contextmanager
-def explaining(source: str) -> Iterator[None]:
-    """Put any of the many errors of other people's libraries in one line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-        raise unsuitable(source, f"{cause or type(error).__name__:.160}") from error
 
 
 def _takes_samples(config: Any) -> bool:
@@ -284,9 +254,3 @@ def _worth_trying(depth: int, form: Input) -> tuple[int, ...]:
 def _digest(home: Path, weights: list[Path]) -> str:
     files = [*weights, *(file for x in TEXT_FILES for file in sorted(home.glob(x)))]
     return hashlib.sha256(json.dumps([*map(fingerprints.of_file, files)]).encode()).hexdigest()
-
-
-def block_number(tensor: str) -> int | None:
-    """Return the number of the block that a tensor with this name belongs to, if any."""
-    found = re.match(rf"{BLOCKS}\.(\d+)\.", tensor)
-    return int(found[1]) if found else None

@@ -14,15 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncekit.data.recordings import Floats
-from ncekit.encoders.pretrained.hub import (
+from ncekit.encoders.pretrained.conventions import (
     BLOCKS,
     UNUSED,
-    HubNetwork,
     explaining,
     unsuitable,
     without_code_or_paths,
 )
-from ncekit.encoders.pretrained.network import TOKENIZER, ImageInput
+from ncekit.encoders.pretrained.network import TOKENIZER, ImageInput, PretrainedNetwork
 from ncekit.encoders.pretrained.preparation import WHISPER_FFT, WHISPER_HOP
 from ncekit.outputs import folder
 from ncekit.precision import has_bfloat16
@@ -48,7 +47,7 @@ def make_tokenizer(source: str, home: Path) -> tuple[bytes, int]:
         return tokenizer.backend_tokenizer.to_str().encode(), tokenizer.model_max_length
 
 
-def build(network: HubNetwork) -> nn.Module:
+def build(network: PretrainedNetwork) -> nn.Module:
     """Make a module that maps a batch to a list with the states of each layer in use."""
     card = network.card
     weights = {name: _as_tensor(x) for name, x in network.tensors.items() if name != TOKENIZER}
