@@ -52,7 +52,7 @@ def result(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCEKIT_CACHE", str(tmp_path_factory.mktemp("kept")))
         patch.setattr(labeller, "UPDATES", 120)
-        marks = write_songs(tmp_path_factory.mktemp("songs"), request.param, 2)
+        marks = write_songs(tmp_path_factory.mktemp("songs"), request.param, 5)
         return ncekit.probe("classic", marks, background=True)
 
 
@@ -64,7 +64,7 @@ def test_close_calls_and_two_classes_at_once_are_separate_events(result):
     np.testing.assert_allclose(found[["start", "end"]], marks[["start", "end"]], atol=160 / rate)
     assert "labels each frame" in result.summary
     assert result.classifier.threshold_ == result.detection.threshold
-    assert {name: x.marks for name, x in result.classes.items()} == {"high": 12, "low": 12}
+    assert {name: x.marks for name, x in result.classes.items()} == {"high": 30, "low": 30}
 
 
 def test_two_classes_at_once_are_both_named(result):
@@ -72,7 +72,7 @@ def test_two_classes_at_once_are_both_named(result):
     sound, marks = song(9, detector.rate_)
     frames = detector.predict([sound], per="frame")
     both = np.flatnonzero(frames == "high;low") * detector.stream().frame_seconds
-    assert len(both) > 2 and both.max() < marks["end"][[2, 8]].min() + 100 / detector.rate_
+    assert len(both) > 5 and both.max() < marks["end"][[2, 8]].min() + 100 / detector.rate_
     assert (frames[0], detector.predict([sound])[0]) == ("background", "high;low")
 
 

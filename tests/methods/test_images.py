@@ -72,7 +72,7 @@ def test_the_main_job(simclr, run, hasty, tmp_path, monkeypatch):
     run("predict", "c", rest, "-o", "p.csv")
     got = pd.read_csv("p.csv")
     assert list(got)[:3] == ["path", "label", "probability"]
-    assert np.mean([label in path for path, label, _ in got.values]) > 0.7
+    assert np.mean([label in path for path, label, *_ in got.values]) > 0.7
     np.save("a.npy", PIXELS[:3])
     run("embed", "c", "a.npy", got["path"][0], "-o", "e.npz")
     assert np.load("e.npz")["row"].tolist() == [0, 1, 2, 0]

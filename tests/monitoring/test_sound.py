@@ -37,11 +37,14 @@ def test_sound_raises_no_alarms(model):
 
 
 def test_stretches_lie_apart_and_are_listed_even_if_none_is_rare(model, corpus, no_charts):
-    files = sorted((corpus / "recordings").rglob("*.*"))[:8]
-    result = model.write_surprise([np.concatenate([soundfile.read(x)[0] for x in files])], "s.npz")
+    files = sorted((corpus / "recordings").rglob("*.*"))
+    # By chance, about one ordinary sound in four of this length has a rare frame.
+    groups = (files[first:][:8] for first in range(0, 64, 8))
+    sounds = (np.concatenate([soundfile.read(x)[0] for x in group]) for group in groups)
+    result = next(x for x in (model.write_surprise([y], "s.npz") for y in sounds) if not x.alarms)
     table, peaks = np.load("s.npz"), [x.surprise for x in result.stretches]
     assert peaks == sorted(peaks, reverse=True) and peaks[0] == pytest.approx(
         table["surprise"].max(), abs=0.01
     )
     assert (np.diff(np.ravel(sorted((x.start, x.end) for x in result.stretches))) > 0).all()
-    assert not result.alarms and "None is above" in Path(result.page).read_text(encoding="utf-8")
+    assert "None is above" in Path(result.page).read_text(encoding="utf-8")

@@ -16,7 +16,7 @@ from msgspec import Meta, Struct, field
 from numpy.typing import NDArray
 
 from ncekit.data.recordings import Floats
-from ncekit.encoders.pretrained.graph import INPUT, Affine, Graph
+from ncekit.encoders.pretrained.graph import INPUT, Affine, GraphWriter
 from ncekit.encoders.pretrained.network import Count, Length, ModelCard
 from ncekit.encoders.pretrained.preparation import bicubic, whisper_mel
 from ncekit.outputs.folder import Arrays
@@ -53,7 +53,7 @@ class NamedWeights:
         return Affine(self.array(f"{name}.weight", *shape), bias)
 
 
-class Block(NamedTuple):
+class TransformerBlock(NamedTuple):
     """A transformer's block: attention and then two dense layers, each with a normalisation."""
 
     attention_norm: Affine
@@ -75,7 +75,7 @@ class Architecture(Struct, tag_field="model_type", kw_only=True, dict=True):
     """A weight's name, less the prefix that a model with a head gives to all."""
     BLOCKS: ClassVar[str] = "encoder.layer"
     BLOCK_PARTS: ClassVar[tuple[str, ...]]
-    """The names of a block's layers, in the order of `Block`."""
+    """The names of a block's layers, in the order of `TransformerBlock`."""
     FINAL_NORM: ClassVar[str | None]
     """It has one if its blocks normalise their inputs, and none if they do their outputs."""
 
@@ -106,19 +106,19 @@ class Architecture(Struct, tag_field="model_type", kw_only=True, dict=True):
         """Turn a batch, without padding, into the graph's input."""
         raise NotImplementedError
 
-    def stem(self, graph: Graph, weights: NamedWeights) -> str:
+    def stem(self, graph: GraphWriter, weights: NamedWeights) -> str:
         """Add the steps from the graph's input to the rows that the first block takes."""
         return graph.flatten(INPUT)
 
-    def block(self, weights: NamedWeights) -> Block:
+    def block(self, weights: NamedWeights) -> TransformerBlock:
         width, hidden = self.width, self.hidden_width
         shapes = [(width,), *[(width, width)] * 4, (width,), (hidden, width), (width, hidden)]
         parts = zip(self.BLOCK_PARTS, shapes, strict=True)
-        return Block(*(weights.affine(name, *shape) for name, shape in parts))
+        return TransformerBlock(*(weights.affine(name, *shape) for name, shape in parts))
 
-    def write(self, weights: NamedWeights, card: ModelCard) -> Graph:
+    def write(self, weights: NamedWeights, card: ModelCard) -> GraphWriter:
         """Write the steps as far as the card's deepest layer. Without layers, it gives all."""
-        graph, layers = Graph(card.int8), card.layers or range(self.depth + 1)
+        graph, layers = GraphWriter(card.int8), card.layers or range(self.depth + 1)
         states = self._states(graph, weights, card.hidden_units)
         found = [next(states) for _ in range(max(layers) + 1)]
         for layer in layers:
@@ -126,7 +126,7 @@ class Architecture(Struct, tag_field="model_type", kw_only=True, dict=True):
         return graph
 
     def _states(
-        self, graph: Graph, weights: NamedWeights, hidden_units: bool
+        self, graph: GraphWriter, weights: NamedWeights, hidden_units: bool
     ) -> Iterator[tuple[str, int]]:
         """Add one block after another, and give each layer's rows and their width."""
         yield (rows := self.stem(graph, weights)), self.width
@@ -141,7 +141,9 @@ class Architecture(Struct, tag_field="model_type", kw_only=True, dict=True):
                 rows = graph.norm(rows, weights.affine(self.FINAL_NORM, self.width), self.epsilon)
             yield (units, self.hidden_width) if hidden_units else (rows, self.width)
 
-    def _begin(self, graph: Graph, rows: str, norm: Affine, layers: Sequence[Affine]) -> list[str]:
+    def _begin(
+        self, graph: GraphWriter, rows: str, norm: Affine, layers: Sequence[Affine]
+    ) -> list[str]:
         """Add the first dense layers of half a block."""
         if self.FINAL_NORM and graph.int8:
             # A few large gains would leave the other units few of the 256 levels.
@@ -151,7 +153,7 @@ class Architecture(Struct, tag_field="model_type", kw_only=True, dict=True):
             graph.norm(rows, norm, self.epsilon) if self.FINAL_NORM else rows, *layers
         )
 
-    def _end(self, graph: Graph, rows: str, inner: str, layer: Affine, norm: Affine) -> str:
+    def _end(self, graph: GraphWriter, rows: str, inner: str, layer: Affine, norm: Affine) -> str:
         """Add the last dense layer of half a block, and its sum with that half's input."""
         rows = graph.add("Add", rows, *graph.dense(inner, layer))
         return rows if self.FINAL_NORM else graph.norm(rows, norm, self.epsilon)
@@ -196,7 +198,7 @@ class Bert(Architecture, tag="bert", kw_only=True):
         )
         return np.asarray(words[values] + types[0] + places[self.positions(values)])
 
-    def stem(self, graph: Graph, weights: NamedWeights) -> str:
+    def stem(self, graph: GraphWriter, weights: NamedWeights) -> str:
         norm = weights.affine("embeddings.LayerNorm", self.width)
         return graph.norm(graph.flatten(INPUT), norm, self.epsilon)
 
@@ -250,7 +252,7 @@ class Dinov2(Architecture, tag="dinov2", kw_only=True):
         tokens[:, 1:] += patches @ weight.reshape(width, -1).T + bias
         return tokens
 
-    def block(self, weights: NamedWeights) -> Block:
+    def block(self, weights: NamedWeights) -> TransformerBlock:
         block = super().block(weights)
         first, second = (weights.array(f"layer_scale{n}.lambda1", self.width) for n in (1, 2))
         return block._replace(mixed=block.mixed.times(first), last=block.last.times(second))
@@ -283,7 +285,7 @@ class Whisper(Architecture, tag="whisper", kw_only=True):
     def prepare(self, weights: NamedWeights, values: NDArray[Any]) -> Floats:
         return whisper_mel(values, self.num_mel_bins)
 
-    def stem(self, graph: Graph, weights: NamedWeights) -> str:
+    def stem(self, graph: GraphWriter, weights: NamedWeights) -> str:
         frames = INPUT
         for stride, channels in enumerate((self.num_mel_bins, self.width), 1):
             layer = weights.affine(f"conv{stride}", self.width, channels, 3)

@@ -32,7 +32,7 @@ class Affine(NamedTuple):
         return Affine(self.weight * scale[:, None], self.bias * scale)
 
 
-class Graph:
+class GraphWriter:
     """Each method adds steps, and returns the name of their result.
 
     Between `flatten` and `output`, a result has a row for every token of the batch.
@@ -125,7 +125,7 @@ def _signed_is_exact() -> bool:
 
     Unsigned ones then take their place, so every processor computes the same sums.
     """
-    graph, weight = Graph(int8=True), np.full((size := 64, size), MAX_VALUE, np.int8)
+    graph, weight = GraphWriter(int8=True), np.full((size := 64, size), MAX_VALUE, np.int8)
     rows = graph.add("QuantizeLinear", graph.flatten(INPUT), np.float32(1), ZERO)
     graph.output(graph.multiply(rows, weight, np.ones(size, np.float32), signed=True), size)
     [sums] = graph.compile()(weight[None].astype(np.float32))
