@@ -105,8 +105,14 @@ def test_events_items_windows_and_counts_agree(result, clips, tmp_path, threshol
     for per in ("item", "window", "frame"):
         rows = table(detector, clips, tmp_path / f"{per}.csv", per=per, threshold=threshold)
         named = {(x.path, name) for x in rows.itertuples() for name in x.label.split(";")}
-        assert {x for x in named if x[1] != "background"} == pairs
-        assert set(rows["label"]) == {"background", "owl", "wren", "owl;wren"}
+        assert {x for x in named if x[1] != "background"} <= pairs
+        reached = (
+            (path, name)
+            for name, own in detector.thresholds_.items()
+            for path in rows["path"][rows[f"p_{name}"] >= (threshold or own)]
+        )
+        assert set(reached) == pairs
+        assert set(rows["label"]) == {"background", "owl", "wren", *["owl;wren"] * (per == "item")}
 
     totals = ncekit.count(detector, clips, threshold=threshold).totals
     assert {x.label: x.count for x in totals} == events["label"].value_counts().to_dict()

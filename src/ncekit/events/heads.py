@@ -1,8 +1,8 @@
 """A detector's heads, which give each class a probability and a threshold of its own."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from ncekit.data.frames import Block, row_width
 from ncekit.data.labels import sets
 from ncekit.data.labels.table import BACKGROUND
 from ncekit.data.recordings import Floats, Ints
+from ncekit.data.units import Unit
 from ncekit.encoders.base import Encoder
 from ncekit.encoders.readouts import Readout
 from ncekit.encoders.tracing import Surroundings
@@ -48,6 +49,9 @@ class DetectorHead(Head):
     An early one has no `thresholds`. Its probabilities sum to 1, and it gives a row one class.
     """
 
+    names_all: bool = False
+    """Whether a row's label has every class that is found in it, or only the likeliest."""
+
     @classmethod
     def restore(
         cls, config: HeadConfig, stored: folder.StoredModel, encoder: Encoder
@@ -80,12 +84,17 @@ class DetectorHead(Head):
     def scores(self, features: Floats) -> Floats:
         return np.asarray(self.activation(torch.from_numpy(self.logits(features))))
 
+    def for_unit(self, unit: Unit) -> Self:
+        return replace(self, names_all=unit.per == "item")
+
     def decide(self, scores: Floats) -> tuple[Array, Floats]:
-        """Name every class that reaches its threshold. The probability is the lowest of theirs."""
+        """Name classes that reach their thresholds. The probability is the lowest of theirs."""
         names, classes = np.array(self.classes)[1:], scores[:, 1:]
         thresholds = np.array(list(self.class_thresholds.values()))
         if self.thresholds:
             found = classes >= thresholds
+            if not self.names_all:
+                found &= np.eye(len(names), dtype=bool)[(classes * found).argmax(1)]
         else:
             presence = 1 - scores[:, :1] if self.context else classes.max(1, keepdims=True)
             found = np.eye(len(names), dtype=bool)[classes.argmax(1)] & (presence >= thresholds)

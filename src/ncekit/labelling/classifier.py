@@ -101,7 +101,8 @@ class Classifier:
 
         Where an item can have several classes, a label joins them with `;`, or is `none`.
         """
-        return self._head.columns(self._scores(X, per, window, hop))["label"]
+        scores = self._scores(X, per, window, hop)
+        return self._head.for_unit(self._unit(per, window, hop)).columns(scores)["label"]
 
     def predict_proba(
         self,
@@ -240,7 +241,7 @@ class Classifier:
 
         def columns(recordings: Sequence[Recording], skips: Skips) -> Parts:
             rows = self._rows(recordings, skips, unit, head.scores_and_flags)
-            return (x.named(**head.columns(x.values)) for x in rows)
+            return (x.named(**head.for_unit(unit).columns(x.values)) for x in rows)
 
         return TableOutput(path, overwrite), columns
 

@@ -177,6 +177,10 @@ class Head(HeadConfig):
             labels |= {f"{CLASS_PREFIX}{x}": scores[:, n] for n, x in enumerate(self.classes)}
         return labels
 
+    def for_unit(self, unit: Unit) -> Self:
+        """Return the head that labels rows of this unit."""
+        return self
+
     def decide(self, scores: Floats) -> tuple[Array, Floats]:
         """Return each row's label and its probability."""
         return np.array(self.classes)[scores.argmax(1)], scores.max(1)
