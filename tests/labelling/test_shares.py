@@ -10,6 +10,7 @@ from sounds import write
 
 import ncekit
 from ncekit.evaluation import shares
+from ncekit.labelling.bias import Side, find_bias
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ncekit.InputWarning"),
@@ -228,3 +229,14 @@ def test_intervals_cover_the_truth_even_if_the_probabilities_are_too_sure(design
         covered.append([x.low <= y <= x.high for x, y in zip(given, real, strict=True)])
         widths.append([x.high - x.low for x in given])
     assert np.mean(covered, 0).min() >= 0.8 and np.mean(widths) < 0.3
+
+
+@pytest.mark.parametrize(("least", "said"), [(0, ""), (3, "clearer than")])
+def test_labels_of_only_the_easy_items_are_noticed(least, said):
+    rng = np.random.default_rng(0)
+    truth, rows = np.arange(2000) % 2, np.arange(2000)
+    odds = 2 * (rng.normal(size=2000) + 2 * truth - 1)
+    probabilities = 1 / (1 + np.exp(np.stack([odds, -odds], 1)))
+    items = Side(rng.normal(size=(2000, 8)), probabilities, truth, np.zeros(2000), rows)
+    picked = rows[np.abs(odds) >= least][:40]
+    assert find_bias(items.take(picked), items.take(np.delete(rows, picked))) == said
